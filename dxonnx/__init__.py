@@ -1,0 +1,1 @@
+"""Find inputs on which ONNX models go wrong."""

@@ -1,0 +1,116 @@
+"""The training loop and the export that all recipes share."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from dxonnx.events import Listener, Progress, ignore
+
+Array = NDArray[Any]
+BatchLoss = Callable[[Array], Tensor]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Adam, with a learning rate that rises to `learning_rate` and then falls to nearly nothing."""
+
+    epochs: int
+    batch_size: int = 128
+    learning_rate: float = 3e-3
+
+
+@contextmanager
+def seeded(rng_seed: int) -> Iterator[None]:
+    """Fix initial weights, batch order and dropout, and leave the caller's random stream as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(rng_seed)
+        yield
+
+
+def dense(*widths: int) -> list[nn.Module]:
+    """Dense layers from `widths[0]` inputs to `widths[-1]` outputs, with a ReLU between each two."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return layers[:-1]
+
+
+def channels_last(network: nn.Sequential) -> nn.Sequential:
+    """`network`, with its filters in the memory order that convolves fastest on a CPU."""
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+
+def fit(
+    network: nn.Module, loss: BatchLoss, count: int, schedule: Schedule, listener: Listener = ignore
+) -> None:
+    """Train `network` in place on `count` samples. `loss` takes the indices of one batch."""
+    steps = schedule.epochs * math.ceil(count / schedule.batch_size)
+    optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate, fused=True)
+    rates = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: _one_cycle((step + 0.5) / steps)
+    )
+    network.train()
+    for epoch in range(schedule.epochs):
+        for batch in torch.randperm(count).split(schedule.batch_size):
+            optimiser.zero_grad()
+            loss(batch.numpy()).backward()
+            optimiser.step()
+            rates.step()
+        listener(Progress("epoch", epoch + 1, schedule.epochs))
+    network.eval()
+
+
+def _one_cycle(share: float, peak: float = 0.15) -> float:
+    return max(0.0, min(share / peak, (1 - share) / (1 - peak)))
+
+
+def fit_classifier(
+    network: nn.Module, inputs: Array, labels: Array, schedule: Schedule, listener: Listener = ignore
+) -> None:
+    """Train a network that gives logits, on float32 `inputs` and class numbers."""
+    targets = labels.astype(np.int64)
+
+    def loss(batch: Array) -> Tensor:
+        logits = network(torch.from_numpy(inputs[batch]))
+        return nn.functional.cross_entropy(logits, torch.from_numpy(targets[batch]))
+
+    fit(network, loss, len(inputs), schedule, listener)
+
+
+def export(network: nn.Module, shape: tuple[int, ...], path: Path) -> Path:
+    """Write `network` as ONNX with a free batch axis. `shape` is one input's."""
+    network.to(memory_format=torch.contiguous_format)
+    program = torch.onnx.export(network.eval(), (torch.rand(2, *shape),), dynamic_shapes=({0: "batch"},), opset_version=18, input_names=["input"], output_names=["output"], verbose=False)
+    model = program.model_proto
+    for item in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output, *model.graph.initializer):
+        del item.metadata_props[:]
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+def predict(path: Path, inputs: Array, batch_size: int = 256) -> Array:
+    """The exported file's answers in onnxruntime, so that a recipe's figures describe what it wrote."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    answers = []
+    for start in range(0, inputs.shape[0], batch_size):
+        batch: Any = inputs[start : start + batch_size]
+        batch = batch if isinstance(batch, np.ndarray) else batch.toarray()
+        answers.append(session.run(None, {name: batch.astype(np.float32, copy=False)})[0])
+    return np.concatenate(answers)
+
+
+def accuracy(path: Path, inputs: Array, labels: Array, batch_size: int = 256) -> float:
+    """The share of `inputs` that the exported classifier gets right."""
+    return float(np.mean(predict(path, inputs, batch_size).argmax(axis=1) == labels))

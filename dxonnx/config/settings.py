@@ -1,0 +1,108 @@
+"""The config file as typed settings. None means "work it out"."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from dxonnx.config.section import Section
+
+StrategyName = Literal["boundary", "deepxplore", "dlfuzz", "blackbox", "random"]
+NeuronRule = Literal["often", "rarely", "weights", "threshold"]
+
+
+class InputSettings(Section):
+    """How seeds are brought to their stored form."""
+
+    range: tuple[float, float] | None = None
+    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    crop: tuple[PositiveInt, PositiveInt] | None = None
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] = "bilinear"
+    mode: Literal["grey", "rgb"] | None = None
+    label: str | None = None
+    id: str | None = None
+    ignore: tuple[str, ...] = ()
+    columns: tuple[str, ...] | None = None
+    vocabulary: str | None = None
+    tensor: str | None = None
+
+
+class ModelSettings(Section):
+    """How a stored input becomes one model's tensor, and how its output is read."""
+
+    divide: PositiveFloat | None = None
+    mean: float | tuple[float, ...] | None = None
+    std: PositiveFloat | tuple[PositiveFloat, ...] | None = None
+    channels: Literal["rgb", "bgr"] | None = None
+    layout: Literal["nchw", "nhwc"] | None = None
+    output: Literal["logits", "probs", "log_probs", "sigmoid", "logit", "label", "values"] | None = None
+    output_name: str | None = None
+    cutoff: float | None = Field(None, gt=0, lt=1)
+    labels: str | tuple[str, ...] | None = None
+    columns: tuple[str, ...] | None = None
+
+
+class ClassificationSettings(Section):
+    min_margin: PositiveFloat = 0.001
+
+
+class RegressionSettings(Section):
+    tolerance: PositiveFloat | None = None
+    opposite_signs: bool = False
+
+
+class OracleSettings(Section):
+    """What counts as a disagreement. Naming a section also says which kind the models are."""
+
+    classification: ClassificationSettings | None = None
+    regression: RegressionSettings | None = None
+
+
+class SearchSettings(Section):
+    strategy: StrategyName = "boundary"
+    steps: PositiveInt | None = None
+    max_time: PositiveFloat | None = None
+    until_coverage: float | None = Field(None, gt=0, le=1)
+    target_model: str | None = None
+    from_class: int | str | None = None
+    to_class: int | str | None = None
+    lambda1: NonNegativeFloat | None = None
+    lambda2: NonNegativeFloat | None = None
+    step_size: PositiveFloat | None = None
+    neuron_rules: tuple[NeuronRule, ...] = ("often", "rarely", "weights", "threshold")
+    shrink: bool = True
+    batch_size: PositiveInt | None = None
+    rng_seed: NonNegativeInt = Field(0, lt=2**62)
+
+
+class CoverageSettings(Section):
+    criteria: tuple[str, ...] = ()
+    """Reported after `nc`. The first one named guides the search."""
+    neuron_threshold: float = Field(0.25, ge=0, lt=1)
+    profile: str | None = None
+    sections: PositiveInt = 100
+    top_k: PositiveInt = 2
+    value_ratio: float = Field(2.0, gt=1)
+    relaxed_pairs: bool = True
+    buckets: PositiveInt = 100
+    surprise_layer: str | None = None
+
+
+class GateSettings(Section):
+    max_rate: float | None = Field(None, ge=0, le=1)
+    max_seed_rate: float | None = Field(None, ge=0, le=1)
+    max_accuracy_drop: float | None = Field(None, ge=0, le=1)
+    min_coverage: float | None = Field(None, ge=0, le=1)
+    baseline: str | None = None
+
+
+class Config(Section):
+    version: Literal[1] = 1
+    input: InputSettings = InputSettings()
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+    """By file name, stem or path; `default` holds for all."""
+    oracle: OracleSettings = OracleSettings()
+    constraints: tuple[dict[str, Any], ...] = ()
+    """Each is `{kind: settings}`, checked on loading."""
+    search: SearchSettings = SearchSettings()
+    coverage: CoverageSettings = CoverageSettings()
+    gates: GateSettings = GateSettings()

@@ -1,0 +1,80 @@
+"""The stored form: what one valid input looks like. Bounds are measured in it and findings are saved in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class FeatureType(IntEnum):
+    REAL = 0
+    INTEGER = 1
+    BINARY = 2
+    CATEGORICAL = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """A table's feature columns, with what the seeds show of each. Arrays have one entry a feature."""
+
+    names: Sequence[str]
+    types: NDArray[np.int8]
+    """`FeatureType` values."""
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+    categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    """The texts of each text column, by feature index. Such a cell is stored as an index into them."""
+    named: bool = True
+    """False where the file had no names, and `names` are the positions `0`, `1`, ..."""
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """An image is `(height, width, channels)`, a table row is `(features,)` and an array has any shape.
+
+    Table rows are float64 with NaN for a missing cell, except that a sparse table's are float32.
+    """
+
+    kind: Literal["image", "table", "array"]
+    shape: tuple[int, ...]
+    dtype: str
+    low: float = -np.inf
+    high: float = np.inf
+    """The valid values. Always finite for an image."""
+    quantum: float = 0.0
+    """Images and arrays hold multiples of this: 1 for whole numbers, 1/255 for 8-bit images kept as 0 to 1,
+    and 0 for any value of `dtype`."""
+    features: Features | None = None
+    sparse: bool = False
+    saved_as: Mapping[str, Any] = field(default_factory=dict)
+    """How inputs are written, as plain JSON: `format`, and whatever that format needs to remember."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the models ask of the seeds, as far as their files say."""
+
+    asked_by: str = "the model"
+    """A model to name in errors."""
+    image_size: tuple[int, int] | None = None
+    """`(height, width)`: the largest fixed size among the models that take images."""
+    channels: int | None = None
+    """Set when a model takes images, even of a free size."""
+    shape: tuple[int | None, ...] | None = None
+    """The first model's searched input without its batch axis; None stands for a free axis."""
+    dtype: str | None = None
+    feature_count: int | None = None
+    """How many numbers the models with one flat input take."""
+    feature_names: tuple[str, ...] = ()
+    """Columns that the models name, as inputs or in their metadata: all of them, in the first model's order."""
+    text_features: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Columns that a model takes as strings, each with the texts that the model's encoders know."""
+    input_names: tuple[str, ...] = ()
+    """For models with several tensor inputs: all of them, the searched one first."""
+    takes_missing: bool = False
+    """Whether every model has a way to take NaN: an imputer, or trees."""

@@ -1,0 +1,48 @@
+"""A user's inputs, in their stored form."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dxonnx.inputs.form import Array, Form
+
+Extras = Mapping[str, Array]
+"""What travels with inputs unchanged, batch first: a model's other inputs, or a table's label and id columns."""
+
+
+@dataclass(frozen=True, eq=False)
+class Seeds:
+    form: Form
+    values: Any
+    """`(seeds, *form.shape)` of `form.dtype`: an array, or a SciPy CSR array where `form.sparse`."""
+    names: Sequence[str]
+    labels: Sequence[str] | None = None
+    """As the user wrote them. An empty text is a seed without a label."""
+    extras: Extras = field(default_factory=dict)
+    source: str = "seeds"
+    """Where they came from, to name in messages."""
+    skipped: Sequence[str] = ()
+    """A line for each seed that could not be read, with the cause."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, indexes: Array) -> Array:
+        """A dense copy of some seeds, `(len(indexes), *form.shape)`."""
+        rows = self.values[indexes]
+        return np.asarray(rows.toarray() if self.form.sparse else rows)
+
+    def take_extras(self, indexes: Array) -> dict[str, Array]:
+        return {name: values[indexes] for name, values in self.extras.items()}
+
+    def subset(self, indexes: Array) -> "Seeds":
+        """Some seeds, in the form of the whole set."""
+        return replace(
+            self,
+            values=self.values[indexes],
+            names=[self.names[i] for i in indexes],
+            labels=None if self.labels is None else [self.labels[i] for i in indexes],
+            extras=self.take_extras(indexes),
+        )

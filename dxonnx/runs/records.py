@@ -1,0 +1,207 @@
+"""What a run folder holds, as typed records. Fields may be added, but none renamed or dropped."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = 1
+
+Prediction = int | float | list[float] | None
+"""A class index, a regressor's output, or None where the output was not finite."""
+
+StopReason = Literal["finished", "max_time", "coverage_reached", "coverage_stalled", "interrupted", "running"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="allow", protected_namespaces=())
+
+
+class Change(Record):
+    """One changed feature. None is a missing value."""
+
+    feature: str
+    before: int | float | str | None
+    after: int | float | str | None
+
+
+class Finding(Record):
+    """A line of `findings.jsonl`."""
+
+    id: str
+    origin: Literal["seed", "generated"]
+    kind: Literal["disagreement", "non_finite"] = "disagreement"
+    seed: str
+    seed_index: int
+    constraint: str | None = None
+    constraint_id: int | None = None
+    """Both None for a seed that splits the models untouched."""
+    file: str = ""
+    seed_file: str = ""
+    predictions: list[Prediction]
+    confidences: list[float | None] | None = None
+    """For classifiers, each model's probability for its own answer."""
+    seed_predictions: list[Prediction]
+    label: int | float | None = None
+    margin: float | None = None
+    """The weaker of the two models' preferences; for regressors, the gap between their outputs."""
+    peak_margin: float | None = None
+    """The largest margin verified for this seed and constraint, before any shrinking."""
+    odd_model: int | None = None
+    """The place of the one model that differs from the others, where three or more make that clear."""
+    size: float = 0.0
+    """The change from the seed, in its constraint's unit."""
+    distance: dict[str, float] = Field(default_factory=dict)
+    """`l0`, `l1`, `l2` and `linf`, in stored units."""
+    move: dict[str, Any] = Field(default_factory=dict)
+    """The constraint's witness."""
+    changes: list[Change] | None = None
+    steps: int = 0
+    seconds: float = 0.0
+    """When it was found, from the start of the search."""
+
+
+class SeedRecord(Record):
+    """The models' answers on one untouched seed."""
+
+    index: int
+    status: Literal["agreed", "split", "excluded"]
+    """`excluded` seeds agree but are not searched: they are not of `from_class`, say."""
+    predictions: list[Prediction]
+    label: int | float | None = None
+
+
+class Miss(Record):
+    """A seed and a constraint that were searched without a finding."""
+
+    seed_index: int
+    constraint_id: int
+    steps: int = 0
+    finished: bool = True
+    """False where time ran out first: it counts as searched, and a resumed run takes it up again."""
+
+
+class ModelInfo(Record):
+    name: str
+    """Unique within the run."""
+    path: str | None = None
+    """Absolute. None for a model that was passed in memory."""
+    sha256: str
+    preprocessing: dict[str, Any] = Field(default_factory=dict)
+    """The model's section of the config, with all that was inferred filled in."""
+    guessed: bool = False
+    gradients: bool = True
+    blocked_by: list[str] = Field(default_factory=list)
+    optimization: str = "all"
+    """onnxruntime's optimisation level, which is `all` unless the model crashes there."""
+    provider: str = "CPUExecutionProvider"
+
+
+class ConstraintInfo(Record):
+    kind: str
+    bounds: str
+    unit: str
+    loosen: str = ""
+
+
+class SeedsInfo(Record):
+    source: str
+    kind: Literal["image", "table", "array"]
+    count: int
+    """All that were read, in every shard."""
+    fingerprint: str
+    skipped: list[str] = Field(default_factory=list)
+
+
+class LayerCoverage(Record):
+    layer: str
+    total: int | None
+    covered: int
+    covered_by_seeds: int | None = None
+
+
+class CoverageEntry(Record):
+    model: str
+    criterion: str
+    total: int | None
+    """None for a criterion that is a count with no ceiling."""
+    covered: int
+    covered_by_seeds: int | None = None
+    layers: list[LayerCoverage] = Field(default_factory=list)
+    history: list[tuple[float, int]] = Field(default_factory=list)
+    """`(seconds, covered)` as findings came."""
+
+
+class ConstraintTotals(Record):
+    constraint_id: int
+    constraint: str
+    searched: int
+    findings: int
+    finding_rate: float | None
+    median_size: float | None
+
+
+class Totals(Record):
+    """Rates run from 0 to 1, and are None where there is nothing to divide by."""
+
+    seeds: int = 0
+    split_seeds: int = 0
+    excluded_seeds: int = 0
+    searched_seeds: int = 0
+    seeds_with_findings: int = 0
+    findings: int = 0
+    """Generated ones only."""
+    non_finite: int = 0
+    seed_rate: float | None = None
+    finding_rate: float | None = None
+    accuracy: list[float] | None = None
+    """One a classifier, where there are labels."""
+    mean_squared_error: list[float] | None = None
+    odd_one_out: list[int] = Field(default_factory=list)
+    constraints: list[ConstraintTotals] = Field(default_factory=list)
+    depth: list[tuple[float, float]] = Field(default_factory=list)
+    """`(margin, the finding rate among findings that reached it)`."""
+
+
+class Timing(Record):
+    load_seconds: float = 0.0
+    search_seconds: float = 0.0
+    model_seconds: float = 0.0
+    """The part of the search spent inside torch's graphs and onnxruntime."""
+    coverage_seconds: float = 0.0
+
+
+class GateResult(Record):
+    name: str
+    passed: bool
+    value: float | None
+    limit: float | None
+    detail: str
+
+
+class RunInfo(Record):
+    """`run.json`."""
+
+    format: int = FORMAT
+    created: str
+    versions: dict[str, str]
+    config: dict[str, Any]
+    """Resolved: a run from it infers nothing."""
+    task: Literal["classification", "regression"]
+    class_names: list[str] | None = None
+    models: list[ModelInfo]
+    seeds: SeedsInfo
+    constraints: list[ConstraintInfo]
+    strategy: str
+    provider: str
+    device: str
+    batch_size: int
+    shard: tuple[int, int] | None = None
+    stopped: StopReason = "running"
+    queries: int = 0
+    """Inputs that the search put to the models."""
+    totals: Totals = Field(default_factory=Totals)
+    coverage: list[CoverageEntry] = Field(default_factory=list)
+    timing: Timing = Field(default_factory=Timing)
+    gates: list[GateResult] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)

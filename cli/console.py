@@ -1,0 +1,109 @@
+"""The terminal: results on stdout, the library's events on stderr."""
+
+import json
+import sys
+import time
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from dxonnx.events import Caution, Event, Listener, Note, Progress
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import TaskID
+
+_SECONDS_BETWEEN_LINES = 5.0
+_WIDTH_IN_A_PIPE = 120
+
+
+def plain(text: object) -> str:
+    """Text in which nothing can move the cursor, change colours or reorder the line."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") else char
+        for char in str(text)
+    )
+
+
+def plain_lines(text: object) -> str:
+    return "\n".join(plain(line) for line in str(text).split("\n"))
+
+
+def stdout() -> "Console":
+    from rich.console import Console
+
+    width = None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def _message(event: Note | Caution) -> str:
+    return f"{'warning' if isinstance(event, Caution) else 'note'}: {plain_lines(event.text)}"
+
+
+def _found(event: Progress) -> str:
+    return "" if event.findings is None else f"{event.findings:,} found"
+
+
+class _Lines:
+    """For logs: a line every few seconds."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, Progress):
+            print(_message(event), file=sys.stderr, flush=True)
+        elif time.monotonic() - self._last >= _SECONDS_BETWEEN_LINES:
+            self._last = time.monotonic()
+            line = f"{plain(event.stage)}: {event.done / max(event.total, 1):.0%} {_found(event)}"
+            print(line.rstrip(), file=sys.stderr, flush=True)
+
+
+class _Bar:
+    """For terminals: one bar, which shows the stage at hand."""
+
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self.display = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TextColumn("{task.fields[found]}"),
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True, markup=False, emoji=False, highlight=False),
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        )
+        self._task: TaskID = self.display.add_task("loading", total=None, found="")
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            self.display.update(
+                self._task,
+                description=plain(event.stage),
+                completed=event.done,
+                total=event.total,
+                found=_found(event),
+            )
+        else:
+            style = "yellow" if isinstance(event, Caution) else "dim"
+            self.display.console.print(_message(event), style=style, soft_wrap=True)
+
+
+@contextmanager
+def listener() -> Iterator[Listener]:
+    """Shows the library's events on stderr while the block runs."""
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    bar = _Bar()
+    with bar.display:
+        yield bar

@@ -1,0 +1,86 @@
+"""The `dxonnx` command: finds the subcommand, and turns every ending into its exit code."""
+
+import importlib
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+import click
+
+from dxonnx import __version__
+from dxonnx.cli.console import plain_lines
+from dxonnx.errors import DxonnxError
+
+BAD_INPUT, BUG, INTERRUPTED = 2, 3, 130
+
+COMMANDS = (
+    "demo",
+    "fuzz",
+    "replay",
+    "inspect",
+    "init",
+    "convert",
+    "coverage",
+    "compare",
+    "report",
+    "merge",
+    "augment",
+    "retrain",
+    "trace",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"dxonnx.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="dxonnx")
+def dxonnx() -> None:
+    """Find inputs on which ONNX models go wrong, with no labels and no source code.
+
+    Exit codes: 0 passed, 1 a gate failed, 2 bad usage or input, 3 a bug in dxonnx, 130 interrupted.
+    """
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command line, and returns its exit code."""
+    try:
+        return int(dxonnx.main(arguments, prog_name="dxonnx", standalone_mode=False) or 0)
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except click.ClickException as error:
+        error.show()
+        return BAD_INPUT
+    except DxonnxError as error:
+        print(f"error: {plain_lines(error)}", file=sys.stderr)
+        return BAD_INPUT
+    except (click.Abort, KeyboardInterrupt):
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        print("error: this is a bug in dxonnx. Please report it with the lines above.", file=sys.stderr)
+        return BUG
+
+
+def main() -> None:
+    # CI systems and Docker stop a job with SIGTERM, which should keep as much as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    code = run()
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(code)

@@ -1,0 +1,173 @@
+"""The torch module that a converted graph becomes."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from dxonnx.converters.graph.batching import MISFITS, AnyBatch, Batching, baked_shape, loosen
+from dxonnx.converters.graph.fusion import fuse
+from dxonnx.converters.graph.nodes import Graph, Node, needed_for, walk
+from dxonnx.converters.graph.program import Program, Tensors
+from dxonnx.converters.operators import OPERATORS
+from dxonnx.converters.operators.dtypes import FLOATS, torch_dtype
+from dxonnx.errors import ModelError
+
+# Constants up to this many elements may be shapes or axes, so they stay on the host.
+_HOST_ELEMENTS = 16
+
+
+@dataclass(frozen=True)
+class Port:
+    """A graph input as the file declares it. A free size is None, and so is an unknown `shape`."""
+
+    element_type: int
+    shape: tuple[int | None, ...] | None
+    text_numbers: Tensor | None = None
+
+    def prepare(self, x: Tensor) -> Tensor:
+        if self.text_numbers is not None:
+            return self.text_numbers.to(x.device)[x.detach().round().long()]
+        if self.element_type in FLOATS:
+            return x.to(torch_dtype(self.element_type))
+        return x
+
+
+@dataclass
+class _Plan:
+    """All that is kept for one tuple of names."""
+
+    graph: Graph
+    exact: Program
+    batch_is_baked: bool
+    batchers: dict[Batching, AnyBatch] = field(default_factory=dict)
+
+
+class TorchGraph(nn.Module):
+    """An ONNX graph that runs in torch at any batch size, and is differentiable in its inputs.
+
+    Integers that follow from float data (casts, quantisation) are held as whole floats, so that gradients
+    pass straight through them. Half-precision tensors are held as float32.
+    """
+
+    def __init__(
+        self, graph: Graph, tensors: Tensors, ports: Sequence[Port], weights: Collection[str] = ()
+    ) -> None:
+        super().__init__()
+        self.input_names = graph.inputs
+        self.output_names = graph.outputs
+        self.nodes: tuple[Node, ...] = graph.nodes
+        self.quantized = any(OPERATORS[node.kind].quantized for node in walk(graph.nodes))
+        self._tensors = tensors
+        self._ports = tuple(ports)
+        self._weight_names = tuple(weights)
+        self._weights = nn.ParameterList(nn.Parameter(tensors.constants[name]) for name in weights)
+        tensors.constants.update(self.weights())
+        self._plans: dict[tuple[str, ...], _Plan] = {}
+        self.eval()
+
+    def constant(self, name: str) -> Tensor | None:
+        """The value of an initializer or folded tensor that some node reads, else None."""
+        return self._tensors.constants.get(name)
+
+    def weights(self) -> dict[str, nn.Parameter]:
+        """The trainable initializers by name. Empty unless converted with `trainable=True`."""
+        return dict(zip(self._weight_names, self._weights, strict=True))
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """The graph's outputs in its order, from its inputs in its order."""
+        return self._run(inputs, self.output_names, batch_first=False)
+
+    def run(self, inputs: Sequence[Tensor], names: Sequence[str]) -> tuple[Tensor, ...]:
+        """Any tensors of the top-level graph. Where the file fixes the batch size, the batch comes first."""
+        return self._run(inputs, tuple(names), batch_first=True)
+
+    def _run(self, given: Sequence[Tensor], names: tuple[str, ...], batch_first: bool) -> tuple[Tensor, ...]:
+        if len(given) != len(self._ports):
+            raise ModelError(f"The graph takes the inputs {list(self.input_names)}, but got {len(given)}.")
+        inputs = [port.prepare(x) for port, x in zip(self._ports, given, strict=True)]
+        plan = self._plans.get(names) or self._plan(names)
+        batching = self._batching(inputs)
+        if batching is None:
+            return plan.exact(*inputs)
+        if self._fixed_size() is not None or not batching.has_axis:
+            as_declared = batching.has_axis and batching.rows(inputs) == batching.size
+            if as_declared and not batch_first:
+                return plan.exact(*inputs)
+            return self._batcher(plan, batching)(*inputs)
+        return self._run_free(plan, batching, inputs)
+
+    def _run_free(self, plan: _Plan, batching: Batching, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """A file can declare a free batch axis and still work at a batch of 1 only."""
+        if not plan.batch_is_baked:
+            try:
+                return plan.exact(*inputs)
+            except torch.OutOfMemoryError:
+                raise
+            except MISFITS:
+                if batching.rows(inputs) <= 1:
+                    raise
+        results = self._batcher(plan, batching)(*inputs)
+        plan.batch_is_baked = True
+        return results
+
+    def _fixed_size(self) -> int | None:
+        shape = self._ports[0].shape
+        return shape[0] if shape else None
+
+    def _batching(self, inputs: Sequence[Tensor]) -> Batching | None:
+        if not inputs or not all(isinstance(x, Tensor) for x in inputs) or not inputs[0].ndim:
+            return None
+        extra = tuple(p.shape is not None and x.ndim == len(p.shape) + 1 for p, x in self._paired(inputs))
+        if any(extra):
+            return Batching(1, extra, has_axis=False)
+        size, rows = self._fixed_size(), len(inputs[0])
+        batched = tuple(
+            x.shape[:1] == (rows,) and (not port.shape or port.shape[0] in (size, None))
+            for port, x in self._paired(inputs)
+        )
+        return Batching(size or 1, batched) if rows else None
+
+    def _paired(self, inputs: Sequence[Tensor]) -> "zip[tuple[Port, Tensor]]":
+        return zip(self._ports, inputs, strict=True)
+
+    def _batcher(self, plan: _Plan, batching: Batching) -> AnyBatch:
+        if batching not in plan.batchers:
+            with torch.inference_mode(False):
+                loose = Program(loosen(plan.graph, self._tensors, batching.size), self._tensors)
+            continuous = [port.element_type in FLOATS for port in self._ports]
+            plan.batchers[batching] = AnyBatch(batching, plan.exact, loose, continuous)
+        return plan.batchers[batching]
+
+    def _plan(self, names: tuple[str, ...]) -> _Plan:
+        tensors = self._tensors
+        known = {*self.input_names, *tensors.constants, *(name for n in self.nodes for name in n.outputs)}
+        if unknown := [name for name in names if not name or name not in known]:
+            raise ModelError(f"The graph has no tensor named {unknown[0]!r}.")
+        graph = Graph(self.input_names, names, tuple(needed_for(self.nodes, names)))
+        # What a plan keeps must serve later calls that record gradients.
+        with torch.inference_mode(False), torch.no_grad():
+            graph = fuse(graph, tensors)
+            baked = any(baked_shape(node, tensors, 1) for node in graph.nodes)
+            self._plans[names] = _Plan(graph, Program(graph, tensors), baked)
+        return self._plans[names]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """What `.to()` and its kin call. Only the device follows: the file decides the element types."""
+        device = fn(torch.empty(0, device=self._tensors.device)).device
+        super()._apply(lambda tensor: tensor.to(device), recurse)
+        constants: Mapping[str, Tensor] = self._tensors.constants
+        moved = {name: x.to(device) if x.numel() > _HOST_ELEMENTS else x for name, x in constants.items()}
+        self._tensors = replace(self._tensors, constants=moved | self.weights(), device=device)
+        self._ports = tuple(
+            port if port.text_numbers is None else replace(port, text_numbers=port.text_numbers.to(device))
+            for port in self._ports
+        )
+        self._plans = {}
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plans hold closures over this module's weights, so a copy makes its own."""
+        return {**super().__getstate__(), "_plans": {}}

@@ -1,0 +1,142 @@
+"""Element-wise arithmetic, comparisons and logic."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Literal
+
+import torch
+from onnx import TensorProto
+from torch import Tensor
+
+from dxonnx.converters.graph.nodes import Node
+from dxonnx.converters.operators.dtypes import INTEGERS, straight_through, wrap
+from dxonnx.converters.operators.table import Ints, operator
+
+UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Abs": torch.abs,
+    "Acosh": torch.acosh,
+    "Asinh": torch.asinh,
+    "Atanh": torch.atanh,
+    "Cos": torch.cos,
+    "Cosh": torch.cosh,
+    "Erf": torch.erf,
+    "Exp": torch.exp,
+    "Expm1": torch.expm1,
+    "IsNaN": torch.isnan,
+    "Log": torch.log,
+    "Log1p": torch.log1p,
+    "Neg": torch.neg,
+    "Not": torch.logical_not,
+    "Reciprocal": torch.reciprocal,
+    "Sign": torch.sign,
+    "Sin": torch.sin,
+    "Sinh": torch.sinh,
+    "Sqrt": torch.sqrt,
+    # Exporters spell a cast to an integer, or quantisation, with these.
+    "Ceil": lambda x: straight_through(x, x.ceil()),
+    "Floor": lambda x: straight_through(x, x.floor()),
+    "Round": lambda x: straight_through(x, x.round()),
+}
+
+BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Add": torch.add,
+    "And": torch.logical_and,
+    "Equal": torch.eq,
+    "Greater": torch.gt,
+    "GreaterOrEqual": torch.ge,
+    "Less": torch.lt,
+    "LessOrEqual": torch.le,
+    "Mul": torch.mul,
+    "Or": torch.logical_or,
+    "Sub": torch.sub,
+    "BitwiseAnd": lambda a, b: _whole(a) & _whole(b),
+    "BitwiseOr": lambda a, b: _whole(a) | _whole(b),
+    "BitwiseXor": lambda a, b: _whole(a) ^ _whole(b),
+}
+
+VARIADIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Max": torch.maximum,
+    "Min": torch.minimum,
+    "Sum": torch.add,
+}
+
+
+def unary(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Give one of torch's built-in functions a signature that the table can read."""
+    return lambda x: function(x)
+
+
+def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda a, b: function(a, b)
+
+
+def _variadic(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda *inputs: reduce(function, inputs)
+
+
+for _kind, _one in UNARY.items():
+    operator(_kind)(unary(_one))
+for _kind, _two in BINARY.items():
+    operator(_kind)(_binary(_two))
+for _kind, _two in VARIADIC.items():
+    operator(_kind)(_variadic(_two))
+
+
+def _whole(x: Tensor) -> Tensor:
+    return x.long() if x.is_floating_point() else x
+
+
+@operator("Div")
+def div(a: Tensor, b: Tensor, *, types: Ints) -> Tensor:
+    if not (a.is_floating_point() or b.is_floating_point()):
+        return torch.div(a, b, rounding_mode="trunc")
+    quotient = a / b
+    if types[0] in INTEGERS or not (a.is_floating_point() and b.is_floating_point()):
+        return straight_through(quotient, quotient.trunc())
+    return quotient
+
+
+@operator("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return torch.fmod(a, b) if fmod else torch.remainder(a, b)
+
+
+@operator("Pow")
+def power(x: Tensor, exponent: Tensor) -> Tensor:
+    if x.is_floating_point() and not exponent.ndim and exponent.is_cpu and not exponent.requires_grad:
+        # torch multiplies for a plain 2 or 3, many times faster than its general power.
+        return x.pow(exponent.item())
+    return x.pow(exponent).to(x.dtype)
+
+
+@operator("Mean")
+def mean(*inputs: Tensor) -> Tensor:
+    return reduce(torch.add, inputs) / len(inputs)
+
+
+@operator("Where")
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return torch.where(condition.bool(), x, y)
+
+
+@operator("Clip")
+def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tensor:
+    if min is not None and max is not None and min < max and x.is_floating_point():
+        return torch.nn.functional.hardtanh(x, min, max)
+    return x if min is None and max is None else x.clamp(min, max)
+
+
+def _known_width(node: Node, types: Ints) -> str | None:
+    if types[0] not in INTEGERS:
+        return "the integer type of the input can't be told"
+    return "uint64 is not handled" if types[0] == TensorProto.UINT64 else None
+
+
+@operator("BitwiseNot", check=_known_width)
+def bitwise_not(x: Tensor, *, types: Ints) -> Tensor:
+    return wrap(~x.long(), types[0])
+
+
+@operator("BitShift", check=_known_width)
+def bit_shift(x: Tensor, y: Tensor, *, direction: Literal["LEFT", "RIGHT"], types: Ints) -> Tensor:
+    return wrap(x.long() << y.long() if direction == "LEFT" else x.long() >> y.long(), types[0])

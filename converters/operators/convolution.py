@@ -1,0 +1,61 @@
+"""Convolutions."""
+
+import torch
+from torch import Tensor
+
+from dxonnx.converters.operators.shapes import pad_constant
+from dxonnx.converters.operators.table import Ints, operator
+from dxonnx.converters.operators.windows import AutoPad, share_padding, window
+
+
+@operator("Conv")
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    found = window(x.shape[2:], weight.shape[2:], auto_pad, pads, strides, dilations)
+    padding = found.before
+    if found.before != found.after:
+        x, padding = pad_constant(x, found.before, found.after), [0] * len(padding)
+    zeros = [0] * len(padding)
+    return torch.convolution(x, weight, bias, found.strides, padding, found.dilations, False, zeros, group)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    rank = x.ndim - 2
+    found = window(x.shape[2:], weight.shape[2:], "NOTSET", pads, strides, dilations)
+    zeros = [0] * rank
+    full = torch.convolution(x, weight, None, found.strides, zeros, found.dilations, True, zeros, group)
+    extra = output_padding or zeros
+    if not output_shape and auto_pad.startswith("SAME"):
+        output_shape = [size * stride for size, stride in zip(x.shape[2:], found.strides, strict=True)]
+    if output_shape:
+        sizes = zip(full.shape[2:], extra, output_shape[-rank:], strict=True)
+        totals = [have + more - want for have, more, want in sizes]
+        found = share_padding(found, [max(total, 0) for total in totals], auto_pad == "SAME_UPPER")
+        extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
+    after = [more - amount for more, amount in zip(extra, found.after, strict=True)]
+    result = pad_constant(full, [-amount for amount in found.before], after)
+    return result if bias is None else result + bias.reshape(-1, *[1] * rank)

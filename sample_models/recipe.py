@@ -1,7 +1,11 @@
 """What the recipes share as commands: their options, their output folder and how they speak."""
 
+import csv
+import gzip
 import sys
-from collections.abc import Callable, Iterator
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -59,13 +63,9 @@ def start_folder(out: Path, domain: str) -> None:
 @contextmanager
 def reading(path: Path, expected: str) -> Iterator[None]:
     """Turn a failure to parse `path` into an error that says what was `expected` there."""
-    from csv import Error as CsvError
-    from zipfile import BadZipFile
-    from zlib import error as ZlibError
-
     try:
         yield
-    except (OSError, EOFError, ValueError, LookupError, CsvError, BadZipFile, ZlibError) as error:
+    except (OSError, EOFError, ValueError, LookupError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise SeedError(f"{path} can't be read: {cause}.", f"Expected {expected}.") from error
 
@@ -74,3 +74,21 @@ def save_png(pixels: NDArray[np.uint8], path: Path) -> None:
     """Write (height, width) or (height, width, 3) grey levels, making the folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path, optimize=True)
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """The rows of a CSV file with a header, gzipped or not."""
+    opener: Callable[..., Any] = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
+        rows = list(csv.DictReader(file, restval=""))
+    if not rows:
+        raise ValueError(f"{path.name} has no rows")
+    return rows
+
+
+def write_table(path: Path, header: Iterable[str], values: NDArray[Any]) -> None:
+    """Write (rows, columns) numbers as CSV, whole ones with no decimal point."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows([repr(value).removesuffix(".0") for value in row] for row in values.tolist())

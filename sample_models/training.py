@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 
 from dxonnx.events import Listener, Progress, ignore
 
@@ -54,22 +55,29 @@ def fit(
 ) -> None:
     """Train `network` in place on `count` samples. `loss` takes the indices of one batch."""
     steps = schedule.epochs * math.ceil(count / schedule.batch_size)
-    optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate, fused=True)
-    rates = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: _one_cycle((step + 0.5) / steps)
-    )
+    optimisers = _optimisers(network, schedule.learning_rate)
+    rates = [LambdaLR(optimiser, lambda step: _one_cycle(step, steps)) for optimiser in optimisers]
     network.train()
     for epoch in range(schedule.epochs):
         for batch in torch.randperm(count).split(schedule.batch_size):
-            optimiser.zero_grad()
+            network.zero_grad()
             loss(batch.numpy()).backward()
-            optimiser.step()
-            rates.step()
+            for stepper in (*optimisers, *rates):
+                stepper.step()
         listener(Progress("epoch", epoch + 1, schedule.epochs))
     network.eval()
 
 
-def _one_cycle(share: float, peak: float = 0.15) -> float:
+def _optimisers(network: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
+    """Tables with sparse gradients get an optimiser that touches only the rows that a batch used."""
+    tables = [layer.weight for layer in network.modules() if getattr(layer, "sparse", False)]
+    others = [weight for weight in network.parameters() if not any(weight is table for table in tables)]
+    adam = torch.optim.Adam(others, rate, fused=True)
+    return [adam, torch.optim.SparseAdam(tables, rate)] if tables else [adam]
+
+
+def _one_cycle(step: int, steps: int, peak: float = 0.15) -> float:
+    share = (step + 0.5) / steps
     return max(0.0, min(share / peak, (1 - share) / (1 - peak)))
 
 
@@ -84,6 +92,28 @@ def fit_classifier(
         return nn.functional.cross_entropy(logits, torch.from_numpy(targets[batch]))
 
     fit(network, loss, len(inputs), schedule, listener)
+
+
+class Standardise(nn.Module):
+    """`(x - mean) / std`, kept inside a model so that it takes raw values."""
+
+    def __init__(self, mean: Array | float, std: Array | float) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.tensor(mean, dtype=torch.float32))
+        self.std = nn.Buffer(torch.tensor(std, dtype=torch.float32))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.std
+
+
+def held_out(labels: Array, share: float, rng_seed: int) -> NDArray[np.bool_]:
+    """A random `share` of each class, as a mask."""
+    rng = np.random.default_rng(rng_seed)
+    mask = np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        mask[rng.choice(members, math.ceil(share * len(members)), replace=False)] = True
+    return mask
 
 
 def export(network: nn.Module, shape: tuple[int, ...], path: Path) -> Path:

@@ -1,0 +1,129 @@
+"""Work out the columns that a fitted scikit-learn estimator takes, and make rows to check it on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion, Pipeline
+
+from dxonnx.converters.frameworks.job import Array, Job, blamed_on
+from dxonnx.converters.frameworks.samples import MOST_ROWS, same_rows
+from dxonnx.errors import ConfigError
+
+
+@dataclass
+class Column:
+    """What the fitted steps show of one input column: its categories or words, or its centre and spread."""
+
+    name: str
+    used: bool = False
+    choices: Array | None = None
+    scale: tuple[float, float] | None = None
+
+    @property
+    def dtype(self) -> type:
+        """The type of the column's ONNX input. ONNX's encoders take only text and whole numbers."""
+        if self.choices is None:
+            return np.float32
+        if all(isinstance(choice, str) for choice in self.choices):
+            return object
+        return np.float32 if self.choices.dtype.kind == "f" else np.int64
+
+    def random(self, rng: np.random.Generator) -> Array:
+        """Plausible values."""
+        if self.choices is not None:
+            return np.resize(rng.permutation(self.choices), MOST_ROWS)
+        return rng.normal(*(self.scale or (0, 1)), MOST_ROWS)
+
+
+def columns_of(estimator: Any) -> list[Column]:
+    """The estimator's input columns, in the order in which it was fitted on them."""
+    names = getattr(estimator, "feature_names_in_", None)
+    columns = [Column(name) for name in (map("x{}".format, range(estimator.n_features_in_)) if names is None else names)]
+    _survey([estimator], columns)
+    return columns
+
+
+def _survey(steps: Sequence[Any], columns: Sequence[Column]) -> None:
+    """Follow `columns` through `steps` for as long as they keep their places."""
+    step, rest = steps[0], steps[1:]
+    if hasattr(step, "best_estimator_"):
+        _survey([step.best_estimator_, *rest], columns)
+    elif isinstance(step, Pipeline):
+        _survey([*(part for _, part in step.steps), *rest], columns)
+    elif isinstance(step, FeatureUnion):
+        for _, part in step.transformer_list:
+            _survey([part], columns)
+    elif isinstance(step, ColumnTransformer):
+        for _, part, selector in step.transformers_:
+            if picked := _picked(columns, selector):
+                _survey([part], picked)
+    elif step != "drop":
+        _note(step, columns)
+        if rest and (step in (None, "passthrough") or hasattr(step, "missing_values")):
+            _survey(rest, columns)
+
+
+def _picked(columns: Sequence[Column], selector: Any) -> list[Column]:
+    frame = pd.DataFrame([range(len(columns))], columns=[column.name for column in columns])
+    keys = [selector.start, selector.stop] if isinstance(selector, slice) else np.atleast_1d(selector).tolist()
+    places = (frame.loc if any(isinstance(key, str) for key in keys) else frame.iloc)[0, selector]
+    return [columns[place] for place in np.atleast_1d(places)]
+
+
+def _note(step: Any, columns: Sequence[Column]) -> None:
+    if getattr(step, "n_features_in_", len(columns)) != len(columns):
+        return
+    for place, column in enumerate(columns):
+        column.used = True
+        if hasattr(step, "categories_"):
+            column.choices = step.categories_[place][~pd.isna(step.categories_[place])]
+        elif hasattr(step, "vocabulary_"):
+            column.choices = np.array(sorted(step.vocabulary_), object)
+        elif getattr(step, "mean_", None) is not None and getattr(step, "scale_", None) is not None:
+            column.scale = (step.mean_[place], step.scale_[place])
+        elif hasattr(step, "data_range_"):
+            column.scale = (step.data_min_[place] + step.data_range_[place] / 2, step.data_range_[place] / 4)
+
+
+def column_samples(columns: Sequence[Column], job: Job) -> list[Array]:
+    """An array (rows,) for each column, in its input's type: from the example, or made up."""
+    if job.example is None:
+        rng = np.random.default_rng(0)
+        return [column.random(rng).astype(column.dtype) for column in columns]
+    subject = job.example if isinstance(job.example, str | PathLike) else "The example"
+    with blamed_on(f"{subject} doesn't fit {job.name}", "Give rows like those it was fitted on: .csv or .npy."):
+        frame = _read_frame(job.example, columns)
+        missing = [column.name for column in columns if column.used and column.name not in frame]
+        if missing:
+            raise ConfigError(
+                f"{subject} lacks columns that {job.name} takes: {', '.join(missing[:10])}.",
+                "Give rows like those it was fitted on, with the same header.",
+            )
+        frame = frame.head(MOST_ROWS)
+        return same_rows([_values(frame, column) for column in columns])
+
+
+def _read_frame(example: Any, columns: Sequence[Column]) -> pd.DataFrame:
+    names = [column.name for column in columns]
+    if isinstance(example, str | PathLike) and Path(example).suffix.lower() == ".npy":
+        example = np.load(example, mmap_mode="r")[:MOST_ROWS]
+    elif isinstance(example, str | PathLike):
+        # Text is read as written, so that a code such as "007" or "NA" keeps its spelling.
+        text = {column.name: str for column in columns if column.dtype is object}
+        example = pd.read_csv(example, nrows=MOST_ROWS, converters=text)
+    frame = pd.DataFrame(example)
+    nameless = names[0] == "x0" or not any(isinstance(name, str) for name in frame.columns)
+    return frame.set_axis(names, axis=1) if nameless and not set(names) <= set(frame.columns) else frame
+
+
+def _values(frame: pd.DataFrame, column: Column) -> Array:
+    if not column.used:
+        return np.zeros(len(frame), np.float32)
+    values: Array = frame[column.name].to_numpy()
+    return values.astype(str).astype(object) if column.dtype is object else values.astype(column.dtype)

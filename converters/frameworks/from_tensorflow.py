@@ -1,0 +1,93 @@
+"""TensorFlow SavedModels, modules and functions."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tensorflow as tf
+import tf2onnx
+
+from dxonnx.converters.frameworks.job import Array, Export, Job, blamed_on, in_batches_of, numbered
+from dxonnx.converters.frameworks.samples import Spec, tensor_samples
+from dxonnx.errors import ModelError
+
+
+def export(source: Any, job: Job) -> Export:
+    """Export a SavedModel's serving signature, or any function of tensors."""
+    if isinstance(source, Path):
+        job.need_trust(source, "a SavedModel, a TensorFlow program")
+        with blamed_on(f"{source} can't be loaded", "Give a whole folder from tf.saved_model.save."):
+            source = tf.saved_model.load(str(source))
+    if not hasattr(source, "signatures") and not hasattr(source, "structured_input_signature"):
+        declared = getattr(source, "input_signature", None) or getattr(source.__call__, "input_signature", None)
+        return export_function(source, declared or (), job)
+    function = _serving_signature(source, job) if hasattr(source, "signatures") else source
+    structure = function.structured_input_signature
+
+    def call(*tensors: Any) -> Any:
+        positional, named = tf.nest.pack_sequence_as(structure, tensors)
+        return function(*positional, **named)
+
+    # A signature refers to its variables weakly: they die with the loaded model.
+    call.owner = source  # type: ignore[attr-defined]
+    return export_function(call, tf.nest.flatten(structure), job)
+
+
+def _serving_signature(loaded: Any, job: Job) -> Any:
+    names = list(loaded.signatures)
+    if "serving_default" not in names and len(names) != 1:
+        raise ModelError(
+            f"{job.name} has no serving_default signature. It has: {', '.join(names) or 'none'}.",
+            "Save it with `signatures=`, or give module:factory, where the factory returns the function to export.",
+        )
+    return loaded.signatures["serving_default" if "serving_default" in names else names[0]]
+
+
+def export_function(function: Callable[..., Any], declared: Sequence[Any], job: Job) -> Export:
+    """Export a function of tensors. `declared` has the `tf.TensorSpec` of each, where they are known."""
+    declared = declared if all(spec.shape.rank for spec in declared) else ()
+    inputs = tensor_samples(job, [Spec(tuple(spec.shape[1:]), spec.dtype.name, spec.name) for spec in declared])
+    names = numbered("input", len(inputs))
+    shapes = [array.shape for array in inputs]
+    for index, spec in enumerate(declared):
+        names[index], shapes[index] = spec.name or names[index], spec.shape
+    signature = [
+        tf.TensorSpec((None, *shape[1:]), array.dtype, name)
+        for name, shape, array in zip(names, shapes, inputs, strict=True)
+    ]
+
+    def reference(batch: Sequence[Array]) -> list[Array]:
+        return [np.asarray(answer) for answer in tf.nest.flatten(function(*map(tf.constant, batch)))]
+
+    fixed = declared[0].shape[0] if declared else None
+    return Export(_trace(function, signature, job.opset), inputs, in_batches_of(fixed, reference))
+
+
+def _trace(function: Callable[..., Any], signature: Sequence[Any], opset: int) -> onnx.ModelProto:
+    def named(*tensors: Any) -> dict[str, Any]:
+        # tf2onnx names the outputs by these keys. Flattening sorts them, as it does in the reference.
+        answers = function(*tensors)
+        flat = tf.nest.flatten(answers)
+        keyed = isinstance(answers, dict) and len(answers) == len(flat)
+        order[:] = sorted(answers) if keyed else numbered("output", len(flat))
+        return dict(zip(order, flat, strict=True))
+
+    order: list[str] = []
+    traced = tf.function(named, input_signature=signature)
+    handlers = {"Erfc": (_erfc, [])}
+    model: onnx.ModelProto
+    model, _ = tf2onnx.convert.from_function(traced, signature, opset=opset, custom_op_handlers=handlers)
+    if {output.name for output in model.graph.output} == set(order):
+        model.graph.output.sort(key=lambda output: order.index(output.name))
+    return model
+
+
+def _erfc(graph: Any, node: Any, name: str, args: Any) -> None:
+    """Write `1 - erf(x)`. Exact GELU uses Erfc, which ONNX lacks and tf2onnx would copy into the file."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(graph.get_dtype(node.input[0]))
+    one = graph.make_const(tf2onnx.utils.make_name("one"), np.ones((), dtype))
+    erf = graph.make_node("Erf", [node.input[0]])
+    node.type, node.domain = "Sub", ""
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])

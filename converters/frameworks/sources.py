@@ -1,0 +1,135 @@
+"""Tell which framework a source belongs to, and load it."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import pickle
+import re
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from dxonnx.converters.frameworks.job import Job, blamed_on, require
+from dxonnx.errors import ModelError
+
+_FORMS = (
+    "A source is module:factory, file.py:factory, a SavedModel folder, or a file ending in "
+    ".pt2, .pt, .keras, .h5, .pkl or .joblib."
+)
+_SUFFIXES = {".pt2": "torch", ".pt": "torch", ".pth": "torch", ".keras": "keras", ".h5": "keras", ".hdf5": "keras"}
+_PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
+
+# The package of a model's base class. In order, since a Keras model is also one of its backend's.
+_PACKAGES = {
+    "keras": "keras",
+    "torch": "torch",
+    "sklearn": "sklearn",
+    "tensorflow": "tensorflow",
+    "flax": "jax",
+    "equinox": "jax",
+    "jax": "jax",
+    "jaxlib": "jax",
+}
+
+
+def load(source: Any, job: Job) -> tuple[str, Any]:
+    """The framework, and either a live model or the path of a file that the framework's exporter reads."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        if not path.exists() and re.fullmatch(r".+:[A-Za-z_][\w.]*", str(source)):
+            source = _build(str(source))
+        elif path.is_file() and _is_pickle(path):
+            source = _unpickle(path, job)
+        else:
+            return _framework_of_path(path), path
+    return _framework_of_object(source, job), source
+
+
+def _is_pickle(path: Path) -> bool:
+    """Compressed dumps are named like `model.joblib.gz`; torch's zip archives are sometimes named `.pkl`."""
+    named = path.suffix.lower() not in _SUFFIXES and any(suffix.lower() in _PICKLES for suffix in path.suffixes)
+    return named and not zipfile.is_zipfile(path)
+
+
+def _framework_of_path(path: Path) -> str:
+    if not path.exists():
+        raise ModelError(f"{path} doesn't exist.", _FORMS)
+    if (path / "saved_model.pb").is_file():
+        return "tensorflow"
+    suffix = path.suffix.lower()
+    if suffix == ".onnx":
+        raise ModelError(f"{path} is ONNX already.", f"Use it as it is: dxonnx inspect {path}")
+    if path.is_dir() or suffix not in (*_SUFFIXES, *_PICKLES):
+        raise ModelError(f"{path} is in no form that can be converted.", _FORMS)
+    return _SUFFIXES.get(suffix, "torch")
+
+
+def _framework_of_object(model: Any, job: Job) -> str:
+    packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
+    for package, framework in _PACKAGES.items():
+        if package in packages:
+            return framework
+    if callable(model) and not isinstance(model, type) and "jax" in sys.modules:
+        return "jax"
+    raise ModelError(
+        f"{job.name} is a {type(model).__name__}, not a model of a known framework.",
+        "Give a torch module, a Keras model, a tf.function, a scikit-learn estimator or a JAX function.",
+    )
+
+
+def _unpickle(path: Path, job: Job) -> Any:
+    job.need_trust(path, "a pickle")
+    remedy = "Convert it where the packages and modules that wrote it can be imported, at the same versions."
+    _search_first(Path.cwd())
+    with blamed_on(f"{path} can't be loaded", remedy):
+        if importlib.util.find_spec("joblib"):
+            return importlib.import_module("joblib").load(path)
+        try:
+            return pickle.loads(path.read_bytes())
+        except Exception:
+            require("sklearn", "joblib")
+            raise
+
+
+def _build(source: str) -> Any:
+    """The object that `module:name` names, or what it returns if it can be called with no arguments."""
+    where, _, name = source.rpartition(":")
+    remedy = "Write module:factory or file.py:factory, where factory takes no arguments and returns the model."
+    with blamed_on(f"{source} can't be built", remedy):
+        found = _import(where)
+        for part in name.split("."):
+            found = getattr(found, part)
+        return found() if _is_factory(found) else found
+
+
+def _import(where: str) -> Any:
+    path = Path(where).resolve()
+    spec = importlib.util.spec_from_file_location(f"_dxonnx_{path.stem}", path) if path.suffix == ".py" else None
+    if spec is None or spec.loader is None:
+        _search_first(Path.cwd())
+        return importlib.import_module(where)
+    _search_first(path.parent)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _search_first(folder: Path) -> None:
+    """Find the user's modules as `python -m` would. An installed command doesn't look in the current folder."""
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _is_factory(found: Any) -> bool:
+    if inspect.isclass(found):
+        return True
+    if not inspect.isfunction(found):
+        return False
+    try:
+        inspect.signature(found).bind()
+    except TypeError:
+        # A function of inputs is a model only to JAX. Elsewhere, calling it shows which argument is missing.
+        return "jax" not in sys.modules
+    return True

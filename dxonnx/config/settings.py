@@ -24,6 +24,8 @@ class InputSettings(Section):
     columns: tuple[str, ...] | None = None
     vocabulary: str | None = None
     tensor: str | None = None
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
 
 
 class ModelSettings(Section):
@@ -96,13 +98,13 @@ class GateSettings(Section):
 
 
 class Config(Section):
-    version: Literal[1] = 1
+    version: int = Field(1, ge=1, le=1)
     input: InputSettings = InputSettings()
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     """By file name, stem or path; `default` holds for all."""
     oracle: OracleSettings = OracleSettings()
     constraints: tuple[dict[str, Any], ...] = ()
-    """Each is `{kind: settings}`, checked on loading."""
+    """Each is `{kind: settings}`, `{chain: [...]}` or a built-in's name."""
     search: SearchSettings = SearchSettings()
     coverage: CoverageSettings = CoverageSettings()
     gates: GateSettings = GateSettings()

@@ -1,0 +1,19 @@
+"""The kinds of constraint that a config may name, each with its settings."""
+
+from dxonnx.config import image_specs
+from dxonnx.config.feature_specs import FeaturesSpec
+from dxonnx.config.section import Section
+
+CHAIN = "chain"
+
+SPECS: dict[str, type[Section]] = {
+    "noise": image_specs.NoiseSpec,
+    "lighting": image_specs.LightingSpec,
+    "contrast": image_specs.ContrastSpec,
+    "blur": image_specs.BlurSpec,
+    "rotation": image_specs.RotationSpec,
+    "shift": image_specs.ShiftSpec,
+    "occlusion": image_specs.OcclusionSpec,
+    "dirt": image_specs.DirtSpec,
+    "features": FeaturesSpec,
+}

@@ -1,0 +1,115 @@
+"""Reads a config, and lays flags over it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dxonnx import limits
+from dxonnx.config.complaints import Origin
+from dxonnx.config.kinds import CHAIN, SPECS
+from dxonnx.config.settings import Config
+from dxonnx.config.yaml_text import Document, Place
+from dxonnx.errors import ConfigError
+from dxonnx.text import read_text, suggest
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+Entry = dict[str, Any]
+
+_BUILTIN = Path(__file__).parent / "builtin"
+
+
+def load_config(source: ConfigSource) -> Config:
+    """From a YAML file, or a mapping of the same shape. Paths in a file are relative to that file."""
+    if source is None or isinstance(source, Mapping):
+        return _parse(dict(source or {}), Origin("the config"), Path.cwd())
+    if isinstance(source, Config):
+        return load_config(source.model_dump(exclude_none=True))
+    path = Path(source)
+    document = Document(read_text(path, ConfigError, limits.YAML_BYTES), str(path))
+    return _parse(document.data, Origin(str(path), document), path.resolve().parent)
+
+
+def builtin_names() -> list[str]:
+    return sorted({path.stem for path in _BUILTIN.glob("*.yaml")} | set(SPECS))
+
+
+def named_constraints(names: Iterable[str | Mapping[str, Any]], config: Config) -> tuple[Entry, ...]:
+    """What `--constraint` selects: the config's own entries of that kind, else the built-in of that name."""
+    entries: list[Entry] = []
+    for name in names:
+        own = [entry for entry in config.constraints if isinstance(name, str) and name in entry]
+        entries += own or _entries(name, Origin("--constraint"), (), Path.cwd())
+    return tuple(entries)
+
+
+def override(config: Config, section: str, **values: Any) -> Config:
+    """The config with some of a section's settings replaced. None leaves a setting as it is."""
+    current = getattr(config, section)
+    merged = current.model_dump() | {key: value for key, value in values.items() if value is not None}
+    return config.model_copy(update={section: Origin("the options").validate(type(current), merged)})
+
+
+def _parse(data: Any, origin: Origin, folder: Path) -> Config:
+    if not isinstance(data, dict):
+        return origin.validate(Config, data)
+    if str(data.get("version", 1)) != "1":
+        problem = f"version {data['version']} is not one that this release reads"
+        raise origin.error(("version",), problem, "Write `version: 1`, or upgrade dxonnx.")
+    data = {key: value for key, value in data.items() if value is not None or key not in Config.model_fields}
+    if isinstance(data.get("oracle"), dict):
+        data["oracle"] = {key: value or {} for key, value in data["oracle"].items()}
+    listed = data.pop("constraints", ())
+    config = origin.validate(Config, data)
+    if config.oracle.classification and config.oracle.regression:
+        raise origin.error(("oracle",), "it names both classification and regression", "Keep one.")
+    if config.input.range and config.input.range[0] >= config.input.range[1]:
+        raise origin.error(("input", "range"), "the range is empty", "Give the lowest value first.")
+    if not isinstance(listed, list | tuple):
+        raise origin.error(("constraints",), "expected a list", "Start each constraint with a dash.")
+    entries = [e for i, item in enumerate(listed) for e in _entries(item, origin, ("constraints", i), folder)]
+    return _with_absolute_paths(config, folder).model_copy(update={"constraints": tuple(entries)})
+
+
+def _entries(item: Any, origin: Origin, place: Place, folder: Path) -> list[Entry]:
+    """The constraints that one item of the list stands for."""
+    if isinstance(item, str):
+        if item not in builtin_names():
+            known = f"{suggest(item, builtin_names())} The built-in ones: {', '.join(builtin_names())}."
+            raise origin.error(place, f"no constraint is named {item!r}", known)
+        if (file := _BUILTIN / f"{item}.yaml").exists():
+            return list(load_config(file).constraints)
+        item = {item: {}}
+    if not isinstance(item, Mapping) or len(item) != 1:
+        remedy = "Write `- noise: {linf: 16}`, with the settings inside the braces or indented below."
+        raise origin.error(place, "a constraint is one kind with its settings", remedy)
+    ((kind, settings),) = item.items()
+    place = (*place, kind)
+    if kind == CHAIN:
+        if not isinstance(settings, list | tuple) or len(settings) < 2:
+            raise origin.error(place, "a chain is a list of two or more constraints", "List them in order.")
+        links = [e for i, link in enumerate(settings) for e in _entries(link, origin, (*place, i), folder)]
+        return [{CHAIN: links}]
+    if kind not in SPECS:
+        kinds = [*SPECS, CHAIN]
+        remedy = f"{suggest(kind, kinds)} The kinds: {', '.join(kinds)}."
+        raise origin.error(place, f"unknown constraint {kind!r}", remedy)
+    checked = origin.validate(SPECS[kind], settings, place).model_dump(mode="json", exclude_none=True)
+    if isinstance(checked.get("mask"), str):
+        checked["mask"] = str(folder / checked["mask"])
+    return [{kind: checked}]
+
+
+def _with_absolute_paths(config: Config, folder: Path) -> Config:
+    def placed(section: Any, key: str) -> Any:
+        value = getattr(section, key)
+        return section.model_copy(update={key: str(folder / value)}) if isinstance(value, str) else section
+
+    return config.model_copy(
+        update={
+            "input": placed(config.input, "vocabulary"),
+            "models": {name: placed(settings, "labels") for name, settings in config.models.items()},
+            "coverage": placed(config.coverage, "profile"),
+            "gates": placed(config.gates, "baseline"),
+        }
+    )

@@ -1,0 +1,101 @@
+"""Which columns of a table are features, and which are its label and its id."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from dxonnx.config.settings import InputSettings
+from dxonnx.errors import SeedError
+from dxonnx.events import Listener, Note
+from dxonnx.inputs.delimited import Grid
+from dxonnx.inputs.features import positions
+from dxonnx.inputs.form import Wanted
+from dxonnx.text import some, suggest
+
+_LABELS = ("label", "labels", "class", "target", "y")
+_IDS = ("id", "index", "filename", "file", "name", "sha256")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Places in `names`. `features` is in the order that the models take them."""
+
+    names: list[str]
+    features: list[int]
+    label: int | None
+    id: int | None
+
+
+def assign_roles(grid: Grid, settings: InputSettings, wanted: Wanted, on_event: Listener) -> Roles:
+    asked = list(settings.columns or wanted.feature_names)
+    names = _names(grid, asked, settings)
+
+    def place(name: str, asker: str) -> int:
+        if name not in places:
+            problem = f"{grid.source} has no column {name!r}, which {asker} names.{suggest(name, names)}"
+            raise SeedError(problem, f"Its columns: {some(names, 12)}.")
+        return places[name]
+
+    places = {name: index for index, name in enumerate(names)}
+    label = place(settings.label, "`input.label`") if settings.label else None
+    row_id = place(settings.id, "`input.id`") if settings.id else None
+    aside = {label, row_id, *(place(name, "`input.ignore`") for name in settings.ignore)}
+    nameless = [i for i, name in enumerate(names) if not name or name.startswith("Unnamed: ")]
+    aside.update(i for i in nameless if i == 0 or not any(row[i].strip() for row in grid.rows))
+    rest = [index for index in range(len(names)) if index not in aside]
+    if asked:
+        features = [place(name, "`input.columns`" if settings.columns else wanted.asked_by) for name in asked]
+        spare = sorted(set(rest) - set(features))
+    else:
+        spare = _surplus(rest, names, wanted, label is None)
+        features = [index for index in rest if index not in spare]
+    if label is None and (label := _first(spare, names, _LABELS)) is not None:
+        on_event(Note(f"{grid.source}: column {names[label]!r} is taken as the label."))
+    if row_id is None and (row_id := _first(spare, names, _IDS)) is not None:
+        on_event(Note(f"{grid.source}: column {names[row_id]!r} is taken as the id."))
+    if wanted.feature_count and len(features) != wanted.feature_count and not asked:
+        raise _misfit(grid, [names[index] for index in features], wanted)
+    return Roles(names, features, label, row_id)
+
+
+def _names(grid: Grid, asked: list[str], settings: InputSettings) -> list[str]:
+    width = len(grid.rows[0])
+    if grid.header is None:
+        aside = {settings.label, settings.id, *settings.ignore}
+        features = [name for name in positions(width) if name not in aside]
+        if not asked:
+            return positions(width)
+        if len(asked) != len(features):
+            problem = f"{grid.source} has no header, and {len(features)} columns for {len(asked)} features."
+            raise SeedError(problem, "Add a header, or set `input.label` to the label's position, from 0.")
+        renamed = dict(zip(features, asked, strict=True))
+        return [renamed.get(name, name) for name in positions(width)]
+    twice = [name for name, count in Counter(grid.header).items() if count > 1 and name]
+    if used := [name for name in twice if name in (*asked, settings.label, settings.id)]:
+        raise SeedError(f"{grid.source} has two columns named {used[0]!r}.", "Rename one of them.")
+    return grid.header
+
+
+def _first(places: list[int], names: list[str], usual: tuple[str, ...]) -> int | None:
+    return next((place for name in usual for place in places if names[place].lower() == name), None)
+
+
+def _surplus(places: list[int], names: list[str], wanted: Wanted, needs_label: bool) -> list[int]:
+    """The label and id columns, known by their names, where leaving them out makes the table fit."""
+    label = _first(places, names, _LABELS) if needs_label else None
+    found = [place for place in (label, _first(places, names, _IDS)) if place is not None]
+    if wanted.feature_count is None:
+        return found
+    return found if len(places) - wanted.feature_count == len(found) else []
+
+
+def _misfit(grid: Grid, features: list[str], wanted: Wanted) -> SeedError:
+    count = wanted.feature_count or 0
+    problem = f"{wanted.asked_by} takes {count:,} features, but {grid.source} has {len(features):,} columns."
+    if len(features) < count:
+        return SeedError(problem, "Check that the seeds are the ones for these models.")
+    likely = next((name for name in features if name.lower() in _LABELS), features[-1])
+    remedy = (
+        f"If column {likely!r} is a label, set `input: {{label: {likely}}}` in the config. "
+        "List other columns to leave out under `input.ignore`."
+    )
+    return SeedError(problem, remedy)

@@ -1,0 +1,141 @@
+"""CSV and its kin as a grid of text cells: finds the delimiter, the header and the rows."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from dxonnx import limits
+from dxonnx.errors import SeedError
+from dxonnx.events import Listener, Note
+from dxonnx.inputs.numbers import is_missing, looks_numeric
+
+_SAMPLE_ROWS = 200
+_FORMULA = re.compile(r"'*\s*(?:[=@]|[+-](?![\d.,]*(?:[eE][+-]?\d+)?$))")
+
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Grid:
+    source: str
+    header: list[str] | None
+    rows: list[list[str]]
+    lines: Sequence[int]
+    """Where each row is in the file, from 1."""
+    delimiter: str = ","
+
+
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet won't run as a formula. `from_text` undoes it."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def write_rows(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, delimiter=delimiter).writerows([as_text(str(cell)) for cell in row] for row in rows)
+    return buffer.getvalue()
+
+
+def read_grid(text: str, source: str, header: bool | None, limit: int | None, on_event: Listener) -> Grid:
+    """The first `limit` rows. Empty rows are passed over, and so is a title above the header."""
+    delimiter = _delimiter(text, source)
+    reader = _rows(text, delimiter, source)
+    sample = list(itertools.islice(reader, _SAMPLE_ROWS))
+    if not sample:
+        raise SeedError(f"{source} is empty.", "Give a table with one seed a row.")
+    width = _usual_width(sample)[0]
+    if width > limits.TABLE_COLUMNS:
+        problem = f"{source} has {width:,} columns, past the limit of {limits.TABLE_COLUMNS:,}."
+        raise SeedError(problem, "Use svmlight or feature lists for wide, sparse data.")
+    while len(sample) > 1 and _is_title(sample[0][1], width):
+        on_event(Note(f"{source}: line {sample.pop(0)[0]} is above the table, and is passed over."))
+    first = sample[0][1]
+    if _has_header(sample, source) if header is None else header:
+        sample.pop(0)
+        # R leaves out the name of the index column, and NumPy starts its header with a hash.
+        names: list[str] | None = [""] * (len(first) == width - 1) + [
+            from_text(name.strip()) for name in (first[0].removeprefix("# "), *first[1:])
+        ]
+        width = len(names or ())
+    else:
+        names = None
+    body = list(itertools.islice((r for r in itertools.chain(sample, reader) if r[1] != first or not names), limit))
+    for line, row in body:
+        if len(row) < width or any(cell.strip() for cell in row[width:]):
+            problem = f"{source}, line {line}: the row has {len(row)} cells, but the table has {width} columns."
+            raise SeedError(problem, "Mend the row, or put quotes around cells that hold the delimiter.")
+    if not body:
+        raise SeedError(f"{source} has a header but no rows.", "Give a table with one seed a row.")
+    return Grid(source, names, [row[:width] for _, row in body], [line for line, _ in body], delimiter)
+
+
+def _rows(text: str, delimiter: str, source: str) -> Iterator[Row]:
+    lines = (match[0] for match in re.finditer(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+", text))
+    if delimiter == " ":
+        lines = (line.strip().removeprefix("# ") for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cell.strip() for cell in row) and not (reader.line_num == 1 and row[0].startswith("sep=")):
+                yield reader.line_num, row
+    except csv.Error as error:
+        raise SeedError(f"{source}, line {reader.line_num}: {error}.", "Check its quotes.") from error
+
+
+def _usual_width(rows: Sequence[Row]) -> tuple[int, float]:
+    """The commonest number of cells, the larger on a tie, and the share of rows that have it."""
+    counts = Counter(len(row) for _, row in rows)
+    width = max(counts, key=lambda cells: (counts[cells], cells), default=0)
+    return width, counts[width] / max(len(rows), 1)
+
+
+def _delimiter(text: str, source: str) -> str:
+    """Commas come last, because a file with semicolons or tabs may have decimal commas in every row."""
+    start, shares = text[: 2**22], {}
+    for delimiter in "\t;|, ":
+        try:
+            rows = list(itertools.islice(_rows(start, delimiter, source), _SAMPLE_ROWS))
+        except SeedError:
+            continue
+        width, share = _usual_width(rows)
+        if width > 1 and (delimiter != " " or all(map(looks_numeric, rows[-1][1]))):
+            shares[delimiter] = share
+    best = max(shares.values(), default=0)
+    return next((delimiter for delimiter, share in shares.items() if share >= min(best, 0.9) - 0.1), ",")
+
+
+def _is_title(row: list[str], width: int) -> bool:
+    filled = [cell for cell in row if cell.strip()]
+    if all(map(looks_numeric, filled)):
+        return False
+    alone = len(filled) == 1 and bool(row[0].strip()) and width > 1
+    return alone or len(row) < width - 1 or (row[0].startswith("#") and len(row) != width)
+
+
+def _has_header(sample: Sequence[Row], source: str) -> bool:
+    first, below = [cell.strip() for cell in sample[0][1]], [row for _, row in sample[1:]]
+    counting = [str(index) for index in range(len(first))]
+    if (len(first) > 2 and first == counting) or (len(first) > 1 and first == ["", *counting[:-1]]):
+        return True
+    columns = [[row[index] for row in below if index < len(row)] for index in range(len(first))]
+    numeric = [
+        name
+        for name, cells in zip(first, columns, strict=True)
+        if 2 * sum(looks_numeric(cell) or is_missing(cell) for cell in cells) >= len(cells)
+    ]
+    if not numeric:
+        return not any(name in cells for name, cells in zip(first, columns, strict=True))
+    words = [name for name in numeric if not looks_numeric(name) and not is_missing(name)]
+    could_be_names = len(set(first)) == len(first) and not any("." in n for n in numeric if looks_numeric(n))
+    if words and 2 * len(words) < len(numeric) and not could_be_names:
+        problem = f"{source}, line {sample[0][0]}, column {first.index(words[0]) + 1}: {words[0]!r} is among numbers."
+        raise SeedError(problem, "Mend the cell or, if the line is a header, set `input: {header: true}`.")
+    return bool(words)

@@ -1,0 +1,37 @@
+"""What a table's values show of its features."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dxonnx.inputs.form import Array, Features, FeatureType
+
+
+def observe(
+    values: Array, names: Sequence[str] | None, categories: Mapping[int, tuple[str, ...]] | None = None
+) -> Features:
+    """Types and ranges from `(rows, features)` float64. Missing cells are left out."""
+    missing = np.isnan(values)
+    low, high = np.nan_to_num(np.fmin.reduce(values)), np.nan_to_num(np.fmax.reduce(values))
+    whole = ((values == np.rint(values)) | missing).all(axis=0)
+    types = feature_types(whole, low, high)
+    types[list(categories or ())] = FeatureType.CATEGORICAL
+    return Features(names or positions(len(low)), types, low, high, categories or {}, named=bool(names))
+
+
+def feature_types(whole: Array, low: Array, high: Array) -> Array:
+    binary = whole & (low >= 0) & (high <= 1)
+    return np.select([binary, whole], [FeatureType.BINARY, FeatureType.INTEGER], FeatureType.REAL).astype(np.int8)
+
+
+def positions(count: int) -> list[str]:
+    return [str(index) for index in range(count)]
+
+
+def cell(features: Features, index: int, value: float) -> int | float | str | None:
+    """A stored value as the user knows it. None is a missing one."""
+    if np.isnan(value):
+        return None
+    if index in features.categories:
+        return features.categories[index][int(value)]
+    return int(value) if float(value).is_integer() and abs(value) < 1e18 else float(value)

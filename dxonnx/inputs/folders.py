@@ -1,0 +1,34 @@
+"""The files of a folder of seeds."""
+
+import os
+from pathlib import Path
+
+_LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir", "__pycache__"}
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Every file at any depth, sorted by path, without what file managers leave behind."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here = Path(parent).resolve()
+        # A link to a folder above would never end.
+        folders[:] = [
+            name for name in folders if not _is_litter(name) and not here.is_relative_to((here / name).resolve())
+        ]
+        found += [Path(parent, name) for name in names if not _is_litter(name)]
+    return sorted(found, key=lambda path: path.parts)
+
+
+def seed_name(path: Path, folder: Path) -> str:
+    """The path within the folder. Bytes that are not UTF-8 are spelled out, so that JSON can hold it."""
+    return os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace")
+
+
+def folder_labels(names: list[str]) -> list[str] | None:
+    """The name of the folder that holds each file, where the files are in subfolders."""
+    labels = [name.split("/")[-2] if "/" in name else "" for name in names]
+    return labels if any(labels) else None

@@ -1,0 +1,183 @@
+"""Image files to 8-bit pixels of one size and colour mode."""
+
+import io
+import math
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from dxonnx import limits
+from dxonnx.config.settings import InputSettings
+from dxonnx.errors import ConfigError, SeedError
+from dxonnx.events import Listener, Note, Progress
+from dxonnx.inputs.form import Array, Form, Wanted
+from dxonnx.text import reason
+
+SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm"}
+
+_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_SAMPLE = 50
+
+
+def open_image(path: Path) -> Image.Image:
+    """An upright image of mode L or RGB. Raises `SeedError` with the bare cause."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
+            if file.width * file.height > limits.IMAGE_PIXELS:
+                raise Image.DecompressionBombError
+            return _eight_bit(ImageOps.exif_transpose(file))
+    except Image.DecompressionBombError as error:
+        raise SeedError(f"it has more than the limit of {limits.IMAGE_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise SeedError("it is not an image") from error
+    except _FAULTS as error:
+        raise SeedError(reason(error)) from error
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        values = np.asarray(image, np.float64)
+        top = 1 if image.mode == "F" else 65535
+        if not (values.min() >= 0 and values.max() <= top):
+            raise ValueError(f"its values are outside 0 to {top}, so their scale is unknown: save it as 8-bit")
+        if not image.mode.startswith("I;16") and top > 1 and 0 < values.max() <= 255:
+            raise ValueError("its 32-bit values could be on an 8-bit or a 16-bit scale: save it as 8-bit")
+        return Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        # The colour under a clear pixel is arbitrary, so use what a viewer shows.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert(mode)
+
+
+@dataclass(frozen=True)
+class Shaper:
+    """Brings any image to one `(height, width, channels)`."""
+
+    shape: tuple[int, int, int]
+    settings: InputSettings
+
+    @classmethod
+    def choose(cls, settings: InputSettings, wanted: Wanted, shapes: Sequence[tuple[int, ...]]) -> "Shaper":
+        """The config decides, then the models, then the commonest of the seeds' own `shapes`."""
+        size = Counter(shape[:2] for shape in shapes).most_common(1)[0][0]
+        channels = wanted.channels or max(shape[2] for shape in shapes)
+        if wanted.image_size:
+            size = wanted.image_size
+        elif wanted.channels is None and wanted.shape:
+            size, channels = _fit_flat(wanted.shape, size, channels)
+        if isinstance(settings.resize, int) and not wanted.image_size:
+            size = (settings.resize, settings.resize)
+        size = settings.crop or (settings.resize if isinstance(settings.resize, tuple) else size)
+        if isinstance(settings.resize, int) and not settings.crop:
+            size = (min(size[0], settings.resize), min(size[1], settings.resize))
+        resize = settings.resize if isinstance(settings.resize, tuple) else (settings.resize or 0,) * 2
+        if max(size[0] * size[1], resize[0] * resize[1]) > limits.STORED_PIXELS:
+            problem = f"The stored images would have more than the limit of {limits.STORED_PIXELS:,} pixels."
+            raise ConfigError(problem, "Set a smaller `input: {resize: ...}` in the config.")
+        return cls((size[0], size[1], {"grey": 1, "rgb": 3, None: channels}[settings.mode]), settings)
+
+    def __call__(self, image: Image.Image) -> Array:
+        height, width, channels = self.shape
+        image = image.convert("L" if channels == 1 else "RGB")
+        across, down = size = self._resized(image)
+        if across < width or down < height:
+            raise SeedError(f"it is {down}x{across}, smaller than the crop of {height}x{width}")
+        if across * down > limits.IMAGE_PIXELS:
+            raise SeedError(f"resized, it has more than the limit of {limits.IMAGE_PIXELS:,} pixels")
+        if size != image.size:
+            image = image.resize(size, Image.Resampling[self.settings.interpolation.upper()])
+        top, left = round((down - height) / 2), round((across - width) / 2)
+        return np.asarray(image)[top : top + height, left : left + width].reshape(self.shape)
+
+    def _resized(self, image: Image.Image) -> tuple[int, int]:
+        resize, shorter = self.settings.resize, min(image.size)
+        if isinstance(resize, int):
+            return image.width * resize // shorter, image.height * resize // shorter
+        if resize:
+            return resize[1], resize[0]
+        return image.size if self.settings.crop else (self.shape[1], self.shape[0])
+
+
+def _fit_flat(
+    declared: tuple[int | None, ...], size: tuple[int, ...], channels: int
+) -> tuple[tuple[int, ...], int]:
+    """The image size for a model whose input doesn't look like an image: `(784,)` or `(28, 28)`."""
+    sizes = [length for length in declared if length != 1]
+    if None in sizes:
+        return size, channels
+    known = [length or 0 for length in sizes]
+    if len(known) == 2:
+        return (known[0], known[1]), 1
+    count, options = math.prod(known), (channels, 4 - channels)
+    for option in options:
+        if count == size[0] * size[1] * option:
+            return size, option
+    for option in options:
+        if (side := math.isqrt(count // option)) ** 2 * option == count:
+            return (side, side), option
+    return size, channels
+
+
+def read_images(
+    files: dict[str, Path], settings: InputSettings, wanted: Wanted, limit: int | None, on_event: Listener
+) -> tuple[Form, Array, list[str], list[str]]:
+    """The form, the pixels, the names that were read, and a line for each file that was not."""
+    shaper = Shaper.choose(settings, wanted, _some_shapes(files, 1 if wanted.image_size else _SAMPLE))
+    count = min(len(files), limit or len(files))
+    if count * math.prod(shaper.shape) > limits.ARRAY_BYTES:
+        problem = f"{count:,} images would fill more than the limit of {limits.ARRAY_BYTES // 2**30} GiB."
+        raise SeedError(problem, "Pass --limit, or split the folder.")
+    pixels = np.empty((count, *shaper.shape), np.uint8)
+    names: list[str] = []
+    skipped, resized = [], 0
+    for name, path in files.items():
+        if len(names) == count:
+            break
+        try:
+            image = open_image(path)
+            pixels[len(names)] = shaper(image)
+        except SeedError as error:
+            skipped.append(f"{name}: {error.problem}")
+            continue
+        names.append(name)
+        resized += (image.height, image.width) != shaper.shape[:2]
+        on_event(Progress("reading seeds", len(names), count))
+    if resized and not (settings.resize or settings.crop):
+        size = f"{shaper.shape[0]}x{shaper.shape[1]}"
+        on_event(Note(f"{resized:,} images were resized to {size}. Set `input.resize` and `crop` to choose how."))
+    low, high = settings.range or (0, 255)
+    form = Form("image", shaper.shape, "uint8", max(low, 0), min(high, 255), 1, saved_as={"format": "png"})
+    return form, pixels[: len(names)], names, skipped
+
+
+def _some_shapes(files: dict[str, Path], count: int) -> list[tuple[int, ...]]:
+    shapes: list[tuple[int, ...]] = []
+    for path in files.values():
+        try:
+            image = open_image(path)
+        except SeedError:
+            continue
+        shapes.append((image.height, image.width, len(image.mode)))
+        if len(shapes) == count:
+            break
+    return shapes or [(1, 1, 1)]
+
+
+def encode_png(pixels: Array) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def decode_png(data: bytes, form: Form) -> Array:
+    with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
+        if (image.height, image.width) != form.shape[:2] or image.mode not in ("L", "RGB"):
+            raise ValueError(f"it is a {image.height}x{image.width} {image.mode} image")
+        return np.asarray(image).reshape(form.shape)

@@ -1,0 +1,14 @@
+"""Ceilings on what is read. Each is well above real use, and is checked before the memory is spent."""
+
+IMAGE_PIXELS = 80_000_000
+STORED_PIXELS = 4096 * 4096
+YAML_BYTES = 4 * 2**20
+YAML_DEPTH = 32
+YAML_ALIASES = 1_000
+YAML_VALUES = 1_000_000
+RELATION_CHARACTERS = 4_000
+RELATION_DEPTH = 50
+TABLE_COLUMNS = 100_000
+TEXT_BYTES = 2**30
+SPARSE_FEATURES = 20_000_000
+ARRAY_BYTES = 8 * 2**30

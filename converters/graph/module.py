@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
+from onnx import TensorProto
 from torch import Tensor, nn
 
 from dxonnx.converters.graph.batching import MISFITS, AnyBatch, Batching, baked_shape, loosen
@@ -60,6 +61,7 @@ class TorchGraph(nn.Module):
         self.output_names = graph.outputs
         self.nodes: tuple[Node, ...] = graph.nodes
         self.quantized = any(OPERATORS[node.kind].quantized for node in walk(graph.nodes))
+        self.has_halves = not {TensorProto.FLOAT16, TensorProto.BFLOAT16}.isdisjoint(tensors.types.values())
         self._tensors = tensors
         self._ports = tuple(ports)
         self._weight_names = tuple(weights)

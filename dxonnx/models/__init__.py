@@ -1,1 +1,1 @@
-"""."""
+"""The models under test. Only `gradients` and `layers` import torch."""

@@ -1,0 +1,48 @@
+"""A model's neurons for a batch of inputs, worked out only as far as a criterion asks."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from dxonnx.models.layers import Layer
+
+
+class Activations:
+    """Each property is `(batch, neurons)` over all layers in order, averaged over space, and differentiable."""
+
+    def __init__(self, layers: Sequence[Layer], tensors: Mapping[str, Tensor], scores: Tensor) -> None:
+        self._layers, self._tensors = layers, tensors
+        self.scores = scores
+
+    def _view(self, layer: Layer, before: bool = False) -> Tensor:
+        values = self._tensors[layer.before if before else layer.tensor]
+        return layer.view(values.float(), len(self.scores), before)
+
+    @cached_property
+    def _means(self) -> list[Tensor]:
+        return [self._view(layer).mean(dim=(1, 3)) for layer in self._layers]
+
+    @cached_property
+    def raw(self) -> Tensor:
+        return torch.cat(self._means, dim=1)
+
+    @cached_property
+    def before(self) -> Tensor:
+        """The values that enter each activation."""
+        return torch.cat([self._view(layer, before=True).mean(dim=(1, 3)) for layer in self._layers], dim=1)
+
+    @cached_property
+    def scaled(self) -> Tensor:
+        """Each input's layer, scaled to [0, 1] by its own minimum and maximum.
+
+        A layer of one value, or of equal ones, can't be scaled, and is clipped to [0, 1].
+        """
+        parts = []
+        for layer, means in zip(self._layers, self._means, strict=True):
+            values = self._view(layer).detach()
+            low, high = values.amin(dim=(1, 2, 3))[:, None], values.amax(dim=(1, 2, 3))[:, None]
+            flat = high == low
+            parts.append(torch.where(flat, means.clamp(0, 1), (means - low) / torch.where(flat, 1, high - low)))
+        return torch.cat(parts, dim=1)

@@ -1,0 +1,148 @@
+"""Works out the scale that each model wants its images in, where the config is silent."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dxonnx.events import Listener, Note, Progress
+from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.seeds import Extras
+from dxonnx.models.model import Model
+from dxonnx.models.wanted import image_shape
+
+UNIT, RAW, IMAGENET = "0 to 1", "0 to 255", "ImageNet's mean and std"
+_CLOSE = 0.05
+
+
+def _pixel_top(model: Model, form: Form) -> float | None:
+    """The value of white, for seeds that are pixels on a known scale."""
+    if form.kind == "image":
+        return None if form.low < 0 else next((top for top in (1, 255, 65535) if form.high <= top), None)
+    features = form.features
+    pictures = image_shape(model.feeder.port, model.settings) is not None
+    if features is None or not (pictures or (form.shape == (28 * 28,) and features.high.max() == 255)):
+        return None
+    return 255 if features.low.min() >= 0 and 1 < features.high.max() <= 255 else None
+
+
+def conventions(model: Model, form: Form, classes: int) -> dict[str, dict[str, Any]]:
+    """The settings to try by name, the default first. Empty where there is nothing to choose."""
+    settings, top = model.settings, _pixel_top(model, form)
+    if top is None or (settings.divide, settings.mean, settings.std) != (None, None, None):
+        return {}
+    if "int" in model.feeder.port.dtype:
+        return {RAW: {"divide": top / 255, "mean": 128.0 if model.feeder.port.dtype == "int8" else None}}
+    options: dict[str, dict[str, Any]] = {
+        UNIT: {"divide": top},
+        RAW: {"divide": top / 255},
+        "-1 to 1": {"divide": top, "mean": 0.5, "std": 0.5},
+    }
+    shape = image_shape(model.feeder.port, settings)
+    if form.kind != "image" or ((shape and shape[2]) or form.shape[2]) != 3:
+        return options | {"MNIST's mean and std": {"divide": top, "mean": 0.1307, "std": 0.3081}}
+    options[IMAGENET] = {"divide": top, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+    if classes in (1000, 1001):
+        caffe = {"divide": top / 255, "mean": (103.939, 116.779, 123.68), "channels": "bgr"}
+        return {IMAGENET: options[IMAGENET], **options, "Caffe's BGR less the mean": caffe}
+    cifar = {"divide": top, "mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616)}
+    return options | {"CIFAR-10's mean and std": cifar}
+
+
+def default_convention(model: Model, form: Form, classes: int = 0) -> dict[str, Any]:
+    return next(iter(conventions(model, form, classes).values()), {})
+
+
+def _entropy(predicted: Array, classes: int) -> float:
+    shares = np.bincount(predicted) / len(predicted)
+    return -sum(p * math.log(p) for p in shares if p) / math.log(max(min(classes, len(predicted)), 2))
+
+
+def _kappa(first: Array, second: Array, classes: int) -> float:
+    chance = np.bincount(first, minlength=classes) @ np.bincount(second, minlength=classes) / len(first) ** 2
+    return 0.0 if chance > 1 - 1e-9 else float(((first == second).mean() - chance) / (1 - chance))
+
+
+def _harmony(predicted: Array, others: Sequence[Array], classes: int) -> float:
+    """Agreement beyond chance, times the spread of the classes: models fed wrongly agree on one class."""
+    spread = _entropy(predicted, classes)
+    return float(np.mean([_kappa(predicted, o, classes) * min(spread, _entropy(o, classes)) for o in others]))
+
+
+def _pick(scores: Mapping[str, float], seeds: int) -> str:
+    """The best, unless the default is nearly as good."""
+    best, default = max(scores, key=lambda name: scores[name]), next(iter(scores))
+    return default if scores[default] >= scores[best] - max(_CLOSE, min(2 / seeds, 0.25)) else best
+
+
+def _by_agreement(answers: Sequence[Mapping[str, Array]], classes: int) -> list[str]:
+    def ratings(place: int, chosen: Sequence[str]) -> dict[str, float]:
+        others = [answers[other][name] for other, name in enumerate(chosen) if other != place]
+        return {name: _harmony(predicted, others, classes) for name, predicted in answers[place].items()}
+
+    def climb(start: str) -> list[str]:
+        chosen = [start if start in own else next(iter(own)) for own in answers]
+        for place in [*range(len(answers))] * 2:
+            rated = ratings(place, chosen)
+            chosen[place] = max(rated, key=lambda name: rated[name])
+        return chosen
+
+    def rating(chosen: Sequence[str]) -> float:
+        return float(np.mean([ratings(place, chosen)[name] for place, name in enumerate(chosen)]))
+
+    count = len(next(iter(answers[0].values())))
+    defaults = [next(iter(own)) for own in answers]
+    chosen = max((climb(name) for name in dict.fromkeys(name for own in answers for name in own)), key=rating)
+    if _pick({"default": rating(defaults), "best": rating(chosen)}, count) == "default" and len(answers) == 2:
+        return defaults
+    for place in range(len(answers)):
+        chosen[place] = _pick(ratings(place, chosen), count)
+    return chosen
+
+
+def choose_scales(
+    models: Sequence[Model],
+    form: Form,
+    sample: tuple[Array, Extras],
+    labels: Array | None,
+    classes: int,
+    on_event: Listener,
+) -> None:
+    """Configures each model with the convention that does best on the sample, and says which."""
+    options = [conventions(model, form, classes) for model in models]
+    if not any(options):
+        return
+    known = np.zeros(0, bool) if labels is None else ~np.isnan(labels)
+    truth = labels[known] if labels is not None and len(set(labels[known])) > 1 else None
+    one_class = labels is not None and truth is None
+    comparable = len(models) > 1 and classes > 0 and not one_class and len(sample[0]) >= 5
+    chosen, reasons = [next(iter(own), "") for own in options], ["a guess"] * len(models)
+    if truth is not None or comparable:
+        answers = []
+        for model, own in zip(models, options, strict=True):
+            on_event(Progress("trying input scales", len(answers), len(models)))
+            answers.append({name: _answers(model, own.get(name, {}), sample, classes) for name in own or [""]})
+        if truth is None:
+            chosen, reasons = _by_agreement(answers, classes), ["by the models' agreement"] * len(models)
+        else:
+            rated = [{name: _fit(said[known], truth, classes) for name, said in own.items()} for own in answers]
+            chosen, reasons = [_pick(own, len(truth)) for own in rated], ["by the labels"] * len(models)
+    for model, own, name, why in zip(models, options, chosen, reasons, strict=True):
+        if own:
+            model.configure(model.settings.model_copy(update=own[name]))
+            model.guessed = why == "a guess" and len(own) > 1
+            on_event(Note(f"{model.name} is fed {name} ({why if len(own) > 1 else 'by its input type'})."))
+
+
+def _answers(model: Model, convention: Mapping[str, Any], sample: tuple[Array, Extras], classes: int) -> Array:
+    given = model.settings
+    model.configure(given.model_copy(update=convention))
+    scores = np.nan_to_num(model.scores(*sample))
+    model.configure(given)
+    return np.asarray(scores.argmax(axis=1) if classes else scores[:, 0])
+
+
+def _fit(answers: Array, truth: Array, classes: int) -> float:
+    """Accuracy, or for a regressor the share of the variance explained."""
+    return float((answers == truth).mean() if classes else 1 - np.mean((answers - truth) ** 2) / truth.var())

@@ -1,0 +1,197 @@
+"""An ONNX file's outline: what it takes and gives. The file is only ever read."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from dxonnx.errors import ModelError
+from dxonnx.models import outline
+from dxonnx.text import reason
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
+
+_FRAMEWORK_FILES = (".pt", ".pth", ".pt2", ".h5", ".hdf5", ".keras", ".pkl", ".pickle", ".joblib", ".pb")
+_FRAMEWORK_MARKS = (b"PK\x03\x04", b"\x89HDF", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. A free size is None, and so is the `shape` of one that declares none."""
+
+    name: str
+    dtype: str
+    """NumPy's name, `str` for text, or `map` for ZipMap's list of dicts."""
+    shape: tuple[int | None, ...] | None
+
+    @property
+    def item_shape(self) -> tuple[int | None, ...] | None:
+        return self.shape if self.shape is None or not self.has_batch else self.shape[1:]
+
+    @property
+    def has_batch(self) -> bool:
+        shape = self.shape
+        if shape is None or (shape and shape[0] in (None, 1)):
+            return True
+        one_image = len(shape) == 3 and (shape[0] == 3 or shape[2] in (1, 3)) and (shape[1] or 9) > 8
+        return len(shape) > 1 and not one_image
+
+    @property
+    def layout(self) -> str | None:
+        """`nchw` or `nhwc`, for an input that looks like an image."""
+        shape = self.item_shape
+        if shape is None or len(shape) != 3:
+            return None
+        for name, channels, size in (("nchw", shape[0], shape[1:]), ("nhwc", shape[2], shape[:2])):
+            if channels in (1, 3) and all(side is None or side > 3 for side in size):
+                return name
+        return None
+
+    def __str__(self) -> str:
+        sizes = "?" if self.shape is None else ", ".join("N" if s is None else str(s) for s in self.shape)
+        return f"{self.name}: {self.dtype} [{sizes}]"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    name: str
+    source: Path | bytes
+    sha256: str
+    """Of the file, followed by its external data."""
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    opsets: Mapping[str, int]
+    producer: str
+    operators: Mapping[str, int]
+    endings: Mapping[str, str]
+    """For each output, the last operator that does more than reshape or cast it."""
+    class_names: tuple[str, ...] | None
+    feature_names: tuple[str, ...]
+    known_texts: Mapping[str, tuple[str, ...]]
+
+    @property
+    def path(self) -> Path | None:
+        return self.source if isinstance(self.source, Path) else None
+
+    @property
+    def takes_missing(self) -> bool:
+        return any(kind in ("Imputer", "IsNaN") or kind.startswith("TreeEnsemble") for kind in self.operators)
+
+    def for_torch(self) -> Path | onnx.ModelProto:
+        return self.path or onnx.ModelProto.FromString(self.source)  # type: ignore[arg-type]
+
+
+def open_files(sources: ModelSource | Sequence[ModelSource]) -> list[ModelFile]:
+    """The files in order, each with a name that no other has."""
+    listed = [sources] if isinstance(sources, str | os.PathLike | onnx.ModelProto) else list(sources)
+    if not listed:
+        raise ModelError("No model was given.", "Name one or more ONNX files.")
+    files = [open_file(source, f"model{place + 1}") for place, source in enumerate(listed)]
+    names = [_distinct_name(file, files) for file in files]
+    return [
+        replace(file, name=name if names.count(name) == 1 else f"{name}#{place + 1}")
+        for place, (file, name) in enumerate(zip(files, names, strict=True))
+    ]
+
+
+def _distinct_name(file: ModelFile, files: Sequence[ModelFile]) -> str:
+    if file.path is None:
+        return file.name
+    parts, others = file.path.parts, [f.path.parts for f in files if f.path and f.path != file.path]
+    length = next(n for n in range(1, len(parts) + 1) if all(parts[-n:] != other[-n:] for other in others))
+    return "/".join(parts[-length:])
+
+
+def open_file(source: ModelSource, name: str = "model") -> ModelFile:
+    if isinstance(source, onnx.ModelProto):
+        data = source.SerializeToString()
+        return _outline(source, name, data, hashlib.sha256(data).hexdigest())
+    path = Path(source)
+    proto, digest = _parse(path)
+    for location in sorted(set(_external_files(proto))):
+        beside = path.parent / location
+        if Path(location).is_absolute() or ".." in Path(location).parts or not beside.is_file():
+            problem = f"{path} keeps its weights in the external data file {location!r}, which is not beside it."
+            raise ModelError(problem, "Copy that file into the model's folder.")
+        with beside.open("rb") as file:
+            while block := file.read(2**24):
+                digest.update(block)
+    return _outline(proto, path.name, Path(os.path.abspath(path)), digest.hexdigest())
+
+
+def _parse(path: Path) -> tuple[onnx.ModelProto, Any]:
+    export = f"Export it first: dxonnx convert {path} -o {path.stem}.onnx"
+    if path.is_dir():
+        raise ModelError(f"{path} is a folder, not an ONNX file.", f"Is it a SavedModel? {export}")
+    try:
+        data = path.read_bytes() if path.is_file() or not path.exists() else b""
+    except OSError as error:
+        raise ModelError(f"{path} can't be read: {reason(error)}.", "Check the model's path.") from error
+    if not data:
+        raise ModelError(f"{path} is empty.", "Download or export it again.")
+    if data.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the model.", "Fetch it with `git lfs pull`.")
+    try:
+        proto = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if proto.graph.output and proto.opset_import:
+        return proto, hashlib.sha256(data)
+    if data.startswith(_FRAMEWORK_MARKS) or path.suffix.lower() in _FRAMEWORK_FILES:
+        raise ModelError(f"{path} is a framework's own file, not an ONNX file.", export)
+    raise ModelError(f"{path} is cut off, or not an ONNX file.", "Download or export it again.")
+
+
+def _external_files(proto: onnx.ModelProto) -> Iterator[str]:
+    constants = (attribute.t for node in proto.graph.node for attribute in node.attribute)
+    for tensor in (*proto.graph.initializer, *constants):
+        yield from (entry.value for entry in tensor.external_data if entry.key == "location")
+
+
+def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: str) -> ModelFile:
+    graph = proto.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = tuple(_port(value) for value in graph.input if value.name not in weights)
+    if not inputs or any(port.dtype == "map" for port in inputs):
+        raise ModelError(f"{name} doesn't take tensors as its input.", "Export it with tensor inputs.")
+    return ModelFile(
+        name=name,
+        source=source,
+        sha256=sha256,
+        inputs=inputs,
+        outputs=tuple(_port(value) for value in graph.output),
+        opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
+        producer=f"{proto.producer_name} {proto.producer_version}".strip(),
+        operators=Counter(node.op_type for node in graph.node),
+        endings=outline.endings(graph),
+        class_names=outline.class_names(graph),
+        feature_names=_feature_names({entry.key.lower(): entry.value for entry in proto.metadata_props}),
+        known_texts=outline.known_texts(graph, [port.name for port in inputs if port.dtype == "str"]),
+    )
+
+
+def _port(value: onnx.ValueInfoProto) -> Port:
+    tensor = value.type.tensor_type
+    if not tensor.elem_type:
+        return Port(value.name, "map", None)
+    sizes = tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name
+    return Port(value.name, dtype.replace("object", "str"), sizes if tensor.HasField("shape") else None)
+
+
+def _feature_names(metadata: Mapping[str, str]) -> tuple[str, ...]:
+    keys = ("feature_names", "feature_names_in_", "features", "columns")
+    text = next((metadata[key] for key in keys if key in metadata), "")
+    try:
+        names = json.loads(text)
+    except ValueError:
+        names = [name.strip() for name in text.split(",") if name.strip()]
+    return tuple(map(str, names)) if isinstance(names, list) else ()

@@ -1,0 +1,157 @@
+"""A model's torch twin, which proposes. It never decides."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxonnx.converters import Node, TorchGraph, to_torch
+from dxonnx.errors import ModelError, UnsupportedGraphError
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Extras
+from dxonnx.models.activations import Activations
+from dxonnx.models.feeding import Backend
+from dxonnx.models.layers import Layer, find_layers
+from dxonnx.models.model import Model
+from dxonnx.models.outline import PASS_THROUGH
+from dxonnx.text import reason
+
+_CHECKED_SEEDS = 4
+# The largest difference from onnxruntime, as a share of the output's spread.
+_FLOAT_TOLERANCE, _HALF_TOLERANCE, _QUANTIZED_TOLERANCE = 2e-3, 5e-2, 0.35
+
+
+class TorchModel:
+    """Gives the same scores as `model`, up to a constant a row, and gradients of them in stored units."""
+
+    def __init__(self, model: Model, sample: tuple[Array, Extras], device: torch.device, trainable: bool = False):
+        self.model, self.name, self.device = model, model.name, device
+        vocabularies = model.feeder.vocabularies
+        self.graph = to_torch(model.file.for_torch(), trainable=trainable, vocabularies=vocabularies).to(device)
+        self._source, self._kind = _score_source(self.graph, model.output.name, model.head.kind)
+        self._constants: dict[int, tuple[Array, Tensor]] = {}
+        self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
+        self._sample = sample
+
+    def _constant(self, array: Array) -> Tensor:
+        if id(array) not in self._constants:
+            self._constants[id(array)] = array, torch.tensor(array.copy(), device=self.device)
+        return self._constants[id(array)][1]
+
+    def _cast(self, x: Any, dtype: str) -> Tensor:
+        """Whole numbers that follow from the searched input stay floats, so that gradients reach it."""
+        if not isinstance(x, Tensor):
+            return torch.tensor(np.asarray(x, dtype), device=self.device)
+        if "float" not in dtype:
+            return x + (x.round() - x).detach()
+        return x.double() if dtype == "float64" else x.float()
+
+    def _feed(self, x: Tensor, extras: Extras) -> list[Tensor]:
+        return list(self.model.feeder(x, extras, self._backend).values())
+
+    def scores(self, x: Tensor, extras: Extras) -> Tensor:
+        """`(batch, classes or outputs)`, taken before any final softmax or sigmoid."""
+        return self._scores(self.graph.run(self._feed(x, extras), [self._source])[0], len(x))
+
+    def _scores(self, raw: Tensor, rows: int) -> Tensor:
+        scores, head = raw.reshape(rows, -1).float(), self.model.head
+        if self._kind in ("sigmoid", "logit"):
+            scores = torch.cat([1 - scores if self._kind == "sigmoid" else torch.zeros_like(scores), scores], 1)
+        if self._kind in ("sigmoid", "probs"):
+            scores = scores.clamp(min=1e-30).log()
+        if head.cutoff is not None:
+            scores = torch.stack([scores[:, 0], scores[:, 1] - head.shift], dim=1)
+        return scores if head.order is None else scores[:, self._constant(head.order)]
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        inputs, extras = self._sample
+        twins = self._feed(self.tensor(inputs[[0, 0]]), {name: x[[0, 0]] for name, x in extras.items()})
+        return find_layers(self.graph, twins, self.model.output.name)
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly the multiplications for one input."""
+        return sum(layer.operations for layer in self.layers) + self._sample[0][0].size
+
+    def activations(self, x: Tensor, extras: Extras, before: bool = False) -> Activations:
+        """The scores and every layer. Pre-activations are kept only when `before` asks for them."""
+        names = [self._source, *(layer.tensor for layer in self.layers)]
+        names = list(dict.fromkeys(names + [layer.before for layer in self.layers if before]))
+        tensors = dict(zip(names, self.graph.run(self._feed(x, extras), names), strict=True))
+        return Activations(self.layers, tensors, self._scores(tensors[self._source], len(x)))
+
+    def tensor(self, inputs: Array) -> Tensor:
+        return torch.tensor(inputs, device=self.device).to(torch.promote_types(torch.float32, _kind(inputs)))
+
+    def mismatch(self) -> str | None:
+        """Why this twin can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
+        inputs, extras = self._sample
+        x = self.tensor(inputs).requires_grad_()
+        scores = self.scores(x, extras)
+        if not scores.requires_grad and not self.model.feeder.vocabularies:
+            return "no gradient reaches its input"
+        if scores.requires_grad:
+            torch.autograd.grad(scores.sum(), x, allow_unused=True)
+        with torch.no_grad():
+            output = self.graph.run(self._feed(x, extras), [self.model.output.name])[0]
+        expected = self.model.raw(inputs, extras).astype(np.float64)
+        finite = np.isfinite(expected)
+        if not finite.any():
+            return None
+        difference = np.abs(output.cpu().numpy().reshape(expected.shape) - expected)[finite]
+        size = max(np.ptp(expected[finite]), np.abs(expected[finite]).max(), 1e-6)
+        if self.graph.quantized:
+            error, allowed = difference.mean() / size, _QUANTIZED_TOLERANCE
+        else:
+            half = "float16" in (self.model.output.dtype, self.model.feeder.port.dtype) or self.graph.has_halves
+            error, allowed = difference.max() / size, _HALF_TOLERANCE if half else _FLOAT_TOLERANCE
+        return None if error <= allowed else f"its torch form differs from onnxruntime by {error:.2%}"
+
+
+def _kind(inputs: Array) -> torch.dtype:
+    return torch.float64 if inputs.dtype.itemsize == 8 else torch.float32
+
+
+def load_gradients(
+    model: Model, sample: tuple[Array, Extras], device: torch.device
+) -> tuple[TorchModel | None, list[str]]:
+    """The checked twin, or None with every reason why there is none."""
+    if model.head.kind == "label":
+        return None, ["it gives only a label"]
+    inputs, extras = sample
+    count = _CHECKED_SEEDS if inputs[0].size < 100_000 else 2
+    try:
+        twin = TorchModel(model, (inputs[:count], {name: x[:count] for name, x in extras.items()}), device)
+        mismatch = twin.mismatch()
+        return (None, [mismatch]) if mismatch or not twin.cost else (twin, [])  # type: ignore[list-item]
+    except UnsupportedGraphError as error:
+        return None, list(error.blockers)
+    except (ModelError, RuntimeError, ValueError, TypeError, IndexError) as error:
+        # onnxruntime runs this model, so a failure here costs only its gradients.
+        return None, [f"its torch form fails: {reason(error)}"]
+
+
+def _score_source(graph: TorchGraph, output: str, kind: str) -> tuple[str, str]:
+    """The tensor to take gradients from, and what kind of output it is."""
+    makers: Mapping[str, Node] = {name: node for node in graph.nodes for name in node.outputs}
+
+    def last_step(name: str) -> Node | None:
+        while name in makers and makers[name].op_type in (*PASS_THROUGH, "Normalizer"):
+            name = makers[name].inputs[0]
+        return makers.get(name)
+
+    node = last_step(output)
+    if node is not None and kind == "probs" and node.op_type == "Concat" and len(node.inputs) == 2:
+        # scikit-learn writes a two-class network as [1 - p, p].
+        first, node, kind = last_step(node.inputs[0]), last_step(node.inputs[1]), "sigmoid"
+        if not (first and first.op_type == "Sub" and node and node.op_type == "Sigmoid"):
+            return output, "probs"
+    if node is not None and (node.op_type, kind) in (("Softmax", "probs"), ("LogSoftmax", "log_probs")):
+        return node.inputs[0], "logits"
+    if node is not None and (node.op_type, kind) == ("Sigmoid", "sigmoid"):
+        return node.inputs[0], "logit"
+    return output, kind

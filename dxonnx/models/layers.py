@@ -1,0 +1,201 @@
+"""Finds a graph's layers and neurons, in a way that doesn't depend on the exporter.
+
+A layer is a convolution or dense operator after its bias, normalisation and activation, a pool, or the final
+softmax. A neuron is one channel.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dxonnx.converters import Node, TorchGraph
+from dxonnx.converters.graph.nodes import downstream
+
+# The place of the weights among each operator's inputs.
+_CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
+_DENSE = {"Gemm": 1, "MatMul": 1, "FusedGemm": 1, "FusedMatMul": 1, "MatMulInteger": 1, "QGemm": 3}
+_DENSE |= {"QLinearMatMul": 3, "DynamicQuantizeMatMul": 1, "MatMulIntegerToFloat": 1}
+_SCORERS = ("LinearClassifier", "LinearRegressor")
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_ACTIVATIONS = frozenset(
+    "Relu LeakyRelu PRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish Tanh Softplus Softsign Gelu Erf Mish Swish "
+    "Clip Max Min ThresholdedRelu BiasGelu FastGelu QuickGelu QLinearSigmoid QLinearLeakyRelu".split()
+)
+_AFFINE = frozenset(
+    "Add Sub Mul Div Pow Neg Sum Identity Cast Dropout QuantizeLinear DequantizeLinear QLinearAdd QLinearMul "
+    "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization LRN Transpose".split()
+)
+_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    tensor: str
+    before: str
+    """The tensor just before the activation; `tensor` where there is none."""
+    neurons: int
+    inner: tuple[int, int]
+    """For `tensor` and `before`: how many values lie after the channel axis."""
+    outer: int
+    """How many values' worth of axes lie before the batch axis: 1, except in time-major layers."""
+    weights: Tensor | None
+    """Each neuron's sum of absolute incoming weights."""
+    operations: int
+
+    def view(self, values: Tensor, rows: int, before: bool = False) -> Tensor:
+        """`(rows, places, neurons, more places)`, without a copy where the memory allows."""
+        if self.outer > 1:
+            values = values.reshape(self.outer, rows, -1).transpose(0, 1)
+        return values.reshape(rows, -1, self.neurons, self.inner[before])
+
+
+def find_layers(graph: TorchGraph, twins: Sequence[Tensor], output: str) -> list[Layer]:
+    """`twins` are the graph's inputs for a batch of two equal rows."""
+    live = downstream(graph.nodes, graph.input_names)
+    # Scales that dynamic quantization computes follow from the data, but act as constants.
+    scales = {name for node in graph.nodes if node.op_type == "DynamicQuantizeLinear" for name in node.outputs[1:]}
+    for node in graph.nodes:
+        if node.op_type == "Mul" and all(name in scales or name not in live for name in node.inputs):
+            scales.update(node.outputs)
+    names = [name for node in graph.nodes for name in node.outputs if name in live - scales]
+    with torch.no_grad():
+        values = dict(zip(names, graph.run(twins, names), strict=True))
+    tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+    return _Finder(graph, tensors, live - scales).layers(output)
+
+
+class _Finder:
+    def __init__(self, graph: TorchGraph, values: Mapping[str, Tensor], live: set[str]) -> None:
+        self._graph, self._values, self._live = graph, values, live
+        self._places = {node: place for place, node in enumerate(graph.nodes)}
+        self._readers: dict[str, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for name in dict.fromkeys(node.reads) if node.op_type not in ("Shape", "Size") else ():
+                self._readers[name].append(node)
+        self._taken: set[str] = set()
+
+    def layers(self, output: str) -> list[Layer]:
+        found = []
+        for node in self._graph.nodes:
+            start = node.outputs[-1] if node.op_type in _SCORERS else next(filter(None, node.outputs))
+            if start not in self._values or (axis := self._channel_axis(node, start, output)) is None:
+                continue
+            weighted = node.op_type in (*_CONVOLUTIONS, *_DENSE, *_SCORERS)
+            before, end = self._follow(start, axis) if weighted else ((start, axis), (start, axis))
+            found.append(self._layer(node, before, end, len(found)))
+        return found
+
+    def _channel_axis(self, node: Node, start: str, output: str) -> int | None:
+        """Counted from the end, since a file with a fixed batch may come with an extra axis in front."""
+        kind, rank = node.op_type, self._values[start].ndim
+        if kind in _DENSE:
+            return -1 if node.inputs[_DENSE[kind]] not in self._live else self._weights_first(node, start)
+        if kind in (*_SCORERS, *_RECURRENT):
+            return -1
+        if kind in _CONVOLUTIONS or "Pool" in kind:
+            return -1 if node.attributes.get("channels_last") else 1 - rank
+        if kind in ("ReduceMean", "ReduceMax") and node.inputs[0] in self._values:
+            return self._global_pool_axis(self._values[node.inputs[0]].shape, self._values[start].shape)
+        return -1 if kind.endswith("Softmax") and self._ends_in(start, output) else None
+
+    def _weights_first(self, node: Node, start: str) -> int | None:
+        """For `weights @ x`, as MATLAB and some converters write a dense layer."""
+        if node.inputs[0] in self._live or self._values[start].ndim < 2:
+            return None
+        weights = self._graph.constant(node.inputs[0])
+        return -2 if weights is not None and self._values[start].shape[-2] in weights.shape else -1
+
+    @staticmethod
+    def _global_pool_axis(before: Sequence[int], after: Sequence[int]) -> int | None:
+        """For a mean over both image axes, which is how some exporters write a global pool."""
+        if len(before) != 4 or math.prod(after) not in (before[0] * before[1], before[0] * before[3]):
+            return None
+        return -3 if tuple(after[2:]) == (1, 1) else -1
+
+    def _ends_in(self, name: str, output: str) -> bool:
+        size = self._values[name].numel()
+        onward = (n.outputs[0] for n in self._readers[name] if n.op_type not in _DENSE)
+        same_size = (later for later in onward if later in self._values and self._values[later].numel() == size)
+        return name == output or any(self._ends_in(later, output) for later in same_size)
+
+    def _follow(self, start: str, axis: int) -> tuple[tuple[str, int], tuple[str, int]]:
+        """The layer's tensors before and after its activation, each with its channel axis.
+
+        It grows a region of channel-wise nodes that read nothing else, and ends where that last narrowed to
+        one tensor, so an activation written as several nodes counts whole.
+        """
+        axes, waiting = {start: axis}, list(self._readers[start])
+        before, end, activated = None, start, False
+        while waiting and end not in self._graph.output_names:
+            node = min(waiting, key=self._places.__getitem__)
+            waiting = [other for other in waiting if other is not node]
+            if (moved := self._axis_after(node, axes, activated)) is None:
+                break
+            if node.op_type in _ACTIVATIONS and before is None:
+                before = end
+            axes[node.outputs[0]] = moved
+            if not waiting:
+                end, activated = node.outputs[0], before is not None
+            waiting += self._readers[node.outputs[0]]
+        self._taken.update(axes)
+        before = before if before and activated else end
+        return (before, axes[before]), (end, axes[end])
+
+    def _axis_after(self, node: Node, axes: Mapping[str, int], activated: bool) -> int | None:
+        """The channel axis of the node's output, or None where the layer ends before it."""
+        kind, result = node.op_type, node.outputs[0]
+        source = next(name for name in node.reads if name in axes)
+        if result not in self._values or result in self._taken:
+            return None
+        old, new, axis = self._values[source], self._values[result], axes[source]
+        if old.numel() != new.numel():
+            return None
+        if any(name in self._live and name not in axes for name in node.inputs):
+            return axis if kind in ("Add", "QLinearAdd") and not activated and self._activated(result) else None
+        if kind in _RESHAPES:
+            return -1 if axis == -1 and new.shape[-1] == old.shape[-1] and not activated else None
+        if kind == "Transpose" and not activated:
+            order = list(node.attributes.get("perm") or range(old.ndim - 1, -1, -1))
+            return order.index(axis + len(order)) - len(order) if len(order) >= -axis else None
+        if activated:
+            return axis if kind in ("Min", "Clip", "QuantizeLinear", "DequantizeLinear") else None
+        return axis if kind in _AFFINE or kind in _ACTIVATIONS else None
+
+    def _activated(self, name: str) -> bool:
+        """Whether an activation follows, as it does the sum at the end of a residual block."""
+        readers = self._readers[name]
+        if len(readers) == 1 and readers[0].op_type in ("Transpose", "QuantizeLinear", "DequantizeLinear"):
+            return self._activated(readers[0].outputs[0])
+        return len(readers) == 1 and readers[0].op_type in _ACTIVATIONS
+
+    def _layer(self, node: Node, before: tuple[str, int], end: tuple[str, int], place: int) -> Layer:
+        value = self._values[end[0]]
+        neurons = value.shape[end[1]]
+        inner = [math.prod(self._values[name].shape[axis:]) // neurons for name, axis in (end, before)]
+        position = _CONVOLUTIONS.get(node.op_type) or _DENSE.get(node.op_type)
+        kernel = self._graph.constant(node.inputs[position]) if position else None
+        weights = None
+        if kernel is not None and kernel.ndim > 1:
+            by_row = node.op_type in _CONVOLUTIONS or node.attributes.get("transB")
+            sums = torch.linalg.vector_norm((kernel if by_row else kernel.mT).float().flatten(1), 1, dim=1)
+            weights = sums.detach() if len(sums) == neurons else None
+        operations = value.numel() // 2 * (kernel.numel() // neurons if kernel is not None else 1)
+        name = f"{place + 1}:{node.name}"
+        outer = _outer(value) if end[1] == -1 else 1
+        return Layer(name, end[0], before[0], neurons, (inner[0], inner[1]), outer, weights, operations)
+
+
+def _outer(value: Tensor) -> int:
+    """Finds the batch axis by where the two equal rows lie."""
+    places = max(value.numel() // (2 * value.shape[-1]), 1)
+    for outer in (1, places):
+        if value.numel() % (2 * outer) == 0:
+            pair = value.reshape(outer, 2, -1).float()
+            if torch.allclose(pair[:, 0], pair[:, 1], rtol=1e-3, atol=1e-4 * float(pair.abs().max())):
+                return outer
+    return 1

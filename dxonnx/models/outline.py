@@ -1,0 +1,60 @@
+"""What a graph's nodes tell without being run: how it ends, its class names, the texts that it knows."""
+
+from collections.abc import Sequence
+
+import onnx
+from onnx import helper, numpy_helper
+
+PASS_THROUGH = frozenset(
+    {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Dropout", "ZipMap"}
+    | {"QuantizeLinear", "DequantizeLinear"}
+)
+"""Operators that hand on their first input's values, in their order."""
+
+
+def endings(graph: onnx.GraphProto) -> dict[str, str]:
+    makers = {name: node for node in graph.node for name in node.output}
+
+    def ending(name: str) -> str:
+        for _ in makers:
+            if name not in makers or makers[name].op_type not in PASS_THROUGH:
+                break
+            name = makers[name].input[0]
+        return makers[name].op_type.removeprefix("QLinear") if name in makers else ""
+
+    return {value.name: ending(value.name) for value in graph.output}
+
+
+def _texts(values: Sequence[object]) -> tuple[str, ...]:
+    return tuple(v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)
+
+
+def class_names(graph: onnx.GraphProto) -> tuple[str, ...] | None:
+    """The labels that scikit-learn's exporter records."""
+    for node in reversed(graph.node):
+        for attribute in node.attribute:
+            if attribute.name.startswith("classlabels_"):
+                return _texts(helper.get_attribute_value(attribute))
+    picked = {node.input[0] for node in graph.node if node.op_type == "ArrayFeatureExtractor"}
+    listed = (numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.name in picked)
+    return next((_texts(array.tolist()) for array in listed if array.ndim == 1 and array.dtype.kind != "f"), None)
+
+
+def known_texts(graph: onnx.GraphProto, inputs: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """For each text input, the categories of the encoder that it reaches."""
+    columns = {name: [name] for name in inputs}
+    indexes = {t.name: t for t in graph.initializer if inputs and t.data_type == onnx.TensorProto.INT64}
+    known: dict[str, tuple[str, ...]] = {}
+    for node in graph.node:
+        sources = [column for name in node.input for column in columns.get(name, ())]
+        if not sources:
+            continue
+        if node.op_type in ("Gather", "ArrayFeatureExtractor") and node.input[1] in indexes:
+            places = numpy_helper.to_array(indexes[node.input[1]]).reshape(-1)
+            columns[node.output[0]] = [sources[place] for place in places if place < len(sources)]
+        elif node.op_type in PASS_THROUGH or node.op_type == "Concat":
+            columns[node.output[0]] = sources
+        for attribute in node.attribute:
+            if attribute.name in ("cats_strings", "keys_strings") and len(sources) == 1:
+                known[sources[0]] = _texts(attribute.strings)
+    return known

@@ -1,0 +1,97 @@
+"""onnxruntime sessions on the unmodified files."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from dxonnx.errors import ConfigError, ModelError
+from dxonnx.inputs.form import Array
+from dxonnx.models.file import ModelFile
+from dxonnx.text import reason
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+LEVELS = {
+    "all": "ORT_ENABLE_ALL",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "basic": "ORT_ENABLE_BASIC",
+    "none": "ORT_DISABLE_ALL",
+}
+
+_safe_levels: dict[str, str] = {}
+
+
+def safe_levels(files: Sequence[ModelFile]) -> list[str]:
+    """For each file, the highest optimisation level at which onnxruntime doesn't crash on it."""
+    waiting = [(file, list(LEVELS)) for file in files if file.sha256 not in _safe_levels]
+    while waiting:
+        jobs = [(_loadable(file), LEVELS[levels[0]]) for file, levels in waiting]
+        script = [sys.executable, "-P", str(Path(__file__).with_name("probe.py"))]
+        child = subprocess.run(script, input=pickle.dumps(jobs), capture_output=True, check=False)
+        # Exit code 1 is Python's own failure, which says nothing about the models.
+        survived = len(jobs) if child.returncode in (0, 1) else child.stdout.count(b"survived")
+        _safe_levels.update((file.sha256, levels[0]) for file, levels in waiting[:survived])
+        if waiting := waiting[survived:]:
+            file, levels = waiting[0]
+            levels.pop(0)
+            if not levels:
+                problem = f"{file.name} crashes onnxruntime {onnxruntime.__version__} at every optimisation level."
+                raise ModelError(problem, "Check that there is memory for it, or export it again.")
+    return [_safe_levels[file.sha256] for file in files]
+
+
+def _loadable(file: ModelFile) -> str | bytes:
+    return file.source if isinstance(file.source, bytes) else str(file.source)
+
+
+def thread_count() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdigit() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Session:
+    def __init__(self, file: ModelFile, level: str, cuda: bool = False) -> None:
+        self.level = level
+        self._name = file.name
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = thread_count()
+        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[level])
+        # Idle threads would spin on the cores that torch needs next.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # TF32 keeps 10 bits of each product, which is too few for a verdict.
+        providers = [(CUDA, {"use_tf32": "0"}), CPU] if cuda else [CPU]
+        try:
+            self._session = onnxruntime.InferenceSession(_loadable(file), options, providers=providers)
+        except Exception as error:
+            raise _load_error(file, error) from error
+        self._session.disable_fallback()
+        self.provider: str = self._session.get_providers()[0]
+        if cuda and self.provider != CUDA:
+            problem = "onnxruntime can't load its CUDA provider."
+            raise ConfigError(problem, "Install onnxruntime-gpu for your CUDA version, or pass --device cpu.")
+
+    def run(self, output: str, feed: Mapping[str, Array]) -> Any:
+        try:
+            return self._session.run([output], feed)[0]
+        except Exception as error:
+            if any(sign in str(error).lower() for sign in ("failed to allocate", "out of memory", "bad_alloc")):
+                raise MemoryError(reason(error)) from error
+            problem = f"{self._name} fails in onnxruntime on these inputs: {reason(error)}."
+            raise ModelError(problem, "Check the seeds against `dxonnx inspect`.") from error
+
+
+def _load_error(file: ModelFile, error: Exception) -> ModelError:
+    text, version = reason(error), onnxruntime.__version__
+    if "opset" in str(error).lower() or "IR version" in text:
+        opsets = ", ".join(f"{domain} {number}" for domain, number in file.opsets.items())
+        problem = f"{file.name} (opset {opsets}) is of a version that onnxruntime {version} doesn't run: {text}."
+        return ModelError(problem, "Upgrade onnxruntime, or export the model at an older opset.")
+    return ModelError(f"{file.name} can't be loaded by onnxruntime {version}: {text}.", "Export it again.")

@@ -69,7 +69,7 @@ class FeaturesSpec(Section):
     """Changes to a table row that keep to the rules of its domain."""
 
     max_changed: PositiveInt | None = None
-    """The most features that may differ from the seed. A one-hot group counts as one."""
+    """The most features that may differ from the seed. Switching a one-hot group changes two."""
     rules: tuple[FeatureRule, ...] = ()
     one_hot: tuple[Patterns, ...] = ()
     """Each entry matches the 0/1 columns of one group, of which exactly one is 1."""

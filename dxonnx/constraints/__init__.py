@@ -1,1 +1,57 @@
-"""."""
+"""The ways in which a seed may change: one file for each, and the table that names them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from dxonnx.config.kinds import CHAIN, SPECS
+from dxonnx.constraints.base import Constraint
+from dxonnx.constraints.chain import Chain
+from dxonnx.constraints.dirt import Dirt
+from dxonnx.constraints.features import features_constraint
+from dxonnx.constraints.geometric import Rotation, Shift
+from dxonnx.constraints.noise import Noise
+from dxonnx.constraints.occlusion import Occlusion
+from dxonnx.constraints.photometric import Blur, Contrast, Lighting
+from dxonnx.errors import ConfigError
+from dxonnx.events import Listener, ignore
+from dxonnx.inputs.form import Form
+
+__all__ = ["CONSTRAINTS", "build_constraint", "default_names", "entry_of", "register_constraint"]
+
+Registered = TypeVar("Registered", bound=type[Constraint])
+
+CONSTRAINTS: dict[str, Callable[[Form, Any], Constraint]] = {
+    each.kind: each for each in (Noise, Lighting, Contrast, Blur, Rotation, Shift, Occlusion, Dirt)
+}
+
+
+def register_constraint(constraint: Registered) -> Registered:
+    """Lets configs name a `Constraint` subclass by its `kind`. It is built as `constraint(form, settings)`."""
+    if constraint.kind in (CHAIN, "features") or getattr(
+        CONSTRAINTS.get(constraint.kind), "__module__", ""
+    ).startswith(__name__):
+        raise ConfigError(f"{constraint.kind!r} is a built-in constraint.", "Give yours another `kind`.")
+    CONSTRAINTS[constraint.kind] = constraint
+    SPECS[constraint.kind] = constraint.Settings
+    return constraint
+
+
+def default_names(form: Form) -> Sequence[str]:
+    return {"image": ("noise", "lighting", "occlusion", "dirt"), "table": ("features",)}.get(form.kind, ("noise",))
+
+
+def build_constraint(entry: Mapping[str, Any], form: Form, on_event: Listener = ignore) -> Constraint:
+    """From an entry of a loaded config."""
+    ((kind, settings),) = entry.items()
+    if kind == CHAIN:
+        return Chain(form, [build_constraint(link, form, on_event) for link in settings])
+    spec: Any = SPECS[kind].model_validate(settings)
+    return features_constraint(form, spec, on_event) if kind == "features" else CONSTRAINTS[kind](form, spec)
+
+
+def entry_of(constraint: Constraint) -> dict[str, Any]:
+    """The config entry, with the defaults that scale with the seeds filled in."""
+    if isinstance(constraint, Chain):
+        return {CHAIN: [entry_of(link) for link in constraint.links]}
+    settings = constraint.settings
+    return {constraint.kind: settings.model_dump(mode="json", exclude_none=True) if settings else {}}

@@ -8,7 +8,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from dxonnx.config.section import Section
+from dxonnx.events import Listener
 from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.seeds import Seeds
 from dxonnx.streams import Streams
 
 Witness = Mapping[str, Any]
@@ -18,6 +21,21 @@ Witness = Mapping[str, Any]
 def working_dtype(form: Form) -> torch.dtype:
     """The type that the search holds inputs in: it represents every stored value exactly."""
     return torch.float64 if form.dtype in ("float64", "int32", "int64", "uint32", "uint64") else torch.float32
+
+
+def per_row(values: Tensor, like: Tensor) -> Tensor:
+    """`(batch,)` shaped to broadcast against `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def over_rms(gradient: Tensor) -> Tensor:
+    """Each row divided by its root mean square, as DeepXplore scales a step."""
+    return gradient / per_row(gradient.flatten(1).square().mean(dim=1).sqrt().clamp(min=1e-30), gradient)
+
+
+def ramp(share: Tensor, draws: Tensor, width: float = 0.1) -> Tensor:
+    """How far each part of a move has come, when the parts join one after another in the order of `draws`."""
+    return ((per_row(share, draws) * (1 + width) - draws) / width).clamp(0, 1)
 
 
 @dataclass(frozen=True)
@@ -53,8 +71,36 @@ class Constraint(ABC):
     smooth: bool = True
     """Whether many small steps, with momentum, suit this constraint. If not, each step is a greedy choice."""
 
-    def __init__(self, form: Form) -> None:
+    greedy_steps: int = 12
+    """For a constraint that is not `smooth`: how many steps make one whole try."""
+
+    blind: bool = False
+    """Whether some of its moves, such as a change of category, have no gradient to follow."""
+
+    Settings: ClassVar[type[Section]] = Section
+    """What the config may say under `kind`."""
+
+    unit: str = "levels"
+    """What `size` counts, for people: `levels`, `pixels`, `features`."""
+
+    def __init__(self, form: Form, settings: Any = None) -> None:
         self.form = form
+        if form.kind != "image" and self.unit == "levels":
+            self.unit = "units"
+        self.settings = settings
+        self._tensors: dict[tuple[int, torch.device, torch.dtype], tuple[Array, Tensor]] = {}
+
+    def on(self, like: Tensor, array: Array) -> Tensor:
+        """One of this constraint's arrays on `like`'s device, copied there once. Floats take its type."""
+        key = (id(array), like.device, like.dtype)
+        if key not in self._tensors:
+            dtype = like.dtype if array.dtype.kind == "f" else None
+            self._tensors[key] = array, torch.tensor(array, dtype=dtype, device=like.device)
+        return self._tensors[key][1]
+
+    def review(self, seeds: Seeds, on_event: Listener) -> Array | None:
+        """Reports what was assumed, and seeds that break the rules. Gives the seeds that can't be searched."""
+        return None
 
     @abstractmethod
     def describe(self) -> str:
@@ -97,13 +143,12 @@ class Constraint(ABC):
         return None
 
     def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
-        """`(batch,)`: the size of each change, in `unit`. Shrinking makes this small."""
+        """`(batch,)`: the size of each change. Shrinking makes this small."""
         return (inputs - seeds).nan_to_num().flatten(1).abs().amax(dim=1)
 
-    @property
-    def unit(self) -> str:
-        """What `distance` counts, for people: `levels`, `pixels`, `features`."""
-        return "levels" if self.form.kind == "image" else "units"
+    def size(self, seed: Array, found: Array, witness: Witness) -> float | None:
+        """The size of one finding's change, where the witness tells it better than `distance` does."""
+        return None
 
     def witness(self, seed: Array, move: Array) -> Witness:
         """What one move does, for people and for `check`."""

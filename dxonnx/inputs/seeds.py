@@ -34,6 +34,11 @@ class Seeds:
         rows = self.values[indexes]
         return np.asarray(rows.toarray() if self.form.sparse else rows)
 
+    def column(self, place: int) -> Array:
+        """One feature of a table, for every seed."""
+        values = self.values[:, [place]]
+        return np.asarray(values.toarray() if self.form.sparse else values)[:, 0]
+
     def take_extras(self, indexes: Array) -> dict[str, Array]:
         return {name: values[indexes] for name, values in self.extras.items()}
 

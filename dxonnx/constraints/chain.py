@@ -1,0 +1,79 @@
+"""Several image constraints, one after another. Each link's bounds refer to what the links before it made."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxonnx.constraints.base import Constraint, Pull, Witness, working_dtype
+from dxonnx.constraints.image import Redrawable
+from dxonnx.errors import ConfigError
+from dxonnx.inputs.form import Array, Form
+from dxonnx.streams import Streams
+
+
+class Chain(Constraint):
+    """A move is its links' moves, side by side. Every link steps along the gradient at the final image."""
+
+    kind = "chain"
+
+    def __init__(self, form: Form, links: Sequence[Constraint]) -> None:
+        super().__init__(form)
+        self.links = list(links)
+        self._leading = [link for link in links[:-1] if isinstance(link, Redrawable)]
+        if stray := [link.kind for link in links[:-1] if link not in self._leading]:
+            problem = f"chain: {stray[0]} can only come last, since a later link would hide what it changed."
+            raise ConfigError(problem, "Reorder the chain, and keep one of noise and occlusion.")
+        blank = torch.zeros(1, *form.shape, dtype=working_dtype(form))
+        self._widths = [link.start(blank).shape[1] for link in links]
+
+    def describe(self) -> str:
+        return ", then ".join(f"{link.kind} {link.describe()}" for link in self.links)
+
+    def _through(self, seeds: Tensor, make: Callable[..., Tensor], *moves: Tensor) -> Tensor:
+        """Calls `make(link, its input, *its parts of moves)` down the chain."""
+        made = []
+        for link, *parts in zip(self.links, *(each.split(self._widths, dim=1) for each in moves), strict=True):
+            made.append(make(link, seeds, *parts))
+            if link is not self.links[-1]:
+                seeds = link.apply(seeds, made[-1])
+        return torch.cat(made, dim=1)
+
+    def start(self, seeds: Tensor) -> Tensor:
+        return torch.cat([link.start(seeds) for link in self.links], dim=1)
+
+    def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
+        for link, part in zip(self.links, moves.split(self._widths, dim=1), strict=True):
+            seeds = link.apply(seeds, part)
+        return seeds
+
+    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+        return self._through(seeds, lambda link, x, part: link.step(x, part, pull, streams), moves)
+
+    def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
+        return self._through(seeds, lambda link, x, _: link.sample(x, streams), self.start(seeds))
+
+    def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
+        def one(link: Constraint, x: Tensor, part: Tensor) -> Tensor:
+            chosen = streams.uniform(1) < (1 if link is self.links[-1] else size[:, None])
+            return torch.where(chosen, link.mutate(x, part, size, streams), part)
+
+        return self._through(seeds, one, moves)
+
+    def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
+        return self._through(seeds, lambda link, x, a, b: link.between(x, a, b, share, streams), near, far)
+
+    def witness(self, seed: Array, move: Array) -> Witness:
+        parts = np.split(move, np.cumsum(self._widths[:-1]))
+        return {"links": [dict(link.witness(seed, part)) for link, part in zip(self.links, parts, strict=True)]}
+
+    def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
+        *leading, last = witness["links"]
+        quantum = self.form.quantum
+        for link, claim in zip(self._leading, leading, strict=True):
+            if objection := link.objection(claim):
+                return objection
+            exact = link.expected(seed, claim)
+            seed = (np.rint(exact / quantum) * quantum if quantum else exact).astype(seed.dtype)
+        return self.links[-1].check(seed, found, last)

@@ -1,0 +1,81 @@
+"""Small black rectangles. A move is the place of each, or -1 for one that is not used."""
+
+import torch
+from torch import Tensor
+
+from dxonnx.config.image_specs import DirtSpec
+from dxonnx.constraints.base import Pull, Witness
+from dxonnx.constraints.image import Placer, Redrawable, changed_pixels
+from dxonnx.inputs.form import Array, Form
+from dxonnx.streams import Streams
+
+
+class Dirt(Redrawable):
+    kind = "dirt"
+    unit = "pixels"
+    smooth = False
+
+    def __init__(self, form: Form, settings: DirtSpec) -> None:
+        super().__init__(form, settings)
+        side = max(round(min(form.shape[:2]) / (14 if min(form.shape[:2]) <= 32 else 22)), 1)
+        self.settings = settings.model_copy(update={"size": settings.size or (side, side)})
+        self._placer = Placer(self, self.settings.size)
+        self._count = settings.count
+        self.greedy_steps = settings.count + 2
+
+    def describe(self) -> str:
+        return f"{self._count} of {self._placer.size[0]}x{self._placer.size[1]}{self.where()}"
+
+    def loosen(self) -> str:
+        return "dirt's `count` or `size`"
+
+    def start(self, seeds: Tensor) -> Tensor:
+        return seeds.new_full((len(seeds), self._count), -1)
+
+    def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
+        height, width = seeds.shape[1:3]
+        # Unused rectangles land on a spare pixel past the end.
+        pixels = torch.where(moves[..., None] < 0, height * width, self._placer.pixels(moves.clamp(min=0)))
+        covered = seeds.new_zeros(len(seeds), height * width + 1, dtype=torch.bool)
+        covered = covered.scatter_(1, pixels.flatten(1), True)[:, :-1]
+        return seeds.masked_fill(covered.reshape(-1, height, width, 1), self.form.low)
+
+    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+        """Adds the most promising rectangle, in place of the least useful when all are in use."""
+
+        def gains(images: Tensor) -> Tensor:
+            return self._placer.sums((pull.gradient * (self.form.low - images)).sum(dim=3))
+
+        draws = streams.uniform() ** 2 if pull.explore else None
+        best = self._placer.best(gains(self.apply(seeds, moves)), draws)
+        worth = gains(seeds).gather(1, moves.clamp(min=0).long()).masked_fill(moves < 0, -torch.inf)
+        return moves.scatter(1, worth.argmin(dim=1, keepdim=True), best[:, None].to(moves))
+
+    def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
+        return self._placer.random(streams.uniform(self._count)).to(seeds)
+
+    def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
+        draws = streams.uniform(self._count)
+        redrawn = (draws < size[:, None]) | (draws == draws.amin(dim=1, keepdim=True))
+        return torch.where(redrawn, self.sample(seeds, streams), moves)
+
+    def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
+        return torch.where(streams.uniform(self._count) < share[:, None], far, near)
+
+    def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
+        return changed_pixels(seeds, inputs)
+
+    def witness(self, seed: Array, move: Array) -> Witness:
+        places = sorted({place for place in move.tolist() if place >= 0})
+        return {"at": [self._placer.corner(place) for place in places], "size": list(self._placer.size)}
+
+    def objection(self, witness: Witness) -> str | None:
+        if len(witness["at"]) > self._count:
+            return f"it has {len(witness['at'])} rectangles"
+        return None if all(self._placer.allows(*at) for at in witness["at"]) else "a rectangle is out of place"
+
+    def redraw(self, seed: Array, witness: Witness) -> Array:
+        (height, width), drawn = self.settings.size, seed.copy()
+        for top, left in witness["at"]:
+            drawn[top : top + height, left : left + width] = self.form.low
+        return drawn

@@ -1,0 +1,64 @@
+"""What both forms of the `features` constraint share."""
+
+from collections import defaultdict
+
+import numpy as np
+from torch import Tensor
+
+from dxonnx.config.feature_specs import FeaturesSpec
+from dxonnx.constraints.base import Constraint, Witness
+from dxonnx.constraints.features.checking import broken_link, broken_rule
+from dxonnx.constraints.features.rules import Rules
+from dxonnx.events import Caution, Listener
+from dxonnx.inputs.form import Array, FeatureType, Form
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.text import counted, some
+
+
+class FeaturesConstraint(Constraint):
+    kind = "features"
+    unit = "features"
+
+    def __init__(self, form: Form, settings: FeaturesSpec, rules: Rules) -> None:
+        super().__init__(form, settings)
+        assert form.features is not None
+        self.rules, self.features = rules, form.features
+
+    def describe(self) -> str:
+        free, limit = int(self.rules.movable.sum()), self.rules.max_changed
+        return f"{f'at most {limit} of ' if limit else ''}{free:,} features"
+
+    def loosen(self) -> str:
+        return "the features' `max_changed`" if self.rules.max_changed else "the features' `may`, `within` or bounds"
+
+    def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
+        return ((inputs - seeds).abs() > 0).sum(dim=1).to(seeds.dtype)
+
+    def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
+        return broken_rule(seed, found, self.rules, self.features)
+
+    def review(self, seeds: Seeds, on_event: Listener) -> Array | None:
+        self._report_values(seeds, on_event)
+        if not self.rules.groups and not self.rules.relations:
+            return None
+        breakers = defaultdict(list)
+        for index in range(len(seeds)):
+            if link := broken_link(seeds.take(np.array([index]))[0], self.rules, self.features):
+                breakers[link].append(index)
+        for link, indexes in breakers.items():
+            names = some([seeds.names[index] for index in indexes])
+            on_event(Caution(f"Not searched, for breaking {link}: {counted(len(indexes), 'seed')} ({names})."))
+        return np.array([index for indexes in breakers.values() for index in indexes], np.intp)
+
+    def _report_values(self, seeds: Seeds, on_event: Listener) -> None:
+        rules, shown = self.rules, self.features
+        numeric = rules.types != FeatureType.CATEGORICAL
+        whole = numeric & (rules.types != FeatureType.REAL)
+        outside = numeric & ((shown.low < rules.low) | (shown.high > rules.high))
+        faults = []
+        for place in np.flatnonzero(outside | (whole & (shown.types == FeatureType.REAL)))[:200]:
+            column = seeds.column(int(place))
+            rows = np.flatnonzero((column < rules.low[place]) | (column > rules.high[place]) | (whole[place] & (column % 1 > 0)))
+            faults.append(f"{shown.names[place]!r} in {some([seeds.names[row] for row in rows], 2)}")
+        if faults:
+            on_event(Caution(f"Some seeds break their features' types or bounds. They get no worse: {some(faults)}."))

@@ -1,0 +1,75 @@
+"""Checks a finished row against the rules, in plain Python that shares no code with the search."""
+
+import math
+import operator
+
+import numpy as np
+
+from dxonnx.constraints.features.relations import Term
+from dxonnx.constraints.features.rules import Rules
+from dxonnx.inputs.form import Array, Features, FeatureType
+
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def _value(term: Term, row: Array) -> float:
+    if term.kind in ("number", "feature"):
+        return term.value if term.kind == "number" else float(row[int(term.value)])
+    if term.kind == "product":
+        result = 1.0
+        for part in term.parts:
+            if part.kind == "inverse":
+                result = result / divisor if (divisor := _value(part.parts[0], row)) else math.nan
+            else:
+                result *= _value(part, row)
+        return result
+    values = [_value(part, row) for part in term.parts]
+    if any(map(math.isnan, values)):
+        return math.nan
+    return {"sum": sum(values), "neg": -values[0], "abs": abs(values[0]), "min": min(values), "max": max(values)}[term.kind]
+
+
+def holds(term: Term, row: Array) -> bool:
+    """A comparison with a missing value, or after a division by zero, is false."""
+    if term.kind in ("and", "or"):
+        return (all if term.kind == "and" else any)(holds(part, row) for part in term.parts)
+    left, right = (_value(part, row) for part in term.parts)
+    if term.kind in _ORDERS:
+        return bool(_ORDERS[term.kind](left, right))
+    equal = math.isclose(left, right, rel_tol=1e-13, abs_tol=1e-9)
+    return not (math.isnan(left) or math.isnan(right)) and equal == (term.kind == "==")
+
+
+def broken_link(row: Array, rules: Rules, features: Features) -> str | None:
+    """The relation or one-hot group that a row breaks."""
+    for group in rules.groups:
+        if sorted(row[group].tolist()) != [0] * (len(group) - 1) + [1]:
+            return f"the one-hot group of {features.names[group[0]]!r}"
+    return next((f"the relation {r.text!r}" for r in rules.relations if not holds(r.condition, row)), None)
+
+
+def broken_rule(seed: Array, found: Array, rules: Rules, features: Features) -> str | None:
+    changed = [place for place in np.flatnonzero(seed != found) if not np.isnan([seed[place], found[place]]).all()]
+    if rules.max_changed is not None and len(changed) > rules.max_changed:
+        return f"{len(changed)} features have changed"
+    for place in changed:
+        if fault := _fault(float(seed[place]), float(found[place]), int(place), rules):
+            return f"{features.names[place]!r} {fault}"
+    link = broken_link(found, rules, features)
+    return link and f"it breaks {link}"
+
+
+def _fault(before: float, after: float, place: int, rules: Rules) -> str | None:
+    kind = rules.types[place]
+    if not (math.isfinite(before) and math.isfinite(after)):
+        return "is or was missing"
+    if not (rules.up[place] if after > before else rules.down[place]):
+        return f"may not {'increase' if after > before else 'decrease'}"
+    if kind == FeatureType.CATEGORICAL:
+        return None if after in rules.choices[place] else "is not one of its categories"
+    if (kind == FeatureType.INTEGER and after % 1) or (kind == FeatureType.BINARY and after not in (0, 1)):
+        return f"is {after:g}, which its type doesn't allow"
+    if not min(rules.low[place], before) <= after <= max(rules.high[place], before):
+        return f"is {after:g}, outside its bounds"
+    reach = rules.reach[place] if math.isnan(rules.share[place]) else rules.share[place] * abs(before)
+    return f"has moved by more than {reach:g}" if abs(after - before) > reach else None

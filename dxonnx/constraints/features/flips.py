@@ -1,0 +1,73 @@
+"""Features that are all 0 or 1. A move lists the flipped ones, or -1, so it stays small however wide the table."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxonnx.config.feature_specs import FeaturesSpec
+from dxonnx.constraints.base import Pull
+from dxonnx.constraints.features.base import FeaturesConstraint
+from dxonnx.constraints.features.rules import Rules
+from dxonnx.inputs.form import Form
+from dxonnx.streams import Streams
+
+_MOST_FLIPS = 1024
+_FEW = 10
+_SHORTLIST = 16
+
+
+class Flips(FeaturesConstraint):
+    smooth = False
+
+    def __init__(self, form: Form, settings: FeaturesSpec, rules: Rules) -> None:
+        super().__init__(form, settings, rules)
+        free = rules.movable & (rules.reach >= 1) & np.isnan(rules.share)
+        self._may_set = (free & rules.up & (rules.high >= 1)).astype(np.float32)
+        self._may_clear = (free & rules.down & (rules.low <= 0)).astype(np.float32)
+        self._free = np.flatnonzero(rules.movable)
+        self._slots = min(rules.max_changed or _MOST_FLIPS, len(self._free))
+        self.greedy_steps = min(self._slots, _FEW) + 3
+
+    def start(self, seeds: Tensor) -> Tensor:
+        return seeds.new_full((len(seeds), self._slots), -1)
+
+    def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
+        # Unused slots repeat the row's last flip, or rewrite feature 0 as it is where there is none.
+        places = torch.where(moves < 0, moves.amax(dim=1, keepdim=True), moves).long()
+        values = seeds.gather(1, places.clamp(min=0))
+        return seeds.scatter(1, places.clamp(min=0), torch.where(places < 0, values, 1 - values))
+
+    def _directions(self, values: Tensor, may_set: Tensor, may_clear: Tensor) -> Tensor:
+        """1 where a value may be set, -1 where it may be cleared, else 0."""
+        return torch.where(values == 0, may_set, torch.where(values == 1, -may_clear, 0))
+
+    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+        """Flips the most promising features, as many as look needed, in place of the least useful."""
+        gains = self._directions(seeds, self.on(seeds, self._may_set), self.on(seeds, self._may_clear))
+        gains *= pull.gradient
+        held = moves.clamp(min=0).long()
+        worth = gains.gather(1, held).masked_fill(moves < 0, -torch.inf)
+        gains.scatter_add_(1, held, torch.where(moves < 0, 0, -torch.inf).to(gains))
+        best, places = gains.topk(min(_SHORTLIST, gains.shape[1]), dim=1)
+        if pull.explore:
+            best, order = (best * (0.1 + streams.uniform(best.shape[1]))).sort(dim=1, descending=True)
+            places = places.gather(1, order)
+        wanted = torch.arange(best.shape[1], device=best.device) == 0
+        if pull.gap is not None and self._slots > _FEW:
+            wanted = wanted | (best.cumsum(dim=1) - best < pull.gap[:, None])
+        rank = torch.cat([torch.where(wanted & (best > 0), torch.inf, -torch.inf).to(worth), worth], dim=1)
+        rank, kept = rank.topk(self._slots, dim=1)
+        return torch.cat([places.to(moves), moves], dim=1).gather(1, kept).masked_fill(rank.isneginf(), -1)
+
+    def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
+        places = self.on(seeds, self._free)[streams.integers(len(self._free), self._slots)]
+        allowed = (self.on(seeds, self._may_set)[places], self.on(seeds, self._may_clear)[places])
+        return torch.where(self._directions(seeds.gather(1, places), *allowed) != 0, places, -1).to(seeds)
+
+    def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
+        draws = streams.uniform(self._slots)
+        redrawn = (draws < size[:, None] / 2) | (draws == draws.amin(dim=1, keepdim=True))
+        return torch.where(redrawn, self.sample(seeds, streams), moves)
+
+    def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
+        return torch.where(streams.uniform(self._slots) < share[:, None], far, near)

@@ -1,0 +1,166 @@
+"""Features of any type, with one-hot groups and relations. A move is the changed row itself."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxonnx.config.feature_specs import FeaturesSpec
+from dxonnx.constraints.base import Pull, over_rms, ramp
+from dxonnx.constraints.features.base import FeaturesConstraint
+from dxonnx.constraints.features.repair import Repair
+from dxonnx.constraints.features.rules import Rules, choices_seen
+from dxonnx.events import Listener
+from dxonnx.inputs.form import Array, FeatureType, Form
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.streams import Streams
+
+Bounds = tuple[Tensor, Tensor]
+
+
+class Mixed(FeaturesConstraint):
+    """A *unit* changes as a whole: a feature, or a one-hot group, which goes by its first column."""
+
+    def __init__(self, form: Form, settings: FeaturesSpec, rules: Rules) -> None:
+        super().__init__(form, settings, rules)
+        self._whole = np.isin(rules.types, (FeatureType.INTEGER, FeatureType.BINARY))
+        self._units = np.arange(len(rules.types))
+        self._numeric = rules.movable & (rules.types != FeatureType.CATEGORICAL)
+        self._movable = rules.movable
+        for group in rules.groups:
+            self._units[group], self._numeric[group] = group[0], False
+        self._categorical = np.flatnonzero(rules.movable & (rules.types == FeatureType.CATEGORICAL)).tolist()
+        related = {place for relation in rules.relations for place in relation.condition.features()}
+        self._solvable = {place: bool(self._whole[place]) for place in related if self._numeric[place]}
+        self._limit = rules.max_changed if (rules.max_changed or np.inf) < rules.movable.sum() else None
+        self.smooth = self._limit is None
+        self.greedy_steps = min(self._limit or 0, 30) + 4
+        self.blind = bool(self._categorical)
+
+    def review(self, seeds: Seeds, on_event: Listener) -> Array | None:
+        choices_seen(self.rules, {place: seeds.column(place) for place in self._categorical})
+        return super().review(seeds, on_event)
+
+    def _bounds(self, seeds: Tensor) -> Bounds:
+        """Each cell's lowest and highest new value. The two cross for a cell that has no valid one."""
+        rules = self.rules
+        share = self.on(seeds, rules.share)
+        reach = torch.where(share.isnan(), self.on(seeds, rules.reach), share * seeds.abs())
+        low, high = seeds - reach, seeds + reach
+        # The sum's rounding may have gone past the bound.
+        low = torch.where(seeds.double() - low > reach, low.nextafter(seeds), low)
+        high = torch.where(high.double() - seeds > reach, high.nextafter(seeds), high)
+        low = torch.where(self.on(seeds, rules.down), low.maximum(self.on(seeds, rules.low).minimum(seeds)), seeds)
+        high = torch.where(self.on(seeds, rules.up), high.minimum(self.on(seeds, rules.high).maximum(seeds)), seeds)
+        whole = self.on(seeds, self._whole)
+        low, high = torch.where(whole, low.ceil(), low), torch.where(whole, high.floor(), high)
+        binary = self.on(seeds, rules.types) == FeatureType.BINARY
+        return torch.where(binary, low.clamp(min=0), low), torch.where(binary, high.clamp(max=1), high)
+
+    def _snap(self, seeds: Tensor, current: Tensor, wish: Tensor, bounds: Bounds) -> Tensor:
+        """`current`, with its plain numeric features as near to `wish` as they may be."""
+        value = torch.where(self.on(seeds, self._whole), wish.round(), wish).clamp(*bounds)
+        value = torch.where(wish == seeds, seeds, value)
+        return torch.where(self.on(seeds, self._numeric) & (bounds[0] <= bounds[1]) & wish.isfinite(), value, current)
+
+    def _pick_members(self, seeds: Tensor, rows: Tensor, merit: Tensor, bounds: Bounds) -> Tensor:
+        """Each one-hot group set to its allowed member of most merit."""
+        for group in self.rules.groups:
+            places = self.on(seeds, group)
+            own = seeds[:, places] == 1
+            may_leave = (own & (bounds[0][:, places] <= 0)).any(dim=1, keepdim=True)
+            allowed = own | (may_leave & (bounds[1][:, places] >= 1))
+            best = merit[:, places].masked_fill(~allowed, -torch.inf).argmax(dim=1, keepdim=True)
+            rows = rows.index_copy(1, places, torch.zeros_like(own, dtype=rows.dtype).scatter(1, best, 1))
+        return rows
+
+    def _by_unit(self, values: Tensor) -> Tensor:
+        """Each unit's sum, in its first column."""
+        return torch.zeros_like(values).index_add(1, self.on(values, self._units), values.nan_to_num())
+
+    def _spread(self, values: Tensor) -> Tensor:
+        """Each unit's value, from its first column to all of them."""
+        return values[:, self.on(values, self._units)]
+
+    def _settle(
+        self, seeds: Tensor, valid: Tensor, rows: Tensor, worth: Tensor, bounds: Bounds, backwards: bool = False
+    ) -> Tensor:
+        """`rows` brought within `max_changed`, keeping the units of most `worth`, and within the relations."""
+        if self._limit is not None:
+            costs = self._by_unit(((rows - seeds).abs() > 0).to(rows))
+            order = worth.argsort(dim=1, descending=True, stable=True)
+            kept = torch.zeros_like(costs, dtype=torch.bool).scatter(1, order, costs.gather(1, order).cumsum(1) <= self._limit)
+            rows = torch.where(self._spread(kept), rows, seeds)
+        if not self.rules.relations:
+            return rows
+        repair = Repair(self.rules.relations, *bounds, self._solvable, backwards)
+        rows = repair(rows, valid)
+        fine = repair.holds(rows) & (self.distance(seeds, rows) <= (self._limit or rows.shape[1]))
+        for group in self.rules.groups:
+            fine &= rows[:, self.on(seeds, group)].sum(dim=1) == 1
+        return torch.where(fine[:, None], rows, valid)
+
+    def start(self, seeds: Tensor) -> Tensor:
+        return seeds.clone()
+
+    def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
+        return moves.clone()
+
+    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+        gradient, bounds = pull.gradient.nan_to_num(), self._bounds(seeds)
+        if pull.stride is not None:
+            length = (pull.stride * over_rms(gradient * self.on(seeds, self._movable))).abs()
+        else:
+            room = torch.maximum(bounds[1] - seeds, seeds - bounds[0])
+            length = room * pull.size[:, None] if self.smooth else 2 * room
+        length = torch.where(self.on(seeds, self._whole), (length + streams.uniform(moves.shape[1])).floor(), length)
+        rows = self._snap(seeds, moves, moves + gradient.sign() * length, bounds)
+        rows = self._pick_members(seeds, rows, gradient + 1e-30 * moves, bounds)
+        worth = self._by_unit(gradient * (rows - seeds))
+        if not self.smooth:
+            gains = self._by_unit(gradient * (rows - moves))
+            gains = gains * (0.1 + streams.uniform(moves.shape[1])) if pull.explore else gains
+            best = torch.zeros_like(gains, dtype=torch.bool).scatter(1, gains.argmax(dim=1, keepdim=True), True)
+            rows = torch.where(self._spread(best), rows, moves)
+            worth = self._by_unit(gradient * (rows - seeds)).masked_fill(best, torch.inf)
+        if pull.explore and self._categorical:
+            redrawn = self._with_categories(seeds, rows, streams)
+            rows = torch.where(pull.first[:, None] & (streams.uniform(moves.shape[1]) < 0.5), redrawn, rows)
+        for place in self._categorical:
+            worth[:, place] = torch.finfo(worth.dtype).max
+        return self._settle(seeds, moves, rows, worth, bounds, pull.explore)
+
+    def _with_categories(self, seeds: Tensor, rows: Tensor, streams: Streams) -> Tensor:
+        rows = rows.clone()
+        for place in self._categorical:
+            if not len(choices := self.rules.choices.get(place, ())):
+                continue
+            own, drawn = seeds[:, place], self.on(seeds, self.rules.choices[place])[streams.integers(len(choices))]
+            allowed = ((drawn > own) & bool(self.rules.up[place])) | ((drawn < own) & bool(self.rules.down[place]))
+            rows[:, place] = torch.where(allowed, drawn, own)
+        return rows
+
+    def _draw(self, seeds: Tensor, bounds: Bounds, streams: Streams) -> Tensor:
+        """Every unit at random. Half of the numbers lie on a bound, where the change is largest."""
+        where = (streams.uniform(seeds.shape[1]) * 2 - 0.5).clamp(0, 1).to(seeds)
+        rows = self._snap(seeds, seeds, torch.lerp(*bounds, where), bounds)
+        rows = self._pick_members(seeds, rows, streams.uniform(seeds.shape[1]), bounds)
+        return self._with_categories(seeds, rows, streams)
+
+    def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
+        bounds = self._bounds(seeds)
+        return self._settle(seeds, seeds, self._draw(seeds, bounds, streams), streams.uniform(seeds.shape[1]), bounds)
+
+    def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
+        bounds = self._bounds(seeds)
+        drawn = self._draw(seeds, bounds, streams)
+        draws = streams.uniform(seeds.shape[1]).masked_fill(self._by_unit((drawn - moves).abs()) == 0, 2)
+        share = size[:, None] * min((self._limit or np.inf) / self._movable.sum(), 1)
+        chosen = (draws < share) | (draws == draws.amin(dim=1, keepdim=True))
+        worth = streams.uniform(seeds.shape[1]) + chosen
+        return self._settle(seeds, moves, torch.where(self._spread(chosen), drawn, moves), worth, bounds)
+
+    def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
+        bounds = self._bounds(seeds)
+        come = self._spread(ramp(share, streams.uniform(seeds.shape[1]), width=0.25)).to(near)
+        rows = self._snap(seeds, torch.where(come > 0.5, far, near), torch.lerp(near, far, come), bounds)
+        return self._settle(seeds, near, rows, come, bounds)

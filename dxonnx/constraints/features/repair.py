@@ -1,0 +1,108 @@
+"""Mends rows that break a relation, by solving it for one feature at a time."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from dxonnx.constraints.features.relations import Relation, Term
+
+Columns = dict[int, Tensor]
+
+_OPERATIONS = {"neg": torch.neg, "abs": torch.abs, "min": torch.minimum, "max": torch.maximum}
+
+
+def _amount(term: Term, columns: Columns) -> Tensor:
+    if term.kind == "feature":
+        return columns[int(term.value)]
+    if term.kind == "number":
+        return torch.full_like(columns[-1], term.value)
+    if term.kind == "product":
+        result = _amount(term.parts[0], columns)
+        for part in term.parts[1:]:
+            if part.kind == "inverse":
+                divisor = _amount(part.parts[0], columns)
+                result = result / divisor.masked_fill(divisor == 0, torch.nan)
+            else:
+                result = result * _amount(part, columns)
+        return result
+    parts = [_amount(part, columns) for part in term.parts]
+    return functools.reduce(torch.add, parts) if term.kind == "sum" else _OPERATIONS[term.kind](*parts)  # type: ignore[operator,no-any-return]
+
+
+def _holds(term: Term, columns: Columns) -> Tensor:
+    if term.kind in ("and", "or"):
+        each = torch.stack([_holds(part, columns) for part in term.parts])
+        return each.all(dim=0) if term.kind == "and" else each.any(dim=0)
+    left, right = (_amount(part, columns) for part in term.parts)
+    if term.kind in ("==", "!="):
+        apart, close = (left - right).abs(), 1e-13 * left.abs()
+        return apart <= (close / 2).clamp(min=5e-10) if term.kind == "==" else apart > (close * 2).clamp(min=2e-9)
+    return {"<": torch.lt, "<=": torch.le, ">": torch.gt, ">=": torch.ge}[term.kind](left, right)
+
+
+class Repair:
+    """For one batch. `low` and `high` are its rows' bounds, and `solvable` says which features are whole."""
+
+    def __init__(
+        self, relations: Sequence[Relation], low: Tensor, high: Tensor, solvable: Mapping[int, bool], backwards: bool
+    ) -> None:
+        self._conditions = [relation.condition for relation in relations]
+        self._low, self._high, self._solvable, self._backwards = low, high, solvable, backwards
+        self._places = sorted({place for term in self._conditions for place in term.features()})
+
+    def _columns(self, rows: Tensor) -> Columns:
+        """Key -1 holds a column to take the shape from."""
+        return {place: rows[:, place].double() for place in (-1, *self._places)}
+
+    def holds(self, rows: Tensor) -> Tensor:
+        return _holds(Term("and", tuple(self._conditions)), self._columns(rows))
+
+    def __call__(self, rows: Tensor, valid: Tensor) -> Tensor:
+        """`rows` mended as far as that works. The features of a relation that resists go back to `valid`."""
+        columns = self._columns(rows)
+        for term in self._conditions * min(len(self._conditions), 2):
+            columns = self._mend(term, columns)
+        for term in self._conditions * min(len(self._conditions), 2):
+            kept = _holds(term, columns)
+            columns |= {place: torch.where(kept, columns[place], valid[:, place]) for place in term.features()}
+        rows = rows.clone()
+        for place in self._places:
+            rows[:, place] = columns[place]
+        return rows
+
+    def _mend(self, term: Term, columns: Columns) -> Columns:
+        if term.kind == "and":
+            return functools.reduce(lambda so_far, part: self._mend(part, so_far), term.parts, columns)
+        if term.kind == "or":
+            for part in term.parts:
+                tried = self._mend(part, columns)
+                take = ~_holds(term, columns) & _holds(part, tried)
+                columns = columns | {p: torch.where(take, tried[p], columns[p]) for p in part.features()}
+            return columns
+        places = [place for place in dict.fromkeys(term.features()) if place in self._solvable]
+        for place in places[::-1] if self._backwards else places:
+            columns = columns | {place: self._solve(term, columns, place)}
+        return columns
+
+    def _solve(self, term: Term, columns: Columns, place: int) -> Tensor:
+        """The feature's value that satisfies a comparison, or comes nearest to that within its bounds."""
+
+        def gap(value: Tensor) -> Tensor:
+            changed = columns | {place: value}
+            return _amount(term.parts[0], changed) - _amount(term.parts[1], changed)
+
+        best = root = columns[place]
+        for _ in range(3):
+            nudge = 1e-6 * (1 + root.abs())
+            here = gap(root)
+            root = root - (here * nudge / (gap(root + nudge) - here)).nan_to_num(0, 0, 0)
+        spacing = 1.0 if self._solvable[place] else 1e-7 * (1 + root.abs())
+        root = root.round() if self._solvable[place] else root
+        low, high = self._low[:, place].double(), self._high[:, place].double()
+        for option in (root, root - spacing, root + spacing):
+            option = torch.where(low <= high, option.clamp(low, high), best)
+            better = _holds(term, columns | {place: option}) | (gap(option).abs() < gap(best).abs())
+            best = torch.where(better & ~_holds(term, columns | {place: best}), option, best)
+        return best

@@ -1,0 +1,73 @@
+"""Small rotations and shifts. What comes in from outside repeats the nearest edge pixel."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dxonnx.config.image_specs import RotationSpec, ShiftSpec
+from dxonnx.constraints.base import Witness
+from dxonnx.constraints.parametric import Parametric
+from dxonnx.inputs.form import Array, Form
+
+
+class Rotation(Parametric):
+    """Turns the image about its centre, anticlockwise for positive degrees, with bilinear sampling."""
+
+    kind = "rotation"
+    names = ("degrees",)
+    unit = "degrees"
+
+    def __init__(self, form: Form, settings: RotationSpec) -> None:
+        super().__init__(form, settings, settings.max, 40)
+
+    def describe(self) -> str:
+        return f"max {self.bound:g} degrees{self.where()}"
+
+    def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
+        height, width = seeds.shape[1:3]
+        cos, sin = amounts[:, 0].deg2rad().cos(), amounts[:, 0].deg2rad().sin()
+        zero = torch.zeros_like(cos)
+        turn = torch.stack([cos, -sin * height / width, zero, sin * width / height, cos, zero], dim=1)
+        planes = seeds.double().permute(0, 3, 1, 2)
+        grid = functional.affine_grid(turn.reshape(-1, 2, 3), list(planes.shape), align_corners=False)
+        return functional.grid_sample(planes, grid, padding_mode="border", align_corners=False).permute(0, 2, 3, 1)
+
+    def redraw(self, seed: Array, witness: Witness) -> Array:
+        from scipy.ndimage import affine_transform
+
+        cos, sin = math.cos(math.radians(witness["degrees"])), math.sin(math.radians(witness["degrees"]))
+        turn = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+        centre = (np.array(seed.shape) - 1) / 2
+        return np.asarray(affine_transform(seed, turn, centre - turn @ centre, order=1, mode="nearest"))
+
+
+class Shift(Parametric):
+    """Moves the image by whole pixels."""
+
+    kind = "shift"
+    names = ("down", "right")
+    unit = "pixels"
+
+    def __init__(self, form: Form, settings: ShiftSpec) -> None:
+        bound = settings.max or max(round(min(form.shape[:2]) / 14), 1)
+        super().__init__(form, settings.model_copy(update={"max": bound}), bound, bound)
+
+    def describe(self) -> str:
+        return f"max {self.bound:g} pixels{self.where()}"
+
+    def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
+        for axis, amount in zip((1, 2), amounts.round().long().T, strict=True):
+            length = seeds.shape[axis]
+            source = (torch.arange(length, device=seeds.device) - amount[:, None]).clamp(0, length - 1)
+            shape = [len(seeds), *(length if other == axis else 1 for other in (1, 2, 3))]
+            seeds = seeds.gather(axis, source.reshape(shape).expand_as(seeds))
+        return seeds
+
+    def redraw(self, seed: Array, witness: Witness) -> Array:
+        room = int(self.bound)
+        top, left = room - int(witness["down"]), room - int(witness["right"])
+        padded = np.pad(seed, ((room, room), (room, room), (0, 0)), mode="edge")
+        return padded[top : top + seed.shape[0], left : left + seed.shape[1]]

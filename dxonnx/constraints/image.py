@@ -1,0 +1,165 @@
+"""What the image constraints share: the area that may change, and rounding to valid pixels."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dxonnx.config.image_specs import ImageSpec
+from dxonnx.constraints.base import Constraint, Witness
+from dxonnx.errors import ConfigError, SeedError
+from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.images import open_image
+
+
+def free_area(form: Form, spec: ImageSpec, kind: str) -> Array | None:
+    """`(height, width, 1)` bool: the pixels that may change, or None for all."""
+    if spec.region is None and spec.mask is None:
+        return None
+    if form.kind != "image":
+        raise ConfigError(f"{kind}: a region or mask needs images as seeds.", "Remove it.")
+    height, width = form.shape[:2]
+    area = np.ones((height, width), bool)
+    if spec.region is not None:
+        (top, left), (down, across) = spec.region.at, spec.region.size
+        if top + down > height or left + across > width:
+            raise ConfigError(f"{kind}: the region leaves the {height}x{width} image.", "Move it or shrink it.")
+        area[:] = False
+        area[top : top + down, left : left + across] = True
+    if spec.mask is not None:
+        try:
+            mask = np.asarray(open_image(Path(spec.mask)).convert("RGB")).any(axis=2)
+        except SeedError as error:
+            raise ConfigError(f"The mask {spec.mask} can't be read: {error.problem}.", "Check it.") from error
+        if mask.shape != area.shape:
+            problem = f"The mask {spec.mask} is {mask.shape[0]}x{mask.shape[1]}, not {height}x{width}."
+            raise ConfigError(problem, "Draw it at the size that the seeds are stored in.")
+        area &= mask
+    if not area.any():
+        raise ConfigError(f"{kind}: the mask leaves no pixel free.", "Paint what may change in white.")
+    return area[..., None]
+
+
+def whole_steps(amount: float, form: Form, key: str) -> float:
+    """The most of `amount` that valid values can make use of."""
+    span = form.high - form.low
+    if amount < form.quantum * (1 - 1e-6):
+        problem = f"{key} is {amount:g}, but the seeds' values move in steps of {form.quantum:g}."
+        raise ConfigError(problem, f"Amounts are in stored units: for {amount * span:.3g} levels, write that.")
+    if form.kind == "image" and amount > span and span <= 2:
+        problem = f"{key} is {amount:g}, but the seeds' values run from {form.low:g} to {form.high:g}."
+        raise ConfigError(problem, f"Amounts are in stored units: for {amount:g} of 255 levels, write {amount:g}/255.")
+    return float(np.floor(amount / form.quantum + 1e-6) * form.quantum) if form.quantum else amount
+
+
+def to_grid(values: Tensor, quantum: float) -> Tensor:
+    if quantum == 1:
+        return values.round()
+    return (values / quantum).round() / round(1 / quantum) if quantum else values
+
+
+def invalid_values(found: Array, form: Form) -> str | None:
+    if not (np.isfinite(found).all() and found.min() >= form.low and found.max() <= form.high):
+        return "a value is outside the valid range"
+    if found.dtype.kind == "f" and form.quantum:
+        steps = found.astype(np.float64) / form.quantum
+        return "a value lies between two levels" if np.abs(steps - np.rint(steps)).max() > 1e-3 else None
+    return None
+
+
+class ImageConstraint(Constraint):
+    def __init__(self, form: Form, settings: Any) -> None:
+        if form.kind != "image":
+            problem = f"The constraint {self.kind} needs images, and the seeds are {form.kind}s."
+            raise ConfigError(problem, "Use `noise`, or `features` for a table.")
+        super().__init__(form, settings)
+        self.area = free_area(form, settings, self.kind)
+
+    def where(self) -> str:
+        return "" if self.area is None else f", in {int(self.area.sum()):,} pixels"
+
+    def finish(self, seeds: Tensor, drawn: Tensor) -> Tensor:
+        """Valid pixels from exact ones."""
+        valid = to_grid(drawn, self.form.quantum).clamp(self.form.low, self.form.high).to(seeds.dtype)
+        return valid if self.area is None else torch.where(self.on(seeds, self.area), valid, seeds)
+
+
+class Redrawable(ImageConstraint):
+    """A constraint whose witness says all that a move did, so that plain code can do it again."""
+
+    @abstractmethod
+    def objection(self, witness: Witness) -> str | None:
+        """The bound that the witness breaks, if any."""
+
+    @abstractmethod
+    def redraw(self, seed: Array, witness: Witness) -> Array:
+        """The exact result in float64, before clipping and rounding."""
+
+    def expected(self, seed: Array, witness: Witness) -> Array:
+        drawn = self.redraw(seed.astype(np.float64), witness).clip(self.form.low, self.form.high)
+        return drawn if self.area is None else np.where(self.area, drawn, seed)
+
+    def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
+        if objection := self.objection(witness) or invalid_values(found, self.form):
+            return objection
+        slack = 0.501 * self.form.quantum + 1e-6 * (self.form.high - self.form.low)
+        if np.abs(found - self.expected(seed, witness)).max() > slack:
+            return f"it is not its seed under {dict(witness)}"
+        return None
+
+
+class Placer:
+    """Places rectangles of one size inside the free area. A place is `row * columns + column`."""
+
+    def __init__(self, constraint: ImageConstraint, size: tuple[int, int], at: tuple[int, int] | None = None):
+        height, width = constraint.form.shape[:2]
+        self._constraint, self.size = constraint, size
+        self.columns = width - size[1] + 1
+        area = np.ones((height, width), bool) if constraint.area is None else constraint.area[..., 0]
+        self.fits = np.zeros((0, 0), bool)
+        if size[0] <= height and size[1] <= width:
+            windows = np.lib.stride_tricks.sliding_window_view
+            self.fits = windows(windows(area, size[0], axis=0).all(axis=-1), size[1], axis=1).all(axis=-1)
+        if at is not None:
+            rows, columns = np.indices(self.fits.shape)
+            self.fits = self.fits & (rows == at[0]) & (columns == at[1])
+        self.places = np.flatnonzero(self.fits)
+        if not len(self.places):
+            problem = f"{constraint.kind}: a {size[0]}x{size[1]} rectangle doesn't fit where it may go."
+            raise ConfigError(problem, f"The images are {height}x{width}: make it smaller, or move it.")
+        self._offsets = (np.arange(size[0])[:, None] * width + np.arange(size[1])).reshape(-1)
+
+    def sums(self, gains: Tensor) -> Tensor:
+        """From a gain for each pixel, `(batch, height, width)`, the mean gain of each place."""
+        down = functional.avg_pool2d(gains[:, None], (self.size[0], 1), stride=1)
+        return functional.avg_pool2d(down, (1, self.size[1]), stride=1).flatten(1)
+
+    def best(self, sums: Tensor, draws: Tensor | None) -> Tensor:
+        """The most promising place, or with `draws` `(batch,)` one of the good ones."""
+        places = self._constraint.on(sums, self.places)
+        if draws is None:
+            return places[sums[:, places].argmax(dim=1)]
+        good = sums[:, places].topk(max(len(places) // 8, 1), dim=1).indices
+        return places[good.gather(1, (draws[:, None] ** 3 * good.shape[1]).long())[:, 0]]
+
+    def random(self, draws: Tensor) -> Tensor:
+        return self._constraint.on(draws, self.places)[(draws.double() * len(self.places)).long()]
+
+    def pixels(self, places: Tensor) -> Tensor:
+        """The flat pixel indexes that each place covers, along a new last axis."""
+        corners = places.long() // self.columns * self._constraint.form.shape[1] + places.long() % self.columns
+        return corners[..., None] + self._constraint.on(places, self._offsets)
+
+    def corner(self, place: float) -> list[int]:
+        return list(divmod(int(place), self.columns))
+
+    def allows(self, top: int, left: int) -> bool:
+        return 0 <= top < self.fits.shape[0] and 0 <= left < self.fits.shape[1] and bool(self.fits[top, left])
+
+
+def changed_pixels(seeds: Tensor, inputs: Tensor) -> Tensor:
+    return (seeds != inputs).any(dim=3).sum(dim=(1, 2)).to(seeds.dtype)

@@ -25,6 +25,9 @@ class Verdicts:
     non_finite: Array
     """These rows are findings of their own kind, and count among `found`."""
 
+    def take(self, rows: slice) -> "Verdicts":
+        return Verdicts(self.scores[rows].copy(), self.margin[rows], self.found[rows], self.non_finite[rows])
+
 
 @dataclass(frozen=True)
 class Oracle(ABC):

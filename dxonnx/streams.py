@@ -1,6 +1,8 @@
 """Random numbers for a batch, in which a row's numbers don't depend on what else is in the batch."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -27,9 +29,14 @@ def mix(keys: Tensor, *parts: Tensor | int) -> Tensor:
 class Streams:
     """One stream a row, named by an int64 key. Each call gives fresh numbers, `(rows, *shape)`."""
 
-    def __init__(self, keys: Tensor) -> None:
-        self.keys = keys
+    def __init__(self, keys: Tensor | Callable[[], Tensor]) -> None:
+        self._keys = keys
         self._draws = 0
+
+    @cached_property
+    def keys(self) -> Tensor:
+        """Most steps draw nothing, so their keys are never made."""
+        return self._keys if isinstance(self._keys, Tensor) else self._keys()
 
     def uniform(self, *shape: int) -> Tensor:
         """float32 in [0, 1)."""

@@ -20,6 +20,12 @@ class Activations:
         values = self._tensors[layer.before if before else layer.tensor]
         return layer.view(values.float(), len(self.scores), before)
 
+    def settled(self) -> "Activations":
+        """Itself with only `before` left, which frees the layers' tensors."""
+        self.before = self.before.detach()
+        self._tensors = {}
+        return self
+
     @cached_property
     def _means(self) -> list[Tensor]:
         return [self._view(layer).mean(dim=(1, 3)) for layer in self._layers]

@@ -34,7 +34,7 @@ class TorchModel:
         self._source, self._kind = _score_source(self.graph, model.output.name, model.head.kind)
         self._constants: dict[int, tuple[Array, Tensor]] = {}
         self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
-        self._sample = sample
+        self.sample = sample
 
     def _constant(self, array: Array) -> Tensor:
         if id(array) not in self._constants:
@@ -68,14 +68,14 @@ class TorchModel:
 
     @cached_property
     def layers(self) -> list[Layer]:
-        inputs, extras = self._sample
+        inputs, extras = self.sample
         twins = self._feed(self.tensor(inputs[[0, 0]]), {name: x[[0, 0]] for name, x in extras.items()})
         return find_layers(self.graph, twins, self.model.output.name)
 
     @cached_property
     def cost(self) -> int:
         """Roughly the multiplications for one input."""
-        return sum(layer.operations for layer in self.layers) + self._sample[0][0].size
+        return sum(layer.operations for layer in self.layers) + self.sample[0][0].size
 
     def activations(self, x: Tensor, extras: Extras, before: bool = False) -> Activations:
         """The scores and every layer. Pre-activations are kept only when `before` asks for them."""
@@ -89,7 +89,7 @@ class TorchModel:
 
     def mismatch(self) -> str | None:
         """Why this twin can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
-        inputs, extras = self._sample
+        inputs, extras = self.sample
         x = self.tensor(inputs).requires_grad_()
         scores = self.scores(x, extras)
         if not scores.requires_grad and not self.model.feeder.vocabularies:

@@ -107,10 +107,11 @@ class Head:
             scores[:, 1] -= self.shift
         return scores if self.order is None else scores[:, self.order]
 
-    def confidences(self, scores: Array) -> Array:
-        """The model's own probability for its answer on each row, whatever the cutoff."""
+    def confidence(self, scores: Array) -> float | None:
+        """For one row, the model's own probability for its answer, whatever the cutoff."""
         own = scores.copy()
         if self.cutoff is not None:
-            own[:, 1 if self.order is None else int(self.order.argmax())] += self.shift
-        shares = np.exp(own - own.max(axis=1, keepdims=True))
-        return np.asarray(shares[np.arange(len(own)), scores.argmax(axis=1)] / shares.sum(axis=1))
+            own[1 if self.order is None else int(self.order.argmax())] += self.shift
+        shares = np.exp(own - own.max())
+        unknown = self.kind == "label" or math.isnan(own[0])
+        return None if unknown else round(float(shares[scores.argmax()] / shares.sum()), 6)

@@ -45,7 +45,11 @@ class Layer:
     """How many values' worth of axes lie before the batch axis: 1, except in time-major layers."""
     weights: Tensor | None
     """Each neuron's sum of absolute incoming weights."""
+    weighted: bool
+    """False for a pool or the softmax."""
+    values: int
     operations: int
+    """These two count for one input."""
 
     def view(self, values: Tensor, rows: int, before: bool = False) -> Tensor:
         """`(rows, places, neurons, more places)`, without a copy where the memory allows."""
@@ -87,7 +91,7 @@ class _Finder:
                 continue
             weighted = node.op_type in (*_CONVOLUTIONS, *_DENSE, *_SCORERS)
             before, end = self._follow(start, axis) if weighted else ((start, axis), (start, axis))
-            found.append(self._layer(node, before, end, len(found)))
+            found.append(self._layer(node, before, end, len(found), weighted))
         return found
 
     def _channel_axis(self, node: Node, start: str, output: str) -> int | None:
@@ -173,7 +177,7 @@ class _Finder:
             return self._activated(readers[0].outputs[0])
         return len(readers) == 1 and readers[0].op_type in _ACTIVATIONS
 
-    def _layer(self, node: Node, before: tuple[str, int], end: tuple[str, int], place: int) -> Layer:
+    def _layer(self, node: Node, before: tuple[str, int], end: tuple[str, int], place: int, weighted: bool) -> Layer:
         value = self._values[end[0]]
         neurons = value.shape[end[1]]
         inner = [math.prod(self._values[name].shape[axis:]) // neurons for name, axis in (end, before)]
@@ -187,7 +191,7 @@ class _Finder:
         operations = value.numel() // 2 * (kernel.numel() // neurons if kernel is not None else 1)
         name = f"{place + 1}:{node.name}"
         outer = _outer(value) if end[1] == -1 else 1
-        return Layer(name, end[0], before[0], neurons, (inner[0], inner[1]), outer, weights, operations)
+        return Layer(name, end[0], before[0], neurons, (inner[0], inner[1]), outer, weights, weighted, value.numel() // 2, operations)
 
 
 def _outer(value: Tensor) -> int:

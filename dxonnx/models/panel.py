@@ -37,6 +37,11 @@ class Panel:
         """`(batch, models, classes or outputs)` from onnxruntime."""
         return np.stack([model.scores(inputs, extras, alone) for model in self.models], axis=1)
 
+    def confidences(self, scores: Array) -> list[float | None] | None:
+        """From one row's `(models, classes)`."""
+        pairs = zip(self.models, scores, strict=True)
+        return [model.head.confidence(own) for model, own in pairs] if self.classes.count else None
+
 
 def sample_of(seeds: Seeds, most: int = _SAMPLE_SEEDS) -> Array:
     """Some seeds' indexes, spread evenly, since a folder's seeds come class by class."""

@@ -1,1 +1,1 @@
-"""."""
+"""The one batched loop, and the strategies that plug into it."""

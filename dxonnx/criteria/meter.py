@@ -1,0 +1,47 @@
+"""Several criteria on several models, fed with stored inputs."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dxonnx.criteria.base import Criterion, Subject
+from dxonnx.criteria.state import State
+from dxonnx.criteria.table import create
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Extras
+from dxonnx.models.gradients import TorchModel
+
+Measured = Sequence[tuple[TorchModel, Subject]]
+
+
+class Meter:
+    def __init__(self, models: Measured, names: Sequence[str]) -> None:
+        self.criteria: dict[TorchModel, list[Criterion]] = {
+            twin: [create(name, subject) for name in names] for twin, subject in models
+        }
+
+    def all(self) -> list[Criterion]:
+        return [criterion for own in self.criteria.values() for criterion in own]
+
+    @torch.no_grad()
+    def add(self, inputs: Array, extras: Extras, seeds: Array | None = None) -> None:
+        """One batch. `seeds` holds each input's seed, where the inputs were made from seeds."""
+        for twin, criteria in self.criteria.items():
+            paired = seeds is not None and any(criterion.pairwise for criterion in criteria)
+            origin = twin.activations(twin.tensor(seeds), extras, before=True).settled() if paired else None  # type: ignore[arg-type]
+            activations = twin.activations(twin.tensor(inputs), extras, before=paired)
+            for criterion in criteria:
+                criterion.update(activations, origin)
+
+    @torch.no_grad()
+    def cells(self, inputs: Array, extras: Extras) -> list[Tensor]:
+        """For each of `all`, the cells that the inputs reach."""
+        found = []
+        for twin, criteria in self.criteria.items():
+            activations = twin.activations(twin.tensor(inputs), extras)
+            found += [criterion.cells(activations) for criterion in criteria]
+        return found
+
+    def states(self) -> list[State]:
+        return [criterion.state() for criterion in self.all()]

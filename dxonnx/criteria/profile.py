@@ -1,0 +1,95 @@
+"""What the models' neurons do on their training data, gathered batch by batch."""
+
+import io
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from dxonnx.errors import ConfigError
+from dxonnx.inputs.form import Array
+from dxonnx.models.activations import Activations
+from dxonnx.models.layers import Layer
+from dxonnx.text import reason, suggest
+
+FORMAT = 1
+_MARK = "dxonnx_profile"
+_TRACES_A_CLASS = 1000
+_TRACE_VALUES = 50_000_000
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One model's. `traces` are the surprise layer's neurons for some inputs of each predicted class."""
+
+    low: Array
+    high: Array
+    traces: Array
+    classes: Array
+    layer: Array
+    """The surprise layer's place."""
+
+
+def surprise_layer(layers: Sequence[Layer], name: str | None) -> int:
+    """The place of the named layer, else of the last hidden one."""
+    if name is None:
+        return max(max((place for place, layer in enumerate(layers) if layer.weighted), default=0) - 1, 0)
+    for place, layer in enumerate(layers):
+        if name in (layer.name, *layer.name.split(":", 1)):
+            return place
+    names = [layer.name for layer in layers]
+    raise ConfigError(f"There is no layer {name!r}.{suggest(name, names)}", "`dxonnx inspect` lists them.")
+
+
+class Profiler:
+    """Its memory doesn't grow with the data, except for a bounded number of traces where they are wanted."""
+
+    def __init__(self, layers: Sequence[Layer], layer_name: str | None, classes: int, keep_traces: bool) -> None:
+        self._layer = surprise_layer(layers, layer_name)
+        start, width = sum(layer.neurons for layer in layers[: self._layer]), layers[self._layer].neurons
+        self._slice, self._classes = slice(start, start + width), classes
+        self._room = min(_TRACES_A_CLASS, _TRACE_VALUES // (width * max(classes, 1))) if keep_traces else 0
+        count = sum(layer.neurons for layer in layers)
+        self._low, self._high = np.full(count, np.inf, np.float32), np.full(count, -np.inf, np.float32)
+        self._traces: dict[int, list[Array]] = defaultdict(list)
+
+    def update(self, activations: Activations) -> None:
+        values = activations.raw.cpu().numpy()
+        self._low, self._high = np.fmin(self._low, np.fmin.reduce(values)), np.fmax(self._high, np.fmax.reduce(values))
+        predicted = activations.scores.argmax(dim=1).tolist() if self._classes else [0] * len(values)
+        for row, place in zip(values, predicted, strict=True):
+            if len(self._traces[place]) < self._room:
+                self._traces[place].append(row[self._slice].copy())
+
+    def finish(self) -> Profile:
+        traces = np.array([row for rows in self._traces.values() for row in rows], np.float32)
+        classes = np.array([place for place, rows in self._traces.items() for _ in rows], np.int64)
+        return Profile(self._low, self._high, traces, classes, np.array(self._layer))
+
+
+def dump_profiles(profiles: Mapping[str, Profile]) -> bytes:
+    """`profiles` is keyed on each model's hash and preprocessing."""
+    arrays = {f"{key}.{f.name}": getattr(p, f.name) for key, p in profiles.items() for f in fields(Profile)}
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays, **{_MARK: np.array(FORMAT)})  # type: ignore[arg-type]
+    return buffer.getvalue()
+
+
+def load_profiles(path: Path) -> dict[str, Profile] | None:
+    """None where the path is not a saved profile, and so may be data."""
+    try:
+        if not path.is_file() or not zipfile.is_zipfile(path):
+            return None
+        with np.load(path, allow_pickle=False) as archive:
+            if _MARK not in archive:
+                return None
+            if int(archive[_MARK]) > FORMAT:
+                raise ConfigError(f"{path} was saved by a newer dxonnx.", "Upgrade, or make the profile again.")
+            keys = {name.split(".")[0] for name in archive.files} - {_MARK}
+            return {key: Profile(*(archive[f"{key}.{f.name}"] for f in fields(Profile))) for key in keys}
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ConfigError(f"{path} can't be read: {reason(error)}.", "Make the profile again.") from error

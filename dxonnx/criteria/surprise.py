@@ -1,0 +1,130 @@
+"""Surprise coverage: filled buckets of how unlike the profiled inputs of its class an input is."""
+
+import math
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+
+from dxonnx.criteria.base import Criterion, Subject, aim, every
+from dxonnx.errors import ConfigError
+from dxonnx.models.activations import Activations
+from dxonnx.streams import Streams
+
+_FEWEST_TRACES = 10
+_LEAST_VARIANCE = 1e-5
+
+
+class _Surprise(Criterion):
+    needs = "traces"
+
+    def __init__(self, subject: Subject) -> None:
+        profile = subject.profile
+        assert profile is not None
+        layer = subject.layers[int(profile.layer)]
+        super().__init__(subject, [(layer.name, subject.settings.buckets)])
+        start = sum(subject.sizes[: int(profile.layer)])
+        self._slice = slice(start, start + layer.neurons)
+        self.traces = torch.tensor(profile.traces, device=subject.device).double()
+        self.classes = torch.tensor(profile.classes, device=subject.device)
+        counts = torch.bincount(self.classes, minlength=max(subject.classes, 1)).tolist()
+        self.known = [place for place, count in enumerate(counts) if count >= _FEWEST_TRACES]
+        if len(self.known) < 0.9 * len(counts):
+            problem = (
+                f"The profile is too small for {self.name}: {subject.name} puts {_FEWEST_TRACES} of its inputs in "
+                f"only {len(self.known):,} of {len(counts):,} classes."
+            )
+            raise ConfigError(problem, "Profile more training data, or use another criterion.")
+        self.low, self.high = 0.0, 2.0
+
+    @abstractmethod
+    def within_class(self, traces: Tensor, place: int) -> Tensor:
+        """The surprise of traces that are predicted to be of one class."""
+
+    def surprise(self, activations: Activations) -> Tensor:
+        """`(batch,)`, NaN for an input of a class that the profile has too few of."""
+        traces, scores = activations.raw[:, self._slice].double(), activations.scores
+        predicted = scores.argmax(dim=1) * bool(self.subject.classes)
+        values = torch.full_like(traces[:, 0], torch.nan)
+        for place in set(predicted.tolist()).intersection(self.known):
+            rows = (predicted == place).nonzero()[:, 0]
+            values = values.index_copy(0, rows, self.within_class(traces[rows], place))
+        return values
+
+    def _in_buckets(self, activations: Activations) -> Tensor:
+        return ((self.surprise(activations) - self.low) / (self.high - self.low) * len(self.covered))[:, None]
+
+    def cells(self, activations: Activations) -> Tensor:
+        where = self._in_buckets(activations)
+        return torch.where((where >= 0) & (where < len(self.covered)), where.nan_to_num().long(), -1)
+
+    def choose(self, activations: Activations, streams: Streams) -> Tensor:
+        where = self._in_buckets(activations)
+        buckets = every(where.expand(-1, len(self.covered)))
+        chosen, live = self.pick(buckets, (buckets + 0.5 - where).abs().float(), streams)
+        return aim(chosen, chosen + 0.5, 0, live)
+
+    def term(self, activations: Activations, targets: Tensor) -> Tensor:
+        _, goals, _, live = targets.unbind(dim=-1)
+        # A tenth of the range weighs as much as one logit.
+        short = (self._in_buckets(activations) - goals).nan_to_num().abs() * 10 / len(self.covered)
+        return -(short * live)[:, 0].float()
+
+
+class Likelihood(_Surprise):
+    """Minus the log of a Gaussian kernel density with Scott's bandwidth.
+
+    The buckets run from the least surprise among the profiled inputs to three times as far as their 99th
+    percentile, with each of those left out of its own density.
+    """
+
+    name = "lsc"
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self._kernels = {place: self._fit(self.traces[self.classes == place]) for place in self.known}
+        own = []
+        for _, _, points, constant in self._kernels.values():
+            exponents = (-torch.cdist(points[:200], points).square() / 2).fill_diagonal_(-torch.inf)
+            own.append(constant - exponents.logsumexp(dim=1))
+        # A profiled input itself, with its own kernel, is at most as surprising as `constant`.
+        self.low = min(float(torch.cat(own).min()), min(kernel[3] for kernel in self._kernels.values()))
+        self.high = self.low + 3 * max(float(torch.cat(own).quantile(0.99)) - self.low, 1e-6)
+
+    @staticmethod
+    def _fit(traces: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
+        """The neurons kept, the matrix that makes the kernel round, the points under it, and the normaliser."""
+        spread, count = traces.var(dim=0), len(traces)
+        kept = spread.argsort(descending=True, stable=True)[: max(min(int((spread > _LEAST_VARIANCE).sum()), count // 2), 1)]
+        points, size = traces[:, kept], len(kept)
+        covariance = points.T.cov().reshape(size, size) * count ** (-2 / (size + 4))
+        ridge = torch.eye(size, device=traces.device) * (1e-9 * covariance.diagonal().mean() + 1e-30)
+        root = torch.linalg.cholesky(covariance + ridge)
+        whiten = torch.linalg.inv(root).T
+        constant = math.log(count) + size / 2 * math.log(2 * math.pi) + float(root.diagonal().log().sum())
+        return kept, whiten, points @ whiten, constant
+
+    def within_class(self, traces: Tensor, place: int) -> Tensor:
+        kept, whiten, points, constant = self._kernels[place]
+        return constant - (-torch.cdist(traces[:, kept] @ whiten, points).square() / 2).logsumexp(dim=1)
+
+
+class Distance(_Surprise):
+    """The distance to the nearest profiled point of the class, over that point's distance to another class.
+
+    The buckets run from 0 to 2.
+    """
+
+    name = "dsc"
+
+    def __init__(self, subject: Subject) -> None:
+        if not subject.classes:
+            raise ConfigError(f"dsc needs classes, and {subject.name} is a regressor.", "Use lsc.")
+        super().__init__(subject)
+
+    def within_class(self, traces: Tensor, place: int) -> Tensor:
+        own = self.traces[self.classes == place]
+        nearest = own[torch.cdist(traces.detach(), own).argmin(dim=1)]
+        apart = torch.cdist(nearest, self.traces).masked_fill(self.classes == place, torch.inf).amin(dim=1)
+        ratio: Tensor = (traces - nearest).norm(dim=1) / apart.clamp(min=1e-12)
+        return ratio

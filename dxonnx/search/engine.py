@@ -1,0 +1,158 @@
+"""Runs a strategy's passes over the seeds, within the budget."""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxonnx.events import Listener, Progress
+from dxonnx.inputs.form import Array
+from dxonnx.runs.records import Miss, StopReason
+from dxonnx.search.bench import Bench
+from dxonnx.search.clock import Clock, OutOfTime
+from dxonnx.search.guide import Guide
+from dxonnx.search.ledger import Ledger, Sink, Task
+from dxonnx.search.loop import Loop
+from dxonnx.search.polish import shrinking, sounding
+from dxonnx.search.strategies import STRATEGIES
+
+_BATCHES_A_WAVE = 8
+
+
+@dataclass(frozen=True)
+class Done:
+    """What an earlier part of the run has settled."""
+
+    seeds: Collection[int] = ()
+    jobs: Collection[tuple[int, int]] = ()
+    """(seed, constraint)."""
+    cycles: int = 0
+
+
+class _Covered(Exception):
+    """`until_coverage` is reached."""
+
+
+class Search:
+    """One search of the seeds at `indexes`. `stopped` says how it ended, also after an interrupt."""
+
+    def __init__(self, bench: Bench, indexes: Array, sink: Sink, done: Done, on_event: Listener) -> None:
+        settings = bench.settings
+        guided = (settings.lambda2 or settings.until_coverage) and bench.measured
+        guide = Guide(bench) if guided else None
+        self.clock = Clock(settings.max_time, sink.backlog)
+        self.ledger = Ledger(bench, sink, self.clock, guide, on_event)
+        self.stopped: StopReason = "interrupted"
+        self._bench, self._indexes, self._done, self._on_event = bench, indexes, done, on_event
+        self._loop = Loop(self.ledger, self._tell)
+        self._logged = np.isin(np.arange(len(bench.seeds)), list(done.seeds))
+        self._stage, self._share = "searching", 0.0
+
+    @property
+    def batch_size(self) -> int:
+        return self._loop.batch_size
+
+    def run(self) -> None:
+        try:
+            self.stopped = self._cycles()
+        finally:
+            self.ledger.close()
+
+    def _cycles(self) -> StopReason:
+        settings, guide = self._bench.settings, self.ledger.guide
+        try:
+            if not (settings.until_coverage and guide):
+                tasks = self._cycle(0)
+                with suppress(OutOfTime):
+                    self._polish(tasks)
+                return "finished"
+            for cycle in itertools.count(self._done.cycles):
+                before = guide.covered()
+                self._cycle(cycle)
+                if guide.covered() == before:
+                    break
+        except OutOfTime:
+            return "max_time"
+        except _Covered:
+            return "coverage_reached"
+        return "coverage_stalled"
+
+    def _cycle(self, cycle: int) -> list[Task]:
+        """Without a deadline each wave of seeds is finished before the next, so that little is lost in a crash.
+
+        With one, every seed gets the cheap passes before any gets the costly ones.
+        """
+        bench, count = self._bench, len(self._bench.seeds)
+        tasks = [Task(c, i, cycle, np.ones(count, bool), np.zeros(count, np.int64)) for i, c in enumerate(bench.constraints)]
+        for seed, constraint in self._done.jobs if not cycle else ():
+            tasks[constraint].open[seed] = False
+        for task, unfit in zip(tasks, bench.unfit, strict=True):
+            task.open[unfit if unfit is not None else []] = False
+        needed = np.any([task.open for task in tasks], axis=0) | ~self._logged | (self.ledger.guide is not None)
+        indexes = self._indexes[needed[self._indexes]]
+        size = len(indexes) if bench.settings.max_time else bench.batch_size * _BATCHES_A_WAVE
+        for start in range(0, len(indexes), max(size, 1)):
+            wave, finished = indexes[start : start + size], False
+            try:
+                for share in self._wave(tasks, wave):
+                    self._share = (start + share * len(wave)) / len(indexes)
+                finished = True
+            finally:
+                self._log_misses(tasks, wave, finished)
+        return tasks
+
+    def _wave(self, tasks: Sequence[Task], wave: Array) -> Iterator[float]:
+        """Takes the constraints' passes in turn, and yields roughly how far it has come."""
+        bench, baseline = self._bench, self.ledger.baseline
+        plans = [list(STRATEGIES[bench.settings.strategy].plan(self.ledger, task)) for task in tasks]
+        turns = max(1, *map(len, plans))
+        for turn in range(turns):
+            # The seeds are judged as the first pass reaches them, in case there is no time for all.
+            size = len(wave) if turn or not bench.settings.max_time else bench.batch_size * 2
+            for part in (wave[at : at + size] for at in range(0, len(wave), size)):
+                self._judge(part[~baseline.judged[part]])
+                for task, plan in zip(tasks, plans, strict=True):
+                    index = part[task.open[part] & baseline.searchable[part] & (task.spent[part] < bench.steps)]
+                    for work in plan[turn](index) if turn < len(plan) and len(index) else ():
+                        self._loop.run(work)
+                self._check_coverage()
+            yield (turn + 1) / turns
+
+    def _judge(self, indexes: Array) -> None:
+        while len(indexes):
+            count, since = self.clock.affords("seeds", min(len(indexes), self._loop.batch_size)), self.clock.elapsed()
+            self.ledger.judge_seeds(indexes[:count], self._logged)
+            self.clock.record("seeds", count, since)
+            indexes = indexes[count:]
+            self._tell()
+
+    def _check_coverage(self) -> None:
+        goal, guide = self._bench.settings.until_coverage, self.ledger.guide
+        if goal and guide and guide.least_share() >= goal:
+            raise _Covered
+
+    def _log_misses(self, tasks: Sequence[Task], wave: Array, finished: bool) -> None:
+        searchable = wave[self.ledger.baseline.searchable[wave]]
+        self.ledger.sink.add_misses(
+            [
+                Miss(seed_index=index, constraint_id=task.id, steps=int(task.spent[index]), finished=finished)
+                for task in tasks
+                for index in searchable.tolist()
+                if task.open[index] and (finished or task.spent[index])
+            ]
+        )
+
+    def _polish(self, tasks: Sequence[Task]) -> None:
+        if not self._bench.settings.shrink:
+            return
+        for self._stage, stage in (("shrinking", shrinking), ("sounding depth", sounding)):
+            for place, task in enumerate(tasks):
+                self._share = place / len(tasks)
+                for work in stage(self.ledger, task):
+                    self._loop.run(work)
+
+    def _tell(self) -> None:
+        share = max(self._share, self.clock.elapsed() / self.clock.budget)
+        self._on_event(Progress(self._stage, round(1000 * min(share, 1)), 1000, self.ledger.findings))

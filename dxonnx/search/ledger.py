@@ -1,0 +1,214 @@
+"""Where candidates are judged and become findings. Nothing else in the search may claim one."""
+
+import math
+import tempfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from dxonnx.constraints.base import Constraint
+from dxonnx.events import Caution, Listener
+from dxonnx.inputs.features import cell
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Extras
+from dxonnx.oracle import ClassOracle, Verdicts
+from dxonnx.runs.records import Change, Finding, Miss, SeedRecord
+from dxonnx.search.baseline import Baseline
+from dxonnx.search.bench import Bench
+from dxonnx.search.clock import Clock
+from dxonnx.search.guide import Guide
+
+_MOVES_IN_MEMORY = 16 * 2**20
+
+
+class Sink(Protocol):
+    """Takes the results as they come."""
+
+    def add_seeds(self, records: Sequence[SeedRecord]) -> None: ...
+    def add_misses(self, misses: Sequence[Miss]) -> None: ...
+    def add(self, finding: Finding, value: Array, seed: Array, extras: Extras) -> None: ...
+    def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None: ...
+    def backlog(self) -> float: ...
+
+
+@dataclass
+class Task:
+    """One constraint's search, in one cycle through the seeds. Arrays have one entry a seed."""
+
+    constraint: Constraint
+    id: int
+    cycle: int
+    open: Array
+    spent: Array
+    found: dict[int, Finding] = field(default_factory=dict)
+    spooled: dict[int, tuple[int, int]] = field(default_factory=dict)
+
+
+class Ledger:
+    def __init__(self, bench: Bench, sink: Sink, clock: Clock, guide: Guide | None, on_event: Listener) -> None:
+        self.bench, self.sink, self.clock, self.guide = bench, sink, clock, guide
+        self.baseline = Baseline(bench)
+        self.queries = self.findings = 0
+        self.torch_seconds = 0.0
+        self._on_event = on_event
+        self._jitter = 2 * max(model.jitter for model in bench.panel.models)
+        self._spool = tempfile.SpooledTemporaryFile(_MOVES_IN_MEMORY)  # noqa: SIM115
+        self._refused: set[int] = set()
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def judge(self, indexes: Array, inputs: Array, are_seeds: bool = False) -> Verdicts:
+        """onnxruntime's verdicts. Those that another batch could undo are taken from each input alone."""
+        bench = self.bench
+        reference = None if are_seeds else self.baseline.reference[indexes]
+        scores = bench.panel.scores(inputs, bench.extras(indexes))
+        verdicts = bench.oracle.judge(scores, reference)
+        if (thin := np.flatnonzero(bench.oracle.thin(verdicts, self._jitter))).size:
+            scores[thin] = bench.panel.scores(inputs[thin], bench.extras(indexes[thin]), alone=True)
+            verdicts = bench.oracle.judge(scores, reference)
+        return verdicts
+
+    def judge_seeds(self, indexes: Array, logged: Array) -> None:
+        """Fills in the baseline, and reports the seeds that are not `logged` yet."""
+        bench, baseline = self.bench, self.baseline
+        inputs = bench.seeds.take(indexes)
+        verdicts = self.judge(indexes, inputs, are_seeds=True)
+        baseline.note(indexes, verdicts.scores)
+        wanted = ~verdicts.found
+        if isinstance(bench.oracle, ClassOracle):
+            classes = baseline.reference[indexes]
+            wanted &= ~bench.oracle.undecided(verdicts.scores) & (classes != bench.oracle.to_class)
+            wanted &= bench.from_class is None or classes == bench.from_class
+        baseline.searchable[indexes] = wanted
+        if self.guide:
+            self.guide.meter.add(inputs, bench.extras(indexes))
+        records = []
+        for row in np.flatnonzero(~logged[indexes]).tolist():
+            index = int(indexes[row])
+            if verdicts.found[row]:
+                finding = self._finding(f"{index:06d}-seed", index, verdicts, row, origin="seed")
+                self.sink.add(finding, inputs[row], inputs[row], self._own_extras(index))
+            status = "split" if verdicts.found[row] else "agreed" if wanted[row] else "excluded"
+            fields = {"index": index, "status": status, "predictions": baseline.predictions[index]}
+            records.append(SeedRecord.model_validate(fields | {"label": self._label(index)}))
+        self.sink.add_seeds(records)
+
+    def record(self, task: Task, indexes: Array, moves: Tensor, inputs: Array, verdicts: Verdicts) -> Array:
+        """Logs the rows that are findings and pass their constraint's check, and tells which those are."""
+        kept = np.zeros(len(indexes), bool)
+        rows = np.flatnonzero(verdicts.found)
+        if not rows.size:
+            return kept
+        seeds = self.bench.seeds.take(indexes[rows])
+        described = self.describe(task, indexes, rows, moves, inputs, verdicts)
+        for row, seed, (finding, move) in zip(rows.tolist(), seeds, described, strict=True):
+            if finding is not None:
+                index = int(indexes[row])
+                self.sink.add(finding, inputs[row], seed, self._own_extras(index))
+                task.found[index], task.open[index], kept[row] = finding, False, True
+                self._keep(task, index, move)
+        self.findings += int(kept.sum())
+        if self.guide and kept.any():
+            self.guide.meter.add(inputs[kept], self.bench.extras(indexes[kept]), seeds[kept[rows]])
+        return kept
+
+    def describe(
+        self, task: Task, indexes: Array, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts
+    ) -> list[tuple[Finding | None, Array]]:
+        """For each of `rows`, its record, or None where it breaks the rules, and its move."""
+        bench, constraint = self.bench, task.constraint
+        seeds, found, host_moves = bench.seeds.take(indexes[rows]), inputs[rows], moves.cpu().numpy()[rows]
+        sizes = constraint.distance(bench.tensor(seeds), bench.tensor(found)).tolist()
+        change = np.abs(np.nan_to_num(np.subtract(found, seeds, dtype=np.promote_types(seeds.dtype, np.float32))))
+        change = change.reshape(len(rows), -1)
+        norms = (np.count_nonzero(change, axis=1), change.sum(1), np.sqrt(np.square(change).sum(1)), change.max(1))
+        described: list[tuple[Finding | None, Array]] = []
+        for place, (row, *distances) in enumerate(zip(rows.tolist(), *(x.tolist() for x in norms), strict=True)):
+            index, seed, move = int(indexes[row]), seeds[place], host_moves[place]
+            witness = constraint.witness(seed, move)
+            if fault := constraint.check(seed, found[place], witness):
+                self._refuse(task, fault)
+            if fault or not distances[0]:
+                described.append((None, move))
+                continue
+            finding = self._finding(
+                f"{index:06d}-{task.id}" + (f"-r{task.cycle}" if task.cycle else ""),
+                index,
+                verdicts,
+                row,
+                origin="generated",
+                constraint=constraint.kind,
+                constraint_id=task.id,
+                size=constraint.size(seed, found[place], witness) or sizes[place],
+                distance=dict(zip(("l0", "l1", "l2", "linf"), distances, strict=True)),
+                move=witness,
+                changes=self._changes(seed, found[place], np.flatnonzero(change[place] != 0)),
+                steps=int(task.spent[index]),
+            )
+            described.append((finding, move))
+        return described
+
+    def revise(self, task: Task, finding: Finding, value: Array | None = None) -> None:
+        task.found[finding.seed_index] = finding
+        self.sink.revise(finding, value, self._own_extras(finding.seed_index))
+
+    def _refuse(self, task: Task, fault: str) -> None:
+        if task.id not in self._refused:
+            self._refused.add(task.id)
+            self._on_event(Caution(f"{task.constraint.kind}: a candidate was dropped by the rule check: {fault}."))
+
+    def _finding(self, name: str, index: int, verdicts: Verdicts, row: int, **fields: Any) -> Finding:
+        bench, scores, broken = self.bench, verdicts.scores[row], bool(verdicts.non_finite[row])
+        margin = None if broken else float(verdicts.margin[row])
+        return Finding(
+            id=name,
+            kind="non_finite" if broken else "disagreement",
+            seed=bench.seeds.names[index],
+            seed_index=index,
+            predictions=bench.oracle.predictions(scores),
+            confidences=bench.panel.confidences(scores),
+            seed_predictions=self.baseline.predictions[index],  # type: ignore[arg-type]
+            label=self._label(index),
+            margin=margin,
+            peak_margin=margin,
+            odd_model=bench.oracle.odd_one(scores),
+            seconds=round(self.clock.elapsed(), 4),
+            **fields,
+        )
+
+    def _label(self, index: int) -> int | float | None:
+        labels = self.bench.panel.labels
+        if labels is None or math.isnan(labels[index]):
+            return None
+        return int(labels[index]) if self.bench.panel.classes.count else float(labels[index])
+
+    def _own_extras(self, index: int) -> Extras:
+        return {name: values[index] for name, values in self.bench.seeds.extras.items()}
+
+    def _changes(self, seed: Array, found: Array, places: Array) -> list[Change] | None:
+        features = self.bench.seeds.form.features
+        if features is None:
+            return None
+        return [
+            Change(feature=features.names[at], before=cell(features, at, seed[at]), after=cell(features, at, found[at]))
+            for at in places.tolist()
+        ]
+
+    def _keep(self, task: Task, index: int, move: Array) -> None:
+        """Shrinking needs the move again. Keeping moves on disk keeps memory flat however many there are."""
+        data = zlib.compress(move.tobytes(), 1) if move.size > 200_000 else move.tobytes()
+        task.spooled[index] = self._spool.seek(0, 2), len(data)
+        self._spool.write(data)
+
+    def moves_of(self, task: Task, indexes: Array, like: Tensor) -> Tensor:
+        """The moves that gave these seeds' findings, in the shape and type of `like`."""
+        data = bytearray()
+        for start, length in (task.spooled[index] for index in indexes.tolist()):
+            self._spool.seek(start)
+            data += zlib.decompress(self._spool.read(length)) if like[0].numel() > 200_000 else self._spool.read(length)
+        return like.new_tensor(np.frombuffer(data, f"f{like.element_size()}")).reshape(like.shape)

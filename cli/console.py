@@ -3,38 +3,51 @@
 import json
 import sys
 import time
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from dxonnx.events import Caution, Event, Listener, Note, Progress
+from dxonnx.text import plain
 
 if TYPE_CHECKING:
-    from rich.console import Console
     from rich.progress import TaskID
 
+    from dxonnx.reports.blocks import Block
+
 _SECONDS_BETWEEN_LINES = 5.0
-_WIDTH_IN_A_PIPE = 120
-
-
-def plain(text: object) -> str:
-    """Text in which nothing can move the cursor, change colours or reorder the line."""
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") else char
-        for char in str(text)
-    )
+_WIDTH_IN_A_PIPE = 160
 
 
 def plain_lines(text: object) -> str:
     return "\n".join(plain(line) for line in str(text).split("\n"))
 
 
-def stdout() -> "Console":
+def show(blocks: Iterable["Block"]) -> None:
+    """Prints results. Tables get a blank line around them."""
+    from rich import box, table
     from rich.console import Console
 
+    from dxonnx.reports.blocks import Table, Verdict
+
     width = None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
-    return Console(markup=False, emoji=False, highlight=False, width=width)
+    console, after_table = Console(markup=False, emoji=False, highlight=False, width=width), False
+    for place, block in enumerate(blocks):
+        if place and (after_table or isinstance(block, Table)):
+            console.print()
+        after_table = isinstance(block, Table)
+        if isinstance(block, Table):
+            drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            for column, name in enumerate(block.header):
+                drawn.add_column(plain(name), justify="left" if column < block.text_columns else "right", overflow="fold")
+            for row in block.rows:
+                drawn.add_row(*map(plain, row))
+            console.print(drawn)
+        elif isinstance(block, Verdict):
+            style = {None: "bold", True: "bold green", False: "bold red"}[block.passed]
+            console.print(plain(block.text), style=style, soft_wrap=True)
+        else:
+            console.print(plain(block), soft_wrap=True)
 
 
 def print_json(document: Any) -> None:

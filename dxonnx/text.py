@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import gzip
+import unicodedata
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -86,3 +87,13 @@ def some(names: Sequence[object], most: int = 5) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def plain(text: object) -> str:
+    """Text in which nothing can move the cursor, change colours or reorder the line."""
+    if str(text).isprintable():
+        return str(text)
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp") else char
+        for char in str(text)
+    )

@@ -1,1 +1,1 @@
-"""The public functions, one a command. `dxonnx` exports them."""
+"""A function for each command. The files whose names are no command's hold what several of them share."""

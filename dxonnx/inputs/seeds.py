@@ -51,3 +51,20 @@ class Seeds:
             labels=None if self.labels is None else [self.labels[i] for i in indexes],
             extras=self.take_extras(indexes),
         )
+
+
+def compact(values: Array, form: Form) -> Any:
+    """A dense batch as `Seeds.values` holds it."""
+    if not form.sparse:
+        return values
+    from scipy.sparse import csr_array
+
+    return csr_array(values)
+
+
+def stack(parts: Sequence[Any], form: Form) -> Any:
+    if not form.sparse:
+        return np.concatenate(parts)
+    from scipy.sparse import vstack
+
+    return vstack(parts, format="csr")

@@ -16,7 +16,8 @@ class Activations:
         self._layers, self._tensors = layers, tensors
         self.scores = scores
 
-    def _view(self, layer: Layer, before: bool = False) -> Tensor:
+    def values(self, layer: Layer, before: bool = False) -> Tensor:
+        """A layer's whole tensor, as `Layer.view` lays it out."""
         values = self._tensors[layer.before if before else layer.tensor]
         return layer.view(values.float(), len(self.scores), before)
 
@@ -28,7 +29,7 @@ class Activations:
 
     @cached_property
     def _means(self) -> list[Tensor]:
-        return [self._view(layer).mean(dim=(1, 3)) for layer in self._layers]
+        return [self.values(layer).mean(dim=(1, 3)) for layer in self._layers]
 
     @cached_property
     def raw(self) -> Tensor:
@@ -37,7 +38,7 @@ class Activations:
     @cached_property
     def before(self) -> Tensor:
         """The values that enter each activation."""
-        return torch.cat([self._view(layer, before=True).mean(dim=(1, 3)) for layer in self._layers], dim=1)
+        return torch.cat([self.values(layer, before=True).mean(dim=(1, 3)) for layer in self._layers], dim=1)
 
     @cached_property
     def scaled(self) -> Tensor:
@@ -47,7 +48,7 @@ class Activations:
         """
         parts = []
         for layer, means in zip(self._layers, self._means, strict=True):
-            values = self._view(layer).detach()
+            values = self.values(layer).detach()
             low, high = values.amin(dim=(1, 2, 3))[:, None], values.amax(dim=(1, 2, 3))[:, None]
             flat = high == low
             parts.append(torch.where(flat, means.clamp(0, 1), (means - low) / torch.where(flat, 1, high - low)))

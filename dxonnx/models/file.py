@@ -85,6 +85,13 @@ class ModelFile:
     def takes_missing(self) -> bool:
         return any(kind in ("Imputer", "IsNaN") or kind.startswith("TreeEnsemble") for kind in self.operators)
 
+    def contents(self) -> dict[str, bytes]:
+        """The file and its external data, by name. Empty for a model that is held in memory."""
+        if self.path is None:
+            return {}
+        names = {self.path.name, *_external_files(_parse(self.path)[0])}
+        return {name: (self.path.parent / name).read_bytes() for name in names}
+
     def for_torch(self) -> Path | onnx.ModelProto:
         return self.path or onnx.ModelProto.FromString(self.source)  # type: ignore[arg-type]
 

@@ -51,6 +51,10 @@ class Layer:
     operations: int
     """These two count for one input."""
 
+    @property
+    def node_name(self) -> str:
+        return self.name.partition(":")[2]
+
     def view(self, values: Tensor, rows: int, before: bool = False) -> Tensor:
         """`(rows, places, neurons, more places)`, without a copy where the memory allows."""
         if self.outer > 1:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import onnxruntime
+from onnx import TensorProto, helper
 
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array
-from dxonnx.models.file import ModelFile
+from dxonnx.models.file import ModelFile, open_file
 from dxonnx.text import reason
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -95,3 +96,14 @@ def _load_error(file: ModelFile, error: Exception) -> ModelError:
         problem = f"{file.name} (opset {opsets}) is of a version that onnxruntime {version} doesn't run: {text}."
         return ModelError(problem, "Upgrade onnxruntime, or export the model at an older opset.")
     return ModelError(f"{file.name} can't be loaded by onnxruntime {version}: {text}.", "Export it again.")
+
+
+def cuda_loads() -> bool:
+    """onnxruntime lists CUDA even where it can't load it, so this asks a session."""
+    ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy"]
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", ports[:1], ports[1:])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    try:
+        return CUDA in onnxruntime.get_available_providers() and bool(Session(open_file(model), "all", cuda=True))
+    except (ConfigError, ModelError):
+        return False

@@ -13,7 +13,7 @@ StopReason = Literal["finished", "max_time", "coverage_reached", "coverage_stall
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(extra="allow", protected_namespaces=())
+    model_config = ConfigDict(extra="allow", protected_namespaces=(), allow_inf_nan=False)
 
 
 class Change(Record):
@@ -27,11 +27,11 @@ class Change(Record):
 class Finding(Record):
     """A line of `findings.jsonl`."""
 
-    id: str
+    id: str = Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")
     origin: Literal["seed", "generated"]
     kind: Literal["disagreement", "non_finite"] = "disagreement"
     seed: str
-    seed_index: int
+    seed_index: int = Field(ge=0, lt=2**62)
     constraint: str | None = None
     constraint_id: int | None = None
     """Both None for a seed that splits the models untouched."""
@@ -186,9 +186,13 @@ class RunInfo(Record):
     versions: dict[str, str]
     config: dict[str, Any]
     """Resolved: a run from it infers nothing."""
+    request: dict[str, Any] = Field(default_factory=dict)
+    """The config as it was given, which `--resume` has to be given again."""
     task: Literal["classification", "regression"]
     class_names: list[str] | None = None
-    models: list[ModelInfo]
+    threshold: float
+    """The least margin, or the tolerance, that makes a finding."""
+    models: list[ModelInfo] = Field(min_length=1)
     seeds: SeedsInfo
     constraints: list[ConstraintInfo]
     strategy: str
@@ -205,3 +209,14 @@ class RunInfo(Record):
     gates: list[GateResult] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
+
+    def section(self, name: str) -> dict[str, Any]:
+        found = self.config.get(name)
+        return found if isinstance(found, dict) else {}
+
+
+class Drift(Record):
+    """`state/drift.json`: for near twins, how far apart each layer's values are on some of the findings."""
+
+    layers: list[str]
+    findings: dict[str, list[float]]

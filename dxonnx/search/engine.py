@@ -9,6 +9,7 @@ import numpy as np
 
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
+from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import Miss, StopReason
 from dxonnx.search.bench import Bench
 from dxonnx.search.clock import Clock, OutOfTime
@@ -29,6 +30,11 @@ class Done:
     jobs: Collection[tuple[int, int]] = ()
     """(seed, constraint)."""
     cycles: int = 0
+
+    @classmethod
+    def from_logs(cls, logs: Logs) -> "Done":
+        last = max((int(name.partition("-r")[2] or 0) for name in logs.findings), default=0)
+        return cls(set(logs.seeds), logs.finished_jobs(), last and last + 1)
 
 
 class _Covered(Exception):

@@ -17,6 +17,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.oracle import ClassOracle, Verdicts
 from dxonnx.runs.records import Change, Finding, Miss, SeedRecord
+from dxonnx.runs.store import Entry
 from dxonnx.search.baseline import Baseline
 from dxonnx.search.bench import Bench
 from dxonnx.search.clock import Clock
@@ -30,7 +31,7 @@ class Sink(Protocol):
 
     def add_seeds(self, records: Sequence[SeedRecord]) -> None: ...
     def add_misses(self, misses: Sequence[Miss]) -> None: ...
-    def add(self, finding: Finding, value: Array, seed: Array, extras: Extras) -> None: ...
+    def add(self, entries: Sequence[Entry]) -> None: ...
     def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None: ...
     def backlog(self) -> float: ...
 
@@ -54,6 +55,8 @@ class Ledger:
         self.baseline = Baseline(bench)
         self.queries = self.findings = 0
         self.torch_seconds = 0.0
+        self.earlier_seconds = 0.0
+        """How long the run had searched before this part of it."""
         self._on_event = on_event
         self._jitter = 2 * max(model.jitter for model in bench.panel.models)
         self._spool = tempfile.SpooledTemporaryFile(_MOVES_IN_MEMORY)  # noqa: SIM115
@@ -87,15 +90,16 @@ class Ledger:
         baseline.searchable[indexes] = wanted
         if self.guide:
             self.guide.meter.add(inputs, bench.extras(indexes))
-        records = []
+        records, entries = [], []
         for row in np.flatnonzero(~logged[indexes]).tolist():
             index = int(indexes[row])
             if verdicts.found[row]:
                 finding = self._finding(f"{index:06d}-seed", index, verdicts, row, origin="seed")
-                self.sink.add(finding, inputs[row], inputs[row], self._own_extras(index))
+                entries.append((finding, inputs[row], inputs[row], self._own_extras(index)))
             status = "split" if verdicts.found[row] else "agreed" if wanted[row] else "excluded"
             fields = {"index": index, "status": status, "predictions": baseline.predictions[index]}
             records.append(SeedRecord.model_validate(fields | {"label": self._label(index)}))
+        self.sink.add(entries)
         self.sink.add_seeds(records)
 
     def record(self, task: Task, indexes: Array, moves: Tensor, inputs: Array, verdicts: Verdicts) -> Array:
@@ -106,12 +110,14 @@ class Ledger:
             return kept
         seeds = self.bench.seeds.take(indexes[rows])
         described = self.describe(task, indexes, rows, moves, inputs, verdicts)
+        entries = []
         for row, seed, (finding, move) in zip(rows.tolist(), seeds, described, strict=True):
             if finding is not None:
                 index = int(indexes[row])
-                self.sink.add(finding, inputs[row], seed, self._own_extras(index))
+                entries.append((finding, inputs[row], seed, self._own_extras(index)))
                 task.found[index], task.open[index], kept[row] = finding, False, True
                 self._keep(task, index, move)
+        self.sink.add(entries)
         self.findings += int(kept.sum())
         if self.guide and kept.any():
             self.guide.meter.add(inputs[kept], self.bench.extras(indexes[kept]), seeds[kept[rows]])
@@ -177,7 +183,7 @@ class Ledger:
             margin=margin,
             peak_margin=margin,
             odd_model=bench.oracle.odd_one(scores),
-            seconds=round(self.clock.elapsed(), 4),
+            seconds=round(self.earlier_seconds + self.clock.elapsed(), 4),
             **fields,
         )
 

@@ -1,0 +1,34 @@
+"""`dxonnx compare`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dxonnx.cli import console, options
+
+
+@click.command("compare", short_help="Set strategies and criteria side by side at one budget.")
+@options.together(options.models, options.seeds, options.config, options.constraints, options.limit)
+@click.option(
+    "--strategy",
+    "strategies",
+    multiple=True,
+    type=options.STRATEGIES,
+    help="Repeatable.  [default: boundary, deepxplore, dlfuzz]",
+)
+@options.together(options.criteria, options.lambda2, options.budget)
+@click.option("--rng-seed", "rng_seeds", multiple=True, type=int, metavar="N", help="Repeatable.  [default: 0, 1, 2]")
+@click.option("--out", type=options.PATH, metavar="DIR", help="For the JSON and the plots.  [default: a new one here]")
+@options.together(options.overwrite, options.device, options.as_json)
+def command(out: Path | None, as_json: bool, **given: Any) -> None:
+    """Run each strategy unguided and under each criterion, and `random`, at one budget (50 steps by default)."""
+    from dxonnx.api.compare import compare
+
+    out = out or options.free_folder("dxonnx-compare", given["overwrite"])
+    with console.listener() as on_event:
+        result = compare(out=out, on_event=on_event, **given)
+    if as_json:
+        console.print_json(result.model_dump(mode="json"))
+    else:
+        console.show([result.table(), result.budget(), f"The plots are in {out / 'compare.html'}"])

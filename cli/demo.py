@@ -1,0 +1,16 @@
+"""`dxonnx demo`."""
+
+from typing import Any
+
+import click
+
+from dxonnx.cli import options, results
+
+
+@click.command("demo", short_help="Try dxonnx on three bundled models, offline.")
+@options.search
+def command(**given: Any) -> int:
+    """Run `fuzz` on the three LeNets and the 100 digits that come with dxonnx."""
+    from dxonnx.api.demo import demo
+
+    return results.search(demo, "dxonnx-demo", **given)

@@ -1,0 +1,46 @@
+"""`dxonnx inspect`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dxonnx.cli import console, options
+
+if TYPE_CHECKING:
+    from dxonnx.api.inspect import Inspection
+    from dxonnx.reports.blocks import Block
+
+
+@click.command("inspect", short_help="Show models' inputs, outputs, layers and gradients.")
+@options.together(options.models, options.as_json)
+def command(models: tuple[Path, ...], as_json: bool) -> None:
+    """Show what each model takes and gives, its layers and neurons, and whether it has gradients or why not."""
+    from dxonnx.api.inspect import inspect
+
+    found = inspect(models)
+    if as_json:
+        console.print_json({"models": [each.model_dump(mode="json") for each in found]})
+    else:
+        console.show(block for each in found for block in _blocks(each))
+
+
+def _blocks(model: "Inspection") -> Iterator["Block"]:
+    from dxonnx.reports.blocks import Table, Verdict
+
+    opsets = ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())
+    yield Verdict(f"{model.name} ({model.producer or 'no producer named'}; opset {opsets})")
+    for side, ports in (("input ", model.inputs), ("output", model.outputs)):
+        for port in ports:
+            shape = "?" if port.shape is None else ", ".join(str(size or "N") for size in port.shape)
+            yield f"  {side}     {port.name}: {port.dtype} [{shape}]"
+    if model.output:
+        yield f"  read as    {model.output}, " + (f"{model.classes:,} classes" if model.classes else "a regressor")
+    yield f"  operators  {', '.join(f'{kind} {count}' for kind, count in sorted(model.operators.items()))}"
+    if model.optimization != "all":
+        yield f"  It crashes onnxruntime at the default optimisation level, and runs at {model.optimization}."
+    yield "  gradients  " + ("yes" if model.gradients else f"no, so blackbox searches it: {'; '.join(model.blocked_by)}")
+    if model.layers:
+        yield f"  neurons    {model.neurons:,} in {len(model.layers):,} layers"
+        yield Table(["Layer", "Neurons"], [[layer.name, f"{layer.neurons:,}"] for layer in model.layers])

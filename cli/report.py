@@ -1,0 +1,18 @@
+"""`dxonnx report`."""
+
+from pathlib import Path
+
+import click
+
+from dxonnx.cli import options, results
+
+
+@click.command("report", short_help="Write a run's reports again.")
+@click.argument("run", type=options.PATH)
+@options.junit
+@options.as_json
+def command(run: Path, junit: Path | None, as_json: bool) -> None:
+    """Write report.html and summary.md from the run folder alone, also for a run that was cut off."""
+    from dxonnx.api.report import report
+
+    results.show_run(report(run, junit=junit), as_json)

@@ -1,0 +1,36 @@
+"""Shows a run, for every command that ends in one."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from dxonnx.cli import console
+from dxonnx.cli.options import free_folder
+
+if TYPE_CHECKING:
+    from dxonnx.runs import Run
+
+
+def show_run(run: "Run", as_json: bool) -> int:
+    """Gives the exit code."""
+    from dxonnx.reports import summarise, write_step_summary
+
+    if as_json:
+        console.print_json(run.info.model_dump(mode="json"))
+    else:
+        where = f"The findings are in {run.folder}. Open {run.shelf.describe('report.html')}"
+        console.show([*summarise(run, warnings=False), where])
+    write_step_summary(run)
+    return int(not run.passed)
+
+
+def search(function: Callable[..., "Run"], default_out: str, as_json: bool, **options: Any) -> int:
+    from dxonnx.runs.run import Interrupted
+
+    options["out"] = options["out"] or free_folder(default_out, options["overwrite"] or options["resume"])
+    try:
+        with console.listener() as on_event:
+            run = function(on_event=on_event, **options)
+    except Interrupted as interrupt:
+        show_run(interrupt.run, as_json)
+        raise
+    return show_run(run, as_json)

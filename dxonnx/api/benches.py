@@ -1,0 +1,69 @@
+"""From loaded models and a config to the bench that a search works on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dxonnx.api.loading import Loaded
+from dxonnx.api.neurons import Neurons
+from dxonnx.config import named_constraints
+from dxonnx.config.settings import SearchSettings
+from dxonnx.constraints import build_constraint, default_names
+from dxonnx.constraints.base import Constraint
+from dxonnx.errors import ConfigError
+from dxonnx.events import Caution, Listener
+from dxonnx.inputs.form import Array
+from dxonnx.models.wanted import place_of
+from dxonnx.oracle import create_oracle
+from dxonnx.search.bench import Bench
+from dxonnx.search.strategies import STRATEGIES, with_defaults
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The constraints, each with the seeds that break it untouched."""
+
+    constraints: Sequence[Constraint]
+    unfit: Sequence[Array | None]
+
+
+def build_rules(loaded: Loaded, on_event: Listener) -> Rules:
+    config, seeds = loaded.config, loaded.seeds
+    entries = config.constraints or named_constraints(default_names(seeds.form), config)
+    constraints = [build_constraint(entry, seeds.form, on_event) for entry in entries]
+    return Rules(constraints, [constraint.review(seeds, on_event) for constraint in constraints])
+
+
+def build_bench(
+    neurons: Neurons, rules: Rules, settings: SearchSettings, criterion: str | None, on_event: Listener
+) -> Bench:
+    """`criterion` is the one that was named to guide the search."""
+    loaded, measured = neurons.loaded, neurons.measured()
+    classes = loaded.panel.classes
+    target = None if settings.target_model is None else place_of(settings.target_model, loaded.files)
+    source, goal = (
+        None if name is None else classes.index(name, flag)
+        for name, flag in ((settings.from_class, "--from-class"), (settings.to_class, "--to-class"))
+    )
+    if source is not None and source == goal:
+        raise ConfigError("--from-class and --to-class name one class.", "Name two different ones.")
+    if settings.until_coverage and (not measured or criterion == "tknp"):
+        why = "tknp is a count with no ceiling" if measured else "no model has neurons to measure"
+        raise ConfigError(f"--until-coverage can't be reached: {why}.", "Bound the search by --steps or --max-time.")
+    if STRATEGIES[settings.strategy].needs_gradients and not all(neurons.twins):
+        on_event(Caution(f"The {settings.strategy} strategy needs every model's gradients, so blackbox takes over."))
+        settings = settings.model_copy(update={"strategy": "blackbox"})
+    cost = sum(twin.cost for twin in neurons.twins if twin)
+    settings = with_defaults(settings, loaded.seeds.form, cost, criterion is not None)
+    return Bench(
+        seeds=loaded.seeds,
+        panel=loaded.panel,
+        twins=neurons.twins,
+        oracle=create_oracle(loaded.config.oracle, target, goal),
+        constraints=rules.constraints,
+        unfit=rules.unfit,
+        settings=settings.model_copy(update={"batch_size": neurons.batch_size}),
+        from_class=source,
+        measured=measured,
+        criterion=criterion or "nc",
+        device=neurons.device,
+    )

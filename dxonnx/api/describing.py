@@ -1,0 +1,87 @@
+"""What `run.json` says of a search before it starts, and whether an earlier one is the same search."""
+
+import datetime
+import platform
+from typing import Any
+
+import numpy
+import onnx
+import onnxruntime
+import torch
+
+from dxonnx import __version__
+from dxonnx.api.neurons import Neurons
+from dxonnx.config import Config
+from dxonnx.constraints import entry_of
+from dxonnx.errors import RunError
+from dxonnx.inputs.saving import fingerprint
+from dxonnx.runs.sameness import first_difference, without_folders
+from dxonnx.runs.records import ConstraintInfo, ModelInfo, RunInfo, SeedsInfo
+from dxonnx.search.bench import Bench
+
+_AGAIN = "Pass what the run was started with, or start anew with --overwrite or another --out."
+
+
+def as_json(config: Config) -> dict[str, Any]:
+    return config.model_dump(mode="json", exclude_none=True)
+
+
+def describe(request: Config, neurons: Neurons, bench: Bench, shard: tuple[int, int] | None) -> RunInfo:
+    seeds, panel = bench.seeds, bench.panel
+    resolved = {"search": bench.settings, "constraints": tuple(map(entry_of, bench.constraints))}
+    libraries = {module.__name__: str(module.__version__) for module in (onnxruntime, onnx, torch, numpy)}
+    return RunInfo(
+        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        versions={"dxonnx": __version__, "python": platform.python_version(), **libraries},
+        config=as_json(neurons.loaded.config.model_copy(update=resolved)),
+        request=as_json(request),
+        task="classification" if panel.classes.count else "regression",
+        class_names=list(panel.classes.names or ()) or None,
+        threshold=bench.oracle.threshold,
+        models=[
+            ModelInfo(
+                name=model.name,
+                path=model.file.path and str(model.file.path),
+                sha256=model.file.sha256,
+                preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
+                guessed=model.guessed,
+                gradients=not blockers,
+                blocked_by=blockers,
+                optimization=model.session.level,
+                provider=model.session.provider,
+            )
+            for model, blockers in zip(panel.models, neurons.blockers, strict=True)
+        ],
+        seeds=SeedsInfo(
+            source=seeds.source,
+            kind=seeds.form.kind,
+            count=len(seeds),
+            fingerprint=fingerprint(seeds),
+            skipped=list(seeds.skipped),
+        ),
+        constraints=[
+            ConstraintInfo(kind=each.kind, bounds=each.describe(), unit=each.unit, loosen=each.loosen())
+            for each in bench.constraints
+        ],
+        strategy=bench.settings.strategy,
+        provider=panel.models[0].session.provider,
+        device=bench.device.type,
+        batch_size=bench.batch_size,
+        shard=shard,
+    )
+
+
+def check_same_request(old: RunInfo, request: Config, where: object) -> None:
+    if setting := first_difference(old.request, as_json(request)):
+        raise RunError(f"{where} can't be resumed: the config has changed, at `{setting}`.", _AGAIN)
+
+
+def check_same_inputs(old: RunInfo, new: RunInfo, where: object) -> None:
+    changes = {
+        "the models have": [m.sha256 for m in old.models] != [m.sha256 for m in new.models],
+        "the seeds have": old.seeds.fingerprint != new.seeds.fingerprint,
+        "the shard has": old.shard != new.shard,
+        "the constraints have": without_folders(old.config.get("constraints")) != without_folders(new.config["constraints"]),
+    }
+    for subject in (name for name, changed in changes.items() if changed):
+        raise RunError(f"{where} can't be resumed: {subject} changed.", _AGAIN)

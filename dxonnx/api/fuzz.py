@@ -1,0 +1,132 @@
+"""`dxonnx.fuzz`: the main job."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dxonnx.api.loading import DeviceName, Journal, Location, Models, several, with_options
+from dxonnx.config import Config, ConfigSource, load_config, named_constraints
+from dxonnx.config.complaints import Origin
+from dxonnx.config.settings import ClassificationSettings, OracleSettings, StrategyName
+from dxonnx.errors import ConfigError
+from dxonnx.events import Listener
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.runs import Run
+from dxonnx.runs.claim import check_free
+
+Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
+
+
+def fuzz(
+    models: Models,
+    seeds: SeedSource,
+    *,
+    labels: Any = None,
+    config: ConfigSource = None,
+    constraints: Constraints = None,
+    limit: int | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    junit: Location | None = None,
+    strategy: StrategyName | None = None,
+    target_model: str | None = None,
+    from_class: int | str | None = None,
+    to_class: int | str | None = None,
+    min_margin: float | None = None,
+    lambda1: float | None = None,
+    lambda2: float | None = None,
+    step_size: float | None = None,
+    rng_seed: int | None = None,
+    shrink: bool | None = None,
+    batch_size: int | None = None,
+    criteria: str | Sequence[str] | None = None,
+    neuron_threshold: float | None = None,
+    profile: Location | None = None,
+    steps: int | None = None,
+    max_time: float | None = None,
+    until_coverage: float | None = None,
+    device: DeviceName = "auto",
+    shard: tuple[int, int] | str | None = None,
+    ray: str | None = None,
+    max_rate: float | None = None,
+    max_seed_rate: float | None = None,
+    max_accuracy_drop: float | None = None,
+    min_coverage: float | None = None,
+    baseline: Location | None = None,
+    on_event: Listener | None = None,
+) -> Run:
+    """Searches for inputs near the seeds on which the models disagree.
+
+    `models` are paths or `ModelProto`s. `seeds` is a path, an array, a data frame or a sparse matrix, with
+    `labels` as a list or a column's name. The other arguments are the flags of `dxonnx fuzz`, and beat
+    `config`. Without `out`, the run is kept in memory.
+    """
+    request = with_options(
+        with_constraints(load_config(config), constraints, min_margin),
+        search={
+            "strategy": strategy,
+            "target_model": target_model,
+            "from_class": from_class,
+            "to_class": to_class,
+            "lambda1": lambda1,
+            "lambda2": lambda2,
+            "step_size": step_size,
+            "rng_seed": rng_seed,
+            "shrink": shrink,
+            "batch_size": batch_size,
+            "steps": steps,
+            "max_time": max_time,
+            "until_coverage": until_coverage,
+        },
+        coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
+        gates={
+            "max_rate": max_rate,
+            "max_seed_rate": max_seed_rate,
+            "max_accuracy_drop": max_accuracy_drop,
+            "min_coverage": min_coverage,
+            "baseline": baseline,
+        },
+    )
+    folder = _folder(out, overwrite, resume, request, [seeds, *(several(models) or ())])
+    part = _shard(shard)
+    # Only now is torch imported, so that a mistyped flag is answered at once.
+    from dxonnx.api.searching import Job
+
+    job = Job(request, folder, resume, part, ray, junit and Path(junit), Journal(on_event))  # type: ignore[arg-type]
+    return job.run(models, seeds, labels, limit, device)
+
+
+def with_constraints(config: Config, constraints: Constraints, min_margin: float | None) -> Config:
+    if names := several(constraints):
+        config = config.model_copy(update={"constraints": named_constraints(names, config)})
+    if min_margin is None:
+        return config
+    if config.oracle.regression:
+        raise ConfigError("--min-margin is for classifiers.", "For regressors, set `oracle.regression.tolerance`.")
+    margin = Origin("the options").validate(ClassificationSettings, {"min_margin": min_margin})
+    return config.model_copy(update={"oracle": OracleSettings(classification=margin)})
+
+
+def _folder(out: Location | None, overwrite: bool, resume: bool, request: Config, inputs: list[Any]) -> Path | None:
+    if out is None:
+        if resume:
+            raise ConfigError("There is no run to resume.", "Name its folder with `out`.")
+        return None
+    check_free(Path(out), overwrite, resume, inputs)
+    if request.gates.baseline and os.path.realpath(request.gates.baseline) == os.path.realpath(out):
+        raise ConfigError(f"{out} can't be both the baseline and the new run.", "Choose another --out.")
+    return Path(out)
+
+
+def _shard(shard: tuple[int, int] | str | None) -> tuple[int, int] | None:
+    if shard is None:
+        return None
+    try:
+        index, count = map(int, shard.split("/") if isinstance(shard, str) else shard)
+    except ValueError:
+        index = count = 0
+    if not 1 <= index <= count:
+        raise ConfigError(f"{shard!r} is not a shard.", "Write I/N with I from 1 to N, such as 2/4.")
+    return index, count

@@ -1,0 +1,94 @@
+"""`dxonnx.init`: a commented config, filled in from the models and the seeds."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from dxonnx.api.benches import build_rules
+from dxonnx.api.loading import Journal, Loaded, Location, Models, load
+from dxonnx.config import ConfigSource, load_config
+from dxonnx.constraints import entry_of
+from dxonnx.events import Listener
+from dxonnx.inputs.form import Features, FeatureType
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.outputs import check_new, write_file
+from dxonnx.text import plain
+
+_LISTED_FEATURES = 300
+
+
+def init(
+    models: Models,
+    seeds: SeedSource,
+    *,
+    labels: Any = None,
+    config: ConfigSource = None,
+    limit: int | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    on_event: Listener | None = None,
+) -> str:
+    """The YAML of a config that says all that `fuzz` would assume. With `out`, it is written there too."""
+    if out is not None:
+        check_new(Path(out), overwrite)
+    journal = Journal(on_event)
+    loaded = load(models, seeds, load_config(config), journal, labels, limit=limit)
+    text = "\n".join(_lines(loaded, journal)) + "\n"
+    if out is not None:
+        write_file(Path(out), text.encode())
+    return text
+
+
+def _flow(value: Any) -> str:
+    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True).strip()
+
+
+def _lines(loaded: Loaded, journal: Journal) -> Iterator[str]:
+    config, form = loaded.config, loaded.seeds.form
+    yield "# Made by `dxonnx init`. Check it, then pass it to `dxonnx fuzz` with --config."
+    yield "version: 1"
+    yield f"\n# Seeds are stored as {form.kind}s of shape {list(form.shape)}. Bounds are measured on those."
+    yield f"input: {_flow(config.input.model_dump(mode='json', exclude_defaults=True) | _stored_form(loaded))}"
+    yield "\n# Each model is fed (x / divide - mean) / std.\nmodels:"
+    for model in loaded.panel.models:
+        why = [note for note in journal.notes if note.startswith(f"{model.name} is fed")]
+        yield from (f"  # {plain(note)}{' Check it against its documentation.' * model.guessed}" for note in why)
+        yield f"  {json.dumps(model.name)}: {_flow(model.settings.model_dump(mode='json', exclude_none=True))}"
+    yield "\n# What counts as a disagreement."
+    yield f"oracle: {_flow(config.oracle.model_dump(mode='json', exclude_none=True))}"
+    yield "\n# Each constraint is one allowed way to change a seed, and is searched on its own.\nconstraints:"
+    if form.features and not config.constraints and len(form.features.names) <= _LISTED_FEATURES:
+        yield from _feature_rules(form.features)
+    else:
+        yield from (f"  - {_flow(entry_of(each))[1:-1]}" for each in build_rules(loaded, journal).constraints)
+    for name, example in (("search", "{steps: 600, max_time: 300}"), ("coverage", "{criteria: [tknc]}"), ("gates", "{max_seed_rate: 0.02}")):
+        given = getattr(config, name).model_dump(mode="json", exclude_defaults=True)
+        yield f"\n{name}: {_flow(given)}" if given else f"\n# {name}: {example}"
+
+
+def _stored_form(loaded: Loaded) -> dict[str, Any]:
+    form, given = loaded.seeds.form, loaded.config.input
+    if form.saved_as["format"] == "png":
+        size = {} if given.resize or given.crop else {"resize": list(form.shape[:2])}
+        return size | {"mode": "grey" if form.shape[2] == 1 else "rgb"}
+    header, label = form.saved_as.get("header"), form.saved_as.get("label")
+    return {"label": header[label]} if header and label is not None else {}
+
+
+def _feature_rules(features: Features) -> Iterator[str]:
+    yield "  - features:"
+    yield "      # max_changed: 5"
+    yield "      # Types and ranges are the seeds'. Set `may` to stay, increase or decrease where your domain asks."
+    yield "      rules:"
+    for name, kind, low, high in zip(features.names, features.types, features.low, features.high, strict=True):
+        rule: dict[str, Any] = {"match": name, "type": FeatureType(kind).name.lower(), "may": "change"}
+        if kind == FeatureType.INTEGER:
+            rule |= {"min": int(low), "max": int(high), "within": int(max(np.ceil((high - low) / 10), 1))}
+        elif kind == FeatureType.REAL:
+            rule |= {"min": float(low), "max": float(high), "within": float(f"{(high - low) / 10:.3g}")}
+        yield f"        - {_flow(rule)}"

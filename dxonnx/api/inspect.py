@@ -1,0 +1,111 @@
+"""`dxonnx.inspect`: what a model takes and gives, and how dxonnx sees it."""
+
+import numpy as np
+import torch
+
+from dxonnx.api.loading import Models
+from dxonnx.config import Config
+from dxonnx.config.settings import ModelSettings
+from dxonnx.errors import DxonnxError
+from dxonnx.events import ignore
+from dxonnx.inputs.features import observe
+from dxonnx.inputs.form import Form
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.models import wanted
+from dxonnx.models.file import ModelFile, Port, open_files
+from dxonnx.models.gradients import load_gradients
+from dxonnx.models.panel import fit_models
+from dxonnx.models.session import Session, safe_levels
+from dxonnx.runs.records import Record
+
+_ROWS = 4
+
+
+class PortInfo(Record):
+    name: str
+    dtype: str
+    shape: list[int | None] | None
+
+
+class LayerInfo(Record):
+    name: str
+    neurons: int
+
+
+class Inspection(Record):
+    name: str
+    sha256: str
+    producer: str
+    opsets: dict[str, int]
+    inputs: list[PortInfo]
+    outputs: list[PortInfo]
+    operators: dict[str, int]
+    optimization: str
+    output: str | None = None
+    """How the scores would be read, as the config's `output` names it."""
+    classes: int | None = None
+    gradients: bool = False
+    blocked_by: list[str]
+    layers: list[LayerInfo]
+    neurons: int = 0
+
+
+def inspect(models: Models) -> list[Inspection]:
+    """Each model's inputs, outputs and layers, and whether it has gradients, as random inputs show them."""
+    files = open_files(models)
+    return [_inspect(file, level) for file, level in zip(files, safe_levels(files), strict=True)]
+
+
+def _ports(ports: tuple[Port, ...]) -> list[PortInfo]:
+    return [PortInfo.model_validate(vars(port)) for port in ports]
+
+
+def _inspect(file: ModelFile, level: str) -> Inspection:
+    Session(file, level)
+    found = Inspection(
+        name=file.name,
+        sha256=file.sha256,
+        producer=file.producer,
+        opsets=dict(file.opsets),
+        inputs=_ports(file.inputs),
+        outputs=_ports(file.outputs),
+        operators=dict(file.operators),
+        optimization=level,
+        blocked_by=[],
+        layers=[],
+    )
+    try:
+        seeds = random_seeds(file)
+        panel = fit_models([file], [ModelSettings()], seeds, Config(), False, ignore)
+    except DxonnxError as error:
+        found.blocked_by = [f"it can't be tried without real seeds: {error.problem}"]
+        return found
+    twin, found.blocked_by = load_gradients(panel.models[0], (seeds.values, seeds.extras), torch.device("cpu"))
+    found.output, found.classes, found.gradients = panel.models[0].head.kind, panel.classes.count or None, bool(twin)
+    found.layers = [LayerInfo(name=layer.name, neurons=layer.neurons) for layer in (twin.layers if twin else ())]
+    found.neurons = sum(layer.neurons for layer in found.layers)
+    return found
+
+
+def random_seeds(file: ModelFile, rows: int = _ROWS) -> Seeds:
+    """Inputs that fit the model's declared shapes and types."""
+    rng, names = np.random.default_rng(0), [str(row) for row in range(rows)]
+    asked = wanted.wanted_by([file], [ModelSettings()], None)
+    if columns := asked.feature_names:
+        texts = {columns.index(name): known or ("",) for name, known in asked.text_features.items()}
+        values = rng.random((rows, len(columns)))
+        values[:, list(texts)] = 0
+        return Seeds(Form("table", (len(columns),), "float64", features=observe(values, columns, texts)), values, names)
+
+    def draw(port: Port) -> np.ndarray:
+        shape = (rows, *(size or (64 if port.layout else 8) for size in port.item_shape or ()))
+        return (rng.random(shape) if "float" in port.dtype else rng.integers(0, 2, shape)).astype(port.dtype)
+
+    port = wanted.searched_port(file, None)
+    extras = {other.name: draw(other) for other in file.inputs if other is not port}
+    if shape := wanted.image_shape(port, ModelSettings()):
+        size = (shape[0] or 64, shape[1] or 64, shape[2] or 3)
+        return Seeds(Form("image", size, "uint8", 0, 255, 1), rng.integers(0, 256, (rows, *size), np.uint8), names, None, extras)
+    values = draw(port).astype(np.float32)
+    values = values.reshape(rows, *values.shape[1:] or (1,))
+    return Seeds(Form("array", values.shape[1:], "float32", 0, 1), values, names, None, extras)

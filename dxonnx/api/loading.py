@@ -1,0 +1,103 @@
+"""Loads models and seeds, and works out whatever the config leaves open."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from dxonnx.config import Config, override
+from dxonnx.config.settings import ModelSettings
+from dxonnx.events import Caution, Event, Listener, Note, ignore
+from dxonnx.inputs.reading import SeedReader, SeedSource
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.models import wanted
+from dxonnx.models.file import ModelFile, ModelSource, open_files
+from dxonnx.models.panel import Panel, fit_models, warn_of_symptoms
+from dxonnx.oracle import resolve_settings
+
+Models = ModelSource | Sequence[ModelSource]
+Location = str | os.PathLike[str]
+DeviceName = Literal["auto", "cpu", "cuda"]
+
+
+class Journal:
+    """A listener that remembers notes and warnings, and passes each on once."""
+
+    def __init__(self, on_event: Listener | None) -> None:
+        self._on_event = on_event or ignore
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Note | Caution):
+            kept = self.notes if isinstance(event, Note) else self.warnings
+            if event.text in kept:
+                return
+            kept.append(event.text)
+        self._on_event(event)
+
+
+def with_options(config: Config, **sections: Mapping[str, Any]) -> Config:
+    """The config with a function's arguments laid over its sections."""
+    for name, values in sections.items():
+        plain = {key: os.path.abspath(x) if x and key in ("profile", "baseline") else x for key, x in values.items()}
+        config = override(config, name, **plain)
+    return config
+
+
+def several(value: Any) -> tuple[Any, ...] | None:
+    """An argument that takes one thing or a list of them. None where there is nothing."""
+    one = isinstance(value, str | Mapping) or not isinstance(value, Iterable)
+    return None if value is None else (value,) if one else tuple(value) or None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`config` is resolved as far as the models and the oracle go."""
+
+    config: Config
+    seeds: Seeds
+    panel: Panel
+
+    @property
+    def files(self) -> list[ModelFile]:
+        return [model.file for model in self.panel.models]
+
+
+def reader_for(
+    files: Sequence[ModelFile], settings: Sequence[ModelSettings], config: Config, on_event: Listener, **options: Any
+) -> SeedReader:
+    return SeedReader(config.input, wanted.wanted_by(files, settings, config.input.tensor), on_event=on_event, **options)
+
+
+def load(
+    models: Models,
+    source: SeedSource,
+    config: Config,
+    on_event: Listener,
+    labels: Any = None,
+    cuda: bool = False,
+    **reading: Any,
+) -> Loaded:
+    files = open_files(models)
+    settings = wanted.settings_for(files, config, on_event)
+    seeds = reader_for(files, settings, config, on_event, **reading).read(source, labels)
+    return fit(files, settings, seeds, config, cuda, on_event)
+
+
+def fit(
+    files: Sequence[ModelFile],
+    settings: Sequence[ModelSettings],
+    seeds: Seeds,
+    config: Config,
+    cuda: bool,
+    on_event: Listener,
+) -> Loaded:
+    panel = fit_models(files, settings, seeds, config, cuda, on_event)
+    warn_of_symptoms(panel, on_event)
+    oracle = resolve_settings(config.oracle, panel.classes.count, panel.sample_scores)
+    if oracle.regression and not (config.oracle.regression and config.oracle.regression.tolerance):
+        tolerance = f"{oracle.regression.tolerance:g}, a tenth of their spread on the seeds"
+        on_event(Note(f"Outputs disagree past a tolerance of {tolerance}. Set `oracle.regression.tolerance`."))
+    resolved = {"oracle": oracle, "models": {model.name: model.settings for model in panel.models}}
+    return Loaded(config.model_copy(update=resolved), seeds, panel)

@@ -1,0 +1,71 @@
+"""What is measured once a search is over, from the seeds and the findings as they were saved."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from dxonnx.api.neurons import Neurons
+from dxonnx.criteria.meter import Meter
+from dxonnx.criteria.state import dump_states
+from dxonnx.events import Listener, Progress
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.drift import layer_drift, twin_layers
+from dxonnx.runs import Run
+from dxonnx.runs.groups import grouped
+from dxonnx.runs.records import Drift, Finding
+from dxonnx.runs.shelf import COVERAGE, DRIFT, SEED_COVERAGE
+from dxonnx.runs.tally import coverage_entries
+
+_DRIFT_GROUPS, _DRIFT_FINDINGS_A_GROUP = 24, 8
+
+
+def cover_seeds(meter: Meter, seeds: Seeds, indexes: Array, size: int, on_event: Listener) -> None:
+    for start in range(0, len(indexes), size):
+        rows = indexes[start : start + size]
+        meter.add(seeds.take(rows), seeds.take_extras(rows))
+        on_event(Progress("measuring coverage", start + len(rows), len(indexes)))
+
+
+def cover_findings(meter: Meter, run: Run, size: int, on_event: Listener) -> list[tuple[float, list[int]]]:
+    """Adds the generated findings in the order of their time, and gives the counts along the way."""
+    findings = sorted((f for f in run.findings if f.origin == "generated"), key=lambda finding: finding.seconds)
+    history, done = [(0.0, [criterion.count() for criterion in meter.all()])], 0
+    for part, inputs, seeds, extras in run.batches(findings, min(size, max(len(findings) // 24, 2))):
+        meter.add(inputs, extras, seeds)
+        done += len(part)
+        history.append((part[-1].seconds, [criterion.count() for criterion in meter.all()]))
+        on_event(Progress("measuring the findings' coverage", done, len(findings)))
+    return [*history[: -1 : max(len(history) // 40, 1)], history[-1]]
+
+
+def measure_coverage(run: Run, neurons: Neurons, on_event: Listener) -> None:
+    started, meter = time.perf_counter(), neurons.meter()
+    if not meter.criteria:
+        return
+    cover_seeds(meter, neurons.loaded.seeds, np.array(sorted(run.logs.seeds), np.intp), neurons.batch_size, on_event)
+    of_seeds = meter.states()
+    history = cover_findings(meter, run, neurons.batch_size, on_event)
+    run.shelf.replace(SEED_COVERAGE, dump_states(of_seeds))
+    run.shelf.replace(COVERAGE, dump_states(meter.states()))
+    run.info.coverage = coverage_entries(meter.states(), of_seeds)
+    for place, entry in enumerate(run.info.coverage):
+        entry.history = [(seconds, counts[place]) for seconds, counts in history]
+    run.info.timing.coverage_seconds = time.perf_counter() - started
+
+
+def measure_drift(run: Run, neurons: Neurons) -> None:
+    twins = neurons.layered
+    if len(neurons.twins) != 2 or len(twins) != 2 or not (pairs := twin_layers(*twins)):
+        return
+    groups = [own for group, own in grouped(run.findings).items() if group.kind == "disagreement"]
+    chosen: Sequence[Finding] = [f for own in groups[:_DRIFT_GROUPS] for f in own[:_DRIFT_FINDINGS_A_GROUP]]
+    drifts: dict[str, list[float]] = {}
+    for part, inputs, _, extras in run.batches(chosen, max(neurons.batch_size // 2, 1)):
+        rows = layer_drift(twins[0], twins[1], pairs, inputs, extras).round(5).tolist()
+        drifts.update(zip((finding.id for finding in part), rows, strict=True))
+    # Models of one shape that were trained apart have nothing in common, layer by layer.
+    if drifts and np.median(list(drifts.values()), axis=0).min() < 0.8:
+        drift = Drift(layers=[first.name for first, _ in pairs], findings=drifts)
+        run.shelf.replace(DRIFT, drift.model_dump_json().encode())

@@ -1,0 +1,126 @@
+"""`dxonnx.merge`: joins the shards of one search."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from dxonnx.api.loading import Location, with_options
+from dxonnx.config import Config
+from dxonnx.config.complaints import Origin
+from dxonnx.config.settings import GateSettings
+from dxonnx.criteria.state import State, dump_states, load_states
+from dxonnx.errors import RunError
+from dxonnx.reports import write_reports
+from dxonnx.runs import Run, open_run
+from dxonnx.runs.baseline import check_comparable
+from dxonnx.runs.claim import check_free, claim
+from dxonnx.runs.gates import check_usable, judge_gates
+from dxonnx.runs.logs import parse
+from dxonnx.runs.records import Drift, RunInfo, Timing
+from dxonnx.runs.sameness import first_difference
+from dxonnx.runs.shelf import COVERAGE, DRIFT, SEED_COVERAGE
+from dxonnx.runs.store import Store
+from dxonnx.runs.tally import coverage_entries, tally
+from dxonnx.text import some
+
+
+def merge(
+    runs: Sequence[Location | Run],
+    *,
+    out: Location | None = None,
+    overwrite: bool = False,
+    junit: Location | None = None,
+    max_rate: float | None = None,
+    max_seed_rate: float | None = None,
+    max_accuracy_drop: float | None = None,
+    min_coverage: float | None = None,
+    baseline: Location | None = None,
+) -> Run:
+    """One run from all N shards, judged by the gates given here, laid over the shards' own."""
+    shards = [open_run(run) for run in runs]
+    _check_whole(shards)
+    info = _joined_info(shards)
+    given = {"max_rate": max_rate, "max_seed_rate": max_seed_rate, "max_accuracy_drop": max_accuracy_drop}
+    gates = _gates(info, given | {"min_coverage": min_coverage, "baseline": baseline})
+    check_usable(gates, info, any(shard.info.totals.accuracy for shard in shards))
+    coverage = {name: _joined_states(shards, name) for name in (COVERAGE, SEED_COVERAGE)}
+    if out is not None:
+        if any(shard.folder and Path(out).resolve().is_relative_to(shard.folder.resolve()) for shard in shards):
+            raise RunError(f"{out} is one of the shards, or lies in one.", "Choose another --out.")
+        check_free(Path(out), overwrite, False, [shard.folder for shard in shards])
+    with claim(None if out is None else Path(out)) as shelf:
+        store = Store(shelf, shards[0].form)
+        for shard in shards:
+            store.adopt(shard.shelf, shard.logs)
+        store.flush()
+        for name, states in coverage.items():
+            shelf.replace(name, dump_states(states))
+        if drift := _joined_drift(shards):
+            shelf.replace(DRIFT, drift.model_dump_json().encode())
+        run = Run(info, store.logs, shelf)
+        info.totals, info.coverage = tally(info, run.logs), coverage_entries(*coverage.values())
+        info.gates = judge_gates(run, gates)
+        run.save_info()
+        write_reports(run, None if junit is None else Path(junit))
+    return run
+
+
+def _check_whole(shards: Sequence[Run]) -> None:
+    if not shards:
+        raise RunError("There is nothing to merge.", "Name the shards' folders.")
+    first = shards[0].info
+    for shard in shards:
+        info = shard.info
+        differences = {
+            "other models": [m.sha256 for m in info.models] != [m.sha256 for m in first.models],
+            "other seeds": info.seeds.fingerprint != first.seeds.fingerprint,
+            f"another `{(setting := first_difference(first.config, info.config))}`": setting is not None,
+            "another number of shards": (info.shard or (1, 1))[1] != (first.shard or (1, 1))[1],
+        }
+        for difference in (name for name, differs in differences.items() if differs):
+            problem = f"{shard.folder} has {difference} than {shards[0].folder}."
+            raise RunError(problem, "Run every shard with one command, but for the I of --shard I/N.")
+        if info.stopped in ("running", "interrupted"):
+            raise RunError(f"{shard.folder} is unfinished.", "Finish it with --resume.")
+    count, seen = (first.shard or (1, 1))[1], Counter((shard.info.shard or (1, 1))[0] for shard in shards)
+    if twice := [index for index, times in seen.items() if times > 1]:
+        raise RunError(f"Shard {twice[0]}/{count} is given twice.", "Name each shard once.")
+    if len(seen) < count:
+        missing = [f"{index}/{count}" for index in range(1, min(count, 10_000) + 1) if index not in seen]
+        raise RunError(f"Some shards are missing: {some(missing)}.", "Name them all, so that the rates are whole.")
+
+
+def _joined_info(shards: Sequence[Run]) -> RunInfo:
+    infos = [shard.info for shard in shards]
+    joined = {
+        "shard": None,
+        "queries": sum(info.queries for info in infos),
+        "stopped": next((info.stopped for info in infos if info.stopped != "finished"), "finished"),
+        "timing": Timing(**{key: sum(getattr(info.timing, key) for info in infos) for key in Timing.model_fields}),
+        "warnings": list(dict.fromkeys(text for info in infos for text in info.warnings)),
+    }
+    return infos[0].model_copy(update=joined, deep=True)
+
+
+def _gates(info: RunInfo, given: dict[str, object]) -> GateSettings:
+    """A shard's own baseline is a path outside its folder, and so is never followed."""
+    own = Origin("the shards' gates").validate(GateSettings, info.section("gates") | {"baseline": None})
+    gates = with_options(Config(gates=own), gates=given).gates
+    if gates.baseline:
+        check_comparable(info, open_run(gates.baseline))
+    info.config["gates"] = gates.model_dump(exclude_none=True)
+    return gates
+
+
+def _joined_states(shards: Sequence[Run], name: str) -> list[State]:
+    each = [load_states(s.shelf.read(name), s.shelf.describe(name)) for s in shards if s.shelf.has(name)]
+    if len({len(states) for states in each}) > 1:
+        raise RunError("The shards' coverage is of different models.", "Run them all with one version of dxonnx.")
+    return [functools.reduce(State.merge, states) for states in zip(*each, strict=True)]
+
+
+def _joined_drift(shards: Sequence[Run]) -> Drift | None:
+    each = [parse(Drift, s.shelf.read(DRIFT), s.shelf.describe(DRIFT)) for s in shards if s.shelf.has(DRIFT)]
+    findings = {name: row for drift in each for name, row in drift.findings.items()}
+    return Drift(layers=each[0].layers, findings=findings) if each else None

@@ -1,0 +1,116 @@
+"""The models' torch twins and profiles: all that coverage is measured with."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dxonnx.api.loading import Loaded, reader_for
+from dxonnx.criteria.base import Subject
+from dxonnx.criteria.meter import Measured, Meter
+from dxonnx.criteria.profile import Profile, Profiler, load_profiles
+from dxonnx.criteria.table import CRITERIA, reported
+from dxonnx.errors import ConfigError, SeedError
+from dxonnx.events import Caution, Listener, Progress
+from dxonnx.inputs.streaming import read_in_parts
+from dxonnx.models.gradients import TorchModel, load_gradients
+from dxonnx.models.model import Model
+from dxonnx.models.panel import sample_of
+from dxonnx.search.bench import batch_size_for
+
+
+@dataclass
+class Neurons:
+    """`twins` and `blockers` have an entry for each model."""
+
+    loaded: Loaded
+    device: torch.device
+    twins: list[TorchModel | None]
+    blockers: list[list[str]]
+    profiles: dict[str, Profile] = field(default_factory=dict)
+
+    @property
+    def layered(self) -> list[TorchModel]:
+        return [twin for twin in self.twins if twin and twin.layers]
+
+    @property
+    def batch_size(self) -> int:
+        return self.loaded.config.search.batch_size or batch_size_for(self.loaded.seeds, self.twins, self.device)
+
+    def measured(self) -> Measured:
+        settings, classes = self.loaded.config.coverage, self.loaded.panel.classes.count
+        return [
+            (t, Subject(t.name, t.layers, classes, settings, self.profiles.get(profile_key(t.model)), self.device))
+            for t in self.layered
+        ]
+
+    def criteria(self) -> list[str]:
+        settings = self.loaded.config.coverage
+        return reported(settings.criteria, bool(settings.profile or self.profiles))
+
+    def meter(self) -> Meter:
+        return Meter(self.measured(), self.criteria())
+
+
+def profile_key(model: Model) -> str:
+    """A profile holds for one file, fed in one way."""
+    feeding = model.settings.model_dump_json(include={"divide", "mean", "std", "channels", "layout", "columns"})
+    return hashlib.sha256(f"{model.file.sha256} {feeding}".encode()).hexdigest()[:32]
+
+
+def load_neurons(
+    loaded: Loaded, device: torch.device, on_event: Listener, profiles: Mapping[str, Profile] | None = None, keep: bool = False
+) -> Neurons:
+    """`profiles` are those taken elsewhere. With `keep`, one is taken that serves every criterion."""
+    rows = sample_of(loaded.seeds, 4)
+    sample = loaded.seeds.take(rows), loaded.seeds.take_extras(rows)
+    neurons = Neurons(loaded, device, [], [], dict(profiles or {}))
+    for model in loaded.panel.models:
+        on_event(Progress("converting models", len(neurons.twins), len(loaded.panel.models)))
+        twin, blockers = load_gradients(model, sample, device)
+        if twin is None:
+            on_event(Caution(f"{model.name} has no gradients and no coverage: {'; '.join(blockers)}."))
+        neurons.twins.append(twin)
+        neurons.blockers.append(blockers)
+    needs = {CRITERIA[name].needs for name in neurons.criteria()} - {None}
+    if (needs or keep) and profiles is None:
+        neurons.profiles = take_profiles(neurons, keep or "traces" in needs, on_event)
+    return neurons
+
+
+def take_profiles(neurons: Neurons, traces: bool, on_event: Listener) -> dict[str, Profile]:
+    """From the config's `profile`: a saved one, or training data."""
+    path, twins = Path(neurons.loaded.config.coverage.profile or ""), neurons.layered
+    saved = load_profiles(path)
+    if saved is None:
+        return _profile_data(neurons, twins, path, traces, on_event)
+    for twin in twins:
+        profile = saved.get(profile_key(twin.model))
+        if profile is None or len(profile.low) != sum(layer.neurons for layer in twin.layers):
+            problem = f"{path} holds no profile of {twin.name} with this run's preprocessing."
+            raise ConfigError(problem, "Make one with `dxonnx coverage --profile DATA --save-profile FILE`.")
+    return saved
+
+
+@torch.no_grad()
+def _profile_data(
+    neurons: Neurons, twins: Sequence[TorchModel], path: Path, traces: bool, on_event: Listener
+) -> dict[str, Profile]:
+    loaded = neurons.loaded
+    layer, classes = loaded.config.coverage.surprise_layer, loaded.panel.classes.count
+    profilers = {twin: Profiler(twin.layers, layer, classes, traces) for twin in twins}
+    settings = [model.settings for model in loaded.panel.models]
+    reader = reader_for(loaded.files, settings, loaded.config, on_event, training=True)
+    for data, share in read_in_parts(reader, path, loaded.seeds.form):
+        for start in range(0, len(data), neurons.batch_size):
+            rows = np.arange(start, min(start + neurons.batch_size, len(data)))
+            for twin, profiler in profilers.items():
+                profiler.update(twin.activations(twin.tensor(data.take(rows)), data.take_extras(rows)))
+            on_event(Progress("profiling", round(1000 * share((start + len(rows)) / len(data))), 1000))
+    profiles = {profile_key(twin.model): profiler.finish() for twin, profiler in profilers.items()}
+    if any(not np.isfinite(profile.low).all() for profile in profiles.values()):
+        raise SeedError(f"The models' neurons are not finite on {path}.", "Check that it is their training data.")
+    return profiles

@@ -1,0 +1,137 @@
+"""Sets up the models that a run's findings are judged on again: the run's own, or new ones in their place."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dxonnx.api.loading import Models
+from dxonnx.config import Config
+from dxonnx.config.complaints import Origin
+from dxonnx.config.settings import ModelSettings
+from dxonnx.errors import ModelError, RunError
+from dxonnx.events import Caution, Listener, Note
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.conventions import conventions
+from dxonnx.models.file import ModelFile, ModelSource, open_file, open_files
+from dxonnx.models.model import Model
+from dxonnx.models.panel import Panel, fit_models
+from dxonnx.models.wanted import settings_for
+from dxonnx.runs import Run
+from dxonnx.runs.records import ModelInfo
+from dxonnx.text import some, suggest
+
+StandIns = Models | Mapping[str, ModelSource] | None
+_SCALE = {"divide": None, "mean": None, "std": None}
+
+
+def choose_files(run: Run, models: StandIns, on_event: Listener) -> list[ModelFile]:
+    """A file for each of the run's models, in its order."""
+    olds = run.info.models
+    if isinstance(models, Mapping):
+        chosen = {_place(name, olds): open_file(source) for name, source in models.items()}
+    else:
+        chosen = _match(open_files(models), olds) if models else {}
+    for place, old in enumerate(olds):
+        if place not in chosen:
+            if old.path is None or not os.path.exists(old.path):
+                problem = f"The run's model {old.name} is not at {old.path or 'any path'}."
+                raise ModelError(problem, "Name the models after the run folder.")
+            chosen[place] = replace(open_file(old.path), name=old.name)
+            if chosen[place].sha256 != old.sha256:
+                on_event(Caution(f"{old.path} has changed since the run."))
+    return [chosen[place] for place in range(len(olds))]
+
+
+def _stem(name: str) -> str:
+    return os.path.basename(name).removesuffix(".onnx")
+
+
+def _place(name: str, olds: Sequence[ModelInfo]) -> int:
+    names = [old.name for old in olds]
+    places = [place for place, own in enumerate(names) if name in (own, _stem(own))]
+    if len(places) != 1:
+        raise ModelError(f"{name!r} names no one model of the run.{suggest(name, names)}", f"It has {some(names)}.")
+    return places[0]
+
+
+def _match(files: Sequence[ModelFile], olds: Sequence[ModelInfo]) -> dict[int, ModelFile]:
+    """By content, then by name, then by the start of the name, and else in order if all are given."""
+    chosen: dict[int, ModelFile] = {}
+    left = list(files)
+    for alike in (
+        lambda file, old: file.sha256 == old.sha256,
+        lambda file, old: _stem(file.name) == _stem(old.name),
+        lambda file, old: len(files) < len(olds) and _stem(file.name).startswith(_stem(old.name)),
+    ):
+        for file in list(left):
+            places = [place for place, old in enumerate(olds) if place not in chosen and alike(file, old)]  # type: ignore[no-untyped-call]
+            if places:
+                chosen[max(places, key=lambda place: len(olds[place].name))] = file
+                left = [other for other in left if other is not file]
+    free = [place for place in range(len(olds)) if place not in chosen]
+    if left and len(left) != len(free):
+        problem = f"It isn't clear which of the run's models ({some([o.name for o in olds])}) {left[0].name} stands for."
+        raise ModelError(problem, f"Give all {len(olds)} in order, or write OLD=NEW, as in {olds[-1].name}={left[0].name}.")
+    return chosen | dict(zip(free, left, strict=False))
+
+
+def stored_config(run: Run) -> Config:
+    """The parts of the run's config that say how to judge, and that name no file."""
+    parts = {"oracle": run.info.section("oracle"), "input": {"tensor": run.info.section("input").get("tensor")}}
+    return Origin(run.shelf.describe("run.json")).validate(Config, parts)
+
+
+def stored_settings(run: Run, model: ModelInfo) -> ModelSettings:
+    known = Origin(run.shelf.describe("run.json")).validate(ModelSettings, model.preprocessing)
+    if isinstance(known.labels, str):
+        raise RunError(f"{run.folder} names a labels file outside itself.", "Get a whole copy of the run.")
+    return known
+
+
+def load_panel(run: Run, files: Sequence[ModelFile], config: Config, on_event: Listener) -> Panel:
+    """A new model is fed as the one that it stands for, unless `config` or the saved seeds say otherwise."""
+    given, settings = settings_for(files, config, on_event), []
+    for file, old, own in zip(files, run.info.models, given, strict=True):
+        update = own.model_dump(exclude_none=True)
+        if file.sha256 != old.sha256:
+            unknown = {"output": None, "output_name": None, "layout": None}
+            update = unknown | (_SCALE if update.keys() & _SCALE.keys() else {}) | update
+        settings.append(stored_settings(run, old).model_copy(update=update))
+    findings = run.one_a_seed()
+    findings = findings[:: -(-len(findings) // max(min(5_000_000 // max(math.prod(run.form.shape), 1), 100), 8))]
+    seeds = run.as_seeds(findings, originals=True)
+
+    def from_the_graph(event: object) -> None:
+        if isinstance(event, Caution):
+            on_event(event)
+
+    panel = fit_models(files, settings, seeds, stored_config(run), False, from_the_graph)
+    for place, (model, old, own) in enumerate(zip(panel.models, run.info.models, given, strict=True)):
+        if model.file.sha256 != old.sha256 and panel.classes.count:
+            answers = [finding.seed_predictions[place] for finding in findings]
+            _check_scale(model, seeds, answers, panel.classes.count, own, on_event)
+    return panel
+
+
+def _check_scale(
+    model: Model, seeds: Seeds, answers: Sequence[object], classes: int, given: ModelSettings, on_event: Listener
+) -> None:
+    def agreement(settings: ModelSettings) -> float:
+        model.configure(settings)
+        return float(np.mean(np.nan_to_num(model.scores(seeds.take(np.arange(len(seeds))), seeds.extras)).argmax(axis=1) == answers))
+
+    inherited = model.settings
+    blank = inherited.model_copy(update=given.model_dump(include=set(_SCALE)))
+    model.configure(blank)
+    options = {name: blank.model_copy(update=own) for name, own in conventions(model, seeds.form, classes).items()}
+    rated = {name: agreement(settings) for name, settings in options.items()}
+    share = agreement(inherited)
+    if rated and max(rated.values()) > share + 0.15:
+        best = max(rated, key=lambda name: rated[name])
+        share = agreement(options[best])
+        on_event(Note(f"{model.name} is fed {best}, which fits the saved seeds better than the run's scale."))
+    if share < 0.7:
+        on_event(Caution(f"{model.name} gives the old answer on only {share:.0%} of the seeds. Is it fed rightly?"))

@@ -1,0 +1,34 @@
+"""Results as sentences and tables of plain text, which each medium escapes and lays out in its own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    title: str = ""
+    text_columns: int = 1
+    """The columns after these hold figures."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    text: str
+    passed: bool | None = None
+
+
+Block = str | Table | Verdict
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def amount(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def out_of(count: int, total: int | None) -> str:
+    return f"{count:,}/{total:,} ({count / total:.1%})" if total else f"{count:,}"

@@ -1,0 +1,152 @@
+"""The findings that the report shows, in groups, as many as fit its size."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dxonnx.reports.blocks import amount
+from dxonnx.reports.pictures import difference, picture
+from dxonnx.runs import Run
+from dxonnx.runs.groups import Group, grouped
+from dxonnx.runs.logs import parse
+from dxonnx.runs.records import Drift, Finding, Prediction, RunInfo
+from dxonnx.runs.shelf import DRIFT
+from dxonnx.text import some
+
+_GROUPS, _CARDS, _CARDS_A_GROUP, _CHANGES = 400, 900, 12, 12
+_PICTURE_BYTES = 6_000_000
+_NOISE_FLOOR = 0.01
+
+
+@dataclass(frozen=True)
+class Answer:
+    model: str
+    before: str
+    after: str
+    confidence: float | None
+    place: float | None
+    """For a regressor, where its output lies among the others', from 0 to 1."""
+    remark: str
+
+
+@dataclass(frozen=True)
+class Card:
+    finding: Finding
+    facts: str
+    pictures: Sequence[tuple[str, str]]
+    changes: Sequence[Sequence[str]]
+    answers: Sequence[Answer]
+    command: str
+
+
+@dataclass
+class Section:
+    title: str
+    group: Group
+    findings: Sequence[Finding]
+    models: Sequence[int]
+    """Those that the filter by model finds it under."""
+    drift: Sequence[tuple[str, float, float]]
+    cards: list[Card] = field(default_factory=list)
+
+
+def name_of(answer: Prediction, info: RunInfo) -> str:
+    if answer is None:
+        return "not finite"
+    if isinstance(answer, list):
+        return some([amount(value) for value in answer], 4)
+    if info.task == "regression":
+        return amount(answer)
+    names = info.class_names or ()
+    return names[int(answer)] if 0 <= answer < len(names) else str(answer)
+
+
+def _title(group: Group, info: RunInfo) -> str:
+    under = "untouched seeds" if group.constraint_id is None else info.constraints[group.constraint_id].kind
+    classes = [name_of(each, info) for each in group.classes or ()]
+    odd = None if group.odd_model is None else info.models[group.odd_model].name
+    if group.kind == "non_finite":
+        text = "An output is NaN or infinite"
+    elif len(info.models) == 1:
+        text = " becomes ".join(classes) or "The output moves"
+    else:
+        text = " against ".join(classes) or "The outputs differ"
+    return f"{text} · {f'{odd} is the odd one out · ' if odd else ''}{under}"
+
+
+def drift_ranking(drift: Drift, findings: Sequence[Finding]) -> list[tuple[str, float, float]]:
+    """Each layer with its drift and its jump, which is that drift over the largest before it. Largest jump first."""
+    rows = [row for f in findings if len(row := drift.findings.get(f.id, ())) == len(drift.layers) > 0]
+    if not rows:
+        return []
+    typical = np.abs(np.median(rows, axis=0))
+    jumps = typical / (np.maximum.accumulate([0, *typical[:-1]]) + _NOISE_FLOOR)
+    return [(drift.layers[place], float(typical[place]), float(jumps[place])) for place in np.argsort(-jumps)]
+
+
+def read_drift(run: Run) -> Drift:
+    if not run.shelf.has(DRIFT):
+        return Drift(layers=[], findings={})
+    return parse(Drift, run.shelf.read(DRIFT), run.shelf.describe(DRIFT))
+
+
+def sections(run: Run) -> list[Section]:
+    """Every group shown gets one card before any gets a second."""
+    drift, found, everyone = read_drift(run), [], range(len(run.info.models))
+    for group, own in list(grouped(run.findings).items())[:_GROUPS]:
+        moved = [m for m in everyone if any(f.predictions[m] != f.seed_predictions[m] for f in own)]
+        models = [group.odd_model] if group.odd_model is not None else moved or list(everyone)
+        found.append(Section(_title(group, run.info), group, own, models, drift_ranking(drift, own)[:3]))
+    turns = [(s, s.findings[rank]) for rank in range(_CARDS_A_GROUP) for s in found if rank < len(s.findings)]
+    room = _PICTURE_BYTES
+    for section, finding in turns[:_CARDS]:
+        section.cards.append(card := _card(run, finding))
+        room -= sum(len(data) for _, data in card.pictures)
+        if room < 0:
+            break
+    return [section for section in found if section.cards]
+
+
+def _card(run: Run, finding: Finding) -> Card:
+    pictures = []
+    if run.info.seeds.kind == "image" and len(run.form.shape) == 3:
+        seed, found = run.seed(finding), run.input(finding)
+        pictures = [("seed", picture(seed, run.form))]
+        if finding.origin == "generated":
+            pictures += [("finding", picture(found, run.form)), ("difference", difference(seed, found))]
+    changes = [[c.feature[:120], str(c.before)[:60], str(c.after)[:60]] for c in (finding.changes or ())[:_CHANGES]]
+    if len(finding.changes or ()) > _CHANGES:
+        changes.append([f"and {len(finding.changes or ()) - _CHANGES:,} more", "", ""])
+    folder = str(run.folder or "RUN")
+    command = shlex.join(["dxonnx", "replay", "./" * folder.startswith("-") + folder, "--finding", finding.id])
+    return Card(finding, _facts(finding, run.info), pictures, changes, _answers(finding, run.info), command)
+
+
+def _facts(finding: Finding, info: RunInfo) -> str:
+    facts = [] if finding.label is None else [f"label {name_of(finding.label, info)}"]
+    if finding.constraint_id is not None:
+        facts.append(f"change of {amount(finding.size)} {info.constraints[finding.constraint_id].unit}")
+    if finding.margin is not None:
+        deeper = f", up to {amount(finding.peak_margin)}" if (finding.peak_margin or 0) > finding.margin * 1.1 else ""
+        facts.append(f"{'margin' if info.task == 'classification' else 'gap'} {amount(finding.margin)}{deeper}")
+    return " · ".join(facts)
+
+
+def _answers(finding: Finding, info: RunInfo) -> list[Answer]:
+    outputs = [x for x in (*finding.predictions, *finding.seed_predictions) if isinstance(x, float)]
+    low, high, answers = min(outputs, default=0.0), max(outputs, default=0.0), []
+    for place, (model, said) in enumerate(zip(info.models, finding.predictions, strict=True)):
+        wrong = info.task == "classification" and finding.label is not None and said != finding.label
+        answers.append(
+            Answer(
+                model.name,
+                name_of(finding.seed_predictions[place], info),
+                name_of(said, info),
+                finding.confidences[place] if finding.confidences else None,
+                (said - low) / (high - low) if isinstance(said, float) and high > low else None,
+                "wrong" if wrong else "odd one out" if place == finding.odd_model else "",
+            )
+        )
+    return answers

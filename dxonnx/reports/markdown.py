@@ -1,0 +1,33 @@
+"""Blocks as GitHub-flavoured Markdown."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from dxonnx.reports.blocks import Block, Table, Verdict
+from dxonnx.text import plain
+
+_MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)]")
+# GitHub makes links, mentions and emoji even of escaped text, unless something breaks the word.
+_LINKS = re.compile(r"(?i)@(?=\w)|:(?=[\w/+])|www(?=\.)")
+
+
+def escape(text: str) -> str:
+    text = plain(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return _LINKS.sub(r"\g<0>&#8288;", _MARKUP.sub(r"\\\g<0>", text))
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Verdict):
+        return f"**{escape(block.text)}**"
+    if not isinstance(block, Table):
+        return escape(block)
+    rule = ["---" if place < block.text_columns else "---:" for place in range(len(block.header))]
+    return "\n".join([_row(map(escape, block.header)), _row(rule), *(_row(map(escape, row)) for row in block.rows)])
+
+
+def markdown(blocks: Sequence[Block], title: str = "dxonnx") -> str:
+    return "\n\n".join([f"## {title}", *map(_block, blocks)]) + "\n"

@@ -1,0 +1,53 @@
+"""HTML pages that stand alone: no request leaves them."""
+
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from dxonnx.reports import plots, summary
+from dxonnx.reports.blocks import amount, percent
+from dxonnx.reports.cards import drift_ranking, read_drift, sections
+from dxonnx.runs import Run
+from dxonnx.runs.groups import grouped
+from dxonnx.text import plain
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dxonnx.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: plain(value) if type(value) is str else value,
+    )
+    environment.filters.update(amount=amount, percent=percent, count="{:,}".format)
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def html_report(run: Run) -> str:
+    info = run.info
+    tables = (summary.constraint_table(info), summary.model_table(run), summary.depth_table(info), summary.coverage_table(info))
+    return render(
+        "report.html",
+        info=info,
+        verdict=summary.verdict(info),
+        sentences=[summary.seed_sentence(info), *summary.remarks(info), summary.stop_sentence(info)],
+        gates=summary.gate_table(info),
+        tables=list(filter(None, tables)),
+        charts=plots.charts(run),
+        grid=plots.disagreements(run) if info.models[1:] and run.findings else None,
+        drift=drift_ranking(read_drift(run), run.findings)[:8],
+        sections=sections(run),
+        group_count=len(grouped(run.findings)),
+    )
+
+
+def notebook_view(run: Run) -> str:
+    return render("notebook.html", blocks=summary.summarise(run))

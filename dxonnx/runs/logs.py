@@ -1,0 +1,59 @@
+"""The three logs of a run: findings, the seeds' answers, and misses."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from dxonnx.errors import RunError
+from dxonnx.runs.records import Finding, Miss, Record, SeedRecord
+from dxonnx.runs.shelf import FINDINGS, MISSES, SEEDS, Shelf
+
+Kind = TypeVar("Kind", bound=Record)
+
+
+def as_lines(records: Iterable[Record]) -> bytes:
+    return "".join(f"{record.model_dump_json()}\n" for record in records).encode()
+
+
+def parse(kind: type[Kind], data: bytes, where: str) -> Kind:
+    try:
+        return kind.model_validate_json(data)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = "".join(f"{part}: " for part in fault["loc"][:1])
+        raise RunError(f"{where} is damaged: {place}{fault['msg']}.", "Get a whole copy of the run.") from None
+
+
+def _read(shelf: Shelf, name: str, kind: type[Kind]) -> list[Kind]:
+    """A last line without its end was cut off by a crash, and was never logged."""
+    *lines, last = shelf.read(name).split(b"\n") if shelf.has(name) else [b""]
+    where = shelf.describe(name)
+    records = [parse(kind, line, f"{where}, line {n},") for n, line in enumerate(lines, 1) if line.strip()]
+    try:
+        return [*records, parse(kind, last, where)]
+    except RunError:
+        return records
+
+
+@dataclass
+class Logs:
+    findings: dict[str, Finding] = field(default_factory=dict)
+    seeds: dict[int, SeedRecord] = field(default_factory=dict)
+    misses: dict[tuple[int, int], Miss] = field(default_factory=dict)
+    """By seed and constraint. A later line stands for an earlier one."""
+
+    @classmethod
+    def read(cls, shelf: Shelf) -> "Logs":
+        return cls(
+            {finding.id: finding for finding in _read(shelf, FINDINGS, Finding)},
+            {record.index: record for record in _read(shelf, SEEDS, SeedRecord)},
+            {(miss.seed_index, miss.constraint_id): miss for miss in _read(shelf, MISSES, Miss)},
+        )
+
+    def found_jobs(self) -> set[tuple[int, int]]:
+        return {(f.seed_index, f.constraint_id) for f in self.findings.values() if f.constraint_id is not None}
+
+    def finished_jobs(self) -> set[tuple[int, int]]:
+        return self.found_jobs() | {job for job, miss in self.misses.items() if miss.finished}

@@ -1,0 +1,172 @@
+"""A run as users hold it: what `fuzz` returns, and what a run folder opens as."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from dxonnx.errors import RunError
+from dxonnx.inputs import saving
+from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.seeds import Extras, Seeds, compact, stack
+from dxonnx.runs.logs import Logs, parse
+from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, RunInfo
+from dxonnx.runs.shelf import FORM, INFO, FolderShelf, Shelf
+from dxonnx.runs.tally import tally
+from dxonnx.text import reason
+
+
+@dataclass(repr=False, eq=False)
+class Run:
+    """`info` is `run.json`."""
+
+    info: RunInfo
+    logs: Logs
+    shelf: Shelf
+
+    @property
+    def folder(self) -> Path | None:
+        return self.shelf.folder
+
+    @property
+    def findings(self) -> list[Finding]:
+        """As logged: the generated ones, and the seeds that split the models untouched."""
+        return list(self.logs.findings.values())
+
+    @property
+    def finding_rate(self) -> float | None:
+        """The share of the searched seeds that the search split."""
+        return self.info.totals.finding_rate
+
+    @property
+    def seed_rate(self) -> float | None:
+        """The share of the seeds that split the models untouched."""
+        return self.info.totals.seed_rate
+
+    @property
+    def coverage(self) -> list[CoverageEntry]:
+        return self.info.coverage
+
+    @property
+    def passed(self) -> bool:
+        """Whether every gate that the run was given has passed."""
+        return all(gate.passed for gate in self.info.gates)
+
+    def check(self, **gates: float | str | os.PathLike[str]) -> "Run":
+        """Raises `AssertionError` unless the gates pass: those named here, else the run's own.
+
+        The names are `max_rate`, `max_seed_rate`, `max_accuracy_drop`, `min_coverage` and `baseline`.
+        """
+        from dxonnx.runs.gates import judge_gates, read_gates
+
+        __tracebackhide__ = True
+        results = judge_gates(self, read_gates(gates)) if gates else self.info.gates
+        if not results:
+            raise RunError("There is no gate to check.", "Name one, as in `run.check(max_rate=0.1)`.")
+        if failed := [f"{gate.name}: {gate.detail}" for gate in results if not gate.passed]:
+            raise AssertionError("\n".join(failed))
+        return self
+
+    @cached_property
+    def form(self) -> Form:
+        try:
+            return saving.form_from_json(json.loads(self.shelf.read(FORM)))
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+            problem = f"{self.shelf.describe(FORM)} is damaged: {reason(error)}."
+            raise RunError(problem, "Get a whole copy of the run.") from error
+
+    def _load(self, name: str) -> tuple[Array, dict[str, Array]]:
+        return saving.decode(self.shelf.read(name), self.form, self.shelf.describe(name))
+
+    def input(self, finding: Finding) -> Array:
+        """A finding's input in its stored form, read back from its file."""
+        return self._load(finding.file)[0]
+
+    def seed(self, finding: Finding) -> Array:
+        return self._load(finding.seed_file)[0]
+
+    def batches(
+        self, findings: Sequence[Finding], size: int
+    ) -> Iterator[tuple[Sequence[Finding], Array, Array, Extras]]:
+        """Findings with their inputs, their seeds, and what travels with those."""
+        for start in range(0, len(findings), size):
+            part = findings[start : start + size]
+            inputs, extras = zip(*(self._load(finding.file) for finding in part), strict=True)
+            stacked = {name: np.stack([own[name] for own in extras]) for name in extras[0]}
+            yield part, np.stack(inputs), np.stack([self.seed(finding) for finding in part]), stacked
+
+    def one_a_seed(self) -> list[Finding]:
+        return list({finding.seed_index: finding for finding in self.findings}.values())
+
+    def as_seeds(self, findings: Sequence[Finding], originals: bool = False) -> Seeds:
+        """One or more findings' inputs, or with `originals` their seeds, as a set of inputs."""
+        parts, carried = [], []
+        for _, inputs, seeds, extras in self.batches(findings, 32):
+            parts.append(compact(seeds if originals else inputs, self.form))
+            carried.append(extras)
+        joined = {name: np.concatenate([own[name] for own in carried]) for name in carried[0]}
+        names = [finding.seed if originals else finding.id for finding in findings]
+        return Seeds(self.form, stack(parts, self.form), names, extras=joined, source=str(self.folder))
+
+    def save_info(self) -> None:
+        self.shelf.replace(INFO, self.info.model_dump_json(indent=1).encode() + b"\n")
+
+    def __repr__(self) -> str:
+        totals, where = self.info.totals, f" in {self.folder}" if self.folder else ""
+        return f"<Run{where}: {totals.findings:,} findings, and {totals.split_seeds:,} of {totals.seeds:,} seeds split>"
+
+    def _repr_html_(self) -> str:
+        from dxonnx.reports.page import notebook_view
+
+        return notebook_view(self)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a search. `run` holds what was found until then."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run = run
+
+
+def read_info(shelf: Shelf) -> RunInfo:
+    if not shelf.has(INFO):
+        raise RunError(f"{shelf.folder} is not a run folder: it has no {INFO}.", "Pass the --out of a run.")
+    data = shelf.read(INFO)
+    try:
+        newer = json.loads(data)["format"] > FORMAT
+    except (ValueError, TypeError, KeyError, RecursionError):
+        newer = False
+    if newer:
+        raise RunError(f"{shelf.folder} was written in a newer format than this dxonnx reads.", "Upgrade dxonnx.")
+    return parse(RunInfo, data, shelf.describe(INFO))
+
+
+def open_run(folder: str | os.PathLike[str] | Run) -> Run:
+    """Opens a run folder, also one whose search was cut off."""
+    if isinstance(folder, Run):
+        return folder
+    shelf = FolderShelf(Path(folder))
+    info = read_info(shelf)
+    run = Run(info, Logs.read(shelf), shelf)
+    if fault := _inconsistency(run):
+        raise RunError(f"{folder} is damaged: {fault}.", "Get a whole copy of the run.")
+    info.totals = tally(info, run.logs)
+    return run
+
+
+def _inconsistency(run: Run) -> str | None:
+    models, constraints = range(len(run.info.models)), range(len(run.info.constraints))
+    for finding in run.findings:
+        answers = (finding.predictions, finding.seed_predictions, finding.confidences or finding.predictions)
+        if any(len(each) != len(models) for each in answers) or finding.odd_model not in (None, *models):
+            return f"finding {finding.id} is not of its models"
+        if finding.constraint_id not in (constraints if finding.origin == "generated" else [None]):
+            return f"finding {finding.id} is not of its constraints"
+    if any(len(record.predictions) != len(models) for record in run.logs.seeds.values()):
+        return "a seed's record is not of its models"
+    return None

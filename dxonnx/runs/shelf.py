@@ -1,0 +1,146 @@
+"""Where a run's files lie: in a folder, which no name can lead out of, or in memory."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dxonnx.errors import RunError
+from dxonnx.text import reason
+
+INFO, FINDINGS, REPORT, SUMMARY = "run.json", "findings.jsonl", "report.html", "summary.md"
+SEEDS, MISSES, FORM, DRIFT = "state/seeds.jsonl", "state/misses.jsonl", "state/form.json", "state/drift.json"
+COVERAGE, SEED_COVERAGE = "state/coverage.npz", "state/seed-coverage.npz"
+
+
+class Shelf(ABC):
+    """Names are relative, with forward slashes."""
+
+    folder: Path | None = None
+
+    @abstractmethod
+    def has(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def write(self, name: str, data: bytes) -> None:
+        """For a file that nothing refers to yet."""
+
+    def replace(self, name: str, data: bytes) -> None:
+        """Leaves the old file or the new one, whenever the process dies."""
+        self.write(name, data)
+
+    @abstractmethod
+    def append(self, name: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
+    def describe(self, name: str) -> str:
+        return str(self.folder / name) if self.folder else name
+
+
+class MemoryShelf(Shelf):
+    def __init__(self) -> None:
+        self._files: dict[str, bytearray] = {}
+
+    def has(self, name: str) -> bool:
+        return name in self._files
+
+    def read(self, name: str) -> bytes:
+        return bytes(self._files[name])
+
+    def write(self, name: str, data: bytes) -> None:
+        self._files[name] = bytearray(data)
+
+    def append(self, name: str, data: bytes) -> None:
+        self._files.setdefault(name, bytearray()).extend(data)
+
+    def remove(self, name: str) -> None:
+        self._files.pop(name, None)
+
+
+class FolderShelf(Shelf):
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._root = os.path.realpath(folder)
+        self._parents: dict[str, str] = {}
+
+    def _path(self, name: str) -> str:
+        """The name's place, once its folder is known to lie within the run's. Its last part may be a link."""
+        parent, _, own = name.rpartition("/")
+        if parent not in self._parents and "\0" not in name and not name.startswith("/"):
+            real = os.path.realpath(os.path.join(self._root, parent))
+            if Path(real).is_relative_to(self._root):
+                self._parents[parent] = real
+        if parent not in self._parents or own in ("", ".", "..") or "\0" in own or "\\" in own:
+            raise self._outside(name)
+        return os.path.join(self._parents[parent], own)
+
+    def _outside(self, name: str) -> RunError:
+        problem = f"{self.folder} refers to {name!r}, which is not a plain file within it."
+        return RunError(problem, "A run folder has to stand alone: get a whole copy of it.")
+
+    def has(self, name: str) -> bool:
+        return os.path.lexists(self._path(name))
+
+    def read(self, name: str) -> bytes:
+        path = Path(self._path(name))
+        try:
+            if path.is_symlink() or (path.exists() and not path.is_file()):
+                raise self._outside(name)
+            return path.read_bytes()
+        except OSError as error:
+            problem = f"{self.describe(name)} can't be read: {reason(error)}."
+            raise RunError(problem, "Get a whole copy of the run folder.") from error
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[str]:
+        try:
+            yield self._path(name)
+        except OSError as error:
+            problem = f"{self.describe(name)} can't be written: {reason(error)}."
+            raise RunError(problem, "Make room or mend the permissions. A search then goes on with --resume.") from error
+
+    @staticmethod
+    def _put(path: str, data: bytes, mode: int, sync: bool = False) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+        handle = os.open(path, flags | mode, 0o666)
+        try:
+            while data:
+                data = data[os.write(handle, data) :]
+            if sync:
+                os.fsync(handle)
+        finally:
+            os.close(handle)
+
+    def write(self, name: str, data: bytes) -> None:
+        with self._writing(name) as path:
+            self._put(path, data, os.O_TRUNC)
+
+    def replace(self, name: str, data: bytes) -> None:
+        with self._writing(name) as path:
+            draft = Path(f"{path}.draft")
+            draft.unlink(missing_ok=True)
+            try:
+                self._put(str(draft), data, os.O_EXCL, sync=True)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def append(self, name: str, data: bytes) -> None:
+        with self._writing(name) as path:
+            size = os.path.getsize(path) if os.path.exists(path) else 0
+            try:
+                self._put(path, data, os.O_APPEND)
+            except OSError:
+                # A full disk takes half a line.
+                os.truncate(path, size)
+                raise
+
+    def remove(self, name: str) -> None:
+        with self._writing(name) as path:
+            Path(path).unlink(missing_ok=True)

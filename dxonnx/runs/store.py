@@ -1,0 +1,136 @@
+"""Writes results as they come, off the search's thread. A file is whole before its line is logged."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from dxonnx.inputs import saving
+from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.seeds import Extras
+from dxonnx.runs.logs import Logs, as_lines
+from dxonnx.runs.records import Finding, Miss, SeedRecord
+from dxonnx.runs.shelf import FINDINGS, FORM, MISSES, SEEDS, Shelf
+
+Entry = tuple[Finding, Array, Array, Extras]
+"""A finding with its input, its seed, and what travels with them."""
+_WAITING_BATCHES = 4
+
+
+class Store:
+    """The search's sink. `logs` is whole once `flush` has returned."""
+
+    def __init__(self, shelf: Shelf, form: Form) -> None:
+        self.shelf, self.form, self.logs = shelf, form, Logs.read(shelf)
+        self._suffix = saving.suffix(form)
+        self._saved_seeds = {finding.seed_file for finding in self.logs.findings.values()}
+        self._writer = ThreadPoolExecutor(1, "dxonnx-writer")
+        self._waiting: deque[tuple[Future[None], int]] = deque()
+        self._failure: BaseException | None = None
+        self._replaced: list[str] = []
+        self._revised = False
+        self._pace = 0.0
+        shelf.replace(FORM, json.dumps(saving.form_to_json(form)).encode())
+        self._mend()
+
+    def _mend(self) -> None:
+        """Drops what a crash left: half a line, and files that no line names."""
+        logs = self.logs
+        for name, records in ((FINDINGS, logs.findings), (SEEDS, logs.seeds), (MISSES, logs.misses)):
+            (self.shelf.replace if records else self.shelf.write)(name, as_lines(records.values()))
+        named = self._saved_seeds | {finding.file for finding in logs.findings.values()}
+        for part in ("findings", "seeds") if self.shelf.folder else ():
+            for path in Path(self.shelf.folder or "", part).glob(f"[0-9]*{self._suffix}"):
+                if f"{part}/{path.name}" not in named:
+                    self.shelf.remove(f"{part}/{path.name}")
+
+    def _submit(self, job: Callable[[], None], files: int = 0) -> None:
+        def run() -> None:
+            started = time.perf_counter()
+            try:
+                # After one failure nothing more is written, so that the logs never run ahead of each other.
+                if self._failure is None:
+                    job()
+            except Exception as error:
+                self._failure = error
+            self._pace = (time.perf_counter() - started) / files if files else self._pace
+
+        while self._waiting and (self._waiting[0][0].done() or len(self._waiting) > _WAITING_BATCHES):
+            self._waiting.popleft()[0].result()
+        if self._failure is not None:
+            raise self._failure
+        self._waiting.append((self._writer.submit(run), files))
+
+    def backlog(self) -> float:
+        """Seconds of writing that are still to do."""
+        return self._pace * sum(files for future, files in self._waiting if not future.done())
+
+    def add_seeds(self, records: Sequence[SeedRecord]) -> None:
+        def write() -> None:
+            self.shelf.append(SEEDS, as_lines(records))
+            self.logs.seeds.update((record.index, record) for record in records)
+
+        self._submit(write)
+
+    def add_misses(self, misses: Sequence[Miss]) -> None:
+        def write() -> None:
+            self.shelf.append(MISSES, as_lines(misses))
+            self.logs.misses.update(((miss.seed_index, miss.constraint_id), miss) for miss in misses)
+
+        self._submit(write)
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        files = [
+            (finding, *(partial(saving.encode, each, self.form, extras) for each in (value, seed)))
+            for finding, value, seed, extras in entries
+        ]
+        self._submit(partial(self._write, files), len(files))
+
+    def adopt(self, shelf: Shelf, logs: Logs) -> None:
+        """Takes over the results of a shard or a worker. Misses come last, since they close a job."""
+        self.add_seeds([record for index, record in logs.seeds.items() if index not in self.logs.seeds])
+        files = [
+            (finding.model_copy(), partial(shelf.read, finding.file), partial(shelf.read, finding.seed_file))
+            for finding in logs.findings.values()
+        ]
+        self._submit(partial(self._write, files), len(files))
+        self.add_misses(list(logs.misses.values()))
+
+    def _write(self, files: Sequence[tuple[Finding, Callable[[], bytes], Callable[[], bytes]]]) -> None:
+        for finding, data, seed_data in files:
+            if finding.id in self.logs.findings:
+                continue
+            finding.file = f"findings/{finding.id}{self._suffix}"
+            finding.seed_file = f"seeds/{finding.seed_index:06d}{self._suffix}"
+            if finding.seed_file not in self._saved_seeds:
+                self.shelf.write(finding.seed_file, seed_data())
+                self._saved_seeds.add(finding.seed_file)
+            self.shelf.write(finding.file, data())
+            self.shelf.append(FINDINGS, as_lines([finding]))
+            self.logs.findings[finding.id] = finding
+
+    def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None:
+        """A smaller input goes into a new file. The old one holds until `flush` has replaced the log."""
+
+        def write() -> None:
+            old = self.logs.findings[finding.id]
+            name = old.file if value is None else f"findings/{finding.id}-shrunk{self._suffix}"
+            if value is not None:
+                self.shelf.write(name, saving.encode(value, self.form, extras))
+                self._replaced.append(old.file)
+            self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
+            self._revised = True
+
+        self._submit(write, value is not None)
+
+    def flush(self) -> None:
+        self._writer.shutdown()
+        if self._failure is not None:
+            raise self._failure
+        if self._revised:
+            self.shelf.replace(FINDINGS, as_lines(self.logs.findings.values()))
+        for name in self._replaced:
+            self.shelf.remove(name)

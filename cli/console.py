@@ -39,7 +39,9 @@ def show(blocks: Iterable["Block"]) -> None:
         if isinstance(block, Table):
             drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
             for column, name in enumerate(block.header):
-                drawn.add_column(plain(name), justify="left" if column < block.text_columns else "right", overflow="fold")
+                drawn.add_column(
+                    plain(name), justify="left" if column < block.text_columns else "right", overflow="fold"
+                )
             for row in block.rows:
                 drawn.add_row(*map(plain, row))
             console.print(drawn)

@@ -10,7 +10,14 @@ from dxonnx.cli import console, options
 
 @click.command("init", short_help="Write a commented config for some models and seeds.")
 @options.together(options.models, options.seeds, options.config, options.limit)
-@click.option("-o", "--out", type=options.PATH, default="dxonnx.yaml", show_default=True, help="The file, or - for stdout.")
+@click.option(
+    "-o",
+    "--out",
+    type=options.PATH,
+    default="dxonnx.yaml",
+    show_default=True,
+    help="The file, or - for stdout.",
+)
 @options.overwrite
 def command(out: Path, **given: Any) -> None:
     """Write down all that `fuzz` would assume of these models and seeds, as a config to check and edit."""
@@ -19,4 +26,8 @@ def command(out: Path, **given: Any) -> None:
     printed = str(out) == "-"
     with console.listener() as on_event:
         text = init(out=None if printed else out, on_event=on_event, **given)
-    click.echo(console.plain_lines(text.rstrip() if printed else f"Wrote {out}. Check it, then pass it with --config."))
+    click.echo(
+        console.plain_lines(
+            text.rstrip() if printed else f"Wrote {out}. Check it, then pass it with --config."
+        )
+    )

@@ -32,14 +32,20 @@ def free_folder(name: str, reuse: bool) -> Path:
 
 
 models = click.argument("models", nargs=-1, required=True, type=PATH, metavar="MODEL...")
-seeds = click.option("--seeds", required=True, type=PATH, help="A folder of images, or a .npy, .npz, CSV or svmlight file.")
+seeds = click.option(
+    "--seeds", required=True, type=PATH, help="A folder of images, or a .npy, .npz, CSV or svmlight file."
+)
 config = click.option("--config", type=PATH, metavar="FILE", help="A YAML config. Flags beat it.")
 limit = click.option("--limit", type=COUNT, metavar="N", help="Take only the first N seeds.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result in the same place.")
 junit = click.option("--junit", type=PATH, metavar="FILE", help="Also write the gates as JUnit XML.")
-rng_seed = click.option("--rng-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the random numbers.  [default: 0]")
-device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to compute.")
+rng_seed = click.option(
+    "--rng-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the random numbers.  [default: 0]"
+)
+device = click.option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to compute."
+)
 constraints = click.option(
     "--constraint",
     "constraints",
@@ -56,21 +62,41 @@ criteria = together(
         metavar="NAME",
         help="nc, kmnc, nbc, snac, tknc, tknp, ssc, svc, vsc, vvc, lsc or dsc. Repeatable.",
     ),
-    click.option("--neuron-threshold", type=SHARE, metavar="T", help="Above it a neuron is covered.  [default: 0.25]"),
-    click.option("--profile", type=PATH, help="Training data or a saved profile, for kmnc, nbc, snac, lsc and dsc."),
+    click.option(
+        "--neuron-threshold", type=SHARE, metavar="T", help="Above it a neuron is covered.  [default: 0.25]"
+    ),
+    click.option(
+        "--profile", type=PATH, help="Training data or a saved profile, for kmnc, nbc, snac, lsc and dsc."
+    ),
 )
 budget = together(
     click.option("--steps", type=COUNT, metavar="N", help="The most steps for one seed and constraint."),
     click.option("--max-time", type=POSITIVE, metavar="SECONDS", help="The most time for the search itself."),
 )
-lambda2 = click.option("--lambda2", type=click.FloatRange(min=0), metavar="W", help="The weight of the neuron term.")
-min_coverage = click.option("--min-coverage", type=SHARE, metavar="P", help="Fail if a model's coverage is below P.")
+lambda2 = click.option(
+    "--lambda2", type=click.FloatRange(min=0), metavar="W", help="The weight of the neuron term."
+)
+min_coverage = click.option(
+    "--min-coverage", type=SHARE, metavar="P", help="Fail if a model's coverage is below P."
+)
 gates = together(
     click.option("--max-rate", type=SHARE, metavar="R", help="Fail if the finding rate is above R."),
-    click.option("--max-seed-rate", type=SHARE, metavar="R", help="Fail if more than R of the seeds split untouched."),
-    click.option("--max-accuracy-drop", type=SHARE, metavar="D", help="Fail if a model is D less accurate than the first."),
+    click.option(
+        "--max-seed-rate", type=SHARE, metavar="R", help="Fail if more than R of the seeds split untouched."
+    ),
+    click.option(
+        "--max-accuracy-drop",
+        type=SHARE,
+        metavar="D",
+        help="Fail if a model is D less accurate than the first.",
+    ),
     min_coverage,
-    click.option("--baseline", type=PATH, metavar="RUN", help="Fail if a figure is worse than that run's, beyond chance."),
+    click.option(
+        "--baseline",
+        type=PATH,
+        metavar="RUN",
+        help="Fail if a figure is worse than that run's, beyond chance.",
+    ),
 )
 search = together(
     config,
@@ -83,18 +109,35 @@ search = together(
     as_json,
     click.option("--strategy", type=STRATEGIES, help="How to search.  [default: boundary]"),
     click.option("--target-model", metavar="NAME", help="The model that has to move."),
-    click.option("--from-class", metavar="CLASS", help="Search only seeds that the models put in this class."),
+    click.option(
+        "--from-class", metavar="CLASS", help="Search only seeds that the models put in this class."
+    ),
     click.option("--to-class", metavar="CLASS", help="The class that a model has to move to."),
-    click.option("--min-margin", type=POSITIVE, metavar="M", help="The least preference, in logits.  [default: 0.001]"),
-    click.option("--lambda1", type=click.FloatRange(min=0), metavar="W", help="deepxplore's weight of the model moved."),
+    click.option(
+        "--min-margin", type=POSITIVE, metavar="M", help="The least preference, in logits.  [default: 0.001]"
+    ),
+    click.option(
+        "--lambda1", type=click.FloatRange(min=0), metavar="W", help="deepxplore's weight of the model moved."
+    ),
     lambda2,
-    click.option("--step-size", type=POSITIVE, metavar="S", help="deepxplore's and dlfuzz's step, in stored units."),
+    click.option(
+        "--step-size", type=POSITIVE, metavar="S", help="deepxplore's and dlfuzz's step, in stored units."
+    ),
     rng_seed,
-    click.option("--shrink/--no-shrink", default=None, help="Shrink findings and sound their depth.  [default: on]"),
-    click.option("--batch-size", type=COUNT, metavar="N", help="Seeds searched at once.  [default: by the models' size]"),
+    click.option(
+        "--shrink/--no-shrink", default=None, help="Shrink findings and sound their depth.  [default: on]"
+    ),
+    click.option(
+        "--batch-size",
+        type=COUNT,
+        metavar="N",
+        help="Seeds searched at once.  [default: by the models' size]",
+    ),
     criteria,
     budget,
-    click.option("--until-coverage", type=SHARE, metavar="P", help="Cycle through the seeds until coverage reaches P."),
+    click.option(
+        "--until-coverage", type=SHARE, metavar="P", help="Cycle through the seeds until coverage reaches P."
+    ),
     device,
     click.option("--shard", metavar="I/N", help="Search every Nth seed, from the Ith."),
     click.option("--ray", metavar="ADDRESS|local", help="Search on a Ray cluster."),

@@ -21,7 +21,13 @@ _LISTED = 20
 @click.argument("run", type=options.PATH)
 @click.argument("models", nargs=-1, metavar="[MODEL|OLD=NEW]...")
 @click.option("--expect", type=click.Choice(["reproduced", "fixed"]), help="Fail unless the findings are so.")
-@click.option("--allow", type=options.SHARE, default=0.0, metavar="SHARE", help="The share that may go against --expect.")
+@click.option(
+    "--allow",
+    type=options.SHARE,
+    default=0.0,
+    metavar="SHARE",
+    help="The share that may go against --expect.",
+)
 @click.option("--finding", "findings", multiple=True, metavar="ID", help="Replay only this one. Repeatable.")
 @options.together(options.config, options.as_json)
 def command(run: Path, models: tuple[str, ...], as_json: bool, **given: Any) -> int:
@@ -54,8 +60,16 @@ def _blocks(result: "Replay") -> Iterator["Block"]:
     yield Table(["In the run", "Replayed on", ""], rows, text_columns=3)
     counts = Counter((each.constraint or "untouched seeds", each.reproduced) for each in result.findings)
     names = dict.fromkeys(name for name, _ in counts)
-    yield Table(["Constraint", "Reproduced", "Fixed"], [[n, f"{counts[n, True]:,}", f"{counts[n, False]:,}"] for n in names])
-    against = [each for each in result.findings if result.expect and each.reproduced == (result.expect == "fixed")]
+    yield Table(
+        ["Constraint", "Reproduced", "Fixed"],
+        [[n, f"{counts[n, True]:,}", f"{counts[n, False]:,}"] for n in names],
+    )
+    against = [
+        each for each in result.findings if result.expect and each.reproduced == (result.expect == "fixed")
+    ]
     if listed := result.findings if result.total <= _LISTED else against[:_LISTED]:
-        rows = [[e.id, "reproduced" if e.reproduced else "fixed", str(e.earlier_predictions), str(e.predictions)] for e in listed]
+        rows = [
+            [e.id, "reproduced" if e.reproduced else "fixed", str(e.earlier_predictions), str(e.predictions)]
+            for e in listed
+        ]
         yield Table(["Finding", "Result", "Answers then", "Answers now"], rows, text_columns=4)

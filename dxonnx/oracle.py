@@ -45,7 +45,9 @@ class Oracle(ABC):
 
     def thin(self, verdicts: Verdicts, jitter: float) -> Array:
         """The findings that another batch could undo."""
-        return np.asarray(verdicts.found & (verdicts.margin < self.threshold + jitter + 1e-4 * self.threshold))
+        return np.asarray(
+            verdicts.found & (verdicts.margin < self.threshold + jitter + 1e-4 * self.threshold)
+        )
 
     @abstractmethod
     def _margin(self, scores: Array, reference: Array | None) -> Array: ...
@@ -97,7 +99,9 @@ class ClassOracle(Oracle):
         count = scores.shape[1]
         for i, j in self.pairs(count) if directed else itertools.combinations(range(count), 2):
             a, b = tops[:, i], tops[:, j]
-            weaker = np.minimum(_at(scores[:, i], a) - _at(scores[:, i], b), _at(scores[:, j], b) - _at(scores[:, j], a))
+            weaker = np.minimum(
+                _at(scores[:, i], a) - _at(scores[:, i], b), _at(scores[:, j], b) - _at(scores[:, j], a)
+            )
             if directed:
                 weaker = weaker * (b == reference) * (self.to_class is None or a == self.to_class)
             margin = np.maximum(margin, weaker)
@@ -116,7 +120,9 @@ class ClassOracle(Oracle):
         """Seeds on which a lone model's top two classes tie, so that it has no answer to be held to."""
         if scores.shape[1] > 1:
             return np.zeros(len(scores), bool)
-        return np.asarray(np.diff(np.sort(scores[:, 0], axis=1)[:, -2:], axis=1)[:, 0] < min(_STRICT, self.threshold))
+        return np.asarray(
+            np.diff(np.sort(scores[:, 0], axis=1)[:, -2:], axis=1)[:, 0] < min(_STRICT, self.threshold)
+        )
 
     def predictions(self, scores: Array) -> list[Any]:
         tops = zip(scores.argmax(axis=1).tolist(), np.isnan(scores[:, 0]).tolist(), strict=True)
@@ -133,7 +139,9 @@ class ClassOracle(Oracle):
         rows = np.arange(len(scores))
         own, others = scores[rows, :, reference], scores.copy()
         others[rows, :, reference] = -np.inf
-        return np.asarray(own - (others.max(axis=2) if self.to_class is None else scores[:, :, self.to_class]))
+        return np.asarray(
+            own - (others.max(axis=2) if self.to_class is None else scores[:, :, self.to_class])
+        )
 
     def closeness(self, scores: Array, reference: Array) -> Array:
         holds = self.holds(np.nan_to_num(scores), reference)
@@ -168,7 +176,9 @@ class ValueOracle(Oracle):
     def _margin(self, scores: Array, reference: Array | None) -> Array:
         gaps, straddle = self._gaps(scores, reference)
         # An output within rounding of zero has no sign that another machine would be sure to see.
-        return np.asarray((gaps * (straddle > 1e-4 * self.threshold if self.opposite_signs else 1)).max(axis=1))
+        return np.asarray(
+            (gaps * (straddle > 1e-4 * self.threshold if self.opposite_signs else 1)).max(axis=1)
+        )
 
     def _deep_enough(self, margin: Array) -> Array:
         return margin > self.threshold
@@ -177,7 +187,9 @@ class ValueOracle(Oracle):
         return scores
 
     def predictions(self, scores: Array) -> list[Any]:
-        return [None if np.isnan(row[0]) else row.tolist() if len(row) > 1 else float(row[0]) for row in scores]
+        return [
+            None if np.isnan(row[0]) else row.tolist() if len(row) > 1 else float(row[0]) for row in scores
+        ]
 
     def odd_one(self, scores: Array) -> int | None:
         if len(scores) < 3 or np.isnan(scores).any():

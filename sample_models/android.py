@@ -97,7 +97,13 @@ def _score(path: Path, test: Apps) -> str:
 @click.option("--epochs", type=click.IntRange(min=1), help="By default 2, and more for few apps.")
 @recipe.rng_seed_option
 def command(
-    data: Path | None, out: Path, generated: bool, count: int, features: int, epochs: int | None, rng_seed: int
+    data: Path | None,
+    out: Path,
+    generated: bool,
+    count: int,
+    features: int,
+    epochs: int | None,
+    rng_seed: int,
 ) -> None:
     """Train the Android classifiers on DATA: Drebin's folder, or TUANDROMD.csv."""
     if generated == (data is not None):
@@ -109,7 +115,9 @@ def command(
     mask = training.held_out(every.labels, HELD_OUT, rng_seed)
     train, test = every.take(~mask), every.take(mask)
     _write_seeds(test, out, as_table=data is not None and data.is_file())
-    click.echo(f"{len(train.names):,} apps to train on, {len(test.names):,} held out, {len(test.vocabulary):,} features")
+    click.echo(
+        f"{len(train.names):,} apps to train on, {len(test.names):,} held out, {len(test.vocabulary):,} features"
+    )
     for offset, name in enumerate(HIDDEN):
         path = out / f"{name}.onnx"
         train_android(name, train, path, epochs=epochs, rng_seed=rng_seed + offset, listener=recipe.show)

@@ -85,7 +85,13 @@ def command(mnist: Path, out: Path, epochs: int, rng_seed: int, demo: bool) -> N
     for offset, name in enumerate(LENETS):
         path = out / f"{name}.onnx"
         train_lenet(
-            name, train.images, train.labels, path, epochs=epochs, rng_seed=rng_seed + offset, listener=recipe.show
+            name,
+            train.images,
+            train.labels,
+            path,
+            epochs=epochs,
+            rng_seed=rng_seed + offset,
+            listener=recipe.show,
         )
         click.echo(f"{path}: test accuracy {training.accuracy(path, as_input(test.images), test.labels):.2%}")
 

@@ -52,7 +52,13 @@ def _parse(rows: list[dict[str, str]], features: list[str]) -> Documents:
 
 
 def train_pdf(
-    name: str, train: Documents, out: Path, *, epochs: int = EPOCHS, rng_seed: int = 0, listener: Listener = ignore
+    name: str,
+    train: Documents,
+    out: Path,
+    *,
+    epochs: int = EPOCHS,
+    rng_seed: int = 0,
+    listener: Listener = ignore,
 ) -> Path:
     """Train one of `HIDDEN`, and write it to `out`. It takes raw features and gives two probabilities."""
     spread = train.values.std(axis=0)

@@ -119,9 +119,24 @@ def held_out(labels: Array, share: float, rng_seed: int) -> NDArray[np.bool_]:
 def export(network: nn.Module, shape: tuple[int, ...], path: Path) -> Path:
     """Write `network` as ONNX with a free batch axis. `shape` is one input's."""
     network.to(memory_format=torch.contiguous_format)
-    program = torch.onnx.export(network.eval(), (torch.rand(2, *shape),), dynamic_shapes=({0: "batch"},), opset_version=18, input_names=["input"], output_names=["output"], verbose=False)
+    program = torch.onnx.export(
+        network.eval(),
+        (torch.rand(2, *shape),),
+        dynamic_shapes=({0: "batch"},),
+        opset_version=18,
+        input_names=["input"],
+        output_names=["output"],
+        verbose=False,
+    )
     model = program.model_proto
-    for item in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output, *model.graph.initializer):
+    for item in (
+        model.graph,
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.input,
+        *model.graph.output,
+        *model.graph.initializer,
+    ):
         del item.metadata_props[:]
     path.write_bytes(model.SerializeToString())
     return path

@@ -9,7 +9,6 @@ from onnx import TensorProto
 from torch import Tensor, nn
 
 from dxonnx.converters.graph.batching import MISFITS, AnyBatch, Batching, baked_shape, loosen
-from dxonnx.converters.graph.fusion import fuse
 from dxonnx.converters.graph.nodes import Graph, Node, needed_for, walk
 from dxonnx.converters.graph.program import Program, Tensors
 from dxonnx.converters.operators import OPERATORS
@@ -151,7 +150,6 @@ class TorchGraph(nn.Module):
         graph = Graph(self.input_names, names, tuple(needed_for(self.nodes, names)))
         # What a plan keeps must serve later calls that record gradients.
         with torch.inference_mode(False), torch.no_grad():
-            graph = fuse(graph, tensors)
             baked = any(baked_shape(node, tensors, 1) for node in graph.nodes)
             self._plans[names] = _Plan(graph, Program(graph, tensors), baked)
         return self._plans[names]

@@ -95,3 +95,16 @@ def dropout(
     if training_mode and ratio != 0:
         raise NotImplementedError("training mode is random")
     return (x,) if outputs == 1 else (x, torch.ones_like(x, dtype=torch.bool))
+
+
+ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
+    **{kind: (function, ()) for kind, function in PLAIN.items()},
+    "Affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
+    "Clip": (lambda x, low, high: x.clamp(low, high), ("low", "high")),
+    "Elu": (elu, ("alpha",)),
+    "HardSigmoid": (hard_sigmoid, ("alpha", "beta")),
+    "LeakyRelu": (leaky_relu, ("alpha",)),
+    "ScaledTanh": (lambda x, alpha=1.0, beta=1.0: alpha * torch.tanh(beta * x), ("alpha", "beta")),
+    "ThresholdedRelu": (thresholded_relu, ("alpha",)),
+}
+"""The activations that other operators name in an attribute, each with the names of its parameters."""

@@ -16,6 +16,7 @@ UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": torch.abs,
     "Acosh": torch.acosh,
     "Asinh": torch.asinh,
+    "Atan": torch.atan,
     "Atanh": torch.atanh,
     "Cos": torch.cos,
     "Cosh": torch.cosh,

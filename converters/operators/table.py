@@ -62,7 +62,9 @@ class Operator:
     @cached_property
     def attributes(self) -> dict[str, Any]:
         """The annotation of each attribute that is handled."""
-        named = [p for p in self._parameters.values() if p.kind == p.KEYWORD_ONLY and p.name not in _CONTEXT]
+        named = [
+            p for p in self._parameters.values() if p.kind == p.KEYWORD_ONLY and p.name not in _CONTEXT[1:]
+        ]
         named += [self._inputs[index] for index in self.host_inputs]
         return {p.name: _without_none(p.annotation) for p in named}
 
@@ -107,12 +109,12 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    *kinds: str, check: Check | None = None, quantized: bool = False
+    *kinds: str, check: Check | None = None, quantized: bool = False, source: str = "dxonnx"
 ) -> Callable[[Function], Function]:
     """Enter the decorated function in the table under each of `kinds`."""
 
     def enter(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(kinds, Operator(function, check, quantized)))
+        OPERATORS.update(dict.fromkeys(kinds, Operator(function, check, quantized, source)))
         return function
 
     return enter

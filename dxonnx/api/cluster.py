@@ -69,12 +69,18 @@ class Worker:
             for name, data in contents.items():
                 (path := Path(self._folder.name, str(place), name)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
-            files.append(replace(file, source=Path(self._folder.name, str(place), file.path.name)) if file.path else file)
+            files.append(
+                replace(file, source=Path(self._folder.name, str(place), file.path.name))
+                if file.path
+                else file
+            )
         torch.set_num_threads(1)
         devices, config = choose_devices(brief.device, ignore), brief.config
         loaded = fit(files, list(config.models.values()), brief.seeds, config, devices.cuda_verdicts, ignore)
         neurons = load_neurons(loaded, devices.gradients, ignore, brief.profiles)
-        return build_bench(neurons, brief.rules, config.search, next(iter(config.coverage.criteria), None), ignore)
+        return build_bench(
+            neurons, brief.rules, config.search, next(iter(config.coverage.criteria), None), ignore
+        )
 
     def ready(self) -> None:
         self._bench = self._bench or self._load()
@@ -97,25 +103,35 @@ def _import_ray() -> Any:
     try:
         import ray
     except ImportError as error:
-        raise ConfigError("--ray needs Ray, which is not installed.", "Install dxonnx with its `ray` extra.") from error
+        raise ConfigError(
+            "--ray needs Ray, which is not installed.", "Install dxonnx with its `ray` extra."
+        ) from error
     return ray
 
 
 class Cluster:
     """An actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
 
-    def __init__(self, address: str, neurons: Neurons, rules: Rules, bench: Bench, on_event: Listener) -> None:
+    def __init__(
+        self, address: str, neurons: Neurons, rules: Rules, bench: Bench, on_event: Listener
+    ) -> None:
         self._ray, self._address, self._bench, self._on_event = _import_ray(), address, bench, on_event
         loaded, self._actors = neurons.loaded, list[Any]()
         target = bench.oracle.target
-        search = bench.settings.model_copy(update={"target_model": None if target is None else loaded.files[target].name})
+        search = bench.settings.model_copy(
+            update={"target_model": None if target is None else loaded.files[target].name}
+        )
         config = loaded.config.model_copy(update={"search": search})
         contents = [file.contents() for file in loaded.files]
-        self._brief = Brief(loaded.files, list(contents), loaded.seeds, config, rules, neurons.profiles, bench.device.type)
+        self._brief = Brief(
+            loaded.files, list(contents), loaded.seeds, config, rules, neurons.profiles, bench.device.type
+        )
         self._own = not self._ray.is_initialized()
 
     def __enter__(self) -> Self:
-        local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if self._address == "local" else {}
+        local = (
+            {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if self._address == "local" else {}
+        )
         try:
             if self._own:
                 self._ray.init(self._address, log_to_driver=False, logging_level="error", **local)
@@ -139,7 +155,9 @@ class Cluster:
         kind = "GPU" if self._brief.device == "cuda" else "CPU"
         workers = min(int(self._ray.available_resources().get(kind, 0)), len(indexes))
         if len(indexes) and not workers:
-            raise ConfigError(f"The Ray cluster has no free {kind}.", "Add workers, or choose another --device.")
+            raise ConfigError(
+                f"The Ray cluster has no free {kind}.", "Add workers, or choose another --device."
+            )
         self._on_event(Note(f"Searching on {counted(workers, 'Ray worker')}."))
         self._shared = self._ray.put(self._brief)
         idle = [self._hire() for _ in range(workers)]
@@ -154,7 +172,9 @@ class Cluster:
             store.flush()
             info.timing.search_seconds += time.perf_counter() - started
 
-    def _work(self, waiting: deque[tuple[Array, int]], idle: list[Any], store: Store, info: RunInfo, started: float) -> StopReason:
+    def _work(
+        self, waiting: deque[tuple[Array, int]], idle: list[Any], store: Store, info: RunInfo, started: float
+    ) -> StopReason:
         done, budget, total = Done.from_logs(store.logs), self._bench.settings.max_time, len(waiting)
         running: dict[Any, tuple[Any, Array, int]] = {}
         stopped: StopReason = "finished"
@@ -178,7 +198,9 @@ class Cluster:
                 idle.append(actor)
                 info.queries += part.queries
                 stopped = part.stopped if part.stopped != "finished" else stopped
-            self._on_event(Progress("searching", total - len(waiting) - len(running), total, len(store.logs.findings)))
+            self._on_event(
+                Progress("searching", total - len(waiting) - len(running), total, len(store.logs.findings))
+            )
         return stopped
 
     def _collect(self, call: Any, tries: int) -> Part | None:
@@ -191,7 +213,9 @@ class Cluster:
         except errors.RayError as error:
             if tries == _TRIES:
                 problem = f"Ray workers died {_TRIES} times on the same seeds: {reason(error)}."
-                raise RunError(problem, "Check their memory, and that dxonnx is installed on them. Then --resume.") from error
+                raise RunError(
+                    problem, "Check their memory, and that dxonnx is installed on them. Then --resume."
+                ) from error
             self._on_event(Caution("A Ray worker died. Its seeds are searched again."))
             return None
         for text in part.warnings:

@@ -56,32 +56,55 @@ def compare(
 
     With `out`, that folder gets `compare.json` and the plots in `compare.html`.
     """
-    journal, request = Journal(on_event), with_options(
-        with_constraints(load_config(config), constraints, None),
-        search={"steps": steps, "max_time": max_time, "lambda2": lambda2, "shrink": False},
-        coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
+    journal, request = (
+        Journal(on_event),
+        with_options(
+            with_constraints(load_config(config), constraints, None),
+            search={"steps": steps, "max_time": max_time, "lambda2": lambda2, "shrink": False},
+            coverage={
+                "criteria": several(criteria),
+                "neuron_threshold": neuron_threshold,
+                "profile": profile,
+            },
+        ),
     )
     repeats = several(rng_seeds) or (0, 1, 2)
     names = [name for name in several(strategies) or ("boundary", "deepxplore", "dlfuzz") if name != "random"]
-    for name, rng_seed in zip([*names, *["random"] * len(repeats)], [*[0] * len(names), *repeats], strict=True):
+    for name, rng_seed in zip(
+        [*names, *["random"] * len(repeats)], [*[0] * len(names), *repeats], strict=True
+    ):
         override(request, "search", strategy=name, rng_seed=rng_seed)
     if request.search.lambda2 == 0:
-        raise ConfigError("With a lambda2 of 0 no criterion guides.", "Leave it out: unguided runs are always made.")
+        raise ConfigError(
+            "With a lambda2 of 0 no criterion guides.", "Leave it out: unguided runs are always made."
+        )
     if out is not None:
         check_new(Path(out), overwrite)
     devices = choose_devices(device, journal)
     loaded = load(models, seeds, request, journal, labels, devices.cuda_verdicts, limit=limit)
     trials = _Trials(load_neurons(loaded, devices.gradients, journal), build_rules(loaded, journal))
     guides = [None, *(request.coverage.criteria or ["nc"])]
-    field = [(name, guide) for name in [*names, "random"] for guide in (guides if STRATEGIES[name].needs_gradients else [None])]
+    field = [
+        (name, guide)
+        for name in [*names, "random"]
+        for guide in (guides if STRATEGIES[name].needs_gradients else [None])
+    ]
     if not all(trials.neurons.twins) and len(field) > len(names) + 1:
-        raise ModelError("Criteria can't be compared on a model without gradients.", "Pass --strategy blackbox.")
+        raise ModelError(
+            "Criteria can't be compared on a model without gradients.", "Pass --strategy blackbox."
+        )
     rows = []
     for name, guide in field:
         journal(Progress("comparing", len(rows), len(field)))
         rows.append(trials.contestant(name, guide, repeats))
     budget = trials.settings
-    result = Comparison(seeds=len(loaded.seeds), steps=budget.steps, max_time=budget.max_time, rng_seeds=list(repeats), results=rows)
+    result = Comparison(
+        seeds=len(loaded.seeds),
+        steps=budget.steps,
+        max_time=budget.max_time,
+        rng_seeds=list(repeats),
+        results=rows,
+    )
     if out is not None:
         write_file(Path(out, "compare.json"), result.model_dump_json(indent=1).encode())
         write_file(Path(out, "compare.html"), comparison_page(result).encode())
@@ -92,14 +115,18 @@ def _spread(values: Sequence[float]) -> Spread | None:
     if not values:
         return None
     deviation = statistics.stdev(values) if len(values) > 1 else 0.0
-    return Spread(mean=statistics.fmean(values), sd=deviation, low=min(values), high=max(values), values=list(values))
+    return Spread(
+        mean=statistics.fmean(values), sd=deviation, low=min(values), high=max(values), values=list(values)
+    )
 
 
 class _Trials:
     def __init__(self, neurons: Neurons, rules: Rules) -> None:
         self.neurons, self._rules, self._seeds = neurons, rules, neurons.loaded.seeds
         given = neurons.loaded.config.search
-        self.settings: SearchSettings = given.model_copy(update={"steps": given.steps or _STEPS, "until_coverage": None})
+        self.settings: SearchSettings = given.model_copy(
+            update={"steps": given.steps or _STEPS, "until_coverage": None}
+        )
         meter = neurons.meter()
         measuring.cover_seeds(meter, self._seeds, np.arange(len(self._seeds)), neurons.batch_size, ignore)
         self._of_seeds: list[State] = meter.states()
@@ -122,9 +149,15 @@ class _Trials:
         )
 
     def _run(self, update: dict[str, Any], criterion: str | None) -> Run:
-        bench = build_bench(self.neurons, self._rules, self.settings.model_copy(update=update), criterion, ignore)
+        bench = build_bench(
+            self.neurons, self._rules, self.settings.model_copy(update=update), criterion, ignore
+        )
         store = Store(MemoryShelf(), self._seeds.form)
-        run = Run(describing.describe(self.neurons.loaded.config, self.neurons, bench, None), store.logs, store.shelf)
+        run = Run(
+            describing.describe(self.neurons.loaded.config, self.neurons, bench, None),
+            store.logs,
+            store.shelf,
+        )
         search_here(run, store, bench, np.arange(len(self._seeds)), ignore)
         return run
 

@@ -15,8 +15,8 @@ from dxonnx.config import Config
 from dxonnx.constraints import entry_of
 from dxonnx.errors import RunError
 from dxonnx.inputs.saving import fingerprint
-from dxonnx.runs.sameness import first_difference, without_folders
 from dxonnx.runs.records import ConstraintInfo, ModelInfo, RunInfo, SeedsInfo
+from dxonnx.runs.sameness import first_difference, without_folders
 from dxonnx.search.bench import Bench
 
 _AGAIN = "Pass what the run was started with, or start anew with --overwrite or another --out."
@@ -81,7 +81,8 @@ def check_same_inputs(old: RunInfo, new: RunInfo, where: object) -> None:
         "the models have": [m.sha256 for m in old.models] != [m.sha256 for m in new.models],
         "the seeds have": old.seeds.fingerprint != new.seeds.fingerprint,
         "the shard has": old.shard != new.shard,
-        "the constraints have": without_folders(old.config.get("constraints")) != without_folders(new.config["constraints"]),
+        "the constraints have": without_folders(old.config.get("constraints"))
+        != without_folders(new.config["constraints"]),
     }
     for subject in (name for name, changed in changes.items() if changed):
         raise RunError(f"{where} can't be resumed: {subject} changed.", _AGAIN)

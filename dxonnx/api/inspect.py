@@ -80,9 +80,17 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
     except DxonnxError as error:
         found.blocked_by = [f"it can't be tried without real seeds: {error.problem}"]
         return found
-    twin, found.blocked_by = load_gradients(panel.models[0], (seeds.values, seeds.extras), torch.device("cpu"))
-    found.output, found.classes, found.gradients = panel.models[0].head.kind, panel.classes.count or None, bool(twin)
-    found.layers = [LayerInfo(name=layer.name, neurons=layer.neurons) for layer in (twin.layers if twin else ())]
+    twin, found.blocked_by = load_gradients(
+        panel.models[0], (seeds.values, seeds.extras), torch.device("cpu")
+    )
+    found.output, found.classes, found.gradients = (
+        panel.models[0].head.kind,
+        panel.classes.count or None,
+        bool(twin),
+    )
+    found.layers = [
+        LayerInfo(name=layer.name, neurons=layer.neurons) for layer in (twin.layers if twin else ())
+    ]
     found.neurons = sum(layer.neurons for layer in found.layers)
     return found
 
@@ -95,7 +103,9 @@ def random_seeds(file: ModelFile, rows: int = _ROWS) -> Seeds:
         texts = {columns.index(name): known or ("",) for name, known in asked.text_features.items()}
         values = rng.random((rows, len(columns)))
         values[:, list(texts)] = 0
-        return Seeds(Form("table", (len(columns),), "float64", features=observe(values, columns, texts)), values, names)
+        return Seeds(
+            Form("table", (len(columns),), "float64", features=observe(values, columns, texts)), values, names
+        )
 
     def draw(port: Port) -> np.ndarray:
         shape = (rows, *(size or (64 if port.layout else 8) for size in port.item_shape or ()))
@@ -105,7 +115,13 @@ def random_seeds(file: ModelFile, rows: int = _ROWS) -> Seeds:
     extras = {other.name: draw(other) for other in file.inputs if other is not port}
     if shape := wanted.image_shape(port, ModelSettings()):
         size = (shape[0] or 64, shape[1] or 64, shape[2] or 3)
-        return Seeds(Form("image", size, "uint8", 0, 255, 1), rng.integers(0, 256, (rows, *size), np.uint8), names, None, extras)
+        return Seeds(
+            Form("image", size, "uint8", 0, 255, 1),
+            rng.integers(0, 256, (rows, *size), np.uint8),
+            names,
+            None,
+            extras,
+        )
     values = draw(port).astype(np.float32)
     values = values.reshape(rows, *values.shape[1:] or (1,))
     return Seeds(Form("array", values.shape[1:], "float32", 0, 1), values, names, None, extras)

@@ -15,7 +15,9 @@ def json_schema() -> dict[str, Any]:
     references, schema = models_json_schema([(model, "validation") for model in (Config, *SPECS.values())])
     definitions = schema["$defs"]
     several = {"type": "array", "items": {"$ref": "#/$defs/Constraint"}}
-    kinds = {kind: {"anyOf": [references[spec, "validation"], {"type": "null"}]} for kind, spec in SPECS.items()}
+    kinds = {
+        kind: {"anyOf": [references[spec, "validation"], {"type": "null"}]} for kind, spec in SPECS.items()
+    }
     one_kind = {
         "type": "object",
         "properties": kinds | {CHAIN: several},

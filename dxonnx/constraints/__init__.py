@@ -37,7 +37,9 @@ def register_constraint(constraint: Registered) -> Registered:
 
 
 def default_names(form: Form) -> Sequence[str]:
-    return {"image": ("noise", "lighting", "occlusion", "dirt"), "table": ("features",)}.get(form.kind, ("noise",))
+    return {"image": ("noise", "lighting", "occlusion", "dirt"), "table": ("features",)}.get(
+        form.kind, ("noise",)
+    )
 
 
 def build_constraint(entry: Mapping[str, Any], form: Form, on_event: Listener = ignore) -> Constraint:

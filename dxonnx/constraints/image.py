@@ -27,7 +27,9 @@ def free_area(form: Form, spec: ImageSpec, kind: str) -> Array | None:
     if spec.region is not None:
         (top, left), (down, across) = spec.region.at, spec.region.size
         if top + down > height or left + across > width:
-            raise ConfigError(f"{kind}: the region leaves the {height}x{width} image.", "Move it or shrink it.")
+            raise ConfigError(
+                f"{kind}: the region leaves the {height}x{width} image.", "Move it or shrink it."
+            )
         area[:] = False
         area[top : top + down, left : left + across] = True
     if spec.mask is not None:
@@ -49,10 +51,14 @@ def whole_steps(amount: float, form: Form, key: str) -> float:
     span = form.high - form.low
     if amount < form.quantum * (1 - 1e-6):
         problem = f"{key} is {amount:g}, but the seeds' values move in steps of {form.quantum:g}."
-        raise ConfigError(problem, f"Amounts are in stored units: for {amount * span:.3g} levels, write that.")
+        raise ConfigError(
+            problem, f"Amounts are in stored units: for {amount * span:.3g} levels, write that."
+        )
     if form.kind == "image" and amount > span and span <= 2:
         problem = f"{key} is {amount:g}, but the seeds' values run from {form.low:g} to {form.high:g}."
-        raise ConfigError(problem, f"Amounts are in stored units: for {amount:g} of 255 levels, write {amount:g}/255.")
+        raise ConfigError(
+            problem, f"Amounts are in stored units: for {amount:g} of 255 levels, write {amount:g}/255."
+        )
     return float(np.floor(amount / form.quantum + 1e-6) * form.quantum) if form.quantum else amount
 
 
@@ -151,7 +157,9 @@ class Placer:
 
     def pixels(self, places: Tensor) -> Tensor:
         """The flat pixel indexes that each place covers, along a new last axis."""
-        corners = places.long() // self.columns * self._constraint.form.shape[1] + places.long() % self.columns
+        corners = (
+            places.long() // self.columns * self._constraint.form.shape[1] + places.long() % self.columns
+        )
         return corners[..., None] + self._constraint.on(places, self._offsets)
 
     def corner(self, place: float) -> list[int]:

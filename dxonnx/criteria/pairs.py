@@ -22,13 +22,20 @@ class _Pairs(Criterion):
 
     def __init__(self, subject: Subject) -> None:
         starts = [0, *itertools.accumulate(subject.sizes)]
-        weighted = [(x, slice(at, at + x.neurons)) for x, at in zip(subject.layers, starts, strict=False) if x.weighted]
+        weighted = [
+            (x, slice(at, at + x.neurons))
+            for x, at in zip(subject.layers, starts, strict=False)
+            if x.weighted
+        ]
         adjacent = list(itertools.pairwise(weighted))
         parts = [(f"{a.name} > {b.name}", a.neurons * b.neurons) for (a, _), (b, _) in adjacent]
         super().__init__(subject, parts or [("no two layers", 0)])
         self._slices = [(first, second) for (_, first), (_, second) in adjacent]
         ends = list(itertools.accumulate(size for _, size in parts))
-        rows = [(end, end - size, a.start, b.start, b.stop - b.start) for end, (_, size), (a, b) in zip(ends, parts, self._slices, strict=True)]
+        rows = [
+            (end, end - size, a.start, b.start, b.stop - b.start)
+            for end, (_, size), (a, b) in zip(ends, parts, self._slices, strict=True)
+        ]
         self._table = torch.tensor(rows, device=subject.device).reshape(-1, 5).T.contiguous()
 
     def cells(self, activations: Activations) -> Tensor:
@@ -59,16 +66,22 @@ class _Pairs(Criterion):
         if not self._slices:
             return aim(torch.zeros_like(before[:, :2]), 0, 0, False)
         # Two draws, since one has only 24 bits.
-        cells = (streams.integers(2**24, _PAIRS_WEIGHED) * 2**24 + streams.integers(2**24, _PAIRS_WEIGHED)) % len(self.covered)
+        cells = (
+            streams.integers(2**24, _PAIRS_WEIGHED) * 2**24 + streams.integers(2**24, _PAIRS_WEIGHED)
+        ) % len(self.covered)
         _, start, first, second, width = self._table[:, torch.bucketize(cells, self._table[0], right=True)]
         neurons = torch.stack([first + (cells - start) // width, second + (cells - start) % width], dim=2)
-        typical = torch.cat([x.abs().mean(1, keepdim=True).expand_as(x) for x in before.split(self.subject.sizes, 1)], 1)
+        typical = torch.cat(
+            [x.abs().mean(1, keepdim=True).expand_as(x) for x in before.split(self.subject.sizes, 1)], 1
+        )
         effort = (before.abs() / typical).gather(1, neurons.flatten(1)).view_as(neurons).sum(dim=2)
         place, live = self.pick(cells, effort, streams)
         chosen = neurons.gather(1, place[..., None].expand(-1, 1, 2))[:, 0]
         values, by_sign = before.gather(1, chosen), torch.tensor(self.by_sign, device=before.device)
         away = torch.where(values > 0, 1.0, -1.0)
-        goals = torch.where(by_sign, -away * typical.gather(1, chosen) / 2, values * self.subject.settings.value_ratio * 1.5)
+        goals = torch.where(
+            by_sign, -away * typical.gather(1, chosen) / 2, values * self.subject.settings.value_ratio * 1.5
+        )
         return aim(chosen, goals, torch.where(by_sign, -away, away), live)
 
 

@@ -16,7 +16,9 @@ class _Ranged(Criterion):
     def __init__(self, subject: Subject, cells: int) -> None:
         super().__init__(subject, per_neuron(subject, cells))
         assert subject.profile is not None
-        self.low, self.high = (torch.tensor(x, device=subject.device) for x in (subject.profile.low, subject.profile.high))
+        self.low, self.high = (
+            torch.tensor(x, device=subject.device) for x in (subject.profile.low, subject.profile.high)
+        )
         self.span = self.high - self.low
         # Another batch size moves a value by a rounding error, which must not count as leaving the range.
         self.slack = 1e-5 * torch.maximum(self.high.abs(), self.low.abs())
@@ -34,7 +36,9 @@ class Multisection(_Ranged):
     def cells(self, activations: Activations) -> Tensor:
         raw = activations.raw
         inside = (raw >= self.low - self.slack) & (raw <= self.high + self.slack) & (self.span > 0)
-        section = ((raw - self.low) / self.span * self._sections).nan_to_num().clamp(0, self._sections - 1).long()
+        section = (
+            ((raw - self.low) / self.span * self._sections).nan_to_num().clamp(0, self._sections - 1).long()
+        )
         return torch.where(inside, every(raw) * self._sections + section, -1)
 
     def choose(self, activations: Activations, streams: Streams) -> Tensor:
@@ -58,7 +62,9 @@ class StrongActivation(_Ranged):
         return torch.where(activations.raw > self.high + self.slack, every(activations.raw), -1)
 
     def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        neurons, live = self.pick(every(activations.raw), (self.high - activations.raw).abs() / self.span, streams)
+        neurons, live = self.pick(
+            every(activations.raw), (self.high - activations.raw).abs() / self.span, streams
+        )
         return aim(neurons, (self.high + self.span / 2)[neurons], 1, live)
 
 

@@ -95,7 +95,9 @@ class Likelihood(_Surprise):
     def _fit(traces: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
         """The neurons kept, the matrix that makes the kernel round, the points under it, and the normaliser."""
         spread, count = traces.var(dim=0), len(traces)
-        kept = spread.argsort(descending=True, stable=True)[: max(min(int((spread > _LEAST_VARIANCE).sum()), count // 2), 1)]
+        kept = spread.argsort(descending=True, stable=True)[
+            : max(min(int((spread > _LEAST_VARIANCE).sum()), count // 2), 1)
+        ]
         points, size = traces[:, kept], len(kept)
         covariance = points.T.cov().reshape(size, size) * count ** (-2 / (size + 4))
         ridge = torch.eye(size, device=traces.device) * (1e-9 * covariance.diagonal().mean() + 1e-30)

@@ -99,7 +99,9 @@ class SeedReader:
             return replace(seeds, labels=seeds.labels or folder_labels(list(seeds.names)))
         suffixes = {path.suffix.lower() for path in files.values()}
         if suffixes & images.SUFFIXES:
-            return self._images({n: p for n, p in files.items() if p.suffix.lower() not in _NOTES}, str(folder))
+            return self._images(
+                {n: p for n, p in files.items() if p.suffix.lower() not in _NOTES}, str(folder)
+            )
         if ".npy" in suffixes and len(files) > 1:
             return self._array_files({n: p for n, p in files.items() if p.suffix.lower() == ".npy"}, folder)
         if len(files) == 1 and suffixes & {".npy", ".npz", ".csv", ".tsv"}:
@@ -132,14 +134,18 @@ class SeedReader:
             labelled = f", with the labels in {label_key!r}" if label_key else ""
             self.on_event(Note(f"{source}: the array {key!r} is read{labelled}."))
         whole = arrays.with_batch_axis(given[key], source, self.wanted)
-        form, values = arrays.stored_form(whole[: self.limit], source, self.settings, self.wanted, self.on_event)
+        form, values = arrays.stored_form(
+            whole[: self.limit], source, self.settings, self.wanted, self.on_event
+        )
         others = arrays.other_inputs(given, self.wanted.input_names[1:], len(whole), source)
         if others:
             searched = self.wanted.input_names[0]
             form = replace(form, saved_as={**form.saved_as, "format": "npz", "key": searched})
         labels = arrays.label_texts(given[label_key], len(whole), source)[: self.limit] if label_key else None
         extras = {name: array[: self.limit] for name, array in others.items()}
-        return Seeds(form, values, [f"{key}[{index}]" for index in range(len(values))], labels, extras, source)
+        return Seeds(
+            form, values, [f"{key}[{index}]" for index in range(len(values))], labels, extras, source
+        )
 
     def _check_range(self, seeds: Seeds) -> None:
         if self.settings.range and seeds.form.kind != "table":

@@ -17,7 +17,10 @@ from dxonnx.text import reason
 
 _SUFFIXES = {"list": ".txt", "svmlight": ".svm"}
 _FORMATS = {
-    "png": (lambda value, *_: images.encode_png(value), lambda data, form: (images.decode_png(data, form), {})),
+    "png": (
+        lambda value, *_: images.encode_png(value),
+        lambda data, form: (images.decode_png(data, form), {}),
+    ),
     "npy": (arrays.encode_array, arrays.decode_array),
     "npz": (arrays.encode_array, arrays.decode_array),
     "csv": (tables.encode_row, tables.decode_row),
@@ -68,7 +71,11 @@ def form_from_json(data: dict[str, Any]) -> Form:
     found, (low, high), shape = data["features"], data["range"], tuple(int(size) for size in data["shape"])
     features = None
     if data["kind"] == "table":
-        columns = (np.array(found["types"], np.int8), np.array(found["low"], float), np.array(found["high"], float))
+        columns = (
+            np.array(found["types"], np.int8),
+            np.array(found["low"], float),
+            np.array(found["high"], float),
+        )
         categories = {int(index): tuple(texts) for index, texts in found["categories"].items()}
         features = Features([str(name) for name in found["names"]], *columns, categories, found["named"])
         if (len(features.names),) != shape:

@@ -31,10 +31,14 @@ def _matrix(rows: Sequence[Mapping[int, float]], width: int) -> Any:
 
 def sparse_form(matrix: Any, names: Sequence[str] | None, saved: Mapping[str, Any]) -> Form:
     width = matrix.shape[1]
-    low, high = (np.asarray(x.toarray(), np.float64).ravel() for x in (matrix.min(axis=0), matrix.max(axis=0)))
+    low, high = (
+        np.asarray(x.toarray(), np.float64).ravel() for x in (matrix.min(axis=0), matrix.max(axis=0))
+    )
     whole = np.ones(width, bool)
     whole[matrix.indices[matrix.data != np.rint(matrix.data)]] = False
-    features = Features(names or positions(width), feature_types(whole, low, high), low, high, named=bool(names))
+    features = Features(
+        names or positions(width), feature_types(whole, low, high), low, high, named=bool(names)
+    )
     return Form("table", (width,), "float32", features=features, sparse=True, saved_as=saved)
 
 
@@ -127,7 +131,9 @@ def read_svmlight(
     width = len(names) if names else wanted.feature_count or max(used) + 1 - base
     if max(used) - base >= min(width, limits.SPARSE_FEATURES):
         most = min(width, limits.SPARSE_FEATURES)
-        raise SeedError(f"{path} uses the index {max(used):,}, past the limit of {most:,} features.", "Check it.")
+        raise SeedError(
+            f"{path} uses the index {max(used):,}, past the limit of {most:,} features.", "Check it."
+        )
     if base and max(used) < width:
         on_event(Caution(f"{path} never uses index 0, so indexes are read as starting at 1. "
                          "If they start at 0, add `0:0` to one row."))  # fmt: skip

@@ -26,9 +26,13 @@ def reader_of_form(reader: SeedReader, form: Form) -> SeedReader:
     return replace(reader, wanted=replace(reader.wanted, image_size=size, channels=form.shape[2]))
 
 
-def read_in_parts(reader: SeedReader, path: Path, form: Form) -> Iterator[tuple[Seeds, Callable[[float], float]]]:
+def read_in_parts(
+    reader: SeedReader, path: Path, form: Form
+) -> Iterator[tuple[Seeds, Callable[[float], float]]]:
     """A folder of images is read a few at a time. Each part comes with a map from its progress to the whole's."""
-    files = [file for file in files_in(path) if file.suffix.lower() in images.SUFFIXES] if path.is_dir() else []
+    files = (
+        [file for file in files_in(path) if file.suffix.lower() in images.SUFFIXES] if path.is_dir() else []
+    )
     size = max(_VALUES_A_PART // math.prod(form.shape), 16)
     parts = [files[at : at + size] for at in range(0, len(files), size)] or [path]
 
@@ -55,7 +59,9 @@ def conform(data: Seeds, form: Form) -> Seeds:
         order = list(range(len(names)))
         if own.features.named and form.features.named and names != wanted:
             if lacking := set(wanted) - set(names):
-                raise SeedError(f"{data.source} has no column {min(lacking)!r}.", "Give it the seeds' columns.")
+                raise SeedError(
+                    f"{data.source} has no column {min(lacking)!r}.", "Give it the seeds' columns."
+                )
             order = [names.index(name) for name in wanted]
         values = values[:, order]
         for place, texts in form.features.categories.items():

@@ -20,7 +20,11 @@ def junit_xml(run: Run) -> bytes:
     if info.stopped in ("running", "interrupted"):
         ElementTree.SubElement(whole, "error", message=plain(stop_sentence(info)))
     for place, row in enumerate(table.rows):
-        case("constraints", f"{place}: {row[0]}", ", ".join(map(": ".join, zip(table.header, row, strict=True))))
+        case(
+            "constraints",
+            f"{place}: {row[0]}",
+            ", ".join(map(": ".join, zip(table.header, row, strict=True))),
+        )
     for gate in info.gates:
         element = case("gates", gate.name, gate.detail)
         if not gate.passed:

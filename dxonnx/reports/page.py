@@ -33,7 +33,12 @@ def render(template: str, **values: Any) -> str:
 
 def html_report(run: Run) -> str:
     info = run.info
-    tables = (summary.constraint_table(info), summary.model_table(run), summary.depth_table(info), summary.coverage_table(info))
+    tables = (
+        summary.constraint_table(info),
+        summary.model_table(run),
+        summary.depth_table(info),
+        summary.coverage_table(info),
+    )
     return render(
         "report.html",
         info=info,

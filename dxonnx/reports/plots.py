@@ -43,18 +43,26 @@ def _margins(run: Run, found: Sequence[Finding]) -> Chart | None:
     ordered, searched = sorted(peaks.values()), run.info.totals.searched_seeds
     points = [(peak, (len(ordered) - rank) / searched) for rank, peak in enumerate(ordered)]
     word = "margin" if run.info.task == "classification" else "gap between outputs"
-    return line_chart("Seeds split, by depth of disagreement", f"{word} of at least", {"all constraints": _thinned(points)})
+    return line_chart(
+        "Seeds split, by depth of disagreement", f"{word} of at least", {"all constraints": _thinned(points)}
+    )
 
 
 def _coverage(entries: Sequence[CoverageEntry]) -> Iterator[Chart | None]:
     for criterion in dict.fromkeys(entry.criterion for entry in entries):
         own = [entry for entry in entries if entry.criterion == criterion]
         layers = {
-            e.model: [(n, x.covered / x.total) for n, x in enumerate(e.layers, 1) if x.total] for e in own if e.layers[1:]
+            e.model: [(n, x.covered / x.total) for n, x in enumerate(e.layers, 1) if x.total]
+            for e in own
+            if e.layers[1:]
         }
         yield line_chart(f"Coverage ({criterion}) by layer", "layer", layers, dots=True)
-        history = {e.model: [(at, count / (e.total or 1)) for at, count in e.history] for e in own if e.history[1:]}
-        yield line_chart(f"Coverage ({criterion}) over time", "seconds of search", history, shares=bool(own[0].total))
+        history = {
+            e.model: [(at, count / (e.total or 1)) for at, count in e.history] for e in own if e.history[1:]
+        }
+        yield line_chart(
+            f"Coverage ({criterion}) over time", "seconds of search", history, shares=bool(own[0].total)
+        )
 
 
 def disagreements(run: Run) -> list[list[int]]:
@@ -63,7 +71,11 @@ def disagreements(run: Run) -> list[list[int]]:
     grid = [[0] * count for _ in range(count)]
     for finding, (i, j) in itertools.product(run.findings, itertools.combinations(range(count), 2)):
         first, second = finding.predictions[i], finding.predictions[j]
-        if run.info.task == "regression" and None not in (first, second) and np.shape(first) == np.shape(second):  # type: ignore[arg-type]
+        if (
+            run.info.task == "regression"
+            and None not in (first, second)
+            and np.shape(first) == np.shape(second)
+        ):  # type: ignore[arg-type]
             differ = bool(np.abs(np.subtract(first, second)).max(initial=0) > run.info.threshold)  # type: ignore[arg-type]
         else:
             differ = first != second

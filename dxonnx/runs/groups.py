@@ -17,7 +17,9 @@ class Group(NamedTuple):
 
 
 def group_of(finding: Finding) -> Group:
-    before, after = ([x for x in each if isinstance(x, int)] for each in (finding.seed_predictions, finding.predictions))
+    before, after = (
+        [x for x in each if isinstance(x, int)] for each in (finding.seed_predictions, finding.predictions)
+    )
     classes = None
     if before and after and finding.kind == "disagreement":
         usual = Counter(before).most_common(1)[0][0]

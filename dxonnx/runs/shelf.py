@@ -103,7 +103,9 @@ class FolderShelf(Shelf):
             yield self._path(name)
         except OSError as error:
             problem = f"{self.describe(name)} can't be written: {reason(error)}."
-            raise RunError(problem, "Make room or mend the permissions. A search then goes on with --resume.") from error
+            raise RunError(
+                problem, "Make room or mend the permissions. A search then goes on with --resume."
+            ) from error
 
     @staticmethod
     def _put(path: str, data: bytes, mode: int, sync: bool = False) -> None:

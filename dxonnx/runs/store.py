@@ -121,7 +121,9 @@ class Store:
             if value is not None:
                 self.shelf.write(name, saving.encode(value, self.form, extras))
                 self._replaced.append(old.file)
-            self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
+            self.logs.findings[finding.id] = finding.model_copy(
+                update={"file": name, "seed_file": old.seed_file}
+            )
             self._revised = True
 
         self._submit(write, value is not None)

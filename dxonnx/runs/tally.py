@@ -64,13 +64,19 @@ def _depth(info: RunInfo, generated: Sequence[Finding], searched: int) -> list[t
         peak = math.inf if finding.margin is None else finding.peak_margin or finding.margin
         peaks[finding.seed_index] = max(peak, peaks.get(finding.seed_index, 0))
     least = info.threshold
-    deeper = [m for m in _MARGINS if m > least] if info.task == "classification" else [least * t for t in _TOLERANCES]
+    deeper = (
+        [m for m in _MARGINS if m > least]
+        if info.task == "classification"
+        else [least * t for t in _TOLERANCES]
+    )
     margins = [least, *deeper] if searched else []
     return [(float(f"{m:.6g}"), sum(peak >= m for peak in peaks.values()) / searched) for m in margins]
 
 
 def _score_labels(info: RunInfo, logs: Logs, totals: Totals) -> None:
-    labelled = [(record.label, record.predictions) for record in logs.seeds.values() if record.label is not None]
+    labelled = [
+        (record.label, record.predictions) for record in logs.seeds.values() if record.label is not None
+    ]
     answers = [[(label, said[place]) for label, said in labelled] for place in range(len(info.models))]
     if labelled and info.task == "classification":
         totals.accuracy = [statistics.fmean(label == said for label, said in own) for own in answers]

@@ -60,7 +60,9 @@ class Attempt(ABC):
     def advance(self, slots: Slots) -> None:
         """One step. Sets `candidates` and `ready`."""
 
-    def settle(self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts) -> tuple[Array, Array]:
+    def settle(
+        self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts
+    ) -> tuple[Array, Array]:
         """Takes the verdicts on `rows`. Tells which of those are over, and which are handed on."""
         indexes = slots.index[rows]
         over = self.ledger.record(self.task, indexes, moves, inputs, verdicts)
@@ -110,7 +112,9 @@ class Ascent(Attempt):
         gap = slope.gap.detach().nan_to_num(-1.0)
         self.watch(slots, gap)
         last = x.is_cpu and bool((slots.steps_left <= 1).all())
-        gradient = torch.autograd.grad(total, x, allow_unused=True)[0] if total.requires_grad and not last else None
+        gradient = (
+            torch.autograd.grad(total, x, allow_unused=True)[0] if total.requires_grad and not last else None
+        )
         self.ledger.torch_seconds += time.perf_counter() - started
         if gradient is None:
             slots["hopeless"] = slots.full(True)
@@ -118,13 +122,17 @@ class Ascent(Attempt):
         gradient = gradient.nan_to_num_(0, 0, 0)
         if "velocity" in slots.state:
             scale = torch.linalg.vector_norm(gradient.flatten(1), 1, dim=1).clamp(min=1e-30)
-            gradient = slots["velocity"] = torch.addcdiv(self.momentum * slots["velocity"], gradient, per_row(scale, x))
+            gradient = slots["velocity"] = torch.addcdiv(
+                self.momentum * slots["velocity"], gradient, per_row(scale, x)
+            )
         pull = Pull(gradient, self.size(slots), slots["age"] == 0, self.explore, gap, self.stride)
         slots["moves"] = self.constraint.step(slots["seeds"], slots["moves"], pull, slots.streams())
 
     def watch(self, slots: Slots, gap: Tensor) -> None:
         """Offers the present moves where they look like findings, unless an earlier offer is waiting."""
-        slots["candidates"] = slots["moves"] if gap.is_cpu else choose(slots["ready"], slots["candidates"], slots["moves"])
+        slots["candidates"] = (
+            slots["moves"] if gap.is_cpu else choose(slots["ready"], slots["candidates"], slots["moves"])
+        )
         slots["ready"] = slots["ready"] | (gap <= 0)
         slots["best gap"] = slots["best gap"].minimum(gap)
 
@@ -139,4 +147,6 @@ def lead(scores: Tensor, own: Tensor, rival: Tensor | None = None) -> Tensor:
 
 def one_pass(attempt: Attempt, steps: int, **given: int) -> Pass:
     """The same work for every open seed."""
-    return lambda index: [Work(attempt, index, steps, {name: np.full(len(index), x) for name, x in given.items()})]
+    return lambda index: [
+        Work(attempt, index, steps, {name: np.full(len(index), x) for name, x in given.items()})
+    ]

@@ -51,12 +51,18 @@ class Evolve(Attempt):
         size = 0.5 * 0.04 ** (slots["age"] / slots["steps"]) * (0.5 + streams.uniform())
         candidates = self.constraint.mutate(seeds, slots["moves"], size, streams)
         fresh = (slots["age"] < slots["steps"] // 20) & (not self.constraint.blind)
-        slots["candidates"] = choose(fresh, self.constraint.sample(seeds, streams), candidates) if fresh.any() else candidates
+        slots["candidates"] = (
+            choose(fresh, self.constraint.sample(seeds, streams), candidates) if fresh.any() else candidates
+        )
         slots["ready"] = slots.full(True)
 
-    def settle(self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts) -> tuple[Array, Array]:
+    def settle(
+        self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts
+    ) -> tuple[Array, Array]:
         reference = self.ledger.baseline.reference[slots.index]
-        closeness = torch.from_numpy(self.bench.oracle.closeness(verdicts.scores, reference)).to(slots["closeness"])
+        closeness = torch.from_numpy(self.bench.oracle.closeness(verdicts.scores, reference)).to(
+            slots["closeness"]
+        )
         slots["moves"] = choose(closeness >= slots["closeness"], moves, slots["moves"])
         slots["closeness"] = slots["closeness"].maximum(closeness)
         return super().settle(slots, rows, moves, inputs, verdicts)
@@ -71,14 +77,21 @@ class Bisect(Attempt):
     def advance(self, slots: Slots) -> None:
         seeds, share = slots["seeds"], (slots["near"] + slots["far"]) / 2
         start = self.constraint.start(seeds)
-        slots["candidates"] = self.constraint.between(seeds, start, slots["moves"], share, Streams(slots["key"]))
+        slots["candidates"] = self.constraint.between(
+            seeds, start, slots["moves"], share, Streams(slots["key"])
+        )
         slots["ready"] = slots.full(True)
 
-    def settle(self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts) -> tuple[Array, Array]:
+    def settle(
+        self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts
+    ) -> tuple[Array, Array]:
         over = self.ledger.record(self.task, slots.index, moves, inputs, verdicts)
         # The middle of the band lies where the models' leads sum to nothing.
         holds = self.bench.oracle.holds(verdicts.scores, self.ledger.baseline.reference[slots.index])  # type: ignore[attr-defined]
         past = torch.from_numpy(holds.min(axis=1) + holds.max(axis=1) < 0).to(self.bench.device)
         share = (slots["near"] + slots["far"]) / 2
-        slots["near"], slots["far"] = torch.where(past, slots["near"], share), torch.where(past, share, slots["far"])
+        slots["near"], slots["far"] = (
+            torch.where(past, slots["near"], share),
+            torch.where(past, share, slots["far"]),
+        )
         return over, ~over & (slots.steps_left <= 0) & (self.onward is not None)

@@ -47,11 +47,15 @@ class Sound(Widen):
         slots["best gap"] = slots["best gap"].minimum(gap)
         slots["ready"] = slots["age"] >= slots["steps"] - 1
 
-    def settle(self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts) -> tuple[Array, Array]:
+    def settle(
+        self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts
+    ) -> tuple[Array, Array]:
         indexes = slots.index[rows]
         known = np.array([self.task.found[index].peak_margin for index in indexes.tolist()])
         deeper = np.flatnonzero(verdicts.found & (verdicts.margin > known))
-        for found, _ in self.ledger.describe(self.task, indexes, deeper, moves, inputs, verdicts) if deeper.size else ():
+        for found, _ in (
+            self.ledger.describe(self.task, indexes, deeper, moves, inputs, verdicts) if deeper.size else ()
+        ):
             if found is not None:
                 first = self.task.found[found.seed_index]
                 self.ledger.revise(self.task, first.model_copy(update={"peak_margin": found.margin}))
@@ -80,7 +84,9 @@ class Shrink(Attempt):
 
     def advance(self, slots: Slots) -> None:
         seeds, share = slots["seeds"], (1 + slots["floor"]) / 2
-        moves = self.constraint.between(seeds, self.constraint.start(seeds), slots["moves"], share, slots.streams())
+        moves = self.constraint.between(
+            seeds, self.constraint.start(seeds), slots["moves"], share, slots.streams()
+        )
         size, best = self._size(slots, moves), slots["size"]
         smaller = (size[:, 0] < best[:, 0]) | ((size[:, 0] == best[:, 0]) & (size[:, 1] < best[:, 1]))
         slots["candidates"], slots["ready"] = moves, smaller & (size[:, 1] > 0)
@@ -89,15 +95,24 @@ class Shrink(Attempt):
         counted = self.constraint.unit in ("pixels", "features")
         slots["floor"] = torch.where((1 - share) * best[:, 0] < 1, 0.3, share) if counted else share
 
-    def settle(self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts) -> tuple[Array, Array]:
+    def settle(
+        self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts
+    ) -> tuple[Array, Array]:
         held = np.zeros(len(slots), bool)
         for place in np.flatnonzero(verdicts.found & ~verdicts.non_finite).tolist():
             held[rows[place]] = True
             one = slice(place, place + 1)
-            self._smaller[int(slots.index[rows[place]])] = moves[one].clone(), inputs[one].copy(), verdicts.take(one)
+            self._smaller[int(slots.index[rows[place]])] = (
+                moves[one].clone(),
+                inputs[one].copy(),
+                verdicts.take(one),
+            )
         share, size = self._tried
         better = torch.from_numpy(held).to(share.device)
-        slots["moves"], slots["size"] = choose(better, slots["candidates"], slots["moves"]), choose(better, size, slots["size"])
+        slots["moves"], slots["size"] = (
+            choose(better, slots["candidates"], slots["moves"]),
+            choose(better, size, slots["size"]),
+        )
         slots["floor"] = torch.where(better, (2 * share - 1) / share, slots["floor"])
         return np.zeros(len(rows), bool), np.zeros(len(rows), bool)
 
@@ -105,7 +120,9 @@ class Shrink(Attempt):
         for index in slots.index[rows].tolist():
             if index in self._smaller:
                 moves, inputs, verdicts = self._smaller.pop(index)
-                ((found, _),) = self.ledger.describe(self.task, np.array([index]), np.array([0]), moves, inputs, verdicts)
+                ((found, _),) = self.ledger.describe(
+                    self.task, np.array([index]), np.array([0]), moves, inputs, verdicts
+                )
                 if found is not None:
                     self.ledger.revise(self.task, _as_revision(found, self.task.found[index]), inputs[0])
 

@@ -28,7 +28,7 @@ def blackbox(ledger: Ledger, task: Task) -> Iterator[Pass]:
     yield one_pass(evolve(ledger, task), min(16, bench.steps // 4) * task.constraint.blind)
     if isinstance(bench.oracle, ClassOracle):
         yield from Crossings(ledger, task).passes(bench.steps // 4)
-    elif len(bench.movers) > 1 or bench.twins[0] and len(bench.twins) == 1:
+    elif len(bench.movers) > 1 or (bench.twins[0] and len(bench.twins) == 1):
         yield from widenings(ledger, task)
     for steps in (bench.steps // 4, *[bench.steps] * 3):
         yield one_pass(evolve(ledger, task), steps)
@@ -64,4 +64,6 @@ def with_defaults(settings: SearchSettings, form: Form, cost: int, guided: bool)
         "lambda2": 0.5 if wants_term else entry.lambda2,
         "step_size": paper_step if settings.strategy == "deepxplore" else None,
     }
-    return settings.model_copy(update={key: value for key, value in defaults.items() if getattr(settings, key) is None})
+    return settings.model_copy(
+        update={key: value for key, value in defaults.items() if getattr(settings, key) is None}
+    )

@@ -12,4 +12,8 @@ from dxonnx.inputs.form import FeatureType, Form
 def features_constraint(form: Form, spec: FeaturesSpec, on_event: Listener) -> Constraint:
     rules = resolve_rules(form, spec, on_event)
     only_flags = (rules.types[rules.movable] == FeatureType.BINARY).all()
-    return Flips(form, spec, rules) if only_flags and not rules.groups and not rules.relations else Mixed(form, spec, rules)
+    return (
+        Flips(form, spec, rules)
+        if only_flags and not rules.groups and not rules.relations
+        else Mixed(form, spec, rules)
+    )

@@ -26,7 +26,13 @@ def _value(term: Term, row: Array) -> float:
     values = [_value(part, row) for part in term.parts]
     if any(map(math.isnan, values)):
         return math.nan
-    return {"sum": sum(values), "neg": -values[0], "abs": abs(values[0]), "min": min(values), "max": max(values)}[term.kind]
+    return {
+        "sum": sum(values),
+        "neg": -values[0],
+        "abs": abs(values[0]),
+        "min": min(values),
+        "max": max(values),
+    }[term.kind]
 
 
 def holds(term: Term, row: Array) -> bool:
@@ -49,7 +55,9 @@ def broken_link(row: Array, rules: Rules, features: Features) -> str | None:
 
 
 def broken_rule(seed: Array, found: Array, rules: Rules, features: Features) -> str | None:
-    changed = [place for place in np.flatnonzero(seed != found) if not np.isnan([seed[place], found[place]]).all()]
+    changed = [
+        place for place in np.flatnonzero(seed != found) if not np.isnan([seed[place], found[place]]).all()
+    ]
     if rules.max_changed is not None and len(changed) > rules.max_changed:
         return f"{len(changed)} features have changed"
     for place in changed:

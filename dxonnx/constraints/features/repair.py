@@ -38,7 +38,11 @@ def _holds(term: Term, columns: Columns) -> Tensor:
     left, right = (_amount(part, columns) for part in term.parts)
     if term.kind in ("==", "!="):
         apart, close = (left - right).abs(), 1e-13 * left.abs()
-        return apart <= (close / 2).clamp(min=5e-10) if term.kind == "==" else apart > (close * 2).clamp(min=2e-9)
+        return (
+            apart <= (close / 2).clamp(min=5e-10)
+            if term.kind == "=="
+            else apart > (close * 2).clamp(min=2e-9)
+        )
     return {"<": torch.lt, "<=": torch.le, ">": torch.gt, ">=": torch.ge}[term.kind](left, right)
 
 
@@ -46,7 +50,12 @@ class Repair:
     """For one batch. `low` and `high` are its rows' bounds, and `solvable` says which features are whole."""
 
     def __init__(
-        self, relations: Sequence[Relation], low: Tensor, high: Tensor, solvable: Mapping[int, bool], backwards: bool
+        self,
+        relations: Sequence[Relation],
+        low: Tensor,
+        high: Tensor,
+        solvable: Mapping[int, bool],
+        backwards: bool,
     ) -> None:
         self._conditions = [relation.condition for relation in relations]
         self._low, self._high, self._solvable, self._backwards = low, high, solvable, backwards
@@ -66,7 +75,9 @@ class Repair:
             columns = self._mend(term, columns)
         for term in self._conditions * min(len(self._conditions), 2):
             kept = _holds(term, columns)
-            columns |= {place: torch.where(kept, columns[place], valid[:, place]) for place in term.features()}
+            columns |= {
+                place: torch.where(kept, columns[place], valid[:, place]) for place in term.features()
+            }
         rows = rows.clone()
         for place in self._places:
             rows[:, place] = columns[place]

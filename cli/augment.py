@@ -1,0 +1,33 @@
+"""`dxonnx augment`."""
+
+from typing import Any
+
+import click
+
+from dxonnx.cli import console, options
+
+
+@click.command("augment", short_help="Write a run's findings as a labelled data set.")
+@click.argument("run", type=options.PATH)
+@click.option(
+    "-o", "--out", type=options.PATH, help="A folder, a .csv or a .npz.  [default: dxonnx-augmented]"
+)
+@click.option(
+    "--format", type=click.Choice(["folders", "csv", "npz"]), help="[default: by --out, else as the seeds]"
+)
+@options.together(options.overwrite, options.as_json)
+def command(as_json: bool, **given: Any) -> None:
+    """Write the findings with labels: the seed's own where it has one, else the models' majority vote."""
+    from dxonnx.api.augment import augment
+
+    result = augment(**given)
+    if as_json:
+        console.print_json(result.model_dump(mode="json"))
+        return
+    console.show(
+        [
+            f"Wrote {result.written:,} labelled inputs to {result.out}.",
+            f"{result.own_labels:,} have their seed's label, and {result.voted_labels:,} are model-labelled by vote.",
+            f"{result.ties:,} are left out, because the vote is tied.",
+        ]
+    )

@@ -1,0 +1,46 @@
+"""`dxonnx trace`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dxonnx.cli import console, options
+
+
+@click.command("trace", short_help="Find mislabelled training samples.")
+@click.argument("trusted", type=options.PATH)
+@click.argument("suspect", type=options.PATH)
+@click.option(
+    "--train",
+    required=True,
+    type=options.PATH,
+    metavar="DATA",
+    help="What SUSPECT was trained on, with labels.",
+)
+@click.option(
+    "--ranking",
+    type=click.Choice(["combined", "dispute", "similarity"]),
+    default="combined",
+    show_default=True,
+    help="By TRUSTED's dispute of the label, by similarity to the generated inputs, or by both.",
+)
+@click.option("--probes", type=options.COUNT, default=2000, show_default=True, help="Samples to search from.")
+@click.option("--steps", type=options.COUNT, metavar="N", help="The most steps for each.  [default: 30]")
+@click.option(
+    "--out", type=options.PATH, metavar="DIR", help="For the CSV and the page.  [default: a new one here]"
+)
+@options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
+def command(out: Path | None, as_json: bool, **given: Any) -> None:
+    """Find the classes that SUSPECT confuses and TRUSTED doesn't, and rank the training samples to blame."""
+    from dxonnx.api.trace import trace
+    from dxonnx.reports.blocks import Verdict
+
+    out = out or options.free_folder("dxonnx-trace", given["overwrite"])
+    with console.listener() as on_event:
+        result = trace(out=out, on_event=on_event, **given)
+    if as_json:
+        console.print_json(result.model_dump(mode="json"))
+    else:
+        where = f"The ranking is in {out / 'suspects.csv'}. Review it in {out / 'review.html'}"
+        console.show([Verdict(result.verdict()), result.table(), where])

@@ -1,0 +1,228 @@
+"""`dxonnx.retrain`: fine-tunes an ONNX file on its training data and some findings."""
+
+import hashlib
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dxonnx.api.augment import labelled
+from dxonnx.api.devices import choose_devices
+from dxonnx.api.loading import DeviceName, Journal, Loaded, Location, fit, reader_for
+from dxonnx.api.standins import stored_config, stored_settings
+from dxonnx.config import Config, ConfigSource, load_config
+from dxonnx.config.settings import ModelSettings
+from dxonnx.errors import ConfigError, SeedError
+from dxonnx.events import Caution, Listener, Note, ignore
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.reading import SeedReader, SeedSource
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.streaming import conform, reader_of_form
+from dxonnx.models.file import ModelFile, ModelSource, open_files
+from dxonnx.models.model import Model
+from dxonnx.models.session import Session
+from dxonnx.models.wanted import settings_for
+from dxonnx.outputs import check_new, write_file
+from dxonnx.runs import Run, open_run
+from dxonnx.runs.claim import is_run
+from dxonnx.runs.records import Record
+from dxonnx.training.tuning import Samples, Schedule, fine_tune, trainable_twin, with_weights
+
+_HELD_OUT = 0.1
+
+
+class Figure(Record):
+    """Accuracy, or a regressor's mean squared error, in onnxruntime."""
+
+    samples: int
+    before: float
+    after: float
+
+
+class Retrained(Record):
+    out: str
+    metric: str
+    training_samples: int
+    held_out: Figure
+    findings: Figure
+    warnings: list[str]
+
+
+def retrain(
+    model: ModelSource,
+    *,
+    train: SeedSource,
+    findings: Location | Run | SeedSource,
+    out: Location,
+    test: SeedSource = None,
+    config: ConfigSource = None,
+    epochs: int = 3,
+    learning_rate: float = 1e-3,
+    batch_size: int = 128,
+    share: float = 0.5,
+    rng_seed: int = 0,
+    overwrite: bool = False,
+    device: DeviceName = "auto",
+    on_event: Listener | None = None,
+) -> Retrained:
+    """Writes the model's graph with new weights to `out`.
+
+    `findings` is a run, or any labelled inputs, and makes up `share` of each batch. Accuracy is measured on
+    `test`, else on the `x_test` of a `.npz`, else on a tenth of `train` that is held out.
+    """
+    if min(epochs, batch_size) < 1 or not (learning_rate > 0 and 0 <= share < 1 and rng_seed >= 0):
+        raise ConfigError(
+            "The training settings are out of range.", "Use positive ones, and a `share` below 1."
+        )
+    check_new(Path(out), overwrite, [model, train, test])
+    journal, (file,) = Journal(on_event), open_files(model)
+    run = (
+        open_run(findings)
+        if isinstance(findings, Run) or (isinstance(findings, str | Path) and is_run(Path(findings)))
+        else None
+    )
+    loaded, reader = _load(file, train, run, load_config(config), journal)
+    twin = trainable_twin(loaded.panel.models[0], loaded.seeds, choose_devices(device, journal).gradients)
+    data, held_out = _split(
+        loaded, reader, test if test is not None else _own_test_set(train), rng_seed, journal
+    )
+    extra = _from_run(run, loaded, held_out, journal) if run else _read(reader, findings, loaded)
+    fine_tune(twin, data, extra, Schedule(epochs, learning_rate, batch_size, share, rng_seed), journal)
+    proto, old = with_weights(file, twin.graph.weights()), loaded.panel.models[0]
+    (written,) = open_files(proto)
+    new = Model(
+        written,
+        Session(written, old.session.level),
+        old.settings,
+        loaded.seeds.form,
+        loaded.config.input.tensor,
+    )
+    new.head = old.head
+    figures = [
+        Figure(samples=len(s.rows), before=_score(old, s), after=_score(new, s)) for s in (held_out, extra)
+    ]
+    write_file(Path(out), proto.SerializeToString())
+    return Retrained(
+        out=str(out),
+        metric="accuracy" if loaded.panel.classes.count else "mean squared error",
+        training_samples=len(data.rows),
+        held_out=figures[0],
+        findings=figures[1],
+        warnings=journal.warnings,
+    )
+
+
+def _load(
+    file: ModelFile, train: SeedSource, run: Run | None, config: Config, on_event: Listener
+) -> tuple[Loaded, SeedReader]:
+    """A model of the run is fed as it was there, and the training data is read as the run's seeds were."""
+    (settings,) = settings_for([file], config, ignore)
+    if run is not None:
+        known = next(
+            (stored_settings(run, old) for old in run.info.models if old.sha256 == file.sha256),
+            ModelSettings(),
+        )
+        settings = known.model_copy(update=settings.model_dump(exclude_none=True))
+        stored = stored_config(run, reading=True)
+        reading = stored.input.model_copy(update=config.input.model_dump(exclude_defaults=True))
+        config = config.model_copy(update={"input": reading, "oracle": stored.oracle})
+    reader = reader_for([file], [settings], config, on_event)
+    seeds = replace(reader_of_form(reader, run.form) if run else reader, training=True).read(train)
+    loaded = fit([file], [settings], seeds, config, False, on_event)
+    if not loaded.panel.classes.count and loaded.panel.sample_scores.shape[2] > 1:
+        raise ConfigError(f"{file.name} has several outputs, and a label holds one.", "Train its source.")
+    return loaded, reader_of_form(reader, seeds.form)
+
+
+def _samples(seeds: Seeds, labels: Array | None) -> Samples:
+    if labels is None:
+        remedy = (
+            "Put images in a folder for each class, save `y` beside `x`, or name the column as `input.label`."
+        )
+        raise SeedError(f"{seeds.source} has no labels that fit the model.", remedy)
+    return Samples(seeds, labels, np.flatnonzero(~np.isnan(labels)))
+
+
+def _read(reader: SeedReader, source: SeedSource, loaded: Loaded) -> Samples:
+    seeds = conform(reader.read(source), loaded.seeds.form)
+    return _samples(seeds, loaded.panel.classes.read_labels(seeds.labels, reader.on_event)[1])
+
+
+def _own_test_set(train: Any) -> Any:
+    if not (isinstance(train, str | Path) and zipfile.is_zipfile(train)):
+        return None
+    with zipfile.ZipFile(train) as archive:
+        return (
+            train if {"x_train.npy", "x_test.npy"} <= {name.lower() for name in archive.namelist()} else None
+        )
+
+
+def _split(
+    loaded: Loaded, reader: SeedReader, test: SeedSource, rng_seed: int, on_event: Listener
+) -> tuple[Samples, Samples]:
+    data = _samples(loaded.seeds, loaded.panel.labels)
+    if test is not None:
+        return data, _read(reader, test, loaded)
+    if len(data.rows) < 2:
+        raise SeedError(
+            f"{loaded.seeds.source} has too few labelled samples to hold some out.", "Pass --test."
+        )
+    rows, count = (
+        np.random.default_rng(rng_seed).permutation(data.rows),
+        max(round(len(data.rows) * _HELD_OUT), 1),
+    )
+    on_event(
+        Note("A tenth of the training data is held out. The model may have seen it before: --test is fairer.")
+    )
+    return replace(data, rows=rows[count:]), replace(data, rows=np.sort(rows[:count]))
+
+
+def _from_run(run: Run, loaded: Loaded, held_out: Samples, on_event: Listener) -> Samples:
+    """Findings that were made from held-out samples would flatter the result."""
+
+    def digests(seeds: Seeds, rows: Array) -> list[bytes]:
+        return [hashlib.sha1(seeds.take(row[None]).astype(np.float32).tobytes()).digest() for row in rows]
+
+    data, ties = labelled(run)
+    names, form = loaded.panel.classes.names, loaded.seeds.form
+    by_name = bool(names and data.class_names and set(data.class_names) == set(names))
+    labels = np.array(
+        [names.index(data.text(r)) if names and by_name else x for r, x in enumerate(data.labels)], float
+    )
+    if loaded.panel.classes.count and labels.max() >= loaded.panel.classes.count:
+        raise ConfigError(
+            f"{run.folder} has findings of more classes than the model has.", "Pass a run of this model."
+        )
+    origins = conform(
+        run.as_seeds([run.logs.findings[name] for name in data.inputs.names], originals=True), form
+    )
+    reserved = set(digests(held_out.inputs, held_out.rows))
+    rows = np.flatnonzero([digest not in reserved for digest in digests(origins, np.arange(len(origins)))])
+    if not len(rows):
+        raise SeedError(
+            "Every finding was made from a held-out sample.", "Take the seeds from the training data."
+        )
+    if ties:
+        on_event(Note(f"{ties:,} findings are left out, because the vote on their label is tied."))
+    if len(rows) < len(origins):
+        on_event(
+            Caution(f"{len(origins) - len(rows):,} findings are left out, because their seeds are held out.")
+        )
+    return Samples(conform(data.inputs, form), labels, rows)
+
+
+def _score(model: Model, samples: Samples) -> float:
+    rows = np.arange(min(len(samples.inputs), 2))
+    model.try_batches(samples.inputs.take(rows), samples.inputs.take_extras(rows))
+    parts = np.array_split(samples.rows, -(-len(samples.rows) // 64))
+    scores = np.concatenate(
+        [model.scores(samples.inputs.take(p), samples.inputs.take_extras(p)) for p in parts]
+    )
+    labels, scores = samples.labels[samples.rows], np.nan_to_num(scores)
+    return float(
+        np.mean(
+            (scores[:, 0] - labels) ** 2 if model.head.kind == "values" else scores.argmax(axis=1) == labels
+        )
+    )

@@ -1,0 +1,119 @@
+"""What `trace` gives: records, a CSV, and a page of pictures to review."""
+
+import numpy as np
+
+from dxonnx.inputs.delimited import write_rows
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.reports.blocks import Table
+from dxonnx.reports.page import render
+from dxonnx.reports.pictures import picture
+from dxonnx.runs.records import Record
+from dxonnx.training.pollution import Pair
+
+_SHOWN = 96
+
+
+class Suspect(Record):
+    """A training sample that carries the label of a pair that stands out."""
+
+    index: int
+    name: str
+    label: int
+    likely_class: int
+    trusted_class: int
+    score: float
+    """By the ranking asked for. Above 0, the sample is flagged."""
+    similarity: float
+    """To the nearest generated input: SSIM for images, else minus the distance."""
+    dispute: float
+    """The trusted model's lead of `likely_class` over `label`, in logits."""
+    flagged: bool
+
+
+class Trace(Record):
+    samples: int
+    generated: int
+    class_names: list[str] | None
+    ranking: str
+    pairs: list[Pair]
+    suspects: list[Suspect]
+    """The likeliest first."""
+
+    @property
+    def alarm(self) -> bool:
+        return any(pair.stands_out for pair in self.pairs)
+
+    def name(self, index: int) -> str:
+        return self.class_names[index] if self.class_names else str(index)
+
+    def verdict(self) -> str:
+        pairs = [
+            f"{self.name(p.true_class)} labelled as {self.name(p.given_class)}"
+            for p in self.pairs
+            if p.stands_out
+        ]
+        if not pairs:
+            return f"No class pair stands out among {self.generated:,} generated inputs, so no sample is flagged."
+        flagged = sum(each.flagged for each in self.suspects)
+        return f"{flagged:,} of {self.samples:,} training samples look mislabelled: {', '.join(pairs)}."
+
+    def table(self) -> Table:
+        rows = [
+            [
+                self.name(p.true_class),
+                self.name(p.given_class),
+                *(f"{n:,}" for n in (p.findings, p.mirrored, p.disputed)),
+                "yes" * p.stands_out,
+            ]
+            for p in self.pairs
+        ]
+        return Table(
+            ["Trusted says", "Suspect says", "Findings", "The other way", "Disputed labels", "Stands out"],
+            rows,
+            text_columns=2,
+        )
+
+
+def suspects_csv(result: Trace) -> str:
+    header = [
+        "rank",
+        "index",
+        "name",
+        "label",
+        "likely_class",
+        "trusted_class",
+        "flagged",
+        "score",
+        "similarity",
+        "dispute",
+    ]
+    rows = [
+        [
+            rank,
+            each.index,
+            each.name,
+            *map(result.name, (each.label, each.likely_class, each.trusted_class)),
+            int(each.flagged),
+            *(f"{value:.5f}" for value in (each.score, each.similarity, each.dispute)),
+        ]
+        for rank, each in enumerate(result.suspects, 1)
+    ]
+    return write_rows([header, *rows])
+
+
+def review_page(result: Trace, seeds: Seeds) -> str:
+    def shown(suspects: list[Suspect]) -> list[tuple[Suspect, str]]:
+        images = seeds.form.kind == "image"
+        return [
+            (s, picture(seeds.take(np.array([s.index]))[0], seeds.form) if images else "") for s in suspects
+        ]
+
+    flagged = sum(each.flagged for each in result.suspects)
+    galleries = {
+        "The most suspect": result.suspects[: min(flagged, _SHOWN)],
+        "The last that are flagged": result.suspects[max(flagged - _SHOWN // 2, _SHOWN) : flagged],
+        "The first that are not": result.suspects[flagged : flagged + _SHOWN // 2],
+    }
+    return render(
+        "review.html", result=result, galleries={title: shown(own) for title, own in galleries.items() if own}
+    )

@@ -1,0 +1,118 @@
+"""Fine-tunes a model's torch twin, and writes the weights back into its own graph."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor
+from torch.nn import functional
+
+from dxonnx.errors import ModelError, UnsupportedGraphError
+from dxonnx.events import Listener, Progress
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.file import ModelFile
+from dxonnx.models.gradients import TorchModel
+from dxonnx.models.model import Model
+
+_ELSEWHERE = "Train its source on the output of `dxonnx augment`."
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The `rows` of `inputs`. `labels` has an entry for every input."""
+
+    inputs: Seeds
+    labels: Array
+    rows: Array
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    learning_rate: float
+    batch_size: int
+    share: float
+    """How much of each batch is findings."""
+    rng_seed: int
+
+
+def trainable_twin(model: Model, seeds: Seeds, device: torch.device) -> TorchModel:
+    rows = np.arange(min(len(seeds), 4))
+    try:
+        twin = TorchModel(model, (seeds.take(rows), seeds.take_extras(rows)), device, trainable=True)
+    except UnsupportedGraphError as error:
+        raise ModelError(
+            f"{model.name} can't be trained: {'; '.join(error.blockers)}.", _ELSEWHERE
+        ) from error
+    if twin.graph.quantized:
+        raise ModelError(
+            f"{model.name} is quantized, and can't be trained.",
+            "Retrain its float original, and quantize that.",
+        )
+    fault = "it gives only a label" if model.head.kind == "label" else twin.mismatch()
+    if fault or not twin.graph.weights():
+        raise ModelError(
+            f"{model.name} can't be trained: {fault or 'it has no weights among its initializers'}.",
+            _ELSEWHERE,
+        )
+    return twin
+
+
+def fine_tune(
+    twin: TorchModel, data: Samples, extra: Samples, schedule: Schedule, on_event: Listener
+) -> None:
+    """An epoch is one pass over `data`. Every batch also draws from `extra`, however few those are."""
+    rng, drawn = np.random.default_rng(schedule.rng_seed), round(schedule.batch_size * schedule.share)
+    size = max(schedule.batch_size - drawn, 1)
+    batches = math.ceil(len(data.rows) / size)
+    optimiser = torch.optim.Adam(twin.graph.weights().values(), schedule.learning_rate)
+    total = schedule.epochs * batches
+    annealing = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / (total / 20), 1 - step / total)
+    )
+    for epoch in range(schedule.epochs):
+        for batch, rows in enumerate(np.array_split(rng.permutation(data.rows), batches)):
+            loss = _loss(twin, [(data, rows), (extra, rng.choice(extra.rows, drawn))])
+            if not loss.isfinite():
+                raise ModelError(f"The training of {twin.name} has diverged.", "Lower --learning-rate.")
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            annealing.step()
+            on_event(Progress("training", epoch * batches + batch + 1, total))
+
+
+def _loss(twin: TorchModel, parts: list[tuple[Samples, Array]]) -> Tensor:
+    names = parts[0][0].inputs.extras.keys() & {port.name for port in twin.model.file.inputs}
+    inputs = np.concatenate([own.inputs.take(rows) for own, rows in parts])
+    extras = {name: np.concatenate([own.inputs.extras[name][rows] for own, rows in parts]) for name in names}
+    labels = torch.from_numpy(np.concatenate([own.labels[rows] for own, rows in parts])).to(twin.device)
+    scores, head = twin.scores(twin.tensor(inputs), extras), twin.model.head
+    if head.kind == "values":
+        return functional.mse_loss(scores[:, 0], labels.float())
+    if head.cutoff is not None:
+        # The cutoff belongs to the decision. The probabilities are trained without it.
+        positive = 1 if head.order is None else int(head.order.argmax())
+        scores = scores + head.shift * (torch.arange(2, device=twin.device) == positive)
+    return functional.cross_entropy(scores, labels.long())
+
+
+def with_weights(file: ModelFile, weights: Mapping[str, Tensor]) -> onnx.ModelProto:
+    """The file's graph, with new values in these initializers, each of its old type."""
+    source = file.for_torch()
+    proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, format="protobuf")
+    for tensor in (tensor for tensor in proto.graph.initializer if tensor.name in weights):
+        values = (
+            weights[tensor.name]
+            .detach()
+            .cpu()
+            .numpy()
+            .astype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
+        )
+        tensor.CopyFrom(numpy_helper.from_array(np.ascontiguousarray(values), tensor.name))
+    return proto

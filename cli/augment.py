@@ -9,12 +9,8 @@ from dxonnx.cli import console, options
 
 @click.command("augment", short_help="Write a run's findings as a labelled data set.")
 @click.argument("run", type=options.PATH)
-@click.option(
-    "-o", "--out", type=options.PATH, help="A folder, a .csv or a .npz.  [default: dxonnx-augmented]"
-)
-@click.option(
-    "--format", type=click.Choice(["folders", "csv", "npz"]), help="[default: by --out, else as the seeds]"
-)
+@click.option("-o", "--out", type=options.PATH, help="A folder, a .csv or a .npz.  [default: dxonnx-augmented]")
+@click.option("--format", type=click.Choice(["folders", "csv", "npz"]), help="[default: by --out, else as the seeds]")
 @options.together(options.overwrite, options.as_json)
 def command(as_json: bool, **given: Any) -> None:
     """Write the findings with labels: the seed's own where it has one, else the models' majority vote."""

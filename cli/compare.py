@@ -18,12 +18,8 @@ from dxonnx.cli import console, options
     help="Repeatable.  [default: boundary, deepxplore, dlfuzz]",
 )
 @options.together(options.criteria, options.lambda2, options.budget)
-@click.option(
-    "--rng-seed", "rng_seeds", multiple=True, type=int, metavar="N", help="Repeatable.  [default: 0, 1, 2]"
-)
-@click.option(
-    "--out", type=options.PATH, metavar="DIR", help="For the JSON and the plots.  [default: a new one here]"
-)
+@click.option("--rng-seed", "rng_seeds", multiple=True, type=int, metavar="N", help="Repeatable.  [default: 0, 1, 2]")
+@click.option("--out", type=options.PATH, metavar="DIR", help="For the JSON and the plots.  [default: a new one here]")
 @options.together(options.overwrite, options.device, options.as_json)
 def command(out: Path | None, as_json: bool, **given: Any) -> None:
     """Run each strategy unguided and under each criterion, and `random`, at one budget (50 steps by default)."""

@@ -18,9 +18,7 @@ _FILE = click.Path(path_type=Path)
 @click.command("convert", short_help="Export a model from its framework, and check the export.")
 @click.argument("source")
 @click.option("-o", "--out", required=True, type=_FILE, metavar="OUT.onnx", help="The file to write.")
-@click.option(
-    "--weights", type=_FILE, help="Weights for a PyTorch, Keras or JAX model that is given as code."
-)
+@click.option("--weights", type=_FILE, help="Weights for a PyTorch, Keras or JAX model that is given as code.")
 @click.option(
     "--input-shape",
     "input_shapes",

@@ -15,9 +15,7 @@ if TYPE_CHECKING:
 
 @click.command("coverage", short_help="Measure the coverage of a test set, with no search.")
 @options.together(options.models, options.seeds, options.config, options.limit, options.criteria)
-@click.option(
-    "--save-profile", type=options.PATH, metavar="FILE", help="Keep the profile, to pass as --profile later."
-)
+@click.option("--save-profile", type=options.PATH, metavar="FILE", help="Keep the profile, to pass as --profile later.")
 @click.option("--select", is_flag=True, help="List a few seeds that cover as much as all of them.")
 @click.option("--batch-size", type=options.COUNT, metavar="N", help="Seeds measured at once.")
 @options.together(options.overwrite, options.min_coverage, options.device, options.as_json)
@@ -48,11 +46,7 @@ def _blocks(result: "Coverage") -> Iterator["Block"]:
             [
                 layer,
                 *(own.get(layer, "") for own in cells),
-                *(
-                    (some(never[layer].neurons, 6), some(never[layer].dead, 4))
-                    if layer in never
-                    else ("", "")
-                ),
+                *((some(never[layer].neurons, 6), some(never[layer].dead, 4)) if layer in never else ("", "")),
             ]
             for layer in dict.fromkeys(name for own in cells for name in own)
         ]

@@ -26,8 +26,4 @@ def command(out: Path, **given: Any) -> None:
     printed = str(out) == "-"
     with console.listener() as on_event:
         text = init(out=None if printed else out, on_event=on_event, **given)
-    click.echo(
-        console.plain_lines(
-            text.rstrip() if printed else f"Wrote {out}. Check it, then pass it with --config."
-        )
-    )
+    click.echo(console.plain_lines(text.rstrip() if printed else f"Wrote {out}. Check it, then pass it with --config."))

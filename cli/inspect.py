@@ -36,9 +36,7 @@ def _blocks(model: "Inspection") -> Iterator["Block"]:
             shape = "?" if port.shape is None else ", ".join(str(size or "N") for size in port.shape)
             yield f"  {side}     {port.name}: {port.dtype} [{shape}]"
     if model.output:
-        yield f"  read as    {model.output}, " + (
-            f"{model.classes:,} classes" if model.classes else "a regressor"
-        )
+        yield f"  read as    {model.output}, " + (f"{model.classes:,} classes" if model.classes else "a regressor")
     yield f"  operators  {', '.join(f'{kind} {count}' for kind, count in sorted(model.operators.items()))}"
     if model.optimization != "all":
         yield f"  It crashes onnxruntime at the default optimisation level, and runs at {model.optimization}."

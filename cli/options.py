@@ -43,9 +43,7 @@ junit = click.option("--junit", type=PATH, metavar="FILE", help="Also write the 
 rng_seed = click.option(
     "--rng-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the random numbers.  [default: 0]"
 )
-device = click.option(
-    "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to compute."
-)
+device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to compute.")
 constraints = click.option(
     "--constraint",
     "constraints",
@@ -62,28 +60,18 @@ criteria = together(
         metavar="NAME",
         help="nc, kmnc, nbc, snac, tknc, tknp, ssc, svc, vsc, vvc, lsc or dsc. Repeatable.",
     ),
-    click.option(
-        "--neuron-threshold", type=SHARE, metavar="T", help="Above it a neuron is covered.  [default: 0.25]"
-    ),
-    click.option(
-        "--profile", type=PATH, help="Training data or a saved profile, for kmnc, nbc, snac, lsc and dsc."
-    ),
+    click.option("--neuron-threshold", type=SHARE, metavar="T", help="Above it a neuron is covered.  [default: 0.25]"),
+    click.option("--profile", type=PATH, help="Training data or a saved profile, for kmnc, nbc, snac, lsc and dsc."),
 )
 budget = together(
     click.option("--steps", type=COUNT, metavar="N", help="The most steps for one seed and constraint."),
     click.option("--max-time", type=POSITIVE, metavar="SECONDS", help="The most time for the search itself."),
 )
-lambda2 = click.option(
-    "--lambda2", type=click.FloatRange(min=0), metavar="W", help="The weight of the neuron term."
-)
-min_coverage = click.option(
-    "--min-coverage", type=SHARE, metavar="P", help="Fail if a model's coverage is below P."
-)
+lambda2 = click.option("--lambda2", type=click.FloatRange(min=0), metavar="W", help="The weight of the neuron term.")
+min_coverage = click.option("--min-coverage", type=SHARE, metavar="P", help="Fail if a model's coverage is below P.")
 gates = together(
     click.option("--max-rate", type=SHARE, metavar="R", help="Fail if the finding rate is above R."),
-    click.option(
-        "--max-seed-rate", type=SHARE, metavar="R", help="Fail if more than R of the seeds split untouched."
-    ),
+    click.option("--max-seed-rate", type=SHARE, metavar="R", help="Fail if more than R of the seeds split untouched."),
     click.option(
         "--max-accuracy-drop",
         type=SHARE,
@@ -109,24 +97,16 @@ search = together(
     as_json,
     click.option("--strategy", type=STRATEGIES, help="How to search.  [default: boundary]"),
     click.option("--target-model", metavar="NAME", help="The model that has to move."),
-    click.option(
-        "--from-class", metavar="CLASS", help="Search only seeds that the models put in this class."
-    ),
+    click.option("--from-class", metavar="CLASS", help="Search only seeds that the models put in this class."),
     click.option("--to-class", metavar="CLASS", help="The class that a model has to move to."),
-    click.option(
-        "--min-margin", type=POSITIVE, metavar="M", help="The least preference, in logits.  [default: 0.001]"
-    ),
+    click.option("--min-margin", type=POSITIVE, metavar="M", help="The least preference, in logits.  [default: 0.001]"),
     click.option(
         "--lambda1", type=click.FloatRange(min=0), metavar="W", help="deepxplore's weight of the model moved."
     ),
     lambda2,
-    click.option(
-        "--step-size", type=POSITIVE, metavar="S", help="deepxplore's and dlfuzz's step, in stored units."
-    ),
+    click.option("--step-size", type=POSITIVE, metavar="S", help="deepxplore's and dlfuzz's step, in stored units."),
     rng_seed,
-    click.option(
-        "--shrink/--no-shrink", default=None, help="Shrink findings and sound their depth.  [default: on]"
-    ),
+    click.option("--shrink/--no-shrink", default=None, help="Shrink findings and sound their depth.  [default: on]"),
     click.option(
         "--batch-size",
         type=COUNT,
@@ -135,9 +115,7 @@ search = together(
     ),
     criteria,
     budget,
-    click.option(
-        "--until-coverage", type=SHARE, metavar="P", help="Cycle through the seeds until coverage reaches P."
-    ),
+    click.option("--until-coverage", type=SHARE, metavar="P", help="Cycle through the seeds until coverage reaches P."),
     device,
     click.option("--shard", metavar="I/N", help="Search every Nth seed, from the Ith."),
     click.option("--ray", metavar="ADDRESS|local", help="Search on a Ray cluster."),

@@ -64,9 +64,7 @@ def _blocks(result: "Replay") -> Iterator["Block"]:
         ["Constraint", "Reproduced", "Fixed"],
         [[n, f"{counts[n, True]:,}", f"{counts[n, False]:,}"] for n in names],
     )
-    against = [
-        each for each in result.findings if result.expect and each.reproduced == (result.expect == "fixed")
-    ]
+    against = [each for each in result.findings if result.expect and each.reproduced == (result.expect == "fixed")]
     if listed := result.findings if result.total <= _LISTED else against[:_LISTED]:
         rows = [
             [e.id, "reproduced" if e.reproduced else "fixed", str(e.earlier_predictions), str(e.predictions)]

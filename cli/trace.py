@@ -27,9 +27,7 @@ from dxonnx.cli import console, options
 )
 @click.option("--probes", type=options.COUNT, default=2000, show_default=True, help="Samples to search from.")
 @click.option("--steps", type=options.COUNT, metavar="N", help="The most steps for each.  [default: 30]")
-@click.option(
-    "--out", type=options.PATH, metavar="DIR", help="For the CSV and the page.  [default: a new one here]"
-)
+@click.option("--out", type=options.PATH, metavar="DIR", help="For the CSV and the page.  [default: a new one here]")
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
 def command(out: Path | None, as_json: bool, **given: Any) -> None:
     """Find the classes that SUSPECT confuses and TRUSTED doesn't, and rank the training samples to blame."""

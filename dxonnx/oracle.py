@@ -39,15 +39,13 @@ class Oracle(ABC):
 
     def judge(self, scores: Array, reference: Array | None = None) -> Verdicts:
         """Without a `reference`, the rows are seeds."""
-        non_finite = np.isnan(scores).any(axis=(1, 2))
+        non_finite = np.asarray(np.isnan(scores).any(axis=(1, 2)))
         margin = np.where(non_finite, 0, self._margin(np.nan_to_num(scores), reference))
         return Verdicts(scores, margin, self._deep_enough(margin) | non_finite, non_finite)
 
     def thin(self, verdicts: Verdicts, jitter: float) -> Array:
         """The findings that another batch could undo."""
-        return np.asarray(
-            verdicts.found & (verdicts.margin < self.threshold + jitter + 1e-4 * self.threshold)
-        )
+        return np.asarray(verdicts.found & (verdicts.margin < self.threshold + jitter + 1e-4 * self.threshold))
 
     @abstractmethod
     def _margin(self, scores: Array, reference: Array | None) -> Array: ...
@@ -120,9 +118,7 @@ class ClassOracle(Oracle):
         """Seeds on which a lone model's top two classes tie, so that it has no answer to be held to."""
         if scores.shape[1] > 1:
             return np.zeros(len(scores), bool)
-        return np.asarray(
-            np.diff(np.sort(scores[:, 0], axis=1)[:, -2:], axis=1)[:, 0] < min(_STRICT, self.threshold)
-        )
+        return np.asarray(np.diff(np.sort(scores[:, 0], axis=1)[:, -2:], axis=1)[:, 0] < min(_STRICT, self.threshold))
 
     def predictions(self, scores: Array) -> list[Any]:
         tops = zip(scores.argmax(axis=1).tolist(), np.isnan(scores[:, 0]).tolist(), strict=True)
@@ -139,9 +135,7 @@ class ClassOracle(Oracle):
         rows = np.arange(len(scores))
         own, others = scores[rows, :, reference], scores.copy()
         others[rows, :, reference] = -np.inf
-        return np.asarray(
-            own - (others.max(axis=2) if self.to_class is None else scores[:, :, self.to_class])
-        )
+        return np.asarray(own - (others.max(axis=2) if self.to_class is None else scores[:, :, self.to_class]))
 
     def closeness(self, scores: Array, reference: Array) -> Array:
         holds = self.holds(np.nan_to_num(scores), reference)
@@ -176,9 +170,7 @@ class ValueOracle(Oracle):
     def _margin(self, scores: Array, reference: Array | None) -> Array:
         gaps, straddle = self._gaps(scores, reference)
         # An output within rounding of zero has no sign that another machine would be sure to see.
-        return np.asarray(
-            (gaps * (straddle > 1e-4 * self.threshold if self.opposite_signs else 1)).max(axis=1)
-        )
+        return np.asarray((gaps * (straddle > 1e-4 * self.threshold if self.opposite_signs else 1)).max(axis=1))
 
     def _deep_enough(self, margin: Array) -> Array:
         return margin > self.threshold
@@ -187,9 +179,7 @@ class ValueOracle(Oracle):
         return scores
 
     def predictions(self, scores: Array) -> list[Any]:
-        return [
-            None if np.isnan(row[0]) else row.tolist() if len(row) > 1 else float(row[0]) for row in scores
-        ]
+        return [None if np.isnan(row[0]) else row.tolist() if len(row) > 1 else float(row[0]) for row in scores]
 
     def odd_one(self, scores: Array) -> int | None:
         if len(scores) < 3 or np.isnan(scores).any():

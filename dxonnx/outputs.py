@@ -11,17 +11,10 @@ from dxonnx.text import reason
 def check_new(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
     """`inputs` are what the command reads, which not even `overwrite` may replace."""
     for each in inputs:
-        if (
-            isinstance(each, str | os.PathLike)
-            and os.path.exists(each)
-            and path.exists()
-            and path.samefile(each)
-        ):
+        if isinstance(each, str | os.PathLike) and os.path.exists(each) and path.exists() and path.samefile(each):
             raise ConfigError(f"{path} is an input of this command.", "Choose another place to write to.")
     if not overwrite and (any(path.iterdir()) if path.is_dir() else os.path.lexists(path)):
-        raise ConfigError(
-            f"{path} already exists.", "Pass --overwrite to replace it, or choose another place."
-        )
+        raise ConfigError(f"{path} already exists.", "Pass --overwrite to replace it, or choose another place.")
 
 
 def write_file(path: Path, data: bytes) -> None:

@@ -33,16 +33,12 @@ class Apps:
     def __post_init__(self) -> None:
         malware = int(self.labels.sum())
         if min(malware, len(self.labels) - malware) < 1:
-            raise ValueError(
-                f"{malware} of its {len(self.labels)} apps are malware, and both classes are needed"
-            )
+            raise ValueError(f"{malware} of its {len(self.labels)} apps are malware, and both classes are needed")
 
     def take(self, mask: NDArray[np.bool_]) -> "Apps":
         """The apps that `mask` picks."""
         kept = np.flatnonzero(mask)
-        return Apps(
-            [self.names[index] for index in kept], self.vocabulary, self.rows[kept], self.labels[kept]
-        )
+        return Apps([self.names[index] for index in kept], self.vocabulary, self.rows[kept], self.labels[kept])
 
     def write_malware(self, folder: Path) -> None:
         """Write the malware as Drebin does: a file an app, a feature a line."""
@@ -94,9 +90,7 @@ def read_tuandromd(path: Path) -> Apps:
             present = tuple(column for column, name in enumerate(vocabulary) if float(row[name]))
             distinct.setdefault(present, classes[row["Label"]])
         names = [f"app{number}" for number in range(len(distinct))]
-        return Apps(
-            names, vocabulary, _sparse(list(distinct), len(vocabulary)), np.array([*distinct.values()])
-        )
+        return Apps(names, vocabulary, _sparse(list(distinct), len(vocabulary)), np.array([*distinct.values()]))
 
 
 def generate_apps(count: int = 20_000, features: int = DREBIN_FEATURES, rng_seed: int = 0) -> Apps:

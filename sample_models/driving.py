@@ -121,9 +121,7 @@ def command(frames: Path, steering: Path, out: Path, epochs: int, rng_seed: int)
     for index in test:
         recipe.save_png(drive.frames[index], out / "seeds" / f"{drive.names[index]}.png")
     straight = np.mean(drive.angles[test] ** 2)
-    click.echo(
-        f"{len(train):,} frames to train on, {len(test):,} held out; steering straight: MSE {straight:.4f}"
-    )
+    click.echo(f"{len(train):,} frames to train on, {len(test):,} held out; steering straight: MSE {straight:.4f}")
     errors = []
     for offset, name in enumerate(DAVES):
         path, examples = out / f"{name}.onnx", (drive.frames[train], drive.angles[train])

@@ -49,7 +49,7 @@ def _from_timm(name: str) -> Pretrained:
     import timm
 
     network = timm.create_model(f"hf-hub:{name}", pretrained=True)
-    steps = timm.data.resolve_model_data_config(network)
+    steps = timm.data.resolve_model_data_config(network)  # type: ignore[attr-defined, no-untyped-call]
     return Pretrained(network, steps["input_size"][-1], steps["mean"], steps["std"])
 
 
@@ -58,9 +58,7 @@ def _from_transformers(name: str) -> Pretrained:
 
     steps = transformers.AutoImageProcessor.from_pretrained(name).to_dict()
     # Eager attention exports as plain products and a softmax, with no guard against masked rows.
-    classifier = transformers.AutoModelForImageClassification.from_pretrained(
-        name, attn_implementation="eager"
-    )
+    classifier = transformers.AutoModelForImageClassification.from_pretrained(name, attn_implementation="eager")
     size = steps["crop_size"] if steps.get("do_center_crop") else steps["size"]
     side = size.get("height") or size["shortest_edge"]
     if not steps.get("do_normalize", True):
@@ -70,15 +68,11 @@ def _from_transformers(name: str) -> Pretrained:
 
 def load_pretrained(name: str) -> Pretrained:
     """Fetch torchvision's `vgg16`, timm's `timm/resnet18.a1_in1k` or transformers' `owner/model`."""
-    load = (
-        _from_timm if name.startswith("timm/") else _from_transformers if "/" in name else _from_torchvision
-    )
+    load = _from_timm if name.startswith("timm/") else _from_transformers if "/" in name else _from_torchvision
     try:
         return load(name)
     except ImportError as error:
-        raise ModelError(
-            f"{name} can't be loaded: {error}.", "Run `pip install 'dxonnx[recipes]'`."
-        ) from error
+        raise ModelError(f"{name} can't be loaded: {error}.", "Run `pip install 'dxonnx[recipes]'`.") from error
     except Exception as error:  # Each hub client has errors of its own.
         raise ModelError(
             f"{name} can't be fetched: {error}",

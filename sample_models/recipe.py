@@ -23,9 +23,7 @@ SOURCE = click.Path(exists=True, path_type=Path)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-out_option = click.option(
-    "--out", "-o", required=True, type=click.Path(path_type=Path), help="A new or empty folder."
-)
+out_option = click.option("--out", "-o", required=True, type=click.Path(path_type=Path), help="A new or empty folder.")
 rng_seed_option = click.option("--rng-seed", type=click.IntRange(min=0), default=0, show_default=True)
 
 

@@ -50,9 +50,7 @@ def channels_last(network: nn.Sequential) -> nn.Sequential:
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
 
-def fit(
-    network: nn.Module, loss: BatchLoss, count: int, schedule: Schedule, listener: Listener = ignore
-) -> None:
+def fit(network: nn.Module, loss: BatchLoss, count: int, schedule: Schedule, listener: Listener = ignore) -> None:
     """Train `network` in place on `count` samples. `loss` takes the indices of one batch."""
     steps = schedule.epochs * math.ceil(count / schedule.batch_size)
     optimisers = _optimisers(network, schedule.learning_rate)
@@ -62,15 +60,16 @@ def fit(
         for batch in torch.randperm(count).split(schedule.batch_size):
             network.zero_grad()
             loss(batch.numpy()).backward()
-            for stepper in (*optimisers, *rates):
-                stepper.step()
+            for optimiser, rate in zip(optimisers, rates, strict=True):
+                optimiser.step()
+                rate.step()
         listener(Progress("epoch", epoch + 1, schedule.epochs))
     network.eval()
 
 
 def _optimisers(network: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
     """Tables with sparse gradients get an optimiser that touches only the rows that a batch used."""
-    tables = [layer.weight for layer in network.modules() if getattr(layer, "sparse", False)]
+    tables = [w for layer in network.modules() if getattr(layer, "sparse", False) for w in layer.parameters()]
     others = [weight for weight in network.parameters() if not any(weight is table for table in tables)]
     adam = torch.optim.Adam(others, rate, fused=True)
     return [adam, torch.optim.SparseAdam(tables, rate)] if tables else [adam]
@@ -128,6 +127,7 @@ def export(network: nn.Module, shape: tuple[int, ...], path: Path) -> Path:
         output_names=["output"],
         verbose=False,
     )
+    assert program is not None
     model = program.model_proto
     for item in (
         model.graph,

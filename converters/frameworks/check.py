@@ -61,9 +61,7 @@ def _check_batch(session: Any, export: Export, job: Job, size: int, tolerance: f
             f"{job.name} has {len(expected)} outputs, and its export has {len(found)}.",
             "Wrap the model so that it returns a tensor, or a tuple of tensors.",
         )
-    subjects = (
-        f"Output {output.name!r} of {job.name}, on a batch of {size}," for output in session.get_outputs()
-    )
+    subjects = (f"Output {output.name!r} of {job.name}, on a batch of {size}," for output in session.get_outputs())
     return max(_compare(*parts, tolerance) for parts in zip(subjects, expected, found, strict=False))
 
 

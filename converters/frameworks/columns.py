@@ -38,15 +38,15 @@ class Column:
         """Plausible values."""
         if self.choices is not None:
             return np.resize(rng.permutation(self.choices), MOST_ROWS)
-        return rng.normal(*(self.scale or (0, 1)), MOST_ROWS)
+        mean, deviation = self.scale or (0.0, 1.0)
+        return rng.normal(mean, deviation, MOST_ROWS)
 
 
 def columns_of(estimator: Any) -> list[Column]:
     """The estimator's input columns, in the order in which it was fitted on them."""
     names = getattr(estimator, "feature_names_in_", None)
     columns = [
-        Column(name)
-        for name in (map("x{}".format, range(estimator.n_features_in_)) if names is None else names)
+        Column(name) for name in (map("x{}".format, range(estimator.n_features_in_)) if names is None else names)
     ]
     _survey([estimator], columns)
     return columns
@@ -74,9 +74,7 @@ def _survey(steps: Sequence[Any], columns: Sequence[Column]) -> None:
 
 def _picked(columns: Sequence[Column], selector: Any) -> list[Column]:
     frame = pd.DataFrame([range(len(columns))], columns=[column.name for column in columns])
-    keys = (
-        [selector.start, selector.stop] if isinstance(selector, slice) else np.atleast_1d(selector).tolist()
-    )
+    keys = [selector.start, selector.stop] if isinstance(selector, slice) else np.atleast_1d(selector).tolist()
     places = (frame.loc if any(isinstance(key, str) for key in keys) else frame.iloc)[0, selector]
     return [columns[place] for place in np.atleast_1d(places)]
 
@@ -102,9 +100,7 @@ def column_samples(columns: Sequence[Column], job: Job) -> list[Array]:
         rng = np.random.default_rng(0)
         return [column.random(rng).astype(column.dtype) for column in columns]
     subject = job.example if isinstance(job.example, str | PathLike) else "The example"
-    with blamed_on(
-        f"{subject} doesn't fit {job.name}", "Give rows like those it was fitted on: .csv or .npy."
-    ):
+    with blamed_on(f"{subject} doesn't fit {job.name}", "Give rows like those it was fitted on: .csv or .npy."):
         frame = _read_frame(job.example, columns)
         missing = [column.name for column in columns if column.used and column.name not in frame]
         if missing:

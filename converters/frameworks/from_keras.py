@@ -23,9 +23,7 @@ def export(source: Any, job: Job) -> Export:
         with blamed_on(f"{job.weights} can't be loaded into {job.name}", "Give this model's .weights.h5."):
             model.load_weights(job.weights)
     structure = _input_structure(model)
-    specs = [
-        tf.TensorSpec((None, *one.shape[1:]), one.dtype, one.name) for one in keras.tree.flatten(structure)
-    ]
+    specs = [tf.TensorSpec((None, *one.shape[1:]), one.dtype, one.name) for one in keras.tree.flatten(structure)]
 
     def call(*tensors: Any) -> Any:
         if specs:

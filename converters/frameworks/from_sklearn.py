@@ -40,9 +40,7 @@ def export(estimator: Any, job: Job) -> Export:
     named = hasattr(estimator, "feature_names_in_")
     apart = len({column.dtype for column in columns}) > 1 or (named and _routes_columns(estimator))
     if apart:
-        inputs = {
-            column.name: one[:, None] for column, one in zip(columns, values, strict=True) if column.used
-        }
+        inputs = {column.name: one[:, None] for column, one in zip(columns, values, strict=True) if column.used}
     else:
         inputs = {"input": np.column_stack(values)}
 

@@ -21,9 +21,7 @@ def export(source: Any, job: Job) -> Export:
         with blamed_on(f"{source} can't be loaded", "Give a whole folder from tf.saved_model.save."):
             source = tf.saved_model.load(str(source))
     if not hasattr(source, "signatures") and not hasattr(source, "structured_input_signature"):
-        declared = getattr(source, "input_signature", None) or getattr(
-            source.__call__, "input_signature", None
-        )
+        declared = getattr(source, "input_signature", None) or getattr(source.__call__, "input_signature", None)
         return export_function(source, declared or (), job)
     function = _serving_signature(source, job) if hasattr(source, "signatures") else source
     structure = function.structured_input_signature
@@ -50,9 +48,7 @@ def _serving_signature(loaded: Any, job: Job) -> Any:
 def export_function(function: Callable[..., Any], declared: Sequence[Any], job: Job) -> Export:
     """Export a function of tensors. `declared` has the `tf.TensorSpec` of each, where they are known."""
     declared = declared if all(spec.shape.rank for spec in declared) else ()
-    inputs = tensor_samples(
-        job, [Spec(tuple(spec.shape[1:]), spec.dtype.name, spec.name) for spec in declared]
-    )
+    inputs = tensor_samples(job, [Spec(tuple(spec.shape[1:]), spec.dtype.name, spec.name) for spec in declared])
     names = numbered("input", len(inputs))
     shapes = [array.shape for array in inputs]
     for index, spec in enumerate(declared):
@@ -80,7 +76,7 @@ def _trace(function: Callable[..., Any], signature: Sequence[Any], opset: int) -
 
     order: list[str] = []
     traced = tf.function(named, input_signature=signature)
-    handlers = {"Erfc": (_erfc, [])}
+    handlers: dict[str, Any] = {"Erfc": (_erfc, [])}
     model: onnx.ModelProto
     model, _ = tf2onnx.convert.from_function(traced, signature, opset=opset, custom_op_handlers=handlers)
     if {output.name for output in model.graph.output} == set(order):

@@ -64,9 +64,7 @@ def _export_program(program: ExportedProgram, job: Job) -> Export:
     fakes = [nodes[str(name)].meta["val"] for name in program.graph_signature.user_inputs]
     shapes = [[size if isinstance(size, int) else None for size in fake.shape] for fake in fakes]
     dtypes = [str(fake.dtype).removeprefix("torch.") for fake in fakes]
-    inputs = tensor_samples(
-        job, [Spec(tuple(shape[1:]), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
-    )
+    inputs = tensor_samples(job, [Spec(tuple(shape[1:]), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)])
     module = program.module(check_guards=False)
     module.validate_inputs = False  # type: ignore[assignment]
     _load_weights(module, job)
@@ -123,9 +121,7 @@ def _run(module: nn.Module, batch: Sequence[Array]) -> list[Array]:
 
 
 def _load(path: Path, job: Job) -> Any:
-    with blamed_on(
-        f"{path} can't be loaded", "Give a file from torch.export.save, torch.jit.save or torch.save."
-    ):
+    with blamed_on(f"{path} can't be loaded", "Give a file from torch.export.save, torch.jit.save or torch.save."):
         if path.suffix.lower() == ".pt2":
             job.need_trust(path, "an exported program with pickles inside")
             return torch.export.load(path)

@@ -42,9 +42,7 @@ def tensor_samples(job: Job, declared: Sequence[Spec] = ()) -> list[Array]:
     if not arrays:
         rng = np.random.default_rng(0)
         return [_random(spec, rng) for spec in specs]
-    return same_rows(
-        [array[:MOST_ROWS].astype(spec.dtype) for array, spec in zip(arrays, specs, strict=True)]
-    )
+    return same_rows([array[:MOST_ROWS].astype(spec.dtype) for array, spec in zip(arrays, specs, strict=True)])
 
 
 def same_rows(arrays: Sequence[Array]) -> list[Array]:
@@ -75,9 +73,7 @@ def _agree(job: Job, known: Sequence[Spec], given: Sequence[Spec]) -> Sequence[S
     if not known or not given:
         return known or given
     if len(known) != len(given) or not all(map(_fits, known, given)):
-        expected, found = (
-            " and ".join(str(["batch", *spec.shape]) for spec in specs) for specs in (known, given)
-        )
+        expected, found = (" and ".join(str(["batch", *spec.shape]) for spec in specs) for specs in (known, given))
         raise ConfigError(
             f"{job.name} takes {expected}, but was given {found}.".replace("'", ""),
             "An --input-shape leaves out the batch axis, and an --example has it. Give one for each input.",
@@ -105,15 +101,11 @@ def _random(spec: Spec, rng: np.random.Generator) -> Array:
 
 def _read_example(example: Any, names: Sequence[str | None]) -> list[Array]:
     subject = example if isinstance(example, str | PathLike) else "The example"
-    with blamed_on(
-        f"{subject} can't be read", "Give a .npy, a .npz with an array an input, or a CSV of numbers."
-    ):
+    with blamed_on(f"{subject} can't be read", "Give a .npy, a .npz with an array an input, or a CSV of numbers."):
         if isinstance(example, str | PathLike):
             example = _read_file(Path(example))
         if isinstance(example, Mapping):
-            example = tuple(
-                example[name] for name in (names if names and set(names) <= {*example} else example)
-            )
+            example = tuple(example[name] for name in (names if names and set(names) <= {*example} else example))
         parts = example if isinstance(example, tuple) else (example,)
         arrays = [np.asarray(part.detach().cpu() if hasattr(part, "detach") else part) for part in parts]
         if any(array.ndim == 0 or array.dtype.kind not in "biuf" for array in arrays):

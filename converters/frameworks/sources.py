@@ -56,9 +56,7 @@ def load(source: Any, job: Job) -> tuple[str, Any]:
 
 def _is_pickle(path: Path) -> bool:
     """Compressed dumps are named like `model.joblib.gz`; torch's zip archives are sometimes named `.pkl`."""
-    named = path.suffix.lower() not in _SUFFIXES and any(
-        suffix.lower() in _PICKLES for suffix in path.suffixes
-    )
+    named = path.suffix.lower() not in _SUFFIXES and any(suffix.lower() in _PICKLES for suffix in path.suffixes)
     return named and not zipfile.is_zipfile(path)
 
 
@@ -105,9 +103,7 @@ def _unpickle(path: Path, job: Job) -> Any:
 def _build(source: str) -> Any:
     """The object that `module:name` names, or what it returns if it can be called with no arguments."""
     where, _, name = source.rpartition(":")
-    remedy = (
-        "Write module:factory or file.py:factory, where factory takes no arguments and returns the model."
-    )
+    remedy = "Write module:factory or file.py:factory, where factory takes no arguments and returns the model."
     with blamed_on(f"{source} can't be built", remedy):
         found = _import(where)
         for part in name.split("."):
@@ -117,9 +113,7 @@ def _build(source: str) -> Any:
 
 def _import(where: str) -> Any:
     path = Path(where).resolve()
-    spec = (
-        importlib.util.spec_from_file_location(f"_dxonnx_{path.stem}", path) if path.suffix == ".py" else None
-    )
+    spec = importlib.util.spec_from_file_location(f"_dxonnx_{path.stem}", path) if path.suffix == ".py" else None
     if spec is None or spec.loader is None:
         _search_first(Path.cwd())
         return importlib.import_module(where)

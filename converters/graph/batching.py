@@ -137,11 +137,7 @@ def _close(found: Tensor, expected: Tensor) -> bool:
 
 def baked_shape(node: Node, tensors: Tensors, size: int) -> list[int] | None:
     """The constant shape of a Reshape of data, if it starts with the batch size."""
-    if (
-        node.kind != "Reshape"
-        or node.inputs[0] not in tensors.live
-        or node.inputs[-1] not in tensors.constants
-    ):
+    if node.kind != "Reshape" or node.inputs[0] not in tensors.live or node.inputs[-1] not in tensors.constants:
         return None
     shape: list[int] = tensors.constants[node.inputs[1]].tolist()
     return shape if shape[:1] == [size] else None

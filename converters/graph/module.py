@@ -52,9 +52,7 @@ class TorchGraph(nn.Module):
     pass straight through them. Half-precision tensors are held as float32.
     """
 
-    def __init__(
-        self, graph: Graph, tensors: Tensors, ports: Sequence[Port], weights: Collection[str] = ()
-    ) -> None:
+    def __init__(self, graph: Graph, tensors: Tensors, ports: Sequence[Port], weights: Collection[str] = ()) -> None:
         super().__init__()
         self.input_names = graph.inputs
         self.output_names = graph.outputs
@@ -157,7 +155,7 @@ class TorchGraph(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """What `.to()` and its kin call. Only the device follows: the file decides the element types."""
         device = fn(torch.empty(0, device=self._tensors.device)).device
-        super()._apply(lambda tensor: tensor.to(device), recurse)
+        super()._apply(lambda tensor: tensor.to(device), recurse)  # type: ignore[no-untyped-call]
         constants: Mapping[str, Tensor] = self._tensors.constants
         moved = {name: x.to(device) if x.numel() > _HOST_ELEMENTS else x for name, x in constants.items()}
         self._tensors = replace(self._tensors, constants=moved | self.weights(), device=device)
@@ -170,4 +168,4 @@ class TorchGraph(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """Plans hold closures over this module's weights, so a copy makes its own."""
-        return {**super().__getstate__(), "_plans": {}}
+        return {**super().__getstate__(), "_plans": {}}  # type: ignore[no-untyped-call]

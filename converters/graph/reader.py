@@ -139,9 +139,7 @@ class Reader:
     def _dense(self, sparse: onnx.SparseTensorProto) -> NDArray[Any]:
         values, places = self._array(sparse.values), self._array(sparse.indices)
         dense = np.zeros(tuple(sparse.dims), values.dtype)
-        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = (
-            values
-        )
+        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = values
         return dense
 
     def _keep(self, name: str, array: NDArray[Any]) -> None:

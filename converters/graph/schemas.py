@@ -56,7 +56,7 @@ def _stated_type(node: Node, known: Mapping[str, int]) -> int:
 
 def to_proto(node: Node) -> onnx.NodeProto:
     """A node without subgraphs as protobuf again."""
-    attributes = {
+    attributes: dict[str, Any] = {
         key: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
         for key, value in node.attributes.items()
         if not isinstance(value, list) or value
@@ -85,6 +85,6 @@ def function_body(node: Node, known: Mapping[str, int]) -> onnx.FunctionProto | 
         data = schema.get_function_with_opset_version(max(fixed)) if fixed else b""
     if not data:
         return None
-    body = onnx.FunctionProto.FromString(data)
+    body: onnx.FunctionProto = onnx.FunctionProto.FromString(data)
     body.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
     return body

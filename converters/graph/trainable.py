@@ -14,9 +14,7 @@ from dxonnx.converters.operators.dtypes import FLOATS
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "PRelu")
 
 
-def trainable_names(
-    graph: Graph, arrays: Mapping[str, NDArray[Any]], initializers: Iterable[str]
-) -> list[str]:
+def trainable_names(graph: Graph, arrays: Mapping[str, NDArray[Any]], initializers: Iterable[str]) -> list[str]:
     nodes = list(walk(graph.nodes))
     frozen = _settings(nodes, downstream(graph.nodes, graph.inputs))
     in_layers = _layer_inputs(nodes)

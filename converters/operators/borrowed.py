@@ -21,14 +21,10 @@ def _module(kind: str, opset: int, count: int, **attributes: Any) -> Callable[..
     with warnings.catch_warnings(action="ignore"):
         from onnx2torch import convert
 
-    ports = [
-        helper.make_tensor_value_info(f"t{index}", TensorProto.FLOAT, None) for index in range(count + 1)
-    ]
+    ports = [helper.make_tensor_value_info(f"t{index}", TensorProto.FLOAT, None) for index in range(count + 1)]
     node = helper.make_node(kind, [port.name for port in ports[1:]], [ports[0].name], **attributes)
     graph = helper.make_graph([node], kind, ports[1:], ports[:1])
-    module: torch.nn.Module = convert(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
-    )
+    module: torch.nn.Module = convert(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]))
     return module.eval()
 
 
@@ -56,7 +52,5 @@ def _odd_size(node: Node, types: Ints) -> str | None:
 
 
 @operator("LRN", check=_odd_size, source=SOURCE)
-def local_response_norm(
-    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
-) -> Tensor:
+def local_response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
     return _module("LRN", 13, 1, size=size, alpha=alpha, beta=beta, bias=bias)(x.contiguous())

@@ -25,13 +25,7 @@ def _linear(x: Tensor, coefficients: Tensor, intercepts: Table) -> Tensor:
 
 
 def _transformed(scores: Tensor, transform: str) -> Tensor:
-    return (
-        scores.softmax(-1)
-        if transform == "SOFTMAX"
-        else scores.sigmoid()
-        if transform == "LOGISTIC"
-        else scores
-    )
+    return scores.softmax(-1) if transform == "SOFTMAX" else scores.sigmoid() if transform == "LOGISTIC" else scores
 
 
 @operator("ai.onnx.ml.LinearRegressor")
@@ -73,9 +67,7 @@ def scaler(x: Tensor, *, offset: Tensor, scale: Tensor) -> Tensor:
 @operator("ai.onnx.ml.Normalizer")
 def normalizer(x: Tensor, *, norm: Literal["MAX", "L1", "L2"] = "MAX") -> Tensor:
     x = x.float()
-    size = (
-        x.amax(-1, True) if norm == "MAX" else torch.linalg.vector_norm(x, int(norm[1]), dim=-1, keepdim=True)
-    )
+    size = x.amax(-1, True) if norm == "MAX" else torch.linalg.vector_norm(x, int(norm[1]), dim=-1, keepdim=True)
     return divide_or_keep(x, size)
 
 
@@ -100,7 +92,8 @@ def imputer(
 
 @operator("ai.onnx.ml.ArrayFeatureExtractor")
 def feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
-    return torch.atleast_2d(x[..., indices.long().reshape(-1)])
+    picked = x[..., indices.long().reshape(-1)]
+    return picked if x.ndim > 1 else picked[None]
 
 
 @operator("ai.onnx.ml.FeatureVectorizer")
@@ -111,9 +104,7 @@ def feature_vectorizer(*inputs: Tensor, inputdimensions: Ints) -> Tensor:
 
 
 @operator("ai.onnx.ml.OneHotEncoder")
-def one_hot_encoder(
-    x: Tensor, *, cats_int64s: Table = None, cats_strings: Table = None, zeros: int = 1
-) -> Tensor:
+def one_hot_encoder(x: Tensor, *, cats_int64s: Table = None, cats_strings: Table = None, zeros: int = 1) -> Tensor:
     return (x.long().unsqueeze(-1) == _first(cats_int64s, cats_strings)).float()
 
 
@@ -144,13 +135,7 @@ def label_encoder(
 ) -> Tensor:
     keys = _first(keys_floats, keys_int64s, keys_strings, keys_tensor)
     values = _first(values_floats, values_int64s, values_strings, values_tensor)
-    plain = (
-        default_float
-        if values.is_floating_point()
-        else default_int64
-        if values_strings is None
-        else default_string
-    )
+    plain = default_float if values.is_floating_point() else default_int64 if values_strings is None else default_string
     return _look_up(x, keys, values, plain if default_tensor is None else default_tensor.reshape(()))
 
 

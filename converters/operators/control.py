@@ -51,14 +51,12 @@ def scan(
     def each(values: Sequence[Any], axes: Ints, directions: Ints) -> list[tuple[Any, int, int]]:
         zeros = [0] * len(values)
         return [
-            (x, axis, 1 - 2 * back)
-            for x, axis, back in zip(values, axes or zeros, directions or zeros, strict=True)
+            (x, axis, 1 - 2 * back) for x, axis, back in zip(values, axes or zeros, directions or zeros, strict=True)
         ]
 
     states, rows = inputs[:-num_scan_inputs], []
     streams = [
-        x.unbind(axis)[::way]
-        for x, axis, way in each(inputs[len(states) :], scan_input_axes, scan_input_directions)
+        x.unbind(axis)[::way] for x, axis, way in each(inputs[len(states) :], scan_input_axes, scan_input_directions)
     ]
     for items in zip(*streams, strict=True):
         results = body(*states, *items)
@@ -104,9 +102,7 @@ def concat_from_sequence(items: list[Tensor], *, axis: int, new_axis: int = 0) -
 
 
 @operator("SplitToSequence")
-def split_to_sequence(
-    x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
-) -> list[Tensor]:
+def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
     if split is None:
         return list(x.split(1, axis) if keepdims else x.unbind(axis))
     return list(x.split(split.long().tolist(), axis))

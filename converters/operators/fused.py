@@ -41,9 +41,7 @@ def fused_conv(
     strides: Ints | None = None,
 ) -> Tensor:
     function, names = ACTIVATIONS[activation or "Identity"]
-    result = conv(
-        x, weight, bias, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
-    )
+    result = conv(x, weight, bias, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
     return function(_plus(result, residual), **dict(zip(names, activation_params, strict=False)))
 
 
@@ -62,9 +60,7 @@ def fused_gemm(
     transB: int = 0,
 ) -> Tensor:
     function, names = ACTIVATIONS[activation or "Identity"]
-    given = {
-        key: x for key, x in zip(names, (activation_alpha, activation_beta), strict=False) if x is not None
-    }
+    given = {key: x for key, x in zip(names, (activation_alpha, activation_beta), strict=False) if x is not None}
     return function(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB), **given)
 
 
@@ -177,7 +173,5 @@ def multi_head_attention(
         raise NotImplementedError("packed keys and values")
     parts = [query, key, value]
     if bias is not None:
-        parts = [
-            part + own for part, own in zip(parts, bias.split([part.shape[2] for part in parts]), strict=True)
-        ]
+        parts = [part + own for part, own in zip(parts, bias.split([part.shape[2] for part in parts]), strict=True)]
     return _attend(parts, num_heads, mask, attention_bias, scale, unidirectional, mask_filter_value)

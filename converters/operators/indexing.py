@@ -18,9 +18,7 @@ def _from_start(indices: Tensor, length: int) -> Tensor:
 
 
 @operator("Slice")
-def take_slice(
-    x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
-) -> Tensor:
+def take_slice(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Tensor:
     cuts = [slice(None)] * x.ndim
     for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
         axis, step = axes[index] if axes else index, steps[index] if steps else 1

@@ -67,9 +67,7 @@ def layer_norm(
 
 
 @operator("RMSNormalization", "SimplifiedLayerNormalization", check=at_most_outputs(1))
-def rms_norm(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Tensor:
+def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
     return functional.rms_norm(x, list(x.shape[axis:]), eps=epsilon) * scale
 
 

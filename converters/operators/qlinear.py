@@ -51,9 +51,7 @@ def matmul_integer_to_float(
 
 
 @operator("com.microsoft.DynamicQuantizeMatMul", quantized=True)
-def dynamic_quantize_matmul(
-    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Zero = None, bias: Zero = None
-) -> Tensor:
+def dynamic_quantize_matmul(a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Zero = None, bias: Zero = None) -> Tensor:
     steps, scale, zero = dynamic_quantize(a)
     return matmul_integer_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
 
@@ -166,9 +164,7 @@ def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tenso
         scale: Tensor,
         zero: Zero = None,
     ) -> Tensor:
-        return quantize(
-            function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero, 0
-        )
+        return quantize(function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero, 0)
 
     return run
 

@@ -45,11 +45,7 @@ def along(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
 
 def _check_target(node: Node, types: Ints) -> str | None:
     target = node.attributes.get("output_dtype") or (types[2] if len(types) > 2 else 0)
-    if (
-        target
-        and target not in INTEGERS
-        and (target not in NARROW_FLOATS or not node.attributes.get("saturate", 1))
-    ):
+    if target and target not in INTEGERS and (target not in NARROW_FLOATS or not node.attributes.get("saturate", 1)):
         return f"quantizing to {Type.DataType.Name(target)} is not handled"
     return None
 

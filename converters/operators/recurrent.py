@@ -51,8 +51,7 @@ class _Layer(NamedTuple):
         blank = x.new_zeros(len(self.weights), x.shape[1], self.hidden)
         starts = [blank if state is None else state.transpose(0, self.layout) for state in initial]
         sides = [
-            self._one_way(side, step, x, lengths, tuple(s[side] for s in starts))
-            for side in range(len(self.weights))
+            self._one_way(side, step, x, lengths, tuple(s[side] for s in starts)) for side in range(len(self.weights))
         ]
         outputs, *finals = (torch.stack(parts) for parts in zip(*sides, strict=True))
         outputs = outputs.permute(2, 1, 0, 3) if self.layout else outputs.transpose(0, 1)
@@ -72,9 +71,7 @@ class _Layer(NamedTuple):
             new = step(side, share, states)
             if lengths is not None:
                 going = (time < lengths)[:, None]
-                new = tuple(
-                    torch.where(going, after, before) for after, before in zip(new, states, strict=True)
-                )
+                new = tuple(torch.where(going, after, before) for after, before in zip(new, states, strict=True))
             outputs.append(new[0] if lengths is None else new[0] * going)
             states = new
         return turned(torch.stack(outputs)), *states
@@ -106,9 +103,7 @@ def rnn(
     def step(side: int, share: Tensor, states: States) -> States:
         return (functions[side](share + states[0] @ recurrence[side].T),)
 
-    return _Layer(weights, _both_biases(bias), recurrence.shape[2], direction, layout).run(
-        step, x, lengths, [hidden]
-    )
+    return _Layer(weights, _both_biases(bias), recurrence.shape[2], direction, layout).run(step, x, lengths, [hidden])
 
 
 @operator("GRU", check=_known_activations)
@@ -134,14 +129,8 @@ def gru(
 
     def step(side: int, share: Tensor, states: States) -> States:
         (state,), own, shift = states, recurrence[side].split(2 * size), inner[side].split(2 * size)
-        update, reset = functions[2 * side](share[:, : 2 * size] + state @ own[0].T + shift[0]).chunk(
-            2, dim=1
-        )
-        memory = (
-            reset * (state @ own[1].T + shift[1])
-            if linear_before_reset
-            else (reset * state) @ own[1].T + shift[1]
-        )
+        update, reset = functions[2 * side](share[:, : 2 * size] + state @ own[0].T + shift[0]).chunk(2, dim=1)
+        memory = reset * (state @ own[1].T + shift[1]) if linear_before_reset else (reset * state) @ own[1].T + shift[1]
         return ((1 - update) * functions[2 * side + 1](share[:, 2 * size :] + memory) + update * state,)
 
     return _Layer(weights, outer, size, direction, layout).run(step, x, lengths, [hidden])
@@ -172,9 +161,7 @@ def lstm(
 
     def step(side: int, share: Tensor, states: States) -> States:
         def gate(value: Tensor, place: int, memory: Tensor) -> Tensor:
-            return functions[3 * side](
-                value if peepholes is None else value + peepholes[side].chunk(3)[place] * memory
-            )
+            return functions[3 * side](value if peepholes is None else value + peepholes[side].chunk(3)[place] * memory)
 
         enter, leave, forget, fresh = (share + states[0] @ recurrence[side].T).chunk(4, dim=1)
         enter = gate(enter, 0, states[1])

@@ -48,9 +48,7 @@ REDUCERS: dict[str, Reducer] = {
 
 
 def _reduction(reducer: Reducer) -> Callable[..., Tensor]:
-    def reduce(
-        x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-    ) -> Tensor:
+    def reduce(x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
         if not axes and (noop_with_empty_axes or not x.ndim):
             # No axis is reduced, but the square, logarithm or magnitude still applies.
             return reducer(x.unsqueeze(0), (0,)).squeeze(0).to(x.dtype)

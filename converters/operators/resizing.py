@@ -51,9 +51,7 @@ class _Axis(NamedTuple):
                 return centred + self.old / 2 * (1 - self.new / exact)
             case "tf_crop_and_resize":
                 start, end = self.region
-                return (
-                    start + (end - start) * (places / (self.new - 1) if self.new > 1 else places + 0.5)
-                ) * last
+                return (start + (end - start) * (places / (self.new - 1) if self.new > 1 else places + 0.5)) * last
         return centred
 
 
@@ -85,15 +83,11 @@ def _weights(axis: _Axis, cubic: float | None, antialias: bool, exclude_outside:
         shares = shares * ((taps >= 0) & (taps < axis.old))
     weights = np.zeros((axis.old, axis.new))
     totals = shares.sum(axis=1, keepdims=True)
-    np.add.at(
-        weights, (taps.clip(0, axis.old - 1), np.arange(axis.new)[:, None]), shares / (totals + (totals == 0))
-    )
+    np.add.at(weights, (taps.clip(0, axis.old - 1), np.arange(axis.new)[:, None]), shares / (totals + (totals == 0)))
     return weights
 
 
-def _targets(
-    old: Ints, scales: Floats | None, sizes: Ints | None, policy: str
-) -> Sequence[tuple[int, float]]:
+def _targets(old: Ints, scales: Floats | None, sizes: Ints | None, policy: str) -> Sequence[tuple[int, float]]:
     if not sizes:
         pairs = zip(old, scales or (), strict=True)
         return [(int(np.float32(length) * np.float32(scale)), scale) for length, scale in pairs]
@@ -135,9 +129,7 @@ def resize(
         if mode == "nearest":
             result = result.index_select(place, _nearest(axis, nearest_mode).to(x.device))
         else:
-            weights = _weights(
-                axis, cubic_coeff_a if mode == "cubic" else None, bool(antialias), bool(exclude_outside)
-            )
+            weights = _weights(axis, cubic_coeff_a if mode == "cubic" else None, bool(antialias), bool(exclude_outside))
             result = result if result.is_floating_point() else result.float()
             result = (result.movedim(place, -1) @ torch.tensor(weights).to(result)).movedim(-1, place)
         if cropped:

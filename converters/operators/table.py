@@ -62,9 +62,7 @@ class Operator:
     @cached_property
     def attributes(self) -> dict[str, Any]:
         """The annotation of each attribute that is handled."""
-        named = [
-            p for p in self._parameters.values() if p.kind == p.KEYWORD_ONLY and p.name not in _CONTEXT[1:]
-        ]
+        named = [p for p in self._parameters.values() if p.kind == p.KEYWORD_ONLY and p.name not in _CONTEXT[1:]]
         named += [self._inputs[index] for index in self.host_inputs]
         return {p.name: _without_none(p.annotation) for p in named}
 
@@ -83,9 +81,7 @@ class Operator:
             reasons.append(reason)
         return reasons
 
-    def bind(
-        self, node: Node, types: Mapping[str, int], live: bool, device: torch.device
-    ) -> Callable[..., Any]:
+    def bind(self, node: Node, types: Mapping[str, int], live: bool, device: torch.device) -> Callable[..., Any]:
         """The function of the node's inputs alone."""
         known = (node.opset, len(node.outputs), tuple(types.get(name, 0) for name in node.inputs), live)
         settings = {key: value for key, value in zip(_CONTEXT, known, strict=True) if key in self._parameters}
@@ -121,6 +117,4 @@ def operator(
 
 
 def at_most_outputs(count: int) -> Check:
-    return lambda node, _: (
-        f"outputs after the first {count} are not handled" if node.outputs[count:] else None
-    )
+    return lambda node, _: f"outputs after the first {count} are not handled" if node.outputs[count:] else None

@@ -33,9 +33,7 @@ def window(
     """The window over spatial `sizes`, with the defaults filled in and `auto_pad` worked out."""
     rank = len(kernel)
     pads = list(pads) if pads and auto_pad != "VALID" else [0] * 2 * rank
-    found = Window(
-        list(kernel), list(strides or [1] * rank), list(dilations or [1] * rank), pads[:rank], pads[rank:]
-    )
+    found = Window(list(kernel), list(strides or [1] * rank), list(dilations or [1] * rank), pads[:rank], pads[rank:])
     if not auto_pad.startswith("SAME"):
         return found
     totals = [

@@ -32,11 +32,7 @@ def labelled(run: Run) -> tuple[Dataset, int]:
     """The findings that can be labelled, and how many can't."""
     pairs = [(f, label) for f in run.findings if (label := label_of(f, run.info.task)) is not None]
     if not pairs:
-        why = (
-            f"the vote is tied on all {len(run.findings):,} findings"
-            if run.findings
-            else "it has no findings"
-        )
+        why = f"the vote is tied on all {len(run.findings):,} findings" if run.findings else "it has no findings"
         raise RunError(
             f"{run.folder or 'The run'} gives no labelled input: {why}.",
             "Use seeds with labels, or three models.",
@@ -60,9 +56,7 @@ def augment(
         opened.form.saved_as["format"], "npz"
     )
     by_name = None if out is None else {".csv": "csv", ".npz": "npz"}.get(Path(out).suffix.lower())
-    kind = (
-        format or by_name or ("npz" if native == "folders" and opened.info.task == "regression" else native)
-    )
+    kind = format or by_name or ("npz" if native == "folders" and opened.info.task == "regression" else native)
     if kind not in WRITERS:
         raise ConfigError(f"There is no format {kind!r}.", f"Use one of: {', '.join(WRITERS)}.")
     path = Path(out or "dxonnx-augmented")

@@ -48,15 +48,9 @@ def build_bench(
         raise ConfigError("--from-class and --to-class name one class.", "Name two different ones.")
     if settings.until_coverage and (not measured or criterion == "tknp"):
         why = "tknp is a count with no ceiling" if measured else "no model has neurons to measure"
-        raise ConfigError(
-            f"--until-coverage can't be reached: {why}.", "Bound the search by --steps or --max-time."
-        )
+        raise ConfigError(f"--until-coverage can't be reached: {why}.", "Bound the search by --steps or --max-time.")
     if STRATEGIES[settings.strategy].needs_gradients and not all(neurons.twins):
-        on_event(
-            Caution(
-                f"The {settings.strategy} strategy needs every model's gradients, so blackbox takes over."
-            )
-        )
+        on_event(Caution(f"The {settings.strategy} strategy needs every model's gradients, so blackbox takes over."))
         settings = settings.model_copy(update={"strategy": "blackbox"})
     cost = sum(twin.cost for twin in neurons.twins if twin)
     settings = with_defaults(settings, loaded.seeds.form, cost, criterion is not None)

@@ -70,17 +70,13 @@ class Worker:
                 (path := Path(self._folder.name, str(place), name)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
             files.append(
-                replace(file, source=Path(self._folder.name, str(place), file.path.name))
-                if file.path
-                else file
+                replace(file, source=Path(self._folder.name, str(place), file.path.name)) if file.path else file
             )
         torch.set_num_threads(1)
         devices, config = choose_devices(brief.device, ignore), brief.config
         loaded = fit(files, list(config.models.values()), brief.seeds, config, devices.cuda_verdicts, ignore)
         neurons = load_neurons(loaded, devices.gradients, ignore, brief.profiles)
-        return build_bench(
-            neurons, brief.rules, config.search, next(iter(config.coverage.criteria), None), ignore
-        )
+        return build_bench(neurons, brief.rules, config.search, next(iter(config.coverage.criteria), None), ignore)
 
     def ready(self) -> None:
         self._bench = self._bench or self._load()
@@ -103,18 +99,14 @@ def _import_ray() -> Any:
     try:
         import ray
     except ImportError as error:
-        raise ConfigError(
-            "--ray needs Ray, which is not installed.", "Install dxonnx with its `ray` extra."
-        ) from error
+        raise ConfigError("--ray needs Ray, which is not installed.", "Install dxonnx with its `ray` extra.") from error
     return ray
 
 
 class Cluster:
     """An actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
 
-    def __init__(
-        self, address: str, neurons: Neurons, rules: Rules, bench: Bench, on_event: Listener
-    ) -> None:
+    def __init__(self, address: str, neurons: Neurons, rules: Rules, bench: Bench, on_event: Listener) -> None:
         self._ray, self._address, self._bench, self._on_event = _import_ray(), address, bench, on_event
         loaded, self._actors = neurons.loaded, list[Any]()
         target = bench.oracle.target
@@ -129,9 +121,7 @@ class Cluster:
         self._own = not self._ray.is_initialized()
 
     def __enter__(self) -> Self:
-        local = (
-            {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if self._address == "local" else {}
-        )
+        local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if self._address == "local" else {}
         try:
             if self._own:
                 self._ray.init(self._address, log_to_driver=False, logging_level="error", **local)
@@ -155,9 +145,7 @@ class Cluster:
         kind = "GPU" if self._brief.device == "cuda" else "CPU"
         workers = min(int(self._ray.available_resources().get(kind, 0)), len(indexes))
         if len(indexes) and not workers:
-            raise ConfigError(
-                f"The Ray cluster has no free {kind}.", "Add workers, or choose another --device."
-            )
+            raise ConfigError(f"The Ray cluster has no free {kind}.", "Add workers, or choose another --device.")
         self._on_event(Note(f"Searching on {counted(workers, 'Ray worker')}."))
         self._shared = self._ray.put(self._brief)
         idle = [self._hire() for _ in range(workers)]
@@ -198,9 +186,7 @@ class Cluster:
                 idle.append(actor)
                 info.queries += part.queries
                 stopped = part.stopped if part.stopped != "finished" else stopped
-            self._on_event(
-                Progress("searching", total - len(waiting) - len(running), total, len(store.logs.findings))
-            )
+            self._on_event(Progress("searching", total - len(waiting) - len(running), total, len(store.logs.findings)))
         return stopped
 
     def _collect(self, call: Any, tries: int) -> Part | None:

@@ -70,14 +70,10 @@ def compare(
     )
     repeats = several(rng_seeds) or (0, 1, 2)
     names = [name for name in several(strategies) or ("boundary", "deepxplore", "dlfuzz") if name != "random"]
-    for name, rng_seed in zip(
-        [*names, *["random"] * len(repeats)], [*[0] * len(names), *repeats], strict=True
-    ):
+    for name, rng_seed in zip([*names, *["random"] * len(repeats)], [*[0] * len(names), *repeats], strict=True):
         override(request, "search", strategy=name, rng_seed=rng_seed)
     if request.search.lambda2 == 0:
-        raise ConfigError(
-            "With a lambda2 of 0 no criterion guides.", "Leave it out: unguided runs are always made."
-        )
+        raise ConfigError("With a lambda2 of 0 no criterion guides.", "Leave it out: unguided runs are always made.")
     if out is not None:
         check_new(Path(out), overwrite)
     devices = choose_devices(device, journal)
@@ -90,10 +86,8 @@ def compare(
         for guide in (guides if STRATEGIES[name].needs_gradients else [None])
     ]
     if not all(trials.neurons.twins) and len(field) > len(names) + 1:
-        raise ModelError(
-            "Criteria can't be compared on a model without gradients.", "Pass --strategy blackbox."
-        )
-    rows = []
+        raise ModelError("Criteria can't be compared on a model without gradients.", "Pass --strategy blackbox.")
+    rows: list[Contestant] = []
     for name, guide in field:
         journal(Progress("comparing", len(rows), len(field)))
         rows.append(trials.contestant(name, guide, repeats))
@@ -115,9 +109,7 @@ def _spread(values: Sequence[float]) -> Spread | None:
     if not values:
         return None
     deviation = statistics.stdev(values) if len(values) > 1 else 0.0
-    return Spread(
-        mean=statistics.fmean(values), sd=deviation, low=min(values), high=max(values), values=list(values)
-    )
+    return Spread(mean=statistics.fmean(values), sd=deviation, low=min(values), high=max(values), values=list(values))
 
 
 class _Trials:
@@ -149,9 +141,7 @@ class _Trials:
         )
 
     def _run(self, update: dict[str, Any], criterion: str | None) -> Run:
-        bench = build_bench(
-            self.neurons, self._rules, self.settings.model_copy(update=update), criterion, ignore
-        )
+        bench = build_bench(self.neurons, self._rules, self.settings.model_copy(update=update), criterion, ignore)
         store = Store(MemoryShelf(), self._seeds.form)
         run = Run(
             describing.describe(self.neurons.loaded.config, self.neurons, bench, None),

@@ -90,20 +90,14 @@ def coverage(
             gates={"min_coverage": min_coverage},
         ),
     )
-    run = (
-        open_run(seeds)
-        if isinstance(seeds, Run) or (isinstance(seeds, str | Path) and is_run(Path(seeds)))
-        else None
-    )
+    run = open_run(seeds) if isinstance(seeds, Run) or (isinstance(seeds, str | Path) and is_run(Path(seeds))) else None
     _check_request(settings, run, select, save_profile, overwrite)
     loaded = (
         _from_run(models, run, settings, journal)
         if run
         else load(models, seeds, settings, journal, labels, limit=limit)
     )
-    neurons = load_neurons(
-        loaded, choose_devices(device, journal).gradients, journal, keep=save_profile is not None
-    )
+    neurons = load_neurons(loaded, choose_devices(device, journal).gradients, journal, keep=save_profile is not None)
     if not neurons.layered:
         raise ModelError("No model has neurons to measure.", "`dxonnx inspect` says why.")
     if save_profile is not None:
@@ -124,19 +118,13 @@ def coverage(
     )
 
 
-def _check_request(
-    config: Config, run: Run | None, select: bool, save: Location | None, overwrite: bool
-) -> None:
+def _check_request(config: Config, run: Run | None, select: bool, save: Location | None, overwrite: bool) -> None:
     names = reported(config.coverage.criteria, bool(config.coverage.profile))
     if run is None and (paired := [name for name in names if CRITERIA[name].pairwise]):
         problem = f"The criterion {paired[0]} measures each finding against its seed."
         raise ConfigError(problem, "Pass the folder of a `dxonnx fuzz` run as --seeds.")
     if run is not None and (select or not run.findings):
-        problem = (
-            "Seeds are selected from a test set, not from a run."
-            if select
-            else f"{run.folder} has no findings."
-        )
+        problem = "Seeds are selected from a test set, not from a run." if select else f"{run.folder} has no findings."
         raise ConfigError(problem, "Pass the test set as --seeds.")
     if save is not None:
         if not config.coverage.profile:
@@ -148,8 +136,7 @@ def _from_run(models: Models, run: Run, config: Config, on_event: Listener) -> L
     """The run's own models are fed as they were in it."""
     files, known = open_files(models), {old.sha256: stored_settings(run, old) for old in run.info.models}
     settings = [
-        known.get(file.sha256, own)
-        for file, own in zip(files, settings_for(files, config, on_event), strict=True)
+        known.get(file.sha256, own) for file, own in zip(files, settings_for(files, config, on_event), strict=True)
     ]
     config = config.model_copy(update={"oracle": stored_config(run).oracle})
     return fit(files, settings, run.as_seeds(run.one_a_seed(), originals=True), config, False, on_event)
@@ -167,9 +154,7 @@ def _uncovered(meter: Meter) -> list[Uncovered]:
         )
         for layer, covered, alive in masks:
             never, dead = ((~mask).nonzero()[:, 0].tolist() for mask in (covered, alive))
-            found += (
-                [Uncovered(model=subject.name, layer=layer.name, neurons=never, dead=dead)] if never else []
-            )
+            found += [Uncovered(model=subject.name, layer=layer.name, neurons=never, dead=dead)] if never else []
     return found
 
 

@@ -41,7 +41,7 @@ def describe(request: Config, neurons: Neurons, bench: Bench, shard: tuple[int, 
         models=[
             ModelInfo(
                 name=model.name,
-                path=model.file.path and str(model.file.path),
+                path=str(model.file.path) if model.file.path else None,
                 sha256=model.file.sha256,
                 preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
                 guessed=model.guessed,

@@ -104,16 +104,12 @@ def with_constraints(config: Config, constraints: Constraints, min_margin: float
     if min_margin is None:
         return config
     if config.oracle.regression:
-        raise ConfigError(
-            "--min-margin is for classifiers.", "For regressors, set `oracle.regression.tolerance`."
-        )
+        raise ConfigError("--min-margin is for classifiers.", "For regressors, set `oracle.regression.tolerance`.")
     margin = Origin("the options").validate(ClassificationSettings, {"min_margin": min_margin})
     return config.model_copy(update={"oracle": OracleSettings(classification=margin)})
 
 
-def _folder(
-    out: Location | None, overwrite: bool, resume: bool, request: Config, inputs: list[Any]
-) -> Path | None:
+def _folder(out: Location | None, overwrite: bool, resume: bool, request: Config, inputs: list[Any]) -> Path | None:
     if out is None:
         if resume:
             raise ConfigError("There is no run to resume.", "Name its folder with `out`.")

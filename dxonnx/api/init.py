@@ -45,9 +45,7 @@ def init(
 
 
 def _flow(value: Any) -> str:
-    return yaml.safe_dump(
-        value, default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True
-    ).strip()
+    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True).strip()
 
 
 def _lines(loaded: Loaded, journal: Journal) -> Iterator[str]:
@@ -59,9 +57,7 @@ def _lines(loaded: Loaded, journal: Journal) -> Iterator[str]:
     yield "\n# Each model is fed (x / divide - mean) / std.\nmodels:"
     for model in loaded.panel.models:
         why = [note for note in journal.notes if note.startswith(f"{model.name} is fed")]
-        yield from (
-            f"  # {plain(note)}{' Check it against its documentation.' * model.guessed}" for note in why
-        )
+        yield from (f"  # {plain(note)}{' Check it against its documentation.' * model.guessed}" for note in why)
         yield f"  {json.dumps(model.name)}: {_flow(model.settings.model_dump(mode='json', exclude_none=True))}"
     yield "\n# What counts as a disagreement."
     yield f"oracle: {_flow(config.oracle.model_dump(mode='json', exclude_none=True))}"
@@ -93,9 +89,7 @@ def _feature_rules(features: Features) -> Iterator[str]:
     yield "      # max_changed: 5"
     yield "      # Types and ranges are the seeds'. Set `may` to stay, increase or decrease where your domain asks."
     yield "      rules:"
-    for name, kind, low, high in zip(
-        features.names, features.types, features.low, features.high, strict=True
-    ):
+    for name, kind, low, high in zip(features.names, features.types, features.low, features.high, strict=True):
         rule: dict[str, Any] = {"match": name, "type": FeatureType(kind).name.lower(), "may": "change"}
         if kind == FeatureType.INTEGER:
             rule |= {"min": int(low), "max": int(high), "within": int(max(np.ceil((high - low) / 10), 1))}

@@ -80,17 +80,13 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
     except DxonnxError as error:
         found.blocked_by = [f"it can't be tried without real seeds: {error.problem}"]
         return found
-    twin, found.blocked_by = load_gradients(
-        panel.models[0], (seeds.values, seeds.extras), torch.device("cpu")
-    )
+    twin, found.blocked_by = load_gradients(panel.models[0], (seeds.values, seeds.extras), torch.device("cpu"))
     found.output, found.classes, found.gradients = (
         panel.models[0].head.kind,
         panel.classes.count or None,
         bool(twin),
     )
-    found.layers = [
-        LayerInfo(name=layer.name, neurons=layer.neurons) for layer in (twin.layers if twin else ())
-    ]
+    found.layers = [LayerInfo(name=layer.name, neurons=layer.neurons) for layer in (twin.layers if twin else ())]
     found.neurons = sum(layer.neurons for layer in found.layers)
     return found
 
@@ -103,9 +99,7 @@ def random_seeds(file: ModelFile, rows: int = _ROWS) -> Seeds:
         texts = {columns.index(name): known or ("",) for name, known in asked.text_features.items()}
         values = rng.random((rows, len(columns)))
         values[:, list(texts)] = 0
-        return Seeds(
-            Form("table", (len(columns),), "float64", features=observe(values, columns, texts)), values, names
-        )
+        return Seeds(Form("table", (len(columns),), "float64", features=observe(values, columns, texts)), values, names)
 
     def draw(port: Port) -> np.ndarray:
         shape = (rows, *(size or (64 if port.layout else 8) for size in port.item_shape or ()))

@@ -40,10 +40,7 @@ class Journal:
 def with_options(config: Config, **sections: Mapping[str, Any]) -> Config:
     """The config with a function's arguments laid over its sections."""
     for name, values in sections.items():
-        plain = {
-            key: os.path.abspath(x) if x and key in ("profile", "baseline") else x
-            for key, x in values.items()
-        }
+        plain = {key: os.path.abspath(x) if x and key in ("profile", "baseline") else x for key, x in values.items()}
         config = override(config, name, **plain)
     return config
 
@@ -107,8 +104,6 @@ def fit(
     oracle = resolve_settings(config.oracle, panel.classes.count, panel.sample_scores)
     if oracle.regression and not (config.oracle.regression and config.oracle.regression.tolerance):
         tolerance = f"{oracle.regression.tolerance:g}, a tenth of their spread on the seeds"
-        on_event(
-            Note(f"Outputs disagree past a tolerance of {tolerance}. Set `oracle.regression.tolerance`.")
-        )
+        on_event(Note(f"Outputs disagree past a tolerance of {tolerance}. Set `oracle.regression.tolerance`."))
     resolved = {"oracle": oracle, "models": {model.name: model.settings for model in panel.models}}
     return Loaded(config.model_copy(update=resolved), seeds, panel)

@@ -30,9 +30,7 @@ def cover_seeds(meter: Meter, seeds: Seeds, indexes: Array, size: int, on_event:
 
 def cover_findings(meter: Meter, run: Run, size: int, on_event: Listener) -> list[tuple[float, list[int]]]:
     """Adds the generated findings in the order of their time, and gives the counts along the way."""
-    findings = sorted(
-        (f for f in run.findings if f.origin == "generated"), key=lambda finding: finding.seconds
-    )
+    findings = sorted((f for f in run.findings if f.origin == "generated"), key=lambda finding: finding.seconds)
     history, done = [(0.0, [criterion.count() for criterion in meter.all()])], 0
     for part, inputs, seeds, extras in run.batches(findings, min(size, max(len(findings) // 24, 2))):
         meter.add(inputs, extras, seeds)
@@ -46,9 +44,7 @@ def measure_coverage(run: Run, neurons: Neurons, on_event: Listener) -> None:
     started, meter = time.perf_counter(), neurons.meter()
     if not meter.criteria:
         return
-    cover_seeds(
-        meter, neurons.loaded.seeds, np.array(sorted(run.logs.seeds), np.intp), neurons.batch_size, on_event
-    )
+    cover_seeds(meter, neurons.loaded.seeds, np.array(sorted(run.logs.seeds), np.intp), neurons.batch_size, on_event)
     of_seeds = meter.states()
     history = cover_findings(meter, run, neurons.batch_size, on_event)
     run.shelf.replace(SEED_COVERAGE, dump_states(of_seeds))

@@ -46,9 +46,7 @@ def merge(
     check_usable(gates, info, any(shard.info.totals.accuracy for shard in shards))
     coverage = {name: _joined_states(shards, name) for name in (COVERAGE, SEED_COVERAGE)}
     if out is not None:
-        if any(
-            shard.folder and Path(out).resolve().is_relative_to(shard.folder.resolve()) for shard in shards
-        ):
+        if any(shard.folder and Path(out).resolve().is_relative_to(shard.folder.resolve()) for shard in shards):
             raise RunError(f"{out} is one of the shards, or lies in one.", "Choose another --out.")
         check_free(Path(out), overwrite, False, [shard.folder for shard in shards])
     with claim(None if out is None else Path(out)) as shelf:
@@ -90,9 +88,7 @@ def _check_whole(shards: Sequence[Run]) -> None:
         raise RunError(f"Shard {twice[0]}/{count} is given twice.", "Name each shard once.")
     if len(seen) < count:
         missing = [f"{index}/{count}" for index in range(1, min(count, 10_000) + 1) if index not in seen]
-        raise RunError(
-            f"Some shards are missing: {some(missing)}.", "Name them all, so that the rates are whole."
-        )
+        raise RunError(f"Some shards are missing: {some(missing)}.", "Name them all, so that the rates are whole.")
 
 
 def _joined_info(shards: Sequence[Run]) -> RunInfo:
@@ -101,9 +97,7 @@ def _joined_info(shards: Sequence[Run]) -> RunInfo:
         "shard": None,
         "queries": sum(info.queries for info in infos),
         "stopped": next((info.stopped for info in infos if info.stopped != "finished"), "finished"),
-        "timing": Timing(
-            **{key: sum(getattr(info.timing, key) for info in infos) for key in Timing.model_fields}
-        ),
+        "timing": Timing(**{key: sum(getattr(info.timing, key) for info in infos) for key in Timing.model_fields}),
         "warnings": list(dict.fromkeys(text for info in infos for text in info.warnings)),
     }
     return infos[0].model_copy(update=joined, deep=True)
@@ -122,9 +116,7 @@ def _gates(info: RunInfo, given: dict[str, object]) -> GateSettings:
 def _joined_states(shards: Sequence[Run], name: str) -> list[State]:
     each = [load_states(s.shelf.read(name), s.shelf.describe(name)) for s in shards if s.shelf.has(name)]
     if len({len(states) for states in each}) > 1:
-        raise RunError(
-            "The shards' coverage is of different models.", "Run them all with one version of dxonnx."
-        )
+        raise RunError("The shards' coverage is of different models.", "Run them all with one version of dxonnx.")
     return [functools.reduce(State.merge, states) for states in zip(*each, strict=True)]
 
 

@@ -38,18 +38,14 @@ class Neurons:
 
     @property
     def batch_size(self) -> int:
-        return self.loaded.config.search.batch_size or batch_size_for(
-            self.loaded.seeds, self.twins, self.device
-        )
+        return self.loaded.config.search.batch_size or batch_size_for(self.loaded.seeds, self.twins, self.device)
 
     def measured(self) -> Measured:
         settings, classes = self.loaded.config.coverage, self.loaded.panel.classes.count
         return [
             (
                 t,
-                Subject(
-                    t.name, t.layers, classes, settings, self.profiles.get(profile_key(t.model)), self.device
-                ),
+                Subject(t.name, t.layers, classes, settings, self.profiles.get(profile_key(t.model)), self.device),
             )
             for t in self.layered
         ]
@@ -64,9 +60,7 @@ class Neurons:
 
 def profile_key(model: Model) -> str:
     """A profile holds for one file, fed in one way."""
-    feeding = model.settings.model_dump_json(
-        include={"divide", "mean", "std", "channels", "layout", "columns"}
-    )
+    feeding = model.settings.model_dump_json(include={"divide", "mean", "std", "channels", "layout", "columns"})
     return hashlib.sha256(f"{model.file.sha256} {feeding}".encode()).hexdigest()[:32]
 
 
@@ -125,7 +119,5 @@ def _profile_data(
             on_event(Progress("profiling", round(1000 * share((start + len(rows)) / len(data))), 1000))
     profiles = {profile_key(twin.model): profiler.finish() for twin, profiler in profilers.items()}
     if any(not np.isfinite(profile.low).all() for profile in profiles.values()):
-        raise SeedError(
-            f"The models' neurons are not finite on {path}.", "Check that it is their training data."
-        )
+        raise SeedError(f"The models' neurons are not finite on {path}.", "Check that it is their training data.")
     return profiles

@@ -48,9 +48,7 @@ class Replay(Record):
         if self.expect is None:
             raise ConfigError("There is nothing to check.", 'Pass `expect="reproduced"` or `"fixed"`.')
         if not self.passed:
-            raise AssertionError(
-                f"{self.reproduced:,} of {self.total:,} findings reproduce; expected: {self.expect}"
-            )
+            raise AssertionError(f"{self.reproduced:,} of {self.total:,} findings reproduce; expected: {self.expect}")
         return self
 
 
@@ -69,9 +67,7 @@ def replay(
     `models` is a list, or a mapping from old names to new files. `config` may say how to feed the new ones.
     """
     if expect not in (None, "reproduced", "fixed") or not 0 <= allow <= 1:
-        raise ConfigError(
-            "`expect` is reproduced or fixed, and `allow` is a share from 0 to 1.", "Correct them."
-        )
+        raise ConfigError("`expect` is reproduced or fixed, and `allow` is a share from 0 to 1.", "Correct them.")
     opened, journal = open_run(run), Journal(on_event)
     chosen, files = _chosen(opened, several(findings)), choose_files(opened, models, journal)
     if expect and not chosen:
@@ -101,9 +97,7 @@ def replay(
 def _chosen(run: Run, ids: Sequence[str] | None) -> list[Finding]:
     known = run.logs.findings
     for name in (name for name in ids or () if name not in known):
-        raise RunError(
-            f"{run.folder} has no finding {name!r}.{suggest(name, known)}", "Take an id from its report."
-        )
+        raise RunError(f"{run.folder} has no finding {name!r}.{suggest(name, known)}", "Take an id from its report.")
     return [known[name] for name in ids or known]
 
 
@@ -111,9 +105,7 @@ def _judge(run: Run, findings: Sequence[Finding], panel: Panel) -> Iterator[Outc
     oracle = create_oracle(stored_config(run).oracle)
     for part, inputs, seeds, extras in run.batches(findings, 16):
         # A lone model is held to its own answer on the seed.
-        reference = (
-            oracle.reference(panel.scores(seeds, extras, alone=True)) if len(panel.models) == 1 else None
-        )
+        reference = oracle.reference(panel.scores(seeds, extras, alone=True)) if len(panel.models) == 1 else None
         verdicts = oracle.judge(panel.scores(inputs, extras, alone=True), reference)
         for finding, scores, found in zip(part, verdicts.scores, verdicts.found.tolist(), strict=True):
             yield Outcome(

@@ -73,9 +73,7 @@ def retrain(
     `test`, else on the `x_test` of a `.npz`, else on a tenth of `train` that is held out.
     """
     if min(epochs, batch_size) < 1 or not (learning_rate > 0 and 0 <= share < 1 and rng_seed >= 0):
-        raise ConfigError(
-            "The training settings are out of range.", "Use positive ones, and a `share` below 1."
-        )
+        raise ConfigError("The training settings are out of range.", "Use positive ones, and a `share` below 1.")
     check_new(Path(out), overwrite, [model, train, test])
     journal, (file,) = Journal(on_event), open_files(model)
     run = (
@@ -85,9 +83,7 @@ def retrain(
     )
     loaded, reader = _load(file, train, run, load_config(config), journal)
     twin = trainable_twin(loaded.panel.models[0], loaded.seeds, choose_devices(device, journal).gradients)
-    data, held_out = _split(
-        loaded, reader, test if test is not None else _own_test_set(train), rng_seed, journal
-    )
+    data, held_out = _split(loaded, reader, test if test is not None else _own_test_set(train), rng_seed, journal)
     extra = _from_run(run, loaded, held_out, journal) if run else _read(reader, findings, loaded)
     fine_tune(twin, data, extra, Schedule(epochs, learning_rate, batch_size, share, rng_seed), journal)
     proto, old = with_weights(file, twin.graph.weights()), loaded.panel.models[0]
@@ -100,9 +96,7 @@ def retrain(
         loaded.config.input.tensor,
     )
     new.head = old.head
-    figures = [
-        Figure(samples=len(s.rows), before=_score(old, s), after=_score(new, s)) for s in (held_out, extra)
-    ]
+    figures = [Figure(samples=len(s.rows), before=_score(old, s), after=_score(new, s)) for s in (held_out, extra)]
     write_file(Path(out), proto.SerializeToString())
     return Retrained(
         out=str(out),
@@ -138,9 +132,7 @@ def _load(
 
 def _samples(seeds: Seeds, labels: Array | None) -> Samples:
     if labels is None:
-        remedy = (
-            "Put images in a folder for each class, save `y` beside `x`, or name the column as `input.label`."
-        )
+        remedy = "Put images in a folder for each class, save `y` beside `x`, or name the column as `input.label`."
         raise SeedError(f"{seeds.source} has no labels that fit the model.", remedy)
     return Samples(seeds, labels, np.flatnonzero(~np.isnan(labels)))
 
@@ -154,9 +146,7 @@ def _own_test_set(train: Any) -> Any:
     if not (isinstance(train, str | Path) and zipfile.is_zipfile(train)):
         return None
     with zipfile.ZipFile(train) as archive:
-        return (
-            train if {"x_train.npy", "x_test.npy"} <= {name.lower() for name in archive.namelist()} else None
-        )
+        return train if {"x_train.npy", "x_test.npy"} <= {name.lower() for name in archive.namelist()} else None
 
 
 def _split(
@@ -166,16 +156,12 @@ def _split(
     if test is not None:
         return data, _read(reader, test, loaded)
     if len(data.rows) < 2:
-        raise SeedError(
-            f"{loaded.seeds.source} has too few labelled samples to hold some out.", "Pass --test."
-        )
+        raise SeedError(f"{loaded.seeds.source} has too few labelled samples to hold some out.", "Pass --test.")
     rows, count = (
         np.random.default_rng(rng_seed).permutation(data.rows),
         max(round(len(data.rows) * _HELD_OUT), 1),
     )
-    on_event(
-        Note("A tenth of the training data is held out. The model may have seen it before: --test is fairer.")
-    )
+    on_event(Note("A tenth of the training data is held out. The model may have seen it before: --test is fairer."))
     return replace(data, rows=rows[count:]), replace(data, rows=np.sort(rows[:count]))
 
 
@@ -188,28 +174,18 @@ def _from_run(run: Run, loaded: Loaded, held_out: Samples, on_event: Listener) -
     data, ties = labelled(run)
     names, form = loaded.panel.classes.names, loaded.seeds.form
     by_name = bool(names and data.class_names and set(data.class_names) == set(names))
-    labels = np.array(
-        [names.index(data.text(r)) if names and by_name else x for r, x in enumerate(data.labels)], float
-    )
+    labels = np.array([names.index(data.text(r)) if names and by_name else x for r, x in enumerate(data.labels)], float)
     if loaded.panel.classes.count and labels.max() >= loaded.panel.classes.count:
-        raise ConfigError(
-            f"{run.folder} has findings of more classes than the model has.", "Pass a run of this model."
-        )
-    origins = conform(
-        run.as_seeds([run.logs.findings[name] for name in data.inputs.names], originals=True), form
-    )
+        raise ConfigError(f"{run.folder} has findings of more classes than the model has.", "Pass a run of this model.")
+    origins = conform(run.as_seeds([run.logs.findings[name] for name in data.inputs.names], originals=True), form)
     reserved = set(digests(held_out.inputs, held_out.rows))
     rows = np.flatnonzero([digest not in reserved for digest in digests(origins, np.arange(len(origins)))])
     if not len(rows):
-        raise SeedError(
-            "Every finding was made from a held-out sample.", "Take the seeds from the training data."
-        )
+        raise SeedError("Every finding was made from a held-out sample.", "Take the seeds from the training data.")
     if ties:
         on_event(Note(f"{ties:,} findings are left out, because the vote on their label is tied."))
     if len(rows) < len(origins):
-        on_event(
-            Caution(f"{len(origins) - len(rows):,} findings are left out, because their seeds are held out.")
-        )
+        on_event(Caution(f"{len(origins) - len(rows):,} findings are left out, because their seeds are held out."))
     return Samples(conform(data.inputs, form), labels, rows)
 
 
@@ -217,12 +193,8 @@ def _score(model: Model, samples: Samples) -> float:
     rows = np.arange(min(len(samples.inputs), 2))
     model.try_batches(samples.inputs.take(rows), samples.inputs.take_extras(rows))
     parts = np.array_split(samples.rows, -(-len(samples.rows) // 64))
-    scores = np.concatenate(
-        [model.scores(samples.inputs.take(p), samples.inputs.take_extras(p)) for p in parts]
-    )
+    scores = np.concatenate([model.scores(samples.inputs.take(p), samples.inputs.take_extras(p)) for p in parts])
     labels, scores = samples.labels[samples.rows], np.nan_to_num(scores)
     return float(
-        np.mean(
-            (scores[:, 0] - labels) ** 2 if model.head.kind == "values" else scores.argmax(axis=1) == labels
-        )
+        np.mean((scores[:, 0] - labels) ** 2 if model.head.kind == "values" else scores.argmax(axis=1) == labels)
     )

@@ -47,13 +47,9 @@ class Job:
         started, journal = time.perf_counter(), self.journal
         reported(self.request.coverage.criteria, bool(self.request.coverage.profile))
         if self.ray and self.request.search.until_coverage:
-            raise ConfigError(
-                "--until-coverage needs one process, and can't run on Ray.", "Leave out one of them."
-            )
+            raise ConfigError("--until-coverage needs one process, and can't run on Ray.", "Leave out one of them.")
         earlier, devices = self._earlier(), choose_devices(device, journal)
-        loaded = load(
-            models, seeds, self._config(earlier), journal, labels, devices.cuda_verdicts, limit=limit
-        )
+        loaded = load(models, seeds, self._config(earlier), journal, labels, devices.cuda_verdicts, limit=limit)
         rules, neurons = build_rules(loaded, journal), load_neurons(loaded, devices.gradients, journal)
         bench = build_bench(
             neurons, rules, loaded.config.search, next(iter(loaded.config.coverage.criteria), None), journal
@@ -77,9 +73,7 @@ class Job:
         if not (self.resume and self.folder):
             return None
         if not (self.folder / INFO).exists():
-            self.journal(
-                Note(f"{self.folder} holds nothing to resume, so the run starts from the beginning.")
-            )
+            self.journal(Note(f"{self.folder} holds nothing to resume, so the run starts from the beginning."))
             return None
         info = open_run(self.folder).info
         describing.check_same_request(info, self.request, self.folder)
@@ -106,9 +100,7 @@ class Job:
         if gates.baseline:
             check_comparable(info, open_run(gates.baseline))
         if gates.model_dump(exclude_none=True) and any(model.guessed for model in info.models):
-            self.journal(
-                Caution("The gates rest on guessed preprocessing. Write it down: see `dxonnx init`.")
-            )
+            self.journal(Caution("The gates rest on guessed preprocessing. Write it down: see `dxonnx init`."))
         return info
 
     def _indexes(self, bench: Bench) -> Array:
@@ -134,9 +126,7 @@ class Job:
         info.totals = totals = tally(info, run.logs)
         if totals.seeds >= 10 and (totals.seed_rate or 0) > _MANY_SPLIT:
             share = f"{totals.seed_rate:.0%} of the untouched seeds"
-            self.journal(
-                Caution(f"The models disagree on {share}. Check each one's preprocessing and class order.")
-            )
+            self.journal(Caution(f"The models disagree on {share}. Check each one's preprocessing and class order."))
         if info.stopped != "interrupted":
             info.gates = judge_gates(run, self.request.gates)
         self._save(run)
@@ -148,9 +138,7 @@ class Job:
                 raise SeedError("Nothing was tested: the time ran out first.", "Raise --max-time.")
             if info.stopped != "coverage_reached":
                 problem = f"Nothing was tested: none of the {totals.seeds:,} seeds can be searched."
-                raise SeedError(
-                    problem, "Check --from-class, --to-class, and that the seeds keep to the rules."
-                )
+                raise SeedError(problem, "Check --from-class, --to-class, and that the seeds keep to the rules.")
 
 
 def search_here(run: Run, store: Store, bench: Bench, indexes: Array, journal: Listener) -> None:

@@ -53,9 +53,7 @@ def _place(name: str, olds: Sequence[ModelInfo]) -> int:
     names = [old.name for old in olds]
     places = [place for place, own in enumerate(names) if name in (own, _stem(own))]
     if len(places) != 1:
-        raise ModelError(
-            f"{name!r} names no one model of the run.{suggest(name, names)}", f"It has {some(names)}."
-        )
+        raise ModelError(f"{name!r} names no one model of the run.{suggest(name, names)}", f"It has {some(names)}.")
     return places[0]
 
 
@@ -75,7 +73,9 @@ def _match(files: Sequence[ModelFile], olds: Sequence[ModelInfo]) -> dict[int, M
                 left = [other for other in left if other is not file]
     free = [place for place in range(len(olds)) if place not in chosen]
     if left and len(left) != len(free):
-        problem = f"It isn't clear which of the run's models ({some([o.name for o in olds])}) {left[0].name} stands for."
+        problem = (
+            f"It isn't clear which of the run's models ({some([o.name for o in olds])}) {left[0].name} stands for."
+        )
         raise ModelError(
             problem, f"Give all {len(olds)} in order, or write OLD=NEW, as in {olds[-1].name}={left[0].name}."
         )
@@ -85,9 +85,7 @@ def _match(files: Sequence[ModelFile], olds: Sequence[ModelInfo]) -> dict[int, M
 def stored_config(run: Run, reading: bool = False) -> Config:
     """The parts of the run's config that say how to judge, and how to read if asked. They name no file."""
     kept = {
-        key: x
-        for key, x in run.info.section("input").items()
-        if key == "tensor" or (reading and key != "vocabulary")
+        key: x for key, x in run.info.section("input").items() if key == "tensor" or (reading and key != "vocabulary")
     }
     parts = {"oracle": run.info.section("oracle"), "input": kept}
     return Origin(run.shelf.describe("run.json")).validate(Config, parts)
@@ -110,9 +108,7 @@ def load_panel(run: Run, files: Sequence[ModelFile], config: Config, on_event: L
             update = unknown | (_SCALE if update.keys() & _SCALE.keys() else {}) | update
         settings.append(stored_settings(run, old).model_copy(update=update))
     findings = run.one_a_seed()
-    findings = findings[
-        :: -(-len(findings) // max(min(5_000_000 // max(math.prod(run.form.shape), 1), 100), 8))
-    ]
+    findings = findings[:: -(-len(findings) // max(min(5_000_000 // max(math.prod(run.form.shape), 1), 100), 8))]
     seeds = run.as_seeds(findings, originals=True)
 
     def from_the_graph(event: object) -> None:
@@ -139,17 +135,14 @@ def _check_scale(
         model.configure(settings)
         return float(
             np.mean(
-                np.nan_to_num(model.scores(seeds.take(np.arange(len(seeds))), seeds.extras)).argmax(axis=1)
-                == answers
+                np.nan_to_num(model.scores(seeds.take(np.arange(len(seeds))), seeds.extras)).argmax(axis=1) == answers
             )
         )
 
     inherited = model.settings
     blank = inherited.model_copy(update=given.model_dump(include=set(_SCALE)))
     model.configure(blank)
-    options = {
-        name: blank.model_copy(update=own) for name, own in conventions(model, seeds.form, classes).items()
-    }
+    options = {name: blank.model_copy(update=own) for name, own in conventions(model, seeds.form, classes).items()}
     rated = {name: agreement(settings) for name, settings in options.items()}
     share = agreement(inherited)
     if rated and max(rated.values()) > share + 0.15:
@@ -157,6 +150,4 @@ def _check_scale(
         share = agreement(options[best])
         on_event(Note(f"{model.name} is fed {best}, which fits the saved seeds better than the run's scale."))
     if share < 0.7:
-        on_event(
-            Caution(f"{model.name} gives the old answer on only {share:.0%} of the seeds. Is it fed rightly?")
-        )
+        on_event(Caution(f"{model.name} gives the old answer on only {share:.0%} of the seeds. Is it fed rightly?"))

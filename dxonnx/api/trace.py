@@ -52,17 +52,13 @@ def trace(
     With `out`, that folder gets `suspects.csv`, `review.html` and `trace.json`.
     """
     if ranking not in get_args(Ranking) or probes < 1:
-        raise ConfigError(
-            "`ranking` or `probes` is out of range.", f"The rankings: {', '.join(get_args(Ranking))}."
-        )
+        raise ConfigError("`ranking` or `probes` is out of range.", f"The rankings: {', '.join(get_args(Ranking))}.")
     if out is not None:
         check_new(Path(out), overwrite, [train])
     journal, request = Journal(on_event), load_config(config)
     search = {"steps": steps or request.search.steps or 30, "rng_seed": rng_seed, "shrink": False}
     devices = choose_devices(device, journal)
-    loaded = load(
-        [trusted, suspect], train, with_options(request, search=search), journal, labels, training=True
-    )
+    loaded = load([trusted, suspect], train, with_options(request, search=search), journal, labels, training=True)
     truth, classes = loaded.panel.labels, loaded.panel.classes
     if truth is None or not classes.count:
         raise SeedError(
@@ -72,9 +68,7 @@ def trace(
     run = _generate(loaded, probes, devices.gradients, journal)
     said, margins = _trusted_view(loaded, truth, journal)
     pairs = class_pairs(run.findings, said, margins, truth)
-    suspects = [
-        s for pair in pairs if pair.stands_out for s in _suspects(loaded, run, pair, truth, said, ranking)
-    ]
+    suspects = [s for pair in pairs if pair.stands_out for s in _suspects(loaded, run, pair, truth, said, ranking)]
     ranked = {each.index: each for each in sorted(suspects, key=lambda each: each.score)}
     result = Trace(
         samples=len(loaded.seeds),
@@ -110,9 +104,7 @@ def _batches(rows: Array, loaded: Loaded) -> Sequence[Array]:
 
 
 def _trusted_scores(loaded: Loaded, rows: Array) -> Array:
-    return np.nan_to_num(
-        loaded.panel.models[0].scores(loaded.seeds.take(rows), loaded.seeds.take_extras(rows))
-    )
+    return np.nan_to_num(loaded.panel.models[0].scores(loaded.seeds.take(rows), loaded.seeds.take_extras(rows)))
 
 
 def _trusted_view(loaded: Loaded, truth: Array, on_event: Listener) -> tuple[Array, Array]:
@@ -128,9 +120,7 @@ def _trusted_view(loaded: Loaded, truth: Array, on_event: Listener) -> tuple[Arr
     return said, margins
 
 
-def _suspects(
-    loaded: Loaded, run: Run, pair: Pair, truth: Array, said: Array, ranking: str
-) -> Iterator[Suspect]:
+def _suspects(loaded: Loaded, run: Run, pair: Pair, truth: Array, said: Array, ranking: str) -> Iterator[Suspect]:
     seeds, rows = loaded.seeds, np.flatnonzero(truth == pair.given_class)
     own = [f for f in run.findings if f.predictions == [pair.true_class, pair.given_class]]
     count = min(_GENERATED_A_PAIR, max(2**25 // int(np.prod(seeds.form.shape)), 8))
@@ -141,9 +131,7 @@ def _suspects(
         scores = _trusted_scores(loaded, part)
         dispute.append(scores[:, pair.true_class] - scores[:, pair.given_class])
     near, lead = np.concatenate(similarity).astype(np.float64), np.concatenate(dispute)
-    for index, score, alike, disputed in zip(
-        rows.tolist(), rankings(near, lead)[ranking], near, lead, strict=True
-    ):
+    for index, score, alike, disputed in zip(rows.tolist(), rankings(near, lead)[ranking], near, lead, strict=True):
         yield Suspect(
             index=index,
             name=seeds.names[index],

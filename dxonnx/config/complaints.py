@@ -62,9 +62,7 @@ def _explain(fault: dict[str, Any], model: type[BaseModel], place: Place) -> tup
         return f"expected keys and values, but got {given!r:.60}", "Write it as {key: value}."
     expected = fault["msg"].replace("Input should be", "expected").split(", unable to parse")[0]
     choices = re.findall(r"'([^']+)'", expected) if fault["type"] == "literal_error" else []
-    expected = (
-        expected.replace("a valid tuple", "a list").replace("a valid ", "a ").replace("a int", "an int")
-    )
+    expected = expected.replace("a valid tuple", "a list").replace("a valid ", "a ").replace("a int", "an int")
     return f"{expected}, but got {given!r:.60}", suggest(given, choices) or "Correct the value."
 
 

@@ -28,9 +28,7 @@ def _as_region(value: Any) -> Any:
 
 
 class ImageSpec(Section):
-    region: (
-        Annotated[Region, BeforeValidator(_as_region, json_schema_input_type=Region | list[int])] | None
-    ) = None
+    region: Annotated[Region, BeforeValidator(_as_region, json_schema_input_type=Region | list[int])] | None = None
     """Only this rectangle may change: `[top, left, height, width]`, or `at` and `size`."""
     mask: str | None = None
     """An image of the stored size. Only the pixels that are not black in it may change."""
@@ -54,28 +52,28 @@ class LightingSpec(ImageSpec):
 class ContrastSpec(ImageSpec):
     """Every value's distance from the seed's mean, times one factor."""
 
-    max: float = Field(0.3, gt=0, le=1)
+    max: float = Field(default=0.3, gt=0, le=1)
     """The factor lies between 1 - max and 1 + max."""
 
 
 class BlurSpec(ImageSpec):
     """A Gaussian blur."""
 
-    sigma: float = Field(1.0, gt=0, le=50)
+    sigma: float = Field(default=1.0, gt=0, le=50)
     """The largest standard deviation, in pixels."""
 
 
 class RotationSpec(ImageSpec):
     """A turn about the centre."""
 
-    max: float = Field(10.0, gt=0, le=180)
+    max: float = Field(default=10.0, gt=0, le=180)
     """Degrees, either way."""
 
 
 class ShiftSpec(ImageSpec):
     """A move by whole pixels."""
 
-    max: int | None = Field(None, gt=0, le=256)
+    max: int | None = Field(default=None, gt=0, le=256)
     """Pixels, along each axis."""
 
 
@@ -91,4 +89,4 @@ class DirtSpec(ImageSpec):
     """Small black rectangles."""
 
     size: Size | None = None
-    count: int = Field(6, gt=0, le=1000)
+    count: int = Field(default=6, gt=0, le=1000)

@@ -12,12 +12,11 @@ from dxonnx.config.settings import Config
 
 
 def json_schema() -> dict[str, Any]:
-    references, schema = models_json_schema([(model, "validation") for model in (Config, *SPECS.values())])
+    models: list[Any] = [Config, *SPECS.values()]
+    references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
     several = {"type": "array", "items": {"$ref": "#/$defs/Constraint"}}
-    kinds = {
-        kind: {"anyOf": [references[spec, "validation"], {"type": "null"}]} for kind, spec in SPECS.items()
-    }
+    kinds = {kind: {"anyOf": [references[spec, "validation"], {"type": "null"}]} for kind, spec in SPECS.items()}
     one_kind = {
         "type": "object",
         "properties": kinds | {CHAIN: several},

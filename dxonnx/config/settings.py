@@ -38,7 +38,7 @@ class ModelSettings(Section):
     layout: Literal["nchw", "nhwc"] | None = None
     output: Literal["logits", "probs", "log_probs", "sigmoid", "logit", "label", "values"] | None = None
     output_name: str | None = None
-    cutoff: float | None = Field(None, gt=0, lt=1)
+    cutoff: float | None = Field(default=None, gt=0, lt=1)
     labels: str | tuple[str, ...] | None = None
     columns: tuple[str, ...] | None = None
 
@@ -63,7 +63,7 @@ class SearchSettings(Section):
     strategy: StrategyName = "boundary"
     steps: PositiveInt | None = None
     max_time: PositiveFloat | None = None
-    until_coverage: float | None = Field(None, gt=0, le=1)
+    until_coverage: float | None = Field(default=None, gt=0, le=1)
     target_model: str | None = None
     from_class: int | str | None = None
     to_class: int | str | None = None
@@ -73,32 +73,32 @@ class SearchSettings(Section):
     neuron_rules: tuple[NeuronRule, ...] = ("often", "rarely", "weights", "threshold")
     shrink: bool = True
     batch_size: PositiveInt | None = None
-    rng_seed: NonNegativeInt = Field(0, lt=2**62)
+    rng_seed: NonNegativeInt = Field(default=0, lt=2**62)
 
 
 class CoverageSettings(Section):
     criteria: tuple[str, ...] = ()
     """Reported after `nc`. The first one named guides the search."""
-    neuron_threshold: float = Field(0.25, ge=0, lt=1)
+    neuron_threshold: float = Field(default=0.25, ge=0, lt=1)
     profile: str | None = None
     sections: PositiveInt = 100
     top_k: PositiveInt = 2
-    value_ratio: float = Field(2.0, gt=1)
+    value_ratio: float = Field(default=2.0, gt=1)
     relaxed_pairs: bool = True
     buckets: PositiveInt = 100
     surprise_layer: str | None = None
 
 
 class GateSettings(Section):
-    max_rate: float | None = Field(None, ge=0, le=1)
-    max_seed_rate: float | None = Field(None, ge=0, le=1)
-    max_accuracy_drop: float | None = Field(None, ge=0, le=1)
-    min_coverage: float | None = Field(None, ge=0, le=1)
+    max_rate: float | None = Field(default=None, ge=0, le=1)
+    max_seed_rate: float | None = Field(default=None, ge=0, le=1)
+    max_accuracy_drop: float | None = Field(default=None, ge=0, le=1)
+    min_coverage: float | None = Field(default=None, ge=0, le=1)
     baseline: str | None = None
 
 
 class Config(Section):
-    version: int = Field(1, ge=1, le=1)
+    version: int = Field(default=1, ge=1, le=1)
     input: InputSettings = InputSettings()
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     """By file name, stem or path; `default` holds for all."""

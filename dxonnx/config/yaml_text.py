@@ -92,8 +92,6 @@ class Document:
         line = "".join(text.splitlines()[mark.line : mark.line + 1])
         if "\t" in line:
             return ConfigError(f"{where}: YAML allows no tab here.", "Indent with spaces.")
-        remedy = (
-            'Put a pattern that starts with * in quotes: "*".' if "*" in line else "Check the indentation."
-        )
+        remedy = 'Put a pattern that starts with * in quotes: "*".' if "*" in line else "Check the indentation."
         parts = (getattr(error, "context", None), getattr(error, "problem", None))
         return ConfigError(f"{where}: not valid YAML: {', '.join(filter(None, parts))}.", remedy)

@@ -27,9 +27,9 @@ CONSTRAINTS: dict[str, Callable[[Form, Any], Constraint]] = {
 
 def register_constraint(constraint: Registered) -> Registered:
     """Lets configs name a `Constraint` subclass by its `kind`. It is built as `constraint(form, settings)`."""
-    if constraint.kind in (CHAIN, "features") or getattr(
-        CONSTRAINTS.get(constraint.kind), "__module__", ""
-    ).startswith(__name__):
+    if constraint.kind in (CHAIN, "features") or getattr(CONSTRAINTS.get(constraint.kind), "__module__", "").startswith(
+        __name__
+    ):
         raise ConfigError(f"{constraint.kind!r} is a built-in constraint.", "Give yours another `kind`.")
     CONSTRAINTS[constraint.kind] = constraint
     SPECS[constraint.kind] = constraint.Settings
@@ -37,9 +37,7 @@ def register_constraint(constraint: Registered) -> Registered:
 
 
 def default_names(form: Form) -> Sequence[str]:
-    return {"image": ("noise", "lighting", "occlusion", "dirt"), "table": ("features",)}.get(
-        form.kind, ("noise",)
-    )
+    return {"image": ("noise", "lighting", "occlusion", "dirt"), "table": ("features",)}.get(form.kind, ("noise",))
 
 
 def build_constraint(entry: Mapping[str, Any], form: Form, on_event: Listener = ignore) -> Constraint:

@@ -34,9 +34,7 @@ class Chain(Constraint):
     def _through(self, seeds: Tensor, make: Callable[..., Tensor], *moves: Tensor) -> Tensor:
         """Calls `make(link, its input, *its parts of moves)` down the chain."""
         made = []
-        for link, *parts in zip(
-            self.links, *(each.split(self._widths, dim=1) for each in moves), strict=True
-        ):
+        for link, *parts in zip(self.links, *(each.split(self._widths, dim=1) for each in moves), strict=True):
             made.append(make(link, seeds, *parts))
             if link is not self.links[-1]:
                 seeds = link.apply(seeds, made[-1])
@@ -68,9 +66,7 @@ class Chain(Constraint):
 
     def witness(self, seed: Array, move: Array) -> Witness:
         parts = np.split(move, np.cumsum(self._widths[:-1]))
-        return {
-            "links": [dict(link.witness(seed, part)) for link, part in zip(self.links, parts, strict=True)]
-        }
+        return {"links": [dict(link.witness(seed, part)) for link, part in zip(self.links, parts, strict=True)]}
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         *leading, last = witness["links"]

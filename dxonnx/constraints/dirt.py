@@ -72,9 +72,7 @@ class Dirt(Redrawable):
     def objection(self, witness: Witness) -> str | None:
         if len(witness["at"]) > self._count:
             return f"it has {len(witness['at'])} rectangles"
-        return (
-            None if all(self._placer.allows(*at) for at in witness["at"]) else "a rectangle is out of place"
-        )
+        return None if all(self._placer.allows(*at) for at in witness["at"]) else "a rectangle is out of place"
 
     def redraw(self, seed: Array, witness: Witness) -> Array:
         (height, width), drawn = self.settings.size, seed.copy()

@@ -33,9 +33,7 @@ class Rotation(Parametric):
         turn = torch.stack([cos, -sin * height / width, zero, sin * width / height, cos, zero], dim=1)
         planes = seeds.double().permute(0, 3, 1, 2)
         grid = functional.affine_grid(turn.reshape(-1, 2, 3), list(planes.shape), align_corners=False)
-        return functional.grid_sample(planes, grid, padding_mode="border", align_corners=False).permute(
-            0, 2, 3, 1
-        )
+        return functional.grid_sample(planes, grid, padding_mode="border", align_corners=False).permute(0, 2, 3, 1)
 
     def redraw(self, seed: Array, witness: Witness) -> Array:
         from scipy.ndimage import affine_transform

@@ -27,9 +27,7 @@ def free_area(form: Form, spec: ImageSpec, kind: str) -> Array | None:
     if spec.region is not None:
         (top, left), (down, across) = spec.region.at, spec.region.size
         if top + down > height or left + across > width:
-            raise ConfigError(
-                f"{kind}: the region leaves the {height}x{width} image.", "Move it or shrink it."
-            )
+            raise ConfigError(f"{kind}: the region leaves the {height}x{width} image.", "Move it or shrink it.")
         area[:] = False
         area[top : top + down, left : left + across] = True
     if spec.mask is not None:
@@ -51,14 +49,10 @@ def whole_steps(amount: float, form: Form, key: str) -> float:
     span = form.high - form.low
     if amount < form.quantum * (1 - 1e-6):
         problem = f"{key} is {amount:g}, but the seeds' values move in steps of {form.quantum:g}."
-        raise ConfigError(
-            problem, f"Amounts are in stored units: for {amount * span:.3g} levels, write that."
-        )
+        raise ConfigError(problem, f"Amounts are in stored units: for {amount * span:.3g} levels, write that.")
     if form.kind == "image" and amount > span and span <= 2:
         problem = f"{key} is {amount:g}, but the seeds' values run from {form.low:g} to {form.high:g}."
-        raise ConfigError(
-            problem, f"Amounts are in stored units: for {amount:g} of 255 levels, write {amount:g}/255."
-        )
+        raise ConfigError(problem, f"Amounts are in stored units: for {amount:g} of 255 levels, write {amount:g}/255.")
     return float(np.floor(amount / form.quantum + 1e-6) * form.quantum) if form.quantum else amount
 
 
@@ -126,7 +120,7 @@ class Placer:
         self._constraint, self.size = constraint, size
         self.columns = width - size[1] + 1
         area = np.ones((height, width), bool) if constraint.area is None else constraint.area[..., 0]
-        self.fits = np.zeros((0, 0), bool)
+        self.fits: Any = np.zeros((0, 0), bool)
         if size[0] <= height and size[1] <= width:
             windows = np.lib.stride_tricks.sliding_window_view
             self.fits = windows(windows(area, size[0], axis=0).all(axis=-1), size[1], axis=1).all(axis=-1)
@@ -157,9 +151,7 @@ class Placer:
 
     def pixels(self, places: Tensor) -> Tensor:
         """The flat pixel indexes that each place covers, along a new last axis."""
-        corners = (
-            places.long() // self.columns * self._constraint.form.shape[1] + places.long() % self.columns
-        )
+        corners = places.long() // self.columns * self._constraint.form.shape[1] + places.long() % self.columns
         return corners[..., None] + self._constraint.on(places, self._offsets)
 
     def corner(self, place: float) -> list[int]:

@@ -32,9 +32,7 @@ class Noise(Constraint):
             settings = settings.model_copy(update={"linf": _default_linf(form)})
         super().__init__(form, settings)
         self._area = free_area(form, settings, self.kind)
-        self._free = (
-            None if self._area is None else np.broadcast_to(self._area, form.shape).reshape(-1).copy()
-        )
+        self._free = None if self._area is None else np.broadcast_to(self._area, form.shape).reshape(-1).copy()
         self._linf = whole_steps(settings.linf, form, "noise: linf") if settings.linf else math.inf
         self._l2 = settings.l2
         if self._l2 and self._l2 < form.quantum:
@@ -52,9 +50,7 @@ class Noise(Constraint):
         assert form.features is not None
         types = form.features.types
         self._whole = types != FeatureType.REAL
-        self._free = (types != FeatureType.CATEGORICAL) & ~(
-            self._whole & (min(self._linf, self._l2 or 1) < 1)
-        )
+        self._free = (types != FeatureType.CATEGORICAL) & ~(self._whole & (min(self._linf, self._l2 or 1) < 1))
         if not self._free.any():
             problem = "noise: no feature can change, since they hold categories or whole numbers."
             raise ConfigError(problem, "Raise the bound to 1, or use the `features` constraint.")
@@ -80,9 +76,7 @@ class Noise(Constraint):
         if self._whole is not None:
             moves = moves.nan_to_num() * (1 - 1e-9)
         if self._l2:
-            moves = moves * (self._l2 * (1 - 1e-5) / moves.norm(dim=1, keepdim=True).clamp(min=1e-30)).clamp(
-                max=1
-            )
+            moves = moves * (self._l2 * (1 - 1e-5) / moves.norm(dim=1, keepdim=True).clamp(min=1e-30)).clamp(max=1)
         return moves
 
     def _rounded(self, moves: Tensor) -> Tensor:
@@ -91,11 +85,7 @@ class Noise(Constraint):
         if self._whole is not None:
             whole = (moves * (1 + 1e-8)).trunc() if self._l2 or self._linf % 1 else moves.round()
             return torch.where(self.on(moves, self._whole), whole, moves)
-        return (
-            (moves / quantum * (1 + 1e-6)).trunc() * quantum
-            if self._l2 and quantum
-            else to_grid(moves, quantum)
-        )
+        return (moves / quantum * (1 + 1e-6)).trunc() * quantum if self._l2 and quantum else to_grid(moves, quantum)
 
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
         change = self._rounded(moves).reshape(seeds.shape)
@@ -103,9 +93,7 @@ class Noise(Constraint):
             return seeds + change
         moved = (seeds + change).clamp_(self.form.low, self.form.high)
         return (
-            moved
-            if self.form.quantum in (0, 1)
-            else torch.where(change == 0, seeds, to_grid(moved, self.form.quantum))
+            moved if self.form.quantum in (0, 1) else torch.where(change == 0, seeds, to_grid(moved, self.form.quantum))
         )
 
     def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
@@ -123,9 +111,7 @@ class Noise(Constraint):
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
         count = seeds[0].numel()
         reach = min(self._linf, self._l2 or math.inf)
-        return self._project(seeds, (streams.normal(count) if self._l2 else streams.signs(count)) * reach).to(
-            seeds
-        )
+        return self._project(seeds, (streams.normal(count) if self._l2 else streams.signs(count)) * reach).to(seeds)
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         count = moves.shape[1]
@@ -140,9 +126,7 @@ class Noise(Constraint):
         side = (size * height * width / 4).sqrt().clamp(1, min(height, width))[:, None]
         inside = []
         for length in (height, width):
-            offset = (
-                torch.arange(length, device=moves.device) - (streams.uniform(1) * (length - side + 1)).floor()
-            )
+            offset = torch.arange(length, device=moves.device) - (streams.uniform(1) * (length - side + 1)).floor()
             inside.append((offset >= 0) & (offset < side))
         square = (inside[0][:, :, None] & inside[1][:, None, :])[..., None]
         fill = streams.signs(1, 1, channels) * self._linf

@@ -94,6 +94,4 @@ class Occlusion(ImageConstraint):
             return f"the rectangle may not be at {witness['at']}"
         changed = np.asarray(found != seed)
         changed[top : top + height, left : left + width] = False
-        return (
-            "a pixel outside the rectangle has changed" if changed.any() else invalid_values(found, self.form)
-        )
+        return "a pixel outside the rectangle has changed" if changed.any() else invalid_values(found, self.form)

@@ -31,9 +31,7 @@ class Parametric(Redrawable):
 
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
         still = (moves.round() == 0).all(dim=1)[:, None, None, None]
-        return torch.where(
-            still, seeds, self.finish(seeds, self.draw(seeds, moves.round().double() * self._notch))
-        )
+        return torch.where(still, seeds, self.finish(seeds, self.draw(seeds, moves.round().double() * self._notch)))
 
     def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
         reach = max(self._notches // 8, 1)
@@ -41,9 +39,7 @@ class Parametric(Redrawable):
         for axis in torch.eye(len(self.names), device=moves.device) * reach:
             ahead, behind = (self.apply(seeds, self._clamp(moves + side * axis)) for side in (1, -1))
             slopes.append(((ahead - behind) * pull.gradient).sum(dim=(1, 2, 3)))
-        size = (
-            pull.size[:, None] if pull.stride is None else pull.stride / (self.form.high - self.form.low) * 4
-        )
+        size = pull.size[:, None] if pull.stride is None else pull.stride / (self.form.high - self.form.low) * 4
         return self._clamp(moves + torch.stack(slopes, dim=1).sign() * size * self._notches)
 
     def _clamp(self, moves: Tensor) -> Tensor:

@@ -85,7 +85,5 @@ class Blur(Parametric):
         from scipy.ndimage import gaussian_filter
 
         sigma = (witness["sigma"], witness["sigma"], 0)
-        blurred, inside = (
-            gaussian_filter(x, sigma, mode="constant", truncate=7) for x in (seed, np.ones_like(seed))
-        )
+        blurred, inside = (gaussian_filter(x, sigma, mode="constant", truncate=7) for x in (seed, np.ones_like(seed)))
         return np.asarray(blurred / inside)

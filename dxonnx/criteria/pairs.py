@@ -22,11 +22,7 @@ class _Pairs(Criterion):
 
     def __init__(self, subject: Subject) -> None:
         starts = [0, *itertools.accumulate(subject.sizes)]
-        weighted = [
-            (x, slice(at, at + x.neurons))
-            for x, at in zip(subject.layers, starts, strict=False)
-            if x.weighted
-        ]
+        weighted = [(x, slice(at, at + x.neurons)) for x, at in zip(subject.layers, starts, strict=False) if x.weighted]
         adjacent = list(itertools.pairwise(weighted))
         parts = [(f"{a.name} > {b.name}", a.neurons * b.neurons) for (a, _), (b, _) in adjacent]
         super().__init__(subject, parts or [("no two layers", 0)])
@@ -66,9 +62,9 @@ class _Pairs(Criterion):
         if not self._slices:
             return aim(torch.zeros_like(before[:, :2]), 0, 0, False)
         # Two draws, since one has only 24 bits.
-        cells = (
-            streams.integers(2**24, _PAIRS_WEIGHED) * 2**24 + streams.integers(2**24, _PAIRS_WEIGHED)
-        ) % len(self.covered)
+        cells = (streams.integers(2**24, _PAIRS_WEIGHED) * 2**24 + streams.integers(2**24, _PAIRS_WEIGHED)) % len(
+            self.covered
+        )
         _, start, first, second, width = self._table[:, torch.bucketize(cells, self._table[0], right=True)]
         neurons = torch.stack([first + (cells - start) // width, second + (cells - start) % width], dim=2)
         typical = torch.cat(

@@ -48,9 +48,7 @@ def surprise_layer(layers: Sequence[Layer], name: str | None) -> int:
 class Profiler:
     """Its memory doesn't grow with the data, except for a bounded number of traces where they are wanted."""
 
-    def __init__(
-        self, layers: Sequence[Layer], layer_name: str | None, classes: int, keep_traces: bool
-    ) -> None:
+    def __init__(self, layers: Sequence[Layer], layer_name: str | None, classes: int, keep_traces: bool) -> None:
         self._layer = surprise_layer(layers, layer_name)
         start, width = sum(layer.neurons for layer in layers[: self._layer]), layers[self._layer].neurons
         self._slice, self._classes = slice(start, start + width), classes
@@ -93,9 +91,7 @@ def load_profiles(path: Path) -> dict[str, Profile] | None:
             if _MARK not in archive:
                 return None
             if int(archive[_MARK]) > FORMAT:
-                raise ConfigError(
-                    f"{path} was saved by a newer dxonnx.", "Upgrade, or make the profile again."
-                )
+                raise ConfigError(f"{path} was saved by a newer dxonnx.", "Upgrade, or make the profile again.")
             keys = {name.split(".")[0] for name in archive.files} - {_MARK}
             return {key: Profile(*(archive[f"{key}.{f.name}"] for f in fields(Profile))) for key in keys}
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:

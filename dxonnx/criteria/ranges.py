@@ -36,9 +36,7 @@ class Multisection(_Ranged):
     def cells(self, activations: Activations) -> Tensor:
         raw = activations.raw
         inside = (raw >= self.low - self.slack) & (raw <= self.high + self.slack) & (self.span > 0)
-        section = (
-            ((raw - self.low) / self.span * self._sections).nan_to_num().clamp(0, self._sections - 1).long()
-        )
+        section = ((raw - self.low) / self.span * self._sections).nan_to_num().clamp(0, self._sections - 1).long()
         return torch.where(inside, every(raw) * self._sections + section, -1)
 
     def choose(self, activations: Activations, streams: Streams) -> Tensor:
@@ -62,9 +60,7 @@ class StrongActivation(_Ranged):
         return torch.where(activations.raw > self.high + self.slack, every(activations.raw), -1)
 
     def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        neurons, live = self.pick(
-            every(activations.raw), (self.high - activations.raw).abs() / self.span, streams
-        )
+        neurons, live = self.pick(every(activations.raw), (self.high - activations.raw).abs() / self.span, streams)
         return aim(neurons, (self.high + self.span / 2)[neurons], 1, live)
 
 

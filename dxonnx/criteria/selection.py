@@ -19,10 +19,7 @@ def select_subset(batches: Iterable[Sequence[Tensor]]) -> list[int]:
         for rows in zip(*(cells.tolist() for cells in batch), strict=True):
             known = len(numbers)
             own = {
-                numbers.setdefault((k, cell), len(numbers))
-                for k, row in enumerate(rows)
-                for cell in row
-                if cell >= 0
+                numbers.setdefault((k, cell), len(numbers)) for k, row in enumerate(rows) for cell in row if cell >= 0
             }
             # Once memory is short, only a seed that adds something stays in the running.
             if len(numbers) > known or held < _KEPT_CELLS:

@@ -37,9 +37,7 @@ class State:
 
     def merge(self, other: "State") -> "State":
         if (self.criterion, self.parts) != (other.criterion, other.parts):
-            raise RunError(
-                f"The {self.criterion} coverage of {self.model} is of other layers.", "Use one config."
-            )
+            raise RunError(f"The {self.criterion} coverage of {self.model} is of other layers.", "Use one config.")
         both = self.covered | other.covered if self.parts else np.union1d(self.covered, other.covered)
         return replace(self, covered=both)
 
@@ -58,9 +56,7 @@ def load_states(data: bytes, name: str) -> list[State]:
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
             for place, (model, criterion, listed) in enumerate(json.loads(str(archive["index"]))):
                 parts, array = tuple((layer, int(size)) for layer, size in listed), archive[f"arr_{place}"]
-                cells = (
-                    np.unpackbits(array)[: sum(size for _, size in parts)].astype(bool) if parts else array
-                )
+                cells = np.unpackbits(array)[: sum(size for _, size in parts)].astype(bool) if parts else array
                 states.append(State(model, criterion, parts, cells))
     except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise RunError(f"{name} is damaged: {reason(error)}.", "Write it again with --resume.") from error

@@ -38,7 +38,5 @@ def reported(names: Iterable[str], has_profile: bool) -> list[str]:
             raise ConfigError(problem, f"The criteria: {', '.join(CRITERIA)}.")
         if CRITERIA[name].needs and not has_profile:
             problem = f"The criterion {name} needs a profile of the models' training data."
-            raise ConfigError(
-                problem, "Pass --profile PATH: that data in any form of seeds, or a saved profile."
-            )
+            raise ConfigError(problem, "Pass --profile PATH: that data in any form of seeds, or a saved profile.")
     return listed

@@ -14,9 +14,7 @@ def _top(subject: Subject, raw: Tensor) -> Tensor:
     """`(batch, any)`: every layer's top neurons, by their place among all neurons."""
     chosen, start = [], 0
     for values in raw.split(subject.sizes, dim=1):
-        chosen.append(
-            values.argsort(dim=1, descending=True, stable=True)[:, : subject.settings.top_k] + start
-        )
+        chosen.append(values.argsort(dim=1, descending=True, stable=True)[:, : subject.settings.top_k] + start)
         start += values.shape[1]
     return torch.cat(chosen, dim=1)
 
@@ -78,8 +76,6 @@ class TopPatterns(Criterion):
 
     def choose(self, activations: Activations, streams: Streams) -> Tensor:
         goals, effort = _climb(self.subject, activations.raw)
-        effort = ((effort + 0.05) * (0.02 + streams.uniform(effort.shape[1]))).nan_to_num(
-            torch.inf, torch.inf
-        )
+        effort = ((effort + 0.05) * (0.02 + streams.uniform(effort.shape[1]))).nan_to_num(torch.inf, torch.inf)
         least, neurons = effort.min(dim=1, keepdim=True)
         return aim(neurons, goals.gather(1, neurons), 1, least.isfinite())

@@ -60,9 +60,7 @@ def pick_arrays(
     by_case = {key.lower(): key for key in arrays}
     for key in (settings.tensor, settings.label):
         if key and key not in arrays and len(arrays) > 1:
-            raise SeedError(
-                f"{source} has no array {key!r}.{suggest(key, arrays)}", f"It has {some([*arrays])}."
-            )
+            raise SeedError(f"{source} has no array {key!r}.{suggest(key, arrays)}", f"It has {some([*arrays])}.")
     usual = (*(_TRAINING_KEYS if training else ()), *_INPUT_KEYS)
     options = [settings.tensor, *wanted.input_names[:1], *(by_case.get(key) for key in usual)]
     unlabelled = [key for key in arrays if key.lower() not in _LABEL_KEYS]
@@ -127,12 +125,8 @@ def stored_form(
         names = settings.columns or wanted.feature_names
         features = observe(values, names if len(names) == values.shape[1] else None)
         low, high = settings.range or (-np.inf, np.inf)
-        return Form(
-            "table", values.shape[1:], "float64", low, high, features=features, saved_as=saved
-        ), values
-    eight_bit = array.dtype == np.uint8 and (
-        array.ndim == 3 or bool({array.shape[1], array.shape[-1]} & {1, 3})
-    )
+        return Form("table", values.shape[1:], "float64", low, high, features=features, saved_as=saved), values
+    eight_bit = array.dtype == np.uint8 and (array.ndim == 3 or bool({array.shape[1], array.shape[-1]} & {1, 3}))
     if wanted.channels or (eight_bit and array.ndim in (3, 4)):
         return _image_form(array, source, settings, wanted, on_event)
     whole = array.dtype.kind != "f"
@@ -178,9 +172,7 @@ def _channels_last(array: Array, source: str, wanted: Wanted) -> tuple[Array, st
     if last:
         return array, "nhwc"
     problem = f"{wanted.asked_by} takes images, but each seed of {source} has the shape {shape}."
-    raise SeedError(
-        problem, "Save (seeds, height, width, channels), or channels first, with 1 or 3 channels."
-    )
+    raise SeedError(problem, "Save (seeds, height, width, channels), or channels first, with 1 or 3 channels.")
 
 
 def _scale_of(pixels: Array, settings: InputSettings) -> tuple[float, float, float]:
@@ -202,15 +194,11 @@ def _scale_of(pixels: Array, settings: InputSettings) -> tuple[float, float, flo
     return 0, 1, 1 / 255 if np.abs(levels - np.rint(levels)).max() < 1e-4 else 0
 
 
-def other_inputs(
-    arrays: Mapping[str, Array], names: Sequence[str], count: int, source: str
-) -> dict[str, Array]:
+def other_inputs(arrays: Mapping[str, Array], names: Sequence[str], count: int, source: str) -> dict[str, Array]:
     """The tensors that come with each seed, for models with several inputs."""
     for name in names:
         if name not in arrays or arrays[name].shape[:1] != (count,):
-            problem = (
-                f"The models also take the input {name!r}, but {source} has no such array for each seed."
-            )
+            problem = f"The models also take the input {name!r}, but {source} has no such array for each seed."
             raise SeedError(problem, "Pass a .npz with an array for each input, named as the model names it.")
     return {name: np.asarray(arrays[name]) for name in names}
 

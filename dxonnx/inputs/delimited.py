@@ -67,14 +67,10 @@ def read_grid(text: str, source: str, header: bool | None, limit: int | None, on
         width = len(names or ())
     else:
         names = None
-    body = list(
-        itertools.islice((r for r in itertools.chain(sample, reader) if r[1] != first or not names), limit)
-    )
+    body = list(itertools.islice((r for r in itertools.chain(sample, reader) if r[1] != first or not names), limit))
     for line, row in body:
         if len(row) < width or any(cell.strip() for cell in row[width:]):
-            problem = (
-                f"{source}, line {line}: the row has {len(row)} cells, but the table has {width} columns."
-            )
+            problem = f"{source}, line {line}: the row has {len(row)} cells, but the table has {width} columns."
             raise SeedError(problem, "Mend the row, or put quotes around cells that hold the delimiter.")
     if not body:
         raise SeedError(f"{source} has a header but no rows.", "Give a table with one seed a row.")

@@ -21,9 +21,7 @@ def observe(
 
 def feature_types(whole: Array, low: Array, high: Array) -> Array:
     binary = whole & (low >= 0) & (high <= 1)
-    return np.select([binary, whole], [FeatureType.BINARY, FeatureType.INTEGER], FeatureType.REAL).astype(
-        np.int8
-    )
+    return np.select([binary, whole], [FeatureType.BINARY, FeatureType.INTEGER], FeatureType.REAL).astype(np.int8)
 
 
 def positions(count: int) -> list[str]:

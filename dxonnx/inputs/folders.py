@@ -17,9 +17,7 @@ def files_in(folder: Path) -> list[Path]:
         here = Path(parent).resolve()
         # A link to a folder above would never end.
         folders[:] = [
-            name
-            for name in folders
-            if not _is_litter(name) and not here.is_relative_to((here / name).resolve())
+            name for name in folders if not _is_litter(name) and not here.is_relative_to((here / name).resolve())
         ]
         found += [Path(parent, name) for name in names if not _is_litter(name)]
     return sorted(found, key=lambda path: path.parts)

@@ -58,9 +58,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
         values = np.asarray(image, np.float64)
         top = 1 if image.mode == "F" else 65535
         if not (values.min() >= 0 and values.max() <= top):
-            raise ValueError(
-                f"its values are outside 0 to {top}, so their scale is unknown: save it as 8-bit"
-            )
+            raise ValueError(f"its values are outside 0 to {top}, so their scale is unknown: save it as 8-bit")
         if not image.mode.startswith("I;16") and top > 1 and 0 < values.max() <= 255:
             raise ValueError("its 32-bit values could be on an 8-bit or a 16-bit scale: save it as 8-bit")
         return Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
@@ -120,9 +118,7 @@ class Shaper:
         return image.size if self.settings.crop else (self.shape[1], self.shape[0])
 
 
-def _fit_flat(
-    declared: tuple[int | None, ...], size: tuple[int, ...], channels: int
-) -> tuple[tuple[int, ...], int]:
+def _fit_flat(declared: tuple[int | None, ...], size: tuple[int, ...], channels: int) -> tuple[tuple[int, ...], int]:
     """The image size for a model whose input doesn't look like an image: `(784,)` or `(28, 28)`."""
     sizes = [length for length in declared if length != 1]
     if None in sizes:
@@ -166,9 +162,7 @@ def read_images(
         on_event(Progress("reading seeds", len(names), count))
     if resized and not (settings.resize or settings.crop):
         size = f"{shaper.shape[0]}x{shaper.shape[1]}"
-        on_event(
-            Note(f"{resized:,} images were resized to {size}. Set `input.resize` and `crop` to choose how.")
-        )
+        on_event(Note(f"{resized:,} images were resized to {size}. Set `input.resize` and `crop` to choose how."))
     low, high = settings.range or (0, 255)
     form = Form("image", shaper.shape, "uint8", max(low, 0), min(high, 255), 1, saved_as={"format": "png"})
     return form, pixels[: len(names)], names, skipped

@@ -99,9 +99,7 @@ class SeedReader:
             return replace(seeds, labels=seeds.labels or folder_labels(list(seeds.names)))
         suffixes = {path.suffix.lower() for path in files.values()}
         if suffixes & images.SUFFIXES:
-            return self._images(
-                {n: p for n, p in files.items() if p.suffix.lower() not in _NOTES}, str(folder)
-            )
+            return self._images({n: p for n, p in files.items() if p.suffix.lower() not in _NOTES}, str(folder))
         if ".npy" in suffixes and len(files) > 1:
             return self._array_files({n: p for n, p in files.items() if p.suffix.lower() == ".npy"}, folder)
         if len(files) == 1 and suffixes & {".npy", ".npz", ".csv", ".tsv"}:
@@ -110,9 +108,7 @@ class SeedReader:
         raise SeedError(f"{folder} holds no image or array to use as a seed.", _KINDS + hint)
 
     def _images(self, files: dict[str, Path], source: str) -> Seeds:
-        form, pixels, names, skipped = images.read_images(
-            files, self.settings, self.wanted, self.limit, self.on_event
-        )
+        form, pixels, names, skipped = images.read_images(files, self.settings, self.wanted, self.limit, self.on_event)
         if not names:
             raise SeedError(f"{source} has no readable seed: {some(skipped, 3)}.", _KINDS)
         extras = arrays.other_inputs({}, self.wanted.input_names[1:], len(names), source)
@@ -134,18 +130,14 @@ class SeedReader:
             labelled = f", with the labels in {label_key!r}" if label_key else ""
             self.on_event(Note(f"{source}: the array {key!r} is read{labelled}."))
         whole = arrays.with_batch_axis(given[key], source, self.wanted)
-        form, values = arrays.stored_form(
-            whole[: self.limit], source, self.settings, self.wanted, self.on_event
-        )
+        form, values = arrays.stored_form(whole[: self.limit], source, self.settings, self.wanted, self.on_event)
         others = arrays.other_inputs(given, self.wanted.input_names[1:], len(whole), source)
         if others:
             searched = self.wanted.input_names[0]
             form = replace(form, saved_as={**form.saved_as, "format": "npz", "key": searched})
         labels = arrays.label_texts(given[label_key], len(whole), source)[: self.limit] if label_key else None
         extras = {name: array[: self.limit] for name, array in others.items()}
-        return Seeds(
-            form, values, [f"{key}[{index}]" for index in range(len(values))], labels, extras, source
-        )
+        return Seeds(form, values, [f"{key}[{index}]" for index in range(len(values))], labels, extras, source)
 
     def _check_range(self, seeds: Seeds) -> None:
         if self.settings.range and seeds.form.kind != "table":

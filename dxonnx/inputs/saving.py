@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import zipfile
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.text import reason
 
 _SUFFIXES = {"list": ".txt", "svmlight": ".svm"}
-_FORMATS = {
+_FORMATS: dict[str, tuple[Callable[..., bytes], Callable[..., tuple[Array, dict[str, Array]]]]] = {
     "png": (
         lambda value, *_: images.encode_png(value),
         lambda data, form: (images.decode_png(data, form), {}),
@@ -38,13 +39,13 @@ def suffix(form: Form) -> str:
 
 def encode(value: Array, form: Form, extras: Extras) -> bytes:
     """`value` and `extras` are one input's, with no batch axis."""
-    data: bytes = _FORMATS[form.saved_as["format"]][0](value, form, extras)  # type: ignore[operator]
+    data: bytes = _FORMATS[form.saved_as["format"]][0](value, form, extras)
     return data
 
 
 def decode(data: bytes, form: Form, name: str = "the file") -> tuple[Array, dict[str, Array]]:
     try:
-        value, extras = _FORMATS[form.saved_as["format"]][1](data, form)  # type: ignore[operator]
+        value, extras = _FORMATS[form.saved_as["format"]][1](data, form)
     except _FAULTS as error:
         problem = f"{name} is not an input of this run: {reason(error)}."
         raise RunError(problem, "Restore the file, or run the search again.") from error

@@ -31,14 +31,10 @@ def _matrix(rows: Sequence[Mapping[int, float]], width: int) -> Any:
 
 def sparse_form(matrix: Any, names: Sequence[str] | None, saved: Mapping[str, Any]) -> Form:
     width = matrix.shape[1]
-    low, high = (
-        np.asarray(x.toarray(), np.float64).ravel() for x in (matrix.min(axis=0), matrix.max(axis=0))
-    )
+    low, high = (np.asarray(x.toarray(), np.float64).ravel() for x in (matrix.min(axis=0), matrix.max(axis=0)))
     whole = np.ones(width, bool)
     whole[matrix.indices[matrix.data != np.rint(matrix.data)]] = False
-    features = Features(
-        names or positions(width), feature_types(whole, low, high), low, high, named=bool(names)
-    )
+    features = Features(names or positions(width), feature_types(whole, low, high), low, high, named=bool(names))
     return Form("table", (width,), "float32", features=features, sparse=True, saved_as=saved)
 
 
@@ -60,7 +56,7 @@ def read_feature_lists(
     """One file an app, one feature a line. Features outside the vocabulary are no input of the models."""
     places = {name: place for place, name in enumerate(vocabulary)}
     rows: dict[str, dict[int, float]] = {}
-    skipped, unknown = [], set()
+    skipped, unknown = [], set[str]()
     for name, path in files.items():
         if len(rows) == limit:
             break
@@ -113,7 +109,7 @@ def parse_svmlight(line: str) -> tuple[str, dict[int, float]]:
 def read_svmlight(
     path: Path, names: Sequence[str] | None, wanted: Wanted, limit: int | None, on_event: Listener
 ) -> Seeds:
-    labels, rows = [], []
+    labels, rows = [], list[dict[int, float]]()
     for line in read_lines(path, SeedError):
         if line.startswith("#"):
             continue
@@ -131,9 +127,7 @@ def read_svmlight(
     width = len(names) if names else wanted.feature_count or max(used) + 1 - base
     if max(used) - base >= min(width, limits.SPARSE_FEATURES):
         most = min(width, limits.SPARSE_FEATURES)
-        raise SeedError(
-            f"{path} uses the index {max(used):,}, past the limit of {most:,} features.", "Check it."
-        )
+        raise SeedError(f"{path} uses the index {max(used):,}, past the limit of {most:,} features.", "Check it.")
     if base and max(used) < width:
         on_event(Caution(f"{path} never uses index 0, so indexes are read as starting at 1. "
                          "If they start at 0, add `0:0` to one row."))  # fmt: skip
@@ -148,7 +142,7 @@ def read_svmlight(
 
 def encode_sparse(value: Array, form: Form, extras: Extras) -> bytes:
     assert form.features is not None
-    places = np.flatnonzero(value != 0)
+    places = np.flatnonzero(value != 0).tolist()
     if form.saved_as["format"] == "list":
         return "".join(f"{form.features.names[place]}\n" for place in places).encode()
     pairs = (f"{place + form.saved_as['base']}:{value[place]:.9g}" for place in places)

@@ -26,15 +26,11 @@ def reader_of_form(reader: SeedReader, form: Form) -> SeedReader:
     return replace(reader, wanted=replace(reader.wanted, image_size=size, channels=form.shape[2]))
 
 
-def read_in_parts(
-    reader: SeedReader, path: Path, form: Form
-) -> Iterator[tuple[Seeds, Callable[[float], float]]]:
+def read_in_parts(reader: SeedReader, path: Path, form: Form) -> Iterator[tuple[Seeds, Callable[[float], float]]]:
     """A folder of images is read a few at a time. Each part comes with a map from its progress to the whole's."""
-    files = (
-        [file for file in files_in(path) if file.suffix.lower() in images.SUFFIXES] if path.is_dir() else []
-    )
+    files = [file for file in files_in(path) if file.suffix.lower() in images.SUFFIXES] if path.is_dir() else []
     size = max(_VALUES_A_PART // math.prod(form.shape), 16)
-    parts = [files[at : at + size] for at in range(0, len(files), size)] or [path]
+    parts: list[object] = [files[at : at + size] for at in range(0, len(files), size)] if files else [path]
 
     def quietly(event: Event) -> None:
         if not isinstance(event, Progress):
@@ -49,7 +45,9 @@ def conform(data: Seeds, form: Form) -> Seeds:
     """The same inputs in `form`'s scale, order of columns and numbering of categories."""
     own = data.form
     if (own.kind == "table") != (form.kind == "table") or own.shape != form.shape:
-        problem = f"{data.source} holds {own.kind}s of shape {own.shape}, but the seeds are {form.kind}s of {form.shape}."
+        problem = (
+            f"{data.source} holds {own.kind}s of shape {own.shape}, but the seeds are {form.kind}s of {form.shape}."
+        )
         raise SeedError(problem, "Save both in one form.")
     values = data.values
     if form.kind == "image" and (own.high <= 1) != (form.high <= 1):
@@ -59,9 +57,7 @@ def conform(data: Seeds, form: Form) -> Seeds:
         order = list(range(len(names)))
         if own.features.named and form.features.named and names != wanted:
             if lacking := set(wanted) - set(names):
-                raise SeedError(
-                    f"{data.source} has no column {min(lacking)!r}.", "Give it the seeds' columns."
-                )
+                raise SeedError(f"{data.source} has no column {min(lacking)!r}.", "Give it the seeds' columns.")
             order = [names.index(name) for name in wanted]
         values = values[:, order]
         for place, texts in form.features.categories.items():

@@ -60,15 +60,11 @@ def table_seeds(grid: Grid, settings: InputSettings, wanted: Wanted, on_event: L
         "truths": truths,
     }
     named = grid.header is not None or settings.columns or wanted.feature_names
-    features = observe(
-        values, [roles.names[place] for place in roles.features] if named else None, categories
-    )
+    features = observe(values, [roles.names[place] for place in roles.features] if named else None, categories)
     low, high = settings.range or (-math.inf, math.inf)
     form = Form("table", values.shape[1:], "float64", low, high, features=features, saved_as=saved)
     carried = np.array([[from_text(row[place]) for place in others] for row in grid.rows], dtype=object)
-    names = (
-        [f"row {index}" for index in range(len(values))] if roles.id is None else _texts(columns[roles.id])
-    )
+    names = [f"row {index}" for index in range(len(values))] if roles.id is None else _texts(columns[roles.id])
     labels = None if roles.label is None else [_label(text, mark) for text in _texts(columns[roles.label])]
     return Seeds(form, values, names, labels, {CARRIED: carried}, grid.source)
 
@@ -110,9 +106,7 @@ def _check_cells(values: Array, grid: Grid, roles: Roles, place: int, wanted: Wa
     column = repr(roles.names[place]) if grid.header else place + 1
     where = f"{grid.source}, row {row + 1} (line {grid.lines[row]}), column {column}"
     fault = f"{text!r:.60} is not a number" if text else "the cell is empty"
-    remedy = (
-        "Mend the cell, or drop the row. If the column is no feature, set `input.label`, `id` or `ignore`."
-    )
+    remedy = "Mend the cell, or drop the row. If the column is no feature, set `input.label`, `id` or `ignore`."
     raise SeedError(f"{where}: {fault}, and {wanted.asked_by} needs one.", remedy)
 
 

@@ -51,7 +51,5 @@ class Activations:
             values = self.values(layer).detach()
             low, high = values.amin(dim=(1, 2, 3))[:, None], values.amax(dim=(1, 2, 3))[:, None]
             flat = high == low
-            parts.append(
-                torch.where(flat, means.clamp(0, 1), (means - low) / torch.where(flat, 1, high - low))
-            )
+            parts.append(torch.where(flat, means.clamp(0, 1), (means - low) / torch.where(flat, 1, high - low)))
         return torch.cat(parts, dim=1)

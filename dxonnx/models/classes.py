@@ -90,9 +90,7 @@ class Classes:
         classes, mapping = self._mapping(distinct, on_event)
         if mapping is None:
             advice = " Give the models' class names as `labels` in the config." if self.count else ""
-            on_event(
-                Caution(f"The labels ({some(distinct)}) don't fit the models, and are left unused.{advice}")
-            )
+            on_event(Caution(f"The labels ({some(distinct)}) don't fit the models, and are left unused.{advice}"))
             return self, None
         return classes, np.array([mapping.get(label, math.nan) for label in labels], np.float64)
 
@@ -102,9 +100,7 @@ class Classes:
         if not self.count:
             return self, numbers if all(map(math.isfinite, values)) else None
         by_name = {name.lower(): float(index) for index, name in enumerate(self.names or ())}
-        spelled = {
-            label: by_name.get(label.lower(), by_name.get(f"{numbers[label]:g}")) for label in distinct
-        }
+        spelled = {label: by_name.get(label.lower(), by_name.get(f"{numbers[label]:g}")) for label in distinct}
         if None not in spelled.values():
             return self, {label: place or 0.0 for label, place in spelled.items()}
         if values <= set(range(self.count)):

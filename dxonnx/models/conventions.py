@@ -119,18 +119,14 @@ def choose_scales(
     comparable = len(models) > 1 and classes > 0 and not one_class and len(sample[0]) >= 5
     chosen, reasons = [next(iter(own), "") for own in options], ["a guess"] * len(models)
     if truth is not None or comparable:
-        answers = []
+        answers: list[dict[str, Array]] = []
         for model, own in zip(models, options, strict=True):
             on_event(Progress("trying input scales", len(answers), len(models)))
-            answers.append(
-                {name: _answers(model, own.get(name, {}), sample, classes) for name in own or [""]}
-            )
+            answers.append({name: _answers(model, own.get(name, {}), sample, classes) for name in own or [""]})
         if truth is None:
             chosen, reasons = _by_agreement(answers, classes), ["by the models' agreement"] * len(models)
         else:
-            rated = [
-                {name: _fit(said[known], truth, classes) for name, said in own.items()} for own in answers
-            ]
+            rated = [{name: _fit(said[known], truth, classes) for name, said in own.items()} for own in answers]
             chosen, reasons = [_pick(own, len(truth)) for own in rated], ["by the labels"] * len(models)
     for model, own, name, why in zip(models, options, chosen, reasons, strict=True):
         if own:
@@ -139,9 +135,7 @@ def choose_scales(
             on_event(Note(f"{model.name} is fed {name} ({why if len(own) > 1 else 'by its input type'})."))
 
 
-def _answers(
-    model: Model, convention: Mapping[str, Any], sample: tuple[Array, Extras], classes: int
-) -> Array:
+def _answers(model: Model, convention: Mapping[str, Any], sample: tuple[Array, Extras], classes: int) -> Array:
     given = model.settings
     model.configure(given.model_copy(update=convention))
     scores = np.nan_to_num(model.scores(*sample))

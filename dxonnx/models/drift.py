@@ -21,9 +21,7 @@ def twin_layers(first: TorchModel, second: TorchModel) -> Pairs:
     pairs = []
     for layer in own:
         alike = [x for x in other if (x.neurons, x.values) == (layer.neurons, layer.values)]
-        named = [
-            x for x in alike if x.node_name.removesuffix("_quant") == layer.node_name.removesuffix("_quant")
-        ]
+        named = [x for x in alike if x.node_name.removesuffix("_quant") == layer.node_name.removesuffix("_quant")]
         pairs.append((layer, (named or alike)[0]))
         other = [x for x in other if x is not pairs[-1][1]]
     return pairs

@@ -52,9 +52,7 @@ class Feeder:
     def __init__(self, file: ModelFile, settings: ModelSettings, form: Form, tensor: str | None) -> None:
         self._file, self._form = file, form
         self.port = wanted.searched_port(file, tensor)
-        self._work = (
-            "float64" if "float64" in (self.port.dtype, form.dtype) or form.dtype == "int64" else "float32"
-        )
+        self._work = "float64" if "float64" in (self.port.dtype, form.dtype) or form.dtype == "int64" else "float32"
         self._shape = form.shape
         self._mix: Array | None = None
         self._resize: tuple[Array, Array] | None = None
@@ -66,9 +64,7 @@ class Feeder:
             self._plan_image(settings)
         elif columns := wanted.columns_of(file, settings):
             self._plan_columns(settings, columns)
-        self._divide, self._mean, self._std = (
-            self._amount(settings, key) for key in ("divide", "mean", "std")
-        )
+        self._divide, self._mean, self._std = (self._amount(settings, key) for key in ("divide", "mean", "std"))
         self._final = () if self._columns else self._final_shape()
 
     def __call__(self, x: Any, extras: Extras, backend: Backend = NUMPY) -> dict[str, Any]:
@@ -86,7 +82,7 @@ class Feeder:
         x = x if self._mean is None else x - constant(self._mean)
         x = x if self._std is None else x / constant(self._std)
         if self._columns:
-            return {port.name: self._column(x, port, *rest, backend) for port, *rest in self._columns}
+            return {port.name: self._column(x, port, at, texts, backend) for port, at, texts in self._columns}
         x = backend.permute(x, (0, 3, 1, 2)) if self._channels_first else x
         given = {**extras, self.port.name: x.reshape(len(x), *self._final)}
         return {port.name: backend.cast(given[port.name], port.dtype) for port in self._file.inputs}
@@ -144,15 +140,11 @@ class Feeder:
         self._shape = (len(columns),)
         self._offsets: dict[str, Array] = {}
         start = 0
-        for port, names in (
-            wanted.port_columns(self._file, settings) if wanted.takes_columns(self._file) else ()
-        ):
+        for port, names in wanted.port_columns(self._file, settings) if wanted.takes_columns(self._file) else ():
             lists = [features.categories.get(places[name], ()) for name in names]
             if any(bool(texts) != (port.dtype == "str") for texts in lists):
                 problem = f"{self._file.name} takes {port.name!r} as {port.dtype}, unlike the seeds or another model."
-                raise ModelError(
-                    problem, "Pass a table with a header, and export the models with like inputs."
-                )
+                raise ModelError(problem, "Pass a table with a header, and export the models with like inputs.")
             texts = [text for own in lists for text in own]
             if texts:
                 self.vocabularies[port.name] = texts
@@ -180,18 +172,11 @@ class Feeder:
         sides, own = ([size for size in sizes if size != 1] for sizes in (declared, shape))
         # Reshaping between two different grids would scramble the values.
         scrambles = len(sides) > 1 and len(own) > 1 and sides != own and None not in sides
-        if (
-            count % fixed
-            or (None not in declared and count != fixed)
-            or declared.count(None) > 1
-            or scrambles
-        ):
+        if count % fixed or (None not in declared and count != fixed) or declared.count(None) > 1 or scrambles:
             raise self._misfit()
         return tuple(size or count // fixed for size in declared)
 
     def _misfit(self) -> ModelError:
         kind = {"image": "images", "table": "rows", "array": "arrays"}[self._form.kind]
-        problem = (
-            f"{self._file.name} takes {self.port}, but the seeds are {kind} of shape {self._form.shape}."
-        )
+        problem = f"{self._file.name} takes {self.port}, but the seeds are {kind} of shape {self._form.shape}."
         return ModelError(problem, "Check that all the models do one job, and that the seeds are theirs.")

@@ -126,9 +126,7 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
     for location in sorted(set(_external_files(proto))):
         beside = path.parent / location
         if Path(location).is_absolute() or ".." in Path(location).parts or not beside.is_file():
-            problem = (
-                f"{path} keeps its weights in the external data file {location!r}, which is not beside it."
-            )
+            problem = f"{path} keeps its weights in the external data file {location!r}, which is not beside it."
             raise ModelError(problem, "Copy that file into the model's folder.")
         with beside.open("rb") as file:
             while block := file.read(2**24):

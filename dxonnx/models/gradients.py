@@ -27,14 +27,10 @@ _FLOAT_TOLERANCE, _HALF_TOLERANCE, _QUANTIZED_TOLERANCE = 2e-3, 5e-2, 0.35
 class TorchModel:
     """Gives the same scores as `model`, up to a constant a row, and gradients of them in stored units."""
 
-    def __init__(
-        self, model: Model, sample: tuple[Array, Extras], device: torch.device, trainable: bool = False
-    ):
+    def __init__(self, model: Model, sample: tuple[Array, Extras], device: torch.device, trainable: bool = False):
         self.model, self.name, self.device = model, model.name, device
         vocabularies = model.feeder.vocabularies
-        self.graph = to_torch(model.file.for_torch(), trainable=trainable, vocabularies=vocabularies).to(
-            device
-        )
+        self.graph = to_torch(model.file.for_torch(), trainable=trainable, vocabularies=vocabularies).to(device)
         self._source, self._kind = _score_source(self.graph, model.output.name, model.head.kind)
         self._constants: dict[int, tuple[Array, Tensor]] = {}
         self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
@@ -63,9 +59,7 @@ class TorchModel:
     def _scores(self, raw: Tensor, rows: int) -> Tensor:
         scores, head = raw.reshape(rows, -1).float(), self.model.head
         if self._kind in ("sigmoid", "logit"):
-            scores = torch.cat(
-                [1 - scores if self._kind == "sigmoid" else torch.zeros_like(scores), scores], 1
-            )
+            scores = torch.cat([1 - scores if self._kind == "sigmoid" else torch.zeros_like(scores), scores], 1)
         if self._kind in ("sigmoid", "probs"):
             scores = scores.clamp(min=1e-30).log()
         if head.cutoff is not None:
@@ -81,7 +75,7 @@ class TorchModel:
     @cached_property
     def cost(self) -> int:
         """Roughly the multiplications for one input."""
-        return sum(layer.operations for layer in self.layers) + self.sample[0][0].size
+        return sum(layer.operations for layer in self.layers) + int(self.sample[0][0].size)
 
     def activations(self, x: Tensor, extras: Extras, before: bool = False) -> Activations:
         """The scores and every layer. Pre-activations are kept only when `before` asks for them."""
@@ -113,9 +107,7 @@ class TorchModel:
         if self.graph.quantized:
             error, allowed = difference.mean() / size, _QUANTIZED_TOLERANCE
         else:
-            half = (
-                "float16" in (self.model.output.dtype, self.model.feeder.port.dtype) or self.graph.has_halves
-            )
+            half = "float16" in (self.model.output.dtype, self.model.feeder.port.dtype) or self.graph.has_halves
             error, allowed = difference.max() / size, _HALF_TOLERANCE if half else _FLOAT_TOLERANCE
         return None if error <= allowed else f"its torch form differs from onnxruntime by {error:.2%}"
 

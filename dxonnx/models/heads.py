@@ -23,9 +23,7 @@ def choose_output(file: ModelFile, settings: ModelSettings) -> Port:
     names = [port.name for port in file.outputs]
     if settings.output_name is not None:
         if settings.output_name not in names:
-            problem = (
-                f"{file.name} has no output {settings.output_name!r}.{suggest(settings.output_name, names)}"
-            )
+            problem = f"{file.name} has no output {settings.output_name!r}.{suggest(settings.output_name, names)}"
             raise ConfigError(problem, f"Its outputs: {some(names)}.")
         return file.outputs[names.index(settings.output_name)]
 
@@ -61,9 +59,7 @@ def read_kind(file: ModelFile, port: Port, raw: Array, task: str | None, label_v
         return "values" if not two_classes else "sigmoid" if shares else "logit"
     if ending == "Softmax" or (shares and np.allclose(values.sum(axis=1), 1, atol=0.01)):
         return "probs"
-    if ending == "LogSoftmax" or (
-        len(values) and values.max() <= 0 and np.allclose(np.exp(values).sum(1), 1)
-    ):
+    if ending == "LogSoftmax" or (len(values) and values.max() <= 0 and np.allclose(np.exp(values).sum(1), 1)):
         return "log_probs"
     return "values" if task is None and _are_amounts(label_values) else "logits"
 
@@ -93,11 +89,9 @@ class Head:
         """float64 `(batch, classes)`. A row is all NaN where the output was not finite."""
         if self.kind == "label":
             said = np.array([str(value) for value in raw[:, 0].tolist()])
-            scores = (said[:, None] == np.array(self.texts)).astype(np.float64)
+            scores: Array = (said[:, None] == np.array(self.texts)).astype(np.float64)
             if not scores.any(axis=1).all():
-                problem = (
-                    f"{name} gave the label {str(said[scores.sum(axis=1).argmin()])!r}, which is unknown."
-                )
+                problem = f"{name} gave the label {str(said[scores.sum(axis=1).argmin()])!r}, which is unknown."
                 raise ModelError(problem, f"List its classes as `models: {{{name}: {{labels: [...]}}}}`.")
             return scores if self.order is None else scores[:, self.order]
         scores = raw.astype(np.float64)

@@ -22,57 +22,12 @@ _DENSE |= {"QLinearMatMul": 3, "DynamicQuantizeMatMul": 1, "MatMulIntegerToFloat
 _SCORERS = ("LinearClassifier", "LinearRegressor")
 _RECURRENT = ("LSTM", "GRU", "RNN")
 _ACTIVATIONS = frozenset(
-    [
-        "Relu",
-        "LeakyRelu",
-        "PRelu",
-        "Elu",
-        "Selu",
-        "Celu",
-        "Sigmoid",
-        "HardSigmoid",
-        "HardSwish",
-        "Tanh",
-        "Softplus",
-        "Softsign",
-        "Gelu",
-        "Erf",
-        "Mish",
-        "Swish",
-        "Clip",
-        "Max",
-        "Min",
-        "ThresholdedRelu",
-        "BiasGelu",
-        "FastGelu",
-        "QuickGelu",
-        "QLinearSigmoid",
-        "QLinearLeakyRelu",
-    ]
+    "Relu LeakyRelu PRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish Tanh Softplus Softsign Gelu Erf Mish Swish "
+    "Clip Max Min ThresholdedRelu BiasGelu FastGelu QuickGelu QLinearSigmoid QLinearLeakyRelu".split()
 )
 _AFFINE = frozenset(
-    [
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Pow",
-        "Neg",
-        "Sum",
-        "Identity",
-        "Cast",
-        "Dropout",
-        "QuantizeLinear",
-        "DequantizeLinear",
-        "QLinearAdd",
-        "QLinearMul",
-        "BatchNormalization",
-        "InstanceNormalization",
-        "GroupNormalization",
-        "LayerNormalization",
-        "LRN",
-        "Transpose",
-    ]
+    "Add Sub Mul Div Pow Neg Sum Identity Cast Dropout QuantizeLinear DequantizeLinear QLinearAdd QLinearMul "
+    "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization LRN Transpose".split()
 )
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
@@ -111,9 +66,7 @@ def find_layers(graph: TorchGraph, twins: Sequence[Tensor], output: str) -> list
     """`twins` are the graph's inputs for a batch of two equal rows."""
     live = downstream(graph.nodes, graph.input_names)
     # Scales that dynamic quantization computes follow from the data, but act as constants.
-    scales = {
-        name for node in graph.nodes if node.op_type == "DynamicQuantizeLinear" for name in node.outputs[1:]
-    }
+    scales = {name for node in graph.nodes if node.op_type == "DynamicQuantizeLinear" for name in node.outputs[1:]}
     for node in graph.nodes:
         if node.op_type == "Mul" and all(name in scales or name not in live for name in node.inputs):
             scales.update(node.outputs)
@@ -135,7 +88,7 @@ class _Finder:
         self._taken: set[str] = set()
 
     def layers(self, output: str) -> list[Layer]:
-        found = []
+        found: list[Layer] = []
         for node in self._graph.nodes:
             start = node.outputs[-1] if node.op_type in _SCORERS else next(filter(None, node.outputs))
             if start not in self._values or (axis := self._channel_axis(node, start, output)) is None:
@@ -175,9 +128,7 @@ class _Finder:
     def _ends_in(self, name: str, output: str) -> bool:
         size = self._values[name].numel()
         onward = (n.outputs[0] for n in self._readers[name] if n.op_type not in _DENSE)
-        same_size = (
-            later for later in onward if later in self._values and self._values[later].numel() == size
-        )
+        same_size = (later for later in onward if later in self._values and self._values[later].numel() == size)
         return name == output or any(self._ends_in(later, output) for later in same_size)
 
     def _follow(self, start: str, axis: int) -> tuple[tuple[str, int], tuple[str, int]]:
@@ -213,9 +164,7 @@ class _Finder:
         if old.numel() != new.numel():
             return None
         if any(name in self._live and name not in axes for name in node.inputs):
-            return (
-                axis if kind in ("Add", "QLinearAdd") and not activated and self._activated(result) else None
-            )
+            return axis if kind in ("Add", "QLinearAdd") and not activated and self._activated(result) else None
         if kind in _RESHAPES:
             return -1 if axis == -1 and new.shape[-1] == old.shape[-1] and not activated else None
         if kind == "Transpose" and not activated:
@@ -232,9 +181,7 @@ class _Finder:
             return self._activated(readers[0].outputs[0])
         return len(readers) == 1 and readers[0].op_type in _ACTIVATIONS
 
-    def _layer(
-        self, node: Node, before: tuple[str, int], end: tuple[str, int], place: int, weighted: bool
-    ) -> Layer:
+    def _layer(self, node: Node, before: tuple[str, int], end: tuple[str, int], place: int, weighted: bool) -> Layer:
         value = self._values[end[0]]
         neurons = value.shape[end[1]]
         inner = [math.prod(self._values[name].shape[axis:]) // neurons for name, axis in (end, before)]

@@ -54,9 +54,7 @@ class Model:
             rows = slice(start, start + max(size, roomy) // size * size)
             feed = self.feeder(inputs[rows], {name: values[rows] for name, values in extras.items()})
             count = len(inputs[rows])
-            parts += [
-                self._run({n: x[at : at + size] for n, x in feed.items()}) for at in range(0, count, size)
-            ]
+            parts += [self._run({n: x[at : at + size] for n, x in feed.items()}) for at in range(0, count, size)]
         return np.concatenate(parts)
 
     def _run(self, feed: dict[str, Array]) -> Array:

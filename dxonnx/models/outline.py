@@ -37,9 +37,7 @@ def class_names(graph: onnx.GraphProto) -> tuple[str, ...] | None:
                 return _texts(helper.get_attribute_value(attribute))
     picked = {node.input[0] for node in graph.node if node.op_type == "ArrayFeatureExtractor"}
     listed = (numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.name in picked)
-    return next(
-        (_texts(array.tolist()) for array in listed if array.ndim == 1 and array.dtype.kind != "f"), None
-    )
+    return next((_texts(array.tolist()) for array in listed if array.ndim == 1 and array.dtype.kind != "f"), None)
 
 
 def known_texts(graph: onnx.GraphProto, inputs: Sequence[str]) -> dict[str, tuple[str, ...]]:

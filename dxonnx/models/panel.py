@@ -61,17 +61,13 @@ def fit_models(
     models = []
     for file, own, level in zip(files, settings, safe_levels(files), strict=True):
         if level != "all":
-            on_event(
-                Caution(f"{file.name} crashes onnxruntime at its default optimisation level: using {level}.")
-            )
+            on_event(Caution(f"{file.name} crashes onnxruntime at its default optimisation level: using {level}."))
         models.append(Model(file, Session(file, level, cuda), own, seeds.form, config.input.tensor))
     rows = sample_of(seeds)
     sample = seeds.take(rows), seeds.take_extras(rows)
     raws = [_first_look(model, seeds, on_event) for model in models]
     classes, labels = _fit_heads(models, raws, seeds, config, on_event).read_labels(seeds.labels, on_event)
-    choose_scales(
-        models, seeds.form, sample, None if labels is None else labels[rows], classes.count, on_event
-    )
+    choose_scales(models, seeds.form, sample, None if labels is None else labels[rows], classes.count, on_event)
     return Panel(models, classes, labels, np.stack([model.scores(*sample) for model in models], axis=1))
 
 
@@ -79,18 +75,14 @@ def _first_look(model: Model, seeds: Seeds, on_event: Listener) -> Array:
     """The raw output on a few seeds, at the likeliest scale."""
     given, rows = model.settings, sample_of(seeds, 4)
     if given.divide == 255 and seeds.form.kind == "image" and seeds.form.high <= 1:
-        on_event(
-            Caution(f"The seeds already run from 0 to 1, and {model.name} is set to divide them by 255.")
-        )
+        on_event(Caution(f"The seeds already run from 0 to 1, and {model.name} is set to divide them by 255."))
     model.configure(given.model_copy(update=default_convention(model, seeds.form)))
     model.try_batches(seeds.take(rows), seeds.take_extras(rows))
     rows = rows if "float" in model.output.dtype else sample_of(seeds)
     raw = model.raw(seeds.take(rows), seeds.take_extras(rows))
     model.configure(given)
     if not 0 < raw.shape[1] <= _MOST_OUTPUTS:
-        problem = (
-            f"{model.name} gives {raw.shape[1]:,} values for an input, so it is no classifier or regressor."
-        )
+        problem = f"{model.name} gives {raw.shape[1]:,} values for an input, so it is no classifier or regressor."
         raise ModelError(problem, "If it has another output, name that with `output_name` in the config.")
     if len(model.file.outputs) > 1 and not given.output_name and not model.file.class_names:
         on_event(Note(f"{model.name} has several outputs: {model.output.name!r} is the one compared."))
@@ -137,9 +129,7 @@ def _fit_heads(
             on_event(Note(f"The models are taken to be regressors.{hint}"))
         return Classes(0)
     if task is None and set(kinds) == {"logits"} and count <= 3:
-        on_event(
-            Note("The outputs are taken to be class scores. For regressors, set `oracle: {regression: {}}`.")
-        )
+        on_event(Note("The outputs are taken to be class scores. For regressors, set `oracle: {regression: {}}`."))
     names = [own_names(model, count) for model in models]
     shared, orders = shared_order(models, names, count)
     for model, kind, own, order in zip(models, kinds, names, orders, strict=True):
@@ -154,29 +144,21 @@ def _width(model: Model, raw: Array, kind: str) -> int | None:
     if kind == "label":
         return len(own_names(model, None) or ()) or None
     if (kind in ("sigmoid", "logit")) != (raw.shape[1] == 1) and kind != "values":
-        problem = (
-            f"{model.name} gives {raw.shape[1]} values for an input, which doesn't fit `output: {kind}`."
-        )
+        problem = f"{model.name} gives {raw.shape[1]} values for an input, which doesn't fit `output: {kind}`."
         raise ConfigError(problem, "Use sigmoid or logit for one score, and probs or logits for one a class.")
     return 2 if kind in ("sigmoid", "logit") else int(raw.shape[1])
 
 
-def _common_width(
-    models: Sequence[Model], widths: Sequence[int | None], raws: Sequence[Array], unit: str
-) -> int:
+def _common_width(models: Sequence[Model], widths: Sequence[int | None], raws: Sequence[Array], unit: str) -> int:
     known = [(model.name, width) for model, width in zip(models, widths, strict=True) if width]
     for (first, one), (second, other) in itertools.pairwise(known):
         if one != other:
             problem = f"{first} has {one} {unit}, but {second} has {other}."
-            raise ModelError(
-                problem, "Pass models that do one job, or pick another output with `output_name`."
-            )
+            raise ModelError(problem, "Pass models that do one job, or pick another output with `output_name`.")
     if known:
         return known[0][1]
     if any(raw.dtype.kind not in "iub" for raw in raws):
-        raise ModelError(
-            f"{models[0].name} gives only a label.", "List its classes as `labels` in the config."
-        )
+        raise ModelError(f"{models[0].name} gives only a label.", "List its classes as `labels` in the config.")
     return max(2, *(int(raw.max()) + 1 for raw in raws))
 
 

@@ -41,9 +41,7 @@ def safe_levels(files: Sequence[ModelFile]) -> list[str]:
             file, levels = waiting[0]
             levels.pop(0)
             if not levels:
-                problem = (
-                    f"{file.name} crashes onnxruntime {onnxruntime.__version__} at every optimisation level."
-                )
+                problem = f"{file.name} crashes onnxruntime {onnxruntime.__version__} at every optimisation level."
                 raise ModelError(problem, "Check that there is memory for it, or export it again.")
     return [_safe_levels[file.sha256] for file in files]
 
@@ -85,9 +83,7 @@ class Session:
         try:
             return self._session.run([output], feed)[0]
         except Exception as error:
-            if any(
-                sign in str(error).lower() for sign in ("failed to allocate", "out of memory", "bad_alloc")
-            ):
+            if any(sign in str(error).lower() for sign in ("failed to allocate", "out of memory", "bad_alloc")):
                 raise MemoryError(reason(error)) from error
             problem = f"{self._name} fails in onnxruntime on these inputs: {reason(error)}."
             raise ModelError(problem, "Check the seeds against `dxonnx inspect`.") from error
@@ -97,9 +93,7 @@ def _load_error(file: ModelFile, error: Exception) -> ModelError:
     text, version = reason(error), onnxruntime.__version__
     if "opset" in str(error).lower() or "IR version" in text:
         opsets = ", ".join(f"{domain} {number}" for domain, number in file.opsets.items())
-        problem = (
-            f"{file.name} (opset {opsets}) is of a version that onnxruntime {version} doesn't run: {text}."
-        )
+        problem = f"{file.name} (opset {opsets}) is of a version that onnxruntime {version} doesn't run: {text}."
         return ModelError(problem, "Upgrade onnxruntime, or export the model at an older opset.")
     return ModelError(f"{file.name} can't be loaded by onnxruntime {version}: {text}.", "Export it again.")
 
@@ -110,8 +104,6 @@ def cuda_loads() -> bool:
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", ports[:1], ports[1:])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     try:
-        return CUDA in onnxruntime.get_available_providers() and bool(
-            Session(open_file(model), "all", cuda=True)
-        )
+        return CUDA in onnxruntime.get_available_providers() and bool(Session(open_file(model), "all", cuda=True))
     except (ConfigError, ModelError):
         return False

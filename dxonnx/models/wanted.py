@@ -33,11 +33,7 @@ def settings_for(files: Sequence[ModelFile], config: Config, on_event: Listener)
     names = [file.name for file in files]
     for key in config.models:
         if key != "default" and not any(answers_to(file, key) for file in files):
-            on_event(
-                Caution(
-                    f"The config has settings for {key!r}, which is not in this run.{suggest(key, names)}"
-                )
-            )
+            on_event(Caution(f"The config has settings for {key!r}, which is not in this run.{suggest(key, names)}"))
     found = []
     for file in files:
         keys = ["default", *sorted((key for key in config.models if answers_to(file, key)), key=len)]
@@ -66,9 +62,7 @@ def columns_of(file: ModelFile, settings: ModelSettings) -> tuple[str, ...]:
     if takes_columns(file):
         if any(width_of(port) != 1 for port in file.inputs):
             problem = f"{file.name} takes several columns in one input, and doesn't name them."
-            raise ModelError(
-                problem, f"List them in order, as `models: {{{file.name}: {{columns: [...]}}}}`."
-            )
+            raise ModelError(problem, f"List them in order, as `models: {{{file.name}: {{columns: [...]}}}}`.")
         return tuple(port.name for port in file.inputs)
     return file.feature_names if len(file.feature_names) == width_of(file.inputs[0]) else ()
 
@@ -88,9 +82,7 @@ def port_columns(file: ModelFile, settings: ModelSettings) -> list[tuple[Port, t
 
 def searched_port(file: ModelFile, tensor: str | None) -> Port:
     """The input that `input.tensor` names, else the first that is an image, else the first of floats."""
-    return min(
-        file.inputs, key=lambda port: (port.name != tensor, not port.layout, "float" not in port.dtype)
-    )
+    return min(file.inputs, key=lambda port: (port.name != tensor, not port.layout, "float" not in port.dtype))
 
 
 def image_shape(port: Port, settings: ModelSettings) -> tuple[int | None, int | None, int | None] | None:
@@ -122,9 +114,7 @@ def wanted_by(files: Sequence[ModelFile], settings: Sequence[ModelSettings], ten
         feature_count=flat[0][1] if flat else None,
         feature_names=tuple(dict.fromkeys(name for pair in pairs for name in columns_of(*pair))),
         text_features=_text_features(pairs),
-        input_names=tuple(sorted((p.name for p in several.inputs), key=lambda n: n != first))
-        if several
-        else (),
+        input_names=tuple(sorted((p.name for p in several.inputs), key=lambda n: n != first)) if several else (),
         takes_missing=all(file.takes_missing for file in files),
     )
 

@@ -12,6 +12,8 @@ from dxonnx.runs import Run
 from dxonnx.runs.shelf import REPORT, SUMMARY
 from dxonnx.text import reason
 
+__all__ = ["summarise", "write_reports", "write_step_summary"]
+
 
 def write_reports(run: Run, junit: Path | None = None) -> None:
     if run.folder is not None:

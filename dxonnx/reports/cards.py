@@ -116,15 +116,11 @@ def _card(run: Run, finding: Finding) -> Card:
         pictures = [("seed", picture(seed, run.form))]
         if finding.origin == "generated":
             pictures += [("finding", picture(found, run.form)), ("difference", difference(seed, found))]
-    changes = [
-        [c.feature[:120], str(c.before)[:60], str(c.after)[:60]] for c in (finding.changes or ())[:_CHANGES]
-    ]
+    changes = [[c.feature[:120], str(c.before)[:60], str(c.after)[:60]] for c in (finding.changes or ())[:_CHANGES]]
     if len(finding.changes or ()) > _CHANGES:
         changes.append([f"and {len(finding.changes or ()) - _CHANGES:,} more", "", ""])
     folder = str(run.folder or "RUN")
-    command = shlex.join(
-        ["dxonnx", "replay", "./" * folder.startswith("-") + folder, "--finding", finding.id]
-    )
+    command = shlex.join(["dxonnx", "replay", "./" * folder.startswith("-") + folder, "--finding", finding.id])
     return Card(finding, _facts(finding, run.info), pictures, changes, _answers(finding, run.info), command)
 
 
@@ -133,14 +129,8 @@ def _facts(finding: Finding, info: RunInfo) -> str:
     if finding.constraint_id is not None:
         facts.append(f"change of {amount(finding.size)} {info.constraints[finding.constraint_id].unit}")
     if finding.margin is not None:
-        deeper = (
-            f", up to {amount(finding.peak_margin)}"
-            if (finding.peak_margin or 0) > finding.margin * 1.1
-            else ""
-        )
-        facts.append(
-            f"{'margin' if info.task == 'classification' else 'gap'} {amount(finding.margin)}{deeper}"
-        )
+        deeper = f", up to {amount(finding.peak_margin)}" if (finding.peak_margin or 0) > finding.margin * 1.1 else ""
+        facts.append(f"{'margin' if info.task == 'classification' else 'gap'} {amount(finding.margin)}{deeper}")
     return " · ".join(facts)
 
 

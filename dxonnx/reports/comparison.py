@@ -50,19 +50,13 @@ class Comparison(Record):
     def budget(self) -> str:
         time = f", and {self.max_time:g} s a run" if self.max_time else ""
         repeats = f"Each figure is a mean ± a standard deviation over {len(self.rng_seeds)} runs."
-        return (
-            f"{self.seeds:,} seeds, at most {self.steps} steps for each seed and constraint{time}. {repeats}"
-        )
+        return f"{self.seeds:,} seeds, at most {self.steps} steps for each seed and constraint{time}. {repeats}"
 
     def table(self) -> Table:
         rows = []
         for row in self.results:
             cells = [
-                f"{amount(x.mean)} ± {x.sd:.2g}"
-                if x and x.sd < 99
-                else f"{amount(x.mean)} ± {x.sd:,.0f}"
-                if x
-                else "-"
+                f"{amount(x.mean)} ± {x.sd:.2g}" if x and x.sd < 99 else f"{amount(x.mean)} ± {x.sd:,.0f}" if x else "-"
                 for x in row.figures().values()
             ]
             rows.append([row.strategy, row.criterion or "none", *cells])

@@ -26,9 +26,7 @@ def _block(block: Block) -> str:
     if not isinstance(block, Table):
         return escape(block)
     rule = ["---" if place < block.text_columns else "---:" for place in range(len(block.header))]
-    return "\n".join(
-        [_row(map(escape, block.header)), _row(rule), *(_row(map(escape, row)) for row in block.rows)]
-    )
+    return "\n".join([_row(map(escape, block.header)), _row(rule), *(_row(map(escape, row)) for row in block.rows)])
 
 
 def markdown(blocks: Sequence[Block], title: str = "dxonnx") -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -57,12 +58,8 @@ def _coverage(entries: Sequence[CoverageEntry]) -> Iterator[Chart | None]:
             if e.layers[1:]
         }
         yield line_chart(f"Coverage ({criterion}) by layer", "layer", layers, dots=True)
-        history = {
-            e.model: [(at, count / (e.total or 1)) for at, count in e.history] for e in own if e.history[1:]
-        }
-        yield line_chart(
-            f"Coverage ({criterion}) over time", "seconds of search", history, shares=bool(own[0].total)
-        )
+        history = {e.model: [(at, count / (e.total or 1)) for at, count in e.history] for e in own if e.history[1:]}
+        yield line_chart(f"Coverage ({criterion}) over time", "seconds of search", history, shares=bool(own[0].total))
 
 
 def disagreements(run: Run) -> list[list[int]]:
@@ -70,13 +67,10 @@ def disagreements(run: Run) -> list[list[int]]:
     count = len(run.info.models)
     grid = [[0] * count for _ in range(count)]
     for finding, (i, j) in itertools.product(run.findings, itertools.combinations(range(count), 2)):
-        first, second = finding.predictions[i], finding.predictions[j]
-        if (
-            run.info.task == "regression"
-            and None not in (first, second)
-            and np.shape(first) == np.shape(second)
-        ):  # type: ignore[arg-type]
-            differ = bool(np.abs(np.subtract(first, second)).max(initial=0) > run.info.threshold)  # type: ignore[arg-type]
+        first: Any = finding.predictions[i]
+        second: Any = finding.predictions[j]
+        if run.info.task == "regression" and None not in (first, second) and np.shape(first) == np.shape(second):
+            differ = bool(np.abs(np.subtract(first, second)).max(initial=0) > run.info.threshold)
         else:
             differ = first != second
         grid[i][j] = grid[j][i] = grid[i][j] + differ

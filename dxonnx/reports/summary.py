@@ -42,19 +42,16 @@ def verdict(info: RunInfo) -> Verdict:
 
 def seed_sentence(info: RunInfo) -> str:
     totals = info.totals
-    text = f"{totals.split_seeds:,} of {counted(totals.seeds, 'seed')} split them untouched (seed rate {percent(totals.seed_rate)})."
+    text = f"{totals.split_seeds:,} of {counted(totals.seeds, 'seed')} split them untouched"
+    text += f" (seed rate {percent(totals.seed_rate)})."
     parts = [
         text if len(info.models) > 1 or totals.split_seeds else "",
-        f"{totals.excluded_seeds:,} are not of the class to search from, or tie."
-        if totals.excluded_seeds
-        else "",
+        f"{totals.excluded_seeds:,} are not of the class to search from, or tie." if totals.excluded_seeds else "",
         f"{counted(len(info.seeds.skipped), 'file')} could not be read." if info.seeds.skipped else "",
         f"{counted(totals.non_finite, 'input')} gave NaN or infinite output." if totals.non_finite else "",
         f"This is shard {info.shard[0]} of {info.shard[1]}." if info.shard else "",
     ]
-    return (
-        " ".join(filter(None, parts)) or "With one model, a finding is a change from its answer on the seed."
-    )
+    return " ".join(filter(None, parts)) or "With one model, a finding is a change from its answer on the seed."
 
 
 def constraint_table(info: RunInfo) -> Table:
@@ -69,9 +66,7 @@ def constraint_table(info: RunInfo) -> Table:
         ]
         for each, totals in zip(info.constraints, info.totals.constraints, strict=False)
     ]
-    return Table(
-        ["Constraint", "Bounds", "Searched", "Findings", "Rate", "Median change"], rows, "Constraints", 2
-    )
+    return Table(["Constraint", "Bounds", "Searched", "Findings", "Rate", "Median change"], rows, "Constraints", 2)
 
 
 def remarks(info: RunInfo) -> Iterator[str]:
@@ -109,11 +104,7 @@ def coverage_table(info: RunInfo) -> Table | None:
         [e.model, e.criterion, out_of(e.covered_by_seeds or 0, e.total), out_of(e.covered, e.total)]
         for e in info.coverage
     ]
-    return (
-        Table(["Coverage of", "Criterion", "Seeds alone", "With findings"], rows, "Coverage", 2)
-        if rows
-        else None
-    )
+    return Table(["Coverage of", "Criterion", "Seeds alone", "With findings"], rows, "Coverage", 2) if rows else None
 
 
 def depth_table(info: RunInfo) -> Table | None:

@@ -31,9 +31,7 @@ def check_comparable(info: RunInfo, baseline: Run) -> None:
         "other classes to search from or to": aims(info) != aims(old),
     }
     for difference in (name for name, differs in differences.items() if differs):
-        problem = (
-            f"The baseline {baseline.folder} has {difference}, so its figures don't compare with this run's."
-        )
+        problem = f"The baseline {baseline.folder} has {difference}, so its figures don't compare with this run's."
         raise RunError(problem, "Use the same seeds and config, with any tolerance written in it.")
     if old.stopped in ("running", "interrupted"):
         raise RunError(f"The baseline {baseline.folder} is unfinished.", "Finish it with --resume.")
@@ -47,9 +45,7 @@ def against_baseline(run: Run, baseline: Run) -> list[GateResult]:
     ]
     if run.info.totals.accuracy:
         for place, model in enumerate(run.info.models):
-            results.append(
-                _paired(f"error rate of {model.name}", _wrong(run, place), _wrong(baseline, place))
-            )
+            results.append(_paired(f"error rate of {model.name}", _wrong(run, place), _wrong(baseline, place)))
     return results + _coverage(run, baseline)
 
 
@@ -73,12 +69,8 @@ def _paired(subject: str, now: Mapping[int, bool], then: Mapping[int, bool]) -> 
     shared = now.keys() & then.keys()
     worse, better = (sum(a[seed] and not b[seed] for seed in shared) for a, b in ((now, then), (then, now)))
     chance = float(bdtr(better, worse + better, 0.5)) if worse else 1.0
-    value, limit = (
-        sum(each[seed] for seed in shared) / len(shared) if shared else None for each in (now, then)
-    )
-    detail = (
-        f"of {len(shared):,} seeds in both runs, {worse:,} got worse and {better:,} better (p = {chance:.2g})"
-    )
+    value, limit = (sum(each[seed] for seed in shared) / len(shared) if shared else None for each in (now, then))
+    detail = f"of {len(shared):,} seeds in both runs, {worse:,} got worse and {better:,} better (p = {chance:.2g})"
     passed = bool(shared) and chance >= CHANCE
     return GateResult(name=f"baseline: {subject}", passed=passed, value=value, limit=limit, detail=detail)
 
@@ -92,9 +84,7 @@ def _coverage(run: Run, baseline: Run) -> list[GateResult]:
     results = []
     for entry in run.coverage:
         if (old := earlier.get((entry.model, entry.criterion))) and old.total and entry.total:
-            chance = hypergeom.cdf(
-                entry.covered, entry.total + old.total, entry.covered + old.covered, entry.total
-            )
+            chance = hypergeom.cdf(entry.covered, entry.total + old.total, entry.covered + old.covered, entry.total)
             value, limit = entry.covered / entry.total, old.covered / old.total
             # Over millions of cells any change is significant, so it also has to be large.
             passed = bool(chance >= CHANCE) or value >= 0.95 * limit

@@ -41,9 +41,7 @@ def check_free(folder: Path, overwrite: bool, resume: bool, inputs: Iterable[obj
             raise RunError(f"{folder} already holds a run.", remedy)
         return
     taken = [name for name in (*_FOLDERS, *_FILES) if os.path.lexists(folder / name)]
-    unborn = set(taken) <= set(_FOLDERS) and not any(
-        path for name in taken for path in (folder / name).glob("*")
-    )
+    unborn = set(taken) <= set(_FOLDERS) and not any(path for name in taken for path in (folder / name).glob("*"))
     if unborn and len(taken) == len(list(folder.iterdir())):
         return
     if taken and not unborn:
@@ -85,9 +83,7 @@ def _lock(handle: int, folder: Path) -> None:
 
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
-        raise RunError(
-            f"Another run is writing {folder}.", "Wait for it, or choose another --out."
-        ) from error
+        raise RunError(f"Another run is writing {folder}.", "Wait for it, or choose another --out.") from error
 
 
 def _clear(folder: Path) -> None:

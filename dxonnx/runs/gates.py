@@ -19,17 +19,11 @@ def read_gates(values: Mapping[str, Any]) -> GateSettings:
 
 def check_usable(gates: GateSettings, info: RunInfo, has_labels: bool) -> None:
     """Refuses a gate that could never be judged."""
-    if gates.max_accuracy_drop is not None and not (
-        has_labels and info.task == "classification" and info.models[1:]
-    ):
+    if gates.max_accuracy_drop is not None and not (has_labels and info.task == "classification" and info.models[1:]):
         problem = "--max-accuracy-drop needs two or more classifiers, and seeds with labels."
-        raise ConfigError(
-            problem, "Put images in a folder for each class, or name the label with `input.label`."
-        )
+        raise ConfigError(problem, "Put images in a folder for each class, or name the label with `input.label`.")
     if gates.min_coverage is not None and not any(model.gradients for model in info.models):
-        raise ConfigError(
-            "--min-coverage needs a model with neurons, and these have none to measure.", "Leave it out."
-        )
+        raise ConfigError("--min-coverage needs a model with neurons, and these have none to measure.", "Leave it out.")
 
 
 def judge_gates(run: Run, gates: GateSettings) -> list[GateResult]:
@@ -44,9 +38,7 @@ def judge_gates(run: Run, gates: GateSettings) -> list[GateResult]:
         subject = f"drop in accuracy from {run.info.models[0].name}"
         results.append(_at_most("max_accuracy_drop", subject, drop, gates.max_accuracy_drop))  # type: ignore[arg-type]
     if gates.min_coverage is not None:
-        results.append(
-            coverage_gate(run.coverage, run.info.section("coverage").get("criteria"), gates.min_coverage)
-        )
+        results.append(coverage_gate(run.coverage, run.info.section("coverage").get("criteria"), gates.min_coverage))
     if gates.baseline is not None:
         results += against_baseline(run, open_run(gates.baseline))
     return results
@@ -66,9 +58,7 @@ def coverage_gate(entries: Sequence[CoverageEntry], named: Sequence[str] | None,
     shares = [(entry.covered / entry.total, entry) for entry in entries if entry.total]
     shares = [pair for pair in shares if pair[1].criterion in (named or ())] or shares
     if not shares:
-        return GateResult(
-            name="min_coverage", passed=False, value=None, limit=limit, detail="none was measured"
-        )
+        return GateResult(name="min_coverage", passed=False, value=None, limit=limit, detail="none was measured")
     least, entry = min(shares, key=lambda pair: pair[0])
     verdict = "reaches" if least >= limit else "is below"
     detail = f"the lowest coverage, {least:.2%} ({entry.criterion} of {entry.model}), {verdict} {limit:.2%}"

@@ -23,9 +23,7 @@ def parse(kind: type[Kind], data: bytes, where: str) -> Kind:
     except ValidationError as error:
         fault = error.errors()[0]
         place = "".join(f"{part}: " for part in fault["loc"][:1])
-        raise RunError(
-            f"{where} is damaged: {place}{fault['msg']}.", "Get a whole copy of the run."
-        ) from None
+        raise RunError(f"{where} is damaged: {place}{fault['msg']}.", "Get a whole copy of the run.") from None
 
 
 def _read(shelf: Shelf, name: str, kind: type[Kind]) -> list[Kind]:
@@ -55,9 +53,7 @@ class Logs:
         )
 
     def found_jobs(self) -> set[tuple[int, int]]:
-        return {
-            (f.seed_index, f.constraint_id) for f in self.findings.values() if f.constraint_id is not None
-        }
+        return {(f.seed_index, f.constraint_id) for f in self.findings.values() if f.constraint_id is not None}
 
     def finished_jobs(self) -> set[tuple[int, int]]:
         return self.found_jobs() | {job for job, miss in self.misses.items() if miss.finished}

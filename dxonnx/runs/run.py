@@ -142,9 +142,7 @@ def read_info(shelf: Shelf) -> RunInfo:
     except (ValueError, TypeError, KeyError, RecursionError):
         newer = False
     if newer:
-        raise RunError(
-            f"{shelf.folder} was written in a newer format than this dxonnx reads.", "Upgrade dxonnx."
-        )
+        raise RunError(f"{shelf.folder} was written in a newer format than this dxonnx reads.", "Upgrade dxonnx.")
     return parse(RunInfo, data, shelf.describe(INFO))
 
 

@@ -12,8 +12,7 @@ def without_folders(value: Any) -> Any:
     if isinstance(value, dict):
         files = ("mask", "vocabulary", "profile")
         return {
-            k: PurePath(x).name if k in files and isinstance(x, str) else without_folders(x)
-            for k, x in value.items()
+            k: PurePath(x).name if k in files and isinstance(x, str) else without_folders(x) for k, x in value.items()
         }
     return [without_folders(item) for item in value] if isinstance(value, list | tuple) else value
 
@@ -25,7 +24,5 @@ def first_difference(old: Any, new: Any, place: str = "") -> str | None:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         key = place.rpartition(".")[2]
         return None if without_folders({key: old}) == without_folders({key: new}) else place or "version"
-    differences = (
-        first_difference(old.get(key), new.get(key), f"{place}.{key}".lstrip(".")) for key in old | new
-    )
+    differences = (first_difference(old.get(key), new.get(key), f"{place}.{key}".lstrip(".")) for key in old | new)
     return next(filter(None, differences), None)

@@ -83,10 +83,8 @@ class Store:
         self._submit(write)
 
     def add(self, entries: Sequence[Entry]) -> None:
-        files = [
-            (finding, *(partial(saving.encode, each, self.form, extras) for each in (value, seed)))
-            for finding, value, seed, extras in entries
-        ]
+        encode = partial(saving.encode, form=self.form)
+        files = [(f, partial(encode, x, extras=own), partial(encode, seed, extras=own)) for f, x, seed, own in entries]
         self._submit(partial(self._write, files), len(files))
 
     def adopt(self, shelf: Shelf, logs: Logs) -> None:
@@ -121,9 +119,7 @@ class Store:
             if value is not None:
                 self.shelf.write(name, saving.encode(value, self.form, extras))
                 self._replaced.append(old.file)
-            self.logs.findings[finding.id] = finding.model_copy(
-                update={"file": name, "seed_file": old.seed_file}
-            )
+            self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
             self._revised = True
 
         self._submit(write, value is not None)

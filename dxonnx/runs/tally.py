@@ -64,19 +64,13 @@ def _depth(info: RunInfo, generated: Sequence[Finding], searched: int) -> list[t
         peak = math.inf if finding.margin is None else finding.peak_margin or finding.margin
         peaks[finding.seed_index] = max(peak, peaks.get(finding.seed_index, 0))
     least = info.threshold
-    deeper = (
-        [m for m in _MARGINS if m > least]
-        if info.task == "classification"
-        else [least * t for t in _TOLERANCES]
-    )
+    deeper = [m for m in _MARGINS if m > least] if info.task == "classification" else [least * t for t in _TOLERANCES]
     margins = [least, *deeper] if searched else []
     return [(float(f"{m:.6g}"), sum(peak >= m for peak in peaks.values()) / searched) for m in margins]
 
 
 def _score_labels(info: RunInfo, logs: Logs, totals: Totals) -> None:
-    labelled = [
-        (record.label, record.predictions) for record in logs.seeds.values() if record.label is not None
-    ]
+    labelled = [(record.label, record.predictions) for record in logs.seeds.values() if record.label is not None]
     answers = [[(label, said[place]) for label, said in labelled] for place in range(len(info.models))]
     if labelled and info.task == "classification":
         totals.accuracy = [statistics.fmean(label == said for label, said in own) for own in answers]
@@ -88,7 +82,8 @@ def _score_labels(info: RunInfo, logs: Logs, totals: Totals) -> None:
 def coverage_entries(states: Sequence[State], of_seeds: Sequence[State] | None = None) -> list[CoverageEntry]:
     """`of_seeds` is what the seeds alone covered, where the states hold findings too."""
     entries = []
-    for state, before in zip(states, of_seeds or [None] * len(states), strict=True):
+    for place, state in enumerate(states):
+        before = of_seeds[place] if of_seeds else None
         earlier = before.by_layer() if before else [None] * len(state.parts)
         layers = [
             LayerCoverage(layer=name, total=size, covered=now, covered_by_seeds=then)

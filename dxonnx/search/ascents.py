@@ -53,9 +53,7 @@ class Cross(Guided):
     patience = 0.0
     """A row is dropped once its gap is more than this many times its recent progress. 0 never drops one."""
 
-    def __init__(
-        self, ledger: Ledger, task: Task, model: int, report: Callable[[Array, Array], None]
-    ) -> None:
+    def __init__(self, ledger: Ledger, task: Task, model: int, report: Callable[[Array, Array], None]) -> None:
         super().__init__(ledger, task, [model])
         self._report = report
 
@@ -88,9 +86,7 @@ class Widen(Guided):
         bench = ledger.bench
         super().__init__(ledger, task, [place for place, twin in enumerate(bench.twins) if twin])
         own = {model: place for place, model in enumerate(self.models)}
-        self.pairs = [
-            (own[i], own[j]) for i, j in bench.oracle.pairs(len(bench.twins)) if i in own and j in own
-        ]
+        self.pairs = [(own[i], own[j]) for i, j in bench.oracle.pairs(len(bench.twins)) if i in own and j in own]
         if len(bench.twins) == 1:
             self.pairs = [(0, 1), (1, 0)] if isinstance(bench.oracle, ValueOracle) else [(0, 1)]
         elif isinstance(bench.oracle, ValueOracle):
@@ -102,9 +98,7 @@ class Widen(Guided):
         pair = depths.detach().argmax(dim=1)
         if "pair" in slots.state:
             pair = torch.where(slots["pair"] < 0, pair, slots["pair"])
-        return Slope(
-            objectives.gather(1, pair[:, None])[:, 0] + term, self.bench.oracle.threshold - depths.amax(dim=1)
-        )
+        return Slope(objectives.gather(1, pair[:, None])[:, 0] + term, self.bench.oracle.threshold - depths.amax(dim=1))
 
     def pair_slopes(self, slots: Slots, scores: list[Tensor]) -> tuple[Tensor, Tensor]:
         """`(batch, pairs)`: what to climb, and how deep the disagreement is."""
@@ -118,9 +112,7 @@ class Widen(Guided):
         objectives, depths = zip(*each, strict=True)
         return torch.stack(objectives, dim=1), torch.stack(depths, dim=1)
 
-    def _classes(
-        self, slots: Slots, scores: list[Tensor], i: int, j: int, to: int | None
-    ) -> tuple[Tensor, Tensor]:
+    def _classes(self, slots: Slots, scores: list[Tensor], i: int, j: int, to: int | None) -> tuple[Tensor, Tensor]:
         own = slots["reference"]
         moved = -lead(scores[i], own) if to is None else lead(scores[i], torch.full_like(own, to))
         if len(scores) == 1:

@@ -112,9 +112,7 @@ class Ascent(Attempt):
         gap = slope.gap.detach().nan_to_num(-1.0)
         self.watch(slots, gap)
         last = x.is_cpu and bool((slots.steps_left <= 1).all())
-        gradient = (
-            torch.autograd.grad(total, x, allow_unused=True)[0] if total.requires_grad and not last else None
-        )
+        gradient = torch.autograd.grad(total, x, allow_unused=True)[0] if total.requires_grad and not last else None
         self.ledger.torch_seconds += time.perf_counter() - started
         if gradient is None:
             slots["hopeless"] = slots.full(True)
@@ -122,9 +120,7 @@ class Ascent(Attempt):
         gradient = gradient.nan_to_num_(0, 0, 0)
         if "velocity" in slots.state:
             scale = torch.linalg.vector_norm(gradient.flatten(1), 1, dim=1).clamp(min=1e-30)
-            gradient = slots["velocity"] = torch.addcdiv(
-                self.momentum * slots["velocity"], gradient, per_row(scale, x)
-            )
+            gradient = slots["velocity"] = torch.addcdiv(self.momentum * slots["velocity"], gradient, per_row(scale, x))
         pull = Pull(gradient, self.size(slots), slots["age"] == 0, self.explore, gap, self.stride)
         slots["moves"] = self.constraint.step(slots["seeds"], slots["moves"], pull, slots.streams())
 
@@ -147,6 +143,4 @@ def lead(scores: Tensor, own: Tensor, rival: Tensor | None = None) -> Tensor:
 
 def one_pass(attempt: Attempt, steps: int, **given: int) -> Pass:
     """The same work for every open seed."""
-    return lambda index: [
-        Work(attempt, index, steps, {name: np.full(len(index), x) for name, x in given.items()})
-    ]
+    return lambda index: [Work(attempt, index, steps, {name: np.full(len(index), x) for name, x in given.items()})]

@@ -25,7 +25,7 @@ class Scan(Attempt):
 
     def __init__(self, ledger: Ledger, task: Task, listing: Tensor) -> None:
         super().__init__(ledger, task)
-        points, apart, order = listing.numpy(), np.linalg.norm(listing.numpy(), axis=1), []
+        points, apart, order = listing.numpy(), np.linalg.norm(listing.numpy(), axis=1), list[int]()
         while len(order) < self.bench.steps and apart.max() > 0:
             order.append(int(apart.argmax()))
             apart = np.minimum(apart, np.linalg.norm(points - points[order[-1]], axis=1))
@@ -60,9 +60,7 @@ class Evolve(Attempt):
         self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts
     ) -> tuple[Array, Array]:
         reference = self.ledger.baseline.reference[slots.index]
-        closeness = torch.from_numpy(self.bench.oracle.closeness(verdicts.scores, reference)).to(
-            slots["closeness"]
-        )
+        closeness = torch.from_numpy(self.bench.oracle.closeness(verdicts.scores, reference)).to(slots["closeness"])
         slots["moves"] = choose(closeness >= slots["closeness"], moves, slots["moves"])
         slots["closeness"] = slots["closeness"].maximum(closeness)
         return super().settle(slots, rows, moves, inputs, verdicts)
@@ -77,9 +75,7 @@ class Bisect(Attempt):
     def advance(self, slots: Slots) -> None:
         seeds, share = slots["seeds"], (slots["near"] + slots["far"]) / 2
         start = self.constraint.start(seeds)
-        slots["candidates"] = self.constraint.between(
-            seeds, start, slots["moves"], share, Streams(slots["key"])
-        )
+        slots["candidates"] = self.constraint.between(seeds, start, slots["moves"], share, Streams(slots["key"]))
         slots["ready"] = slots.full(True)
 
     def settle(

@@ -147,9 +147,7 @@ class Crossings:
         """A longer try where one came close, and then again from other starts."""
         shortfall = self._left[index].clip(0) / self._reach(index)
         limit = (0.3 if self._smooth else 0.6) * self._hope
-        return self._best(
-            index, (shortfall + 0.02) * self._tries[index].clip(1) ** 1.5, limit, steps, patience=0
-        )
+        return self._best(index, (shortfall + 0.02) * self._tries[index].clip(1) ** 1.5, limit, steps, patience=0)
 
     def _best(self, index: Array, rating: Array, limit: float, steps: int, patience: float) -> Iterator[Work]:
         flat = rating.reshape(len(index), -1)

@@ -92,16 +92,13 @@ class Search:
         """
         bench, count = self._bench, len(self._bench.seeds)
         tasks = [
-            Task(c, i, cycle, np.ones(count, bool), np.zeros(count, np.int64))
-            for i, c in enumerate(bench.constraints)
+            Task(c, i, cycle, np.ones(count, bool), np.zeros(count, np.int64)) for i, c in enumerate(bench.constraints)
         ]
         for seed, constraint in self._done.jobs if not cycle else ():
             tasks[constraint].open[seed] = False
         for task, unfit in zip(tasks, bench.unfit, strict=True):
             task.open[unfit if unfit is not None else []] = False
-        needed = (
-            np.any([task.open for task in tasks], axis=0) | ~self._logged | (self.ledger.guide is not None)
-        )
+        needed = np.any([task.open for task in tasks], axis=0) | ~self._logged | (self.ledger.guide is not None)
         indexes = self._indexes[needed[self._indexes]]
         size = len(indexes) if bench.settings.max_time else bench.batch_size * _BATCHES_A_WAVE
         for start in range(0, len(indexes), max(size, 1)):
@@ -125,9 +122,7 @@ class Search:
             for part in (wave[at : at + size] for at in range(0, len(wave), size)):
                 self._judge(part[~baseline.judged[part]])
                 for task, plan in zip(tasks, plans, strict=True):
-                    index = part[
-                        task.open[part] & baseline.searchable[part] & (task.spent[part] < bench.steps)
-                    ]
+                    index = part[task.open[part] & baseline.searchable[part] & (task.spent[part] < bench.steps)]
                     for work in plan[turn](index) if turn < len(plan) and len(index) else ():
                         self._loop.run(work)
                 self._check_coverage()

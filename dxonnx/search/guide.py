@@ -26,9 +26,7 @@ class Guide:
             activations = twin.activations(slots["seeds"], extras, before=True)
             slots[f"targets of {twin.name}"] = criterion.choose(activations, slots.streams())
 
-    def scores(
-        self, twin: TorchModel, slots: Slots, x: Tensor, extras: Extras
-    ) -> tuple[Tensor, Tensor | float]:
+    def scores(self, twin: TorchModel, slots: Slots, x: Tensor, extras: Extras) -> tuple[Tensor, Tensor | float]:
         """The model's scores, and its weighted neuron term."""
         if not (self.weight and (criterion := self.criterion(twin))):
             return twin.scores(x, extras), 0.0

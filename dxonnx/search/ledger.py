@@ -50,9 +50,7 @@ class Task:
 
 
 class Ledger:
-    def __init__(
-        self, bench: Bench, sink: Sink, clock: Clock, guide: Guide | None, on_event: Listener
-    ) -> None:
+    def __init__(self, bench: Bench, sink: Sink, clock: Clock, guide: Guide | None, on_event: Listener) -> None:
         self.bench, self.sink, self.clock, self.guide = bench, sink, clock, guide
         self.baseline = Baseline(bench)
         self.queries = self.findings = 0
@@ -132,9 +130,7 @@ class Ledger:
         bench, constraint = self.bench, task.constraint
         seeds, found, host_moves = bench.seeds.take(indexes[rows]), inputs[rows], moves.cpu().numpy()[rows]
         sizes = constraint.distance(bench.tensor(seeds), bench.tensor(found)).tolist()
-        change = np.abs(
-            np.nan_to_num(np.subtract(found, seeds, dtype=np.promote_types(seeds.dtype, np.float32)))
-        )
+        change = np.abs(np.nan_to_num(np.subtract(found, seeds, dtype=np.promote_types(seeds.dtype, np.float32))))
         change = change.reshape(len(rows), -1)
         norms = (
             np.count_nonzero(change, axis=1),
@@ -143,9 +139,7 @@ class Ledger:
             change.max(1),
         )
         described: list[tuple[Finding | None, Array]] = []
-        for place, (row, *distances) in enumerate(
-            zip(rows.tolist(), *(x.tolist() for x in norms), strict=True)
-        ):
+        for place, (row, *distances) in enumerate(zip(rows.tolist(), *(x.tolist() for x in norms), strict=True)):
             index, seed, move = int(indexes[row]), seeds[place], host_moves[place]
             witness = constraint.witness(seed, move)
             if fault := constraint.check(seed, found[place], witness):
@@ -177,9 +171,7 @@ class Ledger:
     def _refuse(self, task: Task, fault: str) -> None:
         if task.id not in self._refused:
             self._refused.add(task.id)
-            self._on_event(
-                Caution(f"{task.constraint.kind}: a candidate was dropped by the rule check: {fault}.")
-            )
+            self._on_event(Caution(f"{task.constraint.kind}: a candidate was dropped by the rule check: {fault}."))
 
     def _finding(self, name: str, index: int, verdicts: Verdicts, row: int, **fields: Any) -> Finding:
         bench, scores, broken = self.bench, verdicts.scores[row], bool(verdicts.non_finite[row])
@@ -233,9 +225,5 @@ class Ledger:
         data = bytearray()
         for start, length in (task.spooled[index] for index in indexes.tolist()):
             self._spool.seek(start)
-            data += (
-                zlib.decompress(self._spool.read(length))
-                if like[0].numel() > 200_000
-                else self._spool.read(length)
-            )
+            data += zlib.decompress(self._spool.read(length)) if like[0].numel() > 200_000 else self._spool.read(length)
         return like.new_tensor(np.frombuffer(data, f"f{like.element_size()}")).reshape(like.shape)

@@ -54,9 +54,7 @@ class Loop:
 
     def _halve(self, error: BaseException) -> None:
         if self.batch_size == 1:
-            raise ModelError(
-                "Memory ran out at a batch of one input.", "Use smaller seeds or models."
-            ) from error
+            raise ModelError("Memory ran out at a batch of one input.", "Use smaller seeds or models.") from error
         self.batch_size //= 2
 
     def _fill(self, work: Work, rows: Array, steps: Array) -> Slots:
@@ -73,9 +71,7 @@ class Loop:
         slots["ready"] = slots["hopeless"] = slots.full(False)
         # What a seed has spent tells its attempts apart, whatever else is in the batch or the shard.
         task = attempt.task
-        slots["key"] = mix(
-            on_device(index), bench.settings.rng_seed, task.id, task.cycle, on_device(task.spent[index])
-        )
+        slots["key"] = mix(on_device(index), bench.settings.rng_seed, task.id, task.cycle, on_device(task.spent[index]))
         slots.state.update({name: on_device(values[rows]) for name, values in work.given.items()})
         attempt.prepare(slots)
         return slots
@@ -91,9 +87,7 @@ class Loop:
         ready, hopeless = torch.stack([slots["ready"], slots["hopeless"]]).cpu().numpy()
         leaving = hopeless | (slots.steps_left <= 0)
         if (rows := np.flatnonzero(ready)).size:
-            seeds, moves = (
-                slots[name] if ready.all() else slots[name][rows] for name in ("seeds", "candidates")
-            )
+            seeds, moves = (slots[name] if ready.all() else slots[name][rows] for name in ("seeds", "candidates"))
             inputs = self._bench.stored(attempt.constraint.apply(seeds, moves))
             verdicts = self._ledger.judge(slots.index[rows], inputs)
             over, onward = attempt.settle(slots, rows, moves, inputs, verdicts)
@@ -110,8 +104,4 @@ class Loop:
         if handed and attempt.onward is not None:
             indexes, moves = zip(*handed, strict=True)
             handed.clear()
-            self.run(
-                Work(
-                    attempt.onward, np.concatenate(indexes), attempt.onward_steps, {"moves": torch.cat(moves)}
-                )
-            )
+            self.run(Work(attempt.onward, np.concatenate(indexes), attempt.onward_steps, {"moves": torch.cat(moves)}))

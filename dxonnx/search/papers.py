@@ -51,9 +51,7 @@ class DeepXplore(Widen):
 
     def prepare(self, slots: Slots) -> None:
         super().prepare(slots)
-        movers = torch.tensor(
-            [self.models.index(model) for model in self.bench.movers], device=self.bench.device
-        )
+        movers = torch.tensor([self.models.index(model) for model in self.bench.movers], device=self.bench.device)
         slots["mover"] = movers[slots.streams().integers(len(movers), 2)[:, 1]]
         slots["direction"] = _direction(slots)
 
@@ -97,9 +95,7 @@ class DLFuzz(Guided):
         assert self._criterion is not None
         with torch.no_grad():
             if isinstance(self._criterion, NeuronCoverage):
-                return self._criterion.choose_by_rules(
-                    activations, self.bench.settings.neuron_rules, slots.streams()
-                )
+                return self._criterion.choose_by_rules(activations, self.bench.settings.neuron_rules, slots.streams())
             return self._criterion.choose(activations, slots.streams())
 
     def size(self, slots: Slots) -> Tensor:
@@ -121,12 +117,9 @@ class DLFuzz(Guided):
             moved = scores - own[:, self.models[0]].float()
             reach = oracle.threshold if len(self.bench.twins) == 1 else 0.0
             return Slope(moved.mean(dim=1) * slots["direction"] + term, reach - moved.abs().amax(dim=1))
-        rivals = torch.from_numpy(
-            self.ledger.baseline.rivals[slots.index, self.models[0], :_RIVALS].astype(np.int64)
-        )
+        rivals = torch.from_numpy(self.ledger.baseline.rivals[slots.index, self.models[0], :_RIVALS].astype(np.int64))
         objective = (
-            _RIVAL_WEIGHT * scores.gather(1, rivals.to(x.device)).sum(dim=1)
-            - scores.gather(1, own[:, None])[:, 0]
+            _RIVAL_WEIGHT * scores.gather(1, rivals.to(x.device)).sum(dim=1) - scores.gather(1, own[:, None])[:, 0]
         )
         return Slope(objective + term, lead(scores, own) + oracle.threshold)
 
@@ -137,18 +130,11 @@ class DLFuzz(Guided):
         origin.before = slots["origin"]
         seeds = slots["seeds"].nan_to_num().flatten(1)
         near = (x.nan_to_num().flatten(1) - seeds).norm(dim=1) < _NEAR * seeds.norm(dim=1)
-        joins = (
-            self._criterion.update(activations, origin)
-            & near
-            & (slots["age"] > 0)
-            & (slots["queued"] < _QUEUE)
-        )
+        joins = self._criterion.update(activations, origin) & near & (slots["age"] > 0) & (slots["queued"] < _QUEUE)
         place = joins[:, None] & (torch.arange(_QUEUE, device=x.device) == slots["queued"][:, None])
         slots["queue"] = torch.where(place[..., None], slots["moves"][:, None], slots["queue"])
         slots["queued"] = slots["queued"] + joins
-        self._fresh_targets = (
-            self._choose(activations, slots) if self._at_turn(slots).any() else slots["targets"]
-        )
+        self._fresh_targets = self._choose(activations, slots) if self._at_turn(slots).any() else slots["targets"]
 
     @staticmethod
     def _at_turn(slots: Slots) -> Tensor:

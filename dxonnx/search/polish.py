@@ -84,9 +84,7 @@ class Shrink(Attempt):
 
     def advance(self, slots: Slots) -> None:
         seeds, share = slots["seeds"], (1 + slots["floor"]) / 2
-        moves = self.constraint.between(
-            seeds, self.constraint.start(seeds), slots["moves"], share, slots.streams()
-        )
+        moves = self.constraint.between(seeds, self.constraint.start(seeds), slots["moves"], share, slots.streams())
         size, best = self._size(slots, moves), slots["size"]
         smaller = (size[:, 0] < best[:, 0]) | ((size[:, 0] == best[:, 0]) & (size[:, 1] < best[:, 1]))
         slots["candidates"], slots["ready"] = moves, smaller & (size[:, 1] > 0)

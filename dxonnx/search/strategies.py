@@ -64,6 +64,4 @@ def with_defaults(settings: SearchSettings, form: Form, cost: int, guided: bool)
         "lambda2": 0.5 if wants_term else entry.lambda2,
         "step_size": paper_step if settings.strategy == "deepxplore" else None,
     }
-    return settings.model_copy(
-        update={key: value for key, value in defaults.items() if getattr(settings, key) is None}
-    )
+    return settings.model_copy(update={key: value for key, value in defaults.items() if getattr(settings, key) is None})

@@ -47,9 +47,7 @@ def class_folders(data: Dataset) -> Files:
         {label: folder_name(data.text(row)) for row, label in enumerate(data.labels)},
     )
     if any(isinstance(label, float) for label in names):
-        raise ConfigError(
-            "Class folders need classes, and these labels are amounts.", "Pass --format npz or csv."
-        )
+        raise ConfigError("Class folders need classes, and these labels are amounts.", "Pass --format npz or csv.")
     if len({name.lower() for name in names.values()}) < len(names):
         names = {label: str(label) for label in names}
     for row, label in enumerate(data.labels):
@@ -64,13 +62,9 @@ def table(data: Dataset) -> Files:
     """Rows from a CSV keep its columns. Anything else gets a column for each value."""
     form, saved = data.inputs.form, data.inputs.form.saved_as
     if form.sparse:
-        raise ConfigError(
-            "These findings are sparse, and too wide for a CSV.", "Pass --format npz or folders."
-        )
+        raise ConfigError("These findings are sparse, and too wide for a CSV.", "Pass --format npz or folders.")
     from_csv, features = "places" in saved, form.features
-    names = (
-        saved["header"] if from_csv else features.names if features else map(str, range(np.prod(form.shape)))
-    )
+    names = saved["header"] if from_csv else features.names if features else map(str, range(np.prod(form.shape)))
     place = saved.get("label")
     rows: list[Sequence[object]] = [[*names, *["label"] * (place is None)]] if names else []
     for row in range(len(data.inputs)):
@@ -78,11 +72,7 @@ def table(data: Dataset) -> Files:
         cells: list[object] = [*row_cells(value, form, extras)] if from_csv else value.reshape(-1).tolist()
         if features and not from_csv:
             cells = [cell(features, index, x) for index, x in enumerate(value)]
-        label = (
-            data.text(row).replace(".", saved.get("decimal", "."))
-            if data.class_names is None
-            else data.text(row)
-        )
+        label = data.text(row).replace(".", saved.get("decimal", ".")) if data.class_names is None else data.text(row)
         if place is None:
             cells.append(label)
         elif not data.own[row]:
@@ -96,9 +86,7 @@ def archive(data: Dataset) -> Files:
     inputs, saved, buffer = data.inputs, data.inputs.form.saved_as, io.BytesIO()
     values = inputs.values
     if inputs.form.features and inputs.form.features.categories:
-        raise ConfigError(
-            "These findings have text columns, which an array can't hold.", "Pass --format csv."
-        )
+        raise ConfigError("These findings have text columns, which an array can't hold.", "Pass --format csv.")
     if inputs.form.sparse:
         arrays = {key: getattr(values, key) for key in ("data", "indices", "indptr", "shape", "format")}
     else:
@@ -106,9 +94,8 @@ def archive(data: Dataset) -> Files:
         arrays = {saved.get("key", "x"): values.reshape(len(values), *saved.get("shape", values.shape[1:]))}
         arrays |= {name: x for name, x in inputs.extras.items() if name != CARRIED}
     arrays |= {"y": np.array(data.labels), "ids": np.array(inputs.names)}
-    np.savez_compressed(
-        buffer, **arrays, **{"class_names": np.array(data.class_names)} if data.class_names else {}
-    )  # type: ignore[arg-type]
+    arrays |= {"class_names": np.array(data.class_names)} if data.class_names else {}
+    np.savez_compressed(buffer, **arrays)
     yield "", buffer.getvalue()
 
 

@@ -14,9 +14,7 @@ def label_of(finding: Finding, task: str) -> int | float | None:
     if finding.label is not None:
         return finding.label
     lone = len(finding.predictions) == 1
-    votes = [
-        x for x in (finding.seed_predictions if lone else finding.predictions) if isinstance(x, int | float)
-    ]
+    votes = [x for x in (finding.seed_predictions if lone else finding.predictions) if isinstance(x, int | float)]
     if task == "regression":
         return statistics.median(votes) if len(votes) not in (0, 2) else None
     counts = [*Counter(votes).most_common(2), (None, 0), (None, 0)]

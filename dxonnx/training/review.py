@@ -48,9 +48,7 @@ class Trace(Record):
 
     def verdict(self) -> str:
         pairs = [
-            f"{self.name(p.true_class)} labelled as {self.name(p.given_class)}"
-            for p in self.pairs
-            if p.stands_out
+            f"{self.name(p.true_class)} labelled as {self.name(p.given_class)}" for p in self.pairs if p.stands_out
         ]
         if not pairs:
             return f"No class pair stands out among {self.generated:,} generated inputs, so no sample is flagged."
@@ -104,9 +102,7 @@ def suspects_csv(result: Trace) -> str:
 def review_page(result: Trace, seeds: Seeds) -> str:
     def shown(suspects: list[Suspect]) -> list[tuple[Suspect, str]]:
         images = seeds.form.kind == "image"
-        return [
-            (s, picture(seeds.take(np.array([s.index]))[0], seeds.form) if images else "") for s in suspects
-        ]
+        return [(s, picture(seeds.take(np.array([s.index]))[0], seeds.form) if images else "") for s in suspects]
 
     flagged = sum(each.flagged for each in result.suspects)
     galleries = {

@@ -14,9 +14,7 @@ _C1, _C2 = 0.01**2, 0.03**2
 def _windows(images: Array, form: Form) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's centred values `(windows, images, values)`, its mean and its variance."""
     planes = ((torch.from_numpy(images).float() - form.low) / (form.high - form.low)).permute(0, 3, 1, 2)
-    planes = functional.adaptive_avg_pool2d(
-        planes, (min(planes.shape[2], _SIDE), min(planes.shape[3], _SIDE))
-    )
+    planes = functional.adaptive_avg_pool2d(planes, (min(planes.shape[2], _SIDE), min(planes.shape[3], _SIDE)))
     side = min(_WINDOW, *planes.shape[2:])
     values = planes.unfold(2, side, _STRIDE).unfold(3, side, _STRIDE).flatten(4).flatten(1, 3).transpose(0, 1)
     mean = values.mean(dim=2, keepdim=True)
@@ -36,8 +34,6 @@ def closeness(samples: Array, others: Array, form: Form) -> Array:
     if form.kind == "image":
         return structural_similarity(samples, others, form)
     span = form.features.high - form.features.low if form.features else np.array(1.0)
-    x, y = (
-        np.nan_to_num(each.reshape(len(each), -1) / np.where(span > 0, span, 1)) for each in (samples, others)
-    )
+    x, y = (np.nan_to_num(each.reshape(len(each), -1) / np.where(span > 0, span, 1)) for each in (samples, others))
     apart = torch.cdist(torch.from_numpy(x), torch.from_numpy(y))
     return apart.neg().numpy()

@@ -46,9 +46,7 @@ def trainable_twin(model: Model, seeds: Seeds, device: torch.device) -> TorchMod
     try:
         twin = TorchModel(model, (seeds.take(rows), seeds.take_extras(rows)), device, trainable=True)
     except UnsupportedGraphError as error:
-        raise ModelError(
-            f"{model.name} can't be trained: {'; '.join(error.blockers)}.", _ELSEWHERE
-        ) from error
+        raise ModelError(f"{model.name} can't be trained: {'; '.join(error.blockers)}.", _ELSEWHERE) from error
     if twin.graph.quantized:
         raise ModelError(
             f"{model.name} is quantized, and can't be trained.",
@@ -63,9 +61,7 @@ def trainable_twin(model: Model, seeds: Seeds, device: torch.device) -> TorchMod
     return twin
 
 
-def fine_tune(
-    twin: TorchModel, data: Samples, extra: Samples, schedule: Schedule, on_event: Listener
-) -> None:
+def fine_tune(twin: TorchModel, data: Samples, extra: Samples, schedule: Schedule, on_event: Listener) -> None:
     """An epoch is one pass over `data`. Every batch also draws from `extra`, however few those are."""
     rng, drawn = np.random.default_rng(schedule.rng_seed), round(schedule.batch_size * schedule.share)
     size = max(schedule.batch_size - drawn, 1)
@@ -107,12 +103,6 @@ def with_weights(file: ModelFile, weights: Mapping[str, Tensor]) -> onnx.ModelPr
     source = file.for_torch()
     proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, format="protobuf")
     for tensor in (tensor for tensor in proto.graph.initializer if tensor.name in weights):
-        values = (
-            weights[tensor.name]
-            .detach()
-            .cpu()
-            .numpy()
-            .astype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
-        )
+        values = weights[tensor.name].detach().cpu().numpy().astype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
         tensor.CopyFrom(numpy_helper.from_array(np.ascontiguousarray(values), tensor.name))
     return proto

@@ -29,11 +29,7 @@ class FeaturesConstraint(Constraint):
         return f"{f'at most {limit} of ' if limit else ''}{free:,} features"
 
     def loosen(self) -> str:
-        return (
-            "the features' `max_changed`"
-            if self.rules.max_changed
-            else "the features' `may`, `within` or bounds"
-        )
+        return "the features' `max_changed`" if self.rules.max_changed else "the features' `may`, `within` or bounds"
 
     def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
         return ((inputs - seeds).abs() > 0).sum(dim=1).to(seeds.dtype)
@@ -51,9 +47,7 @@ class FeaturesConstraint(Constraint):
                 breakers[link].append(index)
         for link, indexes in breakers.items():
             names = some([seeds.names[index] for index in indexes])
-            on_event(
-                Caution(f"Not searched, for breaking {link}: {counted(len(indexes), 'seed')} ({names}).")
-            )
+            on_event(Caution(f"Not searched, for breaking {link}: {counted(len(indexes), 'seed')} ({names})."))
         return np.array([index for indexes in breakers.values() for index in indexes], np.intp)
 
     def _report_values(self, seeds: Seeds, on_event: Listener) -> None:
@@ -62,15 +56,11 @@ class FeaturesConstraint(Constraint):
         whole = numeric & (rules.types != FeatureType.REAL)
         outside = numeric & ((shown.low < rules.low) | (shown.high > rules.high))
         faults = []
-        for place in np.flatnonzero(outside | (whole & (shown.types == FeatureType.REAL)))[:200]:
+        for place in np.flatnonzero(outside | (whole & (shown.types == FeatureType.REAL)))[:200].tolist():
             column = seeds.column(int(place))
             rows = np.flatnonzero(
                 (column < rules.low[place]) | (column > rules.high[place]) | (whole[place] & (column % 1 > 0))
             )
-            faults.append(f"{shown.names[place]!r} in {some([seeds.names[row] for row in rows], 2)}")
+            faults.append(f"{shown.names[place]!r} in {some([seeds.names[row] for row in rows.tolist()], 2)}")
         if faults:
-            on_event(
-                Caution(
-                    f"Some seeds break their features' types or bounds. They get no worse: {some(faults)}."
-                )
-            )
+            on_event(Caution(f"Some seeds break their features' types or bounds. They get no worse: {some(faults)}."))

@@ -56,7 +56,7 @@ def broken_link(row: Array, rules: Rules, features: Features) -> str | None:
 
 def broken_rule(seed: Array, found: Array, rules: Rules, features: Features) -> str | None:
     changed = [
-        place for place in np.flatnonzero(seed != found) if not np.isnan([seed[place], found[place]]).all()
+        place for place in np.flatnonzero(seed != found).tolist() if not np.isnan([seed[place], found[place]]).all()
     ]
     if rules.max_changed is not None and len(changed) > rules.max_changed:
         return f"{len(changed)} features have changed"

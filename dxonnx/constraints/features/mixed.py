@@ -49,12 +49,8 @@ class Mixed(FeaturesConstraint):
         # The sum's rounding may have gone past the bound.
         low = torch.where(seeds.double() - low > reach, low.nextafter(seeds), low)
         high = torch.where(high.double() - seeds > reach, high.nextafter(seeds), high)
-        low = torch.where(
-            self.on(seeds, rules.down), low.maximum(self.on(seeds, rules.low).minimum(seeds)), seeds
-        )
-        high = torch.where(
-            self.on(seeds, rules.up), high.minimum(self.on(seeds, rules.high).maximum(seeds)), seeds
-        )
+        low = torch.where(self.on(seeds, rules.down), low.maximum(self.on(seeds, rules.low).minimum(seeds)), seeds)
+        high = torch.where(self.on(seeds, rules.up), high.minimum(self.on(seeds, rules.high).maximum(seeds)), seeds)
         whole = self.on(seeds, self._whole)
         low, high = torch.where(whole, low.ceil(), low), torch.where(whole, high.floor(), high)
         binary = self.on(seeds, rules.types) == FeatureType.BINARY
@@ -64,9 +60,7 @@ class Mixed(FeaturesConstraint):
         """`current`, with its plain numeric features as near to `wish` as they may be."""
         value = torch.where(self.on(seeds, self._whole), wish.round(), wish).clamp(*bounds)
         value = torch.where(wish == seeds, seeds, value)
-        return torch.where(
-            self.on(seeds, self._numeric) & (bounds[0] <= bounds[1]) & wish.isfinite(), value, current
-        )
+        return torch.where(self.on(seeds, self._numeric) & (bounds[0] <= bounds[1]) & wish.isfinite(), value, current)
 
     def _pick_members(self, seeds: Tensor, rows: Tensor, merit: Tensor, bounds: Bounds) -> Tensor:
         """Each one-hot group set to its allowed member of most merit."""
@@ -126,18 +120,14 @@ class Mixed(FeaturesConstraint):
         else:
             room = torch.maximum(bounds[1] - seeds, seeds - bounds[0])
             length = room * pull.size[:, None] if self.smooth else 2 * room
-        length = torch.where(
-            self.on(seeds, self._whole), (length + streams.uniform(moves.shape[1])).floor(), length
-        )
+        length = torch.where(self.on(seeds, self._whole), (length + streams.uniform(moves.shape[1])).floor(), length)
         rows = self._snap(seeds, moves, moves + gradient.sign() * length, bounds)
         rows = self._pick_members(seeds, rows, gradient + 1e-30 * moves, bounds)
         worth = self._by_unit(gradient * (rows - seeds))
         if not self.smooth:
             gains = self._by_unit(gradient * (rows - moves))
             gains = gains * (0.1 + streams.uniform(moves.shape[1])) if pull.explore else gains
-            best = torch.zeros_like(gains, dtype=torch.bool).scatter(
-                1, gains.argmax(dim=1, keepdim=True), True
-            )
+            best = torch.zeros_like(gains, dtype=torch.bool).scatter(1, gains.argmax(dim=1, keepdim=True), True)
             rows = torch.where(self._spread(best), rows, moves)
             worth = self._by_unit(gradient * (rows - seeds)).masked_fill(best, torch.inf)
         if pull.explore and self._categorical:
@@ -156,9 +146,7 @@ class Mixed(FeaturesConstraint):
                 seeds[:, place],
                 self.on(seeds, self.rules.choices[place])[streams.integers(len(choices))],
             )
-            allowed = ((drawn > own) & bool(self.rules.up[place])) | (
-                (drawn < own) & bool(self.rules.down[place])
-            )
+            allowed = ((drawn > own) & bool(self.rules.up[place])) | ((drawn < own) & bool(self.rules.down[place]))
             rows[:, place] = torch.where(allowed, drawn, own)
         return rows
 
@@ -171,9 +159,7 @@ class Mixed(FeaturesConstraint):
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
         bounds = self._bounds(seeds)
-        return self._settle(
-            seeds, seeds, self._draw(seeds, bounds, streams), streams.uniform(seeds.shape[1]), bounds
-        )
+        return self._settle(seeds, seeds, self._draw(seeds, bounds, streams), streams.uniform(seeds.shape[1]), bounds)
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         bounds = self._bounds(seeds)

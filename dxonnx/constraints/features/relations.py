@@ -51,9 +51,7 @@ class Relation:
 def parse_relation(text: str, features: Features, places: Mapping[str, int]) -> Relation:
     """`places` gives each feature's index by name."""
     if len(text) > limits.RELATION_CHARACTERS:
-        problem = (
-            f"The relation {text[:40]!r}... is past the limit of {limits.RELATION_CHARACTERS:,} characters."
-        )
+        problem = f"The relation {text[:40]!r}... is past the limit of {limits.RELATION_CHARACTERS:,} characters."
         raise ConfigError(problem, "Split it into several.")
     return Relation(text, _Parser(text, features, places).whole())
 

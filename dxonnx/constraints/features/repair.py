@@ -38,11 +38,7 @@ def _holds(term: Term, columns: Columns) -> Tensor:
     left, right = (_amount(part, columns) for part in term.parts)
     if term.kind in ("==", "!="):
         apart, close = (left - right).abs(), 1e-13 * left.abs()
-        return (
-            apart <= (close / 2).clamp(min=5e-10)
-            if term.kind == "=="
-            else apart > (close * 2).clamp(min=2e-9)
-        )
+        return apart <= (close / 2).clamp(min=5e-10) if term.kind == "==" else apart > (close * 2).clamp(min=2e-9)
     return {"<": torch.lt, "<=": torch.le, ">": torch.gt, ">=": torch.ge}[term.kind](left, right)
 
 
@@ -75,9 +71,7 @@ class Repair:
             columns = self._mend(term, columns)
         for term in self._conditions * min(len(self._conditions), 2):
             kept = _holds(term, columns)
-            columns |= {
-                place: torch.where(kept, columns[place], valid[:, place]) for place in term.features()
-            }
+            columns |= {place: torch.where(kept, columns[place], valid[:, place]) for place in term.features()}
         rows = rows.clone()
         for place in self._places:
             rows[:, place] = columns[place]

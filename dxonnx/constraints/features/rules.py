@@ -51,9 +51,7 @@ class _Matcher:
             return list(range(len(self.names)))
         if pattern in self.places and len(self.places) == len(self.names):
             return [self.places[pattern]]
-        fits = re.compile(
-            re.escape(pattern) + r"\Z" if pattern in self.places else fnmatch.translate(pattern)
-        ).match
+        fits = re.compile(re.escape(pattern) + r"\Z" if pattern in self.places else fnmatch.translate(pattern)).match
         return [place for place, name in enumerate(self.names) if fits(name)]
 
     def all(self, patterns: Sequence[str], only_permits: bool, on_event: Listener) -> Array:
@@ -71,9 +69,7 @@ class _Matcher:
 def resolve_rules(form: Form, spec: FeaturesSpec, on_event: Listener) -> Rules:
     features = form.features
     if features is None:
-        raise ConfigError(
-            f"The constraint features needs a table, and the seeds are {form.kind}s.", "Use `noise`."
-        )
+        raise ConfigError(f"The constraint features needs a table, and the seeds are {form.kind}s.", "Use `noise`.")
     count, matcher = len(features.names), _Matcher(features.names)
     unset = (np.full(count, np.nan) for _ in range(4))
     rules = Rules(features.types.copy(), np.ones(count, bool), np.ones(count, bool), *unset)  # type: ignore[arg-type]
@@ -110,9 +106,7 @@ def _lay_over(rules: Rules, rule: FeatureRule, places: Array, features: Features
         rules.reach[places], rules.share[places] = (np.inf, amount) if is_share else (amount, np.nan)
     for place in places.tolist() if rule.values else ():
         rules.types[place] = FeatureType.CATEGORICAL
-        rules.choices[place] = _stored(
-            rule.values or (), features.categories.get(place), features.names[place]
-        )
+        rules.choices[place] = _stored(rule.values or (), features.categories.get(place), features.names[place])
 
 
 def _stored(values: Sequence[float | str], categories: Sequence[str] | None, name: str) -> Array:
@@ -144,21 +138,14 @@ def _fill_in(
     binary, categorical = rules.types == FeatureType.BINARY, rules.types == FeatureType.CATEGORICAL
     near = ~np.isnan(rules.reach)
     open_ended = (
-        ~near
-        & ~binary
-        & ~categorical
-        & ((np.isnan(rules.low) & rules.down) | (np.isnan(rules.high) & rules.up))
+        ~near & ~binary & ~categorical & ((np.isnan(rules.low) & rules.down) | (np.isnan(rules.high) & rules.up))
     )
     # `within` bounds a feature by itself. Still, one that is never negative is likely a count or an amount.
     low = np.where(near, np.where(features.low >= 0, 0, -np.inf), features.low)
     high = np.where(near, np.inf, features.high)
     if (crossed := np.flatnonzero(rules.low > rules.high)).size:
-        raise ConfigError(
-            f"features: {features.names[crossed[0]]!r} has its min above its max.", "Correct them."
-        )
-    rules.low = np.where(binary, np.fmax(rules.low, 0), np.where(np.isnan(rules.low), low, rules.low)).clip(
-        form.low
-    )
+        raise ConfigError(f"features: {features.names[crossed[0]]!r} has its min above its max.", "Correct them.")
+    rules.low = np.where(binary, np.fmax(rules.low, 0), np.where(np.isnan(rules.low), low, rules.low)).clip(form.low)
     rules.high = np.where(binary, np.fmin(rules.high, 1), np.where(np.isnan(rules.high), high, rules.high))
     rules.high = rules.high.clip(max=form.high)
     rules.reach = np.where(near & ~categorical, rules.reach, np.inf)
@@ -172,11 +159,9 @@ def _fill_in(
         rules.choices.setdefault(place, np.array([i for i, text in enumerate(texts) if text], np.float64))
     kinds = np.bincount(rules.types[~typed & rules.movable], minlength=len(FeatureType))
     if kinds.any():
-        listed = ", ".join(
-            f"{n:,} {kind.name.lower()}" for kind, n in zip(FeatureType, kinds, strict=True) if n
-        )
+        listed = ", ".join(f"{n:,} {kind.name.lower()}" for kind, n in zip(FeatureType, kinds, strict=True) if n)
         on_event(Note(f"Feature types are assumed from the seeds: {listed}."))
-    if names := [features.names[place] for place in np.flatnonzero(open_ended)]:
+    if names := [features.names[place] for place in np.flatnonzero(open_ended).tolist()]:
         on_event(Note(f"These features are assumed to keep to the seeds' range: {some(names)}.{reach}"))
 
 
@@ -187,11 +172,9 @@ def _check_movement(rules: Rules, features: Features) -> None:
     for group in rules.groups if rules.max_changed == 1 else ():
         free[group] = False
     if not free.any():
-        stuck = [features.names[place] for place in np.flatnonzero(rules.up | rules.down)]
+        stuck = [features.names[place] for place in np.flatnonzero(rules.up | rules.down).tolist()]
         why = f"their bounds leave no room for {some(stuck)}" if stuck else "every feature has `may: stay`"
-        raise ConfigError(
-            f"features: the rules allow no change: {why}.", "Loosen `may`, `min`, `max` or `within`."
-        )
+        raise ConfigError(f"features: the rules allow no change: {why}.", "Loosen `may`, `min`, `max` or `within`.")
 
 
 def choices_seen(rules: Rules, values: Mapping[int, Array]) -> None:

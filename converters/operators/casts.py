@@ -35,6 +35,8 @@ def _check_target(node: Node, types: Ints) -> str | None:
         return None
     if Type.STRING in (to, types[0]):
         return "casts to or from text are not handled"
+    if to in INTEGERS and INTEGERS[to][0] < 8 and types[0] not in INTEGERS:
+        return "a cast from floats to integers of fewer than 8 bits is not handled"
     if to in NARROW_FLOATS and to not in FLOATS and not node.attributes.get("saturate", 1):
         return "saturate=0 is not handled"
     if to in (*FLOATS, *NARROW_FLOATS, *INTEGERS, Type.BOOL) or (not to and node.op_type == "CastLike"):

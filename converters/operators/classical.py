@@ -21,7 +21,9 @@ def _as_rows(x: Tensor) -> Tensor:
 
 
 def _linear(x: Tensor, coefficients: Tensor, intercepts: Table) -> Tensor:
-    return torch.nn.functional.linear(_as_rows(x), coefficients.reshape(-1, x.shape[-1]), intercepts)
+    """Like onnxruntime, it passes over coefficients that the inputs have no use for."""
+    matrix = coefficients.reshape(-1, x.shape[-1])[: None if intercepts is None else len(intercepts)]
+    return torch.nn.functional.linear(_as_rows(x), matrix, intercepts)
 
 
 def _transformed(scores: Tensor, transform: str) -> Tensor:

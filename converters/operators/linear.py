@@ -25,12 +25,12 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a, b = a.T if transA else a, b.T if transB else b
-    if c is not None and a.is_floating_point():
+    a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
+    if c is not None and a.ndim == 2 and a.is_floating_point():
         return torch.addmm(c, a, b, alpha=alpha, beta=beta)
     product = matmul(a, b)
     product = product if alpha == 1 else product * alpha
-    return (product if c is None else product + beta * c).to(a.dtype)
+    return (product if c is None or not beta else product + beta * c).to(a.dtype)
 
 
 @operator("Einsum")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dxonnx.converters.graph.nodes import Node
 from dxonnx.converters.operators.shapes import pad_constant
 from dxonnx.converters.operators.table import Ints, operator
 from dxonnx.converters.operators.windows import AutoPad, Window, window
@@ -81,7 +82,14 @@ def _window_means(padded: Tensor, found: Window) -> Tensor:
     return means
 
 
-@operator("AveragePool")
+def _well_defined(node: Node, types: Ints) -> str | None:
+    """onnxruntime and ONNX's reference count different cells in such a window."""
+    given = node.attributes
+    unclear = given.get("ceil_mode") and given.get("count_include_pad") and max(given.get("dilations", [1])) > 1
+    return "dilations with ceil_mode and count_include_pad are not handled" if unclear else None
+
+
+@operator("AveragePool", check=_well_defined)
 def average_pool(
     x: Tensor,
     *,

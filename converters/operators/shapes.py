@@ -114,6 +114,9 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "
 def pad_constant(x: Tensor, before: Ints, after: Ints, value: float = 0) -> Tensor:
     """Pad the last `len(before)` axes. Negative amounts crop."""
     amounts = [amount for pair in zip(reversed(before), reversed(after), strict=True) for amount in pair]
+    if min(amounts, default=0) < 0 < max(amounts):
+        # A crop may reach past the data, into the other side's padding.
+        x, amounts = functional.pad(x, [max(n, 0) for n in amounts], value=value), [min(n, 0) for n in amounts]
     return functional.pad(x, amounts, value=value) if any(amounts) else x
 
 

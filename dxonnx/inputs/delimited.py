@@ -98,8 +98,11 @@ def _usual_width(rows: Sequence[Row]) -> tuple[int, float]:
 
 
 def _delimiter(text: str, source: str) -> str:
-    """Commas come last, because a file with semicolons or tabs may have decimal commas in every row."""
-    start, shares = text[: 2**22], {}
+    """Of the marks that give rows of one width, the one that leaves the most cells as numbers.
+
+    Among equals commas come last, because a file with semicolons or tabs may have decimal commas in every row.
+    """
+    start, shares, numeric = text[: 2**22], {}, {}
     for delimiter in "\t;|, ":
         try:
             rows = list(itertools.islice(_rows(start, delimiter, source), _SAMPLE_ROWS))
@@ -107,9 +110,10 @@ def _delimiter(text: str, source: str) -> str:
             continue
         width, share = _usual_width(rows)
         if width > 1 and (delimiter != " " or all(map(looks_numeric, rows[-1][1]))):
-            shares[delimiter] = share
-    best = max(shares.values(), default=0)
-    return next((delimiter for delimiter, share in shares.items() if share >= min(best, 0.9) - 0.1), ",")
+            cells = [cell for _, row in rows[-5:] for cell in row[:200]]
+            shares[delimiter], numeric[delimiter] = share, sum(map(looks_numeric, cells)) / len(cells)
+    least = min(max(shares.values(), default=0), 0.9) - 0.1
+    return max((mark for mark in shares if shares[mark] >= least), key=numeric.__getitem__, default=",")
 
 
 def _is_title(row: list[str], width: int) -> bool:

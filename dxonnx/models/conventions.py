@@ -117,7 +117,7 @@ def choose_scales(
     truth = labels[known] if labels is not None and len(set(labels[known])) > 1 else None
     one_class = labels is not None and truth is None
     comparable = len(models) > 1 and classes > 0 and not one_class and len(sample[0]) >= 5
-    chosen, reasons = [next(iter(own), "") for own in options], ["a guess"] * len(models)
+    reasons = ["a guess"] * len(models)
     if truth is not None or comparable:
         answers: list[dict[str, Array]] = []
         for model, own in zip(models, options, strict=True):
@@ -128,6 +128,8 @@ def choose_scales(
         else:
             rated = [{name: _fit(said[known], truth, classes) for name, said in own.items()} for own in answers]
             chosen, reasons = [_pick(own, len(truth)) for own in rated], ["by the labels"] * len(models)
+    else:
+        chosen = [_first_that_responds(model, own, sample) for model, own in zip(models, options, strict=True)]
     for model, own, name, why in zip(models, options, chosen, reasons, strict=True):
         if own:
             model.configure(model.settings.model_copy(update=own[name]))
@@ -135,11 +137,23 @@ def choose_scales(
             on_event(Note(f"{model.name} is fed {name} ({why if len(own) > 1 else 'by its input type'})."))
 
 
-def _answers(model: Model, convention: Mapping[str, Any], sample: tuple[Array, Extras], classes: int) -> Array:
+def _first_that_responds(model: Model, options: Mapping[str, Mapping[str, Any]], sample: tuple[Array, Extras]) -> str:
+    """The default, unless it leaves the model with one output for all seeds, as too small a scale can for int8."""
+    few = sample[0][:8], {name: values[:8] for name, values in sample[1].items()}
+    responsive = (name for name, own in options.items() if np.ptp(_scores(model, own, few), axis=0).any())
+    return next(responsive, next(iter(options), ""))
+
+
+def _scores(model: Model, convention: Mapping[str, Any], sample: tuple[Array, Extras]) -> Array:
     given = model.settings
     model.configure(given.model_copy(update=convention))
     scores = np.nan_to_num(model.scores(*sample))
     model.configure(given)
+    return scores
+
+
+def _answers(model: Model, convention: Mapping[str, Any], sample: tuple[Array, Extras], classes: int) -> Array:
+    scores = _scores(model, convention, sample)
     return np.asarray(scores.argmax(axis=1) if classes else scores[:, 0])
 
 

@@ -1,0 +1,4 @@
+"""Measurements of speed, memory and yield. Each module is a command: `python -m benchmarks.search`.
+
+They read the real data from the folder that DXONNX_DATA names, and write to `benchmarks/results/`.
+"""

@@ -1,0 +1,95 @@
+"""dxonnx, and what a user might run in its place. Each is timed from the first work on the loaded seeds."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from benchmarks import common
+from benchmarks.cases import CASES, Case, Judge
+
+
+@dataclass
+class Entry:
+    """Claimed findings: each one's seed, input and time."""
+
+    indexes: np.ndarray
+    inputs: np.ndarray
+    times: np.ndarray
+    seconds: float
+    in_models: float | None = None
+
+
+def dxonnx_entry(name: str, options: dict[str, Any]) -> Entry:
+    import dxonnx
+
+    case = CASES[name]()
+    run = dxonnx.fuzz(case.models, case.seeds, config=case.config(), out=common.scratch("run"), overwrite=True, device="cpu", **options)
+    found, timing = [finding for finding in run.findings if finding.origin == "generated"], run.info.timing
+    return Entry(
+        np.array([finding.seed_index for finding in found], int),
+        np.array([run.input(finding) for finding in found]),
+        np.array([finding.seconds for finding in found]),
+        timing.search_seconds,
+        timing.model_seconds / timing.search_seconds,
+    )
+
+
+def _for_foolbox(case: Case, judge: Judge, place: int) -> Any:
+    """By onnx2torch, or where that fails by dxonnx's converter. None for a quantized file, which a Foolbox user can't convert."""
+    import foolbox
+    import onnx
+    import onnx2torch
+    import torch
+
+    from dxonnx.converters import to_torch
+
+    proto, own = onnx.load(case.models[place]), case.feeding[place]
+    if any("Quant" in node.op_type for node in proto.graph.node):
+        return None
+    mean, std = torch.tensor(own.get("mean", 0.0)), torch.tensor(own.get("std", 1.0))
+    probabilities = proto.graph.node[-1].op_type == "Softmax"
+
+    class Logits(torch.nn.Module):
+        def __init__(self, graph: torch.nn.Module) -> None:
+            super().__init__()
+            self.graph = graph.requires_grad_(False)
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            x = (x - mean) / std
+            output = self.graph(x.permute(0, 3, 1, 2) if judge.channels_first(place) else x)
+            output = output[0] if isinstance(output, tuple) else output
+            return output.clamp(min=1e-38).log() if probabilities else output
+
+    try:
+        module = Logits(onnx2torch.convert(proto))
+        assert len(module(torch.tensor(case.seeds[:2] / 255).float())) == 2
+    except Exception:
+        module = Logits(to_torch(proto))
+    return foolbox.PyTorchModel(module.eval(), bounds=(0, 1), device="cpu")
+
+
+def foolbox_entry(name: str, open_only: bool) -> Entry:
+    """PGD with 10 steps of a quarter of the bound on each model in turn, with `open_only` on the unsplit seeds alone."""
+    warnings.simplefilter("ignore")
+    import foolbox
+    import torch
+
+    case = CASES[name]()
+    judge, attack, size = Judge(case), foolbox.attacks.LinfPGD(steps=10, rel_stepsize=0.25), 4 if name == "imagenet" else 256
+    models = [model for place in range(len(case.models)) if (model := _for_foolbox(case, judge, place))]
+    torch.manual_seed(0)
+    found, started = {}, time.perf_counter()
+    split, classes = judge.verdicts(case.seeds, alone=False)
+    for model in models:
+        waiting = np.array([i for i in np.flatnonzero(~split) if not (open_only and i in found)], int)
+        for rows in (waiting[at : at + size] for at in range(0, len(waiting), size)):
+            x = torch.tensor(case.seeds[rows] / np.float32(255))
+            moved = attack.run(model, x, foolbox.Misclassification(torch.tensor(classes[rows])), epsilon=case.linf / 255)
+            pixels = (moved * 255).round().byte().numpy()
+            for row in np.flatnonzero(judge.verdicts(pixels, alone=False)[0]):
+                found.setdefault(rows[row], (pixels[row], time.perf_counter() - started))
+    inputs, times = (np.array([each[part] for each in found.values()]) for part in (0, 1))
+    return Entry(np.array(list(found), int), inputs, times, time.perf_counter() - started)

@@ -1,0 +1,53 @@
+"""int8 copies of a CIFAR-10 ResNet, calibrated well and badly. As a command, it shows the figures that tell them apart."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+
+import dxonnx
+from benchmarks import common
+
+MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, name: str, tensors: np.ndarray) -> None:
+        self._feeds = ({name: tensor[None]} for tensor in tensors.astype(np.float32))
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self._feeds, None)
+
+
+def cifar_copies(data: Path, folder: Path) -> tuple[Path, dict[str, Path]]:
+    """The float file, and its copies. The bad ones saw calibration images that were scaled wrongly."""
+    original, images = data / "third_party/cifar10/resnet_2b.onnx", np.load(data / "cifar10/test3000.npz")["x"][-200:]
+    newer = onnx.version_converter.convert_version(onnx.load(original), 13)
+    onnx.save(newer, folder / "float.onnx")
+    right = (images / 255 - MEAN) / STD
+    copies = {}
+    for name, tensors in {"good": right, "unnormalised": images / 255, "too wide": right * 12}.items():
+        copies[name] = folder / f"{name}.onnx"
+        reader = _Calibration(newer.graph.input[0].name, tensors.transpose(0, 3, 1, 2))
+        quantization.quantize_static(folder / "float.onnx", copies[name], reader)
+    return original, copies
+
+
+def main() -> None:
+    original, copies = cifar_copies(common.data(), common.scratch(""))
+    rows = []
+    for name, copy in copies.items():
+        seeds = common.data() / "cifar10/test3000.npz"
+        run, deep = (
+            dxonnx.fuzz([original, copy], seeds, limit=300, constraints="noise", steps=60, min_margin=margin)
+            for margin in (None, 0.5)
+        )
+        accuracy = " and ".join(f"{share:.1%}" for share in run.info.totals.accuracy)
+        rates = {"seed rate": run.seed_rate, "finding rate": run.finding_rate, "at --min-margin 0.5": deep.finding_rate}
+        rows.append({"calibration": name, "accuracy, float and int8": accuracy} | {k: f"{x:.1%}" for k, x in rates.items()})
+    common.publish("quantizing", rows)
+
+
+if __name__ == "__main__":
+    main()

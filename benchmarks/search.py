@@ -1,0 +1,66 @@
+"""dxonnx beside Foolbox, the paper's algorithm and random search: `python -m benchmarks.search [CASE...]`.
+
+Each contestant runs in a fresh process, and one judge checks all that they hand in.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks import common
+from benchmarks.cases import CASES, Judge
+from benchmarks.contestants import Entry, dxonnx_entry, foolbox_entry
+
+_WITHOUT_FOOLBOX = 2.0
+_PLOTTED = ("dxonnx, equal time", "Foolbox, on open seeds only", "the paper's algorithm, equal time", "random, equal time", "dxonnx, defaults")
+
+
+def contest(name: str) -> dict[str, tuple[Entry, float]]:
+    entries = {}
+    if CASES[name]().linf:
+        entries["Foolbox, each model on all seeds"] = common.isolated(foolbox_entry, name, False)
+        entries["Foolbox, on open seeds only"] = common.isolated(foolbox_entry, name, True)
+    budget = entries["Foolbox, on open seeds only"][0].seconds if entries else _WITHOUT_FOOLBOX
+    field: dict[str, dict[str, Any]] = {
+        "dxonnx, half that time": {"max_time": budget / 2},
+        "dxonnx, equal time": {"max_time": budget},
+        "the paper's algorithm, equal time": {"max_time": budget, "strategy": "deepxplore", "batch_size": 1, "shrink": False},
+        "random, equal time": {"max_time": budget, "strategy": "random", "steps": 10**6},
+        "dxonnx, defaults": {},
+    }
+    return entries | {label: common.isolated(dxonnx_entry, name, options) for label, options in field.items()}
+
+
+def main() -> None:
+    from matplotlib import pyplot
+
+    names = common.choose(CASES)
+    figure, axes = pyplot.subplots(-(-len(names) // 2), 2, figsize=(11, 1.5 * len(names) + 1.5), squeeze=False, layout="constrained")
+    for name, axis in zip(names, axes.flat, strict=False):
+        case, rows = CASES[name](), []
+        judge = Judge(case)
+        for label, (entry, memory) in contest(name).items():
+            real = judge.real(entry.indexes, entry.inputs) if len(entry.indexes) else np.zeros(0, bool)
+            changes = [np.linalg.norm(x - case.seeds[i].astype(float)) for i, x in zip(entry.indexes, entry.inputs, strict=True)]
+            rows.append(
+                {
+                    "contestant": label,
+                    f"verified, of {judge.agreed.sum()}": len(set(entry.indexes[real])),
+                    "refused": int((~real).sum()),
+                    "seconds": entry.seconds,
+                    "median L2": float(np.median(changes)) if changes else None,
+                    "peak GB": memory,
+                    "in models": entry.in_models and f"{entry.in_models:.0%}",
+                }
+            )
+            if label in _PLOTTED:
+                times = [*np.sort(entry.times[real]), entry.seconds]
+                axis.step(times, [*range(1, len(times)), len(times) - 1], where="post", label=label, color=f"C{_PLOTTED.index(label)}")
+        axis.set(title=name, xlabel="seconds", ylabel="verified findings", xscale="log")
+        common.publish(f"search-{name}", rows)
+    axes[0, 0].legend(fontsize=8)
+    figure.savefig(common.RESULTS / "search.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main()

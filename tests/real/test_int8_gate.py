@@ -1,0 +1,34 @@
+"""The recipe of docs/quantized.md, on a CIFAR-10 ResNet that onnxruntime's own quantizer has quantized."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dxonnx
+from benchmarks.quantizing import cifar_copies
+from dxonnx.reports.cards import drift_ranking, read_drift
+from tests import builders
+
+pytestmark = pytest.mark.slow
+GUIDE = Path(__file__).parents[2] / "docs/quantized.md"
+
+
+def test_the_recipe_tells_a_good_copy_from_a_bad_one(cli, data, tmp_path):
+    original, copies = cifar_copies(data, tmp_path)
+    np.save("samples.npy", np.load(data / "cifar10/test3000.npz")["x"][:300])
+    recipe = shlex.split(re.search(r"^dxonnx (fuzz float\.onnx .*--max-rate.*)$", GUIDE.read_text(), re.M)[1])
+    for name, copy in copies.items():
+        places = {"float.onnx": original, "int8.onnx": copy, "samples/": "samples.npy"}
+        cli(*(places.get(word, word) for word in recipe), code=int(name != "good"))
+
+
+@pytest.mark.parametrize("layer", [0, 2, 4])
+def test_drift_points_at_the_coarse_layer_of_a_resnet(data, layer):
+    original = data / "third_party/cifar10/resnet_2b.onnx"
+    copy = builders.coarsened(original, layer, path="coarse.onnx")
+    run = dxonnx.fuzz([original, copy], data / "cifar10/test3000.npz", limit=60, constraints="noise", steps=20)
+    drift = read_drift(run)
+    assert drift_ranking(drift, run.findings)[0][0] == drift.layers[layer]

@@ -4,9 +4,14 @@ Each function does what the command of its name does. Names load on first use, b
 """
 
 import importlib
+import os
 from typing import Any
 
 __version__ = "0.1.0"
+
+# torch reads this when it is imported. Its idle threads otherwise spin for milliseconds on the cores that
+# onnxruntime needs next, and on a busy machine a search takes many times as long.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 _HOMES = {
     "augment": "dxonnx.api.augment",

@@ -1,11 +1,38 @@
 """Convolutions."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from dxonnx.converters.operators.shapes import pad_constant
 from dxonnx.converters.operators.table import Ints, operator
 from dxonnx.converters.operators.windows import AutoPad, share_padding, window
+
+
+class _OneChannel(torch.autograd.Function):
+    """On a CPU, torch's backward pass pads one input channel to a whole vector. Depthwise, it takes a third."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, weight: Tensor, bias: Tensor | None, padding: list[int]) -> Tensor:
+        return torch.conv2d(x, weight, bias, 1, padding)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[1])
+        ctx.padding = [size - 1 - amount for size, amount in zip(inputs[1].shape[2:], inputs[3], strict=True)]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (weight,) = ctx.saved_tensors
+        spread = torch.conv2d(gradient, weight.flip(2, 3), None, 1, ctx.padding, 1, len(weight))
+        return (spread.permute(0, 2, 3, 1) @ weight.new_ones(len(weight)))[:, None], None, None, None
+
+
+def _frozen(*tensors: Tensor | None) -> bool:
+    return not any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 @operator("Conv")
@@ -26,6 +53,10 @@ def conv(
     if found.before != found.after:
         x, padding = pad_constant(x, found.before, found.after), [0] * len(padding)
     zeros = [0] * len(padding)
+    plain = x.ndim == 4 and set(found.strides + found.dilations) == {1} and max(padding) < min(weight.shape[2:])
+    if plain and x.shape[1] == 1 and x.is_cpu and x.requires_grad and _frozen(weight, bias):
+        result: Tensor = _OneChannel.apply(x, weight, bias, padding)
+        return result
     return torch.convolution(x, weight, bias, found.strides, padding, found.dilations, False, zeros, group)
 
 

@@ -35,6 +35,8 @@ class TorchModel:
         self._constants: dict[int, tuple[Array, Tensor]] = {}
         self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
         self.sample = sample
+        # A CPU convolution is compiled for each new batch size, which takes as long as dozens of small inputs.
+        self._pads = device.type == "cpu" and any("Conv" in node.op_type for node in self.graph.nodes)
 
     def _constant(self, array: Array) -> Tensor:
         if id(array) not in self._constants:
@@ -54,7 +56,10 @@ class TorchModel:
 
     def scores(self, x: Tensor, extras: Extras) -> Tensor:
         """`(batch, classes or outputs)`, taken before any final softmax or sigmoid."""
-        return self._scores(self.graph.run(self._feed(x, extras), [self._source])[0], len(x))
+        rows = len(x)
+        if self._pads and not extras and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
+            x = torch.cat([x, x[:spare].detach()])
+        return self._scores(self.graph.run(self._feed(x, extras), [self._source])[0], len(x))[:rows]
 
     def _scores(self, raw: Tensor, rows: int) -> Tensor:
         scores, head = raw.reshape(rows, -1).float(), self.model.head

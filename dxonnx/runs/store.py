@@ -1,6 +1,7 @@
-"""Writes results as they come, off the search's thread. A file is whole before its line is logged."""
+"""Writes results as they come. A file is whole before its line is logged."""
 
 import json
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -18,6 +19,8 @@ from dxonnx.runs.shelf import FINDINGS, FORM, MISSES, SEEDS, Shelf
 Entry = tuple[Finding, Array, Array, Extras]
 """A finding with its input, its seed, and what travels with them."""
 _WAITING_BATCHES = 4
+_LARGE = 2**14
+"""Inputs of more values are written on a thread. For smaller ones, its turns at the GIL cost more than it saves."""
 
 
 class Store:
@@ -60,9 +63,12 @@ class Store:
 
         while self._waiting and (self._waiting[0][0].done() or len(self._waiting) > _WAITING_BATCHES):
             self._waiting.popleft()[0].result()
+        if math.prod(self.form.shape) > _LARGE:
+            self._waiting.append((self._writer.submit(run), files))
+        else:
+            run()
         if self._failure is not None:
             raise self._failure
-        self._waiting.append((self._writer.submit(run), files))
 
     def backlog(self) -> float:
         """Seconds of writing that are still to do."""
@@ -98,17 +104,16 @@ class Store:
         self.add_misses(list(logs.misses.values()))
 
     def _write(self, files: Sequence[tuple[Finding, Callable[[], bytes], Callable[[], bytes]]]) -> None:
+        files = [each for each in files if each[0].id not in self.logs.findings]
         for finding, data, seed_data in files:
-            if finding.id in self.logs.findings:
-                continue
             finding.file = f"findings/{finding.id}{self._suffix}"
             finding.seed_file = f"seeds/{finding.seed_index:06d}{self._suffix}"
             if finding.seed_file not in self._saved_seeds:
                 self.shelf.write(finding.seed_file, seed_data())
                 self._saved_seeds.add(finding.seed_file)
             self.shelf.write(finding.file, data())
-            self.shelf.append(FINDINGS, as_lines([finding]))
-            self.logs.findings[finding.id] = finding
+        self.shelf.append(FINDINGS, as_lines(finding for finding, _, _ in files))
+        self.logs.findings.update((finding.id, finding) for finding, _, _ in files)
 
     def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None:
         """A smaller input goes into a new file. The old one holds until `flush` has replaced the log."""
@@ -118,9 +123,9 @@ class Store:
             name = old.file if value is None else f"findings/{finding.id}-shrunk{self._suffix}"
             if value is not None:
                 self.shelf.write(name, saving.encode(value, self.form, extras))
-                self._replaced.append(old.file)
-            self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
             self._revised = True
+            self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
+            self._replaced += [old.file] * (name != old.file)
 
         self._submit(write, value is not None)
 

@@ -87,7 +87,7 @@ class Ascent(Attempt):
 
     stays_on_device = True
     momentum = 0.5
-    first_size, last_size = 0.6, 0.08
+    first_size, last_size = 1.2, 0.15
     explore = False
     stride: float | None = None
 

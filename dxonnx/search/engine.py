@@ -16,6 +16,7 @@ from dxonnx.search.clock import Clock, OutOfTime
 from dxonnx.search.guide import Guide
 from dxonnx.search.ledger import Ledger, Sink, Task
 from dxonnx.search.loop import Loop
+from dxonnx.search.memory import keep_freed_memory
 from dxonnx.search.polish import shrinking, sounding
 from dxonnx.search.strategies import STRATEGIES
 
@@ -45,6 +46,7 @@ class Search:
     """One search of the seeds at `indexes`. `stopped` says how it ended, also after an interrupt."""
 
     def __init__(self, bench: Bench, indexes: Array, sink: Sink, done: Done, on_event: Listener) -> None:
+        keep_freed_memory()
         settings = bench.settings
         guided = (settings.lambda2 or settings.until_coverage) and bench.measured
         guide = Guide(bench) if guided else None

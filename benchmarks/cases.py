@@ -43,7 +43,7 @@ class Judge:
 
     def __init__(self, case: Case) -> None:
         options = onnxruntime.SessionOptions()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.log_severity_level = 3
         self._case = case
         self._sessions = [onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]) for path in case.models]

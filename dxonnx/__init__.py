@@ -5,7 +5,7 @@ Each function does what the command of its name does. Names load on first use, b
 
 import importlib
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
@@ -13,30 +13,65 @@ __version__ = "0.1.0"
 # onnxruntime needs next, and on a busy machine a search takes many times as long.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
+__all__ = [
+    "Constraint",
+    "DxonnxError",
+    "Finding",
+    "Run",
+    "augment",
+    "compare",
+    "convert",
+    "coverage",
+    "demo",
+    "fuzz",
+    "init",
+    "inspect",
+    "merge",
+    "open_run",
+    "register_constraint",
+    "replay",
+    "report",
+    "retrain",
+    "trace",
+]
+
 _HOMES = {
-    "augment": "dxonnx.api.augment",
-    "compare": "dxonnx.api.compare",
-    "convert": "dxonnx.converters.frameworks",
-    "coverage": "dxonnx.api.coverage",
-    "demo": "dxonnx.api.demo",
-    "fuzz": "dxonnx.api.fuzz",
-    "init": "dxonnx.api.init",
-    "inspect": "dxonnx.api.inspect",
-    "merge": "dxonnx.api.merge",
-    "replay": "dxonnx.api.replay",
-    "report": "dxonnx.api.report",
-    "retrain": "dxonnx.api.retrain",
-    "trace": "dxonnx.api.trace",
-    "open_run": "dxonnx.runs",
-    "Run": "dxonnx.runs",
-    "Finding": "dxonnx.runs.records",
-    "Constraint": "dxonnx.constraints.base",
-    "register_constraint": "dxonnx.constraints",
-    "DxonnxError": "dxonnx.errors",
+    "Constraint": "constraints.base",
+    "DxonnxError": "errors",
+    "Finding": "runs.records",
+    "Run": "runs",
+    "convert": "converters.frameworks",
+    "open_run": "runs",
+    "register_constraint": "constraints",
 }
 
+if TYPE_CHECKING:
+    from dxonnx.api.augment import augment
+    from dxonnx.api.compare import compare
+    from dxonnx.api.coverage import coverage
+    from dxonnx.api.demo import demo
+    from dxonnx.api.fuzz import fuzz
+    from dxonnx.api.init import init
+    from dxonnx.api.inspect import inspect
+    from dxonnx.api.merge import merge
+    from dxonnx.api.replay import replay
+    from dxonnx.api.report import report
+    from dxonnx.api.retrain import retrain
+    from dxonnx.api.trace import trace
+    from dxonnx.constraints import register_constraint
+    from dxonnx.constraints.base import Constraint
+    from dxonnx.converters.frameworks import convert
+    from dxonnx.errors import DxonnxError
+    from dxonnx.runs import Run, open_run
+    from dxonnx.runs.records import Finding
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'dxonnx' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    def __getattr__(name: str) -> object:
+        if name in ("converters", "sample_models"):
+            return importlib.import_module(f"dxonnx.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module 'dxonnx' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"dxonnx.{_HOMES.get(name, f'api.{name}')}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

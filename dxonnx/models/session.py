@@ -65,8 +65,8 @@ class Session:
         options.log_severity_level = 4
         options.intra_op_num_threads = thread_count()
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[level])
-        # Idle threads would spin on the cores that torch needs next.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # After a call, idle threads would spin on the cores that torch needs next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         # TF32 keeps 10 bits of each product, which is too few for a verdict.
         providers = [(CUDA, {"use_tf32": "0"}), CPU] if cuda else [CPU]
         try:

@@ -1,0 +1,16 @@
+"""Keeps the C library from handing a step's memory back to the system, only to ask for it again."""
+
+import ctypes
+import platform
+from functools import cache
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+@cache
+def keep_freed_memory() -> None:
+    """By default glibc maps each large tensor afresh, and its page faults take a fifth of a small model's step."""
+    if platform.libc_ver()[0] == "glibc":
+        library = ctypes.CDLL(None)
+        library.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        library.mallopt(_TRIM_THRESHOLD, 256 * 2**20)

@@ -1,0 +1,102 @@
+"""Image files and arrays, as people save them."""
+
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dxonnx.config.settings import InputSettings
+from dxonnx.errors import SeedError
+from dxonnx.inputs import saving
+from dxonnx.inputs.form import Wanted
+from dxonnx.inputs.reading import SeedReader
+
+GREY = (np.arange(12 * 16).reshape(12, 16) // 48 * 80).astype(np.uint8)
+GREY[:3, :5] = 255
+WANTED = Wanted(image_size=(12, 16), channels=1, shape=(1, 12, 16))
+
+
+def read(source, wanted=WANTED, **settings):
+    return SeedReader(InputSettings(**settings), wanted).read(source)
+
+
+def turned():
+    image = Image.fromarray(np.rot90(GREY))
+    image.getexif()[0x0112] = 6
+    return image
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "slack"),
+    [
+        *((f"a.{suffix}", Image.fromarray(GREY), 0) for suffix in ("png", "PNG", "bmp", "tiff", "webp")),
+        *(("a.png", Image.fromarray(GREY).convert(mode), 0) for mode in ("RGB", "RGBA", "P", "LA")),
+        ("a.tif", Image.fromarray(GREY).convert("CMYK"), 0),
+        ("a.jpg", Image.fromarray(GREY).convert("CMYK"), 3),
+        ("a.JPEG", Image.fromarray(GREY), 3),
+        ("a.png", Image.fromarray(GREY.astype(np.uint16) * 257), 0),
+        ("a.tif", Image.fromarray(GREY.astype(np.uint16) * 257), 0),
+        ("a.png", turned(), 0),
+        ("a.jpg", turned(), 3),
+    ],
+)
+def test_every_form_of_file_gives_the_same_pixels(name, image, slack):
+    image.save(name, exif=image.getexif(), quality=100, lossless=True)
+    assert np.abs(read(".").values[0, ..., 0].astype(int) - GREY).max() <= slack
+
+
+def test_folders_give_labels_and_litter_is_passed_over():
+    for name in ("b/é x.png", "a/deep/1.png", "b/1.png", "b/._1.png", "__MACOSX/b/1.png"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(GREY).resize((40, 9)).save(name)
+    for name in (".DS_Store", "b/Thumbs.db", "b/broken.png"):
+        Path(name).write_bytes(b"\0junk")
+    events = []
+    seeds = SeedReader(wanted=WANTED, on_event=events.append).read(".")
+    assert (seeds.names, seeds.labels) == (["a/deep/1.png", "b/1.png", "b/é x.png"], ["deep", "b", "b"])
+    assert seeds.values.shape == (3, 12, 16, 1)
+    assert seeds.skipped == ["b/broken.png: it is not an image"]
+    assert any("b/broken.png" in getattr(event, "text", "") for event in events)
+
+
+def test_resize_and_crop_are_torchvisions():
+    from torchvision.transforms import functional
+
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 77, 3), np.uint8))
+    image.save("a.png")
+    expected = functional.center_crop(functional.resize(image, 32), [24, 24])
+    assert np.array_equal(read(".", Wanted(channels=3), resize=32, crop=(24, 24)).values[0], expected)
+
+
+def test_an_image_past_the_limit_is_refused_from_its_header():
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", 30_000, 30_000, 8, 0, 0, 0, 0), b"IDAT"]
+    body = b"".join(struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + body)
+    with pytest.raises(SeedError, match="limit of 80,000,000 pixels"):
+        read(".")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "float16", "float32", ">f8"])
+@pytest.mark.parametrize("shape", [(12, 16), (1, 12, 16), (12, 16, 1), (1, 1, 12, 16), (1, 12, 16, 1), (1, 192)])
+def test_arrays_of_any_type_and_layout(dtype, shape):
+    np.save("a.npy", GREY.reshape(shape).astype(dtype))
+    seeds = read("a.npy")
+    assert seeds.form.dtype == "uint8" and np.array_equal(seeds.values, GREY[None, ..., None])
+    Path("b.npy").write_bytes(saving.encode(seeds.values[0], seeds.form, {}))
+    assert np.array_equal(read("b.npy").values, seeds.values)
+
+
+def test_0_to_1_is_not_taken_for_0_to_255():
+    form = read(GREY / 255).form
+    assert (form.low, form.high, form.quantum) == (0, 1, 1 / 255)
+
+
+def test_pickles_and_gaps_are_refused():
+    np.save("a.npy", np.array([{}], dtype=object))
+    with pytest.raises(SeedError, match="pickled"):
+        read("a.npy")
+    with pytest.raises(SeedError, match="seed 0, position 0: nan"):
+        read(np.full((12, 16), np.nan))

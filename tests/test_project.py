@@ -1,0 +1,89 @@
+"""The shape of the project: its imports, its packages, its public names and its manual."""
+
+import ast
+import configparser
+import inspect
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+import dxonnx
+from dxonnx.cli.main import COMMANDS
+from dxonnx.cli.main import dxonnx as group
+from dxonnx.config import Config
+from dxonnx.config.kinds import SPECS
+from tools import reference
+
+ROOT = Path(__file__).parents[1]
+ORDER = "errors events limits text streams outputs converters config inputs constraints models oracle criteria runs search reports training sample_models api cli".split()
+SOURCES = {
+    ".".join(("dxonnx", *path.relative_to(ROOT).with_suffix("").parts[top == "dxonnx" :])): path
+    for top in ("dxonnx", "cli", "converters", "sample_models")
+    for path in (ROOT / top).rglob("*.py")
+}
+PUBLIC = sorted([*COMMANDS, "open_run", "Run", "Finding", "Constraint", "register_constraint", "DxonnxError"])
+
+
+def imports(path, tree=None):
+    for node in ast.walk(tree or ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_flow_one_way():
+    upward = set()
+    for name, path in SOURCES.items():
+        own = name.split(".")[1]
+        used = {each.split(".")[1] for each in imports(path) if each.startswith("dxonnx.")} - {"__version__", own}
+        allowed = ["errors"] if own == "converters" else ORDER[: ORDER.index(own)] if own in ORDER else ORDER
+        upward |= {(name, each) for each in used - set(allowed)}
+    # A run shows itself in a notebook, and imports the reports only then.
+    assert upward == {("dxonnx.runs.run", "reports")}
+
+
+def test_the_library_neither_prints_nor_parses_flags():
+    for name, path in SOURCES.items():
+        if name.split(".")[1] not in ("cli", "sample_models") and name != "dxonnx.models.probe":
+            assert not {"click", "rich"} & {each.split(".")[0] for each in imports(path)}, name
+            assert not re.search(r"\bprint\(", path.read_text()), name
+
+
+def test_setup_lists_every_package():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    packages = {name.removesuffix(".__init__") for name in SOURCES if name.endswith("__init__")}
+    assert set(setup["options"]["packages"].split()) == packages
+
+
+def test_the_public_names_are_listed_and_documented():
+    assert sorted(dxonnx.__all__) == PUBLIC
+    manual = (ROOT / "docs/python.md").read_text()
+    for name in PUBLIC:
+        assert getattr(dxonnx, name).__doc__ and f"`{name}" in manual, name
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "demo"])
+def test_every_flag_is_an_argument_of_the_library(name):
+    flags = {parameter.name for parameter in group.get_command(click.Context(group), name).params} - {"as_json"}
+    assert flags <= set(inspect.signature(getattr(dxonnx, name)).parameters)
+
+
+def test_the_generated_pages_are_current():
+    for path, text in reference.pages().items():
+        assert re.findall(r"\w+", path.read_text()) == re.findall(r"\w+", text), "run: python -m tools.reference"
+
+
+def test_the_config_reference_names_every_key():
+    manual = (ROOT / "docs/config.md").read_text() + (ROOT / "docs/constraints.md").read_text()
+    sections = [*Config.model_json_schema()["$defs"].values(), *(spec.model_json_schema() for spec in SPECS.values())]
+    assert [key for section in sections for key in section["properties"] if f"`{key}`" not in manual] == []
+
+
+def test_links_in_the_manual_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"

@@ -1,0 +1,41 @@
+"""Writes the pages that come from the code: `python -m tools.reference`."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import click
+
+from dxonnx.cli.main import COMMANDS, dxonnx
+from dxonnx.converters.operators import OPERATORS
+
+DOCS = Path(__file__).parents[1] / "docs"
+MARK = "<!-- From here on, written by `python -m tools.reference`. -->\n"
+
+
+def operators() -> str:
+    groups = defaultdict(list)
+    for kind, operator in sorted(OPERATORS.items()):
+        domain, _, name = kind.rpartition(".")
+        groups[domain or "ai.onnx", operator.source].append(name)
+    rows = (f"| `{domain}` | {source} | {', '.join(names)} |\n" for (domain, source), names in sorted(groups.items()))
+    return "\n| Domain | Run by | Operators |\n| --- | --- | --- |\n" + "".join(rows)
+
+
+def commands() -> str:
+    parts = []
+    for name in COMMANDS:
+        command = dxonnx.get_command(click.Context(dxonnx), name)
+        context = click.Context(command, info_name=f"dxonnx {name}", terminal_width=110, max_content_width=110)
+        same_as_fuzz = "It takes the options of `fuzz`, but for the models and `--seeds`."
+        parts.append(f"\n## {name}\n\n{same_as_fuzz}\n" if name == "demo" else f"\n## {name}\n\n```text\n{command.get_help(context)}\n```\n")
+    return "".join(parts)
+
+
+def pages() -> dict[Path, str]:
+    made = {DOCS / "operators.md": operators(), DOCS / "commands.md": commands()}
+    return {path: path.read_text().partition(MARK)[0] + MARK + text for path, text in made.items()}
+
+
+if __name__ == "__main__":
+    for _path, _text in pages().items():
+        _path.write_text(_text)

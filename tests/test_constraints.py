@@ -240,7 +240,11 @@ def test_a_search_keeps_to_relations_and_names_the_seeds_that_break_them():
     models = [builders.dense(*builders.random_layers(6, 12, 3, rng_seed=3, jitter=j), path=f"{j}.onnx") for j in (0, 0.15)]
     run = dxonnx.fuzz(models, "t.csv", constraints=entry, steps=100, out="run")
     assert any("total == a + b" in text and "row 7" in text for text in run.info.warnings)
-    assert len(judge.findings("run", "generated")) > 10
+    grid = [[x, y, x + y, *colour] for x in range(12) for y in range(12) for colour in np.eye(3)]
+    splits = np.array([row for row in grid if judge.split([judge.scorer(model, np.asarray)(row) for model in models])])
+    searched = [index for index, record in run.logs.seeds.items() if record.status == "agreed" and index != 7]
+    reachable = sum((np.abs(splits - rows[index]).max(axis=1) <= 3).any() for index in searched)
+    assert len(judge.findings("run", "generated")) >= 0.9 * reachable > 0
     for line in judge.findings("run", "generated"):
         row = {name: int(cell) for name, cell in judge.read_row("run", line["file"]).items()}
         assert row["total"] == row["a"] + row["b"] and sorted(list(row.values())[3:]) == [0, 0, 1]

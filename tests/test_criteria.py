@@ -106,8 +106,9 @@ def test_coverage_only_grows_whatever_the_order_and_batch(name, wide):
     assert np.array_equal(first.state().covered, whole.covered)
 
 
-@pytest.mark.parametrize("name", CRITERIA)
+@pytest.mark.parametrize("name", [name for name in CRITERIA if name != "tknp"])
 def test_climbing_the_term_covers_more_than_moving_at_random(name, wide):
+    """Under tknp nearly every new input is a new pattern, so there is nothing for its term to add."""
     twin, subject = wide
     seeds, counts = torch.tensor(builders.rows(12, 8)).float(), []
     for guided in (True, False):
@@ -122,7 +123,7 @@ def test_climbing_the_term_covers_more_than_moving_at_random(name, wide):
             with torch.no_grad():
                 criterion.update(twin.activations(x, {}, True), origin)
         counts.append(criterion.count())
-    assert counts[0] >= counts[1] + (name != "tknp")
+    assert counts[0] > counts[1]
 
 
 @pytest.mark.parametrize("strategy", ["boundary", "deepxplore", "dlfuzz"])

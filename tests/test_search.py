@@ -116,11 +116,12 @@ def test_a_directed_search(lenets, digits):
 
 def test_until_coverage_cycles_until_it_stalls_or_arrives(lenets, digits):
     def search(goal):
-        return dxonnx.fuzz(lenets, digits[0][:4], constraints="occlusion", strategy="deepxplore", steps=30, step_size=60, until_coverage=goal)
+        return dxonnx.fuzz(lenets, digits[0][:10], constraints=["occlusion", "lighting"], steps=30, until_coverage=goal)
 
     stalled = search(1.0)
     assert stalled.info.stopped == "coverage_stalled"
-    assert max(Counter(finding.seed_index for finding in stalled.findings).values()) > 1
+    assert max(Counter((finding.seed_index, finding.constraint) for finding in stalled.findings).values()) > 1
+    assert len({stalled.input(finding).tobytes() for finding in stalled.findings}) == len(stalled.findings)
     assert search(0.05).info.stopped == "coverage_reached"
 
 

@@ -86,6 +86,8 @@ class Document:
 
     def _syntax_error(self, text: str, error: yaml.YAMLError) -> ConfigError:
         mark = getattr(error, "problem_mark", None)
+        if "nesting depth" in str(error):
+            return self._past(f"{limits.YAML_DEPTH} levels of nesting")
         if mark is None:
             return ConfigError(f"{self._name} is not valid YAML: {str(error).splitlines()[0]}.", "Mend it.")
         where = f"{self._name}, line {mark.line + 1}"

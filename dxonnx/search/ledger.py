@@ -61,6 +61,7 @@ class Ledger:
         self._jitter = 2 * max(model.jitter for model in bench.panel.models)
         self._spool = tempfile.SpooledTemporaryFile(_MOVES_IN_MEMORY)  # noqa: SIM115
         self._refused: set[int] = set()
+        self._seen: set[tuple[int, int, int]] = set()
 
     def close(self) -> None:
         self._spool.close()
@@ -114,14 +115,23 @@ class Ledger:
         for row, seed, (finding, move) in zip(rows.tolist(), seeds, described, strict=True):
             if finding is not None:
                 index = int(indexes[row])
-                entries.append((finding, inputs[row], seed, self._own_extras(index)))
+                if self._is_new(task, index, inputs[row]):
+                    entries.append((finding, inputs[row], seed, self._own_extras(index)))
                 task.found[index], task.open[index], kept[row] = finding, False, True
                 self._keep(task, index, move)
         self.sink.add(entries)
-        self.findings += int(kept.sum())
+        self.findings += len(entries)
         if self.guide and kept.any():
             self.guide.meter.add(inputs[kept], self.bench.extras(indexes[kept]), seeds[kept[rows]])
         return kept
+
+    def _is_new(self, task: Task, index: int, value: Array) -> bool:
+        """A later cycle may arrive at the very input of an earlier one."""
+        if not self.bench.settings.until_coverage:
+            return True
+        count = len(self._seen)
+        self._seen.add((task.id, index, zlib.crc32(value.tobytes())))
+        return len(self._seen) > count
 
     def describe(
         self, task: Task, indexes: Array, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts

@@ -55,8 +55,13 @@ class Judge:
     def _scores(self, place: int, x: np.ndarray, alone: bool) -> np.ndarray:
         session, own = self._sessions[place], self._case.feeding[place]
         port = session.get_inputs()[0]
-        x = (np.float32(x) / np.float32(own.get("divide", 1)) - np.float32(own.get("mean", 0))) / np.float32(own.get("std", 1))
-        x, size = x.transpose(0, 3, 1, 2) if self.channels_first(place) else x, 1 if alone or port.shape[0] == 1 else 256
+        x = (np.float32(x) / np.float32(own.get("divide", 1)) - np.float32(own.get("mean", 0))) / np.float32(
+            own.get("std", 1)
+        )
+        x, size = (
+            x.transpose(0, 3, 1, 2) if self.channels_first(place) else x,
+            1 if alone or port.shape[0] == 1 else 256,
+        )
         return np.concatenate([session.run(None, {port.name: x[at : at + size]})[0] for at in range(0, len(x), size)])
 
     def verdicts(self, x: np.ndarray, alone: bool = True) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +88,9 @@ class Judge:
 
 
 def _digits(count: int, linf: int, models: Callable[[], list[Path]] = common.lenets) -> Case:
-    return Case(models(), common.mnist()["x_test"][:count].reshape(-1, 28, 28, 1), [{"divide": 255}] * len(models()), linf)
+    return Case(
+        models(), common.mnist()["x_test"][:count].reshape(-1, 28, 28, 1), [{"divide": 255}] * len(models()), linf
+    )
 
 
 def _cifar() -> Case:
@@ -109,7 +116,9 @@ def _pdf() -> Case:
     constraint = common.pdf_rules()
     rules = constraint["features"]["rules"]
     rows = np.loadtxt(common.data() / "pdf/test.csv.gz", delimiter=",", skiprows=1, max_rows=500)[:, :-1]
-    down, up = (np.array([5 * (rule["may"] in ways) for rule in rules]) for ways in (["change"], ["change", "increase"]))
+    down, up = (
+        np.array([5 * (rule["may"] in ways) for rule in rules]) for ways in (["change"], ["change", "increase"])
+    )
     low, high = (np.array([rule[key] for rule in rules]) for key in ("min", "max"))
     bounds = np.maximum(rows - down, np.minimum(low, rows)), np.minimum(rows + up, np.maximum(high, rows)), len(rules)
     models = [common.data() / f"pdf/pdf_c{number}.onnx" for number in (1, 2, 3)]

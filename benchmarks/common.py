@@ -54,7 +54,14 @@ def pdf_rules(within: int = 5) -> dict[str, Any]:
     """The paper's rule for each feature, within the training data's range."""
     rows = [line.split(",") for line in (data() / "pdf/features.csv").read_text().splitlines()[1:]]
     rules = [
-        {"match": name, "type": "integer" if kind == "int" else "real", "may": may, "min": float(low), "max": float(high), "within": within}
+        {
+            "match": name,
+            "type": "integer" if kind == "int" else "real",
+            "may": may,
+            "min": float(low),
+            "max": float(high),
+            "within": within,
+        }
         for name, kind, may, low, high, _ in rows
     ]
     return {"features": {"rules": rules}}

@@ -26,7 +26,15 @@ def dxonnx_entry(name: str, options: dict[str, Any]) -> Entry:
     import dxonnx
 
     case = CASES[name]()
-    run = dxonnx.fuzz(case.models, case.seeds, config=case.config(), out=common.scratch("run"), overwrite=True, device="cpu", **options)
+    run = dxonnx.fuzz(
+        case.models,
+        case.seeds,
+        config=case.config(),
+        out=common.scratch("run"),
+        overwrite=True,
+        device="cpu",
+        **options,
+    )
     found, timing = [finding for finding in run.findings if finding.origin == "generated"], run.info.timing
     return Entry(
         np.array([finding.seed_index for finding in found], int),
@@ -78,7 +86,11 @@ def foolbox_entry(name: str, open_only: bool) -> Entry:
     import torch
 
     case = CASES[name]()
-    judge, attack, size = Judge(case), foolbox.attacks.LinfPGD(steps=10, rel_stepsize=0.25), 4 if name == "imagenet" else 256
+    judge, attack, size = (
+        Judge(case),
+        foolbox.attacks.LinfPGD(steps=10, rel_stepsize=0.25),
+        4 if name == "imagenet" else 256,
+    )
     models = [model for place in range(len(case.models)) if (model := _for_foolbox(case, judge, place))]
     torch.manual_seed(0)
     found, started = {}, time.perf_counter()
@@ -87,7 +99,9 @@ def foolbox_entry(name: str, open_only: bool) -> Entry:
         waiting = np.array([i for i in np.flatnonzero(~split) if not (open_only and i in found)], int)
         for rows in (waiting[at : at + size] for at in range(0, len(waiting), size)):
             x = torch.tensor(case.seeds[rows] / np.float32(255))
-            moved = attack.run(model, x, foolbox.Misclassification(torch.tensor(classes[rows])), epsilon=case.linf / 255)
+            moved = attack.run(
+                model, x, foolbox.Misclassification(torch.tensor(classes[rows])), epsilon=case.linf / 255
+            )
             pixels = (moved * 255).round().byte().numpy()
             for row in np.flatnonzero(judge.verdicts(pixels, alone=False)[0]):
                 found.setdefault(rows[row], (pixels[row], time.perf_counter() - started))

@@ -11,21 +11,16 @@ from dxonnx.sample_models.recipe import CONFIGS
 
 def _built(domain: str, seeds: Any = None, **options: Any) -> dict[str, Any]:
     folder = common.built(domain)
-    return {"models": sorted(folder.glob("*.onnx")), "seeds": seeds or folder / "seeds", "config": folder / "config.yaml", **options}
+    return {
+        "models": sorted(folder.glob("*.onnx")),
+        "seeds": seeds or folder / "seeds",
+        "config": folder / "config.yaml",
+        **options,
+    }
 
 
 def _three(pattern: str) -> list[Any]:
     return [common.data() / pattern.format(number) for number in (1, 2, 3)]
-
-
-def _malware() -> dict[str, Any]:
-    """500 apps that are labelled malware, to be taken for benign."""
-    job = _built("drebin", from_class=1, to_class=0)
-    names = (common.built("drebin") / "sha256_family.csv").read_text().splitlines()[1:501]
-    (folder := common.scratch("malware")).mkdir(exist_ok=True)
-    for name in (line.split(",")[0] for line in names):
-        (folder / name).write_bytes((job["seeds"] / name).read_bytes())
-    return job | {"seeds": folder}
 
 
 def _driving() -> dict[str, Any]:
@@ -42,8 +37,12 @@ JOBS: dict[str, Callable[[], dict[str, Any]]] = {
         "constraints": common.pdf_rules(),
         "limit": 500,
     },
-    "android": lambda: {"models": _three("android/app_c{}.onnx"), "seeds": common.distinct_apps(), "config": CONFIGS / "android.yaml"},
-    "drebin": _malware,
+    "android": lambda: {
+        "models": _three("android/app_c{}.onnx"),
+        "seeds": common.distinct_apps(),
+        "config": CONFIGS / "android.yaml",
+    },
+    "drebin": lambda: _built("drebin", common.built("drebin") / "malware", limit=500, from_class=1, to_class=0),
 }
 
 

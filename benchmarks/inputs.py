@@ -23,5 +23,7 @@ def trained(name: str, label: str, rows: slice = slice(None), labels: np.ndarray
     path, digits = common.RESULTS / "models" / "lenets" / f"{label}.onnx", common.mnist()
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        train_lenet(name, digits["x_train"][rows], (digits["y_train"] if labels is None else labels)[rows], path, **options)
+        train_lenet(
+            name, digits["x_train"][rows], (digits["y_train"] if labels is None else labels)[rows], path, **options
+        )
     return path

@@ -49,14 +49,23 @@ def ten_inputs() -> Rows:
 
 def diversity() -> Rows:
     for weight in (0.0, 1.0):
-        run = dxonnx.fuzz(common.lenets(), common.mnist()["x_test"][:500], constraints="occlusion", lambda2=weight, **PAPER)
+        run = dxonnx.fuzz(
+            common.lenets(), common.mnist()["x_test"][:500], constraints="occlusion", lambda2=weight, **PAPER
+        )
         distance = float(np.mean([finding.distance["l1"] for finding in _generated(run)]))
-        yield {"lambda2": weight, "mean L1": distance, "coverage": _shares(run.coverage), "findings": len(_generated(run))}
+        yield {
+            "lambda2": weight,
+            "mean L1": distance,
+            "coverage": _shares(run.coverage),
+            "findings": len(_generated(run)),
+        }
 
 
 def overlap() -> Rows:
     images, labels = common.mnist()["x_test"][:1000], common.mnist()["y_test"][:1000]
-    (twin,) = load_neurons(load(common.lenets()[2], (images, labels), load_config(None), ignore), torch.device("cpu"), ignore).twins
+    (twin,) = load_neurons(
+        load(common.lenets()[2], (images, labels), load_config(None), ignore), torch.device("cpu"), ignore
+    ).twins
     active = (twin.activations(twin.tensor(images.reshape(-1, 28, 28, 1)), {}).scaled > 0.25).double().numpy()
     shared, same, distinct = active @ active.T, labels[:, None] == labels, ~np.eye(len(labels), dtype=bool)
     for name, pairs in (("one class", same & distinct), ("different classes", ~same)):
@@ -73,18 +82,32 @@ def thresholds() -> Rows:
         "random": images[: len(found)],
     }
     for name, inputs in sets.items():
-        results = {t: dxonnx.coverage(common.lenets(), inputs, neuron_threshold=t).coverage for t in (0, 0.25, 0.5, 0.75)}
-        yield {f"{len(found)} inputs": name} | {f"t = {t}": f"{np.mean([e.covered / e.total for e in own]):.1%}" for t, own in results.items()}
+        results = {
+            t: dxonnx.coverage(common.lenets(), inputs, neuron_threshold=t).coverage for t in (0, 0.25, 0.5, 0.75)
+        }
+        yield {f"{len(found)} inputs": name} | {
+            f"t = {t}": f"{np.mean([e.covered / e.total for e in own]):.1%}" for t, own in results.items()
+        }
 
 
 def settings() -> Rows:
     """One seed at a time, as in the paper, over five sets of ten seeds."""
-    for key, values in {"step_size": (0.01, 0.1, 1, 10, 100), "lambda1": (0.5, 1, 2, 3), "lambda2": (0.5, 1, 2, 3)}.items():
+    for key, values in {
+        "step_size": (0.01, 0.1, 1, 10, 100),
+        "lambda1": (0.5, 1, 2, 3),
+        "lambda2": (0.5, 1, 2, 3),
+    }.items():
         for value in values:
             options = {"constraints": "occlusion", "batch_size": 1, "max_time": 1.5, key: value, **PAPER}
-            runs = [dxonnx.fuzz(common.lenets(), seeds, **options) for seeds in np.split(common.mnist()["x_test"][:50], 5)]
+            runs = [
+                dxonnx.fuzz(common.lenets(), seeds, **options) for seeds in np.split(common.mnist()["x_test"][:50], 5)
+            ]
             times = [_generated(run)[0].seconds for run in runs if _generated(run)]
-            yield {"setting": f"{key} {value}", "found within 1.5 s, of 5": len(times), "median seconds": float(np.median(times)) if times else None}
+            yield {
+                "setting": f"{key} {value}",
+                "found within 1.5 s, of 5": len(times),
+                "median seconds": float(np.median(times)) if times else None,
+            }
 
 
 def near_twins() -> Rows:
@@ -99,7 +122,9 @@ def near_twins() -> Rows:
             options = {"constraints": "occlusion", "steps": 200, "strategy": strategy, "shrink": False}
             run = dxonnx.fuzz([control, twin], common.mnist()["x_test"][:100], **options)
             steps = [finding.steps for finding in _generated(run)]
-            row[strategy] = f"{len(steps)} of {run.info.totals.searched_seeds}, in {np.mean(steps):.1f} steps" if steps else "none"
+            row[strategy] = (
+                f"{len(steps)} of {run.info.totals.searched_seeds}, in {np.mean(steps):.1f} steps" if steps else "none"
+            )
         yield row
 
 

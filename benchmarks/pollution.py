@@ -18,12 +18,23 @@ def polluted_case(true: int, given: int, share: float) -> list[dict[str, object]
     polluted = np.random.default_rng(0).choice(members, round(share * len(members)), replace=False)
     labels = digits["y_train"].copy()
     labels[polluted] = given
-    suspect, started = trained("lenet5", f"polluted-{true}-{given}-{share}", labels=labels, epochs=2, rng_seed=1), time.perf_counter()
-    result = dxonnx.trace(common.lenets()[2], suspect, train=(digits["x_train"], labels), out=common.scratch(f"trace-{true}-{given}-{share}"), overwrite=True)
+    suspect, started = (
+        trained("lenet5", f"polluted-{true}-{given}-{share}", labels=labels, epochs=2, rng_seed=1),
+        time.perf_counter(),
+    )
+    result = dxonnx.trace(
+        common.lenets()[2],
+        suspect,
+        train=(digits["x_train"], labels),
+        out=common.scratch(f"trace-{true}-{given}-{share}"),
+        overwrite=True,
+    )
     pairs = ", ".join(f"{pair.true_class} as {pair.given_class}" for pair in result.pairs if pair.stands_out)
     rows = [{"pollution": name, "K": len(polluted), "pairs found": pairs, "seconds": time.perf_counter() - started}]
     guilty = np.isin([each.index for each in result.suspects], polluted)
-    similarity, dispute = (np.array([getattr(each, key) for each in result.suspects]) for key in ("similarity", "dispute"))
+    similarity, dispute = (
+        np.array([getattr(each, key) for each in result.suspects]) for key in ("similarity", "dispute")
+    )
     for method, scores in rankings(similarity, dispute).items() if pairs else ():
         top, flagged = guilty[np.argsort(-scores)[: len(polluted)]], guilty[scores > 0]
         rows[0][method] = f"{top.mean():.1%}; {flagged.mean():.1%}, {flagged.sum() / len(polluted):.1%}"

@@ -45,7 +45,9 @@ def main() -> None:
         )
         accuracy = " and ".join(f"{share:.1%}" for share in run.info.totals.accuracy)
         rates = {"seed rate": run.seed_rate, "finding rate": run.finding_rate, "at --min-margin 0.5": deep.finding_rate}
-        rows.append({"calibration": name, "accuracy, float and int8": accuracy} | {k: f"{x:.1%}" for k, x in rates.items()})
+        rows.append(
+            {"calibration": name, "accuracy, float and int8": accuracy} | {k: f"{x:.1%}" for k, x in rates.items()}
+        )
     common.publish("quantizing", rows)
 
 

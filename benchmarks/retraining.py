@@ -38,7 +38,14 @@ def one_trial(rng_seed: int) -> dict[str, dict[str, float]]:
     trial = {}
     for kind, extra in kinds.items():
         results = [
-            dxonnx.retrain(model, train=common.data() / "mnist/mnist.npz", findings=extra(model), out=common.scratch(model.name), overwrite=True, rng_seed=rng_seed)
+            dxonnx.retrain(
+                model,
+                train=common.data() / "mnist/mnist.npz",
+                findings=extra(model),
+                out=common.scratch(model.name),
+                overwrite=True,
+                rng_seed=rng_seed,
+            )
             for model in common.lenets()
         ]
         if not trial:
@@ -46,7 +53,7 @@ def one_trial(rng_seed: int) -> dict[str, dict[str, float]]:
             trial["nothing (the originals)"] = before | judge(common.lenets(), rng_seed)
         after = {model.stem: each.held_out.after for model, each in zip(common.lenets(), results, strict=True)}
         trial[kind] = after | judge([Path(each.out) for each in results], rng_seed)
-    print(f"rng seed {rng_seed}: {len(run.findings):,} inputs of each kind", trial, flush=True)
+        print(f"rng seed {rng_seed}, {len(run.findings):,} inputs:", trial, flush=True)
     return trial
 
 
@@ -56,7 +63,10 @@ def main() -> None:
         for kind, own in trial.items():
             for key, value in own.items():
                 figures[kind][key].append(100 * value)
-    rows = [{"retrained with": kind} | {k: common.spread(x, ".2f" if "lenet" in k else ".1f") for k, x in own.items()} for kind, own in figures.items()]
+    rows = [
+        {"retrained with": kind} | {k: common.spread(x, ".2f" if "lenet" in k else ".1f") for k, x in own.items()}
+        for kind, own in figures.items()
+    ]
     common.publish("retraining", rows)
 
 

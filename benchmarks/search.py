@@ -12,7 +12,13 @@ from benchmarks.cases import CASES, Judge
 from benchmarks.contestants import Entry, dxonnx_entry, foolbox_entry
 
 _WITHOUT_FOOLBOX = 2.0
-_PLOTTED = ("dxonnx, equal time", "Foolbox, on open seeds only", "the paper's algorithm, equal time", "random, equal time", "dxonnx, defaults")
+_PLOTTED = (
+    "dxonnx, equal time",
+    "Foolbox, on open seeds only",
+    "the paper's algorithm, equal time",
+    "random, equal time",
+    "dxonnx, defaults",
+)
 
 
 def contest(name: str) -> dict[str, tuple[Entry, float]]:
@@ -24,7 +30,12 @@ def contest(name: str) -> dict[str, tuple[Entry, float]]:
     field: dict[str, dict[str, Any]] = {
         "dxonnx, half that time": {"max_time": budget / 2},
         "dxonnx, equal time": {"max_time": budget},
-        "the paper's algorithm, equal time": {"max_time": budget, "strategy": "deepxplore", "batch_size": 1, "shrink": False},
+        "the paper's algorithm, equal time": {
+            "max_time": budget,
+            "strategy": "deepxplore",
+            "batch_size": 1,
+            "shrink": False,
+        },
         "random, equal time": {"max_time": budget, "strategy": "random", "steps": 10**6},
         "dxonnx, defaults": {},
     }
@@ -35,13 +46,18 @@ def main() -> None:
     from matplotlib import pyplot
 
     names = common.choose(CASES)
-    figure, axes = pyplot.subplots(-(-len(names) // 2), 2, figsize=(11, 1.5 * len(names) + 1.5), squeeze=False, layout="constrained")
+    figure, axes = pyplot.subplots(
+        -(-len(names) // 2), 2, figsize=(11, 1.5 * len(names) + 1.5), squeeze=False, layout="constrained"
+    )
     for name, axis in zip(names, axes.flat, strict=False):
         case, rows = CASES[name](), []
         judge = Judge(case)
         for label, (entry, memory) in contest(name).items():
             real = judge.real(entry.indexes, entry.inputs) if len(entry.indexes) else np.zeros(0, bool)
-            changes = [np.linalg.norm(x - case.seeds[i].astype(float)) for i, x in zip(entry.indexes, entry.inputs, strict=True)]
+            changes = [
+                np.linalg.norm(x - case.seeds[i].astype(float))
+                for i, x in zip(entry.indexes, entry.inputs, strict=True)
+            ]
             rows.append(
                 {
                     "contestant": label,
@@ -55,7 +71,13 @@ def main() -> None:
             )
             if label in _PLOTTED:
                 times = [*np.sort(entry.times[real]), entry.seconds]
-                axis.step(times, [*range(1, len(times)), len(times) - 1], where="post", label=label, color=f"C{_PLOTTED.index(label)}")
+                axis.step(
+                    times,
+                    [*range(1, len(times)), len(times) - 1],
+                    where="post",
+                    label=label,
+                    color=f"C{_PLOTTED.index(label)}",
+                )
         axis.set(title=name, xlabel="seconds", ylabel="verified findings", xscale="log")
         common.publish(f"search-{name}", rows)
     axes[0, 0].legend(fontsize=8)

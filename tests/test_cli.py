@@ -119,7 +119,13 @@ def _too_new(path):
 
 
 def _without_its_data(path):
-    onnx.save(builders.dense(*builders.random_layers(6, 3)), path, save_as_external_data=True, location="w.data", size_threshold=0)
+    onnx.save(
+        builders.dense(*builders.random_layers(6, 3)),
+        path,
+        save_as_external_data=True,
+        location="w.data",
+        size_threshold=0,
+    )
     Path("w.data").unlink()
 
 
@@ -145,7 +151,10 @@ def test_a_bad_model_is_named_with_its_cause(cli, fuzz, name, make, message):
 
 
 def test_inspect_lists_layers_and_blockers(cli, lenets):
-    nodes = [builders.node("MeanVarianceNormalization", ["x"], ["a"], axes=[1]), builders.node("RandomNormalLike", ["a"], ["y"])]
+    nodes = [
+        builders.node("MeanVarianceNormalization", ["x"], ["a"], axes=[1]),
+        builders.node("RandomNormalLike", ["a"], ["y"]),
+    ]
     odd = builders.model(nodes, [builders.port("x", ["N", 4])], [builders.port("y", ["N", 4])], path="odd.onnx")
     lenet, blocked = cli("inspect", lenets[0], odd, "--json").json["models"]
     assert [layer["neurons"] for layer in lenet["layers"]] == [4, 4, 12, 12, 10, 10]

@@ -22,7 +22,13 @@ def load(content):
 
 @pytest.mark.parametrize(
     "content",
-    [CLEAN.encode("utf-8-sig"), CLEAN.encode("utf-16"), CLEAN.replace("\n", "\r\n"), CLEAN.replace("0.001", "1e-3"), CLEAN.replace("0.001", "1/1000")],
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("0.001", "1e-3"),
+        CLEAN.replace("0.001", "1/1000"),
+    ],
 )
 def test_every_spelling_gives_the_same_config(content):
     assert load(content).constraints == ({"noise": {"linf": 0.001}},)

@@ -51,7 +51,9 @@ def walk(constraint, seeds, rng_seed):
     for turn in range(9):
         size = torch.rand(count, generator=rng)
         gradient = torch.randn(x.shape, generator=rng).to(x)
-        pull = Pull(gradient, 2 * size, torch.full((count,), turn == 0), turn % 2 == 1, size, 3.0 if turn == 2 else None)
+        pull = Pull(
+            gradient, 2 * size, torch.full((count,), turn == 0), turn % 2 == 1, size, 3.0 if turn == 2 else None
+        )
         if turn in (3, 8):
             moves = constraint.between(x, constraint.start(x), moves, size, streams)
         elif turn in (4, 6):
@@ -236,8 +238,16 @@ def test_a_search_keeps_to_relations_and_names_the_seeds_that_break_them():
     a, b = rng.integers(0, 9, (2, 60))
     rows = np.column_stack([a, b, a + b + (np.arange(60) == 7), np.eye(3, dtype=int)[rng.integers(3, size=60)]])
     np.savetxt("t.csv", rows, "%d", ",", header="a,b,total,c_x,c_y,c_z", comments="")
-    entry = {"features": {"rules": [{"match": ["a", "b", "total"], "within": 3}], "one_hot": ["c_*"], "relations": ["total == a + b"]}}
-    models = [builders.dense(*builders.random_layers(6, 12, 3, rng_seed=3, jitter=j), path=f"{j}.onnx") for j in (0, 0.15)]
+    entry = {
+        "features": {
+            "rules": [{"match": ["a", "b", "total"], "within": 3}],
+            "one_hot": ["c_*"],
+            "relations": ["total == a + b"],
+        }
+    }
+    models = [
+        builders.dense(*builders.random_layers(6, 12, 3, rng_seed=3, jitter=j), path=f"{j}.onnx") for j in (0, 0.15)
+    ]
     run = dxonnx.fuzz(models, "t.csv", constraints=entry, steps=100, out="run")
     assert any("total == a + b" in text and "row 7" in text for text in run.info.warnings)
     grid = [[x, y, x + y, *colour] for x in range(12) for y in range(12) for colour in np.eye(3)]

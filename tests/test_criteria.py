@@ -32,7 +32,10 @@ def subject_of(model, seeds, profile, **settings):
 def covered(name, twin, subject, inputs, seeds=None, size=1000):
     criterion = create(name, subject)
     for start in range(0, len(inputs), size):
-        now, then = (twin.activations(twin.tensor(np.asarray(x)[start : start + size]), {}, True) for x in (inputs, seeds if seeds is not None else inputs))
+        now, then = (
+            twin.activations(twin.tensor(np.asarray(x)[start : start + size]), {}, True)
+            for x in (inputs, seeds if seeds is not None else inputs)
+        )
         criterion.update(now, then)
     return criterion
 
@@ -70,7 +73,12 @@ def test_values_by_hand(name, count, total):
 def test_pairs_by_hand(seed, mutant, cells, strict):
     for relaxed, expected in ((True, cells), (False, strict)):
         twin, subject = subject_of(builders.dense(*TINY), [[0.5, 1.5]], [[4, 0.0]], relaxed_pairs=relaxed)
-        found = {name: covered(name, twin, subject, [np.float64(mutant)], [np.float64(seed)]).covered.nonzero()[:, 0].tolist() for name in PAIRS}
+        found = {
+            name: covered(name, twin, subject, [np.float64(mutant)], [np.float64(seed)])
+            .covered.nonzero()[:, 0]
+            .tolist()
+            for name in PAIRS
+        }
         assert {name: own for name, own in found.items() if own} == expected
 
 
@@ -133,7 +141,9 @@ def test_every_criterion_steers_every_gradient_strategy(name, strategy):
     np.save("profile.npy", builders.rows(400, 8, 2))
     options = {"criteria": name, "profile": "profile.npy", "strategy": strategy, "neuron_threshold": 0.9, "steps": 16}
     guided, plain = (
-        dxonnx.fuzz(models, builders.rows(24, 8), constraints={"noise": {"linf": 1}}, lambda2=weight, shrink=False, **options)
+        dxonnx.fuzz(
+            models, builders.rows(24, 8), constraints={"noise": {"linf": 1}}, lambda2=weight, shrink=False, **options
+        )
         for weight in (2.0, 0.0)
     )
     assert [entry.criterion for entry in guided.coverage[:2]] == ["nc", name]
@@ -148,7 +158,10 @@ def test_the_coverage_command(cli, lenets, digit_folder, digits):
     assert sum(len(each["neurons"]) for each in result["uncovered"]) == 268 - nc["covered"]
     chosen = [digit_folder / each["seed"] for each in result["selected"]]
     assert len(chosen) < 30
-    assert [entry.covered for entry in dxonnx.coverage(lenets[2], chosen, criteria="tknc").coverage] == [nc["covered"], tknc["covered"]]
+    assert [entry.covered for entry in dxonnx.coverage(lenets[2], chosen, criteria="tknc").coverage] == [
+        nc["covered"],
+        tknc["covered"],
+    ]
     cli(*job, "--min-coverage", 0.99, code=1)
     assert "Never covered" in cli(*job[:-1], "--min-coverage", 0.01).out
     assert "too small" in cli(*job, "--criterion", "lsc", "--profile", digit_folder, code=2).err
@@ -156,7 +169,17 @@ def test_the_coverage_command(cli, lenets, digit_folder, digits):
 
 
 def test_a_saved_profile_gives_the_same_figures(cli, lenets, digit_folder):
-    job = ["coverage", lenets[0], "--seeds", dxonnx.sample_models.demo_seeds(), "--criterion", "kmnc", "--criterion", "nbc", "--json"]
+    job = [
+        "coverage",
+        lenets[0],
+        "--seeds",
+        dxonnx.sample_models.demo_seeds(),
+        "--criterion",
+        "kmnc",
+        "--criterion",
+        "nbc",
+        "--json",
+    ]
     first = cli(*job, "--profile", digit_folder, "--save-profile", "p.npz").json
     assert cli(*job, "--profile", "p.npz").json["coverage"] == first["coverage"]
     assert "no profile of lenet4" in cli("coverage", lenets[1], *job[2:], "--profile", "p.npz", code=2).err

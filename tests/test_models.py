@@ -42,7 +42,9 @@ def test_label_files_map_one_class_order_onto_another():
     other = dense(LAYERS[0], (LAYERS[1][0][:, order], LAYERS[1][1][order]), path="other.onnx")
     Path("labels.txt").write_text("c\na\nb\n")
     config = {"models": {"first": {"labels": ["a", "b", "c"]}, "other": {"labels": "labels.txt"}}}
-    assert agree([dense(*LAYERS, path="first.onnx"), other], builders.rows(15, 6), config=config).info.class_names == list("abc")
+    assert agree(
+        [dense(*LAYERS, path="first.onnx"), other], builders.rows(15, 6), config=config
+    ).info.class_names == list("abc")
 
 
 def wrapped(source, front, shape, dtype="float32", weights=None):
@@ -63,7 +65,9 @@ def test_layouts_types_and_scales_are_worked_out(lenets, digits, labelled):
     models = [
         lenets[0],
         wrapped(lenets[0], [node("Transpose", ["raw"], ["input"], perm=[0, 3, 1, 2])], [1, 28, 28, 1]),
-        wrapped(lenets[0], [node("Reshape", ["raw", "s"], ["input"])], ["N", 784], weights={"s": np.array([-1, 1, 28, 28])}),
+        wrapped(
+            lenets[0], [node("Reshape", ["raw", "s"], ["input"])], ["N", 784], weights={"s": np.array([-1, 1, 28, 28])}
+        ),
         wrapped(lenets[0], divide, ["N", 1, "H", "W"], "uint8", scale),
         wrapped(lenets[0], divide, ["N", 1, 28, 28], "float64", scale),
         wrapped(lenets[0], [node("Cast", ["raw"], ["input"], to=1)], ["N", 1, 28, 28], "float16"),
@@ -74,7 +78,9 @@ def test_layouts_types_and_scales_are_worked_out(lenets, digits, labelled):
 
 
 def test_models_of_different_sizes_share_one_stored_form(lenets, digits):
-    large = wrapped(lenets[0], [node("AveragePool", ["raw"], ["input"], kernel_shape=[2, 2], strides=[2, 2])], ["N", 1, 56, 56])
+    large = wrapped(
+        lenets[0], [node("AveragePool", ["raw"], ["input"], kernel_shape=[2, 2], strides=[2, 2])], ["N", 1, 56, 56]
+    )
     run = dxonnx.fuzz([lenets[1], large], digits, constraints="occlusion", steps=12, out="run")
     assert run.form.shape == (56, 56, 1) and run.seed_rate < 0.15 and run.info.totals.findings > 10
 
@@ -86,9 +92,15 @@ def test_a_lone_model_without_labels_is_a_guess(lenets, digits):
 
 def test_other_inputs_come_with_the_seed():
     def make(jitter):
-        (weights, _), = builders.random_layers(4, 3, jitter=jitter)
+        ((weights, _),) = builders.random_layers(4, 3, jitter=jitter)
         nodes = [node("MatMul", ["x", "w"], ["z"]), node("Add", ["z", "side"], ["y"])]
-        return builders.model(nodes, [port("x", ["N", 4]), port("side", ["N", 3])], [port("y", ["N", 3])], {"w": np.float32(weights)}, path=f"{jitter}.onnx")
+        return builders.model(
+            nodes,
+            [port("x", ["N", 4]), port("side", ["N", 3])],
+            [port("y", ["N", 3])],
+            {"w": np.float32(weights)},
+            path=f"{jitter}.onnx",
+        )
 
     side = np.float32(builders.rows(20, 3))
     np.savez("s.npz", x=builders.rows(20, 4), side=side)
@@ -114,7 +126,9 @@ def test_findings_on_a_dynamically_quantized_copy_hold_alone(lenets, digits):
     run = dxonnx.fuzz([original, "int8.onnx"], builders.rows(40, 20), constraints=NOISE, steps=60, out="run")
     assert run.info.models[1].gradients and run.info.totals.findings > 15
     for line in judge.findings("run"):
-        assert judge.split([judge.scorer(path, np.asarray)(judge.read("run", line["file"])) for path in (original, "int8.onnx")])
+        assert judge.split(
+            [judge.scorer(path, np.asarray)(judge.read("run", line["file"])) for path in (original, "int8.onnx")]
+        )
 
 
 def test_a_twin_that_fails_the_load_check_is_not_trusted(monkeypatch):

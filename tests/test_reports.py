@@ -77,7 +77,9 @@ def test_only_labels_make_a_model_wrong(digit_run, lenets, digits):
 def test_a_report_of_10000_findings_stays_small(digit_run):
     shutil.copytree(digit_run.folder, "run")
     lines, rng = judge.findings("run", "generated"), np.random.default_rng(0)
-    many = [lines[n % len(lines)] | {"id": str(n), "predictions": rng.integers(10, size=3).tolist()} for n in range(10_000)]
+    many = [
+        lines[n % len(lines)] | {"id": str(n), "predictions": rng.integers(10, size=3).tolist()} for n in range(10_000)
+    ]
     Path("run/findings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in many))
     html = (dxonnx.report("run").folder / "report.html").read_text()
     assert "10,000 findings" in html and len(html) < 10_000_000

@@ -45,11 +45,25 @@ def test_replay_on_new_models_is_a_regression_suite(cli, digit_run, lenets):
     for name in "abc":
         shutil.copy(lenets[2], f"{name}.onnx")
     result = cli("replay", digit_run.folder, "lenet1=a.onnx", "lenet4=b.onnx", "--expect", "fixed", "--json").json
-    assert [(m["old"], m["new"]) for m in result["models"]][:2] == [("lenet1.onnx", "a.onnx"), ("lenet4.onnx", "b.onnx")]
-    shutil.copy(builders.with_weights(lenets[2], lambda _, x: x * 1.0001 if x.dtype.kind == "f" else x, "x.onnx"), "lenet1-v2.onnx")
+    assert [(m["old"], m["new"]) for m in result["models"]][:2] == [
+        ("lenet1.onnx", "a.onnx"),
+        ("lenet4.onnx", "b.onnx"),
+    ]
+    shutil.copy(
+        builders.with_weights(lenets[2], lambda _, x: x * 1.0001 if x.dtype.kind == "f" else x, "x.onnx"),
+        "lenet1-v2.onnx",
+    )
     partly = cli("replay", digit_run.folder, "lenet1-v2.onnx", "--expect", "fixed", "--json", code=1).json
     assert 0 < partly["reproduced"] < partly["total"]
-    cli("replay", digit_run.folder, "lenet1-v2.onnx", "--expect", "fixed", "--allow", partly["reproduced"] / partly["total"])
+    cli(
+        "replay",
+        digit_run.folder,
+        "lenet1-v2.onnx",
+        "--expect",
+        "fixed",
+        "--allow",
+        partly["reproduced"] / partly["total"],
+    )
     assert "OLD=NEW" in cli("replay", digit_run.folder, "x.onnx", code=2).err
 
 
@@ -95,7 +109,9 @@ def test_shards_merge_into_the_whole_run(cli, fuzz):
     merged = cli("merge", "s3", "s1", "s2", "--out", "merged", "--json").json
     assert sorted(dxonnx.open_run("merged").logs.seeds) == list(range(60))
     assert {line["id"] for line in judge.findings("merged")} == {line["id"] for line in judge.findings("whole")}
-    assert [(e["covered"], e["layers"]) for e in merged["coverage"]] == [(e["covered"], e["layers"]) for e in whole["coverage"]]
+    assert [(e["covered"], e["layers"]) for e in merged["coverage"]] == [
+        (e["covered"], e["layers"]) for e in whole["coverage"]
+    ]
     cli("replay", "merged", "--expect", "reproduced")
     assert "missing: 2/3" in cli("merge", "s1", "s3", "--out", "x", code=2).err
     assert "twice" in cli("merge", "s1", "s1", "s2", "--out", "x", code=2).err
@@ -118,7 +134,9 @@ def test_a_full_disk_loses_nothing_that_was_logged(cli, fuzz, monkeypatch, write
         assert "No space left" in cli(*fuzz, "--out", "run", code=2).err
     assert dxonnx.replay("run").fixed == 0
     cli(*fuzz, "--out", "run", "--resume")
-    assert sorted(line["id"] for line in judge.findings("run")) == sorted(line["id"] for line in judge.findings("whole"))
+    assert sorted(line["id"] for line in judge.findings("run")) == sorted(
+        line["id"] for line in judge.findings("whole")
+    )
     assert len(list(Path("run/findings").iterdir())) == len(judge.findings("run"))
 
 
@@ -136,8 +154,12 @@ def test_two_runs_cannot_write_one_folder(cli, fuzz):
         assert "Another run" in cli(*fuzz, "--out", "run", "--overwrite", code=2).err
 
 
-@pytest.mark.parametrize("name", ["../secret.png", "findings/../../secret.png", "ABSOLUTE", "findings/link.png", "up/secret.png"])
-@pytest.mark.parametrize("command", [["replay", "run"], ["report", "run"], ["merge", "run", "--out", "m"], ["augment", "run"]])
+@pytest.mark.parametrize(
+    "name", ["../secret.png", "findings/../../secret.png", "ABSOLUTE", "findings/link.png", "up/secret.png"]
+)
+@pytest.mark.parametrize(
+    "command", [["replay", "run"], ["report", "run"], ["merge", "run", "--out", "m"], ["augment", "run"]]
+)
 def test_a_run_folder_cannot_read_outside_itself(cli, digit_run, tmp_path, name, command):
     shutil.copytree(digit_run.folder, "run")
     shutil.copy(Path("run", digit_run.findings[0].file), "secret.png")
@@ -190,7 +212,10 @@ def _spoil(value, draw):
 
 
 @settings(max_examples=250, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.sampled_from(["run.json", "findings.jsonl", "state/form.json", "state/seeds.jsonl", "state/drift.json"]), st.data())
+@given(
+    st.sampled_from(["run.json", "findings.jsonl", "state/form.json", "state/seeds.jsonl", "state/drift.json"]),
+    st.data(),
+)
 def test_a_damaged_run_folder_works_or_gets_a_clear_error(name, data):
     shutil.copytree(FORMAT_1 / "run", "run", dirs_exist_ok=True)
     text = Path("run", name).read_text()

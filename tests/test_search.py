@@ -61,7 +61,8 @@ def test_a_planted_fault_is_found_more_often_than_by_chance(lenets, digits):
 
     pair = [lenets[2], builders.with_weights(lenets[2], plant, "faulty.onnx")]
     guided, blind = (
-        dxonnx.fuzz(pair, digits[0], constraints=NOISE, steps=40, strategy=name, out=name) for name in ("boundary", "random")
+        dxonnx.fuzz(pair, digits[0], constraints=NOISE, steps=40, strategy=name, out=name)
+        for name in ("boundary", "random")
     )
     assert len(judge.check_images("boundary", scorers(pair), linf=26)) >= 10
     assert guided.info.totals.findings > 2 * blind.info.totals.findings
@@ -108,7 +109,9 @@ def test_lighting_finds_all_that_trying_every_level_finds(lenets, digits):
 
 
 def test_a_directed_search(lenets, digits):
-    run = dxonnx.fuzz(lenets, digits, constraints="occlusion", steps=60, target_model="lenet4", from_class=4, to_class=9)
+    run = dxonnx.fuzz(
+        lenets, digits, constraints="occlusion", steps=60, target_model="lenet4", from_class=4, to_class=9
+    )
     assert run.info.totals.searched_seeds <= 3
     assert generated(run)
     assert all(f.predictions[1] == 9 and 4 in f.predictions and set(f.seed_predictions) == {4} for f in generated(run))
@@ -140,7 +143,9 @@ def test_regressors_are_recognised_and_held_to_a_tolerance():
     assert any(f"tolerance of {run.info.threshold:g}" in note for note in run.info.notes)
     assert generated(run)
     for line in judge.findings("run"):
-        assert np.ptp([judge.scorer(m, np.asarray)(judge.read("run", line["file"])) for m in models]) > run.info.threshold
+        assert (
+            np.ptp([judge.scorer(m, np.asarray)(judge.read("run", line["file"])) for m in models]) > run.info.threshold
+        )
 
 
 def test_the_steering_rule_needs_opposite_signs():
@@ -153,7 +158,9 @@ def test_the_steering_rule_needs_opposite_signs():
 
 def test_a_tie_is_no_finding():
     tied, decided = dense((np.zeros((2, 2)), [0, 0])), dense((np.eye(2), [0, 0]))
-    assert dxonnx.fuzz([tied, decided], builders.rows(10, 2), constraints={"noise": {"linf": 5}}, steps=20).findings == []
+    assert (
+        dxonnx.fuzz([tied, decided], builders.rows(10, 2), constraints={"noise": {"linf": 5}}, steps=20).findings == []
+    )
 
 
 def test_output_that_is_not_finite_is_a_finding_of_its_own_kind():

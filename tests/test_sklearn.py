@@ -23,7 +23,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 def test_a_forest_against_a_network_beats_random():
     x, y = load_breast_cancer(return_X_y=True)
     network = make_pipeline(StandardScaler(), MLPClassifier((16,), random_state=0, max_iter=150))
-    fitted = {"forest": RandomForestClassifier(30, random_state=0).fit(x[::2], y[::2]), "net": network.fit(x[::2], y[::2])}
+    fitted = {
+        "forest": RandomForestClassifier(30, random_state=0).fit(x[::2], y[::2]),
+        "net": network.fit(x[::2], y[::2]),
+    }
     models = [builders.saved(to_onnx(each, np.float32(x[:1])), f"{name}.onnx") for name, each in fitted.items()]
     run = dxonnx.fuzz(models, x[1::4], steps=100, shrink=False, out="run")
     blind = dxonnx.fuzz(models, x[1::4], steps=100, shrink=False, strategy="random")
@@ -52,10 +55,18 @@ def test_pipelines_with_text_columns_and_a_cutoff_change_a_category():
     ):
         numbers = make_pipeline(SimpleImputer(), StandardScaler())
         steps = make_column_transformer((numbers, ["amount", "age"]), (OneHotEncoder(), ["country", "channel"]))
-        builders.saved(to_onnx(make_pipeline(steps, last).fit(frame[columns], fraud), frame[columns][:1]), f"{name}.onnx")
-    rules = [{"match": "*", "may": "stay"}, {"match": ["country", "channel"], "may": "change"}, {"match": "amount", "may": "change", "within": "10%"}]
+        builders.saved(
+            to_onnx(make_pipeline(steps, last).fit(frame[columns], fraud), frame[columns][:1]), f"{name}.onnx"
+        )
+    rules = [
+        {"match": "*", "may": "stay"},
+        {"match": ["country", "channel"], "may": "change"},
+        {"match": "amount", "may": "change", "within": "10%"},
+    ]
     config = {"models": {"default": {"cutoff": 0.05}}, "constraints": [{"features": {"rules": rules}}]}
-    run = dxonnx.fuzz(["a.onnx", "b.onnx"], frame[:80].assign(fraud=fraud[:80]), labels="fraud", config=config, steps=80, out="run")
+    run = dxonnx.fuzz(
+        ["a.onnx", "b.onnx"], frame[:80].assign(fraud=fraud[:80]), labels="fraud", config=config, steps=80, out="run"
+    )
     assert all(model.gradients for model in run.info.models)
     changed = 0
     for line in judge.findings("run", "generated"):
@@ -65,6 +76,9 @@ def test_pipelines_with_text_columns_and_a_cutoff_change_a_category():
         sessions = (onnxruntime.InferenceSession(f"{name}.onnx", providers=["CPUExecutionProvider"]) for name in "ab")
         low, high = sorted(session.run(None, feed)[1][0][1] for session in sessions)
         assert low < 0.05 < high
-        assert np.array_equal(feed["age"][0, 0], seed.age, equal_nan=True) and abs(float(row["amount"]) / seed.amount - 1) <= 0.100001
+        assert (
+            np.array_equal(feed["age"][0, 0], seed.age, equal_nan=True)
+            and abs(float(row["amount"]) / seed.amount - 1) <= 0.100001
+        )
         changed += (row["country"], row["channel"]) != (seed.country, seed.channel)
     assert changed >= 5

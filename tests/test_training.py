@@ -45,8 +45,21 @@ def test_augment_takes_the_vote_and_counts_ties(cli):
 def test_retrain_keeps_the_graph_and_learns_the_findings(cli, lenets, digit_run, digit_folder):
     shutil.copy(lenets[0], "m.onnx")
     held_out = [path for path in dxonnx.sample_models.demo_seeds().glob("*/[5-9].png")]
-    np.savez("test.npz", x=[np.asarray(Image.open(path)) for path in held_out], y=[int(p.parent.name) for p in held_out])
-    job = ["retrain", "m.onnx", "--train", digit_folder, "--findings", digit_run.folder, "--test", "test.npz", "--epochs", 60]
+    np.savez(
+        "test.npz", x=[np.asarray(Image.open(path)) for path in held_out], y=[int(p.parent.name) for p in held_out]
+    )
+    job = [
+        "retrain",
+        "m.onnx",
+        "--train",
+        digit_folder,
+        "--findings",
+        digit_run.folder,
+        "--test",
+        "test.npz",
+        "--epochs",
+        60,
+    ]
     result = cli(*job, "-o", "new.onnx", "--json").json
     assert result["findings"]["after"] > result["findings"]["before"] + 0.3
     right = [judge.scorer("new.onnx")(np.asarray(Image.open(p))).argmax() == int(p.parent.name) for p in held_out]
@@ -70,7 +83,11 @@ def test_ssim_is_its_definition():
     a, b = np.random.default_rng(0).integers(0, 256, (2, 1, 7, 7, 1), np.uint8)
     x, y = a.ravel() / 255, b.ravel() / 255
     (var_x, both), (_, var_y) = np.cov(x, y)
-    expected = (2 * x.mean() * y.mean() + 1e-4) * (2 * both + 9e-4) / ((x.mean() ** 2 + y.mean() ** 2 + 1e-4) * (var_x + var_y + 9e-4))
+    expected = (
+        (2 * x.mean() * y.mean() + 1e-4)
+        * (2 * both + 9e-4)
+        / ((x.mean() ** 2 + y.mean() ** 2 + 1e-4) * (var_x + var_y + 9e-4))
+    )
     found = structural_similarity(a, np.concatenate([a, b]), Form("image", (7, 7, 1), "uint8", 0, 255, 1))
     assert found[0] == pytest.approx([1, expected], abs=1e-5)
 

@@ -27,7 +27,11 @@ def commands() -> str:
         command = dxonnx.get_command(click.Context(dxonnx), name)
         context = click.Context(command, info_name=f"dxonnx {name}", terminal_width=110, max_content_width=110)
         same_as_fuzz = "It takes the options of `fuzz`, but for the models and `--seeds`."
-        parts.append(f"\n## {name}\n\n{same_as_fuzz}\n" if name == "demo" else f"\n## {name}\n\n```text\n{command.get_help(context)}\n```\n")
+        parts.append(
+            f"\n## {name}\n\n{same_as_fuzz}\n"
+            if name == "demo"
+            else f"\n## {name}\n\n```text\n{command.get_help(context)}\n```\n"
+        )
     return "".join(parts)
 
 

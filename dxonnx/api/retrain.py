@@ -58,7 +58,7 @@ def retrain(
     out: Location,
     test: SeedSource = None,
     config: ConfigSource = None,
-    epochs: int = 3,
+    epochs: int = 2,
     learning_rate: float = 1e-3,
     batch_size: int = 128,
     share: float = 0.5,

@@ -146,6 +146,12 @@ class Constraint(ABC):
         """`(batch,)`: the size of each change. Shrinking makes this small."""
         return (inputs - seeds).nan_to_num().flatten(1).abs().amax(dim=1)
 
+    def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:
+        """`(batch, 2)`: each move's `distance`, and its total change to break ties."""
+        inputs = self.apply(seeds, moves)
+        total = (inputs - seeds).nan_to_num_().abs_().flatten(1).sum(dim=1)
+        return torch.stack([self.distance(seeds, inputs), total], dim=1)
+
     def size(self, seed: Array, found: Array, witness: Witness) -> float | None:
         """The size of one finding's change, where the witness tells it better than `distance` does."""
         return None

@@ -82,9 +82,15 @@ def form_from_json(data: dict[str, Any]) -> Form:
         features = Features([str(name) for name in found["names"]], *columns, categories, found["named"])
         if (len(features.names),) != shape:
             raise ValueError("its features don't match its shape")
-    if (features is None) != (data["saved_as"]["format"] in ("png", "npy", "npz") and data["kind"] in ("image", "array")):
+    if (features is None) != (
+        data["saved_as"]["format"] in ("png", "npy", "npz") and data["kind"] in ("image", "array")
+    ):
         raise ValueError("its kind and its format don't go together")
-    if not 0 < math.prod(shape) <= limits.STORED_PIXELS * 3 or min(shape) < 1 or (data["kind"] == "image" and len(shape) != 3):
+    if (
+        not 0 < math.prod(shape) <= limits.STORED_PIXELS * 3
+        or min(shape) < 1
+        or (data["kind"] == "image" and len(shape) != 3)
+    ):
         raise ValueError("its shape is out of range")
     if data["saved_as"]["format"] not in _FORMATS or np.dtype(data["dtype"]).kind not in "iuf":
         raise ValueError("its format is unknown")

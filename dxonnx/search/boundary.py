@@ -55,7 +55,7 @@ def catch_overshoot(attempt: Attempt) -> None:
     ledger, task = attempt.ledger, attempt.task
     wide = ledger.bench.oracle.threshold > 0.1
     attempt.onward = bisect = Bisect(ledger, task)
-    attempt.onward_steps = 5 if wide or not task.constraint.smooth else 11
+    attempt.onward_steps = 3 if not task.constraint.smooth else 5 if wide else 11
     widen = Widen(ledger, task)
     if widen.pairs:
         widen.first_size, widen.last_size = (0.3, 0.03) if wide else (0.08, 0.02)

@@ -4,7 +4,7 @@ import ctypes
 import platform
 from functools import cache
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
 
 
 @cache
@@ -12,5 +12,5 @@ def keep_freed_memory() -> None:
     """By default glibc maps each large tensor afresh, and its page faults take a fifth of a small model's step."""
     if platform.libc_ver()[0] == "glibc":
         library = ctypes.CDLL(None)
-        library.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
-        library.mallopt(_TRIM_THRESHOLD, 256 * 2**20)
+        library.mallopt(_MMAP_MAX, 0)
+        library.mallopt(_TRIM_THRESHOLD, 512 * 2**20)

@@ -27,7 +27,9 @@ def shrinking(ledger: Ledger, task: Task) -> Iterator[Work]:
 
 def sounding(ledger: Ledger, task: Task) -> Iterator[Work]:
     attempt, steps = Sound(ledger, task), min(ledger.bench.steps // 40, 12)
-    if attempt.pairs and all(ledger.bench.twins) and steps > 2 and task.constraint.listing() is None:
+    # A step through every model of a wide, sparse table costs more than the finding did.
+    affordable = steps > 2 and not ledger.bench.seeds.form.sparse
+    if attempt.pairs and all(ledger.bench.twins) and affordable and task.constraint.listing() is None:
         yield Work(attempt, _disagreements(task), steps)
 
 
@@ -73,25 +75,19 @@ class Shrink(Attempt):
 
     def prepare(self, slots: Slots) -> None:
         slots["moves"] = self.ledger.moves_of(self.task, slots.index, slots["moves"])
-        slots["floor"], slots["size"] = slots.full(0.0), self._size(slots, slots["moves"])
-
-    def _size(self, slots: Slots, moves: Tensor) -> Tensor:
-        """The constraint's own distance, with the total change to break ties."""
-        seeds = slots["seeds"]
-        inputs = self.constraint.apply(seeds, moves)
-        total = (inputs - seeds).nan_to_num().abs().flatten(1).sum(dim=1)
-        return torch.stack([self.constraint.distance(seeds, inputs), total], dim=1)
+        slots["floor"], slots["size"] = slots.full(0.0), self.constraint.measure(slots["seeds"], slots["moves"])
 
     def advance(self, slots: Slots) -> None:
         seeds, share = slots["seeds"], (1 + slots["floor"]) / 2
         moves = self.constraint.between(seeds, self.constraint.start(seeds), slots["moves"], share, slots.streams())
-        size, best = self._size(slots, moves), slots["size"]
+        size, best = self.constraint.measure(seeds, moves), slots["size"]
         smaller = (size[:, 0] < best[:, 0]) | ((size[:, 0] == best[:, 0]) & (size[:, 1] < best[:, 1]))
         slots["candidates"], slots["ready"] = moves, smaller & (size[:, 1] > 0)
         self._tried = share, size
         # Other parts are dropped each time, so a share that failed once may hold the next time.
         counted = self.constraint.unit in ("pixels", "features")
         slots["floor"] = torch.where((1 - share) * best[:, 0] < 1, 0.3, share) if counted else share
+        slots["hopeless"] = (slots["age"] >= 2 * best[:, 0] + 2) & counted
 
     def settle(
         self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts

@@ -4,7 +4,9 @@
 def torch_network():
     from torch import nn
 
-    return nn.Sequential(nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.Dropout(), nn.Flatten(), nn.Linear(108, 4))
+    return nn.Sequential(
+        nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.Dropout(), nn.Flatten(), nn.Linear(108, 4)
+    )
 
 
 def keras_network():
@@ -12,7 +14,9 @@ def keras_network():
 
     keras.utils.set_random_seed(0)
     layers = keras.layers
-    return keras.Sequential([keras.Input((8, 8, 1)), layers.Conv2D(3, 3, activation="relu"), layers.Flatten(), layers.Dense(4)])
+    return keras.Sequential(
+        [keras.Input((8, 8, 1)), layers.Conv2D(3, 3, activation="relu"), layers.Flatten(), layers.Dense(4)]
+    )
 
 
 def jax_network():

@@ -31,7 +31,16 @@ def test_pytorch(cli, form):
     network, x = factories.torch_network().eval(), torch.tensor(X[:, None])
     if form == "factory":
         torch.save(network.state_dict(), "w.pt")
-        cli("convert", f"{factories.__file__}:torch_network", "--weights", "w.pt", "--input-shape", "1,8,8", "-o", "out.onnx")
+        cli(
+            "convert",
+            f"{factories.__file__}:torch_network",
+            "--weights",
+            "w.pt",
+            "--input-shape",
+            "1,8,8",
+            "-o",
+            "out.onnx",
+        )
     else:
         torch.export.save(torch.export.export(network, (x,), dynamic_shapes=({0: torch.export.Dim("n")},)), "m.pt2")
         cli("convert", "m.pt2", "--allow-code", "-o", "out.onnx")
@@ -65,7 +74,9 @@ def run_there(python, code):
 
 
 def test_keras_and_saved_models(other_python):
-    run_there(other_python, "m = keras_network(); m.save('m.keras'); m.export('saved'); np.save('y.npy', m(x[..., None]))")
+    run_there(
+        other_python, "m = keras_network(); m.save('m.keras'); m.export('saved'); np.save('y.npy', m(x[..., None]))"
+    )
     for source in (["m.keras"], ["saved", "--allow-code"]):
         finish(start("convert", *source, "-o", "out.onnx", "--overwrite", python=other_python))
         assert_exported(np.load("y.npy"))
@@ -73,5 +84,9 @@ def test_keras_and_saved_models(other_python):
 
 def test_jax(other_python):
     run_there(other_python, "np.save('y.npy', jax_network()(x[:, 0, :6]))")
-    finish(start("convert", f"{factories.__file__}:jax_network", "--input-shape", "6", "-o", "out.onnx", python=other_python))
+    finish(
+        start(
+            "convert", f"{factories.__file__}:jax_network", "--input-shape", "6", "-o", "out.onnx", python=other_python
+        )
+    )
     assert_exported(np.load("y.npy"), X[:, 0, :6])

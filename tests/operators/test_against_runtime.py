@@ -38,8 +38,15 @@ CASES = [
     ("Upsample", [f(1, 2, 3, 4)], {"scales": [1.0, 1.0, 2.0, 1.5], "mode": "linear"}, 7),
     ("Resize", [f(1, 2, 5, 7), np.float32([1, 1, 0.6, 0.5])], {}, 10),
     *(
-        ("Resize", [f(1, 2, 5, 7), None, None, np.array([1, 2, 8, 4])], {"mode": mode, "coordinate_transformation_mode": way}, 18)
-        for mode, way in itertools.product(["nearest", "linear", "cubic"], ["half_pixel", "align_corners", "asymmetric"])
+        (
+            "Resize",
+            [f(1, 2, 5, 7), None, None, np.array([1, 2, 8, 4])],
+            {"mode": mode, "coordinate_transformation_mode": way},
+            18,
+        )
+        for mode, way in itertools.product(
+            ["nearest", "linear", "cubic"], ["half_pixel", "align_corners", "asymmetric"]
+        )
     ),
     ("LRN", [f(2, 6, 3, 3)], {"size": 3, "alpha": 0.5}, 13),
     ("Celu", [f(2, 3)], {"alpha": 2.0}, 13),
@@ -48,7 +55,12 @@ CASES = [
     ("LSTM", [f(5, 2, 4), f(1, 12, 4), f(1, 12, 3)], {"hidden_size": 3, "clip": 0.7, "input_forget": 1}, 14),
     ("GRU", [f(5, 2, 4), f(2, 9, 4), f(2, 9, 3), f(2, 18), LENGTHS], RNN | {"linear_before_reset": 1}, 14),
     ("RNN", [f(5, 2, 4), f(2, 3, 4), f(2, 3, 3), f(2, 6)], RNN | {"activations": ["Relu", "Tanh"]}, 14),
-    ("FusedConv", [f(2, 3, 5, 5), f(4, 3, 3, 3), f(4)], MS | {"activation": "Clip", "activation_params": [0.0, 2.0]}, 17),
+    (
+        "FusedConv",
+        [f(2, 3, 5, 5), f(4, 3, 3, 3), f(4)],
+        MS | {"activation": "Clip", "activation_params": [0.0, 2.0]},
+        17,
+    ),
     ("FusedGemm", [f(2, 3), f(4, 3), f(4)], MS | {"activation": "LeakyRelu", "activation_alpha": 0.2, "transB": 1}, 17),
     ("FusedMatMul", [f(2, 3, 4), f(2, 5, 4)], MS | {"alpha": 0.5, "transB": 1}, 17),
     ("BiasGelu", [f(2, 3, 4), f(4)], MS, 17),
@@ -57,15 +69,33 @@ CASES = [
     ("SkipLayerNormalization", [f(2, 3, 4), f(2, 3, 4), f(4), f(4), f(4)], MS, 17),
     ("Attention", [f(2, 5, 4), f(4, 12), f(12), LENGTHS], MS | {"num_heads": 2}, 17),
     ("Attention", [f(2, 5, 4), f(4, 12), f(12)], MS | {"num_heads": 2, "unidirectional": 1}, 17),
-    ("MultiHeadAttention", [f(2, 3, 4), f(2, 5, 4), f(2, 5, 4), f(12), q(2, 5, dtype="int32") % 3 // 2 | np.int32([1, 0, 0, 0, 0])], MS | {"num_heads": 2}, 17),
+    (
+        "MultiHeadAttention",
+        [f(2, 3, 4), f(2, 5, 4), f(2, 5, 4), f(12), q(2, 5, dtype="int32") % 3 // 2 | np.int32([1, 0, 0, 0, 0])],
+        MS | {"num_heads": 2},
+        17,
+    ),
     ("DynamicQuantizeMatMul", [f(2, 4), q(4, 3), SCALE, ZERO, f(3)], MS, 17),
     ("MatMulIntegerToFloat", [q(2, 4), q(4, 3), SCALE, f(3), ZERO, q(3)], MS, 17),
     ("QGemm", [q(2, 4), *STEPS, q(3, 4), *STEPS, q(3, dtype="int32"), *WIDE], MS | {"transB": 1}, 17),
-    ("QLinearConv", [q(1, 2, 5, 5), *STEPS, q(3, 2, 3, 3), abs(f(3)) / 20, np.uint8([40] * 3), *WIDE, q(3, dtype="int32")], {"pads": [1] * 4}, 17),
+    (
+        "QLinearConv",
+        [q(1, 2, 5, 5), *STEPS, q(3, 2, 3, 3), abs(f(3)) / 20, np.uint8([40] * 3), *WIDE, q(3, dtype="int32")],
+        {"pads": [1] * 4},
+        17,
+    ),
     *((kind, [q(2, 3), *STEPS, q(3), *STEPS, *STEPS], MS, 17) for kind in ("QLinearAdd", "QLinearMul")),
-    *((kind, [q(2, 3, 4, 4), *STEPS, *STEPS], MS, 17) for kind in ("QLinearSigmoid", "QLinearLeakyRelu", "QLinearGlobalAveragePool")),
+    *(
+        (kind, [q(2, 3, 4, 4), *STEPS, *STEPS], MS, 17)
+        for kind in ("QLinearSigmoid", "QLinearLeakyRelu", "QLinearGlobalAveragePool")
+    ),
     ("Scaler", [f(2, 3)], ML | {"offset": [1.0, 2.0, 3.0], "scale": [0.5, 1.0, 2.0]}, 17),
-    ("Imputer", [np.float32([[1, np.nan]])], ML | {"imputed_value_floats": [3.0, 4.0], "replaced_value_float": np.nan}, 17),
+    (
+        "Imputer",
+        [np.float32([[1, np.nan]])],
+        ML | {"imputed_value_floats": [3.0, 4.0], "replaced_value_float": np.nan},
+        17,
+    ),
     *(("Normalizer", [f(2, 3)], ML | {"norm": norm}, 17) for norm in ("MAX", "L1", "L2")),
     ("LinearRegressor", [f(2, 3)], ML | {"coefficients": f(6).tolist(), "intercepts": [1.0, 2.0], "targets": 2}, 17),
     ("OneHotEncoder", [np.array([[1], [7], [3]])], ML | {"cats_int64s": [3, 1]}, 17),
@@ -84,7 +114,9 @@ def test_values_and_gradients(kind, inputs, attributes, opset):
     x, names = inputs[0], ["" if value is None else f"i{place}" for place, value in enumerate(inputs)]
     weights = {name: value for name, value in zip(names[1:], inputs[1:], strict=True) if name}
     ports = [port("i0", [None] * x.ndim, x.dtype)], [helper.make_empty_tensor_value_info("y")]
-    session, module, expected = both(builders.model([node(kind, names, ["y"], **attributes)], *ports, weights, opset), x)
+    session, module, expected = both(
+        builders.model([node(kind, names, ["y"], **attributes)], *ports, weights, opset), x
+    )
     tensor = torch.tensor(x, requires_grad=x.dtype.kind == "f")
     (found,) = module(tensor)
     np.testing.assert_allclose(found.detach(), expected, rtol=1e-4, atol=1e-5 if expected.dtype.kind == "f" else 1)
@@ -97,16 +129,24 @@ def test_values_and_gradients(kind, inputs, attributes, opset):
 
 
 def test_a_loop_a_branch_and_a_local_function():
-    twice = helper.make_function("own", "Twice", ["a"], ["b"], [node("Add", ["a", "a"], ["b"])], [helper.make_opsetid("", 17)])
+    twice = helper.make_function(
+        "own", "Twice", ["a"], ["b"], [node("Add", ["a", "a"], ["b"])], [helper.make_opsetid("", 17)]
+    )
     branches = {
         f"{name}_branch": helper.make_graph([node(kind, ["state"], [name])], name, [], [port(name, None)])
         for name, kind in (("then", "Tanh"), ("else", "Sin"))
     }
-    steps = [node("Less", ["turn", "two"], ["early"]), node("If", ["early"], ["next"], **branches), node("Identity", ["going"], ["still"])]
+    steps = [
+        node("Less", ["turn", "two"], ["early"]),
+        node("If", ["early"], ["next"], **branches),
+        node("Identity", ["going"], ["still"]),
+    ]
     ins = [port("turn", [], "int64"), port("going", [], "bool"), port("state", None)]
     body = helper.make_graph(steps, "body", ins, [port("still", [], "bool"), port("next", None)])
     nodes = [node("Loop", ["four", "", "doubled"], ["y"], body=body), node("Twice", ["x"], ["doubled"], domain="own")]
-    proto = builders.model(nodes[::-1], [port("x", [1, 3])], [port("y", [1, 3])], {"two": 2, "four": 4}, functions=[twice])
+    proto = builders.model(
+        nodes[::-1], [port("x", [1, 3])], [port("y", [1, 3])], {"two": 2, "four": 4}, functions=[twice]
+    )
     proto.opset_import.append(helper.make_opsetid("own", 1))
     x = f(5, 3)
     _, module, expected = both(proto, x[:1])

@@ -48,7 +48,10 @@ def test_surprise(lenet5):
     from dnn_tip.surprise import DSA, LSA
 
     _, subject, _, train, test = lenet5
-    start, classes = sum(subject.sizes[: int(subject.profile.layer)]), [x.scores.argmax(dim=1).numpy() for x in (train, test)]
+    start, classes = (
+        sum(subject.sizes[: int(subject.profile.layer)]),
+        [x.scores.argmax(dim=1).numpy() for x in (train, test)],
+    )
     known, traces = (each.raw[:, start : start + 84].double().numpy() for each in (train, test))
     ours = create("dsc", subject).surprise(test).numpy()
     np.testing.assert_allclose(ours, DSA(known, classes[0])(traces, classes[1]), rtol=1e-3)

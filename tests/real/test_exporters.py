@@ -84,7 +84,15 @@ def test_an_invalid_file_is_refused(data):
 @pytest.mark.parametrize(
     "names",
     [
-        ("legacy_cnn", "legacy_cnn_fixed1", "dynamo_cnn", "ort_cnn_qdq", "ort_cnn_qop", "ort_cnn_dynq", "ort_cnn_optext"),
+        (
+            "legacy_cnn",
+            "legacy_cnn_fixed1",
+            "dynamo_cnn",
+            "ort_cnn_qdq",
+            "ort_cnn_qop",
+            "ort_cnn_dynq",
+            "ort_cnn_optext",
+        ),
         ("ort_vit_qdq", "ort_vit_qop", "ort_vit_dynq", "ort_vit_optext"),
     ],
 )

@@ -34,7 +34,7 @@ def test_pdf(data):
 
 def test_generated_apps():
     models = cook(android, "--generated", "--apps", 2000, "--features", 20_000)
-    run = dxonnx.fuzz(models, "built/seeds", config="built/config.yaml", limit=40, steps=40)
+    run = dxonnx.fuzz(models, "built/malware", config="built/config.yaml", limit=40, steps=40)
     assert run.form.sparse and run.info.totals.findings > 20 and dxonnx.replay(run).fixed == 0
 
 
@@ -53,7 +53,9 @@ def test_driving(data):
     dxonnx.fuzz(models, "built/seeds", config=config, constraints="occlusion", limit=12, steps=20, out="run")
     scorers = [judge.scorer(path, lambda x: x.transpose(2, 0, 1) / np.float32(255)) for path in models]
     assert len(scorers) == 3 and judge.findings("run")
-    assert all(np.ptp([score(judge.read("run", line["file"])) for score in scorers]) > 0.02 for line in judge.findings("run"))
+    assert all(
+        np.ptp([score(judge.read("run", line["file"])) for score in scorers]) > 0.02 for line in judge.findings("run")
+    )
 
 
 def test_imagenet(data):

@@ -78,7 +78,9 @@ def test_the_built_in_pdf_rules_are_the_papers(data):
     paths = [data / f"pdf/pdf_c{number}.onnx" for number in (1, 2, 3)]
     run = dxonnx.fuzz(paths, data / "pdf/test.csv.gz", constraints="pdf", limit=60, from_class=1, to_class=0)
     may = {row["feature"]: row["may"] for row in csv.DictReader((data / "pdf/features.csv").read_text().splitlines())}
-    built_in = {name: rule["may"] for rule in run.info.config["constraints"][0]["features"]["rules"] for name in rule["match"]}
+    built_in = {
+        name: rule["may"] for rule in run.info.config["constraints"][0]["features"]["rules"] for name in rule["match"]
+    }
     assert {name: built_in.get(name, "stay") for name in may} == may
     assert run.findings
     assert all(set(f.seed_predictions) == {1} and 0 in f.predictions for f in run.findings if f.origin == "generated")

@@ -21,7 +21,10 @@ def whole():
 
 def assert_finishes_whole(lenets, whole):
     finish(start(*JOB, "--out", "run", "--resume"))
-    found, run = judge.check_images("run", [judge.scorer(path) for path in lenets], demo_seeds()), dxonnx.open_run("run")
+    found, run = (
+        judge.check_images("run", [judge.scorer(path) for path in lenets], demo_seeds()),
+        dxonnx.open_run("run"),
+    )
     assert len({(line["seed_index"], line["constraint_id"]) for line in found}) == len(found)
     assert len(found) == pytest.approx(whole.info.totals.findings, rel=0.02)
     assert len(list(Path("run/findings").iterdir())) == len(run.findings)
@@ -39,7 +42,9 @@ def test_killed_again_and_again(lenets, whole):
     for moment, blow, code in moments:
         before = logged("run")
         # A shell's background jobs inherit an ignored SIGINT.
-        process = start(*JOB, "--out", "run", "--resume", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        process = start(
+            *JOB, "--out", "run", "--resume", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        )
         wait_until(moment, process)
         process.send_signal(blow)
         finish(process, code)

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.slow
 
 
 def pip(*arguments):
-    subprocess.run([sys.executable, "-m", "pip", *arguments, "--quiet", "--no-deps"], check=True, env=environment(PYTHONPATH=""))
+    subprocess.run(
+        [sys.executable, "-m", "pip", *arguments, "--quiet", "--no-deps"], check=True, env=environment(PYTHONPATH="")
+    )
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -23,7 +25,9 @@ def test_the_demo_runs_once_installed(source, tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
     if source == "wheel":
-        shutil.copytree(ROOT, "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "results", "build", "dxonnx-*"))
+        shutil.copytree(
+            ROOT, "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "results", "build", "dxonnx-*")
+        )
         pip("wheel", "./source")
         (wheel,) = Path().glob("*.whl")
         assert wheel.stat().st_size < 3_000_000

@@ -32,7 +32,7 @@ class FeaturesConstraint(Constraint):
         return "the features' `max_changed`" if self.rules.max_changed else "the features' `may`, `within` or bounds"
 
     def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
-        return ((inputs - seeds).abs() > 0).sum(dim=1).to(seeds.dtype)
+        return (inputs - seeds).nan_to_num_().ne_(0).sum(dim=1)
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         return broken_rule(seed, found, self.rules, self.features)

@@ -71,3 +71,9 @@ class Flips(FeaturesConstraint):
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
         return torch.where(streams.uniform(self._slots) < share[:, None], far, near)
+
+    def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:
+        """From the moves alone, however wide the table. One feature may be listed twice."""
+        ordered = moves.sort(dim=1).values
+        fresh = ordered.diff(dim=1, prepend=ordered.new_full((len(moves), 1), -1)) > 0
+        return fresh.sum(dim=1, keepdim=True).to(seeds).expand(-1, 2)

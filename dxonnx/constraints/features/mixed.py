@@ -34,7 +34,8 @@ class Mixed(FeaturesConstraint):
         self._limit = rules.max_changed if (rules.max_changed or np.inf) < rules.movable.sum() else None
         self.smooth = self._limit is None
         self.greedy_steps = min(self._limit or 0, 30) + 4
-        self.blind = bool(self._categorical)
+        # Mending a relation moves a row in ways that the gradient knows nothing of.
+        self.blind = bool(self._categorical or rules.relations)
 
     def review(self, seeds: Seeds, on_event: Listener) -> Array | None:
         choices_seen(self.rules, {place: seeds.column(place) for place in self._categorical})

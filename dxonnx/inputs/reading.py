@@ -65,7 +65,9 @@ class SeedReader:
         if isinstance(source, Mapping):
             return self._arrays({key: np.asarray(value) for key, value in source.items()}, "the arrays")
         if isinstance(source, Sequence) and source and isinstance(source[0], str | os.PathLike):
-            return self._images({str(path): Path(path) for path in source}, "the images")
+            paths = [Path(os.path.abspath(path)) for path in source]
+            folder = Path(os.path.commonpath([path.parent for path in paths]))
+            return self._images({seed_name(path, folder): path for path in paths}, str(folder))
         return self._arrays({"x": np.asarray(source)}, "the array")
 
     def _path(self, path: Path) -> Seeds:

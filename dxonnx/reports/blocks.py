@@ -32,3 +32,7 @@ def amount(value: float | None) -> str:
 
 def out_of(count: int, total: int | None) -> str:
     return f"{count:,}/{total:,} ({count / total:.1%})" if total else f"{count:,}"
+
+
+def measure(size: float, unit: str) -> str:
+    return f"{amount(size)} {unit.removesuffix('s') if size == 1 else unit}"

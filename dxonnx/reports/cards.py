@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dxonnx.reports.blocks import amount
+from dxonnx.reports.blocks import amount, measure
 from dxonnx.reports.pictures import difference, picture
 from dxonnx.runs import Run
 from dxonnx.runs.groups import Group, grouped
@@ -127,9 +127,11 @@ def _card(run: Run, finding: Finding) -> Card:
 def _facts(finding: Finding, info: RunInfo) -> str:
     facts = [] if finding.label is None else [f"label {name_of(finding.label, info)}"]
     if finding.constraint_id is not None:
-        facts.append(f"change of {amount(finding.size)} {info.constraints[finding.constraint_id].unit}")
+        facts.append(f"change of {measure(finding.size, info.constraints[finding.constraint_id].unit)}")
     if finding.margin is not None:
-        deeper = f", up to {amount(finding.peak_margin)}" if (finding.peak_margin or 0) > finding.margin * 1.1 else ""
+        deeper = (
+            f" (can reach {amount(finding.peak_margin)})" if (finding.peak_margin or 0) > finding.margin * 1.1 else ""
+        )
         facts.append(f"{'margin' if info.task == 'classification' else 'gap'} {amount(finding.margin)}{deeper}")
     return " · ".join(facts)
 
@@ -138,7 +140,10 @@ def _answers(finding: Finding, info: RunInfo) -> list[Answer]:
     outputs = [x for x in (*finding.predictions, *finding.seed_predictions) if isinstance(x, float)]
     low, high, answers = min(outputs, default=0.0), max(outputs, default=0.0), []
     for place, (model, said) in enumerate(zip(info.models, finding.predictions, strict=True)):
-        wrong = info.task == "classification" and finding.label is not None and said != finding.label
+        if info.task == "classification" and finding.label is not None:
+            remark = "wrong" * (said != finding.label)
+        else:
+            remark = "odd one out" * (place == finding.odd_model)
         answers.append(
             Answer(
                 model.name,
@@ -146,7 +151,7 @@ def _answers(finding: Finding, info: RunInfo) -> list[Answer]:
                 name_of(said, info),
                 finding.confidences[place] if finding.confidences else None,
                 (said - low) / (high - low) if isinstance(said, float) and high > low else None,
-                "wrong" if wrong else "odd one out" if place == finding.odd_model else "",
+                remark,
             )
         )
     return answers

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dxonnx.reports.blocks import Block, Table, Verdict, amount, out_of, percent
+from dxonnx.reports.blocks import Block, Table, Verdict, amount, measure, out_of, percent
 from dxonnx.runs import Run
 from dxonnx.runs.records import RunInfo
 from dxonnx.text import counted
@@ -62,7 +62,7 @@ def constraint_table(info: RunInfo) -> Table:
             f"{totals.searched:,}",
             f"{totals.findings:,}",
             percent(totals.finding_rate),
-            "-" if totals.median_size is None else f"{amount(totals.median_size)} {each.unit}",
+            "-" if totals.median_size is None else measure(totals.median_size, each.unit),
         ]
         for each, totals in zip(info.constraints, info.totals.constraints, strict=False)
     ]

@@ -12,16 +12,13 @@ import dxonnx
 from benchmarks import common
 from benchmarks.inputs import fgsm
 
-SEEDS, LINF = 12_000, 26
+SEEDS, LINF = 6000, 26
 
 
 def judge(models: list[Path], rng_seed: int) -> dict[str, float]:
-    figures = {}
-    for linf in (16, 26):
-        options = {"constraints": {"noise": {"linf": linf}}, "steps": 60, "shrink": False, "rng_seed": rng_seed}
-        run = dxonnx.fuzz(models, common.data() / "mnist/mnist.npz", limit=500, **options)
-        figures[f"finding rate at linf {linf}"] = run.finding_rate
-    return {"seed rate": run.seed_rate} | figures
+    options = {"constraints": {"noise": {"linf": LINF}}, "steps": 60, "shrink": False, "rng_seed": rng_seed}
+    run = dxonnx.fuzz(models, common.data() / "mnist/mnist.npz", limit=500, **options)
+    return {"seed rate": run.seed_rate, "finding rate": run.finding_rate}
 
 
 def one_trial(rng_seed: int) -> dict[str, dict[str, float]]:
@@ -32,6 +29,7 @@ def one_trial(rng_seed: int) -> dict[str, dict[str, float]]:
     same, others = [rows[finding.seed_index] for finding in run.findings], rows[-len(run.findings) :]
     kinds = {
         "findings": lambda model: run,
+        "findings, --no-refresh": lambda model: run,
         "random": lambda model: (x[others], y[others]),
         "FGSM": lambda model: (fgsm(model, x[same], y[same], LINF), y[same]),
     }
@@ -45,6 +43,7 @@ def one_trial(rng_seed: int) -> dict[str, dict[str, float]]:
                 out=common.scratch(model.name),
                 overwrite=True,
                 rng_seed=rng_seed,
+                refresh=kind == "findings",
             )
             for model in common.lenets()
         ]

@@ -13,10 +13,13 @@ from dxonnx.cli import console, options
 @click.option("--findings", required=True, type=options.PATH, metavar="RUN", help="A run, or other labelled inputs.")
 @click.option("-o", "--out", required=True, type=options.PATH, metavar="OUT.onnx", help="The file to write.")
 @click.option("--test", type=options.PATH, metavar="DATA", help="Held-out data.  [default: x_test, or a tenth of DATA]")
-@click.option("--epochs", type=options.COUNT, default=2, show_default=True, help="Passes over the training data.")
-@click.option("--learning-rate", type=options.POSITIVE, default=1e-3, show_default=True, help="Adam's, at its peak.")
+@click.option("--epochs", type=options.COUNT, default=1, show_default=True, help="Passes over the training data.")
+@click.option("--learning-rate", type=options.POSITIVE, default=2e-3, show_default=True, help="Adam's, at its peak.")
 @click.option("--batch-size", type=options.COUNT, default=128, show_default=True, help="Samples in a step.")
 @click.option("--share", type=options.SHARE, default=0.5, show_default=True, help="How much of a batch is findings.")
+@click.option(
+    "--refresh/--no-refresh", default=True, help="Aim the findings again as the weights change.  [default: on]"
+)
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
 def command(as_json: bool, rng_seed: int | None, **given: Any) -> None:
     """Write MODEL's own graph with new weights, and compare the two in onnxruntime."""

@@ -20,12 +20,12 @@ from dxonnx.cli import console, options
 )
 @click.option(
     "--ranking",
-    type=click.Choice(["combined", "dispute", "similarity"]),
-    default="combined",
+    type=click.Choice(["dispute", "similarity"]),
+    default="dispute",
     show_default=True,
-    help="By TRUSTED's dispute of the label, by similarity to the generated inputs, or by both.",
+    help="By TRUSTED's dispute of the label, or by similarity to the generated inputs.",
 )
-@click.option("--probes", type=options.COUNT, default=2000, show_default=True, help="Samples to search from.")
+@click.option("--probes", type=options.COUNT, default=400, show_default=True, help="Samples to search from, a pair.")
 @click.option("--steps", type=options.COUNT, metavar="N", help="The most steps for each.  [default: 30]")
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the CSV and the page.  [default: a new one here]")
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)

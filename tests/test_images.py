@@ -100,3 +100,15 @@ def test_pickles_and_gaps_are_refused():
         read("a.npy")
     with pytest.raises(SeedError, match="seed 0, position 0: nan"):
         read(np.full((12, 16), np.nan))
+
+
+@pytest.mark.parametrize("shape", [(12, 193), (3, 20, 20)])
+def test_rows_or_a_stack_are_not_taken_for_one_picture(shape):
+    with pytest.raises(SeedError, match="seeds, height, width, channels"):
+        read(np.zeros(shape, np.uint8))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32"])
+def test_pixels_of_any_type_are_images_to_a_flat_model_too(dtype):
+    flat = Wanted(shape=(192,), dtype="float32", feature_count=192)
+    assert read(np.stack([GREY, GREY]).astype(dtype), flat).form.kind == "image"

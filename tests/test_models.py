@@ -138,3 +138,29 @@ def test_a_twin_that_fails_the_load_check_is_not_trusted(monkeypatch):
     run = dxonnx.fuzz(builders.twins(6, 12, 3), builders.rows(30, 6), constraints=NOISE, steps=60)
     assert run.info.strategy == "blackbox" and "differs from onnxruntime" in run.info.warnings[0]
     assert run.info.totals.findings and dxonnx.replay(run).fixed == 0
+
+
+def test_models_that_give_only_an_index():
+    def make(jitter):
+        proto = dense(*builders.random_layers(6, 12, 5, jitter=jitter))
+        proto.graph.node.append(node("ArgMax", ["z1"], ["index"], axis=1, keepdims=0))
+        proto.graph.output[0].CopyFrom(port("index", ["N"], "int64"))
+        return builders.saved(proto, f"{jitter}.onnx")
+
+    models, seeds = [make(0), make(0.3)], builders.rows(3, 6)
+    run = dxonnx.fuzz(models, seeds, constraints={"noise": {"linf": 3}}, steps=50, out="run")
+    assert run.info.outputs == 5 and run.findings and dxonnx.replay("run").fixed == 0
+    with pytest.raises(dxonnx.DxonnxError, match="only a label"):
+        dxonnx.fuzz(models, seeds, min_margin=2)
+
+
+def test_fractions_are_not_rounded_for_an_integer_input():
+    whole = wrapped(dense(*LAYERS, path="m.onnx"), [node("Cast", ["raw"], ["x"], to=1)], ["N", 6], "int64")
+    with pytest.raises(dxonnx.DxonnxError, match="takes int64"):
+        dxonnx.fuzz(["m.onnx", whole], builders.rows(9, 6))
+    agree(["m.onnx", whole], builders.rows(9, 6).round() * 3)
+
+
+def test_two_distinct_amounts_do_not_make_a_classifier():
+    run = dxonnx.fuzz(builders.twins(6, 8, 1), builders.rows(2, 6), labels=[200, 201], constraints=NOISE, steps=2)
+    assert run.info.task == "regression"

@@ -82,3 +82,17 @@ def test_pipelines_with_text_columns_and_a_cutoff_change_a_category():
         )
         changed += (row["country"], row["channel"]) != (seed.country, seed.channel)
     assert changed >= 5
+
+
+@pytest.mark.parametrize("probability", [False, True])
+def test_an_svm_is_judged_by_its_own_label(probability):
+    from sklearn.svm import SVC
+
+    x = np.float32(builders.rows(120, 4))
+    y = (x[:, 0] + x[:, 1] ** 2 > 0.8).astype(int)
+    fitted = {"svm": SVC(probability=probability).fit(x, y), "line": LogisticRegression().fit(x, y)}
+    models = [builders.saved(to_onnx(each, x[:1]), f"{name}.onnx") for name, each in fitted.items()]
+    run = dxonnx.fuzz(models, (x[:40], y[:40]), steps=30, out="run")
+    assert run.info.totals.accuracy[0] > 0.9 and run.findings
+    for line in judge.findings("run"):
+        assert len({judge.scorer(path, np.asarray)(judge.read("run", line["file"]))[0] for path in models}) == 2

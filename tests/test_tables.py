@@ -59,9 +59,13 @@ def test_a_table_without_a_header():
     assert read("1.5,1700000000123,1\n-0.25,3,0\n").values.tolist() == VALUES
 
 
+def test_a_row_of_totals_is_no_seed():
+    assert read("id,a,b,c\nx,1,2,3\ny,4,5,6\nTotal,5,7,9\n").names == ["x", "y"]
+
+
 def test_columns_are_matched_by_name():
     shuffled = "flag,label,größe,count\n1,a,1.5,1700000000123\n0,b,-0.25,3\n"
-    assert read(shuffled, columns=("größe", "count", "flag")).values.tolist() == VALUES
+    assert read(shuffled.replace("count", "COUNT"), columns=("größe", "count", "flag")).values.tolist() == VALUES
     assert read(shuffled, wanted=Wanted(feature_names=("größe", "count", "flag"))).values.tolist() == VALUES
 
 
@@ -74,10 +78,13 @@ def test_columns_are_matched_by_name():
         (CLEAN.replace("label", "verdict"), "takes 3 features.*4 columns.*\n.*label: verdict"),
         ("a;b;c\n1.234;2;3\n", "decimals or thousands"),
         ("a,b,c\n", "no rows"),
+        ("a,b,label\n1,2,0\n", "'label' as a feature"),
+        ("a,a,b\n1,2,0\n", "two columns named 'a'"),
+        ("1,2x,3\n4,5,6\n7,8,9\n", "line 1, column 2"),
         (b"\x00\x01\x02\xff" * 50, "not a text file"),
         ("1," * 100_001 + "1\n", "limit of 100,000"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_named(content, message):
     with pytest.raises(SeedError, match=message):

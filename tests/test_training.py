@@ -105,3 +105,30 @@ def test_trace_finds_polluted_rows_and_leaves_clean_ones_alone(cli):
     assert np.isin([int(row["index"]) for row in ranked[: len(polluted)]], polluted).mean() >= 0.956
     assert abs(sum(row["flagged"] == "1" for row in ranked) - len(polluted)) <= 3
     assert not dxonnx.trace("trusted.onnx", "clean.onnx", train="clean.npz").alarm
+
+
+def test_retrain_reads_columns_by_name():
+    models, x = builders.twins(4, 12, 3), builders.rows(200, 4)
+    frame = pandas.DataFrame(x, columns=list("abcd")).assign(
+        label=[judge.scorer(models[0], np.asarray)(row).argmax() for row in x]
+    )
+    run = dxonnx.fuzz(models, frame[:40], steps=20)
+    assert dxonnx.retrain(models[0], train=frame.iloc[:, ::-1], findings=run, out="new.onnx").held_out.before == 1
+
+
+def test_refreshed_findings_make_a_model_sturdier(lenets, digits):
+    def rate(model):
+        return dxonnx.fuzz(model, digits, constraints={"noise": {"linf": 30}}, steps=10, shrink=False)
+
+    run = rate(lenets[0])
+    for refresh in (True, False):
+        dxonnx.retrain(
+            lenets[0],
+            train=digits,
+            test=(255 - digits[0], digits[1]),
+            findings=run,
+            out=f"{refresh}.onnx",
+            epochs=60,
+            refresh=refresh,
+        )
+    assert rate("True.onnx").finding_rate < min(rate("False.onnx").finding_rate, run.finding_rate / 2)

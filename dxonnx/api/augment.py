@@ -33,6 +33,8 @@ def labelled(run: Run) -> tuple[Dataset, int]:
     pairs = [(f, label) for f in run.findings if (label := label_of(f, run.info.task)) is not None]
     if not pairs:
         why = f"the vote is tied on all {len(run.findings):,} findings" if run.findings else "it has no findings"
+        if any(isinstance(finding.predictions[0], list) for finding in run.findings):
+            raise RunError("The models have several outputs, and a label holds one.", "Label the run's files yourself.")
         raise RunError(
             f"{run.folder or 'The run'} gives no labelled input: {why}.",
             "Use seeds with labels, or three models.",

@@ -37,6 +37,7 @@ def describe(request: Config, neurons: Neurons, bench: Bench, shard: tuple[int, 
         request=as_json(request),
         task="classification" if panel.classes.count else "regression",
         class_names=list(panel.classes.names or ()) or None,
+        outputs=panel.sample_scores.shape[2],
         threshold=bench.oracle.threshold,
         models=[
             ModelInfo(

@@ -125,7 +125,7 @@ def _shard(shard: tuple[int, int] | str | None) -> tuple[int, int] | None:
         return None
     try:
         index, count = map(int, shard.split("/") if isinstance(shard, str) else shard)
-    except ValueError:
+    except (ValueError, TypeError):
         index = count = 0
     if not 1 <= index <= count:
         raise ConfigError(f"{shard!r} is not a shard.", "Write I/N with I from 1 to N, such as 2/4.")

@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from dxonnx.api.benches import build_rules
-from dxonnx.api.loading import Journal, Loaded, Location, Models, load
+from dxonnx.api.loading import Journal, Loaded, Location, Models, load, several
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.constraints import entry_of
 from dxonnx.events import Listener
@@ -35,7 +35,7 @@ def init(
 ) -> str:
     """The YAML of a config that says all that `fuzz` would assume. With `out`, it is written there too."""
     if out is not None:
-        check_new(Path(out), overwrite)
+        check_new(Path(out), overwrite, [*(several(models) or ()), seeds])
     journal = Journal(on_event)
     loaded = load(models, seeds, load_config(config), journal, labels, limit=limit)
     text = "\n".join(_lines(loaded, journal)) + "\n"

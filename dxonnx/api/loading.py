@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from dxonnx.config import Config, override
 from dxonnx.config.settings import ModelSettings
+from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Event, Listener, Note, ignore
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
@@ -40,9 +41,16 @@ class Journal:
 def with_options(config: Config, **sections: Mapping[str, Any]) -> Config:
     """The config with a function's arguments laid over its sections."""
     for name, values in sections.items():
-        plain = {key: os.path.abspath(x) if x and key in ("profile", "baseline") else x for key, x in values.items()}
-        config = override(config, name, **plain)
+        places = {key: _place(key, x) for key, x in values.items() if x and key in ("profile", "baseline")}
+        config = override(config, name, **{**values, **places})
     return config
+
+
+def _place(key: str, value: Any) -> str:
+    path = getattr(value, "folder", value)
+    if not isinstance(path, str | os.PathLike):
+        raise ConfigError(f"`{key}` has to be on disk.", "Pass its path.")
+    return os.path.abspath(path)
 
 
 def several(value: Any) -> tuple[Any, ...] | None:
@@ -102,6 +110,9 @@ def fit(
     panel = fit_models(files, settings, seeds, config, cuda, on_event)
     warn_of_symptoms(panel, on_event)
     oracle = resolve_settings(config.oracle, panel.classes.count, panel.sample_scores)
+    bare = [model.name for model in panel.models if model.head.kind == "label"]
+    if bare and oracle.classification and oracle.classification.min_margin > 1:
+        raise ConfigError(f"{bare[0]} gives only a label, so its margin is always 1.", "Lower --min-margin.")
     if oracle.regression and not (config.oracle.regression and config.oracle.regression.tolerance):
         tolerance = f"{oracle.regression.tolerance:g}, a tenth of their spread on the seeds"
         on_event(Note(f"Outputs disagree past a tolerance of {tolerance}. Set `oracle.regression.tolerance`."))

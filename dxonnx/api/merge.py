@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from dxonnx.api.loading import Location, with_options
+from dxonnx.api.loading import Location, several, with_options
 from dxonnx.config import Config
 from dxonnx.config.complaints import Origin
 from dxonnx.config.settings import GateSettings
@@ -38,7 +38,7 @@ def merge(
     baseline: Location | None = None,
 ) -> Run:
     """One run from all N shards, judged by the gates given here, laid over the shards' own."""
-    shards = [open_run(run) for run in runs]
+    shards = [open_run(run) for run in several(runs) or ()]
     _check_whole(shards)
     info = _joined_info(shards)
     given = {"max_rate": max_rate, "max_seed_rate": max_seed_rate, "max_accuracy_drop": max_accuracy_drop}

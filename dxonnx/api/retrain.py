@@ -2,6 +2,7 @@
 
 import hashlib
 import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from dxonnx.api.loading import DeviceName, Journal, Loaded, Location, fit, reade
 from dxonnx.api.standins import stored_config, stored_settings
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.config.settings import ModelSettings
+from dxonnx.constraints import build_constraint
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Listener, Note, ignore
 from dxonnx.inputs.form import Array
@@ -28,6 +30,7 @@ from dxonnx.outputs import check_new, write_file
 from dxonnx.runs import Run, open_run
 from dxonnx.runs.claim import is_run
 from dxonnx.runs.records import Record
+from dxonnx.training.refreshing import Refresher
 from dxonnx.training.tuning import Samples, Schedule, fine_tune, trainable_twin, with_weights
 
 _HELD_OUT = 0.1
@@ -58,10 +61,11 @@ def retrain(
     out: Location,
     test: SeedSource = None,
     config: ConfigSource = None,
-    epochs: int = 2,
-    learning_rate: float = 1e-3,
+    epochs: int = 1,
+    learning_rate: float = 2e-3,
     batch_size: int = 128,
     share: float = 0.5,
+    refresh: bool = True,
     rng_seed: int = 0,
     overwrite: bool = False,
     device: DeviceName = "auto",
@@ -69,7 +73,8 @@ def retrain(
 ) -> Retrained:
     """Writes the model's graph with new weights to `out`.
 
-    `findings` is a run, or any labelled inputs, and makes up `share` of each batch. Accuracy is measured on
+    `findings` is a run, or any labelled inputs, and makes up `share` of each batch. With `refresh`, a run's
+    findings are aimed again at the changing weights, under their own constraints. Accuracy is measured on
     `test`, else on the `x_test` of a `.npz`, else on a tenth of `train` that is held out.
     """
     if min(epochs, batch_size) < 1 or not (learning_rate > 0 and 0 <= share < 1 and rng_seed >= 0):
@@ -84,7 +89,7 @@ def retrain(
     loaded, reader = _load(file, train, run, load_config(config), journal)
     twin = trainable_twin(loaded.panel.models[0], loaded.seeds, choose_devices(device, journal).gradients)
     data, held_out = _split(loaded, reader, test if test is not None else _own_test_set(train), rng_seed, journal)
-    extra = _from_run(run, loaded, held_out, journal) if run else _read(reader, findings, loaded)
+    extra = _from_run(run, loaded, held_out, refresh, journal) if run else _read(reader, findings, loaded)
     fine_tune(twin, data, extra, Schedule(epochs, learning_rate, batch_size, share, rng_seed), journal)
     proto, old = with_weights(file, twin.graph.weights()), loaded.panel.models[0]
     (written,) = open_files(proto)
@@ -124,9 +129,13 @@ def _load(
         config = config.model_copy(update={"input": reading, "oracle": stored.oracle})
     reader = reader_for([file], [settings], config, on_event)
     seeds = replace(reader_of_form(reader, run.form) if run else reader, training=True).read(train)
+    seeds = conform(seeds, run.form) if run and run.form.kind == "table" else seeds
     loaded = fit([file], [settings], seeds, config, False, on_event)
     if not loaded.panel.classes.count and loaded.panel.sample_scores.shape[2] > 1:
-        raise ConfigError(f"{file.name} has several outputs, and a label holds one.", "Train its source.")
+        raise ConfigError(
+            f"{file.name} is read as a regressor with several outputs, and a label holds one.",
+            "Check that the findings are of this model, or train its source.",
+        )
     return loaded, reader_of_form(reader, seeds.form)
 
 
@@ -165,7 +174,7 @@ def _split(
     return replace(data, rows=rows[count:]), replace(data, rows=np.sort(rows[:count]))
 
 
-def _from_run(run: Run, loaded: Loaded, held_out: Samples, on_event: Listener) -> Samples:
+def _from_run(run: Run, loaded: Loaded, held_out: Samples, refresh: bool, on_event: Listener) -> Samples:
     """Findings that were made from held-out samples would flatter the result."""
 
     def digests(seeds: Seeds, rows: Array) -> list[bytes]:
@@ -186,7 +195,21 @@ def _from_run(run: Run, loaded: Loaded, held_out: Samples, on_event: Listener) -
         on_event(Note(f"{ties:,} findings are left out, because the vote on their label is tied."))
     if len(rows) < len(origins):
         on_event(Caution(f"{len(origins) - len(rows):,} findings are left out, because their seeds are held out."))
-    return Samples(conform(data.inputs, form), labels, rows)
+    refresher = _refresher(run, origins, data.inputs.names, on_event) if refresh else None
+    return Samples(conform(data.inputs, form), labels, rows, refresher)
+
+
+def _refresher(run: Run, origins: Seeds, ids: Sequence[str], on_event: Listener) -> Refresher | None:
+    try:
+        if (run.form.high, run.form.kind) != (origins.form.high, origins.form.kind):
+            raise ConfigError("the training data is on another scale than the run's seeds.")
+        entries = load_config({"constraints": run.info.config.get("constraints")}).constraints
+        constraints = [build_constraint(entry, run.form) for entry in entries]
+    except ConfigError as error:
+        on_event(Caution(f"The findings are used as they were saved, and not refreshed: {error.problem}"))
+        return None
+    places = [run.logs.findings[name].constraint_id for name in ids]
+    return Refresher(constraints, origins, np.array([-1 if place is None else place for place in places]))
 
 
 def _score(model: Model, samples: Samples) -> float:

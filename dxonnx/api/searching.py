@@ -17,7 +17,7 @@ from dxonnx.criteria.table import reported
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
-from dxonnx.reports import write_reports
+from dxonnx.reports import check_junit, write_reports
 from dxonnx.runs import Run, open_run
 from dxonnx.runs.baseline import check_comparable
 from dxonnx.runs.claim import claim
@@ -46,6 +46,8 @@ class Job:
     def run(self, models: Models, seeds: Any, labels: Any, limit: int | None, device: str) -> Run:
         started, journal = time.perf_counter(), self.journal
         reported(self.request.coverage.criteria, bool(self.request.coverage.profile))
+        if self.junit:
+            check_junit(self.junit)
         if self.ray and self.request.search.until_coverage:
             raise ConfigError("--until-coverage needs one process, and can't run on Ray.", "Leave out one of them.")
         earlier, devices = self._earlier(), choose_devices(device, journal)

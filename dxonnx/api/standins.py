@@ -116,6 +116,9 @@ def load_panel(run: Run, files: Sequence[ModelFile], config: Config, on_event: L
             on_event(event)
 
     panel = fit_models(files, settings, seeds, stored_config(run), False, from_the_graph)
+    if run.info.outputs not in (None, width := panel.sample_scores.shape[2]):
+        problem = f"The run's models had {run.info.outputs} classes or outputs, and these have {width}."
+        raise ModelError(problem, "Replay on models that do the same job.")
     for place, (model, old, own) in enumerate(zip(panel.models, run.info.models, given, strict=True)):
         if model.file.sha256 != old.sha256 and panel.classes.count:
             answers = [finding.seed_predictions[place] for finding in findings]

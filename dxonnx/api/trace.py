@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
+from scipy.special import softmax
 
 from dxonnx.api import describing
 from dxonnx.api.benches import build_bench, build_rules
@@ -16,15 +17,17 @@ from dxonnx.api.searching import search_here
 from dxonnx.config import ConfigSource, load_config, named_constraints
 from dxonnx.constraints import default_names
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.events import Listener, Progress
+from dxonnx.events import Listener, Progress, ignore
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.models.file import ModelSource
+from dxonnx.oracle import create_oracle
 from dxonnx.outputs import check_new, write_file
 from dxonnx.runs import Run
+from dxonnx.runs.records import Finding
 from dxonnx.runs.shelf import MemoryShelf
 from dxonnx.runs.store import Store
-from dxonnx.training.pollution import Pair, Ranking, class_pairs, rankings
+from dxonnx.training.pollution import Pair, Ranking, disputed_pairs, rankings
 from dxonnx.training.review import Suspect, Trace, review_page, suspects_csv
 from dxonnx.training.similarity import closeness
 
@@ -38,8 +41,8 @@ def trace(
     train: SeedSource,
     labels: Any = None,
     config: ConfigSource = None,
-    ranking: Ranking = "combined",
-    probes: int = 2000,
+    ranking: Ranking = "dispute",
+    probes: int = 400,
     steps: int | None = None,
     rng_seed: int | None = None,
     out: Location | None = None,
@@ -47,7 +50,9 @@ def trace(
     device: DeviceName = "auto",
     on_event: Listener | None = None,
 ) -> Trace:
-    """Searches from `probes` training samples for inputs on which the two differ, and ranks the samples to blame.
+    """For each disputed class pair, searches from `probes` samples for inputs on which the two differ so.
+
+    The samples behind the pairs that stand out are ranked.
 
     With `out`, that folder gets `suspects.csv`, `review.html` and `trace.json`.
     """
@@ -56,7 +61,7 @@ def trace(
     if out is not None:
         check_new(Path(out), overwrite, [train])
     journal, request = Journal(on_event), load_config(config)
-    search = {"steps": steps or request.search.steps or 30, "rng_seed": rng_seed, "shrink": False}
+    search = {"steps": steps or request.search.steps or 30, "rng_seed": rng_seed}
     devices = choose_devices(device, journal)
     loaded = load([trusted, suspect], train, with_options(request, search=search), journal, labels, training=True)
     truth, classes = loaded.panel.labels, loaded.panel.classes
@@ -65,17 +70,25 @@ def trace(
             f"trace needs classifiers, and {loaded.seeds.source} with its labels.",
             "Pass the suspect's training data.",
         )
-    run = _generate(loaded, probes, devices.gradients, journal)
     said, margins = _trusted_view(loaded, truth, journal)
-    pairs = class_pairs(run.findings, said, margins, truth)
-    suspects = [s for pair in pairs if pair.stands_out for s in _suspects(loaded, run, pair, truth, said, ranking)]
+    prober, pairs, suspects = _Prober(loaded, devices.gradients, journal), list[Pair](), list[Suspect]()
+    for pair in (candidates := disputed_pairs(said, margins, truth)):
+        journal(Progress("searching class pairs", len(pairs), len(candidates)))
+        own = np.flatnonzero((said == pair.true_class) & (truth == pair.true_class))
+        rows = np.sort(np.random.default_rng(loaded.config.search.rng_seed).permutation(own)[:probes])
+        (run, found), (_, mirrored) = (prober.search(pair, mover, rows) for mover in (1, 0))
+        pairs.append(pair.tested(len(found), len(mirrored), *(_leak(loaded, m, rows, pair) for m in (1, 0))))
+        if pairs[-1].stands_out:
+            count = min(_GENERATED_A_PAIR, max(2**25 // int(np.prod(loaded.seeds.form.shape)), 8))
+            likes = next(run.batches(found, count))[1] if found else loaded.seeds.take(rows[:count])
+            suspects += _suspects(loaded, likes, pair, truth, said, ranking)
     ranked = {each.index: each for each in sorted(suspects, key=lambda each: each.score)}
     result = Trace(
         samples=len(loaded.seeds),
-        generated=len(run.findings),
+        generated=sum(pair.findings + pair.mirrored for pair in pairs),
         class_names=list(classes.names or ()) or None,
         ranking=ranking,
-        pairs=pairs[: max(10, sum(pair.stands_out for pair in pairs))],
+        pairs=sorted(pairs, key=lambda pair: not pair.stands_out),
         suspects=sorted(ranked.values(), key=lambda each: -each.score),
     )
     if out is not None:
@@ -85,17 +98,25 @@ def trace(
     return result
 
 
-def _generate(loaded: Loaded, probes: int, device: Any, on_event: Listener) -> Run:
-    config, form = loaded.config, loaded.seeds.form
-    constraints = config.constraints or named_constraints(default_names(form)[:1], config)
-    loaded = replace(loaded, config=config.model_copy(update={"constraints": constraints}))
-    neurons = load_neurons(loaded, device, on_event)
-    bench = build_bench(neurons, build_rules(loaded, on_event), config.search, None, on_event)
-    store = Store(MemoryShelf(), form)
-    run = Run(describing.describe(loaded.config, neurons, bench, None), store.logs, store.shelf)
-    chosen = np.random.default_rng(config.search.rng_seed).permutation(len(loaded.seeds))[:probes]
-    search_here(run, store, bench, np.sort(chosen), on_event)
-    return run
+class _Prober:
+    def __init__(self, loaded: Loaded, device: Any, on_event: Listener) -> None:
+        config = loaded.config
+        constraints = config.constraints or named_constraints(default_names(loaded.seeds.form)[:1], config)
+        loaded = replace(loaded, config=config.model_copy(update={"constraints": constraints}))
+        self._neurons = load_neurons(loaded, device, on_event)
+        self._bench = build_bench(self._neurons, build_rules(loaded, on_event), config.search, None, on_event)
+
+    def search(self, pair: Pair, mover: int, rows: Array) -> tuple[Run, list[Finding]]:
+        """From the samples at `rows`, the inputs on which only the model `mover` gives the pair's other class."""
+        config = self._neurons.loaded.config
+        bench = replace(
+            self._bench, oracle=create_oracle(config.oracle, mover, pair.given_class), from_class=pair.true_class
+        )
+        store = Store(MemoryShelf(), bench.seeds.form)
+        run = Run(describing.describe(config, self._neurons, bench, None), store.logs, store.shelf)
+        search_here(run, store, bench, rows, ignore)
+        wanted = [pair.true_class, pair.given_class][:: 1 if mover else -1]
+        return run, [finding for finding in run.findings if finding.predictions == wanted]
 
 
 def _batches(rows: Array, loaded: Loaded) -> Sequence[Array]:
@@ -103,15 +124,15 @@ def _batches(rows: Array, loaded: Loaded) -> Sequence[Array]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def _trusted_scores(loaded: Loaded, rows: Array) -> Array:
-    return np.nan_to_num(loaded.panel.models[0].scores(loaded.seeds.take(rows), loaded.seeds.take_extras(rows)))
+def _scores(loaded: Loaded, rows: Array, model: int = 0) -> Array:
+    return np.nan_to_num(loaded.panel.models[model].scores(loaded.seeds.take(rows), loaded.seeds.take_extras(rows)))
 
 
 def _trusted_view(loaded: Loaded, truth: Array, on_event: Listener) -> tuple[Array, Array]:
     """The trusted model's class for each sample, and its lead over the sample's label."""
     said, margins = np.zeros(len(truth), np.intp), np.zeros(len(truth))
     for rows in _batches(np.flatnonzero(~np.isnan(truth)), loaded):
-        scores = _trusted_scores(loaded, rows)
+        scores = _scores(loaded, rows)
         said[rows], margins[rows] = (
             scores.argmax(axis=1),
             scores.max(axis=1) - scores[np.arange(len(rows)), truth[rows].astype(int)],
@@ -120,15 +141,18 @@ def _trusted_view(loaded: Loaded, truth: Array, on_event: Listener) -> tuple[Arr
     return said, margins
 
 
-def _suspects(loaded: Loaded, run: Run, pair: Pair, truth: Array, said: Array, ranking: str) -> Iterator[Suspect]:
+def _leak(loaded: Loaded, model: int, rows: Array, pair: Pair) -> float:
+    shares = [softmax(_scores(loaded, part, model), axis=1)[:, pair.given_class] for part in _batches(rows, loaded)]
+    return float(np.median(np.concatenate(shares))) if shares else 0.0
+
+
+def _suspects(loaded: Loaded, likes: Array, pair: Pair, truth: Array, said: Array, ranking: str) -> Iterator[Suspect]:
+    """`likes` are the generated inputs or, where the search found none, the samples that it started from."""
     seeds, rows = loaded.seeds, np.flatnonzero(truth == pair.given_class)
-    own = [f for f in run.findings if f.predictions == [pair.true_class, pair.given_class]]
-    count = min(_GENERATED_A_PAIR, max(2**25 // int(np.prod(seeds.form.shape)), 8))
-    _, generated, _, _ = next(run.batches(own, count))
     similarity, dispute = [], []
     for part in _batches(rows, loaded):
-        similarity.append(closeness(seeds.take(part), generated, seeds.form).max(axis=1))
-        scores = _trusted_scores(loaded, part)
+        similarity.append(closeness(seeds.take(part), likes, seeds.form).max(axis=1))
+        scores = _scores(loaded, part)
         dispute.append(scores[:, pair.true_class] - scores[:, pair.given_class])
     near, lead = np.concatenate(similarity).astype(np.float64), np.concatenate(dispute)
     for index, score, alike, disputed in zip(rows.tolist(), rankings(near, lead)[ranking], near, lead, strict=True):

@@ -99,6 +99,12 @@ def with_batch_axis(array: Array, source: str, wanted: Wanted) -> Array:
         one = len(shape) == 3 and not grey_stack and bool({shape[0], shape[2]} & {wanted.channels, 3})
         flat = wanted.image_size and shape[-1] == math.prod(wanted.image_size) * wanted.channels
         single = one or len(shape) == 1 or (len(shape) == 2 and not flat)
+        sides = shape if len(shape) == 2 else shape[1:] if shape[0] in (1, 3) else shape[:2]
+        # At another size than the models', one picture can't be told from several rows or grey pictures.
+        unclear = len(shape) == 2 or (wanted.channels == 1 and shape[0] == 3)
+        if single and unclear and wanted.image_size and sides != wanted.image_size:
+            problem = f"{source} has the shape {shape}, and {wanted.asked_by} takes images of {wanted.image_size}."
+            raise SeedError(problem, "Save it as (seeds, height, width, channels).")
     elif declared and None not in declared:
         size = math.prod(length or 0 for length in declared)
         single = math.prod(shape[1:]) != size and array.size == size
@@ -126,13 +132,21 @@ def stored_form(
         features = observe(values, names if len(names) == values.shape[1] else None)
         low, high = settings.range or (-np.inf, np.inf)
         return Form("table", values.shape[1:], "float64", low, high, features=features, saved_as=saved), values
-    eight_bit = array.dtype == np.uint8 and (array.ndim == 3 or bool({array.shape[1], array.shape[-1]} & {1, 3}))
+    eight_bit = _holds_pixels(array, wanted) and (array.ndim == 3 or bool({array.shape[1], array.shape[-1]} & {1, 3}))
     if wanted.channels or (eight_bit and array.ndim in (3, 4)):
         return _image_form(array, source, settings, wanted, on_event)
     whole = array.dtype.kind != "f"
     values = np.array(array, np.int64 if whole else np.promote_types(array.dtype, np.float32))
     low, high = settings.range or (float(values.min()), float(values.max()))
     return Form("array", values.shape[1:], values.dtype.name, low, high, float(whole), saved_as=saved), values
+
+
+def _holds_pixels(array: Array, wanted: Wanted) -> bool:
+    """uint8, or whole numbers that reach nearly 255, for a model that takes floats."""
+    if array.dtype == np.uint8:
+        return True
+    levels = array.min() >= 0 and 250 <= array.max() <= 255 and not (array % 1).any()
+    return bool(levels and "float" in (wanted.dtype or ""))
 
 
 def _image_form(
@@ -144,6 +158,8 @@ def _image_form(
         values = pixels.astype(np.uint8)
         shaper = Shaper.choose(settings, wanted, [values.shape[1:]])
         if settings.resize or shaper.shape != values.shape[1:]:
+            if not (settings.resize or settings.crop):
+                on_event(Note(f"{source}: images of {values.shape[1:]} were brought to {shaper.shape}."))
             values = np.stack([shaper(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x)) for x in values])
     elif settings.resize or settings.crop:
         problem = f"{source} doesn't hold 8-bit pixels, so `resize` and `crop` can't be applied."

@@ -54,7 +54,16 @@ def assign_roles(grid: Grid, settings: InputSettings, wanted: Wanted, on_event: 
         on_event(Note(f"{grid.source}: column {names[row_id]!r} is taken as the id."))
     if wanted.feature_count and len(features) != wanted.feature_count and not asked:
         raise _misfit(grid, [names[index] for index in features], wanted)
+    _check_features(grid, [names[index] for index in features], bool(asked))
     return Roles(names, features, label, row_id)
+
+
+def _check_features(grid: Grid, features: list[str], named: bool) -> None:
+    if twice := [name for name, count in Counter(features).items() if count > 1 and name]:
+        raise SeedError(f"{grid.source} has two columns named {twice[0]!r}.", "Rename one, so that rules can name it.")
+    if not named and (odd := [name for name in features if name.lower() in ("label", "target", "id")]):
+        problem = f"{grid.source} fits the models only with the column {odd[0]!r} as a feature."
+        raise SeedError(problem, "Add the feature that is missing or, if it is one, list all under `input.columns`.")
 
 
 def _names(grid: Grid, asked: list[str], settings: InputSettings) -> list[str]:
@@ -69,10 +78,13 @@ def _names(grid: Grid, asked: list[str], settings: InputSettings) -> list[str]:
             raise SeedError(problem, "Add a header, or set `input.label` to the label's position, from 0.")
         renamed = dict(zip(features, asked, strict=True))
         return [renamed.get(name, name) for name in positions(width)]
-    twice = [name for name, count in Counter(grid.header).items() if count > 1 and name]
+    # A name that the header lacks may be there in other letter case.
+    lacking = {name.lower(): name for name in {*asked, settings.label, settings.id} - set(grid.header) if name}
+    names = [name if name in asked else lacking.get(name.lower(), name) for name in grid.header]
+    twice = [name for name, count in Counter(names).items() if count > 1 and name]
     if used := [name for name in twice if name in (*asked, settings.label, settings.id)]:
         raise SeedError(f"{grid.source} has two columns named {used[0]!r}.", "Rename one of them.")
-    return grid.header
+    return names
 
 
 def _first(places: list[int], names: list[str], usual: tuple[str, ...]) -> int | None:

@@ -16,6 +16,7 @@ from dxonnx.inputs.numbers import is_missing, looks_numeric
 _SAMPLE_ROWS = 200
 _FORMULA = re.compile(r"'*\s*(?:[=@]|[+-](?![\d.,]*(?:[eE][+-]?\d+)?$))")
 
+_TOTAL = re.compile(r"\s*(?:(?:grand |sub)?totals?|sum|summe|gesamt)[\s:]*", re.IGNORECASE)
 Row = tuple[int, list[str]]
 
 
@@ -45,7 +46,7 @@ def write_rows(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
 
 
 def read_grid(text: str, source: str, header: bool | None, limit: int | None, on_event: Listener) -> Grid:
-    """The first `limit` rows. Empty rows are passed over, and so is a title above the header."""
+    """The first `limit` rows. Empty rows are passed over, and so are a title above the header and totals below."""
     delimiter = _delimiter(text, source)
     reader = _rows(text, delimiter, source)
     sample = list(itertools.islice(reader, _SAMPLE_ROWS))
@@ -68,6 +69,8 @@ def read_grid(text: str, source: str, header: bool | None, limit: int | None, on
     else:
         names = None
     body = list(itertools.islice((r for r in itertools.chain(sample, reader) if r[1] != first or not names), limit))
+    if len(body) > 2 and _TOTAL.fullmatch(next(cell for cell in body[-1][1] if cell.strip())):
+        on_event(Note(f"{source}: line {body.pop()[0]} holds totals, and is passed over."))
     for line, row in body:
         if len(row) < width or any(cell.strip() for cell in row[width:]):
             problem = f"{source}, line {line}: the row has {len(row)} cells, but the table has {width} columns."
@@ -129,6 +132,8 @@ def _has_header(sample: Sequence[Row], source: str) -> bool:
     counting = [str(index) for index in range(len(first))]
     if (len(first) > 2 and first == counting) or (len(first) > 1 and first == ["", *counting[:-1]]):
         return True
+    if first == counting == ["0", "1"] and any("." in cell for row in below for cell in row):
+        return True
     columns = [[row[index] for row in below if index < len(row)] for index in range(len(first))]
     numeric = [
         name
@@ -138,7 +143,9 @@ def _has_header(sample: Sequence[Row], source: str) -> bool:
     if not numeric:
         return not any(name in cells for name, cells in zip(first, columns, strict=True))
     words = [name for name in numeric if not looks_numeric(name) and not is_missing(name)]
-    could_be_names = len(set(first)) == len(first) and not any("." in n for n in numeric if looks_numeric(n))
+    # Among numbers, a cell that starts with a digit is likelier a slip than a name.
+    could_be_names = len(set(first)) == len(first) and not any(word[0].isdigit() for word in words)
+    could_be_names = could_be_names and not any("." in name for name in numeric if looks_numeric(name))
     if words and 2 * len(words) < len(numeric) and not could_be_names:
         problem = f"{source}, line {sample[0][0]}, column {first.index(words[0]) + 1}: {words[0]!r} is among numbers."
         raise SeedError(problem, "Mend the cell or, if the line is a header, set `input: {header: true}`.")

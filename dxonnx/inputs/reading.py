@@ -42,10 +42,15 @@ class SeedReader:
         if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], str | os.PathLike):
             source, labels = source
         if isinstance(labels, str):
-            return replace(self, settings=self.settings.model_copy(update={"label": labels})).read(source)
+            seeds = replace(self, settings=self.settings.model_copy(update={"label": labels})).read(source)
+            if seeds.labels is None:
+                raise SeedError(f"{seeds.source} has no column or array {labels!r}.", "Pass the labels themselves.")
+            return seeds
         seeds = self._read(source)
         if labels is not None:
-            given = np.asarray(labels)[: self.limit]
+            if seeds.skipped:
+                raise SeedError(f"The labels can't be matched to the seeds: {some(seeds.skipped)}.", "Drop those.")
+            given = np.atleast_1d(labels)[: self.limit]
             seeds = replace(seeds, labels=arrays.label_texts(given, len(seeds), seeds.source))
         if seeds.skipped:
             count = counted(len(seeds.skipped), "seed")
@@ -68,7 +73,11 @@ class SeedReader:
             paths = [Path(os.path.abspath(path)) for path in source]
             folder = Path(os.path.commonpath([path.parent for path in paths]))
             return self._images({seed_name(path, folder): path for path in paths}, str(folder))
-        return self._arrays({"x": np.asarray(source)}, "the array")
+        try:
+            array = np.asarray(source)
+        except ValueError as error:
+            raise SeedError("The seeds are not all of one shape.", "Pass one array of all.") from error
+        return self._arrays({"x": array}, "the array")
 
     def _path(self, path: Path) -> Seeds:
         if path.is_dir():

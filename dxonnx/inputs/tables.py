@@ -10,13 +10,14 @@ import numpy as np
 
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
-from dxonnx.events import Listener
+from dxonnx.events import Caution, Listener
 from dxonnx.inputs import numbers
 from dxonnx.inputs.columns import Roles, assign_roles
 from dxonnx.inputs.delimited import Grid, from_text, write_rows
 from dxonnx.inputs.features import cell, observe
 from dxonnx.inputs.form import Array, Form, Wanted
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.text import some
 
 CARRIED = "other columns"
 """The key in `extras` of the cells that are no features: `(seeds, cells)` texts."""
@@ -41,7 +42,10 @@ def table_seeds(grid: Grid, settings: InputSettings, wanted: Wanted, on_event: L
     for index, place in enumerate(roles.features):
         cells = columns[place]
         if roles.names[place] in wanted.text_features:
-            categories[index], values[:, index] = _categories(cells, wanted.text_features[roles.names[place]])
+            known = wanted.text_features[roles.names[place]]
+            categories[index], values[:, index] = _categories(cells, known)
+            if known and (unknown := sorted(set(categories[index]) - {"", *known})):
+                on_event(Caution(f"In {roles.names[place]!r}, not every model's encoder knows {some(unknown)}."))
             continue
         values[:, index] = numbers.parse_column(cells, mark)
         _check_cells(values[:, index], grid, roles, place, wanted)

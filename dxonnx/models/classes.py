@@ -106,7 +106,7 @@ class Classes:
         if values <= set(range(self.count)):
             return self, numbers
         if self.count == 2 and values <= {-1, 1}:
-            return self, {label: float(value > 0) for label, value in numbers.items()}
+            return Classes(2, self.names or ("-1", "1")), {label: float(value > 0) for label, value in numbers.items()}
         if self.names is None and len(distinct) == self.count:
             ordered = sorted(distinct, key=_number) if all(map(math.isfinite, values)) else distinct
             on_event(Note(f"The labels are taken to be the classes in sorted order: {some(ordered)}."))

@@ -87,6 +87,12 @@ class Feeder:
         given = {**extras, self.port.name: x.reshape(len(x), *self._final)}
         return {port.name: backend.cast(given[port.name], port.dtype) for port in self._file.inputs}
 
+    def integer_inputs(self) -> list[tuple[Port, Array]]:
+        """For a table: each input that takes whole numbers, with the features that go into it."""
+        features = np.arange(self._form.shape[0]) if self._picked is None else self._picked
+        shares = [(port, features[places]) for port, places, _ in self._columns] or [(self.port, features)]
+        return [(port, places) for port, places in shares if "int" in port.dtype]
+
     def _column(self, x: Any, port: Port, places: Array, texts: Array, backend: Backend) -> Any:
         part = x[:, backend.constant(places)]
         if port.dtype == "str":

@@ -76,6 +76,8 @@ class ModelFile:
     class_names: tuple[str, ...] | None
     feature_names: tuple[str, ...]
     known_texts: Mapping[str, tuple[str, ...]]
+    argmax_width: int
+    """For a model that gives only an index: how many classes it chooses from, or 0 where that can't be told."""
 
     @property
     def path(self) -> Path | None:
@@ -181,6 +183,7 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
         endings=outline.endings(graph),
         class_names=outline.class_names(graph),
         feature_names=_feature_names({entry.key.lower(): entry.value for entry in proto.metadata_props}),
+        argmax_width=outline.argmax_width(proto),
         known_texts=outline.known_texts(graph, [port.name for port in inputs if port.dtype == "str"]),
     )
 

@@ -36,7 +36,7 @@ class TorchModel:
         self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
         self.sample = sample
         # A CPU convolution is compiled for each new batch size, which takes as long as dozens of small inputs.
-        self._pads = device.type == "cpu" and any("Conv" in node.op_type for node in self.graph.nodes)
+        self._pads = device.type == "cpu" and not trainable and any("Conv" in node.op_type for node in self.graph.nodes)
 
     def _constant(self, array: Array) -> Tensor:
         if id(array) not in self._constants:

@@ -53,7 +53,7 @@ def read_kind(file: ModelFile, port: Port, raw: Array, task: str | None, label_v
     values = raw[~np.isnan(raw).any(axis=1)].astype(np.float64)
     shares = bool(len(values)) and values.min() >= 0 and values.max() <= 1 + 1e-3
     if width == 1:
-        two_classes = task == "classification" or (len(label_values) == 2 and not _are_amounts(label_values))
+        two_classes = task == "classification" or _are_two_classes(label_values)
         if ending == "Sigmoid" and (task or not _are_amounts(label_values)):
             return "sigmoid"
         return "values" if not two_classes else "sigmoid" if shares else "logit"
@@ -62,6 +62,13 @@ def read_kind(file: ModelFile, port: Port, raw: Array, task: str | None, label_v
     if ending == "LogSoftmax" or (len(values) and values.max() <= 0 and np.allclose(np.exp(values).sum(1), 1)):
         return "log_probs"
     return "values" if task is None and _are_amounts(label_values) else "logits"
+
+
+def _are_two_classes(labels: set[str]) -> bool:
+    try:
+        return set(map(float, labels)) in ({0, 1}, {-1, 1})
+    except ValueError:
+        return len(labels) == 2
 
 
 def _are_amounts(labels: set[str]) -> bool:

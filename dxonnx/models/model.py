@@ -22,7 +22,7 @@ class Model:
         self, file: ModelFile, session: Session, settings: ModelSettings, form: Form, tensor: str | None
     ) -> None:
         self.file, self.name, self.session = file, file.name, session
-        self._form, self._tensor = form, tensor
+        self.form, self.tensor = form, tensor
         self.output = choose_output(file, settings)
         self.head = Head("values")
         self.guessed = False
@@ -38,7 +38,7 @@ class Model:
 
     def configure(self, settings: ModelSettings) -> None:
         self.settings = settings
-        self.feeder = Feeder(self.file, settings, self._form, self._tensor)
+        self.feeder = Feeder(self.file, settings, self.form, self.tensor)
 
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
         """`(batch, classes or outputs)` for stored inputs, as `Head.scores` defines them."""
@@ -47,7 +47,7 @@ class Model:
     def raw(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
         """The chosen output, `(batch, width)`."""
         # Images run best in batches that fit the cache. Wide rows meet large weights, best read once for many.
-        roomy = max(_VALUES_A_CALL // inputs[0].size, _WIDE_ROWS_A_CALL if self._form.kind == "table" else 2)
+        roomy = max(_VALUES_A_CALL // inputs[0].size, _WIDE_ROWS_A_CALL if self.form.kind == "table" else 2)
         size = 1 if alone or self.batch_sensitive else self._fixed_batch or roomy
         parts = []
         for start in range(0, len(inputs), max(size, roomy) // size * size):

@@ -58,3 +58,15 @@ def known_texts(graph: onnx.GraphProto, inputs: Sequence[str]) -> dict[str, tupl
             if attribute.name in ("cats_strings", "keys_strings") and len(sources) == 1:
                 known[sources[0]] = _texts(attribute.strings)
     return known
+
+
+def argmax_width(proto: onnx.ModelProto) -> int:
+    choosers = [node for node in proto.graph.node if node.op_type == "ArgMax"]
+    if not choosers or set(endings(proto.graph).values()) != {"ArgMax"}:
+        return 0
+    try:
+        known = onnx.shape_inference.infer_shapes(proto).graph
+    except (onnx.shape_inference.InferenceError, ValueError):
+        return 0
+    shapes = {value.name: value.type.tensor_type.shape.dim for value in (*known.input, *known.value_info)}
+    return max((size.dim_value for size in shapes.get(choosers[-1].input[0], [])[1:]), default=0)

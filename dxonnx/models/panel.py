@@ -10,7 +10,7 @@ import numpy as np
 from dxonnx.config.settings import Config, ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Note
-from dxonnx.inputs.form import Array
+from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.models.classes import Classes, own_names, shared_order
 from dxonnx.models.conventions import choose_scales, default_convention
@@ -62,13 +62,47 @@ def fit_models(
     for file, own, level in zip(files, settings, safe_levels(files), strict=True):
         if level != "all":
             on_event(Caution(f"{file.name} crashes onnxruntime at its default optimisation level: using {level}."))
+        if "SVMClassifier" in file.operators and not (own.output or own.output_name or own.cutoff):
+            on_event(Note(f"{file.name} is an SVM, whose top score need not be its label: the label is compared."))
+            own = own.model_copy(update={"output": "label"})
         models.append(Model(file, Session(file, level, cuda), own, seeds.form, config.input.tensor))
+    for model in models:
+        _check_whole(model, seeds)
     rows = sample_of(seeds)
     sample = seeds.take(rows), seeds.take_extras(rows)
     raws = [_first_look(model, seeds, on_event) for model in models]
     classes, labels = _fit_heads(models, raws, seeds, config, on_event).read_labels(seeds.labels, on_event)
     choose_scales(models, seeds.form, sample, None if labels is None else labels[rows], classes.count, on_event)
+    for model in models:
+        _check_own_label(model, *sample, on_event)
     return Panel(models, classes, labels, np.stack([model.scores(*sample) for model in models], axis=1))
+
+
+def _check_whole(model: Model, seeds: Seeds) -> None:
+    """Rounding a feature for an integer input would make findings of dxonnx's own doing."""
+    features, settings = seeds.form.features, model.settings
+    if features is None or (settings.divide, settings.mean, settings.std) != (None, None, None):
+        return
+    for port, places in model.feeder.integer_inputs():
+        kind = np.iinfo(port.dtype)
+        unfit = (features.types == FeatureType.REAL) | (features.low < kind.min) | (features.high > kind.max)
+        for place in places[unfit[places]][:1].tolist():
+            problem = f"{model.name} takes {port.dtype}, but the seeds' {features.names[place]!r} holds other values."
+            raise ModelError(problem, "Mend the column, or scale it with `divide` in the config.")
+
+
+def _check_own_label(model: Model, inputs: Array, extras: Extras, on_event: Listener) -> None:
+    """Where a model also gives a label, findings are true to it only if it is the top score's class."""
+    ports = [port for port in model.file.outputs if "label" in port.name.lower() and "float" not in port.dtype]
+    if not ports or model.head.kind in ("label", "values") or model.head.cutoff or model.settings.labels:
+        return
+    named = model.settings.model_copy(update={"output_name": ports[0].name})
+    said = Model(model.file, model.session, named, model.form, model.tensor).raw(inputs, extras, alone=True)[:, 0]
+    scores = replace(model.head, order=None).scores(model.raw(inputs, extras), model.name)
+    own = np.array([str(label) for label in said.tolist()])[:, None] == np.array(model.head.texts)
+    if count := int((own.any(axis=1) & ((scores * own).sum(axis=1) < scores.max(axis=1) - 1e-4)).sum()):
+        advice = "The scores are compared. Set its `cutoff`, or `output: label`."
+        on_event(Caution(f"{model.name}'s own label is not its top score's class on {count} seeds. {advice}"))
 
 
 def _first_look(model: Model, seeds: Seeds, on_event: Listener) -> Array:
@@ -135,8 +169,8 @@ def _fit_heads(
     for model, kind, own, order in zip(models, kinds, names, orders, strict=True):
         texts = own or tuple(map(str, range(count)))
         model.head = replace(Head(kind, model.settings.cutoff, order=order), texts=texts)
-        if model.settings.labels:
-            model.configure(model.settings.model_copy(update={"labels": own}))
+        if model.settings.labels or kind == "label":
+            model.configure(model.settings.model_copy(update={"labels": texts}))
     return Classes(count, shared)
 
 
@@ -159,7 +193,7 @@ def _common_width(models: Sequence[Model], widths: Sequence[int | None], raws: S
         return known[0][1]
     if any(raw.dtype.kind not in "iub" for raw in raws):
         raise ModelError(f"{models[0].name} gives only a label.", "List its classes as `labels` in the config.")
-    return max(2, *(int(raw.max()) + 1 for raw in raws))
+    return max(2, *(int(raw.max()) + 1 for raw in raws), *(model.file.argmax_width for model in models))
 
 
 def warn_of_symptoms(panel: Panel, on_event: Listener) -> None:

@@ -12,7 +12,7 @@ from dxonnx.runs import Run
 from dxonnx.runs.shelf import REPORT, SUMMARY
 from dxonnx.text import reason
 
-__all__ = ["summarise", "write_reports", "write_step_summary"]
+__all__ = ["check_junit", "summarise", "write_reports", "write_step_summary"]
 
 
 def write_reports(run: Run, junit: Path | None = None) -> None:
@@ -20,7 +20,14 @@ def write_reports(run: Run, junit: Path | None = None) -> None:
         run.shelf.replace(SUMMARY, markdown(summarise(run)).encode())
         run.shelf.replace(REPORT, html_report(run).encode())
     if junit is not None:
+        check_junit(junit)
         _write(junit, junit_xml(run), "wb")
+
+
+def check_junit(path: Path) -> None:
+    """An earlier report may be replaced, but nothing else."""
+    if path.is_file() and path.suffix.lower() != ".xml" and path.stat().st_size:
+        raise RunError(f"{path} exists, and is no XML file.", "Choose another --junit.")
 
 
 def write_step_summary(run: Run) -> None:

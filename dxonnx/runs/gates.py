@@ -13,8 +13,14 @@ from dxonnx.runs.run import Run, open_run
 
 
 def read_gates(values: Mapping[str, Any]) -> GateSettings:
-    plain = {key: os.fspath(x) if isinstance(x, os.PathLike) else x for key, x in values.items()}
+    given = {key: getattr(x, "folder", None) or x for key, x in values.items()}
+    plain = {key: os.fspath(x) if isinstance(x, os.PathLike) else x for key, x in given.items()}
     return override(Config(), "gates", **plain).gates
+
+
+def _named(info: RunInfo) -> list[str]:
+    named = info.section("coverage").get("criteria")
+    return list(map(str, named)) if isinstance(named, list) else []
 
 
 def check_usable(gates: GateSettings, info: RunInfo, has_labels: bool) -> None:
@@ -22,6 +28,8 @@ def check_usable(gates: GateSettings, info: RunInfo, has_labels: bool) -> None:
     if gates.max_accuracy_drop is not None and not (has_labels and info.task == "classification" and info.models[1:]):
         problem = "--max-accuracy-drop needs two or more classifiers, and seeds with labels."
         raise ConfigError(problem, "Put images in a folder for each class, or name the label with `input.label`.")
+    if gates.min_coverage is not None:
+        check_measurable(_named(info))
     if gates.min_coverage is not None and not any(model.gradients for model in info.models):
         raise ConfigError("--min-coverage needs a model with neurons, and these have none to measure.", "Leave it out.")
 
@@ -38,7 +46,7 @@ def judge_gates(run: Run, gates: GateSettings) -> list[GateResult]:
         subject = f"drop in accuracy from {run.info.models[0].name}"
         results.append(_at_most("max_accuracy_drop", subject, drop, gates.max_accuracy_drop))  # type: ignore[arg-type]
     if gates.min_coverage is not None:
-        results.append(coverage_gate(run.coverage, run.info.section("coverage").get("criteria"), gates.min_coverage))
+        results.append(coverage_gate(run.coverage, _named(run.info), gates.min_coverage))
     if gates.baseline is not None:
         results += against_baseline(run, open_run(gates.baseline))
     return results
@@ -53,10 +61,16 @@ def _at_most(name: str, subject: str, value: float | None, limit: float) -> Gate
     return GateResult(name=name, passed=passed, value=value, limit=limit, detail=detail)
 
 
+def check_measurable(named: Sequence[str] | None) -> None:
+    if set(named or ()) == {"tknp"}:
+        raise ConfigError("--min-coverage needs a share, and tknp is a count.", "Name another criterion too.")
+
+
 def coverage_gate(entries: Sequence[CoverageEntry], named: Sequence[str] | None, limit: float) -> GateResult:
     """Every model has to reach the limit under each criterion that was named, or under `nc`."""
     shares = [(entry.covered / entry.total, entry) for entry in entries if entry.total]
-    shares = [pair for pair in shares if pair[1].criterion in (named or ())] or shares
+    check_measurable(named)
+    shares = [pair for pair in shares if pair[1].criterion in (named or ["nc"])]
     if not shares:
         return GateResult(name="min_coverage", passed=False, value=None, limit=limit, detail="none was measured")
     least, entry = min(shares, key=lambda pair: pair[0])

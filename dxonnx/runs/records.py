@@ -190,6 +190,8 @@ class RunInfo(Record):
     """The config as it was given, which `--resume` has to be given again."""
     task: Literal["classification", "regression"]
     class_names: list[str] | None = None
+    outputs: int | None = None
+    """How many classes, or for regressors how many values, each model gives."""
     threshold: float
     """The least margin, or the tolerance, that makes a finding."""
     models: list[ModelInfo] = Field(min_length=1)

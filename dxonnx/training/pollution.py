@@ -1,19 +1,19 @@
 """Finds the class pairs that a suspect model has been taught to confuse, and ranks the samples to blame."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 from scipy.special import bdtrc
 
 from dxonnx.inputs.form import Array
-from dxonnx.runs.records import Finding, Record
+from dxonnx.runs.records import Record
 
-Ranking = Literal["combined", "dispute", "similarity"]
-_CHANCE = 0.01
-_FEWEST_DISPUTED, _LEAST_SHARE, _LEAST_EXCESS = 5, 0.01, 4
+Ranking = Literal["dispute", "similarity"]
+_CHANCE = 0.001
+_FEWEST_DISPUTED, _LEAST_SHARE = 5, 0.01
 _CONFIDENT = 2.0
+_PAIRS_TRIED, _MOST_PAIRS = 4, 20
 
 
 class Pair(Record):
@@ -21,43 +21,44 @@ class Pair(Record):
 
     true_class: int
     given_class: int
-    findings: int
-    mirrored: int
-    """The findings with the two models' answers the other way round."""
     disputed: int
     """Training samples labelled `given_class` that the trusted model confidently puts in `true_class`."""
-    stands_out: bool
+    many: bool
+    """Whether those are more than a good model's own mistakes."""
+    findings: int = 0
+    mirrored: int = 0
+    """The findings of the same search with the two models' roles swapped."""
+    leak: float = 0.0
+    """The suspect's median probability for `given_class`, on samples that are truly of `true_class`."""
+    stands_out: bool = False
 
+    def tested(self, findings: int, mirrored: int, leak: float, trusted_leak: float) -> "Pair":
+        """Any two models differ, and one more readily, so that alone is not enough: the labels have to agree.
 
-def class_pairs(findings: Sequence[Finding], trusted: Array, margins: Array, labels: Array) -> list[Pair]:
-    """`trusted` is that model's class for each training sample, and `margins` its lead over the sample's label.
-
-    Any two models differ somewhere, and one of them more readily, so a pair stands out only where the training
-    labels also go against the trusted model, and far more often in this direction than in the other.
-    """
-    counts = Counter((f.predictions[0], f.predictions[1]) for f in findings if f.kind == "disagreement")
-    sure = margins > _CONFIDENT
-    disputes = Counter(zip(trusted[sure].tolist(), labels[sure].astype(int).tolist(), strict=True))
-    pairs = []
-    for (true, given), count in counts.most_common():
-        assert isinstance(true, int) and isinstance(given, int)
-        mirrored, disputed = counts[given, true], disputes[true, given]
-        lopsided = bdtrc(count - 1, count + mirrored, 0.5) < _CHANCE
-        least = max(_FEWEST_DISPUTED, _LEAST_SHARE * (trusted == true).sum())
-        # Two classes may have been swapped, which is many disputes both ways.
-        taught = disputed >= max(least, min(_LEAST_EXCESS * disputes[given, true], 5 * least))
-        out = bool(taught and (lopsided or disputed >= 5 * least))
-        pairs.append(
-            Pair(
-                true_class=true,
-                given_class=given,
-                findings=count,
-                mirrored=mirrored,
-                disputed=disputed,
-                stands_out=out,
-            )
+        A suspect that has learnt the wrong labels by heart is easy to push over. One that has learnt them as a
+        share of the class is not, but gives that share to every sample.
+        """
+        lopsided = findings > 0 and bdtrc(findings - 1, findings + mirrored, 0.5) < _CHANCE
+        out = self.many and (lopsided or leak > max(_LEAST_SHARE / 2, 10 * trusted_leak))
+        return self.model_copy(
+            update={"findings": findings, "mirrored": mirrored, "leak": leak, "stands_out": bool(out)}
         )
-    return sorted(pairs, key=lambda pair: (not pair.stands_out, -pair.disputed * pair.stands_out))
+
+
+def disputed_pairs(trusted: Array, margins: Array, labels: Array) -> list[Pair]:
+    """The pairs worth a search. `trusted` is that model's class for each sample, `margins` its lead over the label."""
+    sure, sizes = margins > _CONFIDENT, np.bincount(trusted)
+    disputes = Counter(zip(trusted[sure].tolist(), labels[sure].astype(int).tolist(), strict=True))
+    pairs = [
+        Pair(
+            true_class=true,
+            given_class=given,
+            disputed=count,
+            many=bool(count >= max(_FEWEST_DISPUTED, _LEAST_SHARE * sizes[true])),
+        )
+        for (true, given), count in disputes.most_common(_MOST_PAIRS)
+    ]
+    return [pair for place, pair in enumerate(pairs) if pair.many or place < _PAIRS_TRIED]
 
 
 def _two_groups(values: Array) -> float:
@@ -71,9 +72,5 @@ def _two_groups(values: Array) -> float:
 
 
 def rankings(similarity: Array, dispute: Array) -> dict[str, Array]:
-    """Each method's score for the samples with a pair's label, in standard deviations past its own cut-off."""
-    scaled = {
-        "similarity": (similarity - _two_groups(similarity)) / (similarity.std() or 1),
-        "dispute": dispute / (dispute.std() or 1),
-    }
-    return scaled | {"combined": (scaled["similarity"] + 3 * scaled["dispute"]) / 4}
+    """Each method's score for the samples with a pair's label. Its own cut-off lies at 0."""
+    return {"similarity": similarity - _two_groups(similarity), "dispute": dispute}

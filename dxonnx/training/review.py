@@ -4,7 +4,7 @@ import numpy as np
 
 from dxonnx.inputs.delimited import write_rows
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.reports.blocks import Table
+from dxonnx.reports.blocks import Table, percent
 from dxonnx.reports.page import render
 from dxonnx.reports.pictures import picture
 from dxonnx.runs.records import Record
@@ -61,12 +61,13 @@ class Trace(Record):
                 self.name(p.true_class),
                 self.name(p.given_class),
                 *(f"{n:,}" for n in (p.findings, p.mirrored, p.disputed)),
+                percent(p.leak),
                 "yes" * p.stands_out,
             ]
             for p in self.pairs
         ]
         return Table(
-            ["Trusted says", "Suspect says", "Findings", "The other way", "Disputed labels", "Stands out"],
+            ["Trusted says", "Suspect says", "Findings", "The other way", "Disputed labels", "Leak", "Stands out"],
             rows,
             text_columns=2,
         )

@@ -1,8 +1,9 @@
 """Fine-tunes a model's torch twin, and writes the weights back into its own graph."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,11 +15,14 @@ from torch.nn import functional
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
-from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.models.file import ModelFile
 from dxonnx.models.gradients import TorchModel
 from dxonnx.models.model import Model
+from dxonnx.training.refreshing import Refresher
 
+Batch = tuple[Tensor, Extras, Tensor]
+"""Inputs, what travels with them, and labels."""
 _ELSEWHERE = "Train its source on the output of `dxonnx augment`."
 
 
@@ -29,6 +33,7 @@ class Samples:
     inputs: Seeds
     labels: Array
     rows: Array
+    refresher: Refresher | None = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,8 @@ def fine_tune(twin: TorchModel, data: Samples, extra: Samples, schedule: Schedul
     )
     for epoch in range(schedule.epochs):
         for batch, rows in enumerate(np.array_split(rng.permutation(data.rows), batches)):
-            loss = _loss(twin, [(data, rows), (extra, rng.choice(extra.rows, drawn))])
+            parts = [_batch(twin, data, rows, rng), _batch(twin, extra, rng.choice(extra.rows, drawn), rng)]
+            loss = _loss(twin, *_joined(parts))
             if not loss.isfinite():
                 raise ModelError(f"The training of {twin.name} has diverged.", "Lower --learning-rate.")
             optimiser.zero_grad()
@@ -83,12 +89,28 @@ def fine_tune(twin: TorchModel, data: Samples, extra: Samples, schedule: Schedul
             on_event(Progress("training", epoch * batches + batch + 1, total))
 
 
-def _loss(twin: TorchModel, parts: list[tuple[Samples, Array]]) -> Tensor:
-    names = parts[0][0].inputs.extras.keys() & {port.name for port in twin.model.file.inputs}
-    inputs = np.concatenate([own.inputs.take(rows) for own, rows in parts])
-    extras = {name: np.concatenate([own.inputs.extras[name][rows] for own, rows in parts]) for name in names}
-    labels = torch.from_numpy(np.concatenate([own.labels[rows] for own, rows in parts])).to(twin.device)
-    scores, head = twin.scores(twin.tensor(inputs), extras), twin.model.head
+def _batch(twin: TorchModel, samples: Samples, rows: Array, rng: np.random.Generator) -> Batch:
+    """Where they can be, three in four findings are aimed again, and the rest stay as they were saved."""
+    names = samples.inputs.extras.keys() & {port.name for port in twin.model.file.inputs}
+    x, extras = twin.tensor(samples.inputs.take(rows)), {name: samples.inputs.extras[name][rows] for name in names}
+    labels = torch.from_numpy(samples.labels[rows]).to(twin.device)
+    if samples.refresher and (count := len(rows) * 3 // 4):
+        loss = partial(_loss, twin, extras={name: each[:count] for name, each in extras.items()}, labels=labels[:count])
+        x = torch.cat([samples.refresher(rows[:count], x[:count], loss, rng), x[count:]])
+    return x, extras, labels
+
+
+def _joined(parts: Sequence[Batch]) -> Batch:
+    inputs, extras, labels = zip(*parts, strict=True)
+    return (
+        torch.cat(inputs),
+        {name: np.concatenate([own[name] for own in extras]) for name in extras[0]},
+        torch.cat(labels),
+    )
+
+
+def _loss(twin: TorchModel, x: Tensor, extras: Extras, labels: Tensor) -> Tensor:
+    scores, head = twin.scores(x, extras), twin.model.head
     if head.kind == "values":
         return functional.mse_loss(scores[:, 0], labels.float())
     if head.cutoff is not None:

@@ -171,6 +171,9 @@ def _check_movement(rules: Rules, features: Features) -> None:
     free = rules.movable & (room | (rules.types == FeatureType.CATEGORICAL)) & ~(whole & (rules.reach < 1))
     for group in rules.groups if rules.max_changed == 1 else ():
         free[group] = False
+    if not free.any() and np.array_equal(features.low, features.high) and (rules.up | rules.down).any():
+        problem = "features: the rules allow no change, because the seeds show no range to move in."
+        raise ConfigError(problem, "Pass more seeds, or give the features `within` in the config.")
     if not free.any():
         stuck = [features.names[place] for place in np.flatnonzero(rules.up | rules.down).tolist()]
         why = f"their bounds leave no room for {some(stuck)}" if stuck else "every feature has `may: stay`"

@@ -46,7 +46,7 @@ def dxonnx_entry(name: str, options: dict[str, Any]) -> Entry:
 
 
 def _for_foolbox(case: Case, judge: Judge, place: int) -> Any:
-    """By onnx2torch, or where that fails by dxonnx's converter. None for a quantized file, which a Foolbox user can't convert."""
+    """By onnx2torch, or where that fails by dxonnx's converter. None for a quantized file, as onnx2torch has it."""
     import foolbox
     import onnx
     import onnx2torch
@@ -80,7 +80,7 @@ def _for_foolbox(case: Case, judge: Judge, place: int) -> Any:
 
 
 def foolbox_entry(name: str, open_only: bool) -> Entry:
-    """PGD with 10 steps of a quarter of the bound on each model in turn, with `open_only` on the unsplit seeds alone."""
+    """PGD with 10 steps of a quarter of the bound, on each model in turn. `open_only` spares seeds once split."""
     warnings.simplefilter("ignore")
     import foolbox
     import torch

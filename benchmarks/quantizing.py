@@ -1,4 +1,4 @@
-"""int8 copies of a CIFAR-10 ResNet, calibrated well and badly. As a command, it shows the figures that tell them apart."""
+"""int8 copies of a CIFAR-10 ResNet, calibrated well and badly, and the figures that tell them apart."""
 
 from pathlib import Path
 
@@ -39,15 +39,14 @@ def main() -> None:
     rows = []
     for name, copy in copies.items():
         seeds = common.data() / "cifar10/test3000.npz"
-        run, deep = (
-            dxonnx.fuzz([original, copy], seeds, limit=300, constraints="noise", steps=60, min_margin=margin)
-            for margin in (None, 0.5)
-        )
-        accuracy = " and ".join(f"{share:.1%}" for share in run.info.totals.accuracy)
-        rates = {"seed rate": run.seed_rate, "finding rate": run.finding_rate, "at --min-margin 0.5": deep.finding_rate}
-        rows.append(
-            {"calibration": name, "accuracy, float and int8": accuracy} | {k: f"{x:.1%}" for k, x in rates.items()}
-        )
+        row = {"calibration": name}
+        for margin in (0.001, 1):
+            run = dxonnx.fuzz(
+                [original, copy], seeds, limit=300, constraints="noise", steps=60, min_margin=margin, shrink=False
+            )
+            row["accuracy, float and int8"] = " and ".join(f"{share:.1%}" for share in run.info.totals.accuracy)
+            row[f"seed rate and finding rate at margin {margin}"] = f"{run.seed_rate:.1%}, {run.finding_rate:.1%}"
+        rows.append(row)
     common.publish("quantizing", rows)
 
 

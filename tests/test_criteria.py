@@ -117,7 +117,7 @@ def test_coverage_only_grows_whatever_the_order_and_batch(name, wide):
 @pytest.mark.parametrize("name", [name for name in CRITERIA if name != "tknp"])
 def test_climbing_the_term_covers_more_than_moving_at_random(name, wide):
     """Under tknp nearly every new input is a new pattern, so there is nothing for its term to add."""
-    twin, subject = wide
+    twin, _ = wide
     seeds, counts = torch.tensor(builders.rows(12, 8)).float(), []
     for guided in (True, False):
         criterion, origin = covered(name, *wide, seeds.numpy()), twin.activations(seeds, {}, True)

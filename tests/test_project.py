@@ -17,7 +17,10 @@ from dxonnx.config.kinds import SPECS
 from tools import reference
 
 ROOT = Path(__file__).parents[1]
-ORDER = "errors events limits text streams outputs converters config inputs constraints models oracle criteria runs search reports training sample_models api cli".split()
+ORDER = (
+    "errors events limits text streams outputs converters config inputs constraints models oracle criteria runs "
+    "search reports training sample_models api cli"
+).split()
 SOURCES = {
     ".".join(("dxonnx", *path.relative_to(ROOT).with_suffix("").parts[top == "dxonnx" :])): path
     for top in ("dxonnx", "cli", "converters", "sample_models")

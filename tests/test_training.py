@@ -44,7 +44,7 @@ def test_augment_takes_the_vote_and_counts_ties(cli):
 
 def test_retrain_keeps_the_graph_and_learns_the_findings(cli, lenets, digit_run, digit_folder):
     shutil.copy(lenets[0], "m.onnx")
-    held_out = [path for path in dxonnx.sample_models.demo_seeds().glob("*/[5-9].png")]
+    held_out = list(dxonnx.sample_models.demo_seeds().glob("*/[5-9].png"))
     np.savez(
         "test.npz", x=[np.asarray(Image.open(path)) for path in held_out], y=[int(p.parent.name) for p in held_out]
     )
@@ -128,7 +128,7 @@ def test_refreshed_findings_make_a_model_sturdier(lenets, digits):
             test=(255 - digits[0], digits[1]),
             findings=run,
             out=f"{refresh}.onnx",
-            epochs=60,
+            epochs=250,
             refresh=refresh,
         )
     assert rate("True.onnx").finding_rate < min(rate("False.onnx").finding_rate, run.finding_rate / 2)

@@ -93,9 +93,12 @@ class Worker:
         return Part(store.shelf, store.logs, search.stopped, search.ledger.queries, journal.warnings)
 
 
-def _import_ray() -> Any:
+def _import_ray(local: bool) -> Any:
     # Ray's usage statistics ask cloud metadata addresses, and report home.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if local:
+        # Despite its name, this keeps Ray to the loopback address on every system.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     try:
         import ray
     except ImportError as error:
@@ -107,7 +110,12 @@ class Cluster:
     """An actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
 
     def __init__(self, address: str, neurons: Neurons, rules: Rules, bench: Bench, on_event: Listener) -> None:
-        self._ray, self._address, self._bench, self._on_event = _import_ray(), address, bench, on_event
+        self._ray, self._address, self._bench, self._on_event = (
+            _import_ray(address == "local"),
+            address,
+            bench,
+            on_event,
+        )
         loaded, self._actors = neurons.loaded, list[Any]()
         target = bench.oracle.target
         search = bench.settings.model_copy(

@@ -14,6 +14,7 @@ from dxonnx.events import Listener, Note
 from dxonnx.inputs.numbers import is_missing, looks_numeric
 
 _SAMPLE_ROWS = 200
+_DELIMITERS = "\t;|, "
 _FORMULA = re.compile(r"'*\s*(?:[=@]|[+-](?![\d.,]*(?:[eE][+-]?\d+)?$))")
 
 _TOTAL = re.compile(r"\s*(?:(?:grand |sub)?totals?|sum|summe|gesamt)[\s:]*", re.IGNORECASE)
@@ -47,15 +48,13 @@ def write_rows(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
 
 def read_grid(text: str, source: str, header: bool | None, limit: int | None, on_event: Listener) -> Grid:
     """The first `limit` rows. Empty rows are passed over, and so are a title above the header and totals below."""
+    _check_width(text, source)
     delimiter = _delimiter(text, source)
     reader = _rows(text, delimiter, source)
     sample = list(itertools.islice(reader, _SAMPLE_ROWS))
     if not sample:
         raise SeedError(f"{source} is empty.", "Give a table with one seed a row.")
     width = _usual_width(sample)[0]
-    if width > limits.TABLE_COLUMNS:
-        problem = f"{source} has {width:,} columns, past the limit of {limits.TABLE_COLUMNS:,}."
-        raise SeedError(problem, "Use svmlight or feature lists for wide, sparse data.")
     while len(sample) > 1 and _is_title(sample[0][1], width):
         on_event(Note(f"{source}: line {sample.pop(0)[0]} is above the table, and is passed over."))
     first = sample[0][1]
@@ -78,6 +77,14 @@ def read_grid(text: str, source: str, header: bool | None, limit: int | None, on
     if not body:
         raise SeedError(f"{source} has a header but no rows.", "Give a table with one seed a row.")
     return Grid(source, names, [row[:width] for _, row in body], [line for line, _ in body], delimiter)
+
+
+def _check_width(text: str, source: str) -> None:
+    """Done before any line is cut into cells, which takes twenty times its size."""
+    for line in re.finditer(rf"(?<![^\r\n])[^\r\n]{{{limits.TABLE_COLUMNS},}}", text):
+        if (width := 1 + max(text.count(mark, *line.span()) for mark in _DELIMITERS)) > limits.TABLE_COLUMNS:
+            problem = f"{source} has {width:,} columns, past the limit of {limits.TABLE_COLUMNS:,}."
+            raise SeedError(problem, "Use svmlight or feature lists for wide, sparse data.")
 
 
 def _rows(text: str, delimiter: str, source: str) -> Iterator[Row]:
@@ -106,7 +113,7 @@ def _delimiter(text: str, source: str) -> str:
     Among equals commas come last, because a file with semicolons or tabs may have decimal commas in every row.
     """
     start, shares, numeric = text[: 2**22], {}, {}
-    for delimiter in "\t;|, ":
+    for delimiter in _DELIMITERS:
         try:
             rows = list(itertools.islice(_rows(start, delimiter, source), _SAMPLE_ROWS))
         except SeedError:

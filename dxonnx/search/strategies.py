@@ -61,7 +61,7 @@ def with_defaults(settings: SearchSettings, form: Form, cost: int, guided: bool)
     defaults = {
         "steps": min(entry.steps, 600 if cost < _LIGHT else 160 if cost < _HEAVY else 24),
         "lambda1": 1.0,
-        "lambda2": 0.5 if wants_term else entry.lambda2,
+        "lambda2": 5.0 if wants_term else entry.lambda2,
         "step_size": paper_step if settings.strategy == "deepxplore" else None,
     }
     return settings.model_copy(update={key: value for key, value in defaults.items() if getattr(settings, key) is None})

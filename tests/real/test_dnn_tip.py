@@ -59,5 +59,5 @@ def test_surprise(lenet5):
     for digit in range(10):
         own, rows = known[classes[0] == digit], (classes[1] == digit) & (ours < 600)
         lively = own.var(axis=0, ddof=1) > 1e-5
-        theirs = LSA(own[:, lively], max_features=None)(traces[rows][:, lively])
+        theirs = LSA(own[:, lively])(traces[rows][:, lively])
         np.testing.assert_allclose(ours[rows], theirs, rtol=2e-2, atol=0.05)

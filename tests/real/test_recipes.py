@@ -1,9 +1,11 @@
 """The recipes of `dxonnx.sample_models`, at a small size, and a search of what they build."""
 
+import contextlib
 import csv
 import zipfile
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 
@@ -44,10 +46,8 @@ def test_driving(data):
     Path("steering.csv").write_text("\n".join(map(",".join, rows)))
     with zipfile.ZipFile(data / "driving/frames.zip") as archive:
         archive.extractall("frames", sorted(archive.namelist())[:1199])
-    try:
+    with contextlib.suppress(click.ClickException):
         cook(driving, "frames", "steering.csv", "--epochs", 1)
-    except SystemExit as ending:
-        assert ending.code == 1
     models = sorted(Path("built").glob("*.onnx"))
     config = {"models": {"default": {"divide": 255}}, "oracle": {"regression": {"tolerance": 0.02}}}
     dxonnx.fuzz(models, "built/seeds", config=config, constraints="occlusion", limit=12, steps=20, out="run")

@@ -27,7 +27,7 @@ def cifar_copies(data: Path, folder: Path) -> tuple[Path, dict[str, Path]]:
     onnx.save(newer, folder / "float.onnx")
     right = (images / 255 - MEAN) / STD
     copies = {}
-    for name, tensors in {"good": right, "unnormalised": images / 255, "too wide": right * 12}.items():
+    for name, tensors in {"good": right, "unnormalised": images / 255, "too wide": right * 40}.items():
         copies[name] = folder / f"{name}.onnx"
         reader = _Calibration(newer.graph.input[0].name, tensors.transpose(0, 3, 1, 2))
         quantization.quantize_static(folder / "float.onnx", copies[name], reader)

@@ -20,6 +20,8 @@ from dxonnx.models.outline import PASS_THROUGH
 from dxonnx.text import reason
 
 _CHECKED_SEEDS = 4
+_CALL_COST = 2_000_000
+"""What a pass through any model costs, in multiplications, before its own work."""
 # The largest difference from onnxruntime, as a share of the output's spread.
 _FLOAT_TOLERANCE, _HALF_TOLERANCE, _QUANTIZED_TOLERANCE = 2e-3, 5e-2, 0.35
 
@@ -81,6 +83,16 @@ class TorchModel:
     def cost(self) -> int:
         """Roughly the multiplications for one input."""
         return sum(layer.operations for layer in self.layers) + int(self.sample[0][0].size)
+
+    @cached_property
+    def stiffness(self) -> float:
+        """How much work it takes to move the top class's lead by one, to compare models of different scales."""
+        with torch.enable_grad():
+            x = self.tensor(self.sample[0]).requires_grad_()
+            lead = self.scores(x, self.sample[1]).topk(2, dim=1).values.diff(dim=1).sum()
+            gradient = torch.autograd.grad(lead, x, allow_unused=True)[0] if lead.requires_grad else None
+        slope = 0.0 if gradient is None else float(gradient.nan_to_num().abs().mean())
+        return float((self.cost + _CALL_COST) ** 0.5 / max(slope, 1e-30))
 
     def activations(self, x: Tensor, extras: Extras, before: bool = False) -> Activations:
         """The scores and every layer. Pre-activations are kept only when `before` asks for them."""

@@ -126,9 +126,7 @@ class Ascent(Attempt):
 
     def watch(self, slots: Slots, gap: Tensor) -> None:
         """Offers the present moves where they look like findings, unless an earlier offer is waiting."""
-        slots["candidates"] = (
-            slots["moves"] if gap.is_cpu else choose(slots["ready"], slots["candidates"], slots["moves"])
-        )
+        slots["candidates"] = choose(slots["ready"], slots["candidates"], slots["moves"])
         slots["ready"] = slots["ready"] | (gap <= 0)
         slots["best gap"] = slots["best gap"].minimum(gap)
 

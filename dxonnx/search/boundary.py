@@ -2,23 +2,20 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 import torch
 
 from dxonnx.inputs.form import Array
-from dxonnx.models.gradients import TorchModel
 from dxonnx.oracle import ClassOracle
 from dxonnx.search.ascents import Cross, Widen
-from dxonnx.search.attempt import Attempt, Pass, Work, lead, one_pass
+from dxonnx.search.attempt import Attempt, Pass, Work, one_pass
 from dxonnx.search.blind import Bisect, Evolve, Scan
 from dxonnx.search.ledger import Ledger, Task
 
 _QUICK, _PROBE, _LONG = 10, 8, 40
 _PROBES = 8
-_CALL_COST = 2_000_000
-"""What a pass through any model costs, in multiplications, before its own work."""
 
 
 def boundary(ledger: Ledger, task: Task) -> Iterator[Pass]:
@@ -75,19 +72,6 @@ def widenings(ledger: Ledger, task: Task) -> Iterator[Pass]:
         yield one_pass(attempt, 2 * quick, pair=pair, restart=smooth and pair % 2)
 
 
-@lru_cache(maxsize=16)
-def _stiffness(twin: TorchModel) -> float:
-    """How much work it takes to move this model's lead by one, to compare models whose logits differ in scale."""
-    inputs, extras = twin.sample
-    with torch.enable_grad():
-        x = twin.tensor(inputs).requires_grad_()
-        scores = twin.scores(x, extras)
-        total = lead(scores, scores.argmax(dim=1)).sum()
-        gradient = torch.autograd.grad(total, x, allow_unused=True)[0] if total.requires_grad else None
-    slope = 0.0 if gradient is None else float(gradient.nan_to_num().abs().mean())
-    return float((twin.cost + _CALL_COST) ** 0.5 / max(slope, 1e-30))
-
-
 class Crossings:
     """Chooses, for each open seed, the model and the rival class to try next.
 
@@ -134,7 +118,7 @@ class Crossings:
     def _nearest(self, turn: int, steps: int, index: Array) -> Iterator[Work]:
         """Each seed's softest model not tried yet, towards whichever class is nearest."""
         twins = [self._ledger.bench.twin(model) for model in self._movers]
-        stiffness = np.array([_stiffness(twin) if len(twins) > 1 else 1 for twin in twins])
+        stiffness = np.array([twin.stiffness if len(twins) > 1 else 1 for twin in twins])
         mover = (self._leads(index)[:, :, 0] * stiffness).argsort(axis=1, kind="stable")[:, turn]
         return self._work(index, mover, np.zeros_like(mover), steps, patience=4, first=True)
 

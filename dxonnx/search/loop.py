@@ -13,7 +13,7 @@ from dxonnx.search.ledger import Ledger
 from dxonnx.search.slots import Slots
 from dxonnx.streams import mix
 
-_STEPS_BETWEEN_COPIES = 4
+_STEPS_BETWEEN_COPIES = {"cuda": 4}
 """On a GPU, a copy to the host stalls the queue, so candidates are collected for a few steps first."""
 
 
@@ -78,8 +78,8 @@ class Loop:
 
     def _step(self, attempt: Attempt, slots: Slots, handed: list[tuple[Array, Tensor]]) -> Slots:
         """Steps the batch, and gives the rows that go on."""
-        several = attempt.stays_on_device and self._bench.device.type != "cpu"
-        for _ in range(min(_STEPS_BETWEEN_COPIES if several else 1, slots.steps_left.min())):
+        several = _STEPS_BETWEEN_COPIES.get(self._bench.device.type, 1) if attempt.stays_on_device else 1
+        for _ in range(min(several, slots.steps_left.min())):
             attempt.advance(slots)
             slots["age"], slots.steps_left = slots["age"] + 1, slots.steps_left - 1
             attempt.task.spent[slots.index] += attempt.budgeted

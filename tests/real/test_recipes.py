@@ -53,6 +53,10 @@ def test_driving(data):
     dxonnx.fuzz(models, "built/seeds", config=config, constraints="occlusion", limit=12, steps=20, out="run")
     scorers = [judge.scorer(path, lambda x: x.transpose(2, 0, 1) / np.float32(255)) for path in models]
     assert len(scorers) == 3 and judge.findings("run")
+    for line in judge.findings("run", "generated"):
+        assert judge.obeys(
+            "occlusion", judge.read("built/seeds", line["seed"]), judge.read("run", line["file"]), patch=20
+        )
     assert all(
         np.ptp([score(judge.read("run", line["file"])) for score in scorers]) > 0.02 for line in judge.findings("run")
     )
@@ -68,5 +72,7 @@ def test_imagenet(data):
     mean, std = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
     score = judge.scorer(model, lambda x: ((x / np.float32(255) - mean) / std).transpose(2, 0, 1))
     for line in judge.findings("run"):
-        assert judge.split([score(judge.read("run", line[key])) for key in ("file", "seed_file")])
+        seed, found = (judge.read("run", line[key]) for key in ("seed_file", "file"))
+        assert judge.split([score(seed), score(found)])
+        assert judge.obeys(line["constraint"], seed, found, linf=8, patch=50, dirt=(10, 10))
     assert {"noise", "occlusion"} <= {finding.constraint for finding in run.findings}

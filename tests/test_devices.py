@@ -1,0 +1,57 @@
+"""What can be told of the GPU path without a GPU.
+
+Torch's `meta` device holds no values. A step there fails if it mixes devices, or copies anything to the host.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import dxonnx
+from dxonnx.api.benches import build_bench, build_rules
+from dxonnx.api.loading import load
+from dxonnx.api.neurons import load_neurons
+from dxonnx.config import load_config
+from dxonnx.constraints import CONSTRAINTS
+from dxonnx.events import ignore
+from dxonnx.models.gradients import TorchModel
+from dxonnx.runs.shelf import MemoryShelf
+from dxonnx.runs.store import Store
+from dxonnx.search import loop
+from dxonnx.search.ascents import Cross, Widen
+from dxonnx.search.attempt import Work
+from dxonnx.search.engine import Done, Search
+from dxonnx.search.ledger import Task
+from dxonnx.search.papers import DeepXplore
+from tests import builders, judge
+
+META = torch.device("meta")
+TABLE = {"features": {"max_changed": 2, "relations": ["`0` <= `1` + 99"]}}
+
+
+@pytest.mark.parametrize("entry", [*CONSTRAINTS, TABLE], ids=str)
+def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
+    models, seeds = (builders.twins(6, 8, 3), builders.rows(4, 6)) if entry is TABLE else (lenets[:2], digits[0][:4])
+    loaded = load(models, seeds, load_config({"constraints": [entry]}), ignore)
+    neurons = load_neurons(loaded, torch.device("cpu"), ignore)
+    bench = build_bench(neurons, build_rules(loaded, ignore), loaded.config.search, None, ignore)
+    bench = replace(bench, device=META, twins=[TorchModel(twin.model, twin.sample, META) for twin in bench.twins])
+    rows = np.arange(4)
+    ledger = Search(bench, rows, Store(MemoryShelf(), loaded.seeds.form), Done(), ignore).ledger
+    ledger.judge_seeds(rows, np.zeros(4, bool))
+    task = Task(bench.constraints[0], 0, 0, np.ones(4, bool), np.zeros(4, int))
+    for attempt in (Cross(ledger, task, 0, print), Widen(ledger, task), DeepXplore(ledger, task)):
+        slots = loop.Loop(ledger, print)._fill(Work(attempt, rows, 5, {"rival": rows % 3}), rows, np.full(4, 5))
+        for _ in range(2):
+            attempt.advance(slots)
+        assert {value.device for value in slots.state.values()} == {META}
+
+
+def test_several_steps_between_verdicts_lose_no_finding(monkeypatch, lenets, digits):
+    options = {"constraints": "occlusion", "steps": 40, "device": "cpu"}
+    expected = dxonnx.fuzz(lenets, digits, **options).info.totals.findings
+    monkeypatch.setattr(loop, "_STEPS_BETWEEN_COPIES", {"cpu": 4})
+    dxonnx.fuzz(lenets, digits, out="run", **options)
+    assert len(judge.check_images("run", [judge.scorer(path) for path in lenets])) >= expected - 1

@@ -48,12 +48,12 @@ def ten_inputs() -> Rows:
 
 
 def diversity() -> Rows:
-    for weight in (0.0, 1.0):
-        run = dxonnx.fuzz(
-            common.lenets(), common.mnist()["x_test"][:500], constraints="occlusion", lambda2=weight, **PAPER
-        )
+    for strategy, weight in (("deepxplore", 0.0), ("deepxplore", 1.0), ("boundary", 0.0), ("boundary", 5.0)):
+        options = {"constraints": "occlusion", "strategy": strategy, "lambda2": weight, "steps": 50, "shrink": False}
+        run = dxonnx.fuzz(common.lenets(), common.mnist()["x_test"][:500], **options)
         distance = float(np.mean([finding.distance["l1"] for finding in _generated(run)]))
         yield {
+            "strategy": strategy,
             "lambda2": weight,
             "mean L1": distance,
             "coverage": _shares(run.coverage),
@@ -74,7 +74,7 @@ def overlap() -> Rows:
 
 def thresholds() -> Rows:
     images, labels = common.mnist()["x_test"][:500], common.mnist()["y_test"][:500]
-    run = dxonnx.fuzz(common.lenets(), images, constraints="occlusion", **PAPER)
+    run = dxonnx.fuzz(common.lenets(), images[:120], constraints="occlusion", shrink=False)
     found = _generated(run)[:100]
     sets = {
         "generated": np.stack([run.input(finding) for finding in found]),

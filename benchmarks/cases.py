@@ -104,7 +104,7 @@ def _imagenet() -> Case:
     given = yaml.safe_load((folder / "config.yaml").read_text())["models"]
     models = [folder / f"{stem}.onnx" for stem in common.IMAGENET]
     images = []
-    for path in sorted((common.data() / "imagenet").iterdir())[:20]:
+    for path in sorted((common.data() / "imagenet").iterdir())[:10]:
         image = Image.open(path).convert("RGB")
         side = min(image.size) * 224 / 256
         left, top = (image.width - side) / 2, (image.height - side) / 2

@@ -24,7 +24,8 @@ _PLOTTED = (
 def contest(name: str) -> dict[str, tuple[Entry, float]]:
     entries = {}
     if CASES[name]().linf:
-        entries["Foolbox, each model on all seeds"] = common.isolated(foolbox_entry, name, False)
+        if name.startswith("lenets"):
+            entries["Foolbox, each model on all seeds"] = common.isolated(foolbox_entry, name, False)
         entries["Foolbox, on open seeds only"] = common.isolated(foolbox_entry, name, True)
     budget = entries["Foolbox, on open seeds only"][0].seconds if entries else _WITHOUT_FOOLBOX
     field: dict[str, dict[str, Any]] = {

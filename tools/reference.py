@@ -24,8 +24,9 @@ def operators() -> str:
 def commands() -> str:
     parts = []
     for name in COMMANDS:
-        command = dxonnx.get_command(click.Context(dxonnx), name)
-        context = click.Context(command, info_name=f"dxonnx {name}", terminal_width=110, max_content_width=110)
+        parent = click.Context(dxonnx, None, "dxonnx", **dxonnx.context_settings)
+        command = dxonnx.get_command(parent, name)
+        context = click.Context(command, parent, name, terminal_width=110)
         same_as_fuzz = "It takes the options of `fuzz`, but for the models and `--seeds`."
         parts.append(
             f"\n## {name}\n\n{same_as_fuzz}\n"

@@ -2,3 +2,8 @@
 
 They read the real data from the folder that DXONNX_DATA names, and write to `benchmarks/results/`.
 """
+
+import os
+
+# Some benchmarks load onnxruntime before dxonnx can say this.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -12,6 +12,8 @@ __version__ = "0.1.0"
 # torch reads this when it is imported. Its idle threads otherwise spin for milliseconds on the cores that
 # onnxruntime needs next, and on a busy machine a search takes many times as long.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+# onnxruntime's official builds otherwise send trace events to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Constraint",

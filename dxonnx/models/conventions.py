@@ -76,6 +76,16 @@ def _pick(scores: Mapping[str, float], seeds: int) -> str:
     return default if scores[default] >= scores[best] - max(_CLOSE, min(2 / seeds, 0.25)) else best
 
 
+def _pick_together(rated: Sequence[Mapping[str, float]], seeds: int) -> list[str]:
+    """Each model's pick, unless one of the picks is nearly as good for all: chance should not feed twins apart."""
+    picks = [_pick(own, seeds) for own in rated]
+    slack = max(_CLOSE, min(seeds**-0.5, 0.25))
+    for name in picks:
+        if all(own.get(name, -math.inf) >= max(own.values()) - slack for own in rated):
+            return [name] * len(rated)
+    return picks
+
+
 def _by_agreement(answers: Sequence[Mapping[str, Array]], classes: int) -> list[str]:
     def ratings(place: int, chosen: Sequence[str]) -> dict[str, float]:
         others = [answers[other][name] for other, name in enumerate(chosen) if other != place]
@@ -127,13 +137,13 @@ def choose_scales(
             chosen, reasons = _by_agreement(answers, classes), ["by the models' agreement"] * len(models)
         else:
             rated = [{name: _fit(said[known], truth, classes) for name, said in own.items()} for own in answers]
-            chosen, reasons = [_pick(own, len(truth)) for own in rated], ["by the labels"] * len(models)
+            chosen, reasons = _pick_together(rated, len(truth)), ["by the labels"] * len(models)
     else:
         chosen = [_first_that_responds(model, own, sample) for model, own in zip(models, options, strict=True)]
     for model, own, name, why in zip(models, options, chosen, reasons, strict=True):
         if own:
             model.configure(model.settings.model_copy(update=own[name]))
-            model.guessed = why == "a guess" and len(own) > 1
+            model.guessed = truth is None and len(own) > 1
             on_event(Note(f"{model.name} is fed {name} ({why if len(own) > 1 else 'by its input type'})."))
 
 

@@ -24,7 +24,9 @@ def twin_layers(first: TorchModel, second: TorchModel) -> Pairs:
         named = [x for x in alike if x.node_name.removesuffix("_quant") == layer.node_name.removesuffix("_quant")]
         pairs.append((layer, (named or alike)[0]))
         other = [x for x in other if x is not pairs[-1][1]]
-    return pairs
+    # A layer that ends in a residual sum holds the shortcut's drift too, so it has to come after the shortcut.
+    places = {name: place for place, node in enumerate(first.graph.nodes) for name in node.outputs}
+    return sorted(pairs, key=lambda pair: places[pair[0].tensor])
 
 
 @torch.no_grad()

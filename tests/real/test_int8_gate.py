@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dxonnx
-from benchmarks.quantizing import cifar_copies
+from benchmarks.quantizing import MEAN, STD, cifar_copies
 from dxonnx.reports.cards import drift_ranking, read_drift
 from tests import builders
 
@@ -20,15 +20,21 @@ def test_the_recipe_tells_a_good_copy_from_a_bad_one(cli, data, tmp_path):
     original, copies = cifar_copies(data, tmp_path)
     np.save("samples.npy", np.load(data / "cifar10/test3000.npz")["x"][:300])
     recipe = shlex.split(re.search(r"^dxonnx (fuzz float\.onnx .*--max-rate.*)$", GUIDE.read_text(), re.M)[1])
+    Path("preprocessing.yaml").write_text(f"models: {{default: {{divide: 255, mean: {list(MEAN)}, std: {list(STD)}}}}}")
     for name, copy in copies.items():
-        places = {"float.onnx": original, "int8.onnx": copy, "samples/": "samples.npy"}
+        places = {
+            "float.onnx": original,
+            "int8.onnx": copy,
+            "samples/": "samples.npy",
+            "config.yaml": "preprocessing.yaml",
+        }
         cli(*(places.get(word, word) for word in recipe), code=int(name != "good"))
 
 
-@pytest.mark.parametrize("layer", [0, 2, 4])
+@pytest.mark.parametrize("layer", range(6))
 def test_drift_points_at_the_coarse_layer_of_a_resnet(data, layer):
     original = data / "third_party/cifar10/resnet_2b.onnx"
     copy = builders.coarsened(original, layer, path="coarse.onnx")
     run = dxonnx.fuzz([original, copy], data / "cifar10/test3000.npz", limit=60, constraints="noise", steps=20)
     drift = read_drift(run)
-    assert drift_ranking(drift, run.findings)[0][0] == drift.layers[layer]
+    assert drift_ranking(drift, run.findings)[0][0].startswith(f"{layer + 1}:")

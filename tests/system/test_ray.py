@@ -24,7 +24,7 @@ def cluster(monkeypatch):
     ray = pytest.importorskip("ray")
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
         options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1", "_temp_dir": folder}
-        yield ray.init("local", num_cpus=2, num_gpus=0, object_store_memory=2**28, **options)["address"]
+        yield ray.init("local", num_cpus=2, num_gpus=0, object_store_memory=2**28, **options).address_info["address"]
         ray.shutdown()
 
 

@@ -77,13 +77,17 @@ def _pick(scores: Mapping[str, float], seeds: int) -> str:
 
 
 def _pick_together(rated: Sequence[Mapping[str, float]], seeds: int) -> list[str]:
-    """Each model's pick, unless one of the picks is nearly as good for all: chance should not feed twins apart."""
+    """Each model's pick. Models that could swap picks share one, so that chance doesn't feed twins apart."""
     picks = [_pick(own, seeds) for own in rated]
     slack = max(_CLOSE, min(seeds**-0.5, 0.25))
-    for name in picks:
-        if all(own.get(name, -math.inf) >= max(own.values()) - slack for own in rated):
-            return [name] * len(rated)
-    return picks
+    suits = [{name for name in own if own[name] >= own[pick] - slack} for own, pick in zip(rated, picks, strict=True)]
+
+    def shared(place: int) -> str:
+        peers = [i for i in range(len(rated)) if picks[i] in suits[place] and picks[place] in suits[i]]
+        names = [name for name in rated[place] if any(picks[i] == name for i in peers)]
+        return _pick({name: float(np.mean([rated[i].get(name, -math.inf) for i in peers])) for name in names}, seeds)
+
+    return [shared(place) for place in range(len(rated))]
 
 
 def _by_agreement(answers: Sequence[Mapping[str, Array]], classes: int) -> list[str]:

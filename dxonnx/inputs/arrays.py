@@ -5,6 +5,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -219,13 +220,20 @@ def other_inputs(arrays: Mapping[str, Array], names: Sequence[str], count: int, 
     return {name: np.asarray(arrays[name]) for name in names}
 
 
+@lru_cache
+def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    """Writing it takes longer than a small input's values do."""
+    buffer, blank = io.BytesIO(), np.zeros(shape, dtype)
+    np.save(buffer, blank)
+    return buffer.getvalue()[: buffer.tell() - blank.nbytes]
+
+
 def encode_array(value: Array, form: Form, extras: Extras) -> bytes:
-    buffer = io.BytesIO()
     laid_out = value.transpose(2, 0, 1) if form.saved_as.get("layout") == "nchw" else value
     laid_out = np.ascontiguousarray(laid_out).reshape(form.saved_as["shape"])
     if form.saved_as["format"] == "npy":
-        np.save(buffer, laid_out)
-        return buffer.getvalue()
+        return _npy_header(laid_out.shape, laid_out.dtype) + laid_out.tobytes()
+    buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in {form.saved_as["key"]: laid_out, **extras}.items():
             with archive.open(f"{name}.npy", "w") as member:

@@ -84,15 +84,23 @@ class TorchModel:
         """Roughly the multiplications for one input."""
         return sum(layer.operations for layer in self.layers) + int(self.sample[0][0].size)
 
-    @cached_property
+    @property
     def stiffness(self) -> float:
         """How much work it takes to move the top class's lead by one, to compare models of different scales."""
+        return float((self.cost + _CALL_COST) ** 0.5 / max(self._trial[1] or 0.0, 1e-30))
+
+    @cached_property
+    def _trial(self) -> tuple[Tensor, float | None]:
+        """One pass over the sample: the file's own output, and the mean slope of the lead if there is a gradient."""
+        x, names = self.tensor(self.sample[0]), list(dict.fromkeys([self._source, self.model.output.name]))
         with torch.enable_grad():
-            x = self.tensor(self.sample[0]).requires_grad_()
-            lead = self.scores(x, self.sample[1]).topk(2, dim=1).values.diff(dim=1).sum()
-            gradient = torch.autograd.grad(lead, x, allow_unused=True)[0] if lead.requires_grad else None
-        slope = 0.0 if gradient is None else float(gradient.nan_to_num().abs().mean())
-        return float((self.cost + _CALL_COST) ** 0.5 / max(slope, 1e-30))
+            results = self.graph.run(self._feed(x.requires_grad_(), self.sample[1]), names)
+            scores = self._scores(results[0], len(x))
+            if not scores.requires_grad:
+                return results[-1].detach(), None
+            lead = scores.topk(2, dim=1).values.diff(dim=1) if scores.shape[1] > 1 else scores
+            (gradient,) = torch.autograd.grad(lead.sum(), x, materialize_grads=True)
+        return results[-1].detach(), float(gradient.nan_to_num().abs().mean())
 
     def activations(self, x: Tensor, extras: Extras, before: bool = False) -> Activations:
         """The scores and every layer. Pre-activations are kept only when `before` asks for them."""
@@ -106,16 +114,10 @@ class TorchModel:
 
     def mismatch(self) -> str | None:
         """Why this twin can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
-        inputs, extras = self.sample
-        x = self.tensor(inputs).requires_grad_()
-        scores = self.scores(x, extras)
-        if not scores.requires_grad and not self.model.feeder.vocabularies:
+        output, slope = self._trial
+        if slope is None and not self.model.feeder.vocabularies:
             return "no gradient reaches its input"
-        if scores.requires_grad:
-            torch.autograd.grad(scores.sum(), x, allow_unused=True)
-        with torch.no_grad():
-            output = self.graph.run(self._feed(x, extras), [self.model.output.name])[0]
-        expected = self.model.raw(inputs, extras).astype(np.float64)
+        expected = self.model.raw(*self.sample).astype(np.float64)
         finite = np.isfinite(expected)
         if not finite.any():
             return None

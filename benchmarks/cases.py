@@ -104,12 +104,12 @@ def _imagenet() -> Case:
     given = yaml.safe_load((folder / "config.yaml").read_text())["models"]
     models = [folder / f"{stem}.onnx" for stem in common.IMAGENET]
     images = []
-    for path in sorted((common.data() / "imagenet").iterdir())[:10]:
+    for path in sorted((common.data() / "imagenet").iterdir())[:30]:
         image = Image.open(path).convert("RGB")
         side = min(image.size) * 224 / 256
         left, top = (image.width - side) / 2, (image.height - side) / 2
         images.append(image.resize((224, 224), Image.Resampling.BILINEAR, (left, top, left + side, top + side)))
-    return Case(models, np.stack(images), [given["default"] | given.get(path.name, {}) for path in models], 2)
+    return Case(models, np.stack(images), [given["default"] | given.get(path.name, {}) for path in models], 1)
 
 
 def _pdf() -> Case:

@@ -3,6 +3,7 @@
 Each contestant runs in a fresh process, and one judge checks all that they hand in.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,25 @@ _PLOTTED = (
 )
 
 
+def _middle(function: Callable[..., Entry], *arguments: Any) -> tuple[Entry, float]:
+    """The median of three runs by findings a second, since a shared machine's speed wanders."""
+    runs = [common.isolated(function, *arguments) for _ in range(3)]
+    return sorted(runs, key=lambda run: len(run[0].indexes) / run[0].seconds)[1]
+
+
 def contest(name: str) -> dict[str, tuple[Entry, float]]:
-    entries = {}
+    entries, budget = {}, _WITHOUT_FOOLBOX
+    if name == "lenets-2000":
+        entries["Foolbox, each model on all seeds"] = plain = _middle(foolbox_entry, name, False)
+        entries["dxonnx, half of Foolbox on all seeds"] = _middle(
+            dxonnx_entry, name, {"max_time": plain[0].seconds / 2}
+        )
     if CASES[name]().linf:
-        if name.startswith("lenets"):
-            entries["Foolbox, each model on all seeds"] = common.isolated(foolbox_entry, name, False)
-        entries["Foolbox, on open seeds only"] = common.isolated(foolbox_entry, name, True)
-    budget = entries["Foolbox, on open seeds only"][0].seconds if entries else _WITHOUT_FOOLBOX
+        entries["Foolbox, on open seeds only"] = sparing = _middle(foolbox_entry, name, True)
+        budget = sparing[0].seconds
+    entries["dxonnx, half that time"] = _middle(dxonnx_entry, name, {"max_time": budget / 2})
+    entries["dxonnx, equal time"] = _middle(dxonnx_entry, name, {"max_time": budget})
     field: dict[str, dict[str, Any]] = {
-        "dxonnx, half that time": {"max_time": budget / 2},
-        "dxonnx, equal time": {"max_time": budget},
         "the paper's algorithm, equal time": {
             "max_time": budget,
             "strategy": "deepxplore",

@@ -109,7 +109,8 @@ def _imagenet() -> Case:
         side = min(image.size) * 224 / 256
         left, top = (image.width - side) / 2, (image.height - side) / 2
         images.append(image.resize((224, 224), Image.Resampling.BILINEAR, (left, top, left + side, top + side)))
-    return Case(models, np.stack(images), [given["default"] | given.get(path.name, {}) for path in models], 1)
+    feeding = [{key: given[path.name][key] for key in ("divide", "mean", "std")} for path in models]
+    return Case(models, np.stack(images), feeding, 1)
 
 
 def _pdf() -> Case:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import click
+import torch
 import yaml
 from torch import Tensor, nn
 
@@ -95,10 +96,22 @@ def file_names(names: Sequence[str]) -> dict[str, str]:
     return files
 
 
+def _labels(model: Pretrained, folder: Path) -> dict[str, str]:
+    """Write ImageNet's class names, unless the model has some other number of classes."""
+    from torchvision.models import ResNet50_Weights
+
+    names = ResNet50_Weights.DEFAULT.meta["categories"]
+    with torch.no_grad():
+        if model.network.eval()(torch.zeros(1, 3, model.side, model.side)).shape[1] != len(names):
+            return {}
+    (folder / "classes.txt").write_text("\n".join(names) + "\n", encoding="utf-8")
+    return {"labels": "classes.txt"}
+
+
 def export_pretrained(model: Pretrained, path: Path) -> None:
-    """Write `model`, and add its preprocessing to the `models` that end the `config.yaml` beside it."""
+    """Write `model`, and add its preprocessing and classes to the `models` that end the `config.yaml` beside it."""
     training.export(model.network, (3, model.side, model.side), path)
-    steps = {"divide": 255, "mean": list(model.mean), "std": list(model.std)}
+    steps = {"divide": 255, "mean": list(model.mean), "std": list(model.std), **_labels(model, path.parent)}
     entry = yaml.safe_dump(steps, default_flow_style=True, sort_keys=False, width=200)
     with path.with_name("config.yaml").open("a", encoding="utf-8") as config:
         config.write(f"  {path.name}: {entry}")

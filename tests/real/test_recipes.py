@@ -76,3 +76,4 @@ def test_imagenet(data):
         assert judge.split([score(seed), score(found)])
         assert judge.obeys(line["constraint"], seed, found, linf=8, patch=50, dirt=(10, 10))
     assert {"noise", "occlusion"} <= {finding.constraint for finding in run.findings}
+    assert run.info.class_names[:2] == ["tench", "goldfish"]

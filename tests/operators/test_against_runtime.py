@@ -9,6 +9,7 @@ import torch
 from onnx import helper
 
 from dxonnx.converters import to_torch
+from dxonnx.converters.operators.linear import gemm
 from dxonnx.errors import UnsupportedGraphError
 from tests import builders
 from tests.builders import node, port
@@ -126,6 +127,23 @@ def test_values_and_gradients(kind, inputs, attributes, opset):
         (gradient,) = torch.autograd.grad((found * torch.tensor(mix)).sum(), tensor)
         ahead, behind = (np.sum(session.run(None, {"i0": x + side * along})[0] * mix) for side in (1, -1))
         assert np.sum(gradient.numpy() * along) == pytest.approx((ahead - behind) / 2, rel=0.03, abs=3e-5)
+
+
+@pytest.mark.parametrize("kind", ["MatMul", "Gemm"])
+@pytest.mark.parametrize("share", [0, 0.001, 1])
+def test_a_very_wide_layer_has_gradients_for_the_columns_that_are_zero(kind, share):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.choice([-1, 1], (3, 60_000)) * (rng.random((3, 60_000)) < share))
+    weights = {"w": f(60_000, 4)} | ({"b": f(4)} if kind == "Gemm" else {})
+    ports = [port("x", ["n", 60_000])], [port("y", ["n", 4])]
+    _, module, expected = both(builders.model([node(kind, ["x", *weights], ["y"])], *ports, weights), x)
+    tensor, mix = torch.tensor(x, requires_grad=True), f(3, 4)
+    (found,) = module(tensor)
+    np.testing.assert_allclose(found.detach(), expected, atol=0.01)
+    (gradient,) = torch.autograd.grad(found, tensor, torch.tensor(mix))
+    np.testing.assert_allclose(gradient, mix @ weights["w"].T, atol=1e-5)
+    mapped = torch.vmap(lambda row: gemm(row, *map(torch.tensor, weights.values())))(tensor[:, None])
+    np.testing.assert_allclose(mapped.detach()[:, 0], expected, atol=0.01)
 
 
 def test_a_loop_a_branch_and_a_local_function():

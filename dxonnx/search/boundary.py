@@ -43,20 +43,18 @@ def scan(ledger: Ledger, task: Task, listing: torch.Tensor) -> Iterator[Pass]:
 
 def evolve(ledger: Ledger, task: Task) -> Evolve:
     attempt = Evolve(ledger, task)
-    catch_overshoot(attempt)
+    attempt.onward, attempt.onward_steps = overshoot_catcher(ledger, task)
     return attempt
 
 
-def catch_overshoot(attempt: Attempt) -> None:
+def overshoot_catcher(ledger: Ledger, task: Task) -> tuple[Attempt, int]:
     """Where all the models flip together, bisect towards the seed, then push them apart from the boundary."""
-    ledger, task = attempt.ledger, attempt.task
     wide = ledger.bench.oracle.threshold > 0.1
-    attempt.onward = bisect = Bisect(ledger, task)
-    attempt.onward_steps = 3 if not task.constraint.smooth else 5 if wide else 11
-    widen = Widen(ledger, task)
+    bisect, widen = Bisect(ledger, task), Widen(ledger, task)
     if widen.pairs:
         widen.first_size, widen.last_size = (0.3, 0.03) if wide else (0.08, 0.02)
         bisect.onward, bisect.onward_steps = widen, _LONG if wide else _QUICK
+    return bisect, 3 if not task.constraint.smooth else 5 if wide else 11
 
 
 def widenings(ledger: Ledger, task: Task) -> Iterator[Pass]:
@@ -86,6 +84,7 @@ class Crossings:
         self._tries = np.zeros(shape, np.int16)
         self._rank = np.zeros(len(task.open), np.intp)
         self._smooth = task.constraint.smooth
+        self._catcher = overshoot_catcher(ledger, task)
 
     def passes(self, budget: int) -> Iterator[Pass]:
         if not self._movers:
@@ -154,7 +153,7 @@ class Crossings:
             attempt.explore |= not patience
             if not patience:
                 attempt.first_size, attempt.last_size, attempt.momentum = 0.8, 0.03, 0.75
-            catch_overshoot(attempt)
+            attempt.onward, attempt.onward_steps = self._catcher
             rival = self._ledger.baseline.rivals[index[own], model, rank[own]].astype(np.int64)
             restart = (tries[own] > 1) & self._smooth & (self._task.constraint.unit != "pixels")
             given = {"rival": np.full_like(rival, -1) if first and not directed else rival}

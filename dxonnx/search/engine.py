@@ -125,8 +125,8 @@ class Search:
                 self._judge(part[~baseline.judged[part]])
                 for task, plan in zip(tasks, plans, strict=True):
                     index = part[task.open[part] & baseline.searchable[part] & (task.spent[part] < bench.steps)]
-                    for work in plan[turn](index) if turn < len(plan) and len(index) else ():
-                        self._loop.run(work)
+                    if turn < len(plan) and len(index):
+                        self._loop.run(plan[turn](index))
                 self._check_coverage()
             yield (turn + 1) / turns
 
@@ -163,8 +163,7 @@ class Search:
         for self._stage, stage in (("shrinking", shrinking), ("sounding depth", sounding)):
             for place, task in enumerate(tasks):
                 self._share = place / len(tasks)
-                for work in stage(self.ledger, task):
-                    self._loop.run(work)
+                self._loop.run(stage(self.ledger, task))
 
     def _tell(self) -> None:
         share = max(self._share, self.clock.elapsed() / self.clock.budget)

@@ -1,6 +1,6 @@
 """The one loop. It keeps a batch full, steps it, and has onnxruntime judge the candidates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -16,6 +16,9 @@ from dxonnx.streams import mix
 _STEPS_BETWEEN_COPIES = {"cuda": 4}
 """On a GPU, a copy to the host stalls the queue, so candidates are collected for a few steps first."""
 
+_Handed = dict[tuple[Attempt, int], list[tuple[Array, Tensor]]]
+"""For an attempt and its steps, the seeds and moves that wait for it."""
+
 
 class Loop:
     def __init__(self, ledger: Ledger, on_step: Callable[[], None]) -> None:
@@ -23,14 +26,21 @@ class Loop:
         self.batch_size = ledger.bench.batch_size
 
     @torch.no_grad()
-    def run(self, work: Work) -> None:
+    def run(self, works: Iterable[Work]) -> None:
+        """What the works hand on is pooled, so that the attempts which take it get full batches too."""
+        handed: _Handed = {}
+        for work in works:
+            self._drain(work, handed)
+        while handed:
+            self._hand_on(min(handed, key=lambda taker: taker[0].onward is None), handed)
+
+    def _drain(self, work: Work, handed: _Handed) -> None:
         attempt, budget = work.attempt, self._bench.steps
         steps = np.full(len(work.index), work.steps)
         if attempt.budgeted:
             steps = np.minimum(steps, budget - attempt.task.spent[work.index]) * attempt.task.open[work.index]
         waiting = np.flatnonzero(steps > 0)
         slots = Slots(waiting[:0], waiting[:0])
-        handed: list[tuple[Array, Tensor]] = []
         while len(waiting) or len(slots):
             room = self._ledger.clock.affords(attempt.kind, self.batch_size)
             since, count, before = self._ledger.clock.elapsed(), max(room - len(slots), 0), slots.index
@@ -48,9 +58,9 @@ class Loop:
                 continue
             self._ledger.clock.record(attempt.kind, len(before), since)
             self._on_step()
-            if sum(len(index) for index, _ in handed) >= self.batch_size:
-                self._hand_on(attempt, handed)
-        self._hand_on(attempt, handed)
+            taker = attempt.onward and (attempt.onward, attempt.onward_steps)
+            if taker and sum(len(index) for index, _ in handed.get(taker, ())) >= self.batch_size:
+                self._hand_on(taker, handed)
 
     def _halve(self, error: BaseException) -> None:
         if self.batch_size == 1:
@@ -76,7 +86,7 @@ class Loop:
         attempt.prepare(slots)
         return slots
 
-    def _step(self, attempt: Attempt, slots: Slots, handed: list[tuple[Array, Tensor]]) -> Slots:
+    def _step(self, attempt: Attempt, slots: Slots, handed: _Handed) -> Slots:
         """Steps the batch, and gives the rows that go on."""
         several = _STEPS_BETWEEN_COPIES.get(self._bench.device.type, 1) if attempt.stays_on_device else 1
         for _ in range(min(several, slots.steps_left.min())):
@@ -91,8 +101,9 @@ class Loop:
             inputs = self._bench.stored(attempt.constraint.apply(seeds, moves))
             verdicts = self._ledger.judge(slots.index[rows], inputs)
             over, onward = attempt.settle(slots, rows, moves, inputs, verdicts)
-            if onward.any():
-                handed.append((slots.index[rows[onward]], moves[torch.from_numpy(onward)]))
+            if attempt.onward and onward.any():
+                queue = handed.setdefault((attempt.onward, attempt.onward_steps), [])
+                queue.append((slots.index[rows[onward]], moves[torch.from_numpy(onward)]))
             leaving[rows[over | onward]] = True
             slots["ready"] = slots.full(False)
         if not leaving.any():
@@ -100,8 +111,6 @@ class Loop:
         attempt.retire(slots, np.flatnonzero(leaving))
         return slots.take(np.flatnonzero(~leaving))
 
-    def _hand_on(self, attempt: Attempt, handed: list[tuple[Array, Tensor]]) -> None:
-        if handed and attempt.onward is not None:
-            indexes, moves = zip(*handed, strict=True)
-            handed.clear()
-            self.run(Work(attempt.onward, np.concatenate(indexes), attempt.onward_steps, {"moves": torch.cat(moves)}))
+    def _hand_on(self, taker: tuple[Attempt, int], handed: _Handed) -> None:
+        (attempt, steps), (indexes, moves) = taker, zip(*handed.pop(taker), strict=True)
+        self._drain(Work(attempt, np.concatenate(indexes), steps, {"moves": torch.cat(moves)}), handed)

@@ -90,8 +90,9 @@ def main() -> None:
                     color=f"C{_PLOTTED.index(label)}",
                 )
         axis.set(title=name, xlabel="seconds", ylabel="verified findings", xscale="log")
+        axis.tick_params(which="minor", labelbottom=False)
         common.publish(f"search-{name}", rows)
-    axes[0, 0].legend(fontsize=8)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(common.RESULTS / "search.png", dpi=80)
 
 

@@ -43,7 +43,8 @@ class Attempt(ABC):
     """Whether it can take several steps between two verdicts."""
     onward: "Attempt | None" = None
     """Takes over the rows that `settle` hands on, from their candidates."""
-    onward_steps = 0
+    handed_steps = 0
+    """The most steps that it gives a row which was handed to it."""
 
     def __init__(self, ledger: Ledger, task: Task) -> None:
         self.ledger, self.task, self.bench, self.constraint = ledger, task, ledger.bench, task.constraint

@@ -43,18 +43,19 @@ def scan(ledger: Ledger, task: Task, listing: torch.Tensor) -> Iterator[Pass]:
 
 def evolve(ledger: Ledger, task: Task) -> Evolve:
     attempt = Evolve(ledger, task)
-    attempt.onward, attempt.onward_steps = overshoot_catcher(ledger, task)
+    attempt.onward = overshoot_catcher(ledger, task)
     return attempt
 
 
-def overshoot_catcher(ledger: Ledger, task: Task) -> tuple[Attempt, int]:
+def overshoot_catcher(ledger: Ledger, task: Task) -> Attempt:
     """Where all the models flip together, bisect towards the seed, then push them apart from the boundary."""
     wide = ledger.bench.oracle.threshold > 0.1
     bisect, widen = Bisect(ledger, task), Widen(ledger, task)
+    bisect.handed_steps = 3 if not task.constraint.smooth else 5 if wide else 11
     if widen.pairs:
         widen.first_size, widen.last_size = (0.3, 0.03) if wide else (0.08, 0.02)
-        bisect.onward, bisect.onward_steps = widen, _LONG if wide else _QUICK
-    return bisect, 3 if not task.constraint.smooth else 5 if wide else 11
+        bisect.onward, widen.handed_steps = widen, _LONG if wide else _QUICK
+    return bisect
 
 
 def widenings(ledger: Ledger, task: Task) -> Iterator[Pass]:
@@ -153,7 +154,7 @@ class Crossings:
             attempt.explore |= not patience
             if not patience:
                 attempt.first_size, attempt.last_size, attempt.momentum = 0.8, 0.03, 0.75
-            attempt.onward, attempt.onward_steps = self._catcher
+            attempt.onward = self._catcher
             rival = self._ledger.baseline.rivals[index[own], model, rank[own]].astype(np.int64)
             restart = (tries[own] > 1) & self._smooth & (self._task.constraint.unit != "pixels")
             given = {"rival": np.full_like(rival, -1) if first and not directed else rival}

@@ -16,8 +16,8 @@ from dxonnx.streams import mix
 _STEPS_BETWEEN_COPIES = {"cuda": 4}
 """On a GPU, a copy to the host stalls the queue, so candidates are collected for a few steps first."""
 
-_Handed = dict[tuple[Attempt, int], list[tuple[Array, Tensor]]]
-"""For an attempt and its steps, the seeds and moves that wait for it."""
+_Handed = dict[Attempt, list[tuple[Array, Tensor]]]
+"""For each attempt, the seeds and moves that wait for it."""
 
 
 class Loop:
@@ -32,7 +32,7 @@ class Loop:
         for work in works:
             self._drain(work, handed)
         while handed:
-            self._hand_on(min(handed, key=lambda taker: taker[0].onward is None), handed)
+            self._hand_on(min(handed, key=lambda taker: taker.onward is None), handed)
 
     def _drain(self, work: Work, handed: _Handed) -> None:
         attempt, budget = work.attempt, self._bench.steps
@@ -58,7 +58,7 @@ class Loop:
                 continue
             self._ledger.clock.record(attempt.kind, len(before), since)
             self._on_step()
-            taker = attempt.onward and (attempt.onward, attempt.onward_steps)
+            taker = attempt.onward
             if taker and sum(len(index) for index, _ in handed.get(taker, ())) >= self.batch_size:
                 self._hand_on(taker, handed)
 
@@ -102,7 +102,7 @@ class Loop:
             verdicts = self._ledger.judge(slots.index[rows], inputs)
             over, onward = attempt.settle(slots, rows, moves, inputs, verdicts)
             if attempt.onward and onward.any():
-                queue = handed.setdefault((attempt.onward, attempt.onward_steps), [])
+                queue = handed.setdefault(attempt.onward, [])
                 queue.append((slots.index[rows[onward]], moves[torch.from_numpy(onward)]))
             leaving[rows[over | onward]] = True
             slots["ready"] = slots.full(False)
@@ -111,6 +111,6 @@ class Loop:
         attempt.retire(slots, np.flatnonzero(leaving))
         return slots.take(np.flatnonzero(~leaving))
 
-    def _hand_on(self, taker: tuple[Attempt, int], handed: _Handed) -> None:
-        (attempt, steps), (indexes, moves) = taker, zip(*handed.pop(taker), strict=True)
-        self._drain(Work(attempt, np.concatenate(indexes), steps, {"moves": torch.cat(moves)}), handed)
+    def _hand_on(self, taker: Attempt, handed: _Handed) -> None:
+        indexes, moves = zip(*handed.pop(taker), strict=True)
+        self._drain(Work(taker, np.concatenate(indexes), taker.handed_steps, {"moves": torch.cat(moves)}), handed)

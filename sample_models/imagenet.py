@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.sample_models import recipe, training
+from dxonnx.sample_models.apps import write_lines
 
 DEFAULT_NAMES = ("vgg16", "vgg19", "resnet50")
 
@@ -104,7 +105,7 @@ def _labels(model: Pretrained, folder: Path) -> dict[str, str]:
     with torch.no_grad():
         if model.network.eval()(torch.zeros(1, 3, model.side, model.side)).shape[1] != len(names):
             return {}
-    (folder / "classes.txt").write_text("\n".join(names) + "\n", encoding="utf-8")
+    write_lines(folder / "classes.txt", names)
     return {"labels": "classes.txt"}
 
 

@@ -94,6 +94,8 @@ class ModelInfo(Record):
     optimization: str = "all"
     """onnxruntime's optimisation level, which is `all` unless the model crashes there."""
     provider: str = "CPUExecutionProvider"
+    int8: Literal["default", "exact"] = "default"
+    """`exact` where onnxruntime was told to use the int8 kernels that can't saturate."""
 
 
 class ConstraintInfo(Record):
@@ -200,6 +202,8 @@ class RunInfo(Record):
     strategy: str
     provider: str
     device: str
+    cpu: dict[str, Any] | None = None
+    """The processor's name, and the instruction sets that decide which kernels onnxruntime picks."""
     batch_size: int
     shard: tuple[int, int] | None = None
     stopped: StopReason = "running"

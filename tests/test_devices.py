@@ -10,11 +10,13 @@ import pytest
 import torch
 
 import dxonnx
+from dxonnx.api import devices
 from dxonnx.api.benches import build_bench, build_rules
 from dxonnx.api.loading import load
 from dxonnx.api.neurons import load_neurons
 from dxonnx.config import load_config
 from dxonnx.constraints import CONSTRAINTS
+from dxonnx.errors import ConfigError
 from dxonnx.events import ignore
 from dxonnx.models.gradients import TorchModel
 from dxonnx.runs.shelf import MemoryShelf
@@ -55,3 +57,24 @@ def test_several_steps_between_verdicts_lose_no_finding(monkeypatch, lenets, dig
     monkeypatch.setattr(loop, "_STEPS_BETWEEN_COPIES", {"cpu": 4})
     dxonnx.fuzz(lenets, digits, out="run", **options)
     assert len(judge.check_images("run", [judge.scorer(path) for path in lenets])) >= expected - 1
+
+
+@pytest.fixture
+def unusable_gpu(monkeypatch):
+    """torch lists a GPU, but no kernel runs on it."""
+    if torch.cuda.is_available():
+        pytest.skip("needs a machine on which CUDA's kernels fail")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+
+
+def test_a_gpu_that_torch_cannot_run_on_is_passed_over_or_refused(unusable_gpu):
+    events = []
+    assert devices.choose_devices("auto", events.append) == devices.Devices(torch.device("cpu"))
+    assert "sees a GPU, but can't run on it" in events[0].text
+    with pytest.raises(ConfigError, match="can't run on it"):
+        devices.choose_devices("cuda", ignore)
+
+
+def test_the_kernel_probe_needs_a_real_result():
+    assert devices.kernel_fault(torch.device("cpu")) is None
+    assert devices.kernel_fault(META)

@@ -1,5 +1,6 @@
 """Chooses between the CPU and a GPU, for torch and for onnxruntime."""
 
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +8,7 @@ import torch
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, Note
 from dxonnx.models.session import cuda_loads
+from dxonnx.text import reason
 
 
 @dataclass(frozen=True)
@@ -15,15 +17,37 @@ class Devices:
     cuda_verdicts: bool = False
 
 
+def kernel_fault(device: torch.device) -> str | None:
+    """Why torch can't compute on `device`, if it can't. It lists a GPU even where its build has no kernels for it."""
+    try:
+        # torch warns of such a GPU at length, before it fails.
+        with warnings.catch_warnings(action="ignore"):
+            # torch's own kernels, cuDNN and cuBLAS are each built for their own list of GPUs.
+            ones = torch.ones(1, 1, 4, 4, device=device).relu()
+            mapped = torch.nn.functional.conv2d(ones, ones[..., :2, :2])[0, 0]
+            # A kernel's failure may show only once its result is fetched.
+            (mapped @ mapped).sum().item()
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+        return reason(RuntimeError(str(error).strip().partition("\n")[0]))
+    return None
+
+
 def choose_devices(name: str, on_event: Listener) -> Devices:
     if name not in ("auto", "cpu", "cuda"):
         raise ConfigError(f"There is no device {name!r}.", "Use auto, cpu or cuda.")
-    if name == "cpu" or not torch.cuda.is_available():
+    if name == "cpu":
+        return Devices(torch.device("cpu"))
+    if not torch.cuda.is_available():
         if name == "cuda":
             problem = f"CUDA was asked for, but torch {torch.__version__} finds no GPU that it can use."
             raise ConfigError(problem, "Check the driver and torch's build, or pass --device cpu.")
-        if name == "auto":
-            on_event(Note("Running on the CPU."))
+        on_event(Note("Running on the CPU."))
+        return Devices(torch.device("cpu"))
+    if fault := kernel_fault(torch.device("cuda")):
+        problem = f"torch {torch.__version__} sees a GPU, but can't run on it: {fault}."
+        if name == "cuda":
+            raise ConfigError(problem, "Install a build of torch for this GPU, or pass --device cpu.")
+        on_event(Note(f"Running on the CPU. {problem}"))
         return Devices(torch.device("cpu"))
     # A verdict on TF32's ten bits would differ from onnxruntime's, and fail the check at load.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False

@@ -5,20 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
-from torch import Tensor
-
 from dxonnx.config.section import Section
+from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array, Form
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.streams import Streams
 
 Witness = Mapping[str, Any]
 """What a move did, as plain JSON: `{"shift": -12}`, say. It is saved with the finding."""
 
 
-def working_dtype(form: Form) -> torch.dtype:
+def working_dtype(form: Form) -> "torch.dtype":
     """The type that the search holds inputs in: it represents every stored value exactly."""
     return torch.float64 if form.dtype in ("float64", "int32", "int64", "uint32", "uint64") else torch.float32
 

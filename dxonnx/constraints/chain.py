@@ -1,16 +1,15 @@
 """Several image constraints, one after another. Each link's bounds refer to what the links before it made."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dxonnx.constraints.base import Constraint, Pull, Witness, working_dtype
 from dxonnx.constraints.image import Redrawable
+from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array, Form
-from dxonnx.streams import Streams
 
 
 class Chain(Constraint):
@@ -25,8 +24,11 @@ class Chain(Constraint):
         if stray := [link.kind for link in links[:-1] if link not in self._leading]:
             problem = f"chain: {stray[0]} can only come last, since a later link would hide what it changed."
             raise ConfigError(problem, "Reorder the chain, and keep one of noise and occlusion.")
-        blank = torch.zeros(1, *form.shape, dtype=working_dtype(form))
-        self._widths = [link.start(blank).shape[1] for link in links]
+
+    @cached_property
+    def _widths(self) -> list[int]:
+        blank = torch.zeros(1, *self.form.shape, dtype=working_dtype(self.form))
+        return [link.start(blank).shape[1] for link in self.links]
 
     def describe(self) -> str:
         return ", then ".join(f"{link.kind} {link.describe()}" for link in self.links)

@@ -1,13 +1,10 @@
 """Small black rectangles. A move is the place of each, or -1 for one that is not used."""
 
-import torch
-from torch import Tensor
-
 from dxonnx.config.image_specs import DirtSpec
 from dxonnx.constraints.base import Pull, Witness
 from dxonnx.constraints.image import Placer, Redrawable, changed_pixels
+from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, Form
-from dxonnx.streams import Streams
 
 
 class Dirt(Redrawable):

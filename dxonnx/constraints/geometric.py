@@ -3,12 +3,10 @@
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from dxonnx.config.image_specs import RotationSpec, ShiftSpec
 from dxonnx.constraints.base import Witness
+from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.constraints.parametric import Parametric
 from dxonnx.inputs.form import Array, Form
 
@@ -32,8 +30,9 @@ class Rotation(Parametric):
         zero = torch.zeros_like(cos)
         turn = torch.stack([cos, -sin * height / width, zero, sin * width / height, cos, zero], dim=1)
         planes = seeds.double().permute(0, 3, 1, 2)
-        grid = functional.affine_grid(turn.reshape(-1, 2, 3), list(planes.shape), align_corners=False)
-        return functional.grid_sample(planes, grid, padding_mode="border", align_corners=False).permute(0, 2, 3, 1)
+        grid = torch.nn.functional.affine_grid(turn.reshape(-1, 2, 3), list(planes.shape), align_corners=False)
+        turned = torch.nn.functional.grid_sample(planes, grid, padding_mode="border", align_corners=False)
+        return turned.permute(0, 2, 3, 1)
 
     def redraw(self, seed: Array, witness: Witness) -> Array:
         from scipy.ndimage import affine_transform

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from dxonnx.config.image_specs import ImageSpec
 from dxonnx.constraints.base import Constraint, Witness
+from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.inputs.form import Array, Form
 from dxonnx.inputs.images import open_image
@@ -135,8 +133,8 @@ class Placer:
 
     def sums(self, gains: Tensor) -> Tensor:
         """From a gain for each pixel, `(batch, height, width)`, the mean gain of each place."""
-        down = functional.avg_pool2d(gains[:, None], (self.size[0], 1), stride=1)
-        return functional.avg_pool2d(down, (1, self.size[1]), stride=1).flatten(1)
+        down = torch.nn.functional.avg_pool2d(gains[:, None], (self.size[0], 1), stride=1)
+        return torch.nn.functional.avg_pool2d(down, (1, self.size[1]), stride=1).flatten(1)
 
     def best(self, sums: Tensor, draws: Tensor | None) -> Tensor:
         """The most promising place, or with `draws` `(batch,)` one of the good ones."""

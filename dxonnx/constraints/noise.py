@@ -3,15 +3,13 @@
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dxonnx.config.image_specs import NoiseSpec
 from dxonnx.constraints.base import Constraint, Pull, Witness, over_rms
 from dxonnx.constraints.image import free_area, invalid_values, to_grid, whole_steps
+from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array, FeatureType, Form
-from dxonnx.streams import Streams
 
 
 def _default_linf(form: Form) -> float:

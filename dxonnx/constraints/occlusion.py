@@ -1,14 +1,12 @@
 """Any change inside one rectangle. A move is its place, then the change to each value in it."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dxonnx.config.image_specs import OcclusionSpec
 from dxonnx.constraints.base import Pull, Witness, over_rms, per_row, ramp
 from dxonnx.constraints.image import ImageConstraint, Placer, changed_pixels, invalid_values, to_grid
+from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, Form
-from dxonnx.streams import Streams
 
 
 class Occlusion(ImageConstraint):

@@ -3,13 +3,10 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-import torch
-from torch import Tensor
-
 from dxonnx.constraints.base import Pull, Witness
 from dxonnx.constraints.image import Redrawable
+from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, Form
-from dxonnx.streams import Streams
 
 
 class Parametric(Redrawable):

@@ -1,12 +1,11 @@
 """Lighting, contrast and blur."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dxonnx.config.image_specs import BlurSpec, ContrastSpec, LightingSpec
 from dxonnx.constraints.base import Witness, per_row
 from dxonnx.constraints.image import whole_steps
+from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.constraints.parametric import Parametric
 from dxonnx.inputs.form import Array, Form
 

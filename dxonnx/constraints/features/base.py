@@ -1,14 +1,18 @@
 """What both forms of the `features` constraint share."""
 
+import copy
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
-from torch import Tensor
 
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.constraints.base import Constraint, Witness
 from dxonnx.constraints.features.checking import broken_link, broken_rule
 from dxonnx.constraints.features.rules import Rules
+from dxonnx.constraints.lazy import Tensor
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array, FeatureType, Form
 from dxonnx.inputs.seeds import Seeds
@@ -36,6 +40,12 @@ class FeaturesConstraint(Constraint):
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         return broken_rule(seed, found, self.rules, self.features)
+
+    def with_choices(self, choices: Mapping[int, Array]) -> Self:
+        """A copy for `check`, in which these categorical features may change to these values."""
+        changed = copy.copy(self)
+        changed.rules = replace(self.rules, choices={**self.rules.choices, **choices})
+        return changed
 
     def review(self, seeds: Seeds, on_event: Listener) -> Array | None:
         self._report_values(seeds, on_event)

@@ -1,15 +1,13 @@
 """Features that are all 0 or 1. A move lists the flipped ones, or -1, so it stays small however wide the table."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.constraints.base import Pull
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.constraints.features.rules import Rules
+from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Form
-from dxonnx.streams import Streams
 
 _MOST_FLIPS = 1024
 _FEW = 10

@@ -1,18 +1,16 @@
 """Features of any type, with one-hot groups and relations. A move is the changed row itself."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.constraints.base import Pull, over_rms, ramp
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.constraints.features.repair import Repair
 from dxonnx.constraints.features.rules import Rules, choices_seen
+from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array, FeatureType, Form
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.streams import Streams
 
 Bounds = tuple[Tensor, Tensor]
 

@@ -3,14 +3,10 @@
 import functools
 from collections.abc import Mapping, Sequence
 
-import torch
-from torch import Tensor
-
 from dxonnx.constraints.features.relations import Relation, Term
+from dxonnx.constraints.lazy import Tensor, torch
 
 Columns = dict[int, Tensor]
-
-_OPERATIONS = {"neg": torch.neg, "abs": torch.abs, "min": torch.minimum, "max": torch.maximum}
 
 
 def _amount(term: Term, columns: Columns) -> Tensor:
@@ -28,7 +24,11 @@ def _amount(term: Term, columns: Columns) -> Tensor:
                 result = result * _amount(part, columns)
         return result
     parts = [_amount(part, columns) for part in term.parts]
-    return functools.reduce(torch.add, parts) if term.kind == "sum" else _OPERATIONS[term.kind](*parts)  # type: ignore[operator,no-any-return]
+    if term.kind in ("neg", "abs"):
+        return parts[0].neg() if term.kind == "neg" else parts[0].abs()
+    if term.kind == "sum":
+        return functools.reduce(torch.add, parts)
+    return functools.reduce(torch.minimum if term.kind == "min" else torch.maximum, parts)
 
 
 def _holds(term: Term, columns: Columns) -> Tensor:

@@ -1,6 +1,7 @@
 """`dxonnx replay`."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +12,11 @@ import click
 from dxonnx.cli import console, options
 
 if TYPE_CHECKING:
-    from dxonnx.api.replay import Replay
+    from dxonnx.api.replay import Outcome, Replay
     from dxonnx.reports.blocks import Block
 
 _LISTED = 20
+_COULD_NOT_TELL = 2
 
 
 @click.command("replay", short_help="Judge a run's findings again, on its own or on new models.")
@@ -37,7 +39,7 @@ def command(run: Path, models: tuple[str, ...], as_json: bool, **given: Any) -> 
     """
     from dxonnx.api.replay import replay
 
-    pairs = [model.split("=", 1) for model in models if "=" in model and not os.path.exists(model)]
+    pairs = [sides for sides in map(_old_and_new, models) if len(sides) == 2]
     if 0 < len(pairs) < len(models):
         raise click.UsageError("Write every model as OLD=NEW, or none.")
     with console.listener() as on_event:
@@ -46,28 +48,53 @@ def command(run: Path, models: tuple[str, ...], as_json: bool, **given: Any) -> 
         console.print_json(result.model_dump(mode="json"))
     else:
         console.show(_blocks(result))
-    return int(not result.passed)
+    return _COULD_NOT_TELL if result.undecided else int(not result.passed)
+
+
+def _old_and_new(model: str) -> list[str]:
+    """`OLD=NEW` as its two sides, and any other model alone. The `=` of a setting such as `@opt=none` is no divide."""
+    from dxonnx.models.options import CHOICES
+
+    path, _, settings = model.rpartition("@")
+    if os.path.exists(model) or (os.path.isfile(path) and re.fullmatch(r"\w+=\w+(,\w+=\w+)*", settings)):
+        return [model]
+    return re.split("".join(f"(?<![@,]{key})" for key in CHOICES) + "=", model, maxsplit=1)
 
 
 def _blocks(result: "Replay") -> Iterator["Block"]:
     from dxonnx.reports.blocks import Table, Verdict
 
-    text = f"{result.reproduced:,} of {result.total:,} findings reproduce, and {result.fixed:,} are fixed."
-    if result.expect:
-        text = f"{'Passed' if result.passed else 'Failed'}: {text} Expected: {1 - result.allow:.1%} {result.expect}."
-    yield Verdict(text, result.passed if result.expect else None)
+    yield Verdict(_verdict(result), result.passed if result.expect and not result.undecided else None)
     rows = [[each.old, each.new, "the same file" if each.same else "a new file"] for each in result.models]
     yield Table(["In the run", "Replayed on", ""], rows, text_columns=3)
-    counts = Counter((each.constraint or "untouched seeds", each.reproduced) for each in result.findings)
+    counts = Counter[tuple[str, str]]((each.constraint or "untouched seeds", each.result) for each in result.findings)
     names = dict.fromkeys(name for name, _ in counts)
+    results = ["reproduced", "fixed", "invalid"] if result.invalid else ["reproduced", "fixed"]
     yield Table(
-        ["Constraint", "Reproduced", "Fixed"],
-        [[n, f"{counts[n, True]:,}", f"{counts[n, False]:,}"] for n in names],
+        ["Constraint", *(each.capitalize() for each in results)],
+        [[name, *(f"{counts[name, each]:,}" for each in results)] for name in names],
     )
-    against = [each for each in result.findings if result.expect and each.reproduced == (result.expect == "fixed")]
+    against = [each for each in result.findings if each.broken_rule or result.expect not in (None, each.result)]
     if listed := result.findings if result.total <= _LISTED else against[:_LISTED]:
-        rows = [
-            [e.id, "reproduced" if e.reproduced else "fixed", str(e.earlier_predictions), str(e.predictions)]
-            for e in listed
-        ]
+        rows = [[e.id, _result(e), str(e.earlier_predictions), str(e.predictions)] for e in listed]
         yield Table(["Finding", "Result", "Answers then", "Answers now"], rows, text_columns=4)
+
+
+def _verdict(result: "Replay") -> str:
+    text = f"{result.reproduced:,} of {result.total:,} findings reproduce, and {result.fixed:,} are fixed."
+    if result.invalid:
+        text += f" Invalid, for breaking their rule: {result.invalid:,}."
+    if result.unchecked:
+        text += f" Not checked against their constraint: {result.unchecked:,}."
+    if not result.expect:
+        return text
+    outcome = "Passed" if result.passed else "Failed"
+    if result.undecided:
+        outcome = "Could not tell"
+    return f"{outcome}: {text} Expected: {1 - result.allow:.1%} {result.expect}."
+
+
+def _result(outcome: "Outcome") -> str:
+    if outcome.broken_rule:
+        return f"invalid: {outcome.broken_rule}"
+    return f"{outcome.result}, unchecked" if outcome.unchecked else outcome.result

@@ -15,6 +15,7 @@ from dxonnx.config import Config
 from dxonnx.constraints import entry_of
 from dxonnx.errors import RunError
 from dxonnx.inputs.saving import fingerprint
+from dxonnx.models.cpu import describe_cpu
 from dxonnx.runs.records import ConstraintInfo, ModelInfo, RunInfo, SeedsInfo
 from dxonnx.runs.sameness import first_difference, without_folders
 from dxonnx.search.bench import Bench
@@ -50,6 +51,7 @@ def describe(request: Config, neurons: Neurons, bench: Bench, shard: tuple[int, 
                 blocked_by=blockers,
                 optimization=model.session.level,
                 provider=model.session.provider,
+                int8="exact" if model.file.options.int8 == "exact" else "default",
             )
             for model, blockers in zip(panel.models, neurons.blockers, strict=True)
         ],
@@ -67,6 +69,7 @@ def describe(request: Config, neurons: Neurons, bench: Bench, shard: tuple[int, 
         strategy=bench.settings.strategy,
         provider=panel.models[0].session.provider,
         device=bench.device.type,
+        cpu=describe_cpu(),
         batch_size=bench.batch_size,
         shard=shard,
     )
@@ -80,6 +83,8 @@ def check_same_request(old: RunInfo, request: Config, where: object) -> None:
 def check_same_inputs(old: RunInfo, new: RunInfo, where: object) -> None:
     changes = {
         "the models have": [m.sha256 for m in old.models] != [m.sha256 for m in new.models],
+        "the models' settings have": [(m.optimization, m.int8) for m in old.models]
+        != [(m.optimization, m.int8) for m in new.models],
         "the seeds have": old.seeds.fingerprint != new.seeds.fingerprint,
         "the shard has": old.shard != new.shard,
         "the constraints have": without_folders(old.config.get("constraints"))

@@ -1,18 +1,20 @@
 """`dxonnx.replay`: judges a run's findings again, each from its file and alone."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
+from pydantic import Field
+
 from dxonnx.api.loading import Journal, Location, several
-from dxonnx.api.standins import StandIns, choose_files, load_panel, stored_config
+from dxonnx.api.rechecking import Rechecker
+from dxonnx.api.standins import Judged, StandIns, choose_files, judge_saved, load_panel
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError, RunError
-from dxonnx.events import Listener, Progress
-from dxonnx.models.panel import Panel
-from dxonnx.oracle import create_oracle
+from dxonnx.events import Caution, Listener, Progress
 from dxonnx.runs import Run, open_run
 from dxonnx.runs.records import Finding, Prediction, Record
-from dxonnx.text import suggest
+from dxonnx.text import counted, suggest
 
 
 class StandIn(Record):
@@ -27,8 +29,18 @@ class Outcome(Record):
     origin: str
     constraint: str | None
     reproduced: bool
+    broken_rule: str | None = None
+    """How the saved input breaks its constraint. Such a finding is neither reproduced nor fixed."""
+    unchecked: str | None = None
+    """Why it could not be checked against its constraint."""
     predictions: list[Prediction]
     earlier_predictions: list[Prediction]
+
+    @property
+    def result(self) -> Literal["reproduced", "fixed", "invalid"]:
+        if self.broken_rule:
+            return "invalid"
+        return "reproduced" if self.reproduced else "fixed"
 
 
 class Replay(Record):
@@ -36,19 +48,32 @@ class Replay(Record):
     total: int
     reproduced: int
     fixed: int
+    invalid: int = 0
+    """Findings that break their rule. They go against either `expect`."""
+    unchecked: int = 0
+    """Those of the reproduced and the fixed that could not be checked against their constraint."""
     expect: Literal["reproduced", "fixed"] | None
     allow: float
     """The share of the findings that may go against `expect`."""
     passed: bool
+    undecided: bool = False
+    """Nothing failed, but some findings are unchecked, so `expect` is not known to hold."""
+    warnings: list[str] = Field(default_factory=list)
     findings: list[Outcome]
 
     def check(self) -> "Replay":
-        """Raises `AssertionError` unless the findings did as expected."""
+        """Raises `AssertionError` unless the findings did as expected, and `RunError` where that can't be told."""
         __tracebackhide__ = True
         if self.expect is None:
             raise ConfigError("There is nothing to check.", 'Pass `expect="reproduced"` or `"fixed"`.')
+        if self.undecided:
+            why = next(each.unchecked for each in self.findings if each.unchecked)
+            problem = f"Could not tell: {counted(self.unchecked, 'finding')} could not be checked: {why}."
+            raise RunError(problem, "Mend that, or search again.")
         if not self.passed:
-            raise AssertionError(f"{self.reproduced:,} of {self.total:,} findings reproduce; expected: {self.expect}")
+            invalid = f", and {self.invalid:,} break their rule" if self.invalid else ""
+            counts = f"{self.reproduced:,} of {self.total:,} findings reproduce{invalid}"
+            raise AssertionError(f"{counts}; expected: {self.expect}")
         return self
 
 
@@ -64,6 +89,7 @@ def replay(
 ) -> Replay:
     """Judges the findings, or those with the ids `findings`, on the run's models or on stand-ins for them.
 
+    Each is checked against its constraint again, and run with the recorded device and settings.
     `models` is a list, or a mapping from old names to new files. `config` may say how to feed the new ones.
     """
     if expect not in (None, "reproduced", "fixed") or not 0 <= allow <= 1:
@@ -74,22 +100,30 @@ def replay(
         raise RunError(f"{opened.folder} has no findings, so nothing can be tested.", "Leave out --expect.")
     outcomes = []
     if chosen:
-        for outcome in _judge(opened, chosen, load_panel(opened, files, load_config(config), journal)):
-            outcomes.append(outcome)
+        rechecker = Rechecker(opened)
+        for judged in judge_saved(opened, chosen, load_panel(opened, files, load_config(config), journal)):
+            outcomes.append(_outcome(judged, rechecker))
             journal(Progress("replaying", len(outcomes), len(chosen)))
-    reproduced = sum(outcome.reproduced for outcome in outcomes)
-    against = {"fixed": reproduced, "reproduced": len(chosen) - reproduced, None: 0}[expect]
+    _warn_of_rules(outcomes, journal)
+    counts = Counter(outcome.result for outcome in outcomes)
+    unchecked = sum(outcome.unchecked is not None for outcome in outcomes)
+    failed = expect is not None and len(chosen) - counts[expect] > allow * len(chosen) + 1e-9
+    undecided = expect is not None and not failed and unchecked > 0
     return Replay(
         models=[
             StandIn(old=old.name, new=file.name, same=file.sha256 == old.sha256)
             for old, file in zip(opened.info.models, files, strict=True)
         ],
         total=len(chosen),
-        reproduced=reproduced,
-        fixed=len(chosen) - reproduced,
+        reproduced=counts["reproduced"],
+        fixed=counts["fixed"],
+        invalid=counts["invalid"],
+        unchecked=unchecked,
         expect=expect,
         allow=allow,
-        passed=against <= allow * len(chosen) + 1e-9,
+        passed=not failed and not undecided,
+        undecided=undecided,
+        warnings=journal.warnings,
         findings=outcomes,
     )
 
@@ -101,18 +135,25 @@ def _chosen(run: Run, ids: Sequence[str] | None) -> list[Finding]:
     return [known[name] for name in ids or known]
 
 
-def _judge(run: Run, findings: Sequence[Finding], panel: Panel) -> Iterator[Outcome]:
-    oracle = create_oracle(stored_config(run).oracle)
-    for part, inputs, seeds, extras in run.batches(findings, 16):
-        # A lone model is held to its own answer on the seed.
-        reference = oracle.reference(panel.scores(seeds, extras, alone=True)) if len(panel.models) == 1 else None
-        verdicts = oracle.judge(panel.scores(inputs, extras, alone=True), reference)
-        for finding, scores, found in zip(part, verdicts.scores, verdicts.found.tolist(), strict=True):
-            yield Outcome(
-                id=finding.id,
-                origin=finding.origin,
-                constraint=finding.constraint,
-                reproduced=found,
-                predictions=oracle.predictions(scores),
-                earlier_predictions=finding.predictions,
-            )
+def _outcome(judged: Judged, rechecker: Rechecker) -> Outcome:
+    finding = judged.finding
+    recheck = rechecker.check(finding, judged.input, judged.seed)
+    return Outcome(
+        id=finding.id,
+        origin=finding.origin,
+        constraint=finding.constraint,
+        reproduced=judged.disagree and not recheck.broken_rule,
+        broken_rule=recheck.broken_rule,
+        unchecked=recheck.unchecked,
+        predictions=judged.predictions,
+        earlier_predictions=finding.predictions,
+    )
+
+
+def _warn_of_rules(outcomes: Sequence[Outcome], on_event: Listener) -> None:
+    if broken := [each for each in outcomes if each.broken_rule]:
+        first = f"{broken[0].id}: {broken[0].broken_rule}"
+        count = f"{len(broken):,} of {len(outcomes):,} findings"
+        on_event(Caution(f"{count} break their rule, and count as neither reproduced nor fixed ({first})."))
+    for why, times in Counter(each.unchecked for each in outcomes if each.unchecked).items():
+        on_event(Caution(f"{counted(times, 'finding')} could not be checked against the constraint: {why}."))

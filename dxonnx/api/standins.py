@@ -1,11 +1,14 @@
-"""Sets up the models that a run's findings are judged on again: the run's own, or new ones in their place."""
+"""Judges a run's findings again, on the run's own models or on new ones in their place."""
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import onnxruntime
 
 from dxonnx.api.loading import Models
 from dxonnx.config import Config
@@ -13,18 +16,26 @@ from dxonnx.config.complaints import Origin
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ModelError, RunError
 from dxonnx.events import Caution, Listener, Note
+from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.conventions import conventions
+from dxonnx.models.cpu import describe_cpu
 from dxonnx.models.file import ModelFile, ModelSource, open_file, open_files
 from dxonnx.models.model import Model
+from dxonnx.models.options import RuntimeOptions
 from dxonnx.models.panel import Panel, fit_models
+from dxonnx.models.session import CUDA, LEVELS, cuda_loads
 from dxonnx.models.wanted import settings_for
+from dxonnx.oracle import create_oracle
 from dxonnx.runs import Run
-from dxonnx.runs.records import ModelInfo
+from dxonnx.runs.records import Finding, ModelInfo, Prediction
 from dxonnx.text import some, suggest
 
 StandIns = Models | Mapping[str, ModelSource] | None
 _SCALE = {"divide": None, "mean": None, "std": None}
+_READ_AT_ONCE = 16
+"""Few enough findings that large images take little memory."""
+_THIN = "Findings with a thin margin may come out differently."
 
 
 def choose_files(run: Run, models: StandIns, on_event: Listener) -> list[ModelFile]:
@@ -42,11 +53,26 @@ def choose_files(run: Run, models: StandIns, on_event: Listener) -> list[ModelFi
             chosen[place] = replace(open_file(old.path), name=old.name)
             if chosen[place].sha256 != old.sha256:
                 on_event(Caution(f"{old.path} has changed since the run."))
-    return [chosen[place] for place in range(len(olds))]
+    return [_as_recorded(chosen[place], old) for place, old in enumerate(olds)]
+
+
+def _as_recorded(file: ModelFile, old: ModelInfo) -> ModelFile:
+    """The file, run as the run's model was, but for the settings written after its own path."""
+    if old.optimization not in LEVELS:
+        problem = f"The run's model {old.name} has the unknown optimisation level {old.optimization!r}."
+        raise RunError(problem, "Get a whole copy of the run.")
+    # Left open, the level is `all` too, but may drop for a file that crashes there.
+    level = None if old.optimization == "all" else old.optimization
+    kernels = None if old.int8 == "default" else old.int8
+    return replace(file, options=RuntimeOptions(file.options.opt or level, file.options.int8 or kernels))
 
 
 def _stem(name: str) -> str:
-    return os.path.basename(name).removesuffix(".onnx")
+    return re.sub(r"\.onnx(@.*)?$", "", os.path.basename(name))
+
+
+def _same_settings(file: ModelFile, old: ModelInfo) -> bool:
+    return (file.options.opt or "all", file.options.int8 or "default") == (old.optimization, old.int8)
 
 
 def _place(name: str, olds: Sequence[ModelInfo]) -> int:
@@ -62,7 +88,9 @@ def _match(files: Sequence[ModelFile], olds: Sequence[ModelInfo]) -> dict[int, M
     chosen: dict[int, ModelFile] = {}
     left = list(files)
     for alike in (
+        lambda file, old: file.sha256 == old.sha256 and _same_settings(file, old),
         lambda file, old: file.sha256 == old.sha256,
+        lambda file, old: _stem(file.name) == _stem(old.name) and _same_settings(file, old),
         lambda file, old: _stem(file.name) == _stem(old.name),
         lambda file, old: len(files) < len(olds) and _stem(file.name).startswith(_stem(old.name)),
     ):
@@ -115,7 +143,8 @@ def load_panel(run: Run, files: Sequence[ModelFile], config: Config, on_event: L
         if isinstance(event, Caution):
             on_event(event)
 
-    panel = fit_models(files, settings, seeds, stored_config(run), False, from_the_graph)
+    panel = fit_models(files, settings, seeds, stored_config(run), _on_cuda(run, on_event), from_the_graph)
+    _warn_of_another_runtime(run, panel, on_event)
     if run.info.outputs not in (None, width := panel.sample_scores.shape[2]):
         problem = f"The run's models had {run.info.outputs} classes or outputs, and these have {width}."
         raise ModelError(problem, "Replay on models that do the same job.")
@@ -124,6 +153,61 @@ def load_panel(run: Run, files: Sequence[ModelFile], config: Config, on_event: L
             answers = [finding.seed_predictions[place] for finding in findings]
             _check_scale(model, seeds, answers, panel.classes.count, own, on_event)
     return panel
+
+
+@dataclass(frozen=True)
+class Judged:
+    finding: Finding
+    input: Array
+    seed: Array
+    disagree: bool
+    predictions: list[Prediction]
+
+
+def judge_saved(run: Run, findings: Sequence[Finding], panel: Panel) -> Iterator[Judged]:
+    """Reads each finding from its file, and has the models judge it alone."""
+    oracle = create_oracle(stored_config(run).oracle)
+    for part, inputs, seeds, extras in run.batches(findings, _READ_AT_ONCE):
+        # A lone model is held to its own answer on the seed.
+        reference = oracle.reference(panel.scores(seeds, extras, alone=True)) if len(panel.models) == 1 else None
+        verdicts = oracle.judge(panel.scores(inputs, extras, alone=True), reference)
+        for row, finding in enumerate(part):
+            predictions = oracle.predictions(verdicts.scores[row])
+            yield Judged(finding, inputs[row], seeds[row], bool(verdicts.found[row]), predictions)
+
+
+def _on_cuda(run: Run, on_event: Listener) -> bool:
+    if run.info.provider != CUDA:
+        return False
+    if cuda_loads():
+        return True
+    on_event(Caution(f"The run was judged on a GPU, which onnxruntime can't use here: replaying on the CPU. {_THIN}"))
+    return False
+
+
+def _warn_of_another_runtime(run: Run, panel: Panel, on_event: Listener) -> None:
+    version = run.info.versions.get("onnxruntime", "of an unknown version")
+    if version != onnxruntime.__version__:
+        change = f"The run was judged by onnxruntime {version}, and this is {onnxruntime.__version__}."
+        on_event(Caution(f"{change} {_THIN}"))
+    quantized = [m for m in panel.models if m.file.quantized and m.session.provider != CUDA]
+    if not quantized or run.info.provider == CUDA:
+        return
+    names = some([model.name for model in quantized])
+    if run.info.cpu is None:
+        on_event(Caution(f"The run doesn't say what CPU it ran on, and the answers of {names} may depend on that."))
+        return
+    here = describe_cpu()
+    on_default_kernels = any(model.file.options.int8 != "exact" for model in quantized)
+    deciding = ["architecture", "int8_saturates"] if on_default_kernels else ["architecture"]
+    if any(run.info.cpu.get(key) != here[key] for key in deciding):
+        change = f"The run was judged on {_cpu_kind(run.info.cpu)}, and this is {_cpu_kind(here)}."
+        on_event(Caution(f"{change} The answers of {names} may differ for that alone."))
+
+
+def _cpu_kind(cpu: Mapping[str, Any]) -> str:
+    kernels = "saturate" if cpu.get("int8_saturates") else "don't saturate"
+    return f"a CPU whose int8 kernels {kernels} ({cpu.get('name')}, {cpu.get('architecture')})"
 
 
 def _check_scale(

@@ -5,7 +5,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,15 @@ from google.protobuf.message import DecodeError
 
 from dxonnx.errors import ModelError
 from dxonnx.models import outline
+from dxonnx.models.options import RuntimeOptions, split_options
 from dxonnx.text import reason
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 _FRAMEWORK_FILES = (".pt", ".pth", ".pt2", ".h5", ".hdf5", ".keras", ".pkl", ".pickle", ".joblib", ".pb")
 _FRAMEWORK_MARKS = (b"PK\x03\x04", b"\x89HDF", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_QUANTIZED_MARKS = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "QAttention")
+"""Parts of the names of the operators that work on 8-bit values."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ class ModelFile:
     known_texts: Mapping[str, tuple[str, ...]]
     argmax_width: int
     """For a model that gives only an index: how many classes it chooses from, or 0 where that can't be told."""
+    options: RuntimeOptions = field(default_factory=RuntimeOptions)
 
     @property
     def path(self) -> Path | None:
@@ -86,6 +90,10 @@ class ModelFile:
     @property
     def takes_missing(self) -> bool:
         return any(kind in ("Imputer", "IsNaN") or kind.startswith("TreeEnsemble") for kind in self.operators)
+
+    @property
+    def quantized(self) -> bool:
+        return any(mark in kind for kind in self.operators for mark in _QUANTIZED_MARKS)
 
     def contents(self) -> dict[str, bytes]:
         """The file and its external data, by name. Empty for a model that is held in memory."""
@@ -116,14 +124,14 @@ def _distinct_name(file: ModelFile, files: Sequence[ModelFile]) -> str:
         return file.name
     parts, others = file.path.parts, [f.path.parts for f in files if f.path and f.path != file.path]
     length = next(n for n in range(1, len(parts) + 1) if all(parts[-n:] != other[-n:] for other in others))
-    return "/".join(parts[-length:])
+    return "/".join(parts[-length:]) + file.options.suffix
 
 
 def open_file(source: ModelSource, name: str = "model") -> ModelFile:
     if isinstance(source, onnx.ModelProto):
         data = source.SerializeToString()
         return _outline(source, name, data, hashlib.sha256(data).hexdigest())
-    path = Path(source)
+    path, options = split_options(source)
     proto, digest = _parse(path)
     for location in sorted(set(_external_files(proto))):
         beside = path.parent / location
@@ -133,7 +141,8 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
         with beside.open("rb") as file:
             while block := file.read(2**24):
                 digest.update(block)
-    return _outline(proto, path.name, Path(os.path.abspath(path)), digest.hexdigest())
+    outlined = _outline(proto, path.name + options.suffix, Path(os.path.abspath(path)), digest.hexdigest())
+    return replace(outlined, options=options)
 
 
 def _parse(path: Path) -> tuple[onnx.ModelProto, Any]:

@@ -17,6 +17,7 @@ from dxonnx.models.conventions import choose_scales, default_convention
 from dxonnx.models.file import ModelFile
 from dxonnx.models.heads import Head, read_kind
 from dxonnx.models.model import Model
+from dxonnx.models.saturation import warn_of_saturated_seeds
 from dxonnx.models.session import Session, safe_levels
 
 _SAMPLE_SEEDS = 200
@@ -60,7 +61,7 @@ def fit_models(
     """Loads the models, and works out whatever their settings leave open."""
     models = []
     for file, own, level in zip(files, settings, safe_levels(files), strict=True):
-        if level != "all":
+        if level != (file.options.opt or "all"):
             on_event(Caution(f"{file.name} crashes onnxruntime at its default optimisation level: using {level}."))
         if "SVMClassifier" in file.operators and not (own.output or own.output_name or own.cutoff):
             on_event(Note(f"{file.name} is an SVM, whose top score need not be its label: the label is compared."))
@@ -73,9 +74,11 @@ def fit_models(
     raws = [_first_look(model, seeds, on_event) for model in models]
     classes, labels = _fit_heads(models, raws, seeds, config, on_event).read_labels(seeds.labels, on_event)
     choose_scales(models, seeds.form, sample, None if labels is None else labels[rows], classes.count, on_event)
-    for model in models:
+    scores = [model.scores(*sample) for model in models]
+    for model, own_scores in zip(models, scores, strict=True):
         _check_own_label(model, *sample, on_event)
-    return Panel(models, classes, labels, np.stack([model.scores(*sample) for model in models], axis=1))
+        warn_of_saturated_seeds(model, *sample, own_scores, on_event)
+    return Panel(models, classes, labels, np.stack(scores, axis=1))
 
 
 def _check_whole(model: Model, seeds: Seeds) -> None:

@@ -1,5 +1,7 @@
 """onnxruntime sessions on the unmodified files."""
 
+import contextlib
+import io
 import os
 import pickle
 import subprocess
@@ -8,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper
 
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.models.file import ModelFile, open_file
+from dxonnx.models.options import RuntimeOptions
 from dxonnx.text import reason
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -24,26 +28,41 @@ LEVELS = {
     "none": "ORT_DISABLE_ALL",
 }
 
-_safe_levels: dict[str, str] = {}
+EXACT_INT8_LEVELS = ("all", "extended")
+"""onnxruntime gets its exact int8 kernels by rewriting the graph, which it does only at these levels."""
+
+_safe_levels: dict[tuple[str, RuntimeOptions], str] = {}
 
 
 def safe_levels(files: Sequence[ModelFile]) -> list[str]:
-    """For each file, the highest optimisation level at which onnxruntime doesn't crash on it."""
-    waiting = [(file, list(LEVELS)) for file in files if file.sha256 not in _safe_levels]
+    """For each file, the optimisation level that it asks for, or else the highest at which it doesn't crash."""
+    unknown = [file for file in files if (file.sha256, file.options) not in _safe_levels]
+    waiting = [(file, [file.options.opt] if file.options.opt else list(LEVELS)) for file in unknown]
     while waiting:
-        jobs = [(_loadable(file), LEVELS[levels[0]]) for file, levels in waiting]
+        jobs = [(_loadable(file), LEVELS[levels[0]], _config_entries(file)) for file, levels in waiting]
         script = [sys.executable, "-P", str(Path(__file__).with_name("probe.py"))]
         child = subprocess.run(script, input=pickle.dumps(jobs), capture_output=True, check=False)
         # Exit code 1 is Python's own failure, which says nothing about the models.
         survived = len(jobs) if child.returncode in (0, 1) else child.stdout.count(b"survived")
-        _safe_levels.update((file.sha256, levels[0]) for file, levels in waiting[:survived])
+        _safe_levels.update(((file.sha256, file.options), levels[0]) for file, levels in waiting[:survived])
         if waiting := waiting[survived:]:
             file, levels = waiting[0]
             levels.pop(0)
             if not levels:
-                problem = f"{file.name} crashes onnxruntime {onnxruntime.__version__} at every optimisation level."
-                raise ModelError(problem, "Check that there is memory for it, or export it again.")
-    return [_safe_levels[file.sha256] for file in files]
+                raise _crash_error(file)
+    return [_safe_levels[file.sha256, file.options] for file in files]
+
+
+def _crash_error(file: ModelFile) -> ModelError:
+    crashes = f"{file.name} crashes onnxruntime {onnxruntime.__version__}"
+    if file.options.opt:
+        return ModelError(f"{crashes} at the optimisation level {file.options.opt}.", "Set another with @opt=LEVEL.")
+    remedy = "Check that there is memory for it, or export it again."
+    return ModelError(f"{crashes} at every optimisation level.", remedy)
+
+
+def _config_entries(file: ModelFile) -> dict[str, str]:
+    return {"session.x64quantprecision": "1"} if file.options.int8 == "exact" else {}
 
 
 def _loadable(file: ModelFile) -> str | bytes:
@@ -59,6 +78,9 @@ def thread_count() -> int:
 
 class Session:
     def __init__(self, file: ModelFile, level: str, cuda: bool = False) -> None:
+        if file.options.int8 == "exact" and level not in EXACT_INT8_LEVELS:
+            problem = f"{file.name}: onnxruntime has no exact int8 kernels at the optimisation level {level}."
+            raise ModelError(problem, "Use opt=extended or opt=all, or int8=default.")
         self.level = level
         self._name = file.name
         options = onnxruntime.SessionOptions()
@@ -67,6 +89,8 @@ class Session:
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[level])
         # After a call, idle threads would spin on the cores that torch needs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        for key, value in _config_entries(file).items():
+            options.add_session_config_entry(key, value)
         # TF32 keeps 10 bits of each product, which is too few for a verdict.
         providers = [(CUDA, {"use_tf32": "0"}), CPU] if cuda else [CPU]
         try:
@@ -95,15 +119,26 @@ def _load_error(file: ModelFile, error: Exception) -> ModelError:
         opsets = ", ".join(f"{domain} {number}" for domain, number in file.opsets.items())
         problem = f"{file.name} (opset {opsets}) is of a version that onnxruntime {version} doesn't run: {text}."
         return ModelError(problem, "Upgrade onnxruntime, or export the model at an older opset.")
-    return ModelError(f"{file.name} can't be loaded by onnxruntime {version}: {text}.", "Export it again.")
+    remedy = "Export it again."
+    if file.options.int8 == "exact":
+        remedy = "Its exact int8 kernels fail on some graphs: use int8=default on a CPU with VNNI, or uint8 weights."
+    return ModelError(f"{file.name} can't be loaded by onnxruntime {version}: {text}.", remedy)
 
 
 def cuda_loads() -> bool:
-    """onnxruntime lists CUDA even where it can't load it, so this asks a session."""
+    """onnxruntime lists CUDA even where it can't load it, or has no kernels for the GPU, so this runs one."""
     ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy"]
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", ports[:1], ports[1:])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    try:
-        return CUDA in onnxruntime.get_available_providers() and bool(Session(open_file(model), "all", cuda=True))
-    except (ConfigError, ModelError):
+    if CUDA not in onnxruntime.get_available_providers():
         return False
+    try:
+        # onnxruntime prints its failures here, where they would spoil `--json`.
+        with contextlib.redirect_stdout(io.StringIO()):
+            if "torch" not in sys.modules:
+                # CUDA's libraries usually come with torch, and are loaded by importing it.
+                onnxruntime.preload_dlls()
+            Session(open_file(model), "all", cuda=True).run("y", {"x": np.zeros(1, np.float32)})
+    except (ConfigError, ModelError, MemoryError):
+        return False
+    return True

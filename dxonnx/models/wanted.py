@@ -20,7 +20,8 @@ def answers_to(file: ModelFile, name: str) -> bool:
 
 
 def place_of(name: str, files: Sequence[ModelFile]) -> int:
-    places = [place for place, file in enumerate(files) if answers_to(file, name)]
+    exact = [place for place, file in enumerate(files) if file.name == name]
+    places = exact or [place for place, file in enumerate(files) if answers_to(file, name)]
     if len(places) != 1:
         names = [file.name for file in files]
         problem = f"{name!r} names {'several' if places else 'none'} of the models.{suggest(name, names)}"

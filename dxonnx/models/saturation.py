@@ -1,0 +1,55 @@
+"""Whether a quantized model's answers depend on int8 kernels that saturate."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from dxonnx.errors import ModelError
+from dxonnx.events import Caution, Listener
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Extras
+from dxonnx.models.cpu import int8_saturates
+from dxonnx.models.model import Model
+from dxonnx.models.session import CPU, Session
+
+
+def may_saturate(model: Model) -> bool:
+    on_default_kernels = model.session.provider == CPU and model.file.options.int8 != "exact"
+    return model.file.quantized and on_default_kernels and int8_saturates()
+
+
+def with_exact_kernels(model: Model, on_event: Listener) -> Model | None:
+    """The same model, fed and read the same way. None, with a warning, where onnxruntime can't run it so."""
+    exact = copy.copy(model)
+    exact.file = replace(model.file, options=replace(model.file.options, int8="exact"))
+    try:
+        exact.session = Session(exact.file, model.session.level)
+    except ModelError as error:
+        on_event(Caution(f"This CPU's int8 kernels can saturate, and the effect can't be measured. {error.problem}"))
+        return None
+    return exact
+
+
+def exact_name(model: Model) -> str:
+    """What to write for the model, to get the exact kernels."""
+    options = model.file.options
+    path = model.name.removesuffix(options.suffix) if model.file.path else "MODEL.onnx"
+    return path + replace(options, int8="exact").suffix
+
+
+def warn_of_saturated_seeds(model: Model, inputs: Array, extras: Extras, scores: Array, on_event: Listener) -> None:
+    """`scores` are the model's own on `inputs`."""
+    exact = with_exact_kernels(model, on_event) if may_saturate(model) else None
+    if exact is None:
+        return
+    own = np.nan_to_num(scores)
+    right = np.nan_to_num(exact.scores(inputs, extras))
+    moved = int((~np.isclose(own, right)).any(axis=1).sum())
+    if not moved:
+        return
+    effect = f"its outputs on {moved:,} of {len(inputs):,} sample seeds"
+    if model.head.kind != "values":
+        effect += f", and its class on {int((own.argmax(axis=1) != right.argmax(axis=1)).sum()):,}"
+    problem = f"This CPU's int8 kernels saturate on {model.name}: exact ones change {effect}."
+    on_event(Caution(f"{problem} To test the model and not the CPU, pass {exact_name(model)}."))

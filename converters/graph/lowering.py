@@ -11,6 +11,7 @@ from torch import Tensor
 from dxonnx.converters.graph.nodes import Graph, Node, needed_for
 from dxonnx.converters.graph.pipelines import Texts, rewrite_pipeline_node
 from dxonnx.converters.graph.program import Program, Tensors
+from dxonnx.converters.graph.quantizers import split_quantizer
 from dxonnx.converters.graph.reader import Reader
 from dxonnx.converters.graph.schemas import function_body, output_types, schema_of
 from dxonnx.converters.operators import OPERATORS
@@ -44,7 +45,8 @@ class Lowering:
         return [
             lowered
             for node in nodes
-            for part in rewrite_pipeline_node(node, self._texts, self.tensors.types)
+            for plain in rewrite_pipeline_node(node, self._texts, self.tensors.types)
+            for part in split_quantizer(plain, self.tensors.types)
             for lowered in self._lower(part)
         ]
 

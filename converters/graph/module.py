@@ -71,6 +71,10 @@ class TorchGraph(nn.Module):
         """The value of an initializer or folded tensor that some node reads, else None."""
         return self._tensors.constants.get(name)
 
+    def element_type(self, name: str) -> int:
+        """A tensor's ONNX type in the file, or 0 where that isn't known."""
+        return self._tensors.types.get(name, 0)
+
     def weights(self) -> dict[str, nn.Parameter]:
         """The trainable initializers by name. Empty unless converted with `trainable=True`."""
         return dict(zip(self._weight_names, self._weights, strict=True))

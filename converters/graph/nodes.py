@@ -86,6 +86,20 @@ def sort_nodes(nodes: Sequence[Node]) -> list[Node]:
     return ordered
 
 
+def branch_by_branch(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    """The nodes that `outputs` need, with all that makes a node's first input ahead of what makes its second."""
+    makers = {name: node for node in nodes for name in node.outputs}
+    ordered: dict[Node, None] = {}
+    stack = [makers[name] for name in reversed(outputs) if name in makers]
+    while stack:
+        unmade = (makers[name] for name in stack[-1].reads if name in makers and makers[name] not in ordered)
+        if (earlier := next(unmade, None)) is None:
+            ordered[stack.pop()] = None
+        else:
+            stack.append(earlier)
+    return list(ordered)
+
+
 def needed_for(nodes: Sequence[Node], names: Collection[str]) -> list[Node]:
     """Those of the sorted `nodes` that `names` depend on."""
     wanted = set(names)

@@ -1,4 +1,7 @@
-"""Operators that compute on quantized values: each dequantizes, computes in floats, and quantizes again."""
+"""Operators that compute on quantized values: each dequantizes, computes in floats, and quantizes again.
+
+Those that a layer is made of stop at the floats: `split_quantizer` has moved their last step to a node of its own.
+"""
 
 from collections.abc import Callable
 from typing import Literal
@@ -64,10 +67,10 @@ def qlinear_matmul(
     b: Tensor,
     b_scale: Tensor,
     b_zero: Tensor,
-    scale: Tensor,
-    zero: Tensor,
+    _scale: None,
+    _zero: None,
 ) -> Tensor:
-    return quantize(matmul_integer(a, b, a_zero, b_zero) * (_rows(a_scale) * b_scale), scale, zero, 0)  # type: ignore[operator]
+    return matmul_integer(a, b, a_zero, b_zero) * (_rows(a_scale) * b_scale)  # type: ignore[operator]
 
 
 @operator("com.microsoft.QGemm", quantized=True)
@@ -79,18 +82,17 @@ def qgemm(
     b_scale: Tensor,
     b_zero: Tensor,
     c: Zero = None,
-    scale: Zero = None,
-    zero: Zero = None,
+    _scale: None = None,
+    _zero: None = None,
     *,
     alpha: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
     weights = centre(b.T if transB else b, b_zero)
-    result = gemm(centre(a, a_zero), weights, None if c is None else c.float(), transA=transA) * (
+    return gemm(centre(a, a_zero), weights, None if c is None else c.float(), transA=transA) * (
         alpha * a_scale * b_scale
     )
-    return result if scale is None else quantize(result, scale, zero, 0)
 
 
 @operator("ConvInteger", quantized=True)
@@ -127,8 +129,8 @@ def qlinear_conv(
     weight: Tensor,
     weight_scale: Tensor,
     weight_zero: Tensor,
-    scale: Tensor,
-    zero: Tensor,
+    _scale: None,
+    _zero: None,
     bias: Zero = None,
     *,
     auto_pad: AutoPad = "NOTSET",
@@ -150,7 +152,7 @@ def qlinear_conv(
         strides=strides,
     )
     sums = sums if bias is None else sums + along(bias, sums, 1)
-    return quantize(sums * along(x_scale * weight_scale, sums, 1), scale, zero, 0)
+    return sums * along(x_scale * weight_scale, sums, 1)
 
 
 def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -161,10 +163,10 @@ def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tenso
         b: Tensor,
         b_scale: Tensor,
         b_zero: Zero,
-        scale: Tensor,
-        zero: Zero = None,
+        _scale: None,
+        _zero: None,
     ) -> Tensor:
-        return quantize(function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero, 0)
+        return function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
 
     return run
 

@@ -18,21 +18,39 @@ def twin_layers(first: TorchModel, second: TorchModel) -> Pairs:
     own, other = ([layer for layer in twin.layers if layer.weighted] for twin in (first, second))
     if sorted((x.neurons, x.values) for x in own) != sorted((x.neurons, x.values) for x in other):
         return []
-    pairs = []
-    for layer in own:
-        alike = [x for x in other if (x.neurons, x.values) == (layer.neurons, layer.values)]
-        named = [x for x in alike if x.node_name.removesuffix("_quant") == layer.node_name.removesuffix("_quant")]
-        pairs.append((layer, (named or alike)[0]))
-        other = [x for x in other if x is not pairs[-1][1]]
+    # Names go first, so that a layer which was renamed can't take the partner of one that wasn't.
+    partners: dict[str, Layer] = {}
+    for by_name in (True, False):
+        for layer in (x for x in own if x.name not in partners):
+            alike = [x for x in other if (x.neurons, x.values) == (layer.neurons, layer.values)]
+            alike = [x for x in alike if not by_name or _plain_name(x) == _plain_name(layer)]
+            if alike:
+                partners[layer.name] = alike[0]
+                other = [x for x in other if x is not alike[0]]
+    pairs = [_at_the_same_place(layer, partners[layer.name]) for layer in own]
     # A layer that ends in a residual sum holds the shortcut's drift too, so it has to come after the shortcut.
     places = {name: place for place, node in enumerate(first.graph.nodes) for name in node.outputs}
     return sorted(pairs, key=lambda pair: places[pair[0].tensor])
 
 
+def _plain_name(layer: Layer) -> str:
+    return layer.node_name.removesuffix("_quant")
+
+
+def _at_the_same_place(own: Layer, other: Layer) -> tuple[Layer, Layer]:
+    """Two files may give a residual sum to different branches, or one may hide the activation after it."""
+    if own.summed == other.summed:
+        return own, other
+    if other.alternative:
+        return own, other.alternative
+    return own.alternative or own, other
+
+
 @torch.no_grad()
 def layer_drift(first: TorchModel, second: TorchModel, pairs: Pairs, inputs: Array, extras: Extras) -> Array:
     """`(batch, layers)`: 0 for layers that are equal up to scale and offset, and about 1.4 for unrelated ones."""
-    ours, theirs = (twin.activations(twin.tensor(inputs), extras) for twin in (first, second))
+    ours = first.activations_of([own for own, _ in pairs], first.tensor(inputs), extras)
+    theirs = second.activations_of([other for _, other in pairs], second.tensor(inputs), extras)
     gaps = [(_standard(ours.values(a)) - _standard(theirs.values(b))).norm(dim=1) for a, b in pairs]
     return torch.stack(gaps, dim=1).nan_to_num(0, 0, 0).double().cpu().numpy()
 

@@ -1,6 +1,6 @@
 """A model's torch twin, which proposes. It never decides."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -104,10 +104,13 @@ class TorchModel:
 
     def activations(self, x: Tensor, extras: Extras, before: bool = False) -> Activations:
         """The scores and every layer. Pre-activations are kept only when `before` asks for them."""
-        names = [self._source, *(layer.tensor for layer in self.layers)]
-        names = list(dict.fromkeys(names + [layer.before for layer in self.layers if before]))
+        return self.activations_of(self.layers, x, extras, before)
+
+    def activations_of(self, layers: Sequence[Layer], x: Tensor, extras: Extras, before: bool = False) -> Activations:
+        names = [self._source, *(layer.tensor for layer in layers)]
+        names = list(dict.fromkeys(names + [layer.before for layer in layers if before]))
         tensors = dict(zip(names, self.graph.run(self._feed(x, extras), names), strict=True))
-        return Activations(self.layers, tensors, self._scores(tensors[self._source], len(x)))
+        return Activations(layers, tensors, self._scores(tensors[self._source], len(x)))
 
     def tensor(self, inputs: Array) -> Tensor:
         return torch.tensor(inputs, device=self.device).to(torch.promote_types(torch.float32, _kind(inputs)))

@@ -1,19 +1,22 @@
 """Finds a graph's layers and neurons, in a way that doesn't depend on the exporter.
 
 A layer is a convolution or dense operator after its bias, normalisation and activation, a pool, or the final
-softmax. A neuron is one channel.
+softmax. A residual sum that an activation follows belongs to the first layer that reaches it. A neuron is one channel.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
+from onnx import TensorProto
 from torch import Tensor
 
 from dxonnx.converters import Node, TorchGraph
-from dxonnx.converters.graph.nodes import downstream
+from dxonnx.converters.graph.nodes import branch_by_branch, downstream
+from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
 
 # The place of the weights among each operator's inputs.
 _CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -30,6 +33,8 @@ _AFFINE = frozenset(
     "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization LRN Transpose".split()
 )
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
+_SUMS = ("Add", "QLinearAdd")
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,10 @@ class Layer:
     values: int
     operations: int
     """These two count for one input."""
+    summed: bool = False
+    """Whether it ends after a residual sum."""
+    alternative: "Layer | None" = None
+    """For a layer that meets a residual sum: the same layer, ended on the other side of that sum."""
 
     @property
     def node_name(self) -> str:
@@ -60,6 +69,22 @@ class Layer:
         if self.outer > 1:
             values = values.reshape(self.outer, rows, -1).transpose(0, 1)
         return values.reshape(rows, -1, self.neurons, self.inner[before])
+
+
+class _Point(NamedTuple):
+    tensor: str
+    axis: int
+    """The channel axis, counted from the end."""
+
+
+@dataclass(frozen=True)
+class _Span:
+    """A layer's tensors before and after its activation, and all that were reached on the way."""
+
+    before: _Point
+    end: _Point
+    summed: bool = False
+    reached: Collection[str] = ()
 
 
 def find_layers(graph: TorchGraph, twins: Sequence[Tensor], output: str) -> list[Layer]:
@@ -80,22 +105,31 @@ def find_layers(graph: TorchGraph, twins: Sequence[Tensor], output: str) -> list
 class _Finder:
     def __init__(self, graph: TorchGraph, values: Mapping[str, Tensor], live: set[str]) -> None:
         self._graph, self._values, self._live = graph, values, live
-        self._places = {node: place for place, node in enumerate(graph.nodes)}
+        # Quantization tools sort the nodes anew, and a shortcut overtakes its block. Exporters go branch by branch.
+        self._nodes = branch_by_branch(graph.nodes, graph.output_names) if graph.quantized else graph.nodes
+        self._places = {node: place for place, node in enumerate(self._nodes)}
+        self._unquantized = {node.outputs[0]: node.inputs[0] for node in self._nodes if node.op_type in _QUANTIZERS}
         self._readers: dict[str, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
+        for node in self._nodes:
             for name in dict.fromkeys(node.reads) if node.op_type not in ("Shape", "Size") else ():
                 self._readers[name].append(node)
+        for readers in self._readers.values():
+            # Some tools give each reader of a tensor a quantizer of its own. One stands for all.
+            if all(map(self._clips_at_zero, readers)):
+                del readers[1:]
         self._taken: set[str] = set()
 
     def layers(self, output: str) -> list[Layer]:
         found: list[Layer] = []
-        for node in self._graph.nodes:
+        for node in self._nodes:
             start = node.outputs[-1] if node.op_type in _SCORERS else next(filter(None, node.outputs))
             if start not in self._values or (axis := self._channel_axis(node, start, output)) is None:
                 continue
-            weighted = node.op_type in (*_CONVOLUTIONS, *_DENSE, *_SCORERS)
-            before, end = self._follow(start, axis) if weighted else ((start, axis), (start, axis))
-            found.append(self._layer(node, before, end, len(found), weighted))
+            point = _Point(start, axis)
+            if node.op_type in (*_CONVOLUTIONS, *_DENSE, *_SCORERS):
+                found.append(self._weighted_layer(node, point, len(found)))
+            else:
+                found.append(self._layer(node, _Span(point, point), len(found), weighted=False))
         return found
 
     def _channel_axis(self, node: Node, start: str, output: str) -> int | None:
@@ -131,60 +165,113 @@ class _Finder:
         same_size = (later for later in onward if later in self._values and self._values[later].numel() == size)
         return name == output or any(self._ends_in(later, output) for later in same_size)
 
-    def _follow(self, start: str, axis: int) -> tuple[tuple[str, int], tuple[str, int]]:
-        """The layer's tensors before and after its activation, each with its channel axis.
+    def _weighted_layer(self, node: Node, start: _Point, place: int) -> Layer:
+        span = self._follow(start, lambda total: total not in self._taken and self._activated(total))
+        other = self._follow(start, lambda _: not span.summed)
+        self._taken.update(span.reached)
+        alternative = self._layer(node, other, place, weighted=True) if other.summed != span.summed else None
+        return replace(self._layer(node, span, place, weighted=True), alternative=alternative)
+
+    def _follow(self, start: _Point, takes_sum: Callable[[str], bool]) -> _Span:
+        """Where the layer that begins at `start` ends. `takes_sum` says whether it runs on through a residual sum.
 
         It grows a region of channel-wise nodes that read nothing else, and ends where that last narrowed to
         one tensor, so an activation written as several nodes counts whole.
         """
-        axes, waiting = {start: axis}, list(self._readers[start])
-        before, end, activated = None, start, False
+        axes = {start.tensor: start.axis}
+        waiting = list(self._readers[start.tensor])
+        before: str | None = None
+        end = start.tensor
+        activated = False
+        met_sum = False
+        summed = False
         while waiting and end not in self._graph.output_names:
             node = min(waiting, key=self._places.__getitem__)
             waiting = [other for other in waiting if other is not node]
+            result = node.outputs[0]
             if (moved := self._axis_after(node, axes, activated)) is None:
                 break
-            if node.op_type in _ACTIVATIONS and before is None:
+            if self._joins(node, axes):
+                if met_sum or not takes_sum(result):
+                    break
+                met_sum = True
+            if before is None and self._activates(node):
                 before = end
-            axes[node.outputs[0]] = moved
+            axes[result] = moved
             if not waiting:
-                end, activated = node.outputs[0], before is not None
-            waiting += self._readers[node.outputs[0]]
-        self._taken.update(axes)
+                end = result
+                activated = before is not None
+                summed = met_sum
+            waiting += self._readers[result]
         before = before if before and activated else end
-        return (before, axes[before]), (end, axes[end])
+        # A quantizer may already have cut off the negative values, and its whole steps have no sign.
+        while before in self._unquantized:
+            before = self._unquantized[before]
+        return _Span(_Point(before, axes[before]), _Point(end, axes[end]), summed, tuple(axes))
+
+    def _joins(self, node: Node, region: Collection[str]) -> bool:
+        """Whether the node also reads data from outside the region."""
+        return any(name in self._live and name not in region for name in node.inputs)
 
     def _axis_after(self, node: Node, axes: Mapping[str, int], activated: bool) -> int | None:
-        """The channel axis of the node's output, or None where the layer ends before it."""
+        """The channel axis of the node's output, or None where no layer can run on through it."""
         kind, result = node.op_type, node.outputs[0]
         source = next(name for name in node.reads if name in axes)
-        if result not in self._values or result in self._taken:
+        if result not in self._values:
             return None
         old, new, axis = self._values[source], self._values[result], axes[source]
         if old.numel() != new.numel():
             return None
-        if any(name in self._live and name not in axes for name in node.inputs):
-            return axis if kind in ("Add", "QLinearAdd") and not activated and self._activated(result) else None
+        if self._joins(node, axes):
+            return axis if kind in _SUMS and not activated else None
         if kind in _RESHAPES:
             return -1 if axis == -1 and new.shape[-1] == old.shape[-1] and not activated else None
         if kind == "Transpose" and not activated:
             order = list(node.attributes.get("perm") or range(old.ndim - 1, -1, -1))
             return order.index(axis + len(order)) - len(order) if len(order) >= -axis else None
         if activated:
-            return axis if kind in ("Min", "Clip", "QuantizeLinear", "DequantizeLinear") else None
+            return axis if kind in ("Min", "Clip", *_QUANTIZERS) else None
         return axis if kind in _AFFINE or kind in _ACTIVATIONS else None
 
     def _activated(self, name: str) -> bool:
         """Whether an activation follows, as it does the sum at the end of a residual block."""
-        readers = self._readers[name]
-        if len(readers) == 1 and readers[0].op_type in ("Transpose", "QuantizeLinear", "DequantizeLinear"):
-            return self._activated(readers[0].outputs[0])
-        return len(readers) == 1 and readers[0].op_type in _ACTIVATIONS
+        node = self._only_reader(name)
+        if node is None:
+            return False
+        passes_on = node.op_type in ("Transpose", *_QUANTIZERS)
+        return self._activates(node) or (passes_on and self._activated(node.outputs[0]))
 
-    def _layer(self, node: Node, before: tuple[str, int], end: tuple[str, int], place: int, weighted: bool) -> Layer:
-        value = self._values[end[0]]
-        neurons = value.shape[end[1]]
-        inner = [math.prod(self._values[name].shape[axis:]) // neurons for name, axis in (end, before)]
+    def _activates(self, node: Node) -> bool:
+        """Quantization tools drop a ReLU or ReLU6, and leave its work to a quantizer whose range starts at 0.
+
+        A range also starts there where the values just happen to be positive. Then the layer's own activation
+        or bias is still to come.
+        """
+        if not self._clips_at_zero(node):
+            return node.op_type in _ACTIVATIONS
+        later: Node | None = node
+        while later is not None and later.op_type in _QUANTIZERS:
+            later = self._only_reader(later.outputs[0])
+        if later is None:
+            return True
+        is_bias = later.op_type in _SUMS and sum(name in self._live for name in later.inputs) == 1
+        return not is_bias and later.op_type not in _ACTIVATIONS
+
+    def _clips_at_zero(self, node: Node) -> bool:
+        if node.op_type != "QuantizeLinear":
+            return False
+        zero_name = node.inputs[2] if len(node.inputs) > 2 else ""
+        held_as = self._graph.element_type(zero_name) or node.attributes.get("output_dtype") or TensorProto.UINT8
+        zero = self._graph.constant(zero_name) if zero_name else torch.zeros(1)
+        return zero is not None and held_as in INTEGERS and bool((zero == integer_range(held_as)[0]).all())
+
+    def _only_reader(self, name: str) -> Node | None:
+        return self._readers[name][0] if len(self._readers[name]) == 1 else None
+
+    def _layer(self, node: Node, span: _Span, place: int, weighted: bool) -> Layer:
+        value = self._values[span.end.tensor]
+        neurons = value.shape[span.end.axis]
+        inner = [math.prod(self._values[name].shape[axis:]) // neurons for name, axis in (span.end, span.before)]
         position = _CONVOLUTIONS.get(node.op_type) or _DENSE.get(node.op_type)
         kernel = self._graph.constant(node.inputs[position]) if position else None
         weights = None
@@ -194,11 +281,11 @@ class _Finder:
             weights = sums.detach() if len(sums) == neurons else None
         operations = value.numel() // 2 * (kernel.numel() // neurons if kernel is not None else 1)
         name = f"{place + 1}:{node.name}"
-        outer = _outer(value) if end[1] == -1 else 1
+        outer = _outer(value) if span.end.axis == -1 else 1
         return Layer(
             name,
-            end[0],
-            before[0],
+            span.end.tensor,
+            span.before.tensor,
             neurons,
             (inner[0], inner[1]),
             outer,
@@ -206,6 +293,7 @@ class _Finder:
             weighted,
             value.numel() // 2,
             operations,
+            span.summed,
         )
 
 

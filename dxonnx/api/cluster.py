@@ -12,13 +12,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from dxonnx.api.actors import TRIES, ActorPool, Loss
 from dxonnx.api.benches import Rules, build_bench
 from dxonnx.api.devices import choose_devices
 from dxonnx.api.loading import Journal, fit
 from dxonnx.api.neurons import Neurons, load_neurons
 from dxonnx.config import Config
 from dxonnx.criteria.profile import Profile
-from dxonnx.errors import ConfigError, DxonnxError, RunError
+from dxonnx.errors import ConfigError, RunError
 from dxonnx.events import Caution, Listener, Note, Progress, ignore
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
@@ -31,8 +32,13 @@ from dxonnx.search.bench import Bench
 from dxonnx.search.engine import Done, Search
 from dxonnx.text import counted, reason
 
-_TRIES = 4
 _PARTS_A_WORKER = 4
+_LOADING_SECONDS = 600.0
+"""After this long the search's clock starts, so that a time limit also ends a load that never does."""
+_GRACE_SECONDS = 10.0
+"""How long the slower workers are waited for: after the first has loaded, and after the time limit."""
+_GRACE_SHARE = 0.05
+"""A long run waits for this share of its time limit instead, since a late part holds more."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,12 @@ class Part:
     warnings: list[str]
 
 
+@dataclass(frozen=True)
+class _Job:
+    indexes: Array
+    tries: int = 1
+
+
 class Worker:
     def __init__(self, brief: Brief) -> None:
         self._brief = brief
@@ -77,6 +89,9 @@ class Worker:
         loaded = fit(files, list(config.models.values()), brief.seeds, config, devices.cuda_verdicts, ignore)
         neurons = load_neurons(loaded, devices.gradients, ignore, brief.profiles)
         return build_bench(neurons, brief.rules, config.search, next(iter(config.coverage.criteria), None), ignore)
+
+    def ping(self) -> None:
+        """That it returns shows that the process still runs."""
 
     def ready(self) -> None:
         self._bench = self._bench or self._load()
@@ -116,7 +131,7 @@ class Cluster:
             bench,
             on_event,
         )
-        loaded, self._actors = neurons.loaded, list[Any]()
+        loaded = neurons.loaded
         target = bench.oracle.target
         search = bench.settings.model_copy(
             update={"target_model": None if target is None else loaded.files[target].name}
@@ -127,6 +142,9 @@ class Cluster:
             loaded.files, list(contents), loaded.seeds, config, rules, neurons.profiles, bench.device.type
         )
         self._own = not self._ray.is_initialized()
+        self._resource = "GPU" if self._brief.device == "cuda" else "CPU"
+        self._pool = ActorPool[_Job](self._ray, self._create_worker, self._resource)
+        self._last_loss: Loss[_Job] | None = None
 
     def __enter__(self) -> Self:
         local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if self._address == "local" else {}
@@ -139,79 +157,104 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for actor in self._actors:
-            self._ray.kill(actor)
+        self._pool.close()
         if self._own:
             self._ray.shutdown()
 
-    def _hire(self) -> Any:
-        gpus = int(self._brief.device == "cuda")
-        self._actors.append(self._ray.remote(num_cpus=1, num_gpus=gpus)(Worker).remote(self._shared))
-        return self._actors[-1]
+    def _create_worker(self) -> Any:
+        # The second thread answers pings.
+        options = {"num_cpus": 1, "num_gpus": int(self._resource == "GPU"), "max_concurrency": 2}
+        return self._ray.remote(**options)(Worker).remote(self._shared)
 
     def search(self, indexes: Array, store: Store, info: RunInfo) -> None:
-        kind = "GPU" if self._brief.device == "cuda" else "CPU"
-        workers = min(int(self._ray.available_resources().get(kind, 0)), len(indexes))
+        workers = min(int(self._ray.available_resources().get(self._resource, 0)), len(indexes))
         if len(indexes) and not workers:
-            raise ConfigError(f"The Ray cluster has no free {kind}.", "Add workers, or choose another --device.")
+            problem = f"The Ray cluster has no free {self._resource}."
+            raise ConfigError(problem, "Add workers, or choose another --device.")
         self._on_event(Note(f"Searching on {counted(workers, 'Ray worker')}."))
         self._shared = self._ray.put(self._brief)
-        idle = [self._hire() for _ in range(workers)]
-        # Loading is no part of the search's time. A worker that fails here fails again below, and is dealt with.
-        self._ray.wait([actor.ready.remote() for actor in idle], num_returns=workers, timeout=600)
+        for _ in range(workers):
+            self._pool.add()
+        self._await_loading(store)
         size = max(min(-(-len(indexes) // max(workers * _PARTS_A_WORKER, 1)), 2 * self._bench.batch_size), 1)
-        waiting = deque((indexes[at : at + size], 1) for at in range(0, len(indexes), size))
+        waiting = deque(_Job(indexes[at : at + size]) for at in range(0, len(indexes), size))
         started = time.perf_counter()
         try:
-            info.stopped = self._work(waiting, idle, store, info, started)
+            info.stopped = self._work(waiting, store, info, started)
         finally:
             store.flush()
             info.timing.search_seconds += time.perf_counter() - started
 
-    def _work(
-        self, waiting: deque[tuple[Array, int]], idle: list[Any], store: Store, info: RunInfo, started: float
-    ) -> StopReason:
-        done, budget, total = Done.from_logs(store.logs), self._bench.settings.max_time, len(waiting)
-        running: dict[Any, tuple[Any, Array, int]] = {}
+    def _await_loading(self, store: Store) -> None:
+        """Loading is no part of the search's time. Workers that are late join the search when they are ready."""
+        deadline = time.perf_counter() + _LOADING_SECONDS
+        while self._pool.loading and time.perf_counter() < deadline:
+            for news in self._pool.poll():
+                if isinstance(news, Loss):
+                    self._note_loss(news)
+            self._check_workers_left(store)
+            if self._pool.loaded:
+                deadline = min(deadline, time.perf_counter() + _GRACE_SECONDS)
+
+    def _work(self, waiting: deque[_Job], store: Store, info: RunInfo, started: float) -> StopReason:
+        pool = self._pool
+        done = Done.from_logs(store.logs)
+        budget = self._bench.settings.max_time
+        total = len(waiting)
         stopped: StopReason = "finished"
-        while waiting or running:
+        while waiting or pool.busy:
             elapsed = time.perf_counter() - started
             if budget and elapsed >= budget and waiting:
-                stopped, waiting = "max_time", deque()
-            while waiting and idle:
+                stopped = "max_time"
+                waiting.clear()
+            if budget and elapsed >= budget + max(_GRACE_SECONDS, _GRACE_SHARE * budget):
+                late = counted(pool.busy, "Ray worker")
+                self._on_event(Caution(f"{late} gave no answer by the time limit, so some seeds were not searched."))
+                return "max_time"
+            if waiting:
+                self._check_workers_left(store)
+            while waiting and pool.idle:
                 # Each part gets its share of the time that is left, so that every seed is tried.
-                seconds = budget and (budget - elapsed) / np.ceil(len(waiting) / (len(idle) + len(running)))
-                actor, (indexes, tries) = idle.pop(), waiting.popleft()
-                call = actor.search.remote(indexes, done, seconds, info.timing.search_seconds + elapsed)
-                running[call] = actor, indexes, tries
-            for call in self._ray.wait(list(running), timeout=0.5)[0] if running else ():
-                actor, indexes, tries = running.pop(call)
-                if (part := self._collect(call, tries)) is None:
-                    waiting.appendleft((indexes, tries + 1))
-                    idle.insert(0, self._hire())
+                seconds = budget and (budget - elapsed) / np.ceil(len(waiting) / pool.loaded)
+                job = waiting.popleft()
+                pool.submit(job, "search", job.indexes, done, seconds, info.timing.search_seconds + elapsed)
+            for news in pool.poll():
+                if isinstance(news, Loss):
+                    self._note_loss(news)
+                    waiting.extendleft(self._again(news))
                     continue
-                store.adopt(part.shelf, part.logs)
-                idle.append(actor)
-                info.queries += part.queries
-                stopped = part.stopped if part.stopped != "finished" else stopped
-            self._on_event(Progress("searching", total - len(waiting) - len(running), total, len(store.logs.findings)))
+                self._adopt(news.value, store, info)
+                if news.value.stopped != "finished":
+                    stopped = news.value.stopped
+            self._on_event(Progress("searching", total - len(waiting) - pool.busy, total, len(store.logs.findings)))
         return stopped
 
-    def _collect(self, call: Any, tries: int) -> Part | None:
-        """None where the worker has died."""
-        errors = self._ray.exceptions
-        try:
-            part: Part = self._ray.get(call)
-        except errors.RayTaskError as error:
-            raise error.cause if isinstance(error.cause, DxonnxError) else error from None
-        except errors.RayError as error:
-            if tries == _TRIES:
-                problem = f"Ray workers died {_TRIES} times on the same seeds: {reason(error)}."
-                raise RunError(
-                    problem, "Check their memory, and that dxonnx is installed on them. Then --resume."
-                ) from error
-            self._on_event(Caution("A Ray worker died. Its seeds are searched again."))
-            return None
+    def _adopt(self, part: Part, store: Store, info: RunInfo) -> None:
+        store.adopt(part.shelf, part.logs)
+        info.queries += part.queries
         for text in part.warnings:
             self._on_event(Caution(text))
-        return part
+
+    def _note_loss(self, loss: Loss[_Job]) -> None:
+        self._last_loss = loss
+        self._on_event(Caution(f"A Ray worker {loss.what}. Its seeds go to the next that is free."))
+
+    @staticmethod
+    def _again(loss: Loss[_Job]) -> list[_Job]:
+        """The lost worker's job, if it had one."""
+        if loss.job is None:
+            return []
+        if loss.job.tries == TRIES:
+            problem = f"Ray workers {loss.what} {TRIES} times on the same seeds: {loss.cause}."
+            raise RunError(problem, "Check their memory. Then --resume.")
+        return [replace(loss.job, tries=loss.job.tries + 1)]
+
+    def _check_workers_left(self, store: Store) -> None:
+        if not self._pool.exhausted:
+            return
+        problem = "No Ray worker could be started."
+        if loss := self._last_loss:
+            problem = f"No Ray worker is left, and no other could be started. The last one {loss.what}: {loss.cause}."
+        remedy = f"Check that the cluster has a node with a free {self._resource}, enough memory and dxonnx installed."
+        kept = counted(len(store.logs.findings), "finding")
+        raise RunError(problem, f"{remedy} Then --resume, which keeps the {kept} so far.")

@@ -3,44 +3,105 @@
 import json
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
 import dxonnx
-from dxonnx.events import Progress
+from dxonnx.errors import RunError
+from dxonnx.events import Note, Progress
 from tests import judge
 
 pytestmark = pytest.mark.slow
+HANG_SECONDS = 180
 
 
 @pytest.fixture
-def cluster(monkeypatch):
+def ray(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     # Ray lowers its workers' priority, which starves them on a busy machine.
     monkeypatch.setenv("RAY_worker_niceness", "0")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
-    ray = pytest.importorskip("ray")
+    # Both workers have to start together, however busy the machine is.
+    monkeypatch.setattr("dxonnx.api.cluster._GRACE_SECONDS", 60, raising=False)
+    return pytest.importorskip("ray")
+
+
+@pytest.fixture
+def ray_folder():
+    """pytest's own folders are too long for the names of Ray's sockets."""
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
-        options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1", "_temp_dir": folder}
-        yield ray.init("local", num_cpus=2, num_gpus=0, object_store_memory=2**28, **options).address_info["address"]
+        yield folder
+
+
+@pytest.fixture
+def cluster(ray, ray_folder):
+    options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1", "_temp_dir": ray_folder}
+    yield ray.init("local", num_cpus=2, num_gpus=0, object_store_memory=2**28, **options).address_info["address"]
+    ray.shutdown()
+
+
+@pytest.fixture
+def nodes(ray, ray_folder, monkeypatch):
+    """A head that does no work, and two nodes of one CPU."""
+    from ray.cluster_utils import Cluster
+
+    monkeypatch.setenv("RAY_TMPDIR", ray_folder)
+    nodes = Cluster(enable_token_auth=False)
+    local = {"node_ip_address": "127.0.0.1", "include_dashboard": False}
+    try:
+        nodes.add_node(num_cpus=0, _system_config={"health_check_period_ms": 200}, **local)
+        nodes.connect()
+        nodes.add_node(**local)
+        nodes.add_node(**local)
+        nodes.wait_for_nodes()
+        yield nodes
+    finally:
         ray.shutdown()
+        nodes.shutdown()
+
+
+def once(is_time, action):
+    """A listener that acts at the first fitting event, and fails a run that then hangs."""
+    acted = []
+
+    def listen(event):
+        if not acted and is_time(event):
+            action()
+            acted.append(time.monotonic())
+        assert not acted or time.monotonic() - acted[0] < HANG_SECONDS, "the run hangs"
+
+    return listen
+
+
+def first_findings(event):
+    return isinstance(event, Progress) and event.stage == "searching" and event.findings > 0
+
+
+def before_loading(event):
+    return isinstance(event, Note) and "Ray workers" in event.text
+
+
+def lose_node(nodes):
+    nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
+
+
+def own_worker():
+    import psutil
+
+    own = psutil.Process(os.getpid()).children(recursive=True)
+    return next(child for child in own if " ".join(child.cmdline()).startswith("ray::Worker"))
+
+
+def searched_all(run):
+    return run.info.stopped == "finished" and len(run.logs.finished_jobs()) == 4 * run.info.totals.searched_seeds > 0
 
 
 def test_a_killed_workers_seeds_are_done_again(cluster, lenets, tmp_path):
-    import psutil
-
-    killed = []
-
-    def kill_one(event):
-        if isinstance(event, Progress) and event.stage == "searching" and event.done == 1 and not killed:
-            own = psutil.Process(os.getpid()).children(recursive=True)
-            killed.append(next(child for child in own if " ".join(child.cmdline()).startswith("ray::Worker")))
-            killed[0].kill()
-
-    run = dxonnx.demo(steps=40, ray=cluster, out="run", on_event=kill_one)
-    assert killed and any("worker died" in text for text in run.info.warnings)
+    run = dxonnx.demo(steps=40, ray=cluster, out="run", on_event=once(first_findings, lambda: own_worker().kill()))
+    assert any("worker died" in text for text in run.info.warnings)
     assert "Searching on 2 Ray workers." in run.info.notes
     seeds = [json.loads(line)["index"] for line in Path("run/state/seeds.jsonl").read_text().splitlines()]
     assert sorted(seeds) == list(range(100))
@@ -48,3 +109,45 @@ def test_a_killed_workers_seeds_are_done_again(cluster, lenets, tmp_path):
     assert len({line["id"] for line in found}) == len(found)
     assert len(found) == pytest.approx(dxonnx.demo(steps=40).info.totals.findings, rel=0.02)
     assert len(run.logs.finished_jobs()) == 4 * run.info.totals.searched_seeds
+
+
+def test_a_node_that_is_lost_before_loading_is_not_waited_for(nodes, monkeypatch):
+    monkeypatch.setattr("dxonnx.api.cluster._GRACE_SECONDS", 1, raising=False)
+    lose_one = once(before_loading, lambda: lose_node(nodes))
+    run = dxonnx.demo(steps=10, max_time=100, ray=nodes.address, on_event=lose_one)
+    assert len(nodes.worker_nodes) == 1
+    assert searched_all(run) and len(run.logs.seeds) == 100
+
+
+def test_a_run_goes_on_until_its_last_node_is_lost_and_keeps_its_findings(nodes):
+    def near_the_end(event):
+        return first_findings(event) and event.done >= event.total - 2
+
+    listeners = [once(moment, lambda: lose_node(nodes)) for moment in (first_findings, near_the_end)]
+    with pytest.raises(RunError, match=r"(?s)No Ray worker is left.*--resume"):
+        dxonnx.demo(steps=10, ray=nodes.address, out="run", on_event=lambda event: [f(event) for f in listeners])
+    assert not nodes.worker_nodes
+    kept = {json.loads(line)["id"] for line in Path("run/findings.jsonl").read_text().splitlines()}
+    resumed = dxonnx.demo(steps=10, out="run", resume=True)
+    assert kept and kept < {finding.id for finding in resumed.findings}
+    assert searched_all(resumed)
+
+
+def test_a_frozen_worker_is_replaced(cluster, monkeypatch):
+    def freeze():
+        own_worker().suspend()
+        monkeypatch.setattr("dxonnx.api.actors._SILENT_SECONDS", 5)
+
+    run = dxonnx.demo(steps=10, ray=cluster, on_event=once(first_findings, freeze))
+    assert any("stopped answering" in text for text in run.info.warnings)
+    assert searched_all(run) and len(run.logs.seeds) == 100
+
+
+def test_a_frozen_worker_does_not_outlast_the_time_limit(cluster, monkeypatch):
+    def freeze():
+        own_worker().suspend()
+        monkeypatch.setattr("dxonnx.api.cluster._GRACE_SECONDS", 1, raising=False)
+
+    run = dxonnx.demo(steps=10, max_time=6, ray=cluster, on_event=once(first_findings, freeze))
+    assert run.info.stopped == "max_time" and run.findings
+    assert any("no answer by the time limit" in text for text in run.info.warnings)

@@ -15,6 +15,7 @@ from dxonnx.models import wanted
 from dxonnx.models.file import ModelFile, ModelSource, open_files
 from dxonnx.models.panel import Panel, fit_models, warn_of_symptoms
 from dxonnx.oracle import resolve_settings
+from dxonnx.text import some
 
 Models = ModelSource | Sequence[ModelSource]
 Location = str | os.PathLike[str]
@@ -96,7 +97,23 @@ def load(
     files = open_files(models)
     settings = wanted.settings_for(files, config, on_event)
     seeds = reader_for(files, settings, config, on_event, **reading).read(source, labels)
-    return fit(files, settings, seeds, config, cuda, on_event)
+    loaded = fit(files, settings, seeds, config, cuda, on_event)
+    if reading.get("limit") == len(seeds) and seeds.available != len(seeds) + len(seeds.skipped):
+        _warn_of_labels_left_out(seeds, loaded.panel.classes.count, on_event)
+    return loaded
+
+
+def _warn_of_labels_left_out(seeds: Seeds, classes: int, on_event: Listener) -> None:
+    """`--limit` takes the first seeds, and class folders and sorted tables come label by label."""
+    chosen = sorted(set(seeds.labels or ()) - {""})
+    whole = seeds.available_labels or classes
+    if classes and chosen and 2 * len(chosen) <= whole:
+        on_event(
+            Caution(
+                f"--limit takes the first {len(seeds):,} seeds, which have only {len(chosen):,} of {whole:,} labels "
+                f"({some(chosen)}). The figures say nothing of the others. Use --max-time or --shard for a fair sample."
+            )
+        )
 
 
 def fit(

@@ -47,7 +47,7 @@ def load_arrays(path: Path) -> dict[str, Array]:
             if sum(member.file_size for member in archive.zip.infolist()) > limits.ARRAY_BYTES:
                 raise ValueError(f"it unpacks to more than the limit of {limits.ARRAY_BYTES // 2**30} GiB")
             return {key: value for key in archive.files if isinstance(value := archive[key], np.ndarray)}
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         if "pickle" in str(error) or "Python objects" in str(error):
             problem = f"{path} is pickled or not a NumPy file. Pickles can run code, so it is refused."
             raise SeedError(problem, "Save a plain numeric array with numpy.save.") from error

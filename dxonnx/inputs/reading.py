@@ -17,6 +17,7 @@ from dxonnx.inputs.folders import files_in, folder_labels, seed_name
 from dxonnx.inputs.form import Array, Wanted
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.tables import frame_grid, table_seeds
+from dxonnx.memory import memory_errors_as
 from dxonnx.text import counted, read_text, some
 
 SeedSource = Any
@@ -46,12 +47,17 @@ class SeedReader:
             if seeds.labels is None:
                 raise SeedError(f"{seeds.source} has no column or array {labels!r}.", "Pass the labels themselves.")
             return seeds
-        seeds = self._read(source)
+        name = source if isinstance(source, str | os.PathLike) else "the seeds"
+        with memory_errors_as(SeedError, f"reading {name}", "Pass --limit, split the seeds, or add memory."):
+            seeds = self._read(source)
         if labels is not None:
             if seeds.skipped:
                 raise SeedError(f"The labels can't be matched to the seeds: {some(seeds.skipped)}.", "Drop those.")
             given = np.atleast_1d(labels)[: self.limit]
             seeds = replace(seeds, labels=arrays.label_texts(given, len(seeds), seeds.source))
+            if self.limit:
+                count = len(np.atleast_1d(labels))
+                seeds = self._out_of(seeds, count, arrays.label_texts(labels, count, seeds.source))
         if seeds.skipped:
             count = counted(len(seeds.skipped), "seed")
             self.on_event(Caution(f"Skipped {count} that can't be read: {some(seeds.skipped, 10)}."))
@@ -107,7 +113,8 @@ class SeedReader:
             listing = Path(self.settings.vocabulary or "").resolve()
             lists = {n: p for n, p in files.items() if p.name != sparse.FAMILIES and p.resolve() != listing}
             seeds = sparse.read_feature_lists(folder, lists, vocabulary, self.limit, self.on_event)
-            return replace(seeds, labels=seeds.labels or folder_labels(list(seeds.names)))
+            seeds = replace(seeds, labels=seeds.labels or folder_labels(list(seeds.names)))
+            return self._out_of(seeds, len(lists), folder_labels(list(lists)))
         suffixes = {path.suffix.lower() for path in files.values()}
         if suffixes & images.SUFFIXES:
             return self._images({n: p for n, p in files.items() if p.suffix.lower() not in _NOTES}, str(folder))
@@ -123,7 +130,14 @@ class SeedReader:
         if not names:
             raise SeedError(f"{source} has no readable seed: {some(skipped, 3)}.", _KINDS)
         extras = arrays.other_inputs({}, self.wanted.input_names[1:], len(names), source)
-        return Seeds(form, pixels, names, folder_labels(names), extras, source, skipped)
+        seeds = Seeds(form, pixels, names, folder_labels(names), extras, source, skipped)
+        return self._out_of(seeds, len(files), folder_labels(list(files)))
+
+    def _out_of(self, seeds: Seeds, count: int, labels: Sequence[str] | None) -> Seeds:
+        """Notes how much the source holds, where the limit took only a part."""
+        if self.limit is None or count <= len(seeds) + len(seeds.skipped):
+            return replace(seeds, available=count) if self.limit else seeds
+        return replace(seeds, available=count, available_labels=len(set(labels or ()) - {""}) or None)
 
     def _array_files(self, files: dict[str, Path], folder: Path) -> Seeds:
         names = list(files)[: self.limit]
@@ -133,7 +147,8 @@ class SeedReader:
                 problem = f"{folder / name} is not one seed of the shape {loaded[0].shape[1:]}."
                 raise SeedError(problem, "Save one seed a file, all of one shape, or pass one file of all.")
         seeds = self._arrays({"x": np.concatenate(loaded)}, str(folder))
-        return replace(seeds, names=names, labels=folder_labels(names))
+        seeds = replace(seeds, names=names, labels=folder_labels(names))
+        return self._out_of(seeds, len(files), folder_labels(list(files)))
 
     def _arrays(self, given: Mapping[str, Array], source: str) -> Seeds:
         key, label_key = arrays.pick_arrays(given, source, self.settings, self.wanted, self.training)
@@ -146,9 +161,11 @@ class SeedReader:
         if others:
             searched = self.wanted.input_names[0]
             form = replace(form, saved_as={**form.saved_as, "format": "npz", "key": searched})
-        labels = arrays.label_texts(given[label_key], len(whole), source)[: self.limit] if label_key else None
+        labels = arrays.label_texts(given[label_key], len(whole), source) if label_key else None
         extras = {name: array[: self.limit] for name, array in others.items()}
-        return Seeds(form, values, [f"{key}[{index}]" for index in range(len(values))], labels, extras, source)
+        names = [f"{key}[{index}]" for index in range(len(values))]
+        seeds = Seeds(form, values, names, labels and labels[: self.limit], extras, source)
+        return self._out_of(seeds, len(whole), labels)
 
     def _check_range(self, seeds: Seeds) -> None:
         if self.settings.range and seeds.form.kind != "table":

@@ -25,6 +25,9 @@ class Seeds:
     """Where they came from, to name in messages."""
     skipped: Sequence[str] = ()
     """A line for each seed that could not be read, with the cause."""
+    available: int | None = None
+    available_labels: int | None = None
+    """How many seeds and how many distinct labels the source holds, where a limit left some and that is known."""
 
     def __len__(self) -> int:
         return len(self.names)

@@ -1,0 +1,41 @@
+"""Running out of memory: a smaller batch where that helps, and else a clear error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from dxonnx.errors import DxonnxError
+
+_SIGNS = ("out of memory", "can't allocate memory", "cannot allocate memory", "failed to allocate", "bad_alloc")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch and onnxruntime raise errors of their own, which only their text tells apart."""
+    if isinstance(error, DxonnxError):
+        return False
+    named = "OutOfMemory" in type(error).__name__
+    return isinstance(error, MemoryError) or named or any(sign in str(error).lower() for sign in _SIGNS)
+
+
+@contextmanager
+def memory_errors_as(kind: type[DxonnxError], doing: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise kind(f"Memory ran out while {doing}.", remedy) from error
+
+
+def in_batches(count: int, size: int, work: Callable[[slice], None]) -> None:
+    """Calls `work` on `count` rows, `size` at a time. A batch that doesn't fit is halved, and done again."""
+    start = 0
+    while start < count:
+        rows = slice(start, min(start + size, count))
+        try:
+            work(rows)
+        except Exception as error:
+            if size == 1 or not is_out_of_memory(error):
+                raise
+            size = max((rows.stop - start) // 2, 1)
+        else:
+            start = rows.stop

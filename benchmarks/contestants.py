@@ -1,4 +1,4 @@
-"""dxonnx, and what a user might run in its place. Each is timed from the first work on the loaded seeds."""
+"""dxonnx, and what a user might run in its place. Each is timed from when the untouched seeds are judged."""
 
 import time
 import warnings
@@ -93,8 +93,8 @@ def foolbox_entry(name: str, open_only: bool) -> Entry:
     )
     models = [model for place in range(len(case.models)) if (model := _for_foolbox(case, judge, place))]
     torch.manual_seed(0)
-    found, started = {}, time.perf_counter()
     split, classes = judge.verdicts(case.seeds, alone=False)
+    found, started = {}, time.perf_counter()
     for model in models:
         waiting = np.array([i for i in np.flatnonzero(~split) if not (open_only and i in found)], int)
         for rows in (waiting[at : at + size] for at in range(0, len(waiting), size)):

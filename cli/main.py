@@ -6,12 +6,15 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
 from dxonnx import __version__
 from dxonnx.cli.console import plain_lines
-from dxonnx.errors import DxonnxError
+from dxonnx.errors import ConfigError, DxonnxError
+from dxonnx.junit import reporting_errors
+from dxonnx.memory import is_out_of_memory
 
 BAD_INPUT, BUG, INTERRUPTED = 2, 3, 130
 
@@ -48,7 +51,7 @@ class _Commands(click.Group):
 def dxonnx() -> None:
     """Find inputs on which ONNX models go wrong, with no labels and no source code.
 
-    Exit codes: 0 passed, 1 a gate failed, 2 bad usage or input, 3 a bug in dxonnx, 130 interrupted.
+    Exit codes: 0 passed, 1 a gate failed, 2 could not tell or bad input, 3 a bug in dxonnx, 130 interrupted.
     """
 
 
@@ -60,6 +63,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return int(ending.code or 0)
     except click.ClickException as error:
         error.show()
+        _report_usage_error(sys.argv[1:] if arguments is None else arguments, error.format_message())
         return BAD_INPUT
     except DxonnxError as error:
         print(f"error: {plain_lines(error)}", file=sys.stderr)
@@ -67,10 +71,21 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except (click.Abort, KeyboardInterrupt):
         print("interrupted", file=sys.stderr)
         return INTERRUPTED
-    except Exception:
+    except Exception as error:
+        if is_out_of_memory(error):
+            print("error: memory ran out.\nPass --limit or a smaller --batch-size, or add memory.", file=sys.stderr)
+            return BAD_INPUT
         traceback.print_exc()
         print("error: this is a bug in dxonnx. Please report it with the lines above.", file=sys.stderr)
         return BUG
+
+
+def _report_usage_error(arguments: Sequence[str], message: str) -> None:
+    """A mistyped flag stops the command before it sees its --junit, which may hold an earlier pass."""
+    lenient = click.Command("dxonnx", params=[click.Option(["--junit"])])
+    context = lenient.make_context("dxonnx", list(arguments), ignore_unknown_options=True, resilient_parsing=True)
+    with suppress(DxonnxError), reporting_errors(context.params.get("junit")):
+        raise ConfigError(message)
 
 
 def main() -> None:

@@ -115,6 +115,12 @@ search = together(
     ),
     criteria,
     budget,
+    click.option(
+        "--depth-first/--breadth-first",
+        default=None,
+        help="With --max-time: finish a random sample of the seeds, or try them all briefly.  "
+        "[default: depth first with --max-rate, --baseline or --shard]",
+    ),
     click.option("--until-coverage", type=SHARE, metavar="P", help="Cycle through the seeds until coverage reaches P."),
     device,
     click.option("--shard", metavar="I/N", help="Search every Nth seed, from the Ith."),

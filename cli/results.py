@@ -9,6 +9,8 @@ from dxonnx.cli.options import free_folder
 if TYPE_CHECKING:
     from dxonnx.runs import Run
 
+EXIT_CODES = {"passed": 0, "failed": 1, "could not tell": 2}
+
 
 def show_run(run: "Run", as_json: bool) -> int:
     """Gives the exit code."""
@@ -20,16 +22,23 @@ def show_run(run: "Run", as_json: bool) -> int:
         where = f"The findings are in {run.folder}. Open {run.shelf.describe('report.html')}"
         console.show([*summarise(run, warnings=False), where])
     write_step_summary(run)
-    return int(not run.passed)
+    return EXIT_CODES[run.outcome]
 
 
 def search(function: Callable[..., "Run"], default_out: str, as_json: bool, **options: Any) -> int:
+    from dxonnx.runs.claim import FolderTaken
     from dxonnx.runs.run import Interrupted
 
-    options["out"] = options["out"] or free_folder(default_out, options["overwrite"] or options["resume"])
+    reuse = options["overwrite"] or options["resume"]
+    out = options["out"] or free_folder(default_out, reuse)
     try:
         with console.listener() as on_event:
-            run = function(on_event=on_event, **options)
+            run = function(on_event=on_event, **options | {"out": out})
+    except FolderTaken:
+        if options["out"] or reuse:
+            raise
+        # Another command chose the same name at the same moment.
+        return search(function, default_out, as_json, **options)
     except Interrupted as interrupt:
         show_run(interrupt.run, as_json)
         raise

@@ -17,6 +17,12 @@ def check_new(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> Non
         raise ConfigError(f"{path} already exists.", "Pass --overwrite to replace it, or choose another place.")
 
 
+def write_new(path: Path, data: bytes, overwrite: bool) -> None:
+    """Looks again, since another command may have written there while this one worked."""
+    check_new(path, overwrite)
+    write_file(path, data)
+
+
 def write_file(path: Path, data: bytes) -> None:
     """The file is whole or as it was."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")

@@ -18,8 +18,8 @@ from tools import reference
 
 ROOT = Path(__file__).parents[1]
 ORDER = (
-    "errors events limits text streams outputs converters config inputs constraints models oracle criteria runs "
-    "search reports training sample_models api cli"
+    "errors events limits text lazy rates memory junit streams outputs converters config inputs constraints "
+    "models oracle criteria runs search reports training sample_models api cli"
 ).split()
 SOURCES = {
     ".".join(("dxonnx", *path.relative_to(ROOT).with_suffix("").parts[top == "dxonnx" :])): path

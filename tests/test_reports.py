@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 import dxonnx
 from dxonnx.reports.cards import drift_ranking, read_drift
 from dxonnx.reports.markdown import escape
+from dxonnx.runs.records import Totals
 from tests import builders, judge
 
 HOSTILE = "=<img src=x onerror=alert(1)>[a](b)|`c` [red]$(d)\x1b[2J&amp;"
@@ -81,6 +82,9 @@ def test_a_report_of_10000_findings_stays_small(digit_run):
         lines[n % len(lines)] | {"id": str(n), "predictions": rng.integers(10, size=3).tolist()} for n in range(10_000)
     ]
     Path("run/findings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in many))
+    info = digit_run.info.model_copy(deep=True)
+    info.stopped, info.totals = "running", Totals()
+    Path("run/run.json").write_text(info.model_dump_json())
     html = (dxonnx.report("run").folder / "report.html").read_text()
     assert "10,000 findings" in html and len(html) < 10_000_000
     assert not re.search(r'(src|href)="(?!data:|#)', html)

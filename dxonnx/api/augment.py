@@ -64,8 +64,8 @@ def augment(
     path = Path(out or "dxonnx-augmented")
     if kind != "folders" and (out is None or not path.suffix or path.is_dir()):
         path = path.with_suffix(f".{kind}") if out is None else path / f"findings.{kind}"
-    check_new(path, overwrite, [opened.folder])
     files = list(WRITERS[kind](data))
+    check_new(path, overwrite, [opened.folder])
     if kind == "folders":
         _clear(path)
     for name, content in files:

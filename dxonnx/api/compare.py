@@ -100,6 +100,7 @@ def compare(
         results=rows,
     )
     if out is not None:
+        check_new(Path(out), overwrite)
         write_file(Path(out, "compare.json"), result.model_dump_json(indent=1).encode())
         write_file(Path(out, "compare.html"), comparison_page(result).encode())
     return result

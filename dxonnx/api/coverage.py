@@ -20,9 +20,10 @@ from dxonnx.criteria.table import CRITERIA, reported
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
+from dxonnx.memory import memory_errors_as
 from dxonnx.models.file import open_files
 from dxonnx.models.wanted import settings_for
-from dxonnx.outputs import check_new, write_file
+from dxonnx.outputs import check_new, write_new
 from dxonnx.runs import Run, open_run
 from dxonnx.runs.claim import is_run
 from dxonnx.runs.gates import coverage_gate
@@ -101,12 +102,13 @@ def coverage(
     if not neurons.layered:
         raise ModelError("No model has neurons to measure.", "`dxonnx inspect` says why.")
     if save_profile is not None:
-        write_file(Path(save_profile), dump_profiles(neurons.profiles))
+        write_new(Path(save_profile), dump_profiles(neurons.profiles), overwrite)
     meter = neurons.meter()
-    cover_seeds(meter, loaded.seeds, np.arange(len(loaded.seeds)), neurons.batch_size, journal)
-    of_seeds = meter.states() if run else None
-    if run:
-        cover_findings(meter, run, neurons.batch_size, journal)
+    with memory_errors_as(ModelError, "measuring coverage", "Name fewer criteria, or add memory."):
+        cover_seeds(meter, loaded.seeds, np.arange(len(loaded.seeds)), neurons.batch_size, journal)
+        of_seeds = meter.states() if run else None
+        if run:
+            cover_findings(meter, run, neurons.batch_size, journal)
     entries, least = coverage_entries(meter.states(), of_seeds), settings.gates.min_coverage
     return Coverage(
         seeds=len(loaded.seeds),

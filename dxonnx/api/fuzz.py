@@ -12,8 +12,9 @@ from dxonnx.config.settings import ClassificationSettings, OracleSettings, Strat
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
+from dxonnx.junit import reporting_errors
 from dxonnx.runs import Run
-from dxonnx.runs.claim import check_free
+from dxonnx.runs.claim import claim
 
 Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
 
@@ -46,6 +47,7 @@ def fuzz(
     profile: Location | None = None,
     steps: int | None = None,
     max_time: float | None = None,
+    depth_first: bool | None = None,
     until_coverage: float | None = None,
     device: DeviceName = "auto",
     shard: tuple[int, int] | str | None = None,
@@ -63,39 +65,41 @@ def fuzz(
     `labels` as a list or a column's name. The other arguments are the flags of `dxonnx fuzz`, and beat
     `config`. Without `out`, the run is kept in memory.
     """
-    request = with_options(
-        with_constraints(load_config(config), constraints, min_margin),
-        search={
-            "strategy": strategy,
-            "target_model": target_model,
-            "from_class": from_class,
-            "to_class": to_class,
-            "lambda1": lambda1,
-            "lambda2": lambda2,
-            "step_size": step_size,
-            "rng_seed": rng_seed,
-            "shrink": shrink,
-            "batch_size": batch_size,
-            "steps": steps,
-            "max_time": max_time,
-            "until_coverage": until_coverage,
-        },
-        coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
-        gates={
-            "max_rate": max_rate,
-            "max_seed_rate": max_seed_rate,
-            "max_accuracy_drop": max_accuracy_drop,
-            "min_coverage": min_coverage,
-            "baseline": baseline,
-        },
-    )
-    folder = _folder(out, overwrite, resume, request, [seeds, *(several(models) or ())])
-    part = _shard(shard)
-    # Only now is torch imported, so that a mistyped flag is answered at once.
-    from dxonnx.api.searching import Job
+    with reporting_errors(junit):
+        request = with_options(
+            with_constraints(load_config(config), constraints, min_margin),
+            search={
+                "strategy": strategy,
+                "target_model": target_model,
+                "from_class": from_class,
+                "to_class": to_class,
+                "lambda1": lambda1,
+                "lambda2": lambda2,
+                "step_size": step_size,
+                "rng_seed": rng_seed,
+                "shrink": shrink,
+                "batch_size": batch_size,
+                "steps": steps,
+                "max_time": max_time,
+                "depth_first": depth_first,
+                "until_coverage": until_coverage,
+            },
+            coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
+            gates={
+                "max_rate": max_rate,
+                "max_seed_rate": max_seed_rate,
+                "max_accuracy_drop": max_accuracy_drop,
+                "min_coverage": min_coverage,
+                "baseline": baseline,
+            },
+        )
+        part = _shard(shard)
+        with claim(_folder(out, resume, request), overwrite, resume, [seeds, *(several(models) or ())]) as shelf:
+            # Only now is torch imported, so that a mistyped flag is answered at once.
+            from dxonnx.api.searching import Job
 
-    job = Job(request, folder, resume, part, ray, junit and Path(junit), Journal(on_event))  # type: ignore[arg-type]
-    return job.run(models, seeds, labels, limit, device)
+            job = Job(request, shelf, resume, part, ray, None if junit is None else Path(junit), Journal(on_event))
+            return job.run(models, seeds, labels, limit, device)
 
 
 def with_constraints(config: Config, constraints: Constraints, min_margin: float | None) -> Config:
@@ -109,12 +113,11 @@ def with_constraints(config: Config, constraints: Constraints, min_margin: float
     return config.model_copy(update={"oracle": OracleSettings(classification=margin)})
 
 
-def _folder(out: Location | None, overwrite: bool, resume: bool, request: Config, inputs: list[Any]) -> Path | None:
+def _folder(out: Location | None, resume: bool, request: Config) -> Path | None:
     if out is None:
         if resume:
             raise ConfigError("There is no run to resume.", "Name its folder with `out`.")
         return None
-    check_free(Path(out), overwrite, resume, inputs)
     if request.gates.baseline and os.path.realpath(request.gates.baseline) == os.path.realpath(out):
         raise ConfigError(f"{out} can't be both the baseline and the new run.", "Choose another --out.")
     return Path(out)

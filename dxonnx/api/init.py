@@ -16,7 +16,7 @@ from dxonnx.constraints import entry_of
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Features, FeatureType
 from dxonnx.inputs.reading import SeedSource
-from dxonnx.outputs import check_new, write_file
+from dxonnx.outputs import check_new, write_new
 from dxonnx.text import plain
 
 _LISTED_FEATURES = 300
@@ -40,7 +40,7 @@ def init(
     loaded = load(models, seeds, load_config(config), journal, labels, limit=limit)
     text = "\n".join(_lines(loaded, journal)) + "\n"
     if out is not None:
-        write_file(Path(out), text.encode())
+        write_new(Path(out), text.encode(), overwrite)
     return text
 
 

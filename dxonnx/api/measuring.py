@@ -11,6 +11,7 @@ from dxonnx.criteria.state import dump_states
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.memory import in_batches
 from dxonnx.models.drift import layer_drift, twin_layers
 from dxonnx.runs import Run
 from dxonnx.runs.groups import grouped
@@ -22,21 +23,25 @@ _DRIFT_GROUPS, _DRIFT_FINDINGS_A_GROUP = 24, 8
 
 
 def cover_seeds(meter: Meter, seeds: Seeds, indexes: Array, size: int, on_event: Listener) -> None:
-    for start in range(0, len(indexes), size):
-        rows = indexes[start : start + size]
-        meter.add(seeds.take(rows), seeds.take_extras(rows))
-        on_event(Progress("measuring coverage", start + len(rows), len(indexes)))
+    def cover(rows: slice) -> None:
+        meter.add(seeds.take(indexes[rows]), seeds.take_extras(indexes[rows]))
+        on_event(Progress("measuring coverage", rows.stop, len(indexes)))
+
+    in_batches(len(indexes), size, cover)
 
 
 def cover_findings(meter: Meter, run: Run, size: int, on_event: Listener) -> list[tuple[float, list[int]]]:
     """Adds the generated findings in the order of their time, and gives the counts along the way."""
     findings = sorted((f for f in run.findings if f.origin == "generated"), key=lambda finding: finding.seconds)
-    history, done = [(0.0, [criterion.count() for criterion in meter.all()])], 0
-    for part, inputs, seeds, extras in run.batches(findings, min(size, max(len(findings) // 24, 2))):
+    history = [(0.0, [criterion.count() for criterion in meter.all()])]
+
+    def cover(rows: slice) -> None:
+        ((part, inputs, seeds, extras),) = run.batches(findings[rows], size)
         meter.add(inputs, extras, seeds)
-        done += len(part)
         history.append((part[-1].seconds, [criterion.count() for criterion in meter.all()]))
-        on_event(Progress("measuring the findings' coverage", done, len(findings)))
+        on_event(Progress("measuring the findings' coverage", rows.stop, len(findings)))
+
+    in_batches(len(findings), min(size, max(len(findings) // 24, 2)), cover)
     return [*history[: -1 : max(len(history) // 40, 1)], history[-1]]
 
 

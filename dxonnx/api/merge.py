@@ -4,6 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from dxonnx.api.loading import Location, several, with_options
 from dxonnx.config import Config
@@ -11,17 +12,18 @@ from dxonnx.config.complaints import Origin
 from dxonnx.config.settings import GateSettings
 from dxonnx.criteria.state import State, dump_states, load_states
 from dxonnx.errors import RunError
+from dxonnx.junit import reporting_errors
 from dxonnx.reports import write_reports
 from dxonnx.runs import Run, open_run
 from dxonnx.runs.baseline import check_comparable
-from dxonnx.runs.claim import check_free, claim
+from dxonnx.runs.claim import claim, start_anew
 from dxonnx.runs.gates import check_usable, judge_gates
 from dxonnx.runs.logs import parse
 from dxonnx.runs.records import Drift, RunInfo, Timing
 from dxonnx.runs.sameness import first_difference
 from dxonnx.runs.shelf import COVERAGE, DRIFT, SEED_COVERAGE
 from dxonnx.runs.store import Store
-from dxonnx.runs.tally import coverage_entries, tally
+from dxonnx.runs.tally import add_up, coverage_entries
 from dxonnx.text import some
 
 
@@ -38,28 +40,43 @@ def merge(
     baseline: Location | None = None,
 ) -> Run:
     """One run from all N shards, judged by the gates given here, laid over the shards' own."""
-    shards = [open_run(run) for run in several(runs) or ()]
+    given = {
+        "max_rate": max_rate,
+        "max_seed_rate": max_seed_rate,
+        "max_accuracy_drop": max_accuracy_drop,
+        "min_coverage": min_coverage,
+        "baseline": baseline,
+    }
+    with reporting_errors(junit):
+        return _merge([open_run(run) for run in several(runs) or ()], given, out, overwrite, junit)
+
+
+def _merge(
+    shards: Sequence[Run], given: dict[str, Any], out: Location | None, overwrite: bool, junit: Location | None
+) -> Run:
     _check_whole(shards)
     info = _joined_info(shards)
-    given = {"max_rate": max_rate, "max_seed_rate": max_seed_rate, "max_accuracy_drop": max_accuracy_drop}
-    gates = _gates(info, given | {"min_coverage": min_coverage, "baseline": baseline})
+    gates = _gates(info, given)
     check_usable(gates, info, any(shard.info.totals.accuracy for shard in shards))
     coverage = {name: _joined_states(shards, name) for name in (COVERAGE, SEED_COVERAGE)}
-    if out is not None:
-        if any(shard.folder and Path(out).resolve().is_relative_to(shard.folder.resolve()) for shard in shards):
-            raise RunError(f"{out} is one of the shards, or lies in one.", "Choose another --out.")
-        check_free(Path(out), overwrite, False, [shard.folder for shard in shards])
-    with claim(None if out is None else Path(out)) as shelf:
+    folders = [shard.folder for shard in shards if shard.folder]
+    if out is not None and any(Path(out).resolve().is_relative_to(folder.resolve()) for folder in folders):
+        raise RunError(f"{out} is one of the shards, or lies in one.", "Choose another --out.")
+    with claim(None if out is None else Path(out), overwrite, inputs=folders) as shelf:
+        start_anew(shelf)
         store = Store(shelf, shards[0].form)
         for shard in shards:
             store.adopt(shard.shelf, shard.logs)
+            if not shard.info.cut_short:
+                store.add_round(shard.logs.seeds)
         store.flush()
         for name, states in coverage.items():
             shelf.replace(name, dump_states(states))
         if drift := _joined_drift(shards):
             shelf.replace(DRIFT, drift.model_dump_json().encode())
         run = Run(info, store.logs, shelf)
-        info.totals, info.coverage = tally(info, run.logs), coverage_entries(*coverage.values())
+        add_up(info, run.logs)
+        info.coverage = coverage_entries(*coverage.values())
         info.gates = judge_gates(run, gates)
         run.save_info()
         write_reports(run, None if junit is None else Path(junit))
@@ -81,7 +98,7 @@ def _check_whole(shards: Sequence[Run]) -> None:
         for difference in (name for name, differs in differences.items() if differs):
             problem = f"{shard.folder} has {difference} than {shards[0].folder}."
             raise RunError(problem, "Run every shard with one command, but for the I of --shard I/N.")
-        if info.stopped in ("running", "interrupted"):
+        if info.unfinished:
             raise RunError(f"{shard.folder} is unfinished.", "Finish it with --resume.")
     count, seen = (first.shard or (1, 1))[1], Counter((shard.info.shard or (1, 1))[0] for shard in shards)
     if twice := [index for index, times in seen.items() if times > 1]:
@@ -96,7 +113,7 @@ def _joined_info(shards: Sequence[Run]) -> RunInfo:
     joined = {
         "shard": None,
         "queries": sum(info.queries for info in infos),
-        "stopped": next((info.stopped for info in infos if info.stopped != "finished"), "finished"),
+        "stopped": max(infos, key=lambda info: (info.cut_short, info.stopped != "finished")).stopped,
         "timing": Timing(**{key: sum(getattr(info.timing, key) for info in infos) for key in Timing.model_fields}),
         "warnings": list(dict.fromkeys(text for info in infos for text in info.warnings)),
     }

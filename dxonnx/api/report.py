@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from dxonnx.api.loading import Location
+from dxonnx.junit import reporting_errors
 from dxonnx.reports import write_reports
 from dxonnx.runs import Run, open_run
 
 
 def report(run: Location | Run, *, junit: Location | None = None) -> Run:
     """Writes a run's `report.html` and `summary.md` again, from its folder alone."""
-    opened = open_run(run)
-    write_reports(opened, None if junit is None else Path(junit))
+    with reporting_errors(junit):
+        opened = open_run(run)
+        write_reports(opened, None if junit is None else Path(junit))
     return opened

@@ -26,7 +26,7 @@ from dxonnx.models.file import ModelFile, ModelSource, open_files
 from dxonnx.models.model import Model
 from dxonnx.models.session import Session
 from dxonnx.models.wanted import settings_for
-from dxonnx.outputs import check_new, write_file
+from dxonnx.outputs import check_new, write_new
 from dxonnx.runs import Run, open_run
 from dxonnx.runs.claim import is_run
 from dxonnx.runs.records import Record
@@ -102,7 +102,7 @@ def retrain(
     )
     new.head = old.head
     figures = [Figure(samples=len(s.rows), before=_score(old, s), after=_score(new, s)) for s in (held_out, extra)]
-    write_file(Path(out), proto.SerializeToString())
+    write_new(Path(out), proto.SerializeToString(), overwrite)
     return Retrained(
         out=str(out),
         metric="accuracy" if loaded.panel.classes.count else "mean squared error",

@@ -92,6 +92,7 @@ def trace(
         suspects=sorted(ranked.values(), key=lambda each: -each.score),
     )
     if out is not None:
+        check_new(Path(out), overwrite)
         write_file(Path(out, "suspects.csv"), suspects_csv(result).encode())
         write_file(Path(out, "review.html"), review_page(result, loaded.seeds).encode())
         write_file(Path(out, "trace.json"), result.model_dump_json(indent=1, exclude={"suspects"}).encode())

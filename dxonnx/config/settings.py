@@ -63,6 +63,7 @@ class SearchSettings(Section):
     strategy: StrategyName = "boundary"
     steps: PositiveInt | None = None
     max_time: PositiveFloat | None = None
+    depth_first: bool | None = None
     until_coverage: float | None = Field(default=None, gt=0, le=1)
     target_model: str | None = None
     from_class: int | str | None = None

@@ -1,7 +1,7 @@
 """What the search asks of a constraint. The search itself knows nothing of pixels or features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -156,6 +156,15 @@ class Constraint(ABC):
     def witness(self, seed: Array, move: Array) -> Witness:
         """What one move does, for people and for `check`."""
         return {}
+
+    def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
+        """Guesses at the move that made `found`, each a batch of one as `seed` is. The caller tests them.
+
+        A resumed run needs it to shrink earlier findings. By default, a move is the change or the input itself.
+        """
+        if self.start(seed).shape == found.flatten(1).shape:
+            yield (found - seed).nan_to_num().flatten(1)
+            yield found.flatten(1)
 
     @abstractmethod
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:

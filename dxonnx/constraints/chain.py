@@ -1,6 +1,6 @@
 """Several image constraints, one after another. Each link's bounds refer to what the links before it made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -69,6 +69,14 @@ class Chain(Constraint):
     def witness(self, seed: Array, move: Array) -> Witness:
         parts = np.split(move, np.cumsum(self._widths[:-1]))
         return {"links": [dict(link.witness(seed, part)) for link, part in zip(self.links, parts, strict=True)]}
+
+    def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
+        claims = iter(witness["links"])
+
+        def first_guess(link: Constraint, x: Tensor, start: Tensor) -> Tensor:
+            return next(link.moves_to(x, found, next(claims)), start)
+
+        yield self._through(seed, first_guess, self.start(seed))
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         *leading, last = witness["links"]

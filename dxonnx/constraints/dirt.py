@@ -1,5 +1,7 @@
 """Small black rectangles. A move is the place of each, or -1 for one that is not used."""
 
+from collections.abc import Iterator
+
 from dxonnx.config.image_specs import DirtSpec
 from dxonnx.constraints.base import Pull, Witness
 from dxonnx.constraints.image import Placer, Redrawable, changed_pixels
@@ -65,6 +67,10 @@ class Dirt(Redrawable):
     def witness(self, seed: Array, move: Array) -> Witness:
         places = sorted({place for place in move.tolist() if place >= 0})
         return {"at": [self._placer.corner(place) for place in places], "size": list(self._placer.size)}
+
+    def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
+        places = [self._placer.place(*at) for at in witness["at"]]
+        yield seed.new_tensor([places + [-1] * (self._count - len(places))])
 
     def objection(self, witness: Witness) -> str | None:
         if len(witness["at"]) > self._count:

@@ -155,6 +155,9 @@ class Placer:
     def corner(self, place: float) -> list[int]:
         return list(divmod(int(place), self.columns))
 
+    def place(self, top: int, left: int) -> int:
+        return top * self.columns + left
+
     def allows(self, top: int, left: int) -> bool:
         return 0 <= top < self.fits.shape[0] and 0 <= left < self.fits.shape[1] and bool(self.fits[top, left])
 

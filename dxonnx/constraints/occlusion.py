@@ -1,5 +1,7 @@
 """Any change inside one rectangle. A move is its place, then the change to each value in it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from dxonnx.config.image_specs import OcclusionSpec
@@ -85,6 +87,10 @@ class Occlusion(ImageConstraint):
 
     def witness(self, seed: Array, move: Array) -> Witness:
         return {"at": self._placer.corner(move[0]), "size": list(self._placer.size)}
+
+    def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
+        places = seed.new_tensor([self._placer.place(*witness["at"])])
+        yield self._move(seed, places, self._under(found - seed, places))
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         (top, left), (height, width) = witness["at"], self.settings.size

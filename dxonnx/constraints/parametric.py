@@ -1,6 +1,7 @@
 """Constraints with one or two parameters. A move counts notches of each, so all moves can be listed."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from dxonnx.constraints.base import Pull, Witness
@@ -55,6 +56,9 @@ class Parametric(Redrawable):
     def witness(self, seed: Array, move: Array) -> Witness:
         amounts = (round(round(notches) * self._notch, 9) for notches in move.tolist())
         return {name: int(x) if x.is_integer() else x for name, x in zip(self.names, amounts, strict=True)}
+
+    def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
+        yield seed.new_tensor([[witness[name] / self._notch for name in self.names]]).round()
 
     def objection(self, witness: Witness) -> str | None:
         for name in self.names:

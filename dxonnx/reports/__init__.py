@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from dxonnx.errors import RunError
-from dxonnx.reports.junit import junit_xml
+from dxonnx.junit import write_junit
+from dxonnx.reports.junit import junit_cases
 from dxonnx.reports.markdown import markdown
 from dxonnx.reports.page import html_report
 from dxonnx.reports.summary import summarise
@@ -12,7 +13,7 @@ from dxonnx.runs import Run
 from dxonnx.runs.shelf import REPORT, SUMMARY
 from dxonnx.text import reason
 
-__all__ = ["check_junit", "summarise", "write_reports", "write_step_summary"]
+__all__ = ["summarise", "write_reports", "write_step_summary"]
 
 
 def write_reports(run: Run, junit: Path | None = None) -> None:
@@ -20,27 +21,17 @@ def write_reports(run: Run, junit: Path | None = None) -> None:
         run.shelf.replace(SUMMARY, markdown(summarise(run)).encode())
         run.shelf.replace(REPORT, html_report(run).encode())
     if junit is not None:
-        check_junit(junit)
-        _write(junit, junit_xml(run), "wb")
-
-
-def check_junit(path: Path) -> None:
-    """An earlier report may be replaced, but nothing else."""
-    if path.is_file() and path.suffix.lower() != ".xml" and path.stat().st_size:
-        raise RunError(f"{path} exists, and is no XML file.", "Choose another --junit.")
+        write_junit(junit, list(junit_cases(run.info)), run.info.timing.search_seconds)
 
 
 def write_step_summary(run: Run) -> None:
     """Adds to the page of a GitHub Actions job, where there is one."""
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        _write(Path(path), markdown(summarise(run)).encode(), "ab")
-
-
-def _write(path: Path, data: bytes, mode: str) -> None:
+    if not (name := os.environ.get("GITHUB_STEP_SUMMARY")):
+        return
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open(mode) as file:
-            file.write(data)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        with open(name, "ab") as file:
+            file.write(markdown(summarise(run)).encode())
     except OSError as error:
         remedy = "The run itself is kept: `dxonnx report` writes its reports again."
-        raise RunError(f"{path} can't be written: {reason(error)}.", remedy) from error
+        raise RunError(f"{name} can't be written: {reason(error)}.", remedy) from error

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, Verdict, amount, measure, out_of, percent
 from dxonnx.runs import Run
-from dxonnx.runs.records import RunInfo
+from dxonnx.runs.records import Extent, RunInfo, outcome
 from dxonnx.text import counted
 
 _STOPS = {
-    "finished": "Every seed was searched",
+    "finished": "The search ran to its end",
     "max_time": "The time ran out",
     "coverage_reached": "The coverage asked for was reached",
     "coverage_stalled": "A whole round added no coverage",
@@ -25,33 +26,53 @@ def summarise(run: Run, warnings: bool = True) -> list[Block]:
     return [*blocks, stop_sentence(info)]
 
 
+def _with_interval(share: float | None, bounds: Interval) -> str:
+    return "-" if share is None else f"{percent(share)}, 95% interval {_span(bounds)}"
+
+
+def _span(bounds: Interval) -> str:
+    return f"{percent(bounds[0])} to {percent(bounds[1])}"
+
+
 def verdict(info: RunInfo) -> Verdict:
-    totals, failed = info.totals, sum(not gate.passed for gate in info.gates)
+    totals = info.totals
     what = "changed the model's answer on" if len(info.models) == 1 else "split the models on"
+    shown = _with_interval(totals.finding_rate, interval(totals.seeds_with_findings, totals.searched_seeds))
     text = (
         f"{counted(totals.findings, 'finding')}. The search {what} {totals.seeds_with_findings:,} of "
-        f"{counted(totals.searched_seeds, 'seed')} (finding rate {percent(totals.finding_rate)})."
+        f"{counted(totals.searched_seeds, 'seed')} (finding rate {shown})."
     )
     if not info.gates:
         return Verdict(text)
-    return Verdict(
-        f"Failed {failed} of {counted(len(info.gates), 'gate')}. {text}" if failed else f"Passed. {text}",
-        not failed,
-    )
+    result = outcome(info.gates)
+    if result == "passed":
+        return Verdict(f"Passed. {text}", True)
+    count = sum(outcome([gate]) == result for gate in info.gates)
+    opening = "Failed" if result == "failed" else "Could not tell on"
+    return Verdict(f"{opening} {count} of {counted(len(info.gates), 'gate')}. {text}", False)
 
 
 def seed_sentence(info: RunInfo) -> str:
     totals = info.totals
-    text = f"{totals.split_seeds:,} of {counted(totals.seeds, 'seed')} split them untouched"
-    text += f" (seed rate {percent(totals.seed_rate)})."
-    parts = [
-        text if len(info.models) > 1 or totals.split_seeds else "",
-        f"{totals.excluded_seeds:,} are not of the class to search from, or tie." if totals.excluded_seeds else "",
-        f"{counted(len(info.seeds.skipped), 'file')} could not be read." if info.seeds.skipped else "",
-        f"{counted(totals.non_finite, 'input')} gave NaN or infinite output." if totals.non_finite else "",
-        f"This is shard {info.shard[0]} of {info.shard[1]}." if info.shard else "",
-    ]
-    return " ".join(filter(None, parts)) or "With one model, a finding is a change from its answer on the seed."
+    extent = info.extent or Extent()
+    left_out = (info.seeds.available or 0) - info.seeds.count - len(info.seeds.skipped)
+    parts = [f"Judged {totals.seeds:,} of {counted(extent.seeds, 'seed')}."]
+    if left_out > 0:
+        parts.append(f"--limit took {info.seeds.count:,} of the {info.seeds.available:,} there are.")
+    if len(info.models) > 1 or totals.split_seeds:
+        shown = _with_interval(totals.seed_rate, extent.seed_rate_interval)
+        parts.append(f"{totals.split_seeds:,} of {totals.seeds:,} split the models untouched (seed rate {shown}).")
+    else:
+        parts.append("With one model, a finding is a change from its answer on the seed.")
+    if totals.excluded_seeds:
+        parts.append(f"{totals.excluded_seeds:,} are not of the class to search from, or tie.")
+    if info.seeds.skipped:
+        parts.append(f"{counted(len(info.seeds.skipped), 'file')} could not be read.")
+    if totals.non_finite:
+        parts.append(f"{counted(totals.non_finite, 'input')} gave NaN or infinite output.")
+    if info.shard:
+        parts.append(f"This is shard {info.shard[0]} of {info.shard[1]}.")
+    return " ".join(parts)
 
 
 def constraint_table(info: RunInfo) -> Table:
@@ -62,11 +83,17 @@ def constraint_table(info: RunInfo) -> Table:
             f"{totals.searched:,}",
             f"{totals.findings:,}",
             percent(totals.finding_rate),
+            _span(interval(round((totals.finding_rate or 0) * totals.searched), totals.searched)),
             "-" if totals.median_size is None else measure(totals.median_size, each.unit),
         ]
         for each, totals in zip(info.constraints, info.totals.constraints, strict=False)
     ]
-    return Table(["Constraint", "Bounds", "Searched", "Findings", "Rate", "Median change"], rows, "Constraints", 2)
+    return Table(
+        ["Constraint", "Bounds", "Searched", "Findings", "Rate", "95% interval", "Median change"],
+        rows,
+        "Constraints",
+        2,
+    )
 
 
 def remarks(info: RunInfo) -> Iterator[str]:
@@ -87,6 +114,8 @@ def model_table(run: Run) -> Table | None:
     info, totals, columns = run.info, run.info.totals, {}
     if totals.accuracy:
         columns["Accuracy on seeds"] = [percent(share) for share in totals.accuracy]
+        if info.extent and info.extent.accuracy_intervals:
+            columns["95% interval"] = [_span(bounds) for bounds in info.extent.accuracy_intervals]
         labelled = [f for f in run.findings if f.origin == "generated" and f.label is not None]
         columns["Wrong on findings"] = [
             f"{sum(f.predictions[place] != f.label for f in labelled):,}" for place in range(len(info.models))
@@ -119,9 +148,16 @@ def depth_table(info: RunInfo) -> Table | None:
 
 
 def gate_table(info: RunInfo) -> Table | None:
-    rows = [[gate.name, "passed" if gate.passed else "FAILED", gate.detail] for gate in info.gates]
+    rows = [[gate.name, "passed" if gate.passed else outcome([gate]).upper(), gate.detail] for gate in info.gates]
     return Table(["Gate", "Result", "Why"], rows, "Gates", 3) if rows else None
 
 
 def stop_sentence(info: RunInfo) -> str:
-    return f"{_STOPS[info.stopped]}: {info.timing.search_seconds:.1f} s of search with the {info.strategy} strategy."
+    extent = info.extent or Extent()
+    text = (
+        f"{_STOPS[info.stopped]}: {info.totals.searched_seeds:,} of {counted(extent.searchable_seeds, 'seed')} "
+        f"searched in {info.timing.search_seconds:.1f} s with the {info.strategy} strategy."
+    )
+    if extent.fully_searched_seeds < extent.searchable_seeds:
+        text += f" {extent.fully_searched_seeds:,} had a whole round of tries, so a whole run may find more."
+    return text

@@ -1,19 +1,44 @@
 """Whether a run is worse than an earlier one by more than chance.
 
-Both runs saw the same seeds, so the rates are compared seed by seed, by an exact one-sided sign test.
+Both runs saw the same seeds, so the rates are compared seed by seed, by an exact one-sided sign test. Where a
+run was cut short, a figure passes only if it would however the open seeds came out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
 from typing import Any
 
 from dxonnx.errors import RunError
+from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import Run
 from dxonnx.runs.sameness import without_folders
-from dxonnx.runs.tally import searched_seeds
+from dxonnx.runs.tally import extent, fully_searched_seeds, searched_seeds, unsettled_seeds
 
 CHANCE = 0.005
 """A figure fails where chance alone would make it this much worse less often than this."""
+_LEAST_COVERAGE_KEPT = 0.95
+"""Over millions of cells any change is significant, so a loss of coverage also has to be large."""
+
+
+@dataclass(frozen=True)
+class _Results:
+    """One figure of one run, seed by seed."""
+
+    bad: Mapping[int, bool]
+    """For the seeds whose result is known."""
+    open: Set[int]
+    sample: Set[int]
+    """The known seeds that were not chosen by their result."""
+
+
+def how_to_finish(info: RunInfo) -> str:
+    if info.unfinished:
+        return "Finish the run with --resume"
+    if info.stopped == "coverage_reached":
+        return "Raise --until-coverage, or leave it out"
+    depth_first = "" if info.section("search").get("depth_first") else ", pass --depth-first"
+    return f"Raise --max-time{depth_first}, or lower --steps"
 
 
 def check_comparable(info: RunInfo, baseline: Run) -> None:
@@ -33,64 +58,107 @@ def check_comparable(info: RunInfo, baseline: Run) -> None:
     for difference in (name for name, differs in differences.items() if differs):
         problem = f"The baseline {baseline.folder} has {difference}, so its figures don't compare with this run's."
         raise RunError(problem, "Use the same seeds and config, with any tolerance written in it.")
-    if old.stopped in ("running", "interrupted"):
+    if old.unfinished:
         raise RunError(f"The baseline {baseline.folder} is unfinished.", "Finish it with --resume.")
 
 
 def against_baseline(run: Run, baseline: Run) -> list[GateResult]:
     check_comparable(run.info, baseline)
+    remedy = "Raise --max-time until both runs finish, or bound them by --steps"
     results = [
-        _paired("finding rate", _generated(run), _generated(baseline)),
-        _paired("seed rate", _split(run), _split(baseline)),
+        _paired("finding rate", _found(run), _found(baseline), remedy),
+        _paired("seed rate", _disagreed(run), _disagreed(baseline), remedy),
     ]
     if run.info.totals.accuracy:
         for place, model in enumerate(run.info.models):
-            results.append(_paired(f"error rate of {model.name}", _wrong(run, place), _wrong(baseline, place)))
-    return results + _coverage(run, baseline)
+            results.append(_paired(f"error rate of {model.name}", _wrong(run, place), _wrong(baseline, place), remedy))
+    return results + _coverage(run, baseline, remedy)
 
 
-def _generated(run: Run) -> dict[int, bool]:
-    """A seed that now splits untouched is no better than one that the search split."""
+def _unjudged(run: Run) -> set[int]:
+    shard, shards = run.info.shard or (1, 1)
+    return {shard - 1 + place * shards for place in range(extent(run.info, run.logs).seeds)} - run.logs.seeds.keys()
+
+
+def _found(run: Run) -> _Results:
+    """A seed that the models now disagree on untouched is no better than one that gave a finding."""
     found = {finding.seed_index for finding in run.findings}
-    return {seed: seed in found for seed in searched_seeds(run.logs) | found}
+    untouched = {finding.seed_index for finding in run.findings if finding.origin == "seed"}
+    waiting = unsettled_seeds(run.info, run.logs)
+    known = (searched_seeds(run.logs) | found) - waiting
+    sample = fully_searched_seeds(run.info, run.logs)
+    sample |= untouched & run.logs.fully_searched if run.info.cut_short else untouched
+    return _Results({seed: seed in found for seed in known}, waiting | _unjudged(run), sample)
 
 
-def _split(run: Run) -> dict[int, bool]:
-    return {index: record.status == "split" for index, record in run.logs.seeds.items()}
+def _disagreed(run: Run) -> _Results:
+    bad = {index: record.status == "split" for index, record in run.logs.seeds.items()}
+    return _Results(bad, _unjudged(run), bad.keys())
 
 
-def _wrong(run: Run, place: int) -> dict[int, bool]:
-    return {i: r.predictions[place] != r.label for i, r in run.logs.seeds.items() if r.label is not None}
+def _wrong(run: Run, place: int) -> _Results:
+    bad = {i: r.predictions[place] != r.label for i, r in run.logs.seeds.items() if r.label is not None}
+    return _Results(bad, _unjudged(run), bad.keys())
 
 
-def _paired(subject: str, now: Mapping[int, bool], then: Mapping[int, bool]) -> GateResult:
-    from scipy.special import bdtr
+def _changes(now: _Results, then: _Results, seeds: Set[int], open_are_worse: bool = False) -> tuple[int, int, float]:
+    """How many of `seeds` got worse, how many better, and how often chance alone would do as badly."""
+    from scipy.stats import binomtest
 
-    shared = now.keys() & then.keys()
-    worse, better = (sum(a[seed] and not b[seed] for seed in shared) for a, b in ((now, then), (then, now)))
-    chance = float(bdtr(better, worse + better, 0.5)) if worse else 1.0
-    value, limit = (sum(each[seed] for seed in shared) / len(shared) if shared else None for each in (now, then))
-    detail = f"of {len(shared):,} seeds in both runs, {worse:,} got worse and {better:,} better (p = {chance:.2g})"
-    passed = bool(shared) and chance >= CHANCE
-    return GateResult(name=f"baseline: {subject}", passed=passed, value=value, limit=limit, detail=detail)
+    pairs = [(now.bad.get(seed, open_are_worse), then.bad.get(seed, not open_are_worse)) for seed in seeds]
+    worse = pairs.count((True, False))
+    better = pairs.count((False, True))
+    chance = binomtest(worse, worse + better, alternative="greater").pvalue if worse else 1.0
+    return worse, better, float(chance)
 
 
-def _coverage(run: Run, baseline: Run) -> list[GateResult]:
+def _paired(subject: str, now: _Results, then: _Results, remedy: str) -> GateResult:
+    seeds = (now.bad.keys() | now.open) & (then.bad.keys() | then.open)
+    sample = now.sample & then.sample
+    worse, better, chance = _changes(now, then, sample)
+    failed = chance < CHANCE or _changes(now, then, seeds)[2] < CHANCE
+    passed = bool(seeds) and not failed and _changes(now, then, seeds, open_are_worse=True)[2] >= CHANCE
+    detail = (
+        f"{len(sample):,} of {len(seeds):,} seeds are done in both runs: "
+        f"{worse:,} got worse and {better:,} better (p = {chance:.2g})"
+    )
+    if failed and chance >= CHANCE:
+        detail += ", and the findings on the others are enough to fail"
+    return GateResult(
+        name=f"baseline: {subject}",
+        passed=passed,
+        settled=passed or failed,
+        value=rate(sum(now.bad[seed] for seed in sample), len(sample)),
+        limit=rate(sum(then.bad[seed] for seed in sample), len(sample)),
+        detail=detail if passed or failed else f"{detail}. {remedy}",
+    )
+
+
+def _coverage(run: Run, baseline: Run, remedy: str) -> list[GateResult]:
     """Two models' neurons can't be paired, so this is Fisher's exact test."""
-    from scipy.stats import hypergeom
+    from scipy.stats import fisher_exact
 
     stands_for = {old.name: new.name for old, new in zip(baseline.info.models, run.info.models, strict=True)}
     earlier = {(stands_for.get(entry.model), entry.criterion): entry for entry in baseline.coverage}
     results = []
     for entry in run.coverage:
-        if (old := earlier.get((entry.model, entry.criterion))) and old.total and entry.total:
-            chance = hypergeom.cdf(entry.covered, entry.total + old.total, entry.covered + old.covered, entry.total)
-            value, limit = entry.covered / entry.total, old.covered / old.total
-            # Over millions of cells any change is significant, so it also has to be large.
-            passed = bool(chance >= CHANCE) or value >= 0.95 * limit
-            name, detail = (
-                f"baseline: {entry.criterion} of {entry.model}",
-                f"{value:.2%}, against {limit:.2%}",
+        old = earlier.get((entry.model, entry.criterion))
+        if not (old and old.total and entry.total):
+            continue
+        table = [[entry.covered, entry.total - entry.covered], [old.covered, old.total - old.covered]]
+        value = entry.covered / entry.total
+        limit = old.covered / old.total
+        lower = value < _LEAST_COVERAGE_KEPT * limit and fisher_exact(table, alternative="less").pvalue < CHANCE
+        # More search could still raise this run's figure, or the baseline's.
+        settled = not run.info.cut_short if lower else not baseline.info.cut_short or value >= _LEAST_COVERAGE_KEPT
+        results.append(
+            GateResult(
+                name=f"baseline: {entry.criterion} of {entry.model}",
+                passed=settled and not lower,
+                settled=settled,
+                value=value,
+                limit=limit,
+                detail=f"{value:.2%}, against {limit:.2%}" + ("" if settled else f", but cut short. {remedy}"),
             )
-            results.append(GateResult(name=name, passed=passed, value=value, limit=limit, detail=detail))
+        )
     return results

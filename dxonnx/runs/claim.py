@@ -2,10 +2,11 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from dxonnx.errors import RunError
 from dxonnx.runs.shelf import FINDINGS, INFO, REPORT, SUMMARY, FolderShelf, MemoryShelf, Shelf
@@ -16,12 +17,16 @@ _FILES = (INFO, FINDINGS, REPORT, SUMMARY)
 _LOCK = "state/lock"
 
 
+class FolderTaken(RunError):
+    """Another run has the folder, or has had it."""
+
+
 def is_run(folder: Path) -> bool:
     """Also true of a run that died before it wrote `run.json`."""
     return (folder / _LOCK).exists() or ((folder / INFO).exists() and (folder / "state").is_dir())
 
 
-def check_free(folder: Path, overwrite: bool, resume: bool, inputs: Iterable[object] = ()) -> None:
+def _check_free(folder: Path, overwrite: bool, resume: bool, inputs: Iterable[object] = ()) -> None:
     """Refuses a folder that a run would harm. `inputs` are the paths that the run reads."""
     if overwrite and resume:
         raise RunError("--overwrite and --resume contradict each other.", "Pass one of them.")
@@ -36,9 +41,6 @@ def check_free(folder: Path, overwrite: bool, resume: bool, inputs: Iterable[obj
     if not folder.is_dir() or not any(folder.iterdir()):
         return
     if is_run(folder):
-        if not (overwrite or resume):
-            remedy = "Pass --resume to go on with it, --overwrite to replace it, or another --out."
-            raise RunError(f"{folder} already holds a run.", remedy)
         return
     taken = [name for name in (*_FOLDERS, *_FILES) if os.path.lexists(folder / name)]
     unborn = set(taken) <= set(_FOLDERS) and not any(path for name in taken for path in (folder / name).glob("*"))
@@ -52,38 +54,51 @@ def check_free(folder: Path, overwrite: bool, resume: bool, inputs: Iterable[obj
 
 
 @contextmanager
-def claim(folder: Path | None, keep: bool = False) -> Iterator[Shelf]:
-    """Holds the folder against other runs. An earlier run in it is removed, unless `keep`."""
+def claim(
+    folder: Path | None, overwrite: bool = False, resume: bool = False, inputs: Iterable[object] = ()
+) -> Iterator[Shelf]:
+    """Holds the folder against other runs, and leaves what is in it until `start_anew`.
+
+    The system lets go of the lock when the process ends, however it ends.
+    """
     if folder is None:
         yield MemoryShelf()
         return
+    _check_free(folder, overwrite, resume, inputs)
+    made = [path for path in (folder / "state", folder, *folder.parents) if not path.exists()]
+    lock = FileLock(folder / _LOCK, blocking=False)
     try:
-        (folder / "state").mkdir(parents=True, exist_ok=True)
         if any((folder / name).is_symlink() for name in (*_FOLDERS, _LOCK)):
             raise RunError(f"{folder} holds links in place of a run's own folders.", "Choose another --out.")
-        lock = (folder / _LOCK).open("ab")
+        (folder / "state").mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout as error:
+        raise FolderTaken(f"Another run is writing {folder}.", "Wait for it, or choose another --out.") from error
     except OSError as error:
         raise RunError(f"{folder} can't be written: {reason(error)}.", "Choose another --out.") from error
-    with lock:
-        _lock(lock.fileno(), folder)
-        if not (keep and (folder / INFO).exists()):
-            _clear(folder)
-        yield FolderShelf(folder)
-
-
-def _lock(handle: int, folder: Path) -> None:
-    """The system lets go of it when the process ends, however it ends."""
     try:
-        if sys.platform == "win32":
-            import msvcrt
+        if not (overwrite or resume) and any(os.path.lexists(folder / name) for name in _FILES):
+            remedy = "Pass --resume to go on with it, --overwrite to replace it, or another --out."
+            raise FolderTaken(f"{folder} already holds a run.", remedy)
+        yield FolderShelf(folder)
+    finally:
+        _remove_if_unused(folder, made)
+        lock.release()
 
-            msvcrt.locking(handle, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
 
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        raise RunError(f"Another run is writing {folder}.", "Wait for it, or choose another --out.") from error
+def _remove_if_unused(folder: Path, made: Iterable[Path]) -> None:
+    """A run that is refused before it starts leaves nothing behind."""
+    with suppress(OSError):
+        if os.listdir(folder / "state") == ["lock"] and not (folder / "findings").exists():
+            (folder / _LOCK).unlink()
+            for path in made:
+                path.rmdir()
+
+
+def start_anew(shelf: Shelf) -> None:
+    """Removes the earlier run from a folder that is held."""
+    if shelf.folder is not None:
+        _clear(shelf.folder)
 
 
 def _clear(folder: Path) -> None:

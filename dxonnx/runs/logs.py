@@ -1,4 +1,4 @@
-"""The three logs of a run: findings, the seeds' answers, and misses."""
+"""The logs of a run: findings, the seeds' answers, misses, and the rounds that are over."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,8 +7,8 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from dxonnx.errors import RunError
-from dxonnx.runs.records import Finding, Miss, Record, SeedRecord
-from dxonnx.runs.shelf import FINDINGS, MISSES, SEEDS, Shelf
+from dxonnx.runs.records import Finding, Miss, Record, Round, SeedRecord
+from dxonnx.runs.shelf import FINDINGS, MISSES, ROUNDS, SEEDS, Shelf
 
 Kind = TypeVar("Kind", bound=Record)
 
@@ -43,6 +43,7 @@ class Logs:
     seeds: dict[int, SeedRecord] = field(default_factory=dict)
     misses: dict[tuple[int, int], Miss] = field(default_factory=dict)
     """By seed and constraint. A later line stands for an earlier one."""
+    fully_searched: set[int] = field(default_factory=set)
 
     @classmethod
     def read(cls, shelf: Shelf) -> "Logs":
@@ -50,6 +51,7 @@ class Logs:
             {finding.id: finding for finding in _read(shelf, FINDINGS, Finding)},
             {record.index: record for record in _read(shelf, SEEDS, SeedRecord)},
             {(miss.seed_index, miss.constraint_id): miss for miss in _read(shelf, MISSES, Miss)},
+            {seed for each in _read(shelf, ROUNDS, Round) for seed in each.seeds},
         )
 
     def found_jobs(self) -> set[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """What a run folder holds, as typed records. Fields may be added, but none renamed or dropped."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,6 +11,7 @@ Prediction = int | float | list[float] | None
 """A class index, a regressor's output, or None where the output was not finite."""
 
 StopReason = Literal["finished", "max_time", "coverage_reached", "coverage_stalled", "interrupted", "running"]
+Outcome = Literal["passed", "failed", "could not tell"]
 
 
 class Record(BaseModel):
@@ -58,6 +60,8 @@ class Finding(Record):
     steps: int = 0
     seconds: float = 0.0
     """When it was found, from the start of the search."""
+    shrunk: bool | None = None
+    """Whether shrinking has had its turn on it, with or without success. None where that wasn't recorded."""
 
 
 class SeedRecord(Record):
@@ -78,6 +82,12 @@ class Miss(Record):
     steps: int = 0
     finished: bool = True
     """False where time ran out first: it counts as searched, and a resumed run takes it up again."""
+
+
+class Round(Record):
+    """Seeds that were drawn together, and have all had every try that the strategy makes."""
+
+    seeds: list[int]
 
 
 class ModelInfo(Record):
@@ -110,6 +120,8 @@ class SeedsInfo(Record):
     kind: Literal["image", "table", "array"]
     count: int
     """All that were read, in every shard."""
+    available: int | None = None
+    """How many there were before `--limit`, where that is known."""
     fingerprint: str
     skipped: list[str] = Field(default_factory=list)
 
@@ -164,8 +176,25 @@ class Totals(Record):
     """`(margin, the finding rate among findings that reached it)`."""
 
 
+class Extent(Record):
+    """How much of the seeds the run has dealt with, and the 95% confidence intervals of its rates."""
+
+    seeds: int = 0
+    """All that it was to judge: in a shard, that shard's."""
+    searchable_seeds: int = 0
+    fully_searched_seeds: int = 0
+    """Those that had a whole round of tries. In a run that was cut short, they are a random sample."""
+    fully_searched_with_findings: int = 0
+    seed_rate_interval: tuple[float, float] = (0.0, 1.0)
+    finding_rate_interval: tuple[float, float] = (0.0, 1.0)
+    """From the fully searched seeds."""
+    accuracy_intervals: list[tuple[float, float]] | None = None
+
+
 class Timing(Record):
     load_seconds: float = 0.0
+    seed_seconds: float = 0.0
+    """Judging the untouched seeds, which comes before the search."""
     search_seconds: float = 0.0
     model_seconds: float = 0.0
     """The part of the search spent inside torch's graphs and onnxruntime."""
@@ -178,6 +207,16 @@ class GateResult(Record):
     value: float | None
     limit: float | None
     detail: str
+    settled: bool = True
+    """False for "could not tell": the gate has neither passed nor failed."""
+    interval: tuple[float, float] | None = None
+
+
+def outcome(gates: Sequence[GateResult]) -> Outcome:
+    """One failure is enough to fail, whatever the other gates leave open."""
+    if any(gate.settled and not gate.passed for gate in gates):
+        return "failed"
+    return "passed" if all(gate.passed for gate in gates) else "could not tell"
 
 
 class RunInfo(Record):
@@ -210,11 +249,21 @@ class RunInfo(Record):
     queries: int = 0
     """Inputs that the search put to the models."""
     totals: Totals = Field(default_factory=Totals)
+    extent: Extent | None = None
     coverage: list[CoverageEntry] = Field(default_factory=list)
     timing: Timing = Field(default_factory=Timing)
     gates: list[GateResult] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
+
+    @property
+    def unfinished(self) -> bool:
+        return self.stopped in ("running", "interrupted")
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the search ended with tries left to make."""
+        return self.stopped not in ("finished", "coverage_stalled")
 
     def section(self, name: str) -> dict[str, Any]:
         found = self.config.get(name)

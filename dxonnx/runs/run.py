@@ -13,10 +13,11 @@ from dxonnx.errors import RunError
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, Form
 from dxonnx.inputs.seeds import Extras, Seeds, compact, stack
+from dxonnx.runs.damage import find_damage
 from dxonnx.runs.logs import Logs, parse
-from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, RunInfo
+from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, Outcome, RunInfo, outcome
 from dxonnx.runs.shelf import FORM, INFO, FolderShelf, Shelf
-from dxonnx.runs.tally import tally
+from dxonnx.runs.tally import add_up
 from dxonnx.text import reason
 
 
@@ -52,9 +53,13 @@ class Run:
         return self.info.coverage
 
     @property
+    def outcome(self) -> Outcome:
+        """`passed`, `failed` or `could not tell`, by the gates that the run was given."""
+        return "could not tell" if self.info.unfinished else outcome(self.info.gates)
+
+    @property
     def passed(self) -> bool:
-        """Whether every gate that the run was given has passed."""
-        return all(gate.passed for gate in self.info.gates)
+        return self.outcome == "passed"
 
     def check(self, **gates: float | str | os.PathLike[str]) -> "Run":
         """Raises `AssertionError` unless the gates pass: those named here, else the run's own.
@@ -65,9 +70,11 @@ class Run:
 
         __tracebackhide__ = True
         results = judge_gates(self, read_gates(gates)) if gates else self.info.gates
+        if not results and self.info.unfinished:
+            raise AssertionError("could not tell: the run is unfinished")
         if not results:
             raise RunError("There is no gate to check.", "Name one, as in `run.check(max_rate=0.1)`.")
-        if failed := [f"{gate.name}: {gate.detail}" for gate in results if not gate.passed]:
+        if failed := [f"{gate.name} ({outcome([gate])}): {gate.detail}" for gate in results if not gate.passed]:
             raise AssertionError("\n".join(failed))
         return self
 
@@ -152,21 +159,18 @@ def open_run(folder: str | os.PathLike[str] | Run) -> Run:
         return folder
     shelf = FolderShelf(Path(folder))
     info = read_info(shelf)
-    run = Run(info, Logs.read(shelf), shelf)
-    if fault := _inconsistency(run):
-        raise RunError(f"{folder} is damaged: {fault}.", "Get a whole copy of the run.")
-    info.totals = tally(info, run.logs)
-    return run
+    logs = Logs.read(shelf)
+    if fault := find_damage(info, logs, shelf):
+        raise RunError(f"{folder} is damaged: {fault}.", "Get a whole copy of the run, or run the search again.")
+    if info.extent is None and info.cut_short:
+        _doubt_passes(info)
+    add_up(info, logs)
+    return Run(info, logs, shelf)
 
 
-def _inconsistency(run: Run) -> str | None:
-    models, constraints = range(len(run.info.models)), range(len(run.info.constraints))
-    for finding in run.findings:
-        answers = (finding.predictions, finding.seed_predictions, finding.confidences or finding.predictions)
-        if any(len(each) != len(models) for each in answers) or finding.odd_model not in (None, *models):
-            return f"finding {finding.id} is not of its models"
-        if finding.constraint_id not in (constraints if finding.origin == "generated" else [None]):
-            return f"finding {finding.id} is not of its constraints"
-    if any(len(record.predictions) != len(models) for record in run.logs.seeds.values()):
-        return "a seed's record is not of its models"
-    return None
+def _doubt_passes(info: RunInfo) -> None:
+    """A run without an `extent` judged its gates on whichever seeds came first, so only its coverage stands."""
+    for gate in info.gates:
+        if gate.passed and gate.name != "min_coverage":
+            gate.passed = gate.settled = False
+            gate.detail += ", but the run was cut short: finish it with --resume"

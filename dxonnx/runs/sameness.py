@@ -3,7 +3,7 @@
 from pathlib import PurePath
 from typing import Any
 
-_FREE = ("gates", "search.max_time", "search.batch_size")
+_FREE = ("gates", "search.max_time", "search.batch_size", "search.depth_first")
 """These may differ between the parts of one run."""
 
 

@@ -11,6 +11,7 @@ from dxonnx.text import reason
 
 INFO, FINDINGS, REPORT, SUMMARY = "run.json", "findings.jsonl", "report.html", "summary.md"
 SEEDS, MISSES, FORM, DRIFT = "state/seeds.jsonl", "state/misses.jsonl", "state/form.json", "state/drift.json"
+ROUNDS = "state/rounds.jsonl"
 COVERAGE, SEED_COVERAGE = "state/coverage.npz", "state/seed-coverage.npz"
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,8 @@ from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, Form
 from dxonnx.inputs.seeds import Extras
 from dxonnx.runs.logs import Logs, as_lines
-from dxonnx.runs.records import Finding, Miss, SeedRecord
-from dxonnx.runs.shelf import FINDINGS, FORM, MISSES, SEEDS, Shelf
+from dxonnx.runs.records import Finding, Miss, Round, SeedRecord
+from dxonnx.runs.shelf import FINDINGS, FORM, MISSES, ROUNDS, SEEDS, Shelf
 
 Entry = tuple[Finding, Array, Array, Extras]
 """A finding with its input, its seed, and what travels with them."""
@@ -44,6 +44,7 @@ class Store:
         logs = self.logs
         for name, records in ((FINDINGS, logs.findings), (SEEDS, logs.seeds), (MISSES, logs.misses)):
             (self.shelf.replace if records else self.shelf.write)(name, as_lines(records.values()))
+        self.shelf.replace(ROUNDS, as_lines([Round(seeds=sorted(logs.fully_searched))]))
         named = self._saved_seeds | {finding.file for finding in logs.findings.values()}
         for part in ("findings", "seeds") if self.shelf.folder else ():
             for path in Path(self.shelf.folder or "", part).glob(f"[0-9]*{self._suffix}"):
@@ -88,6 +89,13 @@ class Store:
 
         self._submit(write)
 
+    def add_round(self, seeds: Collection[int]) -> None:
+        def write() -> None:
+            self.shelf.append(ROUNDS, as_lines([Round(seeds=sorted(seeds))]))
+            self.logs.fully_searched.update(seeds)
+
+        self._submit(write)
+
     def add(self, entries: Sequence[Entry]) -> None:
         encode = partial(saving.encode, form=self.form)
         files = [(f, partial(encode, x, extras=own), partial(encode, seed, extras=own)) for f, x, seed, own in entries]
@@ -102,6 +110,7 @@ class Store:
         ]
         self._submit(partial(self._write, files), len(files))
         self.add_misses(list(logs.misses.values()))
+        self.add_round(logs.fully_searched)
 
     def _write(self, files: Sequence[tuple[Finding, Callable[[], bytes], Callable[[], bytes]]]) -> None:
         files = [each for each in files if each[0].id not in self.logs.findings]
@@ -131,9 +140,12 @@ class Store:
 
     def flush(self) -> None:
         self._writer.shutdown()
+        self._writer = ThreadPoolExecutor(1, "dxonnx-writer")
         if self._failure is not None:
             raise self._failure
         if self._revised:
             self.shelf.replace(FINDINGS, as_lines(self.logs.findings.values()))
         for name in self._replaced:
             self.shelf.remove(name)
+        self._revised = False
+        self._replaced = []

@@ -6,19 +6,55 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dxonnx.criteria.state import State
+from dxonnx.rates import interval, rate
 from dxonnx.runs.logs import Logs
-from dxonnx.runs.records import ConstraintTotals, CoverageEntry, Finding, LayerCoverage, RunInfo, Totals
+from dxonnx.runs.records import ConstraintTotals, CoverageEntry, Extent, Finding, LayerCoverage, RunInfo, Totals
 
 _MARGINS = (0.1, 0.5, 1.0, 2.0, 4.0, 8.0)
 _TOLERANCES = (1.5, 2.0, 3.0, 5.0)
 
 
-def _rate(count: int, total: int) -> float | None:
-    return count / total if total else None
-
-
 def searched_seeds(logs: Logs) -> set[int]:
     return {seed for seed, _ in logs.found_jobs() | logs.misses.keys()}
+
+
+def searchable_seeds(logs: Logs) -> set[int]:
+    return {index for index, record in logs.seeds.items() if record.status == "agreed"}
+
+
+def fully_searched_seeds(info: RunInfo, logs: Logs) -> set[int]:
+    searched = searched_seeds(logs)
+    return searched & logs.fully_searched if info.cut_short else searched
+
+
+def unsettled_seeds(info: RunInfo, logs: Logs) -> set[int]:
+    """The judged seeds without a finding that would still have been searched, given the time."""
+    if not info.cut_short:
+        return set()
+    return searchable_seeds(logs) - logs.fully_searched - {seed for seed, _ in logs.found_jobs()}
+
+
+def add_up(info: RunInfo, logs: Logs) -> None:
+    """Fills in `totals` and `extent`."""
+    info.totals = tally(info, logs)
+    info.extent = extent(info, logs)
+
+
+def extent(info: RunInfo, logs: Logs) -> Extent:
+    totals = info.totals
+    shard, shards = info.shard or (1, 1)
+    whole = fully_searched_seeds(info, logs)
+    found = whole & {seed for seed, _ in logs.found_jobs()}
+    labelled = sum(record.label is not None for record in logs.seeds.values())
+    return Extent(
+        seeds=max((info.seeds.count - shard) // max(shards, 1) + 1, totals.seeds),
+        searchable_seeds=len(searched_seeds(logs) | unsettled_seeds(info, logs)),
+        fully_searched_seeds=len(whole),
+        fully_searched_with_findings=len(found),
+        seed_rate_interval=interval(totals.split_seeds, totals.seeds),
+        finding_rate_interval=interval(len(found), len(whole)),
+        accuracy_intervals=totals.accuracy and [interval(round(x * labelled), labelled) for x in totals.accuracy],
+    )
 
 
 def tally(info: RunInfo, logs: Logs) -> Totals:
@@ -34,8 +70,8 @@ def tally(info: RunInfo, logs: Logs) -> Totals:
         seeds_with_findings=len(found),
         findings=len(generated),
         non_finite=sum(finding.kind == "non_finite" for finding in logs.findings.values()),
-        seed_rate=_rate(statuses["split"], len(logs.seeds)),
-        finding_rate=_rate(len(found), len(searched)),
+        seed_rate=rate(statuses["split"], len(logs.seeds)),
+        finding_rate=rate(len(found), len(searched)),
         odd_one_out=[odd[place] for place in range(len(info.models))] if len(info.models) > 2 else [],
         constraints=[_by_constraint(info, logs, generated, place) for place in range(len(info.constraints))],
         depth=_depth(info, generated, len(searched)),
@@ -53,7 +89,7 @@ def _by_constraint(info: RunInfo, logs: Logs, generated: Sequence[Finding], plac
         constraint=info.constraints[place].kind,
         searched=len(searched),
         findings=len(own),
-        finding_rate=_rate(len(found), len(searched)),
+        finding_rate=rate(len(found), len(searched)),
         median_size=statistics.median(finding.size for finding in own) if own else None,
     )
 

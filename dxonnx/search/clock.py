@@ -18,6 +18,9 @@ class Clock:
         self._backlog = backlog
         self._pace: dict[Hashable, float] = {}
 
+    def restart(self) -> None:
+        self._started = time.perf_counter()
+
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
 

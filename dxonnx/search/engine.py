@@ -1,7 +1,7 @@
 """Runs a strategy's passes over the seeds, within the budget."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
+from dxonnx.memory import in_batches
 from dxonnx.runs.logs import Logs
-from dxonnx.runs.records import Miss, StopReason
+from dxonnx.runs.records import Finding, Miss, StopReason
 from dxonnx.search.bench import Bench
 from dxonnx.search.clock import Clock, OutOfTime
 from dxonnx.search.guide import Guide
@@ -21,6 +22,8 @@ from dxonnx.search.polish import shrinking, sounding
 from dxonnx.search.strategies import STRATEGIES
 
 _BATCHES_A_WAVE = 8
+_FIRST_WAVE = 8
+"""Depth first under a deadline, the waves start at this many seeds, so that even a short run finishes some."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class _Covered(Exception):
 
 
 class Search:
-    """One search of the seeds at `indexes`. `stopped` says how it ended, also after an interrupt."""
+    """One search of the seeds at `indexes`, in that order. `stopped` says how it ended, also after an interrupt."""
 
     def __init__(self, bench: Bench, indexes: Array, sink: Sink, done: Done, on_event: Listener) -> None:
         keep_freed_memory()
@@ -62,17 +65,32 @@ class Search:
     def batch_size(self) -> int:
         return self._loop.batch_size
 
-    def run(self) -> None:
+    def judge_seeds(self) -> None:
+        """Every untouched seed is judged before the clock starts, whatever the budget."""
+        indexes = np.sort(self._indexes[~self.ledger.baseline.judged[self._indexes]])
+
+        def judge(rows: slice) -> None:
+            self.ledger.judge_seeds(indexes[rows], self._logged)
+            self._on_event(Progress("judging the seeds", rows.stop, len(indexes)))
+
+        in_batches(len(indexes), self._loop.batch_size, judge)
+        self.clock.restart()
+
+    def run(self, unshrunk: Sequence[Finding] = (), read: Callable[[Finding], Array] | None = None) -> None:
+        """`unshrunk` are findings from an earlier part of the run, whose inputs `read` gives."""
         try:
-            self.stopped = self._cycles()
+            self.judge_seeds()
+            self.stopped = self._cycles(unshrunk, read)
         finally:
             self.ledger.close()
 
-    def _cycles(self) -> StopReason:
+    def _cycles(self, unshrunk: Sequence[Finding], read: Callable[[Finding], Array] | None) -> StopReason:
         settings, guide = self._bench.settings, self.ledger.guide
         try:
             if not (settings.until_coverage and guide):
                 tasks = self._cycle(0)
+                for finding in unshrunk if read else ():
+                    self.ledger.take_over(tasks[finding.constraint_id or 0], finding, read(finding))
                 with suppress(OutOfTime):
                     self._polish(tasks)
                 return "finished"
@@ -88,10 +106,6 @@ class Search:
         return "coverage_stalled"
 
     def _cycle(self, cycle: int) -> list[Task]:
-        """Without a deadline each wave of seeds is finished before the next, so that little is lost in a crash.
-
-        With one, every seed gets the cheap passes before any gets the costly ones.
-        """
         bench, count = self._bench, len(self._bench.seeds)
         tasks = [
             Task(c, i, cycle, np.ones(count, bool), np.zeros(count, np.int64)) for i, c in enumerate(bench.constraints)
@@ -100,18 +114,32 @@ class Search:
             tasks[constraint].open[seed] = False
         for task, unfit in zip(tasks, bench.unfit, strict=True):
             task.open[unfit if unfit is not None else []] = False
-        needed = np.any([task.open for task in tasks], axis=0) | ~self._logged | (self.ledger.guide is not None)
-        indexes = self._indexes[needed[self._indexes]]
-        size = len(indexes) if bench.settings.max_time else bench.batch_size * _BATCHES_A_WAVE
-        for start in range(0, len(indexes), max(size, 1)):
-            wave, finished = indexes[start : start + size], False
+        done = 0
+        while done < len(self._indexes):
+            wave = self._indexes[done : done + self._wave_size(done)]
+            finished = False
             try:
                 for share in self._wave(tasks, wave):
-                    self._share = (start + share * len(wave)) / len(indexes)
+                    self._share = (done + share * len(wave)) / len(self._indexes)
                 finished = True
             finally:
                 self._log_misses(tasks, wave, finished)
+            self.ledger.sink.add_round(wave.tolist())
+            done += len(wave)
         return tasks
+
+    def _wave_size(self, done: int) -> int:
+        """A wave's seeds get all their passes before the next wave's get any, so that little is lost in a crash.
+
+        Breadth first under a deadline, all the seeds are one wave: each gets the cheap passes before any gets more.
+        """
+        settings = self._bench.settings
+        usual = self._bench.batch_size * _BATCHES_A_WAVE
+        if not settings.max_time:
+            return usual
+        if not settings.depth_first:
+            return len(self._indexes)
+        return min(max(done // 2, min(_FIRST_WAVE, self._bench.batch_size)), usual)
 
     def _wave(self, tasks: Sequence[Task], wave: Array) -> Iterator[float]:
         """Takes the constraints' passes in turn, and yields roughly how far it has come."""
@@ -119,27 +147,15 @@ class Search:
         plans = [list(STRATEGIES[bench.settings.strategy].plan(self.ledger, task)) for task in tasks]
         turns = max(1, *map(len, plans))
         for turn in range(turns):
-            # The seeds are judged as the first pass reaches them, in case there is no time for all.
+            # The constraints take turns at the first pass, in case there is no time for all the seeds.
             size = len(wave) if turn or not bench.settings.max_time else bench.batch_size * 2
             for part in (wave[at : at + size] for at in range(0, len(wave), size)):
-                self._judge(part[~baseline.judged[part]])
                 for task, plan in zip(tasks, plans, strict=True):
                     index = part[task.open[part] & baseline.searchable[part] & (task.spent[part] < bench.steps)]
                     if turn < len(plan) and len(index):
                         self._loop.run(plan[turn](index))
                 self._check_coverage()
             yield (turn + 1) / turns
-
-    def _judge(self, indexes: Array) -> None:
-        while len(indexes):
-            count, since = (
-                self.clock.affords("seeds", min(len(indexes), self._loop.batch_size)),
-                self.clock.elapsed(),
-            )
-            self.ledger.judge_seeds(indexes[:count], self._logged)
-            self.clock.record("seeds", count, since)
-            indexes = indexes[count:]
-            self._tell()
 
     def _check_coverage(self) -> None:
         goal, guide = self._bench.settings.until_coverage, self.ledger.guide

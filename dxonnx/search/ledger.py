@@ -3,7 +3,7 @@
 import math
 import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -31,6 +31,7 @@ class Sink(Protocol):
 
     def add_seeds(self, records: Sequence[SeedRecord]) -> None: ...
     def add_misses(self, misses: Sequence[Miss]) -> None: ...
+    def add_round(self, seeds: Collection[int]) -> None: ...
     def add(self, entries: Sequence[Entry]) -> None: ...
     def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None: ...
     def backlog(self) -> float: ...
@@ -170,6 +171,7 @@ class Ledger:
                 move=witness,
                 changes=self._changes(seed, found[place], np.flatnonzero(change[place] != 0)),
                 steps=int(task.spent[index]),
+                shrunk=False,
             )
             described.append((finding, move))
         return described
@@ -177,6 +179,18 @@ class Ledger:
     def revise(self, task: Task, finding: Finding, value: Array | None = None) -> None:
         task.found[finding.seed_index] = finding
         self.sink.revise(finding, value, self._own_extras(finding.seed_index))
+
+    def take_over(self, task: Task, finding: Finding, value: Array) -> None:
+        """Readies a finding from an earlier part of the run for shrinking, by working its move out again."""
+        bench, constraint = self.bench, task.constraint
+        seed = bench.tensor(bench.seeds.take(np.array([finding.seed_index])))
+        found = bench.tensor(value[None].copy())
+        for move in constraint.moves_to(seed, found, finding.move):
+            if np.allclose(bench.stored(constraint.apply(seed, move))[0], value, rtol=1e-6, equal_nan=True):
+                task.found[finding.seed_index] = finding
+                self._keep(task, finding.seed_index, move.cpu().numpy()[0])
+                return
+        self._on_event(Caution(f"{constraint.kind}: earlier findings can't be shrunk without its `moves_to`."))
 
     def _refuse(self, task: Task, fault: str) -> None:
         if task.id not in self._refused:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
+from dxonnx.memory import is_out_of_memory
 from dxonnx.search.attempt import Attempt, Work
 from dxonnx.search.ledger import Ledger
 from dxonnx.search.slots import Slots
@@ -51,7 +52,9 @@ class Loop:
                 slots = slots if len(slots) <= room else slots.take(np.arange(room))
                 before = slots.index
                 slots = self._step(attempt, slots, handed)
-            except (torch.OutOfMemoryError, MemoryError) as error:
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
                 self._halve(error)
                 again = np.isin(work.index, before) & (attempt.task.open[work.index] | (not attempt.budgeted))
                 waiting, slots = np.union1d(waiting, np.flatnonzero(again)), Slots(before[:0], before[:0])

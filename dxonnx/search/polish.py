@@ -112,15 +112,20 @@ class Shrink(Attempt):
 
     def retire(self, slots: Slots, rows: Array) -> None:
         for index in slots.index[rows].tolist():
+            first = self.task.found[index]
             if index in self._smaller:
                 moves, inputs, verdicts = self._smaller.pop(index)
                 ((found, _),) = self.ledger.describe(
                     self.task, np.array([index]), np.array([0]), moves, inputs, verdicts
                 )
                 if found is not None:
-                    self.ledger.revise(self.task, _as_revision(found, self.task.found[index]), inputs[0])
+                    self.ledger.revise(self.task, _as_revision(found, first), inputs[0])
+                    continue
+            self.ledger.revise(self.task, first.model_copy(update={"shrunk": True}))
 
 
 def _as_revision(found: Finding, first: Finding) -> Finding:
     peak = max(first.peak_margin or 0, found.margin or 0)
-    return found.model_copy(update={"peak_margin": peak, "seconds": first.seconds})
+    return found.model_copy(
+        update={"peak_margin": peak, "seconds": first.seconds, "steps": first.steps, "shrunk": True}
+    )

@@ -1,9 +1,11 @@
 """Features that are all 0 or 1. A move lists the flipped ones, or -1, so it stays small however wide the table."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from dxonnx.config.feature_specs import FeaturesSpec
-from dxonnx.constraints.base import Pull
+from dxonnx.constraints.base import Pull, Witness
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.constraints.features.rules import Rules
 from dxonnx.constraints.lazy import Streams, Tensor, torch
@@ -69,6 +71,12 @@ class Flips(FeaturesConstraint):
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
         return torch.where(streams.uniform(self._slots) < share[:, None], far, near)
+
+    def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
+        flipped = (found - seed)[0].nan_to_num().nonzero()[: self._slots, 0]
+        move = self.start(seed)
+        move[0, : len(flipped)] = flipped
+        yield move
 
     def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:
         """From the moves alone, however wide the table. One feature may be listed twice."""

@@ -10,8 +10,10 @@ from dxonnx.text import reason
 
 def check_new(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
     """`inputs` are what the command reads, which not even `overwrite` may replace."""
-    for each in inputs:
-        if isinstance(each, str | os.PathLike) and os.path.exists(each) and path.exists() and path.samefile(each):
+    written = [os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)]
+    # A model's path may be followed by `@` and its settings.
+    for each in (text if os.path.exists(text) else text.rpartition("@")[0] for text in written):
+        if os.path.exists(each) and path.exists() and path.samefile(each):
             raise ConfigError(f"{path} is an input of this command.", "Choose another place to write to.")
     if not overwrite and (any(path.iterdir()) if path.is_dir() else os.path.lexists(path)):
         raise ConfigError(f"{path} already exists.", "Pass --overwrite to replace it, or choose another place.")

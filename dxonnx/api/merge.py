@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dxonnx.api.loading import Location, several, with_options
+from dxonnx.api.rechecking import CONSTRAINTS
 from dxonnx.config import Config
 from dxonnx.config.complaints import Origin
 from dxonnx.config.settings import GateSettings
@@ -70,6 +71,8 @@ def _merge(
             if not shard.info.cut_short:
                 store.add_round(shard.logs.seeds)
         store.flush()
+        if shards[0].shelf.has(CONSTRAINTS):
+            shelf.replace(CONSTRAINTS, shards[0].shelf.read(CONSTRAINTS))
         for name, states in coverage.items():
             shelf.replace(name, dump_states(states))
         if drift := _joined_drift(shards):
@@ -91,6 +94,8 @@ def _check_whole(shards: Sequence[Run]) -> None:
         info = shard.info
         differences = {
             "other models": [m.sha256 for m in info.models] != [m.sha256 for m in first.models],
+            "other model settings": [(m.optimization, m.int8) for m in info.models]
+            != [(m.optimization, m.int8) for m in first.models],
             "other seeds": info.seeds.fingerprint != first.seeds.fingerprint,
             f"another `{(setting := first_difference(first.config, info.config))}`": setting is not None,
             "another number of shards": (info.shard or (1, 1))[1] != (first.shard or (1, 1))[1],

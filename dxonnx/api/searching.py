@@ -13,6 +13,8 @@ from dxonnx.api.benches import Rules, build_bench, build_rules
 from dxonnx.api.devices import choose_devices
 from dxonnx.api.loading import Journal, Models, load
 from dxonnx.api.neurons import Neurons, load_neurons
+from dxonnx.api.rechecking import keep_constraints
+from dxonnx.api.saturation import warn_of_saturated_findings
 from dxonnx.config import Config, load_config
 from dxonnx.config.settings import SearchSettings
 from dxonnx.criteria.table import reported
@@ -67,6 +69,7 @@ class Job:
         info.timing.load_seconds = time.perf_counter() - started
         if earlier is None:
             start_anew(self.shelf)
+        keep_constraints(self.shelf, rules.constraints)
         for stale in (REPORT, SUMMARY):
             self.shelf.remove(stale)
         store = Store(self.shelf, bench.seeds.form)
@@ -74,6 +77,7 @@ class Job:
         self._save(run)
         try:
             self._search(run, store, neurons, rules, bench, _unshrunk(run, earlier))
+            warn_of_saturated_findings(run, bench.panel, journal)
             with memory_errors_as(RunError, "measuring coverage", _LESS_COVERAGE):
                 measuring.measure_coverage(run, neurons, journal)
                 measuring.measure_drift(run, neurons)

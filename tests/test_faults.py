@@ -96,7 +96,7 @@ def test_memory_that_runs_out_while_reading_is_an_error_with_a_remedy(cli, monke
     assert f"reading {digit_folder}" in error and "--limit" in error
 
 
-FLAGS = (np.random.default_rng(0).random((30, 6)) < 0.5).astype(float)
+FLAGS = (np.random.default_rng(0).random((30, 24)) < 0.5).astype(float)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_findings_from_before_a_resume_are_shrunk(lenets, digits, constraint):
 
     table = constraint in ("features", "flags")
     seeds = FLAGS if constraint == "flags" else builders.rows(60, 6) if table else digits[0][:16]
-    models = builders.twins(6, 12, 3) if table else lenets[:2]
+    models = builders.twins(seeds.shape[1], 12, 3) if table else lenets[:2]
     options = {"constraints": "features" if table else constraint, "steps": 40}
     if constraint == "flags":
         options["strategy"] = "random"

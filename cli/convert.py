@@ -33,6 +33,12 @@ _FILE = click.Path(path_type=Path)
     type=click.FloatRange(min=0),
     help="The largest difference allowed, as a share of the output's size.  [default: 0.001; float16: 0.01]",
 )
+@click.option(
+    "--missing-values/--no-missing-values",
+    default=True,
+    show_default=True,
+    help="Also check copies of the rows with a value missing, where the source takes that.",
+)
 @click.option("--allow-code", is_flag=True, help="Load a format that can run code, such as pickle or joblib.")
 @click.option("--overwrite", is_flag=True, help="Replace OUT.onnx if it exists.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
@@ -60,7 +66,9 @@ def command(source: str, out: Path, as_json: bool, **options: Any) -> None:
 
 def _summary(result: "Conversion") -> str:
     beside = f", with its weights in {result.weights_file}" if result.weights_file else ""
-    inputs = "your examples" if result.checked_on == "example" else "random inputs"
+    inputs = f"your examples ({result.rows:,} of {result.rows:,})"
+    if result.checked_on == "random":
+        inputs = f"{result.rows:,} random inputs"
     sizes = " and ".join(map(str, result.batch_sizes))
     lines = [
         f"Wrote {result.path} ({result.framework}, opset {result.opset}){beside}.",
@@ -68,4 +76,10 @@ def _summary(result: "Conversion") -> str:
         *(f"  out  {tensor}" for tensor in result.outputs),
         f"It matches the source on {inputs} at batch sizes {sizes}, within {result.difference:.1e}.",
     ]
+    if result.rows_with_missing_values:
+        lines.append(f"It also matches on {result.rows_with_missing_values:,} copies with a value missing.")
+    if result.unchecked_outputs:
+        lines.append(f"Not checked, as the source has no such output: {', '.join(result.unchecked_outputs)}.")
+    if result.checked_on == "random":
+        lines.append("Random inputs can miss a fault that real ones show: give those with --example.")
     return "\n".join(lines)

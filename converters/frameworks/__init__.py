@@ -1,6 +1,6 @@
 """Export models from PyTorch, Keras, TensorFlow, scikit-learn and JAX to ONNX, and check the export."""
 
-from dxonnx.converters.frameworks.check import TensorInfo
 from dxonnx.converters.frameworks.conversion import Conversion, convert
+from dxonnx.converters.frameworks.tensors import TensorInfo
 
 __all__ = ["Conversion", "TensorInfo", "convert"]

@@ -1,106 +1,178 @@
 """Hold an exported file to its source's answers, in onnxruntime."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 
-from dxonnx.converters.frameworks.job import Array, Export, Job, blamed_on
+from dxonnx.converters.frameworks.causes import likely_cause
+from dxonnx.converters.frameworks.differences import Differences
+from dxonnx.converters.frameworks.examples import Array, Examples
+from dxonnx.converters.frameworks.job import Export, Job, Reference, blamed_on
+from dxonnx.converters.frameworks.missing import with_missing_values
 from dxonnx.errors import ModelError
 
-_HALF_TOLERANCE = 1e-2
-_TOLERANCE = 1e-3
+# As many rows or columns as fit on a line of a message.
+_MOST_NAMED = 10
+_FREE_THE_BATCH = "Write the model so that no shape in it depends on a fixed batch size."
 
 
 @dataclass(frozen=True)
-class TensorInfo:
-    """An input or output of the exported graph. A free size is a name, or `?`."""
+class Match:
+    """What a passed check covered. `Conversion` explains the fields."""
 
-    name: str
-    dtype: str
-    shape: tuple[int | str, ...]
-
-    def __str__(self) -> str:
-        return f"{self.name}: {self.dtype} ({', '.join(map(str, self.shape))})"
+    difference: float
+    rows_with_missing_values: int
+    unchecked_outputs: tuple[str, ...]
 
 
-def describe(value: onnx.ValueInfoProto) -> TensorInfo:
-    """One of a graph's inputs or outputs."""
-    tensor = value.type.tensor_type
-    dtype = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
-    shape = tuple(dim.dim_value or dim.dim_param or "?" for dim in tensor.shape.dim)
-    return TensorInfo(value.name, {"float": "float32", "double": "float64"}.get(dtype, dtype), shape)
+def check(path: Path, export: Export, job: Job, tolerance: float | None, missing_values: bool) -> Match:
+    """Compare on every example, then on copies with a value missing. Raises where the export differs."""
+    checker = _Checker(path, export, job, tolerance)
+    outputs = checker.check_examples()
+    gapped_rows, gapped_difference = checker.check_missing_values() if missing_values else (0, 0.0)
+    difference = max(gapped_difference, *(output.largest for output in outputs))
+    return Match(difference, gapped_rows, tuple(checker.output_names[len(outputs) :]))
 
 
-def check(path: Path, export: Export, job: Job, tolerance: float | None) -> tuple[tuple[int, ...], float]:
-    """The batch sizes tried, and the largest difference seen, as a share of its output's largest value."""
-    with blamed_on(
-        f"The export of {job.name} doesn't load in onnxruntime",
-        "Try another --opset, or replace the operation that the message names.",
-    ):
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-    sizes = (1, len(export.inputs[0]))
-    return sizes, max(_check_batch(session, export, job, size, tolerance) for size in sizes)
+class _Checker:
+    def __init__(self, path: Path, export: Export, job: Job, tolerance: float | None) -> None:
+        self._export = export
+        self._job = job
+        self._tolerance = tolerance
+        with blamed_on(
+            f"The export of {job.name} doesn't load in onnxruntime",
+            "Try another --opset, or replace the operation that the message names.",
+        ):
+            options = onnxruntime.SessionOptions()
+            options.log_severity_level = 4
+            self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
 
+    def check_examples(self) -> list[Differences]:
+        examples = self._export.examples
+        outputs = self._compare(examples, _batches(len(examples), self._export.batch_size))
+        for output in outputs:
+            if not output.has_value:
+                raise ModelError(
+                    f"Output {output.name!r} of {self._job.name} has no finite value to check.",
+                    "Give real inputs with --example.",
+                )
+        failed = [output for output in outputs if len(output.wrong_rows())]
+        if not failed:
+            return outputs
+        wrong = np.unique(np.concatenate([output.wrong_rows() for output in failed]))
+        if self._job.example is None:
+            where = f"{len(wrong):,} of {len(examples):,} random inputs"
+        else:
+            where = f"{len(wrong):,} of {len(examples):,} examples: {_rows(wrong)}"
+        lines = [f"The export of {self._job.name} differs from it on {where}.", *map(_extent, failed)]
+        raise ModelError("\n".join(lines), f"Likely cause: {likely_cause(self._export, wrong, failed)}")
 
-def _check_batch(session: Any, export: Export, job: Job, size: int, tolerance: float | None) -> float:
-    batch = [array[:size] for array in export.inputs]
-    remedy = "Write the model so that no shape in it depends on a fixed batch size."
-    with blamed_on(f"{job.name} itself fails on a batch of {size}", remedy):
-        expected = export.reference(batch)
-    with blamed_on(f"The export of {job.name} fails in onnxruntime on a batch of {size}", remedy):
-        names = [value.name for value in export.model.graph.input]
-        found = session.run(None, dict(zip(names, batch, strict=True)))
-    if not 0 < len(expected) <= len(found):
-        raise ModelError(
-            f"{job.name} has {len(expected)} outputs, and its export has {len(found)}.",
-            "Wrap the model so that it returns a tensor, or a tuple of tensors.",
+    def check_missing_values(self) -> tuple[int, float]:
+        """The number of rows tried, and their largest difference."""
+        count = 0
+        largest = 0.0
+        columns = []
+        remedy = (
+            "Likely cause: the exporter left out the source's rule for missing values. Fill them before they reach "
+            "the model. If your inputs never have any, pass --no-missing-values (in Python, missing_values=False)."
         )
-    subjects = (f"Output {output.name!r} of {job.name}, on a batch of {size}," for output in session.get_outputs())
-    return max(_compare(*parts, tolerance) for parts in zip(subjects, expected, found, strict=False))
+        for gapped in with_missing_values(self._export):
+            try:
+                outputs = self._compare(gapped.examples, [np.arange(len(gapped.examples))])
+            except ModelError:
+                columns.append(gapped.column)
+                continue
+            count += len(gapped.examples)
+            largest = max(largest, *(output.largest for output in outputs))
+            if any(len(output.wrong_rows()) for output in outputs):
+                columns.append(gapped.column)
+        if columns:
+            problem = f"The export of {self._job.name} differs from it when a value is missing in {_some(columns)}."
+            raise ModelError(problem, remedy)
+        return count, largest
+
+    def _compare(self, examples: Examples, batches: Iterable[Array]) -> list[Differences]:
+        outputs = [Differences(name, len(examples), self._tolerance) for name in self.output_names]
+        for rows in batches:
+            expected = self._run(self._export.reference, examples, rows, f"{self._job.name} itself fails")
+            found = self._run(self._exported, examples, rows, f"The export of {self._job.name} fails in onnxruntime")
+            self._check_shapes(expected, found, len(rows))
+            outputs = outputs[: len(expected)]
+            for output, source_answer, answer in zip(outputs, expected, found, strict=False):
+                output.add(rows, source_answer, answer)
+        return outputs
+
+    def _exported(self, batch: Sequence[Array]) -> list[Array]:
+        inputs = zip(self._export.model.graph.input, batch, strict=True)
+        feed = {value.name: _as_type(array, value.type.tensor_type.elem_type) for value, array in inputs}
+        return [np.asarray(answer) for answer in self._session.run(None, feed)]
+
+    def _run(self, model: Reference, examples: Examples, rows: Array, failure: str) -> Sequence[Array]:
+        """The model's answers. A failure is blamed on the first row that fails alone, or else on the batch."""
+        try:
+            answers = model(examples.take(rows))
+        except Exception:
+            if len(rows) > 1:
+                for row in rows:
+                    self._run(model, examples, row[None], failure)
+                where = f"a batch of {len(rows)}"
+                remedy = _FREE_THE_BATCH
+            else:
+                where = "a random input" if self._job.example is None else _rows(rows)
+                where += ", in a batch of 1"
+                remedy = f"Give rows that the model takes with --example. {_FREE_THE_BATCH}"
+            with blamed_on(f"{failure} on {where}", remedy):
+                raise
+        return answers
+
+    def _check_shapes(self, expected: Sequence[Array], found: Sequence[Array], size: int) -> None:
+        if not 0 < len(expected) <= len(found):
+            raise ModelError(
+                f"{self._job.name} has {len(expected)} outputs, and its export has {len(found)}.",
+                "Wrap the model so that it returns a tensor, or a tuple of tensors.",
+            )
+        for name, source_answer, answer in zip(self.output_names, expected, found, strict=False):
+            if np.squeeze(source_answer).shape != np.squeeze(answer).shape:
+                raise ModelError(
+                    f"Output {name!r} of {self._job.name}, on a batch of {size}, has shape {source_answer.shape}, "
+                    f"but {answer.shape} in the export.",
+                    _FREE_THE_BATCH,
+                )
 
 
-def _compare(subject: str, expected: Array, found: Any, tolerance: float | None) -> float:
-    found = np.asarray(found)
-    if _squeezed(expected) != _squeezed(found):
-        raise ModelError(
-            f"{subject} has shape {expected.shape}, but {found.shape} in the export.",
-            "Write the model so that no shape in it depends on a fixed batch size.",
-        )
-    known = ~np.ma.getmaskarray(expected).ravel()
-    expected, found = np.asarray(expected).ravel()[known], found.ravel()[known]
-    if expected.dtype.kind == "f" and expected.size and not np.isfinite(expected).any():
-        raise ModelError(f"{subject} has no finite value to check.", "Give real inputs with --example.")
-    if tolerance is None:
-        tolerance = _HALF_TOLERANCE if found.dtype == np.float16 else _TOLERANCE
-    gap = difference(expected, found)
-    if gap > tolerance:
-        raise ModelError(
-            f"{subject} differs in the export by {gap:.3g} of its size, where {tolerance:g} is allowed.",
-            "Look for randomness, state or Python branches on values in the model. "
-            "If it is only rounding, raise --tolerance.",
-        )
-    return gap
+def _batches(count: int, size: int) -> Iterator[Array]:
+    """The first row alone, then all rows. The last batch is filled up from the start."""
+    yield np.arange(1)
+    for start in range(0, count, size):
+        yield np.arange(start, start + size) % count
 
 
-def _squeezed(array: Array) -> tuple[int, ...]:
-    return tuple(size for size in array.shape if size != 1)
+def _as_type(array: Array, element_type: int) -> Array:
+    if element_type == onnx.TensorProto.STRING:
+        return array.astype(str).astype(object)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return array.astype(onnx.helper.tensor_dtype_to_np_dtype(element_type), copy=False)
 
 
-def difference(expected: Array, found: Array) -> float:
-    """The largest difference over the largest expected value. For labels, the share that differ."""
-    if expected.size == 0:
-        return 0.0
-    if expected.dtype.kind != "f":
-        return float(np.mean(expected != found))
-    expected, found, finite = expected.astype(float), found.astype(float), np.isfinite(expected)
-    if not np.isfinite(found[finite]).all() or not np.array_equal(expected[~finite], found[~finite], True):
-        return float("inf")
-    # The floor keeps rounding in an output that is all but zero from counting as a large share of it.
-    scale = np.abs(expected[finite]).max(initial=1e-3)
-    return float(np.abs(expected[finite] - found[finite]).max(initial=0) / scale)
+def _extent(output: Differences) -> str:
+    count = len(output.wrong_rows())
+    if output.is_label:
+        return f"Output {output.name!r} is another label on {count:,} of them."
+    return (
+        f"Output {output.name!r} differs on {count:,} of them, by up to {output.largest:.3g} of its size, "
+        f"where {output.tolerance:g} is allowed."
+    )
+
+
+def _rows(numbers: Array) -> str:
+    return f"{'row' if len(numbers) == 1 else 'rows'} {_some(numbers.tolist())} (counted from 0)"
+
+
+def _some(names: Sequence[object]) -> str:
+    listed = ", ".join(map(str, names[:_MOST_NAMED]))
+    return listed if len(names) <= _MOST_NAMED else f"{listed} and {len(names) - _MOST_NAMED:,} more"

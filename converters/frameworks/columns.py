@@ -11,9 +11,12 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
-from dxonnx.converters.frameworks.job import Array, Job, blamed_on
-from dxonnx.converters.frameworks.samples import MOST_ROWS, same_rows
+from dxonnx.converters.frameworks.examples import Array
+from dxonnx.converters.frameworks.job import Job, blamed_on
 from dxonnx.errors import ConfigError
+
+# Rows of a table are cheap, and a wrong split deep in a tree shows on few of them.
+_RANDOM_ROWS = 500
 
 
 @dataclass
@@ -24,6 +27,7 @@ class Column:
     used: bool = False
     choices: Array | None = None
     scale: tuple[float, float] | None = None
+    missing_is_category: bool = False
 
     @property
     def dtype(self) -> type:
@@ -37,9 +41,13 @@ class Column:
     def random(self, rng: np.random.Generator) -> Array:
         """Plausible values."""
         if self.choices is not None:
-            return np.resize(rng.permutation(self.choices), MOST_ROWS)
+            return np.resize(rng.permutation(self.choices), _RANDOM_ROWS).astype(self.dtype)
         mean, deviation = self.scale or (0.0, 1.0)
-        return rng.normal(mean, deviation, MOST_ROWS)
+        values = rng.normal(mean, deviation, _RANDOM_ROWS)
+        if deviation > 1:
+            # Trees that were fitted on counts have thresholds at whole numbers, which a random float never hits.
+            values[::2] = values[::2].round()
+        return values
 
 
 def columns_of(estimator: Any) -> list[Column]:
@@ -86,6 +94,7 @@ def _note(step: Any, columns: Sequence[Column]) -> None:
         column.used = True
         if hasattr(step, "categories_"):
             column.choices = step.categories_[place][~pd.isna(step.categories_[place])]
+            column.missing_is_category = len(column.choices) < len(step.categories_[place])
         elif hasattr(step, "vocabulary_"):
             column.choices = np.array(sorted(step.vocabulary_), object)
         elif getattr(step, "mean_", None) is not None and getattr(step, "scale_", None) is not None:
@@ -95,10 +104,10 @@ def _note(step: Any, columns: Sequence[Column]) -> None:
 
 
 def column_samples(columns: Sequence[Column], job: Job) -> list[Array]:
-    """An array (rows,) for each column, in its input's type: from the example, or made up."""
+    """An array (rows,) for each column, as the estimator takes it: from the example, or made up."""
     if job.example is None:
         rng = np.random.default_rng(0)
-        return [column.random(rng).astype(column.dtype) for column in columns]
+        return [column.random(rng) for column in columns]
     subject = job.example if isinstance(job.example, str | PathLike) else "The example"
     with blamed_on(f"{subject} doesn't fit {job.name}", "Give rows like those it was fitted on: .csv or .npy."):
         frame = _read_frame(job.example, columns)
@@ -108,18 +117,17 @@ def column_samples(columns: Sequence[Column], job: Job) -> list[Array]:
                 f"{subject} lacks columns that {job.name} takes: {', '.join(missing[:10])}.",
                 "Give rows like those it was fitted on, with the same header.",
             )
-        frame = frame.head(MOST_ROWS)
-        return same_rows([_values(frame, column) for column in columns])
+        return [_values(frame, column) for column in columns]
 
 
 def _read_frame(example: Any, columns: Sequence[Column]) -> pd.DataFrame:
     names = [column.name for column in columns]
     if isinstance(example, str | PathLike) and Path(example).suffix.lower() == ".npy":
-        example = np.load(example, mmap_mode="r")[:MOST_ROWS]
+        example = np.load(example, mmap_mode="r")
     elif isinstance(example, str | PathLike):
         # Text is read as written, so that a code such as "007" or "NA" keeps its spelling.
         text = {column.name: str for column in columns if column.dtype is object}
-        example = pd.read_csv(example, nrows=MOST_ROWS, converters=text)
+        example = pd.read_csv(example, converters=text)
     frame = pd.DataFrame(example)
     nameless = names[0] == "x0" or not any(isinstance(name, str) for name in frame.columns)
     return frame.set_axis(names, axis=1) if nameless and not set(names) <= set(frame.columns) else frame
@@ -128,5 +136,18 @@ def _read_frame(example: Any, columns: Sequence[Column]) -> pd.DataFrame:
 def _values(frame: pd.DataFrame, column: Column) -> Array:
     if not column.used:
         return np.zeros(len(frame), np.float32)
-    values: Array = frame[column.name].to_numpy()
-    return values.astype(str).astype(object) if column.dtype is object else values.astype(column.dtype)
+    cells = frame[column.name]
+    if column.dtype is object:
+        return _text(cells, column)
+    # The source gets the user's own precision: what float32 loses is part of the export's error.
+    values: Array = cells.to_numpy()
+    return values if values.dtype.kind in "if" else cells.to_numpy(float, na_value=np.nan)
+
+
+def _text(cells: pd.Series, column: Column) -> Array:
+    text: Array = np.array([str(cell) for cell in cells], object)
+    missing = cells.isna().to_numpy()
+    if column.missing_is_category and column.choices is not None and "" not in column.choices:
+        missing = missing | (text == "")
+    text[missing] = np.nan
+    return text

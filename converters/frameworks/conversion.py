@@ -13,8 +13,9 @@ from typing import Any
 import onnx
 
 from dxonnx.converters.frameworks import sources
-from dxonnx.converters.frameworks.check import TensorInfo, check, describe
+from dxonnx.converters.frameworks.check import check
 from dxonnx.converters.frameworks.job import BATCH, Export, Job, blamed_on, require
+from dxonnx.converters.frameworks.tensors import TensorInfo, describe
 from dxonnx.errors import ConfigError
 
 # Each framework is an extra of that name, has a module `from_<name>`, and needs these packages.
@@ -36,6 +37,8 @@ class Conversion:
 
     `difference` is the largest seen at any of `batch_sizes`, as a share of its output's largest value.
     `checked_on` is `"example"` or `"random"`. `weights_file` is set where the weights didn't fit in `path`.
+    `rows` is how many of those were checked, and `rows_with_missing_values` how many copies of them, each with a
+    value taken out. `unchecked_outputs` are outputs that the exporter added, and the source doesn't give.
     """
 
     path: Path
@@ -47,6 +50,9 @@ class Conversion:
     difference: float
     checked_on: str
     weights_file: Path | None = None
+    rows: int = 0
+    rows_with_missing_values: int = 0
+    unchecked_outputs: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         """The same, in types that `json.dumps` takes."""
@@ -63,6 +69,7 @@ def convert(
     example: Any = None,
     opset: int = OPSET,
     tolerance: float | None = None,
+    missing_values: bool = True,
     allow_code: bool = False,
     overwrite: bool = False,
 ) -> Conversion:
@@ -71,6 +78,7 @@ def convert(
     `source` is a live model, a file, a SavedModel folder or `"module:factory"`. `input_shapes` has one shape
     an input, without the batch axis: `[(3, 224, 224)]` or `["28,28,1:uint8"]`. `example` holds real inputs,
     with the batch axis: an array, a tuple or dict of arrays, a data frame, or a .npy, .npz or .csv file.
+    Every row is checked. `missing_values` adds copies with a value missing, where the source takes that.
     `tolerance` bounds `Conversion.difference`; by default it is 0.001, and 0.01 for float16 outputs.
     `allow_code` permits formats that can run code when they are loaded.
     """
@@ -81,19 +89,22 @@ def convert(
     framework, export = _export(source, job)
     with _staging(out) as staged:
         _save(export.model, staged)
-        sizes, difference = check(staged, export, job, tolerance)
+        match = check(staged, export, job, tolerance, missing_values)
         weights_file = _publish(staged, out, overwrite)
     graph = export.model.graph
     return Conversion(
         out,
         framework,
         next((entry.version for entry in export.model.opset_import if not entry.domain), opset),
-        tuple(map(describe, graph.input)),
+        export.inputs,
         tuple(map(describe, graph.output)),
-        sizes,
-        difference,
+        (1, export.batch_size),
+        match.difference,
         "random" if example is None else "example",
         weights_file,
+        len(export.examples),
+        match.rows_with_missing_values,
+        match.unchecked_outputs,
     )
 
 

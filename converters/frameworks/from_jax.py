@@ -8,15 +8,17 @@ import jax
 import jax2onnx
 import numpy as np
 
-from dxonnx.converters.frameworks.job import BATCH, Array, Export, Job, blamed_on, numbered
-from dxonnx.converters.frameworks.samples import TRACED_ROWS, tensor_samples
+from dxonnx.converters.frameworks.examples import TRACED_ROWS, Array
+from dxonnx.converters.frameworks.job import BATCH, Export, Job, blamed_on, numbered
+from dxonnx.converters.frameworks.samples import tensor_samples
 from dxonnx.errors import ConfigError
 
 
 def export(source: Any, job: Job) -> Export:
     """Export a function of batches. With weights, it is called as `source(parameters, *inputs)`."""
     function = _bound(source, job)
-    inputs = tensor_samples(job)
+    examples = tensor_samples(job)
+    inputs = examples.first(TRACED_ROWS)
 
     def flat(*arrays: Any) -> Any:
         return tuple(jax.tree.leaves(function(*arrays)))
@@ -24,7 +26,7 @@ def export(source: Any, job: Job) -> Export:
     def reference(batch: Sequence[Array]) -> list[Array]:
         return [np.asarray(answer) for answer in flat(*map(jax.numpy.asarray, batch))]
 
-    outputs = len(reference([array[:TRACED_ROWS] for array in inputs]))
+    outputs = len(reference(inputs))
     model = jax2onnx.to_onnx(
         flat,
         [jax.ShapeDtypeStruct((BATCH, *array.shape[1:]), array.dtype) for array in inputs],
@@ -32,7 +34,7 @@ def export(source: Any, job: Job) -> Export:
         input_names=numbered("input", len(inputs)),
         output_names=numbered("output", outputs),
     )
-    return Export(model, inputs, reference)
+    return Export(model, examples, reference)
 
 
 def _bound(source: Any, job: Job) -> Callable[..., Any]:

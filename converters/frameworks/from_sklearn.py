@@ -11,9 +11,11 @@ from skl2onnx.common import data_types
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
+from sklearn.tree import BaseDecisionTree
 
 from dxonnx.converters.frameworks.columns import Column, column_samples, columns_of
-from dxonnx.converters.frameworks.job import Array, Export, Job
+from dxonnx.converters.frameworks.examples import Array, Examples
+from dxonnx.converters.frameworks.job import Export, Job
 from dxonnx.errors import ConfigError, ModelError
 
 _TYPES = {
@@ -23,6 +25,8 @@ _TYPES = {
 }
 _ML_OPSET = 3
 _TIE = 1e-4
+# Most of the time of a call to scikit-learn is the same for one row as for many.
+_LARGEST_BATCH = 512
 
 
 def export(estimator: Any, job: Job) -> Export:
@@ -40,15 +44,21 @@ def export(estimator: Any, job: Job) -> Export:
     named = hasattr(estimator, "feature_names_in_")
     apart = len({column.dtype for column in columns}) > 1 or (named and _routes_columns(estimator))
     if apart:
-        inputs = {column.name: one[:, None] for column, one in zip(columns, values, strict=True) if column.used}
+        used = [column for column in columns if column.used]
+        arrays = [one[:, None] for column, one in zip(columns, values, strict=True) if column.used]
+        types = {column.name: _TYPES[column.dtype]([None, 1]) for column in used}
+        names = [[column.name] for column in used]
     else:
-        inputs = {"input": np.column_stack(values)}
+        arrays = [np.column_stack(values)]
+        types = {"input": _TYPES[columns[0].dtype]([None, len(columns)])}
+        names = [[column.name for column in columns]]
+    examples = Examples(arrays, [array.dtype for array in arrays])
 
     def reference(batch: Sequence[Array]) -> list[Array]:
         table = _table(columns, batch, apart)
         return _answers(estimator, table if named else table.to_numpy())
 
-    return Export(_trace(estimator, inputs, job.opset), list(inputs.values()), reference)
+    return Export(_trace(estimator, types, job.opset), examples, reference, names, _LARGEST_BATCH)
 
 
 def _routes_columns(estimator: Any) -> bool:
@@ -66,20 +76,30 @@ def _table(columns: Sequence[Column], batch: Sequence[Array], apart: bool) -> pd
     return frame.reindex(columns=names, fill_value=0)
 
 
-def _trace(estimator: Any, inputs: dict[str, Array], opset: int) -> onnx.ModelProto:
-    types = [
-        (name, _TYPES[object if array.dtype == object else array.dtype.type]([None, array.shape[1]]))
-        for name, array in inputs.items()
-    ]
+def _trace(estimator: Any, types: dict[str, Any], opset: int) -> onnx.ModelProto:
     last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     model: onnx.ModelProto = skl2onnx.convert_sklearn(
         estimator,
-        initial_types=types,
+        initial_types=list(types.items()),
         target_opset={"": opset, "ai.onnx.ml": _ML_OPSET},
         options={id(last): {"zipmap": False}} if is_classifier(last) else None,
     )
-    _rename_inputs(model, list(inputs))
+    _rename_inputs(model, list(types))
+    _route_missing_values(model, last)
     return model
+
+
+def _route_missing_values(model: onnx.ModelProto, estimator: Any) -> None:
+    """Send NaN down the side of each split that scikit-learn's tree or forest does. skl2onnx sends it right."""
+    nodes = [node for node in model.graph.node if node.op_type.startswith("TreeEnsemble")]
+    trees = getattr(estimator, "estimators_", [estimator])
+    if len(nodes) != 1 or not all(isinstance(tree, BaseDecisionTree) for tree in trees):
+        return
+    attributes = {attribute.name: attribute.ints for attribute in nodes[0].attribute}
+    goes_left = [tree.tree_.missing_go_to_left for tree in trees]
+    if len(attributes["nodes_nodeids"]) == sum(map(len, goes_left)):
+        places = zip(attributes["nodes_treeids"], attributes["nodes_nodeids"], strict=True)
+        attributes["nodes_missing_value_tracks_true"][:] = [int(goes_left[tree][node] == 1) for tree, node in places]
 
 
 def _rename_inputs(model: onnx.ModelProto, names: Sequence[str]) -> None:

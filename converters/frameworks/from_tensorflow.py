@@ -9,7 +9,8 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
-from dxonnx.converters.frameworks.job import Array, Export, Job, blamed_on, in_batches_of, numbered
+from dxonnx.converters.frameworks.examples import TRACED_ROWS, Array
+from dxonnx.converters.frameworks.job import Export, Job, blamed_on, in_batches_of, numbered
 from dxonnx.converters.frameworks.samples import Spec, tensor_samples
 from dxonnx.errors import ModelError
 
@@ -48,7 +49,8 @@ def _serving_signature(loaded: Any, job: Job) -> Any:
 def export_function(function: Callable[..., Any], declared: Sequence[Any], job: Job) -> Export:
     """Export a function of tensors. `declared` has the `tf.TensorSpec` of each, where they are known."""
     declared = declared if all(spec.shape.rank for spec in declared) else ()
-    inputs = tensor_samples(job, [Spec(tuple(spec.shape[1:]), spec.dtype.name, spec.name) for spec in declared])
+    examples = tensor_samples(job, [Spec(tuple(spec.shape[1:]), spec.dtype.name, spec.name) for spec in declared])
+    inputs = examples.first(TRACED_ROWS)
     names = numbered("input", len(inputs))
     shapes = [array.shape for array in inputs]
     for index, spec in enumerate(declared):
@@ -62,7 +64,7 @@ def export_function(function: Callable[..., Any], declared: Sequence[Any], job: 
         return [np.asarray(answer) for answer in tf.nest.flatten(function(*map(tf.constant, batch)))]
 
     fixed = declared[0].shape[0] if declared else None
-    return Export(_trace(function, signature, job.opset), inputs, in_batches_of(fixed, reference))
+    return Export(_trace(function, signature, job.opset), examples, in_batches_of(fixed, reference))
 
 
 def _trace(function: Callable[..., Any], signature: Sequence[Any], opset: int) -> onnx.ModelProto:

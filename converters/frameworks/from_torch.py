@@ -14,17 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from dxonnx.converters.frameworks.job import (
-    BATCH,
-    Array,
-    Export,
-    Job,
-    blamed_on,
-    in_batches_of,
-    numbered,
-    require,
-)
-from dxonnx.converters.frameworks.samples import TRACED_ROWS, Spec, tensor_samples
+from dxonnx.converters.frameworks.examples import TRACED_ROWS, Array
+from dxonnx.converters.frameworks.job import BATCH, Export, Job, blamed_on, in_batches_of, numbered, require
+from dxonnx.converters.frameworks.samples import Spec, tensor_samples
 from dxonnx.errors import ModelError
 
 # Where training scripts put the weights in a checkpoint, and what wrappers put before their names.
@@ -43,7 +35,8 @@ def export(source: Any, job: Job) -> Export:
             f"If it holds weights, name the code too: dxonnx convert module:factory --weights {job.name}",
         )
     _load_weights(source, job)
-    inputs = tensor_samples(job)
+    examples = tensor_samples(job)
+    inputs = examples.first(TRACED_ROWS)
 
     def reference(batch: Sequence[Array]) -> list[Array]:
         with _evaluating(source):
@@ -53,9 +46,9 @@ def export(source: Any, job: Job) -> Export:
         f"{job.name} fails on inputs of shape {' and '.join(str(array.shape) for array in inputs)}",
         "An --input-shape leaves out the batch axis. A type other than float32 follows a colon: 128:int64.",
     ):
-        outputs = len(reference([array[:TRACED_ROWS] for array in inputs]))
+        outputs = len(reference(inputs))
     with _evaluating(source):
-        return Export(_trace(source, inputs, outputs, job.opset), inputs, reference)
+        return Export(_trace(source, inputs, outputs, job.opset), examples, reference)
 
 
 def _export_program(program: ExportedProgram, job: Job) -> Export:
@@ -64,7 +57,8 @@ def _export_program(program: ExportedProgram, job: Job) -> Export:
     fakes = [nodes[str(name)].meta["val"] for name in program.graph_signature.user_inputs]
     shapes = [[size if isinstance(size, int) else None for size in fake.shape] for fake in fakes]
     dtypes = [str(fake.dtype).removeprefix("torch.") for fake in fakes]
-    inputs = tensor_samples(job, [Spec(tuple(shape[1:]), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)])
+    examples = tensor_samples(job, [Spec(tuple(shape[1:]), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)])
+    inputs = examples.first(TRACED_ROWS)
     module = program.module(check_guards=False)
     module.validate_inputs = False  # type: ignore[assignment]
     _load_weights(module, job)
@@ -73,11 +67,11 @@ def _export_program(program: ExportedProgram, job: Job) -> Export:
         f"{job.name} can't be exported with a free batch axis",
         "Export the program in evaluation mode, with dynamic_shapes that free its first axis.",
     ):
-        return Export(_trace(module, inputs, len(reference(inputs)), job.opset), inputs, reference)
+        return Export(_trace(module, inputs, len(reference(inputs)), job.opset), examples, reference)
 
 
 def _trace(module: nn.Module, inputs: Sequence[Array], outputs: int, opset: int) -> onnx.ModelProto:
-    example = _tensors(module, [array[:TRACED_ROWS] for array in inputs])
+    example = _tensors(module, inputs)
     names = {"input_names": numbered("input", len(inputs)), "output_names": numbered("output", outputs)}
     settings: dict[str, Any] = {"opset_version": opset, "verbose": False, **names}
     with warnings.catch_warnings():

@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
+from dxonnx.converters.frameworks.examples import FEWEST_ROWS, Array, Examples
+from dxonnx.converters.frameworks.tensors import TensorInfo, describe
 from dxonnx.errors import DxonnxError, ModelError
 
-Array = NDArray[Any]
 Reference = Callable[[Sequence[Array]], Sequence[Array]]
 
 BATCH = "batch"
+# A batch whose activations fit in memory even for a large network.
+_NETWORK_BATCH = 32
+_INSTALL_JAX2ONNX = "pip install --no-deps 'jax2onnx==0.17.*'"
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,26 @@ class Job:
 class Export:
     """An unchecked graph, and the means to check it.
 
-    `inputs` has an array for each of the graph's inputs, each with the same three or more rows. `reference`
-    gives the source's answers for any number of such rows, in the order of the graph's outputs. It may leave
-    out the last outputs, and mask values, where the source has no one right answer.
+    `examples` has an array for each of the graph's inputs. `reference` gives the source's answers for any number
+    of such rows, in the order of the graph's outputs. It may leave out the last outputs, and mask values, where
+    the source has no one right answer. `columns` names each input's columns, where the source takes a table.
     """
 
     model: onnx.ModelProto
-    inputs: Sequence[Array]
+    examples: Examples
     reference: Reference
+    columns: Sequence[Sequence[str]] = ()
+    largest_batch: int = _NETWORK_BATCH
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """The graph's inputs."""
+        return tuple(map(describe, self.model.graph.input))
+
+    @property
+    def batch_size(self) -> int:
+        """The number of rows that are checked at a time."""
+        return min(max(len(self.examples), FEWEST_ROWS), self.largest_batch)
 
 
 def require(extra: str, *modules: str) -> None:
@@ -59,10 +74,11 @@ def require(extra: str, *modules: str) -> None:
         try:
             importlib.import_module(module)
         except ImportError as error:
-            raise ModelError(
-                f"This conversion needs {module}, which can't be imported: {error}.",
-                f"Install the {extra} extra: pip install 'dxonnx[{extra}]'",
-            ) from error
+            problem = f"This conversion needs {module}, which can't be imported: {error}."
+            remedy = f"Install the {extra} extra: pip install 'dxonnx[{extra}]'"
+            if extra == "jax":
+                remedy += f" && {_INSTALL_JAX2ONNX}\nWithout --no-deps, its onnxruntime overwrites onnxruntime-gpu."
+            raise ModelError(problem, remedy) from error
 
 
 @contextmanager

@@ -10,13 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.converters.frameworks.job import Array, Job, blamed_on
+from dxonnx.converters.frameworks.examples import FEWEST_ROWS, Array, Examples
+from dxonnx.converters.frameworks.job import Job, blamed_on
 from dxonnx.errors import ConfigError
-
-# Sources are traced on two rows, so a check on three or more shows a batch size baked into the graph.
-TRACED_ROWS = 2
-FEWEST_ROWS = 5
-MOST_ROWS = 32
 
 _DTYPES = ("float32", "float64", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")
 _HOW = "Pass --input-shape, without the batch axis (such as 3,224,224), or real inputs with --example."
@@ -31,8 +27,8 @@ class Spec:
     name: str | None = None
 
 
-def tensor_samples(job: Job, declared: Sequence[Spec] = ()) -> list[Array]:
-    """An array (rows, ...) for each input. `declared` is what the source itself says of its inputs."""
+def tensor_samples(job: Job, declared: Sequence[Spec] = ()) -> Examples:
+    """The rows to trace and check on. `declared` is what the source itself says of its inputs."""
     asked = [_parse_shape(shape) for shape in job.input_shapes]
     arrays = [] if job.example is None else _read_example(job.example, [spec.name for spec in declared])
     shown = [Spec(array.shape[1:], _usual_dtype(array)) for array in arrays]
@@ -41,20 +37,8 @@ def tensor_samples(job: Job, declared: Sequence[Spec] = ()) -> list[Array]:
         raise ConfigError(f"{job.name} doesn't say how large its inputs are.", _HOW)
     if not arrays:
         rng = np.random.default_rng(0)
-        return [_random(spec, rng) for spec in specs]
-    return same_rows([array[:MOST_ROWS].astype(spec.dtype) for array, spec in zip(arrays, specs, strict=True)])
-
-
-def same_rows(arrays: Sequence[Array]) -> list[Array]:
-    """The first rows of each array, repeated if there are too few."""
-    counts = sorted({len(array) for array in arrays})
-    if len(counts) != 1 or counts == [0]:
-        raise ConfigError(
-            f"The example's inputs have {' and '.join(map(str, counts)) or 'no'} rows.",
-            "Give every input the same rows, at least one, along its first axis.",
-        )
-    rows = np.resize(np.arange(counts[0]), np.clip(counts[0], FEWEST_ROWS, MOST_ROWS))
-    return [array[rows] for array in arrays]
+        arrays = [_random(spec, rng) for spec in specs]
+    return Examples(arrays, [spec.dtype or array.dtype for spec, array in zip(specs, arrays, strict=True)])
 
 
 def _parse_shape(shape: str | Sequence[int]) -> Spec:
@@ -115,14 +99,25 @@ def _read_example(example: Any, names: Sequence[str | None]) -> list[Array]:
 
 def _read_file(path: Path) -> Array | dict[str, Array]:
     if path.suffix.lower() == ".csv":
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = [row for row in csv.reader(file) if row]
-        try:
-            return np.array(rows[: MOST_ROWS + 1], float)
-        except ValueError:  # The first row may be a header.
-            return np.array(rows[1 : MOST_ROWS + 1], float)
+        return _read_numbers(path)
     loaded = np.load(path, mmap_mode="r")
     if isinstance(loaded, np.ndarray):
         return loaded
     with loaded:
         return dict(loaded)
+
+
+def _read_numbers(path: Path) -> Array:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = filter(None, csv.reader(file))
+        first = next(rows, [])
+        try:
+            start = [_numbers(first)]
+        except ValueError:  # The first row is a header.
+            start = []
+        return np.array([*start, *map(_numbers, rows)])
+
+
+def _numbers(cells: Sequence[str]) -> Array:
+    """An empty cell is a missing value."""
+    return np.array([cell.strip() or "nan" for cell in cells], float)

@@ -24,3 +24,21 @@ def jax_network():
 
     rngs = nnx.Rngs(0)
     return nnx.Sequential(nnx.Linear(6, 8, rngs=rngs), nnx.relu, nnx.Linear(8, 4, rngs=rngs))
+
+
+def keras_with_a_frozen_branch():
+    """Takes the square of large inputs when it is run, but not when it is traced."""
+    import keras
+    import tensorflow as tf
+
+    class Branching(keras.Model):
+        def call(self, x):
+            return tf.where(x > 5, x * x, x) if tf.executing_eagerly() else x + 0
+
+    return Branching()
+
+
+def jax_with_a_frozen_branch():
+    import jax
+
+    return lambda x: x + 0 if isinstance(x, jax.core.Tracer) else jax.numpy.where(x > 5, x * x, x)

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import dxonnx
+from dxonnx.errors import ModelError
 from tests import judge
 from tests.frameworks import factories
 from tests.system.processes import environment, finish, start
@@ -60,6 +61,68 @@ def test_scikit_learn_needs_the_flag_for_a_pickle(cli):
     assert "--overwrite" in cli("convert", "m.pkl", "--allow-code", "-o", "out.onnx", code=2).err
 
 
+def late_outliers():
+    rows = np.random.default_rng(0).random((100, 4))
+    rows[[40, 99], 2] = 9
+    return rows
+
+
+class Frozen(torch.nn.Module):
+    """Is `run` when it is run, and `traced` when it is exported."""
+
+    def __init__(self, run, traced):
+        super().__init__()
+        self.run = run
+        self.traced = traced
+
+    def forward(self, x):
+        return self.traced(x) if torch.compiler.is_exporting() else self.run(x)
+
+
+@pytest.mark.parametrize(
+    ("run", "expected"),
+    [
+        (lambda x: torch.where(x > 5, x * x, x), r"(?s)2 of 100 examples: rows 40, 99 .*Python branch"),
+        (torch.nan_to_num, "missing in column 0 of 'input', column 1"),
+        (lambda x: x + torch.rand_like(x), "asked again"),
+        (lambda x: x * 1.003, "rounding"),
+    ],
+)
+def test_a_wrong_export_of_pytorch_is_explained(run, expected):
+    pytest.importorskip("onnxscript")
+    np.savetxt("rows.csv", late_outliers(), delimiter=",", header="a,b,c,d")
+    with pytest.raises(ModelError, match=expected):
+        dxonnx.convert(Frozen(run, torch.abs), "out.onnx", example="rows.csv")
+
+
+def test_an_empty_cell_in_a_networks_example_is_a_missing_value():
+    pytest.importorskip("onnxscript")
+    Path("rows.csv").write_text("1,\n" + "2,3\n4,5\n" * 20)
+    result = dxonnx.convert(Frozen(torch.nan_to_num, torch.nan_to_num), "out.onnx", example="rows.csv")
+    assert (result.rows, result.rows_with_missing_values) == (41, 32)
+
+
+def test_the_credit_forest_is_refused_until_its_scaler_goes(data):
+    import pandas
+    from sklearn.compose import make_column_transformer
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    table = pandas.read_csv(data / "credit/train.csv")
+    risk = table.pop("risk")
+    numbers = list(table.select_dtypes("number"))
+
+    def convert(scaler):
+        steps = make_column_transformer((scaler, numbers), (OneHotEncoder(), list(table.drop(columns=numbers))))
+        forest = make_pipeline(steps, RandomForestClassifier(random_state=0)).fit(table, risk)
+        return dxonnx.convert(forest, "out.onnx", example=data / "credit/test.csv")
+
+    with pytest.raises(ModelError, match=r"(?s)on \d\d of 300 examples.*without scaling"):
+        convert(StandardScaler())
+    assert convert("passthrough").rows == 300
+
+
 @pytest.fixture
 def other_python():
     if not (python := os.environ.get("DXONNX_FRAMEWORKS_PYTHON")):
@@ -80,6 +143,14 @@ def test_keras_and_saved_models(other_python):
     for source in (["m.keras"], ["saved", "--allow-code"]):
         finish(start("convert", *source, "-o", "out.onnx", "--overwrite", python=other_python))
         assert_exported(np.load("y.npy"))
+
+
+@pytest.mark.parametrize("framework", ["keras", "jax"])
+def test_every_example_is_checked(other_python, framework):
+    np.save("rows.npy", late_outliers())
+    source = f"{factories.__file__}:{framework}_with_a_frozen_branch"
+    _, err = finish(start("convert", source, "--example", "rows.npy", "-o", "out.onnx", python=other_python), code=2)
+    assert "2 of 100 examples: rows 40, 99" in err
 
 
 def test_jax(other_python):

@@ -1,0 +1,135 @@
+"""`convert` writes only an export that matches its source on every example."""
+
+import re
+from pathlib import Path
+
+import joblib
+import numpy as np
+import onnxruntime
+import pandas
+import pytest
+from skl2onnx import to_onnx
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier, VotingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+import dxonnx
+from dxonnx.errors import ModelError
+
+X = np.random.default_rng(0).normal(size=(200, 3))
+Y = (X[:, 0] + X[:, 1] > 0).astype(int)
+
+
+def exported(model, feed):
+    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, feed)
+
+
+def refusal(source, **options):
+    with pytest.raises(ModelError) as caught:
+        dxonnx.convert(source, "out.onnx", **options)
+    assert not list(Path().glob("*.onnx"))
+    return str(caught.value)
+
+
+def named_rows(message):
+    return [int(row) for row in re.search(r"rows? (\d+(?:, \d+)*)", message)[1].split(", ")]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "npy"])
+def test_rows_at_a_threshold_are_named_wherever_they_are(cli, suffix):
+    even = np.arange(0.0, 200, 2)[:, None]
+    fitted = make_pipeline(StandardScaler(), DecisionTreeRegressor(random_state=0)).fit(even, even[:, 0] % 4)
+    rows = np.concatenate([np.resize(even, (1500, 1)), even + 1])
+    (found,) = exported(to_onnx(fitted, np.float32(even)).SerializeToString(), {"X": np.float32(rows)})
+    wrong = np.flatnonzero(np.abs(found[:, 0] - fitted.predict(rows)) > 1)
+    assert len(wrong) and wrong[0] >= 1500
+    joblib.dump(fitted, "m.joblib")
+    np.save("rows.npy", rows)
+    np.savetxt("rows.csv", rows, header="x", comments="")
+    err = cli("convert", "m.joblib", "--allow-code", "--example", f"rows.{suffix}", "-o", "out.onnx", code=2).err
+    message = " ".join(err.split())
+    assert f"{len(wrong)} of 1,600 examples" in message and named_rows(message) == list(wrong[:10])
+    assert "float32" in message and "threshold" in message and not Path("out.onnx").exists()
+    assert "threshold" in refusal(fitted)
+
+
+def test_a_pass_says_what_it_covered(cli):
+    joblib.dump(make_pipeline(SimpleImputer(), LogisticRegression()).fit(X, Y), "m.joblib")
+    np.save("rows.npy", np.resize(X, (1100, 3)))
+    arguments = ["convert", "m.joblib", "--allow-code", "-o", "out.onnx", "--overwrite"]
+    out = cli(*arguments, "--example", "rows.npy").out
+    assert "1,100 of 1,100" in out and "48 copies with a value missing" in out
+    result = cli(*arguments, "--example", "rows.npy", "--no-missing-values", "--json").json
+    assert (result["rows"], result["rows_with_missing_values"]) == (1100, 0)
+    assert "500 random inputs" in cli(*arguments).out
+
+
+def test_the_source_is_asked_at_the_examples_own_precision():
+    times = 1.7e9 + np.arange(100.0)[:, None]
+    fitted = make_pipeline(StandardScaler(), LinearRegression()).fit(times, np.arange(100))
+    assert "drops digits" in refusal(fitted, example=times)
+
+
+@pytest.mark.parametrize("with_gaps", [False, True])
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, RandomForestClassifier, ExtraTreesRegressor])
+def test_exported_trees_send_missing_values_where_the_source_does(kind, with_gaps):
+    gapped = np.where(np.random.default_rng(1).random(X.shape) < 0.2, np.nan, X)
+    fitted = kind(random_state=0, max_depth=4).fit(gapped if with_gaps else X, Y)
+    result = dxonnx.convert(fitted, "out.onnx", example=X)
+    expected = getattr(fitted, "predict_proba", fitted.predict)(gapped)
+    np.testing.assert_allclose(exported("out.onnx", {"input": np.float32(gapped)})[-1].squeeze(), expected, atol=1e-5)
+    assert result.rows_with_missing_values == 48
+
+
+def test_missing_values_that_the_export_mistreats_are_refused():
+    trees = [(name, DecisionTreeRegressor(max_depth=3, random_state=0)) for name in "ab"]
+    frame = pandas.DataFrame(X, columns=["age", "amount", "unused"])
+    fitted = VotingRegressor(trees).fit(frame, frame.amount > 1)
+    message = refusal(fitted, example=frame)
+    assert "missing in 'amount'." in message and "--no-missing-values" in message
+    gapped = frame.assign(amount=frame.amount.mask(frame.index.isin([77, 199])))
+    message = refusal(fitted, example=gapped, missing_values=False)
+    assert named_rows(message) == [77, 199] and "has a missing value" in message
+    assert dxonnx.convert(fitted, "out.onnx", example=frame, missing_values=False).rows == 200
+
+
+def test_an_empty_cell_is_the_missing_category():
+    frame = pandas.DataFrame({"town": np.resize(np.array(["a", "b", np.nan], object), 200), "age": X[:, 0]})
+    steps = make_column_transformer((OneHotEncoder(), ["town"]), remainder="passthrough")
+    fitted = make_pipeline(steps, LogisticRegression()).fit(frame, frame.town.isna())
+    frame.to_csv("rows.csv", index=False)
+    assert dxonnx.convert(fitted, "out.onnx", example="rows.csv").rows_with_missing_values == 16
+    assert exported("out.onnx", {"town": np.array([["nan"]]), "age": np.float32([[0]])})[0] == [1]
+
+
+def test_a_row_that_the_source_refuses_is_named():
+    fitted = LogisticRegression().fit(X, Y)
+    rows = X.copy()
+    rows[150, 1] = np.nan
+    message = refusal(fitted, example=rows)
+    assert "itself fails" in message and named_rows(message) == [150]
+    assert dxonnx.convert(fitted, "out.onnx", example=X).rows_with_missing_values == 0
+
+
+def test_an_output_that_the_source_lacks_is_called_unchecked():
+    result = dxonnx.convert(SVC().fit(X, Y), "out.onnx", example=X)
+    assert result.unchecked_outputs == (result.outputs[1].name,)
+
+
+def test_neither_an_outlier_nor_many_right_rows_hide_a_wrong_one():
+    from dxonnx.converters.frameworks.differences import Differences
+
+    def wrong_rows(expected, found, tolerance=None):
+        differences = Differences("y", len(expected), tolerance)
+        differences.add(np.arange(len(expected)), np.array(expected), np.array(found))
+        return list(differences.wrong_rows())
+
+    assert wrong_rows([1e9, 1.0, 1.0, 1e-9, 1.0], [1e9 + 99, 1.0, 1.1, 1e-6, np.nan]) == [2, 4]
+    assert wrong_rows([np.nan, np.inf, np.nan, np.inf], [np.nan, np.inf, 0.0, -np.inf]) == [2, 3]
+    assert wrong_rows([0] * 5000, [0] * 4999 + [1]) == [4999]
+    assert wrong_rows([0] * 5000, [0] * 4999 + [1], tolerance=0.01) == []

@@ -207,7 +207,7 @@ class Cluster:
             if budget and elapsed >= budget and waiting:
                 stopped = "max_time"
                 waiting.clear()
-            if budget and elapsed >= budget + max(_GRACE_SECONDS, _GRACE_SHARE * budget):
+            if budget and pool.busy and elapsed >= budget + max(_GRACE_SECONDS, _GRACE_SHARE * budget):
                 late = counted(pool.busy, "Ray worker")
                 self._on_event(Caution(f"{late} gave no answer by the time limit, so some seeds were not searched."))
                 return "max_time"

@@ -31,10 +31,10 @@ def _blocks(model: "Inspection") -> Iterator["Block"]:
 
     opsets = ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())
     yield Verdict(f"{model.name} ({model.producer or 'no producer named'}; opset {opsets})")
-    for side, ports in (("input ", model.inputs), ("output", model.outputs)):
-        for port in ports:
-            shape = "?" if port.shape is None else ", ".join(str(size or "N") for size in port.shape)
-            yield f"  {side}     {port.name}: {port.dtype} [{shape}]"
+    for side, specs in (("input ", model.inputs), ("output", model.outputs)):
+        for spec in specs:
+            shape = "?" if spec.shape is None else ", ".join(str(size or "N") for size in spec.shape)
+            yield f"  {side}     {spec.name}: {spec.dtype} [{shape}]"
     if model.output:
         yield f"  read as    {model.output}, " + (f"{model.classes:,} classes" if model.classes else "a regressor")
     yield f"  operators  {', '.join(f'{kind} {count}' for kind, count in sorted(model.operators.items()))}"

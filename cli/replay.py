@@ -53,7 +53,7 @@ def command(run: Path, models: tuple[str, ...], as_json: bool, **given: Any) -> 
 
 def _old_and_new(model: str) -> list[str]:
     """`OLD=NEW` as its two sides, and any other model alone. The `=` of a setting such as `@opt=none` is no divide."""
-    from dxonnx.models.options import CHOICES
+    from dxonnx.model_files.options import CHOICES
 
     path, _, settings = model.rpartition("@")
     if os.path.exists(model) or (os.path.isfile(path) and re.fullmatch(r"\w+=\w+(,\w+=\w+)*", settings)):

@@ -19,14 +19,14 @@ def show_run(run: "Run", as_json: bool) -> int:
     if as_json:
         console.print_json(run.info.model_dump(mode="json"))
     else:
-        where = f"The findings are in {run.folder}. Open {run.shelf.describe('report.html')}"
+        where = f"The findings are in {run.folder}. Open {run.storage.describe('report.html')}"
         console.show([*summarise(run, warnings=False), where])
     write_step_summary(run)
     return EXIT_CODES[run.outcome]
 
 
 def search(function: Callable[..., "Run"], default_out: str, as_json: bool, **options: Any) -> int:
-    from dxonnx.runs.claim import FolderTaken
+    from dxonnx.runs.lock import FolderTaken
     from dxonnx.runs.run import Interrupted
 
     reuse = options["overwrite"] or options["resume"]

@@ -14,12 +14,12 @@ from dxonnx.config import load_config
 from dxonnx.config.kinds import SPECS
 from dxonnx.config.section import Section
 from dxonnx.constraints import CONSTRAINTS, build_constraint
-from dxonnx.constraints.base import Pull, working_dtype
+from dxonnx.constraints.base import GradientStep, working_dtype
 from dxonnx.errors import ConfigError
 from dxonnx.events import ignore
 from dxonnx.inputs import saving
 from dxonnx.inputs.delimited import Grid
-from dxonnx.inputs.form import Wanted
+from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.tables import table_seeds
 from dxonnx.streams import Streams
@@ -51,7 +51,7 @@ def walk(constraint, seeds, rng_seed):
     for turn in range(9):
         size = torch.rand(count, generator=rng)
         gradient = torch.randn(x.shape, generator=rng).to(x)
-        pull = Pull(
+        pull = GradientStep(
             gradient, 2 * size, torch.full((count,), turn == 0), turn % 2 == 1, size, 3.0 if turn == 2 else None
         )
         if turn in (3, 8):
@@ -78,7 +78,7 @@ def assert_contract(constraint, seeds, rng_seed):
 def images(kind="uint8", rng_seed=0):
     pixels = np.random.default_rng(rng_seed).integers(0, 256, (3, 12, 14, 3))
     values = {"uint8": np.uint8(pixels), "levels": np.float32(pixels / 255), "real": np.float32((pixels + 0.3) / 256)}
-    return SeedReader(wanted=Wanted(channels=3)).read(values[kind])
+    return SeedReader(requirements=InputRequirements(channels=3)).read(values[kind])
 
 
 @pytest.mark.parametrize("kind", ["uint8", "levels", "real"])
@@ -149,7 +149,9 @@ def table(rng_seed):
         "town": rng.permutation(["a", "b", "=c, d", "a", "é"]),
     } | {f"colour_{name}": own for name, own in zip("rgb", colour.T, strict=True)}
     grid = Grid("t", list(columns), [list(map(str, row)) for row in zip(*columns.values(), strict=True)], range(5))
-    return table_seeds(grid, load_config(None).input, Wanted(text_features={"town": ()}, takes_missing=True), ignore)
+    return table_seeds(
+        grid, load_config(None).input, InputRequirements(text_features={"town": ()}, takes_missing=True), ignore
+    )
 
 
 @settings(max_examples=150)

@@ -11,19 +11,19 @@ import torch
 
 import dxonnx
 from dxonnx.api import devices
-from dxonnx.api.benches import build_bench, build_rules
+from dxonnx.api.context import build_context, build_rules
 from dxonnx.api.loading import load
 from dxonnx.api.neurons import load_neurons
 from dxonnx.config import load_config
 from dxonnx.constraints import CONSTRAINTS
 from dxonnx.errors import ConfigError
 from dxonnx.events import ignore
-from dxonnx.models.gradients import TorchModel
-from dxonnx.runs.shelf import MemoryShelf
-from dxonnx.runs.store import Store
+from dxonnx.models.torch_model import TorchModel
+from dxonnx.runs.storage import MemoryStorage
+from dxonnx.runs.writer import RunWriter
 from dxonnx.search import loop
 from dxonnx.search.ascents import Cross, Widen
-from dxonnx.search.attempt import Work
+from dxonnx.search.attack import Work
 from dxonnx.search.engine import Done, Search
 from dxonnx.search.ledger import Task
 from dxonnx.search.papers import DeepXplore
@@ -38,12 +38,12 @@ def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
     models, seeds = (builders.twins(6, 8, 3), builders.rows(4, 6)) if entry is TABLE else (lenets[:2], digits[0][:4])
     loaded = load(models, seeds, load_config({"constraints": [entry]}), ignore)
     neurons = load_neurons(loaded, torch.device("cpu"), ignore)
-    bench = build_bench(neurons, build_rules(loaded, ignore), loaded.config.search, None, ignore)
-    bench = replace(bench, device=META, twins=[TorchModel(twin.model, twin.sample, META) for twin in bench.twins])
+    context = build_context(neurons, build_rules(loaded, ignore), loaded.config.search, None, ignore)
+    context = replace(context, device=META, twins=[TorchModel(twin.model, twin.sample, META) for twin in context.twins])
     rows = np.arange(4)
-    ledger = Search(bench, rows, Store(MemoryShelf(), loaded.seeds.form), Done(), ignore).ledger
+    ledger = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), Done(), ignore).ledger
     ledger.judge_seeds(rows, np.zeros(4, bool))
-    task = Task(bench.constraints[0], 0, 0, np.ones(4, bool), np.zeros(4, int))
+    task = Task(context.constraints[0], 0, 0, np.ones(4, bool), np.zeros(4, int))
     for attempt in (Cross(ledger, task, 0, print), Widen(ledger, task), DeepXplore(ledger, task)):
         slots = loop.Loop(ledger, print)._fill(Work(attempt, rows, 5, {"rival": rows % 3}), rows, np.full(4, 5))
         for _ in range(2):

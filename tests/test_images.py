@@ -11,16 +11,16 @@ from PIL import Image
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.inputs import saving
-from dxonnx.inputs.form import Wanted
+from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 
 GREY = (np.arange(12 * 16).reshape(12, 16) // 48 * 80).astype(np.uint8)
 GREY[:3, :5] = 255
-WANTED = Wanted(image_size=(12, 16), channels=1, shape=(1, 12, 16))
+WANTED = InputRequirements(image_size=(12, 16), channels=1, shape=(1, 12, 16))
 
 
-def read(source, wanted=WANTED, **settings):
-    return SeedReader(InputSettings(**settings), wanted).read(source)
+def read(source, requirements=WANTED, **settings):
+    return SeedReader(InputSettings(**settings), requirements).read(source)
 
 
 def turned():
@@ -55,7 +55,7 @@ def test_folders_give_labels_and_litter_is_passed_over():
     for name in (".DS_Store", "b/Thumbs.db", "b/broken.png"):
         Path(name).write_bytes(b"\0junk")
     events = []
-    seeds = SeedReader(wanted=WANTED, on_event=events.append).read(".")
+    seeds = SeedReader(requirements=WANTED, on_event=events.append).read(".")
     assert (seeds.names, seeds.labels) == (["a/deep/1.png", "b/1.png", "b/é x.png"], ["deep", "b", "b"])
     assert seeds.values.shape == (3, 12, 16, 1)
     assert seeds.skipped == ["b/broken.png: it is not an image"]
@@ -68,7 +68,7 @@ def test_resize_and_crop_are_torchvisions():
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 77, 3), np.uint8))
     image.save("a.png")
     expected = functional.center_crop(functional.resize(image, 32), [24, 24])
-    assert np.array_equal(read(".", Wanted(channels=3), resize=32, crop=(24, 24)).values[0], expected)
+    assert np.array_equal(read(".", InputRequirements(channels=3), resize=32, crop=(24, 24)).values[0], expected)
 
 
 def test_an_image_past_the_limit_is_refused_from_its_header():
@@ -110,5 +110,5 @@ def test_rows_or_a_stack_are_not_taken_for_one_picture(shape):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float32"])
 def test_pixels_of_any_type_are_images_to_a_flat_model_too(dtype):
-    flat = Wanted(shape=(192,), dtype="float32", feature_count=192)
+    flat = InputRequirements(shape=(192,), dtype="float32", feature_count=192)
     assert read(np.stack([GREY, GREY]).astype(dtype), flat).form.kind == "image"

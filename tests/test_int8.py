@@ -12,9 +12,9 @@ import pytest
 
 import dxonnx
 from dxonnx.errors import ModelError, RunError
+from dxonnx.model_files.file import open_files
+from dxonnx.model_files.options import RuntimeOptions
 from dxonnx.models import session
-from dxonnx.models.file import open_files
-from dxonnx.models.options import RuntimeOptions
 from tests import builders
 
 WIDTH = 32

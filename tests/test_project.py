@@ -50,7 +50,7 @@ def test_imports_flow_one_way():
 
 def test_the_library_neither_prints_nor_parses_flags():
     for name, path in SOURCES.items():
-        if name.split(".")[1] not in ("cli", "sample_models") and name != "dxonnx.models.probe":
+        if name.split(".")[1] not in ("cli", "sample_models") and name != "dxonnx.runtimes.crash_probe":
             assert not {"click", "rich"} & {each.split(".")[0] for each in imports(path)}, name
             assert not re.search(r"\bprint\(", path.read_text()), name
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import dxonnx
 from dxonnx.errors import DxonnxError, RunError
-from dxonnx.runs.claim import claim
-from dxonnx.runs.shelf import FolderShelf
+from dxonnx.runs.lock import lock_folder
+from dxonnx.runs.storage import FolderStorage
 from tests import builders, judge
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
@@ -121,7 +121,7 @@ def test_shards_merge_into_the_whole_run(cli, fuzz):
 @pytest.mark.parametrize("writes", [7, 12, 40, 90])
 def test_a_full_disk_loses_nothing_that_was_logged(cli, fuzz, monkeypatch, writes):
     cli(*fuzz, "--out", "whole")
-    put, budget = FolderShelf._put, iter(range(writes))
+    put, budget = FolderStorage._put, iter(range(writes))
 
     def until_full(path, data, *arguments, **options):
         room = next(budget, None) is not None
@@ -130,7 +130,7 @@ def test_a_full_disk_loses_nothing_that_was_logged(cli, fuzz, monkeypatch, write
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(FolderShelf, "_put", staticmethod(until_full))
+        patch.setattr(FolderStorage, "_put", staticmethod(until_full))
         assert "No space left" in cli(*fuzz, "--out", "run", code=2).err
     assert dxonnx.replay("run").fixed == 0
     cli(*fuzz, "--out", "run", "--resume")
@@ -150,7 +150,7 @@ def test_resume_refuses_a_changed_job(cli, fuzz):
 
 
 def test_two_runs_cannot_write_one_folder(cli, fuzz):
-    with claim(Path("run")):
+    with lock_folder(Path("run")):
         assert "Another run" in cli(*fuzz, "--out", "run", "--overwrite", code=2).err
 
 

@@ -12,7 +12,7 @@ import dxonnx
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.inputs import saving
-from dxonnx.inputs.form import Wanted
+from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 from tests import builders, judge
 
@@ -20,9 +20,9 @@ CLEAN = "größe,count,flag,label\n1.5,1700000000123,1,a\n-0.25,3,0,b\n"
 VALUES = [[1.5, 1700000000123, 1], [-0.25, 3, 0]]
 
 
-def read(content, name="t.csv", wanted=None, **given):
+def read(content, name="t.csv", requirements=None, **given):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return SeedReader(InputSettings(**given), wanted or Wanted("m.onnx", feature_count=3)).read(name)
+    return SeedReader(InputSettings(**given), requirements or InputRequirements("m.onnx", feature_count=3)).read(name)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,10 @@ def test_a_row_of_totals_is_no_seed():
 def test_columns_are_matched_by_name():
     shuffled = "flag,label,größe,count\n1,a,1.5,1700000000123\n0,b,-0.25,3\n"
     assert read(shuffled.replace("count", "COUNT"), columns=("größe", "count", "flag")).values.tolist() == VALUES
-    assert read(shuffled, wanted=Wanted(feature_names=("größe", "count", "flag"))).values.tolist() == VALUES
+    assert (
+        read(shuffled, requirements=InputRequirements(feature_names=("größe", "count", "flag"))).values.tolist()
+        == VALUES
+    )
 
 
 @pytest.mark.parametrize(
@@ -141,7 +144,7 @@ def test_any_bytes_are_seeds_or_get_a_clear_error(content, name):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     given = InputSettings(vocabulary="vocabulary" if "/" in name else None)
     try:
-        seeds = SeedReader(given, Wanted(feature_count=3)).read(name.split("/")[0])
+        seeds = SeedReader(given, InputRequirements(feature_count=3)).read(name.split("/")[0])
     except SeedError as error:
         assert name.split("/")[0] in error.problem
     else:

@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 import dxonnx
-from dxonnx.inputs.form import Form
+from dxonnx.inputs.form import InputSpec
 from dxonnx.training.similarity import structural_similarity
 from tests import builders, judge
 
@@ -88,7 +88,7 @@ def test_ssim_is_its_definition():
         * (2 * both + 9e-4)
         / ((x.mean() ** 2 + y.mean() ** 2 + 1e-4) * (var_x + var_y + 9e-4))
     )
-    found = structural_similarity(a, np.concatenate([a, b]), Form("image", (7, 7, 1), "uint8", 0, 255, 1))
+    found = structural_similarity(a, np.concatenate([a, b]), InputSpec("image", (7, 7, 1), "uint8", 0, 255, 1))
     assert found[0] == pytest.approx([1, expected], abs=1e-5)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from dxonnx.api.actors import TRIES, ActorPool, Loss
-from dxonnx.api.benches import Rules, build_bench
+from dxonnx.api.context import Rules, build_context
 from dxonnx.api.devices import choose_devices
-from dxonnx.api.loading import Journal, fit
+from dxonnx.api.loading import EventLog, fit
 from dxonnx.api.neurons import Neurons, load_neurons
 from dxonnx.config import Config
 from dxonnx.criteria.profile import Profile
@@ -23,12 +23,12 @@ from dxonnx.errors import ConfigError, RunError
 from dxonnx.events import Caution, Listener, Note, Progress, ignore
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.models.file import ModelFile
+from dxonnx.model_files.file import ModelFile
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import RunInfo, StopReason
-from dxonnx.runs.shelf import MemoryShelf, Shelf
-from dxonnx.runs.store import Store
-from dxonnx.search.bench import Bench
+from dxonnx.runs.storage import MemoryStorage, RunStorage
+from dxonnx.runs.writer import RunWriter
+from dxonnx.search.context import SearchContext
 from dxonnx.search.engine import Done, Search
 from dxonnx.text import counted, reason
 
@@ -42,7 +42,7 @@ _GRACE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Brief:
+class WorkerSetup:
     """All that a worker needs. `contents` has each model's file and its external data, by name."""
 
     files: list[ModelFile]
@@ -56,7 +56,7 @@ class Brief:
 
 @dataclass(frozen=True)
 class Part:
-    shelf: Shelf
+    storage: RunStorage
     logs: Logs
     stopped: StopReason
     queries: int
@@ -70,14 +70,14 @@ class _Job:
 
 
 class Worker:
-    def __init__(self, brief: Brief) -> None:
-        self._brief = brief
+    def __init__(self, setup: WorkerSetup) -> None:
+        self._setup = setup
         self._folder = tempfile.TemporaryDirectory(prefix="dxonnx-")
-        self._bench: Bench | None = None
+        self._context: SearchContext | None = None
 
-    def _load(self) -> Bench:
-        brief, files = self._brief, []
-        for place, (file, contents) in enumerate(zip(brief.files, brief.contents, strict=True)):
+    def _load(self) -> SearchContext:
+        setup, files = self._setup, []
+        for place, (file, contents) in enumerate(zip(setup.files, setup.contents, strict=True)):
             for name, data in contents.items():
                 (path := Path(self._folder.name, str(place), name)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
@@ -85,27 +85,27 @@ class Worker:
                 replace(file, source=Path(self._folder.name, str(place), file.path.name)) if file.path else file
             )
         torch.set_num_threads(1)
-        devices, config = choose_devices(brief.device, ignore), brief.config
-        loaded = fit(files, list(config.models.values()), brief.seeds, config, devices.cuda_verdicts, ignore)
-        neurons = load_neurons(loaded, devices.gradients, ignore, brief.profiles)
-        return build_bench(neurons, brief.rules, config.search, next(iter(config.coverage.criteria), None), ignore)
+        devices, config = choose_devices(setup.device, ignore), setup.config
+        loaded = fit(files, list(config.models.values()), setup.seeds, config, devices.cuda_verdicts, ignore)
+        neurons = load_neurons(loaded, devices.gradients, ignore, setup.profiles)
+        return build_context(neurons, setup.rules, config.search, next(iter(config.coverage.criteria), None), ignore)
 
     def ping(self) -> None:
         """That it returns shows that the process still runs."""
 
     def ready(self) -> None:
-        self._bench = self._bench or self._load()
+        self._context = self._context or self._load()
 
     def search(self, indexes: Array, done: Done, seconds: float | None, elapsed: float) -> Part:
         self.ready()
-        assert self._bench is not None
-        bench = replace(self._bench, settings=self._bench.settings.model_copy(update={"max_time": seconds}))
-        store, journal = Store(MemoryShelf(), bench.seeds.form), Journal(None)
-        search = Search(bench, indexes, store, done, journal)
+        assert self._context is not None
+        context = replace(self._context, settings=self._context.settings.model_copy(update={"max_time": seconds}))
+        writer, events = RunWriter(MemoryStorage(), context.seeds.form), EventLog(None)
+        search = Search(context, indexes, writer, done, events)
         search.ledger.earlier_seconds = elapsed
         search.run()
-        store.flush()
-        return Part(store.shelf, store.logs, search.stopped, search.ledger.queries, journal.warnings)
+        writer.flush()
+        return Part(writer.storage, writer.logs, search.stopped, search.ledger.queries, events.warnings)
 
 
 def _import_ray(local: bool) -> Any:
@@ -124,25 +124,27 @@ def _import_ray(local: bool) -> Any:
 class Cluster:
     """An actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
 
-    def __init__(self, address: str, neurons: Neurons, rules: Rules, bench: Bench, on_event: Listener) -> None:
-        self._ray, self._address, self._bench, self._on_event = (
+    def __init__(
+        self, address: str, neurons: Neurons, rules: Rules, context: SearchContext, on_event: Listener
+    ) -> None:
+        self._ray, self._address, self._context, self._on_event = (
             _import_ray(address == "local"),
             address,
-            bench,
+            context,
             on_event,
         )
         loaded = neurons.loaded
-        target = bench.oracle.target
-        search = bench.settings.model_copy(
+        target = context.oracle.target
+        search = context.settings.model_copy(
             update={"target_model": None if target is None else loaded.files[target].name}
         )
         config = loaded.config.model_copy(update={"search": search})
         contents = [file.contents() for file in loaded.files]
-        self._brief = Brief(
-            loaded.files, list(contents), loaded.seeds, config, rules, neurons.profiles, bench.device.type
+        self._setup = WorkerSetup(
+            loaded.files, list(contents), loaded.seeds, config, rules, neurons.profiles, context.device.type
         )
         self._own = not self._ray.is_initialized()
-        self._resource = "GPU" if self._brief.device == "cuda" else "CPU"
+        self._resource = "GPU" if self._setup.device == "cuda" else "CPU"
         self._pool = ActorPool[_Job](self._ray, self._create_worker, self._resource)
         self._last_loss: Loss[_Job] | None = None
 
@@ -166,40 +168,40 @@ class Cluster:
         options = {"num_cpus": 1, "num_gpus": int(self._resource == "GPU"), "max_concurrency": 2}
         return self._ray.remote(**options)(Worker).remote(self._shared)
 
-    def search(self, indexes: Array, store: Store, info: RunInfo) -> None:
+    def search(self, indexes: Array, writer: RunWriter, info: RunInfo) -> None:
         workers = min(int(self._ray.available_resources().get(self._resource, 0)), len(indexes))
         if len(indexes) and not workers:
             problem = f"The Ray cluster has no free {self._resource}."
             raise ConfigError(problem, "Add workers, or choose another --device.")
         self._on_event(Note(f"Searching on {counted(workers, 'Ray worker')}."))
-        self._shared = self._ray.put(self._brief)
+        self._shared = self._ray.put(self._setup)
         for _ in range(workers):
             self._pool.add()
-        self._await_loading(store)
-        size = max(min(-(-len(indexes) // max(workers * _PARTS_A_WORKER, 1)), 2 * self._bench.batch_size), 1)
+        self._await_loading(writer)
+        size = max(min(-(-len(indexes) // max(workers * _PARTS_A_WORKER, 1)), 2 * self._context.batch_size), 1)
         waiting = deque(_Job(indexes[at : at + size]) for at in range(0, len(indexes), size))
         started = time.perf_counter()
         try:
-            info.stopped = self._work(waiting, store, info, started)
+            info.stopped = self._work(waiting, writer, info, started)
         finally:
-            store.flush()
+            writer.flush()
             info.timing.search_seconds += time.perf_counter() - started
 
-    def _await_loading(self, store: Store) -> None:
+    def _await_loading(self, writer: RunWriter) -> None:
         """Loading is no part of the search's time. Workers that are late join the search when they are ready."""
         deadline = time.perf_counter() + _LOADING_SECONDS
         while self._pool.loading and time.perf_counter() < deadline:
             for news in self._pool.poll():
                 if isinstance(news, Loss):
                     self._note_loss(news)
-            self._check_workers_left(store)
+            self._check_workers_left(writer)
             if self._pool.loaded:
                 deadline = min(deadline, time.perf_counter() + _GRACE_SECONDS)
 
-    def _work(self, waiting: deque[_Job], store: Store, info: RunInfo, started: float) -> StopReason:
+    def _work(self, waiting: deque[_Job], writer: RunWriter, info: RunInfo, started: float) -> StopReason:
         pool = self._pool
-        done = Done.from_logs(store.logs)
-        budget = self._bench.settings.max_time
+        done = Done.from_logs(writer.logs)
+        budget = self._context.settings.max_time
         total = len(waiting)
         stopped: StopReason = "finished"
         while waiting or pool.busy:
@@ -212,7 +214,7 @@ class Cluster:
                 self._on_event(Caution(f"{late} gave no answer by the time limit, so some seeds were not searched."))
                 return "max_time"
             if waiting:
-                self._check_workers_left(store)
+                self._check_workers_left(writer)
             while waiting and pool.idle:
                 # Each part gets its share of the time that is left, so that every seed is tried.
                 seconds = budget and (budget - elapsed) / np.ceil(len(waiting) / pool.loaded)
@@ -223,14 +225,14 @@ class Cluster:
                     self._note_loss(news)
                     waiting.extendleft(self._again(news))
                     continue
-                self._adopt(news.value, store, info)
+                self._adopt(news.value, writer, info)
                 if news.value.stopped != "finished":
                     stopped = news.value.stopped
-            self._on_event(Progress("searching", total - len(waiting) - pool.busy, total, len(store.logs.findings)))
+            self._on_event(Progress("searching", total - len(waiting) - pool.busy, total, len(writer.logs.findings)))
         return stopped
 
-    def _adopt(self, part: Part, store: Store, info: RunInfo) -> None:
-        store.adopt(part.shelf, part.logs)
+    def _adopt(self, part: Part, writer: RunWriter, info: RunInfo) -> None:
+        writer.adopt(part.storage, part.logs)
         info.queries += part.queries
         for text in part.warnings:
             self._on_event(Caution(text))
@@ -249,12 +251,12 @@ class Cluster:
             raise RunError(problem, "Check their memory. Then --resume.")
         return [replace(loss.job, tries=loss.job.tries + 1)]
 
-    def _check_workers_left(self, store: Store) -> None:
+    def _check_workers_left(self, writer: RunWriter) -> None:
         if not self._pool.exhausted:
             return
         problem = "No Ray worker could be started."
         if loss := self._last_loss:
             problem = f"No Ray worker is left, and no other could be started. The last one {loss.what}: {loss.cause}."
         remedy = f"Check that the cluster has a node with a free {self._resource}, enough memory and dxonnx installed."
-        kept = counted(len(store.logs.findings), "finding")
+        kept = counted(len(writer.logs.findings), "finding")
         raise RunError(problem, f"{remedy} Then --resume, which keeps the {kept} so far.")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dxonnx.api import describing, measuring
-from dxonnx.api.benches import Rules, build_bench, build_rules
+from dxonnx.api.context import Rules, build_context, build_rules
 from dxonnx.api.devices import choose_devices
 from dxonnx.api.fuzz import Constraints, with_constraints
-from dxonnx.api.loading import DeviceName, Journal, Location, Models, load, several, with_options
+from dxonnx.api.loading import DeviceName, EventLog, Location, Models, load, several, with_options
 from dxonnx.api.neurons import Neurons, load_neurons
 from dxonnx.api.searching import search_here
 from dxonnx.config import ConfigSource, load_config, override
@@ -24,8 +24,8 @@ from dxonnx.outputs import check_new, write_file
 from dxonnx.reports.comparison import Comparison, Contestant, Spread, comparison_page
 from dxonnx.runs import Run
 from dxonnx.runs.groups import group_of
-from dxonnx.runs.shelf import MemoryShelf
-from dxonnx.runs.store import Store
+from dxonnx.runs.storage import MemoryStorage
+from dxonnx.runs.writer import RunWriter
 from dxonnx.search.strategies import STRATEGIES
 
 _STEPS = 50
@@ -56,8 +56,8 @@ def compare(
 
     With `out`, that folder gets `compare.json` and the plots in `compare.html`.
     """
-    journal, request = (
-        Journal(on_event),
+    events, request = (
+        EventLog(on_event),
         with_options(
             with_constraints(load_config(config), constraints, None),
             search={"steps": steps, "max_time": max_time, "lambda2": lambda2, "shrink": False},
@@ -76,20 +76,20 @@ def compare(
         raise ConfigError("With a lambda2 of 0 no criterion guides.", "Leave it out: unguided runs are always made.")
     if out is not None:
         check_new(Path(out), overwrite)
-    devices = choose_devices(device, journal)
-    loaded = load(models, seeds, request, journal, labels, devices.cuda_verdicts, limit=limit)
-    trials = _Trials(load_neurons(loaded, devices.gradients, journal), build_rules(loaded, journal))
+    devices = choose_devices(device, events)
+    loaded = load(models, seeds, request, events, labels, devices.cuda_verdicts, limit=limit)
+    trials = _Trials(load_neurons(loaded, devices.gradients, events), build_rules(loaded, events))
     guides = [None, *(request.coverage.criteria or ["nc"])]
     field = [
         (name, guide)
         for name in [*names, "random"]
         for guide in (guides if STRATEGIES[name].needs_gradients else [None])
     ]
-    if not all(trials.neurons.twins) and len(field) > len(names) + 1:
+    if not all(trials.neurons.torch_models) and len(field) > len(names) + 1:
         raise ModelError("Criteria can't be compared on a model without gradients.", "Pass --strategy blackbox.")
     rows: list[Contestant] = []
     for name, guide in field:
-        journal(Progress("comparing", len(rows), len(field)))
+        events(Progress("comparing", len(rows), len(field)))
         rows.append(trials.contestant(name, guide, repeats))
     budget = trials.settings
     result = Comparison(
@@ -142,14 +142,14 @@ class _Trials:
         )
 
     def _run(self, update: dict[str, Any], criterion: str | None) -> Run:
-        bench = build_bench(self.neurons, self._rules, self.settings.model_copy(update=update), criterion, ignore)
-        store = Store(MemoryShelf(), self._seeds.form)
+        context = build_context(self.neurons, self._rules, self.settings.model_copy(update=update), criterion, ignore)
+        writer = RunWriter(MemoryStorage(), self._seeds.form)
         run = Run(
-            describing.describe(self.neurons.loaded.config, self.neurons, bench, None),
-            store.logs,
-            store.shelf,
+            describing.describe(self.neurons.loaded.config, self.neurons, context, None),
+            writer.logs,
+            writer.storage,
         )
-        search_here(run, store, bench, np.arange(len(self._seeds)), ignore)
+        search_here(run, writer, context, np.arange(len(self._seeds)), ignore)
         return run
 
     def _gains(self, run: Run) -> dict[str, float]:

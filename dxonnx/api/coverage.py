@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from dxonnx.api.devices import choose_devices
-from dxonnx.api.loading import DeviceName, Journal, Loaded, Location, Models, fit, load, several, with_options
+from dxonnx.api.loading import DeviceName, EventLog, Loaded, Location, Models, fit, load, several, with_options
 from dxonnx.api.measuring import cover_findings, cover_seeds
 from dxonnx.api.neurons import Neurons, load_neurons
-from dxonnx.api.standins import stored_config, stored_settings
+from dxonnx.api.replacements import stored_config, stored_settings
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.criteria.meter import Meter
 from dxonnx.criteria.neurons import NeuronCoverage
@@ -19,14 +19,14 @@ from dxonnx.criteria.selection import select_subset
 from dxonnx.criteria.table import CRITERIA, reported
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Listener
+from dxonnx.gates.limits import coverage_gate
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.memory import memory_errors_as
-from dxonnx.models.file import open_files
-from dxonnx.models.wanted import settings_for
+from dxonnx.model_files.file import open_files
+from dxonnx.models.requirements import settings_for
 from dxonnx.outputs import check_new, write_new
 from dxonnx.runs import Run, open_run
-from dxonnx.runs.claim import is_run
-from dxonnx.runs.gates import coverage_gate
+from dxonnx.runs.lock import is_run
 from dxonnx.runs.records import CoverageEntry, GateResult, Record
 from dxonnx.runs.tally import coverage_entries
 
@@ -78,8 +78,8 @@ def coverage(
     on_event: Listener | None = None,
 ) -> Coverage:
     """Measures `nc` and the named criteria. `seeds` may be a run, whose saved seeds and findings are measured."""
-    journal, settings = (
-        Journal(on_event),
+    events, settings = (
+        EventLog(on_event),
         with_options(
             load_config(config),
             search={"batch_size": batch_size},
@@ -94,21 +94,19 @@ def coverage(
     run = open_run(seeds) if isinstance(seeds, Run) or (isinstance(seeds, str | Path) and is_run(Path(seeds))) else None
     _check_request(settings, run, select, save_profile, overwrite)
     loaded = (
-        _from_run(models, run, settings, journal)
-        if run
-        else load(models, seeds, settings, journal, labels, limit=limit)
+        _from_run(models, run, settings, events) if run else load(models, seeds, settings, events, labels, limit=limit)
     )
-    neurons = load_neurons(loaded, choose_devices(device, journal).gradients, journal, keep=save_profile is not None)
+    neurons = load_neurons(loaded, choose_devices(device, events).gradients, events, keep=save_profile is not None)
     if not neurons.layered:
         raise ModelError("No model has neurons to measure.", "`dxonnx inspect` says why.")
     if save_profile is not None:
         write_new(Path(save_profile), dump_profiles(neurons.profiles), overwrite)
     meter = neurons.meter()
     with memory_errors_as(ModelError, "measuring coverage", "Name fewer criteria, or add memory."):
-        cover_seeds(meter, loaded.seeds, np.arange(len(loaded.seeds)), neurons.batch_size, journal)
+        cover_seeds(meter, loaded.seeds, np.arange(len(loaded.seeds)), neurons.batch_size, events)
         of_seeds = meter.states() if run else None
         if run:
-            cover_findings(meter, run, neurons.batch_size, journal)
+            cover_findings(meter, run, neurons.batch_size, events)
     entries, least = coverage_entries(meter.states(), of_seeds), settings.gates.min_coverage
     return Coverage(
         seeds=len(loaded.seeds),
@@ -116,7 +114,7 @@ def coverage(
         uncovered=_uncovered(meter),
         selected=_select(neurons, meter) if select else None,
         gates=[] if least is None else [coverage_gate(entries, settings.coverage.criteria, least)],
-        warnings=journal.warnings,
+        warnings=events.warnings,
     )
 
 

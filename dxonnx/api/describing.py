@@ -12,13 +12,13 @@ import torch
 from dxonnx import __version__
 from dxonnx.api.neurons import Neurons
 from dxonnx.config import Config
+from dxonnx.config.differences import first_difference, without_folders
 from dxonnx.constraints import entry_of
 from dxonnx.errors import RunError
 from dxonnx.inputs.saving import fingerprint
-from dxonnx.models.cpu import describe_cpu
 from dxonnx.runs.records import ConstraintInfo, ModelInfo, RunInfo, SeedsInfo
-from dxonnx.runs.sameness import first_difference, without_folders
-from dxonnx.search.bench import Bench
+from dxonnx.runtimes.cpu import describe_cpu
+from dxonnx.search.context import SearchContext
 
 _AGAIN = "Pass what the run was started with, or start anew with --overwrite or another --out."
 
@@ -27,19 +27,19 @@ def as_json(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude_none=True)
 
 
-def describe(request: Config, neurons: Neurons, bench: Bench, shard: tuple[int, int] | None) -> RunInfo:
-    seeds, panel = bench.seeds, bench.panel
-    resolved = {"search": bench.settings, "constraints": tuple(map(entry_of, bench.constraints))}
+def describe(request: Config, neurons: Neurons, context: SearchContext, shard: tuple[int, int] | None) -> RunInfo:
+    seeds, model_set = context.seeds, context.model_set
+    resolved = {"search": context.settings, "constraints": tuple(map(entry_of, context.constraints))}
     libraries = {module.__name__: str(module.__version__) for module in (onnxruntime, onnx, torch, numpy)}
     return RunInfo(
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions={"dxonnx": __version__, "python": platform.python_version(), **libraries},
         config=as_json(neurons.loaded.config.model_copy(update=resolved)),
         request=as_json(request),
-        task="classification" if panel.classes.count else "regression",
-        class_names=list(panel.classes.names or ()) or None,
-        outputs=panel.sample_scores.shape[2],
-        threshold=bench.oracle.threshold,
+        task="classification" if model_set.classes.count else "regression",
+        class_names=list(model_set.classes.names or ()) or None,
+        outputs=model_set.sample_scores.shape[2],
+        threshold=context.oracle.threshold,
         models=[
             ModelInfo(
                 name=model.name,
@@ -49,11 +49,11 @@ def describe(request: Config, neurons: Neurons, bench: Bench, shard: tuple[int, 
                 guessed=model.guessed,
                 gradients=not blockers,
                 blocked_by=blockers,
-                optimization=model.session.level,
-                provider=model.session.provider,
+                optimization=model.runtime.level,
+                provider=model.runtime.provider,
                 int8="exact" if model.file.options.int8 == "exact" else "default",
             )
-            for model, blockers in zip(panel.models, neurons.blockers, strict=True)
+            for model, blockers in zip(model_set.models, neurons.blockers, strict=True)
         ],
         seeds=SeedsInfo(
             source=seeds.source,
@@ -65,13 +65,13 @@ def describe(request: Config, neurons: Neurons, bench: Bench, shard: tuple[int, 
         ),
         constraints=[
             ConstraintInfo(kind=each.kind, bounds=each.describe(), unit=each.unit, loosen=each.loosen())
-            for each in bench.constraints
+            for each in context.constraints
         ],
-        strategy=bench.settings.strategy,
-        provider=panel.models[0].session.provider,
-        device=bench.device.type,
+        strategy=context.settings.strategy,
+        provider=model_set.models[0].runtime.provider,
+        device=context.device.type,
         cpu=describe_cpu(),
-        batch_size=bench.batch_size,
+        batch_size=context.batch_size,
         shard=shard,
     )
 

@@ -7,7 +7,7 @@ import torch
 
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, Note
-from dxonnx.models.session import cuda_loads
+from dxonnx.runtimes.onnx_runtime import cuda_loads
 from dxonnx.text import reason
 
 

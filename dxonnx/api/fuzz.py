@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dxonnx.api.loading import DeviceName, Journal, Location, Models, several, with_options
+from dxonnx.api.loading import DeviceName, EventLog, Location, Models, several, with_options
 from dxonnx.config import Config, ConfigSource, load_config, named_constraints
-from dxonnx.config.complaints import Origin
+from dxonnx.config.messages import Origin
 from dxonnx.config.settings import ClassificationSettings, OracleSettings, StrategyName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.junit import reporting_errors
 from dxonnx.runs import Run
-from dxonnx.runs.claim import claim
+from dxonnx.runs.lock import lock_folder
 
 Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
 
@@ -94,11 +94,13 @@ def fuzz(
             },
         )
         part = _shard(shard)
-        with claim(_folder(out, resume, request), overwrite, resume, [seeds, *(several(models) or ())]) as shelf:
+        with lock_folder(
+            _folder(out, resume, request), overwrite, resume, [seeds, *(several(models) or ())]
+        ) as storage:
             # Only now is torch imported, so that a mistyped flag is answered at once.
             from dxonnx.api.searching import Job
 
-            job = Job(request, shelf, resume, part, ray, None if junit is None else Path(junit), Journal(on_event))
+            job = Job(request, storage, resume, part, ray, None if junit is None else Path(junit), EventLog(on_event))
             return job.run(models, seeds, labels, limit, device)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from dxonnx.api.benches import build_rules
-from dxonnx.api.loading import Journal, Loaded, Location, Models, load, several
+from dxonnx.api.context import build_rules
+from dxonnx.api.loading import EventLog, Loaded, Location, Models, load, several
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.constraints import entry_of
 from dxonnx.events import Listener
@@ -36,9 +36,9 @@ def init(
     """The YAML of a config that says all that `fuzz` would assume. With `out`, it is written there too."""
     if out is not None:
         check_new(Path(out), overwrite, [*(several(models) or ()), seeds])
-    journal = Journal(on_event)
-    loaded = load(models, seeds, load_config(config), journal, labels, limit=limit)
-    text = "\n".join(_lines(loaded, journal)) + "\n"
+    events = EventLog(on_event)
+    loaded = load(models, seeds, load_config(config), events, labels, limit=limit)
+    text = "\n".join(_lines(loaded, events)) + "\n"
     if out is not None:
         write_new(Path(out), text.encode(), overwrite)
     return text
@@ -48,15 +48,15 @@ def _flow(value: Any) -> str:
     return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True).strip()
 
 
-def _lines(loaded: Loaded, journal: Journal) -> Iterator[str]:
+def _lines(loaded: Loaded, events: EventLog) -> Iterator[str]:
     config, form = loaded.config, loaded.seeds.form
     yield "# Made by `dxonnx init`. Check it, then pass it to `dxonnx fuzz` with --config."
     yield "version: 1"
     yield f"\n# Seeds are stored as {form.kind}s of shape {list(form.shape)}. Bounds are measured on those."
     yield f"input: {_flow(config.input.model_dump(mode='json', exclude_defaults=True) | _stored_form(loaded))}"
     yield "\n# Each model is fed (x / divide - mean) / std.\nmodels:"
-    for model in loaded.panel.models:
-        why = [note for note in journal.notes if note.startswith(f"{model.name} is fed")]
+    for model in loaded.model_set.models:
+        why = [note for note in events.notes if note.startswith(f"{model.name} is fed")]
         yield from (f"  # {plain(note)}{' Check it against its documentation.' * model.guessed}" for note in why)
         yield f"  {json.dumps(model.name)}: {_flow(model.settings.model_dump(mode='json', exclude_none=True))}"
     yield "\n# What counts as a disagreement."
@@ -65,7 +65,7 @@ def _lines(loaded: Loaded, journal: Journal) -> Iterator[str]:
     if form.features and not config.constraints and len(form.features.names) <= _LISTED_FEATURES:
         yield from _feature_rules(form.features)
     else:
-        yield from (f"  - {_flow(entry_of(each))[1:-1]}" for each in build_rules(loaded, journal).constraints)
+        yield from (f"  - {_flow(entry_of(each))[1:-1]}" for each in build_rules(loaded, events).constraints)
     for name, example in (
         ("search", "{steps: 600, max_time: 300}"),
         ("coverage", "{criteria: [tknc]}"),

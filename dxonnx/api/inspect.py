@@ -9,19 +9,19 @@ from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import DxonnxError
 from dxonnx.events import ignore
 from dxonnx.inputs.features import observe
-from dxonnx.inputs.form import Form
+from dxonnx.inputs.form import InputSpec
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.models import wanted
-from dxonnx.models.file import ModelFile, Port, open_files
-from dxonnx.models.gradients import load_gradients
-from dxonnx.models.panel import fit_models
-from dxonnx.models.session import Session, safe_levels
+from dxonnx.model_files.file import ModelFile, TensorSpec, open_files
+from dxonnx.models import requirements
+from dxonnx.models.model_set import fit_models
+from dxonnx.models.torch_model import load_torch_model
 from dxonnx.runs.records import Record
+from dxonnx.runtimes.onnx_runtime import OnnxRuntime, safe_levels
 
 _ROWS = 4
 
 
-class PortInfo(Record):
+class TensorInfo(Record):
     name: str
     dtype: str
     shape: list[int | None] | None
@@ -37,8 +37,8 @@ class Inspection(Record):
     sha256: str
     producer: str
     opsets: dict[str, int]
-    inputs: list[PortInfo]
-    outputs: list[PortInfo]
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
     operators: dict[str, int]
     optimization: str
     output: str | None = None
@@ -56,19 +56,19 @@ def inspect(models: Models) -> list[Inspection]:
     return [_inspect(file, level) for file, level in zip(files, safe_levels(files), strict=True)]
 
 
-def _ports(ports: tuple[Port, ...]) -> list[PortInfo]:
-    return [PortInfo.model_validate(vars(port)) for port in ports]
+def _tensor_infos(specs: tuple[TensorSpec, ...]) -> list[TensorInfo]:
+    return [TensorInfo.model_validate(vars(spec)) for spec in specs]
 
 
 def _inspect(file: ModelFile, level: str) -> Inspection:
-    Session(file, level)
+    OnnxRuntime(file, level)
     found = Inspection(
         name=file.name,
         sha256=file.sha256,
         producer=file.producer,
         opsets=dict(file.opsets),
-        inputs=_ports(file.inputs),
-        outputs=_ports(file.outputs),
+        inputs=_tensor_infos(file.inputs),
+        outputs=_tensor_infos(file.outputs),
         operators=dict(file.operators),
         optimization=level,
         blocked_by=[],
@@ -76,17 +76,21 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
     )
     try:
         seeds = random_seeds(file)
-        panel = fit_models([file], [ModelSettings()], seeds, Config(), False, ignore)
+        model_set = fit_models([file], [ModelSettings()], seeds, Config(), False, ignore)
     except DxonnxError as error:
         found.blocked_by = [f"it can't be tried without real seeds: {error.problem}"]
         return found
-    twin, found.blocked_by = load_gradients(panel.models[0], (seeds.values, seeds.extras), torch.device("cpu"))
-    found.output, found.classes, found.gradients = (
-        panel.models[0].head.kind,
-        panel.classes.count or None,
-        bool(twin),
+    torch_model, found.blocked_by = load_torch_model(
+        model_set.models[0], (seeds.values, seeds.extras), torch.device("cpu")
     )
-    found.layers = [LayerInfo(name=layer.name, neurons=layer.neurons) for layer in (twin.layers if twin else ())]
+    found.output, found.classes, found.gradients = (
+        model_set.models[0].head.kind,
+        model_set.classes.count or None,
+        bool(torch_model),
+    )
+    found.layers = [
+        LayerInfo(name=layer.name, neurons=layer.neurons) for layer in (torch_model.layers if torch_model else ())
+    ]
     found.neurons = sum(layer.neurons for layer in found.layers)
     return found
 
@@ -94,28 +98,30 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
 def random_seeds(file: ModelFile, rows: int = _ROWS) -> Seeds:
     """Inputs that fit the model's declared shapes and types."""
     rng, names = np.random.default_rng(0), [str(row) for row in range(rows)]
-    asked = wanted.wanted_by([file], [ModelSettings()], None)
+    asked = requirements.requirements_of([file], [ModelSettings()], None)
     if columns := asked.feature_names:
         texts = {columns.index(name): known or ("",) for name, known in asked.text_features.items()}
         values = rng.random((rows, len(columns)))
         values[:, list(texts)] = 0
-        return Seeds(Form("table", (len(columns),), "float64", features=observe(values, columns, texts)), values, names)
+        return Seeds(
+            InputSpec("table", (len(columns),), "float64", features=observe(values, columns, texts)), values, names
+        )
 
-    def draw(port: Port) -> np.ndarray:
-        shape = (rows, *(size or (64 if port.layout else 8) for size in port.item_shape or ()))
-        return (rng.random(shape) if "float" in port.dtype else rng.integers(0, 2, shape)).astype(port.dtype)
+    def draw(spec: TensorSpec) -> np.ndarray:
+        shape = (rows, *(size or (64 if spec.layout else 8) for size in spec.item_shape or ()))
+        return (rng.random(shape) if "float" in spec.dtype else rng.integers(0, 2, shape)).astype(spec.dtype)
 
-    port = wanted.searched_port(file, None)
-    extras = {other.name: draw(other) for other in file.inputs if other is not port}
-    if shape := wanted.image_shape(port, ModelSettings()):
+    spec = requirements.searched_input(file, None)
+    extras = {other.name: draw(other) for other in file.inputs if other is not spec}
+    if shape := requirements.image_shape(spec, ModelSettings()):
         size = (shape[0] or 64, shape[1] or 64, shape[2] or 3)
         return Seeds(
-            Form("image", size, "uint8", 0, 255, 1),
+            InputSpec("image", size, "uint8", 0, 255, 1),
             rng.integers(0, 256, (rows, *size), np.uint8),
             names,
             None,
             extras,
         )
-    values = draw(port).astype(np.float32)
+    values = draw(spec).astype(np.float32)
     values = values.reshape(rows, *values.shape[1:] or (1,))
-    return Seeds(Form("array", values.shape[1:], "float32", 0, 1), values, names, None, extras)
+    return Seeds(InputSpec("array", values.shape[1:], "float32", 0, 1), values, names, None, extras)

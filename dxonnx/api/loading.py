@@ -11,9 +11,9 @@ from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Event, Listener, Note, ignore
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.models import wanted
-from dxonnx.models.file import ModelFile, ModelSource, open_files
-from dxonnx.models.panel import Panel, fit_models, warn_of_symptoms
+from dxonnx.model_files.file import ModelFile, ModelSource, open_files
+from dxonnx.models import requirements
+from dxonnx.models.model_set import ModelSet, fit_models, warn_of_symptoms
 from dxonnx.oracle import resolve_settings
 from dxonnx.text import some
 
@@ -22,7 +22,7 @@ Location = str | os.PathLike[str]
 DeviceName = Literal["auto", "cpu", "cuda"]
 
 
-class Journal:
+class EventLog:
     """A listener that remembers notes and warnings, and passes each on once."""
 
     def __init__(self, on_event: Listener | None) -> None:
@@ -66,11 +66,11 @@ class Loaded:
 
     config: Config
     seeds: Seeds
-    panel: Panel
+    model_set: ModelSet
 
     @property
     def files(self) -> list[ModelFile]:
-        return [model.file for model in self.panel.models]
+        return [model.file for model in self.model_set.models]
 
 
 def reader_for(
@@ -81,7 +81,7 @@ def reader_for(
     **options: Any,
 ) -> SeedReader:
     return SeedReader(
-        config.input, wanted.wanted_by(files, settings, config.input.tensor), on_event=on_event, **options
+        config.input, requirements.requirements_of(files, settings, config.input.tensor), on_event=on_event, **options
     )
 
 
@@ -95,11 +95,11 @@ def load(
     **reading: Any,
 ) -> Loaded:
     files = open_files(models)
-    settings = wanted.settings_for(files, config, on_event)
+    settings = requirements.settings_for(files, config, on_event)
     seeds = reader_for(files, settings, config, on_event, **reading).read(source, labels)
     loaded = fit(files, settings, seeds, config, cuda, on_event)
     if reading.get("limit") == len(seeds) and seeds.available != len(seeds) + len(seeds.skipped):
-        _warn_of_labels_left_out(seeds, loaded.panel.classes.count, on_event)
+        _warn_of_labels_left_out(seeds, loaded.model_set.classes.count, on_event)
     return loaded
 
 
@@ -124,14 +124,14 @@ def fit(
     cuda: bool,
     on_event: Listener,
 ) -> Loaded:
-    panel = fit_models(files, settings, seeds, config, cuda, on_event)
-    warn_of_symptoms(panel, on_event)
-    oracle = resolve_settings(config.oracle, panel.classes.count, panel.sample_scores)
-    bare = [model.name for model in panel.models if model.head.kind == "label"]
+    model_set = fit_models(files, settings, seeds, config, cuda, on_event)
+    warn_of_symptoms(model_set, on_event)
+    oracle = resolve_settings(config.oracle, model_set.classes.count, model_set.sample_scores)
+    bare = [model.name for model in model_set.models if model.head.kind == "label"]
     if bare and oracle.classification and oracle.classification.min_margin > 1:
         raise ConfigError(f"{bare[0]} gives only a label, so its margin is always 1.", "Lower --min-margin.")
     if oracle.regression and not (config.oracle.regression and config.oracle.regression.tolerance):
         tolerance = f"{oracle.regression.tolerance:g}, a tenth of their spread on the seeds"
         on_event(Note(f"Outputs disagree past a tolerance of {tolerance}. Set `oracle.regression.tolerance`."))
-    resolved = {"oracle": oracle, "models": {model.name: model.settings for model in panel.models}}
-    return Loaded(config.model_copy(update=resolved), seeds, panel)
+    resolved = {"oracle": oracle, "models": {model.name: model.settings for model in model_set.models}}
+    return Loaded(config.model_copy(update=resolved), seeds, model_set)

@@ -12,11 +12,11 @@ from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.memory import in_batches
-from dxonnx.models.drift import layer_drift, twin_layers
+from dxonnx.models.drift import layer_drift, paired_layers
 from dxonnx.runs import Run
 from dxonnx.runs.groups import grouped
 from dxonnx.runs.records import Drift, Finding
-from dxonnx.runs.shelf import COVERAGE, DRIFT, SEED_COVERAGE
+from dxonnx.runs.storage import COVERAGE, DRIFT, SEED_COVERAGE
 from dxonnx.runs.tally import coverage_entries
 
 _DRIFT_GROUPS, _DRIFT_FINDINGS_A_GROUP = 24, 8
@@ -52,8 +52,8 @@ def measure_coverage(run: Run, neurons: Neurons, on_event: Listener) -> None:
     cover_seeds(meter, neurons.loaded.seeds, np.array(sorted(run.logs.seeds), np.intp), neurons.batch_size, on_event)
     of_seeds = meter.states()
     history = cover_findings(meter, run, neurons.batch_size, on_event)
-    run.shelf.replace(SEED_COVERAGE, dump_states(of_seeds))
-    run.shelf.replace(COVERAGE, dump_states(meter.states()))
+    run.storage.replace(SEED_COVERAGE, dump_states(of_seeds))
+    run.storage.replace(COVERAGE, dump_states(meter.states()))
     run.info.coverage = coverage_entries(meter.states(), of_seeds)
     for place, entry in enumerate(run.info.coverage):
         entry.history = [(seconds, counts[place]) for seconds, counts in history]
@@ -61,16 +61,16 @@ def measure_coverage(run: Run, neurons: Neurons, on_event: Listener) -> None:
 
 
 def measure_drift(run: Run, neurons: Neurons) -> None:
-    twins = neurons.layered
-    if len(neurons.twins) != 2 or len(twins) != 2 or not (pairs := twin_layers(*twins)):
+    torch_models = neurons.layered
+    if len(neurons.torch_models) != 2 or len(torch_models) != 2 or not (pairs := paired_layers(*torch_models)):
         return
     groups = [own for group, own in grouped(run.findings).items() if group.kind == "disagreement"]
     chosen: Sequence[Finding] = [f for own in groups[:_DRIFT_GROUPS] for f in own[:_DRIFT_FINDINGS_A_GROUP]]
     drifts: dict[str, list[float]] = {}
     for part, inputs, _, extras in run.batches(chosen, max(neurons.batch_size // 2, 1)):
-        rows = layer_drift(twins[0], twins[1], pairs, inputs, extras).round(5).tolist()
+        rows = layer_drift(torch_models[0], torch_models[1], pairs, inputs, extras).round(5).tolist()
         drifts.update(zip((finding.id for finding in part), rows, strict=True))
     # Models of one shape that were trained apart have nothing in common, layer by layer.
     if drifts and np.median(list(drifts.values()), axis=0).min() < 0.8:
         drift = Drift(layers=[first.name for first, _ in pairs], findings=drifts)
-        run.shelf.replace(DRIFT, drift.model_dump_json().encode())
+        run.storage.replace(DRIFT, drift.model_dump_json().encode())

@@ -9,22 +9,22 @@ from typing import Any
 from dxonnx.api.loading import Location, several, with_options
 from dxonnx.api.rechecking import CONSTRAINTS
 from dxonnx.config import Config
-from dxonnx.config.complaints import Origin
+from dxonnx.config.differences import first_difference
+from dxonnx.config.messages import Origin
 from dxonnx.config.settings import GateSettings
 from dxonnx.criteria.state import State, dump_states, load_states
 from dxonnx.errors import RunError
+from dxonnx.gates.baseline import check_comparable
+from dxonnx.gates.limits import check_usable, judge_gates
 from dxonnx.junit import reporting_errors
 from dxonnx.reports import write_reports
 from dxonnx.runs import Run, open_run
-from dxonnx.runs.baseline import check_comparable
-from dxonnx.runs.claim import claim, start_anew
-from dxonnx.runs.gates import check_usable, judge_gates
+from dxonnx.runs.lock import lock_folder, start_anew
 from dxonnx.runs.logs import parse
 from dxonnx.runs.records import Drift, RunInfo, Timing
-from dxonnx.runs.sameness import first_difference
-from dxonnx.runs.shelf import COVERAGE, DRIFT, SEED_COVERAGE
-from dxonnx.runs.store import Store
+from dxonnx.runs.storage import COVERAGE, DRIFT, SEED_COVERAGE
 from dxonnx.runs.tally import add_up, coverage_entries
+from dxonnx.runs.writer import RunWriter
 from dxonnx.text import some
 
 
@@ -63,21 +63,21 @@ def _merge(
     folders = [shard.folder for shard in shards if shard.folder]
     if out is not None and any(Path(out).resolve().is_relative_to(folder.resolve()) for folder in folders):
         raise RunError(f"{out} is one of the shards, or lies in one.", "Choose another --out.")
-    with claim(None if out is None else Path(out), overwrite, inputs=folders) as shelf:
-        start_anew(shelf)
-        store = Store(shelf, shards[0].form)
+    with lock_folder(None if out is None else Path(out), overwrite, inputs=folders) as storage:
+        start_anew(storage)
+        writer = RunWriter(storage, shards[0].form)
         for shard in shards:
-            store.adopt(shard.shelf, shard.logs)
+            writer.adopt(shard.storage, shard.logs)
             if not shard.info.cut_short:
-                store.add_round(shard.logs.seeds)
-        store.flush()
-        if shards[0].shelf.has(CONSTRAINTS):
-            shelf.replace(CONSTRAINTS, shards[0].shelf.read(CONSTRAINTS))
+                writer.add_round(shard.logs.seeds)
+        writer.flush()
+        if shards[0].storage.has(CONSTRAINTS):
+            storage.replace(CONSTRAINTS, shards[0].storage.read(CONSTRAINTS))
         for name, states in coverage.items():
-            shelf.replace(name, dump_states(states))
+            storage.replace(name, dump_states(states))
         if drift := _joined_drift(shards):
-            shelf.replace(DRIFT, drift.model_dump_json().encode())
-        run = Run(info, store.logs, shelf)
+            storage.replace(DRIFT, drift.model_dump_json().encode())
+        run = Run(info, writer.logs, storage)
         add_up(info, run.logs)
         info.coverage = coverage_entries(*coverage.values())
         info.gates = judge_gates(run, gates)
@@ -136,13 +136,13 @@ def _gates(info: RunInfo, given: dict[str, object]) -> GateSettings:
 
 
 def _joined_states(shards: Sequence[Run], name: str) -> list[State]:
-    each = [load_states(s.shelf.read(name), s.shelf.describe(name)) for s in shards if s.shelf.has(name)]
+    each = [load_states(s.storage.read(name), s.storage.describe(name)) for s in shards if s.storage.has(name)]
     if len({len(states) for states in each}) > 1:
         raise RunError("The shards' coverage is of different models.", "Run them all with one version of dxonnx.")
     return [functools.reduce(State.merge, states) for states in zip(*each, strict=True)]
 
 
 def _joined_drift(shards: Sequence[Run]) -> Drift | None:
-    each = [parse(Drift, s.shelf.read(DRIFT), s.shelf.describe(DRIFT)) for s in shards if s.shelf.has(DRIFT)]
+    each = [parse(Drift, s.storage.read(DRIFT), s.storage.describe(DRIFT)) for s in shards if s.storage.has(DRIFT)]
     findings = {name: row for drift in each for name, row in drift.findings.items()}
     return Drift(layers=each[0].layers, findings=findings) if each else None

@@ -16,32 +16,32 @@ from dxonnx.criteria.table import CRITERIA, reported
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Listener, Progress
 from dxonnx.inputs.streaming import read_in_parts
-from dxonnx.models.gradients import TorchModel, load_gradients
 from dxonnx.models.model import Model
-from dxonnx.models.panel import sample_of
-from dxonnx.search.bench import batch_size_for
+from dxonnx.models.model_set import sample_of
+from dxonnx.models.torch_model import TorchModel, load_torch_model
+from dxonnx.search.context import batch_size_for
 
 
 @dataclass
 class Neurons:
-    """`twins` and `blockers` have an entry for each model."""
+    """`torch_models` and `blockers` have an entry for each model."""
 
     loaded: Loaded
     device: torch.device
-    twins: list[TorchModel | None]
+    torch_models: list[TorchModel | None]
     blockers: list[list[str]]
     profiles: dict[str, Profile] = field(default_factory=dict)
 
     @property
     def layered(self) -> list[TorchModel]:
-        return [twin for twin in self.twins if twin and twin.layers]
+        return [torch_model for torch_model in self.torch_models if torch_model and torch_model.layers]
 
     @property
     def batch_size(self) -> int:
-        return self.loaded.config.search.batch_size or batch_size_for(self.loaded.seeds, self.twins, self.device)
+        return self.loaded.config.search.batch_size or batch_size_for(self.loaded.seeds, self.torch_models, self.device)
 
     def measured(self) -> Measured:
-        settings, classes = self.loaded.config.coverage, self.loaded.panel.classes.count
+        settings, classes = self.loaded.config.coverage, self.loaded.model_set.classes.count
         return [
             (
                 t,
@@ -75,12 +75,12 @@ def load_neurons(
     rows = sample_of(loaded.seeds, 4)
     sample = loaded.seeds.take(rows), loaded.seeds.take_extras(rows)
     neurons = Neurons(loaded, device, [], [], dict(profiles or {}))
-    for model in loaded.panel.models:
-        on_event(Progress("converting models", len(neurons.twins), len(loaded.panel.models)))
-        twin, blockers = load_gradients(model, sample, device)
-        if twin is None:
+    for model in loaded.model_set.models:
+        on_event(Progress("converting models", len(neurons.torch_models), len(loaded.model_set.models)))
+        torch_model, blockers = load_torch_model(model, sample, device)
+        if torch_model is None:
             on_event(Caution(f"{model.name} has no gradients and no coverage: {'; '.join(blockers)}."))
-        neurons.twins.append(twin)
+        neurons.torch_models.append(torch_model)
         neurons.blockers.append(blockers)
     needs = {CRITERIA[name].needs for name in neurons.criteria()} - {None}
     if (needs or keep) and profiles is None:
@@ -90,34 +90,34 @@ def load_neurons(
 
 def take_profiles(neurons: Neurons, traces: bool, on_event: Listener) -> dict[str, Profile]:
     """From the config's `profile`: a saved one, or training data."""
-    path, twins = Path(neurons.loaded.config.coverage.profile or ""), neurons.layered
+    path, torch_models = Path(neurons.loaded.config.coverage.profile or ""), neurons.layered
     saved = load_profiles(path)
     if saved is None:
-        return _profile_data(neurons, twins, path, traces, on_event)
-    for twin in twins:
-        profile = saved.get(profile_key(twin.model))
-        if profile is None or len(profile.low) != sum(layer.neurons for layer in twin.layers):
-            problem = f"{path} holds no profile of {twin.name} with this run's preprocessing."
+        return _profile_data(neurons, torch_models, path, traces, on_event)
+    for torch_model in torch_models:
+        profile = saved.get(profile_key(torch_model.model))
+        if profile is None or len(profile.low) != sum(layer.neurons for layer in torch_model.layers):
+            problem = f"{path} holds no profile of {torch_model.name} with this run's preprocessing."
             raise ConfigError(problem, "Make one with `dxonnx coverage --profile DATA --save-profile FILE`.")
     return saved
 
 
 @torch.no_grad()
 def _profile_data(
-    neurons: Neurons, twins: Sequence[TorchModel], path: Path, traces: bool, on_event: Listener
+    neurons: Neurons, torch_models: Sequence[TorchModel], path: Path, traces: bool, on_event: Listener
 ) -> dict[str, Profile]:
     loaded = neurons.loaded
-    layer, classes = loaded.config.coverage.surprise_layer, loaded.panel.classes.count
-    profilers = {twin: Profiler(twin.layers, layer, classes, traces) for twin in twins}
-    settings = [model.settings for model in loaded.panel.models]
+    layer, classes = loaded.config.coverage.surprise_layer, loaded.model_set.classes.count
+    profilers = {torch_model: Profiler(torch_model.layers, layer, classes, traces) for torch_model in torch_models}
+    settings = [model.settings for model in loaded.model_set.models]
     reader = reader_for(loaded.files, settings, loaded.config, on_event, training=True)
     for data, share in read_in_parts(reader, path, loaded.seeds.form):
         for start in range(0, len(data), neurons.batch_size):
             rows = np.arange(start, min(start + neurons.batch_size, len(data)))
-            for twin, profiler in profilers.items():
-                profiler.update(twin.activations(twin.tensor(data.take(rows)), data.take_extras(rows)))
+            for torch_model, profiler in profilers.items():
+                profiler.update(torch_model.activations(torch_model.tensor(data.take(rows)), data.take_extras(rows)))
             on_event(Progress("profiling", round(1000 * share((start + len(rows)) / len(data))), 1000))
-    profiles = {profile_key(twin.model): profiler.finish() for twin, profiler in profilers.items()}
+    profiles = {profile_key(torch_model.model): profiler.finish() for torch_model, profiler in profilers.items()}
     if any(not np.isfinite(profile.low).all() for profile in profiles.values()):
         raise SeedError(f"The models' neurons are not finite on {path}.", "Check that it is their training data.")
     return profiles

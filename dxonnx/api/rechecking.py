@@ -27,7 +27,7 @@ from dxonnx.inputs.seeds import Seeds
 from dxonnx.runs import Run
 from dxonnx.runs.logs import parse
 from dxonnx.runs.records import Finding, Record
-from dxonnx.runs.shelf import Shelf
+from dxonnx.runs.storage import RunStorage
 from dxonnx.text import reason
 
 CONSTRAINTS = "state/constraints.json"
@@ -51,19 +51,19 @@ class ConstraintStates(Record):
     constraints: list[ConstraintState]
 
 
-def keep_constraints(shelf: Shelf, constraints: Sequence[Constraint]) -> None:
+def keep_constraints(storage: RunStorage, constraints: Sequence[Constraint]) -> None:
     """Saves the masks and the categories of reviewed constraints. A resumed run has to have the same ones."""
     states = ConstraintStates(constraints=[_state_of(constraint) for constraint in constraints])
-    if _read_states(shelf) not in (None, states):
+    if _read_states(storage) not in (None, states):
         remedy = "Pass the mask that the run was started with, or start anew with --overwrite."
-        raise RunError(f"{shelf.folder} can't be resumed: a mask has changed.", remedy)
-    shelf.replace(CONSTRAINTS, states.model_dump_json().encode())
+        raise RunError(f"{storage.folder} can't be resumed: a mask has changed.", remedy)
+    storage.replace(CONSTRAINTS, states.model_dump_json().encode())
 
 
-def _read_states(shelf: Shelf) -> ConstraintStates | None:
-    if not shelf.has(CONSTRAINTS):
+def _read_states(storage: RunStorage) -> ConstraintStates | None:
+    if not storage.has(CONSTRAINTS):
         return None
-    return parse(ConstraintStates, shelf.read(CONSTRAINTS), shelf.describe(CONSTRAINTS))
+    return parse(ConstraintStates, storage.read(CONSTRAINTS), storage.describe(CONSTRAINTS))
 
 
 def _state_of(constraint: Constraint) -> ConstraintState:
@@ -91,7 +91,7 @@ class Recheck:
 class Rechecker:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._states = _read_states(run.shelf)
+        self._states = _read_states(run.storage)
         self._built: dict[int, Constraint | str] = {}
         """Each constraint, or why it can't be had."""
 
@@ -114,8 +114,10 @@ class Rechecker:
             return Recheck(unchecked=f"the check of {constraint.kind} fails on its `move`: {reason(error)}")
 
     def _changed_extra(self, finding: Finding) -> str | None:
-        shelf = self._run.shelf
-        own, seeds = (saving.decode(shelf.read(name), self._run.form)[1] for name in (finding.file, finding.seed_file))
+        storage = self._run.storage
+        own, seeds = (
+            saving.decode(storage.read(name), self._run.form)[1] for name in (finding.file, finding.seed_file)
+        )
         return next((name for name in seeds if name not in own or not _equal(own[name], seeds[name])), None)
 
     @cached_property

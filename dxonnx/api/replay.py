@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from dxonnx.api.loading import Journal, Location, several
+from dxonnx.api.loading import EventLog, Location, several
 from dxonnx.api.rechecking import Rechecker
-from dxonnx.api.standins import Judged, StandIns, choose_files, judge_saved, load_panel
+from dxonnx.api.replacements import Judged, Replacements, choose_files, judge_saved, load_model_set
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError, RunError
 from dxonnx.events import Caution, Listener, Progress
@@ -17,7 +17,7 @@ from dxonnx.runs.records import Finding, Prediction, Record
 from dxonnx.text import counted, suggest
 
 
-class StandIn(Record):
+class Replacement(Record):
     old: str
     new: str
     same: bool
@@ -44,7 +44,7 @@ class Outcome(Record):
 
 
 class Replay(Record):
-    models: list[StandIn]
+    models: list[Replacement]
     total: int
     reproduced: int
     fixed: int
@@ -79,7 +79,7 @@ class Replay(Record):
 
 def replay(
     run: Location | Run,
-    models: StandIns = None,
+    models: Replacements = None,
     *,
     expect: Literal["reproduced", "fixed"] | None = None,
     allow: float = 0.0,
@@ -94,24 +94,24 @@ def replay(
     """
     if expect not in (None, "reproduced", "fixed") or not 0 <= allow <= 1:
         raise ConfigError("`expect` is reproduced or fixed, and `allow` is a share from 0 to 1.", "Correct them.")
-    opened, journal = open_run(run), Journal(on_event)
-    chosen, files = _chosen(opened, several(findings)), choose_files(opened, models, journal)
+    opened, events = open_run(run), EventLog(on_event)
+    chosen, files = _chosen(opened, several(findings)), choose_files(opened, models, events)
     if expect and not chosen:
         raise RunError(f"{opened.folder} has no findings, so nothing can be tested.", "Leave out --expect.")
     outcomes = []
     if chosen:
         rechecker = Rechecker(opened)
-        for judged in judge_saved(opened, chosen, load_panel(opened, files, load_config(config), journal)):
+        for judged in judge_saved(opened, chosen, load_model_set(opened, files, load_config(config), events)):
             outcomes.append(_outcome(judged, rechecker))
-            journal(Progress("replaying", len(outcomes), len(chosen)))
-    _warn_of_rules(outcomes, journal)
+            events(Progress("replaying", len(outcomes), len(chosen)))
+    _warn_of_rules(outcomes, events)
     counts = Counter(outcome.result for outcome in outcomes)
     unchecked = sum(outcome.unchecked is not None for outcome in outcomes)
     failed = expect is not None and len(chosen) - counts[expect] > allow * len(chosen) + 1e-9
     undecided = expect is not None and not failed and unchecked > 0
     return Replay(
         models=[
-            StandIn(old=old.name, new=file.name, same=file.sha256 == old.sha256)
+            Replacement(old=old.name, new=file.name, same=file.sha256 == old.sha256)
             for old, file in zip(opened.info.models, files, strict=True)
         ],
         total=len(chosen),
@@ -123,7 +123,7 @@ def replay(
         allow=allow,
         passed=not failed and not undecided,
         undecided=undecided,
-        warnings=journal.warnings,
+        warnings=events.warnings,
         findings=outcomes,
     )
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from dxonnx.api.augment import labelled
 from dxonnx.api.devices import choose_devices
-from dxonnx.api.loading import DeviceName, Journal, Loaded, Location, fit, reader_for
-from dxonnx.api.standins import stored_config, stored_settings
+from dxonnx.api.loading import DeviceName, EventLog, Loaded, Location, fit, reader_for
+from dxonnx.api.replacements import stored_config, stored_settings
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.constraints import build_constraint
@@ -22,16 +22,16 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.streaming import conform, reader_of_form
-from dxonnx.models.file import ModelFile, ModelSource, open_files
+from dxonnx.model_files.file import ModelFile, ModelSource, open_files
 from dxonnx.models.model import Model
-from dxonnx.models.session import Session
-from dxonnx.models.wanted import settings_for
+from dxonnx.models.requirements import settings_for
 from dxonnx.outputs import check_new, write_new
 from dxonnx.runs import Run, open_run
-from dxonnx.runs.claim import is_run
+from dxonnx.runs.lock import is_run
 from dxonnx.runs.records import Record
+from dxonnx.runtimes.onnx_runtime import OnnxRuntime
 from dxonnx.training.refreshing import Refresher
-from dxonnx.training.tuning import Samples, Schedule, fine_tune, trainable_twin, with_weights
+from dxonnx.training.tuning import Samples, Schedule, fine_tune, trainable_model, with_weights
 
 _HELD_OUT = 0.1
 
@@ -80,22 +80,22 @@ def retrain(
     if min(epochs, batch_size) < 1 or not (learning_rate > 0 and 0 <= share < 1 and rng_seed >= 0):
         raise ConfigError("The training settings are out of range.", "Use positive ones, and a `share` below 1.")
     check_new(Path(out), overwrite, [model, train, test])
-    journal, (file,) = Journal(on_event), open_files(model)
+    events, (file,) = EventLog(on_event), open_files(model)
     run = (
         open_run(findings)
         if isinstance(findings, Run) or (isinstance(findings, str | Path) and is_run(Path(findings)))
         else None
     )
-    loaded, reader = _load(file, train, run, load_config(config), journal)
-    twin = trainable_twin(loaded.panel.models[0], loaded.seeds, choose_devices(device, journal).gradients)
-    data, held_out = _split(loaded, reader, test if test is not None else _own_test_set(train), rng_seed, journal)
-    extra = _from_run(run, loaded, held_out, refresh, journal) if run else _read(reader, findings, loaded)
-    fine_tune(twin, data, extra, Schedule(epochs, learning_rate, batch_size, share, rng_seed), journal)
-    proto, old = with_weights(file, twin.graph.weights()), loaded.panel.models[0]
+    loaded, reader = _load(file, train, run, load_config(config), events)
+    torch_model = trainable_model(loaded.model_set.models[0], loaded.seeds, choose_devices(device, events).gradients)
+    data, held_out = _split(loaded, reader, test if test is not None else _own_test_set(train), rng_seed, events)
+    extra = _from_run(run, loaded, held_out, refresh, events) if run else _read(reader, findings, loaded)
+    fine_tune(torch_model, data, extra, Schedule(epochs, learning_rate, batch_size, share, rng_seed), events)
+    proto, old = with_weights(file, torch_model.graph.weights()), loaded.model_set.models[0]
     (written,) = open_files(proto)
     new = Model(
         written,
-        Session(written, old.session.level),
+        OnnxRuntime(written, old.runtime.level),
         old.settings,
         loaded.seeds.form,
         loaded.config.input.tensor,
@@ -105,11 +105,11 @@ def retrain(
     write_new(Path(out), proto.SerializeToString(), overwrite)
     return Retrained(
         out=str(out),
-        metric="accuracy" if loaded.panel.classes.count else "mean squared error",
+        metric="accuracy" if loaded.model_set.classes.count else "mean squared error",
         training_samples=len(data.rows),
         held_out=figures[0],
         findings=figures[1],
-        warnings=journal.warnings,
+        warnings=events.warnings,
     )
 
 
@@ -131,7 +131,7 @@ def _load(
     seeds = replace(reader_of_form(reader, run.form) if run else reader, training=True).read(train)
     seeds = conform(seeds, run.form) if run and run.form.kind == "table" else seeds
     loaded = fit([file], [settings], seeds, config, False, on_event)
-    if not loaded.panel.classes.count and loaded.panel.sample_scores.shape[2] > 1:
+    if not loaded.model_set.classes.count and loaded.model_set.sample_scores.shape[2] > 1:
         raise ConfigError(
             f"{file.name} is read as a regressor with several outputs, and a label holds one.",
             "Check that the findings are of this model, or train its source.",
@@ -148,7 +148,7 @@ def _samples(seeds: Seeds, labels: Array | None) -> Samples:
 
 def _read(reader: SeedReader, source: SeedSource, loaded: Loaded) -> Samples:
     seeds = conform(reader.read(source), loaded.seeds.form)
-    return _samples(seeds, loaded.panel.classes.read_labels(seeds.labels, reader.on_event)[1])
+    return _samples(seeds, loaded.model_set.classes.read_labels(seeds.labels, reader.on_event)[1])
 
 
 def _own_test_set(train: Any) -> Any:
@@ -161,7 +161,7 @@ def _own_test_set(train: Any) -> Any:
 def _split(
     loaded: Loaded, reader: SeedReader, test: SeedSource, rng_seed: int, on_event: Listener
 ) -> tuple[Samples, Samples]:
-    data = _samples(loaded.seeds, loaded.panel.labels)
+    data = _samples(loaded.seeds, loaded.model_set.labels)
     if test is not None:
         return data, _read(reader, test, loaded)
     if len(data.rows) < 2:
@@ -181,10 +181,10 @@ def _from_run(run: Run, loaded: Loaded, held_out: Samples, refresh: bool, on_eve
         return [hashlib.sha1(seeds.take(row[None]).astype(np.float32).tobytes()).digest() for row in rows]
 
     data, ties = labelled(run)
-    names, form = loaded.panel.classes.names, loaded.seeds.form
+    names, form = loaded.model_set.classes.names, loaded.seeds.form
     by_name = bool(names and data.class_names and set(data.class_names) == set(names))
     labels = np.array([names.index(data.text(r)) if names and by_name else x for r, x in enumerate(data.labels)], float)
-    if loaded.panel.classes.count and labels.max() >= loaded.panel.classes.count:
+    if loaded.model_set.classes.count and labels.max() >= loaded.model_set.classes.count:
         raise ConfigError(f"{run.folder} has findings of more classes than the model has.", "Pass a run of this model.")
     origins = conform(run.as_seeds([run.logs.findings[name] for name in data.inputs.names], originals=True), form)
     reserved = set(digests(held_out.inputs, held_out.rows))

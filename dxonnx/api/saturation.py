@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from dxonnx.api.standins import judge_saved
+from dxonnx.api.replacements import judge_saved
 from dxonnx.events import Caution, Listener
-from dxonnx.models.panel import Panel
+from dxonnx.models.model_set import ModelSet
 from dxonnx.models.saturation import exact_name, may_saturate, with_exact_kernels
 from dxonnx.runs import Run
 
 
-def warn_of_saturated_findings(run: Run, panel: Panel, on_event: Listener) -> None:
-    """Judges the findings again with exact kernels, if a model of `panel` can saturate here."""
-    exact = {model: with_exact_kernels(model, on_event) for model in panel.models if may_saturate(model)}
+def warn_of_saturated_findings(run: Run, model_set: ModelSet, on_event: Listener) -> None:
+    """Judges the findings again with exact kernels, if a model of `model_set` can saturate here."""
+    exact = {model: with_exact_kernels(model, on_event) for model in model_set.models if may_saturate(model)}
     if not any(exact.values()):
         return
-    exact_panel = replace(panel, models=[exact.get(model) or model for model in panel.models])
-    lost = sum(not judged.disagree for judged in judge_saved(run, run.findings, exact_panel))
+    exact_set = replace(model_set, models=[exact.get(model) or model for model in model_set.models])
+    lost = sum(not judged.disagree for judged in judge_saved(run, run.findings, exact_set))
     if lost:
         names = " ".join(exact_name(model) for model in exact if exact[model])
         count = f"{lost:,} of {len(run.findings):,} findings"

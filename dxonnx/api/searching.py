@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from dxonnx.api import describing, measuring
-from dxonnx.api.benches import Rules, build_bench, build_rules
+from dxonnx.api.context import Rules, build_context, build_rules
 from dxonnx.api.devices import choose_devices
-from dxonnx.api.loading import Journal, Models, load
+from dxonnx.api.loading import EventLog, Models, load
 from dxonnx.api.neurons import Neurons, load_neurons
 from dxonnx.api.rechecking import keep_constraints
 from dxonnx.api.saturation import warn_of_saturated_findings
@@ -20,19 +20,19 @@ from dxonnx.config.settings import SearchSettings
 from dxonnx.criteria.table import reported
 from dxonnx.errors import ConfigError, RunError, SeedError
 from dxonnx.events import Caution, Listener, Note
+from dxonnx.gates.baseline import check_comparable
+from dxonnx.gates.limits import check_usable, judge_gates
 from dxonnx.inputs.form import Array
 from dxonnx.memory import memory_errors_as
 from dxonnx.reports import write_reports
 from dxonnx.runs import Run, open_run
-from dxonnx.runs.baseline import check_comparable
-from dxonnx.runs.claim import start_anew
-from dxonnx.runs.gates import check_usable, judge_gates
+from dxonnx.runs.lock import start_anew
 from dxonnx.runs.records import Finding, RunInfo
 from dxonnx.runs.run import Interrupted
-from dxonnx.runs.shelf import INFO, REPORT, SUMMARY, Shelf
-from dxonnx.runs.store import Store
+from dxonnx.runs.storage import INFO, REPORT, SUMMARY, RunStorage
 from dxonnx.runs.tally import add_up
-from dxonnx.search.bench import Bench
+from dxonnx.runs.writer import RunWriter
+from dxonnx.search.context import SearchContext
 from dxonnx.search.engine import Done, Search
 
 _MANY_SPLIT = 0.25
@@ -42,44 +42,44 @@ _LESS_COVERAGE = "The findings are kept. Go on with --resume where there is more
 @dataclass
 class Job:
     request: Config
-    shelf: Shelf
+    storage: RunStorage
     """Held for this run."""
     resume: bool
     shard: tuple[int, int] | None
     ray: str | None
     junit: Path | None
-    journal: Journal
+    events: EventLog
 
     def run(self, models: Models, seeds: Any, labels: Any, limit: int | None, device: str) -> Run:
-        started, journal = time.perf_counter(), self.journal
+        started, events = time.perf_counter(), self.events
         reported(self.request.coverage.criteria, bool(self.request.coverage.profile))
         if self.ray and self.request.search.until_coverage:
             raise ConfigError("--until-coverage needs one process, and can't run on Ray.", "Leave out one of them.")
-        earlier, devices = self._earlier(), choose_devices(device, journal)
-        loaded = load(models, seeds, self._config(earlier), journal, labels, devices.cuda_verdicts, limit=limit)
-        rules, neurons = build_rules(loaded, journal), load_neurons(loaded, devices.gradients, journal)
-        bench = build_bench(
+        earlier, devices = self._earlier(), choose_devices(device, events)
+        loaded = load(models, seeds, self._config(earlier), events, labels, devices.cuda_verdicts, limit=limit)
+        rules, neurons = build_rules(loaded, events), load_neurons(loaded, devices.gradients, events)
+        context = build_context(
             neurons,
             rules,
             self._search_settings(loaded.config),
             next(iter(loaded.config.coverage.criteria), None),
-            journal,
+            events,
         )
-        info = self._vet(describing.describe(self.request, neurons, bench, self.shard), earlier, neurons)
+        info = self._vet(describing.describe(self.request, neurons, context, self.shard), earlier, neurons)
         info.timing.load_seconds = time.perf_counter() - started
         if earlier is None:
-            start_anew(self.shelf)
-        keep_constraints(self.shelf, rules.constraints)
+            start_anew(self.storage)
+        keep_constraints(self.storage, rules.constraints)
         for stale in (REPORT, SUMMARY):
-            self.shelf.remove(stale)
-        store = Store(self.shelf, bench.seeds.form)
-        run = Run(info, store.logs, self.shelf)
+            self.storage.remove(stale)
+        writer = RunWriter(self.storage, context.seeds.form)
+        run = Run(info, writer.logs, self.storage)
         self._save(run)
         try:
-            self._search(run, store, neurons, rules, bench, _unshrunk(run, earlier))
-            warn_of_saturated_findings(run, bench.panel, journal)
+            self._search(run, writer, neurons, rules, context, _unshrunk(run, earlier))
+            warn_of_saturated_findings(run, context.model_set, events)
             with memory_errors_as(RunError, "measuring coverage", _LESS_COVERAGE):
-                measuring.measure_coverage(run, neurons, journal)
+                measuring.measure_coverage(run, neurons, events)
                 measuring.measure_drift(run, neurons)
         except KeyboardInterrupt:
             info.stopped = "interrupted"
@@ -88,7 +88,7 @@ class Job:
 
     @property
     def folder(self) -> Path | None:
-        return self.shelf.folder
+        return self.storage.folder
 
     def _search_settings(self, config: Config) -> SearchSettings:
         """A gate on the finding rate needs seeds that have had all their tries. Shards meet theirs in `merge`."""
@@ -101,7 +101,7 @@ class Job:
         if not (self.resume and self.folder):
             return None
         if not (self.folder / INFO).exists():
-            self.journal(Note(f"{self.folder} holds nothing to resume, so the run starts from the beginning."))
+            self.events(Note(f"{self.folder} holds nothing to resume, so the run starts from the beginning."))
             return None
         info = open_run(self.folder).info
         describing.check_same_request(info, self.request, self.folder)
@@ -122,46 +122,52 @@ class Job:
             info.created, info.timing, info.queries = earlier.created, earlier.timing, earlier.queries
             for model, old in zip(info.models, earlier.models, strict=True):
                 model.guessed = old.guessed
-            self.journal.notes[:0] = [note for note in earlier.notes if note not in self.journal.notes]
+            self.events.notes[:0] = [note for note in earlier.notes if note not in self.events.notes]
         with memory_errors_as(ConfigError, "setting up coverage", "Name fewer criteria, or add memory."):
             neurons.meter()
-        check_usable(gates, info, neurons.loaded.panel.labels is not None)
+        check_usable(gates, info, neurons.loaded.model_set.labels is not None)
         if gates.baseline:
             check_comparable(info, open_run(gates.baseline))
         if gates.model_dump(exclude_none=True) and any(model.guessed for model in info.models):
-            self.journal(Caution("The gates rest on guessed preprocessing. Write it down: see `dxonnx init`."))
+            self.events(Caution("The gates rest on guessed preprocessing. Write it down: see `dxonnx init`."))
         return info
 
-    def _indexes(self, bench: Bench) -> Array:
+    def _indexes(self, context: SearchContext) -> Array:
         """In a random order, so that the seeds which a run gets through are a fair sample."""
         shard, shards = self.shard or (1, 1)
-        order = np.random.default_rng(bench.settings.rng_seed).permutation(len(bench.seeds))
+        order = np.random.default_rng(context.settings.rng_seed).permutation(len(context.seeds))
         return order[order % shards == shard - 1]
 
     def _search(
-        self, run: Run, store: Store, neurons: Neurons, rules: Rules, bench: Bench, unshrunk: list[Finding]
+        self,
+        run: Run,
+        writer: RunWriter,
+        neurons: Neurons,
+        rules: Rules,
+        context: SearchContext,
+        unshrunk: list[Finding],
     ) -> None:
-        indexes = self._indexes(bench)
+        indexes = self._indexes(context)
         if not self.ray:
-            search_here(run, store, bench, indexes, self.journal, unshrunk)
+            search_here(run, writer, context, indexes, self.events, unshrunk)
             return
         from dxonnx.api.cluster import Cluster
 
         before = run.info.timing.search_seconds
-        _judge_seeds(run, Search(bench, indexes, store, Done.from_logs(store.logs), self.journal))
-        store.flush()
-        with Cluster(self.ray, neurons, rules, bench, self.journal) as cluster:
-            cluster.search(indexes, store, run.info)
+        _judge_seeds(run, Search(context, indexes, writer, Done.from_logs(writer.logs), self.events))
+        writer.flush()
+        with Cluster(self.ray, neurons, rules, context, self.events) as cluster:
+            cluster.search(indexes, writer, run.info)
         if unshrunk and run.info.stopped == "finished":
-            budget = bench.settings.max_time
+            budget = context.settings.max_time
             left = budget and max(budget - (run.info.timing.search_seconds - before), 1e-9)
-            bench = replace(bench, settings=bench.settings.model_copy(update={"max_time": left}))
+            context = replace(context, settings=context.settings.model_copy(update={"max_time": left}))
             theirs = np.unique([finding.seed_index for finding in unshrunk])
-            search_here(run, store, bench, theirs, self.journal, unshrunk)
+            search_here(run, writer, context, theirs, self.events, unshrunk)
 
     def _save(self, run: Run) -> None:
         add_up(run.info, run.logs)
-        run.info.notes, run.info.warnings = self.journal.notes, self.journal.warnings
+        run.info.notes, run.info.warnings = self.events.notes, self.events.warnings
         run.save_info()
 
     def _finish(self, run: Run) -> None:
@@ -170,7 +176,7 @@ class Job:
         totals = info.totals
         if totals.seeds >= 10 and (totals.seed_rate or 0) > _MANY_SPLIT:
             share = f"{totals.seed_rate:.0%} of the untouched seeds"
-            self.journal(Caution(f"The models disagree on {share}. Check each one's preprocessing and class order."))
+            self.events(Caution(f"The models disagree on {share}. Check each one's preprocessing and class order."))
         if info.stopped != "interrupted":
             info.gates = judge_gates(run, self.request.gates)
         self._save(run)
@@ -205,23 +211,28 @@ def _judge_seeds(run: Run, search: Search) -> None:
 
 
 def search_here(
-    run: Run, store: Store, bench: Bench, indexes: Array, journal: Listener, unshrunk: Sequence[Finding] = ()
+    run: Run,
+    writer: RunWriter,
+    context: SearchContext,
+    indexes: Array,
+    events: Listener,
+    unshrunk: Sequence[Finding] = (),
 ) -> None:
     """Searches what the store doesn't hold yet, and adds the time and the queries to the run's."""
     info = run.info
-    search = Search(bench, indexes, store, Done.from_logs(store.logs), journal)
-    in_runtime = sum(model.seconds for model in bench.panel.models)
+    search = Search(context, indexes, writer, Done.from_logs(writer.logs), events)
+    in_runtime = sum(model.seconds for model in context.model_set.models)
     try:
         if search.ledger.guide and run.findings:
-            measuring.cover_findings(search.ledger.guide.meter, run, bench.batch_size, journal)
+            measuring.cover_findings(search.ledger.guide.meter, run, context.batch_size, events)
         search.ledger.earlier_seconds = info.timing.search_seconds
         _judge_seeds(run, search)
-        in_runtime = sum(model.seconds for model in bench.panel.models)
+        in_runtime = sum(model.seconds for model in context.model_set.models)
         search.run(unshrunk, run.input)
     finally:
-        store.flush()
+        writer.flush()
         info.stopped, info.batch_size = search.stopped, search.batch_size
         info.queries += search.ledger.queries
         info.timing.search_seconds += search.clock.elapsed()
-        in_runtime = sum(model.seconds for model in bench.panel.models) - in_runtime
+        in_runtime = sum(model.seconds for model in context.model_set.models) - in_runtime
         info.timing.model_seconds += search.ledger.torch_seconds + in_runtime

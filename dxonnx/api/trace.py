@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import softmax
 
 from dxonnx.api import describing
-from dxonnx.api.benches import build_bench, build_rules
+from dxonnx.api.context import build_context, build_rules
 from dxonnx.api.devices import choose_devices
-from dxonnx.api.loading import DeviceName, Journal, Loaded, Location, load, with_options
+from dxonnx.api.loading import DeviceName, EventLog, Loaded, Location, load, with_options
 from dxonnx.api.neurons import load_neurons
 from dxonnx.api.searching import search_here
 from dxonnx.config import ConfigSource, load_config, named_constraints
@@ -20,13 +20,13 @@ from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Listener, Progress, ignore
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedSource
-from dxonnx.models.file import ModelSource
+from dxonnx.model_files.file import ModelSource
 from dxonnx.oracle import create_oracle
 from dxonnx.outputs import check_new, write_file
 from dxonnx.runs import Run
 from dxonnx.runs.records import Finding
-from dxonnx.runs.shelf import MemoryShelf
-from dxonnx.runs.store import Store
+from dxonnx.runs.storage import MemoryStorage
+from dxonnx.runs.writer import RunWriter
 from dxonnx.training.pollution import Pair, Ranking, disputed_pairs, rankings
 from dxonnx.training.review import Suspect, Trace, review_page, suspects_csv
 from dxonnx.training.similarity import closeness
@@ -60,20 +60,20 @@ def trace(
         raise ConfigError("`ranking` or `probes` is out of range.", f"The rankings: {', '.join(get_args(Ranking))}.")
     if out is not None:
         check_new(Path(out), overwrite, [train])
-    journal, request = Journal(on_event), load_config(config)
+    events, request = EventLog(on_event), load_config(config)
     search = {"steps": steps or request.search.steps or 30, "rng_seed": rng_seed}
-    devices = choose_devices(device, journal)
-    loaded = load([trusted, suspect], train, with_options(request, search=search), journal, labels, training=True)
-    truth, classes = loaded.panel.labels, loaded.panel.classes
+    devices = choose_devices(device, events)
+    loaded = load([trusted, suspect], train, with_options(request, search=search), events, labels, training=True)
+    truth, classes = loaded.model_set.labels, loaded.model_set.classes
     if truth is None or not classes.count:
         raise SeedError(
             f"trace needs classifiers, and {loaded.seeds.source} with its labels.",
             "Pass the suspect's training data.",
         )
-    said, margins = _trusted_view(loaded, truth, journal)
-    prober, pairs, suspects = _Prober(loaded, devices.gradients, journal), list[Pair](), list[Suspect]()
+    said, margins = _trusted_view(loaded, truth, events)
+    prober, pairs, suspects = _Prober(loaded, devices.gradients, events), list[Pair](), list[Suspect]()
     for pair in (candidates := disputed_pairs(said, margins, truth)):
-        journal(Progress("searching class pairs", len(pairs), len(candidates)))
+        events(Progress("searching class pairs", len(pairs), len(candidates)))
         own = np.flatnonzero((said == pair.true_class) & (truth == pair.true_class))
         rows = np.sort(np.random.default_rng(loaded.config.search.rng_seed).permutation(own)[:probes])
         (run, found), (_, mirrored) = (prober.search(pair, mover, rows) for mover in (1, 0))
@@ -105,17 +105,17 @@ class _Prober:
         constraints = config.constraints or named_constraints(default_names(loaded.seeds.form)[:1], config)
         loaded = replace(loaded, config=config.model_copy(update={"constraints": constraints}))
         self._neurons = load_neurons(loaded, device, on_event)
-        self._bench = build_bench(self._neurons, build_rules(loaded, on_event), config.search, None, on_event)
+        self._context = build_context(self._neurons, build_rules(loaded, on_event), config.search, None, on_event)
 
     def search(self, pair: Pair, mover: int, rows: Array) -> tuple[Run, list[Finding]]:
         """From the samples at `rows`, the inputs on which only the model `mover` gives the pair's other class."""
         config = self._neurons.loaded.config
-        bench = replace(
-            self._bench, oracle=create_oracle(config.oracle, mover, pair.given_class), from_class=pair.true_class
+        context = replace(
+            self._context, oracle=create_oracle(config.oracle, mover, pair.given_class), from_class=pair.true_class
         )
-        store = Store(MemoryShelf(), bench.seeds.form)
-        run = Run(describing.describe(config, self._neurons, bench, None), store.logs, store.shelf)
-        search_here(run, store, bench, rows, ignore)
+        writer = RunWriter(MemoryStorage(), context.seeds.form)
+        run = Run(describing.describe(config, self._neurons, context, None), writer.logs, writer.storage)
+        search_here(run, writer, context, rows, ignore)
         wanted = [pair.true_class, pair.given_class][:: 1 if mover else -1]
         return run, [finding for finding in run.findings if finding.predictions == wanted]
 
@@ -126,7 +126,7 @@ def _batches(rows: Array, loaded: Loaded) -> Sequence[Array]:
 
 
 def _scores(loaded: Loaded, rows: Array, model: int = 0) -> Array:
-    return np.nan_to_num(loaded.panel.models[model].scores(loaded.seeds.take(rows), loaded.seeds.take_extras(rows)))
+    return np.nan_to_num(loaded.model_set.models[model].scores(loaded.seeds.take(rows), loaded.seeds.take_extras(rows)))
 
 
 def _trusted_view(loaded: Loaded, truth: Array, on_event: Listener) -> tuple[Array, Array]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dxonnx import limits
-from dxonnx.config.complaints import Origin
 from dxonnx.config.kinds import CHAIN, SPECS
+from dxonnx.config.messages import Origin
 from dxonnx.config.settings import Config
 from dxonnx.config.yaml_text import Document, Place
 from dxonnx.errors import ConfigError

@@ -14,13 +14,13 @@ from dxonnx.constraints.occlusion import Occlusion
 from dxonnx.constraints.photometric import Blur, Contrast, Lighting
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, ignore
-from dxonnx.inputs.form import Form
+from dxonnx.inputs.form import InputSpec
 
 __all__ = ["CONSTRAINTS", "build_constraint", "default_names", "entry_of", "register_constraint"]
 
 Registered = TypeVar("Registered", bound=type[Constraint])
 
-CONSTRAINTS: dict[str, Callable[[Form, Any], Constraint]] = {
+CONSTRAINTS: dict[str, Callable[[InputSpec, Any], Constraint]] = {
     each.kind: each for each in (Noise, Lighting, Contrast, Blur, Rotation, Shift, Occlusion, Dirt)
 }
 
@@ -36,11 +36,11 @@ def register_constraint(constraint: Registered) -> Registered:
     return constraint
 
 
-def default_names(form: Form) -> Sequence[str]:
+def default_names(form: InputSpec) -> Sequence[str]:
     return {"image": ("noise", "lighting", "occlusion", "dirt"), "table": ("features",)}.get(form.kind, ("noise",))
 
 
-def build_constraint(entry: Mapping[str, Any], form: Form, on_event: Listener = ignore) -> Constraint:
+def build_constraint(entry: Mapping[str, Any], form: InputSpec, on_event: Listener = ignore) -> Constraint:
     """From an entry of a loaded config."""
     ((kind, settings),) = entry.items()
     if kind == CHAIN:

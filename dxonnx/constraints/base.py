@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 from dxonnx.config.section import Section
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.events import Listener
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Seeds
 
 Witness = Mapping[str, Any]
 """What a move did, as plain JSON: `{"shift": -12}`, say. It is saved with the finding."""
 
 
-def working_dtype(form: Form) -> "torch.dtype":
+def working_dtype(form: InputSpec) -> "torch.dtype":
     """The type that the search holds inputs in: it represents every stored value exactly."""
     return torch.float64 if form.dtype in ("float64", "int32", "int64", "uint32", "uint64") else torch.float32
 
@@ -36,7 +36,7 @@ def ramp(share: Tensor, draws: Tensor, width: float = 0.1) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Pull:
+class GradientStep:
     """Where the objective rises, for each row of a batch."""
 
     gradient: Tensor
@@ -80,7 +80,7 @@ class Constraint(ABC):
     unit: str = "levels"
     """What `size` counts, for people: `levels`, `pixels`, `features`."""
 
-    def __init__(self, form: Form, settings: Any = None) -> None:
+    def __init__(self, form: InputSpec, settings: Any = None) -> None:
         self.form = form
         if form.kind != "image" and self.unit == "levels":
             self.unit = "units"
@@ -116,7 +116,7 @@ class Constraint(ABC):
         """The inputs that the moves give: rounded, clipped and valid as they are. Needs no gradient."""
 
     @abstractmethod
-    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         """The next moves, along the gradient."""
 
     @abstractmethod

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from dxonnx.constraints.base import Constraint, Pull, Witness, working_dtype
+from dxonnx.constraints.base import Constraint, GradientStep, Witness, working_dtype
 from dxonnx.constraints.image import Redrawable
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.errors import ConfigError
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 
 
 class Chain(Constraint):
@@ -17,7 +17,7 @@ class Chain(Constraint):
 
     kind = "chain"
 
-    def __init__(self, form: Form, links: Sequence[Constraint]) -> None:
+    def __init__(self, form: InputSpec, links: Sequence[Constraint]) -> None:
         super().__init__(form)
         self.links = list(links)
         self._leading = [link for link in links[:-1] if isinstance(link, Redrawable)]
@@ -50,7 +50,7 @@ class Chain(Constraint):
             seeds = link.apply(seeds, part)
         return seeds
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         return self._through(seeds, lambda link, x, part: link.step(x, part, pull, streams), moves)
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:

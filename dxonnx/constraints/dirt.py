@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from dxonnx.config.image_specs import DirtSpec
-from dxonnx.constraints.base import Pull, Witness
+from dxonnx.constraints.base import GradientStep, Witness
 from dxonnx.constraints.image import Placer, Redrawable, changed_pixels
 from dxonnx.constraints.lazy import Streams, Tensor, torch
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 
 
 class Dirt(Redrawable):
@@ -14,7 +14,7 @@ class Dirt(Redrawable):
     unit = "pixels"
     smooth = False
 
-    def __init__(self, form: Form, settings: DirtSpec) -> None:
+    def __init__(self, form: InputSpec, settings: DirtSpec) -> None:
         super().__init__(form, settings)
         side = max(round(min(form.shape[:2]) / (14 if min(form.shape[:2]) <= 32 else 22)), 1)
         self.settings = settings.model_copy(update={"size": settings.size or (side, side)})
@@ -39,7 +39,7 @@ class Dirt(Redrawable):
         covered = covered.scatter_(1, pixels.flatten(1), True)[:, :-1]
         return seeds.masked_fill(covered.reshape(-1, height, width, 1), self.form.low)
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         """Adds the most promising rectangle, in place of the least useful when all are in use."""
 
         def gains(images: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from dxonnx.config.image_specs import RotationSpec, ShiftSpec
 from dxonnx.constraints.base import Witness
 from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.constraints.parametric import Parametric
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 
 
 class Rotation(Parametric):
@@ -18,7 +18,7 @@ class Rotation(Parametric):
     names = ("degrees",)
     unit = "degrees"
 
-    def __init__(self, form: Form, settings: RotationSpec) -> None:
+    def __init__(self, form: InputSpec, settings: RotationSpec) -> None:
         super().__init__(form, settings, settings.max, 40)
 
     def describe(self) -> str:
@@ -50,7 +50,7 @@ class Shift(Parametric):
     names = ("down", "right")
     unit = "pixels"
 
-    def __init__(self, form: Form, settings: ShiftSpec) -> None:
+    def __init__(self, form: InputSpec, settings: ShiftSpec) -> None:
         bound = settings.max or max(round(min(form.shape[:2]) / 14), 1)
         super().__init__(form, settings.model_copy(update={"max": bound}), bound, bound)
 

@@ -10,11 +10,11 @@ from dxonnx.config.image_specs import ImageSpec
 from dxonnx.constraints.base import Constraint, Witness
 from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.images import open_image
 
 
-def free_area(form: Form, spec: ImageSpec, kind: str) -> Array | None:
+def free_area(form: InputSpec, spec: ImageSpec, kind: str) -> Array | None:
     """`(height, width, 1)` bool: the pixels that may change, or None for all."""
     if spec.region is None and spec.mask is None:
         return None
@@ -42,7 +42,7 @@ def free_area(form: Form, spec: ImageSpec, kind: str) -> Array | None:
     return area[..., None]
 
 
-def whole_steps(amount: float, form: Form, key: str) -> float:
+def whole_steps(amount: float, form: InputSpec, key: str) -> float:
     """The most of `amount` that valid values can make use of."""
     span = form.high - form.low
     if amount < form.quantum * (1 - 1e-6):
@@ -60,7 +60,7 @@ def to_grid(values: Tensor, quantum: float) -> Tensor:
     return (values / quantum).round() / round(1 / quantum) if quantum else values
 
 
-def invalid_values(found: Array, form: Form) -> str | None:
+def invalid_values(found: Array, form: InputSpec) -> str | None:
     if not (np.isfinite(found).all() and found.min() >= form.low and found.max() <= form.high):
         return "a value is outside the valid range"
     if found.dtype.kind == "f" and form.quantum:
@@ -70,7 +70,7 @@ def invalid_values(found: Array, form: Form) -> str | None:
 
 
 class ImageConstraint(Constraint):
-    def __init__(self, form: Form, settings: Any) -> None:
+    def __init__(self, form: InputSpec, settings: Any) -> None:
         if form.kind != "image":
             problem = f"The constraint {self.kind} needs images, and the seeds are {form.kind}s."
             raise ConfigError(problem, "Use `noise`, or `features` for a table.")

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from dxonnx.config.image_specs import NoiseSpec
-from dxonnx.constraints.base import Constraint, Pull, Witness, over_rms
+from dxonnx.constraints.base import Constraint, GradientStep, Witness, over_rms
 from dxonnx.constraints.image import free_area, invalid_values, to_grid, whole_steps
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.errors import ConfigError
-from dxonnx.inputs.form import Array, FeatureType, Form
+from dxonnx.inputs.form import Array, FeatureType, InputSpec
 
 
-def _default_linf(form: Form) -> float:
+def _default_linf(form: InputSpec) -> float:
     if form.features is not None:
         spans = form.features.high - form.features.low
         typical = float(np.median(spans[spans > 0])) if spans.any() else 10.0
@@ -25,7 +25,7 @@ def _default_linf(form: Form) -> float:
 class Noise(Constraint):
     kind = "noise"
 
-    def __init__(self, form: Form, settings: NoiseSpec) -> None:
+    def __init__(self, form: InputSpec, settings: NoiseSpec) -> None:
         if settings.linf is None and settings.l2 is None:
             settings = settings.model_copy(update={"linf": _default_linf(form)})
         super().__init__(form, settings)
@@ -44,7 +44,7 @@ class Noise(Constraint):
             slack = float(np.finfo(form.dtype).eps) * max(abs(form.low), abs(form.high))
             self._linf = max(self._linf - slack, 0)
 
-    def _plan_table(self, form: Form) -> None:
+    def _plan_table(self, form: InputSpec) -> None:
         assert form.features is not None
         types = form.features.types
         self._whole = types != FeatureType.REAL
@@ -94,7 +94,7 @@ class Noise(Constraint):
             moved if self.form.quantum in (0, 1) else torch.where(change == 0, seeds, to_grid(moved, self.form.quantum))
         )
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         gradient = pull.gradient.flatten(1)
         if self._free is not None:
             gradient = gradient * self.on(seeds, self._free)

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from dxonnx.config.image_specs import OcclusionSpec
-from dxonnx.constraints.base import Pull, Witness, over_rms, per_row, ramp
+from dxonnx.constraints.base import GradientStep, Witness, over_rms, per_row, ramp
 from dxonnx.constraints.image import ImageConstraint, Placer, changed_pixels, invalid_values, to_grid
 from dxonnx.constraints.lazy import Streams, Tensor, torch
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 
 
 class Occlusion(ImageConstraint):
     kind = "occlusion"
     unit = "pixels"
 
-    def __init__(self, form: Form, settings: OcclusionSpec) -> None:
+    def __init__(self, form: InputSpec, settings: OcclusionSpec) -> None:
         super().__init__(form, settings)
         side = max(round(min(form.shape[:2]) * (2 / 7 if min(form.shape[:2]) <= 32 else 1 / 5)), 1)
         self.settings = settings.model_copy(update={"size": settings.size or (side, side)})
@@ -56,7 +56,7 @@ class Occlusion(ImageConstraint):
         patch = torch.where(changes == 0, under, patch)
         return seeds.flatten(1, 2).scatter(1, self._index(moves[:, 0]), patch).reshape(seeds.shape)
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         gradient = pull.gradient
         gains = (gradient * (torch.where(gradient > 0, self.form.high, self.form.low) - seeds)).sum(dim=3)
         best = self._placer.best(self._placer.sums(gains), streams.uniform() if pull.explore else None)

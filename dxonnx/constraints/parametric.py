@@ -4,10 +4,10 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from dxonnx.constraints.base import Pull, Witness
+from dxonnx.constraints.base import GradientStep, Witness
 from dxonnx.constraints.image import Redrawable
 from dxonnx.constraints.lazy import Streams, Tensor, torch
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 
 
 class Parametric(Redrawable):
@@ -15,7 +15,7 @@ class Parametric(Redrawable):
     """The parameters, as the witness names them."""
     signed: ClassVar[bool] = True
 
-    def __init__(self, form: Form, settings: Any, bound: float, notches: int) -> None:
+    def __init__(self, form: InputSpec, settings: Any, bound: float, notches: int) -> None:
         super().__init__(form, settings)
         self.bound, self._notches, self._notch = bound, notches, bound / notches
         self._least = -notches if self.signed else 0
@@ -31,7 +31,7 @@ class Parametric(Redrawable):
         still = (moves.round() == 0).all(dim=1)[:, None, None, None]
         return torch.where(still, seeds, self.finish(seeds, self.draw(seeds, moves.round().double() * self._notch)))
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         reach = max(self._notches // 8, 1)
         slopes = []
         for axis in torch.eye(len(self.names), device=moves.device) * reach:

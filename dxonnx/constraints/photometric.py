@@ -7,7 +7,7 @@ from dxonnx.constraints.base import Witness, per_row
 from dxonnx.constraints.image import whole_steps
 from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.constraints.parametric import Parametric
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 
 
 class Lighting(Parametric):
@@ -16,7 +16,7 @@ class Lighting(Parametric):
     kind = "lighting"
     names = ("shift",)
 
-    def __init__(self, form: Form, settings: LightingSpec) -> None:
+    def __init__(self, form: InputSpec, settings: LightingSpec) -> None:
         span = form.high - form.low if form.kind == "image" else 255
         asked = settings.max or span * 64 / 255
         bound = min(whole_steps(asked, form, "lighting: max"), span)
@@ -43,7 +43,7 @@ class Contrast(Parametric):
     names = ("gain",)
     unit = "gain"
 
-    def __init__(self, form: Form, settings: ContrastSpec) -> None:
+    def __init__(self, form: InputSpec, settings: ContrastSpec) -> None:
         super().__init__(form, settings, settings.max, 30)
 
     def describe(self) -> str:
@@ -65,7 +65,7 @@ class Blur(Parametric):
     signed = False
     unit = "pixels"
 
-    def __init__(self, form: Form, settings: BlurSpec) -> None:
+    def __init__(self, form: InputSpec, settings: BlurSpec) -> None:
         super().__init__(form, settings, settings.sigma, 40)
 
     def describe(self) -> str:

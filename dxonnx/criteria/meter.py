@@ -10,7 +10,7 @@ from dxonnx.criteria.state import State
 from dxonnx.criteria.table import create
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
-from dxonnx.models.gradients import TorchModel
+from dxonnx.models.torch_model import TorchModel
 
 Measured = Sequence[tuple[TorchModel, Subject]]
 
@@ -18,7 +18,7 @@ Measured = Sequence[tuple[TorchModel, Subject]]
 class Meter:
     def __init__(self, models: Measured, names: Sequence[str]) -> None:
         self.criteria: dict[TorchModel, list[Criterion]] = {
-            twin: [create(name, subject) for name in names] for twin, subject in models
+            torch_model: [create(name, subject) for name in names] for torch_model, subject in models
         }
 
     def all(self) -> list[Criterion]:
@@ -27,10 +27,12 @@ class Meter:
     @torch.no_grad()
     def add(self, inputs: Array, extras: Extras, seeds: Array | None = None) -> None:
         """One batch. `seeds` holds each input's seed, where the inputs were made from seeds."""
-        for twin, criteria in self.criteria.items():
+        for torch_model, criteria in self.criteria.items():
             paired = seeds is not None and any(criterion.pairwise for criterion in criteria)
-            origin = twin.activations(twin.tensor(seeds), extras, before=True).settled() if paired else None  # type: ignore[arg-type]
-            activations = twin.activations(twin.tensor(inputs), extras, before=paired)
+            origin = (
+                torch_model.activations(torch_model.tensor(seeds), extras, before=True).settled() if paired else None
+            )  # type: ignore[arg-type]
+            activations = torch_model.activations(torch_model.tensor(inputs), extras, before=paired)
             for criterion in criteria:
                 criterion.update(activations, origin)
 
@@ -38,8 +40,8 @@ class Meter:
     def cells(self, inputs: Array, extras: Extras) -> list[Tensor]:
         """For each of `all`, the cells that the inputs reach."""
         found = []
-        for twin, criteria in self.criteria.items():
-            activations = twin.activations(twin.tensor(inputs), extras)
+        for torch_model, criteria in self.criteria.items():
+            activations = torch_model.activations(torch_model.tensor(inputs), extras)
             found += [criterion.cells(activations) for criterion in criteria]
         return found
 

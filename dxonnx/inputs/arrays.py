@@ -17,7 +17,7 @@ from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.events import Listener, Note
 from dxonnx.inputs.features import observe
-from dxonnx.inputs.form import Array, Form, Wanted
+from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.images import Shaper
 from dxonnx.inputs.seeds import Extras
 from dxonnx.text import reason, some, suggest
@@ -55,7 +55,7 @@ def load_arrays(path: Path) -> dict[str, Array]:
 
 
 def pick_arrays(
-    arrays: Mapping[str, Array], source: str, settings: InputSettings, wanted: Wanted, training: bool
+    arrays: Mapping[str, Array], source: str, settings: InputSettings, requirements: InputRequirements, training: bool
 ) -> tuple[str, str | None]:
     """The keys of the inputs and of their labels."""
     by_case = {key.lower(): key for key in arrays}
@@ -63,7 +63,7 @@ def pick_arrays(
         if key and key not in arrays and len(arrays) > 1:
             raise SeedError(f"{source} has no array {key!r}.{suggest(key, arrays)}", f"It has {some([*arrays])}.")
     usual = (*(_TRAINING_KEYS if training else ()), *_INPUT_KEYS)
-    options = [settings.tensor, *wanted.input_names[:1], *(by_case.get(key) for key in usual)]
+    options = [settings.tensor, *requirements.input_names[:1], *(by_case.get(key) for key in usual)]
     unlabelled = [key for key in arrays if key.lower() not in _LABEL_KEYS]
     key = next((key for key in options if key in arrays), unlabelled[0] if len(unlabelled) == 1 else None)
     if key is None:
@@ -71,7 +71,7 @@ def pick_arrays(
         raise SeedError(problem, "Name it with `input: {tensor: NAME}` in the config.")
     paired = key.lower().replace("x_", "y_").replace("_images", "_labels")
     options = [settings.label, *(by_case.get(name) for name in (paired, *_LABEL_KEYS))]
-    return key, next((k for k in options if k in arrays and k != key and k not in wanted.input_names), None)
+    return key, next((k for k in options if k in arrays and k != key and k not in requirements.input_names), None)
 
 
 def label_texts(labels: Any, count: int, source: str) -> list[str]:
@@ -89,22 +89,22 @@ def label_texts(labels: Any, count: int, source: str) -> list[str]:
     ]
 
 
-def with_batch_axis(array: Array, source: str, wanted: Wanted) -> Array:
+def with_batch_axis(array: Array, source: str, requirements: InputRequirements) -> Array:
     """The array with its seeds along the first axis."""
     if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
         problem = f"{source} holds no seeds: it is a {array.dtype} array of shape {array.shape}."
         raise SeedError(problem, "Save real numbers, with one seed along the first axis each.")
-    shape, declared = array.shape, wanted.shape or ()
-    if wanted.channels:
-        grey_stack = shape[1:] == wanted.image_size and wanted.channels == 1
-        one = len(shape) == 3 and not grey_stack and bool({shape[0], shape[2]} & {wanted.channels, 3})
-        flat = wanted.image_size and shape[-1] == math.prod(wanted.image_size) * wanted.channels
+    shape, declared = array.shape, requirements.shape or ()
+    if requirements.channels:
+        grey_stack = shape[1:] == requirements.image_size and requirements.channels == 1
+        one = len(shape) == 3 and not grey_stack and bool({shape[0], shape[2]} & {requirements.channels, 3})
+        flat = requirements.image_size and shape[-1] == math.prod(requirements.image_size) * requirements.channels
         single = one or len(shape) == 1 or (len(shape) == 2 and not flat)
         sides = shape if len(shape) == 2 else shape[1:] if shape[0] in (1, 3) else shape[:2]
         # At another size than the models', one picture can't be told from several rows or grey pictures.
-        unclear = len(shape) == 2 or (wanted.channels == 1 and shape[0] == 3)
-        if single and unclear and wanted.image_size and sides != wanted.image_size:
-            problem = f"{source} has the shape {shape}, and {wanted.asked_by} takes images of {wanted.image_size}."
+        unclear = len(shape) == 2 or (requirements.channels == 1 and shape[0] == 3)
+        if single and unclear and requirements.image_size and sides != requirements.image_size:
+            problem = f"{source} has the shape {shape}, and {requirements.asked_by} takes images of {requirements.image_size}."
             raise SeedError(problem, "Save it as (seeds, height, width, channels).")
     elif declared and None not in declared:
         size = math.prod(length or 0 for length in declared)
@@ -115,49 +115,51 @@ def with_batch_axis(array: Array, source: str, wanted: Wanted) -> Array:
 
 
 def stored_form(
-    array: Array, source: str, settings: InputSettings, wanted: Wanted, on_event: Listener
-) -> tuple[Form, Array]:
+    array: Array, source: str, settings: InputSettings, requirements: InputRequirements, on_event: Listener
+) -> tuple[InputSpec, Array]:
     """The form of `(seeds, ...)`, and the values in it."""
     saved = {"format": "npy", "shape": list(array.shape[1:])}
     flat = array.reshape(len(array), -1)
-    is_table = not wanted.channels and sum(length > 1 for length in array.shape[1:]) <= 1
-    is_table = is_table and len([n for n in wanted.shape or () if n != 1]) <= 1
-    bad = np.isinf(flat) if is_table and wanted.takes_missing else ~np.isfinite(flat)
+    is_table = not requirements.channels and sum(length > 1 for length in array.shape[1:]) <= 1
+    is_table = is_table and len([n for n in requirements.shape or () if n != 1]) <= 1
+    bad = np.isinf(flat) if is_table and requirements.takes_missing else ~np.isfinite(flat)
     if bad.any():
         row, place = np.argwhere(bad)[0]
         problem = f"{source}, seed {row}, position {place}: {flat[row, place]} is not a valid input."
         raise SeedError(problem, "Fill in the value, or drop the seed.")
     if is_table:
         values = flat.astype(np.float64)
-        names = settings.columns or wanted.feature_names
+        names = settings.columns or requirements.feature_names
         features = observe(values, names if len(names) == values.shape[1] else None)
         low, high = settings.range or (-np.inf, np.inf)
-        return Form("table", values.shape[1:], "float64", low, high, features=features, saved_as=saved), values
-    eight_bit = _holds_pixels(array, wanted) and (array.ndim == 3 or bool({array.shape[1], array.shape[-1]} & {1, 3}))
-    if wanted.channels or (eight_bit and array.ndim in (3, 4)):
-        return _image_form(array, source, settings, wanted, on_event)
+        return InputSpec("table", values.shape[1:], "float64", low, high, features=features, saved_as=saved), values
+    eight_bit = _holds_pixels(array, requirements) and (
+        array.ndim == 3 or bool({array.shape[1], array.shape[-1]} & {1, 3})
+    )
+    if requirements.channels or (eight_bit and array.ndim in (3, 4)):
+        return _image_form(array, source, settings, requirements, on_event)
     whole = array.dtype.kind != "f"
     values = np.array(array, np.int64 if whole else np.promote_types(array.dtype, np.float32))
     low, high = settings.range or (float(values.min()), float(values.max()))
-    return Form("array", values.shape[1:], values.dtype.name, low, high, float(whole), saved_as=saved), values
+    return InputSpec("array", values.shape[1:], values.dtype.name, low, high, float(whole), saved_as=saved), values
 
 
-def _holds_pixels(array: Array, wanted: Wanted) -> bool:
+def _holds_pixels(array: Array, requirements: InputRequirements) -> bool:
     """uint8, or whole numbers that reach nearly 255, for a model that takes floats."""
     if array.dtype == np.uint8:
         return True
     levels = array.min() >= 0 and 250 <= array.max() <= 255 and not (array % 1).any()
-    return bool(levels and "float" in (wanted.dtype or ""))
+    return bool(levels and "float" in (requirements.dtype or ""))
 
 
 def _image_form(
-    array: Array, source: str, settings: InputSettings, wanted: Wanted, on_event: Listener
-) -> tuple[Form, Array]:
-    pixels, layout = _channels_last(array, source, wanted)
+    array: Array, source: str, settings: InputSettings, requirements: InputRequirements, on_event: Listener
+) -> tuple[InputSpec, Array]:
+    pixels, layout = _channels_last(array, source, requirements)
     low, high, quantum = _scale_of(pixels, settings)
     if quantum == 1 and low >= 0 and high <= 255:
         values = pixels.astype(np.uint8)
-        shaper = Shaper.choose(settings, wanted, [values.shape[1:]])
+        shaper = Shaper.choose(settings, requirements, [values.shape[1:]])
         if settings.resize or shaper.shape != values.shape[1:]:
             if not (settings.resize or settings.crop):
                 on_event(Note(f"{source}: images of {values.shape[1:]} were brought to {shaper.shape}."))
@@ -174,21 +176,21 @@ def _image_form(
         "layout": layout if same else "nhwc",
         "shape": list(array.shape[1:] if same else values.shape[1:]),
     }
-    return Form("image", values.shape[1:], values.dtype.name, low, high, quantum, saved_as=saved), values
+    return InputSpec("image", values.shape[1:], values.dtype.name, low, high, quantum, saved_as=saved), values
 
 
-def _channels_last(array: Array, source: str, wanted: Wanted) -> tuple[Array, str]:
+def _channels_last(array: Array, source: str, requirements: InputRequirements) -> tuple[Array, str]:
     shape = array.shape[1:]
-    if len(shape) == 1 and wanted.image_size and shape[0] == math.prod(wanted.image_size):
-        return array.reshape(-1, *wanted.image_size, 1), "nhwc"
+    if len(shape) == 1 and requirements.image_size and shape[0] == math.prod(requirements.image_size):
+        return array.reshape(-1, *requirements.image_size, 1), "nhwc"
     if len(shape) == 2:
         return array[..., None], "nhwc"
     first, last = (len(shape) == 3 and shape[axis] in (1, 3) for axis in (0, -1))
-    if first and not (last and shape[1:] != wanted.image_size):
+    if first and not (last and shape[1:] != requirements.image_size):
         return array.transpose(0, 2, 3, 1), "nchw"
     if last:
         return array, "nhwc"
-    problem = f"{wanted.asked_by} takes images, but each seed of {source} has the shape {shape}."
+    problem = f"{requirements.asked_by} takes images, but each seed of {source} has the shape {shape}."
     raise SeedError(problem, "Save (seeds, height, width, channels), or channels first, with 1 or 3 channels.")
 
 
@@ -228,7 +230,7 @@ def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
     return buffer.getvalue()[: buffer.tell() - blank.nbytes]
 
 
-def encode_array(value: Array, form: Form, extras: Extras) -> bytes:
+def encode_array(value: Array, form: InputSpec, extras: Extras) -> bytes:
     laid_out = value.transpose(2, 0, 1) if form.saved_as.get("layout") == "nchw" else value
     laid_out = np.ascontiguousarray(laid_out).reshape(form.saved_as["shape"])
     if form.saved_as["format"] == "npy":
@@ -241,7 +243,7 @@ def encode_array(value: Array, form: Form, extras: Extras) -> bytes:
     return buffer.getvalue()
 
 
-def decode_array(data: bytes, form: Form) -> tuple[Array, dict[str, Array]]:
+def decode_array(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
     loaded = np.load(io.BytesIO(data), allow_pickle=False)
     extras = dict(loaded) if form.saved_as["format"] == "npz" else {}
     value = extras.pop(form.saved_as["key"]) if extras else loaded

@@ -8,7 +8,7 @@ from dxonnx.errors import SeedError
 from dxonnx.events import Listener, Note
 from dxonnx.inputs.delimited import Grid
 from dxonnx.inputs.features import positions
-from dxonnx.inputs.form import Wanted
+from dxonnx.inputs.form import InputRequirements
 from dxonnx.text import some, suggest
 
 _LABELS = ("label", "labels", "class", "target", "y")
@@ -25,8 +25,8 @@ class Roles:
     id: int | None
 
 
-def assign_roles(grid: Grid, settings: InputSettings, wanted: Wanted, on_event: Listener) -> Roles:
-    asked = list(settings.columns or wanted.feature_names)
+def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequirements, on_event: Listener) -> Roles:
+    asked = list(settings.columns or requirements.feature_names)
     names = _names(grid, asked, settings)
 
     def place(name: str, asker: str) -> int:
@@ -43,17 +43,17 @@ def assign_roles(grid: Grid, settings: InputSettings, wanted: Wanted, on_event: 
     aside.update(i for i in nameless if i == 0 or not any(row[i].strip() for row in grid.rows))
     rest = [index for index in range(len(names)) if index not in aside]
     if asked:
-        features = [place(name, "`input.columns`" if settings.columns else wanted.asked_by) for name in asked]
+        features = [place(name, "`input.columns`" if settings.columns else requirements.asked_by) for name in asked]
         spare = sorted(set(rest) - set(features))
     else:
-        spare = _surplus(rest, names, wanted, label is None)
+        spare = _surplus(rest, names, requirements, label is None)
         features = [index for index in rest if index not in spare]
     if label is None and (label := _first(spare, names, _LABELS)) is not None:
         on_event(Note(f"{grid.source}: column {names[label]!r} is taken as the label."))
     if row_id is None and (row_id := _first(spare, names, _IDS)) is not None:
         on_event(Note(f"{grid.source}: column {names[row_id]!r} is taken as the id."))
-    if wanted.feature_count and len(features) != wanted.feature_count and not asked:
-        raise _misfit(grid, [names[index] for index in features], wanted)
+    if requirements.feature_count and len(features) != requirements.feature_count and not asked:
+        raise _misfit(grid, [names[index] for index in features], requirements)
     _check_features(grid, [names[index] for index in features], bool(asked))
     return Roles(names, features, label, row_id)
 
@@ -91,18 +91,18 @@ def _first(places: list[int], names: list[str], usual: tuple[str, ...]) -> int |
     return next((place for name in usual for place in places if names[place].lower() == name), None)
 
 
-def _surplus(places: list[int], names: list[str], wanted: Wanted, needs_label: bool) -> list[int]:
+def _surplus(places: list[int], names: list[str], requirements: InputRequirements, needs_label: bool) -> list[int]:
     """The label and id columns, known by their names, where leaving them out makes the table fit."""
     label = _first(places, names, _LABELS) if needs_label else None
     found = [place for place in (label, _first(places, names, _IDS)) if place is not None]
-    if wanted.feature_count is None:
+    if requirements.feature_count is None:
         return found
-    return found if len(places) - wanted.feature_count == len(found) else []
+    return found if len(places) - requirements.feature_count == len(found) else []
 
 
-def _misfit(grid: Grid, features: list[str], wanted: Wanted) -> SeedError:
-    count = wanted.feature_count or 0
-    problem = f"{wanted.asked_by} takes {count:,} features, but {grid.source} has {len(features):,} columns."
+def _misfit(grid: Grid, features: list[str], requirements: InputRequirements) -> SeedError:
+    count = requirements.feature_count or 0
+    problem = f"{requirements.asked_by} takes {count:,} features, but {grid.source} has {len(features):,} columns."
     if len(features) < count:
         return SeedError(problem, "Check that the seeds are the ones for these models.")
     likely = next((name for name in features if name.lower() in _LABELS), features[-1])

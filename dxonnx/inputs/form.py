@@ -34,7 +34,7 @@ class Features:
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class InputSpec:
     """An image is `(height, width, channels)`, a table row is `(features,)` and an array has any shape.
 
     Table rows are float64 with NaN for a missing cell, except that a sparse table's are float32.
@@ -56,7 +56,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class InputRequirements:
     """What the models ask of the seeds, as far as their files say."""
 
     asked_by: str = "the model"

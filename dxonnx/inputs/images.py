@@ -15,7 +15,7 @@ from dxonnx import limits
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Listener, Note, Progress
-from dxonnx.inputs.form import Array, Form, Wanted
+from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.text import reason
 
 SUFFIXES = {
@@ -77,15 +77,17 @@ class Shaper:
     settings: InputSettings
 
     @classmethod
-    def choose(cls, settings: InputSettings, wanted: Wanted, shapes: Sequence[tuple[int, ...]]) -> "Shaper":
+    def choose(
+        cls, settings: InputSettings, requirements: InputRequirements, shapes: Sequence[tuple[int, ...]]
+    ) -> "Shaper":
         """The config decides, then the models, then the commonest of the seeds' own `shapes`."""
         size = Counter(shape[:2] for shape in shapes).most_common(1)[0][0]
-        channels = wanted.channels or max(shape[2] for shape in shapes)
-        if wanted.image_size:
-            size = wanted.image_size
-        elif wanted.channels is None and wanted.shape:
-            size, channels = _fit_flat(wanted.shape, size, channels)
-        if isinstance(settings.resize, int) and not wanted.image_size:
+        channels = requirements.channels or max(shape[2] for shape in shapes)
+        if requirements.image_size:
+            size = requirements.image_size
+        elif requirements.channels is None and requirements.shape:
+            size, channels = _fit_flat(requirements.shape, size, channels)
+        if isinstance(settings.resize, int) and not requirements.image_size:
             size = (settings.resize, settings.resize)
         size = settings.crop or (settings.resize if isinstance(settings.resize, tuple) else size)
         if isinstance(settings.resize, int) and not settings.crop:
@@ -137,10 +139,14 @@ def _fit_flat(declared: tuple[int | None, ...], size: tuple[int, ...], channels:
 
 
 def read_images(
-    files: dict[str, Path], settings: InputSettings, wanted: Wanted, limit: int | None, on_event: Listener
-) -> tuple[Form, Array, list[str], list[str]]:
+    files: dict[str, Path],
+    settings: InputSettings,
+    requirements: InputRequirements,
+    limit: int | None,
+    on_event: Listener,
+) -> tuple[InputSpec, Array, list[str], list[str]]:
     """The form, the pixels, the names that were read, and a line for each file that was not."""
-    shaper = Shaper.choose(settings, wanted, _some_shapes(files, 1 if wanted.image_size else _SAMPLE))
+    shaper = Shaper.choose(settings, requirements, _some_shapes(files, 1 if requirements.image_size else _SAMPLE))
     count = min(len(files), limit or len(files))
     if count * math.prod(shaper.shape) > limits.ARRAY_BYTES:
         problem = f"{count:,} images would fill more than the limit of {limits.ARRAY_BYTES // 2**30} GiB."
@@ -164,7 +170,7 @@ def read_images(
         size = f"{shaper.shape[0]}x{shaper.shape[1]}"
         on_event(Note(f"{resized:,} images were resized to {size}. Set `input.resize` and `crop` to choose how."))
     low, high = settings.range or (0, 255)
-    form = Form("image", shaper.shape, "uint8", max(low, 0), min(high, 255), 1, saved_as={"format": "png"})
+    form = InputSpec("image", shaper.shape, "uint8", max(low, 0), min(high, 255), 1, saved_as={"format": "png"})
     return form, pixels[: len(names)], names, skipped
 
 
@@ -187,7 +193,7 @@ def encode_png(pixels: Array) -> bytes:
     return buffer.getvalue()
 
 
-def decode_png(data: bytes, form: Form) -> Array:
+def decode_png(data: bytes, form: InputSpec) -> Array:
     with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
         if (image.height, image.width) != form.shape[:2] or image.mode not in ("L", "RGB"):
             raise ValueError(f"it is a {image.height}x{image.width} {image.mode} image")

@@ -14,7 +14,7 @@ from dxonnx.events import Caution, Listener, Note, ignore
 from dxonnx.inputs import arrays, images, sparse
 from dxonnx.inputs.delimited import read_grid
 from dxonnx.inputs.folders import files_in, folder_labels, seed_name
-from dxonnx.inputs.form import Array, Wanted
+from dxonnx.inputs.form import Array, InputRequirements
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.tables import frame_grid, table_seeds
 from dxonnx.memory import memory_errors_as
@@ -31,7 +31,7 @@ _KINDS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv or .svm file."
 @dataclass(frozen=True)
 class SeedReader:
     settings: InputSettings = InputSettings()  # noqa: RUF009
-    wanted: Wanted = Wanted()  # noqa: RUF009
+    requirements: InputRequirements = InputRequirements()  # noqa: RUF009
     limit: int | None = None
     on_event: Listener = ignore
     training: bool = False
@@ -68,7 +68,7 @@ class SeedReader:
         if isinstance(source, str | os.PathLike):
             return self._path(Path(source))
         if hasattr(source, "iloc") and hasattr(source, "columns"):
-            return table_seeds(frame_grid(source, self.limit), self.settings, self.wanted, self.on_event)
+            return table_seeds(frame_grid(source, self.limit), self.settings, self.requirements, self.on_event)
         if hasattr(source, "tocsr"):
             matrix = source.tocsr()[: self.limit].astype(np.float32)
             form = sparse.sparse_form(matrix, self._vocabulary(), {"format": "svmlight", "base": 1})
@@ -99,13 +99,13 @@ class SeedReader:
             raise SeedError(f"{path}: {suffix} files are not read as seeds.", _KINDS)
         text = "" if suffix in _SVMLIGHT else read_text(path, SeedError)
         if suffix in _SVMLIGHT or (suffix not in (".csv", ".tsv") and _is_svmlight(text)):
-            return sparse.read_svmlight(path, self._vocabulary(), self.wanted, self.limit, self.on_event)
+            return sparse.read_svmlight(path, self._vocabulary(), self.requirements, self.limit, self.on_event)
         grid = read_grid(text, str(path), self.settings.header, self.limit, self.on_event)
-        return table_seeds(grid, self.settings, self.wanted, self.on_event)
+        return table_seeds(grid, self.settings, self.requirements, self.on_event)
 
     def _vocabulary(self) -> list[str] | None:
         path = self.settings.vocabulary
-        return sparse.read_vocabulary(Path(path), self.wanted) if path else None
+        return sparse.read_vocabulary(Path(path), self.requirements) if path else None
 
     def _folder(self, folder: Path) -> Seeds:
         files = {seed_name(path, folder): path for path in files_in(folder)}
@@ -126,10 +126,12 @@ class SeedReader:
         raise SeedError(f"{folder} holds no image or array to use as a seed.", _KINDS + hint)
 
     def _images(self, files: dict[str, Path], source: str) -> Seeds:
-        form, pixels, names, skipped = images.read_images(files, self.settings, self.wanted, self.limit, self.on_event)
+        form, pixels, names, skipped = images.read_images(
+            files, self.settings, self.requirements, self.limit, self.on_event
+        )
         if not names:
             raise SeedError(f"{source} has no readable seed: {some(skipped, 3)}.", _KINDS)
-        extras = arrays.other_inputs({}, self.wanted.input_names[1:], len(names), source)
+        extras = arrays.other_inputs({}, self.requirements.input_names[1:], len(names), source)
         seeds = Seeds(form, pixels, names, folder_labels(names), extras, source, skipped)
         return self._out_of(seeds, len(files), folder_labels(list(files)))
 
@@ -141,7 +143,7 @@ class SeedReader:
 
     def _array_files(self, files: dict[str, Path], folder: Path) -> Seeds:
         names = list(files)[: self.limit]
-        loaded = [arrays.with_batch_axis(arrays.load_arrays(files[n])["x"], n, self.wanted) for n in names]
+        loaded = [arrays.with_batch_axis(arrays.load_arrays(files[n])["x"], n, self.requirements) for n in names]
         for name, array in zip(names, loaded, strict=True):
             if array.shape != (1, *loaded[0].shape[1:]):
                 problem = f"{folder / name} is not one seed of the shape {loaded[0].shape[1:]}."
@@ -151,15 +153,15 @@ class SeedReader:
         return self._out_of(seeds, len(files), folder_labels(list(files)))
 
     def _arrays(self, given: Mapping[str, Array], source: str) -> Seeds:
-        key, label_key = arrays.pick_arrays(given, source, self.settings, self.wanted, self.training)
+        key, label_key = arrays.pick_arrays(given, source, self.settings, self.requirements, self.training)
         if len(given) > 1:
             labelled = f", with the labels in {label_key!r}" if label_key else ""
             self.on_event(Note(f"{source}: the array {key!r} is read{labelled}."))
-        whole = arrays.with_batch_axis(given[key], source, self.wanted)
-        form, values = arrays.stored_form(whole[: self.limit], source, self.settings, self.wanted, self.on_event)
-        others = arrays.other_inputs(given, self.wanted.input_names[1:], len(whole), source)
+        whole = arrays.with_batch_axis(given[key], source, self.requirements)
+        form, values = arrays.stored_form(whole[: self.limit], source, self.settings, self.requirements, self.on_event)
+        others = arrays.other_inputs(given, self.requirements.input_names[1:], len(whole), source)
         if others:
-            searched = self.wanted.input_names[0]
+            searched = self.requirements.input_names[0]
             form = replace(form, saved_as={**form.saved_as, "format": "npz", "key": searched})
         labels = arrays.label_texts(given[label_key], len(whole), source) if label_key else None
         extras = {name: array[: self.limit] for name, array in others.items()}

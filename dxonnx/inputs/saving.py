@@ -13,7 +13,7 @@ import numpy as np
 from dxonnx import limits
 from dxonnx.errors import RunError
 from dxonnx.inputs import arrays, images, sparse, tables
-from dxonnx.inputs.form import Array, Features, Form
+from dxonnx.inputs.form import Array, Features, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.text import reason
 
@@ -33,18 +33,18 @@ _FORMATS: dict[str, tuple[Callable[..., bytes], Callable[..., tuple[Array, dict[
 _FAULTS = (OSError, ValueError, TypeError, LookupError, EOFError, SyntaxError, csv.Error, zipfile.BadZipFile)
 
 
-def suffix(form: Form) -> str:
+def suffix(form: InputSpec) -> str:
     name = form.saved_as["format"]
     return _SUFFIXES.get(name, f".{name}")
 
 
-def encode(value: Array, form: Form, extras: Extras) -> bytes:
+def encode(value: Array, form: InputSpec, extras: Extras) -> bytes:
     """`value` and `extras` are one input's, with no batch axis."""
     data: bytes = _FORMATS[form.saved_as["format"]][0](value, form, extras)
     return data
 
 
-def decode(data: bytes, form: Form, name: str = "the file") -> tuple[Array, dict[str, Array]]:
+def decode(data: bytes, form: InputSpec, name: str = "the file") -> tuple[Array, dict[str, Array]]:
     try:
         value, extras = _FORMATS[form.saved_as["format"]][1](data, form)
     except _FAULTS as error:
@@ -53,7 +53,7 @@ def decode(data: bytes, form: Form, name: str = "the file") -> tuple[Array, dict
     return value, extras
 
 
-def form_to_json(form: Form) -> dict[str, Any]:
+def form_to_json(form: InputSpec) -> dict[str, Any]:
     found = form.features
     features = found and {
         "names": list(found.names),
@@ -68,7 +68,7 @@ def form_to_json(form: Form) -> dict[str, Any]:
     return plain | {"range": bounds, "features": features}
 
 
-def form_from_json(data: dict[str, Any]) -> Form:
+def form_from_json(data: dict[str, Any]) -> InputSpec:
     """Raises ValueError, TypeError or LookupError for data that `form_to_json` didn't write."""
     found, (low, high), shape = data["features"], data["range"], tuple(int(size) for size in data["shape"])
     features = None
@@ -96,7 +96,7 @@ def form_from_json(data: dict[str, Any]) -> Form:
         raise ValueError("its format is unknown")
     low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
     quantum, is_sparse = float(data["quantum"]), bool(data["sparse"])
-    return Form(data["kind"], shape, data["dtype"], low, high, quantum, features, is_sparse, data["saved_as"])
+    return InputSpec(data["kind"], shape, data["dtype"], low, high, quantum, features, is_sparse, data["saved_as"])
 
 
 def fingerprint(seeds: Seeds) -> str:

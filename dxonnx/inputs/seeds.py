@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 
 Extras = Mapping[str, Array]
 """What travels with inputs unchanged, batch first: a model's other inputs, or a table's label and id columns."""
@@ -14,7 +14,7 @@ Extras = Mapping[str, Array]
 
 @dataclass(frozen=True, eq=False)
 class Seeds:
-    form: Form
+    form: InputSpec
     values: Any
     """`(seeds, *form.shape)` of `form.dtype`: an array, or a SciPy CSR array where `form.sparse`."""
     names: Sequence[str]
@@ -56,7 +56,7 @@ class Seeds:
         )
 
 
-def compact(values: Array, form: Form) -> Any:
+def compact(values: Array, form: InputSpec) -> Any:
     """A dense batch as `Seeds.values` holds it."""
     if not form.sparse:
         return values
@@ -65,7 +65,7 @@ def compact(values: Array, form: Form) -> Any:
     return csr_array(values)
 
 
-def stack(parts: Sequence[Any], form: Form) -> Any:
+def stack(parts: Sequence[Any], form: InputSpec) -> Any:
     if not form.sparse:
         return np.concatenate(parts)
     from scipy.sparse import vstack

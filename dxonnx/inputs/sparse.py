@@ -13,7 +13,7 @@ from dxonnx import limits
 from dxonnx.errors import SeedError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.features import feature_types, positions
-from dxonnx.inputs.form import Array, Features, Form, Wanted
+from dxonnx.inputs.form import Array, Features, InputRequirements, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.text import read_lines, some
 
@@ -29,23 +29,23 @@ def _matrix(rows: Sequence[Mapping[int, float]], width: int) -> Any:
     return csr_array((values, places, ends), shape=(len(rows), width))
 
 
-def sparse_form(matrix: Any, names: Sequence[str] | None, saved: Mapping[str, Any]) -> Form:
+def sparse_form(matrix: Any, names: Sequence[str] | None, saved: Mapping[str, Any]) -> InputSpec:
     width = matrix.shape[1]
     low, high = (np.asarray(x.toarray(), np.float64).ravel() for x in (matrix.min(axis=0), matrix.max(axis=0)))
     whole = np.ones(width, bool)
     whole[matrix.indices[matrix.data != np.rint(matrix.data)]] = False
     features = Features(names or positions(width), feature_types(whole, low, high), low, high, named=bool(names))
-    return Form("table", (width,), "float32", features=features, sparse=True, saved_as=saved)
+    return InputSpec("table", (width,), "float32", features=features, sparse=True, saved_as=saved)
 
 
-def read_vocabulary(path: Path, wanted: Wanted) -> list[str]:
+def read_vocabulary(path: Path, requirements: InputRequirements) -> list[str]:
     names = read_lines(path, SeedError)
     if len(set(names)) != len(names):
         seen: set[str] = set()
         twice = next(name for name in names if name in seen or seen.add(name))  # type: ignore[func-returns-value]
         raise SeedError(f"{path} lists {twice!r} twice.", "List each feature once, in the models' order.")
-    if len(names) != (wanted.feature_count or len(names)) or not names:
-        problem = f"{wanted.asked_by} takes {wanted.feature_count or 0:,} features, but {path} lists {len(names):,}."
+    if len(names) != (requirements.feature_count or len(names)) or not names:
+        problem = f"{requirements.asked_by} takes {requirements.feature_count or 0:,} features, but {path} lists {len(names):,}."
         raise SeedError(problem, "List one feature a line, in the models' order.")
     return names
 
@@ -107,7 +107,7 @@ def parse_svmlight(line: str) -> tuple[str, dict[int, float]]:
 
 
 def read_svmlight(
-    path: Path, names: Sequence[str] | None, wanted: Wanted, limit: int | None, on_event: Listener
+    path: Path, names: Sequence[str] | None, requirements: InputRequirements, limit: int | None, on_event: Listener
 ) -> Seeds:
     labels, rows = [], list[dict[int, float]]()
     for line in read_lines(path, SeedError):
@@ -124,7 +124,7 @@ def read_svmlight(
     if not used:
         raise SeedError(f"{path} holds no `index:value` pair.", "Give one seed a line.")
     base = int(0 not in used)
-    width = len(names) if names else wanted.feature_count or max(used) + 1 - base
+    width = len(names) if names else requirements.feature_count or max(used) + 1 - base
     if max(used) - base >= min(width, limits.SPARSE_FEATURES):
         most = min(width, limits.SPARSE_FEATURES)
         raise SeedError(f"{path} uses the index {max(used):,}, past the limit of {most:,} features.", "Check it.")
@@ -140,7 +140,7 @@ def read_svmlight(
     return Seeds(form, matrix, [f"row {i}" for i in range(len(kept))], kept, extras, str(path))
 
 
-def encode_sparse(value: Array, form: Form, extras: Extras) -> bytes:
+def encode_sparse(value: Array, form: InputSpec, extras: Extras) -> bytes:
     assert form.features is not None
     places = np.flatnonzero(value != 0).tolist()
     if form.saved_as["format"] == "list":
@@ -154,7 +154,7 @@ def _places(features: Features) -> dict[str, int]:
     return {name: place for place, name in enumerate(features.names)}
 
 
-def decode_sparse(data: bytes, form: Form) -> tuple[Array, dict[str, Array]]:
+def decode_sparse(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
     value = np.zeros(form.shape, np.float32)
     if form.saved_as["format"] == "list":
         places = _places(form.features)

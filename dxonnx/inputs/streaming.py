@@ -11,22 +11,22 @@ from dxonnx.errors import SeedError
 from dxonnx.events import Event, Progress
 from dxonnx.inputs import images
 from dxonnx.inputs.folders import files_in
-from dxonnx.inputs.form import Form
+from dxonnx.inputs.form import InputSpec
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.seeds import Seeds
 
 _VALUES_A_PART = 2**23
 
 
-def reader_of_form(reader: SeedReader, form: Form) -> SeedReader:
+def reader_of_form(reader: SeedReader, form: InputSpec) -> SeedReader:
     """Where the models take any size, images still have to come out at the seeds'."""
     if form.kind != "image":
         return reader
     size = (form.shape[0], form.shape[1])
-    return replace(reader, wanted=replace(reader.wanted, image_size=size, channels=form.shape[2]))
+    return replace(reader, requirements=replace(reader.requirements, image_size=size, channels=form.shape[2]))
 
 
-def read_in_parts(reader: SeedReader, path: Path, form: Form) -> Iterator[tuple[Seeds, Callable[[float], float]]]:
+def read_in_parts(reader: SeedReader, path: Path, form: InputSpec) -> Iterator[tuple[Seeds, Callable[[float], float]]]:
     """A folder of images is read a few at a time. Each part comes with a map from its progress to the whole's."""
     files = [file for file in files_in(path) if file.suffix.lower() in images.SUFFIXES] if path.is_dir() else []
     size = max(_VALUES_A_PART // math.prod(form.shape), 16)
@@ -41,7 +41,7 @@ def read_in_parts(reader: SeedReader, path: Path, form: Form) -> Iterator[tuple[
         yield conform(data, form), lambda share, place=place: (place + share) / len(parts)  # type: ignore[misc]
 
 
-def conform(data: Seeds, form: Form) -> Seeds:
+def conform(data: Seeds, form: InputSpec) -> Seeds:
     """The same inputs in `form`'s scale, order of columns and numbering of categories."""
     own = data.form
     if (own.kind == "table") != (form.kind == "table") or own.shape != form.shape:
@@ -53,17 +53,19 @@ def conform(data: Seeds, form: Form) -> Seeds:
     if form.kind == "image" and (own.high <= 1) != (form.high <= 1):
         values = values / np.float32(255) if form.high <= 1 else np.rint(values * 255).astype(form.dtype)
     if own.features and form.features and not own.sparse:
-        names, wanted = list(own.features.names), list(form.features.names)
+        names, requirements = list(own.features.names), list(form.features.names)
         order = list(range(len(names)))
-        if own.features.named and form.features.named and names != wanted:
-            if lacking := set(wanted) - set(names):
+        if own.features.named and form.features.named and names != requirements:
+            if lacking := set(requirements) - set(names):
                 raise SeedError(f"{data.source} has no column {min(lacking)!r}.", "Give it the seeds' columns.")
-            order = [names.index(name) for name in wanted]
+            order = [names.index(name) for name in requirements]
         values = values[:, order]
         for place, texts in form.features.categories.items():
             mine = own.features.categories[order[place]]
             if unknown := {mine[int(index)] for index in set(values[:, place])} - set(texts):
-                problem = f"{data.source} has {min(unknown)!r} in {wanted[place]!r}, unlike the seeds and the models."
+                problem = (
+                    f"{data.source} has {min(unknown)!r} in {requirements[place]!r}, unlike the seeds and the models."
+                )
                 raise SeedError(problem, "Drop those rows, or add one to the seeds.")
             values[:, place] = [texts.index(mine[int(index)]) for index in values[:, place]]
     return replace(data, form=replace(form, sparse=own.sparse), values=values)

@@ -15,7 +15,7 @@ from dxonnx.inputs import numbers
 from dxonnx.inputs.columns import Roles, assign_roles
 from dxonnx.inputs.delimited import Grid, from_text, write_rows
 from dxonnx.inputs.features import cell, observe
-from dxonnx.inputs.form import Array, Form, Wanted
+from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.text import some
 
@@ -32,23 +32,23 @@ def frame_grid(frame: Any, limit: int | None) -> Grid:
     return Grid("the data frame", [str(name) for name in frame.columns], rows, range(1, len(rows) + 1))
 
 
-def table_seeds(grid: Grid, settings: InputSettings, wanted: Wanted, on_event: Listener) -> Seeds:
-    roles = assign_roles(grid, settings, wanted, on_event)
+def table_seeds(grid: Grid, settings: InputSettings, requirements: InputRequirements, on_event: Listener) -> Seeds:
+    roles = assign_roles(grid, settings, requirements, on_event)
     columns = list(zip(*grid.rows, strict=True))
-    numeric = [place for place in roles.features if roles.names[place] not in wanted.text_features]
+    numeric = [place for place in roles.features if roles.names[place] not in requirements.text_features]
     mark = settings.decimal or _decimal_mark(grid, [columns[place] for place in numeric])
     values = np.empty((len(grid.rows), len(roles.features)))
     categories, truths = {}, {}
     for index, place in enumerate(roles.features):
         cells = columns[place]
-        if roles.names[place] in wanted.text_features:
-            known = wanted.text_features[roles.names[place]]
+        if roles.names[place] in requirements.text_features:
+            known = requirements.text_features[roles.names[place]]
             categories[index], values[:, index] = _categories(cells, known)
             if known and (unknown := sorted(set(categories[index]) - {"", *known})):
                 on_event(Caution(f"In {roles.names[place]!r}, not every model's encoder knows {some(unknown)}."))
             continue
         values[:, index] = numbers.parse_column(cells, mark)
-        _check_cells(values[:, index], grid, roles, place, wanted)
+        _check_cells(values[:, index], grid, roles, place, requirements)
         if numbers.is_truth(spelling := cells[0].strip()):
             spell = str.upper if spelling.isupper() else str.lower if spelling.islower() else str.title
             truths[str(index)] = [spell("false"), spell("true")]
@@ -63,10 +63,10 @@ def table_seeds(grid: Grid, settings: InputSettings, wanted: Wanted, on_event: L
         "label": roles.label,
         "truths": truths,
     }
-    named = grid.header is not None or settings.columns or wanted.feature_names
+    named = grid.header is not None or settings.columns or requirements.feature_names
     features = observe(values, [roles.names[place] for place in roles.features] if named else None, categories)
     low, high = settings.range or (-math.inf, math.inf)
-    form = Form("table", values.shape[1:], "float64", low, high, features=features, saved_as=saved)
+    form = InputSpec("table", values.shape[1:], "float64", low, high, features=features, saved_as=saved)
     carried = np.array([[from_text(row[place]) for place in others] for row in grid.rows], dtype=object)
     names = [f"row {index}" for index in range(len(values))] if roles.id is None else _texts(columns[roles.id])
     labels = None if roles.label is None else [_label(text, mark) for text in _texts(columns[roles.label])]
@@ -101,8 +101,8 @@ def _categories(cells: Sequence[str], known: tuple[str, ...]) -> tuple[tuple[str
     return categories, [indexes[text] for text in texts]
 
 
-def _check_cells(values: Array, grid: Grid, roles: Roles, place: int, wanted: Wanted) -> None:
-    bad = np.isinf(values) if wanted.takes_missing else ~np.isfinite(values)
+def _check_cells(values: Array, grid: Grid, roles: Roles, place: int, requirements: InputRequirements) -> None:
+    bad = np.isinf(values) if requirements.takes_missing else ~np.isfinite(values)
     if not bad.any():
         return
     row = int(bad.argmax())
@@ -111,10 +111,10 @@ def _check_cells(values: Array, grid: Grid, roles: Roles, place: int, wanted: Wa
     where = f"{grid.source}, row {row + 1} (line {grid.lines[row]}), column {column}"
     fault = f"{text!r:.60} is not a number" if text else "the cell is empty"
     remedy = "Mend the cell, or drop the row. If the column is no feature, set `input.label`, `id` or `ignore`."
-    raise SeedError(f"{where}: {fault}, and {wanted.asked_by} needs one.", remedy)
+    raise SeedError(f"{where}: {fault}, and {requirements.asked_by} needs one.", remedy)
 
 
-def row_cells(value: Array, form: Form, extras: Extras) -> list[str]:
+def row_cells(value: Array, form: InputSpec, extras: Extras) -> list[str]:
     """One input as the cells of its file."""
     saved, features = form.saved_as, form.features
     assert features is not None
@@ -127,12 +127,12 @@ def row_cells(value: Array, form: Form, extras: Extras) -> list[str]:
     return ["" if cells[place] is None else str(cells[place]) for place in range(len(cells))]
 
 
-def encode_row(value: Array, form: Form, extras: Extras) -> bytes:
+def encode_row(value: Array, form: InputSpec, extras: Extras) -> bytes:
     header = [form.saved_as["header"]] if form.saved_as["header"] else []
     return write_rows([*header, row_cells(value, form, extras)], form.saved_as["delimiter"]).encode()
 
 
-def decode_row(data: bytes, form: Form) -> tuple[Array, dict[str, Array]]:
+def decode_row(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
     saved, features = form.saved_as, form.features
     assert features is not None
     *_, row = csv.reader(io.StringIO(data.decode(), newline=""), delimiter=saved["delimiter"])

@@ -7,39 +7,39 @@ from typing import Any
 import numpy as np
 
 from dxonnx.events import Listener, Note, Progress
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.models.model import Model
-from dxonnx.models.wanted import image_shape
+from dxonnx.models.requirements import image_shape
 
 UNIT, RAW, IMAGENET = "0 to 1", "0 to 255", "ImageNet's mean and std"
 _CLOSE = 0.05
 
 
-def _pixel_top(model: Model, form: Form) -> float | None:
+def _pixel_top(model: Model, form: InputSpec) -> float | None:
     """The value of white, for seeds that are pixels on a known scale."""
     if form.kind == "image":
         return None if form.low < 0 else next((top for top in (1, 255, 65535) if form.high <= top), None)
     features = form.features
-    pictures = image_shape(model.feeder.port, model.settings) is not None
+    pictures = image_shape(model.preprocessor.spec, model.settings) is not None
     if features is None or not (pictures or (form.shape == (28 * 28,) and features.high.max() == 255)):
         return None
     return 255 if features.low.min() >= 0 and 1 < features.high.max() <= 255 else None
 
 
-def conventions(model: Model, form: Form, classes: int) -> dict[str, dict[str, Any]]:
+def conventions(model: Model, form: InputSpec, classes: int) -> dict[str, dict[str, Any]]:
     """The settings to try by name, the default first. Empty where there is nothing to choose."""
     settings, top = model.settings, _pixel_top(model, form)
     if top is None or (settings.divide, settings.mean, settings.std) != (None, None, None):
         return {}
-    if "int" in model.feeder.port.dtype:
-        return {RAW: {"divide": top / 255, "mean": 128.0 if model.feeder.port.dtype == "int8" else None}}
+    if "int" in model.preprocessor.spec.dtype:
+        return {RAW: {"divide": top / 255, "mean": 128.0 if model.preprocessor.spec.dtype == "int8" else None}}
     options: dict[str, dict[str, Any]] = {
         UNIT: {"divide": top},
         RAW: {"divide": top / 255},
         "-1 to 1": {"divide": top, "mean": 0.5, "std": 0.5},
     }
-    shape = image_shape(model.feeder.port, settings)
+    shape = image_shape(model.preprocessor.spec, settings)
     if form.kind != "image" or ((shape and shape[2]) or form.shape[2]) != 3:
         return options | {"MNIST's mean and std": {"divide": top, "mean": 0.1307, "std": 0.3081}}
     options[IMAGENET] = {"divide": top, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -50,7 +50,7 @@ def conventions(model: Model, form: Form, classes: int) -> dict[str, dict[str, A
     return options | {"CIFAR-10's mean and std": cifar}
 
 
-def default_convention(model: Model, form: Form, classes: int = 0) -> dict[str, Any]:
+def default_convention(model: Model, form: InputSpec, classes: int = 0) -> dict[str, Any]:
     return next(iter(conventions(model, form, classes).values()), {})
 
 
@@ -117,7 +117,7 @@ def _by_agreement(answers: Sequence[Mapping[str, Array]], classes: int) -> list[
 
 def choose_scales(
     models: Sequence[Model],
-    form: Form,
+    form: InputSpec,
     sample: tuple[Array, Extras],
     labels: Array | None,
     classes: int,

@@ -7,15 +7,15 @@ from torch import Tensor
 
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
-from dxonnx.models.gradients import TorchModel
 from dxonnx.models.layers import Layer
+from dxonnx.models.torch_model import TorchModel
 
 Pairs = Sequence[tuple[Layer, Layer]]
 
 
-def twin_layers(first: TorchModel, second: TorchModel) -> Pairs:
+def paired_layers(first: TorchModel, second: TorchModel) -> Pairs:
     """The weighted layers that match, by name or else in order. Empty for models of different shapes."""
-    own, other = ([layer for layer in twin.layers if layer.weighted] for twin in (first, second))
+    own, other = ([layer for layer in torch_model.layers if layer.weighted] for torch_model in (first, second))
     if sorted((x.neurons, x.values) for x in own) != sorted((x.neurons, x.values) for x in other):
         return []
     # Names go first, so that a layer which was renamed can't take the partner of one that wasn't.

@@ -9,7 +9,7 @@ import numpy as np
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array
-from dxonnx.models.file import ModelFile, Port
+from dxonnx.model_files.file import ModelFile, TensorSpec
 from dxonnx.text import some, suggest
 
 FLOOR = 1e-45
@@ -18,20 +18,20 @@ FLOOR = 1e-45
 _SCORE_WORDS = ("logit", "prob", "score", "softmax", "pred")
 
 
-def choose_output(file: ModelFile, settings: ModelSettings) -> Port:
+def choose_output(file: ModelFile, settings: ModelSettings) -> TensorSpec:
     """The output that the config names, else the one that looks most like the scores."""
-    names = [port.name for port in file.outputs]
+    names = [spec.name for spec in file.outputs]
     if settings.output_name is not None:
         if settings.output_name not in names:
             problem = f"{file.name} has no output {settings.output_name!r}.{suggest(settings.output_name, names)}"
             raise ConfigError(problem, f"Its outputs: {some(names)}.")
         return file.outputs[names.index(settings.output_name)]
 
-    def unlikeliness(port: Port) -> tuple[bool, ...]:
-        scores = port.dtype == "map" or "float" in port.dtype
-        named = any(word in port.name.lower() for word in _SCORE_WORDS)
-        normalised = "Softmax" in file.endings[port.name]
-        return scores == (settings.output == "label"), len(port.shape or ()) > 2, not normalised, not named
+    def unlikeliness(spec: TensorSpec) -> tuple[bool, ...]:
+        scores = spec.dtype == "map" or "float" in spec.dtype
+        named = any(word in spec.name.lower() for word in _SCORE_WORDS)
+        normalised = "Softmax" in file.endings[spec.name]
+        return scores == (settings.output == "label"), len(spec.shape or ()) > 2, not normalised, not named
 
     return min(file.outputs, key=unlikeliness)
 
@@ -43,9 +43,9 @@ def as_matrix(output: Any, rows: int) -> Array:
     return np.asarray(output).reshape(rows, -1)
 
 
-def read_kind(file: ModelFile, port: Port, raw: Array, task: str | None, label_values: set[str]) -> str:
+def read_kind(file: ModelFile, spec: TensorSpec, raw: Array, task: str | None, label_values: set[str]) -> str:
     """What an output is, from how the graph ends, its values on the seeds, and the distinct labels."""
-    ending, width = file.endings[port.name], raw.shape[1]
+    ending, width = file.endings[spec.name], raw.shape[1]
     if task == "regression" or (task is None and "Regressor" in ending):
         return "values"
     if raw.dtype.kind != "f":

@@ -6,12 +6,12 @@ import numpy as np
 
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ModelError
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
-from dxonnx.models.feeding import Feeder
-from dxonnx.models.file import ModelFile
+from dxonnx.model_files.file import ModelFile
 from dxonnx.models.heads import Head, as_matrix, choose_output
-from dxonnx.models.session import Session
+from dxonnx.models.preprocessing import Preprocessor
+from dxonnx.runtimes.onnx_runtime import OnnxRuntime
 
 _VALUES_A_CALL = 2**18
 _WIDE_ROWS_A_CALL = 32
@@ -19,9 +19,9 @@ _WIDE_ROWS_A_CALL = 32
 
 class Model:
     def __init__(
-        self, file: ModelFile, session: Session, settings: ModelSettings, form: Form, tensor: str | None
+        self, file: ModelFile, runtime: OnnxRuntime, settings: ModelSettings, form: InputSpec, tensor: str | None
     ) -> None:
-        self.file, self.name, self.session = file, file.name, session
+        self.file, self.name, self.runtime = file, file.name, runtime
         self.form, self.tensor = form, tensor
         self.output = choose_output(file, settings)
         self.head = Head("values")
@@ -31,14 +31,14 @@ class Model:
         self.jitter = 0.0
         """How far a score may move with the batch that its input is in."""
         self.configure(settings)
-        port = self.feeder.port
-        self._fixed_batch = (port.shape or (None,))[0] if port.has_batch else 1
+        spec = self.preprocessor.spec
+        self._fixed_batch = (spec.shape or (None,))[0] if spec.has_batch else 1
         # Dynamic quantization takes its scale from the whole batch.
         self.batch_sensitive = any(kind.startswith("DynamicQuantize") for kind in file.operators)
 
     def configure(self, settings: ModelSettings) -> None:
         self.settings = settings
-        self.feeder = Feeder(self.file, settings, self.form, self.tensor)
+        self.preprocessor = Preprocessor(self.file, settings, self.form, self.tensor)
 
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
         """`(batch, classes or outputs)` for stored inputs, as `Head.scores` defines them."""
@@ -52,7 +52,7 @@ class Model:
         parts = []
         for start in range(0, len(inputs), max(size, roomy) // size * size):
             rows = slice(start, start + max(size, roomy) // size * size)
-            feed = self.feeder(inputs[rows], {name: values[rows] for name, values in extras.items()})
+            feed = self.preprocessor(inputs[rows], {name: values[rows] for name, values in extras.items()})
             count = len(inputs[rows])
             parts += [self._run({n: x[at : at + size] for n, x in feed.items()}) for at in range(0, count, size)]
         return np.concatenate(parts)
@@ -62,10 +62,10 @@ class Model:
         rows = self._fixed_batch or count
         if rows > count:
             feed = {name: x[np.arange(rows) % count] for name, x in feed.items()}
-        if not self.feeder.port.has_batch:
+        if not self.preprocessor.spec.has_batch:
             feed = {name: x[0] for name, x in feed.items()}
         started = time.perf_counter()
-        output = self.session.run(self.output.name, feed)
+        output = self.runtime.run(self.output.name, feed)
         self.seconds += time.perf_counter() - started
         try:
             return as_matrix(output, rows)[:count]
@@ -86,7 +86,7 @@ class Model:
             self._fixed_batch = 1
         elif alone.dtype.kind == "f":
             size = max(float(np.abs(np.nan_to_num(alone, posinf=0, neginf=0)).max()), 1.0)
-            half = alone.dtype == np.float16 or any(port.dtype == "float16" for port in self.file.inputs)
+            half = alone.dtype == np.float16 or any(spec.dtype == "float16" for spec in self.file.inputs)
             moved = np.nan_to_num(np.abs(together.astype(np.float64) - alone), posinf=0).max()
             self.batch_sensitive = bool(half or moved > 1e-4 * size)
             self.jitter = 2e-5 * size + 10 * float(moved)

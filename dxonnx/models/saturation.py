@@ -9,13 +9,13 @@ from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
-from dxonnx.models.cpu import int8_saturates
 from dxonnx.models.model import Model
-from dxonnx.models.session import CPU, Session
+from dxonnx.runtimes.cpu import int8_saturates
+from dxonnx.runtimes.onnx_runtime import CPU, OnnxRuntime
 
 
 def may_saturate(model: Model) -> bool:
-    on_default_kernels = model.session.provider == CPU and model.file.options.int8 != "exact"
+    on_default_kernels = model.runtime.provider == CPU and model.file.options.int8 != "exact"
     return model.file.quantized and on_default_kernels and int8_saturates()
 
 
@@ -24,7 +24,7 @@ def with_exact_kernels(model: Model, on_event: Listener) -> Model | None:
     exact = copy.copy(model)
     exact.file = replace(model.file, options=replace(model.file.options, int8="exact"))
     try:
-        exact.session = Session(exact.file, model.session.level)
+        exact.runtime = OnnxRuntime(exact.file, model.runtime.level)
     except ModelError as error:
         on_event(Caution(f"This CPU's int8 kernels can saturate, and the effect can't be measured. {error.problem}"))
         return None

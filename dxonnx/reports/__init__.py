@@ -10,7 +10,7 @@ from dxonnx.reports.markdown import markdown
 from dxonnx.reports.page import html_report
 from dxonnx.reports.summary import summarise
 from dxonnx.runs import Run
-from dxonnx.runs.shelf import REPORT, SUMMARY
+from dxonnx.runs.storage import REPORT, SUMMARY
 from dxonnx.text import reason
 
 __all__ = ["summarise", "write_reports", "write_step_summary"]
@@ -18,8 +18,8 @@ __all__ = ["summarise", "write_reports", "write_step_summary"]
 
 def write_reports(run: Run, junit: Path | None = None) -> None:
     if run.folder is not None:
-        run.shelf.replace(SUMMARY, markdown(summarise(run)).encode())
-        run.shelf.replace(REPORT, html_report(run).encode())
+        run.storage.replace(SUMMARY, markdown(summarise(run)).encode())
+        run.storage.replace(REPORT, html_report(run).encode())
     if junit is not None:
         write_junit(junit, list(junit_cases(run.info)), run.info.timing.search_seconds)
 

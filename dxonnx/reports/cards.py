@@ -12,7 +12,7 @@ from dxonnx.runs import Run
 from dxonnx.runs.groups import Group, grouped
 from dxonnx.runs.logs import parse
 from dxonnx.runs.records import Drift, Finding, Prediction, RunInfo
-from dxonnx.runs.shelf import DRIFT
+from dxonnx.runs.storage import DRIFT
 from dxonnx.text import some
 
 _GROUPS, _CARDS, _CARDS_A_GROUP, _CHANGES = 400, 900, 12, 12
@@ -87,9 +87,9 @@ def drift_ranking(drift: Drift, findings: Sequence[Finding]) -> list[tuple[str, 
 
 
 def read_drift(run: Run) -> Drift:
-    if not run.shelf.has(DRIFT):
+    if not run.storage.has(DRIFT):
         return Drift(layers=[], findings={})
-    return parse(Drift, run.shelf.read(DRIFT), run.shelf.describe(DRIFT))
+    return parse(Drift, run.storage.read(DRIFT), run.storage.describe(DRIFT))
 
 
 def sections(run: Run) -> list[Section]:

@@ -6,7 +6,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 
 _SIDE = 160
 
@@ -21,7 +21,7 @@ def _embedded(levels: Array) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def picture(image: Array, form: Form) -> str:
+def picture(image: Array, form: InputSpec) -> str:
     return _embedded((image.astype(np.float32) - form.low) * (255 / (form.high - form.low or 1)))
 
 

@@ -2,11 +2,11 @@
 
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import RunInfo, Totals
-from dxonnx.runs.shelf import COVERAGE, FINDINGS, FORM, MISSES, ROUNDS, SEED_COVERAGE, SEEDS, Shelf
+from dxonnx.runs.storage import COVERAGE, FINDINGS, FORM, MISSES, ROUNDS, SEED_COVERAGE, SEEDS, RunStorage
 from dxonnx.runs.tally import fully_searched_seeds, tally
 
 
-def find_damage(info: RunInfo, logs: Logs, shelf: Shelf) -> str | None:
+def find_damage(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
     """`info` is as it was saved."""
     if fault := _foreign_record(info, logs):
         return fault
@@ -17,7 +17,7 @@ def find_damage(info: RunInfo, logs: Logs, shelf: Shelf) -> str | None:
         expected = written.get((name, what), 0)
         if count < expected or (count > expected and not running):
             return f"run.json counts {expected:,} {what}, but {name} holds {count:,}"
-    return None if running else _missing_part(info, logs, shelf)
+    return None if running else _missing_part(info, logs, storage)
 
 
 def _counts(totals: Totals) -> dict[tuple[str, str], int]:
@@ -47,7 +47,7 @@ def _foreign_record(info: RunInfo, logs: Logs) -> str | None:
     return None
 
 
-def _missing_part(info: RunInfo, logs: Logs, shelf: Shelf) -> str | None:
+def _missing_part(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
     saved = {finding.seed_index for finding in logs.findings.values() if finding.origin == "seed"}
     if lost := [index for index, record in logs.seeds.items() if record.status == "split" and index not in saved]:
         return f"{FINDINGS} lacks {len(lost):,} of the seeds that the models disagree on"
@@ -57,4 +57,4 @@ def _missing_part(info: RunInfo, logs: Logs, shelf: Shelf) -> str | None:
         return f"the answers in {SEEDS} don't give the accuracy in run.json"
     names = [FORM, *([COVERAGE, SEED_COVERAGE] if info.coverage else [])]
     names += [name for finding in logs.findings.values() for name in (finding.file, finding.seed_file)]
-    return next((f"{name} is missing" for name in names if not shelf.has(name)), None)
+    return next((f"{name} is missing" for name in names if not storage.has(name)), None)

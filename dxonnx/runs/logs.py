@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from dxonnx.errors import RunError
 from dxonnx.runs.records import Finding, Miss, Record, Round, SeedRecord
-from dxonnx.runs.shelf import FINDINGS, MISSES, ROUNDS, SEEDS, Shelf
+from dxonnx.runs.storage import FINDINGS, MISSES, ROUNDS, SEEDS, RunStorage
 
 Kind = TypeVar("Kind", bound=Record)
 
@@ -26,10 +26,10 @@ def parse(kind: type[Kind], data: bytes, where: str) -> Kind:
         raise RunError(f"{where} is damaged: {place}{fault['msg']}.", "Get a whole copy of the run.") from None
 
 
-def _read(shelf: Shelf, name: str, kind: type[Kind]) -> list[Kind]:
+def _read(storage: RunStorage, name: str, kind: type[Kind]) -> list[Kind]:
     """A last line without its end was cut off by a crash, and was never logged."""
-    *lines, last = shelf.read(name).split(b"\n") if shelf.has(name) else [b""]
-    where = shelf.describe(name)
+    *lines, last = storage.read(name).split(b"\n") if storage.has(name) else [b""]
+    where = storage.describe(name)
     records = [parse(kind, line, f"{where}, line {n},") for n, line in enumerate(lines, 1) if line.strip()]
     try:
         return [*records, parse(kind, last, where)]
@@ -46,12 +46,12 @@ class Logs:
     fully_searched: set[int] = field(default_factory=set)
 
     @classmethod
-    def read(cls, shelf: Shelf) -> "Logs":
+    def read(cls, storage: RunStorage) -> "Logs":
         return cls(
-            {finding.id: finding for finding in _read(shelf, FINDINGS, Finding)},
-            {record.index: record for record in _read(shelf, SEEDS, SeedRecord)},
-            {(miss.seed_index, miss.constraint_id): miss for miss in _read(shelf, MISSES, Miss)},
-            {seed for each in _read(shelf, ROUNDS, Round) for seed in each.seeds},
+            {finding.id: finding for finding in _read(storage, FINDINGS, Finding)},
+            {record.index: record for record in _read(storage, SEEDS, SeedRecord)},
+            {(miss.seed_index, miss.constraint_id): miss for miss in _read(storage, MISSES, Miss)},
+            {seed for each in _read(storage, ROUNDS, Round) for seed in each.seeds},
         )
 
     def found_jobs(self) -> set[tuple[int, int]]:

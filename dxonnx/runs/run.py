@@ -11,12 +11,12 @@ import numpy as np
 
 from dxonnx.errors import RunError
 from dxonnx.inputs import saving
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds, compact, stack
 from dxonnx.runs.damage import find_damage
 from dxonnx.runs.logs import Logs, parse
 from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, Outcome, RunInfo, outcome
-from dxonnx.runs.shelf import FORM, INFO, FolderShelf, Shelf
+from dxonnx.runs.storage import FORM, INFO, FolderStorage, RunStorage
 from dxonnx.runs.tally import add_up
 from dxonnx.text import reason
 
@@ -27,11 +27,11 @@ class Run:
 
     info: RunInfo
     logs: Logs
-    shelf: Shelf
+    storage: RunStorage
 
     @property
     def folder(self) -> Path | None:
-        return self.shelf.folder
+        return self.storage.folder
 
     @property
     def findings(self) -> list[Finding]:
@@ -66,7 +66,7 @@ class Run:
 
         The names are `max_rate`, `max_seed_rate`, `max_accuracy_drop`, `min_coverage` and `baseline`.
         """
-        from dxonnx.runs.gates import judge_gates, read_gates
+        from dxonnx.gates.limits import judge_gates, read_gates
 
         __tracebackhide__ = True
         results = judge_gates(self, read_gates(gates)) if gates else self.info.gates
@@ -79,15 +79,15 @@ class Run:
         return self
 
     @cached_property
-    def form(self) -> Form:
+    def form(self) -> InputSpec:
         try:
-            return saving.form_from_json(json.loads(self.shelf.read(FORM)))
+            return saving.form_from_json(json.loads(self.storage.read(FORM)))
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-            problem = f"{self.shelf.describe(FORM)} is damaged: {reason(error)}."
+            problem = f"{self.storage.describe(FORM)} is damaged: {reason(error)}."
             raise RunError(problem, "Get a whole copy of the run.") from error
 
     def _load(self, name: str) -> tuple[Array, dict[str, Array]]:
-        return saving.decode(self.shelf.read(name), self.form, self.shelf.describe(name))
+        return saving.decode(self.storage.read(name), self.form, self.storage.describe(name))
 
     def input(self, finding: Finding) -> Array:
         """A finding's input in its stored form, read back from its file."""
@@ -120,7 +120,7 @@ class Run:
         return Seeds(self.form, stack(parts, self.form), names, extras=joined, source=str(self.folder))
 
     def save_info(self) -> None:
-        self.shelf.replace(INFO, self.info.model_dump_json(indent=1).encode() + b"\n")
+        self.storage.replace(INFO, self.info.model_dump_json(indent=1).encode() + b"\n")
 
     def __repr__(self) -> str:
         totals, where = self.info.totals, f" in {self.folder}" if self.folder else ""
@@ -140,32 +140,32 @@ class Interrupted(KeyboardInterrupt):
         self.run = run
 
 
-def read_info(shelf: Shelf) -> RunInfo:
-    if not shelf.has(INFO):
-        raise RunError(f"{shelf.folder} is not a run folder: it has no {INFO}.", "Pass the --out of a run.")
-    data = shelf.read(INFO)
+def read_info(storage: RunStorage) -> RunInfo:
+    if not storage.has(INFO):
+        raise RunError(f"{storage.folder} is not a run folder: it has no {INFO}.", "Pass the --out of a run.")
+    data = storage.read(INFO)
     try:
         newer = json.loads(data)["format"] > FORMAT
     except (ValueError, TypeError, KeyError, RecursionError):
         newer = False
     if newer:
-        raise RunError(f"{shelf.folder} was written in a newer format than this dxonnx reads.", "Upgrade dxonnx.")
-    return parse(RunInfo, data, shelf.describe(INFO))
+        raise RunError(f"{storage.folder} was written in a newer format than this dxonnx reads.", "Upgrade dxonnx.")
+    return parse(RunInfo, data, storage.describe(INFO))
 
 
 def open_run(folder: str | os.PathLike[str] | Run) -> Run:
     """Opens a run folder, also one whose search was cut off."""
     if isinstance(folder, Run):
         return folder
-    shelf = FolderShelf(Path(folder))
-    info = read_info(shelf)
-    logs = Logs.read(shelf)
-    if fault := find_damage(info, logs, shelf):
+    storage = FolderStorage(Path(folder))
+    info = read_info(storage)
+    logs = Logs.read(storage)
+    if fault := find_damage(info, logs, storage):
         raise RunError(f"{folder} is damaged: {fault}.", "Get a whole copy of the run, or run the search again.")
     if info.extent is None and info.cut_short:
         _doubt_passes(info)
     add_up(info, logs)
-    return Run(info, logs, shelf)
+    return Run(info, logs, storage)
 
 
 def _doubt_passes(info: RunInfo) -> None:

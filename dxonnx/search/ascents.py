@@ -7,9 +7,9 @@ from torch import Tensor
 
 from dxonnx.inputs.form import Array
 from dxonnx.oracle import ClassOracle, ValueOracle
-from dxonnx.search.attempt import Ascent, Slope, lead
+from dxonnx.search.attack import Ascent, Slope, lead
+from dxonnx.search.batch import Slots, choose
 from dxonnx.search.ledger import Ledger, Task
-from dxonnx.search.slots import Slots, choose
 
 
 class Guided(Ascent):
@@ -33,14 +33,16 @@ class Guided(Ascent):
             moves = self.constraint.between(seeds, slots["moves"], drawn, streams.uniform(), streams)
             slots["moves"] = choose(slots["restart"].bool(), moves, slots["moves"])
         for model in self.models if self.guide else ():
-            self.guide.aim(self.bench.twin(model), slots, self.bench.extras(slots.index))  # type: ignore[union-attr]
+            self.guide.aim(self.context.torch_model(model), slots, self.context.extras(slots.index))  # type: ignore[union-attr]
 
     def scores(self, slots: Slots, x: Tensor) -> tuple[list[Tensor], Tensor | float]:
         """Each model's scores, and the sum of their neuron terms."""
-        twins, extras = map(self.bench.twin, self.models), self.bench.extras(slots.index)
+        torch_models, extras = map(self.context.torch_model, self.models), self.context.extras(slots.index)
         if self.guide is None:
-            return [twin.scores(x, extras) for twin in twins], 0.0
-        scores, terms = zip(*(self.guide.scores(twin, slots, x, extras) for twin in twins), strict=True)
+            return [torch_model.scores(x, extras) for torch_model in torch_models], 0.0
+        scores, terms = zip(
+            *(self.guide.scores(torch_model, slots, x, extras) for torch_model in torch_models), strict=True
+        )
         return list(scores), sum(terms)
 
 
@@ -64,9 +66,9 @@ class Cross(Guided):
     def slope(self, slots: Slots, x: Tensor) -> Slope:
         (scores,), term = self.scores(slots, x)
         ahead = lead(scores, slots["reference"], slots["rival"])
-        directed = getattr(self.bench.oracle, "to_class", None) is not None
+        directed = getattr(self.context.oracle, "to_class", None) is not None
         behind = lead(scores, slots["rival"]).neg() if directed else lead(scores.detach(), slots["reference"])
-        return Slope(term - (behind if directed else ahead), behind + self.bench.oracle.threshold)
+        return Slope(term - (behind if directed else ahead), behind + self.context.oracle.threshold)
 
     def watch(self, slots: Slots, gap: Tensor) -> None:
         if self.patience:
@@ -83,13 +85,15 @@ class Widen(Guided):
     """Pushes two models apart: each row's `pair`, by its place in `pairs`, or for -1 the pair furthest apart."""
 
     def __init__(self, ledger: Ledger, task: Task) -> None:
-        bench = ledger.bench
-        super().__init__(ledger, task, [place for place, twin in enumerate(bench.twins) if twin])
+        context = ledger.context
+        super().__init__(ledger, task, [place for place, torch_model in enumerate(context.torch_models) if torch_model])
         own = {model: place for place, model in enumerate(self.models)}
-        self.pairs = [(own[i], own[j]) for i, j in bench.oracle.pairs(len(bench.twins)) if i in own and j in own]
-        if len(bench.twins) == 1:
-            self.pairs = [(0, 1), (1, 0)] if isinstance(bench.oracle, ValueOracle) else [(0, 1)]
-        elif isinstance(bench.oracle, ValueOracle):
+        self.pairs = [
+            (own[i], own[j]) for i, j in context.oracle.pairs(len(context.torch_models)) if i in own and j in own
+        ]
+        if len(context.torch_models) == 1:
+            self.pairs = [(0, 1), (1, 0)] if isinstance(context.oracle, ValueOracle) else [(0, 1)]
+        elif isinstance(context.oracle, ValueOracle):
             self.pairs = list(dict.fromkeys(self.pairs + [pair[::-1] for pair in self.pairs]))
 
     def slope(self, slots: Slots, x: Tensor) -> Slope:
@@ -98,15 +102,17 @@ class Widen(Guided):
         pair = depths.detach().argmax(dim=1)
         if "pair" in slots.state:
             pair = torch.where(slots["pair"] < 0, pair, slots["pair"])
-        return Slope(objectives.gather(1, pair[:, None])[:, 0] + term, self.bench.oracle.threshold - depths.amax(dim=1))
+        return Slope(
+            objectives.gather(1, pair[:, None])[:, 0] + term, self.context.oracle.threshold - depths.amax(dim=1)
+        )
 
     def pair_slopes(self, slots: Slots, scores: list[Tensor]) -> tuple[Tensor, Tensor]:
         """`(batch, pairs)`: what to climb, and how deep the disagreement is."""
-        oracle = self.bench.oracle
+        oracle = self.context.oracle
         if isinstance(oracle, ClassOracle):
             each = [self._classes(slots, scores, i, j, oracle.to_class) for i, j in self.pairs]
         else:
-            lone = len(self.bench.twins) == 1
+            lone = len(self.context.torch_models) == 1
             values = [*scores, slots["reference"][:, 0].float()] if lone else scores
             each = [self._values(slots, values, i, j) for i, j in self.pairs]
         objectives, depths = zip(*each, strict=True)
@@ -123,9 +129,9 @@ class Widen(Guided):
         return weight * moved + (1 - weight) * stayed, torch.minimum(moved, stayed)
 
     def _values(self, slots: Slots, values: list[Tensor], i: int, j: int) -> tuple[Tensor, Tensor]:
-        oracle, high, low = self.bench.oracle, values[i], values[j]
+        oracle, high, low = self.context.oracle, values[i], values[j]
         gaps = objectives = high - low
-        if oracle.target is not None and len(self.models) == len(self.bench.twins) > 1:
+        if oracle.target is not None and len(self.models) == len(self.context.torch_models) > 1:
             # The one that is not the target is held where it was.
             held = j if self.models[i] == oracle.target else i
             seed = slots["reference"][:, held].float()

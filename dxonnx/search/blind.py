@@ -6,9 +6,9 @@ from torch import Tensor
 
 from dxonnx.inputs.form import Array
 from dxonnx.oracle import Verdicts
-from dxonnx.search.attempt import Attempt
+from dxonnx.search.attack import Attempt
+from dxonnx.search.batch import Slots, choose
 from dxonnx.search.ledger import Ledger, Task
-from dxonnx.search.slots import Slots, choose
 from dxonnx.streams import Streams
 
 
@@ -26,13 +26,13 @@ class Scan(Attempt):
     def __init__(self, ledger: Ledger, task: Task, listing: Tensor) -> None:
         super().__init__(ledger, task)
         points, apart, order = listing.numpy(), np.linalg.norm(listing.numpy(), axis=1), list[int]()
-        while len(order) < self.bench.steps and apart.max() > 0:
+        while len(order) < self.context.steps and apart.max() > 0:
             order.append(int(apart.argmax()))
             apart = np.minimum(apart, np.linalg.norm(points - points[order[-1]], axis=1))
-        self.moves = listing[order].to(self.bench.device)
+        self.moves = listing[order].to(self.context.device)
 
     def prepare(self, slots: Slots) -> None:
-        slots["tried"] = torch.from_numpy(self.task.spent[slots.index]).to(self.bench.device)
+        slots["tried"] = torch.from_numpy(self.task.spent[slots.index]).to(self.context.device)
 
     def advance(self, slots: Slots) -> None:
         place = slots["tried"] + slots["age"]
@@ -60,7 +60,7 @@ class Evolve(Attempt):
         self, slots: Slots, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts
     ) -> tuple[Array, Array]:
         reference = self.ledger.baseline.reference[slots.index]
-        closeness = torch.from_numpy(self.bench.oracle.closeness(verdicts.scores, reference)).to(slots["closeness"])
+        closeness = torch.from_numpy(self.context.oracle.closeness(verdicts.scores, reference)).to(slots["closeness"])
         slots["moves"] = choose(closeness >= slots["closeness"], moves, slots["moves"])
         slots["closeness"] = slots["closeness"].maximum(closeness)
         return super().settle(slots, rows, moves, inputs, verdicts)
@@ -83,8 +83,8 @@ class Bisect(Attempt):
     ) -> tuple[Array, Array]:
         over = self.ledger.record(self.task, slots.index, moves, inputs, verdicts)
         # The middle of the band lies where the models' leads sum to nothing.
-        holds = self.bench.oracle.holds(verdicts.scores, self.ledger.baseline.reference[slots.index])  # type: ignore[attr-defined]
-        past = torch.from_numpy(holds.min(axis=1) + holds.max(axis=1) < 0).to(self.bench.device)
+        holds = self.context.oracle.holds(verdicts.scores, self.ledger.baseline.reference[slots.index])  # type: ignore[attr-defined]
+        past = torch.from_numpy(holds.min(axis=1) + holds.max(axis=1) < 0).to(self.context.device)
         share = (slots["near"] + slots["far"]) / 2
         slots["near"], slots["far"] = (
             torch.where(past, slots["near"], share),

@@ -10,7 +10,7 @@ import torch
 from dxonnx.inputs.form import Array
 from dxonnx.oracle import ClassOracle
 from dxonnx.search.ascents import Cross, Widen
-from dxonnx.search.attempt import Attempt, Pass, Work, one_pass
+from dxonnx.search.attack import Attempt, Pass, Work, one_pass
 from dxonnx.search.blind import Bisect, Evolve, Scan
 from dxonnx.search.ledger import Ledger, Task
 
@@ -19,18 +19,18 @@ _PROBES = 8
 
 
 def boundary(ledger: Ledger, task: Task) -> Iterator[Pass]:
-    bench, constraint = ledger.bench, task.constraint
+    context, constraint = ledger.context, task.constraint
     if (listing := constraint.listing()) is not None:
         yield from scan(ledger, task, listing)
         return
     if constraint.blind:
-        yield one_pass(evolve(ledger, task), min(16, bench.steps // 4))
-    if isinstance(bench.oracle, ClassOracle):
-        yield from Crossings(ledger, task).passes(bench.steps // 2 if constraint.blind else bench.steps)
-    if not isinstance(bench.oracle, ClassOracle) or bench.oracle.threshold > 0.1:
+        yield one_pass(evolve(ledger, task), min(16, context.steps // 4))
+    if isinstance(context.oracle, ClassOracle):
+        yield from Crossings(ledger, task).passes(context.steps // 2 if constraint.blind else context.steps)
+    if not isinstance(context.oracle, ClassOracle) or context.oracle.threshold > 0.1:
         yield from widenings(ledger, task)
     if constraint.blind:
-        yield one_pass(evolve(ledger, task), bench.steps)
+        yield one_pass(evolve(ledger, task), context.steps)
 
 
 def scan(ledger: Ledger, task: Task, listing: torch.Tensor) -> Iterator[Pass]:
@@ -49,7 +49,7 @@ def evolve(ledger: Ledger, task: Task) -> Evolve:
 
 def overshoot_catcher(ledger: Ledger, task: Task) -> Attempt:
     """Where all the models flip together, bisect towards the seed, then push them apart from the boundary."""
-    wide = ledger.bench.oracle.threshold > 0.1
+    wide = ledger.context.oracle.threshold > 0.1
     bisect, widen = Bisect(ledger, task), Widen(ledger, task)
     bisect.handed_steps = 3 if not task.constraint.smooth else 5 if wide else 11
     if widen.pairs:
@@ -67,7 +67,7 @@ def widenings(ledger: Ledger, task: Task) -> Iterator[Pass]:
         yield one_pass(attempt, quick, pair=pair)
     attempt = Widen(ledger, task)
     attempt.explore = True
-    for pair in range(min(len(attempt.pairs), ledger.bench.steps // (2 * _LONG))):
+    for pair in range(min(len(attempt.pairs), ledger.context.steps // (2 * _LONG))):
         yield one_pass(attempt, 2 * quick, pair=pair, restart=smooth and pair % 2)
 
 
@@ -79,7 +79,7 @@ class Crossings:
     """
 
     def __init__(self, ledger: Ledger, task: Task) -> None:
-        self._ledger, self._task, self._movers = ledger, task, ledger.bench.movers
+        self._ledger, self._task, self._movers = ledger, task, ledger.context.movers
         shape = (len(task.open), len(self._movers), ledger.baseline.leads.shape[2])
         self._left = np.full(shape, np.inf, np.float32)
         self._tries = np.zeros(shape, np.int16)
@@ -107,7 +107,7 @@ class Crossings:
 
     def _leads(self, index: Array) -> Array:
         return np.asarray(
-            self._ledger.baseline.leads[index][:, self._movers].clip(0) + self._ledger.bench.oracle.threshold
+            self._ledger.baseline.leads[index][:, self._movers].clip(0) + self._ledger.context.oracle.threshold
         )
 
     def _reach(self, index: Array) -> Array:
@@ -117,8 +117,8 @@ class Crossings:
 
     def _nearest(self, turn: int, steps: int, index: Array) -> Iterator[Work]:
         """Each seed's softest model not tried yet, towards whichever class is nearest."""
-        twins = [self._ledger.bench.twin(model) for model in self._movers]
-        stiffness = np.array([twin.stiffness if len(twins) > 1 else 1 for twin in twins])
+        torch_models = [self._ledger.context.torch_model(model) for model in self._movers]
+        stiffness = np.array([torch_model.stiffness if len(torch_models) > 1 else 1 for torch_model in torch_models])
         mover = (self._leads(index)[:, :, 0] * stiffness).argsort(axis=1, kind="stable")[:, turn]
         return self._work(index, mover, np.zeros_like(mover), steps, patience=4, first=True)
 
@@ -142,7 +142,7 @@ class Crossings:
     def _work(
         self, index: Array, mover: Array, rank: Array, steps: int, patience: float, first: bool = False
     ) -> Iterator[Work]:
-        directed = getattr(self._ledger.bench.oracle, "to_class", None) is not None
+        directed = getattr(self._ledger.context.oracle, "to_class", None) is not None
         tries = self._tries[index, mover, rank]
         self._tries[index, mover, rank] += 1
         self._rank[index] = rank

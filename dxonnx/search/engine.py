@@ -12,12 +12,12 @@ from dxonnx.inputs.form import Array
 from dxonnx.memory import in_batches
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import Finding, Miss, StopReason
-from dxonnx.search.bench import Bench
+from dxonnx.search.allocator import keep_freed_memory
 from dxonnx.search.clock import Clock, OutOfTime
+from dxonnx.search.context import SearchContext
 from dxonnx.search.guide import Guide
 from dxonnx.search.ledger import Ledger, Sink, Task
 from dxonnx.search.loop import Loop
-from dxonnx.search.memory import keep_freed_memory
 from dxonnx.search.polish import shrinking, sounding
 from dxonnx.search.strategies import STRATEGIES
 
@@ -48,17 +48,17 @@ class _Covered(Exception):
 class Search:
     """One search of the seeds at `indexes`, in that order. `stopped` says how it ended, also after an interrupt."""
 
-    def __init__(self, bench: Bench, indexes: Array, sink: Sink, done: Done, on_event: Listener) -> None:
+    def __init__(self, context: SearchContext, indexes: Array, sink: Sink, done: Done, on_event: Listener) -> None:
         keep_freed_memory()
-        settings = bench.settings
-        guided = (settings.lambda2 or settings.until_coverage) and bench.measured
-        guide = Guide(bench) if guided else None
+        settings = context.settings
+        guided = (settings.lambda2 or settings.until_coverage) and context.measured
+        guide = Guide(context) if guided else None
         self.clock = Clock(settings.max_time, sink.backlog)
-        self.ledger = Ledger(bench, sink, self.clock, guide, on_event)
+        self.ledger = Ledger(context, sink, self.clock, guide, on_event)
         self.stopped: StopReason = "interrupted"
-        self._bench, self._indexes, self._done, self._on_event = bench, indexes, done, on_event
+        self._context, self._indexes, self._done, self._on_event = context, indexes, done, on_event
         self._loop = Loop(self.ledger, self._tell)
-        self._logged = np.isin(np.arange(len(bench.seeds)), list(done.seeds))
+        self._logged = np.isin(np.arange(len(context.seeds)), list(done.seeds))
         self._stage, self._share = "searching", 0.0
 
     @property
@@ -85,7 +85,7 @@ class Search:
             self.ledger.close()
 
     def _cycles(self, unshrunk: Sequence[Finding], read: Callable[[Finding], Array] | None) -> StopReason:
-        settings, guide = self._bench.settings, self.ledger.guide
+        settings, guide = self._context.settings, self.ledger.guide
         try:
             if not (settings.until_coverage and guide):
                 tasks = self._cycle(0)
@@ -106,13 +106,14 @@ class Search:
         return "coverage_stalled"
 
     def _cycle(self, cycle: int) -> list[Task]:
-        bench, count = self._bench, len(self._bench.seeds)
+        context, count = self._context, len(self._context.seeds)
         tasks = [
-            Task(c, i, cycle, np.ones(count, bool), np.zeros(count, np.int64)) for i, c in enumerate(bench.constraints)
+            Task(c, i, cycle, np.ones(count, bool), np.zeros(count, np.int64))
+            for i, c in enumerate(context.constraints)
         ]
         for seed, constraint in self._done.jobs if not cycle else ():
             tasks[constraint].open[seed] = False
-        for task, unfit in zip(tasks, bench.unfit, strict=True):
+        for task, unfit in zip(tasks, context.unfit, strict=True):
             task.open[unfit if unfit is not None else []] = False
         done = 0
         while done < len(self._indexes):
@@ -133,32 +134,32 @@ class Search:
 
         Breadth first under a deadline, all the seeds are one wave: each gets the cheap passes before any gets more.
         """
-        settings = self._bench.settings
-        usual = self._bench.batch_size * _BATCHES_A_WAVE
+        settings = self._context.settings
+        usual = self._context.batch_size * _BATCHES_A_WAVE
         if not settings.max_time:
             return usual
         if not settings.depth_first:
             return len(self._indexes)
-        return min(max(done // 2, min(_FIRST_WAVE, self._bench.batch_size)), usual)
+        return min(max(done // 2, min(_FIRST_WAVE, self._context.batch_size)), usual)
 
     def _wave(self, tasks: Sequence[Task], wave: Array) -> Iterator[float]:
         """Takes the constraints' passes in turn, and yields roughly how far it has come."""
-        bench, baseline = self._bench, self.ledger.baseline
-        plans = [list(STRATEGIES[bench.settings.strategy].plan(self.ledger, task)) for task in tasks]
+        context, baseline = self._context, self.ledger.baseline
+        plans = [list(STRATEGIES[context.settings.strategy].plan(self.ledger, task)) for task in tasks]
         turns = max(1, *map(len, plans))
         for turn in range(turns):
             # The constraints take turns at the first pass, in case there is no time for all the seeds.
-            size = len(wave) if turn or not bench.settings.max_time else bench.batch_size * 2
+            size = len(wave) if turn or not context.settings.max_time else context.batch_size * 2
             for part in (wave[at : at + size] for at in range(0, len(wave), size)):
                 for task, plan in zip(tasks, plans, strict=True):
-                    index = part[task.open[part] & baseline.searchable[part] & (task.spent[part] < bench.steps)]
+                    index = part[task.open[part] & baseline.searchable[part] & (task.spent[part] < context.steps)]
                     if turn < len(plan) and len(index):
                         self._loop.run(plan[turn](index))
                 self._check_coverage()
             yield (turn + 1) / turns
 
     def _check_coverage(self) -> None:
-        goal, guide = self._bench.settings.until_coverage, self.ledger.guide
+        goal, guide = self._context.settings.until_coverage, self.ledger.guide
         if goal and guide and guide.least_share() >= goal:
             raise _Covered
 
@@ -174,7 +175,7 @@ class Search:
         )
 
     def _polish(self, tasks: Sequence[Task]) -> None:
-        if not self._bench.settings.shrink:
+        if not self._context.settings.shrink:
             return
         for self._stage, stage in (("shrinking", shrinking), ("sounding depth", sounding)):
             for place, task in enumerate(tasks):

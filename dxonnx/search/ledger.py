@@ -17,11 +17,11 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.oracle import ClassOracle, Verdicts
 from dxonnx.runs.records import Change, Finding, Miss, SeedRecord
-from dxonnx.runs.store import Entry
-from dxonnx.search.baseline import Baseline
-from dxonnx.search.bench import Bench
+from dxonnx.runs.writer import Entry
 from dxonnx.search.clock import Clock
+from dxonnx.search.context import SearchContext
 from dxonnx.search.guide import Guide
+from dxonnx.search.predictions import SeedPredictions
 
 _MOVES_IN_MEMORY = 16 * 2**20
 
@@ -51,15 +51,17 @@ class Task:
 
 
 class Ledger:
-    def __init__(self, bench: Bench, sink: Sink, clock: Clock, guide: Guide | None, on_event: Listener) -> None:
-        self.bench, self.sink, self.clock, self.guide = bench, sink, clock, guide
-        self.baseline = Baseline(bench)
+    def __init__(
+        self, context: SearchContext, sink: Sink, clock: Clock, guide: Guide | None, on_event: Listener
+    ) -> None:
+        self.context, self.sink, self.clock, self.guide = context, sink, clock, guide
+        self.baseline = SeedPredictions(context)
         self.queries = self.findings = 0
         self.torch_seconds = 0.0
         self.earlier_seconds = 0.0
         """How long the run had searched before this part of it."""
         self._on_event = on_event
-        self._jitter = 2 * max(model.jitter for model in bench.panel.models)
+        self._jitter = 2 * max(model.jitter for model in context.model_set.models)
         self._spool = tempfile.SpooledTemporaryFile(_MOVES_IN_MEMORY)  # noqa: SIM115
         self._refused: set[int] = set()
         self._seen: set[tuple[int, int, int]] = set()
@@ -69,29 +71,29 @@ class Ledger:
 
     def judge(self, indexes: Array, inputs: Array, are_seeds: bool = False) -> Verdicts:
         """onnxruntime's verdicts. Those that another batch could undo are taken from each input alone."""
-        bench = self.bench
+        context = self.context
         reference = None if are_seeds else self.baseline.reference[indexes]
-        scores = bench.panel.scores(inputs, bench.extras(indexes))
-        verdicts = bench.oracle.judge(scores, reference)
-        if (thin := np.flatnonzero(bench.oracle.thin(verdicts, self._jitter))).size:
-            scores[thin] = bench.panel.scores(inputs[thin], bench.extras(indexes[thin]), alone=True)
-            verdicts = bench.oracle.judge(scores, reference)
+        scores = context.model_set.scores(inputs, context.extras(indexes))
+        verdicts = context.oracle.judge(scores, reference)
+        if (thin := np.flatnonzero(context.oracle.thin(verdicts, self._jitter))).size:
+            scores[thin] = context.model_set.scores(inputs[thin], context.extras(indexes[thin]), alone=True)
+            verdicts = context.oracle.judge(scores, reference)
         return verdicts
 
     def judge_seeds(self, indexes: Array, logged: Array) -> None:
         """Fills in the baseline, and reports the seeds that are not `logged` yet."""
-        bench, baseline = self.bench, self.baseline
-        inputs = bench.seeds.take(indexes)
+        context, baseline = self.context, self.baseline
+        inputs = context.seeds.take(indexes)
         verdicts = self.judge(indexes, inputs, are_seeds=True)
         baseline.note(indexes, verdicts.scores)
         wanted = ~verdicts.found
-        if isinstance(bench.oracle, ClassOracle):
+        if isinstance(context.oracle, ClassOracle):
             classes = baseline.reference[indexes]
-            wanted &= ~bench.oracle.undecided(verdicts.scores) & (classes != bench.oracle.to_class)
-            wanted &= bench.from_class is None or classes == bench.from_class
+            wanted &= ~context.oracle.undecided(verdicts.scores) & (classes != context.oracle.to_class)
+            wanted &= context.from_class is None or classes == context.from_class
         baseline.searchable[indexes] = wanted
         if self.guide:
-            self.guide.meter.add(inputs, bench.extras(indexes))
+            self.guide.meter.add(inputs, context.extras(indexes))
         records, entries = [], []
         for row in np.flatnonzero(~logged[indexes]).tolist():
             index = int(indexes[row])
@@ -110,7 +112,7 @@ class Ledger:
         rows = np.flatnonzero(verdicts.found)
         if not rows.size:
             return kept
-        seeds = self.bench.seeds.take(indexes[rows])
+        seeds = self.context.seeds.take(indexes[rows])
         described = self.describe(task, indexes, rows, moves, inputs, verdicts)
         entries = []
         for row, seed, (finding, move) in zip(rows.tolist(), seeds, described, strict=True):
@@ -123,12 +125,12 @@ class Ledger:
         self.sink.add(entries)
         self.findings += len(entries)
         if self.guide and kept.any():
-            self.guide.meter.add(inputs[kept], self.bench.extras(indexes[kept]), seeds[kept[rows]])
+            self.guide.meter.add(inputs[kept], self.context.extras(indexes[kept]), seeds[kept[rows]])
         return kept
 
     def _is_new(self, task: Task, index: int, value: Array) -> bool:
         """A later cycle may arrive at the very input of an earlier one."""
-        if not self.bench.settings.until_coverage:
+        if not self.context.settings.until_coverage:
             return True
         count = len(self._seen)
         self._seen.add((task.id, index, zlib.crc32(value.tobytes())))
@@ -138,9 +140,9 @@ class Ledger:
         self, task: Task, indexes: Array, rows: Array, moves: Tensor, inputs: Array, verdicts: Verdicts
     ) -> list[tuple[Finding | None, Array]]:
         """For each of `rows`, its record, or None where it breaks the rules, and its move."""
-        bench, constraint = self.bench, task.constraint
-        seeds, found, host_moves = bench.seeds.take(indexes[rows]), inputs[rows], moves.cpu().numpy()[rows]
-        sizes = constraint.distance(bench.tensor(seeds), bench.tensor(found)).tolist()
+        context, constraint = self.context, task.constraint
+        seeds, found, host_moves = context.seeds.take(indexes[rows]), inputs[rows], moves.cpu().numpy()[rows]
+        sizes = constraint.distance(context.tensor(seeds), context.tensor(found)).tolist()
         change = np.abs(np.nan_to_num(np.subtract(found, seeds, dtype=np.promote_types(seeds.dtype, np.float32))))
         change = change.reshape(len(rows), -1)
         norms = (
@@ -182,11 +184,11 @@ class Ledger:
 
     def take_over(self, task: Task, finding: Finding, value: Array) -> None:
         """Readies a finding from an earlier part of the run for shrinking, by working its move out again."""
-        bench, constraint = self.bench, task.constraint
-        seed = bench.tensor(bench.seeds.take(np.array([finding.seed_index])))
-        found = bench.tensor(value[None].copy())
+        context, constraint = self.context, task.constraint
+        seed = context.tensor(context.seeds.take(np.array([finding.seed_index])))
+        found = context.tensor(value[None].copy())
         for move in constraint.moves_to(seed, found, finding.move):
-            if np.allclose(bench.stored(constraint.apply(seed, move))[0], value, rtol=1e-6, equal_nan=True):
+            if np.allclose(context.stored(constraint.apply(seed, move))[0], value, rtol=1e-6, equal_nan=True):
                 task.found[finding.seed_index] = finding
                 self._keep(task, finding.seed_index, move.cpu().numpy()[0])
                 return
@@ -198,35 +200,35 @@ class Ledger:
             self._on_event(Caution(f"{task.constraint.kind}: a candidate was dropped by the rule check: {fault}."))
 
     def _finding(self, name: str, index: int, verdicts: Verdicts, row: int, **fields: Any) -> Finding:
-        bench, scores, broken = self.bench, verdicts.scores[row], bool(verdicts.non_finite[row])
+        context, scores, broken = self.context, verdicts.scores[row], bool(verdicts.non_finite[row])
         margin = None if broken else float(verdicts.margin[row])
         return Finding(
             id=name,
             kind="non_finite" if broken else "disagreement",
-            seed=bench.seeds.names[index],
+            seed=context.seeds.names[index],
             seed_index=index,
-            predictions=bench.oracle.predictions(scores),
-            confidences=bench.panel.confidences(scores),
+            predictions=context.oracle.predictions(scores),
+            confidences=context.model_set.confidences(scores),
             seed_predictions=self.baseline.predictions[index],  # type: ignore[arg-type]
             label=self._label(index),
             margin=margin,
             peak_margin=margin,
-            odd_model=bench.oracle.odd_one(scores),
+            odd_model=context.oracle.odd_one(scores),
             seconds=round(self.earlier_seconds + self.clock.elapsed(), 4),
             **fields,
         )
 
     def _label(self, index: int) -> int | float | None:
-        labels = self.bench.panel.labels
+        labels = self.context.model_set.labels
         if labels is None or math.isnan(labels[index]):
             return None
-        return int(labels[index]) if self.bench.panel.classes.count else float(labels[index])
+        return int(labels[index]) if self.context.model_set.classes.count else float(labels[index])
 
     def _own_extras(self, index: int) -> Extras:
-        return {name: values[index] for name, values in self.bench.seeds.extras.items()}
+        return {name: values[index] for name, values in self.context.seeds.extras.items()}
 
     def _changes(self, seed: Array, found: Array, places: Array) -> list[Change] | None:
-        features = self.bench.seeds.form.features
+        features = self.context.seeds.form.features
         if features is None:
             return None
         return [

@@ -9,9 +9,9 @@ from torch import Tensor
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.memory import is_out_of_memory
-from dxonnx.search.attempt import Attempt, Work
+from dxonnx.search.attack import Attempt, Work
+from dxonnx.search.batch import Slots
 from dxonnx.search.ledger import Ledger
-from dxonnx.search.slots import Slots
 from dxonnx.streams import mix
 
 _STEPS_BETWEEN_COPIES = {"cuda": 4}
@@ -23,8 +23,8 @@ _Handed = dict[Attempt, list[tuple[Array, Tensor]]]
 
 class Loop:
     def __init__(self, ledger: Ledger, on_step: Callable[[], None]) -> None:
-        self._ledger, self._bench, self._on_step = ledger, ledger.bench, on_step
-        self.batch_size = ledger.bench.batch_size
+        self._ledger, self._context, self._on_step = ledger, ledger.context, on_step
+        self.batch_size = ledger.context.batch_size
 
     @torch.no_grad()
     def run(self, works: Iterable[Work]) -> None:
@@ -36,7 +36,7 @@ class Loop:
             self._hand_on(min(handed, key=lambda taker: taker.onward is None), handed)
 
     def _drain(self, work: Work, handed: _Handed) -> None:
-        attempt, budget = work.attempt, self._bench.steps
+        attempt, budget = work.attempt, self._context.steps
         steps = np.full(len(work.index), work.steps)
         if attempt.budgeted:
             steps = np.minimum(steps, budget - attempt.task.spent[work.index]) * attempt.task.open[work.index]
@@ -71,27 +71,29 @@ class Loop:
         self.batch_size //= 2
 
     def _fill(self, work: Work, rows: Array, steps: Array) -> Slots:
-        bench, attempt, index = self._bench, work.attempt, work.index[rows]
+        context, attempt, index = self._context, work.attempt, work.index[rows]
 
         def on_device(values: Array | Tensor) -> Tensor:
-            return torch.as_tensor(values).to(bench.device)
+            return torch.as_tensor(values).to(context.device)
 
         slots = Slots(index, steps[rows])
-        slots["seeds"] = bench.tensor(bench.seeds.take(index))
+        slots["seeds"] = context.tensor(context.seeds.take(index))
         slots["moves"] = slots["candidates"] = attempt.constraint.start(slots["seeds"])
         slots["reference"] = on_device(self._ledger.baseline.reference[index])
         slots["steps"], slots["age"] = on_device(steps[rows].copy()), on_device(np.zeros_like(index))
         slots["ready"] = slots["hopeless"] = slots.full(False)
         # What a seed has spent tells its attempts apart, whatever else is in the batch or the shard.
         task = attempt.task
-        slots["key"] = mix(on_device(index), bench.settings.rng_seed, task.id, task.cycle, on_device(task.spent[index]))
+        slots["key"] = mix(
+            on_device(index), context.settings.rng_seed, task.id, task.cycle, on_device(task.spent[index])
+        )
         slots.state.update({name: on_device(values[rows]) for name, values in work.given.items()})
         attempt.prepare(slots)
         return slots
 
     def _step(self, attempt: Attempt, slots: Slots, handed: _Handed) -> Slots:
         """Steps the batch, and gives the rows that go on."""
-        several = _STEPS_BETWEEN_COPIES.get(self._bench.device.type, 1) if attempt.stays_on_device else 1
+        several = _STEPS_BETWEEN_COPIES.get(self._context.device.type, 1) if attempt.stays_on_device else 1
         for _ in range(min(several, slots.steps_left.min())):
             attempt.advance(slots)
             slots["age"], slots.steps_left = slots["age"] + 1, slots.steps_left - 1
@@ -101,7 +103,7 @@ class Loop:
         leaving = hopeless | (slots.steps_left <= 0)
         if (rows := np.flatnonzero(ready)).size:
             seeds, moves = (slots[name] if ready.all() else slots[name][rows] for name in ("seeds", "candidates"))
-            inputs = self._bench.stored(attempt.constraint.apply(seeds, moves))
+            inputs = self._context.stored(attempt.constraint.apply(seeds, moves))
             verdicts = self._ledger.judge(slots.index[rows], inputs)
             over, onward = attempt.settle(slots, rows, moves, inputs, verdicts)
             if attempt.onward and onward.any():

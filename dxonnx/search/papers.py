@@ -11,26 +11,26 @@ from dxonnx.inputs.form import Array
 from dxonnx.models.activations import Activations
 from dxonnx.oracle import ClassOracle
 from dxonnx.search.ascents import Guided, Widen
-from dxonnx.search.attempt import Pass, Slope, Work, lead, one_pass
+from dxonnx.search.attack import Pass, Slope, Work, lead, one_pass
+from dxonnx.search.batch import Slots, choose
 from dxonnx.search.ledger import Ledger, Task
-from dxonnx.search.slots import Slots, choose
 
 _RIVALS, _RIVAL_WEIGHT = 4, 0.5
 _STEPS_A_MUTANT, _QUEUE, _NEAR = 5, 4, 0.02
 
 
 def deepxplore(ledger: Ledger, task: Task) -> Iterator[Pass]:
-    yield one_pass(DeepXplore(ledger, task), ledger.bench.steps)
+    yield one_pass(DeepXplore(ledger, task), ledger.context.steps)
 
 
 def dlfuzz(ledger: Ledger, task: Task) -> Iterator[Pass]:
     """With several models, the seeds take turns at which one is fuzzed."""
-    movers = ledger.bench.movers
+    movers = ledger.context.movers
 
     def by_model(index: Array) -> Iterator[Work]:
         for place, model in enumerate(movers):
             own = index[(index + task.cycle) % len(movers) == place]
-            yield Work(DLFuzz(ledger, task, model), own, ledger.bench.steps)
+            yield Work(DLFuzz(ledger, task, model), own, ledger.context.steps)
 
     yield by_model
 
@@ -47,24 +47,24 @@ class DeepXplore(Widen):
 
     def __init__(self, ledger: Ledger, task: Task) -> None:
         super().__init__(ledger, task)
-        self.stride = self.bench.settings.step_size
+        self.stride = self.context.settings.step_size
 
     def prepare(self, slots: Slots) -> None:
         super().prepare(slots)
-        movers = torch.tensor([self.models.index(model) for model in self.bench.movers], device=self.bench.device)
+        movers = torch.tensor([self.models.index(model) for model in self.context.movers], device=self.context.device)
         slots["mover"] = movers[slots.streams().integers(len(movers), 2)[:, 1]]
         slots["direction"] = _direction(slots)
 
     def slope(self, slots: Slots, x: Tensor) -> Slope:
         scores, term = self.scores(slots, x)
-        stacked, oracle = torch.stack(scores, dim=1), self.bench.oracle
+        stacked, oracle = torch.stack(scores, dim=1), self.context.oracle
         if isinstance(oracle, ClassOracle):
             own = stacked.gather(2, slots["reference"][:, None, None].expand(-1, len(scores), 1))[..., 0]
             own = own if oracle.to_class is None else own - stacked[..., oracle.to_class]
         else:
             own = stacked.mean(dim=2) * slots["direction"][:, None]
         is_mover = torch.arange(len(scores), device=x.device) == slots["mover"][:, None]
-        objective = (own * torch.where(is_mover, -(self.bench.settings.lambda1 or 0.0), 1.0)).sum(dim=1)
+        objective = (own * torch.where(is_mover, -(self.context.settings.lambda1 or 0.0), 1.0)).sum(dim=1)
         with torch.no_grad():
             gap = oracle.threshold - self.pair_slopes(slots, scores)[1].amax(dim=1)
         return Slope(objective + term, gap)
@@ -78,15 +78,15 @@ class DLFuzz(Guided):
 
     def __init__(self, ledger: Ledger, task: Task, model: int) -> None:
         super().__init__(ledger, task, [model])
-        self._twin = self.bench.twin(model)
-        self._criterion = ledger.guide.criterion(self._twin) if ledger.guide and ledger.guide.weight else None
-        self.stride = self.bench.settings.step_size
+        self._torch_model = self.context.torch_model(model)
+        self._criterion = ledger.guide.criterion(self._torch_model) if ledger.guide and ledger.guide.weight else None
+        self.stride = self.context.settings.step_size
 
     def prepare(self, slots: Slots) -> None:
         super().prepare(slots)
         slots["direction"] = _direction(slots)
         if self._criterion is not None:
-            origin = self._twin.activations(slots["seeds"], self.bench.extras(slots.index), before=True)
+            origin = self._torch_model.activations(slots["seeds"], self.context.extras(slots.index), before=True)
             slots["targets"], slots["origin"] = self._choose(origin, slots), origin.before
             slots["queue"] = slots["moves"][:, None].repeat(1, _QUEUE, 1)
             slots["queued"] = torch.zeros_like(slots["age"])
@@ -95,7 +95,7 @@ class DLFuzz(Guided):
         assert self._criterion is not None
         with torch.no_grad():
             if isinstance(self._criterion, NeuronCoverage):
-                return self._criterion.choose_by_rules(activations, self.bench.settings.neuron_rules, slots.streams())
+                return self._criterion.choose_by_rules(activations, self.context.settings.neuron_rules, slots.streams())
             return self._criterion.choose(activations, slots.streams())
 
     def size(self, slots: Slots) -> Tensor:
@@ -103,19 +103,19 @@ class DLFuzz(Guided):
         return (0.04 * 1.4 ** slots["age"].clamp(max=20)).clamp(max=0.25)
 
     def slope(self, slots: Slots, x: Tensor) -> Slope:
-        extras = self.bench.extras(slots.index)
+        extras = self.context.extras(slots.index)
         term: Tensor | float = 0.0
         if self._criterion is None:
-            scores = self._twin.scores(x, extras)
+            scores = self._torch_model.scores(x, extras)
         else:
-            activations = self._twin.activations(x, extras, before=True)
+            activations = self._torch_model.activations(x, extras, before=True)
             scores = activations.scores
-            term = (self.bench.settings.lambda2 or 0) * self._criterion.term(activations, slots["targets"])
+            term = (self.context.settings.lambda2 or 0) * self._criterion.term(activations, slots["targets"])
             self._enqueue(slots, activations, x.detach())
-        oracle, own = self.bench.oracle, slots["reference"]
+        oracle, own = self.context.oracle, slots["reference"]
         if not isinstance(oracle, ClassOracle):
             moved = scores - own[:, self.models[0]].float()
-            reach = oracle.threshold if len(self.bench.twins) == 1 else 0.0
+            reach = oracle.threshold if len(self.context.torch_models) == 1 else 0.0
             return Slope(moved.mean(dim=1) * slots["direction"] + term, reach - moved.abs().amax(dim=1))
         rivals = torch.from_numpy(self.ledger.baseline.rivals[slots.index, self.models[0], :_RIVALS].astype(np.int64))
         objective = (

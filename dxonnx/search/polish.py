@@ -10,9 +10,9 @@ from dxonnx.inputs.form import Array
 from dxonnx.oracle import Verdicts
 from dxonnx.runs.records import Finding
 from dxonnx.search.ascents import Widen
-from dxonnx.search.attempt import Attempt, Work
+from dxonnx.search.attack import Attempt, Work
+from dxonnx.search.batch import Slots, choose
 from dxonnx.search.ledger import Ledger, Task
-from dxonnx.search.slots import Slots, choose
 
 
 def _disagreements(task: Task) -> Array:
@@ -22,14 +22,14 @@ def _disagreements(task: Task) -> Array:
 def shrinking(ledger: Ledger, task: Task) -> Iterator[Work]:
     """A change that is counted in parts takes more tries than one that is measured."""
     steps = 24 if task.constraint.unit in ("pixels", "features") else 8
-    yield Work(Shrink(ledger, task), _disagreements(task), min(steps, max(ledger.bench.steps // 8, 4)))
+    yield Work(Shrink(ledger, task), _disagreements(task), min(steps, max(ledger.context.steps // 8, 4)))
 
 
 def sounding(ledger: Ledger, task: Task) -> Iterator[Work]:
-    attempt, steps = Sound(ledger, task), min(ledger.bench.steps // 40, 12)
+    attempt, steps = Sound(ledger, task), min(ledger.context.steps // 40, 12)
     # A step through every model of a wide, sparse table costs more than the finding did.
-    affordable = steps > 2 and not ledger.bench.seeds.form.sparse
-    if attempt.pairs and all(ledger.bench.twins) and affordable and task.constraint.listing() is None:
+    affordable = steps > 2 and not ledger.context.seeds.form.sparse
+    if attempt.pairs and all(ledger.context.torch_models) and affordable and task.constraint.listing() is None:
         yield Work(attempt, _disagreements(task), steps)
 
 

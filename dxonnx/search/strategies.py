@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dxonnx.config.settings import SearchSettings
-from dxonnx.inputs.form import Form
+from dxonnx.inputs.form import InputSpec
 from dxonnx.oracle import ClassOracle
-from dxonnx.search.attempt import Pass, Strategy, one_pass
+from dxonnx.search.attack import Pass, Strategy, one_pass
 from dxonnx.search.blind import Guess
 from dxonnx.search.boundary import Crossings, boundary, evolve, scan, widenings
 from dxonnx.search.ledger import Ledger, Task
@@ -15,22 +15,22 @@ from dxonnx.search.papers import deepxplore, dlfuzz
 
 def random(ledger: Ledger, task: Task) -> Iterator[Pass]:
     """In rounds that double, so that a run cut short has tried every seed."""
-    for turn in range(ledger.bench.steps.bit_length()):
+    for turn in range(ledger.context.steps.bit_length()):
         yield one_pass(Guess(ledger, task), 2**turn)
 
 
 def blackbox(ledger: Ledger, task: Task) -> Iterator[Pass]:
     """Borrows the gradients of the models that have them, and then searches by the scores alone."""
-    bench = ledger.bench
+    context = ledger.context
     if (listing := task.constraint.listing()) is not None:
         yield from scan(ledger, task, listing)
         return
-    yield one_pass(evolve(ledger, task), min(16, bench.steps // 4) * task.constraint.blind)
-    if isinstance(bench.oracle, ClassOracle):
-        yield from Crossings(ledger, task).passes(bench.steps // 4)
-    elif len(bench.movers) > 1 or (bench.twins[0] and len(bench.twins) == 1):
+    yield one_pass(evolve(ledger, task), min(16, context.steps // 4) * task.constraint.blind)
+    if isinstance(context.oracle, ClassOracle):
+        yield from Crossings(ledger, task).passes(context.steps // 4)
+    elif len(context.movers) > 1 or (context.torch_models[0] and len(context.torch_models) == 1):
         yield from widenings(ledger, task)
-    for steps in (bench.steps // 4, *[bench.steps] * 3):
+    for steps in (context.steps // 4, *[context.steps] * 3):
         yield one_pass(evolve(ledger, task), steps)
 
 
@@ -53,7 +53,7 @@ STRATEGIES = {
 _LIGHT, _HEAVY = 50_000_000, 1_000_000_000
 
 
-def with_defaults(settings: SearchSettings, form: Form, cost: int, guided: bool) -> SearchSettings:
+def with_defaults(settings: SearchSettings, form: InputSpec, cost: int, guided: bool) -> SearchSettings:
     """`cost` is the multiplications for one input in all the models. `guided` says that a criterion was named."""
     entry = STRATEGIES[settings.strategy]
     wants_term = (guided or settings.until_coverage is not None) and settings.strategy == "boundary"

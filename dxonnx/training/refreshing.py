@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxonnx.constraints.base import Constraint, Pull, working_dtype
+from dxonnx.constraints.base import Constraint, GradientStep, working_dtype
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.streams import Streams
@@ -37,6 +37,6 @@ class Refresher:
             moves, ones = constraint.start(seeds), torch.ones(len(own), device=fresh.device)
             streams = Streams(torch.from_numpy(rng.integers(2**62, size=len(own))).to(fresh.device))
             for step in range(1 if constraint.smooth else constraint.greedy_steps):
-                moves = constraint.step(seeds, moves, Pull(gradient[own], ones, ones > step), streams)
+                moves = constraint.step(seeds, moves, GradientStep(gradient[own], ones, ones > step), streams)
             fresh[own] = constraint.apply(seeds, moves)
         return fresh.to(inputs.dtype)

@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 
 _WINDOW, _STRIDE, _SIDE = 7, 3, 32
 _C1, _C2 = 0.01**2, 0.03**2
 
 
-def _windows(images: Array, form: Form) -> tuple[Tensor, Tensor, Tensor]:
+def _windows(images: Array, form: InputSpec) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's centred values `(windows, images, values)`, its mean and its variance."""
     planes = ((torch.from_numpy(images).float() - form.low) / (form.high - form.low)).permute(0, 3, 1, 2)
     planes = functional.adaptive_avg_pool2d(planes, (min(planes.shape[2], _SIDE), min(planes.shape[3], _SIDE)))
@@ -22,14 +22,14 @@ def _windows(images: Array, form: Form) -> tuple[Tensor, Tensor, Tensor]:
     return centred, mean, centred.square().sum(dim=2, keepdim=True)
 
 
-def structural_similarity(samples: Array, others: Array, form: Form) -> Array:
+def structural_similarity(samples: Array, others: Array, form: InputSpec) -> Array:
     """`(samples, others)`: SSIM, as the mean over 7x7 windows at every third pixel, at 32x32 at most."""
     (x, mean_x, var_x), (y, mean_y, var_y) = _windows(samples, form), _windows(others, form)
     brightness = (2 * mean_x * mean_y.mT + _C1) / (mean_x.square() + mean_y.mT.square() + _C1)
     return (brightness * (2 * x @ y.mT + _C2) / (var_x + var_y.mT + _C2)).mean(dim=0).numpy()
 
 
-def closeness(samples: Array, others: Array, form: Form) -> Array:
+def closeness(samples: Array, others: Array, form: InputSpec) -> Array:
     """`(samples, others)`: SSIM for images, else minus the distance, with each feature scaled by its range."""
     if form.kind == "image":
         return structural_similarity(samples, others, form)

@@ -16,9 +16,9 @@ from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, Seeds
-from dxonnx.models.file import ModelFile
-from dxonnx.models.gradients import TorchModel
+from dxonnx.model_files.file import ModelFile
 from dxonnx.models.model import Model
+from dxonnx.models.torch_model import TorchModel
 from dxonnx.training.refreshing import Refresher
 
 Batch = tuple[Tensor, Extras, Tensor]
@@ -46,42 +46,45 @@ class Schedule:
     rng_seed: int
 
 
-def trainable_twin(model: Model, seeds: Seeds, device: torch.device) -> TorchModel:
+def trainable_model(model: Model, seeds: Seeds, device: torch.device) -> TorchModel:
     rows = np.arange(min(len(seeds), 4))
     try:
-        twin = TorchModel(model, (seeds.take(rows), seeds.take_extras(rows)), device, trainable=True)
+        torch_model = TorchModel(model, (seeds.take(rows), seeds.take_extras(rows)), device, trainable=True)
     except UnsupportedGraphError as error:
         raise ModelError(f"{model.name} can't be trained: {'; '.join(error.blockers)}.", _ELSEWHERE) from error
-    if twin.graph.quantized:
+    if torch_model.graph.quantized:
         raise ModelError(
             f"{model.name} is quantized, and can't be trained.",
             "Retrain its float original, and quantize that.",
         )
-    fault = "it gives only a label" if model.head.kind == "label" else twin.mismatch()
-    if fault or not twin.graph.weights():
+    fault = "it gives only a label" if model.head.kind == "label" else torch_model.mismatch()
+    if fault or not torch_model.graph.weights():
         raise ModelError(
             f"{model.name} can't be trained: {fault or 'it has no weights among its initializers'}.",
             _ELSEWHERE,
         )
-    return twin
+    return torch_model
 
 
-def fine_tune(twin: TorchModel, data: Samples, extra: Samples, schedule: Schedule, on_event: Listener) -> None:
+def fine_tune(torch_model: TorchModel, data: Samples, extra: Samples, schedule: Schedule, on_event: Listener) -> None:
     """An epoch is one pass over `data`. Every batch also draws from `extra`, however few those are."""
     rng, drawn = np.random.default_rng(schedule.rng_seed), round(schedule.batch_size * schedule.share)
     size = max(schedule.batch_size - drawn, 1)
     batches = math.ceil(len(data.rows) / size)
-    optimiser = torch.optim.Adam(twin.graph.weights().values(), schedule.learning_rate)
+    optimiser = torch.optim.Adam(torch_model.graph.weights().values(), schedule.learning_rate)
     total = schedule.epochs * batches
     annealing = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min((step + 1) / (total / 20), 1 - step / total)
     )
     for epoch in range(schedule.epochs):
         for batch, rows in enumerate(np.array_split(rng.permutation(data.rows), batches)):
-            parts = [_batch(twin, data, rows, rng), _batch(twin, extra, rng.choice(extra.rows, drawn), rng)]
-            loss = _loss(twin, *_joined(parts))
+            parts = [
+                _batch(torch_model, data, rows, rng),
+                _batch(torch_model, extra, rng.choice(extra.rows, drawn), rng),
+            ]
+            loss = _loss(torch_model, *_joined(parts))
             if not loss.isfinite():
-                raise ModelError(f"The training of {twin.name} has diverged.", "Lower --learning-rate.")
+                raise ModelError(f"The training of {torch_model.name} has diverged.", "Lower --learning-rate.")
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -89,13 +92,18 @@ def fine_tune(twin: TorchModel, data: Samples, extra: Samples, schedule: Schedul
             on_event(Progress("training", epoch * batches + batch + 1, total))
 
 
-def _batch(twin: TorchModel, samples: Samples, rows: Array, rng: np.random.Generator) -> Batch:
+def _batch(torch_model: TorchModel, samples: Samples, rows: Array, rng: np.random.Generator) -> Batch:
     """Where they can be, three in four findings are aimed again, and the rest stay as they were saved."""
-    names = samples.inputs.extras.keys() & {port.name for port in twin.model.file.inputs}
-    x, extras = twin.tensor(samples.inputs.take(rows)), {name: samples.inputs.extras[name][rows] for name in names}
-    labels = torch.from_numpy(samples.labels[rows]).to(twin.device)
+    names = samples.inputs.extras.keys() & {spec.name for spec in torch_model.model.file.inputs}
+    x, extras = (
+        torch_model.tensor(samples.inputs.take(rows)),
+        {name: samples.inputs.extras[name][rows] for name in names},
+    )
+    labels = torch.from_numpy(samples.labels[rows]).to(torch_model.device)
     if samples.refresher and (count := len(rows) * 3 // 4):
-        loss = partial(_loss, twin, extras={name: each[:count] for name, each in extras.items()}, labels=labels[:count])
+        loss = partial(
+            _loss, torch_model, extras={name: each[:count] for name, each in extras.items()}, labels=labels[:count]
+        )
         x = torch.cat([samples.refresher(rows[:count], x[:count], loss, rng), x[count:]])
     return x, extras, labels
 
@@ -109,14 +117,14 @@ def _joined(parts: Sequence[Batch]) -> Batch:
     )
 
 
-def _loss(twin: TorchModel, x: Tensor, extras: Extras, labels: Tensor) -> Tensor:
-    scores, head = twin.scores(x, extras), twin.model.head
+def _loss(torch_model: TorchModel, x: Tensor, extras: Extras, labels: Tensor) -> Tensor:
+    scores, head = torch_model.scores(x, extras), torch_model.model.head
     if head.kind == "values":
         return functional.mse_loss(scores[:, 0], labels.float())
     if head.cutoff is not None:
         # The cutoff belongs to the decision. The probabilities are trained without it.
         positive = 1 if head.order is None else int(head.order.argmax())
-        scores = scores + head.shift * (torch.arange(2, device=twin.device) == positive)
+        scores = scores + head.shift * (torch.arange(2, device=torch_model.device) == positive)
     return functional.cross_entropy(scores, labels.long())
 
 

@@ -6,10 +6,10 @@ from dxonnx.constraints.features.flips import Flips
 from dxonnx.constraints.features.mixed import Mixed
 from dxonnx.constraints.features.rules import resolve_rules
 from dxonnx.events import Listener
-from dxonnx.inputs.form import FeatureType, Form
+from dxonnx.inputs.form import FeatureType, InputSpec
 
 
-def features_constraint(form: Form, spec: FeaturesSpec, on_event: Listener) -> Constraint:
+def features_constraint(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Constraint:
     rules = resolve_rules(form, spec, on_event)
     only_flags = (rules.types[rules.movable] == FeatureType.BINARY).all()
     return (

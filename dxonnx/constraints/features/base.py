@@ -14,7 +14,7 @@ from dxonnx.constraints.features.checking import broken_link, broken_rule
 from dxonnx.constraints.features.rules import Rules
 from dxonnx.constraints.lazy import Tensor
 from dxonnx.events import Caution, Listener
-from dxonnx.inputs.form import Array, FeatureType, Form
+from dxonnx.inputs.form import Array, FeatureType, InputSpec
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.text import counted, some
 
@@ -23,7 +23,7 @@ class FeaturesConstraint(Constraint):
     kind = "features"
     unit = "features"
 
-    def __init__(self, form: Form, settings: FeaturesSpec, rules: Rules) -> None:
+    def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
         super().__init__(form, settings)
         assert form.features is not None
         self.rules, self.features = rules, form.features

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from dxonnx.config.feature_specs import FeaturesSpec
-from dxonnx.constraints.base import Pull, Witness
+from dxonnx.constraints.base import GradientStep, Witness
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.constraints.features.rules import Rules
 from dxonnx.constraints.lazy import Streams, Tensor, torch
-from dxonnx.inputs.form import Form
+from dxonnx.inputs.form import InputSpec
 
 _MOST_FLIPS = 1024
 _FEW = 10
@@ -19,7 +19,7 @@ _SHORTLIST = 16
 class Flips(FeaturesConstraint):
     smooth = False
 
-    def __init__(self, form: Form, settings: FeaturesSpec, rules: Rules) -> None:
+    def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
         super().__init__(form, settings, rules)
         free = rules.movable & (rules.reach >= 1) & np.isnan(rules.share)
         self._may_set = (free & rules.up & (rules.high >= 1)).astype(np.float32)
@@ -41,7 +41,7 @@ class Flips(FeaturesConstraint):
         """1 where a value may be set, -1 where it may be cleared, else 0."""
         return torch.where(values == 0, may_set, torch.where(values == 1, -may_clear, 0))
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         """Flips the most promising features, as many as look needed, in place of the least useful."""
         gains = self._directions(seeds, self.on(seeds, self._may_set), self.on(seeds, self._may_clear))
         gains *= pull.gradient

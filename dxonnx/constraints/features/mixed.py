@@ -3,13 +3,13 @@
 import numpy as np
 
 from dxonnx.config.feature_specs import FeaturesSpec
-from dxonnx.constraints.base import Pull, over_rms, ramp
+from dxonnx.constraints.base import GradientStep, over_rms, ramp
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.constraints.features.repair import Repair
 from dxonnx.constraints.features.rules import Rules, choices_seen
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.events import Listener
-from dxonnx.inputs.form import Array, FeatureType, Form
+from dxonnx.inputs.form import Array, FeatureType, InputSpec
 from dxonnx.inputs.seeds import Seeds
 
 Bounds = tuple[Tensor, Tensor]
@@ -18,7 +18,7 @@ Bounds = tuple[Tensor, Tensor]
 class Mixed(FeaturesConstraint):
     """A *unit* changes as a whole: a feature, or a one-hot group, which goes by its first column."""
 
-    def __init__(self, form: Form, settings: FeaturesSpec, rules: Rules) -> None:
+    def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
         super().__init__(form, settings, rules)
         self._whole = np.isin(rules.types, (FeatureType.INTEGER, FeatureType.BINARY))
         self._units = np.arange(len(rules.types))
@@ -112,7 +112,7 @@ class Mixed(FeaturesConstraint):
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
         return moves.clone()
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: Pull, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         gradient, bounds = pull.gradient.nan_to_num(), self._bounds(seeds)
         if pull.stride is not None:
             length = (pull.stride * over_rms(gradient * self.on(seeds, self._movable))).abs()

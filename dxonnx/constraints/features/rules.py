@@ -11,7 +11,7 @@ from dxonnx.config.feature_specs import FeatureRule, FeaturesSpec, split_within
 from dxonnx.constraints.features.relations import Relation, parse_relation
 from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener, Note
-from dxonnx.inputs.form import Array, Features, FeatureType, Form
+from dxonnx.inputs.form import Array, Features, FeatureType, InputSpec
 from dxonnx.text import some, suggest
 
 _DEFAULT_REACH = 0.1
@@ -66,7 +66,7 @@ class _Matcher:
         return np.unique(np.array([place for places in found.values() for place in places], np.intp))
 
 
-def resolve_rules(form: Form, spec: FeaturesSpec, on_event: Listener) -> Rules:
+def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Rules:
     features = form.features
     if features is None:
         raise ConfigError(f"The constraint features needs a table, and the seeds are {form.kind}s.", "Use `noise`.")
@@ -131,7 +131,7 @@ def _check_groups(rules: Rules, spec: FeaturesSpec) -> None:
 
 
 def _fill_in(
-    rules: Rules, form: Form, features: Features, spec: FeaturesSpec, typed: Array, on_event: Listener
+    rules: Rules, form: InputSpec, features: Features, spec: FeaturesSpec, typed: Array, on_event: Listener
 ) -> None:
     """What the rules leave open comes from the seeds."""
     rules.types[list(features.categories)] = FeatureType.CATEGORICAL

@@ -7,8 +7,8 @@ from pathlib import PurePath
 from dxonnx.config.settings import Config, ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener
-from dxonnx.inputs.form import Wanted
-from dxonnx.models.file import ModelFile, Port
+from dxonnx.inputs.form import InputRequirements
+from dxonnx.model_files.file import ModelFile, TensorSpec
 from dxonnx.text import some, suggest
 
 
@@ -45,15 +45,15 @@ def settings_for(files: Sequence[ModelFile], config: Config, on_event: Listener)
     return found
 
 
-def width_of(port: Port) -> int | None:
-    shape = port.item_shape
+def width_of(spec: TensorSpec) -> int | None:
+    shape = spec.item_shape
     return None if shape is None or None in shape else math.prod(size or 0 for size in shape)
 
 
 def takes_columns(file: ModelFile) -> bool:
     """Whether the model has an input for each column of a table."""
-    narrow = len(file.inputs) > 1 and all(width_of(port) == 1 for port in file.inputs)
-    return narrow or any(port.dtype == "str" for port in file.inputs)
+    narrow = len(file.inputs) > 1 and all(width_of(spec) == 1 for spec in file.inputs)
+    return narrow or any(spec.dtype == "str" for spec in file.inputs)
 
 
 def columns_of(file: ModelFile, settings: ModelSettings) -> tuple[str, ...]:
@@ -61,57 +61,59 @@ def columns_of(file: ModelFile, settings: ModelSettings) -> tuple[str, ...]:
     if settings.columns:
         return settings.columns
     if takes_columns(file):
-        if any(width_of(port) != 1 for port in file.inputs):
+        if any(width_of(spec) != 1 for spec in file.inputs):
             problem = f"{file.name} takes several columns in one input, and doesn't name them."
             raise ModelError(problem, f"List them in order, as `models: {{{file.name}: {{columns: [...]}}}}`.")
-        return tuple(port.name for port in file.inputs)
+        return tuple(spec.name for spec in file.inputs)
     return file.feature_names if len(file.feature_names) == width_of(file.inputs[0]) else ()
 
 
-def port_columns(file: ModelFile, settings: ModelSettings) -> list[tuple[Port, tuple[str, ...]]]:
+def input_columns(file: ModelFile, settings: ModelSettings) -> list[tuple[TensorSpec, tuple[str, ...]]]:
     """The named columns, shared out among the inputs."""
     columns, shares = columns_of(file, settings), []
-    widths = [width_of(port) or len(columns) for port in file.inputs]
+    widths = [width_of(spec) or len(columns) for spec in file.inputs]
     if sum(widths) != len(columns):
         problem = f"{file.name} takes {sum(widths)} columns, but its `columns` lists {len(columns)}."
         raise ConfigError(problem, "List one name for each, in the model's order.")
-    for port, width in zip(file.inputs, widths, strict=True):
-        shares.append((port, columns[:width]))
+    for spec, width in zip(file.inputs, widths, strict=True):
+        shares.append((spec, columns[:width]))
         columns = columns[width:]
     return shares
 
 
-def searched_port(file: ModelFile, tensor: str | None) -> Port:
+def searched_input(file: ModelFile, tensor: str | None) -> TensorSpec:
     """The input that `input.tensor` names, else the first that is an image, else the first of floats."""
-    return min(file.inputs, key=lambda port: (port.name != tensor, not port.layout, "float" not in port.dtype))
+    return min(file.inputs, key=lambda spec: (spec.name != tensor, not spec.layout, "float" not in spec.dtype))
 
 
-def image_shape(port: Port, settings: ModelSettings) -> tuple[int | None, int | None, int | None] | None:
+def image_shape(spec: TensorSpec, settings: ModelSettings) -> tuple[int | None, int | None, int | None] | None:
     """`(height, width, channels)`, for an input that takes images."""
-    layout, shape = settings.layout or port.layout, port.item_shape
+    layout, shape = settings.layout or spec.layout, spec.item_shape
     if not layout or shape is None or len(shape) != 3:
         return None
     return (shape[1], shape[2], shape[0]) if layout == "nchw" else (shape[0], shape[1], shape[2])
 
 
-def wanted_by(files: Sequence[ModelFile], settings: Sequence[ModelSettings], tensor: str | None) -> Wanted:
+def requirements_of(
+    files: Sequence[ModelFile], settings: Sequence[ModelSettings], tensor: str | None
+) -> InputRequirements:
     pairs = list(zip(files, settings, strict=True))
-    ports = [searched_port(file, tensor) for file in files]
-    images = [shape for port, own in zip(ports, settings, strict=True) if (shape := image_shape(port, own))]
+    specs = [searched_input(file, tensor) for file in files]
+    images = [shape for spec, own in zip(specs, settings, strict=True) if (shape := image_shape(spec, own))]
     sizes = [(height, width) for height, width, _ in images if height and width]
     flat = [
-        (file.name, width_of(port))
-        for (file, own), port in zip(pairs, ports, strict=True)
-        if not columns_of(file, own) and width_of(port)
+        (file.name, width_of(spec))
+        for (file, own), spec in zip(pairs, specs, strict=True)
+        if not columns_of(file, own) and width_of(spec)
     ]
     several = next((file for file in files if len(file.inputs) > 1 and not takes_columns(file)), None)
-    first = several and searched_port(several, tensor).name
-    return Wanted(
+    first = several and searched_input(several, tensor).name
+    return InputRequirements(
         asked_by=flat[0][0] if flat else files[0].name,
         image_size=max(sizes, key=math.prod, default=None),
         channels=max((channels or 3 for *_, channels in images), default=None),
-        shape=ports[0].item_shape,
-        dtype=ports[0].dtype,
+        shape=specs[0].item_shape,
+        dtype=specs[0].dtype,
         feature_count=flat[0][1] if flat else None,
         feature_names=tuple(dict.fromkeys(name for pair in pairs for name in columns_of(*pair))),
         text_features=_text_features(pairs),
@@ -124,9 +126,9 @@ def _text_features(pairs: Sequence[tuple[ModelFile, ModelSettings]]) -> dict[str
     """Each text column, with the categories that every model's encoder knows."""
     texts: dict[str, tuple[str, ...]] = {}
     for file, settings in pairs:
-        for port, names in port_columns(file, settings) if takes_columns(file) else ():
-            known = file.known_texts.get(port.name, ()) if len(names) == 1 else ()
-            for name in names if port.dtype == "str" else ():
+        for spec, names in input_columns(file, settings) if takes_columns(file) else ():
+            known = file.known_texts.get(spec.name, ()) if len(names) == 1 else ()
+            for name in names if spec.dtype == "str" else ():
                 earlier = texts.get(name) or known
                 texts[name] = tuple(text for text in earlier if text in known or not known)
     return texts

@@ -15,7 +15,7 @@ ROUNDS = "state/rounds.jsonl"
 COVERAGE, SEED_COVERAGE = "state/coverage.npz", "state/seed-coverage.npz"
 
 
-class Shelf(ABC):
+class RunStorage(ABC):
     """Names are relative, with forward slashes."""
 
     folder: Path | None = None
@@ -44,7 +44,7 @@ class Shelf(ABC):
         return str(self.folder / name) if self.folder else name
 
 
-class MemoryShelf(Shelf):
+class MemoryStorage(RunStorage):
     def __init__(self) -> None:
         self._files: dict[str, bytearray] = {}
 
@@ -64,7 +64,7 @@ class MemoryShelf(Shelf):
         self._files.pop(name, None)
 
 
-class FolderShelf(Shelf):
+class FolderStorage(RunStorage):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._root = os.path.realpath(folder)

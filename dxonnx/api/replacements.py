@@ -12,33 +12,33 @@ import onnxruntime
 
 from dxonnx.api.loading import Models
 from dxonnx.config import Config
-from dxonnx.config.complaints import Origin
+from dxonnx.config.messages import Origin
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ModelError, RunError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.model_files.file import ModelFile, ModelSource, open_file, open_files
+from dxonnx.model_files.options import RuntimeOptions
 from dxonnx.models.conventions import conventions
-from dxonnx.models.cpu import describe_cpu
-from dxonnx.models.file import ModelFile, ModelSource, open_file, open_files
 from dxonnx.models.model import Model
-from dxonnx.models.options import RuntimeOptions
-from dxonnx.models.panel import Panel, fit_models
-from dxonnx.models.session import CUDA, LEVELS, cuda_loads
-from dxonnx.models.wanted import settings_for
+from dxonnx.models.model_set import ModelSet, fit_models
+from dxonnx.models.requirements import settings_for
 from dxonnx.oracle import create_oracle
 from dxonnx.runs import Run
 from dxonnx.runs.records import Finding, ModelInfo, Prediction
+from dxonnx.runtimes.cpu import describe_cpu
+from dxonnx.runtimes.onnx_runtime import CUDA, LEVELS, cuda_loads
 from dxonnx.text import some, suggest
 
-StandIns = Models | Mapping[str, ModelSource] | None
+Replacements = Models | Mapping[str, ModelSource] | None
 _SCALE = {"divide": None, "mean": None, "std": None}
 _READ_AT_ONCE = 16
 """Few enough findings that large images take little memory."""
 _THIN = "Findings with a thin margin may come out differently."
 
 
-def choose_files(run: Run, models: StandIns, on_event: Listener) -> list[ModelFile]:
+def choose_files(run: Run, models: Replacements, on_event: Listener) -> list[ModelFile]:
     """A file for each of the run's models, in its order."""
     olds = run.info.models
     if isinstance(models, Mapping):
@@ -116,17 +116,17 @@ def stored_config(run: Run, reading: bool = False) -> Config:
         key: x for key, x in run.info.section("input").items() if key == "tensor" or (reading and key != "vocabulary")
     }
     parts = {"oracle": run.info.section("oracle"), "input": kept}
-    return Origin(run.shelf.describe("run.json")).validate(Config, parts)
+    return Origin(run.storage.describe("run.json")).validate(Config, parts)
 
 
 def stored_settings(run: Run, model: ModelInfo) -> ModelSettings:
-    known = Origin(run.shelf.describe("run.json")).validate(ModelSettings, model.preprocessing)
+    known = Origin(run.storage.describe("run.json")).validate(ModelSettings, model.preprocessing)
     if isinstance(known.labels, str):
         raise RunError(f"{run.folder} names a labels file outside itself.", "Get a whole copy of the run.")
     return known
 
 
-def load_panel(run: Run, files: Sequence[ModelFile], config: Config, on_event: Listener) -> Panel:
+def load_model_set(run: Run, files: Sequence[ModelFile], config: Config, on_event: Listener) -> ModelSet:
     """A new model is fed as the one that it stands for, unless `config` or the saved seeds say otherwise."""
     given, settings = settings_for(files, config, on_event), []
     for file, old, own in zip(files, run.info.models, given, strict=True):
@@ -143,16 +143,16 @@ def load_panel(run: Run, files: Sequence[ModelFile], config: Config, on_event: L
         if isinstance(event, Caution):
             on_event(event)
 
-    panel = fit_models(files, settings, seeds, stored_config(run), _on_cuda(run, on_event), from_the_graph)
-    _warn_of_another_runtime(run, panel, on_event)
-    if run.info.outputs not in (None, width := panel.sample_scores.shape[2]):
+    model_set = fit_models(files, settings, seeds, stored_config(run), _on_cuda(run, on_event), from_the_graph)
+    _warn_of_another_runtime(run, model_set, on_event)
+    if run.info.outputs not in (None, width := model_set.sample_scores.shape[2]):
         problem = f"The run's models had {run.info.outputs} classes or outputs, and these have {width}."
         raise ModelError(problem, "Replay on models that do the same job.")
-    for place, (model, old, own) in enumerate(zip(panel.models, run.info.models, given, strict=True)):
-        if model.file.sha256 != old.sha256 and panel.classes.count:
+    for place, (model, old, own) in enumerate(zip(model_set.models, run.info.models, given, strict=True)):
+        if model.file.sha256 != old.sha256 and model_set.classes.count:
             answers = [finding.seed_predictions[place] for finding in findings]
-            _check_scale(model, seeds, answers, panel.classes.count, own, on_event)
-    return panel
+            _check_scale(model, seeds, answers, model_set.classes.count, own, on_event)
+    return model_set
 
 
 @dataclass(frozen=True)
@@ -164,13 +164,15 @@ class Judged:
     predictions: list[Prediction]
 
 
-def judge_saved(run: Run, findings: Sequence[Finding], panel: Panel) -> Iterator[Judged]:
+def judge_saved(run: Run, findings: Sequence[Finding], model_set: ModelSet) -> Iterator[Judged]:
     """Reads each finding from its file, and has the models judge it alone."""
     oracle = create_oracle(stored_config(run).oracle)
     for part, inputs, seeds, extras in run.batches(findings, _READ_AT_ONCE):
         # A lone model is held to its own answer on the seed.
-        reference = oracle.reference(panel.scores(seeds, extras, alone=True)) if len(panel.models) == 1 else None
-        verdicts = oracle.judge(panel.scores(inputs, extras, alone=True), reference)
+        reference = (
+            oracle.reference(model_set.scores(seeds, extras, alone=True)) if len(model_set.models) == 1 else None
+        )
+        verdicts = oracle.judge(model_set.scores(inputs, extras, alone=True), reference)
         for row, finding in enumerate(part):
             predictions = oracle.predictions(verdicts.scores[row])
             yield Judged(finding, inputs[row], seeds[row], bool(verdicts.found[row]), predictions)
@@ -185,12 +187,12 @@ def _on_cuda(run: Run, on_event: Listener) -> bool:
     return False
 
 
-def _warn_of_another_runtime(run: Run, panel: Panel, on_event: Listener) -> None:
+def _warn_of_another_runtime(run: Run, model_set: ModelSet, on_event: Listener) -> None:
     version = run.info.versions.get("onnxruntime", "of an unknown version")
     if version != onnxruntime.__version__:
         change = f"The run was judged by onnxruntime {version}, and this is {onnxruntime.__version__}."
         on_event(Caution(f"{change} {_THIN}"))
-    quantized = [m for m in panel.models if m.file.quantized and m.session.provider != CUDA]
+    quantized = [m for m in model_set.models if m.file.quantized and m.runtime.provider != CUDA]
     if not quantized or run.info.provider == CUDA:
         return
     names = some([model.name for model in quantized])

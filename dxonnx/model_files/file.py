@@ -14,8 +14,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from dxonnx.errors import ModelError
-from dxonnx.models import outline
-from dxonnx.models.options import RuntimeOptions, split_options
+from dxonnx.model_files import outline
+from dxonnx.model_files.options import RuntimeOptions, split_options
 from dxonnx.text import reason
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
@@ -27,7 +27,7 @@ _QUANTIZED_MARKS = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "QA
 
 
 @dataclass(frozen=True)
-class Port:
+class TensorSpec:
     """An input or output. A free size is None, and so is the `shape` of one that declares none."""
 
     name: str
@@ -69,8 +69,8 @@ class ModelFile:
     source: Path | bytes
     sha256: str
     """Of the file, followed by its external data."""
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
     opsets: Mapping[str, int]
     producer: str
     operators: Mapping[str, int]
@@ -177,15 +177,15 @@ def _external_files(proto: onnx.ModelProto) -> Iterator[str]:
 def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: str) -> ModelFile:
     graph = proto.graph
     weights = {tensor.name for tensor in graph.initializer}
-    inputs = tuple(_port(value) for value in graph.input if value.name not in weights)
-    if not inputs or any(port.dtype == "map" for port in inputs):
+    inputs = tuple(_tensor_spec(value) for value in graph.input if value.name not in weights)
+    if not inputs or any(spec.dtype == "map" for spec in inputs):
         raise ModelError(f"{name} doesn't take tensors as its input.", "Export it with tensor inputs.")
     return ModelFile(
         name=name,
         source=source,
         sha256=sha256,
         inputs=inputs,
-        outputs=tuple(_port(value) for value in graph.output),
+        outputs=tuple(_tensor_spec(value) for value in graph.output),
         opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
         producer=f"{proto.producer_name} {proto.producer_version}".strip(),
         operators=Counter(node.op_type for node in graph.node),
@@ -193,17 +193,17 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
         class_names=outline.class_names(graph),
         feature_names=_feature_names({entry.key.lower(): entry.value for entry in proto.metadata_props}),
         argmax_width=outline.argmax_width(proto),
-        known_texts=outline.known_texts(graph, [port.name for port in inputs if port.dtype == "str"]),
+        known_texts=outline.known_texts(graph, [spec.name for spec in inputs if spec.dtype == "str"]),
     )
 
 
-def _port(value: onnx.ValueInfoProto) -> Port:
+def _tensor_spec(value: onnx.ValueInfoProto) -> TensorSpec:
     tensor = value.type.tensor_type
     if not tensor.elem_type:
-        return Port(value.name, "map", None)
+        return TensorSpec(value.name, "map", None)
     sizes = tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name
-    return Port(value.name, dtype.replace("object", "str"), sizes if tensor.HasField("shape") else None)
+    return TensorSpec(value.name, dtype.replace("object", "str"), sizes if tensor.HasField("shape") else None)
 
 
 def _feature_names(metadata: Mapping[str, str]) -> tuple[str, ...]:

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxonnx.constraints.base import Pull, per_row
+from dxonnx.constraints.base import GradientStep, per_row
 from dxonnx.inputs.form import Array
 from dxonnx.oracle import Verdicts
+from dxonnx.search.batch import Slots, choose
 from dxonnx.search.ledger import Ledger, Task
-from dxonnx.search.slots import Slots, choose
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Attempt(ABC):
     """The most steps that it gives a row which was handed to it."""
 
     def __init__(self, ledger: Ledger, task: Task) -> None:
-        self.ledger, self.task, self.bench, self.constraint = ledger, task, ledger.bench, task.constraint
+        self.ledger, self.task, self.context, self.constraint = ledger, task, ledger.context, task.constraint
 
     @property
     def kind(self) -> Hashable:
@@ -67,7 +67,7 @@ class Attempt(ABC):
         """Takes the verdicts on `rows`. Tells which of those are over, and which are handed on."""
         indexes = slots.index[rows]
         over = self.ledger.record(self.task, indexes, moves, inputs, verdicts)
-        overshot = self.bench.oracle.overshot(verdicts.scores, self.ledger.baseline.reference[indexes])
+        overshot = self.context.oracle.overshot(verdicts.scores, self.ledger.baseline.reference[indexes])
         return over, overshot & ~over & (self.onward is not None)
 
     def retire(self, slots: Slots, rows: Array) -> None:  # noqa: B027
@@ -122,7 +122,7 @@ class Ascent(Attempt):
         if "velocity" in slots.state:
             scale = torch.linalg.vector_norm(gradient.flatten(1), 1, dim=1).clamp(min=1e-30)
             gradient = slots["velocity"] = torch.addcdiv(self.momentum * slots["velocity"], gradient, per_row(scale, x))
-        pull = Pull(gradient, self.size(slots), slots["age"] == 0, self.explore, gap, self.stride)
+        pull = GradientStep(gradient, self.size(slots), slots["age"] == 0, self.explore, gap, self.stride)
         slots["moves"] = self.constraint.step(slots["seeds"], slots["moves"], pull, slots.streams())
 
     def watch(self, slots: Slots, gap: Tensor) -> None:

@@ -14,16 +14,16 @@ from dxonnx.constraints.base import Constraint, working_dtype
 from dxonnx.criteria.meter import Measured
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, Seeds
-from dxonnx.models.gradients import TorchModel
-from dxonnx.models.panel import Panel
+from dxonnx.models.model_set import ModelSet
+from dxonnx.models.torch_model import TorchModel
 from dxonnx.oracle import Oracle
 
 
 @dataclass(frozen=True)
-class Bench:
+class SearchContext:
     seeds: Seeds
-    panel: Panel
-    twins: Sequence[TorchModel | None]
+    model_set: ModelSet
+    torch_models: Sequence[TorchModel | None]
     """Each model's torch form, where it has one."""
     oracle: Oracle
     constraints: Sequence[Constraint]
@@ -48,17 +48,17 @@ class Bench:
     @cached_property
     def movers(self) -> list[int]:
         """The models whose gradients may be followed: the target, or those that can stand in for it."""
-        able = [place for place, twin in enumerate(self.twins) if twin is not None]
+        able = [place for place, torch_model in enumerate(self.torch_models) if torch_model is not None]
         return [self.oracle.target] if self.oracle.target in able else able  # type: ignore[list-item]
 
-    def twin(self, place: int) -> TorchModel:
-        twin = self.twins[place]
-        assert twin is not None
-        return twin
+    def torch_model(self, place: int) -> TorchModel:
+        torch_model = self.torch_models[place]
+        assert torch_model is not None
+        return torch_model
 
     def extras(self, indexes: Array) -> Extras:
         """The other tensors that the models take."""
-        names = {port.name for model in self.panel.models for port in model.file.inputs}
+        names = {spec.name for model in self.model_set.models for spec in model.file.inputs}
         return {name: values[indexes] for name, values in self.seeds.extras.items() if name in names}
 
     def tensor(self, values: Array) -> Tensor:
@@ -68,9 +68,11 @@ class Bench:
         return np.asarray(inputs.detach().cpu().numpy(), self.seeds.form.dtype)
 
 
-def batch_size_for(seeds: Seeds, twins: Sequence[TorchModel | None], device: torch.device) -> int:
+def batch_size_for(seeds: Seeds, torch_models: Sequence[TorchModel | None], device: torch.device) -> int:
     """As many rows as keep a CPU's cache or a GPU's memory in use, and no more."""
-    inner = max((sum(layer.values for layer in twin.layers) for twin in twins if twin), default=0)
+    inner = max(
+        (sum(layer.values for layer in torch_model.layers) for torch_model in torch_models if torch_model), default=0
+    )
     values = 4 * math.prod(seeds.form.shape) + inner
     if device.type == "cuda":
         rows, least, most = torch.cuda.mem_get_info(device)[0] // (values * 64), 1, 4096

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
+from dxonnx.config.differences import without_folders
 from dxonnx.errors import RunError
 from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import Run
-from dxonnx.runs.sameness import without_folders
 from dxonnx.runs.tally import extent, fully_searched_seeds, searched_seeds, unsettled_seeds
 
 CHANCE = 0.005
@@ -138,8 +138,8 @@ def _coverage(run: Run, baseline: Run, remedy: str) -> list[GateResult]:
     """Two models' neurons can't be paired, so this is Fisher's exact test."""
     from scipy.stats import fisher_exact
 
-    stands_for = {old.name: new.name for old, new in zip(baseline.info.models, run.info.models, strict=True)}
-    earlier = {(stands_for.get(entry.model), entry.criterion): entry for entry in baseline.coverage}
+    replaced_by = {old.name: new.name for old, new in zip(baseline.info.models, run.info.models, strict=True)}
+    earlier = {(replaced_by.get(entry.model), entry.criterion): entry for entry in baseline.coverage}
     results = []
     for entry in run.coverage:
         old = earlier.get((entry.model, entry.criterion))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from dxonnx.models.file import open_file
-from dxonnx.models.session import Session
+from dxonnx.model_files.file import open_file
+from dxonnx.runtimes.onnx_runtime import OnnxRuntime
 
 _PROBE_SIDE = 64
 """Large enough for the kernels that real layers get."""
@@ -44,5 +44,5 @@ def int8_saturates() -> bool:
         [numpy_helper.from_array(weights, "w")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    product = Session(open_file(model), "all").run("y", {"x": inputs})
+    product = OnnxRuntime(open_file(model), "all").run("y", {"x": inputs})
     return not np.array_equal(product, inputs.astype(np.int32) @ weights.astype(np.int32))

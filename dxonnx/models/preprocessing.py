@@ -9,10 +9,10 @@ import numpy as np
 
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
-from dxonnx.models import wanted
-from dxonnx.models.file import ModelFile, Port
+from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.models import requirements
 from dxonnx.text import suggest
 
 _LUMA = np.array([[0.299], [0.587], [0.114]])
@@ -46,23 +46,23 @@ def resize_matrix(old: int, new: int) -> Array:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-class Feeder:
+class Preprocessor:
     """Colour, size, `(x / divide - mean) / std`, layout and type, in that order."""
 
-    def __init__(self, file: ModelFile, settings: ModelSettings, form: Form, tensor: str | None) -> None:
+    def __init__(self, file: ModelFile, settings: ModelSettings, form: InputSpec, tensor: str | None) -> None:
         self._file, self._form = file, form
-        self.port = wanted.searched_port(file, tensor)
-        self._work = "float64" if "float64" in (self.port.dtype, form.dtype) or form.dtype == "int64" else "float32"
+        self.spec = requirements.searched_input(file, tensor)
+        self._work = "float64" if "float64" in (self.spec.dtype, form.dtype) or form.dtype == "int64" else "float32"
         self._shape = form.shape
         self._mix: Array | None = None
         self._resize: tuple[Array, Array] | None = None
         self._channels_first = False
         self._picked: Array | None = None
-        self._columns: list[tuple[Port, Array, Array]] = []
+        self._columns: list[tuple[TensorSpec, Array, Array]] = []
         self.vocabularies: dict[str, list[str]] = {}
         if form.kind == "image":
             self._plan_image(settings)
-        elif columns := wanted.columns_of(file, settings):
+        elif columns := requirements.columns_of(file, settings):
             self._plan_columns(settings, columns)
         self._divide, self._mean, self._std = (self._amount(settings, key) for key in ("divide", "mean", "std"))
         self._final = () if self._columns else self._final_shape()
@@ -82,29 +82,29 @@ class Feeder:
         x = x if self._mean is None else x - constant(self._mean)
         x = x if self._std is None else x / constant(self._std)
         if self._columns:
-            return {port.name: self._column(x, port, at, texts, backend) for port, at, texts in self._columns}
+            return {spec.name: self._column(x, spec, at, texts, backend) for spec, at, texts in self._columns}
         x = backend.permute(x, (0, 3, 1, 2)) if self._channels_first else x
-        given = {**extras, self.port.name: x.reshape(len(x), *self._final)}
-        return {port.name: backend.cast(given[port.name], port.dtype) for port in self._file.inputs}
+        given = {**extras, self.spec.name: x.reshape(len(x), *self._final)}
+        return {spec.name: backend.cast(given[spec.name], spec.dtype) for spec in self._file.inputs}
 
-    def integer_inputs(self) -> list[tuple[Port, Array]]:
+    def integer_inputs(self) -> list[tuple[TensorSpec, Array]]:
         """For a table: each input that takes whole numbers, with the features that go into it."""
         features = np.arange(self._form.shape[0]) if self._picked is None else self._picked
-        shares = [(port, features[places]) for port, places, _ in self._columns] or [(self.port, features)]
-        return [(port, places) for port, places in shares if "int" in port.dtype]
+        shares = [(spec, features[places]) for spec, places, _ in self._columns] or [(self.spec, features)]
+        return [(spec, places) for spec, places in shares if "int" in spec.dtype]
 
-    def _column(self, x: Any, port: Port, places: Array, texts: Array, backend: Backend) -> Any:
+    def _column(self, x: Any, spec: TensorSpec, places: Array, texts: Array, backend: Backend) -> Any:
         part = x[:, backend.constant(places)]
-        if port.dtype == "str":
+        if spec.dtype == "str":
             # Each column's categories follow those of the columns before it in this input's list.
-            part = backend.texts(part + backend.constant(self._offsets[port.name]), texts)
+            part = backend.texts(part + backend.constant(self._offsets[spec.name]), texts)
         else:
-            part = backend.cast(part, port.dtype)
-        return part.reshape(-1) if port.item_shape == () else part
+            part = backend.cast(part, spec.dtype)
+        return part.reshape(-1) if spec.item_shape == () else part
 
     def _plan_image(self, settings: ModelSettings) -> None:
         height, width, channels = self._form.shape
-        asked = wanted.image_shape(self.port, settings) or self._flat_image()
+        asked = requirements.image_shape(self.spec, settings) or self._flat_image()
         self._shape = (asked[0] or height, asked[1] or width, asked[2] or channels)
         if self._shape[2] not in (1, 3):
             raise self._misfit()
@@ -115,13 +115,13 @@ class Feeder:
         if self._shape[:2] != (height, width):
             matrices = resize_matrix(height, self._shape[0]), resize_matrix(width, self._shape[1]).T
             self._resize = (matrices[0].astype(self._work), matrices[1].astype(self._work))
-        default = "nchw" if self.port.shape is None else "nhwc"
-        self._channels_first = (settings.layout or self.port.layout or default) == "nchw"
+        default = "nchw" if self.spec.shape is None else "nhwc"
+        self._channels_first = (settings.layout or self.spec.layout or default) == "nchw"
 
     def _flat_image(self) -> tuple[int | None, int | None, int | None]:
         """The image that a model with a flat or two-axis input takes."""
-        count = wanted.width_of(self.port)
-        sides = [size for size in self.port.item_shape or () if size != 1]
+        count = requirements.width_of(self.spec)
+        sides = [size for size in self.spec.item_shape or () if size != 1]
         if count in (None, math.prod(self._form.shape)):
             return None, None, None
         if len(sides) == 2:
@@ -146,16 +146,18 @@ class Feeder:
         self._shape = (len(columns),)
         self._offsets: dict[str, Array] = {}
         start = 0
-        for port, names in wanted.port_columns(self._file, settings) if wanted.takes_columns(self._file) else ():
+        for spec, names in (
+            requirements.input_columns(self._file, settings) if requirements.takes_columns(self._file) else ()
+        ):
             lists = [features.categories.get(places[name], ()) for name in names]
-            if any(bool(texts) != (port.dtype == "str") for texts in lists):
-                problem = f"{self._file.name} takes {port.name!r} as {port.dtype}, unlike the seeds or another model."
+            if any(bool(texts) != (spec.dtype == "str") for texts in lists):
+                problem = f"{self._file.name} takes {spec.name!r} as {spec.dtype}, unlike the seeds or another model."
                 raise ModelError(problem, "Pass a table with a header, and export the models with like inputs.")
             texts = [text for own in lists for text in own]
             if texts:
-                self.vocabularies[port.name] = texts
-                self._offsets[port.name] = np.cumsum([0, *map(len, lists[:-1])])
-            self._columns.append((port, np.arange(start, start + len(names)), np.array(texts, dtype=object)))
+                self.vocabularies[spec.name] = texts
+                self._offsets[spec.name] = np.cumsum([0, *map(len, lists[:-1])])
+            self._columns.append((spec, np.arange(start, start + len(names)), np.array(texts, dtype=object)))
             start += len(names)
 
     def _amount(self, settings: ModelSettings, key: str) -> Array | None:
@@ -169,7 +171,7 @@ class Feeder:
 
     def _final_shape(self) -> tuple[int, ...]:
         shape = (self._shape[2], *self._shape[:2]) if self._channels_first else self._shape
-        declared = self.port.item_shape
+        declared = self.spec.item_shape
         if declared is None:
             return shape
         if len(declared) == len(shape) and all(d in (None, s) for d, s in zip(declared, shape, strict=True)):
@@ -184,5 +186,5 @@ class Feeder:
 
     def _misfit(self) -> ModelError:
         kind = {"image": "images", "table": "rows", "array": "arrays"}[self._form.kind]
-        problem = f"{self._file.name} takes {self.port}, but the seeds are {kind} of shape {self._form.shape}."
+        problem = f"{self._file.name} takes {self.spec}, but the seeds are {kind} of shape {self._form.shape}."
         return ModelError(problem, "Check that all the models do one job, and that the seeds are theirs.")

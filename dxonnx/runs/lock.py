@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from dxonnx.errors import RunError
-from dxonnx.runs.shelf import FINDINGS, INFO, REPORT, SUMMARY, FolderShelf, MemoryShelf, Shelf
+from dxonnx.runs.storage import FINDINGS, INFO, REPORT, SUMMARY, FolderStorage, MemoryStorage, RunStorage
 from dxonnx.text import reason
 
 _FOLDERS = ("findings", "seeds", "state")
@@ -54,15 +54,15 @@ def _check_free(folder: Path, overwrite: bool, resume: bool, inputs: Iterable[ob
 
 
 @contextmanager
-def claim(
+def lock_folder(
     folder: Path | None, overwrite: bool = False, resume: bool = False, inputs: Iterable[object] = ()
-) -> Iterator[Shelf]:
+) -> Iterator[RunStorage]:
     """Holds the folder against other runs, and leaves what is in it until `start_anew`.
 
     The system lets go of the lock when the process ends, however it ends.
     """
     if folder is None:
-        yield MemoryShelf()
+        yield MemoryStorage()
         return
     _check_free(folder, overwrite, resume, inputs)
     made = [path for path in (folder / "state", folder, *folder.parents) if not path.exists()]
@@ -80,7 +80,7 @@ def claim(
         if not (overwrite or resume) and any(os.path.lexists(folder / name) for name in _FILES):
             remedy = "Pass --resume to go on with it, --overwrite to replace it, or another --out."
             raise FolderTaken(f"{folder} already holds a run.", remedy)
-        yield FolderShelf(folder)
+        yield FolderStorage(folder)
     finally:
         _remove_if_unused(folder, made)
         lock.release()
@@ -95,10 +95,10 @@ def _remove_if_unused(folder: Path, made: Iterable[Path]) -> None:
                 path.rmdir()
 
 
-def start_anew(shelf: Shelf) -> None:
+def start_anew(storage: RunStorage) -> None:
     """Removes the earlier run from a folder that is held."""
-    if shelf.folder is not None:
-        _clear(shelf.folder)
+    if storage.folder is not None:
+        _clear(storage.folder)
 
 
 def _clear(folder: Path) -> None:

@@ -12,9 +12,9 @@ from dxonnx.constraints.base import Constraint
 from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
-from dxonnx.models.wanted import place_of
+from dxonnx.models.requirements import place_of
 from dxonnx.oracle import create_oracle
-from dxonnx.search.bench import Bench
+from dxonnx.search.context import SearchContext
 from dxonnx.search.strategies import STRATEGIES, with_defaults
 
 
@@ -33,12 +33,12 @@ def build_rules(loaded: Loaded, on_event: Listener) -> Rules:
     return Rules(constraints, [constraint.review(seeds, on_event) for constraint in constraints])
 
 
-def build_bench(
+def build_context(
     neurons: Neurons, rules: Rules, settings: SearchSettings, criterion: str | None, on_event: Listener
-) -> Bench:
+) -> SearchContext:
     """`criterion` is the one that was named to guide the search."""
     loaded, measured = neurons.loaded, neurons.measured()
-    classes = loaded.panel.classes
+    classes = loaded.model_set.classes
     target = None if settings.target_model is None else place_of(settings.target_model, loaded.files)
     source, goal = (
         None if name is None else classes.index(name, flag)
@@ -49,15 +49,15 @@ def build_bench(
     if settings.until_coverage and (not measured or criterion == "tknp"):
         why = "tknp is a count with no ceiling" if measured else "no model has neurons to measure"
         raise ConfigError(f"--until-coverage can't be reached: {why}.", "Bound the search by --steps or --max-time.")
-    if STRATEGIES[settings.strategy].needs_gradients and not all(neurons.twins):
+    if STRATEGIES[settings.strategy].needs_gradients and not all(neurons.torch_models):
         on_event(Caution(f"The {settings.strategy} strategy needs every model's gradients, so blackbox takes over."))
         settings = settings.model_copy(update={"strategy": "blackbox"})
-    cost = sum(twin.cost for twin in neurons.twins if twin)
+    cost = sum(torch_model.cost for torch_model in neurons.torch_models if torch_model)
     settings = with_defaults(settings, loaded.seeds.form, cost, criterion is not None)
-    return Bench(
+    return SearchContext(
         seeds=loaded.seeds,
-        panel=loaded.panel,
-        twins=neurons.twins,
+        model_set=loaded.model_set,
+        torch_models=neurons.torch_models,
         oracle=create_oracle(loaded.config.oracle, target, goal),
         constraints=rules.constraints,
         unfit=rules.unfit,

@@ -12,11 +12,11 @@ from dxonnx.converters import Node, TorchGraph, to_torch
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
+from dxonnx.model_files.outline import PASS_THROUGH
 from dxonnx.models.activations import Activations
-from dxonnx.models.feeding import Backend
 from dxonnx.models.layers import Layer, find_layers
 from dxonnx.models.model import Model
-from dxonnx.models.outline import PASS_THROUGH
+from dxonnx.models.preprocessing import Backend
 from dxonnx.text import reason
 
 _CHECKED_SEEDS = 4
@@ -31,7 +31,7 @@ class TorchModel:
 
     def __init__(self, model: Model, sample: tuple[Array, Extras], device: torch.device, trainable: bool = False):
         self.model, self.name, self.device = model, model.name, device
-        vocabularies = model.feeder.vocabularies
+        vocabularies = model.preprocessor.vocabularies
         self.graph = to_torch(model.file.for_torch(), trainable=trainable, vocabularies=vocabularies).to(device)
         self._source, self._kind = _score_source(self.graph, model.output.name, model.head.kind)
         self._constants: dict[int, tuple[Array, Tensor]] = {}
@@ -54,7 +54,7 @@ class TorchModel:
         return x.double() if dtype == "float64" else x.float()
 
     def _feed(self, x: Tensor, extras: Extras) -> list[Tensor]:
-        return list(self.model.feeder(x, extras, self._backend).values())
+        return list(self.model.preprocessor(x, extras, self._backend).values())
 
     def scores(self, x: Tensor, extras: Extras) -> Tensor:
         """`(batch, classes or outputs)`, taken before any final softmax or sigmoid."""
@@ -76,8 +76,8 @@ class TorchModel:
     @cached_property
     def layers(self) -> list[Layer]:
         inputs, extras = self.sample
-        twins = self._feed(self.tensor(inputs[[0, 0]]), {name: x[[0, 0]] for name, x in extras.items()})
-        return find_layers(self.graph, twins, self.model.output.name)
+        torch_models = self._feed(self.tensor(inputs[[0, 0]]), {name: x[[0, 0]] for name, x in extras.items()})
+        return find_layers(self.graph, torch_models, self.model.output.name)
 
     @cached_property
     def cost(self) -> int:
@@ -118,7 +118,7 @@ class TorchModel:
     def mismatch(self) -> str | None:
         """Why this twin can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
         output, slope = self._trial
-        if slope is None and not self.model.feeder.vocabularies:
+        if slope is None and not self.model.preprocessor.vocabularies:
             return "no gradient reaches its input"
         expected = self.model.raw(*self.sample).astype(np.float64)
         finite = np.isfinite(expected)
@@ -129,7 +129,7 @@ class TorchModel:
         if self.graph.quantized:
             error, allowed = difference.mean() / size, _QUANTIZED_TOLERANCE
         else:
-            half = "float16" in (self.model.output.dtype, self.model.feeder.port.dtype) or self.graph.has_halves
+            half = "float16" in (self.model.output.dtype, self.model.preprocessor.spec.dtype) or self.graph.has_halves
             error, allowed = difference.max() / size, _HALF_TOLERANCE if half else _FLOAT_TOLERANCE
         return None if error <= allowed else f"its torch form differs from onnxruntime by {error:.2%}"
 
@@ -138,7 +138,7 @@ def _kind(inputs: Array) -> torch.dtype:
     return torch.float64 if inputs.dtype.itemsize == 8 else torch.float32
 
 
-def load_gradients(
+def load_torch_model(
     model: Model, sample: tuple[Array, Extras], device: torch.device
 ) -> tuple[TorchModel | None, list[str]]:
     """The checked twin, or None with every reason why there is none."""
@@ -147,9 +147,9 @@ def load_gradients(
     inputs, extras = sample
     count = _CHECKED_SEEDS if inputs[0].size < 100_000 else 2
     try:
-        twin = TorchModel(model, (inputs[:count], {name: x[:count] for name, x in extras.items()}), device)
-        mismatch = twin.mismatch()
-        return (None, [mismatch]) if mismatch or not twin.cost else (twin, [])  # type: ignore[list-item]
+        torch_model = TorchModel(model, (inputs[:count], {name: x[:count] for name, x in extras.items()}), device)
+        mismatch = torch_model.mismatch()
+        return (None, [mismatch]) if mismatch or not torch_model.cost else (torch_model, [])  # type: ignore[list-item]
     except UnsupportedGraphError as error:
         return None, list(error.blockers)
     except (ModelError, RuntimeError, ValueError, TypeError, IndexError) as error:

@@ -7,8 +7,8 @@ from typing import Any
 from dxonnx.config import Config, override
 from dxonnx.config.settings import GateSettings
 from dxonnx.errors import ConfigError
+from dxonnx.gates.baseline import against_baseline, how_to_finish
 from dxonnx.rates import Interval, rate
-from dxonnx.runs.baseline import against_baseline, how_to_finish
 from dxonnx.runs.records import CoverageEntry, GateResult, RunInfo
 from dxonnx.runs.run import Run, open_run
 from dxonnx.runs.tally import extent, unsettled_seeds

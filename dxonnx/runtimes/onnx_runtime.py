@@ -16,8 +16,8 @@ from onnx import TensorProto, helper
 
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array
-from dxonnx.models.file import ModelFile, open_file
-from dxonnx.models.options import RuntimeOptions
+from dxonnx.model_files.file import ModelFile, open_file
+from dxonnx.model_files.options import RuntimeOptions
 from dxonnx.text import reason
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -40,7 +40,7 @@ def safe_levels(files: Sequence[ModelFile]) -> list[str]:
     waiting = [(file, [file.options.opt] if file.options.opt else list(LEVELS)) for file in unknown]
     while waiting:
         jobs = [(_loadable(file), LEVELS[levels[0]], _config_entries(file)) for file, levels in waiting]
-        script = [sys.executable, "-P", str(Path(__file__).with_name("probe.py"))]
+        script = [sys.executable, "-P", str(Path(__file__).with_name("crash_probe.py"))]
         child = subprocess.run(script, input=pickle.dumps(jobs), capture_output=True, check=False)
         # Exit code 1 is Python's own failure, which says nothing about the models.
         survived = len(jobs) if child.returncode in (0, 1) else child.stdout.count(b"survived")
@@ -76,7 +76,7 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Session:
+class OnnxRuntime:
     def __init__(self, file: ModelFile, level: str, cuda: bool = False) -> None:
         if file.options.int8 == "exact" and level not in EXACT_INT8_LEVELS:
             problem = f"{file.name}: onnxruntime has no exact int8 kernels at the optimisation level {level}."
@@ -127,8 +127,8 @@ def _load_error(file: ModelFile, error: Exception) -> ModelError:
 
 def cuda_loads() -> bool:
     """onnxruntime lists CUDA even where it can't load it, or has no kernels for the GPU, so this runs one."""
-    ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy"]
-    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", ports[:1], ports[1:])
+    specs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy"]
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", specs[:1], specs[1:])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     if CUDA not in onnxruntime.get_available_providers():
         return False
@@ -138,7 +138,7 @@ def cuda_loads() -> bool:
             if "torch" not in sys.modules:
                 # CUDA's libraries usually come with torch, and are loaded by importing it.
                 onnxruntime.preload_dlls()
-            Session(open_file(model), "all", cuda=True).run("y", {"x": np.zeros(1, np.float32)})
+            OnnxRuntime(open_file(model), "all", cuda=True).run("y", {"x": np.zeros(1, np.float32)})
     except (ConfigError, ModelError, MemoryError):
         return False
     return True

@@ -21,10 +21,10 @@ def _try(source: str | bytes, level: str, entries: dict[str, str]) -> None:
         options.add_session_config_entry(key, value)
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     feed = {}
-    for port in session.get_inputs():
-        kind = port.type.removeprefix("tensor(").removesuffix(")")
-        shape = [size if isinstance(size, int) and size > 0 else 1 for size in port.shape]
-        feed[port.name] = np.zeros(shape, {"float": "float32"}.get(kind, kind))
+    for spec in session.get_inputs():
+        kind = spec.type.removeprefix("tensor(").removesuffix(")")
+        shape = [size if isinstance(size, int) and size > 0 else 1 for size in spec.shape]
+        feed[spec.name] = np.zeros(shape, {"float": "float32"}.get(kind, kind))
     session.run(None, feed)
 
 

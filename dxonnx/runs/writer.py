@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from dxonnx.inputs import saving
-from dxonnx.inputs.form import Array, Form
+from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.runs.logs import Logs, as_lines
 from dxonnx.runs.records import Finding, Miss, Round, SeedRecord
-from dxonnx.runs.shelf import FINDINGS, FORM, MISSES, ROUNDS, SEEDS, Shelf
+from dxonnx.runs.storage import FINDINGS, FORM, MISSES, ROUNDS, SEEDS, RunStorage
 
 Entry = tuple[Finding, Array, Array, Extras]
 """A finding with its input, its seed, and what travels with them."""
@@ -23,33 +23,33 @@ _LARGE = 2**14
 """Inputs of more values are written on a thread. For smaller ones, its turns at the GIL cost more than it saves."""
 
 
-class Store:
+class RunWriter:
     """The search's sink. `logs` is whole once `flush` has returned."""
 
-    def __init__(self, shelf: Shelf, form: Form) -> None:
-        self.shelf, self.form, self.logs = shelf, form, Logs.read(shelf)
+    def __init__(self, storage: RunStorage, form: InputSpec) -> None:
+        self.storage, self.form, self.logs = storage, form, Logs.read(storage)
         self._suffix = saving.suffix(form)
         self._saved_seeds = {finding.seed_file for finding in self.logs.findings.values()}
-        self._writer = ThreadPoolExecutor(1, "dxonnx-writer")
+        self._thread = ThreadPoolExecutor(1, "dxonnx-writer")
         self._waiting: deque[tuple[Future[None], int]] = deque()
         self._failure: BaseException | None = None
         self._replaced: list[str] = []
         self._revised = False
         self._pace = 0.0
-        shelf.replace(FORM, json.dumps(saving.form_to_json(form)).encode())
+        storage.replace(FORM, json.dumps(saving.form_to_json(form)).encode())
         self._mend()
 
     def _mend(self) -> None:
         """Drops what a crash left: half a line, and files that no line names."""
         logs = self.logs
         for name, records in ((FINDINGS, logs.findings), (SEEDS, logs.seeds), (MISSES, logs.misses)):
-            (self.shelf.replace if records else self.shelf.write)(name, as_lines(records.values()))
-        self.shelf.replace(ROUNDS, as_lines([Round(seeds=sorted(logs.fully_searched))]))
+            (self.storage.replace if records else self.storage.write)(name, as_lines(records.values()))
+        self.storage.replace(ROUNDS, as_lines([Round(seeds=sorted(logs.fully_searched))]))
         named = self._saved_seeds | {finding.file for finding in logs.findings.values()}
-        for part in ("findings", "seeds") if self.shelf.folder else ():
-            for path in Path(self.shelf.folder or "", part).glob(f"[0-9]*{self._suffix}"):
+        for part in ("findings", "seeds") if self.storage.folder else ():
+            for path in Path(self.storage.folder or "", part).glob(f"[0-9]*{self._suffix}"):
                 if f"{part}/{path.name}" not in named:
-                    self.shelf.remove(f"{part}/{path.name}")
+                    self.storage.remove(f"{part}/{path.name}")
 
     def _submit(self, job: Callable[[], None], files: int = 0) -> None:
         def run() -> None:
@@ -65,7 +65,7 @@ class Store:
         while self._waiting and (self._waiting[0][0].done() or len(self._waiting) > _WAITING_BATCHES):
             self._waiting.popleft()[0].result()
         if math.prod(self.form.shape) > _LARGE:
-            self._waiting.append((self._writer.submit(run), files))
+            self._waiting.append((self._thread.submit(run), files))
         else:
             run()
         if self._failure is not None:
@@ -77,21 +77,21 @@ class Store:
 
     def add_seeds(self, records: Sequence[SeedRecord]) -> None:
         def write() -> None:
-            self.shelf.append(SEEDS, as_lines(records))
+            self.storage.append(SEEDS, as_lines(records))
             self.logs.seeds.update((record.index, record) for record in records)
 
         self._submit(write)
 
     def add_misses(self, misses: Sequence[Miss]) -> None:
         def write() -> None:
-            self.shelf.append(MISSES, as_lines(misses))
+            self.storage.append(MISSES, as_lines(misses))
             self.logs.misses.update(((miss.seed_index, miss.constraint_id), miss) for miss in misses)
 
         self._submit(write)
 
     def add_round(self, seeds: Collection[int]) -> None:
         def write() -> None:
-            self.shelf.append(ROUNDS, as_lines([Round(seeds=sorted(seeds))]))
+            self.storage.append(ROUNDS, as_lines([Round(seeds=sorted(seeds))]))
             self.logs.fully_searched.update(seeds)
 
         self._submit(write)
@@ -101,11 +101,11 @@ class Store:
         files = [(f, partial(encode, x, extras=own), partial(encode, seed, extras=own)) for f, x, seed, own in entries]
         self._submit(partial(self._write, files), len(files))
 
-    def adopt(self, shelf: Shelf, logs: Logs) -> None:
+    def adopt(self, storage: RunStorage, logs: Logs) -> None:
         """Takes over the results of a shard or a worker. Misses come last, since they close a job."""
         self.add_seeds([record for index, record in logs.seeds.items() if index not in self.logs.seeds])
         files = [
-            (finding.model_copy(), partial(shelf.read, finding.file), partial(shelf.read, finding.seed_file))
+            (finding.model_copy(), partial(storage.read, finding.file), partial(storage.read, finding.seed_file))
             for finding in logs.findings.values()
         ]
         self._submit(partial(self._write, files), len(files))
@@ -118,10 +118,10 @@ class Store:
             finding.file = f"findings/{finding.id}{self._suffix}"
             finding.seed_file = f"seeds/{finding.seed_index:06d}{self._suffix}"
             if finding.seed_file not in self._saved_seeds:
-                self.shelf.write(finding.seed_file, seed_data())
+                self.storage.write(finding.seed_file, seed_data())
                 self._saved_seeds.add(finding.seed_file)
-            self.shelf.write(finding.file, data())
-        self.shelf.append(FINDINGS, as_lines(finding for finding, _, _ in files))
+            self.storage.write(finding.file, data())
+        self.storage.append(FINDINGS, as_lines(finding for finding, _, _ in files))
         self.logs.findings.update((finding.id, finding) for finding, _, _ in files)
 
     def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None:
@@ -131,7 +131,7 @@ class Store:
             old = self.logs.findings[finding.id]
             name = old.file if value is None else f"findings/{finding.id}-shrunk{self._suffix}"
             if value is not None:
-                self.shelf.write(name, saving.encode(value, self.form, extras))
+                self.storage.write(name, saving.encode(value, self.form, extras))
             self._revised = True
             self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
             self._replaced += [old.file] * (name != old.file)
@@ -139,13 +139,13 @@ class Store:
         self._submit(write, value is not None)
 
     def flush(self) -> None:
-        self._writer.shutdown()
-        self._writer = ThreadPoolExecutor(1, "dxonnx-writer")
+        self._thread.shutdown()
+        self._thread = ThreadPoolExecutor(1, "dxonnx-writer")
         if self._failure is not None:
             raise self._failure
         if self._revised:
-            self.shelf.replace(FINDINGS, as_lines(self.logs.findings.values()))
+            self.storage.replace(FINDINGS, as_lines(self.logs.findings.values()))
         for name in self._replaced:
-            self.shelf.remove(name)
+            self.storage.remove(name)
         self._revised = False
         self._replaced = []

@@ -4,23 +4,23 @@ import numpy as np
 
 from dxonnx.inputs.form import Array
 from dxonnx.oracle import ClassOracle
-from dxonnx.search.bench import Bench
+from dxonnx.search.context import SearchContext
 
 _RIVALS = 9
 
 
-class Baseline:
+class SeedPredictions:
     """Arrays have one entry a seed, filled in as the seeds are judged."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._oracle = bench.oracle
-        count, (_, models, width) = len(bench.seeds), bench.panel.sample_scores.shape
-        classes = bench.panel.classes.count
+    def __init__(self, context: SearchContext) -> None:
+        self._oracle = context.oracle
+        count, (_, models, width) = len(context.seeds), context.model_set.sample_scores.shape
+        classes = context.model_set.classes.count
         self.judged = np.zeros(count, bool)
         self.searchable = np.zeros(count, bool)
         self.reference = np.zeros(count, np.int64) if classes else np.zeros((count, models, width))
         self.predictions: dict[int, list[object]] = {}
-        to_class = getattr(bench.oracle, "to_class", None)
+        to_class = getattr(context.oracle, "to_class", None)
         rivals = min(classes - 1, _RIVALS if to_class is None else 1) if classes else 0
         self.rivals = np.zeros((count, models, rivals), np.int32)
         """For each model, the classes next to the seed's, nearest first."""

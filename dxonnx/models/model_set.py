@@ -12,13 +12,13 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.inputs.seeds import Extras, Seeds
-from dxonnx.models.classes import Classes, own_names, shared_order
+from dxonnx.model_files.file import ModelFile
 from dxonnx.models.conventions import choose_scales, default_convention
-from dxonnx.models.file import ModelFile
 from dxonnx.models.heads import Head, read_kind
 from dxonnx.models.model import Model
 from dxonnx.models.saturation import warn_of_saturated_seeds
-from dxonnx.models.session import Session, safe_levels
+from dxonnx.runtimes.onnx_runtime import OnnxRuntime, safe_levels
+from dxonnx.tasks.classes import Classes, own_names, shared_order
 
 _SAMPLE_SEEDS = 200
 _SAMPLE_VALUES = 5_000_000
@@ -26,7 +26,7 @@ _MOST_OUTPUTS = 100_000
 
 
 @dataclass(frozen=True)
-class Panel:
+class ModelSet:
     models: list[Model]
     classes: Classes
     labels: Array | None
@@ -57,7 +57,7 @@ def fit_models(
     config: Config,
     cuda: bool,
     on_event: Listener,
-) -> Panel:
+) -> ModelSet:
     """Loads the models, and works out whatever their settings leave open."""
     models = []
     for file, own, level in zip(files, settings, safe_levels(files), strict=True):
@@ -66,7 +66,7 @@ def fit_models(
         if "SVMClassifier" in file.operators and not (own.output or own.output_name or own.cutoff):
             on_event(Note(f"{file.name} is an SVM, whose top score need not be its label: the label is compared."))
             own = own.model_copy(update={"output": "label"})
-        models.append(Model(file, Session(file, level, cuda), own, seeds.form, config.input.tensor))
+        models.append(Model(file, OnnxRuntime(file, level, cuda), own, seeds.form, config.input.tensor))
     for model in models:
         _check_whole(model, seeds)
     rows = sample_of(seeds)
@@ -78,7 +78,7 @@ def fit_models(
     for model, own_scores in zip(models, scores, strict=True):
         _check_own_label(model, *sample, on_event)
         warn_of_saturated_seeds(model, *sample, own_scores, on_event)
-    return Panel(models, classes, labels, np.stack(scores, axis=1))
+    return ModelSet(models, classes, labels, np.stack(scores, axis=1))
 
 
 def _check_whole(model: Model, seeds: Seeds) -> None:
@@ -86,21 +86,21 @@ def _check_whole(model: Model, seeds: Seeds) -> None:
     features, settings = seeds.form.features, model.settings
     if features is None or (settings.divide, settings.mean, settings.std) != (None, None, None):
         return
-    for port, places in model.feeder.integer_inputs():
-        kind = np.iinfo(port.dtype)
+    for spec, places in model.preprocessor.integer_inputs():
+        kind = np.iinfo(spec.dtype)
         unfit = (features.types == FeatureType.REAL) | (features.low < kind.min) | (features.high > kind.max)
         for place in places[unfit[places]][:1].tolist():
-            problem = f"{model.name} takes {port.dtype}, but the seeds' {features.names[place]!r} holds other values."
+            problem = f"{model.name} takes {spec.dtype}, but the seeds' {features.names[place]!r} holds other values."
             raise ModelError(problem, "Mend the column, or scale it with `divide` in the config.")
 
 
 def _check_own_label(model: Model, inputs: Array, extras: Extras, on_event: Listener) -> None:
     """Where a model also gives a label, findings are true to it only if it is the top score's class."""
-    ports = [port for port in model.file.outputs if "label" in port.name.lower() and "float" not in port.dtype]
-    if not ports or model.head.kind in ("label", "values") or model.head.cutoff or model.settings.labels:
+    specs = [spec for spec in model.file.outputs if "label" in spec.name.lower() and "float" not in spec.dtype]
+    if not specs or model.head.kind in ("label", "values") or model.head.cutoff or model.settings.labels:
         return
-    named = model.settings.model_copy(update={"output_name": ports[0].name})
-    said = Model(model.file, model.session, named, model.form, model.tensor).raw(inputs, extras, alone=True)[:, 0]
+    named = model.settings.model_copy(update={"output_name": specs[0].name})
+    said = Model(model.file, model.runtime, named, model.form, model.tensor).raw(inputs, extras, alone=True)[:, 0]
     scores = replace(model.head, order=None).scores(model.raw(inputs, extras), model.name)
     own = np.array([str(label) for label in said.tolist()])[:, None] == np.array(model.head.texts)
     if count := int((own.any(axis=1) & ((scores * own).sum(axis=1) < scores.max(axis=1) - 1e-4)).sum()):
@@ -199,16 +199,16 @@ def _common_width(models: Sequence[Model], widths: Sequence[int | None], raws: S
     return max(2, *(int(raw.max()) + 1 for raw in raws), *(model.file.argmax_width for model in models))
 
 
-def warn_of_symptoms(panel: Panel, on_event: Listener) -> None:
+def warn_of_symptoms(model_set: ModelSet, on_event: Listener) -> None:
     """Says so where the sample's answers suggest wrong preprocessing or a wrong file."""
-    scores, count = panel.sample_scores, len(panel.sample_scores)
-    for (i, first), (j, second) in itertools.combinations(enumerate(panel.models), 2):
+    scores, count = model_set.sample_scores, len(model_set.sample_scores)
+    for (i, first), (j, second) in itertools.combinations(enumerate(model_set.models), 2):
         if np.array_equal(scores[:, i], scores[:, j]):
             on_event(Caution(f"{first.name} and {second.name} give identical outputs. Are they one model?"))
-    labels = panel.labels
-    if not panel.classes.count or count < 20 or (labels is not None and len(set(labels)) == 1):
+    labels = model_set.labels
+    if not model_set.classes.count or count < 20 or (labels is not None and len(set(labels)) == 1):
         return
-    for model, predicted in zip(panel.models, np.nan_to_num(scores).argmax(axis=2).T, strict=True):
+    for model, predicted in zip(model_set.models, np.nan_to_num(scores).argmax(axis=2).T, strict=True):
         counts = np.bincount(predicted)
         if counts.max() >= 0.95 * count:
             share = f"{counts.max() / count:.0%} of the seeds in class {counts.argmax()}"

@@ -1,0 +1,1 @@
+"""The checks that turn a run's figures into a pass, a failure, or "could not tell"."""

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from dxonnx.cli.main import COMMANDS, run
-from dxonnx.search.ledger import Ledger
+from dxonnx.search.recorder import FindingRecorder
 from tests import builders, judge
 
 ROOT = Path(__file__).parents[1]
@@ -68,22 +68,22 @@ def test_a_folder_of_the_users_own_is_left_alone(cli, fuzz):
 
 
 def test_ctrl_c_keeps_what_was_found(cli, fuzz, monkeypatch):
-    record = Ledger.record
+    record = FindingRecorder.record
 
     def interrupted(self, *arguments):
         kept = record(self, *arguments)
-        if self.findings:
+        if self.count:
             raise KeyboardInterrupt
         return kept
 
-    monkeypatch.setattr(Ledger, "record", interrupted)
+    monkeypatch.setattr(FindingRecorder, "record", interrupted)
     assert "Interrupted" in cli(*fuzz, "--out", "run", code=130).out
     assert judge.findings("run", "generated")
     cli("replay", "run", "--expect", "reproduced")
 
 
 def test_a_bug_of_ours_exits_with_3(fuzz, monkeypatch, capsys):
-    monkeypatch.setattr(Ledger, "record", None)
+    monkeypatch.setattr(FindingRecorder, "record", None)
     assert run(list(map(str, fuzz))) == 3
     assert "bug in dxonnx" in capsys.readouterr().err
 

@@ -22,11 +22,13 @@ from dxonnx.models.torch_model import TorchModel
 from dxonnx.runs.storage import MemoryStorage
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search import loop
-from dxonnx.search.ascents import Cross, Widen
+from dxonnx.search.ascent import BOLD
 from dxonnx.search.attack import Work
+from dxonnx.search.attacks.boundary import Aim, BoundaryAttack
+from dxonnx.search.attacks.margin import MarginAttack
 from dxonnx.search.engine import Done, Search
-from dxonnx.search.ledger import Task
-from dxonnx.search.papers import DeepXplore
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.strategies.deepxplore import DeepXploreAttack
 from tests import builders, judge
 
 META = torch.device("meta")
@@ -41,14 +43,18 @@ def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
     context = build_context(neurons, build_rules(loaded, ignore), loaded.config.search, None, ignore)
     context = replace(context, device=META, twins=[TorchModel(twin.model, twin.sample, META) for twin in context.twins])
     rows = np.arange(4)
-    ledger = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), Done(), ignore).ledger
-    ledger.judge_seeds(rows, np.zeros(4, bool))
-    task = Task(context.constraints[0], 0, 0, np.ones(4, bool), np.zeros(4, int))
-    for attempt in (Cross(ledger, task, 0, print), Widen(ledger, task), DeepXplore(ledger, task)):
-        slots = loop.Loop(ledger, print)._fill(Work(attempt, rows, 5, {"rival": rows % 3}), rows, np.full(4, 5))
+    search = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), Done(), ignore)
+    search.judge_seeds()
+    tools, progress = search.tools, ConstraintProgress.fresh(context.constraints[0], 0, 0, 4)
+    for attack in (
+        BoundaryAttack(tools, progress, Aim(0, rows % 3), BOLD, None, print),
+        MarginAttack(tools, progress, BOLD),
+        DeepXploreAttack(tools, progress),
+    ):
+        batch = loop.Loop(tools, print)._fill(Work(attack, rows, 5), rows, np.full(4, 5))
         for _ in range(2):
-            attempt.advance(slots)
-        assert {value.device for value in slots.state.values()} == {META}
+            attack.advance(batch)
+        assert {value.device for value in vars(batch).values() if isinstance(value, torch.Tensor)} == {META}
 
 
 def test_several_steps_between_verdicts_lose_no_finding(monkeypatch, lenets, digits):

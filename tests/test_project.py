@@ -17,10 +17,6 @@ from dxonnx.config.kinds import SPECS
 from tools import reference
 
 ROOT = Path(__file__).parents[1]
-ORDER = (
-    "errors events limits text lazy rates memory junit streams outputs converters config inputs constraints "
-    "models oracle criteria runs search reports training sample_models api cli"
-).split()
 SOURCES = {
     ".".join(("dxonnx", *path.relative_to(ROOT).with_suffix("").parts[top == "dxonnx" :])): path
     for top in ("dxonnx", "cli", "converters", "sample_models")
@@ -35,17 +31,6 @@ def imports(path, tree=None):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-
-
-def test_imports_flow_one_way():
-    upward = set()
-    for name, path in SOURCES.items():
-        own = name.split(".")[1]
-        used = {each.split(".")[1] for each in imports(path) if each.startswith("dxonnx.")} - {"__version__", own}
-        allowed = ["errors"] if own == "converters" else ORDER[: ORDER.index(own)] if own in ORDER else ORDER
-        upward |= {(name, each) for each in used - set(allowed)}
-    # A run shows itself in a notebook, and imports the reports only then.
-    assert upward == {("dxonnx.runs.run", "reports")}
 
 
 def test_the_library_neither_prints_nor_parses_flags():

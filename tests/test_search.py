@@ -179,10 +179,10 @@ def test_a_run_that_tests_nothing_is_an_error():
 def test_the_batch_is_halved_when_memory_runs_out(monkeypatch, lenets, digits):
     step = Loop._step
 
-    def small_device(self, attempt, slots, handed):
-        if len(slots) > 5:
+    def small_device(self, attack, batch, handed):
+        if len(batch) > 5:
             raise torch.OutOfMemoryError
-        return step(self, attempt, slots, handed)
+        return step(self, attack, batch, handed)
 
     expected = dxonnx.fuzz(lenets, digits, constraints="occlusion", steps=20)
     monkeypatch.setattr(Loop, "_step", small_device)

@@ -30,7 +30,7 @@ class Augmented(Record):
 
 def labelled(run: Run) -> tuple[Dataset, int]:
     """The findings that can be labelled, and how many can't."""
-    pairs = [(f, label) for f in run.findings if (label := label_of(f, run.info.task)) is not None]
+    pairs = [(f, label) for f in run.findings if (label := label_of(f, run.task)) is not None]
     if not pairs:
         why = f"the vote is tied on all {len(run.findings):,} findings" if run.findings else "it has no findings"
         if any(isinstance(finding.predictions[0], list) for finding in run.findings):
@@ -58,7 +58,7 @@ def augment(
         opened.form.saved_as["format"], "npz"
     )
     by_name = None if out is None else {".csv": "csv", ".npz": "npz"}.get(Path(out).suffix.lower())
-    kind = format or by_name or ("npz" if native == "folders" and opened.info.task == "regression" else native)
+    kind = format or by_name or ("npz" if native == "folders" and not opened.task.class_count else native)
     if kind not in WRITERS:
         raise ConfigError(f"There is no format {kind!r}.", f"Use one of: {', '.join(WRITERS)}.")
     path = Path(out or "dxonnx-augmented")
@@ -70,7 +70,7 @@ def augment(
         _clear(path)
     for name, content in files:
         write_file(path / name, content)
-    classes = Counter(map(data.text, range(len(data.labels)))) if opened.info.task == "classification" else {}
+    classes = Counter(map(data.text, range(len(data.labels)))) if opened.task.class_count else {}
     return Augmented(
         out=str(path),
         format=kind,

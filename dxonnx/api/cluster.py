@@ -101,11 +101,10 @@ class Worker:
         assert self._context is not None
         context = replace(self._context, settings=self._context.settings.model_copy(update={"max_time": seconds}))
         writer, events = RunWriter(MemoryStorage(), context.seeds.form), EventLog(None)
-        search = Search(context, indexes, writer, done, events)
-        search.ledger.earlier_seconds = elapsed
+        search = Search(context, indexes, writer, done, events, elapsed)
         search.run()
         writer.flush()
-        return Part(writer.storage, writer.logs, search.stopped, search.ledger.queries, events.warnings)
+        return Part(writer.storage, writer.logs, search.stopped, search.tools.usage.queries, events.warnings)
 
 
 def _import_ray(local: bool) -> Any:
@@ -134,7 +133,7 @@ class Cluster:
             on_event,
         )
         loaded = neurons.loaded
-        target = context.oracle.target
+        target = context.task.target
         search = context.settings.model_copy(
             update={"target_model": None if target is None else loaded.files[target].name}
         )

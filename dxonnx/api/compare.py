@@ -138,7 +138,7 @@ class _Trials:
             findings=_spread([len(own) for own in found]),
             seconds_per_finding=_spread([seconds / len(own) for seconds, own in timed]),
             change=_spread([statistics.median(f.distance["l2"] for f in own) for _, own in timed]),
-            kinds=_spread([len(set(map(group_of, own))) for own in found]),
+            kinds=_spread([len({group_of(f, runs[0].task) for f in own}) for own in found]),
         )
 
     def _run(self, update: dict[str, Any], criterion: str | None) -> Run:

@@ -1,4 +1,4 @@
-"""From loaded models and a config to the bench that a search works on."""
+"""From loaded models and a config to the context that a search works on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +13,8 @@ from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.models.requirements import place_of
-from dxonnx.oracle import create_oracle
 from dxonnx.search.context import SearchContext
-from dxonnx.search.strategies import STRATEGIES, with_defaults
+from dxonnx.search.strategies import STRATEGIES
 
 
 @dataclass(frozen=True)
@@ -38,14 +37,8 @@ def build_context(
 ) -> SearchContext:
     """`criterion` is the one that was named to guide the search."""
     loaded, measured = neurons.loaded, neurons.measured()
-    classes = loaded.model_set.classes
     target = None if settings.target_model is None else place_of(settings.target_model, loaded.files)
-    source, goal = (
-        None if name is None else classes.index(name, flag)
-        for name, flag in ((settings.from_class, "--from-class"), (settings.to_class, "--to-class"))
-    )
-    if source is not None and source == goal:
-        raise ConfigError("--from-class and --to-class name one class.", "Name two different ones.")
+    task = loaded.model_set.task.aimed(target, settings.from_class, settings.to_class)
     if settings.until_coverage and (not measured or criterion == "tknp"):
         why = "tknp is a count with no ceiling" if measured else "no model has neurons to measure"
         raise ConfigError(f"--until-coverage can't be reached: {why}.", "Bound the search by --steps or --max-time.")
@@ -53,16 +46,15 @@ def build_context(
         on_event(Caution(f"The {settings.strategy} strategy needs every model's gradients, so blackbox takes over."))
         settings = settings.model_copy(update={"strategy": "blackbox"})
     cost = sum(torch_model.cost for torch_model in neurons.torch_models if torch_model)
-    settings = with_defaults(settings, loaded.seeds.form, cost, criterion is not None)
+    settings = STRATEGIES[settings.strategy].with_defaults(settings, loaded.seeds.form, cost, criterion is not None)
     return SearchContext(
         seeds=loaded.seeds,
         model_set=loaded.model_set,
         torch_models=neurons.torch_models,
-        oracle=create_oracle(loaded.config.oracle, target, goal),
+        task=task,
         constraints=rules.constraints,
         unfit=rules.unfit,
         settings=settings.model_copy(update={"batch_size": neurons.batch_size}),
-        from_class=source,
         measured=measured,
         criterion=criterion or "nc",
         device=neurons.device,

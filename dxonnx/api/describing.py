@@ -36,10 +36,10 @@ def describe(request: Config, neurons: Neurons, context: SearchContext, shard: t
         versions={"dxonnx": __version__, "python": platform.python_version(), **libraries},
         config=as_json(neurons.loaded.config.model_copy(update=resolved)),
         request=as_json(request),
-        task="classification" if model_set.classes.count else "regression",
-        class_names=list(model_set.classes.names or ()) or None,
+        task=context.task.name,
+        class_names=list(context.task.class_names or ()) or None,
         outputs=model_set.sample_scores.shape[2],
-        threshold=context.oracle.threshold,
+        threshold=context.task.threshold,
         models=[
             ModelInfo(
                 name=model.name,

@@ -85,7 +85,7 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
     )
     found.output, found.classes, found.gradients = (
         model_set.models[0].head.kind,
-        model_set.classes.count or None,
+        model_set.task.class_count or None,
         bool(torch_model),
     )
     found.layers = [

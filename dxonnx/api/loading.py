@@ -14,7 +14,6 @@ from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile, ModelSource, open_files
 from dxonnx.models import requirements
 from dxonnx.models.model_set import ModelSet, fit_models, warn_of_symptoms
-from dxonnx.oracle import resolve_settings
 from dxonnx.text import some
 
 Models = ModelSource | Sequence[ModelSource]
@@ -99,7 +98,7 @@ def load(
     seeds = reader_for(files, settings, config, on_event, **reading).read(source, labels)
     loaded = fit(files, settings, seeds, config, cuda, on_event)
     if reading.get("limit") == len(seeds) and seeds.available != len(seeds) + len(seeds.skipped):
-        _warn_of_labels_left_out(seeds, loaded.model_set.classes.count, on_event)
+        _warn_of_labels_left_out(seeds, loaded.model_set.task.class_count, on_event)
     return loaded
 
 
@@ -126,12 +125,5 @@ def fit(
 ) -> Loaded:
     model_set = fit_models(files, settings, seeds, config, cuda, on_event)
     warn_of_symptoms(model_set, on_event)
-    oracle = resolve_settings(config.oracle, model_set.classes.count, model_set.sample_scores)
-    bare = [model.name for model in model_set.models if model.head.kind == "label"]
-    if bare and oracle.classification and oracle.classification.min_margin > 1:
-        raise ConfigError(f"{bare[0]} gives only a label, so its margin is always 1.", "Lower --min-margin.")
-    if oracle.regression and not (config.oracle.regression and config.oracle.regression.tolerance):
-        tolerance = f"{oracle.regression.tolerance:g}, a tenth of their spread on the seeds"
-        on_event(Note(f"Outputs disagree past a tolerance of {tolerance}. Set `oracle.regression.tolerance`."))
-    resolved = {"oracle": oracle, "models": {model.name: model.settings for model in model_set.models}}
+    resolved = {"oracle": model_set.task.settings(), "models": {m.name: m.settings for m in model_set.models}}
     return Loaded(config.model_copy(update=resolved), seeds, model_set)

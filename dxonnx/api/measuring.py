@@ -64,7 +64,7 @@ def measure_drift(run: Run, neurons: Neurons) -> None:
     torch_models = neurons.layered
     if len(neurons.torch_models) != 2 or len(torch_models) != 2 or not (pairs := paired_layers(*torch_models)):
         return
-    groups = [own for group, own in grouped(run.findings).items() if group.kind == "disagreement"]
+    groups = [own for group, own in grouped(run.findings, run.task).items() if group.kind == "disagreement"]
     chosen: Sequence[Finding] = [f for own in groups[:_DRIFT_GROUPS] for f in own[:_DRIFT_FINDINGS_A_GROUP]]
     drifts: dict[str, list[float]] = {}
     for part, inputs, _, extras in run.batches(chosen, max(neurons.batch_size // 2, 1)):

@@ -1,4 +1,4 @@
-"""The models' torch twins and profiles: all that coverage is measured with."""
+"""The models' torch forms and profiles: all that coverage is measured with."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -41,11 +41,12 @@ class Neurons:
         return self.loaded.config.search.batch_size or batch_size_for(self.loaded.seeds, self.torch_models, self.device)
 
     def measured(self) -> Measured:
-        settings, classes = self.loaded.config.coverage, self.loaded.model_set.classes.count
+        settings = self.loaded.config.coverage
+        task = self.loaded.model_set.task
         return [
             (
                 t,
-                Subject(t.name, t.layers, classes, settings, self.profiles.get(profile_key(t.model)), self.device),
+                Subject(t.name, t.layers, task, settings, self.profiles.get(profile_key(t.model)), self.device),
             )
             for t in self.layered
         ]
@@ -107,8 +108,10 @@ def _profile_data(
     neurons: Neurons, torch_models: Sequence[TorchModel], path: Path, traces: bool, on_event: Listener
 ) -> dict[str, Profile]:
     loaded = neurons.loaded
-    layer, classes = loaded.config.coverage.surprise_layer, loaded.model_set.classes.count
-    profilers = {torch_model: Profiler(torch_model.layers, layer, classes, traces) for torch_model in torch_models}
+    layer = loaded.config.coverage.surprise_layer
+    profilers = {
+        torch_model: Profiler(torch_model.layers, layer, loaded.model_set.task, traces) for torch_model in torch_models
+    }
     settings = [model.settings for model in loaded.model_set.models]
     reader = reader_for(loaded.files, settings, loaded.config, on_event, training=True)
     for data, share in read_in_parts(reader, path, loaded.seeds.form):

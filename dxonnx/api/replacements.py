@@ -24,11 +24,11 @@ from dxonnx.models.conventions import conventions
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet, fit_models
 from dxonnx.models.requirements import settings_for
-from dxonnx.oracle import create_oracle
 from dxonnx.runs import Run
 from dxonnx.runs.records import Finding, ModelInfo, Prediction
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.runtimes.onnx_runtime import CUDA, LEVELS, cuda_loads
+from dxonnx.tasks.base import Task
 from dxonnx.text import some, suggest
 
 Replacements = Models | Mapping[str, ModelSource] | None
@@ -149,9 +149,9 @@ def load_model_set(run: Run, files: Sequence[ModelFile], config: Config, on_even
         problem = f"The run's models had {run.info.outputs} classes or outputs, and these have {width}."
         raise ModelError(problem, "Replay on models that do the same job.")
     for place, (model, old, own) in enumerate(zip(model_set.models, run.info.models, given, strict=True)):
-        if model.file.sha256 != old.sha256 and model_set.classes.count:
+        if model.file.sha256 != old.sha256 and model_set.task.class_count:
             answers = [finding.seed_predictions[place] for finding in findings]
-            _check_scale(model, seeds, answers, model_set.classes.count, own, on_event)
+            _check_scale(model, seeds, answers, model_set.task, own, on_event)
     return model_set
 
 
@@ -166,15 +166,13 @@ class Judged:
 
 def judge_saved(run: Run, findings: Sequence[Finding], model_set: ModelSet) -> Iterator[Judged]:
     """Reads each finding from its file, and has the models judge it alone."""
-    oracle = create_oracle(stored_config(run).oracle)
+    task = model_set.task
     for part, inputs, seeds, extras in run.batches(findings, _READ_AT_ONCE):
         # A lone model is held to its own answer on the seed.
-        reference = (
-            oracle.reference(model_set.scores(seeds, extras, alone=True)) if len(model_set.models) == 1 else None
-        )
-        verdicts = oracle.judge(model_set.scores(inputs, extras, alone=True), reference)
+        reference = task.reference(model_set.scores(seeds, extras, alone=True)) if len(model_set.models) == 1 else None
+        verdicts = task.judge(model_set.scores(inputs, extras, alone=True), reference)
         for row, finding in enumerate(part):
-            predictions = oracle.predictions(verdicts.scores[row])
+            predictions = task.predictions(verdicts.scores[row])
             yield Judged(finding, inputs[row], seeds[row], bool(verdicts.found[row]), predictions)
 
 
@@ -216,22 +214,21 @@ def _check_scale(
     model: Model,
     seeds: Seeds,
     answers: Sequence[object],
-    classes: int,
+    task: Task,
     given: ModelSettings,
     on_event: Listener,
 ) -> None:
     def agreement(settings: ModelSettings) -> float:
         model.configure(settings)
-        return float(
-            np.mean(
-                np.nan_to_num(model.scores(seeds.take(np.arange(len(seeds))), seeds.extras)).argmax(axis=1) == answers
-            )
-        )
+        scores = np.nan_to_num(model.scores(seeds.take(np.arange(len(seeds))), seeds.extras))
+        return task.label_fit(task.top_answers(scores), np.array(answers))
 
     inherited = model.settings
     blank = inherited.model_copy(update=given.model_dump(include=set(_SCALE)))
     model.configure(blank)
-    options = {name: blank.model_copy(update=own) for name, own in conventions(model, seeds.form, classes).items()}
+    options = {
+        name: blank.model_copy(update=own) for name, own in conventions(model, seeds.form, task.class_count).items()
+    }
     rated = {name: agreement(settings) for name, settings in options.items()}
     share = agreement(inherited)
     if rated and max(rated.values()) > share + 0.15:

@@ -30,6 +30,7 @@ from dxonnx.runs import Run, open_run
 from dxonnx.runs.lock import is_run
 from dxonnx.runs.records import Record
 from dxonnx.runtimes.onnx_runtime import OnnxRuntime
+from dxonnx.tasks.base import Task
 from dxonnx.training.refreshing import Refresher
 from dxonnx.training.tuning import Samples, Schedule, fine_tune, trainable_model, with_weights
 
@@ -101,11 +102,14 @@ def retrain(
         loaded.config.input.tensor,
     )
     new.head = old.head
-    figures = [Figure(samples=len(s.rows), before=_score(old, s), after=_score(new, s)) for s in (held_out, extra)]
+    task = loaded.model_set.task
+    figures = [
+        Figure(samples=len(s.rows), before=_score(old, task, s), after=_score(new, task, s)) for s in (held_out, extra)
+    ]
     write_new(Path(out), proto.SerializeToString(), overwrite)
     return Retrained(
         out=str(out),
-        metric="accuracy" if loaded.model_set.classes.count else "mean squared error",
+        metric=task.metric,
         training_samples=len(data.rows),
         held_out=figures[0],
         findings=figures[1],
@@ -131,11 +135,7 @@ def _load(
     seeds = replace(reader_of_form(reader, run.form) if run else reader, training=True).read(train)
     seeds = conform(seeds, run.form) if run and run.form.kind == "table" else seeds
     loaded = fit([file], [settings], seeds, config, False, on_event)
-    if not loaded.model_set.classes.count and loaded.model_set.sample_scores.shape[2] > 1:
-        raise ConfigError(
-            f"{file.name} is read as a regressor with several outputs, and a label holds one.",
-            "Check that the findings are of this model, or train its source.",
-        )
+    loaded.model_set.task.check_trainable(file.name)
     return loaded, reader_of_form(reader, seeds.form)
 
 
@@ -148,7 +148,7 @@ def _samples(seeds: Seeds, labels: Array | None) -> Samples:
 
 def _read(reader: SeedReader, source: SeedSource, loaded: Loaded) -> Samples:
     seeds = conform(reader.read(source), loaded.seeds.form)
-    return _samples(seeds, loaded.model_set.classes.read_labels(seeds.labels, reader.on_event)[1])
+    return _samples(seeds, loaded.model_set.task.read_labels(seeds.labels, reader.on_event)[1])
 
 
 def _own_test_set(train: Any) -> Any:
@@ -181,10 +181,12 @@ def _from_run(run: Run, loaded: Loaded, held_out: Samples, refresh: bool, on_eve
         return [hashlib.sha1(seeds.take(row[None]).astype(np.float32).tobytes()).digest() for row in rows]
 
     data, ties = labelled(run)
-    names, form = loaded.model_set.classes.names, loaded.seeds.form
+    task = loaded.model_set.task
+    names = task.class_names
+    form = loaded.seeds.form
     by_name = bool(names and data.class_names and set(data.class_names) == set(names))
     labels = np.array([names.index(data.text(r)) if names and by_name else x for r, x in enumerate(data.labels)], float)
-    if loaded.model_set.classes.count and labels.max() >= loaded.model_set.classes.count:
+    if 0 < task.class_count <= labels.max():
         raise ConfigError(f"{run.folder} has findings of more classes than the model has.", "Pass a run of this model.")
     origins = conform(run.as_seeds([run.logs.findings[name] for name in data.inputs.names], originals=True), form)
     reserved = set(digests(held_out.inputs, held_out.rows))
@@ -212,12 +214,9 @@ def _refresher(run: Run, origins: Seeds, ids: Sequence[str], on_event: Listener)
     return Refresher(constraints, origins, np.array([-1 if place is None else place for place in places]))
 
 
-def _score(model: Model, samples: Samples) -> float:
+def _score(model: Model, task: Task, samples: Samples) -> float:
     rows = np.arange(min(len(samples.inputs), 2))
     model.try_batches(samples.inputs.take(rows), samples.inputs.take_extras(rows))
     parts = np.array_split(samples.rows, -(-len(samples.rows) // 64))
     scores = np.concatenate([model.scores(samples.inputs.take(p), samples.inputs.take_extras(p)) for p in parts])
-    labels, scores = samples.labels[samples.rows], np.nan_to_num(scores)
-    return float(
-        np.mean((scores[:, 0] - labels) ** 2 if model.head.kind == "values" else scores.argmax(axis=1) == labels)
-    )
+    return task.evaluate(task.top_answers(np.nan_to_num(scores)), samples.labels[samples.rows])

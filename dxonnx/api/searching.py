@@ -136,7 +136,7 @@ class Job:
         """In a random order, so that the seeds which a run gets through are a fair sample."""
         shard, shards = self.shard or (1, 1)
         order = np.random.default_rng(context.settings.rng_seed).permutation(len(context.seeds))
-        return order[order % shards == shard - 1]
+        return np.asarray(order[order % shards == shard - 1])
 
     def _search(
         self,
@@ -220,19 +220,19 @@ def search_here(
 ) -> None:
     """Searches what the store doesn't hold yet, and adds the time and the queries to the run's."""
     info = run.info
-    search = Search(context, indexes, writer, Done.from_logs(writer.logs), events)
+    search = Search(context, indexes, writer, Done.from_logs(writer.logs), events, info.timing.search_seconds)
+    tools = search.tools
     in_runtime = sum(model.seconds for model in context.model_set.models)
     try:
-        if search.ledger.guide and run.findings:
-            measuring.cover_findings(search.ledger.guide.meter, run, context.batch_size, events)
-        search.ledger.earlier_seconds = info.timing.search_seconds
+        if tools.guide and run.findings:
+            measuring.cover_findings(tools.guide.meter, run, context.batch_size, events)
         _judge_seeds(run, search)
         in_runtime = sum(model.seconds for model in context.model_set.models)
         search.run(unshrunk, run.input)
     finally:
         writer.flush()
         info.stopped, info.batch_size = search.stopped, search.batch_size
-        info.queries += search.ledger.queries
-        info.timing.search_seconds += search.clock.elapsed()
+        info.queries += tools.usage.queries
+        info.timing.search_seconds += tools.clock.elapsed()
         in_runtime = sum(model.seconds for model in context.model_set.models) - in_runtime
-        info.timing.model_seconds += search.ledger.torch_seconds + in_runtime
+        info.timing.model_seconds += tools.usage.torch_seconds + in_runtime

@@ -21,7 +21,6 @@ from dxonnx.events import Listener, Progress, ignore
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource
-from dxonnx.oracle import create_oracle
 from dxonnx.outputs import check_new, write_file
 from dxonnx.runs import Run
 from dxonnx.runs.records import Finding
@@ -64,8 +63,9 @@ def trace(
     search = {"steps": steps or request.search.steps or 30, "rng_seed": rng_seed}
     devices = choose_devices(device, events)
     loaded = load([trusted, suspect], train, with_options(request, search=search), events, labels, training=True)
-    truth, classes = loaded.model_set.labels, loaded.model_set.classes
-    if truth is None or not classes.count:
+    truth = loaded.model_set.labels
+    task = loaded.model_set.task
+    if truth is None or not task.class_count:
         raise SeedError(
             f"trace needs classifiers, and {loaded.seeds.source} with its labels.",
             "Pass the suspect's training data.",
@@ -86,7 +86,7 @@ def trace(
     result = Trace(
         samples=len(loaded.seeds),
         generated=sum(pair.findings + pair.mirrored for pair in pairs),
-        class_names=list(classes.names or ()) or None,
+        class_names=list(task.class_names or ()) or None,
         ranking=ranking,
         pairs=sorted(pairs, key=lambda pair: not pair.stands_out),
         suspects=sorted(ranked.values(), key=lambda each: -each.score),
@@ -110,9 +110,7 @@ class _Prober:
     def search(self, pair: Pair, mover: int, rows: Array) -> tuple[Run, list[Finding]]:
         """From the samples at `rows`, the inputs on which only the model `mover` gives the pair's other class."""
         config = self._neurons.loaded.config
-        context = replace(
-            self._context, oracle=create_oracle(config.oracle, mover, pair.given_class), from_class=pair.true_class
-        )
+        context = replace(self._context, task=self._context.task.toward(mover, pair.true_class, pair.given_class))
         writer = RunWriter(MemoryStorage(), context.seeds.form)
         run = Run(describing.describe(config, self._neurons, context, None), writer.logs, writer.storage)
         search_here(run, writer, context, rows, ignore)

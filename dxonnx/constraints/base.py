@@ -74,11 +74,15 @@ class Constraint(ABC):
     blind: bool = False
     """Whether some of its moves, such as a change of category, have no gradient to follow."""
 
+    shrinks_unevenly: bool = False
+    """Whether a smaller move may fail where a still smaller one holds, as when parts are dropped at random."""
+    gains_from_restarts: bool = True
+    """Whether a random move is a useful start. It isn't where it would fix a choice that the gradient makes better."""
     Settings: ClassVar[type[Section]] = Section
     """What the config may say under `kind`."""
 
     unit: str = "levels"
-    """What `size` counts, for people: `levels`, `pixels`, `features`."""
+    """What `size` counts, for people only: `levels`, `pixels`, `features`."""
 
     def __init__(self, form: InputSpec, settings: Any = None) -> None:
         self.form = form

@@ -12,6 +12,7 @@ from dxonnx.inputs.form import Array, InputSpec
 class Dirt(Redrawable):
     kind = "dirt"
     unit = "pixels"
+    shrinks_unevenly = True
     smooth = False
 
     def __init__(self, form: InputSpec, settings: DirtSpec) -> None:

@@ -49,6 +49,7 @@ class Shift(Parametric):
     kind = "shift"
     names = ("down", "right")
     unit = "pixels"
+    shrinks_unevenly = True
 
     def __init__(self, form: InputSpec, settings: ShiftSpec) -> None:
         bound = settings.max or max(round(min(form.shape[:2]) / 14), 1)

@@ -14,6 +14,8 @@ from dxonnx.inputs.form import Array, InputSpec
 class Occlusion(ImageConstraint):
     kind = "occlusion"
     unit = "pixels"
+    shrinks_unevenly = True
+    gains_from_restarts = False
 
     def __init__(self, form: InputSpec, settings: OcclusionSpec) -> None:
         super().__init__(form, settings)

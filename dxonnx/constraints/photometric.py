@@ -64,6 +64,7 @@ class Blur(Parametric):
     names = ("sigma",)
     signed = False
     unit = "pixels"
+    shrinks_unevenly = True
 
     def __init__(self, form: InputSpec, settings: BlurSpec) -> None:
         super().__init__(form, settings, settings.sigma, 40)

@@ -14,6 +14,7 @@ from dxonnx.criteria.state import State
 from dxonnx.models.activations import Activations
 from dxonnx.models.layers import Layer
 from dxonnx.streams import Streams
+from dxonnx.tasks.base import Task
 
 PATIENCE = 8
 """A target is given up after this many inputs were aimed at it."""
@@ -21,11 +22,11 @@ PATIENCE = 8
 
 @dataclass(frozen=True)
 class Subject:
-    """The model that a criterion measures. `classes` is 0 for a regressor."""
+    """The model that a criterion measures."""
 
     name: str
     layers: Sequence[Layer]
-    classes: int
+    task: Task
     settings: CoverageSettings
     profile: Profile | None = None
     device: torch.device = torch.device("cpu")  # noqa: RUF009

@@ -28,11 +28,10 @@ class Meter:
     def add(self, inputs: Array, extras: Extras, seeds: Array | None = None) -> None:
         """One batch. `seeds` holds each input's seed, where the inputs were made from seeds."""
         for torch_model, criteria in self.criteria.items():
-            paired = seeds is not None and any(criterion.pairwise for criterion in criteria)
-            origin = (
-                torch_model.activations(torch_model.tensor(seeds), extras, before=True).settled() if paired else None
-            )  # type: ignore[arg-type]
-            activations = torch_model.activations(torch_model.tensor(inputs), extras, before=paired)
+            origin = None
+            if seeds is not None and any(criterion.pairwise for criterion in criteria):
+                origin = torch_model.activations(torch_model.tensor(seeds), extras, before=True).settled()
+            activations = torch_model.activations(torch_model.tensor(inputs), extras, before=origin is not None)
             for criterion in criteria:
                 criterion.update(activations, origin)
 

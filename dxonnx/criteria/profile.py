@@ -14,6 +14,7 @@ from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array
 from dxonnx.models.activations import Activations
 from dxonnx.models.layers import Layer
+from dxonnx.tasks.base import Task
 from dxonnx.text import reason, suggest
 
 FORMAT = 1
@@ -48,11 +49,12 @@ def surprise_layer(layers: Sequence[Layer], name: str | None) -> int:
 class Profiler:
     """Its memory doesn't grow with the data, except for a bounded number of traces where they are wanted."""
 
-    def __init__(self, layers: Sequence[Layer], layer_name: str | None, classes: int, keep_traces: bool) -> None:
+    def __init__(self, layers: Sequence[Layer], layer_name: str | None, task: Task, keep_traces: bool) -> None:
         self._layer = surprise_layer(layers, layer_name)
         start, width = sum(layer.neurons for layer in layers[: self._layer]), layers[self._layer].neurons
-        self._slice, self._classes = slice(start, start + width), classes
-        self._room = min(_TRACES_A_CLASS, _TRACE_VALUES // (width * max(classes, 1))) if keep_traces else 0
+        self._slice = slice(start, start + width)
+        self._task = task
+        self._room = min(_TRACES_A_CLASS, _TRACE_VALUES // (width * max(task.class_count, 1))) if keep_traces else 0
         count = sum(layer.neurons for layer in layers)
         self._low, self._high = np.full(count, np.inf, np.float32), np.full(count, -np.inf, np.float32)
         self._traces: dict[int, list[Array]] = defaultdict(list)
@@ -63,7 +65,7 @@ class Profiler:
             np.fmin(self._low, np.fmin.reduce(values)),
             np.fmax(self._high, np.fmax.reduce(values)),
         )
-        predicted = activations.scores.argmax(dim=1).tolist() if self._classes else [0] * len(values)
+        predicted = self._task.classify(activations.scores).tolist()
         for row, place in zip(values, predicted, strict=True):
             if len(self._traces[place]) < self._room:
                 self._traces[place].append(row[self._slice].copy())

@@ -27,7 +27,7 @@ class _Surprise(Criterion):
         self._slice = slice(start, start + layer.neurons)
         self.traces = torch.tensor(profile.traces, device=subject.device).double()
         self.classes = torch.tensor(profile.classes, device=subject.device)
-        counts = torch.bincount(self.classes, minlength=max(subject.classes, 1)).tolist()
+        counts = torch.bincount(self.classes, minlength=max(subject.task.class_count, 1)).tolist()
         self.known = [place for place, count in enumerate(counts) if count >= _FEWEST_TRACES]
         if len(self.known) < 0.9 * len(counts):
             problem = (
@@ -44,7 +44,7 @@ class _Surprise(Criterion):
     def surprise(self, activations: Activations) -> Tensor:
         """`(batch,)`, NaN for an input of a class that the profile has too few of."""
         traces, scores = activations.raw[:, self._slice].double(), activations.scores
-        predicted = scores.argmax(dim=1) * bool(self.subject.classes)
+        predicted = self.subject.task.classify(scores)
         values = torch.full_like(traces[:, 0], torch.nan)
         for place in set(predicted.tolist()).intersection(self.known):
             rows = (predicted == place).nonzero()[:, 0]
@@ -120,8 +120,8 @@ class Distance(_Surprise):
     name = "dsc"
 
     def __init__(self, subject: Subject) -> None:
-        if not subject.classes:
-            raise ConfigError(f"dsc needs classes, and {subject.name} is a regressor.", "Use lsc.")
+        if not subject.task.class_count:
+            raise ConfigError(f"dsc needs classes, and the task of {subject.name} is {subject.task.name}.", "Use lsc.")
         super().__init__(subject)
 
     def within_class(self, traces: Tensor, place: int) -> Tensor:

@@ -11,6 +11,7 @@ from dxonnx.gates.baseline import against_baseline, how_to_finish
 from dxonnx.rates import Interval, rate
 from dxonnx.runs.records import CoverageEntry, GateResult, RunInfo
 from dxonnx.runs.run import Run, open_run
+from dxonnx.runs.stored_task import task_of
 from dxonnx.runs.tally import extent, unsettled_seeds
 from dxonnx.text import some
 
@@ -30,7 +31,7 @@ def _named(info: RunInfo) -> list[str]:
 
 def check_usable(gates: GateSettings, info: RunInfo, has_labels: bool) -> None:
     """Refuses a gate that could never be judged."""
-    if gates.max_accuracy_drop is not None and not (has_labels and info.task == "classification" and info.models[1:]):
+    if gates.max_accuracy_drop is not None and not (has_labels and task_of(info).class_count and info.models[1:]):
         problem = "--max-accuracy-drop needs two or more classifiers, and seeds with labels."
         raise ConfigError(problem, "Put images in a folder for each class, or name the label with `input.label`.")
     if gates.min_coverage is not None:

@@ -104,7 +104,8 @@ def with_batch_axis(array: Array, source: str, requirements: InputRequirements) 
         # At another size than the models', one picture can't be told from several rows or grey pictures.
         unclear = len(shape) == 2 or (requirements.channels == 1 and shape[0] == 3)
         if single and unclear and requirements.image_size and sides != requirements.image_size:
-            problem = f"{source} has the shape {shape}, and {requirements.asked_by} takes images of {requirements.image_size}."
+            taken = f"{requirements.asked_by} takes images of {requirements.image_size}"
+            problem = f"{source} has the shape {shape}, and {taken}."
             raise SeedError(problem, "Save it as (seeds, height, width, channels).")
     elif declared and None not in declared:
         size = math.prod(length or 0 for length in declared)

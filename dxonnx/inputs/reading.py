@@ -56,8 +56,8 @@ class SeedReader:
             given = np.atleast_1d(labels)[: self.limit]
             seeds = replace(seeds, labels=arrays.label_texts(given, len(seeds), seeds.source))
             if self.limit:
-                count = len(np.atleast_1d(labels))
-                seeds = self._out_of(seeds, count, arrays.label_texts(labels, count, seeds.source))
+                total = len(np.atleast_1d(labels))
+                seeds = self._out_of(seeds, total, arrays.label_texts(labels, total, seeds.source))
         if seeds.skipped:
             count = counted(len(seeds.skipped), "seed")
             self.on_event(Caution(f"Skipped {count} that can't be read: {some(seeds.skipped, 10)}."))

@@ -45,7 +45,8 @@ def read_vocabulary(path: Path, requirements: InputRequirements) -> list[str]:
         twice = next(name for name in names if name in seen or seen.add(name))  # type: ignore[func-returns-value]
         raise SeedError(f"{path} lists {twice!r} twice.", "List each feature once, in the models' order.")
     if len(names) != (requirements.feature_count or len(names)) or not names:
-        problem = f"{requirements.asked_by} takes {requirements.feature_count or 0:,} features, but {path} lists {len(names):,}."
+        count = requirements.feature_count or 0
+        problem = f"{requirements.asked_by} takes {count:,} features, but {path} lists {len(names):,}."
         raise SeedError(problem, "List one feature a line, in the models' order.")
     return names
 

@@ -11,6 +11,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.models.model import Model
 from dxonnx.models.requirements import image_shape
+from dxonnx.tasks.base import Task
 
 UNIT, RAW, IMAGENET = "0 to 1", "0 to 255", "ImageNet's mean and std"
 _CLOSE = 0.05
@@ -77,7 +78,7 @@ def _pick(scores: Mapping[str, float], seeds: int) -> str:
 
 
 def _pick_together(rated: Sequence[Mapping[str, float]], seeds: int) -> list[str]:
-    """Each model's pick. Models that could swap picks share one, so that chance doesn't feed twins apart."""
+    """Each model's pick. Models that could swap picks share one, so that chance doesn't feed copies differently."""
     picks = [_pick(own, seeds) for own in rated]
     slack = max(_CLOSE, min(seeds**-0.5, 0.25))
     suits = [{name for name in own if own[name] >= own[pick] - slack} for own, pick in zip(rated, picks, strict=True)]
@@ -120,10 +121,11 @@ def choose_scales(
     form: InputSpec,
     sample: tuple[Array, Extras],
     labels: Array | None,
-    classes: int,
+    task: Task,
     on_event: Listener,
 ) -> None:
     """Configures each model with the convention that does best on the sample, and says which."""
+    classes = task.class_count
     options = [conventions(model, form, classes) for model in models]
     if not any(options):
         return
@@ -136,11 +138,11 @@ def choose_scales(
         answers: list[dict[str, Array]] = []
         for model, own in zip(models, options, strict=True):
             on_event(Progress("trying input scales", len(answers), len(models)))
-            answers.append({name: _answers(model, own.get(name, {}), sample, classes) for name in own or [""]})
+            answers.append({name: task.top_answers(_scores(model, own.get(name, {}), sample)) for name in own or [""]})
         if truth is None:
             chosen, reasons = _by_agreement(answers, classes), ["by the models' agreement"] * len(models)
         else:
-            rated = [{name: _fit(said[known], truth, classes) for name, said in own.items()} for own in answers]
+            rated = [{name: task.label_fit(said[known], truth) for name, said in own.items()} for own in answers]
             chosen, reasons = _pick_together(rated, len(truth)), ["by the labels"] * len(models)
     else:
         chosen = [_first_that_responds(model, own, sample) for model, own in zip(models, options, strict=True)]
@@ -164,13 +166,3 @@ def _scores(model: Model, convention: Mapping[str, Any], sample: tuple[Array, Ex
     scores = np.nan_to_num(model.scores(*sample))
     model.configure(given)
     return scores
-
-
-def _answers(model: Model, convention: Mapping[str, Any], sample: tuple[Array, Extras], classes: int) -> Array:
-    scores = _scores(model, convention, sample)
-    return np.asarray(scores.argmax(axis=1) if classes else scores[:, 0])
-
-
-def _fit(answers: Array, truth: Array, classes: int) -> float:
-    """Accuracy, or for a regressor the share of the variance explained."""
-    return float((answers == truth).mean() if classes else 1 - np.mean((answers - truth) ** 2) / truth.var())

@@ -1,6 +1,7 @@
 """One model under test, as onnxruntime runs it."""
 
 import time
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,20 @@ from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.model_files.file import ModelFile
-from dxonnx.models.heads import Head, as_matrix, choose_output
 from dxonnx.models.preprocessing import Preprocessor
 from dxonnx.runtimes.onnx_runtime import OnnxRuntime
+from dxonnx.tasks.head import Head, PlainHead
+from dxonnx.tasks.inference import choose_output
 
 _VALUES_A_CALL = 2**18
 _WIDE_ROWS_A_CALL = 32
+
+
+def _as_matrix(output: Any, rows: int) -> Array:
+    """`(rows, width)`, of whatever type the model gives."""
+    if isinstance(output, list) and output and isinstance(output[0], dict):
+        return np.array([list(row.values()) for row in output])
+    return np.asarray(output).reshape(rows, -1)
 
 
 class Model:
@@ -24,7 +33,7 @@ class Model:
         self.file, self.name, self.runtime = file, file.name, runtime
         self.form, self.tensor = form, tensor
         self.output = choose_output(file, settings)
-        self.head = Head("values")
+        self.head: Head = PlainHead()
         self.guessed = False
         self.seconds = 0.0
         """Spent in onnxruntime so far."""
@@ -68,7 +77,7 @@ class Model:
         output = self.runtime.run(self.output.name, feed)
         self.seconds += time.perf_counter() - started
         try:
-            return as_matrix(output, rows)[:count]
+            return _as_matrix(output, rows)[:count]
         except ValueError as error:
             problem = f"The output {self.output.name!r} of {self.name} doesn't have a row for each input."
             raise ModelError(problem, "Name the scores with `output_name` in the config.") from error

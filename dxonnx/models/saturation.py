@@ -12,6 +12,7 @@ from dxonnx.inputs.seeds import Extras
 from dxonnx.models.model import Model
 from dxonnx.runtimes.cpu import int8_saturates
 from dxonnx.runtimes.onnx_runtime import CPU, OnnxRuntime
+from dxonnx.tasks.base import Task
 
 
 def may_saturate(model: Model) -> bool:
@@ -38,7 +39,9 @@ def exact_name(model: Model) -> str:
     return path + replace(options, int8="exact").suffix
 
 
-def warn_of_saturated_seeds(model: Model, inputs: Array, extras: Extras, scores: Array, on_event: Listener) -> None:
+def warn_of_saturated_seeds(
+    model: Model, task: Task, inputs: Array, extras: Extras, scores: Array, on_event: Listener
+) -> None:
     """`scores` are the model's own on `inputs`."""
     exact = with_exact_kernels(model, on_event) if may_saturate(model) else None
     if exact is None:
@@ -49,7 +52,6 @@ def warn_of_saturated_seeds(model: Model, inputs: Array, extras: Extras, scores:
     if not moved:
         return
     effect = f"its outputs on {moved:,} of {len(inputs):,} sample seeds"
-    if model.head.kind != "values":
-        effect += f", and its class on {int((own.argmax(axis=1) != right.argmax(axis=1)).sum()):,}"
+    effect += f", and its answer on {int(task.judge(np.stack([own, right], axis=1)).found.sum()):,}"
     problem = f"This CPU's int8 kernels saturate on {model.name}: exact ones change {effect}."
     on_event(Caution(f"{problem} To test the model and not the CPU, pass {exact_name(model)}."))

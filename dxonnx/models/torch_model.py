@@ -1,6 +1,6 @@
-"""A model's torch twin, which proposes. It never decides."""
+"""A model's torch form, which proposes candidates. It never decides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxonnx.converters import Node, TorchGraph, to_torch
+from dxonnx.converters import to_torch
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
-from dxonnx.model_files.outline import PASS_THROUGH
 from dxonnx.models.activations import Activations
 from dxonnx.models.layers import Layer, find_layers
 from dxonnx.models.model import Model
@@ -33,7 +32,8 @@ class TorchModel:
         self.model, self.name, self.device = model, model.name, device
         vocabularies = model.preprocessor.vocabularies
         self.graph = to_torch(model.file.for_torch(), trainable=trainable, vocabularies=vocabularies).to(device)
-        self._source, self._kind = _score_source(self.graph, model.output.name, model.head.kind)
+        self._head = model.head.for_torch(self.graph.nodes, model.output.name, self._constant)
+        self._source = self._head.source
         self._constants: dict[int, tuple[Array, Tensor]] = {}
         self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
         self.sample = sample
@@ -64,14 +64,7 @@ class TorchModel:
         return self._scores(self.graph.run(self._feed(x, extras), [self._source])[0], len(x))[:rows]
 
     def _scores(self, raw: Tensor, rows: int) -> Tensor:
-        scores, head = raw.reshape(rows, -1).float(), self.model.head
-        if self._kind in ("sigmoid", "logit"):
-            scores = torch.cat([1 - scores if self._kind == "sigmoid" else torch.zeros_like(scores), scores], 1)
-        if self._kind in ("sigmoid", "probs"):
-            scores = scores.clamp(min=1e-30).log()
-        if head.cutoff is not None:
-            scores = torch.stack([scores[:, 0], scores[:, 1] - head.shift], dim=1)
-        return scores if head.order is None else scores[:, self._constant(head.order)]
+        return self._head.scores(raw.reshape(rows, -1).float())
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -116,7 +109,7 @@ class TorchModel:
         return torch.tensor(inputs, device=self.device).to(torch.promote_types(torch.float32, _kind(inputs)))
 
     def mismatch(self) -> str | None:
-        """Why this twin can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
+        """Why this form can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
         output, slope = self._trial
         if slope is None and not self.model.preprocessor.vocabularies:
             return "no gradient reaches its input"
@@ -141,9 +134,9 @@ def _kind(inputs: Array) -> torch.dtype:
 def load_torch_model(
     model: Model, sample: tuple[Array, Extras], device: torch.device
 ) -> tuple[TorchModel | None, list[str]]:
-    """The checked twin, or None with every reason why there is none."""
-    if model.head.kind == "label":
-        return None, ["it gives only a label"]
+    """The checked torch model, or None with every reason why there is none."""
+    if blocker := model.head.gradient_blocker:
+        return None, [blocker]
     inputs, extras = sample
     count = _CHECKED_SEEDS if inputs[0].size < 100_000 else 2
     try:
@@ -155,25 +148,3 @@ def load_torch_model(
     except (ModelError, RuntimeError, ValueError, TypeError, IndexError) as error:
         # onnxruntime runs this model, so a failure here costs only its gradients.
         return None, [f"its torch form fails: {reason(error)}"]
-
-
-def _score_source(graph: TorchGraph, output: str, kind: str) -> tuple[str, str]:
-    """The tensor to take gradients from, and what kind of output it is."""
-    makers: Mapping[str, Node] = {name: node for node in graph.nodes for name in node.outputs}
-
-    def last_step(name: str) -> Node | None:
-        while name in makers and makers[name].op_type in (*PASS_THROUGH, "Normalizer"):
-            name = makers[name].inputs[0]
-        return makers.get(name)
-
-    node = last_step(output)
-    if node is not None and kind == "probs" and node.op_type == "Concat" and len(node.inputs) == 2:
-        # scikit-learn writes a two-class network as [1 - p, p].
-        first, node, kind = last_step(node.inputs[0]), last_step(node.inputs[1]), "sigmoid"
-        if not (first and first.op_type == "Sub" and node and node.op_type == "Sigmoid"):
-            return output, "probs"
-    if node is not None and (node.op_type, kind) in (("Softmax", "probs"), ("LogSoftmax", "log_probs")):
-        return node.inputs[0], "logits"
-    if node is not None and (node.op_type, kind) == ("Sigmoid", "sigmoid"):
-        return node.inputs[0], "logit"
-    return output, kind

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dxonnx.text import amount
+
 
 @dataclass(frozen=True)
 class Table:
@@ -24,10 +26,6 @@ Block = str | Table | Verdict
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
-
-
-def amount(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
 def out_of(count: int, total: int | None) -> str:

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dxonnx.reports.blocks import amount, measure
+from dxonnx.reports.blocks import measure
 from dxonnx.reports.pictures import difference, picture
 from dxonnx.runs import Run
 from dxonnx.runs.groups import Group, grouped
 from dxonnx.runs.logs import parse
-from dxonnx.runs.records import Drift, Finding, Prediction, RunInfo
+from dxonnx.runs.records import Drift, Finding, Prediction
 from dxonnx.runs.storage import DRIFT
-from dxonnx.text import some
+from dxonnx.tasks.base import Task
+from dxonnx.text import amount
 
 _GROUPS, _CARDS, _CARDS_A_GROUP, _CHANGES = 400, 900, 12, 12
 _PICTURE_BYTES = 6_000_000
@@ -52,24 +53,17 @@ class Section:
     cards: list[Card] = field(default_factory=list)
 
 
-def name_of(answer: Prediction, info: RunInfo) -> str:
-    if answer is None:
-        return "not finite"
-    if isinstance(answer, list):
-        return some([amount(value) for value in answer], 4)
-    if info.task == "regression":
-        return amount(answer)
-    names = info.class_names or ()
-    return names[int(answer)] if 0 <= answer < len(names) else str(answer)
+def name_of(answer: Prediction, task: Task) -> str:
+    return "not finite" if answer is None else task.show(answer)
 
 
-def _title(group: Group, info: RunInfo) -> str:
-    under = "untouched seeds" if group.constraint_id is None else info.constraints[group.constraint_id].kind
-    classes = [name_of(each, info) for each in group.classes or ()]
-    odd = None if group.odd_model is None else info.models[group.odd_model].name
+def _title(group: Group, run: Run) -> str:
+    under = "untouched seeds" if group.constraint_id is None else run.info.constraints[group.constraint_id].kind
+    classes = [name_of(each, run.task) for each in group.change or ()]
+    odd = None if group.odd_model is None else run.info.models[group.odd_model].name
     if group.kind == "non_finite":
         text = "An output is NaN or infinite"
-    elif len(info.models) == 1:
+    elif len(run.info.models) == 1:
         text = " becomes ".join(classes) or "The output moves"
     else:
         text = " against ".join(classes) or "The outputs differ"
@@ -95,10 +89,10 @@ def read_drift(run: Run) -> Drift:
 def sections(run: Run) -> list[Section]:
     """Every group shown gets one card before any gets a second."""
     drift, found, everyone = read_drift(run), [], range(len(run.info.models))
-    for group, own in list(grouped(run.findings).items())[:_GROUPS]:
+    for group, own in list(grouped(run.findings, run.task).items())[:_GROUPS]:
         moved = [m for m in everyone if any(f.predictions[m] != f.seed_predictions[m] for f in own)]
         models = [group.odd_model] if group.odd_model is not None else moved or list(everyone)
-        found.append(Section(_title(group, run.info), group, own, models, drift_ranking(drift, own)[:3]))
+        found.append(Section(_title(group, run), group, own, models, drift_ranking(drift, own)[:3]))
     turns = [(s, s.findings[rank]) for rank in range(_CARDS_A_GROUP) for s in found if rank < len(s.findings)]
     room = _PICTURE_BYTES
     for section, finding in turns[:_CARDS]:
@@ -121,34 +115,32 @@ def _card(run: Run, finding: Finding) -> Card:
         changes.append([f"and {len(finding.changes or ()) - _CHANGES:,} more", "", ""])
     folder = str(run.folder or "RUN")
     command = shlex.join(["dxonnx", "replay", "./" * folder.startswith("-") + folder, "--finding", finding.id])
-    return Card(finding, _facts(finding, run.info), pictures, changes, _answers(finding, run.info), command)
+    return Card(finding, _facts(finding, run), pictures, changes, _answers(finding, run), command)
 
 
-def _facts(finding: Finding, info: RunInfo) -> str:
-    facts = [] if finding.label is None else [f"label {name_of(finding.label, info)}"]
+def _facts(finding: Finding, run: Run) -> str:
+    facts = [] if finding.label is None else [f"label {name_of(finding.label, run.task)}"]
     if finding.constraint_id is not None:
-        facts.append(f"change of {measure(finding.size, info.constraints[finding.constraint_id].unit)}")
+        facts.append(f"change of {measure(finding.size, run.info.constraints[finding.constraint_id].unit)}")
     if finding.margin is not None:
         deeper = (
             f" (can reach {amount(finding.peak_margin)})" if (finding.peak_margin or 0) > finding.margin * 1.1 else ""
         )
-        facts.append(f"{'margin' if info.task == 'classification' else 'gap'} {amount(finding.margin)}{deeper}")
+        facts.append(f"{run.task.margin_name} {amount(finding.margin)}{deeper}")
     return " · ".join(facts)
 
 
-def _answers(finding: Finding, info: RunInfo) -> list[Answer]:
+def _answers(finding: Finding, run: Run) -> list[Answer]:
     outputs = [x for x in (*finding.predictions, *finding.seed_predictions) if isinstance(x, float)]
     low, high, answers = min(outputs, default=0.0), max(outputs, default=0.0), []
-    for place, (model, said) in enumerate(zip(info.models, finding.predictions, strict=True)):
-        if info.task == "classification" and finding.label is not None:
-            remark = "wrong" * (said != finding.label)
-        else:
-            remark = "odd one out" * (place == finding.odd_model)
+    for place, (model, said) in enumerate(zip(run.info.models, finding.predictions, strict=True)):
+        wrong = run.task.is_wrong(said, finding.label)
+        remark = "odd one out" * (place == finding.odd_model) if wrong is None else "wrong" * wrong
         answers.append(
             Answer(
                 model.name,
-                name_of(finding.seed_predictions[place], info),
-                name_of(said, info),
+                name_of(finding.seed_predictions[place], run.task),
+                name_of(said, run.task),
                 finding.confidences[place] if finding.confidences else None,
                 (said - low) / (high - low) if isinstance(said, float) and high > low else None,
                 remark,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dxonnx.reports.blocks import amount
+from dxonnx.text import amount
 
 Point = tuple[float, float]
 LEFT, RIGHT, TOP, BOTTOM = 52, 400, 10, 170

@@ -1,8 +1,9 @@
 """What `compare` gives, as records, a table and a page of plots."""
 
-from dxonnx.reports.blocks import Table, amount
+from dxonnx.reports.blocks import Table
 from dxonnx.reports.page import render
 from dxonnx.runs.records import Record
+from dxonnx.text import amount
 
 
 class Spread(Record):

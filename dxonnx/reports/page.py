@@ -6,11 +6,11 @@ from typing import Any
 import jinja2
 
 from dxonnx.reports import plots, summary
-from dxonnx.reports.blocks import amount, percent
+from dxonnx.reports.blocks import percent
 from dxonnx.reports.cards import drift_ranking, read_drift, sections
 from dxonnx.runs import Run
 from dxonnx.runs.groups import grouped
-from dxonnx.text import plain
+from dxonnx.text import amount, plain
 
 
 @cache
@@ -50,7 +50,7 @@ def html_report(run: Run) -> str:
         grid=plots.disagreements(run) if info.models[1:] and run.findings else None,
         drift=drift_ranking(read_drift(run), run.findings)[:8],
         sections=sections(run),
-        group_count=len(grouped(run.findings)),
+        group_count=len(grouped(run.findings, run.task)),
     )
 
 

@@ -2,9 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
 
 from dxonnx.reports.charts import Chart, Point, line_chart
 from dxonnx.runs import Run
@@ -43,7 +40,7 @@ def _margins(run: Run, found: Sequence[Finding]) -> Chart | None:
         peaks[finding.seed_index] = max(finding.peak_margin or 0, peaks.get(finding.seed_index, 0))
     ordered, searched = sorted(peaks.values()), run.info.totals.searched_seeds
     points = [(peak, (len(ordered) - rank) / searched) for rank, peak in enumerate(ordered)]
-    word = "margin" if run.info.task == "classification" else "gap between outputs"
+    word = run.task.margin_name
     return line_chart(
         "Seeds split, by depth of disagreement", f"{word} of at least", {"all constraints": _thinned(points)}
     )
@@ -67,11 +64,5 @@ def disagreements(run: Run) -> list[list[int]]:
     count = len(run.info.models)
     grid = [[0] * count for _ in range(count)]
     for finding, (i, j) in itertools.product(run.findings, itertools.combinations(range(count), 2)):
-        first: Any = finding.predictions[i]
-        second: Any = finding.predictions[j]
-        if run.info.task == "regression" and None not in (first, second) and np.shape(first) == np.shape(second):
-            differ = bool(np.abs(np.subtract(first, second)).max(initial=0) > run.info.threshold)
-        else:
-            differ = first != second
-        grid[i][j] = grid[j][i] = grid[i][j] + differ
+        grid[i][j] = grid[j][i] = grid[i][j] + run.task.differ(finding.predictions[i], finding.predictions[j])
     return grid

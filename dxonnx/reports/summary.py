@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from dxonnx.rates import Interval, interval
-from dxonnx.reports.blocks import Block, Table, Verdict, amount, measure, out_of, percent
+from dxonnx.reports.blocks import Block, Table, Verdict, measure, out_of, percent
 from dxonnx.runs import Run
 from dxonnx.runs.records import Extent, RunInfo, outcome
-from dxonnx.text import counted
+from dxonnx.runs.stored_task import task_of
+from dxonnx.text import amount, counted
 
 _STOPS = {
     "finished": "The search ran to its end",
@@ -101,8 +102,8 @@ def remarks(info: RunInfo) -> Iterator[str]:
         return
     steps = info.section("search").get("steps")
     loosen = [each.loosen for each in info.constraints if each.loosen]
-    if info.task == "regression" or info.threshold > 0.001:
-        loosen.append("or lower the tolerance" if info.task == "regression" else "or lower --min-margin")
+    if setting := task_of(info).loosen():
+        loosen.append(f"or lower {setting}")
     yield (
         f"Nothing was found by the {info.strategy} strategy, in {info.queries:,} tries and at most {steps} steps for "
         f"each seed and constraint. That is no proof that nothing is there. To look further, raise "
@@ -141,7 +142,7 @@ def depth_table(info: RunInfo) -> Table | None:
         return None
     margins, rates = zip(*info.totals.depth, strict=True)
     header = [
-        "Margin of at least" if info.task == "classification" else "Gap of at least",
+        f"{task_of(info).margin_name.capitalize()} of at least",
         *map(amount, margins),
     ]
     return Table(header, [["Finding rate", *map(percent, rates)]], "Depth")

@@ -229,7 +229,7 @@ class RunInfo(Record):
     """Resolved: a run from it infers nothing."""
     request: dict[str, Any] = Field(default_factory=dict)
     """The config as it was given, which `--resume` has to be given again."""
-    task: Literal["classification", "regression"]
+    task: str
     class_names: list[str] | None = None
     outputs: int | None = None
     """How many classes, or for regressors how many values, each model gives."""
@@ -271,7 +271,7 @@ class RunInfo(Record):
 
 
 class Drift(Record):
-    """`state/drift.json`: for near twins, how far apart each layer's values are on some of the findings."""
+    """`state/drift.json`: for a model and its copy, how far apart each layer's values are on some of the findings."""
 
     layers: list[str]
     findings: dict[str, list[float]]

@@ -17,7 +17,9 @@ from dxonnx.runs.damage import find_damage
 from dxonnx.runs.logs import Logs, parse
 from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, Outcome, RunInfo, outcome
 from dxonnx.runs.storage import FORM, INFO, FolderStorage, RunStorage
+from dxonnx.runs.stored_task import task_of
 from dxonnx.runs.tally import add_up
+from dxonnx.tasks.base import Task
 from dxonnx.text import reason
 
 
@@ -77,6 +79,10 @@ class Run:
         if failed := [f"{gate.name} ({outcome([gate])}): {gate.detail}" for gate in results if not gate.passed]:
             raise AssertionError("\n".join(failed))
         return self
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.info)
 
     @cached_property
     def form(self) -> InputSpec:

@@ -9,9 +9,7 @@ from dxonnx.criteria.state import State
 from dxonnx.rates import interval, rate
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import ConstraintTotals, CoverageEntry, Extent, Finding, LayerCoverage, RunInfo, Totals
-
-_MARGINS = (0.1, 0.5, 1.0, 2.0, 4.0, 8.0)
-_TOLERANCES = (1.5, 2.0, 3.0, 5.0)
+from dxonnx.runs.stored_task import task_of
 
 
 def searched_seeds(logs: Logs) -> set[int]:
@@ -53,7 +51,7 @@ def extent(info: RunInfo, logs: Logs) -> Extent:
         fully_searched_with_findings=len(found),
         seed_rate_interval=interval(totals.split_seeds, totals.seeds),
         finding_rate_interval=interval(len(found), len(whole)),
-        accuracy_intervals=totals.accuracy and [interval(round(x * labelled), labelled) for x in totals.accuracy],
+        accuracy_intervals=[interval(round(x * labelled), labelled) for x in totals.accuracy or ()] or None,
     )
 
 
@@ -99,20 +97,17 @@ def _depth(info: RunInfo, generated: Sequence[Finding], searched: int) -> list[t
     for finding in generated:
         peak = math.inf if finding.margin is None else finding.peak_margin or finding.margin
         peaks[finding.seed_index] = max(peak, peaks.get(finding.seed_index, 0))
-    least = info.threshold
-    deeper = [m for m in _MARGINS if m > least] if info.task == "classification" else [least * t for t in _TOLERANCES]
-    margins = [least, *deeper] if searched else []
+    margins = task_of(info).depths() if searched else []
     return [(float(f"{m:.6g}"), sum(peak >= m for peak in peaks.values()) / searched) for m in margins]
 
 
 def _score_labels(info: RunInfo, logs: Logs, totals: Totals) -> None:
-    labelled = [(record.label, record.predictions) for record in logs.seeds.values() if record.label is not None]
-    answers = [[(label, said[place]) for label, said in labelled] for place in range(len(info.models))]
-    if labelled and info.task == "classification":
-        totals.accuracy = [statistics.fmean(label == said for label, said in own) for own in answers]
-    elif labelled and all(isinstance(said, int | float) for own in answers for _, said in own):
-        errors = [[float(label) - said for label, said in own] for own in answers]  # type: ignore[operator]
-        totals.mean_squared_error = [sum(error * error for error in own) / len(own) for own in errors]
+    labelled = [record for record in logs.seeds.values() if record.label is not None]
+    if labelled:
+        answers = list(zip(*(record.predictions for record in labelled), strict=True))
+        scores = task_of(info).score_labels([record.label or 0 for record in labelled], answers)
+        totals.accuracy = scores.accuracy
+        totals.mean_squared_error = scores.mean_squared_error
 
 
 def coverage_entries(states: Sequence[State], of_seeds: Sequence[State] | None = None) -> list[CoverageEntry]:

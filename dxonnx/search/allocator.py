@@ -4,7 +4,10 @@ import ctypes
 import platform
 from functools import cache
 
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
+_TRIM_THRESHOLD = -1
+_MMAP_MAX = -4
+"""The numbers of two of `mallopt`'s settings."""
+_BYTES_KEPT = 512 * 2**20
 
 
 @cache
@@ -13,4 +16,4 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         library = ctypes.CDLL(None)
         library.mallopt(_MMAP_MAX, 0)
-        library.mallopt(_TRIM_THRESHOLD, 512 * 2**20)
+        library.mallopt(_TRIM_THRESHOLD, _BYTES_KEPT)

@@ -16,7 +16,15 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.torch_model import TorchModel
-from dxonnx.oracle import Oracle
+from dxonnx.tasks.base import Task
+
+_CACHED_VALUES = 4_000_000
+"""About what a CPU's last cache holds."""
+_COPIES_OF_AN_INPUT = 4
+"""A step holds the seed, the move, the input and its gradient."""
+_GPU_BYTES_A_VALUE = 64
+"""Activations and their gradients, with room for the libraries' work space."""
+_MOST_ROWS = {"cpu": 256, "cuda": 4096}
 
 
 @dataclass(frozen=True)
@@ -25,13 +33,12 @@ class SearchContext:
     model_set: ModelSet
     torch_models: Sequence[TorchModel | None]
     """Each model's torch form, where it has one."""
-    oracle: Oracle
+    task: Task
     constraints: Sequence[Constraint]
     unfit: Sequence[Array | None]
     """For each constraint, the seeds that break its rules untouched."""
     settings: SearchSettings
     """With `steps`, `batch_size` and the lambdas filled in."""
-    from_class: int | None
     measured: Measured
     criterion: str
     """The one that guides."""
@@ -46,10 +53,14 @@ class SearchContext:
         return self.settings.batch_size or 1
 
     @cached_property
+    def with_gradients(self) -> list[int]:
+        return [place for place, torch_model in enumerate(self.torch_models) if torch_model is not None]
+
+    @cached_property
     def movers(self) -> list[int]:
         """The models whose gradients may be followed: the target, or those that can stand in for it."""
-        able = [place for place, torch_model in enumerate(self.torch_models) if torch_model is not None]
-        return [self.oracle.target] if self.oracle.target in able else able  # type: ignore[list-item]
+        able = self.with_gradients
+        return [place for place in able if place == self.task.target] or able
 
     def torch_model(self, place: int) -> TorchModel:
         torch_model = self.torch_models[place]
@@ -64,18 +75,22 @@ class SearchContext:
     def tensor(self, values: Array) -> Tensor:
         return torch.from_numpy(values).to(self.device, working_dtype(self.seeds.form))
 
+    def on_device(self, values: Array | Tensor) -> Tensor:
+        return torch.as_tensor(values).to(self.device)
+
     def stored(self, inputs: Tensor) -> Array:
         return np.asarray(inputs.detach().cpu().numpy(), self.seeds.form.dtype)
 
 
 def batch_size_for(seeds: Seeds, torch_models: Sequence[TorchModel | None], device: torch.device) -> int:
     """As many rows as keep a CPU's cache or a GPU's memory in use, and no more."""
-    inner = max(
-        (sum(layer.values for layer in torch_model.layers) for torch_model in torch_models if torch_model), default=0
-    )
-    values = 4 * math.prod(seeds.form.shape) + inner
+    inner = max((sum(layer.values for layer in each.layers) for each in torch_models if each), default=0)
+    values = _COPIES_OF_AN_INPUT * math.prod(seeds.form.shape) + inner
     if device.type == "cuda":
-        rows, least, most = torch.cuda.mem_get_info(device)[0] // (values * 64), 1, 4096
+        rows = torch.cuda.mem_get_info(device)[0] // (values * _GPU_BYTES_A_VALUE)
+        least = 1
     else:
-        rows, least, most = 4_000_000 // values, 32 if seeds.form.kind == "table" else 4, 256
-    return int(min(max(2 ** (max(rows, 1).bit_length() - 1), least), most))
+        rows = _CACHED_VALUES // values
+        least = 32 if seeds.form.kind == "table" else 4
+    power_of_two = 2 ** (max(rows, 1).bit_length() - 1)
+    return int(min(max(power_of_two, least), _MOST_ROWS[device.type]))

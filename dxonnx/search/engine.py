@@ -11,19 +11,29 @@ from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.memory import in_batches
 from dxonnx.runs.logs import Logs
-from dxonnx.runs.records import Finding, Miss, StopReason
+from dxonnx.runs.records import Finding, StopReason
+from dxonnx.runs.writer import RunWriter
 from dxonnx.search.allocator import keep_freed_memory
 from dxonnx.search.clock import Clock, OutOfTime
 from dxonnx.search.context import SearchContext
+from dxonnx.search.depth import maximise_margin
 from dxonnx.search.guide import Guide
-from dxonnx.search.ledger import Ledger, Sink, Task
 from dxonnx.search.loop import Loop
-from dxonnx.search.polish import shrinking, sounding
+from dxonnx.search.predictions import SeedPredictions
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.recorder import FindingRecorder
+from dxonnx.search.shrinking import shrink
 from dxonnx.search.strategies import STRATEGIES
+from dxonnx.search.tools import SearchTools, Usage
+from dxonnx.search.verifier import Verifier
 
 _BATCHES_A_WAVE = 8
+"""Enough that the later passes, which few seeds reach, still fill a batch."""
 _FIRST_WAVE = 8
 """Depth first under a deadline, the waves start at this many seeds, so that even a short run finishes some."""
+_BATCHES_A_TURN = 2
+"""Under a deadline the constraints take turns at the first pass, in case there is no time for all the seeds."""
+_PROGRESS_UNITS = 1000
 
 
 @dataclass(frozen=True)
@@ -48,18 +58,33 @@ class _Covered(Exception):
 class Search:
     """One search of the seeds at `indexes`, in that order. `stopped` says how it ended, also after an interrupt."""
 
-    def __init__(self, context: SearchContext, indexes: Array, sink: Sink, done: Done, on_event: Listener) -> None:
+    def __init__(
+        self,
+        context: SearchContext,
+        indexes: Array,
+        writer: RunWriter,
+        done: Done,
+        on_event: Listener,
+        earlier_seconds: float = 0.0,
+    ) -> None:
         keep_freed_memory()
         settings = context.settings
         guided = (settings.lambda2 or settings.until_coverage) and context.measured
         guide = Guide(context) if guided else None
-        self.clock = Clock(settings.max_time, sink.backlog)
-        self.ledger = Ledger(context, sink, self.clock, guide, on_event)
+        clock = Clock(settings.max_time, writer.backlog, earlier_seconds)
+        predictions = SeedPredictions(context)
+        verifier = Verifier(context, predictions, clock, on_event)
+        recorder = FindingRecorder(context, predictions, verifier, writer, guide)
+        self.tools = SearchTools(context, predictions, verifier, recorder, guide, clock, Usage())
         self.stopped: StopReason = "interrupted"
-        self._context, self._indexes, self._done, self._on_event = context, indexes, done, on_event
-        self._loop = Loop(self.ledger, self._tell)
-        self._logged = np.isin(np.arange(len(context.seeds)), list(done.seeds))
-        self._stage, self._share = "searching", 0.0
+        self._context = context
+        self._indexes = indexes
+        self._writer = writer
+        self._done = done
+        self._on_event = on_event
+        self._loop = Loop(self.tools, self._tell)
+        self._stage = "searching"
+        self._share = 0.0
 
     @property
     def batch_size(self) -> int:
@@ -67,67 +92,75 @@ class Search:
 
     def judge_seeds(self) -> None:
         """Every untouched seed is judged before the clock starts, whatever the budget."""
-        indexes = np.sort(self._indexes[~self.ledger.baseline.judged[self._indexes]])
+        indexes = np.sort(self._indexes[~self.tools.predictions.judged[self._indexes]])
 
         def judge(rows: slice) -> None:
-            self.ledger.judge_seeds(indexes[rows], self._logged)
+            self.tools.recorder.record_seeds(indexes[rows], self._done.seeds)
             self._on_event(Progress("judging the seeds", rows.stop, len(indexes)))
 
         in_batches(len(indexes), self._loop.batch_size, judge)
-        self.clock.restart()
+        self.tools.clock.restart()
 
     def run(self, unshrunk: Sequence[Finding] = (), read: Callable[[Finding], Array] | None = None) -> None:
         """`unshrunk` are findings from an earlier part of the run, whose inputs `read` gives."""
         try:
             self.judge_seeds()
-            self.stopped = self._cycles(unshrunk, read)
+            if self._context.settings.until_coverage and self.tools.guide:
+                self.stopped = self._cover(self.tools.guide)
+            else:
+                progresses = self._cycle(0)
+                self.stopped = "finished"
+                if read:
+                    for finding in unshrunk:
+                        progress = progresses[finding.constraint_id or 0]
+                        self.tools.recorder.take_over(progress, finding, read(finding), self._on_event)
+                self._polish(progresses)
+        except OutOfTime:
+            self.stopped = "max_time"
+        except KeyboardInterrupt:
+            self.stopped = "interrupted"
+            raise
         finally:
-            self.ledger.close()
+            self.tools.recorder.moves.close()
 
-    def _cycles(self, unshrunk: Sequence[Finding], read: Callable[[Finding], Array] | None) -> StopReason:
-        settings, guide = self._context.settings, self.ledger.guide
-        try:
-            if not (settings.until_coverage and guide):
-                tasks = self._cycle(0)
-                for finding in unshrunk if read else ():
-                    self.ledger.take_over(tasks[finding.constraint_id or 0], finding, read(finding))
-                with suppress(OutOfTime):
-                    self._polish(tasks)
-                return "finished"
+    def _cover(self, guide: Guide) -> StopReason:
+        with suppress(_Covered):
             for cycle in itertools.count(self._done.cycles):
                 before = guide.covered()
                 self._cycle(cycle)
                 if guide.covered() == before:
-                    break
-        except OutOfTime:
-            return "max_time"
-        except _Covered:
-            return "coverage_reached"
-        return "coverage_stalled"
+                    return "coverage_stalled"
+        return "coverage_reached"
 
-    def _cycle(self, cycle: int) -> list[Task]:
-        context, count = self._context, len(self._context.seeds)
-        tasks = [
-            Task(c, i, cycle, np.ones(count, bool), np.zeros(count, np.int64))
-            for i, c in enumerate(context.constraints)
-        ]
-        for seed, constraint in self._done.jobs if not cycle else ():
-            tasks[constraint].open[seed] = False
-        for task, unfit in zip(tasks, context.unfit, strict=True):
-            task.open[unfit if unfit is not None else []] = False
+    def _cycle(self, cycle: int) -> list[ConstraintProgress]:
+        """Takes every seed through the strategy once."""
+        progresses = self._start(cycle)
         done = 0
         while done < len(self._indexes):
             wave = self._indexes[done : done + self._wave_size(done)]
             finished = False
             try:
-                for share in self._wave(tasks, wave):
+                for share in self._wave(progresses, wave):
                     self._share = (done + share * len(wave)) / len(self._indexes)
                 finished = True
             finally:
-                self._log_misses(tasks, wave, finished)
-            self.ledger.sink.add_round(wave.tolist())
+                for progress in progresses:
+                    self.tools.recorder.record_misses(progress, wave, finished)
+            self._writer.add_round(wave.tolist())
             done += len(wave)
-        return tasks
+        return progresses
+
+    def _start(self, cycle: int) -> list[ConstraintProgress]:
+        context = self._context
+        progresses = []
+        for place, (constraint, unfit) in enumerate(zip(context.constraints, context.unfit, strict=True)):
+            progresses.append(ConstraintProgress.fresh(constraint, place, cycle, len(context.seeds)))
+            if unfit is not None:
+                progresses[place].open[unfit] = False
+        if cycle == 0:
+            for seed, place in self._done.jobs:
+                progresses[place].open[seed] = False
+        return progresses
 
     def _wave_size(self, done: int) -> int:
         """A wave's seeds get all their passes before the next wave's get any, so that little is lost in a crash.
@@ -142,46 +175,43 @@ class Search:
             return len(self._indexes)
         return min(max(done // 2, min(_FIRST_WAVE, self._context.batch_size)), usual)
 
-    def _wave(self, tasks: Sequence[Task], wave: Array) -> Iterator[float]:
+    def _wave(self, progresses: Sequence[ConstraintProgress], wave: Array) -> Iterator[float]:
         """Takes the constraints' passes in turn, and yields roughly how far it has come."""
-        context, baseline = self._context, self.ledger.baseline
-        plans = [list(STRATEGIES[context.settings.strategy].plan(self.ledger, task)) for task in tasks]
+        context = self._context
+        strategy = STRATEGIES[context.settings.strategy]
+        plans = [list(strategy.plan(self.tools, progress)) for progress in progresses]
         turns = max(1, *map(len, plans))
         for turn in range(turns):
-            # The constraints take turns at the first pass, in case there is no time for all the seeds.
-            size = len(wave) if turn or not context.settings.max_time else context.batch_size * 2
-            for part in (wave[at : at + size] for at in range(0, len(wave), size)):
-                for task, plan in zip(tasks, plans, strict=True):
-                    index = part[task.open[part] & baseline.searchable[part] & (task.spent[part] < context.steps)]
+            size = context.batch_size * _BATCHES_A_TURN if turn == 0 and context.settings.max_time else len(wave)
+            for start in range(0, len(wave), size):
+                for progress, plan in zip(progresses, plans, strict=True):
+                    index = self._open_seeds(progress, wave[start : start + size])
                     if turn < len(plan) and len(index):
                         self._loop.run(plan[turn](index))
                 self._check_coverage()
             yield (turn + 1) / turns
 
+    def _open_seeds(self, progress: ConstraintProgress, seeds: Array) -> Array:
+        has_steps = progress.spent[seeds] < self._context.steps
+        return np.asarray(seeds[progress.open[seeds] & self.tools.predictions.searchable[seeds] & has_steps])
+
     def _check_coverage(self) -> None:
-        goal, guide = self._context.settings.until_coverage, self.ledger.guide
-        if goal and guide and guide.least_share() >= goal:
+        goal = self._context.settings.until_coverage
+        if goal and self.tools.guide and self.tools.guide.least_share() >= goal:
             raise _Covered
 
-    def _log_misses(self, tasks: Sequence[Task], wave: Array, finished: bool) -> None:
-        searchable = wave[self.ledger.baseline.searchable[wave]]
-        self.ledger.sink.add_misses(
-            [
-                Miss(seed_index=index, constraint_id=task.id, steps=int(task.spent[index]), finished=finished)
-                for task in tasks
-                for index in searchable.tolist()
-                if task.open[index] and (finished or task.spent[index])
-            ]
-        )
-
-    def _polish(self, tasks: Sequence[Task]) -> None:
+    def _polish(self, progresses: Sequence[ConstraintProgress]) -> None:
+        """Shrinking and the climb for depth get the time that the search has left."""
         if not self._context.settings.shrink:
             return
-        for self._stage, stage in (("shrinking", shrinking), ("sounding depth", sounding)):
-            for place, task in enumerate(tasks):
-                self._share = place / len(tasks)
-                self._loop.run(stage(self.ledger, task))
+        with suppress(OutOfTime):
+            for stage, plan in (("shrinking", shrink), ("climbing for depth", maximise_margin)):
+                self._stage = stage
+                for place, progress in enumerate(progresses):
+                    self._share = place / len(progresses)
+                    self._loop.run(plan(self.tools, progress))
 
     def _tell(self) -> None:
-        share = max(self._share, self.clock.elapsed() / self.clock.budget)
-        self._on_event(Progress(self._stage, round(1000 * min(share, 1)), 1000, self.ledger.findings))
+        share = min(max(self._share, self.tools.clock.elapsed() / self.tools.clock.budget), 1)
+        done = round(_PROGRESS_UNITS * share)
+        self._on_event(Progress(self._stage, done, _PROGRESS_UNITS, self.tools.recorder.count))

@@ -7,8 +7,8 @@ from dxonnx.criteria.base import Criterion
 from dxonnx.criteria.meter import Meter
 from dxonnx.inputs.seeds import Extras
 from dxonnx.models.torch_model import TorchModel
-from dxonnx.search.batch import Slots
 from dxonnx.search.context import SearchContext
+from dxonnx.streams import Streams
 
 
 class Guide:
@@ -20,18 +20,20 @@ class Guide:
         return self.meter.criteria.get(torch_model, [None])[0]
 
     @torch.no_grad()
-    def aim(self, torch_model: TorchModel, slots: Slots, extras: Extras) -> None:
-        """Gives each row targets in this model, which hold for the whole attempt."""
-        if self.weight and (criterion := self.criterion(torch_model)):
-            activations = torch_model.activations(slots["seeds"], extras, before=True)
-            slots[f"targets of {torch_model.name}"] = criterion.choose(activations, slots.streams())
+    def targets(self, torch_model: TorchModel, seeds: Tensor, extras: Extras, streams: Streams) -> Tensor | None:
+        """For each row, uncovered cells of this model to aim at. None for a model that has no neurons."""
+        criterion = self.criterion(torch_model)
+        if criterion is None:
+            return None
+        return criterion.choose(torch_model.activations(seeds, extras, before=True), streams)
 
-    def scores(self, torch_model: TorchModel, slots: Slots, x: Tensor, extras: Extras) -> tuple[Tensor, Tensor | float]:
-        """The model's scores, and its weighted neuron term."""
-        if not (self.weight and (criterion := self.criterion(torch_model))):
-            return torch_model.scores(x, extras), 0.0
+    def scores_and_term(
+        self, torch_model: TorchModel, x: Tensor, extras: Extras, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The model's scores, and its weighted coverage term."""
         activations = torch_model.activations(x, extras, before=True)
-        return activations.scores, self.weight * criterion.term(activations, slots[f"targets of {torch_model.name}"])
+        (criterion,) = self.meter.criteria[torch_model]
+        return activations.scores, self.weight * criterion.term(activations, targets)
 
     def covered(self) -> int:
         return sum(criterion.count() for criterion in self.meter.all())

@@ -1,6 +1,7 @@
-"""The one loop. It keeps a batch full, steps it, and has onnxruntime judge the candidates."""
+"""The one loop. It keeps a batch full, steps it, and has the runtimes judge the candidates."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,113 +10,144 @@ from torch import Tensor
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.memory import is_out_of_memory
-from dxonnx.search.attack import Attempt, Work
-from dxonnx.search.batch import Slots
-from dxonnx.search.ledger import Ledger
+from dxonnx.search.attack import Attack, FollowUp, Work
+from dxonnx.search.batch import BatchState
+from dxonnx.search.tools import SearchTools
+from dxonnx.search.verifier import Candidates
 from dxonnx.streams import mix
 
 _STEPS_BETWEEN_COPIES = {"cuda": 4}
 """On a GPU, a copy to the host stalls the queue, so candidates are collected for a few steps first."""
+_REFILL_SHARE = 0.25
+"""Joining rows to a batch copies it, so that waits until this much of it is free."""
 
-_Handed = dict[Attempt, list[tuple[Array, Tensor]]]
-"""For each attempt, the seeds and moves that wait for it."""
+_Handed = dict[FollowUp, list[tuple[Array, Tensor]]]
+"""For each follow-up, the seeds and moves that wait for it."""
 
 
 class Loop:
-    def __init__(self, ledger: Ledger, on_step: Callable[[], None]) -> None:
-        self._ledger, self._context, self._on_step = ledger, ledger.context, on_step
-        self.batch_size = ledger.context.batch_size
+    def __init__(self, tools: SearchTools, on_step: Callable[[], None]) -> None:
+        self._tools = tools
+        self._context = tools.context
+        self._on_step = on_step
+        self.batch_size = tools.context.batch_size
 
     @torch.no_grad()
     def run(self, works: Iterable[Work]) -> None:
-        """What the works hand on is pooled, so that the attempts which take it get full batches too."""
+        """What the works hand on is pooled, so that the attacks which take it get full batches too."""
         handed: _Handed = {}
         for work in works:
             self._drain(work, handed)
         while handed:
-            self._hand_on(min(handed, key=lambda taker: taker.onward is None), handed)
+            self._hand_on(min(handed, key=lambda each: each.attack.follow_up is None), handed)
 
     def _drain(self, work: Work, handed: _Handed) -> None:
-        attempt, budget = work.attempt, self._context.steps
-        steps = np.full(len(work.index), work.steps)
-        if attempt.budgeted:
-            steps = np.minimum(steps, budget - attempt.task.spent[work.index]) * attempt.task.open[work.index]
+        attack = work.attack
+        clock = self._tools.clock
+        steps = self._allowed_steps(work)
         waiting = np.flatnonzero(steps > 0)
-        slots = Slots(waiting[:0], waiting[:0])
-        while len(waiting) or len(slots):
-            room = self._ledger.clock.affords(attempt.kind, self.batch_size)
-            since, count, before = self._ledger.clock.elapsed(), max(room - len(slots), 0), slots.index
+        batch: BatchState | None = None
+        while len(waiting) or batch:
+            room = clock.affords(attack.kind, self.batch_size)
+            since = clock.elapsed()
+            under_way = batch.index if batch else waiting[:0]
+            free = max(room - len(under_way), 0)
             try:
-                if len(waiting) and (count * 4 >= room or not len(slots)):
-                    slots = slots.join(self._fill(work, waiting[:count], steps))
-                    waiting = waiting[count:]
-                slots = slots if len(slots) <= room else slots.take(np.arange(room))
-                before = slots.index
-                slots = self._step(attempt, slots, handed)
+                if not batch or (len(waiting) and free >= _REFILL_SHARE * room):
+                    fresh = self._fill(work, waiting[:free], steps)
+                    batch = batch.join(fresh) if batch else fresh
+                    waiting = waiting[free:]
+                if len(batch) > room:
+                    batch = batch.take(np.arange(room))
+                under_way = batch.index
+                batch = self._step(attack, batch, handed)
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
                 self._halve(error)
-                again = np.isin(work.index, before) & (attempt.task.open[work.index] | (not attempt.budgeted))
-                waiting, slots = np.union1d(waiting, np.flatnonzero(again)), Slots(before[:0], before[:0])
+                again = np.isin(work.index, under_way) & (attack.progress.open[work.index] | (not attack.budgeted))
+                waiting = np.union1d(waiting, np.flatnonzero(again))
+                batch = None
                 continue
-            self._ledger.clock.record(attempt.kind, len(before), since)
+            clock.record(attack.kind, len(under_way), since)
             self._on_step()
-            taker = attempt.onward
-            if taker and sum(len(index) for index, _ in handed.get(taker, ())) >= self.batch_size:
-                self._hand_on(taker, handed)
+            if attack.follow_up and sum(len(index) for index, _ in handed.get(attack.follow_up, ())) >= self.batch_size:
+                self._hand_on(attack.follow_up, handed)
 
-    def _halve(self, error: BaseException) -> None:
+    def _allowed_steps(self, work: Work) -> Array:
+        steps = np.full(len(work.index), work.steps)
+        if not work.attack.budgeted:
+            return steps
+        progress = work.attack.progress
+        return np.asarray(
+            np.minimum(steps, self._context.steps - progress.spent[work.index]) * progress.open[work.index]
+        )
+
+    def _halve(self, error: Exception) -> None:
+        if not is_out_of_memory(error):
+            raise error
         if self.batch_size == 1:
             raise ModelError("Memory ran out at a batch of one input.", "Use smaller seeds or models.") from error
         self.batch_size //= 2
 
-    def _fill(self, work: Work, rows: Array, steps: Array) -> Slots:
-        context, attempt, index = self._context, work.attempt, work.index[rows]
-
-        def on_device(values: Array | Tensor) -> Tensor:
-            return torch.as_tensor(values).to(context.device)
-
-        slots = Slots(index, steps[rows])
-        slots["seeds"] = context.tensor(context.seeds.take(index))
-        slots["moves"] = slots["candidates"] = attempt.constraint.start(slots["seeds"])
-        slots["reference"] = on_device(self._ledger.baseline.reference[index])
-        slots["steps"], slots["age"] = on_device(steps[rows].copy()), on_device(np.zeros_like(index))
-        slots["ready"] = slots["hopeless"] = slots.full(False)
-        # What a seed has spent tells its attempts apart, whatever else is in the batch or the shard.
-        task = attempt.task
-        slots["key"] = mix(
-            on_device(index), context.settings.rng_seed, task.id, task.cycle, on_device(task.spent[index])
+    def _fill(self, work: Work, places: Array, steps: Array) -> BatchState:
+        """New rows, for the seeds at `places` in the work."""
+        context = self._context
+        on_device = context.on_device
+        progress = work.attack.progress
+        index = work.index[places]
+        seeds = context.tensor(context.seeds.take(index))
+        start = progress.constraint.start(seeds)
+        nothing = on_device(np.zeros(len(index), bool))
+        # What a seed has spent tells its attacks apart, whatever else is in the batch or the shard.
+        spent = on_device(progress.spent[index])
+        batch: BatchState = work.attack.state(
+            index=index,
+            steps_left=steps[places],
+            seeds=seeds,
+            reference=on_device(self._tools.predictions.reference[index]),
+            moves=start if work.moves is None else on_device(work.moves[places]),
+            candidates=start,
+            ready=nothing,
+            hopeless=nothing,
+            age=on_device(np.zeros_like(index)),
+            steps=on_device(steps[places]),
+            key=mix(on_device(index), context.settings.rng_seed, progress.id, progress.cycle, spent),
         )
-        slots.state.update({name: on_device(values[rows]) for name, values in work.given.items()})
-        attempt.prepare(slots)
-        return slots
+        work.attack.prepare(batch, places)
+        return batch
 
-    def _step(self, attempt: Attempt, slots: Slots, handed: _Handed) -> Slots:
+    def _step(self, attack: Attack[Any], batch: BatchState, handed: _Handed) -> BatchState:
         """Steps the batch, and gives the rows that go on."""
-        several = _STEPS_BETWEEN_COPIES.get(self._context.device.type, 1) if attempt.stays_on_device else 1
-        for _ in range(min(several, slots.steps_left.min())):
-            attempt.advance(slots)
-            slots["age"], slots.steps_left = slots["age"] + 1, slots.steps_left - 1
-            attempt.task.spent[slots.index] += attempt.budgeted
-            self._ledger.queries += len(slots)
-        ready, hopeless = torch.stack([slots["ready"], slots["hopeless"]]).cpu().numpy()
-        leaving = hopeless | (slots.steps_left <= 0)
-        if (rows := np.flatnonzero(ready)).size:
-            seeds, moves = (slots[name] if ready.all() else slots[name][rows] for name in ("seeds", "candidates"))
-            inputs = self._context.stored(attempt.constraint.apply(seeds, moves))
-            verdicts = self._ledger.judge(slots.index[rows], inputs)
-            over, onward = attempt.settle(slots, rows, moves, inputs, verdicts)
-            if attempt.onward and onward.any():
-                queue = handed.setdefault(attempt.onward, [])
-                queue.append((slots.index[rows[onward]], moves[torch.from_numpy(onward)]))
-            leaving[rows[over | onward]] = True
-            slots["ready"] = slots.full(False)
+        several = _STEPS_BETWEEN_COPIES.get(self._context.device.type, 1) if attack.stays_on_device else 1
+        for _ in range(min(several, batch.steps_left.min())):
+            attack.advance(batch)
+            batch.age = batch.age + 1
+            batch.steps_left = batch.steps_left - 1
+            attack.progress.spent[batch.index] += attack.budgeted
+            self._tools.usage.queries += len(batch)
+        ready, hopeless = torch.stack([batch.ready, batch.hopeless]).cpu().numpy()
+        leaving = hopeless | (batch.steps_left <= 0)
+        if ready.any():
+            leaving[self._judge(attack, batch, np.flatnonzero(ready), handed)] = True
+            batch.ready = batch.full(False)
         if not leaving.any():
-            return slots
-        attempt.retire(slots, np.flatnonzero(leaving))
-        return slots.take(np.flatnonzero(~leaving))
+            return batch
+        attack.retire(batch, np.flatnonzero(leaving))
+        return batch.take(np.flatnonzero(~leaving))
 
-    def _hand_on(self, taker: Attempt, handed: _Handed) -> None:
-        indexes, moves = zip(*handed.pop(taker), strict=True)
-        self._drain(Work(taker, np.concatenate(indexes), taker.handed_steps, {"moves": torch.cat(moves)}), handed)
+    def _judge(self, attack: Attack[Any], batch: BatchState, rows: Array, handed: _Handed) -> Array:
+        """Has the candidates of `rows` judged, and gives those of the rows that this settles."""
+        everyone = len(rows) == len(batch)
+        seeds = batch.seeds if everyone else batch.seeds[rows]
+        moves = batch.candidates if everyone else batch.candidates[rows]
+        index = batch.index[rows]
+        inputs = self._context.stored(attack.constraint.apply(seeds, moves))
+        candidates = Candidates(index, moves, inputs, self._tools.verifier.judge(index, inputs))
+        settled = attack.settle(batch, rows, candidates)
+        if attack.follow_up and settled.handed_on.any():
+            queue = handed.setdefault(attack.follow_up, [])
+            queue.append((index[settled.handed_on], moves[torch.from_numpy(settled.handed_on)]))
+        return np.asarray(rows[settled.over | settled.handed_on])
+
+    def _hand_on(self, follow_up: FollowUp, handed: _Handed) -> None:
+        indexes, moves = zip(*handed.pop(follow_up), strict=True)
+        self._drain(Work(follow_up.attack, np.concatenate(indexes), follow_up.steps, torch.cat(moves)), handed)

@@ -10,19 +10,20 @@ import numpy as np
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
-from dxonnx.models.model import Model
+from dxonnx.tasks.head import OutputSample
+from dxonnx.tasks.outputs import as_number
 from dxonnx.text import read_lines, some, suggest
 
 
-def own_names(model: Model, count: int | None) -> tuple[str, ...] | None:
+def own_names(sample: OutputSample, count: int | None) -> tuple[str, ...] | None:
     """A model's class names in its own order: from the config, else from its file."""
-    given = model.settings.labels
+    given = sample.settings.labels
     if given is None:
-        names = model.file.class_names
+        names = sample.file.class_names
         return names if names and count in (None, len(names)) else None
     names = tuple(read_lines(Path(given), ConfigError)) if isinstance(given, str) else given
     if count not in (None, len(names)):
-        problem = f"{model.name} has {count} classes, but its `labels` lists {len(names)}."
+        problem = f"{sample.file.name} has {count} classes, but its `labels` lists {len(names)}."
         raise ConfigError(problem, "List one name for each class, in the model's order.")
     return names
 
@@ -38,43 +39,32 @@ def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
 
 
 def shared_order(
-    models: Sequence[Model], names: Sequence[tuple[str, ...] | None], count: int
+    samples: Sequence[OutputSample], names: Sequence[tuple[str, ...] | None], count: int
 ) -> tuple[tuple[str, ...] | None, list[Array | None]]:
     """The run's class names, and for each model the place of each class in its own order."""
     indexes = tuple(str(index) for index in range(count))
     named = [own for own in names if own and set(own) != set(indexes)]
     shared = named[0] if named else names[0] or indexes
     orders: list[Array | None] = []
-    for model, own in zip(models, names, strict=True):
+    for sample, own in zip(samples, names, strict=True):
         target = shared if own is None or own in named or not named else indexes
         places = {name: place for place, name in enumerate(_numbered(own or target))}
         if lacking := [name for name in _numbered(target) if name not in places]:
-            problem = f"{model.name} has no class {lacking[0][0]!r}, which another model has."
+            problem = f"{sample.file.name} has no class {lacking[0][0]!r}, which another model has."
             raise ModelError(problem + suggest(lacking[0][0], own or ()), "Spell the `labels` of all alike.")
         order = np.array([places[name] for name in _numbered(target)])
         orders.append(None if np.array_equal(order, np.arange(count)) else order)
     return None if shared == indexes else shared, orders
 
 
-def _number(text: str) -> float:
-    try:
-        return float({"true": "1", "false": "0"}.get(text.lower(), text))
-    except ValueError:
-        return math.nan
-
-
 @dataclass(frozen=True)
 class Classes:
-    """`count` is 0 for regressors."""
-
     count: int
     names: tuple[str, ...] | None = None
 
     def index(self, name: int | str, what: str) -> int:
         """A class that the user named by its name or its index."""
         names = self.names or ()
-        if not self.count:
-            raise ConfigError(f"{what} needs classifiers, and these models are regressors.", "Leave it out.")
         if str(name) in names:
             return names.index(str(name))
         if str(name).isdecimal() and int(name) < self.count:
@@ -83,22 +73,20 @@ class Classes:
         raise ConfigError(problem, f"Use an index from 0 to {self.count - 1}{', or a name' * bool(names)}.")
 
     def read_labels(self, labels: Sequence[str] | None, on_event: Listener) -> tuple["Classes", Array | None]:
-        """The labels as class indexes or amounts, NaN where a seed has none. Text labels may name the classes."""
+        """The labels as class indexes, NaN where a seed has none. Text labels may name the classes."""
         distinct = sorted(set(labels or ()) - {""})
         if labels is None or not distinct:
             return self, None
         classes, mapping = self._mapping(distinct, on_event)
         if mapping is None:
-            advice = " Give the models' class names as `labels` in the config." if self.count else ""
+            advice = " Give the models' class names as `labels` in the config."
             on_event(Caution(f"The labels ({some(distinct)}) don't fit the models, and are left unused.{advice}"))
             return self, None
         return classes, np.array([mapping.get(label, math.nan) for label in labels], np.float64)
 
     def _mapping(self, distinct: list[str], on_event: Listener) -> tuple["Classes", dict[str, float] | None]:
-        numbers = {label: _number(label) for label in distinct}
+        numbers = {label: as_number(label) for label in distinct}
         values = set(numbers.values())
-        if not self.count:
-            return self, numbers if all(map(math.isfinite, values)) else None
         by_name = {name.lower(): float(index) for index, name in enumerate(self.names or ())}
         spelled = {label: by_name.get(label.lower(), by_name.get(f"{numbers[label]:g}")) for label in distinct}
         if None not in spelled.values():
@@ -108,7 +96,7 @@ class Classes:
         if self.count == 2 and values <= {-1, 1}:
             return Classes(2, self.names or ("-1", "1")), {label: float(value > 0) for label, value in numbers.items()}
         if self.names is None and len(distinct) == self.count:
-            ordered = sorted(distinct, key=_number) if all(map(math.isfinite, values)) else distinct
+            ordered = sorted(distinct, key=as_number) if all(map(math.isfinite, values)) else distinct
             on_event(Note(f"The labels are taken to be the classes in sorted order: {some(ordered)}."))
             return Classes(self.count, tuple(ordered)), {label: float(i) for i, label in enumerate(ordered)}
         return self, None

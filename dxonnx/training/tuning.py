@@ -1,4 +1,4 @@
-"""Fine-tunes a model's torch twin, and writes the weights back into its own graph."""
+"""Fine-tunes a model's torch form, and writes the weights back into its own graph."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,6 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
-from torch.nn import functional
 
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.events import Listener, Progress
@@ -57,7 +56,7 @@ def trainable_model(model: Model, seeds: Seeds, device: torch.device) -> TorchMo
             f"{model.name} is quantized, and can't be trained.",
             "Retrain its float original, and quantize that.",
         )
-    fault = "it gives only a label" if model.head.kind == "label" else torch_model.mismatch()
+    fault = model.head.gradient_blocker or torch_model.mismatch()
     if fault or not torch_model.graph.weights():
         raise ModelError(
             f"{model.name} can't be trained: {fault or 'it has no weights among its initializers'}.",
@@ -118,14 +117,7 @@ def _joined(parts: Sequence[Batch]) -> Batch:
 
 
 def _loss(torch_model: TorchModel, x: Tensor, extras: Extras, labels: Tensor) -> Tensor:
-    scores, head = torch_model.scores(x, extras), torch_model.model.head
-    if head.kind == "values":
-        return functional.mse_loss(scores[:, 0], labels.float())
-    if head.cutoff is not None:
-        # The cutoff belongs to the decision. The probabilities are trained without it.
-        positive = 1 if head.order is None else int(head.order.argmax())
-        scores = scores + head.shift * (torch.arange(2, device=torch_model.device) == positive)
-    return functional.cross_entropy(scores, labels.long())
+    return torch_model.model.head.training_loss(torch_model.scores(x, extras), labels)
 
 
 def with_weights(file: ModelFile, weights: Mapping[str, Tensor]) -> onnx.ModelProto:

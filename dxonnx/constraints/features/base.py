@@ -22,6 +22,7 @@ from dxonnx.text import counted, some
 class FeaturesConstraint(Constraint):
     kind = "features"
     unit = "features"
+    shrinks_unevenly = True
 
     def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
         super().__init__(form, settings)

@@ -1,0 +1,1 @@
+"""The attacks that several strategies share: a file for each."""

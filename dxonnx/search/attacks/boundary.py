@@ -1,0 +1,78 @@
+"""Takes one model across its decision boundary."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dxonnx.inputs.form import Array
+from dxonnx.search.ascent import Ascent, AscentState, Schedule
+from dxonnx.search.attack import FollowUp
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.tools import SearchTools
+from dxonnx.tasks.base import ObjectiveValue
+
+_STEPS_BEFORE_GIVING_UP = 2
+"""Progress shows only from the second step on."""
+
+
+@dataclass(frozen=True)
+class Aim:
+    """Arrays have an entry for each seed of the work."""
+
+    model: int
+    rivals: Array
+    """The answer to cross to, or -1 for whichever is nearest at each step."""
+    restarts: Array | None = None
+    """Which seeds start from a random move."""
+    patience: float = 0.0
+    """A row is dropped once its gap is more than this many times its recent progress. 0 never drops one."""
+
+
+class BoundaryState(AscentState):
+    rival: Tensor
+    recent_gain: Tensor
+    """The most that one step has taken off the gap, halved at each step since."""
+
+
+class BoundaryAttack(Ascent[BoundaryState]):
+    """The other models are left out of the graph: most stay where they are, and the follow-up deals with the rest."""
+
+    state = BoundaryState
+
+    def __init__(
+        self,
+        tools: SearchTools,
+        progress: ConstraintProgress,
+        aim: Aim,
+        schedule: Schedule,
+        follow_up: FollowUp | None,
+        report: Callable[[Array, Array], None],
+    ) -> None:
+        """`report` is told the seeds that leave, with the least gap that each had."""
+        super().__init__(tools, progress, [aim.model], schedule, follow_up)
+        self._aim = aim
+        self._report = report
+
+    def prepare(self, batch: BoundaryState, places: Array) -> None:
+        super().prepare(batch, places)
+        batch.rival = self.context.on_device(self._aim.rivals[places]).long()
+        batch.recent_gain = batch.full(0.0)
+        if self._aim.restarts is not None:
+            self.restart(batch, self.context.on_device(self._aim.restarts[places]))
+
+    def objective(self, batch: BoundaryState, x: Tensor) -> ObjectiveValue:
+        scores, term = self.scores(batch, x)
+        crossing = self.task.crossing(scores[self._aim.model], batch.reference, batch.rival)
+        return ObjectiveValue(crossing.value + term, crossing.gap)
+
+    def watch(self, batch: BoundaryState, gap: Tensor) -> None:
+        if self._aim.patience:
+            gained = (batch.best_gap - gap).nan_to_num(0, 0).clamp(min=0)
+            batch.recent_gain = torch.maximum(batch.recent_gain / 2, gained)
+            batch.hopeless = (batch.age >= _STEPS_BEFORE_GIVING_UP) & (gap > self._aim.patience * batch.recent_gain)
+        super().watch(batch, gap)
+
+    def retire(self, batch: BoundaryState, rows: Array) -> None:
+        self._report(batch.index[rows], batch.best_gap.cpu().numpy()[rows])

@@ -1,0 +1,61 @@
+"""Pushes two models apart, through the gradients of both."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from dxonnx.inputs.form import Array
+from dxonnx.search.ascent import Ascent, AscentState, Schedule
+from dxonnx.search.context import SearchContext
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.tools import SearchTools
+from dxonnx.tasks.base import Direction, ObjectiveValue, Task
+
+
+def directions_of(context: SearchContext) -> list[Direction]:
+    """The ways to push apart the models that have gradients."""
+    if not context.with_gradients:
+        return []
+    return context.task.directions(context.with_gradients, len(context.torch_models))
+
+
+def push_apart(
+    task: Task, scores: Mapping[int, Tensor], directions: Sequence[Direction], reference: Tensor
+) -> ObjectiveValue:
+    """In every direction: each field is `(batch, directions)`."""
+    each = [task.push_apart(scores, direction, reference) for direction in directions]
+    return ObjectiveValue(torch.stack([x.value for x in each], dim=1), torch.stack([x.gap for x in each], dim=1))
+
+
+class MarginAttack(Ascent[AscentState]):
+    state = AscentState
+
+    def __init__(
+        self,
+        tools: SearchTools,
+        progress: ConstraintProgress,
+        schedule: Schedule,
+        direction: int | None = None,
+        restarts: bool = False,
+        guided: bool = True,
+    ) -> None:
+        """`direction` is a place in `directions_of`. Without one, each step follows that which is nearest a finding."""
+        super().__init__(tools, progress, tools.context.with_gradients, schedule, guided=guided)
+        self.directions = directions_of(tools.context)
+        self._direction = direction
+        self._restarts = restarts
+
+    def prepare(self, batch: AscentState, places: Array) -> None:
+        super().prepare(batch, places)
+        if self._restarts:
+            self.restart(batch, batch.full(True))
+
+    def objective(self, batch: AscentState, x: Tensor) -> ObjectiveValue:
+        scores, term = self.scores(batch, x)
+        pushes = push_apart(self.task, scores, self.directions, batch.reference)
+        if self._direction is None:
+            value = pushes.value.gather(1, pushes.gap.detach().argmin(dim=1, keepdim=True))[:, 0]
+        else:
+            value = pushes.value[:, self._direction]
+        return ObjectiveValue(value + term, pushes.gap.amin(dim=1))

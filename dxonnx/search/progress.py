@@ -1,0 +1,32 @@
+"""How far the search under one constraint has come."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dxonnx.constraints.base import Constraint
+from dxonnx.inputs.form import Array
+from dxonnx.runs.records import Finding
+
+
+@dataclass
+class ConstraintProgress:
+    """For one cycle through the seeds. Arrays have one entry a seed."""
+
+    constraint: Constraint
+    id: int
+    """The constraint's place in the run."""
+    cycle: int
+    open: Array
+    """The seeds that have no finding yet, and may get one."""
+    spent: Array
+    """The steps that each seed has had."""
+    found: dict[int, Finding] = field(default_factory=dict)
+
+    @classmethod
+    def fresh(cls, constraint: Constraint, place: int, cycle: int, seeds: int) -> "ConstraintProgress":
+        return cls(constraint, place, cycle, np.ones(seeds, bool), np.zeros(seeds, np.int64))
+
+    def disagreements(self) -> Array:
+        """The seeds whose finding has a margin, unlike one whose output is not finite."""
+        return np.array(sorted(i for i, finding in self.found.items() if finding.kind == "disagreement"), np.intp)

@@ -1,0 +1,127 @@
+"""Hands verified findings and the seeds' answers to the run's writer, and keeps the search's books on them."""
+
+import zlib
+from collections.abc import Collection
+
+import numpy as np
+
+from dxonnx.events import Caution, Listener
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Extras
+from dxonnx.runs.records import Finding, Miss, SeedRecord
+from dxonnx.runs.writer import RunWriter
+from dxonnx.search.context import SearchContext
+from dxonnx.search.guide import Guide
+from dxonnx.search.moves import MoveStore
+from dxonnx.search.predictions import SeedPredictions
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.verifier import Candidates, Verifier
+
+
+class FindingRecorder:
+    def __init__(
+        self,
+        context: SearchContext,
+        predictions: SeedPredictions,
+        verifier: Verifier,
+        writer: RunWriter,
+        guide: Guide | None,
+    ) -> None:
+        self._context = context
+        self._predictions = predictions
+        self._verifier = verifier
+        self._writer = writer
+        self._guide = guide
+        self._seen: set[tuple[int, int, int]] = set()
+        self.moves = MoveStore()
+        self.count = 0
+        """The findings that this search has generated."""
+
+    def record_seeds(self, indexes: Array, logged: Collection[int]) -> None:
+        """Has untouched seeds judged, and logs those that aren't `logged` yet."""
+        inputs = self._context.seeds.take(indexes)
+        verdicts = self._verifier.judge(indexes, inputs, are_seeds=True)
+        self._predictions.add(indexes, verdicts)
+        if self._guide:
+            self._guide.meter.add(inputs, self._context.extras(indexes))
+        fresh = [(row, index) for row, index in enumerate(indexes.tolist()) if index not in logged]
+        self._writer.add(
+            [
+                (self._verifier.untouched(index, verdicts, row), inputs[row], inputs[row], self._extras(index))
+                for row, index in fresh
+                if verdicts.found[row]
+            ]
+        )
+        self._writer.add_seeds([self._seed_record(index, bool(verdicts.found[row])) for row, index in fresh])
+
+    def _seed_record(self, index: int, disagree: bool) -> SeedRecord:
+        status = "agreed" if self._predictions.searchable[index] else "excluded"
+        return SeedRecord.model_validate(
+            {
+                "index": index,
+                "status": "split" if disagree else status,
+                "predictions": self._predictions.answers[index],
+                "label": self._verifier.label(index),
+            }
+        )
+
+    def record(self, progress: ConstraintProgress, candidates: Candidates) -> Array:
+        """Logs the candidates that are findings, closes their seeds, and tells which rows those are."""
+        kept = np.zeros(len(candidates.index), bool)
+        verified = self._verifier.verify(progress, candidates, np.flatnonzero(candidates.verdicts.found))
+        if not verified:
+            return kept
+        entries = []
+        for each in verified:
+            index = each.finding.seed_index
+            value = candidates.inputs[each.row]
+            if self._is_new(progress, index, value):
+                entries.append((each.finding, value, each.seed, self._extras(index)))
+            progress.found[index] = each.finding
+            progress.open[index] = False
+            kept[each.row] = True
+            self.moves.keep(progress.id, index, each.move)
+        self._writer.add(entries)
+        self.count += len(entries)
+        if self._guide:
+            seeds = np.stack([each.seed for each in verified])
+            self._guide.meter.add(candidates.inputs[kept], self._context.extras(candidates.index[kept]), seeds)
+        return kept
+
+    def _is_new(self, progress: ConstraintProgress, index: int, value: Array) -> bool:
+        """A later cycle may arrive at the very input of an earlier one."""
+        if not self._context.settings.until_coverage:
+            return True
+        count = len(self._seen)
+        self._seen.add((progress.id, index, zlib.crc32(value.tobytes())))
+        return len(self._seen) > count
+
+    def record_misses(self, progress: ConstraintProgress, seeds: Array, finished: bool) -> None:
+        """Logs those of `seeds` that were searched without a finding."""
+        self._writer.add_misses(
+            [
+                Miss(seed_index=index, constraint_id=progress.id, steps=int(progress.spent[index]), finished=finished)
+                for index in seeds[self._predictions.searchable[seeds]].tolist()
+                if progress.open[index] and (finished or progress.spent[index])
+            ]
+        )
+
+    def revise(self, progress: ConstraintProgress, finding: Finding, value: Array | None = None) -> None:
+        """Replaces a finding's record, and with `value` its input."""
+        progress.found[finding.seed_index] = finding
+        self._writer.revise(finding, value, self._extras(finding.seed_index))
+
+    def take_over(self, progress: ConstraintProgress, finding: Finding, value: Array, on_event: Listener) -> None:
+        """Readies a finding from an earlier part of the run for shrinking, by working its move out again."""
+        context = self._context
+        constraint = progress.constraint
+        seed = context.tensor(context.seeds.take(np.array([finding.seed_index])))
+        for move in constraint.moves_to(seed, context.tensor(value[None].copy()), finding.move):
+            if np.allclose(context.stored(constraint.apply(seed, move))[0], value, rtol=1e-6, equal_nan=True):
+                progress.found[finding.seed_index] = finding
+                self.moves.keep(progress.id, finding.seed_index, move.cpu().numpy()[0])
+                return
+        on_event(Caution(f"{constraint.kind}: earlier findings can't be shrunk without its `moves_to`."))
+
+    def _extras(self, index: int) -> Extras:
+        return {name: values[index] for name, values in self._context.seeds.extras.items()}

@@ -1,0 +1,48 @@
+"""What the search asks of a strategy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
+
+from dxonnx.config.settings import SearchSettings
+from dxonnx.inputs.form import InputSpec
+from dxonnx.search.attack import Pass
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.tools import SearchTools
+
+_MOST_STEPS = ((50_000_000, 600), (1_000_000_000, 160))
+"""Below so many multiplications an input, so many steps: a default run takes minutes whatever the models."""
+_MOST_STEPS_OF_LARGE_MODELS = 24
+
+
+class Strategy(ABC):
+    """A plan of passes over the seeds, under one constraint.
+
+    The search runs each pass on the seeds that are still open, and every constraint's first pass before any second
+    one, so a plan starts with its cheapest tries. A strategy keeps no state itself: what lasts from step to step goes
+    in its attacks' `BatchState`. It draws random numbers only from `batch.streams()`, so that a seed's search doesn't
+    depend on the other seeds. It works with every task and constraint, and can't make a false finding, since only the
+    verifier makes any. `tests/test_strategies.py` holds every strategy to this.
+    """
+
+    name: ClassVar[str]
+    steps: ClassVar[int]
+    """The default for one seed and constraint."""
+    needs_gradients: ClassVar[bool] = True
+
+    @abstractmethod
+    def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
+        """All the passes are taken from it before the first one runs."""
+
+    def defaults(self, form: InputSpec, guided: bool) -> dict[str, float]:
+        """Its own values for the settings that were left open. `guided` says that coverage was asked for."""
+        return {}
+
+    def with_defaults(
+        self, settings: SearchSettings, form: InputSpec, cost: int, criterion_named: bool
+    ) -> SearchSettings:
+        """`cost` is the multiplications for one input in all the models."""
+        affordable = next((steps for limit, steps in _MOST_STEPS if cost < limit), _MOST_STEPS_OF_LARGE_MODELS)
+        defaults = {"steps": min(self.steps, affordable), "lambda1": 1.0, "lambda2": 0.0}
+        defaults |= self.defaults(form, criterion_named or settings.until_coverage is not None)
+        return settings.model_copy(update={key: x for key, x in defaults.items() if getattr(settings, key) is None})

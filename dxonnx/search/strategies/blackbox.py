@@ -1,0 +1,37 @@
+"""The `blackbox` strategy: borrows the gradients of the models that have them, then searches by the scores alone."""
+
+from collections.abc import Iterator
+
+from dxonnx.search.attack import Pass
+from dxonnx.search.attacks.evolution import evolve, opening_steps
+from dxonnx.search.attacks.scan import scan
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.strategies.base import Strategy
+from dxonnx.search.strategies.boundary import margin_passes
+from dxonnx.search.strategies.crossings import Crossings
+from dxonnx.search.tools import SearchTools
+
+_BRIEF_SHARE = 4
+"""The borrowed gradients get a quarter of the steps, and so does the first evolution."""
+_LONG_EVOLUTIONS = 3
+"""One that overshoots ends early, so a seed can have steps left for another."""
+
+
+class BlackBox(Strategy):
+    name = "blackbox"
+    steps = 600
+    needs_gradients = False
+
+    def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
+        context = tools.context
+        if (listing := progress.constraint.listing()) is not None:
+            yield from scan(tools, progress, listing)
+            return
+        yield evolve(tools, progress, opening_steps(context.steps) if progress.constraint.blind else 0)
+        if tools.predictions.has_rivals:
+            yield from Crossings(tools, progress, context.steps // _BRIEF_SHARE).passes()
+        elif len(context.movers) > 1 or len(context.movers) == len(context.torch_models):
+            yield from margin_passes(tools, progress)
+        yield evolve(tools, progress, context.steps // _BRIEF_SHARE)
+        for _ in range(_LONG_EVOLUTIONS):
+            yield evolve(tools, progress, context.steps)

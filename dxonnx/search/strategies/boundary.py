@@ -1,0 +1,58 @@
+"""The `boundary` strategy: cheap tries on every seed first, then effort on the seeds that came close."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dxonnx.inputs.form import InputSpec
+from dxonnx.search.ascent import BOLD
+from dxonnx.search.attack import Pass, one_pass
+from dxonnx.search.attacks.evolution import evolve, opening_steps
+from dxonnx.search.attacks.margin import MarginAttack, directions_of
+from dxonnx.search.attacks.scan import scan
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.strategies.base import Strategy
+from dxonnx.search.strategies.crossings import QUICK_STEPS, Crossings
+from dxonnx.search.tools import SearchTools
+
+_COVERAGE_WEIGHT = 5.0
+"""Below this, the coverage term hardly turns a signed step."""
+_BUDGET_A_LONG_PUSH = 80
+"""The budget pays for a longer push in one more direction with each so many steps."""
+
+
+class Boundary(Strategy):
+    name = "boundary"
+    steps = 600
+
+    def defaults(self, form: InputSpec, guided: bool) -> dict[str, float]:
+        return {"lambda2": _COVERAGE_WEIGHT} if guided else {}
+
+    def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
+        constraint = progress.constraint
+        budget = tools.context.steps
+        if (listing := constraint.listing()) is not None:
+            yield from scan(tools, progress, listing)
+            return
+        if constraint.blind:
+            yield evolve(tools, progress, opening_steps(budget))
+        if tools.predictions.has_rivals:
+            yield from Crossings(tools, progress, budget // 2 if constraint.blind else budget).passes()
+        if tools.context.task.needs_wide_margin:
+            yield from margin_passes(tools, progress)
+        if constraint.blind:
+            yield evolve(tools, progress, budget)
+
+
+def margin_passes(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
+    """The direction that is nearest a finding, then each in turn, then longer tries, some from random starts."""
+    smooth = progress.constraint.smooth
+    steps = QUICK_STEPS if smooth else progress.constraint.greedy_steps
+    count = len(directions_of(tools.context))
+    if not count:
+        return
+    for direction in (None, *range(count)):
+        yield one_pass(MarginAttack(tools, progress, BOLD, direction), steps)
+    exploring = replace(BOLD, explore=True)
+    for direction in range(min(count, tools.context.steps // _BUDGET_A_LONG_PUSH)):
+        restarts = smooth and direction % 2 == 1
+        yield one_pass(MarginAttack(tools, progress, exploring, direction, restarts), 2 * steps)

@@ -1,0 +1,141 @@
+"""Chooses, for each open seed, which model to take across its boundary next, and to which answer."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from dxonnx.inputs.form import Array
+from dxonnx.search.ascent import BOLD, Schedule
+from dxonnx.search.attack import Pass, Work
+from dxonnx.search.attacks.bisection import after_overshoot
+from dxonnx.search.attacks.boundary import Aim, BoundaryAttack
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.tools import SearchTools
+
+QUICK_STEPS = 10
+"""A first try. Most seeds that can be crossed at all are crossed within it."""
+_FEWEST_STEPS = 3
+"""One step to measure, one to move, and one to see the result."""
+_PROBE_STEPS = 8
+_MOST_PROBES = 8
+"""A probe tries a rival that has had no try yet."""
+_RETRY_STEPS = 40
+_BUDGET_A_RETRY = 20
+"""Most retries end early, so the budget pays for one with each so many steps."""
+_PATIENCE = 4
+"""A short try gives up where the gap is more than this many steps of its recent progress."""
+_THOROUGH = Schedule(first_size=0.8, last_size=0.03, momentum=0.75, explore=True)
+"""For a retry, whose seed came close: finer steps, and more momentum to get past small bumps."""
+
+_USUAL_BUDGET = 600
+_LEAST_HOPE = 0.5
+"""The limits below are for the usual budget. They grow with it, and fall with it down to this share."""
+_PROBE_LIMIT = 0.9
+_RETRY_LIMIT = 0.3
+_GREEDY_RETRY_LIMIT = 0.6
+"""The largest shortfall that is worth another try. Greedy tries differ more from each other."""
+_SHORTFALL_FLOOR = 0.02
+_REPEAT_PENALTY = 1.5
+"""A retry's rating is (shortfall + floor) * tries ** penalty, so even a near miss is given up in the end."""
+
+
+class Crossings:
+    """Arrays are `(seeds, movers, rivals)`.
+
+    A try's *shortfall* is the lead that was left over the lead that it took away, so it compares across models:
+    0.1 came close, and 1 got halfway.
+    """
+
+    def __init__(self, tools: SearchTools, progress: ConstraintProgress, budget: int) -> None:
+        self._tools = tools
+        self._progress = progress
+        self._budget = budget
+        self._hope = max(budget / _USUAL_BUDGET, _LEAST_HOPE)
+        self._movers = tools.context.movers
+        self._smooth = progress.constraint.smooth
+        self._follow_up = after_overshoot(tools, progress)
+        shape = (len(progress.open), len(self._movers), tools.predictions.leads.shape[2])
+        self._least_gap = np.full(shape, np.inf, np.float32)
+        self._tries = np.zeros(shape, np.int16)
+        self._rank = np.zeros(len(progress.open), np.intp)
+        """The rival of each seed's present try."""
+
+    def passes(self) -> Iterator[Pass]:
+        """Each model's nearest boundary, a short retry, probes of other rivals, and then long retries."""
+        if not self._movers:
+            return
+        greedy = self._progress.constraint.greedy_steps
+        quick = min(QUICK_STEPS if self._smooth else greedy, max(self._budget // len(self._movers), _FEWEST_STEPS))
+        for turn in range(len(self._movers)):
+            yield partial(self._nearest, turn, quick)
+        steps = _RETRY_STEPS if self._smooth else 2 * greedy
+        retries = math.ceil(self._budget / min(steps, _BUDGET_A_RETRY))
+        if not retries:
+            return
+        yield partial(self._retry, steps // 2)
+        for _ in range(min(_MOST_PROBES, self._tries[0].size - len(self._movers))):
+            yield partial(self._probe, _PROBE_STEPS if self._smooth else greedy)
+        for _ in range(retries - 1):
+            yield partial(self._retry, steps)
+
+    def _leads(self, index: Array) -> Array:
+        leads = self._tools.predictions.leads[index][:, self._movers]
+        return np.asarray(leads.clip(0) + self._tools.context.task.threshold)
+
+    def _reach(self, index: Array) -> Array:
+        """`(seeds, movers, 1)`: the most lead that a try has taken from each model."""
+        taken = (self._leads(index) - self._least_gap[index]).max(axis=2, keepdims=True)
+        return np.asarray(taken.clip(1e-6))
+
+    def _nearest(self, turn: int, steps: int, index: Array) -> Iterator[Work]:
+        """Each seed's softest model that has had no try yet, towards whichever answer is nearest."""
+        torch_models = [self._tools.context.torch_model(model) for model in self._movers]
+        stiffness = np.array([each.stiffness if len(torch_models) > 1 else 1 for each in torch_models])
+        mover = (self._leads(index)[:, :, 0] * stiffness).argsort(axis=1, kind="stable")[:, turn]
+        for place, seeds, rivals, _ in self._by_mover(index, mover, np.zeros_like(mover)):
+            aim = Aim(self._movers[place], np.full_like(rivals, -1), patience=_PATIENCE * self._smooth)
+            yield self._work(place, seeds, aim, BOLD, steps)
+
+    def _probe(self, steps: int, index: Array) -> Iterator[Work]:
+        """The untried rival that looks best if it gives way as easily as its model's others did."""
+        rating = np.where(self._tries[index] == 0, self._leads(index) / self._reach(index) - 1, np.inf)
+        for place, seeds, rivals, _ in self._best(index, rating, _PROBE_LIMIT):
+            aim = Aim(self._movers[place], rivals, patience=_PATIENCE * self._smooth)
+            yield self._work(place, seeds, aim, BOLD, steps)
+
+    def _retry(self, steps: int, index: Array) -> Iterator[Work]:
+        """A longer try where one came close, and then again from other starts."""
+        shortfall = self._least_gap[index].clip(0) / self._reach(index)
+        rating = (shortfall + _SHORTFALL_FLOOR) * self._tries[index].clip(1) ** _REPEAT_PENALTY
+        may_restart = self._smooth and self._progress.constraint.gains_from_restarts
+        limit = _RETRY_LIMIT if self._smooth else _GREEDY_RETRY_LIMIT
+        for place, seeds, rivals, tries in self._best(index, rating, limit):
+            aim = Aim(self._movers[place], rivals, restarts=(tries > 1) & may_restart)
+            yield self._work(place, seeds, aim, _THOROUGH, steps)
+
+    def _best(self, index: Array, rating: Array, limit: float) -> Iterator[tuple[int, Array, Array, Array]]:
+        """The model and rival with the lowest rating, for the seeds where that is under the limit."""
+        flat = rating.reshape(len(index), -1)
+        hopeful = (flat.min(axis=1) < limit * self._hope) & (self._progress.spent[index] < self._budget)
+        mover, rank = np.divmod(flat.argmin(axis=1)[hopeful], rating.shape[2])
+        return self._by_mover(index[hopeful], mover, rank)
+
+    def _by_mover(self, index: Array, mover: Array, rank: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Counts a try for each seed. Gives each mover's place, its seeds, their rivals and their earlier tries."""
+        tries = self._tries[index, mover, rank]
+        self._tries[index, mover, rank] += 1
+        self._rank[index] = rank
+        for place, model in enumerate(self._movers):
+            own = mover == place
+            if own.any():
+                yield place, index[own], self._tools.predictions.rivals[index[own], model, rank[own]], tries[own]
+
+    def _work(self, mover: int, seeds: Array, aim: Aim, schedule: Schedule, steps: int) -> Work:
+        report = partial(self._report, mover)
+        return Work(BoundaryAttack(self._tools, self._progress, aim, schedule, self._follow_up, report), seeds, steps)
+
+    def _report(self, mover: int, index: Array, gaps: Array) -> None:
+        place = (index, mover, self._rank[index])
+        self._least_gap[place] = np.minimum(self._least_gap[place], gaps)

@@ -1,0 +1,142 @@
+"""DLFuzz (Guo, Jiang, Zhao, Chen and Sun, ESEC/FSE 2018), on valid inputs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from dxonnx.criteria.base import Criterion
+from dxonnx.criteria.neurons import NeuronCoverage
+from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.models.activations import Activations
+from dxonnx.search.ascent import BOLD, Ascent, AscentState
+from dxonnx.search.attack import Pass, Work
+from dxonnx.search.batch import BatchState, choose
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.strategies.base import Strategy
+from dxonnx.search.tools import SearchTools
+from dxonnx.tasks.base import ObjectiveValue
+
+_LAMBDA = 0.5
+_STEPS_A_MUTANT = 5
+_NEAR = 0.02
+"""A mutant is queued only within this L2 distance of its seed, relative to the seed's length.
+
+These three are the paper's.
+"""
+_QUEUE_LENGTH = 4
+"""A seed's steps seldom reach further down its queue."""
+_FIRST_SIZE = 0.04
+_GROWTH = 1.4
+_LARGEST_SIZE = 0.25
+"""Steps are small at first, so that the first mutants lie near enough to be queued."""
+_OLDEST = 20
+"""Keeps the growth from overflowing, long after it has reached the largest size."""
+
+
+class DLFuzz(Strategy):
+    name = "dlfuzz"
+    steps = 50
+
+    def defaults(self, form: InputSpec, guided: bool) -> dict[str, float]:
+        return {"lambda2": _LAMBDA}
+
+    def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
+        """With several models, the seeds take turns at which one is fuzzed."""
+        movers = tools.context.movers
+
+        def by_model(index: Array) -> Iterator[Work]:
+            for place, model in enumerate(movers):
+                own = index[(index + progress.cycle) % len(movers) == place]
+                yield Work(DLFuzzAttack(tools, progress, model), own, tools.context.steps)
+
+        yield by_model
+
+
+class DLFuzzState(AscentState):
+    signs: Tensor
+    rivals: Tensor
+    # The rest is there only where coverage guides.
+    neurons: Tensor
+    next_neurons: Tensor
+    """The present mutant's targets, and those of the next one."""
+    seed_activations: Tensor
+    queue: Tensor
+    """`(batch, queue length, move)`."""
+    queued: Tensor
+
+
+class DLFuzzAttack(Ascent[DLFuzzState]):
+    """Raises the next answers and some neurons, lowers the top answer, and queues the mutants that add coverage."""
+
+    state = DLFuzzState
+    stays_on_device = False
+
+    def __init__(self, tools: SearchTools, progress: ConstraintProgress, model: int) -> None:
+        schedule = replace(BOLD, momentum=0.0, stride=tools.context.settings.step_size)
+        super().__init__(tools, progress, [model], schedule)
+        self._model = model
+        self._torch_model = self.context.torch_model(model)
+        self._criterion = self.guide.criterion(self._torch_model) if self.guide else None
+
+    def prepare(self, batch: DLFuzzState, places: Array) -> None:
+        super().prepare(batch, places)
+        batch.signs = batch.streams().signs()
+        batch.rivals = self.context.on_device(self.tools.predictions.rivals[batch.index, self._model]).long()
+        if self._criterion is not None:
+            activations = self._torch_model.activations(batch.seeds, self.context.extras(batch.index), before=True)
+            batch.neurons = batch.next_neurons = self._choose(self._criterion, activations, batch)
+            batch.seed_activations = activations.before
+            batch.queue = batch.moves[:, None].repeat(1, _QUEUE_LENGTH, 1)
+            batch.queued = torch.zeros_like(batch.age)
+
+    @torch.no_grad()
+    def _choose(self, criterion: Criterion, activations: Activations, batch: DLFuzzState) -> Tensor:
+        if isinstance(criterion, NeuronCoverage):
+            return criterion.choose_by_rules(activations, self.context.settings.neuron_rules, batch.streams())
+        return criterion.choose(activations, batch.streams())
+
+    def size(self, batch: DLFuzzState) -> Tensor:
+        return (_FIRST_SIZE * _GROWTH ** batch.age.clamp(max=_OLDEST)).clamp(max=_LARGEST_SIZE)
+
+    def objective(self, batch: DLFuzzState, x: Tensor) -> ObjectiveValue:
+        extras = self.context.extras(batch.index)
+        term: Tensor | float = 0.0
+        if self._criterion is None:
+            scores = self._torch_model.scores(x, extras)
+        else:
+            activations = self._torch_model.activations(x, extras, before=True)
+            scores = activations.scores
+            term = (self.context.settings.lambda2 or 0) * self._criterion.term(activations, batch.neurons)
+            self._enqueue(self._criterion, batch, activations, x.detach())
+        departure = self.task.departure(scores, self._model, batch.reference, batch.rivals, batch.signs)
+        return ObjectiveValue(departure.value + term, departure.gap)
+
+    @torch.no_grad()
+    def _enqueue(self, criterion: Criterion, batch: DLFuzzState, activations: Activations, x: Tensor) -> None:
+        origin = Activations((), {}, activations.scores)
+        origin.before = batch.seed_activations
+        seeds = batch.seeds.nan_to_num().flatten(1)
+        near = (x.nan_to_num().flatten(1) - seeds).norm(dim=1) < _NEAR * seeds.norm(dim=1)
+        joins = criterion.update(activations, origin) & near & (batch.age > 0) & (batch.queued < _QUEUE_LENGTH)
+        place = joins[:, None] & (torch.arange(_QUEUE_LENGTH, device=x.device) == batch.queued[:, None])
+        batch.queue = torch.where(place[..., None], batch.moves[:, None], batch.queue)
+        batch.queued = batch.queued + joins
+        if _at_turn(batch).any():
+            batch.next_neurons = self._choose(criterion, activations, batch)
+
+    def advance(self, batch: DLFuzzState) -> None:
+        """After a mutant's steps, the next in the queue has its turn. With none left, the climb goes on."""
+        super().advance(batch)
+        if self._criterion is None:
+            return
+        pops = _at_turn(batch) & (batch.queued > 0)
+        batch.moves = choose(pops, batch.queue[:, 0], batch.moves)
+        batch.queue = choose(pops, batch.queue.roll(-1, dims=1), batch.queue)
+        batch.queued = batch.queued - pops.long()
+        batch.neurons = choose(_at_turn(batch), batch.next_neurons, batch.neurons)
+
+
+def _at_turn(batch: BatchState) -> Tensor:
+    return batch.age % _STEPS_A_MUTANT == _STEPS_A_MUTANT - 1

@@ -1,0 +1,28 @@
+"""What every attack works with."""
+
+from dataclasses import dataclass
+
+from dxonnx.search.clock import Clock
+from dxonnx.search.context import SearchContext
+from dxonnx.search.guide import Guide
+from dxonnx.search.predictions import SeedPredictions
+from dxonnx.search.recorder import FindingRecorder
+from dxonnx.search.verifier import Verifier
+
+
+@dataclass
+class Usage:
+    queries: int = 0
+    """Inputs that were put to the models."""
+    torch_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class SearchTools:
+    context: SearchContext
+    predictions: SeedPredictions
+    verifier: Verifier
+    recorder: FindingRecorder
+    guide: Guide | None
+    clock: Clock
+    usage: Usage

@@ -1,0 +1,164 @@
+"""Where candidates become findings: the models' runtimes judge them, and the constraint checks them.
+
+Nothing else in the search makes a `Finding`.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from dxonnx.events import Caution, Listener
+from dxonnx.inputs.features import cell
+from dxonnx.inputs.form import Array
+from dxonnx.runs.records import Change, Finding
+from dxonnx.search.clock import Clock
+from dxonnx.search.context import SearchContext
+from dxonnx.search.predictions import SeedPredictions
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.tasks.base import Label, Verdicts
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Inputs that the runtimes have judged. Each field has one entry a row."""
+
+    index: Array
+    """Each row's seed."""
+    moves: Tensor
+    inputs: Array
+    """In their stored form."""
+    verdicts: Verdicts
+
+    def one(self, row: int) -> "Candidates":
+        """A copy, which keeps none of the other rows alive."""
+        rows = slice(row, row + 1)
+        return Candidates(
+            self.index[rows], self.moves[rows].clone(), self.inputs[rows].copy(), self.verdicts.take(rows)
+        )
+
+
+@dataclass(frozen=True)
+class Verified:
+    row: int
+    """Its place among the candidates."""
+    finding: Finding
+    seed: Array
+    move: Array
+
+
+class Verifier:
+    def __init__(self, context: SearchContext, predictions: SeedPredictions, clock: Clock, on_event: Listener) -> None:
+        self._context = context
+        self._predictions = predictions
+        self._clock = clock
+        self._on_event = on_event
+        # Two models' scores may move apart, each by its own jitter.
+        self._jitter = 2 * max(model.jitter for model in context.model_set.models)
+        self._warned_of: set[int] = set()
+
+    def judge(self, indexes: Array, inputs: Array, are_seeds: bool = False) -> Verdicts:
+        """The runtimes' verdicts. Those that another batch could undo are taken from each input alone."""
+        context = self._context
+        reference = None if are_seeds else self._predictions.reference[indexes]
+        scores = context.model_set.scores(inputs, context.extras(indexes))
+        verdicts = context.task.judge(scores, reference)
+        thin = np.flatnonzero(context.task.thin(verdicts, self._jitter))
+        if not thin.size:
+            return verdicts
+        scores[thin] = context.model_set.scores(inputs[thin], context.extras(indexes[thin]), alone=True)
+        return context.task.judge(scores, reference)
+
+    def verify(self, progress: ConstraintProgress, candidates: Candidates, rows: Array) -> list[Verified]:
+        """Of `rows`, on which the models disagree, those that differ from their seeds and keep to the constraint."""
+        if not rows.size:
+            return []
+        context = self._context
+        constraint = progress.constraint
+        seeds = context.seeds.take(candidates.index[rows])
+        found = candidates.inputs[rows]
+        moves = candidates.moves.cpu().numpy()[rows]
+        sizes = constraint.distance(context.tensor(seeds), context.tensor(found)).tolist()
+        change = np.subtract(found, seeds, dtype=np.promote_types(seeds.dtype, np.float32))
+        change = np.abs(np.nan_to_num(change)).reshape(len(rows), -1)
+        verified = []
+        for place, (row, distance) in enumerate(zip(rows.tolist(), _distances(change), strict=True)):
+            index = int(candidates.index[row])
+            witness = constraint.witness(seeds[place], moves[place])
+            if fault := constraint.check(seeds[place], found[place], witness):
+                self._warn(progress, fault)
+            elif distance["l0"]:
+                finding = self._finding(
+                    index,
+                    candidates.verdicts,
+                    row,
+                    id=f"{index:06d}-{progress.id}" + (f"-r{progress.cycle}" if progress.cycle else ""),
+                    origin="generated",
+                    constraint=constraint.kind,
+                    constraint_id=progress.id,
+                    size=constraint.size(seeds[place], found[place], witness) or sizes[place],
+                    distance=distance,
+                    move=witness,
+                    changes=self._changes(seeds[place], found[place], change[place]),
+                    steps=int(progress.spent[index]),
+                    shrunk=False,
+                )
+                verified.append(Verified(row, finding, seeds[place], moves[place]))
+        return verified
+
+    def untouched(self, index: int, verdicts: Verdicts, row: int) -> Finding:
+        """For a seed that the models disagree on as it is."""
+        return self._finding(index, verdicts, row, id=f"{index:06d}-seed", origin="seed")
+
+    def label(self, index: int) -> Label | None:
+        labels = self._context.model_set.labels
+        if labels is None or math.isnan(labels[index]):
+            return None
+        return self._context.task.label(labels[index])
+
+    def _warn(self, progress: ConstraintProgress, fault: str) -> None:
+        if progress.id not in self._warned_of:
+            self._warned_of.add(progress.id)
+            self._on_event(Caution(f"{progress.constraint.kind}: a candidate was dropped by the rule check: {fault}."))
+
+    def _finding(self, index: int, verdicts: Verdicts, row: int, **fields: Any) -> Finding:
+        context = self._context
+        scores = verdicts.scores[row]
+        margin = None if verdicts.non_finite[row] else float(verdicts.margin[row])
+        return Finding(
+            kind="non_finite" if margin is None else "disagreement",
+            seed=context.seeds.names[index],
+            seed_index=index,
+            predictions=context.task.predictions(scores),
+            confidences=context.model_set.confidences(scores),
+            seed_predictions=self._predictions.answers[index],
+            label=self.label(index),
+            margin=margin,
+            peak_margin=margin,
+            odd_model=context.task.odd_one(scores),
+            seconds=round(self._clock.run_seconds(), 4),
+            **fields,
+        )
+
+    def _changes(self, seed: Array, found: Array, change: Array) -> list[Change] | None:
+        features = self._context.seeds.form.features
+        if features is None:
+            return None
+        return [
+            Change(feature=features.names[at], before=cell(features, at, seed[at]), after=cell(features, at, found[at]))
+            for at in np.flatnonzero(change != 0).tolist()
+        ]
+
+
+def _distances(change: Array) -> list[dict[str, float]]:
+    """From the absolute change of each value, `(rows, values)`."""
+    norms = {
+        "l0": np.count_nonzero(change, axis=1),
+        "l1": change.sum(axis=1),
+        "l2": np.sqrt(np.square(change).sum(axis=1)),
+        "linf": change.max(axis=1),
+    }
+    rows = zip(*(values.tolist() for values in norms.values()), strict=True)
+    return [dict(zip(norms, row, strict=True)) for row in rows]

@@ -1,0 +1,176 @@
+"""From a classifier's output to logits or log-probabilities in the run's order of classes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dxonnx.errors import ConfigError, ModelError
+from dxonnx.inputs.form import Array
+from dxonnx.model_files.outline import PASS_THROUGH
+from dxonnx.tasks.classes import own_names, shared_order
+from dxonnx.tasks.head import Head, OutputSample, TorchHead
+from dxonnx.tasks.outputs import common_width
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from dxonnx.converters import Node
+
+_FLOOR = 1e-45
+"""Stands for a probability of 0. It is below every positive float32."""
+_TORCH_FLOOR = 1e-30
+"""The same for gradients, whose reciprocal has to fit a float32."""
+_ONE_SCORE = ("sigmoid", "logit")
+_PROBABILITIES = ("sigmoid", "probs")
+
+
+@dataclass(frozen=True)
+class ClassHead(Head):
+    kind: str
+    cutoff: float | None = None
+    texts: tuple[str, ...] = ()
+    """The classes' names, in the model's own order."""
+    order: Array | None = None
+    """For each class of the run, its place in the model's own order."""
+
+    @property
+    def _shift(self) -> float:
+        """Taken from the positive class's score, so that the top class follows the cutoff."""
+        return 0.0 if self.cutoff is None else math.log(self.cutoff / (1 - self.cutoff))
+
+    @property
+    def _positive(self) -> int:
+        return 1 if self.order is None else int(self.order.argmax())
+
+    @property
+    def gradient_blocker(self) -> str | None:
+        return "it gives only a label" if self.kind == "label" else None
+
+    def scores(self, raw: Array, model: str) -> Array:
+        scores = self._one_hot(raw, model) if self.kind == "label" else self._logits(raw)
+        return scores if self.order is None else scores[:, self.order]
+
+    def _one_hot(self, raw: Array, model: str) -> Array:
+        said = np.array([str(value) for value in raw[:, 0].tolist()])
+        scores: Array = (said[:, None] == np.array(self.texts)).astype(np.float64)
+        if not scores.any(axis=1).all():
+            problem = f"{model} gave the label {str(said[scores.sum(axis=1).argmin()])!r}, which is unknown."
+            raise ModelError(problem, f"List its classes as `models: {{{model}: {{labels: [...]}}}}`.")
+        return scores
+
+    def _logits(self, raw: Array) -> Array:
+        scores = raw.astype(np.float64)
+        if self.kind == "log_probs":
+            scores = np.where(np.isneginf(scores), math.log(_FLOOR), scores)
+        broken = ~np.isfinite(scores).all(axis=1)
+        if self.kind in _ONE_SCORE:
+            scores = np.hstack([1 - scores if self.kind == "sigmoid" else np.zeros_like(scores), scores])
+        if self.kind in _PROBABILITIES:
+            scores = np.log(np.maximum(scores, _FLOOR))
+        scores[broken] = np.nan
+        if self.cutoff is not None:
+            scores[:, 1] -= self._shift
+        return scores
+
+    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+        """Takes the scores from before a final softmax or sigmoid, whose gradient vanishes for a sure model."""
+        import torch
+
+        source, kind = score_source(nodes, output, self.kind)
+
+        def logits(scores: Tensor) -> Tensor:
+            if kind in _ONE_SCORE:
+                scores = torch.cat([1 - scores if kind == "sigmoid" else torch.zeros_like(scores), scores], 1)
+            if kind in _PROBABILITIES:
+                scores = scores.clamp(min=_TORCH_FLOOR).log()
+            if self.cutoff is not None:
+                scores = torch.stack([scores[:, 0], scores[:, 1] - self._shift], dim=1)
+            return scores if self.order is None else scores[:, constant(self.order)]
+
+        return TorchHead(source, logits)
+
+    def confidence(self, scores: Array) -> float | None:
+        """Whatever the cutoff."""
+        if self.kind == "label" or math.isnan(scores[0]):
+            return None
+        own = scores.copy()
+        if self.cutoff is not None:
+            own[self._positive] += self._shift
+        shares = np.exp(own - own.max())
+        return round(float(shares[scores.argmax()] / shares.sum()), 6)
+
+    def training_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        import torch
+
+        if self.cutoff is not None:
+            # The cutoff belongs to the decision. The probabilities are trained without it.
+            scores = scores + self._shift * (torch.arange(2, device=scores.device) == self._positive)
+        return torch.nn.functional.cross_entropy(scores, labels.long())
+
+    def label_mismatches(self, raw: Array, labels: Array, model: str) -> int:
+        if self.kind == "label":
+            return 0
+        scores = replace(self, order=None).scores(raw, model)
+        own = np.array([str(label) for label in labels.tolist()])[:, None] == np.array(self.texts)
+        behind = (scores * own).sum(axis=1) < scores.max(axis=1) - 1e-4
+        return int((own.any(axis=1) & behind).sum())
+
+
+def score_source(nodes: Sequence[Node], output: str, kind: str) -> tuple[str, str]:
+    """The tensor to take gradients from, and what kind of output that is."""
+    makers = {name: node for node in nodes for name in node.outputs}
+
+    def last_step(name: str) -> Node | None:
+        while name in makers and makers[name].op_type in (*PASS_THROUGH, "Normalizer"):
+            name = makers[name].inputs[0]
+        return makers.get(name)
+
+    node = last_step(output)
+    if node is None:
+        return output, kind
+    if kind == "probs" and node.op_type == "Concat" and len(node.inputs) == 2:
+        # scikit-learn writes a two-class network as [1 - p, p].
+        first, second = map(last_step, node.inputs)
+        if first and first.op_type == "Sub" and second and second.op_type == "Sigmoid":
+            return second.inputs[0], "logit"
+    if (node.op_type, kind) in (("Softmax", "probs"), ("LogSoftmax", "log_probs")):
+        return node.inputs[0], "logits"
+    if (node.op_type, kind) == ("Sigmoid", "sigmoid"):
+        return node.inputs[0], "logit"
+    return output, kind
+
+
+def fit_heads(samples: Sequence[OutputSample], kinds: Sequence[str]) -> tuple[list[ClassHead], tuple[str, ...] | None]:
+    """Each model's head, and the run's class names."""
+    widths = [_class_count(sample, kind) for sample, kind in zip(samples, kinds, strict=True)]
+    count = common_width(samples, widths, "classes") or _count_from_labels(samples)
+    names = [own_names(sample, count) for sample in samples]
+    shared, orders = shared_order(samples, names, count)
+    heads = []
+    for sample, kind, own, order in zip(samples, kinds, names, orders, strict=True):
+        if sample.settings.cutoff and (count != 2 or kind == "label"):
+            problem = f"{sample.file.name} has a `cutoff`, but no scores for exactly two classes."
+            raise ConfigError(problem, "Remove the cutoff.")
+        heads.append(ClassHead(kind, sample.settings.cutoff, own or tuple(map(str, range(count))), order))
+    return heads, shared
+
+
+def _class_count(sample: OutputSample, kind: str) -> int | None:
+    if kind == "label":
+        return len(own_names(sample, None) or ()) or None
+    width = int(sample.raw.shape[1])
+    if (kind in _ONE_SCORE) != (width == 1):
+        problem = f"{sample.file.name} gives {width} values for an input, which doesn't fit `output: {kind}`."
+        raise ConfigError(problem, "Use sigmoid or logit for one score, and probs or logits for one a class.")
+    return 2 if kind in _ONE_SCORE else width
+
+
+def _count_from_labels(samples: Sequence[OutputSample]) -> int:
+    if any(sample.raw.dtype.kind not in "iub" for sample in samples):
+        raise ModelError(f"{samples[0].file.name} gives only a label.", "List its classes as `labels` in the config.")
+    return max(2, *(max(int(sample.raw.max()) + 1, sample.file.argmax_width) for sample in samples))

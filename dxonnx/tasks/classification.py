@@ -1,0 +1,288 @@
+"""Classification: two models have different top classes, and each prefers its own by at least the margin."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from dxonnx.config.settings import ClassificationSettings, OracleSettings
+from dxonnx.errors import ConfigError
+from dxonnx.events import Listener
+from dxonnx.inputs.form import Array
+from dxonnx.tasks.base import Answer, Direction, Fit, Label, LabelScores, ObjectiveValue, Rivals, Task
+from dxonnx.tasks.class_head import fit_heads
+from dxonnx.tasks.classes import Classes
+from dxonnx.tasks.head import OutputSample
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_DEFAULT_MARGIN = ClassificationSettings().min_margin
+_WIDE_MARGIN = 0.1
+"""In logits. A step across one model's boundary usually gives this much, but not more."""
+_DEPTHS = (0.1, 0.5, 1.0, 2.0, 4.0, 8.0)
+_MOST_RIVALS = 9
+"""Classes further down the ranking are hardly ever the easiest to reach."""
+_DLFUZZ_RIVALS = 4
+_DLFUZZ_RIVAL_WEIGHT = 0.5
+"""Both are those of DLFuzz's authors."""
+_TIE_BREAK = 0.02
+_SURE = 20
+"""Trees are flat nearly everywhere, so without gradients the models' leads, up to this many logits, break ties."""
+_FEWEST_TO_JUDGE_FEEDING = 20
+_ONE_CLASS_SHARE = 0.95
+
+
+def _at(scores: Array, classes: Array) -> Array:
+    return np.asarray(scores[np.arange(len(scores)), classes])
+
+
+def lead(scores: Tensor, own: Tensor, rival: Tensor | None = None) -> Tensor:
+    """How far class `own` is ahead of `rival`, or of the next best where that is None or -1."""
+    best = scores.scatter(1, own[:, None], -math.inf).amax(dim=1)
+    if rival is not None:
+        best = best.where(rival < 0, scores.gather(1, rival.clamp(min=0)[:, None])[:, 0])
+    return scores.gather(1, own[:, None])[:, 0] - best
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classification(Task):
+    """Scores are logits or log-probabilities, and a seed's reference is its class."""
+
+    name = "classification"
+    margin_name = "margin"
+    metric = "accuracy"
+
+    classes: Classes
+    from_class: int | None = None
+    to_class: int | None = None
+
+    @classmethod
+    def fit(cls, samples: Sequence[OutputSample], kinds: Sequence[str], given: OracleSettings) -> Fit:
+        heads, names = fit_heads(samples, kinds)
+        margin = (given.classification or ClassificationSettings()).min_margin
+        settings = []
+        for sample, head in zip(samples, heads, strict=True):
+            if head.kind == "label" and margin > 1:
+                problem = f"{sample.file.name} gives only a label, so its margin is always 1."
+                raise ConfigError(problem, "Lower --min-margin.")
+            named = sample.settings.labels or head.kind == "label"
+            settings.append(sample.settings.model_copy(update={"labels": head.texts} if named else {}))
+        return Fit(cls.stored(given, margin, len(heads[0].texts), names), list(heads), settings)
+
+    @classmethod
+    def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
+        return cls(threshold=threshold, width=width, classes=Classes(width, tuple(names) if names else None))
+
+    def settings(self) -> OracleSettings:
+        return OracleSettings(classification=ClassificationSettings(min_margin=self.threshold))
+
+    def aimed(self, target: int | None, from_class: int | str | None, to_class: int | str | None) -> Self:
+        source = None if from_class is None else self.classes.index(from_class, "--from-class")
+        goal = None if to_class is None else self.classes.index(to_class, "--to-class")
+        if source is not None and source == goal:
+            raise ConfigError("--from-class and --to-class name one class.", "Name two different ones.")
+        return self.toward(target, source, goal)
+
+    def toward(self, target: int | None, from_class: int | None, to_class: int | None) -> Self:
+        return replace(self, target=target, from_class=from_class, to_class=to_class)
+
+    def symptoms(self, scores: Array, labels: Array | None) -> dict[int, str]:
+        if len(scores) < _FEWEST_TO_JUDGE_FEEDING or (labels is not None and len(set(labels)) == 1):
+            return {}
+        found = {}
+        for model, predicted in enumerate(np.nan_to_num(scores).argmax(axis=2).T):
+            counts = np.bincount(predicted)
+            if counts.max() >= _ONE_CLASS_SHARE * len(scores):
+                share = f"{counts.max() / len(scores):.0%} of the seeds in class {counts.argmax()}"
+                found[model] = f"puts {share}. Unless they are of one class, it is fed wrongly"
+        return found
+
+    def margin(self, scores: Array, reference: Array | None) -> Array:
+        tops = scores.argmax(axis=2)
+        count = scores.shape[1]
+        if count == 1 and reference is not None:
+            margin = _at(scores[:, 0], tops[:, 0]) - _at(scores[:, 0], reference)
+            return margin if self.to_class is None else margin * (tops[:, 0] == self.to_class)
+        directed = reference is not None and (self.target, self.to_class) != (None, None)
+        pairs = [(each.mover, each.other) for each in self.pairs(count)]
+        margin = np.zeros(len(scores))
+        for i, j in pairs if directed else itertools.combinations(range(count), 2):
+            mover_prefers = _at(scores[:, i], tops[:, i]) - _at(scores[:, i], tops[:, j])
+            other_prefers = _at(scores[:, j], tops[:, j]) - _at(scores[:, j], tops[:, i])
+            weaker = np.minimum(mover_prefers, other_prefers)
+            if directed:
+                weaker = weaker * (tops[:, j] == reference) * (self.to_class is None or tops[:, i] == self.to_class)
+            margin = np.maximum(margin, weaker)
+        return margin
+
+    def deep_enough(self, margin: Array) -> Array:
+        return margin >= self.threshold
+
+    def reference(self, scores: Array) -> Array:
+        """The class that most models give, and among equals the one that they prefer most."""
+        known = np.nan_to_num(scores)
+        behind = known - known.max(axis=2, keepdims=True)
+        return np.asarray(((behind == 0).sum(axis=1) + 0.5 * np.exp(behind.mean(axis=1))).argmax(axis=1))
+
+    def searchable(self, scores: Array, reference: Array) -> Array:
+        wanted = np.asarray(reference != self.to_class)
+        if self.from_class is not None:
+            wanted &= reference == self.from_class
+        if scores.shape[1] == 1:
+            # Where a lone model's top two classes tie, it has no answer to be held to.
+            ahead = np.diff(np.sort(scores[:, 0], axis=1)[:, -2:], axis=1)[:, 0]
+            wanted &= ~(ahead < min(_DEFAULT_MARGIN, self.threshold))
+        return wanted
+
+    def predictions(self, scores: Array) -> list[Answer]:
+        tops = zip(scores.argmax(axis=1).tolist(), np.isnan(scores[:, 0]).tolist(), strict=True)
+        return [None if broken else top for top, broken in tops]
+
+    def odd_one(self, scores: Array) -> int | None:
+        answers = self.predictions(scores)
+        counts = Counter(answers).most_common()
+        clear = len(answers) > 2 and len(counts) == 2 and counts[1][1] == 1
+        return answers.index(counts[1][0]) if clear else None
+
+    def _leads(self, scores: Array, reference: Array) -> Array:
+        """`(batch, models)`: by how much each model prefers the seed's class to its rival."""
+        rows = np.arange(len(scores))
+        others = scores.copy()
+        others[rows, :, reference] = -np.inf
+        rival = others.max(axis=2) if self.to_class is None else scores[:, :, self.to_class]
+        return np.asarray(scores[rows, :, reference] - rival)
+
+    def closeness(self, scores: Array, reference: Array) -> Array:
+        leads = self._leads(np.nan_to_num(scores), reference)
+        if leads.shape[1] == 1:
+            return -leads[:, 0]
+        apart = [np.minimum(-leads[:, each.mover], leads[:, each.other]) for each in self.pairs(leads.shape[1])]
+        return np.asarray(np.max(apart, axis=0) - _TIE_BREAK * leads.clip(0, _SURE).mean(axis=1))
+
+    def overshot(self, scores: Array, reference: Array) -> Array:
+        return np.asarray((self._leads(scores, reference) < 0).all(axis=1) & (scores.shape[1] > 1))
+
+    def past_disagreement(self, scores: Array, reference: Array) -> Array:
+        # The middle of the band lies where the models' leads sum to nothing.
+        leads = self._leads(scores, reference)
+        return np.asarray(leads.min(axis=1) + leads.max(axis=1) < 0)
+
+    def directions(self, models: Sequence[int], count: int) -> list[Direction]:
+        if count == 1:
+            return [Direction(0, 1)]
+        return [each for each in self.pairs(count) if each.mover in models and each.other in models]
+
+    def _left(self, scores: Tensor, reference: Tensor) -> Tensor:
+        """By how much a model has left the seed's class, or reached `to_class`."""
+        if self.to_class is None:
+            return -lead(scores, reference)
+        return lead(scores, reference.new_full(reference.shape, self.to_class))
+
+    def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
+        moved = self._left(scores[direction.mover], reference)
+        if direction.other not in scores:
+            return ObjectiveValue(moved, self.threshold - moved)
+        stayed = lead(scores[direction.other], reference)
+        # Most of the push goes to whichever side is behind, so that the two margins grow together.
+        weight = (stayed - moved).detach().sigmoid()
+        return ObjectiveValue(weight * moved + (1 - weight) * stayed, self.threshold - moved.minimum(stayed))
+
+    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
+        own = scores.gather(1, reference[:, None])[:, 0]
+        return own if self.to_class is None else own - scores[:, self.to_class]
+
+    def departure(self, scores: Tensor, model: int, reference: Tensor, rivals: Tensor, signs: Tensor) -> ObjectiveValue:
+        raised = _DLFUZZ_RIVAL_WEIGHT * scores.gather(1, rivals[:, :_DLFUZZ_RIVALS]).sum(dim=1)
+        value = raised - scores.gather(1, reference[:, None])[:, 0]
+        return ObjectiveValue(value, lead(scores, reference) + self.threshold)
+
+    def rivals(self, scores: Array, reference: Array) -> Rivals:
+        rows = np.arange(len(scores))
+        leads = scores[rows, :, reference][..., None] - scores
+        leads[rows, :, reference] = np.inf
+        if self.to_class is None:
+            answers = leads.argsort(axis=2)[..., : min(self.width - 1, _MOST_RIVALS)]
+        else:
+            answers = np.full((*scores.shape[:2], 1), self.to_class)
+        return Rivals(answers.astype(np.int32), np.take_along_axis(leads, answers, axis=2).astype(np.float32))
+
+    def crossing(self, scores: Tensor, reference: Tensor, rival: Tensor) -> ObjectiveValue:
+        if self.to_class is not None:
+            reached = self._left(scores, reference)
+            return ObjectiveValue(reached, self.threshold - reached)
+        return ObjectiveValue(-lead(scores, reference, rival), lead(scores.detach(), reference) + self.threshold)
+
+    @property
+    def needs_wide_margin(self) -> bool:
+        return self.threshold > _WIDE_MARGIN
+
+    @property
+    def class_count(self) -> int:
+        return self.width
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return self.classes.names
+
+    def classify(self, scores: Tensor) -> Tensor:
+        return scores.argmax(dim=1)
+
+    def read_labels(self, labels: Sequence[str] | None, on_event: Listener) -> tuple[Self, Array | None]:
+        classes, indexes = self.classes.read_labels(labels, on_event)
+        return replace(self, classes=classes), indexes
+
+    def label(self, value: float) -> Label:
+        return int(value)
+
+    def check_trainable(self, model: str) -> None:
+        """A class is one label."""
+
+    def top_answers(self, scores: Array) -> Array:
+        return np.asarray(scores.argmax(axis=1))
+
+    def evaluate(self, answers: Array, labels: Array) -> float:
+        return float(np.mean(answers == labels))
+
+    def label_fit(self, answers: Array, labels: Array) -> float:
+        return self.evaluate(answers, labels)
+
+    def score_labels(self, labels: Sequence[Label], answers: Sequence[Sequence[Answer]]) -> LabelScores:
+        right = [[label == said for label, said in zip(labels, own, strict=True)] for own in answers]
+        return LabelScores(accuracy=[statistics.fmean(own) for own in right])
+
+    def is_wrong(self, answer: Answer, label: Label | None) -> bool | None:
+        return None if label is None else bool(answer != label)
+
+    def vote(self, answers: Sequence[Answer]) -> Label | None:
+        counts = Counter(each for each in answers if isinstance(each, int | float)).most_common(2)
+        tied = len(counts) == 2 and counts[0][1] == counts[1][1]
+        return counts[0][0] if counts and not tied else None
+
+    def show(self, answer: Answer) -> str:
+        names = self.classes.names or ()
+        return names[int(answer)] if isinstance(answer, int | float) and 0 <= answer < len(names) else str(answer)
+
+    def differ(self, first: Answer, second: Answer) -> bool:
+        return bool(first != second)
+
+    def change(self, before: Sequence[Answer], after: Sequence[Answer]) -> tuple[Answer, Answer] | None:
+        was = [each for each in before if isinstance(each, int)]
+        now = [each for each in after if isinstance(each, int)]
+        if not (was and now):
+            return None
+        usual = Counter(was).most_common(1)[0][0]
+        return usual, next((answer for answer in now if answer != usual), usual)
+
+    def depths(self) -> list[float]:
+        return [self.threshold, *(depth for depth in _DEPTHS if depth > self.threshold)]
+
+    def loosen(self) -> str | None:
+        return "--min-margin" if self.threshold > _DEFAULT_MARGIN else None

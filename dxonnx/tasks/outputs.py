@@ -1,0 +1,26 @@
+"""What several tasks need to make sense of raw outputs and of labels."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from dxonnx.errors import ModelError
+from dxonnx.tasks.head import OutputSample
+
+
+def common_width(samples: Sequence[OutputSample], widths: Sequence[int | None], unit: str) -> int | None:
+    """The width that every model has, among those whose width is known."""
+    known = [(sample.file.name, width) for sample, width in zip(samples, widths, strict=True) if width]
+    for (first, one), (second, other) in itertools.pairwise(known):
+        if one != other:
+            problem = f"{first} has {one} {unit}, but {second} has {other}."
+            raise ModelError(problem, "Pass models that do one job, or pick another output with `output_name`.")
+    return known[0][1] if known else None
+
+
+def as_number(label: str) -> float:
+    """NaN for a label that is no number."""
+    try:
+        return float({"true": "1", "false": "0"}.get(label.lower(), label))
+    except ValueError:
+        return math.nan

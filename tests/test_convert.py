@@ -9,6 +9,7 @@ import onnxruntime
 import pandas
 import pytest
 from skl2onnx import to_onnx
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier, VotingRegressor
 from sklearn.impute import SimpleImputer
@@ -114,6 +115,20 @@ def test_a_row_that_the_source_refuses_is_named():
     message = refusal(fitted, example=rows)
     assert "itself fails" in message and named_rows(message) == [150]
     assert dxonnx.convert(fitted, "out.onnx", example=X).rows_with_missing_values == 0
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_k_means_is_asked_in_the_precision_that_it_was_fitted_in(precision):
+    assert dxonnx.convert(KMeans(3, random_state=0).fit(precision(X)), "out.onnx", example=X).rows == 200
+
+
+@pytest.mark.parametrize("text", ["1,\n3,4\n", "a,b\n1,\n,\n \n3,4\n", "a,b,\n1,,\n3,4,\n"])
+def test_a_networks_csv_keeps_its_gaps_and_gains_none(text):
+    from dxonnx.converters.frameworks.job import Job
+    from dxonnx.converters.frameworks.samples import tensor_samples
+
+    Path("rows.csv").write_text(text)
+    np.testing.assert_array_equal(tensor_samples(Job("m", example="rows.csv")).arrays, [[[1, np.nan], [3, 4]]])
 
 
 def test_an_output_that_the_source_lacks_is_called_unchecked():

@@ -1,5 +1,6 @@
 """The likely reason why an export differs from its source on some rows, and what to do about it."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,9 +25,9 @@ _TREES = (
     "the export works in float32, which moves a value that lies at a tree's threshold to its other side. "
     "Fit the trees without scaling, which they don't need, and on values that float32 holds exactly."
 )
-_LARGE_INPUTS = (
-    "the export takes float32, which drops digits that these rows need. "
-    "Subtract an offset from large values, such as timestamps, before they reach the model."
+_LOST_DIGITS = (
+    "the export takes float32, which drops digits that these rows need: they hold large values, or lie at a tie. "
+    "Subtract an offset from values such as timestamps before they reach the model. For ties, raise --tolerance."
 )
 _ROUNDING = "rounding, as the differences are small. If they don't matter to you, raise --tolerance."
 _OTHER = (
@@ -37,17 +38,18 @@ _OTHER = (
 
 def likely_cause(export: Export, wrong: Array, outputs: Sequence[Differences]) -> str:
     """A clause and a remedy, from a look at the examples numbered `wrong`."""
-    complete = np.array([row for row in wrong if not has_missing_value(export.examples.take(row[None]))[0]], int)
-    rows = np.resize(complete if len(complete) else wrong, export.batch_size)
+    without_gaps = (row for row in wrong if not has_missing_value(export.examples.take(row[None]))[0])
+    complete = list(itertools.islice(without_gaps, export.batch_size))
+    rows = np.resize(complete or wrong, export.batch_size)
     batch = export.examples.take(rows)
     if _source_changes(export, batch, batch):
         return _RANDOM
-    if not len(complete):
+    if not complete:
         return _MISSING
     if any(node.op_type.startswith("TreeEnsemble") for node in export.model.graph.node):
         return _TREES
     if _source_changes(export, batch, [_rounded(array) for array in batch]):
-        return _LARGE_INPUTS
+        return _LOST_DIGITS
     small = [output.largest < _MOST_ROUNDING for output in outputs if not output.is_label]
     return _ROUNDING if small and all(small) else _OTHER
 

@@ -18,7 +18,7 @@ from dxonnx.converters.frameworks.examples import Array, Examples
 from dxonnx.converters.frameworks.job import Export, Job
 from dxonnx.errors import ConfigError, ModelError
 
-_TYPES = {
+_TYPES: dict[type, Any] = {
     np.float32: data_types.FloatTensorType,
     np.int64: data_types.Int64TensorType,
     object: data_types.StringTensorType,
@@ -53,12 +53,21 @@ def export(estimator: Any, job: Job) -> Export:
         types = {"input": _TYPES[columns[0].dtype]([None, len(columns)])}
         names = [[column.name for column in columns]]
     examples = Examples(arrays, [array.dtype for array in arrays])
+    in_float32 = _takes_only_float32(estimator)
 
     def reference(batch: Sequence[Array]) -> list[Array]:
         table = _table(columns, batch, apart)
+        if in_float32:
+            table = table.astype(dict.fromkeys(table.select_dtypes("number"), np.float32))
         return _answers(estimator, table if named else table.to_numpy())
 
     return Export(_trace(estimator, types, job.opset), examples, reference, names, _LARGEST_BATCH)
+
+
+def _takes_only_float32(estimator: Any) -> bool:
+    """k-means refuses rows of another precision than it was fitted in."""
+    parts = [estimator, *estimator.get_params().values()]
+    return any(part.cluster_centers_.dtype == np.float32 for part in parts if hasattr(part, "cluster_centers_"))
 
 
 def _routes_columns(estimator: Any) -> bool:

@@ -109,13 +109,16 @@ def _read_file(path: Path) -> Array | dict[str, Array]:
 
 def _read_numbers(path: Path) -> Array:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = filter(None, csv.reader(file))
+        rows = (row for row in csv.reader(file) if "".join(row).strip())
         first = next(rows, [])
         try:
             start = [_numbers(first)]
         except ValueError:  # The first row is a header.
             start = []
-        return np.array([*start, *map(_numbers, rows)])
+        table = np.array([*start, *map(_numbers, rows)])
+    # A comma at the end of every line adds no column.
+    trailing = table.size and not first[-1].strip() and np.isnan(table[:, -1]).all()
+    return table[:, :-1] if trailing else table
 
 
 def _numbers(cells: Sequence[str]) -> Array:

@@ -19,7 +19,16 @@ __all__ = [
     "Constraint",
     "DxonnxError",
     "Finding",
+    "GradientStep",
+    "ImageConstraint",
+    "ImageSpec",
+    "InputSpec",
+    "Parametric",
+    "Redrawable",
     "Run",
+    "Section",
+    "Streams",
+    "Witness",
     "augment",
     "compare",
     "convert",
@@ -30,6 +39,8 @@ __all__ = [
     "inspect",
     "merge",
     "open_run",
+    "over_rms",
+    "per_row",
     "register_constraint",
     "replay",
     "report",
@@ -41,9 +52,20 @@ _HOMES = {
     "Constraint": "constraints.base",
     "DxonnxError": "errors",
     "Finding": "runs.records",
+    "GradientStep": "constraints.base",
+    "ImageConstraint": "constraints.image",
+    "ImageSpec": "config.image_specs",
+    "InputSpec": "inputs.form",
+    "Parametric": "constraints.parametric",
+    "Redrawable": "constraints.image",
     "Run": "runs",
+    "Section": "config.section",
+    "Streams": "streams",
+    "Witness": "constraints.base",
     "convert": "converters.frameworks",
     "open_run": "runs",
+    "over_rms": "constraints.base",
+    "per_row": "constraints.base",
     "register_constraint": "constraints",
 }
 
@@ -60,12 +82,18 @@ if TYPE_CHECKING:
     from dxonnx.api.report import report
     from dxonnx.api.retrain import retrain
     from dxonnx.api.trace import trace
+    from dxonnx.config.image_specs import ImageSpec
+    from dxonnx.config.section import Section
     from dxonnx.constraints import register_constraint
-    from dxonnx.constraints.base import Constraint
+    from dxonnx.constraints.base import Constraint, GradientStep, Witness, over_rms, per_row
+    from dxonnx.constraints.image import ImageConstraint, Redrawable
+    from dxonnx.constraints.parametric import Parametric
     from dxonnx.converters.frameworks import convert
     from dxonnx.errors import DxonnxError
+    from dxonnx.inputs.form import InputSpec
     from dxonnx.runs import Run, open_run
     from dxonnx.runs.records import Finding
+    from dxonnx.streams import Streams
 else:
 
     def __getattr__(name: str) -> object:

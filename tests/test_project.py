@@ -22,7 +22,9 @@ SOURCES = {
     for top in ("dxonnx", "cli", "converters", "sample_models")
     for path in (ROOT / top).rglob("*.py")
 }
-PUBLIC = sorted([*COMMANDS, "open_run", "Run", "Finding", "Constraint", "register_constraint", "DxonnxError"])
+FOR_CONSTRAINTS = """Constraint ImageConstraint Parametric Redrawable register_constraint GradientStep InputSpec Streams
+Witness Section ImageSpec over_rms per_row""".split()
+PUBLIC = sorted([*COMMANDS, *FOR_CONSTRAINTS, "open_run", "Run", "Finding", "DxonnxError"])
 
 
 def imports(path, tree=None):

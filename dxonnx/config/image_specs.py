@@ -28,6 +28,8 @@ def _as_region(value: Any) -> Any:
 
 
 class ImageSpec(Section):
+    """The settings that every image constraint has."""
+
     region: Annotated[Region, BeforeValidator(_as_region, json_schema_input_type=Region | list[int])] | None = None
     """Only this rectangle may change: `[top, left, height, width]`, or `at` and `size`."""
     mask: str | None = None

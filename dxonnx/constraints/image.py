@@ -70,6 +70,8 @@ def invalid_values(found: Array, form: InputSpec) -> str | None:
 
 
 class ImageConstraint(Constraint):
+    """A constraint on images. `area` holds the pixels that its `region` and `mask` leave free, or None for all."""
+
     def __init__(self, form: InputSpec, settings: Any) -> None:
         if form.kind != "image":
             problem = f"The constraint {self.kind} needs images, and the seeds are {form.kind}s."

@@ -11,6 +11,11 @@ from dxonnx.inputs.form import Array, InputSpec
 
 
 class Parametric(Redrawable):
+    """A change to an image that a few numbers describe. A subclass gives `draw`, `redraw` and `describe`.
+
+    Each parameter runs from `-bound`, or from 0 unless `signed`, to `bound`. There are `notches` steps from 0 to it.
+    """
+
     names: ClassVar[tuple[str, ...]]
     """The parameters, as the witness names them."""
     signed: ClassVar[bool] = True

@@ -78,3 +78,8 @@ class InputRequirements:
     """For models with several tensor inputs: all of them, the searched one first."""
     takes_missing: bool = False
     """Whether every model has a way to take NaN: an imputer, or trees."""
+
+
+# Their names in 0.1, which users' constraints import.
+Form = InputSpec
+Wanted = InputRequirements

@@ -41,7 +41,8 @@ def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
     loaded = load(models, seeds, load_config({"constraints": [entry]}), ignore)
     neurons = load_neurons(loaded, torch.device("cpu"), ignore)
     context = build_context(neurons, build_rules(loaded, ignore), loaded.config.search, None, ignore)
-    context = replace(context, device=META, twins=[TorchModel(twin.model, twin.sample, META) for twin in context.twins])
+    on_meta = [TorchModel(each.model, each.sample, META) for each in context.torch_models]
+    context = replace(context, device=META, torch_models=on_meta)
     rows = np.arange(4)
     search = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), Done(), ignore)
     search.judge_seeds()

@@ -8,13 +8,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import dxonnx
 from dxonnx.errors import ModelError, RunError
 from dxonnx.model_files.file import open_files
 from dxonnx.model_files.options import RuntimeOptions
-from dxonnx.models import session
 from tests import builders
 
 WIDTH = 32
@@ -75,7 +75,7 @@ def test_the_kernels_and_the_cpu_are_recorded_and_replayed(pair, monkeypatch):
     info = dxonnx.fuzz(models, "seeds.npy", steps=2, target_model="int8.onnx", device="cpu", out="run").info
     assert [(model.name, model.int8) for model in info.models[1:]] == [(models[1], "default"), (models[2], "exact")]
     assert info.cpu["architecture"] == platform.machine() and info.cpu["instruction_sets"]
-    exact, create = [], session.onnxruntime.InferenceSession
+    exact, create = [], onnxruntime.InferenceSession
 
     def spy(source, options, **more):
         try:
@@ -84,7 +84,7 @@ def test_the_kernels_and_the_cpu_are_recorded_and_replayed(pair, monkeypatch):
             exact.append(False)
         return create(source, options, **more)
 
-    monkeypatch.setattr(session.onnxruntime, "InferenceSession", spy)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", spy)
     assert "judged on" not in " ".join(dxonnx.replay("run", expect="reproduced").check().warnings)
     assert exact[:3] == [False, False, True]
     info.cpu["int8_saturates"] = not info.cpu["int8_saturates"]

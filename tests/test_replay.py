@@ -7,16 +7,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from PIL import Image
 
 import dxonnx
+from dxonnx import runtimes
 from dxonnx.config.kinds import SPECS
 from dxonnx.constraints import CONSTRAINTS
 from dxonnx.constraints.noise import Noise
 from dxonnx.errors import RunError
-from dxonnx.models import session
+from dxonnx.runtimes.onnx_runtime import LEVELS
 from tests import builders, judge
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
@@ -201,13 +203,13 @@ def test_each_model_is_replayed_at_its_recorded_level(cli, monkeypatch):
     first, second = builders.twins(6, 12, 3)
     run = dxonnx.fuzz([first, f"{first}@opt=none", f"{second}@opt=basic"], builders.rows(20, 6), steps=20, out="run")
     assert [model.optimization for model in run.info.models] == ["all", "none", "basic"]
-    levels, create = [], session.onnxruntime.InferenceSession
+    levels, create = [], onnxruntime.InferenceSession
 
     def spy(source, options, **more):
-        levels.append(next(k for k, name in session.LEVELS.items() if name == options.graph_optimization_level.name))
+        levels.append(next(k for k, name in LEVELS.items() if name == options.graph_optimization_level.name))
         return create(source, options, **more)
 
-    monkeypatch.setattr(session.onnxruntime, "InferenceSession", spy)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", spy)
     for models, expected in {
         (): ["all", "none", "basic"],
         ("m1.onnx", "m0.onnx", "m0.onnx@opt=none"): ["all", "none", "basic"],
@@ -225,4 +227,4 @@ def test_replay_says_where_it_cannot_run_as_the_run_did(cli, array_run):
     edit_info(lambda info: info.update(provider="CUDAExecutionProvider"))
     warnings = " ".join(cli("replay", "run", "--json").json["warnings"])
     assert "judged by onnxruntime 1.0.0" in warnings
-    assert ("replaying on the CPU" in warnings) == (not (torch.cuda.is_available() and session.cuda_loads()))
+    assert ("replaying on the CPU" in warnings) == (not (torch.cuda.is_available() and runtimes.can_use_gpu()))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy
 import onnx
-import onnxruntime
 import torch
 
 from dxonnx import __version__
@@ -30,10 +29,11 @@ def as_json(config: Config) -> dict[str, Any]:
 def describe(request: Config, neurons: Neurons, context: SearchContext, shard: tuple[int, int] | None) -> RunInfo:
     seeds, model_set = context.seeds, context.model_set
     resolved = {"search": context.settings, "constraints": tuple(map(entry_of, context.constraints))}
-    libraries = {module.__name__: str(module.__version__) for module in (onnxruntime, onnx, torch, numpy)}
+    libraries = {module.__name__: str(module.__version__) for module in (onnx, torch, numpy)}
+    runtimes = {model.runtime.name: model.runtime.setup.version for model in model_set.models}
     return RunInfo(
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        versions={"dxonnx": __version__, "python": platform.python_version(), **libraries},
+        versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes, **libraries},
         config=as_json(neurons.loaded.config.model_copy(update=resolved)),
         request=as_json(request),
         task=context.task.name,
@@ -49,9 +49,9 @@ def describe(request: Config, neurons: Neurons, context: SearchContext, shard: t
                 guessed=model.guessed,
                 gradients=not blockers,
                 blocked_by=blockers,
-                optimization=model.runtime.level,
-                provider=model.runtime.provider,
-                int8="exact" if model.file.options.int8 == "exact" else "default",
+                optimization=model.runtime.setup.optimization,
+                provider=model.runtime.setup.provider,
+                int8=model.runtime.setup.int8,
             )
             for model, blockers in zip(model_set.models, neurons.blockers, strict=True)
         ],
@@ -68,7 +68,7 @@ def describe(request: Config, neurons: Neurons, context: SearchContext, shard: t
             for each in context.constraints
         ],
         strategy=context.settings.strategy,
-        provider=model_set.models[0].runtime.provider,
+        provider=model_set.models[0].runtime.setup.provider,
         device=context.device.type,
         cpu=describe_cpu(),
         batch_size=context.batch_size,

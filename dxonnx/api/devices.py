@@ -7,7 +7,7 @@ import torch
 
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, Note
-from dxonnx.runtimes.onnx_runtime import cuda_loads
+from dxonnx.runtimes import can_use_gpu
 from dxonnx.text import reason
 
 
@@ -51,7 +51,7 @@ def choose_devices(name: str, on_event: Listener) -> Devices:
         return Devices(torch.device("cpu"))
     # A verdict on TF32's ten bits would differ from onnxruntime's, and fail the check at load.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    verdicts = name == "cuda" or cuda_loads()
+    verdicts = name == "cuda" or can_use_gpu()
     if name == "auto":
         but = "" if verdicts else ", with verdicts on the CPU: onnxruntime can't load CUDA"
         on_event(Note(f"Running on {torch.cuda.get_device_name()}{but}."))

@@ -16,7 +16,7 @@ from dxonnx.models import requirements
 from dxonnx.models.model_set import fit_models
 from dxonnx.models.torch_model import load_torch_model
 from dxonnx.runs.records import Record
-from dxonnx.runtimes.onnx_runtime import OnnxRuntime, safe_levels
+from dxonnx.runtimes import open_runtimes
 
 _ROWS = 4
 
@@ -53,7 +53,10 @@ class Inspection(Record):
 def inspect(models: Models) -> list[Inspection]:
     """Each model's inputs, outputs and layers, and whether it has gradients, as random inputs show them."""
     files = open_files(models)
-    return [_inspect(file, level) for file, level in zip(files, safe_levels(files), strict=True)]
+    return [
+        _inspect(file, runtime.setup.optimization)
+        for file, runtime in zip(files, open_runtimes(files, False, ignore), strict=True)
+    ]
 
 
 def _tensor_infos(specs: tuple[TensorSpec, ...]) -> list[TensorInfo]:
@@ -61,7 +64,6 @@ def _tensor_infos(specs: tuple[TensorSpec, ...]) -> list[TensorInfo]:
 
 
 def _inspect(file: ModelFile, level: str) -> Inspection:
-    OnnxRuntime(file, level)
     found = Inspection(
         name=file.name,
         sha256=file.sha256,

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from dxonnx.api.loading import Models
 from dxonnx.config import Config
@@ -19,15 +18,15 @@ from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile, ModelSource, open_file, open_files
-from dxonnx.model_files.options import RuntimeOptions
+from dxonnx.model_files.options import CHOICES
 from dxonnx.models.conventions import conventions
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet, fit_models
 from dxonnx.models.requirements import settings_for
 from dxonnx.runs import Run
 from dxonnx.runs.records import Finding, ModelInfo, Prediction
+from dxonnx.runtimes import can_use_gpu, is_gpu
 from dxonnx.runtimes.cpu import describe_cpu
-from dxonnx.runtimes.onnx_runtime import CUDA, LEVELS, cuda_loads
 from dxonnx.tasks.base import Task
 from dxonnx.text import some, suggest
 
@@ -58,13 +57,15 @@ def choose_files(run: Run, models: Replacements, on_event: Listener) -> list[Mod
 
 def _as_recorded(file: ModelFile, old: ModelInfo) -> ModelFile:
     """The file, run as the run's model was, but for the settings written after its own path."""
-    if old.optimization not in LEVELS:
+    if old.optimization not in CHOICES["opt"]:
         problem = f"The run's model {old.name} has the unknown optimisation level {old.optimization!r}."
         raise RunError(problem, "Get a whole copy of the run.")
     # Left open, the level is `all` too, but may drop for a file that crashes there.
     level = None if old.optimization == "all" else old.optimization
     kernels = None if old.int8 == "default" else old.int8
-    return replace(file, options=RuntimeOptions(file.options.opt or level, file.options.int8 or kernels))
+    return replace(
+        file, options=replace(file.options, opt=file.options.opt or level, int8=file.options.int8 or kernels)
+    )
 
 
 def _stem(name: str) -> str:
@@ -177,21 +178,21 @@ def judge_saved(run: Run, findings: Sequence[Finding], model_set: ModelSet) -> I
 
 
 def _on_cuda(run: Run, on_event: Listener) -> bool:
-    if run.info.provider != CUDA:
+    if not is_gpu(run.info.provider):
         return False
-    if cuda_loads():
+    if can_use_gpu():
         return True
     on_event(Caution(f"The run was judged on a GPU, which onnxruntime can't use here: replaying on the CPU. {_THIN}"))
     return False
 
 
 def _warn_of_another_runtime(run: Run, model_set: ModelSet, on_event: Listener) -> None:
-    version = run.info.versions.get("onnxruntime", "of an unknown version")
-    if version != onnxruntime.__version__:
-        change = f"The run was judged by onnxruntime {version}, and this is {onnxruntime.__version__}."
-        on_event(Caution(f"{change} {_THIN}"))
-    quantized = [m for m in model_set.models if m.file.quantized and m.runtime.provider != CUDA]
-    if not quantized or run.info.provider == CUDA:
+    for name, version in {m.runtime.name: m.runtime.setup.version for m in model_set.models}.items():
+        recorded = run.info.versions.get(name, "of an unknown version")
+        if recorded != version:
+            on_event(Caution(f"The run was judged by {name} {recorded}, and this is {version}. {_THIN}"))
+    quantized = [m for m in model_set.models if m.file.quantized and not m.runtime.setup.on_gpu]
+    if not quantized or is_gpu(run.info.provider):
         return
     names = some([model.name for model in quantized])
     if run.info.cpu is None:

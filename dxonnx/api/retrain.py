@@ -29,7 +29,7 @@ from dxonnx.outputs import check_new, write_new
 from dxonnx.runs import Run, open_run
 from dxonnx.runs.lock import is_run
 from dxonnx.runs.records import Record
-from dxonnx.runtimes.onnx_runtime import OnnxRuntime
+from dxonnx.runtimes import open_runtimes
 from dxonnx.tasks.base import Task
 from dxonnx.training.refreshing import Refresher
 from dxonnx.training.tuning import Samples, Schedule, fine_tune, trainable_model, with_weights
@@ -96,7 +96,7 @@ def retrain(
     (written,) = open_files(proto)
     new = Model(
         written,
-        OnnxRuntime(written, old.runtime.level),
+        open_runtimes([replace(written, options=file.options)], False, ignore)[0],
         old.settings,
         loaded.seeds.form,
         loaded.config.input.tensor,

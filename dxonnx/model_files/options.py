@@ -1,4 +1,4 @@
-"""How onnxruntime is to run one model, as written after its path: `m.onnx@opt=extended,int8=exact`."""
+"""How one model is to be run, as written after its path: `m.onnx@opt=extended,int8=exact`."""
 
 import os
 from dataclasses import asdict, dataclass
@@ -7,6 +7,7 @@ from pathlib import Path
 from dxonnx.errors import ModelError
 from dxonnx.text import suggest
 
+DEFAULT_RUNTIME = "onnxruntime"
 CHOICES = {"opt": ("none", "basic", "extended", "all"), "int8": ("default", "exact")}
 
 
@@ -18,11 +19,12 @@ class RuntimeOptions:
     """The graph optimisation level."""
     int8: str | None = None
     """`exact` asks for the int8 kernels that can't saturate."""
+    runtime: str = DEFAULT_RUNTIME
 
     @property
     def suffix(self) -> str:
         """As it ends a model's name."""
-        given = ",".join(f"{key}={value}" for key, value in asdict(self).items() if value)
+        given = ",".join(f"{key}={value}" for key, value in asdict(self).items() if value and key in CHOICES)
         return f"@{given}" if given else ""
 
 

@@ -1,4 +1,4 @@
-"""One model under test, as onnxruntime runs it."""
+"""One model under test, as its runtime runs it."""
 
 import time
 from typing import Any
@@ -11,7 +11,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.preprocessing import Preprocessor
-from dxonnx.runtimes.onnx_runtime import OnnxRuntime
+from dxonnx.runtimes.base import Runtime
 from dxonnx.tasks.head import Head, PlainHead
 from dxonnx.tasks.inference import choose_output
 
@@ -28,7 +28,7 @@ def _as_matrix(output: Any, rows: int) -> Array:
 
 class Model:
     def __init__(
-        self, file: ModelFile, runtime: OnnxRuntime, settings: ModelSettings, form: InputSpec, tensor: str | None
+        self, file: ModelFile, runtime: Runtime, settings: ModelSettings, form: InputSpec, tensor: str | None
     ) -> None:
         self.file, self.name, self.runtime = file, file.name, runtime
         self.form, self.tensor = form, tensor
@@ -36,7 +36,7 @@ class Model:
         self.head: Head = PlainHead()
         self.guessed = False
         self.seconds = 0.0
-        """Spent in onnxruntime so far."""
+        """Spent in the runtime so far."""
         self.jitter = 0.0
         """How far a score may move with the batch that its input is in."""
         self.configure(settings)
@@ -74,7 +74,7 @@ class Model:
         if not self.preprocessor.spec.has_batch:
             feed = {name: x[0] for name, x in feed.items()}
         started = time.perf_counter()
-        output = self.runtime.run(self.output.name, feed)
+        (output,) = self.runtime.run([self.output.name], feed)
         self.seconds += time.perf_counter() - started
         try:
             return _as_matrix(output, rows)[:count]

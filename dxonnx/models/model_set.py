@@ -16,7 +16,7 @@ from dxonnx.model_files.file import ModelFile
 from dxonnx.models.conventions import choose_scales, default_convention
 from dxonnx.models.model import Model
 from dxonnx.models.saturation import warn_of_saturated_seeds
-from dxonnx.runtimes.onnx_runtime import OnnxRuntime, safe_levels
+from dxonnx.runtimes import open_runtimes
 from dxonnx.tasks.base import Task
 from dxonnx.tasks.head import OutputSample
 from dxonnx.tasks.inference import infer_task
@@ -36,7 +36,7 @@ class ModelSet:
     """`scores` of the seeds that `sample_of` picks."""
 
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
-        """`(batch, models, classes or outputs)` from onnxruntime."""
+        """`(batch, models, classes or outputs)` from the runtimes."""
         return np.stack([model.scores(inputs, extras, alone) for model in self.models], axis=1)
 
     def confidences(self, scores: Array) -> list[float | None] | None:
@@ -61,13 +61,11 @@ def fit_models(
 ) -> ModelSet:
     """Loads the models, and works out whatever their settings leave open."""
     models = []
-    for file, own, level in zip(files, settings, safe_levels(files), strict=True):
-        if level != (file.options.opt or "all"):
-            on_event(Caution(f"{file.name} crashes onnxruntime at its default optimisation level: using {level}."))
+    for file, own, runtime in zip(files, settings, open_runtimes(files, cuda, on_event), strict=True):
         if "SVMClassifier" in file.operators and not (own.output or own.output_name or own.cutoff):
             on_event(Note(f"{file.name} is an SVM, whose top score need not be its label: the label is compared."))
             own = own.model_copy(update={"output": "label"})
-        models.append(Model(file, OnnxRuntime(file, level, cuda), own, seeds.form, config.input.tensor))
+        models.append(Model(file, runtime, own, seeds.form, config.input.tensor))
     for model in models:
         _check_whole(model, seeds)
     rows = sample_of(seeds)

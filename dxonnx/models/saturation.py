@@ -10,25 +10,20 @@ from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.models.model import Model
-from dxonnx.runtimes.cpu import int8_saturates
-from dxonnx.runtimes.onnx_runtime import CPU, OnnxRuntime
 from dxonnx.tasks.base import Task
 
 
-def may_saturate(model: Model) -> bool:
-    on_default_kernels = model.runtime.provider == CPU and model.file.options.int8 != "exact"
-    return model.file.quantized and on_default_kernels and int8_saturates()
-
-
 def with_exact_kernels(model: Model, on_event: Listener) -> Model | None:
-    """The same model, fed and read the same way. None, with a warning, where onnxruntime can't run it so."""
-    exact = copy.copy(model)
-    exact.file = replace(model.file, options=replace(model.file.options, int8="exact"))
+    """The same model, fed and read the same way. None where its own kernels don't saturate, or it has no others."""
     try:
-        exact.runtime = OnnxRuntime(exact.file, model.runtime.level)
+        runtime = model.runtime.with_exact_kernels()
     except ModelError as error:
         on_event(Caution(f"This CPU's int8 kernels can saturate, and the effect can't be measured. {error.problem}"))
         return None
+    if runtime is None:
+        return None
+    exact = copy.copy(model)
+    exact.runtime = runtime
     return exact
 
 
@@ -43,7 +38,7 @@ def warn_of_saturated_seeds(
     model: Model, task: Task, inputs: Array, extras: Extras, scores: Array, on_event: Listener
 ) -> None:
     """`scores` are the model's own on `inputs`."""
-    exact = with_exact_kernels(model, on_event) if may_saturate(model) else None
+    exact = with_exact_kernels(model, on_event)
     if exact is None:
         return
     own = np.nan_to_num(scores)

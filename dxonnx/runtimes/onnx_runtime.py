@@ -1,26 +1,32 @@
 """onnxruntime sessions on the unmodified files."""
 
 import contextlib
+import functools
 import io
 import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from dxonnx.errors import ConfigError, ModelError
+from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
+from dxonnx.memory import is_out_of_memory
 from dxonnx.model_files.file import ModelFile, open_file
-from dxonnx.model_files.options import RuntimeOptions
+from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions
+from dxonnx.runtimes.base import Runtime, RuntimeSetup
 from dxonnx.text import reason
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 LEVELS = {
     "all": "ORT_ENABLE_ALL",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -30,6 +36,8 @@ LEVELS = {
 
 EXACT_INT8_LEVELS = ("all", "extended")
 """onnxruntime gets its exact int8 kernels by rewriting the graph, which it does only at these levels."""
+_PROBE_SIDE = 64
+"""Large enough for the kernels that real layers get."""
 
 _safe_levels: dict[tuple[str, RuntimeOptions], str] = {}
 
@@ -76,13 +84,14 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class OnnxRuntime:
+class OnnxRuntime(Runtime):
+    name = DEFAULT_RUNTIME
+
     def __init__(self, file: ModelFile, level: str, cuda: bool = False) -> None:
         if file.options.int8 == "exact" and level not in EXACT_INT8_LEVELS:
             problem = f"{file.name}: onnxruntime has no exact int8 kernels at the optimisation level {level}."
             raise ModelError(problem, "Use opt=extended or opt=all, or int8=default.")
-        self.level = level
-        self._name = file.name
+        self._file = file
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = thread_count()
@@ -98,18 +107,45 @@ class OnnxRuntime:
         except Exception as error:
             raise _load_error(file, error) from error
         self._session.disable_fallback()
-        self.provider: str = self._session.get_providers()[0]
-        if cuda and self.provider != CUDA:
+        provider = self._session.get_providers()[0]
+        self.setup = RuntimeSetup(
+            version=onnxruntime.__version__,
+            provider=provider,
+            on_gpu=provider == CUDA,
+            optimization=level,
+            int8="exact" if file.options.int8 == "exact" else "default",
+        )
+        if cuda and provider != CUDA:
             problem = "onnxruntime can't load its CUDA provider."
             raise ConfigError(problem, "Install onnxruntime-gpu for your CUDA version, or pass --device cpu.")
 
-    def run(self, output: str, feed: Mapping[str, Array]) -> Any:
+    @classmethod
+    def open(cls, files: Sequence[ModelFile], gpu: bool, on_event: Listener) -> list[Self]:
+        opened = []
+        for file, level in zip(files, safe_levels(files), strict=True):
+            if level != (file.options.opt or "all"):
+                on_event(Caution(f"{file.name} crashes onnxruntime at its default optimisation level: using {level}."))
+            opened.append(cls(file, level, gpu))
+        return opened
+
+    @classmethod
+    def can_use_gpu(cls) -> bool:
+        return _cuda_loads()
+
+    def with_exact_kernels(self) -> Runtime | None:
+        on_default_kernels = not self.setup.on_gpu and self.setup.int8 != "exact"
+        if not (self._file.quantized and on_default_kernels and int8_saturates()):
+            return None
+        exact = replace(self._file, options=replace(self._file.options, int8="exact"))
+        return OnnxRuntime(exact, self.setup.optimization)
+
+    def run(self, outputs: Sequence[str], feed: Mapping[str, Array]) -> list[Any]:
         try:
-            return self._session.run([output], feed)[0]
+            return list(self._session.run(list(outputs), feed))
         except Exception as error:
-            if any(sign in str(error).lower() for sign in ("failed to allocate", "out of memory", "bad_alloc")):
+            if is_out_of_memory(error):
                 raise MemoryError(reason(error)) from error
-            problem = f"{self._name} fails in onnxruntime on these inputs: {reason(error)}."
+            problem = f"{self._file.name} fails in onnxruntime on these inputs: {reason(error)}."
             raise ModelError(problem, "Check the seeds against `dxonnx inspect`.") from error
 
 
@@ -125,7 +161,7 @@ def _load_error(file: ModelFile, error: Exception) -> ModelError:
     return ModelError(f"{file.name} can't be loaded by onnxruntime {version}: {text}.", remedy)
 
 
-def cuda_loads() -> bool:
+def _cuda_loads() -> bool:
     """onnxruntime lists CUDA even where it can't load it, or has no kernels for the GPU, so this runs one."""
     specs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy"]
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", specs[:1], specs[1:])
@@ -138,7 +174,28 @@ def cuda_loads() -> bool:
             if "torch" not in sys.modules:
                 # CUDA's libraries usually come with torch, and are loaded by importing it.
                 onnxruntime.preload_dlls()
-            OnnxRuntime(open_file(model), "all", cuda=True).run("y", {"x": np.zeros(1, np.float32)})
+            OnnxRuntime(open_file(model), "all", cuda=True).run(["y"], {"x": np.zeros(1, np.float32)})
     except (ConfigError, ModelError, MemoryError):
         return False
     return True
+
+
+@functools.cache
+def int8_saturates() -> bool:
+    """Whether onnxruntime's default kernels get large uint8 by int8 products wrong here.
+
+    Without VNNI, x86 adds each two products in 16 bits. This tries it, which is surer than a list of CPUs.
+    """
+    shape = (_PROBE_SIDE, _PROBE_SIDE)
+    inputs = np.full(shape, 255, np.uint8)
+    weights = np.full(shape, 127, np.int8)
+    graph = helper.make_graph(
+        [helper.make_node("MatMulInteger", ["x", "w"], ["y"])],
+        "probe",
+        [helper.make_tensor_value_info("x", TensorProto.UINT8, shape)],
+        [helper.make_tensor_value_info("y", TensorProto.INT32, shape)],
+        [numpy_helper.from_array(weights, "w")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    (product,) = OnnxRuntime(open_file(model), "all").run(["y"], {"x": inputs})
+    return not np.array_equal(product, inputs.astype(np.int32) @ weights.astype(np.int32))

@@ -11,8 +11,9 @@ import dxonnx
 from dxonnx.api.inspect import random_seeds
 from dxonnx.converters import to_torch
 from dxonnx.errors import ModelError
+from dxonnx.events import ignore
 from dxonnx.model_files.file import open_file
-from dxonnx.runtimes.onnx_runtime import OnnxRuntime, safe_levels
+from dxonnx.runtimes import open_runtimes
 
 pytestmark = pytest.mark.slow
 ROOT = Path(os.environ.get("DXONNX_DATA", "no data")).resolve()
@@ -42,7 +43,7 @@ def test_it_can_be_fuzzed(path):
 @named([path for path in VALID if path.stem not in WITHOUT_GRADIENTS])
 def test_it_matches_at_batch_8_with_true_gradients(path):
     file, rng, module = open_file(path), np.random.default_rng(0), to_torch(path)
-    session, output = OnnxRuntime(file, *safe_levels([file])), file.outputs[-1].name
+    session, output = open_runtimes([file], False, ignore)[0], file.outputs[-1].name
     rows = (file.inputs[0].shape[0] or 1) if file.inputs[0].has_batch else 1
 
     def draw(port):
@@ -51,7 +52,7 @@ def test_it_matches_at_batch_8_with_true_gradients(path):
 
     def expected(feed, row):
         one = {name: x[[row] * rows] if file.inputs[0].has_batch else x[row] for name, x in feed.items()}
-        result = session.run(output, one)
+        (result,) = session.run([output], one)
         return np.array(list(result[0].values())) if isinstance(result, list) else result.reshape(rows, -1)[0]
 
     feed = {port.name: draw(port) for port in file.inputs}

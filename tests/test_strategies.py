@@ -1,0 +1,72 @@
+"""The contract that every strategy keeps, and how much each has to find."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+
+import dxonnx
+from dxonnx.cli import options
+from dxonnx.config.settings import StrategyName
+from dxonnx.search.strategies import STRATEGIES
+from dxonnx.tasks import TASKS
+from dxonnx.tasks.class_head import ClassHead
+from tests import builders
+from tests.task_examples import SEEDS, example
+
+AIMED = [name for name in STRATEGIES if name != "random"]
+
+
+def generated(run):
+    return {finding.id: finding for finding in run.findings if finding.origin == "generated"}
+
+
+def test_the_config_and_the_flag_offer_every_strategy():
+    assert set(get_args(StrategyName)) == set(options.STRATEGIES.choices) == set(STRATEGIES)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("strategy", AIMED)
+def test_it_finds_what_random_search_cannot(strategy, count, task):
+    models, arguments = example(task)
+    arguments |= {"steps": 40, "lambda2": 0, "shrink": False}
+    aimed, blind = (dxonnx.fuzz(models[:count], **arguments, strategy=name) for name in (strategy, "random"))
+    assert len(generated(blind)) <= 2 and len(generated(aimed)) >= 0.75 * len(SEEDS)
+    assert dxonnx.replay(aimed, models[:count]).reproduced == len(aimed.findings)
+
+
+def test_blackbox_beats_random_search_with_no_gradients_at_all(monkeypatch):
+    monkeypatch.setattr(ClassHead, "gradient_blocker", "it is a secret")
+    models, arguments = example("classification")
+    aimed, blind = (dxonnx.fuzz(models, **arguments, strategy=name, steps=200) for name in ("blackbox", "random"))
+    assert not any(model.gradients for model in aimed.info.models)
+    assert len(generated(blind)) <= 2 and len(generated(aimed)) >= 0.75 * len(SEEDS)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_it_keeps_to_its_steps_and_searches_a_seed_whatever_the_others(strategy):
+    models, seeds = builders.twins(6, 12, 3), builders.rows(40, 6)
+    arguments = {"strategy": strategy, "steps": 12, "lambda2": 0, "constraints": {"noise": {"linf": 0.5}}}
+    whole = dxonnx.fuzz(models, seeds, **arguments)
+    part = dxonnx.fuzz(models, seeds, **arguments, shard="2/2", batch_size=3)
+    assert max(each.steps for each in (*whole.findings, *whole.logs.misses.values())) <= 12
+    assert generated(part).keys() == {name for name, f in generated(whole).items() if f.seed_index % 2} != set()
+    for name, finding in generated(part).items():
+        np.testing.assert_allclose(part.input(finding), whole.input(generated(whole)[name]), atol=1e-4)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_climb_for_depth_goes_past_the_first_finding(task):
+    models, arguments = example(task)
+    first = generated(dxonnx.fuzz(models, **arguments, strategy="dlfuzz", steps=480, shrink=False))
+    climbed = generated(dxonnx.fuzz(models, **arguments, strategy="dlfuzz", steps=480))
+    assert np.median([climbed[name].peak_margin / finding.margin for name, finding in first.items()]) > 1.2
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_shrinking_ends_near_the_least_change_that_is_a_finding(task):
+    models, arguments = example(task)
+    bold, shrunk = (generated(dxonnx.fuzz(models, **arguments, steps=64, shrink=on)) for on in (False, True))
+    assert bold.keys() == shrunk.keys()
+    assert np.median([shrunk[name].size / finding.size for name, finding in bold.items()]) < 0.8

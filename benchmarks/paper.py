@@ -9,10 +9,10 @@ import torch
 import dxonnx
 from benchmarks import common, domains, pollution, retraining
 from benchmarks.inputs import fgsm, trained
-from dxonnx.api.loading import load
-from dxonnx.api.neurons import load_neurons
 from dxonnx.config import load_config
 from dxonnx.events import ignore
+from dxonnx.pipeline.loading import load
+from dxonnx.pipeline.torch_set import load_torch_set
 
 Rows = Iterator[dict[str, Any]]
 PAPER = {"strategy": "deepxplore", "shrink": False}
@@ -63,7 +63,7 @@ def diversity() -> Rows:
 
 def overlap() -> Rows:
     images, labels = common.mnist()["x_test"][:1000], common.mnist()["y_test"][:1000]
-    (twin,) = load_neurons(
+    (twin,) = load_torch_set(
         load(common.lenets()[2], (images, labels), load_config(None), ignore), torch.device("cpu"), ignore
     ).twins
     active = (twin.activations(twin.tensor(images.reshape(-1, 28, 28, 1)), {}).scaled > 0.25).double().numpy()

@@ -7,7 +7,7 @@ from dxonnx.cli import console
 from dxonnx.cli.options import free_folder
 
 if TYPE_CHECKING:
-    from dxonnx.runs import Run
+    from dxonnx.api.run import Run
 
 EXIT_CODES = {"passed": 0, "failed": 1, "could not tell": 2}
 
@@ -26,8 +26,8 @@ def show_run(run: "Run", as_json: bool) -> int:
 
 
 def search(function: Callable[..., "Run"], default_out: str, as_json: bool, **options: Any) -> int:
+    from dxonnx.api.run import Interrupted
     from dxonnx.runs.lock import FolderTaken
-    from dxonnx.runs.run import Interrupted
 
     reuse = options["overwrite"] or options["resume"]
     out = options["out"] or free_folder(default_out, reuse)

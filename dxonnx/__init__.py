@@ -58,12 +58,12 @@ _HOMES = {
     "InputSpec": "inputs.form",
     "Parametric": "constraints.parametric",
     "Redrawable": "constraints.image",
-    "Run": "runs",
+    "Run": "api.run",
     "Section": "config.section",
     "Streams": "streams",
     "Witness": "constraints.base",
     "convert": "converters.frameworks",
-    "open_run": "runs",
+    "open_run": "api.run",
     "over_rms": "constraints.base",
     "per_row": "constraints.base",
     "register_constraint": "constraints",
@@ -81,6 +81,7 @@ if TYPE_CHECKING:
     from dxonnx.api.replay import replay
     from dxonnx.api.report import report
     from dxonnx.api.retrain import retrain
+    from dxonnx.api.run import Run, open_run
     from dxonnx.api.trace import trace
     from dxonnx.config.image_specs import ImageSpec
     from dxonnx.config.section import Section
@@ -91,7 +92,6 @@ if TYPE_CHECKING:
     from dxonnx.converters.frameworks import convert
     from dxonnx.errors import DxonnxError
     from dxonnx.inputs.form import InputSpec
-    from dxonnx.runs import Run, open_run
     from dxonnx.runs.records import Finding
     from dxonnx.streams import Streams
 else:

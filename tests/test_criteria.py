@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import dxonnx
-from dxonnx.api.loading import load
-from dxonnx.api.neurons import load_neurons
 from dxonnx.config import load_config
 from dxonnx.criteria.state import dump_states, load_states
 from dxonnx.criteria.table import CRITERIA, create
 from dxonnx.events import ignore
+from dxonnx.pipeline.loading import load
+from dxonnx.pipeline.torch_set import load_torch_set
 from dxonnx.streams import Streams
 from tests import builders
 
@@ -25,7 +25,7 @@ PAIRS = [name for name, each in CRITERIA.items() if each.pairwise]
 def subject_of(model, seeds, profile, **settings):
     np.save("profile.npy", profile)
     config = load_config({"coverage": {"criteria": ["lsc"], "profile": "profile.npy", **settings}})
-    neurons = load_neurons(load(model, np.asarray(seeds), config, ignore), torch.device("cpu"), ignore)
+    neurons = load_torch_set(load(model, np.asarray(seeds), config, ignore), torch.device("cpu"), ignore)
     return neurons.measured()[0]
 
 

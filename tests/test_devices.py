@@ -10,15 +10,15 @@ import pytest
 import torch
 
 import dxonnx
-from dxonnx.api import devices
-from dxonnx.api.context import build_context, build_rules
-from dxonnx.api.loading import load
-from dxonnx.api.neurons import load_neurons
 from dxonnx.config import load_config
 from dxonnx.constraints import CONSTRAINTS
 from dxonnx.errors import ConfigError
 from dxonnx.events import ignore
 from dxonnx.models.torch_model import TorchModel
+from dxonnx.pipeline import devices
+from dxonnx.pipeline.context import build_constraints, build_context
+from dxonnx.pipeline.loading import load
+from dxonnx.pipeline.torch_set import load_torch_set
 from dxonnx.runs.storage import MemoryStorage
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search import loop
@@ -39,8 +39,8 @@ TABLE = {"features": {"max_changed": 2, "relations": ["`0` <= `1` + 99"]}}
 def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
     models, seeds = (builders.twins(6, 8, 3), builders.rows(4, 6)) if entry is TABLE else (lenets[:2], digits[0][:4])
     loaded = load(models, seeds, load_config({"constraints": [entry]}), ignore)
-    neurons = load_neurons(loaded, torch.device("cpu"), ignore)
-    context = build_context(neurons, build_rules(loaded, ignore), loaded.config.search, None, ignore)
+    neurons = load_torch_set(loaded, torch.device("cpu"), ignore)
+    context = build_context(neurons, build_constraints(loaded, ignore), loaded.config.search, None, ignore)
     on_meta = [TorchModel(each.model, each.sample, META) for each in context.torch_models]
     context = replace(context, device=META, torch_models=on_meta)
     rows = np.arange(4)

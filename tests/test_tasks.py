@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import torch
 
-from dxonnx.api.loading import load
 from dxonnx.config import load_config
 from dxonnx.events import ignore
+from dxonnx.pipeline.loading import load
 from dxonnx.tasks import TASKS
 from tests.task_examples import example
 

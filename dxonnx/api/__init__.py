@@ -1,1 +1,1 @@
-"""A function for each command. The files whose names are no command's hold what several of them share."""
+"""A function for each command: arguments in, a typed result out. The work is done in `dxonnx.pipeline`."""

@@ -5,10 +5,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal
 
-from dxonnx.api.loading import Location
+from dxonnx.api.arguments import Location
+from dxonnx.api.run import Run, open_run
 from dxonnx.errors import ConfigError, RunError
 from dxonnx.outputs import check_new, write_file
-from dxonnx.runs import Run, open_run
 from dxonnx.runs.records import Record
 from dxonnx.training.datasets import WRITERS, Dataset
 from dxonnx.training.labelling import label_of

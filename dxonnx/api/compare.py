@@ -7,13 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.api import describing, measuring
-from dxonnx.api.context import Rules, build_context, build_rules
-from dxonnx.api.devices import choose_devices
+from dxonnx.api.arguments import DeviceName, Location, several, with_options
 from dxonnx.api.fuzz import Constraints, with_constraints
-from dxonnx.api.loading import DeviceName, EventLog, Location, Models, load, several, with_options
-from dxonnx.api.neurons import Neurons, load_neurons
-from dxonnx.api.searching import search_here
+from dxonnx.api.run import Run
 from dxonnx.config import ConfigSource, load_config, override
 from dxonnx.config.settings import SearchSettings, StrategyName
 from dxonnx.criteria.state import State
@@ -21,8 +17,14 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Listener, Progress, ignore
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.outputs import check_new, write_file
+from dxonnx.pipeline import describing, measuring
+from dxonnx.pipeline.context import ConstraintSet, build_constraints, build_context
+from dxonnx.pipeline.devices import choose_devices
+from dxonnx.pipeline.event_log import EventLog
+from dxonnx.pipeline.loading import Models, load
+from dxonnx.pipeline.searching import search_here
+from dxonnx.pipeline.torch_set import TorchModelSet, load_torch_set
 from dxonnx.reports.comparison import Comparison, Contestant, Spread, comparison_page
-from dxonnx.runs import Run
 from dxonnx.runs.groups import group_of
 from dxonnx.runs.storage import MemoryStorage
 from dxonnx.runs.writer import RunWriter
@@ -77,15 +79,15 @@ def compare(
     if out is not None:
         check_new(Path(out), overwrite)
     devices = choose_devices(device, events)
-    loaded = load(models, seeds, request, events, labels, devices.cuda_verdicts, limit=limit)
-    trials = _Trials(load_neurons(loaded, devices.gradients, events), build_rules(loaded, events))
+    workload = load(models, seeds, request, events, labels, devices.cuda_verdicts, limit=limit)
+    trials = _Trials(load_torch_set(workload, devices.gradients, events), build_constraints(workload, events))
     guides = [None, *(request.coverage.criteria or ["nc"])]
     field = [
         (name, guide)
         for name in [*names, "random"]
         for guide in (guides if STRATEGIES[name].needs_gradients else [None])
     ]
-    if not all(trials.neurons.torch_models) and len(field) > len(names) + 1:
+    if not all(trials.torch_set.models) and len(field) > len(names) + 1:
         raise ModelError("Criteria can't be compared on a model without gradients.", "Pass --strategy blackbox.")
     rows: list[Contestant] = []
     for name, guide in field:
@@ -93,7 +95,7 @@ def compare(
         rows.append(trials.contestant(name, guide, repeats))
     budget = trials.settings
     result = Comparison(
-        seeds=len(loaded.seeds),
+        seeds=len(workload.seeds),
         steps=budget.steps,
         max_time=budget.max_time,
         rng_seeds=list(repeats),
@@ -114,14 +116,14 @@ def _spread(values: Sequence[float]) -> Spread | None:
 
 
 class _Trials:
-    def __init__(self, neurons: Neurons, rules: Rules) -> None:
-        self.neurons, self._rules, self._seeds = neurons, rules, neurons.loaded.seeds
-        given = neurons.loaded.config.search
+    def __init__(self, torch_set: TorchModelSet, constraint_set: ConstraintSet) -> None:
+        self.torch_set, self._constraint_set, self._seeds = torch_set, constraint_set, torch_set.workload.seeds
+        given = torch_set.workload.config.search
         self.settings: SearchSettings = given.model_copy(
             update={"steps": given.steps or _STEPS, "until_coverage": None}
         )
-        meter = neurons.meter()
-        measuring.cover_seeds(meter, self._seeds, np.arange(len(self._seeds)), neurons.batch_size, ignore)
+        meter = torch_set.meter()
+        measuring.cover_seeds(meter, self._seeds, np.arange(len(self._seeds)), torch_set.batch_size, ignore)
         self._of_seeds: list[State] = meter.states()
 
     def contestant(self, strategy: str, criterion: str | None, rng_seeds: Sequence[int]) -> Contestant:
@@ -142,10 +144,12 @@ class _Trials:
         )
 
     def _run(self, update: dict[str, Any], criterion: str | None) -> Run:
-        context = build_context(self.neurons, self._rules, self.settings.model_copy(update=update), criterion, ignore)
+        context = build_context(
+            self.torch_set, self._constraint_set, self.settings.model_copy(update=update), criterion, ignore
+        )
         writer = RunWriter(MemoryStorage(), self._seeds.form)
         run = Run(
-            describing.describe(self.neurons.loaded.config, self.neurons, context, None),
+            describing.describe(self.torch_set.workload.config, self.torch_set, context, None),
             writer.logs,
             writer.storage,
         )
@@ -154,10 +158,10 @@ class _Trials:
 
     def _gains(self, run: Run) -> dict[str, float]:
         """For each criterion, the cells that the findings cover and the seeds don't, in all the models."""
-        meter = self.neurons.meter()
+        meter = self.torch_set.meter()
         for criterion, state in zip(meter.all(), self._of_seeds, strict=True):
             criterion.restore(state)
-        measuring.cover_findings(meter, run, self.neurons.batch_size, ignore)
+        measuring.cover_findings(meter, run, self.torch_set.batch_size, ignore)
         gains = dict.fromkeys((criterion.name for criterion in meter.all()), 0.0)
         for criterion, state in zip(meter.all(), self._of_seeds, strict=True):
             gains[criterion.name] += criterion.count() - state.count

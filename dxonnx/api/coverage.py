@@ -6,11 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.api.devices import choose_devices
-from dxonnx.api.loading import DeviceName, EventLog, Loaded, Location, Models, fit, load, several, with_options
-from dxonnx.api.measuring import cover_findings, cover_seeds
-from dxonnx.api.neurons import Neurons, load_neurons
-from dxonnx.api.replacements import stored_config, stored_settings
+from dxonnx.api.arguments import DeviceName, Location, several, with_options
+from dxonnx.api.run import Run, open_run
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.criteria.meter import Meter
 from dxonnx.criteria.neurons import NeuronCoverage
@@ -25,10 +22,15 @@ from dxonnx.memory import memory_errors_as
 from dxonnx.model_files.file import open_files
 from dxonnx.models.requirements import settings_for
 from dxonnx.outputs import check_new, write_new
-from dxonnx.runs import Run, open_run
+from dxonnx.pipeline.devices import choose_devices
+from dxonnx.pipeline.event_log import EventLog
+from dxonnx.pipeline.loading import Models, Workload, fit, load
+from dxonnx.pipeline.measuring import cover_findings, cover_seeds
+from dxonnx.pipeline.replacements import stored_config, stored_settings
+from dxonnx.pipeline.torch_set import TorchModelSet, load_torch_set
 from dxonnx.runs.lock import is_run
 from dxonnx.runs.records import CoverageEntry, GateResult, Record
-from dxonnx.runs.tally import coverage_entries
+from dxonnx.runs.totals import coverage_entries
 
 
 class Uncovered(Record):
@@ -93,26 +95,28 @@ def coverage(
     )
     run = open_run(seeds) if isinstance(seeds, Run) or (isinstance(seeds, str | Path) and is_run(Path(seeds))) else None
     _check_request(settings, run, select, save_profile, overwrite)
-    loaded = (
+    workload = (
         _from_run(models, run, settings, events) if run else load(models, seeds, settings, events, labels, limit=limit)
     )
-    neurons = load_neurons(loaded, choose_devices(device, events).gradients, events, keep=save_profile is not None)
-    if not neurons.layered:
+    torch_set = load_torch_set(
+        workload, choose_devices(device, events).gradients, events, keep=save_profile is not None
+    )
+    if not torch_set.layered:
         raise ModelError("No model has neurons to measure.", "`dxonnx inspect` says why.")
     if save_profile is not None:
-        write_new(Path(save_profile), dump_profiles(neurons.profiles), overwrite)
-    meter = neurons.meter()
+        write_new(Path(save_profile), dump_profiles(torch_set.profiles), overwrite)
+    meter = torch_set.meter()
     with memory_errors_as(ModelError, "measuring coverage", "Name fewer criteria, or add memory."):
-        cover_seeds(meter, loaded.seeds, np.arange(len(loaded.seeds)), neurons.batch_size, events)
+        cover_seeds(meter, workload.seeds, np.arange(len(workload.seeds)), torch_set.batch_size, events)
         of_seeds = meter.states() if run else None
         if run:
-            cover_findings(meter, run, neurons.batch_size, events)
+            cover_findings(meter, run, torch_set.batch_size, events)
     entries, least = coverage_entries(meter.states(), of_seeds), settings.gates.min_coverage
     return Coverage(
-        seeds=len(loaded.seeds),
+        seeds=len(workload.seeds),
         coverage=entries,
         uncovered=_uncovered(meter),
-        selected=_select(neurons, meter) if select else None,
+        selected=_select(torch_set, meter) if select else None,
         gates=[] if least is None else [coverage_gate(entries, settings.coverage.criteria, least)],
         warnings=events.warnings,
     )
@@ -132,7 +136,7 @@ def _check_request(config: Config, run: Run | None, select: bool, save: Location
         check_new(Path(save), overwrite, [config.coverage.profile])
 
 
-def _from_run(models: Models, run: Run, config: Config, on_event: Listener) -> Loaded:
+def _from_run(models: Models, run: Run, config: Config, on_event: Listener) -> Workload:
     """The run's own models are fed as they were in it."""
     files, known = open_files(models), {old.sha256: stored_settings(run, old) for old in run.info.models}
     settings = [
@@ -158,8 +162,8 @@ def _uncovered(meter: Meter) -> list[Uncovered]:
     return found
 
 
-def _select(neurons: Neurons, meter: Meter) -> list[SelectedSeed]:
-    seeds, size = neurons.loaded.seeds, neurons.batch_size
+def _select(torch_set: TorchModelSet, meter: Meter) -> list[SelectedSeed]:
+    seeds, size = torch_set.workload.seeds, torch_set.batch_size
     batches = (np.arange(start, min(start + size, len(seeds))) for start in range(0, len(seeds), size))
     chosen = select_subset(meter.cells(seeds.take(rows), seeds.take_extras(rows)) for rows in batches)
     return [SelectedSeed(seed_index=index, seed=seeds.names[index]) for index in chosen]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dxonnx.api.fuzz import fuzz
-from dxonnx.runs import Run
+from dxonnx.api.run import Run
 from dxonnx.sample_models import demo_models, demo_seeds
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dxonnx.api.loading import DeviceName, EventLog, Location, Models, several, with_options
+from dxonnx.api.arguments import DeviceName, Location, several, with_options
+from dxonnx.api.run import Interrupted, Run
 from dxonnx.config import Config, ConfigSource, load_config, named_constraints
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import ClassificationSettings, OracleSettings, StrategyName
@@ -13,7 +14,8 @@ from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.junit import reporting_errors
-from dxonnx.runs import Run
+from dxonnx.pipeline.loading import Models
+from dxonnx.pipeline.request import FuzzRequest, Sources
 from dxonnx.runs.lock import lock_folder
 
 Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
@@ -66,7 +68,7 @@ def fuzz(
     `config`. Without `out`, the run is kept in memory.
     """
     with reporting_errors(junit):
-        request = with_options(
+        settings = with_options(
             with_constraints(load_config(config), constraints, min_margin),
             search={
                 "strategy": strategy,
@@ -93,15 +95,24 @@ def fuzz(
                 "baseline": baseline,
             },
         )
-        part = _shard(shard)
-        with lock_folder(
-            _folder(out, resume, request), overwrite, resume, [seeds, *(several(models) or ())]
-        ) as storage:
+        request = FuzzRequest(
+            sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
+            config=settings,
+            device=device,
+            resume=resume,
+            shard=_shard(shard),
+            ray=ray,
+            junit=None if junit is None else Path(junit),
+        )
+        inputs = [seeds, *(several(models) or ())]
+        with lock_folder(_folder(out, resume, settings), overwrite, resume, inputs) as storage:
             # Only now is torch imported, so that a mistyped flag is answered at once.
-            from dxonnx.api.searching import Job
+            from dxonnx.pipeline.fuzzing import FuzzPipeline
 
-            job = Job(request, storage, resume, part, ray, None if junit is None else Path(junit), EventLog(on_event))
-            return job.run(models, seeds, labels, limit, device)
+            run = Run.of(FuzzPipeline(request, storage, on_event).run())
+        if run.info.stopped == "interrupted":
+            raise Interrupted(run)
+        return run
 
 
 def with_constraints(config: Config, constraints: Constraints, min_margin: float | None) -> Config:
@@ -115,12 +126,12 @@ def with_constraints(config: Config, constraints: Constraints, min_margin: float
     return config.model_copy(update={"oracle": OracleSettings(classification=margin)})
 
 
-def _folder(out: Location | None, resume: bool, request: Config) -> Path | None:
+def _folder(out: Location | None, resume: bool, config: Config) -> Path | None:
     if out is None:
         if resume:
             raise ConfigError("There is no run to resume.", "Name its folder with `out`.")
         return None
-    if request.gates.baseline and os.path.realpath(request.gates.baseline) == os.path.realpath(out):
+    if config.gates.baseline and os.path.realpath(config.gates.baseline) == os.path.realpath(out):
         raise ConfigError(f"{out} can't be both the baseline and the new run.", "Choose another --out.")
     return Path(out)
 

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import yaml
 
-from dxonnx.api.context import build_rules
-from dxonnx.api.loading import EventLog, Loaded, Location, Models, load, several
+from dxonnx.api.arguments import Location, several
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.constraints import entry_of
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Features, FeatureType
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.outputs import check_new, write_new
+from dxonnx.pipeline.context import build_constraints
+from dxonnx.pipeline.event_log import EventLog
+from dxonnx.pipeline.loading import Models, Workload, load
 from dxonnx.text import plain
 
 _LISTED_FEATURES = 300
@@ -48,7 +50,7 @@ def _flow(value: Any) -> str:
     return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True).strip()
 
 
-def _lines(loaded: Loaded, events: EventLog) -> Iterator[str]:
+def _lines(loaded: Workload, events: EventLog) -> Iterator[str]:
     config, form = loaded.config, loaded.seeds.form
     yield "# Made by `dxonnx init`. Check it, then pass it to `dxonnx fuzz` with --config."
     yield "version: 1"
@@ -65,7 +67,7 @@ def _lines(loaded: Loaded, events: EventLog) -> Iterator[str]:
     if form.features and not config.constraints and len(form.features.names) <= _LISTED_FEATURES:
         yield from _feature_rules(form.features)
     else:
-        yield from (f"  - {_flow(entry_of(each))[1:-1]}" for each in build_rules(loaded, events).constraints)
+        yield from (f"  - {_flow(entry_of(each))[1:-1]}" for each in build_constraints(loaded, events).constraints)
     for name, example in (
         ("search", "{steps: 600, max_time: 300}"),
         ("coverage", "{criteria: [tknc]}"),
@@ -75,7 +77,7 @@ def _lines(loaded: Loaded, events: EventLog) -> Iterator[str]:
         yield f"\n{name}: {_flow(given)}" if given else f"\n# {name}: {example}"
 
 
-def _stored_form(loaded: Loaded) -> dict[str, Any]:
+def _stored_form(loaded: Workload) -> dict[str, Any]:
     form, given = loaded.seeds.form, loaded.config.input
     if form.saved_as["format"] == "png":
         size = {} if given.resize or given.crop else {"resize": list(form.shape[:2])}

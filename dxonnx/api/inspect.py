@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from dxonnx.api.loading import Models
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import DxonnxError
@@ -15,6 +14,7 @@ from dxonnx.model_files.file import ModelFile, TensorSpec, open_files
 from dxonnx.models import requirements
 from dxonnx.models.model_set import fit_models
 from dxonnx.models.torch_model import load_torch_model
+from dxonnx.pipeline.loading import Models
 from dxonnx.runs.records import Record
 from dxonnx.runtimes import open_runtimes
 

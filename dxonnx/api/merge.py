@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dxonnx.api.loading import Location, several, with_options
-from dxonnx.api.rechecking import CONSTRAINTS
+from dxonnx.api.arguments import Location, several, with_options
+from dxonnx.api.run import Run, open_run
 from dxonnx.config import Config
 from dxonnx.config.differences import first_difference
 from dxonnx.config.messages import Origin
@@ -17,13 +17,13 @@ from dxonnx.errors import RunError
 from dxonnx.gates.baseline import check_comparable
 from dxonnx.gates.limits import check_usable, judge_gates
 from dxonnx.junit import reporting_errors
+from dxonnx.pipeline.rechecking import CONSTRAINTS
 from dxonnx.reports import write_reports
-from dxonnx.runs import Run, open_run
 from dxonnx.runs.lock import lock_folder, start_anew
 from dxonnx.runs.logs import parse
 from dxonnx.runs.records import Drift, RunInfo, Timing
 from dxonnx.runs.storage import COVERAGE, DRIFT, SEED_COVERAGE
-from dxonnx.runs.tally import add_up, coverage_entries
+from dxonnx.runs.totals import add_up, coverage_entries
 from dxonnx.runs.writer import RunWriter
 from dxonnx.text import some
 

@@ -6,13 +6,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from dxonnx.api.loading import EventLog, Location, several
-from dxonnx.api.rechecking import Rechecker
-from dxonnx.api.replacements import Judged, Replacements, choose_files, judge_saved, load_model_set
+from dxonnx.api.arguments import Location, several
+from dxonnx.api.run import Run, open_run
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError, RunError
 from dxonnx.events import Caution, Listener, Progress
-from dxonnx.runs import Run, open_run
+from dxonnx.pipeline.event_log import EventLog
+from dxonnx.pipeline.rechecking import Rechecker
+from dxonnx.pipeline.replacements import Judged, Replacements, choose_files, judge_saved, load_model_set
 from dxonnx.runs.records import Finding, Prediction, Record
 from dxonnx.text import counted, suggest
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from dxonnx.api.loading import Location
+from dxonnx.api.arguments import Location
+from dxonnx.api.run import Run, open_run
 from dxonnx.junit import reporting_errors
 from dxonnx.reports import write_reports
-from dxonnx.runs import Run, open_run
 
 
 def report(run: Location | Run, *, junit: Location | None = None) -> Run:

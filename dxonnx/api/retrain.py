@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from dxonnx.api.arguments import DeviceName, Location
 from dxonnx.api.augment import labelled
-from dxonnx.api.devices import choose_devices
-from dxonnx.api.loading import DeviceName, EventLog, Loaded, Location, fit, reader_for
-from dxonnx.api.replacements import stored_config, stored_settings
+from dxonnx.api.run import Run, open_run
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.constraints import build_constraint
@@ -26,7 +25,10 @@ from dxonnx.model_files.file import ModelFile, ModelSource, open_files
 from dxonnx.models.model import Model
 from dxonnx.models.requirements import settings_for
 from dxonnx.outputs import check_new, write_new
-from dxonnx.runs import Run, open_run
+from dxonnx.pipeline.devices import choose_devices
+from dxonnx.pipeline.event_log import EventLog
+from dxonnx.pipeline.loading import Workload, fit, reader_for
+from dxonnx.pipeline.replacements import stored_config, stored_settings
 from dxonnx.runs.lock import is_run
 from dxonnx.runs.records import Record
 from dxonnx.runtimes import open_runtimes
@@ -87,22 +89,24 @@ def retrain(
         if isinstance(findings, Run) or (isinstance(findings, str | Path) and is_run(Path(findings)))
         else None
     )
-    loaded, reader = _load(file, train, run, load_config(config), events)
-    torch_model = trainable_model(loaded.model_set.models[0], loaded.seeds, choose_devices(device, events).gradients)
-    data, held_out = _split(loaded, reader, test if test is not None else _own_test_set(train), rng_seed, events)
-    extra = _from_run(run, loaded, held_out, refresh, events) if run else _read(reader, findings, loaded)
+    workload, reader = _load(file, train, run, load_config(config), events)
+    torch_model = trainable_model(
+        workload.model_set.models[0], workload.seeds, choose_devices(device, events).gradients
+    )
+    data, held_out = _split(workload, reader, test if test is not None else _own_test_set(train), rng_seed, events)
+    extra = _from_run(run, workload, held_out, refresh, events) if run else _read(reader, findings, workload)
     fine_tune(torch_model, data, extra, Schedule(epochs, learning_rate, batch_size, share, rng_seed), events)
-    proto, old = with_weights(file, torch_model.graph.weights()), loaded.model_set.models[0]
+    proto, old = with_weights(file, torch_model.graph.weights()), workload.model_set.models[0]
     (written,) = open_files(proto)
     new = Model(
         written,
         open_runtimes([replace(written, options=file.options)], False, ignore)[0],
         old.settings,
-        loaded.seeds.form,
-        loaded.config.input.tensor,
+        workload.seeds.form,
+        workload.config.input.tensor,
     )
     new.head = old.head
-    task = loaded.model_set.task
+    task = workload.model_set.task
     figures = [
         Figure(samples=len(s.rows), before=_score(old, task, s), after=_score(new, task, s)) for s in (held_out, extra)
     ]
@@ -119,7 +123,7 @@ def retrain(
 
 def _load(
     file: ModelFile, train: SeedSource, run: Run | None, config: Config, on_event: Listener
-) -> tuple[Loaded, SeedReader]:
+) -> tuple[Workload, SeedReader]:
     """A model of the run is fed as it was there, and the training data is read as the run's seeds were."""
     (settings,) = settings_for([file], config, ignore)
     if run is not None:
@@ -134,9 +138,9 @@ def _load(
     reader = reader_for([file], [settings], config, on_event)
     seeds = replace(reader_of_form(reader, run.form) if run else reader, training=True).read(train)
     seeds = conform(seeds, run.form) if run and run.form.kind == "table" else seeds
-    loaded = fit([file], [settings], seeds, config, False, on_event)
-    loaded.model_set.task.check_trainable(file.name)
-    return loaded, reader_of_form(reader, seeds.form)
+    workload = fit([file], [settings], seeds, config, False, on_event)
+    workload.model_set.task.check_trainable(file.name)
+    return workload, reader_of_form(reader, seeds.form)
 
 
 def _samples(seeds: Seeds, labels: Array | None) -> Samples:
@@ -146,9 +150,9 @@ def _samples(seeds: Seeds, labels: Array | None) -> Samples:
     return Samples(seeds, labels, np.flatnonzero(~np.isnan(labels)))
 
 
-def _read(reader: SeedReader, source: SeedSource, loaded: Loaded) -> Samples:
-    seeds = conform(reader.read(source), loaded.seeds.form)
-    return _samples(seeds, loaded.model_set.task.read_labels(seeds.labels, reader.on_event)[1])
+def _read(reader: SeedReader, source: SeedSource, workload: Workload) -> Samples:
+    seeds = conform(reader.read(source), workload.seeds.form)
+    return _samples(seeds, workload.model_set.task.read_labels(seeds.labels, reader.on_event)[1])
 
 
 def _own_test_set(train: Any) -> Any:
@@ -159,13 +163,13 @@ def _own_test_set(train: Any) -> Any:
 
 
 def _split(
-    loaded: Loaded, reader: SeedReader, test: SeedSource, rng_seed: int, on_event: Listener
+    workload: Workload, reader: SeedReader, test: SeedSource, rng_seed: int, on_event: Listener
 ) -> tuple[Samples, Samples]:
-    data = _samples(loaded.seeds, loaded.model_set.labels)
+    data = _samples(workload.seeds, workload.model_set.labels)
     if test is not None:
-        return data, _read(reader, test, loaded)
+        return data, _read(reader, test, workload)
     if len(data.rows) < 2:
-        raise SeedError(f"{loaded.seeds.source} has too few labelled samples to hold some out.", "Pass --test.")
+        raise SeedError(f"{workload.seeds.source} has too few labelled samples to hold some out.", "Pass --test.")
     rows, count = (
         np.random.default_rng(rng_seed).permutation(data.rows),
         max(round(len(data.rows) * _HELD_OUT), 1),
@@ -174,16 +178,16 @@ def _split(
     return replace(data, rows=rows[count:]), replace(data, rows=np.sort(rows[:count]))
 
 
-def _from_run(run: Run, loaded: Loaded, held_out: Samples, refresh: bool, on_event: Listener) -> Samples:
+def _from_run(run: Run, workload: Workload, held_out: Samples, refresh: bool, on_event: Listener) -> Samples:
     """Findings that were made from held-out samples would flatter the result."""
 
     def digests(seeds: Seeds, rows: Array) -> list[bytes]:
         return [hashlib.sha1(seeds.take(row[None]).astype(np.float32).tobytes()).digest() for row in rows]
 
     data, ties = labelled(run)
-    task = loaded.model_set.task
+    task = workload.model_set.task
     names = task.class_names
-    form = loaded.seeds.form
+    form = workload.seeds.form
     by_name = bool(names and data.class_names and set(data.class_names) == set(names))
     labels = np.array([names.index(data.text(r)) if names and by_name else x for r, x in enumerate(data.labels)], float)
     if 0 < task.class_count <= labels.max():

@@ -12,8 +12,8 @@ from dxonnx.config.differences import without_folders
 from dxonnx.errors import RunError
 from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
-from dxonnx.runs.run import Run
-from dxonnx.runs.tally import extent, fully_searched_seeds, searched_seeds, unsettled_seeds
+from dxonnx.runs.run import RunData
+from dxonnx.runs.totals import extent, fully_searched_seeds, searched_seeds, unsettled_seeds
 
 CHANCE = 0.005
 """A figure fails where chance alone would make it this much worse less often than this."""
@@ -41,7 +41,7 @@ def how_to_finish(info: RunInfo) -> str:
     return f"Raise --max-time{depth_first}, or lower --steps"
 
 
-def check_comparable(info: RunInfo, baseline: Run) -> None:
+def check_comparable(info: RunInfo, baseline: RunData) -> None:
     old = baseline.info
 
     def aims(each: RunInfo) -> list[Any]:
@@ -62,7 +62,7 @@ def check_comparable(info: RunInfo, baseline: Run) -> None:
         raise RunError(f"The baseline {baseline.folder} is unfinished.", "Finish it with --resume.")
 
 
-def against_baseline(run: Run, baseline: Run) -> list[GateResult]:
+def against_baseline(run: RunData, baseline: RunData) -> list[GateResult]:
     check_comparable(run.info, baseline)
     remedy = "Raise --max-time until both runs finish, or bound them by --steps"
     results = [
@@ -75,12 +75,12 @@ def against_baseline(run: Run, baseline: Run) -> list[GateResult]:
     return results + _coverage(run, baseline, remedy)
 
 
-def _unjudged(run: Run) -> set[int]:
+def _unjudged(run: RunData) -> set[int]:
     shard, shards = run.info.shard or (1, 1)
     return {shard - 1 + place * shards for place in range(extent(run.info, run.logs).seeds)} - run.logs.seeds.keys()
 
 
-def _found(run: Run) -> _Results:
+def _found(run: RunData) -> _Results:
     """A seed that the models now disagree on untouched is no better than one that gave a finding."""
     found = {finding.seed_index for finding in run.findings}
     untouched = {finding.seed_index for finding in run.findings if finding.origin == "seed"}
@@ -91,12 +91,12 @@ def _found(run: Run) -> _Results:
     return _Results({seed: seed in found for seed in known}, waiting | _unjudged(run), sample)
 
 
-def _disagreed(run: Run) -> _Results:
+def _disagreed(run: RunData) -> _Results:
     bad = {index: record.status == "split" for index, record in run.logs.seeds.items()}
     return _Results(bad, _unjudged(run), bad.keys())
 
 
-def _wrong(run: Run, place: int) -> _Results:
+def _wrong(run: RunData, place: int) -> _Results:
     bad = {i: r.predictions[place] != r.label for i, r in run.logs.seeds.items() if r.label is not None}
     return _Results(bad, _unjudged(run), bad.keys())
 
@@ -134,7 +134,7 @@ def _paired(subject: str, now: _Results, then: _Results, remedy: str) -> GateRes
     )
 
 
-def _coverage(run: Run, baseline: Run, remedy: str) -> list[GateResult]:
+def _coverage(run: RunData, baseline: RunData, remedy: str) -> list[GateResult]:
     """Two models' neurons can't be paired, so this is Fisher's exact test."""
     from scipy.stats import fisher_exact
 

@@ -10,9 +10,9 @@ from dxonnx.errors import ConfigError
 from dxonnx.gates.baseline import against_baseline, how_to_finish
 from dxonnx.rates import Interval, rate
 from dxonnx.runs.records import CoverageEntry, GateResult, RunInfo
-from dxonnx.runs.run import Run, open_run
+from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.stored_task import task_of
-from dxonnx.runs.tally import extent, unsettled_seeds
+from dxonnx.runs.totals import extent, unsettled_seeds
 from dxonnx.text import some
 
 _JUDGE_ALL = "Finish the run with --resume"
@@ -40,7 +40,7 @@ def check_usable(gates: GateSettings, info: RunInfo, has_labels: bool) -> None:
         raise ConfigError("--min-coverage needs a model with neurons, and these have none to measure.", "Leave it out.")
 
 
-def judge_gates(run: Run, gates: GateSettings) -> list[GateResult]:
+def judge_gates(run: RunData, gates: GateSettings) -> list[GateResult]:
     info = run.info
     check_usable(gates, info, info.totals.accuracy is not None or not info.totals.seeds)
     results = []
@@ -53,7 +53,7 @@ def judge_gates(run: Run, gates: GateSettings) -> list[GateResult]:
     if gates.min_coverage is not None:
         results.append(_run_coverage_gate(info, gates.min_coverage))
     if gates.baseline is not None:
-        results += against_baseline(run, open_run(gates.baseline))
+        results += against_baseline(run, read_run(gates.baseline))
     return results
 
 
@@ -70,7 +70,7 @@ def _at_most(name: str, figure: str, value: float | None, bounds: Interval, limi
     return GateResult(name=name, passed=high <= limit, settled=settled, value=value, limit=limit, detail=detail)
 
 
-def _finding_rate_gate(run: Run, limit: float) -> GateResult:
+def _finding_rate_gate(run: RunData, limit: float) -> GateResult:
     totals = run.info.totals
     reach = extent(run.info, run.logs)
     found = totals.seeds_with_findings
@@ -96,7 +96,7 @@ def _finding_rate_gate(run: Run, limit: float) -> GateResult:
     return result
 
 
-def _seed_rate_gate(run: Run, limit: float) -> GateResult:
+def _seed_rate_gate(run: RunData, limit: float) -> GateResult:
     totals = run.info.totals
     reach = extent(run.info, run.logs)
     everyone = max(reach.seeds, 1)
@@ -107,7 +107,7 @@ def _seed_rate_gate(run: Run, limit: float) -> GateResult:
     return result
 
 
-def _accuracy_gate(run: Run, limit: float) -> GateResult:
+def _accuracy_gate(run: RunData, limit: float) -> GateResult:
     totals = run.info.totals
     seeds = extent(run.info, run.logs).seeds
     labelled = sum(record.label is not None for record in run.logs.seeds.values())

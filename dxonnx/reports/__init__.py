@@ -9,14 +9,14 @@ from dxonnx.reports.junit import junit_cases
 from dxonnx.reports.markdown import markdown
 from dxonnx.reports.page import html_report
 from dxonnx.reports.summary import summarise
-from dxonnx.runs import Run
+from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import REPORT, SUMMARY
 from dxonnx.text import reason
 
 __all__ = ["summarise", "write_reports", "write_step_summary"]
 
 
-def write_reports(run: Run, junit: Path | None = None) -> None:
+def write_reports(run: RunData, junit: Path | None = None) -> None:
     if run.folder is not None:
         run.storage.replace(SUMMARY, markdown(summarise(run)).encode())
         run.storage.replace(REPORT, html_report(run).encode())
@@ -24,7 +24,7 @@ def write_reports(run: Run, junit: Path | None = None) -> None:
         write_junit(junit, list(junit_cases(run.info)), run.info.timing.search_seconds)
 
 
-def write_step_summary(run: Run) -> None:
+def write_step_summary(run: RunData) -> None:
     """Adds to the page of a GitHub Actions job, where there is one."""
     if not (name := os.environ.get("GITHUB_STEP_SUMMARY")):
         return

@@ -8,10 +8,10 @@ import numpy as np
 
 from dxonnx.reports.blocks import measure
 from dxonnx.reports.pictures import difference, picture
-from dxonnx.runs import Run
 from dxonnx.runs.groups import Group, grouped
 from dxonnx.runs.logs import parse
 from dxonnx.runs.records import Drift, Finding, Prediction
+from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import DRIFT
 from dxonnx.tasks.base import Task
 from dxonnx.text import amount
@@ -57,7 +57,7 @@ def name_of(answer: Prediction, task: Task) -> str:
     return "not finite" if answer is None else task.show(answer)
 
 
-def _title(group: Group, run: Run) -> str:
+def _title(group: Group, run: RunData) -> str:
     under = "untouched seeds" if group.constraint_id is None else run.info.constraints[group.constraint_id].kind
     classes = [name_of(each, run.task) for each in group.change or ()]
     odd = None if group.odd_model is None else run.info.models[group.odd_model].name
@@ -80,13 +80,13 @@ def drift_ranking(drift: Drift, findings: Sequence[Finding]) -> list[tuple[str, 
     return [(drift.layers[place], float(typical[place]), float(jumps[place])) for place in np.argsort(-jumps)]
 
 
-def read_drift(run: Run) -> Drift:
+def read_drift(run: RunData) -> Drift:
     if not run.storage.has(DRIFT):
         return Drift(layers=[], findings={})
     return parse(Drift, run.storage.read(DRIFT), run.storage.describe(DRIFT))
 
 
-def sections(run: Run) -> list[Section]:
+def sections(run: RunData) -> list[Section]:
     """Every group shown gets one card before any gets a second."""
     drift, found, everyone = read_drift(run), [], range(len(run.info.models))
     for group, own in list(grouped(run.findings, run.task).items())[:_GROUPS]:
@@ -103,7 +103,7 @@ def sections(run: Run) -> list[Section]:
     return [section for section in found if section.cards]
 
 
-def _card(run: Run, finding: Finding) -> Card:
+def _card(run: RunData, finding: Finding) -> Card:
     pictures = []
     if run.info.seeds.kind == "image" and len(run.form.shape) == 3:
         seed, found = run.seed(finding), run.input(finding)
@@ -118,7 +118,7 @@ def _card(run: Run, finding: Finding) -> Card:
     return Card(finding, _facts(finding, run), pictures, changes, _answers(finding, run), command)
 
 
-def _facts(finding: Finding, run: Run) -> str:
+def _facts(finding: Finding, run: RunData) -> str:
     facts = [] if finding.label is None else [f"label {name_of(finding.label, run.task)}"]
     if finding.constraint_id is not None:
         facts.append(f"change of {measure(finding.size, run.info.constraints[finding.constraint_id].unit)}")
@@ -130,7 +130,7 @@ def _facts(finding: Finding, run: Run) -> str:
     return " · ".join(facts)
 
 
-def _answers(finding: Finding, run: Run) -> list[Answer]:
+def _answers(finding: Finding, run: RunData) -> list[Answer]:
     outputs = [x for x in (*finding.predictions, *finding.seed_predictions) if isinstance(x, float)]
     low, high, answers = min(outputs, default=0.0), max(outputs, default=0.0), []
     for place, (model, said) in enumerate(zip(run.info.models, finding.predictions, strict=True)):

@@ -8,8 +8,8 @@ import jinja2
 from dxonnx.reports import plots, summary
 from dxonnx.reports.blocks import percent
 from dxonnx.reports.cards import drift_ranking, read_drift, sections
-from dxonnx.runs import Run
 from dxonnx.runs.groups import grouped
+from dxonnx.runs.run import RunData
 from dxonnx.text import amount, plain
 
 
@@ -31,7 +31,7 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def html_report(run: Run) -> str:
+def html_report(run: RunData) -> str:
     info = run.info
     tables = (
         summary.constraint_table(info),
@@ -54,5 +54,5 @@ def html_report(run: Run) -> str:
     )
 
 
-def notebook_view(run: Run) -> str:
+def notebook_view(run: RunData) -> str:
     return render("notebook.html", blocks=summary.summarise(run))

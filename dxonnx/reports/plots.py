@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from dxonnx.reports.charts import Chart, Point, line_chart
-from dxonnx.runs import Run
 from dxonnx.runs.records import CoverageEntry, Finding
+from dxonnx.runs.run import RunData
 
 _POINTS = 60
 
@@ -14,12 +14,12 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
     return [*points[: -1 : max(len(points) // _POINTS, 1)], *points[-1:]]
 
 
-def charts(run: Run) -> list[Chart]:
+def charts(run: RunData) -> list[Chart]:
     found = [finding for finding in run.findings if finding.origin == "generated"]
     return list(filter(None, [*_sizes(run, found), _margins(run, found), *_coverage(run.coverage)]))
 
 
-def _sizes(run: Run, found: Sequence[Finding]) -> Iterator[Chart | None]:
+def _sizes(run: RunData, found: Sequence[Finding]) -> Iterator[Chart | None]:
     """A chart for each unit, since levels and pixels share no axis."""
     constraints = list(zip(run.info.constraints, run.info.totals.constraints, strict=False))
     for unit in dict.fromkeys(each.unit for each, _ in constraints):
@@ -34,7 +34,7 @@ def _sizes(run: Run, found: Sequence[Finding]) -> Iterator[Chart | None]:
         yield line_chart("Seeds split, by size of change", f"change of at most, in {unit}", series)
 
 
-def _margins(run: Run, found: Sequence[Finding]) -> Chart | None:
+def _margins(run: RunData, found: Sequence[Finding]) -> Chart | None:
     peaks: dict[int, float] = {}
     for finding in found:
         peaks[finding.seed_index] = max(finding.peak_margin or 0, peaks.get(finding.seed_index, 0))
@@ -59,7 +59,7 @@ def _coverage(entries: Sequence[CoverageEntry]) -> Iterator[Chart | None]:
         yield line_chart(f"Coverage ({criterion}) over time", "seconds of search", history, shares=bool(own[0].total))
 
 
-def disagreements(run: Run) -> list[list[int]]:
+def disagreements(run: RunData) -> list[list[int]]:
     """For each two models, on how many findings their answers differ."""
     count = len(run.info.models)
     grid = [[0] * count for _ in range(count)]

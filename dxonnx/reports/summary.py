@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, Verdict, measure, out_of, percent
-from dxonnx.runs import Run
 from dxonnx.runs.records import Extent, RunInfo, outcome
+from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_task import task_of
 from dxonnx.text import amount, counted
 
@@ -19,7 +19,7 @@ _STOPS = {
 }
 
 
-def summarise(run: Run, warnings: bool = True) -> list[Block]:
+def summarise(run: RunData, warnings: bool = True) -> list[Block]:
     info = run.info
     blocks: list[Block] = [verdict(info), seed_sentence(info), constraint_table(info), *remarks(info)]
     blocks += filter(None, (model_table(run), coverage_table(info), depth_table(info), gate_table(info)))
@@ -111,7 +111,7 @@ def remarks(info: RunInfo) -> Iterator[str]:
     )
 
 
-def model_table(run: Run) -> Table | None:
+def model_table(run: RunData) -> Table | None:
     info, totals, columns = run.info, run.info.totals, {}
     if totals.accuracy:
         columns["Accuracy on seeds"] = [percent(share) for share in totals.accuracy]

@@ -1,5 +1,8 @@
-"""The run folder: writing it, opening it, its totals and its gates. Nothing here needs torch."""
+"""The run folder: its records, writing it, reading it, and its totals. Nothing here needs torch."""
 
-from dxonnx.runs.run import Run, open_run
+from typing import TYPE_CHECKING
 
-__all__ = ["Run", "open_run"]
+from dxonnx.moved import moved_to
+
+if not TYPE_CHECKING:
+    __getattr__ = moved_to("dxonnx.api.run", "Run", "open_run")

@@ -3,7 +3,7 @@
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import RunInfo, Totals
 from dxonnx.runs.storage import COVERAGE, FINDINGS, FORM, MISSES, ROUNDS, SEED_COVERAGE, SEEDS, RunStorage
-from dxonnx.runs.tally import fully_searched_seeds, tally
+from dxonnx.runs.totals import count_totals, fully_searched_seeds
 
 
 def find_damage(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
@@ -13,7 +13,7 @@ def find_damage(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
     # A run that is going on, or was killed, has logged more than it had when it last wrote run.json.
     running = info.stopped == "running"
     written = _counts(info.totals)
-    for (name, what), count in _counts(tally(info, logs)).items():
+    for (name, what), count in _counts(count_totals(info, logs)).items():
         expected = written.get((name, what), 0)
         if count < expected or (count > expected and not running):
             return f"run.json counts {expected:,} {what}, but {name} holds {count:,}"
@@ -53,7 +53,7 @@ def _missing_part(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
         return f"{FINDINGS} lacks {len(lost):,} of the seeds that the models disagree on"
     if info.extent and info.extent.fully_searched_seeds != len(fully_searched_seeds(info, logs)):
         return f"{ROUNDS} doesn't list the {info.extent.fully_searched_seeds:,} seeds that were fully searched"
-    if info.totals.accuracy != tally(info, logs).accuracy:
+    if info.totals.accuracy != count_totals(info, logs).accuracy:
         return f"the answers in {SEEDS} don't give the accuracy in run.json"
     names = [FORM, *([COVERAGE, SEED_COVERAGE] if info.coverage else [])]
     names += [name for finding in logs.findings.values() for name in (finding.file, finding.seed_file)]

@@ -1,4 +1,4 @@
-"""A run as users hold it: what `fuzz` returns, and what a run folder opens as."""
+"""What a run holds, and how its folder is read."""
 
 import json
 import os
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,18 +14,19 @@ from dxonnx.errors import RunError
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds, compact, stack
+from dxonnx.moved import moved_to
 from dxonnx.runs.damage import find_damage
 from dxonnx.runs.logs import Logs, parse
 from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, Outcome, RunInfo, outcome
 from dxonnx.runs.storage import FORM, INFO, FolderStorage, RunStorage
 from dxonnx.runs.stored_task import task_of
-from dxonnx.runs.tally import add_up
+from dxonnx.runs.totals import add_up
 from dxonnx.tasks.base import Task
 from dxonnx.text import reason
 
 
 @dataclass(repr=False, eq=False)
-class Run:
+class RunData:
     """`info` is `run.json`."""
 
     info: RunInfo
@@ -62,23 +64,6 @@ class Run:
     @property
     def passed(self) -> bool:
         return self.outcome == "passed"
-
-    def check(self, **gates: float | str | os.PathLike[str]) -> "Run":
-        """Raises `AssertionError` unless the gates pass: those named here, else the run's own.
-
-        The names are `max_rate`, `max_seed_rate`, `max_accuracy_drop`, `min_coverage` and `baseline`.
-        """
-        from dxonnx.gates.limits import judge_gates, read_gates
-
-        __tracebackhide__ = True
-        results = judge_gates(self, read_gates(gates)) if gates else self.info.gates
-        if not results and self.info.unfinished:
-            raise AssertionError("could not tell: the run is unfinished")
-        if not results:
-            raise RunError("There is no gate to check.", "Name one, as in `run.check(max_rate=0.1)`.")
-        if failed := [f"{gate.name} ({outcome([gate])}): {gate.detail}" for gate in results if not gate.passed]:
-            raise AssertionError("\n".join(failed))
-        return self
 
     @cached_property
     def task(self) -> Task:
@@ -128,23 +113,6 @@ class Run:
     def save_info(self) -> None:
         self.storage.replace(INFO, self.info.model_dump_json(indent=1).encode() + b"\n")
 
-    def __repr__(self) -> str:
-        totals, where = self.info.totals, f" in {self.folder}" if self.folder else ""
-        return f"<Run{where}: {totals.findings:,} findings, and {totals.split_seeds:,} of {totals.seeds:,} seeds split>"
-
-    def _repr_html_(self) -> str:
-        from dxonnx.reports.page import notebook_view
-
-        return notebook_view(self)
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a search. `run` holds what was found until then."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__()
-        self.run = run
-
 
 def read_info(storage: RunStorage) -> RunInfo:
     if not storage.has(INFO):
@@ -159,10 +127,8 @@ def read_info(storage: RunStorage) -> RunInfo:
     return parse(RunInfo, data, storage.describe(INFO))
 
 
-def open_run(folder: str | os.PathLike[str] | Run) -> Run:
-    """Opens a run folder, also one whose search was cut off."""
-    if isinstance(folder, Run):
-        return folder
+def read_run(folder: str | os.PathLike[str]) -> RunData:
+    """Reads a run folder, also one whose search was cut off."""
     storage = FolderStorage(Path(folder))
     info = read_info(storage)
     logs = Logs.read(storage)
@@ -171,7 +137,7 @@ def open_run(folder: str | os.PathLike[str] | Run) -> Run:
     if info.extent is None and info.cut_short:
         _doubt_passes(info)
     add_up(info, logs)
-    return Run(info, logs, storage)
+    return RunData(info, logs, storage)
 
 
 def _doubt_passes(info: RunInfo) -> None:
@@ -180,3 +146,7 @@ def _doubt_passes(info: RunInfo) -> None:
         if gate.passed and gate.name != "min_coverage":
             gate.passed = gate.settled = False
             gate.detail += ", but the run was cut short: finish it with --resume"
+
+
+if not TYPE_CHECKING:
+    __getattr__ = moved_to("dxonnx.api.run", "Interrupted", "Run", "open_run")

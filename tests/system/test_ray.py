@@ -25,7 +25,7 @@ def ray(monkeypatch):
     monkeypatch.setenv("RAY_worker_niceness", "0")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     # Both workers have to start together, however busy the machine is.
-    monkeypatch.setattr("dxonnx.api.cluster._GRACE_SECONDS", 60, raising=False)
+    monkeypatch.setattr("dxonnx.pipeline.cluster._GRACE_SECONDS", 60, raising=False)
     return pytest.importorskip("ray")
 
 
@@ -112,7 +112,7 @@ def test_a_killed_workers_seeds_are_done_again(cluster, lenets, tmp_path):
 
 
 def test_a_node_that_is_lost_before_loading_is_not_waited_for(nodes, monkeypatch):
-    monkeypatch.setattr("dxonnx.api.cluster._GRACE_SECONDS", 1, raising=False)
+    monkeypatch.setattr("dxonnx.pipeline.cluster._GRACE_SECONDS", 1, raising=False)
     lose_one = once(before_loading, lambda: lose_node(nodes))
     run = dxonnx.demo(steps=10, max_time=100, ray=nodes.address, on_event=lose_one)
     assert len(nodes.worker_nodes) == 1
@@ -136,7 +136,7 @@ def test_a_run_goes_on_until_its_last_node_is_lost_and_keeps_its_findings(nodes)
 def test_a_frozen_worker_is_replaced(cluster, monkeypatch):
     def freeze():
         own_worker().suspend()
-        monkeypatch.setattr("dxonnx.api.actors._SILENT_SECONDS", 5)
+        monkeypatch.setattr("dxonnx.pipeline.actors._SILENT_SECONDS", 5)
 
     run = dxonnx.demo(steps=10, ray=cluster, on_event=once(first_findings, freeze))
     assert any("stopped answering" in text for text in run.info.warnings)
@@ -146,7 +146,7 @@ def test_a_frozen_worker_is_replaced(cluster, monkeypatch):
 def test_a_frozen_worker_does_not_outlast_the_time_limit(cluster, monkeypatch):
     def freeze():
         own_worker().suspend()
-        monkeypatch.setattr("dxonnx.api.cluster._GRACE_SECONDS", 1, raising=False)
+        monkeypatch.setattr("dxonnx.pipeline.cluster._GRACE_SECONDS", 1, raising=False)
 
     run = dxonnx.demo(steps=10, max_time=6, ray=cluster, on_event=once(first_findings, freeze))
     assert run.info.stopped == "max_time" and run.findings

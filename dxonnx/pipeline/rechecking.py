@@ -24,9 +24,9 @@ from dxonnx.events import ignore
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.runs import Run
 from dxonnx.runs.logs import parse
 from dxonnx.runs.records import Finding, Record
+from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import RunStorage
 from dxonnx.text import reason
 
@@ -89,7 +89,7 @@ class Recheck:
 
 
 class Rechecker:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunData) -> None:
         self._run = run
         self._states = _read_states(run.storage)
         self._built: dict[int, Constraint | str] = {}

@@ -1,14 +1,12 @@
 """Loads models and seeds, and works out whatever the config leaves open."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from dxonnx.config import Config, override
+from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
-from dxonnx.errors import ConfigError
-from dxonnx.events import Caution, Event, Listener, Note, ignore
+from dxonnx.events import Caution, Listener
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile, ModelSource, open_files
@@ -17,50 +15,10 @@ from dxonnx.models.model_set import ModelSet, fit_models, warn_of_symptoms
 from dxonnx.text import some
 
 Models = ModelSource | Sequence[ModelSource]
-Location = str | os.PathLike[str]
-DeviceName = Literal["auto", "cpu", "cuda"]
-
-
-class EventLog:
-    """A listener that remembers notes and warnings, and passes each on once."""
-
-    def __init__(self, on_event: Listener | None) -> None:
-        self._on_event = on_event or ignore
-        self.notes: list[str] = []
-        self.warnings: list[str] = []
-
-    def __call__(self, event: Event) -> None:
-        if isinstance(event, Note | Caution):
-            kept = self.notes if isinstance(event, Note) else self.warnings
-            if event.text in kept:
-                return
-            kept.append(event.text)
-        self._on_event(event)
-
-
-def with_options(config: Config, **sections: Mapping[str, Any]) -> Config:
-    """The config with a function's arguments laid over its sections."""
-    for name, values in sections.items():
-        places = {key: _place(key, x) for key, x in values.items() if x and key in ("profile", "baseline")}
-        config = override(config, name, **{**values, **places})
-    return config
-
-
-def _place(key: str, value: Any) -> str:
-    path = getattr(value, "folder", value)
-    if not isinstance(path, str | os.PathLike):
-        raise ConfigError(f"`{key}` has to be on disk.", "Pass its path.")
-    return os.path.abspath(path)
-
-
-def several(value: Any) -> tuple[Any, ...] | None:
-    """An argument that takes one thing or a list of them. None where there is nothing."""
-    one = isinstance(value, str | Mapping) or not isinstance(value, Iterable)
-    return None if value is None else (value,) if one else tuple(value) or None
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Workload:
     """`config` is resolved as far as the models and the oracle go."""
 
     config: Config
@@ -92,14 +50,14 @@ def load(
     labels: Any = None,
     cuda: bool = False,
     **reading: Any,
-) -> Loaded:
+) -> Workload:
     files = open_files(models)
     settings = requirements.settings_for(files, config, on_event)
     seeds = reader_for(files, settings, config, on_event, **reading).read(source, labels)
-    loaded = fit(files, settings, seeds, config, cuda, on_event)
+    workload = fit(files, settings, seeds, config, cuda, on_event)
     if reading.get("limit") == len(seeds) and seeds.available != len(seeds) + len(seeds.skipped):
-        _warn_of_labels_left_out(seeds, loaded.model_set.task.class_count, on_event)
-    return loaded
+        _warn_of_labels_left_out(seeds, workload.model_set.task.class_count, on_event)
+    return workload
 
 
 def _warn_of_labels_left_out(seeds: Seeds, classes: int, on_event: Listener) -> None:
@@ -122,8 +80,8 @@ def fit(
     config: Config,
     cuda: bool,
     on_event: Listener,
-) -> Loaded:
+) -> Workload:
     model_set = fit_models(files, settings, seeds, config, cuda, on_event)
     warn_of_symptoms(model_set, on_event)
     resolved = {"oracle": model_set.task.settings(), "models": {m.name: m.settings for m in model_set.models}}
-    return Loaded(config.model_copy(update=resolved), seeds, model_set)
+    return Workload(config.model_copy(update=resolved), seeds, model_set)

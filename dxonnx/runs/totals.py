@@ -34,7 +34,7 @@ def unsettled_seeds(info: RunInfo, logs: Logs) -> set[int]:
 
 def add_up(info: RunInfo, logs: Logs) -> None:
     """Fills in `totals` and `extent`."""
-    info.totals = tally(info, logs)
+    info.totals = count_totals(info, logs)
     info.extent = extent(info, logs)
 
 
@@ -55,7 +55,7 @@ def extent(info: RunInfo, logs: Logs) -> Extent:
     )
 
 
-def tally(info: RunInfo, logs: Logs) -> Totals:
+def count_totals(info: RunInfo, logs: Logs) -> Totals:
     generated = [finding for finding in logs.findings.values() if finding.origin == "generated"]
     statuses = Counter(record.status for record in logs.seeds.values())
     searched, found = searched_seeds(logs), {finding.seed_index for finding in generated}

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.api.loading import Models
 from dxonnx.config import Config
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import ModelSettings
@@ -23,8 +22,9 @@ from dxonnx.models.conventions import conventions
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet, fit_models
 from dxonnx.models.requirements import settings_for
-from dxonnx.runs import Run
+from dxonnx.pipeline.loading import Models
 from dxonnx.runs.records import Finding, ModelInfo, Prediction
+from dxonnx.runs.run import RunData
 from dxonnx.runtimes import can_use_gpu, is_gpu
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.tasks.base import Task
@@ -37,7 +37,7 @@ _READ_AT_ONCE = 16
 _THIN = "Findings with a thin margin may come out differently."
 
 
-def choose_files(run: Run, models: Replacements, on_event: Listener) -> list[ModelFile]:
+def choose_files(run: RunData, models: Replacements, on_event: Listener) -> list[ModelFile]:
     """A file for each of the run's models, in its order."""
     olds = run.info.models
     if isinstance(models, Mapping):
@@ -111,7 +111,7 @@ def _match(files: Sequence[ModelFile], olds: Sequence[ModelInfo]) -> dict[int, M
     return chosen | dict(zip(free, left, strict=False))
 
 
-def stored_config(run: Run, reading: bool = False) -> Config:
+def stored_config(run: RunData, reading: bool = False) -> Config:
     """The parts of the run's config that say how to judge, and how to read if asked. They name no file."""
     kept = {
         key: x for key, x in run.info.section("input").items() if key == "tensor" or (reading and key != "vocabulary")
@@ -120,14 +120,14 @@ def stored_config(run: Run, reading: bool = False) -> Config:
     return Origin(run.storage.describe("run.json")).validate(Config, parts)
 
 
-def stored_settings(run: Run, model: ModelInfo) -> ModelSettings:
+def stored_settings(run: RunData, model: ModelInfo) -> ModelSettings:
     known = Origin(run.storage.describe("run.json")).validate(ModelSettings, model.preprocessing)
     if isinstance(known.labels, str):
         raise RunError(f"{run.folder} names a labels file outside itself.", "Get a whole copy of the run.")
     return known
 
 
-def load_model_set(run: Run, files: Sequence[ModelFile], config: Config, on_event: Listener) -> ModelSet:
+def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_event: Listener) -> ModelSet:
     """A new model is fed as the one that it stands for, unless `config` or the saved seeds say otherwise."""
     given, settings = settings_for(files, config, on_event), []
     for file, old, own in zip(files, run.info.models, given, strict=True):
@@ -165,7 +165,7 @@ class Judged:
     predictions: list[Prediction]
 
 
-def judge_saved(run: Run, findings: Sequence[Finding], model_set: ModelSet) -> Iterator[Judged]:
+def judge_saved(run: RunData, findings: Sequence[Finding], model_set: ModelSet) -> Iterator[Judged]:
     """Reads each finding from its file, and has the models judge it alone."""
     task = model_set.task
     for part, inputs, seeds, extras in run.batches(findings, _READ_AT_ONCE):
@@ -177,7 +177,7 @@ def judge_saved(run: Run, findings: Sequence[Finding], model_set: ModelSet) -> I
             yield Judged(finding, inputs[row], seeds[row], bool(verdicts.found[row]), predictions)
 
 
-def _on_cuda(run: Run, on_event: Listener) -> bool:
+def _on_cuda(run: RunData, on_event: Listener) -> bool:
     if not is_gpu(run.info.provider):
         return False
     if can_use_gpu():
@@ -186,7 +186,7 @@ def _on_cuda(run: Run, on_event: Listener) -> bool:
     return False
 
 
-def _warn_of_another_runtime(run: Run, model_set: ModelSet, on_event: Listener) -> None:
+def _warn_of_another_runtime(run: RunData, model_set: ModelSet, on_event: Listener) -> None:
     for name, version in {m.runtime.name: m.runtime.setup.version for m in model_set.models}.items():
         recorded = run.info.versions.get(name, "of an unknown version")
         if recorded != version:

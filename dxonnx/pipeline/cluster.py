@@ -12,11 +12,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from dxonnx.api.actors import TRIES, ActorPool, Loss
-from dxonnx.api.context import Rules, build_context
-from dxonnx.api.devices import choose_devices
-from dxonnx.api.loading import EventLog, fit
-from dxonnx.api.neurons import Neurons, load_neurons
 from dxonnx.config import Config
 from dxonnx.criteria.profile import Profile
 from dxonnx.errors import ConfigError, RunError
@@ -24,6 +19,12 @@ from dxonnx.events import Caution, Listener, Note, Progress, ignore
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
+from dxonnx.pipeline.actors import TRIES, ActorPool, Loss
+from dxonnx.pipeline.context import ConstraintSet, build_context
+from dxonnx.pipeline.devices import choose_devices
+from dxonnx.pipeline.event_log import EventLog
+from dxonnx.pipeline.loading import fit
+from dxonnx.pipeline.torch_set import TorchModelSet, load_torch_set
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import RunInfo, StopReason
 from dxonnx.runs.storage import MemoryStorage, RunStorage
@@ -49,7 +50,7 @@ class WorkerSetup:
     contents: list[Mapping[str, bytes]]
     seeds: Seeds
     config: Config
-    rules: Rules
+    constraint_set: ConstraintSet
     profiles: Mapping[str, Profile]
     device: str
 
@@ -86,9 +87,11 @@ class Worker:
             )
         torch.set_num_threads(1)
         devices, config = choose_devices(setup.device, ignore), setup.config
-        loaded = fit(files, list(config.models.values()), setup.seeds, config, devices.cuda_verdicts, ignore)
-        neurons = load_neurons(loaded, devices.gradients, ignore, setup.profiles)
-        return build_context(neurons, setup.rules, config.search, next(iter(config.coverage.criteria), None), ignore)
+        workload = fit(files, list(config.models.values()), setup.seeds, config, devices.cuda_verdicts, ignore)
+        torch_set = load_torch_set(workload, devices.gradients, ignore, setup.profiles)
+        return build_context(
+            torch_set, setup.constraint_set, config.search, next(iter(config.coverage.criteria), None), ignore
+        )
 
     def ping(self) -> None:
         """That it returns shows that the process still runs."""
@@ -124,7 +127,12 @@ class Cluster:
     """An actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
 
     def __init__(
-        self, address: str, neurons: Neurons, rules: Rules, context: SearchContext, on_event: Listener
+        self,
+        address: str,
+        torch_set: TorchModelSet,
+        constraint_set: ConstraintSet,
+        context: SearchContext,
+        on_event: Listener,
     ) -> None:
         self._ray, self._address, self._context, self._on_event = (
             _import_ray(address == "local"),
@@ -132,15 +140,21 @@ class Cluster:
             context,
             on_event,
         )
-        loaded = neurons.loaded
+        workload = torch_set.workload
         target = context.task.target
         search = context.settings.model_copy(
-            update={"target_model": None if target is None else loaded.files[target].name}
+            update={"target_model": None if target is None else workload.files[target].name}
         )
-        config = loaded.config.model_copy(update={"search": search})
-        contents = [file.contents() for file in loaded.files]
+        config = workload.config.model_copy(update={"search": search})
+        contents = [file.contents() for file in workload.files]
         self._setup = WorkerSetup(
-            loaded.files, list(contents), loaded.seeds, config, rules, neurons.profiles, context.device.type
+            workload.files,
+            list(contents),
+            workload.seeds,
+            config,
+            constraint_set,
+            torch_set.profiles,
+            context.device.type,
         )
         self._own = not self._ray.is_initialized()
         self._resource = "GPU" if self._setup.device == "cuda" else "CPU"

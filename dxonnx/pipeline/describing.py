@@ -1,4 +1,4 @@
-"""What `run.json` says of a search before it starts, and whether an earlier one is the same search."""
+"""What `run.json` says of a search before it starts."""
 
 import datetime
 import platform
@@ -9,24 +9,22 @@ import onnx
 import torch
 
 from dxonnx import __version__
-from dxonnx.api.neurons import Neurons
 from dxonnx.config import Config
-from dxonnx.config.differences import first_difference, without_folders
 from dxonnx.constraints import entry_of
-from dxonnx.errors import RunError
 from dxonnx.inputs.saving import fingerprint
+from dxonnx.pipeline.torch_set import TorchModelSet
 from dxonnx.runs.records import ConstraintInfo, ModelInfo, RunInfo, SeedsInfo
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.search.context import SearchContext
-
-_AGAIN = "Pass what the run was started with, or start anew with --overwrite or another --out."
 
 
 def as_json(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude_none=True)
 
 
-def describe(request: Config, neurons: Neurons, context: SearchContext, shard: tuple[int, int] | None) -> RunInfo:
+def describe(
+    request: Config, torch_set: TorchModelSet, context: SearchContext, shard: tuple[int, int] | None
+) -> RunInfo:
     seeds, model_set = context.seeds, context.model_set
     resolved = {"search": context.settings, "constraints": tuple(map(entry_of, context.constraints))}
     libraries = {module.__name__: str(module.__version__) for module in (onnx, torch, numpy)}
@@ -34,7 +32,7 @@ def describe(request: Config, neurons: Neurons, context: SearchContext, shard: t
     return RunInfo(
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes, **libraries},
-        config=as_json(neurons.loaded.config.model_copy(update=resolved)),
+        config=as_json(torch_set.workload.config.model_copy(update=resolved)),
         request=as_json(request),
         task=context.task.name,
         class_names=list(context.task.class_names or ()) or None,
@@ -53,7 +51,7 @@ def describe(request: Config, neurons: Neurons, context: SearchContext, shard: t
                 provider=model.runtime.setup.provider,
                 int8=model.runtime.setup.int8,
             )
-            for model, blockers in zip(model_set.models, neurons.blockers, strict=True)
+            for model, blockers in zip(model_set.models, torch_set.blockers, strict=True)
         ],
         seeds=SeedsInfo(
             source=seeds.source,
@@ -74,22 +72,3 @@ def describe(request: Config, neurons: Neurons, context: SearchContext, shard: t
         batch_size=context.batch_size,
         shard=shard,
     )
-
-
-def check_same_request(old: RunInfo, request: Config, where: object) -> None:
-    if setting := first_difference(old.request, as_json(request)):
-        raise RunError(f"{where} can't be resumed: the config has changed, at `{setting}`.", _AGAIN)
-
-
-def check_same_inputs(old: RunInfo, new: RunInfo, where: object) -> None:
-    changes = {
-        "the models have": [m.sha256 for m in old.models] != [m.sha256 for m in new.models],
-        "the models' settings have": [(m.optimization, m.int8) for m in old.models]
-        != [(m.optimization, m.int8) for m in new.models],
-        "the seeds have": old.seeds.fingerprint != new.seeds.fingerprint,
-        "the shard has": old.shard != new.shard,
-        "the constraints have": without_folders(old.config.get("constraints"))
-        != without_folders(new.config["constraints"]),
-    }
-    for subject in (name for name, changed in changes.items() if changed):
-        raise RunError(f"{where} can't be resumed: {subject} changed.", _AGAIN)

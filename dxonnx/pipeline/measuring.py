@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dxonnx.api.neurons import Neurons
 from dxonnx.criteria.meter import Meter
 from dxonnx.criteria.state import dump_states
 from dxonnx.events import Listener, Progress
@@ -13,11 +12,12 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.memory import in_batches
 from dxonnx.models.drift import layer_drift, paired_layers
-from dxonnx.runs import Run
+from dxonnx.pipeline.torch_set import TorchModelSet
 from dxonnx.runs.groups import grouped
 from dxonnx.runs.records import Drift, Finding
+from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import COVERAGE, DRIFT, SEED_COVERAGE
-from dxonnx.runs.tally import coverage_entries
+from dxonnx.runs.totals import coverage_entries
 
 _DRIFT_GROUPS, _DRIFT_FINDINGS_A_GROUP = 24, 8
 
@@ -30,7 +30,7 @@ def cover_seeds(meter: Meter, seeds: Seeds, indexes: Array, size: int, on_event:
     in_batches(len(indexes), size, cover)
 
 
-def cover_findings(meter: Meter, run: Run, size: int, on_event: Listener) -> list[tuple[float, list[int]]]:
+def cover_findings(meter: Meter, run: RunData, size: int, on_event: Listener) -> list[tuple[float, list[int]]]:
     """Adds the generated findings in the order of their time, and gives the counts along the way."""
     findings = sorted((f for f in run.findings if f.origin == "generated"), key=lambda finding: finding.seconds)
     history = [(0.0, [criterion.count() for criterion in meter.all()])]
@@ -45,13 +45,15 @@ def cover_findings(meter: Meter, run: Run, size: int, on_event: Listener) -> lis
     return [*history[: -1 : max(len(history) // 40, 1)], history[-1]]
 
 
-def measure_coverage(run: Run, neurons: Neurons, on_event: Listener) -> None:
-    started, meter = time.perf_counter(), neurons.meter()
+def measure_coverage(run: RunData, torch_set: TorchModelSet, on_event: Listener) -> None:
+    started, meter = time.perf_counter(), torch_set.meter()
     if not meter.criteria:
         return
-    cover_seeds(meter, neurons.loaded.seeds, np.array(sorted(run.logs.seeds), np.intp), neurons.batch_size, on_event)
+    cover_seeds(
+        meter, torch_set.workload.seeds, np.array(sorted(run.logs.seeds), np.intp), torch_set.batch_size, on_event
+    )
     of_seeds = meter.states()
-    history = cover_findings(meter, run, neurons.batch_size, on_event)
+    history = cover_findings(meter, run, torch_set.batch_size, on_event)
     run.storage.replace(SEED_COVERAGE, dump_states(of_seeds))
     run.storage.replace(COVERAGE, dump_states(meter.states()))
     run.info.coverage = coverage_entries(meter.states(), of_seeds)
@@ -60,14 +62,14 @@ def measure_coverage(run: Run, neurons: Neurons, on_event: Listener) -> None:
     run.info.timing.coverage_seconds = time.perf_counter() - started
 
 
-def measure_drift(run: Run, neurons: Neurons) -> None:
-    torch_models = neurons.layered
-    if len(neurons.torch_models) != 2 or len(torch_models) != 2 or not (pairs := paired_layers(*torch_models)):
+def measure_drift(run: RunData, torch_set: TorchModelSet) -> None:
+    torch_models = torch_set.layered
+    if len(torch_set.models) != 2 or len(torch_models) != 2 or not (pairs := paired_layers(*torch_models)):
         return
     groups = [own for group, own in grouped(run.findings, run.task).items() if group.kind == "disagreement"]
     chosen: Sequence[Finding] = [f for own in groups[:_DRIFT_GROUPS] for f in own[:_DRIFT_FINDINGS_A_GROUP]]
     drifts: dict[str, list[float]] = {}
-    for part, inputs, _, extras in run.batches(chosen, max(neurons.batch_size // 2, 1)):
+    for part, inputs, _, extras in run.batches(chosen, max(torch_set.batch_size // 2, 1)):
         rows = layer_drift(torch_models[0], torch_models[1], pairs, inputs, extras).round(5).tolist()
         drifts.update(zip((finding.id for finding in part), rows, strict=True))
     # Models of one shape that were trained apart have nothing in common, layer by layer.

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dxonnx.api.loading import Loaded, reader_for
 from dxonnx.criteria.base import Subject
 from dxonnx.criteria.meter import Measured, Meter
 from dxonnx.criteria.profile import Profile, Profiler, load_profiles
@@ -19,30 +18,31 @@ from dxonnx.inputs.streaming import read_in_parts
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of
 from dxonnx.models.torch_model import TorchModel, load_torch_model
+from dxonnx.pipeline.loading import Workload, reader_for
 from dxonnx.search.context import batch_size_for
 
 
 @dataclass
-class Neurons:
-    """`torch_models` and `blockers` have an entry for each model."""
+class TorchModelSet:
+    """`models` and `blockers` have an entry for each model."""
 
-    loaded: Loaded
+    workload: Workload
     device: torch.device
-    torch_models: list[TorchModel | None]
+    models: list[TorchModel | None]
     blockers: list[list[str]]
     profiles: dict[str, Profile] = field(default_factory=dict)
 
     @property
     def layered(self) -> list[TorchModel]:
-        return [torch_model for torch_model in self.torch_models if torch_model and torch_model.layers]
+        return [torch_model for torch_model in self.models if torch_model and torch_model.layers]
 
     @property
     def batch_size(self) -> int:
-        return self.loaded.config.search.batch_size or batch_size_for(self.loaded.seeds, self.torch_models, self.device)
+        return self.workload.config.search.batch_size or batch_size_for(self.workload.seeds, self.models, self.device)
 
     def measured(self) -> Measured:
-        settings = self.loaded.config.coverage
-        task = self.loaded.model_set.task
+        settings = self.workload.config.coverage
+        task = self.workload.model_set.task
         return [
             (
                 t,
@@ -52,7 +52,7 @@ class Neurons:
         ]
 
     def criteria(self) -> list[str]:
-        settings = self.loaded.config.coverage
+        settings = self.workload.config.coverage
         return reported(settings.criteria, bool(settings.profile or self.profiles))
 
     def meter(self) -> Meter:
@@ -65,36 +65,36 @@ def profile_key(model: Model) -> str:
     return hashlib.sha256(f"{model.file.sha256} {feeding}".encode()).hexdigest()[:32]
 
 
-def load_neurons(
-    loaded: Loaded,
+def load_torch_set(
+    workload: Workload,
     device: torch.device,
     on_event: Listener,
     profiles: Mapping[str, Profile] | None = None,
     keep: bool = False,
-) -> Neurons:
+) -> TorchModelSet:
     """`profiles` are those taken elsewhere. With `keep`, one is taken that serves every criterion."""
-    rows = sample_of(loaded.seeds, 4)
-    sample = loaded.seeds.take(rows), loaded.seeds.take_extras(rows)
-    neurons = Neurons(loaded, device, [], [], dict(profiles or {}))
-    for model in loaded.model_set.models:
-        on_event(Progress("converting models", len(neurons.torch_models), len(loaded.model_set.models)))
+    rows = sample_of(workload.seeds, 4)
+    sample = workload.seeds.take(rows), workload.seeds.take_extras(rows)
+    torch_set = TorchModelSet(workload, device, [], [], dict(profiles or {}))
+    for model in workload.model_set.models:
+        on_event(Progress("converting models", len(torch_set.models), len(workload.model_set.models)))
         torch_model, blockers = load_torch_model(model, sample, device)
         if torch_model is None:
             on_event(Caution(f"{model.name} has no gradients and no coverage: {'; '.join(blockers)}."))
-        neurons.torch_models.append(torch_model)
-        neurons.blockers.append(blockers)
-    needs = {CRITERIA[name].needs for name in neurons.criteria()} - {None}
+        torch_set.models.append(torch_model)
+        torch_set.blockers.append(blockers)
+    needs = {CRITERIA[name].needs for name in torch_set.criteria()} - {None}
     if (needs or keep) and profiles is None:
-        neurons.profiles = take_profiles(neurons, keep or "traces" in needs, on_event)
-    return neurons
+        torch_set.profiles = take_profiles(torch_set, keep or "traces" in needs, on_event)
+    return torch_set
 
 
-def take_profiles(neurons: Neurons, traces: bool, on_event: Listener) -> dict[str, Profile]:
+def take_profiles(torch_set: TorchModelSet, traces: bool, on_event: Listener) -> dict[str, Profile]:
     """From the config's `profile`: a saved one, or training data."""
-    path, torch_models = Path(neurons.loaded.config.coverage.profile or ""), neurons.layered
+    path, torch_models = Path(torch_set.workload.config.coverage.profile or ""), torch_set.layered
     saved = load_profiles(path)
     if saved is None:
-        return _profile_data(neurons, torch_models, path, traces, on_event)
+        return _profile_data(torch_set, torch_models, path, traces, on_event)
     for torch_model in torch_models:
         profile = saved.get(profile_key(torch_model.model))
         if profile is None or len(profile.low) != sum(layer.neurons for layer in torch_model.layers):
@@ -105,18 +105,19 @@ def take_profiles(neurons: Neurons, traces: bool, on_event: Listener) -> dict[st
 
 @torch.no_grad()
 def _profile_data(
-    neurons: Neurons, torch_models: Sequence[TorchModel], path: Path, traces: bool, on_event: Listener
+    torch_set: TorchModelSet, torch_models: Sequence[TorchModel], path: Path, traces: bool, on_event: Listener
 ) -> dict[str, Profile]:
-    loaded = neurons.loaded
-    layer = loaded.config.coverage.surprise_layer
+    workload = torch_set.workload
+    layer = workload.config.coverage.surprise_layer
     profilers = {
-        torch_model: Profiler(torch_model.layers, layer, loaded.model_set.task, traces) for torch_model in torch_models
+        torch_model: Profiler(torch_model.layers, layer, workload.model_set.task, traces)
+        for torch_model in torch_models
     }
-    settings = [model.settings for model in loaded.model_set.models]
-    reader = reader_for(loaded.files, settings, loaded.config, on_event, training=True)
-    for data, share in read_in_parts(reader, path, loaded.seeds.form):
-        for start in range(0, len(data), neurons.batch_size):
-            rows = np.arange(start, min(start + neurons.batch_size, len(data)))
+    settings = [model.settings for model in workload.model_set.models]
+    reader = reader_for(workload.files, settings, workload.config, on_event, training=True)
+    for data, share in read_in_parts(reader, path, workload.seeds.form):
+        for start in range(0, len(data), torch_set.batch_size):
+            rows = np.arange(start, min(start + torch_set.batch_size, len(data)))
             for torch_model, profiler in profilers.items():
                 profiler.update(torch_model.activations(torch_model.tensor(data.take(rows)), data.take_extras(rows)))
             on_event(Progress("profiling", round(1000 * share((start + len(rows)) / len(data))), 1000))

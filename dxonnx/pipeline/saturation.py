@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from dxonnx.api.replacements import judge_saved
 from dxonnx.events import Caution, Listener
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.saturation import exact_name, with_exact_kernels
-from dxonnx.runs import Run
+from dxonnx.pipeline.replacements import judge_saved
+from dxonnx.runs.run import RunData
 
 
-def warn_of_saturated_findings(run: Run, model_set: ModelSet, on_event: Listener) -> None:
+def warn_of_saturated_findings(run: RunData, model_set: ModelSet, on_event: Listener) -> None:
     """Judges the findings again with exact kernels, if a model of `model_set` can saturate here."""
     exact = {model: with_exact_kernels(model, on_event) for model in model_set.models}
     if not any(exact.values()):

@@ -1,0 +1,60 @@
+"""A run as users hold it: what `fuzz` returns, and what a run folder opens as."""
+
+import os
+from typing import Self
+
+from dxonnx.errors import RunError
+from dxonnx.gates.limits import judge_gates, read_gates
+from dxonnx.reports.page import notebook_view
+from dxonnx.runs.records import outcome
+from dxonnx.runs.run import RunData, read_run
+from dxonnx.runs.storage import RunStorage
+
+
+class Run(RunData):
+    """A search's findings and figures. It can be held to gates, and shows itself in a notebook."""
+
+    @classmethod
+    def of(cls, data: RunData) -> Self:
+        return cls(data.info, data.logs, data.storage)
+
+    @property
+    def shelf(self) -> RunStorage:
+        """The released name of `storage`."""
+        return self.storage
+
+    def check(self, **gates: float | str | os.PathLike[str]) -> "Run":
+        """Raises `AssertionError` unless the gates pass: those named here, else the run's own.
+
+        The names are `max_rate`, `max_seed_rate`, `max_accuracy_drop`, `min_coverage` and `baseline`.
+        """
+        __tracebackhide__ = True
+        results = judge_gates(self, read_gates(gates)) if gates else self.info.gates
+        if not results and self.info.unfinished:
+            raise AssertionError("could not tell: the run is unfinished")
+        if not results:
+            raise RunError("There is no gate to check.", "Name one, as in `run.check(max_rate=0.1)`.")
+        if failed := [f"{gate.name} ({outcome([gate])}): {gate.detail}" for gate in results if not gate.passed]:
+            raise AssertionError("\n".join(failed))
+        return self
+
+    def __repr__(self) -> str:
+        totals = self.info.totals
+        where = f" in {self.folder}" if self.folder else ""
+        return f"<Run{where}: {totals.findings:,} findings, and {totals.split_seeds:,} of {totals.seeds:,} seeds split>"
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a search. `run` holds what was found until then."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run = run
+
+
+def open_run(folder: str | os.PathLike[str] | Run) -> Run:
+    """Opens a run folder, also one whose search was cut off."""
+    return folder if isinstance(folder, Run) else Run.of(read_run(folder))

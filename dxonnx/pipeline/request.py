@@ -1,0 +1,38 @@
+"""What a search is asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dxonnx.config import Config
+from dxonnx.events import Listener
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.pipeline.loading import Models, Workload, load
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    """The models and the seeds, as the user named them."""
+
+    models: Models
+    seeds: SeedSource
+    labels: Any = None
+    limit: int | None = None
+    """How many of the seeds to read."""
+
+    def load(self, config: Config, on_event: Listener, cuda: bool = False) -> Workload:
+        return load(self.models, self.seeds, config, on_event, self.labels, cuda, limit=self.limit)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FuzzRequest:
+    sources: Sources
+    config: Config
+    """With the flags laid over it, and nothing inferred yet."""
+    device: str
+    resume: bool
+    shard: tuple[int, int] | None
+    """Which shard this is, from 1, and how many there are."""
+    ray: str | None
+    """A cluster's address, or `local`."""
+    junit: Path | None

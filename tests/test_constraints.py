@@ -18,15 +18,20 @@ from dxonnx.constraints.base import GradientStep, working_dtype
 from dxonnx.errors import ConfigError
 from dxonnx.events import ignore
 from dxonnx.inputs import saving
-from dxonnx.inputs.delimited import Grid
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
-from dxonnx.inputs.tables import table_seeds
+from dxonnx.inputs.tables.delimited import Grid
+from dxonnx.inputs.tables.rows import table_seeds
 from dxonnx.streams import Streams
 from tests import builders, judge
 
+
+def takes(kind, name):
+    return name in (CONSTRAINTS[kind].input_types or [name])
+
+
 IMAGE_ENTRIES = [
-    *({kind: {}} for kind in CONSTRAINTS),
+    *({kind: {}} for kind in CONSTRAINTS if takes(kind, "image")),
     {"noise": {"l2": 0.9}},
     {"noise": {"region": [2, 3, 5, 4]}},
     {"lighting": {"region": [0, 0, 6, 6]}},
@@ -51,7 +56,7 @@ def walk(constraint, seeds, rng_seed):
     for turn in range(9):
         size = torch.rand(count, generator=rng)
         gradient = torch.randn(x.shape, generator=rng).to(x)
-        pull = GradientStep(
+        gradient_step = GradientStep(
             gradient, 2 * size, torch.full((count,), turn == 0), turn % 2 == 1, size, 3.0 if turn == 2 else None
         )
         if turn in (3, 8):
@@ -59,7 +64,7 @@ def walk(constraint, seeds, rng_seed):
         elif turn in (4, 6):
             moves = constraint.sample(x, streams) if turn == 4 else constraint.mutate(x, moves, size, streams)
         else:
-            moves = constraint.step(x, moves, pull, streams)
+            moves = constraint.step(x, moves, gradient_step, streams)
         inputs = constraint.apply(x, moves).numpy().astype(seeds.form.dtype)
         for row, seed in enumerate(seeds.take(np.arange(count))):
             yield row, seed, inputs[row], constraint.witness(seed, moves[row].numpy())
@@ -279,8 +284,8 @@ def test_a_python_class_can_be_registered(monkeypatch, lenets, digits):
         def apply(self, seeds, moves):
             return (seeds + moves.round().view_as(seeds)).clamp(min=0)
 
-        def step(self, seeds, moves, pull, streams):
-            change = pull.gradient.flatten(1).sign() * pull.size[:, None] * self.settings.most
+        def step(self, seeds, moves, gradient_step, streams):
+            change = gradient_step.gradient.flatten(1).sign() * gradient_step.size[:, None] * self.settings.most
             return (moves + change).clamp(-self.settings.most, 0)
 
         def sample(self, seeds, streams):

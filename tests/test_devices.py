@@ -35,7 +35,7 @@ META = torch.device("meta")
 TABLE = {"features": {"max_changed": 2, "relations": ["`0` <= `1` + 99"]}}
 
 
-@pytest.mark.parametrize("entry", [*CONSTRAINTS, TABLE], ids=str)
+@pytest.mark.parametrize("entry", [*(kind for kind in CONSTRAINTS if kind not in TABLE), TABLE], ids=str)
 def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
     models, seeds = (builders.twins(6, 8, 3), builders.rows(4, 6)) if entry is TABLE else (lenets[:2], digits[0][:4])
     loaded = load(models, seeds, load_config({"constraints": [entry]}), ignore)

@@ -10,7 +10,7 @@ import dxonnx
 from dxonnx.criteria.meter import Meter
 from dxonnx.errors import ConfigError, RunError
 from dxonnx.events import Progress
-from dxonnx.inputs import images
+from dxonnx.inputs.images import files as images
 from tests import builders, judge
 
 CPU_ALLOCATOR = RuntimeError("[enforce fail at alloc_cpu.cpp:127] DefaultCPUAllocator: can't allocate memory")

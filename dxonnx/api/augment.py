@@ -8,6 +8,7 @@ from typing import Literal
 from dxonnx.api.arguments import Location
 from dxonnx.api.run import Run, open_run
 from dxonnx.errors import ConfigError, RunError
+from dxonnx.inputs.types import input_type
 from dxonnx.outputs import check_new, write_file
 from dxonnx.runs.records import Record
 from dxonnx.training.datasets import WRITERS, Dataset
@@ -54,9 +55,7 @@ def augment(
     """Writes a run's findings with labels. The format follows `out`'s suffix, else the form of the seeds."""
     opened = open_run(run)
     data, ties = labelled(opened)
-    native = {"csv": "csv", "tsv": "csv", "png": "folders", "list": "folders"}.get(
-        opened.form.saved_as["format"], "npz"
-    )
+    native = input_type(opened.form).file_format.dataset_format
     by_name = None if out is None else {".csv": "csv", ".npz": "npz"}.get(Path(out).suffix.lower())
     kind = format or by_name or ("npz" if native == "folders" and not opened.task.class_count else native)
     if kind not in WRITERS:

@@ -6,22 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from dxonnx.api.arguments import Location, several
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.constraints import entry_of
 from dxonnx.events import Listener
-from dxonnx.inputs.form import Features, FeatureType
 from dxonnx.inputs.reading import SeedSource
+from dxonnx.inputs.types import input_type
 from dxonnx.outputs import check_new, write_new
 from dxonnx.pipeline.context import build_constraints
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import Models, Workload, load
 from dxonnx.text import plain
-
-_LISTED_FEATURES = 300
 
 
 def init(
@@ -51,11 +48,14 @@ def _flow(value: Any) -> str:
 
 
 def _lines(loaded: Workload, events: EventLog) -> Iterator[str]:
-    config, form = loaded.config, loaded.seeds.form
+    config = loaded.config
+    form = loaded.seeds.form
+    inputs = input_type(form)
     yield "# Made by `dxonnx init`. Check it, then pass it to `dxonnx fuzz` with --config."
     yield "version: 1"
     yield f"\n# Seeds are stored as {form.kind}s of shape {list(form.shape)}. Bounds are measured on those."
-    yield f"input: {_flow(config.input.model_dump(mode='json', exclude_defaults=True) | _stored_form(loaded))}"
+    reading = config.input.model_dump(mode="json", exclude_defaults=True) | inputs.inferred_settings(config.input)
+    yield f"input: {_flow(reading)}"
     yield "\n# Each model is fed (x / divide - mean) / std.\nmodels:"
     for model in loaded.model_set.models:
         why = [note for note in events.notes if note.startswith(f"{model.name} is fed")]
@@ -64,8 +64,8 @@ def _lines(loaded: Workload, events: EventLog) -> Iterator[str]:
     yield "\n# What counts as a disagreement."
     yield f"oracle: {_flow(config.oracle.model_dump(mode='json', exclude_none=True))}"
     yield "\n# Each constraint is one allowed way to change a seed, and is searched on its own.\nconstraints:"
-    if form.features and not config.constraints and len(form.features.names) <= _LISTED_FEATURES:
-        yield from _feature_rules(form.features)
+    if not config.constraints and (starters := inputs.starter_constraints(_flow)):
+        yield from (f"  {line}" for line in starters)
     else:
         yield from (f"  - {_flow(entry_of(each))[1:-1]}" for each in build_constraints(loaded, events).constraints)
     for name, example in (
@@ -75,26 +75,3 @@ def _lines(loaded: Workload, events: EventLog) -> Iterator[str]:
     ):
         given = getattr(config, name).model_dump(mode="json", exclude_defaults=True)
         yield f"\n{name}: {_flow(given)}" if given else f"\n# {name}: {example}"
-
-
-def _stored_form(loaded: Workload) -> dict[str, Any]:
-    form, given = loaded.seeds.form, loaded.config.input
-    if form.saved_as["format"] == "png":
-        size = {} if given.resize or given.crop else {"resize": list(form.shape[:2])}
-        return size | {"mode": "grey" if form.shape[2] == 1 else "rgb"}
-    header, label = form.saved_as.get("header"), form.saved_as.get("label")
-    return {"label": header[label]} if header and label is not None else {}
-
-
-def _feature_rules(features: Features) -> Iterator[str]:
-    yield "  - features:"
-    yield "      # max_changed: 5"
-    yield "      # Types and ranges are the seeds'. Set `may` to stay, increase or decrease where your domain asks."
-    yield "      rules:"
-    for name, kind, low, high in zip(features.names, features.types, features.low, features.high, strict=True):
-        rule: dict[str, Any] = {"match": name, "type": FeatureType(kind).name.lower(), "may": "change"}
-        if kind == FeatureType.INTEGER:
-            rule |= {"min": int(low), "max": int(high), "within": int(max(np.ceil((high - low) / 10), 1))}
-        elif kind == FeatureType.REAL:
-            rule |= {"min": float(low), "max": float(high), "within": float(f"{(high - low) / 10:.3g}")}
-        yield f"        - {_flow(rule)}"

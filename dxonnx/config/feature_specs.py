@@ -28,7 +28,8 @@ def _check_within(within: float | str) -> float | str:
     try:
         amount, is_share = split_within(within)
     except ValueError:
-        amount, is_share = math.nan, False
+        amount = math.nan
+        is_share = False
     if not 0 <= amount < math.inf:
         raise ValueError("expected an amount such as 5, or a share such as 10%, and not below zero")
     return within if is_share else amount

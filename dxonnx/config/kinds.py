@@ -17,3 +17,4 @@ SPECS: dict[str, type[Section]] = {
     "dirt": image_specs.DirtSpec,
     "features": FeaturesSpec,
 }
+"""`dxonnx.constraints` adds the `Settings` of every other constraint, so a new one needs no line here."""

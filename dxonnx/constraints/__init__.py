@@ -7,7 +7,7 @@ from dxonnx.config.kinds import CHAIN, SPECS
 from dxonnx.constraints.base import Constraint
 from dxonnx.constraints.chain import Chain
 from dxonnx.constraints.dirt import Dirt
-from dxonnx.constraints.features import features_constraint
+from dxonnx.constraints.features import FeatureChanges
 from dxonnx.constraints.geometric import Rotation, Shift
 from dxonnx.constraints.noise import Noise
 from dxonnx.constraints.occlusion import Occlusion
@@ -15,21 +15,32 @@ from dxonnx.constraints.photometric import Blur, Contrast, Lighting
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, ignore
 from dxonnx.inputs.form import InputSpec
+from dxonnx.inputs.types import input_type
 
 __all__ = ["CONSTRAINTS", "build_constraint", "default_names", "entry_of", "register_constraint"]
 
 Registered = TypeVar("Registered", bound=type[Constraint])
 
-CONSTRAINTS: dict[str, Callable[[InputSpec, Any], Constraint]] = {
-    each.kind: each for each in (Noise, Lighting, Contrast, Blur, Rotation, Shift, Occlusion, Dirt)
-}
+_BUILT_IN: tuple[type[Constraint], ...] = (
+    Noise,
+    Lighting,
+    Contrast,
+    Blur,
+    Rotation,
+    Shift,
+    Occlusion,
+    Dirt,
+    FeatureChanges,
+)
+
+CONSTRAINTS: dict[str, Callable[[InputSpec, Any], Constraint]] = {each.kind: each for each in _BUILT_IN}
+"""By `kind`, with those that users have registered."""
+SPECS.update({each.kind: each.Settings for each in _BUILT_IN})
 
 
 def register_constraint(constraint: Registered) -> Registered:
     """Lets configs name a `Constraint` subclass by its `kind`. It is built as `constraint(form, settings)`."""
-    if constraint.kind in (CHAIN, "features") or getattr(CONSTRAINTS.get(constraint.kind), "__module__", "").startswith(
-        __name__
-    ):
+    if constraint.kind in (CHAIN, *(each.kind for each in _BUILT_IN)):
         raise ConfigError(f"{constraint.kind!r} is a built-in constraint.", "Give yours another `kind`.")
     CONSTRAINTS[constraint.kind] = constraint
     SPECS[constraint.kind] = constraint.Settings
@@ -37,7 +48,7 @@ def register_constraint(constraint: Registered) -> Registered:
 
 
 def default_names(form: InputSpec) -> Sequence[str]:
-    return {"image": ("noise", "lighting", "occlusion", "dirt"), "table": ("features",)}.get(form.kind, ("noise",))
+    return input_type(form).default_constraints
 
 
 def build_constraint(entry: Mapping[str, Any], form: InputSpec, on_event: Listener = ignore) -> Constraint:
@@ -45,8 +56,11 @@ def build_constraint(entry: Mapping[str, Any], form: InputSpec, on_event: Listen
     ((kind, settings),) = entry.items()
     if kind == CHAIN:
         return Chain(form, [build_constraint(link, form, on_event) for link in settings])
-    spec: Any = SPECS[kind].model_validate(settings)
-    return features_constraint(form, spec, on_event) if kind == "features" else CONSTRAINTS[kind](form, spec)
+    checked = SPECS[kind].model_validate(settings)
+    make = CONSTRAINTS[kind]
+    if isinstance(make, type) and issubclass(make, Constraint):
+        return make.from_settings(form, checked, on_event)
+    return make(form, checked)
 
 
 def entry_of(constraint: Constraint) -> dict[str, Any]:

@@ -7,12 +7,20 @@ from typing import Any, ClassVar
 
 from dxonnx.config.section import Section
 from dxonnx.constraints.lazy import Streams, Tensor, torch
+from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.types import INPUT_TYPES, input_type
 
 Witness = Mapping[str, Any]
 """What a move did, as plain JSON: `{"shift": -12}`, say. It is saved with the finding."""
+
+
+TINY = 1e-30
+"""Keeps a division clear of zero, and breaks ties, without changing any value that matters."""
+_RAMP_WIDTH = 0.1
+"""The share of the way over which one part of a move comes in, so that few are part way at once."""
 
 
 def working_dtype(form: InputSpec) -> "torch.dtype":
@@ -27,10 +35,10 @@ def per_row(values: Tensor, like: Tensor) -> Tensor:
 
 def over_rms(gradient: Tensor) -> Tensor:
     """Each row divided by its root mean square, as DeepXplore scales a step."""
-    return gradient / per_row(gradient.flatten(1).square().mean(dim=1).sqrt().clamp(min=1e-30), gradient)
+    return gradient / per_row(gradient.flatten(1).square().mean(dim=1).sqrt().clamp(min=TINY), gradient)
 
 
-def ramp(share: Tensor, draws: Tensor, width: float = 0.1) -> Tensor:
+def ramp(share: Tensor, draws: Tensor, width: float = _RAMP_WIDTH) -> Tensor:
     """How far each part of a move has come, when the parts join one after another in the order of `draws`."""
     return ((per_row(share, draws) * (1 + width) - draws) / width).clamp(0, 1)
 
@@ -68,6 +76,13 @@ class Constraint(ABC):
     """
 
     kind: ClassVar[str]
+    """What a config calls it."""
+
+    Settings: ClassVar[type[Section]] = Section
+    """What the config may say under `kind`."""
+
+    input_types: ClassVar[tuple[str, ...] | None] = None
+    """The names of the input types that it takes, or None for all."""
 
     smooth: bool = True
     """Whether many small steps, with momentum, suit this constraint. If not, each step is a greedy choice."""
@@ -80,20 +95,33 @@ class Constraint(ABC):
 
     shrinks_unevenly: bool = False
     """Whether a smaller move may fail where a still smaller one holds, as when parts are dropped at random."""
+
     gains_from_restarts: bool = True
     """Whether a random move is a useful start. It isn't where it would fix a choice that the gradient makes better."""
-    Settings: ClassVar[type[Section]] = Section
-    """What the config may say under `kind`."""
 
     unit: str = "levels"
-    """What `size` counts, for people only: `levels`, `pixels`, `features`."""
+    """What `size` counts, for people only: `pixels`, say. `levels` stands for the stored unit."""
 
     def __init__(self, form: InputSpec, settings: Any = None) -> None:
+        self.check_input_type(form)
         self.form = form
-        if form.kind != "image" and self.unit == "levels":
-            self.unit = "units"
+        if self.unit == Constraint.unit:
+            self.unit = input_type(form).unit
         self.settings = settings
         self._tensors: dict[tuple[int, torch.device, torch.dtype], tuple[Array, Tensor]] = {}
+
+    @classmethod
+    def from_settings(cls, form: InputSpec, settings: Any, on_event: Listener) -> "Constraint":
+        """How a config's entry is built. Override it to pick a subclass, or to report on the settings."""
+        return cls(form, settings)
+
+    @classmethod
+    def check_input_type(cls, form: InputSpec) -> None:
+        if cls.input_types is None or form.kind in cls.input_types:
+            return
+        taken = " or ".join(INPUT_TYPES[name].needed_as for name in cls.input_types)
+        problem = f"The constraint {cls.kind} needs {taken}, and the seeds are {form.kind}s."
+        raise ConfigError(problem, f"Use one that takes them, such as `{input_type(form).default_constraints[0]}`.")
 
     def on(self, like: Tensor, array: Array) -> Tensor:
         """One of this constraint's arrays on `like`'s device, copied there once. Floats take its type."""
@@ -124,7 +152,7 @@ class Constraint(ABC):
         """The inputs that the moves give: rounded, clipped and valid as they are. Needs no gradient."""
 
     @abstractmethod
-    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
         """The next moves, along the gradient."""
 
     @abstractmethod

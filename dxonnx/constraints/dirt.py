@@ -4,24 +4,35 @@ from collections.abc import Iterator
 
 from dxonnx.config.image_specs import DirtSpec
 from dxonnx.constraints.base import GradientStep, Witness
-from dxonnx.constraints.image import Placer, Redrawable, changed_pixels
+from dxonnx.constraints.image import LARGEST_SMALL_SIDE, Placer, Redrawable, changed_pixels
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, InputSpec
+
+_SPECKS_A_SMALL_SIDE = 14
+_SPECKS_A_SIDE = 22
+"""How many default rectangles fit along a side: 2 pixels of a digit and 10 of a photo, which hide no subject."""
+_SPARE_STEPS = 2
+"""Steps past those that place every rectangle, in which poor places are swapped for better."""
+_LEAN_TO_BEST = 2
+"""The power of an exploring draw. Every rectangle draws anew, so each should stray less than a lone one."""
 
 
 class Dirt(Redrawable):
     kind = "dirt"
+    Settings = DirtSpec
     unit = "pixels"
     shrinks_unevenly = True
     smooth = False
 
     def __init__(self, form: InputSpec, settings: DirtSpec) -> None:
         super().__init__(form, settings)
-        side = max(round(min(form.shape[:2]) / (14 if min(form.shape[:2]) <= 32 else 22)), 1)
+        shorter = min(form.shape[:2])
+        specks = _SPECKS_A_SMALL_SIDE if shorter <= LARGEST_SMALL_SIDE else _SPECKS_A_SIDE
+        side = max(round(shorter / specks), 1)
         self.settings = settings.model_copy(update={"size": settings.size or (side, side)})
         self._placer = Placer(self, self.settings.size)
         self._count = settings.count
-        self.greedy_steps = settings.count + 2
+        self.greedy_steps = settings.count + _SPARE_STEPS
 
     def describe(self) -> str:
         return f"{self._count} of {self._placer.size[0]}x{self._placer.size[1]}{self.where()}"
@@ -40,13 +51,13 @@ class Dirt(Redrawable):
         covered = covered.scatter_(1, pixels.flatten(1), True)[:, :-1]
         return seeds.masked_fill(covered.reshape(-1, height, width, 1), self.form.low)
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
         """Adds the most promising rectangle, in place of the least useful when all are in use."""
 
         def gains(images: Tensor) -> Tensor:
-            return self._placer.sums((pull.gradient * (self.form.low - images)).sum(dim=3))
+            return self._placer.sums((gradient_step.gradient * (self.form.low - images)).sum(dim=3))
 
-        draws = streams.uniform() ** 2 if pull.explore else None
+        draws = streams.uniform() ** _LEAN_TO_BEST if gradient_step.explore else None
         best = self._placer.best(gains(self.apply(seeds, moves)), draws)
         worth = gains(seeds).gather(1, moves.clamp(min=0).long()).masked_fill(moves < 0, -torch.inf)
         return moves.scatter(1, worth.argmin(dim=1, keepdim=True), best[:, None].to(moves))
@@ -79,7 +90,8 @@ class Dirt(Redrawable):
         return None if all(self._placer.allows(*at) for at in witness["at"]) else "a rectangle is out of place"
 
     def redraw(self, seed: Array, witness: Witness) -> Array:
-        (height, width), drawn = self.settings.size, seed.copy()
+        height, width = self.settings.size
+        drawn = seed.copy()
         for top, left in witness["at"]:
             drawn[top : top + height, left : left + width] = self.form.low
         return drawn

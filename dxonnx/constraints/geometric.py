@@ -10,23 +10,30 @@ from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.constraints.parametric import Parametric
 from dxonnx.inputs.form import Array, InputSpec
 
+_ROTATION_NOTCHES = 40
+"""At the default bound a notch is a quarter of a degree, which moves a photo's edge by half a pixel."""
+_SHIFTS_A_SIDE = 14
+"""The default bound is one such part of the side: 2 pixels of a digit, which stays in its frame."""
+
 
 class Rotation(Parametric):
     """Turns the image about its centre, anticlockwise for positive degrees, with bilinear sampling."""
 
     kind = "rotation"
+    Settings = RotationSpec
     names = ("degrees",)
     unit = "degrees"
 
     def __init__(self, form: InputSpec, settings: RotationSpec) -> None:
-        super().__init__(form, settings, settings.max, 40)
+        super().__init__(form, settings, settings.max, _ROTATION_NOTCHES)
 
     def describe(self) -> str:
         return f"max {self.bound:g} degrees{self.where()}"
 
     def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
         height, width = seeds.shape[1:3]
-        cos, sin = amounts[:, 0].deg2rad().cos(), amounts[:, 0].deg2rad().sin()
+        cos = amounts[:, 0].deg2rad().cos()
+        sin = amounts[:, 0].deg2rad().sin()
         zero = torch.zeros_like(cos)
         turn = torch.stack([cos, -sin * height / width, zero, sin * width / height, cos, zero], dim=1)
         planes = seeds.double().permute(0, 3, 1, 2)
@@ -37,7 +44,8 @@ class Rotation(Parametric):
     def redraw(self, seed: Array, witness: Witness) -> Array:
         from scipy.ndimage import affine_transform
 
-        cos, sin = math.cos(math.radians(witness["degrees"])), math.sin(math.radians(witness["degrees"]))
+        cos = math.cos(math.radians(witness["degrees"]))
+        sin = math.sin(math.radians(witness["degrees"]))
         turn = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
         centre = (np.array(seed.shape) - 1) / 2
         return np.asarray(affine_transform(seed, turn, centre - turn @ centre, order=1, mode="nearest"))
@@ -47,12 +55,13 @@ class Shift(Parametric):
     """Moves the image by whole pixels."""
 
     kind = "shift"
+    Settings = ShiftSpec
     names = ("down", "right")
     unit = "pixels"
     shrinks_unevenly = True
 
     def __init__(self, form: InputSpec, settings: ShiftSpec) -> None:
-        bound = settings.max or max(round(min(form.shape[:2]) / 14), 1)
+        bound = settings.max or max(round(min(form.shape[:2]) / _SHIFTS_A_SIDE), 1)
         super().__init__(form, settings.model_copy(update={"max": bound}), bound, bound)
 
     def describe(self) -> str:
@@ -68,6 +77,7 @@ class Shift(Parametric):
 
     def redraw(self, seed: Array, witness: Witness) -> Array:
         room = int(self.bound)
-        top, left = room - int(witness["down"]), room - int(witness["right"])
+        top = room - int(witness["down"])
+        left = room - int(witness["right"])
         padded = np.pad(seed, ((room, room), (room, room), (0, 0)), mode="edge")
         return padded[top : top + seed.shape[0], left : left + seed.shape[1]]

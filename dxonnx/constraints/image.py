@@ -11,19 +11,37 @@ from dxonnx.constraints.base import Constraint, Witness
 from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.inputs.form import Array, InputSpec
-from dxonnx.inputs.images import open_image
+from dxonnx.inputs.images.files import open_image
+from dxonnx.inputs.types import input_type
+
+ROUNDING = 1e-6
+"""As a share of a value: more than float32's rounding, and far less than a level."""
+LARGEST_SMALL_SIDE = 32
+"""Images up to this side, such as digits, are mostly their subject, and get defaults that cover more of them."""
+_WIDEST_UNIT_SCALE = 2
+"""Images from 0 to 1, or -1 to 1. An amount past that was meant in levels of 255."""
+_OFF_LEVEL = 1e-3
+"""In levels: further from a whole one than rounding explains."""
+_HALF_A_LEVEL = 0.501
+"""How far rounding moves a value, with room for two codes that round a tie differently."""
+_GOOD_PLACES = 8
+"""Exploring draws among the best one in this many places."""
+_LEAN_TO_BEST = 3
+"""The power of that draw: half of the time it falls in the best eighth of them."""
 
 
 def free_area(form: InputSpec, spec: ImageSpec, kind: str) -> Array | None:
     """`(height, width, 1)` bool: the pixels that may change, or None for all."""
     if spec.region is None and spec.mask is None:
         return None
-    if form.kind != "image":
+    grid = input_type(form).pixel_grid
+    if grid is None:
         raise ConfigError(f"{kind}: a region or mask needs images as seeds.", "Remove it.")
-    height, width = form.shape[:2]
+    height, width, _ = grid
     area = np.ones((height, width), bool)
     if spec.region is not None:
-        (top, left), (down, across) = spec.region.at, spec.region.size
+        top, left = spec.region.at
+        down, across = spec.region.size
         if top + down > height or left + across > width:
             raise ConfigError(f"{kind}: the region leaves the {height}x{width} image.", "Move it or shrink it.")
         area[:] = False
@@ -45,13 +63,13 @@ def free_area(form: InputSpec, spec: ImageSpec, kind: str) -> Array | None:
 def whole_steps(amount: float, form: InputSpec, key: str) -> float:
     """The most of `amount` that valid values can make use of."""
     span = form.high - form.low
-    if amount < form.quantum * (1 - 1e-6):
+    if amount < form.quantum * (1 - ROUNDING):
         problem = f"{key} is {amount:g}, but the seeds' values move in steps of {form.quantum:g}."
         raise ConfigError(problem, f"Amounts are in stored units: for {amount * span:.3g} levels, write that.")
-    if form.kind == "image" and amount > span and span <= 2:
+    if input_type(form).pixel_grid and amount > span and span <= _WIDEST_UNIT_SCALE:
         problem = f"{key} is {amount:g}, but the seeds' values run from {form.low:g} to {form.high:g}."
         raise ConfigError(problem, f"Amounts are in stored units: for {amount:g} of 255 levels, write {amount:g}/255.")
-    return float(np.floor(amount / form.quantum + 1e-6) * form.quantum) if form.quantum else amount
+    return float(np.floor(amount / form.quantum + ROUNDING) * form.quantum) if form.quantum else amount
 
 
 def to_grid(values: Tensor, quantum: float) -> Tensor:
@@ -65,17 +83,16 @@ def invalid_values(found: Array, form: InputSpec) -> str | None:
         return "a value is outside the valid range"
     if found.dtype.kind == "f" and form.quantum:
         steps = found.astype(np.float64) / form.quantum
-        return "a value lies between two levels" if np.abs(steps - np.rint(steps)).max() > 1e-3 else None
+        return "a value lies between two levels" if np.abs(steps - np.rint(steps)).max() > _OFF_LEVEL else None
     return None
 
 
 class ImageConstraint(Constraint):
     """A constraint on images. `area` holds the pixels that its `region` and `mask` leave free, or None for all."""
 
+    input_types = ("image",)
+
     def __init__(self, form: InputSpec, settings: Any) -> None:
-        if form.kind != "image":
-            problem = f"The constraint {self.kind} needs images, and the seeds are {form.kind}s."
-            raise ConfigError(problem, "Use `noise`, or `features` for a table.")
         super().__init__(form, settings)
         self.area = free_area(form, settings, self.kind)
 
@@ -106,7 +123,7 @@ class Redrawable(ImageConstraint):
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         if objection := self.objection(witness) or invalid_values(found, self.form):
             return objection
-        slack = 0.501 * self.form.quantum + 1e-6 * (self.form.high - self.form.low)
+        slack = _HALF_A_LEVEL * self.form.quantum + ROUNDING * (self.form.high - self.form.low)
         if np.abs(found - self.expected(seed, witness)).max() > slack:
             return f"it is not its seed under {dict(witness)}"
         return None
@@ -117,7 +134,8 @@ class Placer:
 
     def __init__(self, constraint: ImageConstraint, size: tuple[int, int], at: tuple[int, int] | None = None):
         height, width = constraint.form.shape[:2]
-        self._constraint, self.size = constraint, size
+        self._constraint = constraint
+        self.size = size
         self.columns = width - size[1] + 1
         area = np.ones((height, width), bool) if constraint.area is None else constraint.area[..., 0]
         self.fits: Any = np.zeros((0, 0), bool)
@@ -143,8 +161,8 @@ class Placer:
         places = self._constraint.on(sums, self.places)
         if draws is None:
             return places[sums[:, places].argmax(dim=1)]
-        good = sums[:, places].topk(max(len(places) // 8, 1), dim=1).indices
-        return places[good.gather(1, (draws[:, None] ** 3 * good.shape[1]).long())[:, 0]]
+        good = sums[:, places].topk(max(len(places) // _GOOD_PLACES, 1), dim=1).indices
+        return places[good.gather(1, (draws[:, None] ** _LEAN_TO_BEST * good.shape[1]).long())[:, 0]]
 
     def random(self, draws: Tensor) -> Tensor:
         return self._constraint.on(draws, self.places)[(draws.double() * len(self.places)).long()]

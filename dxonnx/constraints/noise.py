@@ -5,25 +5,44 @@ import math
 import numpy as np
 
 from dxonnx.config.image_specs import NoiseSpec
-from dxonnx.constraints.base import Constraint, GradientStep, Witness, over_rms
-from dxonnx.constraints.image import free_area, invalid_values, to_grid, whole_steps
+from dxonnx.constraints.base import TINY, Constraint, GradientStep, Witness, over_rms
+from dxonnx.constraints.image import ROUNDING, free_area, invalid_values, to_grid, whole_steps
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array, FeatureType, InputSpec
+from dxonnx.inputs.types import input_type
+
+_STEPS_A_RANGE = 10
+"""A table's default bound is one such part of a typical feature's range."""
+_LEVELS = 8
+_LEVELS_IF_SMALL = 16
+_MOST_VALUES_IF_SMALL = 2048
+"""The default bound, of 255. The more values there are, the less each has to change."""
+_INSIDE_TABLE_BOUNDS = 1e-9
+"""A table's moves stop short by this share, so that the rounding of a sum can't take them past a bound."""
+_BACK_TO_WHOLE = 1e-8
+"""More than makes up for that, so that a whole number on its bound isn't cut to the one below."""
+_NORM_ROUNDING = 1e-5
+"""As a share: how far a distance may be off in float32."""
+_LARGEST_SQUARE = 1 / 4
+"""The share of an image that a mutation of full size redraws, so that most of what was gained stays."""
+_DITHER_MARGIN = 0.001
+"""Keeps dithering off the whole numbers, where rounding could move a value that is on a level already."""
 
 
 def _default_linf(form: InputSpec) -> float:
     if form.features is not None:
         spans = form.features.high - form.features.low
-        typical = float(np.median(spans[spans > 0])) if spans.any() else 10.0
-        return max(float(f"{typical / 10:.2g}"), float((form.features.types != FeatureType.REAL).all()))
-    # The more pixels there are, the less each has to change.
-    levels = 16 if math.prod(form.shape) <= 2048 else 8
+        typical = float(np.median(spans[spans > 0])) if spans.any() else float(_STEPS_A_RANGE)
+        return max(float(f"{typical / _STEPS_A_RANGE:.2g}"), float((form.features.types != FeatureType.REAL).all()))
+    levels = _LEVELS_IF_SMALL if math.prod(form.shape) <= _MOST_VALUES_IF_SMALL else _LEVELS
     return max((form.high - form.low or 1) * levels / 255, form.quantum)
 
 
 class Noise(Constraint):
     kind = "noise"
+    Settings = NoiseSpec
+    input_types = ("image", "table", "array")
 
     def __init__(self, form: InputSpec, settings: NoiseSpec) -> None:
         if settings.linf is None and settings.l2 is None:
@@ -33,10 +52,12 @@ class Noise(Constraint):
         self._free = None if self._area is None else np.broadcast_to(self._area, form.shape).reshape(-1).copy()
         self._linf = whole_steps(settings.linf, form, "noise: linf") if settings.linf else math.inf
         self._l2 = settings.l2
+        self._has_pixels = input_type(form).pixel_grid is not None
         if self._l2 and self._l2 < form.quantum:
             whole_steps(self._l2, form, "noise: l2")
         self._whole: Array | None = None
-        self._low, self._high = np.array(float(form.low)), np.array(float(form.high))
+        self._low = np.array(float(form.low))
+        self._high = np.array(float(form.high))
         if form.features is not None:
             self._plan_table(form)
         elif not form.quantum:
@@ -69,21 +90,24 @@ class Noise(Constraint):
         flat = seeds.flatten(1)
         if self._free is not None:
             moves = moves * self.on(seeds, self._free)
-        low, high = self.on(seeds, self._low) - flat, self.on(seeds, self._high) - flat
+        low = self.on(seeds, self._low) - flat
+        high = self.on(seeds, self._high) - flat
         moves = moves.clamp(low.clamp_(-self._linf, 0), high.clamp_(0, self._linf))
         if self._whole is not None:
-            moves = moves.nan_to_num() * (1 - 1e-9)
+            moves = moves.nan_to_num() * (1 - _INSIDE_TABLE_BOUNDS)
         if self._l2:
-            moves = moves * (self._l2 * (1 - 1e-5) / moves.norm(dim=1, keepdim=True).clamp(min=1e-30)).clamp(max=1)
+            moves = moves * (self._l2 * (1 - _NORM_ROUNDING) / moves.norm(dim=1, keepdim=True).clamp(min=TINY)).clamp(
+                max=1
+            )
         return moves
 
     def _rounded(self, moves: Tensor) -> Tensor:
         """Under an l2 bound, rounding may only shorten a move."""
         quantum = self.form.quantum
         if self._whole is not None:
-            whole = (moves * (1 + 1e-8)).trunc() if self._l2 or self._linf % 1 else moves.round()
+            whole = (moves * (1 + _BACK_TO_WHOLE)).trunc() if self._l2 or self._linf % 1 else moves.round()
             return torch.where(self.on(moves, self._whole), whole, moves)
-        return (moves / quantum * (1 + 1e-6)).trunc() * quantum if self._l2 and quantum else to_grid(moves, quantum)
+        return (moves / quantum * (1 + ROUNDING)).trunc() * quantum if self._l2 and quantum else to_grid(moves, quantum)
 
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
         change = self._rounded(moves).reshape(seeds.shape)
@@ -94,17 +118,17 @@ class Noise(Constraint):
             moved if self.form.quantum in (0, 1) else torch.where(change == 0, seeds, to_grid(moved, self.form.quantum))
         )
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
-        gradient = pull.gradient.flatten(1)
+    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
+        gradient = gradient_step.gradient.flatten(1)
         if self._free is not None:
             gradient = gradient * self.on(seeds, self._free)
-        if pull.stride is not None:
-            return self._project(seeds, moves + pull.stride * over_rms(gradient))
+        if gradient_step.stride is not None:
+            return self._project(seeds, moves + gradient_step.stride * over_rms(gradient))
         if self._l2:
             direction = over_rms(gradient) * (self._l2 / math.sqrt(gradient.shape[1]))
         else:
             direction = gradient.sign() * self._linf
-        return self._project(seeds, torch.addcmul(moves, pull.size[:, None].to(moves.dtype), direction))
+        return self._project(seeds, torch.addcmul(moves, gradient_step.size[:, None].to(moves.dtype), direction))
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
         count = seeds[0].numel()
@@ -113,7 +137,7 @@ class Noise(Constraint):
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         count = moves.shape[1]
-        if self.form.kind == "image" and not self._l2:
+        if self._has_pixels and not self._l2:
             return self._project(seeds, self._with_square(moves, size, streams))
         redrawn = streams.uniform(count) < size[:, None].clamp(min=1 / count)
         return self._project(seeds, torch.where(redrawn, self.sample(seeds, streams), moves))
@@ -121,7 +145,7 @@ class Noise(Constraint):
     def _with_square(self, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         """Sets one square to the bound: image models respond far more to that than to scattered pixels."""
         height, width, channels = self.form.shape
-        side = (size * height * width / 4).sqrt().clamp(1, min(height, width))[:, None]
+        side = (size * height * width * _LARGEST_SQUARE).sqrt().clamp(1, min(height, width))[:, None]
         inside = []
         for length in (height, width):
             offset = torch.arange(length, device=moves.device) - (streams.uniform(1) * (length - side + 1)).floor()
@@ -131,12 +155,15 @@ class Noise(Constraint):
         return torch.where(square, fill, moves.reshape(-1, height, width, channels)).flatten(1)
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
-        near, far = self._rounded(near), self._rounded(far)
+        near = self._rounded(near)
+        far = self._rounded(far)
         exact = torch.lerp(near, far, share[:, None].to(near.dtype))
         if not self.form.quantum and self._whole is None:
             return exact
         quantum = self.form.quantum or 1
-        dithered = (exact / quantum + streams.uniform(near.shape[1]) * 0.998 + 0.001).floor() * quantum
+        dithered = (
+            exact / quantum + streams.uniform(near.shape[1]) * (1 - 2 * _DITHER_MARGIN) + _DITHER_MARGIN
+        ).floor() * quantum
         return dithered if self._whole is None else torch.where(self.on(near, self._whole), dithered, exact)
 
     def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
@@ -147,7 +174,7 @@ class Noise(Constraint):
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         change = np.nan_to_num(found.astype(np.float64) - seed)
-        slack = 1 + (1e-5 if self.form.quantum % 1 else 0)
+        slack = 1 + (_NORM_ROUNDING if self.form.quantum % 1 else 0)
         if self.settings.linf and np.abs(change).max() > self.settings.linf * slack:
             return f"a value changed by {np.abs(change).max():g}"
         if self.settings.l2 and np.sqrt((change**2).sum()) > self.settings.l2 * slack:

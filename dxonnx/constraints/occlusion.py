@@ -6,20 +6,34 @@ import numpy as np
 
 from dxonnx.config.image_specs import OcclusionSpec
 from dxonnx.constraints.base import GradientStep, Witness, over_rms, per_row, ramp
-from dxonnx.constraints.image import ImageConstraint, Placer, changed_pixels, invalid_values, to_grid
+from dxonnx.constraints.image import (
+    LARGEST_SMALL_SIDE,
+    ImageConstraint,
+    Placer,
+    changed_pixels,
+    invalid_values,
+    to_grid,
+)
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, InputSpec
+
+_SHARE_OF_A_SMALL_SIDE = 2 / 7
+_SHARE_OF_A_SIDE = 1 / 5
+"""The default rectangle: 8 pixels of a digit and 45 of a photo, which leave most of the subject in view."""
 
 
 class Occlusion(ImageConstraint):
     kind = "occlusion"
+    Settings = OcclusionSpec
     unit = "pixels"
     shrinks_unevenly = True
     gains_from_restarts = False
 
     def __init__(self, form: InputSpec, settings: OcclusionSpec) -> None:
         super().__init__(form, settings)
-        side = max(round(min(form.shape[:2]) * (2 / 7 if min(form.shape[:2]) <= 32 else 1 / 5)), 1)
+        shorter = min(form.shape[:2])
+        share = _SHARE_OF_A_SMALL_SIDE if shorter <= LARGEST_SMALL_SIDE else _SHARE_OF_A_SIDE
+        side = max(round(shorter * share), 1)
         self.settings = settings.model_copy(update={"size": settings.size or (side, side)})
         self._placer = Placer(self, self.settings.size, settings.at)
         self._patch = (self._placer.size[0] * self._placer.size[1], form.shape[2])
@@ -53,21 +67,22 @@ class Occlusion(ImageConstraint):
         return moves
 
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
-        under, changes = self._under(seeds, moves[:, 0]), self._changes(moves)
+        under = self._under(seeds, moves[:, 0])
+        changes = self._changes(moves)
         patch = to_grid(under + changes, self.form.quantum).clamp(self.form.low, self.form.high)
         patch = torch.where(changes == 0, under, patch)
         return seeds.flatten(1, 2).scatter(1, self._index(moves[:, 0]), patch).reshape(seeds.shape)
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
-        gradient = pull.gradient
+    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
+        gradient = gradient_step.gradient
         gains = (gradient * (torch.where(gradient > 0, self.form.high, self.form.low) - seeds)).sum(dim=3)
-        best = self._placer.best(self._placer.sums(gains), streams.uniform() if pull.explore else None)
-        fresh = pull.first & (moves[:, 1:] == 0).all(dim=1)
+        best = self._placer.best(self._placer.sums(gains), streams.uniform() if gradient_step.explore else None)
+        fresh = gradient_step.first & (moves[:, 1:] == 0).all(dim=1)
         places = torch.where(fresh, best, moves[:, 0].long())
-        if pull.stride is not None:
-            step = pull.stride * self._under(over_rms(gradient), places)
+        if gradient_step.stride is not None:
+            step = gradient_step.stride * self._under(over_rms(gradient), places)
         else:
-            step = self._under(gradient, places).sign() * self._span * pull.size[:, None, None]
+            step = self._under(gradient, places).sign() * self._span * gradient_step.size[:, None, None]
         return self._move(seeds, places, self._changes(moves) + step)
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
@@ -95,7 +110,8 @@ class Occlusion(ImageConstraint):
         yield self._move(seed, places, self._under(found - seed, places))
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
-        (top, left), (height, width) = witness["at"], self.settings.size
+        top, left = witness["at"]
+        height, width = self.settings.size
         if not self._placer.allows(top, left):
             return f"the rectangle may not be at {witness['at']}"
         changed = np.asarray(found != seed)

@@ -1,4 +1,4 @@
-"""Constraints with one or two parameters. A move counts notches of each, so all moves can be listed."""
+"""Constraints with a few parameters. A move counts notches of each, so all moves can be listed where they are few."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -8,6 +8,16 @@ from dxonnx.constraints.base import GradientStep, Witness
 from dxonnx.constraints.image import Redrawable
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, InputSpec
+
+_MOST_LISTED = 2**20
+"""A grid of more moves is searched and not listed: a scan could try only a sliver of it, and would hold it all."""
+_PROBES = 8
+"""A slope is taken over one such part of the range, since a single notch may round to no change."""
+_STRIDE_GAIN = 4
+"""For DeepXplore's stride, a parameter's range counts as a quarter of the pixels', as lighting's default is."""
+_WITNESS_DIGITS = 9
+_WITNESS_ROUNDING = 1e-8
+"""A witness is rounded to be read, and so may lie that far past its bound."""
 
 
 class Parametric(Redrawable):
@@ -22,7 +32,9 @@ class Parametric(Redrawable):
 
     def __init__(self, form: InputSpec, settings: Any, bound: float, notches: int) -> None:
         super().__init__(form, settings)
-        self.bound, self._notches, self._notch = bound, notches, bound / notches
+        self.bound = bound
+        self._notches = notches
+        self._notch = bound / notches
         self._least = -notches if self.signed else 0
 
     @abstractmethod
@@ -36,13 +48,17 @@ class Parametric(Redrawable):
         still = (moves.round() == 0).all(dim=1)[:, None, None, None]
         return torch.where(still, seeds, self.finish(seeds, self.draw(seeds, moves.round().double() * self._notch)))
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
-        reach = max(self._notches // 8, 1)
+    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
+        reach = max(self._notches // _PROBES, 1)
         slopes = []
         for axis in torch.eye(len(self.names), device=moves.device) * reach:
             ahead, behind = (self.apply(seeds, self._clamp(moves + side * axis)) for side in (1, -1))
-            slopes.append(((ahead - behind) * pull.gradient).sum(dim=(1, 2, 3)))
-        size = pull.size[:, None] if pull.stride is None else pull.stride / (self.form.high - self.form.low) * 4
+            slopes.append(((ahead - behind) * gradient_step.gradient).sum(dim=(1, 2, 3)))
+        size = (
+            gradient_step.size[:, None]
+            if gradient_step.stride is None
+            else gradient_step.stride / (self.form.high - self.form.low) * _STRIDE_GAIN
+        )
         return self._clamp(moves + torch.stack(slopes, dim=1).sign() * size * self._notches)
 
     def _clamp(self, moves: Tensor) -> Tensor:
@@ -55,11 +71,13 @@ class Parametric(Redrawable):
         return torch.lerp(near.round(), far.round(), share[:, None].to(near)).round()
 
     def listing(self) -> Tensor | None:
+        if (self._notches - self._least + 1) ** len(self.names) > _MOST_LISTED:
+            return None
         notches = torch.arange(self._least, self._notches + 1.0)
         return torch.cartesian_prod(*[notches] * len(self.names)).reshape(-1, len(self.names))
 
     def witness(self, seed: Array, move: Array) -> Witness:
-        amounts = (round(round(notches) * self._notch, 9) for notches in move.tolist())
+        amounts = (round(round(notches) * self._notch, _WITNESS_DIGITS) for notches in move.tolist())
         return {name: int(x) if x.is_integer() else x for name, x in zip(self.names, amounts, strict=True)}
 
     def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
@@ -67,7 +85,11 @@ class Parametric(Redrawable):
 
     def objection(self, witness: Witness) -> str | None:
         for name in self.names:
-            if not (-self.bound if self.signed else 0) - 1e-8 <= witness[name] <= self.bound + 1e-8:
+            if (
+                not (-self.bound if self.signed else 0) - _WITNESS_ROUNDING
+                <= witness[name]
+                <= self.bound + _WITNESS_ROUNDING
+            ):
                 return f"{name} is {witness[name]}, past the bound of {self.bound:g}"
         return None
 

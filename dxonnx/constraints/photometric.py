@@ -9,18 +9,31 @@ from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.constraints.parametric import Parametric
 from dxonnx.inputs.form import Array, InputSpec
 
+_DEFAULT_LEVELS = 64
+"""Of 255: a plain change of light, which leaves the subject as clear as it was."""
+_CONTRAST_NOTCHES = 30
+"""At the default bound a notch is 1%, which is about one level."""
+_BLUR_NOTCHES = 40
+"""Fine enough that neighbouring notches look alike, and few enough to try them all."""
+_LEAST_SIGMA = 1e-3
+"""Stands in for 0, which can't be divided by, and blurs nothing either."""
+_KERNEL_SIGMAS = 7
+"""The check's kernel reaches this far, where its weights no longer show beside the search's uncut one."""
+
 
 class Lighting(Parametric):
     """Adds one amount to every value, and clips."""
 
     kind = "lighting"
+    Settings = LightingSpec
     names = ("shift",)
 
     def __init__(self, form: InputSpec, settings: LightingSpec) -> None:
-        span = form.high - form.low if form.kind == "image" else 255
-        asked = settings.max or span * 64 / 255
+        self.check_input_type(form)
+        span = form.high - form.low
+        asked = settings.max or span * _DEFAULT_LEVELS / 255
         bound = min(whole_steps(asked, form, "lighting: max"), span)
-        notches = round(bound / form.quantum) if form.quantum else 64
+        notches = round(bound / form.quantum) if form.quantum else _DEFAULT_LEVELS
         super().__init__(form, settings.model_copy(update={"max": asked}), bound, notches)
 
     def describe(self) -> str:
@@ -40,11 +53,12 @@ class Contrast(Parametric):
     """Multiplies each value's distance from the image's mean by 1 + `gain`."""
 
     kind = "contrast"
+    Settings = ContrastSpec
     names = ("gain",)
     unit = "gain"
 
     def __init__(self, form: InputSpec, settings: ContrastSpec) -> None:
-        super().__init__(form, settings, settings.max, 30)
+        super().__init__(form, settings, settings.max, _CONTRAST_NOTCHES)
 
     def describe(self) -> str:
         return f"max {self.bound:g}{self.where()}"
@@ -61,13 +75,14 @@ class Blur(Parametric):
     """A Gaussian blur. Near an edge, the weights that fall inside the image are scaled to sum to 1."""
 
     kind = "blur"
+    Settings = BlurSpec
     names = ("sigma",)
     signed = False
     unit = "pixels"
     shrinks_unevenly = True
 
     def __init__(self, form: InputSpec, settings: BlurSpec) -> None:
-        super().__init__(form, settings, settings.sigma, 40)
+        super().__init__(form, settings, settings.sigma, _BLUR_NOTCHES)
 
     def describe(self) -> str:
         return f"sigma {self.bound:g}{self.where()}"
@@ -75,7 +90,7 @@ class Blur(Parametric):
     def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
         def weights(length: int) -> Tensor:
             places = torch.arange(length, device=seeds.device)
-            apart = (places[:, None] - places) / amounts.clamp(min=1e-3)[:, :, None]
+            apart = (places[:, None] - places) / amounts.clamp(min=_LEAST_SIGMA)[:, :, None]
             return (-apart.square() / 2).softmax(dim=2)[:, None]
 
         planes = seeds.double().permute(0, 3, 1, 2)
@@ -85,5 +100,7 @@ class Blur(Parametric):
         from scipy.ndimage import gaussian_filter
 
         sigma = (witness["sigma"], witness["sigma"], 0)
-        blurred, inside = (gaussian_filter(x, sigma, mode="constant", truncate=7) for x in (seed, np.ones_like(seed)))
+        blurred, inside = (
+            gaussian_filter(x, sigma, mode="constant", truncate=_KERNEL_SIGMAS) for x in (seed, np.ones_like(seed))
+        )
         return np.asarray(blurred / inside)

@@ -1,1 +1,1 @@
-"""Reads seeds into their stored form, and writes findings back in the form that the seeds came in."""
+"""Seeds and findings in their stored form. `base` has the interface of an input type, and `types` names them all."""

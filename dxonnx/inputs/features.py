@@ -12,7 +12,8 @@ def observe(
 ) -> Features:
     """Types and ranges from `(rows, features)` float64. Missing cells are left out."""
     missing = np.isnan(values)
-    low, high = np.nan_to_num(np.fmin.reduce(values)), np.nan_to_num(np.fmax.reduce(values))
+    low = np.nan_to_num(np.fmin.reduce(values))
+    high = np.nan_to_num(np.fmax.reduce(values))
     whole = ((values == np.rint(values)) | missing).all(axis=0)
     types = feature_types(whole, low, high)
     types[list(categories or ())] = FeatureType.CATEGORICAL

@@ -23,6 +23,11 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: path.parts)
 
 
+def suffix_of(path: Path) -> str:
+    """In lower case, and without a `.gz` after it."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def seed_name(path: Path, folder: Path) -> str:
     """The path within the folder. Bytes that are not UTF-8 are spelled out, so that JSON can hold it."""
     return os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,8 @@ class InputSpec:
     Table rows are float64 with NaN for a missing cell, except that a sparse table's are float32.
     """
 
-    kind: Literal["image", "table", "array"]
+    kind: str
+    """The name of its input type: `image`, `table` or `array`."""
     shape: tuple[int, ...]
     dtype: str
     low: float = -np.inf

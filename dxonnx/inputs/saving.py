@@ -5,52 +5,35 @@ import hashlib
 import json
 import math
 import zipfile
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dxonnx import limits
 from dxonnx.errors import RunError
-from dxonnx.inputs import arrays, images, sparse, tables
 from dxonnx.inputs.form import Array, Features, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.types import INPUT_TYPES, input_type
 from dxonnx.text import reason
 
-_SUFFIXES = {"list": ".txt", "svmlight": ".svm"}
-_FORMATS: dict[str, tuple[Callable[..., bytes], Callable[..., tuple[Array, dict[str, Array]]]]] = {
-    "png": (
-        lambda value, *_: images.encode_png(value),
-        lambda data, form: (images.decode_png(data, form), {}),
-    ),
-    "npy": (arrays.encode_array, arrays.decode_array),
-    "npz": (arrays.encode_array, arrays.decode_array),
-    "csv": (tables.encode_row, tables.decode_row),
-    "tsv": (tables.encode_row, tables.decode_row),
-    "list": (sparse.encode_sparse, sparse.decode_sparse),
-    "svmlight": (sparse.encode_sparse, sparse.decode_sparse),
-}
 _FAULTS = (OSError, ValueError, TypeError, LookupError, EOFError, SyntaxError, csv.Error, zipfile.BadZipFile)
 
 
 def suffix(form: InputSpec) -> str:
-    name = form.saved_as["format"]
-    return _SUFFIXES.get(name, f".{name}")
+    return input_type(form).file_format.suffix
 
 
 def encode(value: Array, form: InputSpec, extras: Extras) -> bytes:
     """`value` and `extras` are one input's, with no batch axis."""
-    data: bytes = _FORMATS[form.saved_as["format"]][0](value, form, extras)
-    return data
+    return input_type(form).file_format.encode(value, form, extras)
 
 
 def decode(data: bytes, form: InputSpec, name: str = "the file") -> tuple[Array, dict[str, Array]]:
     try:
-        value, extras = _FORMATS[form.saved_as["format"]][1](data, form)
+        return input_type(form).file_format.decode(data, form)
     except _FAULTS as error:
         problem = f"{name} is not an input of this run: {reason(error)}."
         raise RunError(problem, "Restore the file, or run the search again.") from error
-    return value, extras
 
 
 def form_to_json(form: InputSpec) -> dict[str, Any]:
@@ -70,33 +53,37 @@ def form_to_json(form: InputSpec) -> dict[str, Any]:
 
 def form_from_json(data: dict[str, Any]) -> InputSpec:
     """Raises ValueError, TypeError or LookupError for data that `form_to_json` didn't write."""
-    found, (low, high), shape = data["features"], data["range"], tuple(int(size) for size in data["shape"])
-    features = None
-    if data["kind"] == "table":
-        columns = (
-            np.array(found["types"], np.int8),
-            np.array(found["low"], float),
-            np.array(found["high"], float),
-        )
-        categories = {int(index): tuple(texts) for index, texts in found["categories"].items()}
-        features = Features([str(name) for name in found["names"]], *columns, categories, found["named"])
-        if (len(features.names),) != shape:
-            raise ValueError("its features don't match its shape")
-    if (features is None) != (
-        data["saved_as"]["format"] in ("png", "npy", "npz") and data["kind"] in ("image", "array")
-    ):
+    low, high = data["range"]
+    form = InputSpec(
+        kind=data["kind"],
+        shape=tuple(int(size) for size in data["shape"]),
+        dtype=data["dtype"],
+        low=-math.inf if low is None else float(low),
+        high=math.inf if high is None else float(high),
+        quantum=float(data["quantum"]),
+        features=None if data["features"] is None else _features_from_json(data["features"]),
+        sparse=bool(data["sparse"]),
+        saved_as=data["saved_as"],
+    )
+    if form.kind not in INPUT_TYPES or form.saved_as["format"] not in input_type(form).formats:
         raise ValueError("its kind and its format don't go together")
-    if (
-        not 0 < math.prod(shape) <= limits.STORED_PIXELS * 3
-        or min(shape) < 1
-        or (data["kind"] == "image" and len(shape) != 3)
-    ):
+    if not 0 < math.prod(form.shape) <= limits.STORED_PIXELS * 3 or min(form.shape) < 1:
         raise ValueError("its shape is out of range")
-    if data["saved_as"]["format"] not in _FORMATS or np.dtype(data["dtype"]).kind not in "iuf":
+    if np.dtype(form.dtype).kind not in "iuf":
         raise ValueError("its format is unknown")
-    low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
-    quantum, is_sparse = float(data["quantum"]), bool(data["sparse"])
-    return InputSpec(data["kind"], shape, data["dtype"], low, high, quantum, features, is_sparse, data["saved_as"])
+    input_type(form).check_form()
+    return form
+
+
+def _features_from_json(data: dict[str, Any]) -> Features:
+    return Features(
+        names=[str(name) for name in data["names"]],
+        types=np.array(data["types"], np.int8),
+        low=np.array(data["low"], float),
+        high=np.array(data["high"], float),
+        categories={int(index): tuple(texts) for index, texts in data["categories"].items()},
+        named=data["named"],
+    )
 
 
 def fingerprint(seeds: Seeds) -> str:

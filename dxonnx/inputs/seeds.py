@@ -45,6 +45,10 @@ class Seeds:
     def take_extras(self, indexes: Array) -> dict[str, Array]:
         return {name: values[indexes] for name, values in self.extras.items()}
 
+    def extras_of(self, index: int) -> dict[str, Array]:
+        """One seed's, with no batch axis."""
+        return {name: values[index] for name, values in self.extras.items()}
+
     def subset(self, indexes: Array) -> "Seeds":
         """Some seeds, in the form of the whole set."""
         return replace(

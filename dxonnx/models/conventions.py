@@ -9,28 +9,31 @@ import numpy as np
 from dxonnx.events import Listener, Note, Progress
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
+from dxonnx.inputs.types import input_type
 from dxonnx.models.model import Model
 from dxonnx.models.requirements import image_shape
 from dxonnx.tasks.base import Task
 
-UNIT, RAW, IMAGENET = "0 to 1", "0 to 255", "ImageNet's mean and std"
+UNIT = "0 to 1"
+RAW = "0 to 255"
+IMAGENET = "ImageNet's mean and std"
 _CLOSE = 0.05
-
-
-def _pixel_top(model: Model, form: InputSpec) -> float | None:
-    """The value of white, for seeds that are pixels on a known scale."""
-    if form.kind == "image":
-        return None if form.low < 0 else next((top for top in (1, 255, 65535) if form.high <= top), None)
-    features = form.features
-    pictures = image_shape(model.preprocessor.spec, model.settings) is not None
-    if features is None or not (pictures or (form.shape == (28 * 28,) and features.high.max() == 255)):
-        return None
-    return 255 if features.low.min() >= 0 and 1 < features.high.max() <= 255 else None
+"""Two conventions whose ratings are within this do equally well."""
+_MOST_SLACK = 0.25
+"""Few seeds widen that, but never so far that a wrong scale would pass."""
+_FEWEST_TO_COMPARE = 5
+"""With fewer seeds, models agree or differ by chance."""
+_PROBE_ROWS = 8
+"""Enough seeds to see whether a model's output moves at all."""
+_IMAGENET_CLASSES = (1000, 1001)
+"""Without a class for the background, and with one."""
 
 
 def conventions(model: Model, form: InputSpec, classes: int) -> dict[str, dict[str, Any]]:
     """The settings to try by name, the default first. Empty where there is nothing to choose."""
-    settings, top = model.settings, _pixel_top(model, form)
+    settings = model.settings
+    shape = image_shape(model.preprocessor.spec, settings)
+    top = input_type(form).white_level(model_takes_images=shape is not None)
     if top is None or (settings.divide, settings.mean, settings.std) != (None, None, None):
         return {}
     if "int" in model.preprocessor.spec.dtype:
@@ -40,11 +43,11 @@ def conventions(model: Model, form: InputSpec, classes: int) -> dict[str, dict[s
         RAW: {"divide": top / 255},
         "-1 to 1": {"divide": top, "mean": 0.5, "std": 0.5},
     }
-    shape = image_shape(model.preprocessor.spec, settings)
-    if form.kind != "image" or ((shape and shape[2]) or form.shape[2]) != 3:
+    grid = input_type(form).pixel_grid
+    if grid is None or ((shape and shape[2]) or grid[2]) != 3:
         return options | {"MNIST's mean and std": {"divide": top, "mean": 0.1307, "std": 0.3081}}
     options[IMAGENET] = {"divide": top, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-    if classes in (1000, 1001):
+    if classes in _IMAGENET_CLASSES:
         caffe = {"divide": top / 255, "mean": (103.939, 116.779, 123.68), "channels": "bgr"}
         return {IMAGENET: options[IMAGENET], **options, "Caffe's BGR less the mean": caffe}
     cifar = {"divide": top, "mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616)}
@@ -73,14 +76,15 @@ def _harmony(predicted: Array, others: Sequence[Array], classes: int) -> float:
 
 def _pick(scores: Mapping[str, float], seeds: int) -> str:
     """The best, unless the default is nearly as good."""
-    best, default = max(scores, key=lambda name: scores[name]), next(iter(scores))
-    return default if scores[default] >= scores[best] - max(_CLOSE, min(2 / seeds, 0.25)) else best
+    best = max(scores, key=lambda name: scores[name])
+    default = next(iter(scores))
+    return default if scores[default] >= scores[best] - max(_CLOSE, min(2 / seeds, _MOST_SLACK)) else best
 
 
 def _pick_together(rated: Sequence[Mapping[str, float]], seeds: int) -> list[str]:
     """Each model's pick. Models that could swap picks share one, so that chance doesn't feed copies differently."""
     picks = [_pick(own, seeds) for own in rated]
-    slack = max(_CLOSE, min(seeds**-0.5, 0.25))
+    slack = max(_CLOSE, min(seeds**-0.5, _MOST_SLACK))
     suits = [{name for name in own if own[name] >= own[pick] - slack} for own, pick in zip(rated, picks, strict=True)]
 
     def shared(place: int) -> str:
@@ -132,7 +136,7 @@ def choose_scales(
     known = np.zeros(0, bool) if labels is None else ~np.isnan(labels)
     truth = labels[known] if labels is not None and len(set(labels[known])) > 1 else None
     one_class = labels is not None and truth is None
-    comparable = len(models) > 1 and classes > 0 and not one_class and len(sample[0]) >= 5
+    comparable = len(models) > 1 and classes > 0 and not one_class and len(sample[0]) >= _FEWEST_TO_COMPARE
     reasons = ["a guess"] * len(models)
     if truth is not None or comparable:
         answers: list[dict[str, Array]] = []
@@ -140,10 +144,12 @@ def choose_scales(
             on_event(Progress("trying input scales", len(answers), len(models)))
             answers.append({name: task.top_answers(_scores(model, own.get(name, {}), sample)) for name in own or [""]})
         if truth is None:
-            chosen, reasons = _by_agreement(answers, classes), ["by the models' agreement"] * len(models)
+            chosen = _by_agreement(answers, classes)
+            reasons = ["by the models' agreement"] * len(models)
         else:
             rated = [{name: task.label_fit(said[known], truth) for name, said in own.items()} for own in answers]
-            chosen, reasons = _pick_together(rated, len(truth)), ["by the labels"] * len(models)
+            chosen = _pick_together(rated, len(truth))
+            reasons = ["by the labels"] * len(models)
     else:
         chosen = [_first_that_responds(model, own, sample) for model, own in zip(models, options, strict=True)]
     for model, own, name, why in zip(models, options, chosen, reasons, strict=True):
@@ -155,7 +161,7 @@ def choose_scales(
 
 def _first_that_responds(model: Model, options: Mapping[str, Mapping[str, Any]], sample: tuple[Array, Extras]) -> str:
     """The default, unless it leaves the model with one output for all seeds, as too small a scale can for int8."""
-    few = sample[0][:8], {name: values[:8] for name, values in sample[1].items()}
+    few = sample[0][:_PROBE_ROWS], {name: values[:_PROBE_ROWS] for name, values in sample[1].items()}
     responsive = (name for name, own in options.items() if np.ptp(_scores(model, own, few), axis=0).any())
     return next(responsive, next(iter(options), ""))
 

@@ -1,7 +1,7 @@
 """From stored inputs to one model's tensors. The same steps run in NumPy for verdicts and in torch for gradients."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,12 @@ from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
+from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile, TensorSpec
 from dxonnx.models import requirements
-from dxonnx.text import suggest
 
-_LUMA = np.array([[0.299], [0.587], [0.114]])
+_LARGEST_WHOLE = 2**62
+"""A float above this may round to a number that int64 can't hold."""
 
 
 @dataclass(frozen=True)
@@ -31,40 +32,36 @@ class Backend:
 
 def _cast(x: Array, dtype: str) -> Array:
     if x.dtype.kind == "f" and "int" in dtype:
-        x = np.rint(x).clip(np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**62))
+        x = np.rint(x).clip(np.iinfo(dtype).min, min(np.iinfo(dtype).max, _LARGEST_WHOLE))
     return np.ascontiguousarray(x, dtype)
 
 
 NUMPY = Backend(lambda x: x, _cast, np.transpose, lambda indexes, texts: texts[indexes.astype(np.intp)])
 
 
-def resize_matrix(old: int, new: int) -> Array:
-    """`(new, old)` weights of bilinear resizing with antialiasing, as Pillow and torchvision define it."""
-    scale = old / new
-    centres = (np.arange(new)[:, None] + 0.5) * scale
-    weights = np.maximum(0, 1 - np.abs(np.arange(old) + 0.5 - centres) / max(scale, 1))
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
-
-
 class Preprocessor:
     """Colour, size, `(x / divide - mean) / std`, layout and type, in that order."""
 
     def __init__(self, file: ModelFile, settings: ModelSettings, form: InputSpec, tensor: str | None) -> None:
-        self._file, self._form = file, form
+        self._file = file
+        self._form = form
         self.spec = requirements.searched_input(file, tensor)
         self._work = "float64" if "float64" in (self.spec.dtype, form.dtype) or form.dtype == "int64" else "float32"
-        self._shape = form.shape
-        self._mix: Array | None = None
-        self._resize: tuple[Array, Array] | None = None
-        self._channels_first = False
-        self._picked: Array | None = None
+        self._target = requirements.model_input(file, self.spec, settings)
+        plan = input_type(form).feeding_plan(self._target)
+        self._shape = plan.shape
+        self._picked = plan.picked
+        self._mix = None if plan.mix is None else plan.mix.astype(self._work)
+        self._resize = None if plan.resize is None else [weights.astype(self._work) for weights in plan.resize]
+        self._channels_first = plan.channels_first
         self._columns: list[tuple[TensorSpec, Array, Array]] = []
+        self._offsets: dict[str, Array] = {}
         self.vocabularies: dict[str, list[str]] = {}
-        if form.kind == "image":
-            self._plan_image(settings)
-        elif columns := requirements.columns_of(file, settings):
-            self._plan_columns(settings, columns)
-        self._divide, self._mean, self._std = (self._amount(settings, key) for key in ("divide", "mean", "std"))
+        if plan.categories is not None and requirements.takes_columns(file):
+            self._share_columns(settings, plan.categories)
+        self._divide = self._amount(settings, "divide")
+        self._mean = self._amount(settings, "mean")
+        self._std = self._amount(settings, "std")
         self._final = () if self._columns else self._final_shape()
 
     def __call__(self, x: Any, extras: Extras, backend: Backend = NUMPY) -> dict[str, Any]:
@@ -102,54 +99,11 @@ class Preprocessor:
             part = backend.cast(part, spec.dtype)
         return part.reshape(-1) if spec.item_shape == () else part
 
-    def _plan_image(self, settings: ModelSettings) -> None:
-        height, width, channels = self._form.shape
-        asked = requirements.image_shape(self.spec, settings) or self._flat_image()
-        self._shape = (asked[0] or height, asked[1] or width, asked[2] or channels)
-        if self._shape[2] not in (1, 3):
-            raise self._misfit()
-        mix = {(3, 1): _LUMA, (1, 3): np.ones((1, 3))}.get((channels, self._shape[2]))
-        if settings.channels == "bgr" and (channels, self._shape[2]) == (3, 3):
-            mix = np.eye(3)[::-1]
-        self._mix = None if mix is None else mix.astype(self._work)
-        if self._shape[:2] != (height, width):
-            matrices = resize_matrix(height, self._shape[0]), resize_matrix(width, self._shape[1]).T
-            self._resize = (matrices[0].astype(self._work), matrices[1].astype(self._work))
-        default = "nchw" if self.spec.shape is None else "nhwc"
-        self._channels_first = (settings.layout or self.spec.layout or default) == "nchw"
-
-    def _flat_image(self) -> tuple[int | None, int | None, int | None]:
-        """The image that a model with a flat or two-axis input takes."""
-        count = requirements.width_of(self.spec)
-        sides = [size for size in self.spec.item_shape or () if size != 1]
-        if count in (None, math.prod(self._form.shape)):
-            return None, None, None
-        if len(sides) == 2:
-            return sides[0], sides[1], 1
-        if count == math.prod(self._form.shape[:2]):
-            return None, None, 1
-        raise self._misfit()
-
-    def _plan_columns(self, settings: ModelSettings, columns: tuple[str, ...]) -> None:
-        features = self._form.features
-        if features is None:
-            raise self._misfit()
-        if not features.named and len(columns) == len(features.names):
-            places = {name: place for place, name in enumerate(columns)}
-        else:
-            places = {name: place for place, name in enumerate(features.names)}
-        if missing := [name for name in columns if name not in places]:
-            problem = f"{self._file.name} takes the column {missing[0]!r}, which the seeds lack."
-            raise ModelError(problem + suggest(missing[0], places), "Add it, or check `input.columns`.")
-        picked = np.array([places[name] for name in columns])
-        self._picked = None if np.array_equal(picked, np.arange(len(places))) else picked
-        self._shape = (len(columns),)
-        self._offsets: dict[str, Array] = {}
+    def _share_columns(self, settings: ModelSettings, categories: Sequence[tuple[str, ...]]) -> None:
+        """For a model with several inputs that each take some of the columns."""
         start = 0
-        for spec, names in (
-            requirements.input_columns(self._file, settings) if requirements.takes_columns(self._file) else ()
-        ):
-            lists = [features.categories.get(places[name], ()) for name in names]
+        for spec, names in requirements.input_columns(self._file, settings):
+            lists = categories[start : start + len(names)]
             if any(bool(texts) != (spec.dtype == "str") for texts in lists):
                 problem = f"{self._file.name} takes {spec.name!r} as {spec.dtype}, unlike the seeds or another model."
                 raise ModelError(problem, "Pass a table with a header, and export the models with like inputs.")
@@ -176,15 +130,12 @@ class Preprocessor:
             return shape
         if len(declared) == len(shape) and all(d in (None, s) for d, s in zip(declared, shape, strict=True)):
             return shape
-        fixed, count = math.prod(size or 1 for size in declared), math.prod(shape)
-        sides, own = ([size for size in sizes if size != 1] for sizes in (declared, shape))
+        fixed = math.prod(size or 1 for size in declared)
+        count = math.prod(shape)
+        sides = [size for size in declared if size != 1]
+        own = [size for size in shape if size != 1]
         # Reshaping between two different grids would scramble the values.
         scrambles = len(sides) > 1 and len(own) > 1 and sides != own and None not in sides
         if count % fixed or (None not in declared and count != fixed) or declared.count(None) > 1 or scrambles:
-            raise self._misfit()
+            raise self._target.misfit(input_type(self._form).plural, self._form.shape)
         return tuple(size or count // fixed for size in declared)
-
-    def _misfit(self) -> ModelError:
-        kind = {"image": "images", "table": "rows", "array": "arrays"}[self._form.kind]
-        problem = f"{self._file.name} takes {self.spec}, but the seeds are {kind} of shape {self._form.shape}."
-        return ModelError(problem, "Check that all the models do one job, and that the seeds are theirs.")

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from dxonnx.config.settings import Config, ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener
+from dxonnx.inputs.feeding import ModelInput
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.model_files.file import ModelFile, TensorSpec
 from dxonnx.text import some, suggest
@@ -70,7 +71,8 @@ def columns_of(file: ModelFile, settings: ModelSettings) -> tuple[str, ...]:
 
 def input_columns(file: ModelFile, settings: ModelSettings) -> list[tuple[TensorSpec, tuple[str, ...]]]:
     """The named columns, shared out among the inputs."""
-    columns, shares = columns_of(file, settings), []
+    columns = columns_of(file, settings)
+    shares = []
     widths = [width_of(spec) or len(columns) for spec in file.inputs]
     if sum(widths) != len(columns):
         problem = f"{file.name} takes {sum(widths)} columns, but its `columns` lists {len(columns)}."
@@ -88,10 +90,27 @@ def searched_input(file: ModelFile, tensor: str | None) -> TensorSpec:
 
 def image_shape(spec: TensorSpec, settings: ModelSettings) -> tuple[int | None, int | None, int | None] | None:
     """`(height, width, channels)`, for an input that takes images."""
-    layout, shape = settings.layout or spec.layout, spec.item_shape
+    layout = settings.layout or spec.layout
+    shape = spec.item_shape
     if not layout or shape is None or len(shape) != 3:
         return None
     return (shape[1], shape[2], shape[0]) if layout == "nchw" else (shape[0], shape[1], shape[2])
+
+
+def model_input(file: ModelFile, spec: TensorSpec, settings: ModelSettings) -> ModelInput:
+    """One of the file's inputs, as an input type needs to know it."""
+    usual_layout = "nchw" if spec.shape is None else "nhwc"
+    return ModelInput(
+        model=file.name,
+        description=str(spec),
+        dtype=spec.dtype,
+        shape=spec.item_shape,
+        width=width_of(spec),
+        image_shape=image_shape(spec, settings),
+        channels_first=(settings.layout or spec.layout or usual_layout) == "nchw",
+        bgr=settings.channels == "bgr",
+        columns=columns_of(file, settings),
+    )
 
 
 def requirements_of(

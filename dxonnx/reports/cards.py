@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dxonnx.inputs.types import input_type
 from dxonnx.reports.blocks import measure
-from dxonnx.reports.pictures import difference, picture
+from dxonnx.reports.pictures import embedded
 from dxonnx.runs.groups import Group, grouped
 from dxonnx.runs.logs import parse
 from dxonnx.runs.records import Drift, Finding, Prediction
@@ -16,9 +17,21 @@ from dxonnx.runs.storage import DRIFT
 from dxonnx.tasks.base import Task
 from dxonnx.text import amount
 
-_GROUPS, _CARDS, _CARDS_A_GROUP, _CHANGES = 400, 900, 12, 12
+_GROUPS = 400
+_CARDS = 900
 _PICTURE_BYTES = 6_000_000
+"""These three keep the page small enough to attach, and quick to open."""
+_CARDS_A_GROUP = 12
+_CHANGES = 12
+"""More of one kind would tell a reader nothing new."""
+_DRIFTING_LAYERS = 3
+_LONGEST_NAME = 120
+_LONGEST_VALUE = 60
+"""What fits on a card."""
 _NOISE_FLOOR = 0.01
+"""Drift below this is rounding, and a jump from it means nothing."""
+_NOTABLY_DEEPER = 1.1
+"""A peak margin is shown from this many times the finding's own."""
 
 
 @dataclass(frozen=True)
@@ -88,11 +101,13 @@ def read_drift(run: RunData) -> Drift:
 
 def sections(run: RunData) -> list[Section]:
     """Every group shown gets one card before any gets a second."""
-    drift, found, everyone = read_drift(run), [], range(len(run.info.models))
+    drift = read_drift(run)
+    found = []
+    everyone = range(len(run.info.models))
     for group, own in list(grouped(run.findings, run.task).items())[:_GROUPS]:
         moved = [m for m in everyone if any(f.predictions[m] != f.seed_predictions[m] for f in own)]
         models = [group.odd_model] if group.odd_model is not None else moved or list(everyone)
-        found.append(Section(_title(group, run), group, own, models, drift_ranking(drift, own)[:3]))
+        found.append(Section(_title(group, run), group, own, models, drift_ranking(drift, own)[:_DRIFTING_LAYERS]))
     turns = [(s, s.findings[rank]) for rank in range(_CARDS_A_GROUP) for s in found if rank < len(s.findings)]
     room = _PICTURE_BYTES
     for section, finding in turns[:_CARDS]:
@@ -103,19 +118,28 @@ def sections(run: RunData) -> list[Section]:
     return [section for section in found if section.cards]
 
 
+def _pictures(run: RunData, finding: Finding) -> list[tuple[str, str]]:
+    inputs = input_type(run.form)
+    if not inputs.drawable:
+        return []
+    seed = run.seed(finding)
+    found = run.input(finding)
+    drawn = {"seed": inputs.draw(seed)}
+    if finding.origin == "generated":
+        drawn |= {"finding": inputs.draw(found), "difference": inputs.draw_change(seed, found)}
+    return [(caption, embedded(levels)) for caption, levels in drawn.items()]
+
+
 def _card(run: RunData, finding: Finding) -> Card:
-    pictures = []
-    if run.info.seeds.kind == "image" and len(run.form.shape) == 3:
-        seed, found = run.seed(finding), run.input(finding)
-        pictures = [("seed", picture(seed, run.form))]
-        if finding.origin == "generated":
-            pictures += [("finding", picture(found, run.form)), ("difference", difference(seed, found))]
-    changes = [[c.feature[:120], str(c.before)[:60], str(c.after)[:60]] for c in (finding.changes or ())[:_CHANGES]]
+    changes = [
+        [c.feature[:_LONGEST_NAME], str(c.before)[:_LONGEST_VALUE], str(c.after)[:_LONGEST_VALUE]]
+        for c in (finding.changes or ())[:_CHANGES]
+    ]
     if len(finding.changes or ()) > _CHANGES:
         changes.append([f"and {len(finding.changes or ()) - _CHANGES:,} more", "", ""])
     folder = str(run.folder or "RUN")
     command = shlex.join(["dxonnx", "replay", "./" * folder.startswith("-") + folder, "--finding", finding.id])
-    return Card(finding, _facts(finding, run), pictures, changes, _answers(finding, run), command)
+    return Card(finding, _facts(finding, run), _pictures(run, finding), changes, _answers(finding, run), command)
 
 
 def _facts(finding: Finding, run: RunData) -> str:
@@ -124,7 +148,9 @@ def _facts(finding: Finding, run: RunData) -> str:
         facts.append(f"change of {measure(finding.size, run.info.constraints[finding.constraint_id].unit)}")
     if finding.margin is not None:
         deeper = (
-            f" (can reach {amount(finding.peak_margin)})" if (finding.peak_margin or 0) > finding.margin * 1.1 else ""
+            f" (can reach {amount(finding.peak_margin)})"
+            if (finding.peak_margin or 0) > finding.margin * _NOTABLY_DEEPER
+            else ""
         )
         facts.append(f"{run.task.margin_name} {amount(finding.margin)}{deeper}")
     return " · ".join(facts)
@@ -132,7 +158,9 @@ def _facts(finding: Finding, run: RunData) -> str:
 
 def _answers(finding: Finding, run: RunData) -> list[Answer]:
     outputs = [x for x in (*finding.predictions, *finding.seed_predictions) if isinstance(x, float)]
-    low, high, answers = min(outputs, default=0.0), max(outputs, default=0.0), []
+    low = min(outputs, default=0.0)
+    high = max(outputs, default=0.0)
+    answers = []
     for place, (model, said) in enumerate(zip(run.info.models, finding.predictions, strict=True)):
         wrong = run.task.is_wrong(said, finding.label)
         remark = "odd one out" * (place == finding.odd_model) if wrong is None else "wrong" * wrong

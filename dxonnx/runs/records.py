@@ -117,7 +117,7 @@ class ConstraintInfo(Record):
 
 class SeedsInfo(Record):
     source: str
-    kind: Literal["image", "table", "array"]
+    kind: str
     count: int
     """All that were read, in every shard."""
     available: int | None = None

@@ -9,13 +9,15 @@ import numpy as np
 
 from dxonnx.errors import ConfigError
 from dxonnx.inputs import saving
-from dxonnx.inputs.delimited import write_rows
-from dxonnx.inputs.features import cell
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, Seeds
-from dxonnx.inputs.tables import CARRIED, row_cells
+from dxonnx.inputs.tables.delimited import write_rows
+from dxonnx.inputs.types import input_type
 
 Files = Iterator[tuple[str, bytes]]
+
+_LONGEST_NAME = 200
+"""In bytes: within the 255 that file systems allow."""
 
 
 @dataclass(frozen=True)
@@ -28,24 +30,23 @@ class Dataset:
     """Whether each label is its seed's."""
 
     def text(self, row: int) -> str:
-        label, names = self.labels[row], self.class_names or ()
+        label = self.labels[row]
+        names = self.class_names or ()
         return names[label] if isinstance(label, int) and 0 <= label < len(names) else str(label)
 
     def row(self, row: int) -> tuple[Array, Extras]:
-        return self.inputs.take(np.array([row]))[0], {name: x[row] for name, x in self.inputs.extras.items()}
+        return self.inputs.take(np.array([row]))[0], self.inputs.extras_of(row)
 
 
 def folder_name(text: str) -> str:
     """A class's name as one harmless part of a path."""
     name = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[. ]|[. ]$', "_", text)
-    return name.encode(errors="replace")[:200].decode(errors="ignore") or "_"
+    return name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore") or "_"
 
 
 def class_folders(data: Dataset) -> Files:
-    form, names = (
-        data.inputs.form,
-        {label: folder_name(data.text(row)) for row, label in enumerate(data.labels)},
-    )
+    form = data.inputs.form
+    names = {label: folder_name(data.text(row)) for row, label in enumerate(data.labels)}
     if any(isinstance(label, float) for label in names):
         raise ConfigError("Class folders need classes, and these labels are amounts.", "Pass --format npz or csv.")
     if len({name.lower() for name in names.values()}) < len(names):
@@ -59,42 +60,30 @@ def class_folders(data: Dataset) -> Files:
 
 
 def table(data: Dataset) -> Files:
-    """Rows from a CSV keep its columns. Anything else gets a column for each value."""
-    form, saved = data.inputs.form, data.inputs.form.saved_as
-    if form.sparse:
-        raise ConfigError("These findings are sparse, and too wide for a CSV.", "Pass --format npz or folders.")
-    from_csv, features = "places" in saved, form.features
-    names = saved["header"] if from_csv else features.names if features else map(str, range(np.prod(form.shape)))
-    place = saved.get("label")
-    rows: list[Sequence[object]] = [[*names, *["label"] * (place is None)]] if names else []
-    for row in range(len(data.inputs)):
-        value, extras = data.row(row)
-        cells: list[object] = [*row_cells(value, form, extras)] if from_csv else value.reshape(-1).tolist()
-        if features and not from_csv:
-            cells = [cell(features, index, x) for index, x in enumerate(value)]
-        label = data.text(row).replace(".", saved.get("decimal", ".")) if data.class_names is None else data.text(row)
+    """The label goes in the seeds' own label column, else in a new one."""
+    sheet = input_type(data.inputs.form).as_sheet(data.inputs)
+    place = sheet.label_column
+    rows: list[Sequence[object]] = []
+    if sheet.header:
+        rows.append([*sheet.header, "label"] if place is None else sheet.header)
+    for row, values in enumerate(sheet.rows):
+        cells = ["" if value is None else value for value in values]
+        label = data.text(row).replace(".", sheet.decimal) if data.class_names is None else data.text(row)
         if place is None:
             cells.append(label)
         elif not data.own[row]:
             cells[place] = label
-        rows.append(["" if x is None else x for x in cells])
-    yield "", write_rows(rows, saved.get("delimiter", ",")).encode()
+        rows.append(cells)
+    yield "", write_rows(rows, sheet.delimiter).encode()
 
 
 def archive(data: Dataset) -> Files:
-    """`x` and `y`. Sparse rows go in as the parts of a CSR matrix, which `scipy.sparse.load_npz` reads."""
-    inputs, saved, buffer = data.inputs, data.inputs.form.saved_as, io.BytesIO()
-    values = inputs.values
-    if inputs.form.features and inputs.form.features.categories:
-        raise ConfigError("These findings have text columns, which an array can't hold.", "Pass --format csv.")
-    if inputs.form.sparse:
-        arrays = {key: getattr(values, key) for key in ("data", "indices", "indptr", "shape", "format")}
-    else:
-        values = values.transpose(0, 3, 1, 2) if saved.get("layout") == "nchw" else values
-        arrays = {saved.get("key", "x"): values.reshape(len(values), *saved.get("shape", values.shape[1:]))}
-        arrays |= {name: x for name, x in inputs.extras.items() if name != CARRIED}
-    arrays |= {"y": np.array(data.labels), "ids": np.array(inputs.names)}
-    arrays |= {"class_names": np.array(data.class_names)} if data.class_names else {}
+    """The inputs, with their labels as `y`."""
+    arrays = input_type(data.inputs.form).as_arrays(data.inputs)
+    arrays |= {"y": np.array(data.labels), "ids": np.array(data.inputs.names)}
+    if data.class_names:
+        arrays["class_names"] = np.array(data.class_names)
+    buffer = io.BytesIO()
     np.savez_compressed(buffer, **arrays)
     yield "", buffer.getvalue()
 

@@ -11,9 +11,17 @@ from dxonnx.runs.records import Record
 
 Ranking = Literal["dispute", "similarity"]
 _CHANCE = 0.001
-_FEWEST_DISPUTED, _LEAST_SHARE = 5, 0.01
+"""The p-value below which findings are lopsided. It is strict, since many pairs are tested."""
+_FEWEST_DISPUTED = 5
+_LEAST_SHARE = 0.01
+"""A good model itself disputes fewer labels of a pair than this count, or this share of the class."""
 _CONFIDENT = 2.0
-_PAIRS_TRIED, _MOST_PAIRS = 4, 20
+"""In logits: the trusted model finds its class some seven times likelier than the label."""
+_LEAK_RATIO = 10
+"""A suspect's leak counts when it is this many times the trusted model's."""
+_PAIRS_TRIED = 4
+_MOST_PAIRS = 20
+"""Each pair costs two searches. The most disputed few always get them, and the others if they have many disputes."""
 
 
 class Pair(Record):
@@ -39,7 +47,7 @@ class Pair(Record):
         share of the class is not, but gives that share to every sample.
         """
         lopsided = findings > 0 and bdtrc(findings - 1, findings + mirrored, 0.5) < _CHANCE
-        out = self.many and (lopsided or leak > max(_LEAST_SHARE / 2, 10 * trusted_leak))
+        out = self.many and (lopsided or leak > max(_LEAST_SHARE / 2, _LEAK_RATIO * trusted_leak))
         return self.model_copy(
             update={"findings": findings, "mirrored": mirrored, "leak": leak, "stands_out": bool(out)}
         )
@@ -47,7 +55,8 @@ class Pair(Record):
 
 def disputed_pairs(trusted: Array, margins: Array, labels: Array) -> list[Pair]:
     """The pairs worth a search. `trusted` is that model's class for each sample, `margins` its lead over the label."""
-    sure, sizes = margins > _CONFIDENT, np.bincount(trusted)
+    sure = margins > _CONFIDENT
+    sizes = np.bincount(trusted)
     disputes = Counter(zip(trusted[sure].tolist(), labels[sure].astype(int).tolist(), strict=True))
     pairs = [
         Pair(
@@ -66,7 +75,8 @@ def _two_groups(values: Array) -> float:
     ordered = np.sort(values)
     if len(ordered) < 2:
         return -np.inf
-    below, sums = np.arange(1, len(ordered)), np.cumsum(ordered - ordered.mean())[:-1]
+    below = np.arange(1, len(ordered))
+    sums = np.cumsum(ordered - ordered.mean())[:-1]
     cut = int((sums**2 / (below * (len(ordered) - below))).argmax())
     return float(ordered[cut : cut + 2].mean())
 

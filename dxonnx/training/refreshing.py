@@ -34,7 +34,8 @@ class Refresher:
             if not len(own := np.flatnonzero(self.constraint_ids[rows] == place)):
                 continue
             seeds = torch.from_numpy(self.origins.take(rows[own])).to(fresh)
-            moves, ones = constraint.start(seeds), torch.ones(len(own), device=fresh.device)
+            moves = constraint.start(seeds)
+            ones = torch.ones(len(own), device=fresh.device)
             streams = Streams(torch.from_numpy(rng.integers(2**62, size=len(own))).to(fresh.device))
             for step in range(1 if constraint.smooth else constraint.greedy_steps):
                 moves = constraint.step(seeds, moves, GradientStep(gradient[own], ones, ones > step), streams)

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from dxonnx.inputs.delimited import write_rows
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.tables.delimited import write_rows
+from dxonnx.inputs.types import input_type
 from dxonnx.reports.blocks import Table, percent
 from dxonnx.reports.page import render
-from dxonnx.reports.pictures import picture
+from dxonnx.reports.pictures import embedded
 from dxonnx.runs.records import Record
 from dxonnx.training.pollution import Pair
 
 _SHOWN = 96
+"""Pictures in the first gallery: about a screen of them."""
 
 
 class Suspect(Record):
@@ -101,9 +103,13 @@ def suspects_csv(result: Trace) -> str:
 
 
 def review_page(result: Trace, seeds: Seeds) -> str:
+    inputs = input_type(seeds.form)
+
+    def picture(suspect: Suspect) -> str:
+        return embedded(inputs.draw(seeds.take(np.array([suspect.index]))[0])) if inputs.drawable else ""
+
     def shown(suspects: list[Suspect]) -> list[tuple[Suspect, str]]:
-        images = seeds.form.kind == "image"
-        return [(s, picture(seeds.take(np.array([s.index]))[0], seeds.form) if images else "") for s in suspects]
+        return [(suspect, picture(suspect)) for suspect in suspects]
 
     flagged = sum(each.flagged for each in result.suspects)
     galleries = {

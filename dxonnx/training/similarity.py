@@ -7,8 +7,11 @@ from torch.nn import functional
 
 from dxonnx.inputs.form import Array, InputSpec
 
-_WINDOW, _STRIDE, _SIDE = 7, 3, 32
-_C1, _C2 = 0.01**2, 0.03**2
+_WINDOW = 7
+_STRIDE = 3
+_SIDE = 32
+_C1 = 0.01**2
+_C2 = 0.03**2
 
 
 def _windows(images: Array, form: InputSpec) -> tuple[Tensor, Tensor, Tensor]:
@@ -24,7 +27,8 @@ def _windows(images: Array, form: InputSpec) -> tuple[Tensor, Tensor, Tensor]:
 
 def structural_similarity(samples: Array, others: Array, form: InputSpec) -> Array:
     """`(samples, others)`: SSIM, as the mean over 7x7 windows at every third pixel, at 32x32 at most."""
-    (x, mean_x, var_x), (y, mean_y, var_y) = _windows(samples, form), _windows(others, form)
+    x, mean_x, var_x = _windows(samples, form)
+    y, mean_y, var_y = _windows(others, form)
     brightness = (2 * mean_x * mean_y.mT + _C1) / (mean_x.square() + mean_y.mT.square() + _C1)
     return (brightness * (2 * x @ y.mT + _C2) / (var_x + var_y.mT + _C2)).mean(dim=0).numpy()
 

@@ -23,6 +23,12 @@ from dxonnx.training.refreshing import Refresher
 Batch = tuple[Tensor, Extras, Tensor]
 """Inputs, what travels with them, and labels."""
 _ELSEWHERE = "Train its source on the output of `dxonnx augment`."
+_TRIAL_ROWS = 4
+"""Enough seeds to see that the torch form gives the model's outputs."""
+_WARM_UP_PARTS = 20
+"""The learning rate rises over the first such part of the steps, while Adam's estimates are still poor."""
+_REFRESHED_SHARE = 0.75
+"""Of a batch's findings, those that are aimed again. The rest stay as saved, so that those are learnt too."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Schedule:
 
 
 def trainable_model(model: Model, seeds: Seeds, device: torch.device) -> TorchModel:
-    rows = np.arange(min(len(seeds), 4))
+    rows = np.arange(min(len(seeds), _TRIAL_ROWS))
     try:
         torch_model = TorchModel(model, (seeds.take(rows), seeds.take_extras(rows)), device, trainable=True)
     except UnsupportedGraphError as error:
@@ -67,13 +73,14 @@ def trainable_model(model: Model, seeds: Seeds, device: torch.device) -> TorchMo
 
 def fine_tune(torch_model: TorchModel, data: Samples, extra: Samples, schedule: Schedule, on_event: Listener) -> None:
     """An epoch is one pass over `data`. Every batch also draws from `extra`, however few those are."""
-    rng, drawn = np.random.default_rng(schedule.rng_seed), round(schedule.batch_size * schedule.share)
+    rng = np.random.default_rng(schedule.rng_seed)
+    drawn = round(schedule.batch_size * schedule.share)
     size = max(schedule.batch_size - drawn, 1)
     batches = math.ceil(len(data.rows) / size)
     optimiser = torch.optim.Adam(torch_model.graph.weights().values(), schedule.learning_rate)
     total = schedule.epochs * batches
     annealing = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min((step + 1) / (total / 20), 1 - step / total)
+        optimiser, lambda step: min((step + 1) / (total / _WARM_UP_PARTS), 1 - step / total)
     )
     for epoch in range(schedule.epochs):
         for batch, rows in enumerate(np.array_split(rng.permutation(data.rows), batches)):
@@ -92,14 +99,11 @@ def fine_tune(torch_model: TorchModel, data: Samples, extra: Samples, schedule: 
 
 
 def _batch(torch_model: TorchModel, samples: Samples, rows: Array, rng: np.random.Generator) -> Batch:
-    """Where they can be, three in four findings are aimed again, and the rest stay as they were saved."""
     names = samples.inputs.extras.keys() & {spec.name for spec in torch_model.model.file.inputs}
-    x, extras = (
-        torch_model.tensor(samples.inputs.take(rows)),
-        {name: samples.inputs.extras[name][rows] for name in names},
-    )
+    x = torch_model.tensor(samples.inputs.take(rows))
+    extras = {name: samples.inputs.extras[name][rows] for name in names}
     labels = torch.from_numpy(samples.labels[rows]).to(torch_model.device)
-    if samples.refresher and (count := len(rows) * 3 // 4):
+    if samples.refresher and (count := int(len(rows) * _REFRESHED_SHARE)):
         loss = partial(
             _loss, torch_model, extras={name: each[:count] for name, each in extras.items()}, labels=labels[:count]
         )

@@ -2,6 +2,7 @@
 
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.constraints.base import Constraint
+from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.constraints.features.flips import Flips
 from dxonnx.constraints.features.mixed import Mixed
 from dxonnx.constraints.features.rules import resolve_rules
@@ -9,11 +10,14 @@ from dxonnx.events import Listener
 from dxonnx.inputs.form import FeatureType, InputSpec
 
 
-def features_constraint(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Constraint:
-    rules = resolve_rules(form, spec, on_event)
-    only_flags = (rules.types[rules.movable] == FeatureType.BINARY).all()
-    return (
-        Flips(form, spec, rules)
-        if only_flags and not rules.groups and not rules.relations
-        else Mixed(form, spec, rules)
-    )
+class FeatureChanges(FeaturesConstraint):
+    """Builds the form of the constraint that suits the rules."""
+
+    @classmethod
+    def from_settings(cls, form: InputSpec, settings: FeaturesSpec, on_event: Listener) -> Constraint:
+        cls.check_input_type(form)
+        rules = resolve_rules(form, settings, on_event)
+        only_flags = (rules.types[rules.movable] == FeatureType.BINARY).all()
+        if only_flags and not rules.groups and not rules.relations:
+            return Flips(form, settings, rules)
+        return Mixed(form, settings, rules)

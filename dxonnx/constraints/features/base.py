@@ -18,20 +18,29 @@ from dxonnx.inputs.form import Array, FeatureType, InputSpec
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.text import counted, some
 
+LEAST_EXPLORING_WEIGHT = 0.1
+"""Exploring weighs each gain by this plus a random share, so that no feature drops out altogether."""
+_MOST_REPORTED = 200
+"""Features to look through for the warning on seeds that break their rules. Each costs a pass over the seeds."""
+
 
 class FeaturesConstraint(Constraint):
     kind = "features"
+    Settings = FeaturesSpec
+    input_types = ("table",)
     unit = "features"
     shrinks_unevenly = True
 
     def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
         super().__init__(form, settings)
         assert form.features is not None
-        self.rules, self.features = rules, form.features
+        self.rules = rules
+        self.features = form.features
 
     def describe(self) -> str:
-        free, limit = int(self.rules.movable.sum()), self.rules.max_changed
-        return f"{f'at most {limit} of ' if limit else ''}{free:,} features"
+        free = int(self.rules.movable.sum())
+        limit = self.rules.max_changed
+        return f"at most {limit} of {free:,} features" if limit else f"{free:,} features"
 
     def loosen(self) -> str:
         return "the features' `max_changed`" if self.rules.max_changed else "the features' `may`, `within` or bounds"
@@ -62,12 +71,13 @@ class FeaturesConstraint(Constraint):
         return np.array([index for indexes in breakers.values() for index in indexes], np.intp)
 
     def _report_values(self, seeds: Seeds, on_event: Listener) -> None:
-        rules, shown = self.rules, self.features
+        rules = self.rules
+        shown = self.features
         numeric = rules.types != FeatureType.CATEGORICAL
         whole = numeric & (rules.types != FeatureType.REAL)
         outside = numeric & ((shown.low < rules.low) | (shown.high > rules.high))
         faults = []
-        for place in np.flatnonzero(outside | (whole & (shown.types == FeatureType.REAL)))[:200].tolist():
+        for place in np.flatnonzero(outside | (whole & (shown.types == FeatureType.REAL)))[:_MOST_REPORTED].tolist():
             column = seeds.column(int(place))
             rows = np.flatnonzero(
                 (column < rules.low[place]) | (column > rules.high[place]) | (whole[place] & (column % 1 > 0))

@@ -10,6 +10,9 @@ from dxonnx.constraints.features.rules import Rules
 from dxonnx.inputs.form import Array, Features, FeatureType
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_RELATIVE_TOLERANCE = 1e-13
+_ABSOLUTE_TOLERANCE = 1e-9
+"""Within these, two sides are equal: float64 sums differ by that much with their order."""
 
 
 def _value(term: Term, row: Array) -> float:
@@ -42,7 +45,7 @@ def holds(term: Term, row: Array) -> bool:
     left, right = (_value(part, row) for part in term.parts)
     if term.kind in _ORDERS:
         return bool(_ORDERS[term.kind](left, right))
-    equal = math.isclose(left, right, rel_tol=1e-13, abs_tol=1e-9)
+    equal = math.isclose(left, right, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ABSOLUTE_TOLERANCE)
     return not (math.isnan(left) or math.isnan(right)) and equal == (term.kind == "==")
 
 

@@ -6,14 +6,21 @@ import numpy as np
 
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.constraints.base import GradientStep, Witness
-from dxonnx.constraints.features.base import FeaturesConstraint
+from dxonnx.constraints.features.base import LEAST_EXPLORING_WEIGHT, FeaturesConstraint
 from dxonnx.constraints.features.rules import Rules
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import InputSpec
 
 _MOST_FLIPS = 1024
+"""Without `max_changed`: keeps a move small, however wide the table."""
 _FEW = 10
+"""Up to this many flips are chosen one a step. With more allowed, a step takes as many as look needed."""
 _SHORTLIST = 16
+"""The most features that one step weighs: past the best few, the gradient says little."""
+_SPARE_STEPS = 3
+"""Steps past those that fill the move, in which poor flips are swapped for better."""
+_MUTATED_SHARE = 0.5
+"""A mutation of full size keeps half of the flips, so that it is still a neighbour."""
 
 
 class Flips(FeaturesConstraint):
@@ -26,7 +33,7 @@ class Flips(FeaturesConstraint):
         self._may_clear = (free & rules.down & (rules.low <= 0)).astype(np.float32)
         self._free = np.flatnonzero(rules.movable)
         self._slots = min(rules.max_changed or _MOST_FLIPS, len(self._free))
-        self.greedy_steps = min(self._slots, _FEW) + 3
+        self.greedy_steps = min(self._slots, _FEW) + _SPARE_STEPS
 
     def start(self, seeds: Tensor) -> Tensor:
         return seeds.new_full((len(seeds), self._slots), -1)
@@ -41,20 +48,22 @@ class Flips(FeaturesConstraint):
         """1 where a value may be set, -1 where it may be cleared, else 0."""
         return torch.where(values == 0, may_set, torch.where(values == 1, -may_clear, 0))
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
         """Flips the most promising features, as many as look needed, in place of the least useful."""
         gains = self._directions(seeds, self.on(seeds, self._may_set), self.on(seeds, self._may_clear))
-        gains *= pull.gradient
+        gains *= gradient_step.gradient
         held = moves.clamp(min=0).long()
         worth = gains.gather(1, held).masked_fill(moves < 0, -torch.inf)
         gains.scatter_add_(1, held, torch.where(moves < 0, 0, -torch.inf).to(gains))
         best, places = gains.topk(min(_SHORTLIST, gains.shape[1]), dim=1)
-        if pull.explore:
-            best, order = (best * (0.1 + streams.uniform(best.shape[1]))).sort(dim=1, descending=True)
+        if gradient_step.explore:
+            best, order = (best * (LEAST_EXPLORING_WEIGHT + streams.uniform(best.shape[1]))).sort(
+                dim=1, descending=True
+            )
             places = places.gather(1, order)
         wanted = torch.arange(best.shape[1], device=best.device) == 0
-        if pull.gap is not None and self._slots > _FEW:
-            wanted = wanted | (best.cumsum(dim=1) - best < pull.gap[:, None])
+        if gradient_step.gap is not None and self._slots > _FEW:
+            wanted = wanted | (best.cumsum(dim=1) - best < gradient_step.gap[:, None])
         rank = torch.cat([torch.where(wanted & (best > 0), torch.inf, -torch.inf).to(worth), worth], dim=1)
         rank, kept = rank.topk(self._slots, dim=1)
         return torch.cat([places.to(moves), moves], dim=1).gather(1, kept).masked_fill(rank.isneginf(), -1)
@@ -66,7 +75,7 @@ class Flips(FeaturesConstraint):
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         draws = streams.uniform(self._slots)
-        redrawn = (draws < size[:, None] / 2) | (draws == draws.amin(dim=1, keepdim=True))
+        redrawn = (draws < size[:, None] * _MUTATED_SHARE) | (draws == draws.amin(dim=1, keepdim=True))
         return torch.where(redrawn, self.sample(seeds, streams), moves)
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:

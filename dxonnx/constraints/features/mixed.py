@@ -3,8 +3,8 @@
 import numpy as np
 
 from dxonnx.config.feature_specs import FeaturesSpec
-from dxonnx.constraints.base import GradientStep, over_rms, ramp
-from dxonnx.constraints.features.base import FeaturesConstraint
+from dxonnx.constraints.base import TINY, GradientStep, over_rms, ramp
+from dxonnx.constraints.features.base import LEAST_EXPLORING_WEIGHT, FeaturesConstraint
 from dxonnx.constraints.features.repair import Repair
 from dxonnx.constraints.features.rules import Rules, choices_seen
 from dxonnx.constraints.lazy import Streams, Tensor, torch
@@ -13,6 +13,15 @@ from dxonnx.inputs.form import Array, FeatureType, InputSpec
 from dxonnx.inputs.seeds import Seeds
 
 Bounds = tuple[Tensor, Tensor]
+
+_MOST_GREEDY_STEPS = 30
+"""A greedy step changes one unit. Past this many, a fresh try is the better use of steps."""
+_SPARE_STEPS = 4
+"""Steps past those that use up `max_changed`, in which poor changes are swapped for better."""
+_REDRAWN_CATEGORIES = 0.5
+"""The chance that an exploring try starts a category at random, since no gradient leads to one."""
+_RAMP_WIDTH = 0.25
+"""Wider than an image's: a row has few units, so each has to come in gradually."""
 
 
 class Mixed(FeaturesConstraint):
@@ -25,13 +34,14 @@ class Mixed(FeaturesConstraint):
         self._numeric = rules.movable & (rules.types != FeatureType.CATEGORICAL)
         self._movable = rules.movable
         for group in rules.groups:
-            self._units[group], self._numeric[group] = group[0], False
+            self._units[group] = group[0]
+            self._numeric[group] = False
         self._categorical = np.flatnonzero(rules.movable & (rules.types == FeatureType.CATEGORICAL)).tolist()
         related = {place for relation in rules.relations for place in relation.condition.features()}
         self._solvable = {place: bool(self._whole[place]) for place in related if self._numeric[place]}
         self._limit = rules.max_changed if (rules.max_changed or np.inf) < rules.movable.sum() else None
         self.smooth = self._limit is None
-        self.greedy_steps = min(self._limit or 0, 30) + 4
+        self.greedy_steps = min(self._limit or 0, _MOST_GREEDY_STEPS) + _SPARE_STEPS
         # Mending a relation moves a row in ways that the gradient knows nothing of.
         self.blind = bool(self._categorical or rules.relations)
 
@@ -44,14 +54,16 @@ class Mixed(FeaturesConstraint):
         rules = self.rules
         share = self.on(seeds, rules.share)
         reach = torch.where(share.isnan(), self.on(seeds, rules.reach), share * seeds.abs())
-        low, high = seeds - reach, seeds + reach
+        low = seeds - reach
+        high = seeds + reach
         # The sum's rounding may have gone past the bound.
         low = torch.where(seeds.double() - low > reach, low.nextafter(seeds), low)
         high = torch.where(high.double() - seeds > reach, high.nextafter(seeds), high)
         low = torch.where(self.on(seeds, rules.down), low.maximum(self.on(seeds, rules.low).minimum(seeds)), seeds)
         high = torch.where(self.on(seeds, rules.up), high.minimum(self.on(seeds, rules.high).maximum(seeds)), seeds)
         whole = self.on(seeds, self._whole)
-        low, high = torch.where(whole, low.ceil(), low), torch.where(whole, high.floor(), high)
+        low = torch.where(whole, low.ceil(), low)
+        high = torch.where(whole, high.floor(), high)
         binary = self.on(seeds, rules.types) == FeatureType.BINARY
         return torch.where(binary, low.clamp(min=0), low), torch.where(binary, high.clamp(max=1), high)
 
@@ -112,39 +124,42 @@ class Mixed(FeaturesConstraint):
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
         return moves.clone()
 
-    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
-        gradient, bounds = pull.gradient.nan_to_num(), self._bounds(seeds)
-        if pull.stride is not None:
-            length = (pull.stride * over_rms(gradient * self.on(seeds, self._movable))).abs()
+    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
+        gradient = gradient_step.gradient.nan_to_num()
+        bounds = self._bounds(seeds)
+        if gradient_step.stride is not None:
+            length = (gradient_step.stride * over_rms(gradient * self.on(seeds, self._movable))).abs()
         else:
             room = torch.maximum(bounds[1] - seeds, seeds - bounds[0])
-            length = room * pull.size[:, None] if self.smooth else 2 * room
+            length = room * gradient_step.size[:, None] if self.smooth else 2 * room
         length = torch.where(self.on(seeds, self._whole), (length + streams.uniform(moves.shape[1])).floor(), length)
         rows = self._snap(seeds, moves, moves + gradient.sign() * length, bounds)
-        rows = self._pick_members(seeds, rows, gradient + 1e-30 * moves, bounds)
+        rows = self._pick_members(seeds, rows, gradient + TINY * moves, bounds)
         worth = self._by_unit(gradient * (rows - seeds))
         if not self.smooth:
             gains = self._by_unit(gradient * (rows - moves))
-            gains = gains * (0.1 + streams.uniform(moves.shape[1])) if pull.explore else gains
+            gains = (
+                gains * (LEAST_EXPLORING_WEIGHT + streams.uniform(moves.shape[1])) if gradient_step.explore else gains
+            )
             best = torch.zeros_like(gains, dtype=torch.bool).scatter(1, gains.argmax(dim=1, keepdim=True), True)
             rows = torch.where(self._spread(best), rows, moves)
             worth = self._by_unit(gradient * (rows - seeds)).masked_fill(best, torch.inf)
-        if pull.explore and self._categorical:
+        if gradient_step.explore and self._categorical:
             redrawn = self._with_categories(seeds, rows, streams)
-            rows = torch.where(pull.first[:, None] & (streams.uniform(moves.shape[1]) < 0.5), redrawn, rows)
+            rows = torch.where(
+                gradient_step.first[:, None] & (streams.uniform(moves.shape[1]) < _REDRAWN_CATEGORIES), redrawn, rows
+            )
         for place in self._categorical:
             worth[:, place] = torch.finfo(worth.dtype).max
-        return self._settle(seeds, moves, rows, worth, bounds, pull.explore)
+        return self._settle(seeds, moves, rows, worth, bounds, gradient_step.explore)
 
     def _with_categories(self, seeds: Tensor, rows: Tensor, streams: Streams) -> Tensor:
         rows = rows.clone()
         for place in self._categorical:
             if not len(choices := self.rules.choices.get(place, ())):
                 continue
-            own, drawn = (
-                seeds[:, place],
-                self.on(seeds, self.rules.choices[place])[streams.integers(len(choices))],
-            )
+            own = seeds[:, place]
+            drawn = self.on(seeds, self.rules.choices[place])[streams.integers(len(choices))]
             allowed = ((drawn > own) & bool(self.rules.up[place])) | ((drawn < own) & bool(self.rules.down[place]))
             rows[:, place] = torch.where(allowed, drawn, own)
         return rows
@@ -171,6 +186,6 @@ class Mixed(FeaturesConstraint):
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
         bounds = self._bounds(seeds)
-        come = self._spread(ramp(share, streams.uniform(seeds.shape[1]), width=0.25)).to(near)
+        come = self._spread(ramp(share, streams.uniform(seeds.shape[1]), width=_RAMP_WIDTH)).to(near)
         rows = self._snap(seeds, torch.where(come > 0.5, far, near), torch.lerp(near, far, come), bounds)
         return self._settle(seeds, near, rows, come, bounds)

@@ -17,6 +17,8 @@ _TOKEN = re.compile(
 _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "==", "and": "or", "or": "and"}
 _FUNCTIONS = {"abs": 1, "min": 2, "max": 2}
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+MOST_SUGGESTED = 20_000
+"""Names to look through for one like a misspelt one. All of a sparse table's would take minutes."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ def _negated(term: Term) -> Term:
 
 class _Parser:
     def __init__(self, text: str, features: Features, places: Mapping[str, int]) -> None:
-        self._text, self._features, self._places = text, features, places
+        self._text = text
+        self._features = features
+        self._places = places
         self._tokens = [(str(match.lastgroup), match[0].strip()) for match in _TOKEN.finditer(text)][::-1]
         self._depth = 0
 
@@ -113,12 +117,15 @@ class _Parser:
     def _comparison(self) -> Term:
         if self._take("not"):
             return _negated(self._condition(self._nested(self._comparison)))
-        left, links = self._sum(), []
+        left = self._sum()
+        links = []
         while sign := self._take(*COMPARISONS):
             right = self._sum()
             links.append(self._compare(sign, left, right))
             left = right
-        return left if not links else links[0] if len(links) == 1 else Term("and", tuple(links))
+        if not links:
+            return left
+        return links[0] if len(links) == 1 else Term("and", tuple(links))
 
     def _compare(self, sign: str, left: Term, right: Term) -> Term:
         feature, text = (right, left) if left.kind == "text" else (left, right)
@@ -157,7 +164,7 @@ class _Parser:
             return self._closed(self._call(word))
         name = word.strip("`")
         if name not in self._places:
-            self._fail(f"there is no feature {name!r}", suggest(name, self._features.names[:20_000]))
+            self._fail(f"there is no feature {name!r}", suggest(name, self._features.names[:MOST_SUGGESTED]))
         return Term("feature", value=self._places[name])
 
     def _call(self, name: str) -> Term:

@@ -8,6 +8,18 @@ from dxonnx.constraints.lazy import Tensor, torch
 
 Columns = dict[int, Tensor]
 
+_RELATIVE_TOLERANCE = 1e-13
+_ABSOLUTE_TOLERANCE = 1e-9
+"""The check's own. A mended row keeps a factor of 2 clear of them, so that the check agrees with it."""
+_MOST_ROUNDS = 2
+"""Mending one relation may break another, which a second round mends."""
+_NEWTON_STEPS = 3
+"""One solves a linear relation, and two more come close on a product."""
+_NUDGE = 1e-6
+"""As a share of the value: the step over which a slope is taken."""
+_CLEARANCE = 1e-7
+"""As a share of the value: how far past its root a real feature goes, to satisfy a strict comparison."""
+
 
 def _amount(term: Term, columns: Columns) -> Tensor:
     if term.kind == "feature":
@@ -37,8 +49,9 @@ def _holds(term: Term, columns: Columns) -> Tensor:
         return each.all(dim=0) if term.kind == "and" else each.any(dim=0)
     left, right = (_amount(part, columns) for part in term.parts)
     if term.kind in ("==", "!="):
-        apart, close = (left - right).abs(), 1e-13 * left.abs()
-        return apart <= (close / 2).clamp(min=5e-10) if term.kind == "==" else apart > (close * 2).clamp(min=2e-9)
+        apart = (left - right).abs()
+        close = (_RELATIVE_TOLERANCE * left.abs()).clamp(min=_ABSOLUTE_TOLERANCE)
+        return apart <= close / 2 if term.kind == "==" else apart > close * 2
     return {"<": torch.lt, "<=": torch.le, ">": torch.gt, ">=": torch.ge}[term.kind](left, right)
 
 
@@ -54,7 +67,10 @@ class Repair:
         backwards: bool,
     ) -> None:
         self._conditions = [relation.condition for relation in relations]
-        self._low, self._high, self._solvable, self._backwards = low, high, solvable, backwards
+        self._low = low
+        self._high = high
+        self._solvable = solvable
+        self._backwards = backwards
         self._places = sorted({place for term in self._conditions for place in term.features()})
 
     def _columns(self, rows: Tensor) -> Columns:
@@ -67,9 +83,9 @@ class Repair:
     def __call__(self, rows: Tensor, valid: Tensor) -> Tensor:
         """`rows` mended as far as that works. The features of a relation that resists go back to `valid`."""
         columns = self._columns(rows)
-        for term in self._conditions * min(len(self._conditions), 2):
+        for term in self._conditions * min(len(self._conditions), _MOST_ROUNDS):
             columns = self._mend(term, columns)
-        for term in self._conditions * min(len(self._conditions), 2):
+        for term in self._conditions * min(len(self._conditions), _MOST_ROUNDS):
             kept = _holds(term, columns)
             columns |= {place: torch.where(kept, columns[place], valid[:, place]) for place in term.features()}
         rows = rows.clone()
@@ -99,13 +115,14 @@ class Repair:
             return _amount(term.parts[0], changed) - _amount(term.parts[1], changed)
 
         best = root = columns[place]
-        for _ in range(3):
-            nudge = 1e-6 * (1 + root.abs())
+        for _ in range(_NEWTON_STEPS):
+            nudge = _NUDGE * (1 + root.abs())
             here = gap(root)
             root = root - (here * nudge / (gap(root + nudge) - here)).nan_to_num(0, 0, 0)
-        spacing = 1.0 if self._solvable[place] else 1e-7 * (1 + root.abs())
+        spacing = 1.0 if self._solvable[place] else _CLEARANCE * (1 + root.abs())
         root = root.round() if self._solvable[place] else root
-        low, high = self._low[:, place].double(), self._high[:, place].double()
+        low = self._low[:, place].double()
+        high = self._high[:, place].double()
         for option in (root, root - spacing, root + spacing):
             option = torch.where(low <= high, option.clamp(low, high), best)
             better = _holds(term, columns | {place: option}) | (gap(option).abs() < gap(best).abs())

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dxonnx.config.feature_specs import FeatureRule, FeaturesSpec, split_within
-from dxonnx.constraints.features.relations import Relation, parse_relation
+from dxonnx.constraints.features.relations import MOST_SUGGESTED, Relation, parse_relation
 from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array, Features, FeatureType, InputSpec
 from dxonnx.text import some, suggest
 
 _DEFAULT_REACH = 0.1
+"""With no rules, the share of its range that a number may move by: enough to matter, and still a like row."""
 
 
 @dataclass
@@ -60,7 +61,7 @@ class _Matcher:
         for pattern in (pattern for pattern, places in found.items() if not places):
             problem = f"features: the pattern {pattern!r} matches no feature."
             if not (only_permits and any(found.values())):
-                remedy = f"{suggest(pattern, self.names[:20_000])} The features: {some(self.names, 8)}."
+                remedy = f"{suggest(pattern, self.names[:MOST_SUGGESTED])} The features: {some(self.names, 8)}."
                 raise ConfigError(problem, remedy.strip())
             on_event(Caution(problem))
         return np.unique(np.array([place for places in found.values() for place in places], np.intp))
@@ -68,9 +69,9 @@ class _Matcher:
 
 def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Rules:
     features = form.features
-    if features is None:
-        raise ConfigError(f"The constraint features needs a table, and the seeds are {form.kind}s.", "Use `noise`.")
-    count, matcher = len(features.names), _Matcher(features.names)
+    assert features is not None
+    count = len(features.names)
+    matcher = _Matcher(features.names)
     unset = (np.full(count, np.nan) for _ in range(4))
     rules = Rules(features.types.copy(), np.ones(count, bool), np.ones(count, bool), *unset)  # type: ignore[arg-type]
     rules.max_changed = spec.max_changed
@@ -103,7 +104,8 @@ def _lay_over(rules: Rules, rule: FeatureRule, places: Array, features: Features
             bounds[places] = bound
     if rule.within is not None:
         amount, is_share = split_within(rule.within)
-        rules.reach[places], rules.share[places] = (np.inf, amount) if is_share else (amount, np.nan)
+        rules.reach[places] = np.inf if is_share else amount
+        rules.share[places] = amount if is_share else np.nan
     for place in places.tolist() if rule.values else ():
         rules.types[place] = FeatureType.CATEGORICAL
         rules.choices[place] = _stored(rule.values or (), features.categories.get(place), features.names[place])
@@ -135,7 +137,8 @@ def _fill_in(
 ) -> None:
     """What the rules leave open comes from the seeds."""
     rules.types[list(features.categories)] = FeatureType.CATEGORICAL
-    binary, categorical = rules.types == FeatureType.BINARY, rules.types == FeatureType.CATEGORICAL
+    binary = rules.types == FeatureType.BINARY
+    categorical = rules.types == FeatureType.CATEGORICAL
     near = ~np.isnan(rules.reach)
     open_ended = (
         ~near & ~binary & ~categorical & ((np.isnan(rules.low) & rules.down) | (np.isnan(rules.high) & rules.up))

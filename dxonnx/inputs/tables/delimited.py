@@ -11,9 +11,17 @@ from dataclasses import dataclass
 from dxonnx import limits
 from dxonnx.errors import SeedError
 from dxonnx.events import Listener, Note
-from dxonnx.inputs.numbers import is_missing, looks_numeric
+from dxonnx.inputs.tables.numbers import is_missing, looks_numeric
 
 _SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 2**22
+"""Enough of a file's start to tell its delimiter and its header."""
+_NUMERIC_ROWS = 5
+_NUMERIC_COLUMNS = 200
+"""The corner of that sample, well below any title, in which numbers are counted."""
+_EVEN_ENOUGH = 0.9
+_EVENNESS_SLACK = 0.1
+"""Shares of rows of the usual width. A title or a total is of another, so the right delimiter may fall short."""
 _DELIMITERS = "\t;|, "
 _FORMULA = re.compile(r"'*\s*(?:[=@]|[+-](?![\d.,]*(?:[eE][+-]?\d+)?$))")
 
@@ -112,7 +120,9 @@ def _delimiter(text: str, source: str) -> str:
 
     Among equals commas come last, because a file with semicolons or tabs may have decimal commas in every row.
     """
-    start, shares, numeric = text[: 2**22], {}, {}
+    start = text[:_SAMPLE_CHARACTERS]
+    shares = {}
+    numeric = {}
     for delimiter in _DELIMITERS:
         try:
             rows = list(itertools.islice(_rows(start, delimiter, source), _SAMPLE_ROWS))
@@ -120,9 +130,10 @@ def _delimiter(text: str, source: str) -> str:
             continue
         width, share = _usual_width(rows)
         if width > 1 and (delimiter != " " or all(map(looks_numeric, rows[-1][1]))):
-            cells = [cell for _, row in rows[-5:] for cell in row[:200]]
-            shares[delimiter], numeric[delimiter] = share, sum(map(looks_numeric, cells)) / len(cells)
-    least = min(max(shares.values(), default=0), 0.9) - 0.1
+            cells = [cell for _, row in rows[-_NUMERIC_ROWS:] for cell in row[:_NUMERIC_COLUMNS]]
+            shares[delimiter] = share
+            numeric[delimiter] = sum(map(looks_numeric, cells)) / len(cells)
+    least = min(max(shares.values(), default=0), _EVEN_ENOUGH) - _EVENNESS_SLACK
     return max((mark for mark in shares if shares[mark] >= least), key=numeric.__getitem__, default=",")
 
 
@@ -135,7 +146,8 @@ def _is_title(row: list[str], width: int) -> bool:
 
 
 def _has_header(sample: Sequence[Row], source: str) -> bool:
-    first, below = [cell.strip() for cell in sample[0][1]], [row for _, row in sample[1:]]
+    first = [cell.strip() for cell in sample[0][1]]
+    below = [row for _, row in sample[1:]]
     counting = [str(index) for index in range(len(first))]
     if (len(first) > 2 and first == counting) or (len(first) > 1 and first == ["", *counting[:-1]]):
         return True

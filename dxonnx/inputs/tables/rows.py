@@ -11,12 +11,12 @@ import numpy as np
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.events import Caution, Listener
-from dxonnx.inputs import numbers
-from dxonnx.inputs.columns import Roles, assign_roles
-from dxonnx.inputs.delimited import Grid, from_text, write_rows
 from dxonnx.inputs.features import cell, observe
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.tables import numbers
+from dxonnx.inputs.tables.columns import Roles, assign_roles
+from dxonnx.inputs.tables.delimited import Grid, from_text, write_rows
 from dxonnx.text import some
 
 CARRIED = "other columns"
@@ -38,7 +38,8 @@ def table_seeds(grid: Grid, settings: InputSettings, requirements: InputRequirem
     numeric = [place for place in roles.features if roles.names[place] not in requirements.text_features]
     mark = settings.decimal or _decimal_mark(grid, [columns[place] for place in numeric])
     values = np.empty((len(grid.rows), len(roles.features)))
-    categories, truths = {}, {}
+    categories = {}
+    truths = {}
     for index, place in enumerate(roles.features):
         cells = columns[place]
         if roles.names[place] in requirements.text_features:
@@ -50,8 +51,7 @@ def table_seeds(grid: Grid, settings: InputSettings, requirements: InputRequirem
         values[:, index] = numbers.parse_column(cells, mark)
         _check_cells(values[:, index], grid, roles, place, requirements)
         if numbers.is_truth(spelling := cells[0].strip()):
-            spell = str.upper if spelling.isupper() else str.lower if spelling.islower() else str.title
-            truths[str(index)] = [spell("false"), spell("true")]
+            truths[str(index)] = _truths_like(spelling)
     others = sorted(set(range(len(columns))) - set(roles.features))
     saved = {
         "format": "tsv" if grid.delimiter == "\t" else "csv",
@@ -71,6 +71,13 @@ def table_seeds(grid: Grid, settings: InputSettings, requirements: InputRequirem
     names = [f"row {index}" for index in range(len(values))] if roles.id is None else _texts(columns[roles.id])
     labels = None if roles.label is None else [_label(text, mark) for text in _texts(columns[roles.label])]
     return Seeds(form, values, names, labels, {CARRIED: carried}, grid.source)
+
+
+def _truths_like(spelling: str) -> list[str]:
+    """False and true, in the letter case of a cell."""
+    if spelling.isupper():
+        return ["FALSE", "TRUE"]
+    return ["false", "true"] if spelling.islower() else ["False", "True"]
 
 
 def _texts(cells: Sequence[str]) -> list[str]:
@@ -116,7 +123,8 @@ def _check_cells(values: Array, grid: Grid, roles: Roles, place: int, requiremen
 
 def row_cells(value: Array, form: InputSpec, extras: Extras) -> list[str]:
     """One input as the cells of its file."""
-    saved, features = form.saved_as, form.features
+    saved = form.saved_as
+    features = form.features
     assert features is not None
     cells = dict(zip(saved["others"], extras.get(CARRIED, [""] * len(saved["others"])), strict=True))
     for index, (place, stored) in enumerate(zip(saved["places"], value.tolist(), strict=True)):
@@ -133,7 +141,8 @@ def encode_row(value: Array, form: InputSpec, extras: Extras) -> bytes:
 
 
 def decode_row(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
-    saved, features = form.saved_as, form.features
+    saved = form.saved_as
+    features = form.features
     assert features is not None
     *_, row = csv.reader(io.StringIO(data.decode(), newline=""), delimiter=saved["delimiter"])
     value = np.empty(form.shape)

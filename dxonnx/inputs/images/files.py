@@ -16,6 +16,7 @@ from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Listener, Note, Progress
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
+from dxonnx.inputs.seeds import Extras
 from dxonnx.text import reason
 
 SUFFIXES = {
@@ -36,6 +37,7 @@ SUFFIXES = {
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 _SAMPLE = 50
+"""Enough files to see their commonest size, where the models take any."""
 
 
 def open_image(path: Path) -> Image.Image:
@@ -108,11 +110,13 @@ class Shaper:
             raise SeedError(f"resized, it has more than the limit of {limits.IMAGE_PIXELS:,} pixels")
         if size != image.size:
             image = image.resize(size, Image.Resampling[self.settings.interpolation.upper()])
-        top, left = round((down - height) / 2), round((across - width) / 2)
+        top = round((down - height) / 2)
+        left = round((across - width) / 2)
         return np.asarray(image)[top : top + height, left : left + width].reshape(self.shape)
 
     def _resized(self, image: Image.Image) -> tuple[int, int]:
-        resize, shorter = self.settings.resize, min(image.size)
+        resize = self.settings.resize
+        shorter = min(image.size)
         if isinstance(resize, int):
             return image.width * resize // shorter, image.height * resize // shorter
         if resize:
@@ -128,7 +132,8 @@ def _fit_flat(declared: tuple[int | None, ...], size: tuple[int, ...], channels:
     known = [length or 0 for length in sizes]
     if len(known) == 2:
         return (known[0], known[1]), 1
-    count, options = math.prod(known), (channels, 4 - channels)
+    count = math.prod(known)
+    options = (channels, 4 - channels)
     for option in options:
         if count == size[0] * size[1] * option:
             return size, option
@@ -153,7 +158,8 @@ def read_images(
         raise SeedError(problem, "Pass --limit, or split the folder.")
     pixels = np.empty((count, *shaper.shape), np.uint8)
     names: list[str] = []
-    skipped, resized = [], 0
+    skipped = []
+    resized = 0
     for name, path in files.items():
         if len(names) == count:
             break
@@ -187,14 +193,14 @@ def _some_shapes(files: dict[str, Path], count: int) -> list[tuple[int, ...]]:
     return shapes or [(1, 1, 1)]
 
 
-def encode_png(pixels: Array) -> bytes:
+def encode_png(pixels: Array, form: InputSpec, extras: Extras) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 
-def decode_png(data: bytes, form: InputSpec) -> Array:
+def decode_png(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
     with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
         if (image.height, image.width) != form.shape[:2] or image.mode not in ("L", "RGB"):
             raise ValueError(f"it is a {image.height}x{image.width} {image.mode} image")
-        return np.asarray(image).reshape(form.shape)
+        return np.asarray(image).reshape(form.shape), {}

@@ -57,7 +57,8 @@ def read_feature_lists(
     """One file an app, one feature a line. Features outside the vocabulary are no input of the models."""
     places = {name: place for place, name in enumerate(vocabulary)}
     rows: dict[str, dict[int, float]] = {}
-    skipped, unknown = [], set[str]()
+    skipped = []
+    unknown = set[str]()
     for name, path in files.items():
         if len(rows) == limit:
             break
@@ -110,7 +111,8 @@ def parse_svmlight(line: str) -> tuple[str, dict[int, float]]:
 def read_svmlight(
     path: Path, names: Sequence[str] | None, requirements: InputRequirements, limit: int | None, on_event: Listener
 ) -> Seeds:
-    labels, rows = [], list[dict[int, float]]()
+    labels = []
+    rows = list[dict[int, float]]()
     for line in read_lines(path, SeedError):
         if line.startswith("#"):
             continue

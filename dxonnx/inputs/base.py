@@ -1,0 +1,236 @@
+"""What the rest of dxonnx asks of an input type. It knows nothing of pixels or columns itself."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dxonnx.config.settings import InputSettings
+from dxonnx.errors import SeedError
+from dxonnx.events import Listener, ignore
+from dxonnx.inputs.feeding import FeedingPlan, ModelInput
+from dxonnx.inputs.form import Array, InputRequirements, InputSpec
+from dxonnx.inputs.seeds import Extras, Seeds
+
+Cell = int | float | str | None
+"""A value as the user knows it. None is a missing one."""
+
+WHAT_TO_PASS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv or .svm file."
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    settings: InputSettings = InputSettings()  # noqa: RUF009
+    requirements: InputRequirements = InputRequirements()  # noqa: RUF009
+    limit: int | None = None
+    on_event: Listener = ignore
+
+    def out_of(self, seeds: Seeds, count: int, labels: Sequence[str] | None) -> Seeds:
+        """Notes how much the source holds, where the limit took only a part."""
+        if self.limit is None:
+            return seeds
+        if count <= len(seeds) + len(seeds.skipped):
+            return replace(seeds, available=count)
+        return replace(seeds, available=count, available_labels=len(set(labels or ()) - {""}) or None)
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    files: dict[str, Path]
+    """At any depth, by their paths within the folder."""
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """How one input and its extras, with no batch axis, become a file's bytes, and come back exactly."""
+
+    suffix: str
+    encode: Callable[[Array, InputSpec, Extras], bytes]
+    decode: Callable[[bytes, InputSpec], tuple[Array, dict[str, Array]]]
+    dataset_format: str
+    """The format of `augment` that is nearest to it."""
+    holds_other_inputs: bool = False
+    """Whether its extras are tensors that the models are fed too."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Inputs as the rows of a CSV."""
+
+    header: Sequence[str] | None
+    rows: Sequence[Sequence[Cell]]
+    label_column: int | None = None
+    delimiter: str = ","
+    decimal: str = "."
+
+
+class InputType(ABC):
+    """One kind of input: how it is read, stored, fed to a model, saved and shown.
+
+    The class methods make seeds. The types are asked in the order of `INPUT_TYPES`, and each gives None, with no
+    event, for what isn't its own. What it takes and can't read is a `SeedError` that names the file and the remedy.
+
+    An instance serves one stored form, whose `kind` is the class's `name`, and is cheap to make. A *value* is one
+    input in that form: an array of `form.shape` and `form.dtype`. The form holds all that is needed to save a value,
+    to feed it and to show it, so that a run can be replayed without its seeds. A value that is saved reads back
+    equal. No method changes its arguments, and importing a type doesn't import torch.
+    """
+
+    name: ClassVar[str]
+    plural: ClassVar[str]
+    """What messages call several inputs."""
+    needed_as: ClassVar[str]
+    """What completes "The constraint needs ..."."""
+    formats: ClassVar[Mapping[str, FileFormat]]
+    """By the `format` in a form's `saved_as`."""
+    default_constraints: ClassVar[tuple[str, ...]]
+    """Built-in names, for a config that lists none. The most general comes first."""
+    unit: ClassVar[str] = "units"
+    """What people call a stored unit."""
+    shares_one_scale: ClassVar[bool] = True
+    """Whether all of an input's numbers are on the scale from `form.low` to `form.high`."""
+    favours_large_batches: ClassVar[bool] = False
+    """Whether its models' weights outweigh their activations, and so are best read once for many inputs."""
+    drawable: ClassVar[bool] = False
+    """Whether it has `draw` and `draw_change`."""
+
+    def __init__(self, form: InputSpec) -> None:
+        self.form = form
+
+    # Reading
+
+    @classmethod
+    def read(cls, source: Any, options: ReadOptions) -> Seeds | None:
+        """From the `Path` of a file, a `Folder`, or an object that was passed in Python."""
+        return None
+
+    @classmethod
+    def from_array(cls, array: Array, source: str, options: ReadOptions) -> tuple[InputSpec, Array] | None:
+        """The form and the stored values of numbers `(seeds, ...)` that came from NumPy."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def random(
+        cls, target: ModelInput, requirements: InputRequirements, count: int, rng: np.random.Generator
+    ) -> tuple[InputSpec, Array] | None:
+        """The form and the values of inputs that a model can be tried on, for want of seeds."""
+
+    def check_form(self) -> None:
+        """Raises ValueError for a form, read from a file, that this type can't have made."""
+        if self.form.features is not None:
+            raise ValueError("its kind and its features don't go together")
+
+    # Other data, such as a training set, in the same form
+
+    def requirements_for_more(self, requirements: InputRequirements) -> InputRequirements:
+        """What to read other data with, so that it comes out in this form."""
+        return requirements
+
+    def parts_of(self, path: Path) -> Sequence[Any]:
+        """Sources that together hold what `path` does, each small enough to read at once."""
+        return [path]
+
+    def conform(self, data: Seeds) -> Seeds:
+        """The same inputs in this form."""
+        own = data.form
+        form = self.form
+        if (own.features is None) != (form.features is None) or own.shape != form.shape:
+            held = f"{data.source} holds {own.kind}s of shape {own.shape}"
+            raise SeedError(f"{held}, but the seeds are {form.kind}s of {form.shape}.", "Save both in one form.")
+        return replace(data, form=replace(form, sparse=own.sparse), values=self.converted(data))
+
+    def converted(self, data: Seeds) -> Any:
+        """For `conform`: the values of data of the right shape, on this form's scale and in its order."""
+        return data.values
+
+    def align(self, data: Seeds) -> Seeds:
+        """The same inputs with each number in the place that it has in this form. They may keep their own scale."""
+        return data
+
+    # Feeding a model
+
+    def feeding_plan(self, target: ModelInput) -> FeedingPlan:
+        """The steps that bring a batch of values to what a model takes. Raises `ModelError` where none do."""
+        if target.columns:
+            raise target.misfit(self.plural, self.form.shape)
+        return FeedingPlan(self.form.shape)
+
+    def white_level(self, model_takes_images: bool) -> float | None:
+        """The value of white, where the values are pixels on a known scale."""
+        return None
+
+    def feature_unfit_for(self, dtype: str, places: Array) -> str | None:
+        """The name of a feature, among those at `places`, whose values the integer type would round or cut off."""
+        return None
+
+    @property
+    def pixel_grid(self) -> tuple[int, int, int] | None:
+        """`(height, width, channels)`, where a value is laid out so, and neighbours belong together."""
+        return None
+
+    @property
+    def has_unit_pixels(self) -> bool:
+        """Whether the values are pixels that have been scaled down to at most 1 already."""
+        return self.pixel_grid is not None and self.form.high <= 1
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether an input has so many numbers, nearly all of them idle, that a gradient costs more than it gives."""
+        return self.form.sparse
+
+    # Saving
+
+    @property
+    def file_format(self) -> FileFormat:
+        return self.formats[self.form.saved_as["format"]]
+
+    def as_sheet(self, inputs: Seeds) -> Sheet:
+        """Raises `ConfigError` where a CSV can't hold them."""
+        header = [str(place) for place in range(math.prod(self.form.shape))]
+        return Sheet(header, inputs.values.reshape(len(inputs), -1).tolist())
+
+    @abstractmethod
+    def as_arrays(self, inputs: Seeds) -> dict[str, Any]:
+        """The members of a `.npz`. Raises `ConfigError` where one can't hold them."""
+
+    # Showing and comparing
+
+    def draw(self, value: Array) -> Array:
+        """A picture, `(height, width, 1 or 3)`, in levels from 0 to 255."""
+        raise NotImplementedError
+
+    def draw_change(self, seed: Array, found: Array) -> Array:
+        """A picture of where `found` differs from `seed`."""
+        raise NotImplementedError
+
+    def changes(self, seed: Array, found: Array, change: Array) -> list[tuple[str, Cell, Cell]] | None:
+        """Each changed part's name, with its value before and after. None where parts have no names.
+
+        `change` is flat, and is 0 where the two are equal.
+        """
+        return None
+
+    def closeness(self, samples: Array, others: Array) -> Array:
+        """`(samples, others)`: the higher, the more alike. By default, minus the Euclidean distance."""
+        import torch
+
+        def points(batch: Array) -> torch.Tensor:
+            return torch.from_numpy(np.nan_to_num(batch.reshape(len(batch), -1).astype(np.float64)))
+
+        return torch.cdist(points(samples), points(others)).neg().numpy()
+
+    # Writing a config
+
+    def inferred_settings(self, given: InputSettings) -> dict[str, Any]:
+        """What was worked out on reading, as keys of the config's `input`."""
+        return {}
+
+    def starter_constraints(self, inline: Callable[[Any], str]) -> list[str] | None:
+        """Lines of YAML for `init` to list in place of the default constraints. `inline` writes a value on one line."""
+        return None

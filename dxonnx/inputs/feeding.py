@@ -1,0 +1,61 @@
+"""What one model takes, and the steps from stored inputs to that. `models.preprocessing` carries them out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxonnx.errors import ModelError
+from dxonnx.inputs.form import Array
+
+_FREE_SIZE = 8
+"""The length that random inputs get along a free axis: small, yet enough for a few convolutions."""
+FREE_IMAGE_SIDE = 64
+"""The same for an image, which a network halves up to six times."""
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    """One of a model's inputs, by its file and its settings. None stands for a free size."""
+
+    model: str
+    description: str
+    dtype: str
+    shape: tuple[int | None, ...] | None
+    """Without the batch axis."""
+    width: int | None
+    """How many numbers that shape holds."""
+    image_shape: tuple[int | None, int | None, int | None] | None
+    """`(height, width, channels)`, where it takes images."""
+    channels_first: bool
+    bgr: bool
+    columns: tuple[str, ...]
+    """The columns that the model takes, in order, where they are named."""
+
+    def misfit(self, plural: str, shape: tuple[int, ...]) -> ModelError:
+        problem = f"{self.model} takes {self.description}, but the seeds are {plural} of shape {shape}."
+        return ModelError(problem, "Check that all the models do one job, and that the seeds are theirs.")
+
+    def random_tensor(self, count: int, rng: np.random.Generator) -> Array:
+        """A batch that it takes as it is, of values from 0 to 1."""
+        free_size = FREE_IMAGE_SIDE if self.image_shape else _FREE_SIZE
+        shape = (count, *(size or free_size for size in self.shape or ()))
+        values = rng.random(shape) if "float" in self.dtype else rng.integers(0, 2, shape)
+        return values.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class FeedingPlan:
+    """The steps come in the order of the fields, and None skips one. Scaling comes before `channels_first`."""
+
+    shape: tuple[int, ...]
+    """Of one input after the steps, with any channels still last."""
+    picked: Array | None = None
+    """The places to take along the first axis."""
+    mix: Array | None = None
+    """`(stored channels, the model's)` weights."""
+    resize: tuple[Array, Array] | None = None
+    """Weights to multiply each channel by, from the left and from the right."""
+    channels_first: bool = False
+    categories: Sequence[tuple[str, ...]] | None = None
+    """For each of the model's named columns, the texts that its values stand for: none if it holds numbers."""

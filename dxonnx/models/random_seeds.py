@@ -1,0 +1,22 @@
+"""Inputs to try a model on, for want of seeds."""
+
+import numpy as np
+
+from dxonnx.config.settings import ModelSettings
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.types import INPUT_TYPES
+from dxonnx.model_files.file import ModelFile
+from dxonnx.models.requirements import model_input, requirements_of, searched_input
+
+
+def random_seeds(file: ModelFile, count: int) -> Seeds:
+    """Inputs that fit the model's declared shapes and types."""
+    rng = np.random.default_rng(0)
+    settings = ModelSettings()
+    requirements = requirements_of([file], [settings], None)
+    searched = searched_input(file, None)
+    others = [spec for spec in file.inputs if spec is not searched and not requirements.feature_names]
+    extras = {spec.name: model_input(file, spec, settings).random_tensor(count, rng) for spec in others}
+    target = model_input(file, searched, settings)
+    form, values = next(filter(None, (each.random(target, requirements, count, rng) for each in INPUT_TYPES.values())))
+    return Seeds(form, values, [str(row) for row in range(count)], extras=extras)

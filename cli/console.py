@@ -31,7 +31,8 @@ def show(blocks: Iterable["Block"]) -> None:
     from dxonnx.reports.blocks import Table, Verdict
 
     width = None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
-    console, after_table = Console(markup=False, emoji=False, highlight=False, width=width), False
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    after_table = False
     for place, block in enumerate(blocks):
         if place and (after_table or isinstance(block, Table)):
             console.print()

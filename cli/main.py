@@ -16,7 +16,9 @@ from dxonnx.errors import ConfigError, DxonnxError
 from dxonnx.junit import reporting_errors
 from dxonnx.memory import is_out_of_memory
 
-BAD_INPUT, BUG, INTERRUPTED = 2, 3, 130
+BAD_INPUT = 2
+BUG = 3
+INTERRUPTED = 130
 
 COMMANDS = (
     "demo",

@@ -37,7 +37,8 @@ class SparseLinear(nn.Module):
     def as_dense(self) -> nn.Linear:
         """The same function as an ordinary layer."""
         layer = nn.Linear(self.table.num_embeddings, self.table.embedding_dim, device="meta")
-        layer.weight, layer.bias = nn.Parameter(self.table.weight.detach().T.contiguous()), self.bias
+        layer.weight = nn.Parameter(self.table.weight.detach().T.contiguous())
+        layer.bias = self.bias
         return layer
 
 
@@ -84,7 +85,8 @@ def _write_seeds(test: Apps, out: Path, as_table: bool) -> None:
 
 def _score(path: Path, test: Apps) -> str:
     right = training.predict(path, test.rows, batch_size=128).argmax(axis=1) == test.labels
-    malware, benign = right[test.labels == 1].mean(), right[test.labels == 0].mean()
+    malware = right[test.labels == 1].mean()
+    benign = right[test.labels == 0].mean()
     return f"{path}: held-out accuracy {right.mean():.2%} (malware {malware:.2%}, benign {benign:.2%})"
 
 
@@ -113,7 +115,8 @@ def command(
     else:
         every = apps.read_drebin(data) if data.is_dir() else apps.read_tuandromd(data)
     mask = training.held_out(every.labels, HELD_OUT, rng_seed)
-    train, test = every.take(~mask), every.take(mask)
+    train = every.take(~mask)
+    test = every.take(mask)
     _write_seeds(test, out, as_table=data is not None and data.is_file())
     click.echo(
         f"{len(train.names):,} apps to train on, {len(test.names):,} held out, {len(test.vocabulary):,} features"

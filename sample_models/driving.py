@@ -124,7 +124,8 @@ def command(frames: Path, steering: Path, out: Path, epochs: int, rng_seed: int)
     click.echo(f"{len(train):,} frames to train on, {len(test):,} held out; steering straight: MSE {straight:.4f}")
     errors = []
     for offset, name in enumerate(DAVES):
-        path, examples = out / f"{name}.onnx", (drive.frames[train], drive.angles[train])
+        path = out / f"{name}.onnx"
+        examples = (drive.frames[train], drive.angles[train])
         train_dave(name, *examples, path, epochs=epochs, rng_seed=rng_seed + offset, listener=recipe.show)
         answers = training.predict(path, as_input(drive.frames[test]), batch_size=32)[:, 0]
         errors.append(np.mean((answers - drive.angles[test]) ** 2))

@@ -58,7 +58,8 @@ def _listing(source: Path, stack: ExitStack) -> tuple[list[str], Callable[[str],
         files, opener = [path.as_posix() for path in source.rglob("*")], lambda file: open(file, "rb")  # noqa: SIM115
     else:
         archive = stack.enter_context(zipfile.ZipFile(source))
-        files, opener = archive.namelist(), archive.open
+        files = archive.namelist()
+        opener = archive.open
     return [file for file in files if PurePosixPath(file).suffix.lower() in _SUFFIXES], opener
 
 

@@ -100,7 +100,8 @@ class AnyBatch:
         return probe
 
     def _looped(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        batching, rows = self._batching, self._batching.rows(inputs)
+        batching = self._batching
+        rows = self._batching.rows(inputs)
         chunks = batching.map(batching.cut, inputs)
         results = [
             self._exact(*batching.map(lambda x, index=index: x[index], chunks))  # type: ignore[misc]
@@ -109,7 +110,8 @@ class AnyBatch:
         return tuple(batching.join(torch.stack(parts), rows) for parts in zip(*results, strict=True))
 
     def _mapped(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        batching, rows = self._batching, self._batching.rows(inputs)
+        batching = self._batching
+        rows = self._batching.rows(inputs)
         axes = tuple(0 if batched else None for batched in batching.batched)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
@@ -127,7 +129,8 @@ def _agrees(runner: Runner, probe: Sequence[Tensor], expected: Sequence[Tensor])
 def _close(found: Tensor, expected: Tensor) -> bool:
     if found.shape != expected.shape or not expected.numel():
         return found.shape == expected.shape
-    found, expected = found.double().cpu(), expected.double().cpu()
+    found = found.double().cpu()
+    expected = expected.double().cpu()
     # Rounding noise grows with the largest value, and the test must not pass merely because rows are alike.
     largest = float(expected.nan_to_num(0, 0, 0).abs().max())
     spread = float((expected - expected[:1]).nan_to_num(0, 0, 0).abs().max())

@@ -48,7 +48,8 @@ def _convert(
     model: str | Path | onnx.ModelProto, trainable: bool, vocabularies: Mapping[str, Sequence[str]]
 ) -> TorchGraph:
     proto, folder = (model, "") if isinstance(model, onnx.ModelProto) else _load(Path(model))
-    reader, texts = Reader(proto, folder), Texts()
+    reader = Reader(proto, folder)
+    texts = Texts()
     _check_wiring(reader)
     declared = {value.name: value.type for value in proto.graph.input}
     ports = [_port(declared[name], vocabularies.get(name), texts) for name in reader.graph.inputs]

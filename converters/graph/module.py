@@ -126,7 +126,8 @@ class TorchGraph(nn.Module):
         extra = tuple(p.shape is not None and x.ndim == len(p.shape) + 1 for p, x in self._paired(inputs))
         if any(extra):
             return Batching(1, extra, has_axis=False)
-        size, rows = self._fixed_size(), len(inputs[0])
+        size = self._fixed_size()
+        rows = len(inputs[0])
         batched = tuple(
             x.shape[:1] == (rows,) and (not port.shape or port.shape[0] in (size, None))
             for port, x in self._paired(inputs)

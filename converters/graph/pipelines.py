@@ -67,7 +67,8 @@ def _with_raw_scores(node: Node) -> list[Node]:
     if columns < 2:
         return [node]
     op_type, settings = _TRANSFORMS[attributes.pop("post_transform")]
-    scores, raw = node.outputs[-1], f"{node.outputs[-1]}#raw"
+    scores = node.outputs[-1]
+    raw = f"{node.outputs[-1]}#raw"
     return [
         replace(node, outputs=(*node.outputs[:-1], raw), attributes=attributes),
         Node(f"{node.name}#{op_type}", op_type, "", (raw,), (scores,), settings),

@@ -78,9 +78,11 @@ class Program:
         return self._slots[name]
 
     def _compile(self, node: Node) -> _Step:
-        tensors, operator = self._tensors, OPERATORS[node.kind]
+        tensors = self._tensors
+        operator = OPERATORS[node.kind]
         call = operator.bind(node, tensors.types, not tensors.live.isdisjoint(node.reads), tensors.device)
-        reads, late = [], {}
+        reads = []
+        late = {}
         for index, name in enumerate(node.inputs):
             convert = operator.host_inputs.get(index) if name else None
             if convert is not None and name in tensors.constants:

@@ -94,7 +94,8 @@ class Reader:
 
     def _node(self, proto: onnx.NodeProto, scope: Scope) -> Node:
         domain = _domain(proto.domain)
-        inputs, outputs = _trim(scope.resolve(proto.input)), _trim(scope.resolve(proto.output))
+        inputs = _trim(scope.resolve(proto.input))
+        outputs = _trim(scope.resolve(proto.output))
         name = proto.name if proto.name and not scope.callers else next(filter(None, outputs), proto.op_type)
         attributes = self._attributes(proto.attribute, scope)
         return Node(name, proto.op_type, domain, inputs, outputs, attributes, scope.opsets.get(domain, 1))
@@ -137,7 +138,8 @@ class Reader:
         return array if array.flags.writeable else array.copy()
 
     def _dense(self, sparse: onnx.SparseTensorProto) -> NDArray[Any]:
-        values, places = self._array(sparse.values), self._array(sparse.indices)
+        values = self._array(sparse.values)
+        places = self._array(sparse.indices)
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = values
         return dense

@@ -23,7 +23,8 @@ RoundMode = Literal["up", "down", "nearest"]  # Only for float8e8m0, which is re
 
 def round_to_float(x: Tensor, to: int, saturate: bool = True) -> Tensor:
     """The float32 values that a narrower float type would hold."""
-    x, dtype = x.float(), NARROW_FLOATS[to]
+    x = x.float()
+    dtype = NARROW_FLOATS[to]
     if saturate and to not in FLOATS:
         x = x.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
     return straight_through(x, x.detach().to(dtype).float())

@@ -54,7 +54,8 @@ def scan(
             (x, axis, 1 - 2 * back) for x, axis, back in zip(values, axes or zeros, directions or zeros, strict=True)
         ]
 
-    states, rows = inputs[:-num_scan_inputs], []
+    states = inputs[:-num_scan_inputs]
+    rows = []
     streams = [
         x.unbind(axis)[::way] for x, axis, way in each(inputs[len(states) :], scan_input_axes, scan_input_directions)
     ]

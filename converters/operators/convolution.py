@@ -51,7 +51,8 @@ def conv(
     found = window(x.shape[2:], weight.shape[2:], auto_pad, pads, strides, dilations)
     padding = found.before
     if found.before != found.after:
-        x, padding = pad_constant(x, found.before, found.after), [0] * len(padding)
+        x = pad_constant(x, found.before, found.after)
+        padding = [0] * len(padding)
     zeros = [0] * len(padding)
     plain = x.ndim == 4 and set(found.strides + found.dilations) == {1} and max(padding) < min(weight.shape[2:])
     if plain and x.shape[1] == 1 and x.is_cpu and x.requires_grad and _frozen(weight, bias):

@@ -75,7 +75,8 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Tensor:
-    a, b = a.movedim(0, -2) if transBatchA else a, b.movedim(0, -2) if transBatchB else b
+    a = a.movedim(0, -2) if transBatchA else a
+    b = b.movedim(0, -2) if transBatchB else b
     return matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB and b.ndim > 1 else b) * alpha
 
 

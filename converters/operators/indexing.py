@@ -21,12 +21,16 @@ def _from_start(indices: Tensor, length: int) -> Tensor:
 def take_slice(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Tensor:
     cuts = [slice(None)] * x.ndim
     for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        axis, step = axes[index] if axes else index, steps[index] if steps else 1
+        axis = axes[index] if axes else index
+        step = steps[index] if steps else 1
         length = x.shape[axis]
         if step < 0:
             # torch has no negative steps: count from the other end of the flipped axis.
             start, end, step = slice(max(start, -length), end, step).indices(length)
-            x, start, end, step = x.flip(axis), length - 1 - start, length - 1 - end, -step
+            x = x.flip(axis)
+            start = length - 1 - start
+            end = length - 1 - end
+            step = -step
         cuts[axis] = slice(*slice(start, end, min(step, length + 1)).indices(length))
     return x[tuple(cuts)]
 

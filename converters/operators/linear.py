@@ -40,7 +40,8 @@ def _wide(a: Tensor, b: Tensor) -> bool:
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype != b.dtype:
         common = torch.promote_types(a.dtype, b.dtype)
-        a, b = a.to(common), b.to(common)
+        a = a.to(common)
+        b = b.to(common)
     product: Tensor = _WideProduct.apply(a, b) if _wide(a, b) else a @ b
     return product
 
@@ -56,7 +57,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
+    a = a.mT if transA and a.ndim > 1 else a
+    b = b.T if transB else b
     if c is not None and a.ndim == 2 and a.is_floating_point() and not _wide(a, b):
         return torch.addmm(c, a, b, alpha=alpha, beta=beta)
     product = matmul(a, b)

@@ -43,7 +43,8 @@ def group_norm(
 ) -> Tensor:
     # Opset 18 gives a scale for each group, later ones for each channel.
     repeats = x.shape[1] // len(scale)
-    scale, bias = scale.repeat_interleave(repeats), bias.repeat_interleave(repeats)
+    scale = scale.repeat_interleave(repeats)
+    bias = bias.repeat_interleave(repeats)
     return torch.group_norm(x.contiguous(), num_groups, scale, bias, epsilon)
 
 

@@ -54,7 +54,8 @@ def max_pool(
     outputs: int = 1,
 ) -> Tensor | tuple[Tensor, Tensor]:
     found = window(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
-    real, pool = x if x.is_floating_point() else x.float(), _MAX_POOLS[x.ndim - 2]
+    real = x if x.is_floating_point() else x.float()
+    pool = _MAX_POOLS[x.ndim - 2]
     if outputs == 1 and _torch_can_pad(found):
         pooled: Tensor = pool(real, found.kernel, found.strides, found.before, found.dilations, bool(ceil_mode))
         return pooled.to(x.dtype)

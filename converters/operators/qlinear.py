@@ -28,7 +28,8 @@ def _rows(values: Zero) -> Zero:
 
 @operator("DynamicQuantizeLinear", quantized=True)
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = x.detach().amin().clamp(max=0), x.detach().amax().clamp(min=0)
+    low = x.detach().amin().clamp(max=0)
+    high = x.detach().amax().clamp(min=0)
     scale = torch.where(high == low, 1.0, (high - low) / 255)
     zero = (-low / scale).clamp(0, 255).round()
     return quantize(x, scale, zero, Type.UINT8), scale, zero

@@ -26,7 +26,8 @@ def _known_activations(node: Node, types: Ints) -> str | None:
 
 def _functions(names: Sequence[str], alphas: Floats, betas: Floats, clip: float | None) -> list[Function]:
     """Each activation takes the next alpha and beta, if it has a use for them."""
-    waiting, functions = (list(alphas), list(betas)), []
+    waiting = (list(alphas), list(betas))
+    functions = []
     for name in names:
         function, parameters = ACTIVATIONS[name]
         given = {key: values.pop(0) for key, values in zip(parameters, waiting, strict=False) if values}
@@ -124,11 +125,14 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> States:
-    functions, size = _functions(activations, activation_alpha, activation_beta, clip), recurrence.shape[2]
+    functions = _functions(activations, activation_alpha, activation_beta, clip)
+    size = recurrence.shape[2]
     outer, inner = (x.new_zeros(len(weights), 6 * size) if bias is None else bias).chunk(2, dim=1)
 
     def step(side: int, share: Tensor, states: States) -> States:
-        (state,), own, shift = states, recurrence[side].split(2 * size), inner[side].split(2 * size)
+        (state,) = states
+        own = recurrence[side].split(2 * size)
+        shift = inner[side].split(2 * size)
         update, reset = functions[2 * side](share[:, : 2 * size] + state @ own[0].T + shift[0]).chunk(2, dim=1)
         memory = reset * (state @ own[1].T + shift[1]) if linear_before_reset else (reset * state) @ own[1].T + shift[1]
         return ((1 - update) * functions[2 * side + 1](share[:, 2 * size :] + memory) + update * state,)

@@ -24,11 +24,14 @@ def _extreme(x: Tensor, axes: tuple[int, ...], largest: bool) -> Tensor:
     if x.numel():
         return x.amax(axes, keepdim=True) if largest else x.amin(axes, keepdim=True)
     if x.dtype == torch.bool:
-        low, high = 0.0, 1.0
+        low = 0.0
+        high = 1.0
     elif x.is_floating_point():
-        low, high = -torch.inf, torch.inf
+        low = -torch.inf
+        high = torch.inf
     else:
-        low, high = torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max
+        low = torch.iinfo(x.dtype).min
+        high = torch.iinfo(x.dtype).max
     return torch.full_like(x.sum(axes, keepdim=True), low if largest else high, dtype=x.dtype)
 
 

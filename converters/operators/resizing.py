@@ -36,7 +36,9 @@ class _Axis(NamedTuple):
 
     def sources(self) -> Values:
         """Where each new element lies among the old ones."""
-        places, exact, last = np.arange(self.new, dtype=np.float64), self.old * self.scale, self.old - 1
+        places = np.arange(self.new, dtype=np.float64)
+        exact = self.old * self.scale
+        last = self.old - 1
         centred = (places + 0.5) / self.scale - 0.5
         match self.coordinates:
             case "asymmetric":
@@ -77,7 +79,8 @@ def _weights(axis: _Axis, cubic: float | None, antialias: bool, exclude_outside:
     if cubic is None:
         shares = (1 - gap).clip(0)
     else:
-        near, far = ((cubic + 2) * gap - cubic - 3) * gap**2 + 1, cubic * (((gap - 5) * gap + 8) * gap - 4)
+        near = ((cubic + 2) * gap - cubic - 3) * gap**2 + 1
+        far = cubic * (((gap - 5) * gap + 8) * gap - 4)
         shares = np.select([gap <= 1, gap < 2], [near, far])
     if exclude_outside:
         shares = shares * ((taps >= 0) & (taps < axis.old))
@@ -118,9 +121,11 @@ def resize(
 ) -> Tensor:
     if opset < 11:
         return upsample(x, roi or (), mode=mode)
-    axes, cropped = axes or range(x.ndim), coordinate_transformation_mode == "tf_crop_and_resize"
+    axes = axes or range(x.ndim)
+    cropped = coordinate_transformation_mode == "tf_crop_and_resize"
     targets = _targets([x.shape[place] for place in axes], scales, sizes, keep_aspect_ratio_policy)
-    result, outside = x, []
+    result = x
+    outside = []
     for index, (place, (new, scale)) in enumerate(zip(axes, targets, strict=True)):
         region = (roi[index], roi[index + len(axes)]) if cropped and roi else (0.0, 1.0)
         axis = _Axis(x.shape[place], new, scale, region, coordinate_transformation_mode)

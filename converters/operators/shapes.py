@@ -62,7 +62,8 @@ def split_up(
     x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int | None = None, outputs: int
 ) -> tuple[Tensor, ...]:
     if not split:
-        parts, length = num_outputs or outputs, x.shape[axis]
+        parts = num_outputs or outputs
+        length = x.shape[axis]
         size = -(-length // parts)
         split = [max(0, min(size, length - part * size)) for part in range(parts)]
     return tuple(x.split_with_sizes(list(split), axis))
@@ -116,7 +117,8 @@ def pad_constant(x: Tensor, before: Ints, after: Ints, value: float = 0) -> Tens
     amounts = [amount for pair in zip(reversed(before), reversed(after), strict=True) for amount in pair]
     if min(amounts, default=0) < 0 < max(amounts):
         # A crop may reach past the data, into the other side's padding.
-        x, amounts = functional.pad(x, [max(n, 0) for n in amounts], value=value), [min(n, 0) for n in amounts]
+        x = functional.pad(x, [max(n, 0) for n in amounts], value=value)
+        amounts = [min(n, 0) for n in amounts]
     return functional.pad(x, amounts, value=value) if any(amounts) else x
 
 
@@ -129,9 +131,11 @@ def pad(
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Tensor:
-    before, after = [0] * x.ndim, [0] * x.ndim
+    before = [0] * x.ndim
+    after = [0] * x.ndim
     for index, axis in enumerate(range(x.ndim) if axes is None else axes):
-        before[axis], after[axis] = pads[index], pads[index + len(pads) // 2]
+        before[axis] = pads[index]
+        after[axis] = pads[index + len(pads) // 2]
     if mode == "constant":
         return pad_constant(x, before, after, value or 0)
     x = pad_constant(x, [min(amount, 0) for amount in before], [min(amount, 0) for amount in after])
@@ -152,7 +156,8 @@ def _fold_inside(places: Tensor, length: int, mode: str) -> Tensor:
 
 @operator("CenterCropPad")
 def center_crop_pad(x: Tensor, shape: Ints, *, axes: Ints | None = None) -> Tensor:
-    before, after = [0] * x.ndim, [0] * x.ndim
+    before = [0] * x.ndim
+    after = [0] * x.ndim
     for axis, size in zip(axes or range(x.ndim), shape, strict=True):
         change = size - x.shape[axis]
         before[axis] = int(change / 2)

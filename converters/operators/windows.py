@@ -44,5 +44,6 @@ def window(
 
 
 def share_padding(found: Window, totals: Ints, more_after: bool) -> Window:
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    less = [total // 2 for total in totals]
+    more = [total - total // 2 for total in totals]
     return found._replace(before=less, after=more) if more_after else found._replace(before=more, after=less)

@@ -1,13 +1,15 @@
 """Turns what the public functions are given into settings."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
-from dxonnx.config import Config, override
+from dxonnx.config import Config, named_constraints, override
 from dxonnx.errors import ConfigError
 
 Location = str | os.PathLike[str]
+Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
 DeviceName = Literal["auto", "cpu", "cuda"]
 
 
@@ -28,5 +30,18 @@ def _place(key: str, value: Any) -> str:
 
 def several(value: Any) -> tuple[Any, ...] | None:
     """An argument that takes one thing or a list of them. None where there is nothing."""
-    one = isinstance(value, str | Mapping) or not isinstance(value, Iterable)
-    return None if value is None else (value,) if one else tuple(value) or None
+    if value is None:
+        return None
+    if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
+        return (value,)
+    return tuple(value) or None
+
+
+def with_constraints(config: Config, constraints: Constraints) -> Config:
+    if names := several(constraints):
+        return config.model_copy(update={"constraints": named_constraints(names, config)})
+    return config
+
+
+def optional_path(location: Location | None) -> Path | None:
+    return None if location is None else Path(location)

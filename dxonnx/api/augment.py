@@ -7,12 +7,12 @@ from typing import Literal
 
 from dxonnx.api.arguments import Location
 from dxonnx.api.run import Run, open_run
-from dxonnx.errors import ConfigError, RunError
+from dxonnx.errors import ConfigError
 from dxonnx.inputs.types import input_type
 from dxonnx.outputs import check_new, write_file
 from dxonnx.runs.records import Record
-from dxonnx.training.datasets import WRITERS, Dataset
-from dxonnx.training.labelling import label_of
+from dxonnx.training.datasets import WRITERS
+from dxonnx.training.labelled_findings import labelled
 
 _MARK = ".dxonnx-augment"
 
@@ -27,22 +27,6 @@ class Augmented(Record):
     ties: int
     """Findings that were left out, for want of a label."""
     classes: dict[str, int]
-
-
-def labelled(run: Run) -> tuple[Dataset, int]:
-    """The findings that can be labelled, and how many can't."""
-    pairs = [(f, label) for f in run.findings if (label := label_of(f, run.task)) is not None]
-    if not pairs:
-        why = f"the vote is tied on all {len(run.findings):,} findings" if run.findings else "it has no findings"
-        if any(isinstance(finding.predictions[0], list) for finding in run.findings):
-            raise RunError("The models have several outputs, and a label holds one.", "Label the run's files yourself.")
-        raise RunError(
-            f"{run.folder or 'The run'} gives no labelled input: {why}.",
-            "Use seeds with labels, or three models.",
-        )
-    findings, labels = zip(*pairs, strict=True)
-    own = [finding.label is not None for finding in findings]
-    return Dataset(run.as_seeds(findings), labels, run.info.class_names, own), len(run.findings) - len(pairs)
 
 
 def augment(

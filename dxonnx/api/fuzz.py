@@ -1,13 +1,21 @@
 """`dxonnx.fuzz`: the main job."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dxonnx.api.arguments import DeviceName, Location, several, with_options
+from dxonnx.api.arguments import (
+    Constraints,
+    DeviceName,
+    Location,
+    optional_path,
+    several,
+    with_constraints,
+    with_options,
+)
 from dxonnx.api.run import Interrupted, Run
-from dxonnx.config import Config, ConfigSource, load_config, named_constraints
+from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import ClassificationSettings, OracleSettings, StrategyName
 from dxonnx.errors import ConfigError
@@ -17,8 +25,6 @@ from dxonnx.junit import reporting_errors
 from dxonnx.pipeline.loading import Models
 from dxonnx.pipeline.request import FuzzRequest, Sources
 from dxonnx.runs.lock import lock_folder
-
-Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
 
 
 def fuzz(
@@ -69,7 +75,7 @@ def fuzz(
     """
     with reporting_errors(junit):
         settings = with_options(
-            with_constraints(load_config(config), constraints, min_margin),
+            _with_min_margin(with_constraints(load_config(config), constraints), min_margin),
             search={
                 "strategy": strategy,
                 "target_model": target_model,
@@ -102,7 +108,7 @@ def fuzz(
             resume=resume,
             shard=_shard(shard),
             ray=ray,
-            junit=None if junit is None else Path(junit),
+            junit=optional_path(junit),
         )
         inputs = [seeds, *(several(models) or ())]
         with lock_folder(_folder(out, resume, settings), overwrite, resume, inputs) as storage:
@@ -115,9 +121,7 @@ def fuzz(
         return run
 
 
-def with_constraints(config: Config, constraints: Constraints, min_margin: float | None) -> Config:
-    if names := several(constraints):
-        config = config.model_copy(update={"constraints": named_constraints(names, config)})
+def _with_min_margin(config: Config, min_margin: float | None) -> Config:
     if min_margin is None:
         return config
     if config.oracle.regression:

@@ -1,81 +1,18 @@
 """`dxonnx.replay`: judges a run's findings again, each from its file and alone."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from pydantic import Field
-
 from dxonnx.api.arguments import Location, several
 from dxonnx.api.run import Run, open_run
-from dxonnx.config import ConfigSource, load_config
-from dxonnx.errors import ConfigError, RunError
-from dxonnx.events import Caution, Listener, Progress
+from dxonnx.config import ConfigSource
+from dxonnx.errors import ConfigError
+from dxonnx.events import Listener
 from dxonnx.pipeline.event_log import EventLog
-from dxonnx.pipeline.rechecking import Rechecker
-from dxonnx.pipeline.replacements import Judged, Replacements, choose_files, judge_saved, load_model_set
-from dxonnx.runs.records import Finding, Prediction, Record
-from dxonnx.text import counted, suggest
+from dxonnx.pipeline.replacements import Replacements
+from dxonnx.pipeline.replaying import Outcome, Replacement, Replay, ReplayRequest, replay_run
 
-
-class Replacement(Record):
-    old: str
-    new: str
-    same: bool
-    """Whether the file is the run's own, byte for byte."""
-
-
-class Outcome(Record):
-    id: str
-    origin: str
-    constraint: str | None
-    reproduced: bool
-    broken_rule: str | None = None
-    """How the saved input breaks its constraint. Such a finding is neither reproduced nor fixed."""
-    unchecked: str | None = None
-    """Why it could not be checked against its constraint."""
-    predictions: list[Prediction]
-    earlier_predictions: list[Prediction]
-
-    @property
-    def result(self) -> Literal["reproduced", "fixed", "invalid"]:
-        if self.broken_rule:
-            return "invalid"
-        return "reproduced" if self.reproduced else "fixed"
-
-
-class Replay(Record):
-    models: list[Replacement]
-    total: int
-    reproduced: int
-    fixed: int
-    invalid: int = 0
-    """Findings that break their rule. They go against either `expect`."""
-    unchecked: int = 0
-    """Those of the reproduced and the fixed that could not be checked against their constraint."""
-    expect: Literal["reproduced", "fixed"] | None
-    allow: float
-    """The share of the findings that may go against `expect`."""
-    passed: bool
-    undecided: bool = False
-    """Nothing failed, but some findings are unchecked, so `expect` is not known to hold."""
-    warnings: list[str] = Field(default_factory=list)
-    findings: list[Outcome]
-
-    def check(self) -> "Replay":
-        """Raises `AssertionError` unless the findings did as expected, and `RunError` where that can't be told."""
-        __tracebackhide__ = True
-        if self.expect is None:
-            raise ConfigError("There is nothing to check.", 'Pass `expect="reproduced"` or `"fixed"`.')
-        if self.undecided:
-            why = next(each.unchecked for each in self.findings if each.unchecked)
-            problem = f"Could not tell: {counted(self.unchecked, 'finding')} could not be checked: {why}."
-            raise RunError(problem, "Mend that, or search again.")
-        if not self.passed:
-            invalid = f", and {self.invalid:,} break their rule" if self.invalid else ""
-            counts = f"{self.reproduced:,} of {self.total:,} findings reproduce{invalid}"
-            raise AssertionError(f"{counts}; expected: {self.expect}")
-        return self
+__all__ = ["Outcome", "Replacement", "Replay", "replay"]
 
 
 def replay(
@@ -88,73 +25,14 @@ def replay(
     config: ConfigSource = None,
     on_event: Listener | None = None,
 ) -> Replay:
-    """Judges the findings, or those with the ids `findings`, on the run's models or on stand-ins for them.
+    """Judges the findings, or those with the ids `findings`, on the run's models or on replacements for them.
 
     Each is checked against its constraint again, and run with the recorded device and settings.
     `models` is a list, or a mapping from old names to new files. `config` may say how to feed the new ones.
     """
     if expect not in (None, "reproduced", "fixed") or not 0 <= allow <= 1:
         raise ConfigError("`expect` is reproduced or fixed, and `allow` is a share from 0 to 1.", "Correct them.")
-    opened, events = open_run(run), EventLog(on_event)
-    chosen, files = _chosen(opened, several(findings)), choose_files(opened, models, events)
-    if expect and not chosen:
-        raise RunError(f"{opened.folder} has no findings, so nothing can be tested.", "Leave out --expect.")
-    outcomes = []
-    if chosen:
-        rechecker = Rechecker(opened)
-        for judged in judge_saved(opened, chosen, load_model_set(opened, files, load_config(config), events)):
-            outcomes.append(_outcome(judged, rechecker))
-            events(Progress("replaying", len(outcomes), len(chosen)))
-    _warn_of_rules(outcomes, events)
-    counts = Counter(outcome.result for outcome in outcomes)
-    unchecked = sum(outcome.unchecked is not None for outcome in outcomes)
-    failed = expect is not None and len(chosen) - counts[expect] > allow * len(chosen) + 1e-9
-    undecided = expect is not None and not failed and unchecked > 0
-    return Replay(
-        models=[
-            Replacement(old=old.name, new=file.name, same=file.sha256 == old.sha256)
-            for old, file in zip(opened.info.models, files, strict=True)
-        ],
-        total=len(chosen),
-        reproduced=counts["reproduced"],
-        fixed=counts["fixed"],
-        invalid=counts["invalid"],
-        unchecked=unchecked,
-        expect=expect,
-        allow=allow,
-        passed=not failed and not undecided,
-        undecided=undecided,
-        warnings=events.warnings,
-        findings=outcomes,
+    request = ReplayRequest(
+        run=open_run(run), models=models, ids=several(findings), config=config, expect=expect, allow=allow
     )
-
-
-def _chosen(run: Run, ids: Sequence[str] | None) -> list[Finding]:
-    known = run.logs.findings
-    for name in (name for name in ids or () if name not in known):
-        raise RunError(f"{run.folder} has no finding {name!r}.{suggest(name, known)}", "Take an id from its report.")
-    return [known[name] for name in ids or known]
-
-
-def _outcome(judged: Judged, rechecker: Rechecker) -> Outcome:
-    finding = judged.finding
-    recheck = rechecker.check(finding, judged.input, judged.seed)
-    return Outcome(
-        id=finding.id,
-        origin=finding.origin,
-        constraint=finding.constraint,
-        reproduced=judged.disagree and not recheck.broken_rule,
-        broken_rule=recheck.broken_rule,
-        unchecked=recheck.unchecked,
-        predictions=judged.predictions,
-        earlier_predictions=finding.predictions,
-    )
-
-
-def _warn_of_rules(outcomes: Sequence[Outcome], on_event: Listener) -> None:
-    if broken := [each for each in outcomes if each.broken_rule]:
-        first = f"{broken[0].id}: {broken[0].broken_rule}"
-        count = f"{len(broken):,} of {len(outcomes):,} findings"
-        on_event(Caution(f"{count} break their rule, and count as neither reproduced nor fixed ({first})."))
-    for why, times in Counter(each.unchecked for each in outcomes if each.unchecked).items():
-        on_event(Caution(f"{counted(times, 'finding')} could not be checked against the constraint: {why}."))
+    return replay_run(request, EventLog(on_event))

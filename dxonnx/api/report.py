@@ -1,8 +1,6 @@
 """`dxonnx.report`."""
 
-from pathlib import Path
-
-from dxonnx.api.arguments import Location
+from dxonnx.api.arguments import Location, optional_path
 from dxonnx.api.run import Run, open_run
 from dxonnx.junit import reporting_errors
 from dxonnx.reports import write_reports
@@ -12,5 +10,5 @@ def report(run: Location | Run, *, junit: Location | None = None) -> Run:
     """Writes a run's `report.html` and `summary.md` again, from its folder alone."""
     with reporting_errors(junit):
         opened = open_run(run)
-        write_reports(opened, None if junit is None else Path(junit))
+        write_reports(opened, optional_path(junit))
     return opened

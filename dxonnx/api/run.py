@@ -1,11 +1,13 @@
 """A run as users hold it: what `fuzz` returns, and what a run folder opens as."""
 
 import os
+from pathlib import Path
 from typing import Self
 
 from dxonnx.errors import RunError
 from dxonnx.gates.limits import judge_gates, read_gates
 from dxonnx.reports.page import notebook_view
+from dxonnx.runs.lock import is_run
 from dxonnx.runs.records import outcome
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.storage import RunStorage
@@ -58,3 +60,10 @@ class Interrupted(KeyboardInterrupt):
 def open_run(folder: str | os.PathLike[str] | Run) -> Run:
     """Opens a run folder, also one whose search was cut off."""
     return folder if isinstance(folder, Run) else Run.of(read_run(folder))
+
+
+def as_run(source: object) -> Run | None:
+    """For an argument that is a run, a run's folder, or else some inputs."""
+    if isinstance(source, Run) or (isinstance(source, str | Path) and is_run(Path(source))):
+        return open_run(source)
+    return None

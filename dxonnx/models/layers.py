@@ -104,7 +104,9 @@ def find_layers(graph: TorchGraph, twins: Sequence[Tensor], output: str) -> list
 
 class _Finder:
     def __init__(self, graph: TorchGraph, values: Mapping[str, Tensor], live: set[str]) -> None:
-        self._graph, self._values, self._live = graph, values, live
+        self._graph = graph
+        self._values = values
+        self._live = live
         # Quantization tools sort the nodes anew, and a shortcut overtakes its block. Exporters go branch by branch.
         self._nodes = branch_by_branch(graph.nodes, graph.output_names) if graph.quantized else graph.nodes
         self._places = {node: place for place, node in enumerate(self._nodes)}
@@ -134,7 +136,8 @@ class _Finder:
 
     def _channel_axis(self, node: Node, start: str, output: str) -> int | None:
         """Counted from the end, since a file with a fixed batch may come with an extra axis in front."""
-        kind, rank = node.op_type, self._values[start].ndim
+        kind = node.op_type
+        rank = self._values[start].ndim
         if kind in _DENSE:
             return -1 if node.inputs[_DENSE[kind]] not in self._live else self._weights_first(node, start)
         if kind in (*_SCORERS, *_RECURRENT):
@@ -215,11 +218,14 @@ class _Finder:
 
     def _axis_after(self, node: Node, axes: Mapping[str, int], activated: bool) -> int | None:
         """The channel axis of the node's output, or None where no layer can run on through it."""
-        kind, result = node.op_type, node.outputs[0]
+        kind = node.op_type
+        result = node.outputs[0]
         source = next(name for name in node.reads if name in axes)
         if result not in self._values:
             return None
-        old, new, axis = self._values[source], self._values[result], axes[source]
+        old = self._values[source]
+        new = self._values[result]
+        axis = axes[source]
         if old.numel() != new.numel():
             return None
         if self._joins(node, axes):

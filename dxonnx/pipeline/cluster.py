@@ -77,7 +77,8 @@ class Worker:
         self._context: SearchContext | None = None
 
     def _load(self) -> SearchContext:
-        setup, files = self._setup, []
+        setup = self._setup
+        files = []
         for place, (file, contents) in enumerate(zip(setup.files, setup.contents, strict=True)):
             for name, data in contents.items():
                 (path := Path(self._folder.name, str(place), name)).parent.mkdir(parents=True, exist_ok=True)
@@ -86,7 +87,8 @@ class Worker:
                 replace(file, source=Path(self._folder.name, str(place), file.path.name)) if file.path else file
             )
         torch.set_num_threads(1)
-        devices, config = choose_devices(setup.device, ignore), setup.config
+        devices = choose_devices(setup.device, ignore)
+        config = setup.config
         workload = fit(files, list(config.models.values()), setup.seeds, config, devices.cuda_verdicts, ignore)
         torch_set = load_torch_set(workload, devices.gradients, ignore, setup.profiles)
         return build_context(
@@ -103,7 +105,8 @@ class Worker:
         self.ready()
         assert self._context is not None
         context = replace(self._context, settings=self._context.settings.model_copy(update={"max_time": seconds}))
-        writer, events = RunWriter(MemoryStorage(), context.seeds.form), EventLog(None)
+        writer = RunWriter(MemoryStorage(), context.seeds.form)
+        events = EventLog(None)
         search = Search(context, indexes, writer, done, events, elapsed)
         search.run()
         writer.flush()
@@ -134,12 +137,10 @@ class Cluster:
         context: SearchContext,
         on_event: Listener,
     ) -> None:
-        self._ray, self._address, self._context, self._on_event = (
-            _import_ray(address == "local"),
-            address,
-            context,
-            on_event,
-        )
+        self._ray = _import_ray(address == "local")
+        self._address = address
+        self._context = context
+        self._on_event = on_event
         workload = torch_set.workload
         target = context.task.target
         search = context.settings.model_copy(

@@ -26,7 +26,8 @@ class ConstraintSet:
 
 
 def build_constraints(workload: Workload, on_event: Listener) -> ConstraintSet:
-    config, seeds = workload.config, workload.seeds
+    config = workload.config
+    seeds = workload.seeds
     entries = config.constraints or named_constraints(default_names(seeds.form), config)
     constraints = [build_constraint(entry, seeds.form, on_event) for entry in entries]
     return ConstraintSet(constraints, [constraint.review(seeds, on_event) for constraint in constraints])
@@ -40,7 +41,8 @@ def build_context(
     on_event: Listener,
 ) -> SearchContext:
     """`criterion` is the one that was named to guide the search."""
-    workload, measured = torch_set.workload, torch_set.measured()
+    workload = torch_set.workload
+    measured = torch_set.measured()
     target = None if settings.target_model is None else place_of(settings.target_model, workload.files)
     task = workload.model_set.task.aimed(target, settings.from_class, settings.to_class)
     if settings.until_coverage and (not measured or criterion == "tknp"):

@@ -25,7 +25,8 @@ def as_json(config: Config) -> dict[str, Any]:
 def describe(
     request: Config, torch_set: TorchModelSet, context: SearchContext, shard: tuple[int, int] | None
 ) -> RunInfo:
-    seeds, model_set = context.seeds, context.model_set
+    seeds = context.seeds
+    model_set = context.model_set
     resolved = {"search": context.settings, "constraints": tuple(map(entry_of, context.constraints))}
     libraries = {module.__name__: str(module.__version__) for module in (onnx, torch, numpy)}
     runtimes = {model.runtime.name: model.runtime.setup.version for model in model_set.models}

@@ -19,7 +19,8 @@ from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import COVERAGE, DRIFT, SEED_COVERAGE
 from dxonnx.runs.totals import coverage_entries
 
-_DRIFT_GROUPS, _DRIFT_FINDINGS_A_GROUP = 24, 8
+_DRIFT_GROUPS = 24
+_DRIFT_FINDINGS_A_GROUP = 8
 
 
 def cover_seeds(meter: Meter, seeds: Seeds, indexes: Array, size: int, on_event: Listener) -> None:
@@ -46,7 +47,8 @@ def cover_findings(meter: Meter, run: RunData, size: int, on_event: Listener) ->
 
 
 def measure_coverage(run: RunData, torch_set: TorchModelSet, on_event: Listener) -> None:
-    started, meter = time.perf_counter(), torch_set.meter()
+    started = time.perf_counter()
+    meter = torch_set.meter()
     if not meter.criteria:
         return
     cover_seeds(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from dxonnx.events import Caution, Listener
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.saturation import exact_name, with_exact_kernels
-from dxonnx.pipeline.replacements import judge_saved
+from dxonnx.pipeline.rejudging import judge_saved
 from dxonnx.runs.run import RunData
 
 

@@ -42,7 +42,8 @@ def search_here(
         search.run(unshrunk, run.input)
     finally:
         writer.flush()
-        info.stopped, info.batch_size = search.stopped, search.batch_size
+        info.stopped = search.stopped
+        info.batch_size = search.batch_size
         info.queries += tools.usage.queries
         info.timing.search_seconds += tools.clock.elapsed()
         in_runtime = sum(model.seconds for model in context.model_set.models) - in_runtime

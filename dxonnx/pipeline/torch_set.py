@@ -91,7 +91,8 @@ def load_torch_set(
 
 def take_profiles(torch_set: TorchModelSet, traces: bool, on_event: Listener) -> dict[str, Profile]:
     """From the config's `profile`: a saved one, or training data."""
-    path, torch_models = Path(torch_set.workload.config.coverage.profile or ""), torch_set.layered
+    path = Path(torch_set.workload.config.coverage.profile or "")
+    torch_models = torch_set.layered
     saved = load_profiles(path)
     if saved is None:
         return _profile_data(torch_set, torch_models, path, traces, on_event)

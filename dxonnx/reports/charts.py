@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from dxonnx.text import amount
 
 Point = tuple[float, float]
-LEFT, RIGHT, TOP, BOTTOM = 52, 400, 10, 170
+LEFT = 52
+RIGHT = 400
+TOP = 10
+BOTTOM = 170
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ def _margins(run: RunData, found: Sequence[Finding]) -> Chart | None:
     peaks: dict[int, float] = {}
     for finding in found:
         peaks[finding.seed_index] = max(finding.peak_margin or 0, peaks.get(finding.seed_index, 0))
-    ordered, searched = sorted(peaks.values()), run.info.totals.searched_seeds
+    ordered = sorted(peaks.values())
+    searched = run.info.totals.searched_seeds
     points = [(peak, (len(ordered) - rank) / searched) for rank, peak in enumerate(ordered)]
     word = run.task.margin_name
     return line_chart(

@@ -112,7 +112,9 @@ def remarks(info: RunInfo) -> Iterator[str]:
 
 
 def model_table(run: RunData) -> Table | None:
-    info, totals, columns = run.info, run.info.totals, {}
+    info = run.info
+    totals = run.info.totals
+    columns = {}
     if totals.accuracy:
         columns["Accuracy on seeds"] = [percent(share) for share in totals.accuracy]
         if info.extent and info.extent.accuracy_intervals:

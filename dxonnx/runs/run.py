@@ -102,7 +102,8 @@ class RunData:
 
     def as_seeds(self, findings: Sequence[Finding], originals: bool = False) -> Seeds:
         """One or more findings' inputs, or with `originals` their seeds, as a set of inputs."""
-        parts, carried = [], []
+        parts = []
+        carried = []
         for _, inputs, seeds, extras in self.batches(findings, 32):
             parts.append(compact(seeds if originals else inputs, self.form))
             carried.append(extras)

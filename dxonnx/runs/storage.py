@@ -9,10 +9,17 @@ from pathlib import Path
 from dxonnx.errors import RunError
 from dxonnx.text import reason
 
-INFO, FINDINGS, REPORT, SUMMARY = "run.json", "findings.jsonl", "report.html", "summary.md"
-SEEDS, MISSES, FORM, DRIFT = "state/seeds.jsonl", "state/misses.jsonl", "state/form.json", "state/drift.json"
+INFO = "run.json"
+FINDINGS = "findings.jsonl"
+REPORT = "report.html"
+SUMMARY = "summary.md"
+SEEDS = "state/seeds.jsonl"
+MISSES = "state/misses.jsonl"
+FORM = "state/form.json"
+DRIFT = "state/drift.json"
 ROUNDS = "state/rounds.jsonl"
-COVERAGE, SEED_COVERAGE = "state/coverage.npz", "state/seed-coverage.npz"
+COVERAGE = "state/coverage.npz"
+SEED_COVERAGE = "state/seed-coverage.npz"
 
 
 class RunStorage(ABC):

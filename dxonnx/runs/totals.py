@@ -58,7 +58,8 @@ def extent(info: RunInfo, logs: Logs) -> Extent:
 def count_totals(info: RunInfo, logs: Logs) -> Totals:
     generated = [finding for finding in logs.findings.values() if finding.origin == "generated"]
     statuses = Counter(record.status for record in logs.seeds.values())
-    searched, found = searched_seeds(logs), {finding.seed_index for finding in generated}
+    searched = searched_seeds(logs)
+    found = {finding.seed_index for finding in generated}
     odd = Counter(finding.odd_model for finding in generated)
     totals = Totals(
         seeds=len(logs.seeds),

@@ -27,7 +27,9 @@ class RunWriter:
     """The search's sink. `logs` is whole once `flush` has returned."""
 
     def __init__(self, storage: RunStorage, form: InputSpec) -> None:
-        self.storage, self.form, self.logs = storage, form, Logs.read(storage)
+        self.storage = storage
+        self.form = form
+        self.logs = Logs.read(storage)
         self._suffix = saving.suffix(form)
         self._saved_seeds = {finding.seed_file for finding in self.logs.findings.values()}
         self._thread = ThreadPoolExecutor(1, "dxonnx-writer")

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import dxonnx
-from dxonnx.api.inspect import random_seeds
 from dxonnx.converters import to_torch
 from dxonnx.errors import ModelError
 from dxonnx.events import ignore
 from dxonnx.model_files.file import open_file
+from dxonnx.pipeline.inspecting import random_seeds
 from dxonnx.runtimes import open_runtimes
 
 pytestmark = pytest.mark.slow

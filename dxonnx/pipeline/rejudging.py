@@ -1,0 +1,162 @@
+"""Judges a run's findings again, on the run's own models or on new ones in their place."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dxonnx.config import Config
+from dxonnx.config.settings import ModelSettings
+from dxonnx.errors import ModelError
+from dxonnx.events import Caution, Listener, Note
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.model_files.file import ModelFile
+from dxonnx.models.conventions import conventions
+from dxonnx.models.model import Model
+from dxonnx.models.model_set import ModelSet, fit_models
+from dxonnx.models.requirements import settings_for
+from dxonnx.pipeline.stored_settings import stored_config, stored_settings
+from dxonnx.runs.records import Finding, Prediction
+from dxonnx.runs.run import RunData
+from dxonnx.runtimes import can_use_gpu, is_gpu
+from dxonnx.runtimes.cpu import describe_cpu
+from dxonnx.tasks.base import Task
+from dxonnx.text import some
+
+_SCALE = {"divide": None, "mean": None, "std": None}
+_READ_AT_ONCE = 16
+"""Few enough findings that large images take little memory."""
+_THIN = "Findings with a thin margin may come out differently."
+_SAMPLE_VALUES = 5_000_000
+"""The saved seeds that models are fitted to hold about this many values, so that they take little memory."""
+_FEWEST_SAMPLED = 8
+_MOST_SAMPLED = 100
+"""Enough seeds to tell one way of feeding a model from another."""
+_CLEARLY_BETTER = 0.15
+"""How much more of the old answers another scale has to give, to be more than luck on so few seeds."""
+_LEAST_AGREEMENT = 0.7
+"""A model that does the old one's job gives its answer on more of the seeds than this."""
+
+
+def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_event: Listener) -> ModelSet:
+    """A new model is fed as the one that it stands for, unless `config` or the saved seeds say otherwise."""
+    given = settings_for(files, config, on_event)
+    settings = []
+    for file, old, own in zip(files, run.info.models, given, strict=True):
+        update = own.model_dump(exclude_none=True)
+        if file.sha256 != old.sha256:
+            unknown = {"output": None, "output_name": None, "layout": None}
+            update = unknown | (_SCALE if update.keys() & _SCALE.keys() else {}) | update
+        settings.append(stored_settings(run, old).model_copy(update=update))
+    findings = _sampled_findings(run)
+    seeds = run.as_seeds(findings, originals=True)
+
+    def from_the_graph(event: object) -> None:
+        if isinstance(event, Caution):
+            on_event(event)
+
+    model_set = fit_models(files, settings, seeds, stored_config(run), _on_cuda(run, on_event), from_the_graph)
+    _warn_of_another_runtime(run, model_set, on_event)
+    if run.info.outputs not in (None, width := model_set.sample_scores.shape[2]):
+        problem = f"The run's models had {run.info.outputs} classes or outputs, and these have {width}."
+        raise ModelError(problem, "Replay on models that do the same job.")
+    for place, (model, old, own) in enumerate(zip(model_set.models, run.info.models, given, strict=True)):
+        if model.file.sha256 != old.sha256 and model_set.task.class_count:
+            answers = [finding.seed_predictions[place] for finding in findings]
+            _check_scale(model, seeds, answers, model_set.task, own, on_event)
+    return model_set
+
+
+def _sampled_findings(run: RunData) -> list[Finding]:
+    """Findings of different seeds, from all over the run."""
+    findings = run.one_a_seed()
+    fitting = _SAMPLE_VALUES // max(math.prod(run.form.shape), 1)
+    count = max(min(fitting, _MOST_SAMPLED), _FEWEST_SAMPLED)
+    return findings[:: math.ceil(len(findings) / count)]
+
+
+@dataclass(frozen=True)
+class Judged:
+    finding: Finding
+    input: Array
+    seed: Array
+    disagree: bool
+    predictions: list[Prediction]
+
+
+def judge_saved(run: RunData, findings: Sequence[Finding], model_set: ModelSet) -> Iterator[Judged]:
+    """Reads each finding from its file, and has the models judge it alone."""
+    task = model_set.task
+    for part, inputs, seeds, extras in run.batches(findings, _READ_AT_ONCE):
+        # A lone model is held to its own answer on the seed.
+        reference = task.reference(model_set.scores(seeds, extras, alone=True)) if len(model_set.models) == 1 else None
+        verdicts = task.judge(model_set.scores(inputs, extras, alone=True), reference)
+        for row, finding in enumerate(part):
+            predictions = task.predictions(verdicts.scores[row])
+            yield Judged(finding, inputs[row], seeds[row], bool(verdicts.found[row]), predictions)
+
+
+def _on_cuda(run: RunData, on_event: Listener) -> bool:
+    if not is_gpu(run.info.provider):
+        return False
+    if can_use_gpu():
+        return True
+    on_event(Caution(f"The run was judged on a GPU, which onnxruntime can't use here: replaying on the CPU. {_THIN}"))
+    return False
+
+
+def _warn_of_another_runtime(run: RunData, model_set: ModelSet, on_event: Listener) -> None:
+    for name, version in {m.runtime.name: m.runtime.setup.version for m in model_set.models}.items():
+        recorded = run.info.versions.get(name, "of an unknown version")
+        if recorded != version:
+            on_event(Caution(f"The run was judged by {name} {recorded}, and this is {version}. {_THIN}"))
+    quantized = [m for m in model_set.models if m.file.quantized and not m.runtime.setup.on_gpu]
+    if not quantized or is_gpu(run.info.provider):
+        return
+    names = some([model.name for model in quantized])
+    if run.info.cpu is None:
+        on_event(Caution(f"The run doesn't say what CPU it ran on, and the answers of {names} may depend on that."))
+        return
+    here = describe_cpu()
+    on_default_kernels = any(model.file.options.int8 != "exact" for model in quantized)
+    deciding = ["architecture", "int8_saturates"] if on_default_kernels else ["architecture"]
+    if any(run.info.cpu.get(key) != here[key] for key in deciding):
+        change = f"The run was judged on {_cpu_kind(run.info.cpu)}, and this is {_cpu_kind(here)}."
+        on_event(Caution(f"{change} The answers of {names} may differ for that alone."))
+
+
+def _cpu_kind(cpu: Mapping[str, Any]) -> str:
+    kernels = "saturate" if cpu.get("int8_saturates") else "don't saturate"
+    return f"a CPU whose int8 kernels {kernels} ({cpu.get('name')}, {cpu.get('architecture')})"
+
+
+def _check_scale(
+    model: Model,
+    seeds: Seeds,
+    answers: Sequence[object],
+    task: Task,
+    given: ModelSettings,
+    on_event: Listener,
+) -> None:
+    def agreement(settings: ModelSettings) -> float:
+        model.configure(settings)
+        scores = np.nan_to_num(model.scores(seeds.take(np.arange(len(seeds))), seeds.extras))
+        return task.label_fit(task.top_answers(scores), np.array(answers))
+
+    inherited = model.settings
+    blank = inherited.model_copy(update=given.model_dump(include=set(_SCALE)))
+    model.configure(blank)
+    options = {
+        name: blank.model_copy(update=own) for name, own in conventions(model, seeds.form, task.class_count).items()
+    }
+    rated = {name: agreement(settings) for name, settings in options.items()}
+    share = agreement(inherited)
+    if rated and max(rated.values()) > share + _CLEARLY_BETTER:
+        best = max(rated, key=lambda name: rated[name])
+        share = agreement(options[best])
+        on_event(Note(f"{model.name} is fed {best}, which fits the saved seeds better than the run's scale."))
+    if share < _LEAST_AGREEMENT:
+        on_event(Caution(f"{model.name} gives the old answer on only {share:.0%} of the seeds. Is it fed rightly?"))

@@ -1,0 +1,217 @@
+"""Fine-tunes an ONNX file on its training data and some findings, and measures what that changed."""
+
+import hashlib
+import math
+import os
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dxonnx.config import Config, load_config
+from dxonnx.config.settings import ModelSettings
+from dxonnx.constraints import build_constraint
+from dxonnx.errors import ConfigError, SeedError
+from dxonnx.events import Caution, Listener, Note, ignore
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.reading import SeedReader, SeedSource
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.streaming import conform, reader_of_form
+from dxonnx.model_files.file import ModelFile, ModelSource, open_files
+from dxonnx.models.model import Model
+from dxonnx.models.requirements import settings_for
+from dxonnx.outputs import write_new
+from dxonnx.pipeline.devices import choose_devices
+from dxonnx.pipeline.event_log import EventLog
+from dxonnx.pipeline.loading import Workload, fit, reader_for
+from dxonnx.pipeline.stored_settings import stored_config, stored_settings
+from dxonnx.runs.records import Record
+from dxonnx.runs.run import RunData
+from dxonnx.runtimes import open_runtimes
+from dxonnx.tasks.base import Task
+from dxonnx.training.labelled_findings import labelled
+from dxonnx.training.refreshing import Refresher
+from dxonnx.training.tuning import Samples, Schedule, fine_tune, trainable_model, with_weights
+
+_HELD_OUT = 0.1
+"""The share of the training data that is held out where there is no test set."""
+_SCORED_AT_ONCE = 64
+"""Few enough samples that large images take little memory."""
+
+
+class Figure(Record):
+    """Accuracy, or a regressor's mean squared error, in onnxruntime."""
+
+    samples: int
+    before: float
+    after: float
+
+
+class Retrained(Record):
+    out: str
+    metric: str
+    training_samples: int
+    held_out: Figure
+    findings: Figure
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrainRequest:
+    file: ModelFile
+    train: SeedSource
+    test: SeedSource
+    findings: RunData | SeedSource
+    config: Config
+    schedule: Schedule
+    refresh: bool
+    out: str | os.PathLike[str]
+    overwrite: bool
+    device: str
+
+
+def retrain_model(request: RetrainRequest, events: EventLog) -> Retrained:
+    file = request.file
+    run = request.findings if isinstance(request.findings, RunData) else None
+    workload, reader = _load(file, request.train, run, request.config, events)
+    old = workload.model_set.models[0]
+    task = workload.model_set.task
+    torch_model = trainable_model(old, workload.seeds, choose_devices(request.device, events).gradients)
+    test = _own_test_set(request.train) if request.test is None else request.test
+    data, held_out = _split(workload, reader, test, request.schedule.rng_seed, events)
+    if run:
+        findings = _from_run(run, workload, held_out, request.refresh, events)
+    else:
+        findings = _read(reader, request.findings, workload)
+    fine_tune(torch_model, data, findings, request.schedule, events)
+    proto = with_weights(file, torch_model.graph.weights())
+    new = _fed_like(old, proto, workload)
+
+    def figure(samples: Samples) -> Figure:
+        return Figure(samples=len(samples.rows), before=_score(old, task, samples), after=_score(new, task, samples))
+
+    result = Retrained(
+        out=str(request.out),
+        metric=task.metric,
+        training_samples=len(data.rows),
+        held_out=figure(held_out),
+        findings=figure(findings),
+        warnings=events.warnings,
+    )
+    write_new(Path(request.out), proto.SerializeToString(), request.overwrite)
+    return result
+
+
+def _fed_like(old: Model, source: ModelSource, workload: Workload) -> Model:
+    """The retrained graph, fed and read as the old one was."""
+    (file,) = open_files(source)
+    (runtime,) = open_runtimes([replace(file, options=old.file.options)], False, ignore)
+    model = Model(file, runtime, old.settings, workload.seeds.form, workload.config.input.tensor)
+    model.head = old.head
+    return model
+
+
+def _load(
+    file: ModelFile, train: SeedSource, run: RunData | None, config: Config, on_event: Listener
+) -> tuple[Workload, SeedReader]:
+    """A model of the run is fed as it was there, and the training data is read as the run's seeds were."""
+    (settings,) = settings_for([file], config, ignore)
+    if run is not None:
+        known = next(
+            (stored_settings(run, old) for old in run.info.models if old.sha256 == file.sha256),
+            ModelSettings(),
+        )
+        settings = known.model_copy(update=settings.model_dump(exclude_none=True))
+        stored = stored_config(run, reading=True)
+        reading = stored.input.model_copy(update=config.input.model_dump(exclude_defaults=True))
+        config = config.model_copy(update={"input": reading, "oracle": stored.oracle})
+    reader = reader_for([file], [settings], config, on_event)
+    seeds = replace(reader_of_form(reader, run.form) if run else reader, training=True).read(train)
+    seeds = conform(seeds, run.form) if run and run.form.kind == "table" else seeds
+    workload = fit([file], [settings], seeds, config, False, on_event)
+    workload.model_set.task.check_trainable(file.name)
+    return workload, reader_of_form(reader, seeds.form)
+
+
+def _samples(seeds: Seeds, labels: Array | None) -> Samples:
+    if labels is None:
+        remedy = "Put images in a folder for each class, save `y` beside `x`, or name the column as `input.label`."
+        raise SeedError(f"{seeds.source} has no labels that fit the model.", remedy)
+    return Samples(seeds, labels, np.flatnonzero(~np.isnan(labels)))
+
+
+def _read(reader: SeedReader, source: SeedSource, workload: Workload) -> Samples:
+    seeds = conform(reader.read(source), workload.seeds.form)
+    return _samples(seeds, workload.model_set.task.read_labels(seeds.labels, reader.on_event)[1])
+
+
+def _own_test_set(train: Any) -> Any:
+    if not (isinstance(train, str | Path) and zipfile.is_zipfile(train)):
+        return None
+    with zipfile.ZipFile(train) as archive:
+        return train if {"x_train.npy", "x_test.npy"} <= {name.lower() for name in archive.namelist()} else None
+
+
+def _split(
+    workload: Workload, reader: SeedReader, test: SeedSource, rng_seed: int, on_event: Listener
+) -> tuple[Samples, Samples]:
+    data = _samples(workload.seeds, workload.model_set.labels)
+    if test is not None:
+        return data, _read(reader, test, workload)
+    if len(data.rows) < 2:
+        raise SeedError(f"{workload.seeds.source} has too few labelled samples to hold some out.", "Pass --test.")
+    rows = np.random.default_rng(rng_seed).permutation(data.rows)
+    count = max(round(len(data.rows) * _HELD_OUT), 1)
+    on_event(Note("A tenth of the training data is held out. The model may have seen it before: --test is fairer."))
+    return replace(data, rows=rows[count:]), replace(data, rows=np.sort(rows[:count]))
+
+
+def _from_run(run: RunData, workload: Workload, held_out: Samples, refresh: bool, on_event: Listener) -> Samples:
+    """Findings that were made from held-out samples would flatter the result."""
+
+    def digests(seeds: Seeds, rows: Array) -> list[bytes]:
+        return [hashlib.sha1(seeds.take(row[None]).astype(np.float32).tobytes()).digest() for row in rows]
+
+    data, ties = labelled(run)
+    task = workload.model_set.task
+    names = task.class_names
+    form = workload.seeds.form
+    by_name = bool(names and data.class_names and set(data.class_names) == set(names))
+    labels = np.array([names.index(data.text(r)) if names and by_name else x for r, x in enumerate(data.labels)], float)
+    if 0 < task.class_count <= labels.max():
+        raise ConfigError(f"{run.folder} has findings of more classes than the model has.", "Pass a run of this model.")
+    origins = conform(run.as_seeds([run.logs.findings[name] for name in data.inputs.names], originals=True), form)
+    reserved = set(digests(held_out.inputs, held_out.rows))
+    rows = np.flatnonzero([digest not in reserved for digest in digests(origins, np.arange(len(origins)))])
+    if not len(rows):
+        raise SeedError("Every finding was made from a held-out sample.", "Take the seeds from the training data.")
+    if ties:
+        on_event(Note(f"{ties:,} findings are left out, because the vote on their label is tied."))
+    if len(rows) < len(origins):
+        on_event(Caution(f"{len(origins) - len(rows):,} findings are left out, because their seeds are held out."))
+    refresher = _refresher(run, origins, data.inputs.names, on_event) if refresh else None
+    return Samples(conform(data.inputs, form), labels, rows, refresher)
+
+
+def _refresher(run: RunData, origins: Seeds, ids: Sequence[str], on_event: Listener) -> Refresher | None:
+    try:
+        if (run.form.high, run.form.kind) != (origins.form.high, origins.form.kind):
+            raise ConfigError("the training data is on another scale than the run's seeds.")
+        entries = load_config({"constraints": run.info.config.get("constraints")}).constraints
+        constraints = [build_constraint(entry, run.form) for entry in entries]
+    except ConfigError as error:
+        on_event(Caution(f"The findings are used as they were saved, and not refreshed: {error.problem}"))
+        return None
+    places = [run.logs.findings[name].constraint_id for name in ids]
+    return Refresher(constraints, origins, np.array([-1 if place is None else place for place in places]))
+
+
+def _score(model: Model, task: Task, samples: Samples) -> float:
+    rows = np.arange(min(len(samples.inputs), 2))
+    model.try_batches(samples.inputs.take(rows), samples.inputs.take_extras(rows))
+    parts = np.array_split(samples.rows, math.ceil(len(samples.rows) / _SCORED_AT_ONCE))
+    scores = np.concatenate([model.scores(samples.inputs.take(p), samples.inputs.take_extras(p)) for p in parts])
+    return task.evaluate(task.top_answers(np.nan_to_num(scores)), samples.labels[samples.rows])

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from dxonnx.api.coverage import Coverage
     from dxonnx.reports.blocks import Block
 
+_LISTED_UNCOVERED = 6
+_LISTED_DEAD = 4
+"""As many neurons as fit a table's cell. --json has them all."""
+
 
 @click.command("coverage", short_help="Measure the coverage of a test set, with no search.")
 @options.together(options.models, options.seeds, options.config, options.limit, options.criteria)
@@ -46,7 +50,11 @@ def _blocks(result: "Coverage") -> Iterator["Block"]:
             [
                 layer,
                 *(own.get(layer, "") for own in cells),
-                *((some(never[layer].neurons, 6), some(never[layer].dead, 4)) if layer in never else ("", "")),
+                *(
+                    (some(never[layer].neurons, _LISTED_UNCOVERED), some(never[layer].dead, _LISTED_DEAD))
+                    if layer in never
+                    else ("", "")
+                ),
             ]
             for layer in dict.fromkeys(name for own in cells for name in own)
         ]

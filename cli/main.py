@@ -10,11 +10,11 @@ from contextlib import suppress
 
 import click
 
-from dxonnx import __version__
 from dxonnx.cli.console import plain_lines
 from dxonnx.errors import ConfigError, DxonnxError
 from dxonnx.junit import reporting_errors
 from dxonnx.memory import is_out_of_memory
+from dxonnx.version import __version__
 
 BAD_INPUT = 2
 BUG = 3

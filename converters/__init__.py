@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dxonnx.converters.graph.convert import to_torch
     from dxonnx.converters.graph.module import TorchGraph
-    from dxonnx.converters.graph.nodes import Node
+    from dxonnx.converters.nodes import Node
 
 __all__ = ["Node", "TorchGraph", "to_torch"]
 
 # Importing torch takes seconds, and exporting from another framework has no use for it.
-_HOMES = {"Node": "nodes", "TorchGraph": "module", "to_torch": "convert"}
+_HOMES = {"Node": "nodes", "TorchGraph": "graph.module", "to_torch": "graph.convert"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"dxonnx.converters.graph.{_HOMES[name]}"), name)
+    return getattr(import_module(f"dxonnx.converters.{_HOMES[name]}"), name)

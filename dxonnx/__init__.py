@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from dxonnx.version import __version__ as __version__
 
 # torch reads this when it is imported. Its idle threads otherwise spin for milliseconds on the cores that
 # onnxruntime needs next, and on a busy machine a search takes many times as long.

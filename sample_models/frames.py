@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -55,7 +56,8 @@ def _read_angles(path: Path) -> dict[str, float]:
 def _listing(source: Path, stack: ExitStack) -> tuple[list[str], Callable[[str], IO[Any]]]:
     opener: Callable[[str], IO[Any]]
     if source.is_dir():
-        files, opener = [path.as_posix() for path in source.rglob("*")], lambda file: open(file, "rb")  # noqa: SIM115
+        files = [path.as_posix() for path in source.rglob("*")]
+        opener = partial(open, mode="rb")
     else:
         archive = stack.enter_context(zipfile.ZipFile(source))
         files = archive.namelist()

@@ -70,9 +70,10 @@ def _from_transformers(name: str) -> Pretrained:
 
 def load_pretrained(name: str) -> Pretrained:
     """Fetch torchvision's `vgg16`, timm's `timm/resnet18.a1_in1k` or transformers' `owner/model`."""
-    load = _from_timm if name.startswith("timm/") else _from_transformers if "/" in name else _from_torchvision
     try:
-        return load(name)
+        if name.startswith("timm/"):
+            return _from_timm(name)
+        return _from_transformers(name) if "/" in name else _from_torchvision(name)
     except ImportError as error:
         raise ModelError(f"{name} can't be loaded: {error}.", "Run `pip install 'dxonnx[recipes]'`.") from error
     except Exception as error:  # Each hub client has errors of its own.

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from dxonnx.events import Listener, Progress, ignore
+from dxonnx.model_files.file import open_file
+from dxonnx.runtimes import open_runtimes
 
 Array = NDArray[Any]
 BatchLoss = Callable[[Array], Tensor]
@@ -144,15 +146,14 @@ def export(network: nn.Module, shape: tuple[int, ...], path: Path) -> Path:
 
 def predict(path: Path, inputs: Array, batch_size: int = 256) -> Array:
     """The exported file's answers in onnxruntime, so that a recipe's figures describe what it wrote."""
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
+    file = open_file(path)
+    (runtime,) = open_runtimes([file], False, ignore)
+    output = file.outputs[0].name
     answers = []
     for start in range(0, inputs.shape[0], batch_size):
         batch: Any = inputs[start : start + batch_size]
         batch = batch if isinstance(batch, np.ndarray) else batch.toarray()
-        answers.append(session.run(None, {name: batch.astype(np.float32, copy=False)})[0])
+        answers.append(runtime.run([output], {file.inputs[0].name: batch.astype(np.float32, copy=False)})[0])
     return np.concatenate(answers)
 
 

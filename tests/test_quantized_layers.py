@@ -154,3 +154,30 @@ def test_values_that_happen_to_be_positive_are_not_taken_for_an_activation(kind)
     original = builders.model(nodes, [port("x", ["N", 3])], [port("y", ["N", 2])], weights, path="float.onnx")
     graph = to_torch(quantized(original, kind, np.eye(3, dtype=np.float32)))
     assert [layer.tensor for layer in find_layers(graph, [torch.ones(2, 3)], "y")] == ["y"]
+
+
+def without_layering(path):
+    """The profile as version 0.1.0 saved it."""
+    with np.load(path) as archive:
+        np.savez("old.npz", **{name: archive[name] for name in archive.files if not name.endswith(".layering")})
+    return "old.npz"
+
+
+def test_an_old_profile_opens_and_warns_of_quantized_residual_models_alone():
+    original = residual_net()
+    nodes = [node("Conv", ["x", "k"], ["mapped"]), node("Relu", ["mapped"], ["relu"]), node("Flatten", ["relu"], ["y"])]
+    kernel = {"k": np.random.default_rng(2).normal(size=(5, 4, 8, 8)).astype(np.float32)}
+    plain = builders.model(nodes, [port("x", ["N", 4, 8, 8])], [port("y", ["N", 5])], kernel, path="plain.onnx")
+    models = [original, quantized(plain, "qdq").rename("plain-int8.onnx"), quantized(original, "qdq")]
+    np.save("train.npy", IMAGES)
+
+    def measured(profile, **options):
+        result = dxonnx.coverage(models, IMAGES[:8], config=CONFIG, criteria="kmnc", profile=profile, **options)
+        return result.coverage, [text for text in result.warnings if "Make it again" in text]
+
+    expected, _ = measured("train.npy", save_profile="new.npz")
+    assert measured("new.npz") == (expected, [])
+    coverage, (warning,) = measured(without_layering("new.npz"), save_profile="copy.npz")
+    assert coverage == expected
+    assert "wrong for int8.onnx" in warning
+    assert len(measured("copy.npz")[1]) == 1

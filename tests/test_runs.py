@@ -227,3 +227,22 @@ def test_a_damaged_run_folder_works_or_gets_a_clear_error(name, data):
             command("run")
         except DxonnxError as error:
             assert error.problem
+
+
+def test_a_run_keeps_its_released_spellings():
+    from dxonnx.runs import Run, open_run
+    from dxonnx.runs.run import Interrupted
+
+    run = dxonnx.fuzz(builders.twins(6, 12, 4), builders.rows(4, 6), steps=2, out="run")
+    assert type(run) is type(open_run("run")) is Run is dxonnx.Run
+    assert run.shelf.has("run.json")
+
+    def interrupt(event):
+        if getattr(event, "stage", None) == "judging the seeds":
+            raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted) as caught:
+        dxonnx.fuzz(builders.twins(6, 12, 4), builders.rows(4, 6), on_event=interrupt)
+    assert caught.value.run.outcome == "could not tell"
+    with pytest.raises(ImportError):
+        from dxonnx.runs import Interrupted

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from dxonnx.converters.graph.nodes import Graph, Node
 from dxonnx.converters.graph.program import Tensors
+from dxonnx.converters.nodes import Graph, Node
 from dxonnx.errors import UnsupportedGraphError
 
 Runner = Callable[..., tuple[Tensor, ...]]

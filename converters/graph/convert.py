@@ -10,11 +10,11 @@ from google.protobuf.message import DecodeError
 
 from dxonnx.converters.graph.lowering import Lowering
 from dxonnx.converters.graph.module import Port, TorchGraph
-from dxonnx.converters.graph.nodes import Graph, walk
 from dxonnx.converters.graph.pipelines import Texts
 from dxonnx.converters.graph.program import Tensors
 from dxonnx.converters.graph.reader import Reader
 from dxonnx.converters.graph.trainable import trainable_names
+from dxonnx.converters.nodes import Graph, walk
 from dxonnx.errors import ModelError, UnsupportedGraphError
 
 _EXPORT_AGAIN = "Check that it is a whole ONNX file with its external data beside it, or export it again."

@@ -8,12 +8,12 @@ import torch
 from onnx import TensorProto
 from torch import Tensor
 
-from dxonnx.converters.graph.nodes import Graph, Node, needed_for
 from dxonnx.converters.graph.pipelines import Texts, rewrite_pipeline_node
 from dxonnx.converters.graph.program import Program, Tensors
 from dxonnx.converters.graph.quantizers import split_quantizer
 from dxonnx.converters.graph.reader import Reader
 from dxonnx.converters.graph.schemas import function_body, output_types, schema_of
+from dxonnx.converters.nodes import Graph, Node, needed_for
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import to_tensor
 

@@ -9,8 +9,8 @@ from onnx import TensorProto
 from torch import Tensor, nn
 
 from dxonnx.converters.graph.batching import MISFITS, AnyBatch, Batching, baked_shape, loosen
-from dxonnx.converters.graph.nodes import Graph, Node, needed_for, walk
 from dxonnx.converters.graph.program import Program, Tensors
+from dxonnx.converters.nodes import Graph, Node, needed_for, walk
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import FLOATS, torch_dtype
 from dxonnx.errors import ModelError

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dxonnx.converters.graph.nodes import Graph, Node
+from dxonnx.converters.nodes import Graph, Node
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.errors import UnsupportedGraphError
 

@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, numpy_helper
 
-from dxonnx.converters.graph.nodes import Graph, Node, sort_nodes
+from dxonnx.converters.nodes import Graph, Node, sort_nodes
 from dxonnx.errors import ModelError
 
 _CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": np.object_}

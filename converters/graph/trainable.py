@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dxonnx.converters.graph.nodes import Graph, Node, downstream, walk
 from dxonnx.converters.graph.reader import element_type
+from dxonnx.converters.nodes import Graph, Node, downstream, walk
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import FLOATS
 

@@ -8,7 +8,7 @@ import torch
 from onnx import TensorProto
 from torch import Tensor
 
-from dxonnx.converters.graph.nodes import Node
+from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.dtypes import INTEGERS, straight_through, wrap
 from dxonnx.converters.operators.table import Ints, operator
 

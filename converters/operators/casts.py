@@ -6,7 +6,7 @@ import torch
 from onnx import TensorProto as Type
 from torch import Tensor
 
-from dxonnx.converters.graph.nodes import Node
+from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.dtypes import FLOATS, INTEGERS, straight_through, torch_dtype, wrap
 from dxonnx.converters.operators.table import Ints, operator
 

@@ -27,7 +27,9 @@ def _linear(x: Tensor, coefficients: Tensor, intercepts: Table) -> Tensor:
 
 
 def _transformed(scores: Tensor, transform: str) -> Tensor:
-    return scores.softmax(-1) if transform == "SOFTMAX" else scores.sigmoid() if transform == "LOGISTIC" else scores
+    if transform == "SOFTMAX":
+        return scores.softmax(-1)
+    return scores.sigmoid() if transform == "LOGISTIC" else scores
 
 
 @operator("ai.onnx.ml.LinearRegressor")
@@ -137,7 +139,8 @@ def label_encoder(
 ) -> Tensor:
     keys = _first(keys_floats, keys_int64s, keys_strings, keys_tensor)
     values = _first(values_floats, values_int64s, values_strings, values_tensor)
-    plain = default_float if values.is_floating_point() else default_int64 if values_strings is None else default_string
+    default_whole = default_int64 if values_strings is None else default_string
+    plain = default_float if values.is_floating_point() else default_whole
     return _look_up(x, keys, values, plain if default_tensor is None else default_tensor.reshape(()))
 
 

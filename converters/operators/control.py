@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dxonnx.converters.graph.nodes import Node
+from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.table import Ints, operator
 
 Body = Callable[..., tuple[Any, ...]]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dxonnx.converters.graph.nodes import Node
+from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.activations import ACTIVATIONS, gelu, swish
 from dxonnx.converters.operators.convolution import conv
 from dxonnx.converters.operators.linear import gemm, matmul

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dxonnx.converters.graph.nodes import Node
+from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.shapes import pad_constant
 from dxonnx.converters.operators.table import Ints, operator
 from dxonnx.converters.operators.windows import AutoPad, Window, window

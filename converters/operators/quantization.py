@@ -5,7 +5,7 @@ import torch
 from onnx import TensorProto as Type
 from torch import Tensor
 
-from dxonnx.converters.graph.nodes import Node
+from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.casts import NARROW_FLOATS, round_to_float
 from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
 from dxonnx.converters.operators.table import Ints, operator

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from dxonnx.converters.graph.nodes import Node
+from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.activations import ACTIVATIONS
 from dxonnx.converters.operators.indexing import reverse_within
 from dxonnx.converters.operators.table import Floats, Ints, operator

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxonnx.converters.graph.nodes import Node
+from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.dtypes import to_tensor
 
 Ints = Sequence[int]

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Self
 
 from dxonnx.errors import RunError
-from dxonnx.gates.limits import judge_gates, read_gates
+from dxonnx.gates.judging import judge_gates, read_gates
+from dxonnx.gates.results import Outcome, outcome
 from dxonnx.reports.page import notebook_view
 from dxonnx.runs.lock import is_run
-from dxonnx.runs.records import outcome
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.storage import RunStorage
 
@@ -24,6 +24,15 @@ class Run(RunData):
     def shelf(self) -> RunStorage:
         """The released name of `storage`."""
         return self.storage
+
+    @property
+    def outcome(self) -> Outcome:
+        """`passed`, `failed` or `could not tell`, by the gates that the run was given."""
+        return "could not tell" if self.info.unfinished else outcome(self.info.gates)
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
 
     def check(self, **gates: float | str | os.PathLike[str]) -> "Run":
         """Raises `AssertionError` unless the gates pass: those named here, else the run's own.

@@ -18,6 +18,8 @@ from dxonnx.tasks.base import Task
 from dxonnx.text import reason, suggest
 
 FORMAT = 1
+LAYERING = 1
+"""Which rules find the layers. 0, which no file marks, ended those of quantized residual models elsewhere."""
 _MARK = "dxonnx_profile"
 _TRACES_A_CLASS = 1000
 _TRACE_VALUES = 50_000_000
@@ -33,6 +35,8 @@ class Profile:
     classes: Array
     layer: Array
     """The surprise layer's place."""
+    layering: int = LAYERING
+    """The rules that its layers were found by."""
 
 
 def surprise_layer(layers: Sequence[Layer], name: str | None) -> int:
@@ -84,6 +88,11 @@ def dump_profiles(profiles: Mapping[str, Profile]) -> bytes:
     return buffer.getvalue()
 
 
+def _read_profile(archive: Mapping[str, Array], key: str) -> Profile:
+    arrays = {f.name: archive[f"{key}.{f.name}"] for f in fields(Profile) if f.name != "layering"}
+    return Profile(**arrays, layering=int(archive.get(f"{key}.layering", 0)))
+
+
 def load_profiles(path: Path) -> dict[str, Profile] | None:
     """None where the path is not a saved profile, and so may be data."""
     try:
@@ -95,6 +104,6 @@ def load_profiles(path: Path) -> dict[str, Profile] | None:
             if int(archive[_MARK]) > FORMAT:
                 raise ConfigError(f"{path} was saved by a newer dxonnx.", "Upgrade, or make the profile again.")
             keys = {name.split(".")[0] for name in archive.files} - {_MARK}
-            return {key: Profile(*(archive[f"{key}.{f.name}"] for f in fields(Profile))) for key in keys}
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            return {key: _read_profile(archive, key) for key in keys}
+    except (OSError, TypeError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ConfigError(f"{path} can't be read: {reason(error)}.", "Make the profile again.") from error

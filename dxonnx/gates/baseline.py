@@ -32,15 +32,6 @@ class _Results:
     """The known seeds that were not chosen by their result."""
 
 
-def how_to_finish(info: RunInfo) -> str:
-    if info.unfinished:
-        return "Finish the run with --resume"
-    if info.stopped == "coverage_reached":
-        return "Raise --until-coverage, or leave it out"
-    depth_first = "" if info.section("search").get("depth_first") else ", pass --depth-first"
-    return f"Raise --max-time{depth_first}, or lower --steps"
-
-
 def check_comparable(info: RunInfo, baseline: RunData) -> None:
     old = baseline.info
 

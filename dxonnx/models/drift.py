@@ -1,4 +1,4 @@
-"""How far the layers of two near twins lie apart."""
+"""How far the layers of a model and a near copy of it lie apart."""
 
 from collections.abc import Sequence
 

@@ -15,7 +15,7 @@ from onnx import TensorProto
 from torch import Tensor
 
 from dxonnx.converters import Node, TorchGraph
-from dxonnx.converters.graph.nodes import branch_by_branch, downstream
+from dxonnx.converters.nodes import branch_by_branch, downstream
 from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
 
 # The place of the weights among each operator's inputs.
@@ -87,8 +87,8 @@ class _Span:
     reached: Collection[str] = ()
 
 
-def find_layers(graph: TorchGraph, twins: Sequence[Tensor], output: str) -> list[Layer]:
-    """`twins` are the graph's inputs for a batch of two equal rows."""
+def find_layers(graph: TorchGraph, equal_rows: Sequence[Tensor], output: str) -> list[Layer]:
+    """`equal_rows` are the graph's inputs for a batch of two equal rows."""
     live = downstream(graph.nodes, graph.input_names)
     # Scales that dynamic quantization computes follow from the data, but act as constants.
     scales = {name for node in graph.nodes if node.op_type == "DynamicQuantizeLinear" for name in node.outputs[1:]}
@@ -97,7 +97,7 @@ def find_layers(graph: TorchGraph, twins: Sequence[Tensor], output: str) -> list
             scales.update(node.outputs)
     names = [name for node in graph.nodes for name in node.outputs if name in live - scales]
     with torch.no_grad():
-        values = dict(zip(names, graph.run(twins, names), strict=True))
+        values = dict(zip(names, graph.run(equal_rows, names), strict=True))
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
     return _Finder(graph, tensors, live - scales).layers(output)
 

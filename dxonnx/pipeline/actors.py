@@ -14,8 +14,9 @@ _SILENT_SECONDS = 120.0
 """How long an actor may leave a ping unanswered. Starting Python, or opening a large model, can take a minute."""
 _PING_SECONDS = 1.0
 _POLL_SECONDS = 0.5
+"""Both are short beside a part of a search, and long enough to cost the driver nothing."""
 
-Job = TypeVar("Job")
+Work = TypeVar("Work")
 
 
 @dataclass(eq=False)
@@ -30,7 +31,7 @@ class _Actor:
     started: bool = False
     """False until it first answers. Ray holds an actor back for as long as no node has room for it."""
     loaded: bool = False
-    job: Any = None
+    work: Any = None
 
     @property
     def silent(self) -> bool:
@@ -38,24 +39,24 @@ class _Actor:
 
 
 @dataclass(frozen=True)
-class Answer(Generic[Job]):
-    job: Job
+class Answer(Generic[Work]):
+    work: Work
     value: Any
 
 
 @dataclass(frozen=True)
-class Loss(Generic[Job]):
-    job: Job | None
+class Loss(Generic[Work]):
+    work: Work | None
     """None for an actor that was idle or loading."""
     what: str
     """Such as "died"."""
     cause: str
 
 
-class ActorPool(Generic[Job]):
+class ActorPool(Generic[Work]):
     """`create` makes an actor with the methods `ready` and `ping`, which answers a ping while it works.
 
-    An actor gets a job only once it is ready, so none waits for an actor that Ray can't place.
+    An actor gets work only once it is ready, so none waits for an actor that Ray can't place.
     """
 
     def __init__(self, ray: Any, create: Callable[[], Any], resource: str) -> None:
@@ -82,7 +83,7 @@ class ActorPool(Generic[Job]):
 
     @property
     def busy(self) -> int:
-        return sum(actor.job is not None for actor in self._actors)
+        return sum(actor.work is not None for actor in self._actors)
 
     @property
     def idle(self) -> int:
@@ -95,18 +96,18 @@ class ActorPool(Generic[Job]):
             return False
         return all(actor.silent for actor in self._actors) or not self._ray.cluster_resources().get(self._resource)
 
-    def submit(self, job: Job, method: str, *arguments: object) -> None:
+    def submit(self, work: Work, method: str, *arguments: object) -> None:
         actor = next(actor for actor in self._actors if actor.call is None)
-        actor.job = job
+        actor.work = work
         actor.call = getattr(actor.handle, method).remote(*arguments)
 
-    def poll(self) -> list[Answer[Job] | Loss[Job]]:
+    def poll(self) -> list[Answer[Work] | Loss[Work]]:
         """Waits a moment for news. An error that an actor's own code raised is raised here."""
         if pending := [ref for actor in self._actors for ref in (actor.call, actor.ping) if ref is not None]:
             self._ray.wait(pending, timeout=_POLL_SECONDS)
         return [news for actor in list(self._actors) if (news := self._check(actor))]
 
-    def _check(self, actor: _Actor) -> Answer[Job] | Loss[Job] | None:
+    def _check(self, actor: _Actor) -> Answer[Work] | Loss[Work] | None:
         errors = self._ray.exceptions
         try:
             if self._arrived(actor.call):
@@ -123,11 +124,11 @@ class ActorPool(Generic[Job]):
     def _arrived(self, ref: Any) -> bool:
         return ref is not None and bool(self._ray.wait([ref], timeout=0)[0])
 
-    def _collect(self, actor: _Actor) -> Answer[Job] | None:
+    def _collect(self, actor: _Actor) -> Answer[Work] | None:
         value = self._ray.get(actor.call)
-        answer = Answer(actor.job, value) if actor.loaded else None
+        answer = Answer(actor.work, value) if actor.loaded else None
         actor.started = actor.loaded = True
-        actor.call = actor.job = None
+        actor.call = actor.work = None
         return answer
 
     def _keep_pinging(self, actor: _Actor) -> None:
@@ -139,11 +140,11 @@ class ActorPool(Generic[Job]):
             actor.ping = actor.handle.ping.remote()
             actor.pinged = time.monotonic()
 
-    def _replace(self, actor: _Actor, what: str, cause: str) -> Loss[Job]:
+    def _replace(self, actor: _Actor, what: str, cause: str) -> Loss[Work]:
         self._actors.remove(actor)
         self._ray.kill(actor.handle)
         if actor.loaded:
             self.add()
         elif actor.tries < TRIES:
             self.add(actor.tries + 1)
-        return Loss(actor.job, what, cause)
+        return Loss(actor.work, what, cause)

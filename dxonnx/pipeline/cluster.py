@@ -1,39 +1,31 @@
-"""The search on Ray. The driver infers and writes; actors get all that they need by value, and only search."""
+"""The search on Ray. This driver hands out the seeds in parts, and alone writes the run."""
 
+import math
 import os
-import tempfile
 import time
 from collections import deque
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 
-from dxonnx.config import Config
-from dxonnx.criteria.profile import Profile
 from dxonnx.errors import ConfigError, RunError
-from dxonnx.events import Caution, Listener, Note, Progress, ignore
+from dxonnx.events import Caution, Listener, Note, Progress
 from dxonnx.inputs.form import Array
-from dxonnx.inputs.seeds import Seeds
-from dxonnx.model_files.file import ModelFile
 from dxonnx.pipeline.actors import TRIES, ActorPool, Loss
-from dxonnx.pipeline.context import ConstraintSet, build_context
-from dxonnx.pipeline.devices import choose_devices
-from dxonnx.pipeline.event_log import EventLog
-from dxonnx.pipeline.loading import fit
-from dxonnx.pipeline.torch_set import TorchModelSet, load_torch_set
-from dxonnx.runs.logs import Logs
+from dxonnx.pipeline.context import ConstraintSet
+from dxonnx.pipeline.torch_set import TorchModelSet
+from dxonnx.pipeline.worker import PartResult, Worker, WorkerSetup
 from dxonnx.runs.records import RunInfo, StopReason
-from dxonnx.runs.storage import MemoryStorage, RunStorage
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.context import SearchContext
-from dxonnx.search.engine import Done, Search
+from dxonnx.search.engine import Done
 from dxonnx.text import counted, reason
 
 _PARTS_A_WORKER = 4
+"""Enough that a worker with easy seeds takes over from one with hard seeds."""
+_BATCHES_A_PART = 2
+"""At most this much work is lost with a worker."""
 _LOADING_SECONDS = 600.0
 """After this long the search's clock starts, so that a time limit also ends a load that never does."""
 _GRACE_SECONDS = 10.0
@@ -43,74 +35,11 @@ _GRACE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class WorkerSetup:
-    """All that a worker needs. `contents` has each model's file and its external data, by name."""
+class _Part:
+    """Some seeds for one worker, and which try at them this is."""
 
-    files: list[ModelFile]
-    contents: list[Mapping[str, bytes]]
-    seeds: Seeds
-    config: Config
-    constraint_set: ConstraintSet
-    profiles: Mapping[str, Profile]
-    device: str
-
-
-@dataclass(frozen=True)
-class Part:
-    storage: RunStorage
-    logs: Logs
-    stopped: StopReason
-    queries: int
-    warnings: list[str]
-
-
-@dataclass(frozen=True)
-class _Job:
     indexes: Array
     tries: int = 1
-
-
-class Worker:
-    def __init__(self, setup: WorkerSetup) -> None:
-        self._setup = setup
-        self._folder = tempfile.TemporaryDirectory(prefix="dxonnx-")
-        self._context: SearchContext | None = None
-
-    def _load(self) -> SearchContext:
-        setup = self._setup
-        files = []
-        for place, (file, contents) in enumerate(zip(setup.files, setup.contents, strict=True)):
-            for name, data in contents.items():
-                (path := Path(self._folder.name, str(place), name)).parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(data)
-            files.append(
-                replace(file, source=Path(self._folder.name, str(place), file.path.name)) if file.path else file
-            )
-        torch.set_num_threads(1)
-        devices = choose_devices(setup.device, ignore)
-        config = setup.config
-        workload = fit(files, list(config.models.values()), setup.seeds, config, devices.cuda_verdicts, ignore)
-        torch_set = load_torch_set(workload, devices.gradients, ignore, setup.profiles)
-        return build_context(
-            torch_set, setup.constraint_set, config.search, next(iter(config.coverage.criteria), None), ignore
-        )
-
-    def ping(self) -> None:
-        """That it returns shows that the process still runs."""
-
-    def ready(self) -> None:
-        self._context = self._context or self._load()
-
-    def search(self, indexes: Array, done: Done, seconds: float | None, elapsed: float) -> Part:
-        self.ready()
-        assert self._context is not None
-        context = replace(self._context, settings=self._context.settings.model_copy(update={"max_time": seconds}))
-        writer = RunWriter(MemoryStorage(), context.seeds.form)
-        events = EventLog(None)
-        search = Search(context, indexes, writer, done, events, elapsed)
-        search.run()
-        writer.flush()
-        return Part(writer.storage, writer.logs, search.stopped, search.tools.usage.queries, events.warnings)
 
 
 def _import_ray(local: bool) -> Any:
@@ -157,15 +86,15 @@ class Cluster:
             torch_set.profiles,
             context.device.type,
         )
-        self._own = not self._ray.is_initialized()
+        self._started_ray = not self._ray.is_initialized()
         self._resource = "GPU" if self._setup.device == "cuda" else "CPU"
-        self._pool = ActorPool[_Job](self._ray, self._create_worker, self._resource)
-        self._last_loss: Loss[_Job] | None = None
+        self._pool = ActorPool[_Part](self._ray, self._create_worker, self._resource)
+        self._last_loss: Loss[_Part] | None = None
 
     def __enter__(self) -> Self:
         local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if self._address == "local" else {}
         try:
-            if self._own:
+            if self._started_ray:
                 self._ray.init(self._address, log_to_driver=False, logging_level="error", **local)
         except (ConnectionError, ValueError, RuntimeError, OSError) as error:
             problem = f"Ray can't be reached at {self._address}: {reason(error)}."
@@ -174,7 +103,7 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         self._pool.close()
-        if self._own:
+        if self._started_ray:
             self._ray.shutdown()
 
     def _create_worker(self) -> Any:
@@ -192,8 +121,9 @@ class Cluster:
         for _ in range(workers):
             self._pool.add()
         self._await_loading(writer)
-        size = max(min(-(-len(indexes) // max(workers * _PARTS_A_WORKER, 1)), 2 * self._context.batch_size), 1)
-        waiting = deque(_Job(indexes[at : at + size]) for at in range(0, len(indexes), size))
+        even_share = math.ceil(len(indexes) / max(workers * _PARTS_A_WORKER, 1))
+        size = max(min(even_share, _BATCHES_A_PART * self._context.batch_size), 1)
+        waiting = deque(_Part(indexes[at : at + size]) for at in range(0, len(indexes), size))
         started = time.perf_counter()
         try:
             info.stopped = self._work(waiting, writer, info, started)
@@ -212,7 +142,7 @@ class Cluster:
             if self._pool.loaded:
                 deadline = min(deadline, time.perf_counter() + _GRACE_SECONDS)
 
-    def _work(self, waiting: deque[_Job], writer: RunWriter, info: RunInfo, started: float) -> StopReason:
+    def _work(self, waiting: deque[_Part], writer: RunWriter, info: RunInfo, started: float) -> StopReason:
         pool = self._pool
         done = Done.from_logs(writer.logs)
         budget = self._context.settings.max_time
@@ -232,8 +162,8 @@ class Cluster:
             while waiting and pool.idle:
                 # Each part gets its share of the time that is left, so that every seed is tried.
                 seconds = budget and (budget - elapsed) / np.ceil(len(waiting) / pool.loaded)
-                job = waiting.popleft()
-                pool.submit(job, "search", job.indexes, done, seconds, info.timing.search_seconds + elapsed)
+                part = waiting.popleft()
+                pool.submit(part, "search", part.indexes, done, seconds, info.timing.search_seconds + elapsed)
             for news in pool.poll():
                 if isinstance(news, Loss):
                     self._note_loss(news)
@@ -245,25 +175,25 @@ class Cluster:
             self._on_event(Progress("searching", total - len(waiting) - pool.busy, total, len(writer.logs.findings)))
         return stopped
 
-    def _adopt(self, part: Part, writer: RunWriter, info: RunInfo) -> None:
+    def _adopt(self, part: PartResult, writer: RunWriter, info: RunInfo) -> None:
         writer.adopt(part.storage, part.logs)
         info.queries += part.queries
         for text in part.warnings:
             self._on_event(Caution(text))
 
-    def _note_loss(self, loss: Loss[_Job]) -> None:
+    def _note_loss(self, loss: Loss[_Part]) -> None:
         self._last_loss = loss
         self._on_event(Caution(f"A Ray worker {loss.what}. Its seeds go to the next that is free."))
 
     @staticmethod
-    def _again(loss: Loss[_Job]) -> list[_Job]:
-        """The lost worker's job, if it had one."""
-        if loss.job is None:
+    def _again(loss: Loss[_Part]) -> list[_Part]:
+        """The lost worker's part, if it had one."""
+        if loss.work is None:
             return []
-        if loss.job.tries == TRIES:
+        if loss.work.tries == TRIES:
             problem = f"Ray workers {loss.what} {TRIES} times on the same seeds: {loss.cause}."
             raise RunError(problem, "Check their memory. Then --resume.")
-        return [replace(loss.job, tries=loss.job.tries + 1)]
+        return [replace(loss.work, tries=loss.work.tries + 1)]
 
     def _check_workers_left(self, writer: RunWriter) -> None:
         if not self._pool.exhausted:

@@ -13,7 +13,7 @@ from dxonnx.criteria.selection import select_subset
 from dxonnx.criteria.table import CRITERIA, reported
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Listener
-from dxonnx.gates.limits import coverage_gate
+from dxonnx.gates.coverage import coverage_gate
 from dxonnx.memory import memory_errors_as
 from dxonnx.model_files.file import open_files
 from dxonnx.models.requirements import settings_for

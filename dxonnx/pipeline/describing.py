@@ -8,7 +8,6 @@ import numpy
 import onnx
 import torch
 
-from dxonnx import __version__
 from dxonnx.config import Config
 from dxonnx.constraints import entry_of
 from dxonnx.inputs.saving import fingerprint
@@ -16,6 +15,7 @@ from dxonnx.pipeline.torch_set import TorchModelSet
 from dxonnx.runs.records import ConstraintInfo, ModelInfo, RunInfo, SeedsInfo
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.search.context import SearchContext
+from dxonnx.version import __version__
 
 
 def as_json(config: Config) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dxonnx.criteria.table import reported
 from dxonnx.errors import ConfigError, RunError, SeedError
 from dxonnx.events import Caution, Listener
 from dxonnx.gates.baseline import check_comparable
-from dxonnx.gates.limits import check_usable, judge_gates
+from dxonnx.gates.judging import check_usable, judge_gates
 from dxonnx.inputs.form import Array
 from dxonnx.memory import memory_errors_as
 from dxonnx.pipeline import describing, measuring, resuming

@@ -21,6 +21,13 @@ from dxonnx.runs.totals import coverage_entries
 
 _DRIFT_GROUPS = 24
 _DRIFT_FINDINGS_A_GROUP = 8
+"""Drift is measured for about as many findings as the report shows."""
+_DRIFT_DIGITS = 5
+_UNRELATED_DRIFT = 0.8
+"""Models of one shape that were trained apart have nothing in common: even their closest layer drifts this far."""
+_FEWEST_HISTORY_POINTS = 24
+_HISTORY_POINTS = 40
+"""The plot of coverage over time looks smooth with the first, and is thinned to about the second."""
 
 
 def cover_seeds(meter: Meter, seeds: Seeds, indexes: Array, size: int, on_event: Listener) -> None:
@@ -42,8 +49,8 @@ def cover_findings(meter: Meter, run: RunData, size: int, on_event: Listener) ->
         history.append((part[-1].seconds, [criterion.count() for criterion in meter.all()]))
         on_event(Progress("measuring the findings' coverage", rows.stop, len(findings)))
 
-    in_batches(len(findings), min(size, max(len(findings) // 24, 2)), cover)
-    return [*history[: -1 : max(len(history) // 40, 1)], history[-1]]
+    in_batches(len(findings), min(size, max(len(findings) // _FEWEST_HISTORY_POINTS, 2)), cover)
+    return [*history[: -1 : max(len(history) // _HISTORY_POINTS, 1)], history[-1]]
 
 
 def measure_coverage(run: RunData, torch_set: TorchModelSet, on_event: Listener) -> None:
@@ -72,9 +79,8 @@ def measure_drift(run: RunData, torch_set: TorchModelSet) -> None:
     chosen: Sequence[Finding] = [f for own in groups[:_DRIFT_GROUPS] for f in own[:_DRIFT_FINDINGS_A_GROUP]]
     drifts: dict[str, list[float]] = {}
     for part, inputs, _, extras in run.batches(chosen, max(torch_set.batch_size // 2, 1)):
-        rows = layer_drift(torch_models[0], torch_models[1], pairs, inputs, extras).round(5).tolist()
+        rows = layer_drift(torch_models[0], torch_models[1], pairs, inputs, extras).round(_DRIFT_DIGITS).tolist()
         drifts.update(zip((finding.id for finding in part), rows, strict=True))
-    # Models of one shape that were trained apart have nothing in common, layer by layer.
-    if drifts and np.median(list(drifts.values()), axis=0).min() < 0.8:
+    if drifts and np.median(list(drifts.values()), axis=0).min() < _UNRELATED_DRIFT:
         drift = Drift(layers=[first.name for first, _ in pairs], findings=drifts)
         run.storage.replace(DRIFT, drift.model_dump_json().encode())

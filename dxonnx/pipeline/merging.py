@@ -11,7 +11,7 @@ from dxonnx.config.settings import GateSettings
 from dxonnx.criteria.state import State, dump_states, load_states
 from dxonnx.errors import RunError
 from dxonnx.gates.baseline import check_comparable
-from dxonnx.gates.limits import check_usable, judge_gates
+from dxonnx.gates.judging import check_usable, judge_gates
 from dxonnx.pipeline.rechecking import CONSTRAINTS
 from dxonnx.reports import write_reports
 from dxonnx.runs.lock import lock_folder, start_anew

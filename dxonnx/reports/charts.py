@@ -11,6 +11,7 @@ LEFT = 52
 RIGHT = 400
 TOP = 10
 BOTTOM = 170
+"""The edges of the plot within the SVG, which leave room for the labels."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,9 @@ from dxonnx.reports.page import render
 from dxonnx.runs.records import Record
 from dxonnx.text import amount
 
+_TWO_DIGITS = 99
+"""Above this, two significant digits would be written with an exponent."""
+
 
 class Spread(Record):
     """One figure over the repeats."""
@@ -56,12 +59,16 @@ class Comparison(Record):
     def table(self) -> Table:
         rows = []
         for row in self.results:
-            cells = [
-                f"{amount(x.mean)} ± {x.sd:.2g}" if x and x.sd < 99 else f"{amount(x.mean)} ± {x.sd:,.0f}" if x else "-"
-                for x in row.figures().values()
-            ]
+            cells = [_cell(spread) for spread in row.figures().values()]
             rows.append([row.strategy, row.criterion or "none", *cells])
         return Table(["Strategy", "Guide", *self.results[0].figures()], rows, text_columns=2)
+
+
+def _cell(spread: Spread | None) -> str:
+    if spread is None:
+        return "-"
+    deviation = f"{spread.sd:.2g}" if spread.sd < _TWO_DIGITS else f"{spread.sd:,.0f}"
+    return f"{amount(spread.mean)} ± {deviation}"
 
 
 def comparison_page(result: Comparison) -> str:

@@ -12,6 +12,9 @@ from dxonnx.runs.groups import grouped
 from dxonnx.runs.run import RunData
 from dxonnx.text import amount, plain
 
+_DRIFTING_LAYERS = 8
+"""The fault is nearly always in one of the first few of the ranking."""
+
 
 @cache
 def _environment() -> jinja2.Environment:
@@ -48,7 +51,7 @@ def html_report(run: RunData) -> str:
         tables=list(filter(None, tables)),
         charts=plots.charts(run),
         grid=plots.disagreements(run) if info.models[1:] and run.findings else None,
-        drift=drift_ranking(read_drift(run), run.findings)[:8],
+        drift=drift_ranking(read_drift(run), run.findings)[:_DRIFTING_LAYERS],
         sections=sections(run),
         group_count=len(grouped(run.findings, run.task)),
     )

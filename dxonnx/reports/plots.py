@@ -8,6 +8,7 @@ from dxonnx.runs.records import CoverageEntry, Finding
 from dxonnx.runs.run import RunData
 
 _POINTS = 60
+"""About as many as a line of a small chart can show."""
 
 
 def _thinned(points: Sequence[Point]) -> list[Point]:

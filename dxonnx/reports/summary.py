@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from dxonnx.gates.results import outcome
 from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, Verdict, measure, out_of, percent
-from dxonnx.runs.records import Extent, RunInfo, outcome
+from dxonnx.runs.records import Extent, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_task import task_of
 from dxonnx.text import amount, counted
@@ -93,7 +94,7 @@ def constraint_table(info: RunInfo) -> Table:
         ["Constraint", "Bounds", "Searched", "Findings", "Rate", "95% interval", "Median change"],
         rows,
         "Constraints",
-        2,
+        text_columns=2,
     )
 
 
@@ -136,7 +137,11 @@ def coverage_table(info: RunInfo) -> Table | None:
         [e.model, e.criterion, out_of(e.covered_by_seeds or 0, e.total), out_of(e.covered, e.total)]
         for e in info.coverage
     ]
-    return Table(["Coverage of", "Criterion", "Seeds alone", "With findings"], rows, "Coverage", 2) if rows else None
+    return (
+        Table(["Coverage of", "Criterion", "Seeds alone", "With findings"], rows, "Coverage", text_columns=2)
+        if rows
+        else None
+    )
 
 
 def depth_table(info: RunInfo) -> Table | None:
@@ -152,7 +157,7 @@ def depth_table(info: RunInfo) -> Table | None:
 
 def gate_table(info: RunInfo) -> Table | None:
     rows = [[gate.name, "passed" if gate.passed else outcome([gate]).upper(), gate.detail] for gate in info.gates]
-    return Table(["Gate", "Result", "Why"], rows, "Gates", 3) if rows else None
+    return Table(["Gate", "Result", "Why"], rows, "Gates", text_columns=3) if rows else None
 
 
 def stop_sentence(info: RunInfo) -> str:

@@ -1,6 +1,5 @@
 """What a run folder holds, as typed records. Fields may be added, but none renamed or dropped."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,7 +10,6 @@ Prediction = int | float | list[float] | None
 """A class index, a regressor's output, or None where the output was not finite."""
 
 StopReason = Literal["finished", "max_time", "coverage_reached", "coverage_stalled", "interrupted", "running"]
-Outcome = Literal["passed", "failed", "could not tell"]
 
 
 class Record(BaseModel):
@@ -210,13 +208,6 @@ class GateResult(Record):
     settled: bool = True
     """False for "could not tell": the gate has neither passed nor failed."""
     interval: tuple[float, float] | None = None
-
-
-def outcome(gates: Sequence[GateResult]) -> Outcome:
-    """One failure is enough to fail, whatever the other gates leave open."""
-    if any(gate.settled and not gate.passed for gate in gates):
-        return "failed"
-    return "passed" if all(gate.passed for gate in gates) else "could not tell"
 
 
 class RunInfo(Record):

@@ -17,12 +17,15 @@ from dxonnx.inputs.seeds import Extras, Seeds, compact, stack
 from dxonnx.moved import moved_to
 from dxonnx.runs.damage import find_damage
 from dxonnx.runs.logs import Logs, parse
-from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, Outcome, RunInfo, outcome
+from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, RunInfo
 from dxonnx.runs.storage import FORM, INFO, FolderStorage, RunStorage
 from dxonnx.runs.stored_task import task_of
 from dxonnx.runs.totals import add_up
 from dxonnx.tasks.base import Task
 from dxonnx.text import reason
+
+_READ_AT_ONCE = 32
+"""Few enough findings that large images take little memory."""
 
 
 @dataclass(repr=False, eq=False)
@@ -39,31 +42,22 @@ class RunData:
 
     @property
     def findings(self) -> list[Finding]:
-        """As logged: the generated ones, and the seeds that split the models untouched."""
+        """As logged: the generated ones, and the seeds that the models disagree on untouched."""
         return list(self.logs.findings.values())
 
     @property
     def finding_rate(self) -> float | None:
-        """The share of the searched seeds that the search split."""
+        """The share of the searched seeds that gave a finding."""
         return self.info.totals.finding_rate
 
     @property
     def seed_rate(self) -> float | None:
-        """The share of the seeds that split the models untouched."""
+        """The share of the seeds that the models disagree on untouched."""
         return self.info.totals.seed_rate
 
     @property
     def coverage(self) -> list[CoverageEntry]:
         return self.info.coverage
-
-    @property
-    def outcome(self) -> Outcome:
-        """`passed`, `failed` or `could not tell`, by the gates that the run was given."""
-        return "could not tell" if self.info.unfinished else outcome(self.info.gates)
-
-    @property
-    def passed(self) -> bool:
-        return self.outcome == "passed"
 
     @cached_property
     def task(self) -> Task:
@@ -104,7 +98,7 @@ class RunData:
         """One or more findings' inputs, or with `originals` their seeds, as a set of inputs."""
         parts = []
         carried = []
-        for _, inputs, seeds, extras in self.batches(findings, 32):
+        for _, inputs, seeds, extras in self.batches(findings, _READ_AT_ONCE):
             parts.append(compact(seeds if originals else inputs, self.form))
             carried.append(extras)
         joined = {name: np.concatenate([own[name] for own in carried]) for name in carried[0]}

@@ -19,6 +19,7 @@ from dxonnx.runs.storage import FINDINGS, FORM, MISSES, ROUNDS, SEEDS, RunStorag
 Entry = tuple[Finding, Array, Array, Extras]
 """A finding with its input, its seed, and what travels with them."""
 _WAITING_BATCHES = 4
+"""With more than these unwritten, the search waits, so that memory stays bounded."""
 _LARGE = 2**14
 """Inputs of more values are written on a thread. For smaller ones, its turns at the GIL cost more than it saves."""
 
@@ -45,7 +46,8 @@ class RunWriter:
         """Drops what a crash left: half a line, and files that no line names."""
         logs = self.logs
         for name, records in ((FINDINGS, logs.findings), (SEEDS, logs.seeds), (MISSES, logs.misses)):
-            (self.storage.replace if records else self.storage.write)(name, as_lines(records.values()))
+            save = self.storage.replace if records else self.storage.write
+            save(name, as_lines(records.values()))
         self.storage.replace(ROUNDS, as_lines([Round(seeds=sorted(logs.fully_searched))]))
         named = self._saved_seeds | {finding.file for finding in logs.findings.values()}
         for part in ("findings", "seeds") if self.storage.folder else ():
@@ -62,7 +64,8 @@ class RunWriter:
                     job()
             except Exception as error:
                 self._failure = error
-            self._pace = (time.perf_counter() - started) / files if files else self._pace
+            if files:
+                self._pace = (time.perf_counter() - started) / files
 
         while self._waiting and (self._waiting[0][0].done() or len(self._waiting) > _WAITING_BATCHES):
             self._waiting.popleft()[0].result()
@@ -136,7 +139,8 @@ class RunWriter:
                 self.storage.write(name, saving.encode(value, self.form, extras))
             self._revised = True
             self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
-            self._replaced += [old.file] * (name != old.file)
+            if name != old.file:
+                self._replaced.append(old.file)
 
         self._submit(write, value is not None)
 

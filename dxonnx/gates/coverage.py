@@ -1,0 +1,43 @@
+"""The gate on the least coverage of any model."""
+
+from collections.abc import Sequence
+
+from dxonnx.errors import ConfigError
+from dxonnx.gates.results import how_to_finish
+from dxonnx.runs.records import CoverageEntry, GateResult, RunInfo
+from dxonnx.text import some
+
+
+def named_criteria(info: RunInfo) -> list[str]:
+    named = info.section("coverage").get("criteria")
+    return list(map(str, named)) if isinstance(named, list) else []
+
+
+def run_coverage_gate(info: RunInfo, limit: float) -> GateResult:
+    """Coverage only grows, so a run that was cut short can pass, but not fail."""
+    result = coverage_gate(info.coverage, named_criteria(info), limit)
+    measured = {entry.model for entry in info.coverage}
+    if left_out := [model.name for model in info.models if model.name not in measured]:
+        result.detail += f"; {some(left_out)} can't be measured"
+    if info.cut_short and not result.passed:
+        result.settled = False
+        result.detail += f", but the search was cut short. {how_to_finish(info)}"
+    return result
+
+
+def check_measurable(named: Sequence[str] | None) -> None:
+    if set(named or ()) == {"tknp"}:
+        raise ConfigError("--min-coverage needs a share, and tknp is a count.", "Name another criterion too.")
+
+
+def coverage_gate(entries: Sequence[CoverageEntry], named: Sequence[str] | None, limit: float) -> GateResult:
+    """Every model has to reach the limit under each criterion that was named, or under `nc`."""
+    shares = [(entry.covered / entry.total, entry) for entry in entries if entry.total]
+    check_measurable(named)
+    shares = [pair for pair in shares if pair[1].criterion in (named or ["nc"])]
+    if not shares:
+        return GateResult(name="min_coverage", passed=False, value=None, limit=limit, detail="none was measured")
+    least, entry = min(shares, key=lambda pair: pair[0])
+    verdict = "reaches" if least >= limit else "is below"
+    detail = f"the lowest coverage, {least:.2%} ({entry.criterion} of {entry.model}), {verdict} {limit:.2%}"
+    return GateResult(name="min_coverage", passed=least >= limit, value=least, limit=limit, detail=detail)

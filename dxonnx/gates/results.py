@@ -1,0 +1,39 @@
+"""What a gate can come to, and what all of a run's gates come to together."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from dxonnx.rates import Interval
+from dxonnx.runs.records import GateResult, RunInfo
+
+Outcome = Literal["passed", "failed", "could not tell"]
+RESUME = "Finish the run with --resume"
+
+
+def outcome(gates: Sequence[GateResult]) -> Outcome:
+    """One failure is enough to fail, whatever the other gates leave open."""
+    if any(gate.settled and not gate.passed for gate in gates):
+        return "failed"
+    return "passed" if all(gate.passed for gate in gates) else "could not tell"
+
+
+def at_most(name: str, figure: str, value: float | None, bounds: Interval, limit: float, remedy: str) -> GateResult:
+    """`bounds` hold the value that a whole run would give. `figure` says what is known, in words."""
+    low, high = bounds
+    if high <= limit:
+        detail = f"{figure}, within the limit of {limit:.2%}"
+    elif low > limit:
+        detail = f"{figure}, above the limit of {limit:.2%}"
+    else:
+        detail = f"{figure}, which doesn't settle the limit of {limit:.2%}. {remedy}"
+    settled = not low <= limit < high
+    return GateResult(name=name, passed=high <= limit, settled=settled, value=value, limit=limit, detail=detail)
+
+
+def how_to_finish(info: RunInfo) -> str:
+    if info.unfinished:
+        return RESUME
+    if info.stopped == "coverage_reached":
+        return "Raise --until-coverage, or leave it out"
+    depth_first = "" if info.section("search").get("depth_first") else ", pass --depth-first"
+    return f"Raise --max-time{depth_first}, or lower --steps"

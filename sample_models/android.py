@@ -18,6 +18,8 @@ HIDDEN = {"app_c1": (200, 200), "app_c2": (50, 50), "app_c3": (200, 10)}
 HELD_OUT = 0.25
 BATCH_SIZE = 64
 STEPS = 500
+LEARNING_RATE = 1e-3
+"""Adam's usual one."""
 
 
 class SparseLinear(nn.Module):
@@ -66,7 +68,7 @@ def train_android(
     with training.seeded(rng_seed):
         first = SparseLinear(features, HIDDEN[name][0])
         network = nn.Sequential(first, nn.ReLU(), *training.dense(*HIDDEN[name], 2))
-        schedule = training.Schedule(epochs or max(2, STEPS * BATCH_SIZE // count), BATCH_SIZE, 1e-3)
+        schedule = training.Schedule(epochs or max(2, STEPS * BATCH_SIZE // count), BATCH_SIZE, LEARNING_RATE)
         training.fit(network, loss, count, schedule, listener)
     network[0] = first.as_dense()
     del first

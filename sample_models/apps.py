@@ -18,6 +18,8 @@ MANIFEST_SHARE = 0.43
 MANIFEST = ("feature", "permission", "activity", "service_receiver", "provider", "intent")
 CODE = ("api_call", "call", "real_permission", "url")
 
+_FEWEST_APPS = 80
+"""With fewer, the tenth that are malware are too few to train on and to hold out."""
 _FAMILIES = "sha256_family.csv"
 
 
@@ -98,10 +100,10 @@ def generate_apps(count: int = 20_000, features: int = DREBIN_FEATURES, rng_seed
 
     The two classes rank the features alike, except that a random tenth of them trade places.
     """
-    if count < 80 or features < 10 * FEATURES_AN_APP:
+    if count < _FEWEST_APPS or features < 10 * FEATURES_AN_APP:
         raise ConfigError(
             f"{count} apps of {features} features are too few to generate.",
-            f"Ask for at least 80 apps and {10 * FEATURES_AN_APP} features.",
+            f"Ask for at least {_FEWEST_APPS} apps and {10 * FEATURES_AN_APP} features.",
         )
     rng = np.random.default_rng(rng_seed)
     rankings = np.tile(rng.permutation(features), (2, 1))

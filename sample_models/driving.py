@@ -14,6 +14,11 @@ from dxonnx.sample_models.frames import SIDE, read_drive, split_by_time
 from dxonnx.sample_models.training import Array
 
 EPOCHS = 8
+BATCH_SIZE = 32
+LEARNING_RATE = 5e-4
+"""Half of Adam's usual one, for batches so small."""
+BRIGHTNESS = (0.7, 1.3)
+"""Training frames are dimmed and brightened within this, since one drive sees little change of light."""
 MAX_SHIFT = 8  # pixels
 RADIANS_PER_PIXEL = 0.01
 
@@ -76,7 +81,7 @@ def _augmented(frames: Array, angles: Array) -> tuple[Tensor, Tensor]:
     shifts = torch.randint(-MAX_SHIFT, MAX_SHIFT + 1, (count,)).numpy()
     columns = np.clip(np.arange(SIDE) - shifts[:, None], 0, SIDE - 1)
     moved = np.stack([frame[:, row[::side]] for frame, row, side in zip(frames, columns, sides, strict=True)])
-    pixels = torch.from_numpy(as_input(moved)) * torch.empty(count, 1, 1, 1).uniform_(0.7, 1.3)
+    pixels = torch.from_numpy(as_input(moved)) * torch.empty(count, 1, 1, 1).uniform_(*BRIGHTNESS)
     # Positive angles steer left, so a road moved to the right asks for less.
     targets = (angles - shifts * RADIANS_PER_PIXEL) * sides
     return pixels.clamp_(max=1), torch.from_numpy(targets).float()[:, None]
@@ -100,7 +105,7 @@ def train_dave(
 
     with training.seeded(rng_seed):
         network = training.channels_last(DAVES[name]())
-        training.fit(network, loss, len(frames), training.Schedule(epochs, 32, 5e-4), listener)
+        training.fit(network, loss, len(frames), training.Schedule(epochs, BATCH_SIZE, LEARNING_RATE), listener)
     return training.export(network, (3, SIDE, SIDE), out)
 
 
@@ -127,7 +132,7 @@ def command(frames: Path, steering: Path, out: Path, epochs: int, rng_seed: int)
         path = out / f"{name}.onnx"
         examples = (drive.frames[train], drive.angles[train])
         train_dave(name, *examples, path, epochs=epochs, rng_seed=rng_seed + offset, listener=recipe.show)
-        answers = training.predict(path, as_input(drive.frames[test]), batch_size=32)[:, 0]
+        answers = training.predict(path, as_input(drive.frames[test]), batch_size=BATCH_SIZE)[:, 0]
         errors.append(np.mean((answers - drive.angles[test]) ** 2))
         click.echo(f"{path}: held-out MSE {errors[-1]:.4f}")
     if not np.max(errors) < straight:

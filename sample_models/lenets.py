@@ -19,6 +19,8 @@ LENETS: dict[str, tuple[tuple[int, int], tuple[int, ...]]] = {
     "lenet5": ((6, 16), (120, 84)),
 }
 EPOCHS = 4
+LEARNING_RATE = 6e-3
+"""High, for so few epochs."""
 
 
 def lenet(name: str, extra_filters: int = 0) -> nn.Sequential:
@@ -56,7 +58,7 @@ def train_lenet(
     """
     with training.seeded(rng_seed):
         network = training.channels_last(lenet(name, extra_filters))
-        schedule = training.Schedule(epochs, learning_rate=6e-3)
+        schedule = training.Schedule(epochs, learning_rate=LEARNING_RATE)
         training.fit_classifier(network, as_input(images), labels, schedule, listener)
     return training.export(network.append(nn.Softmax(dim=1)), (1, 28, 28), out)
 

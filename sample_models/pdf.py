@@ -13,6 +13,8 @@ from dxonnx.sample_models.training import Array
 
 HIDDEN = {"pdf_c1": (200, 200), "pdf_c2": (200, 200, 200), "pdf_c3": (200, 200, 200, 200)}
 EPOCHS = 5
+LEARNING_RATE = 1e-3
+"""Adam's usual one."""
 
 # Mimicus's files, as the paper splits them.
 _TRAIN = ("contagio-ben.csv", "contagio-mal.csv")
@@ -65,7 +67,7 @@ def train_pdf(
     standardise = training.Standardise(train.values.mean(axis=0), np.where(spread > 0, spread, 1))
     with training.seeded(rng_seed):
         network = nn.Sequential(standardise, *training.dense(len(train.features), *HIDDEN[name], 2))
-        schedule = training.Schedule(epochs, learning_rate=1e-3)
+        schedule = training.Schedule(epochs, learning_rate=LEARNING_RATE)
         training.fit_classifier(network, train.values.astype(np.float32), train.labels, schedule, listener)
     return training.export(network.append(nn.Softmax(dim=1)), (len(train.features),), out)
 

@@ -18,6 +18,13 @@ from dxonnx.errors import UnsupportedGraphError
 Runner = Callable[..., tuple[Tensor, ...]]
 # What torch raises when shapes don't fit, or when vmap meets control flow that depends on the data.
 MISFITS = (RuntimeError, ValueError, IndexError, UnsupportedGraphError)
+_PROBE_NOISE = 0.25
+"""As a share of a value's size: enough to tell rows apart, and little enough to stay a likely input."""
+_MOST_ROUNDING = 1e-4
+_LEAST_ROUNDING = 1e-6
+"""As shares of the largest value, since rounding noise grows with it."""
+_SHARE_OF_SPREAD = 1e-2
+"""Of the difference between rows, so that a test doesn't pass merely because the rows are alike."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,7 @@ class AnyBatch:
         for index, x in enumerate(probe):
             if self._continuous[index] and self._batching.batched[index]:
                 noise = torch.rand(x.shape, generator=generator).to(x)
-                probe[index] = x + noise * (x.abs() + 1) / 4
+                probe[index] = x + noise * (x.abs() + 1) * _PROBE_NOISE
         return probe
 
     def _looped(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -131,10 +138,9 @@ def _close(found: Tensor, expected: Tensor) -> bool:
         return found.shape == expected.shape
     found = found.double().cpu()
     expected = expected.double().cpu()
-    # Rounding noise grows with the largest value, and the test must not pass merely because rows are alike.
     largest = float(expected.nan_to_num(0, 0, 0).abs().max())
     spread = float((expected - expected[:1]).nan_to_num(0, 0, 0).abs().max())
-    tolerance = min(1e-4 * largest, max(1e-2 * spread, 1e-6 * largest))
+    tolerance = min(_MOST_ROUNDING * largest, max(_SHARE_OF_SPREAD * spread, _LEAST_ROUNDING * largest))
     return torch.allclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
 
 

@@ -35,6 +35,9 @@ _AFFINE = frozenset(
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 _SUMS = ("Add", "QLinearAdd")
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+_ROUNDING = 1e-3
+_ROUNDING_OF_LARGEST = 1e-4
+"""Equal rows of one batch differ by their sums' rounding: by this share of each value, and of the largest."""
 
 
 @dataclass(frozen=True)
@@ -309,6 +312,8 @@ def _outer(value: Tensor) -> int:
     for outer in (1, places):
         if value.numel() % (2 * outer) == 0:
             pair = value.reshape(outer, 2, -1).float()
-            if torch.allclose(pair[:, 0], pair[:, 1], rtol=1e-3, atol=1e-4 * float(pair.abs().max())):
+            if torch.allclose(
+                pair[:, 0], pair[:, 1], rtol=_ROUNDING, atol=_ROUNDING_OF_LARGEST * float(pair.abs().max())
+            ):
                 return outer
     return 1

@@ -12,6 +12,13 @@ RIGHT = 400
 TOP = 10
 BOTTOM = 170
 """The edges of the plot within the SVG, which leave room for the labels."""
+_STEPS = 4
+_MOST_STEPS = 4.5
+"""An axis has about the first many steps. Just past that, one more reads better than a coarser step."""
+_ROUND_FACTORS = (1, 2, 2.5, 5, 10)
+_TINY = 1e-9
+_HUGE = 1e300
+"""An axis's top stays between these, so that its logarithm and its ticks are finite."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +35,10 @@ class Chart:
 
 def _ticks(top: float) -> list[float]:
     """Round values from 0 to the first at or above `top`."""
-    top = min(max(top, 1e-9), 1e300)
-    power = 10 ** math.floor(math.log10(top / 4))
-    step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor * 4.5 >= top)
-    return [step * index for index in range(math.ceil(top / step - 1e-9) + 1)]
+    top = min(max(top, _TINY), _HUGE)
+    power = 10 ** math.floor(math.log10(top / _STEPS))
+    step = next(power * factor for factor in _ROUND_FACTORS if power * factor * _MOST_STEPS >= top)
+    return [step * index for index in range(math.ceil(top / step - _TINY) + 1)]
 
 
 def line_chart(

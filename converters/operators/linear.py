@@ -8,6 +8,7 @@ from torch import Tensor
 from dxonnx.converters.operators.table import operator
 
 _WIDE = 50_000
+"""From this many columns, reading all the weights costs more than finding the columns in use."""
 
 
 class _WideProduct(torch.autograd.Function):

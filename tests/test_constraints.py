@@ -268,38 +268,42 @@ def test_a_search_keeps_to_relations_and_names_the_seeds_that_break_them():
         assert judge.split([judge.scorer(model, np.asarray)(list(row.values())) for model in models])
 
 
-def test_a_python_class_can_be_registered(monkeypatch, lenets, digits):
-    class Darken(dxonnx.Constraint):
-        kind = "darken"
+class Bands(dxonnx.Parametric):
+    """Lights each of seven bands of a digit on its own: 201 ** 7 moves."""
 
-        class Settings(Section):
-            most: int
+    kind = "bands"
+    names = tuple("abcdefg")
+    Settings = dxonnx.ImageSpec
 
-        def describe(self):
-            return f"by {self.settings.most}"
+    def __init__(self, form, settings):
+        super().__init__(form, settings, 100, 100)
 
-        def start(self, seeds):
-            return torch.zeros_like(seeds).flatten(1)
+    def describe(self):
+        return "7 bands"
 
-        def apply(self, seeds, moves):
-            return (seeds + moves.round().view_as(seeds)).clamp(min=0)
+    def draw(self, seeds, amounts):
+        return seeds + amounts.repeat_interleave(4, dim=1)[:, :, None, None]
 
-        def step(self, seeds, moves, gradient_step, streams):
-            change = gradient_step.gradient.flatten(1).sign() * gradient_step.size[:, None] * self.settings.most
-            return (moves + change).clamp(-self.settings.most, 0)
+    def redraw(self, seed, witness):
+        return seed + np.repeat([witness[name] for name in self.names], 4)[:, None, None]
 
-        def sample(self, seeds, streams):
-            return -streams.uniform(seeds[0].numel()) * self.settings.most
 
-        def between(self, seeds, near, far, share, streams):
-            return torch.lerp(near, far, share[:, None])
-
-        def check(self, seed, found, witness):
-            return "a pixel is brighter" if (found > seed).any() else None
-
+def test_a_huge_grid_is_searched_without_being_listed(monkeypatch, lenets, digits):
     for table_of in (CONSTRAINTS, SPECS):
-        monkeypatch.setitem(table_of, "darken", None)
-    dxonnx.register_constraint(Darken)
-    run = dxonnx.fuzz(lenets, digits, constraints={"darken": {"most": 120}}, steps=20)
-    assert run.info.totals.findings > 5
-    assert all((run.input(finding) <= run.seed(finding)).all() for finding in run.findings)
+        monkeypatch.setitem(table_of, "bands", None)
+    dxonnx.register_constraint(Bands)
+    run = dxonnx.fuzz(lenets, digits[0][:10], constraints="bands", steps=30)
+    assert run.info.totals.findings > 0
+    assert dxonnx.replay(run, expect="reproduced").passed
+
+
+@pytest.mark.parametrize("most", [2, 256])
+def test_a_small_grid_is_listed_whole(most):
+    moves = build({"shift": {"max": most}}, images())[0].listing()
+    assert len(moves.unique(dim=0)) == len(moves) == (2 * most + 1) ** 2
+
+
+@pytest.mark.parametrize("kind", [*CONSTRAINTS, "chain"])
+def test_a_built_in_kind_cannot_be_replaced(kind):
+    with pytest.raises(ConfigError, match="built-in"):
+        dxonnx.register_constraint(type("Mine", (Bands,), {"kind": kind}))

@@ -12,7 +12,6 @@ from PIL import Image
 import dxonnx
 from dxonnx.config import load_config
 from dxonnx.config.kinds import SPECS
-from dxonnx.config.section import Section
 from dxonnx.constraints import CONSTRAINTS, build_constraint
 from dxonnx.constraints.base import GradientStep, working_dtype
 from dxonnx.errors import ConfigError

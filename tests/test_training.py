@@ -16,7 +16,7 @@ from sklearn.neural_network import MLPClassifier
 
 import dxonnx
 from dxonnx.inputs.form import InputSpec
-from dxonnx.training.similarity import structural_similarity
+from dxonnx.inputs.images.similarity import structural_similarity
 from tests import builders, judge
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

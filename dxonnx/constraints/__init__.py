@@ -1,6 +1,6 @@
 """The ways in which a seed may change: one file for each, and the table that names them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from dxonnx.config.kinds import CHAIN, SPECS
@@ -15,9 +15,8 @@ from dxonnx.constraints.photometric import Blur, Contrast, Lighting
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, ignore
 from dxonnx.inputs.form import InputSpec
-from dxonnx.inputs.types import input_type
 
-__all__ = ["CONSTRAINTS", "build_constraint", "default_names", "entry_of", "register_constraint"]
+__all__ = ["CONSTRAINTS", "build_constraint", "entry_of", "register_constraint"]
 
 Registered = TypeVar("Registered", bound=type[Constraint])
 
@@ -47,10 +46,6 @@ def register_constraint(constraint: Registered) -> Registered:
     return constraint
 
 
-def default_names(form: InputSpec) -> Sequence[str]:
-    return input_type(form).default_constraints
-
-
 def build_constraint(entry: Mapping[str, Any], form: InputSpec, on_event: Listener = ignore) -> Constraint:
     """From an entry of a loaded config."""
     ((kind, settings),) = entry.items()
@@ -58,9 +53,11 @@ def build_constraint(entry: Mapping[str, Any], form: InputSpec, on_event: Listen
         return Chain(form, [build_constraint(link, form, on_event) for link in settings])
     checked = SPECS[kind].model_validate(settings)
     make = CONSTRAINTS[kind]
-    if isinstance(make, type) and issubclass(make, Constraint):
-        return make.from_settings(form, checked, on_event)
-    return make(form, checked)
+    if not hasattr(make, "from_settings"):
+        # A user may have entered a plain function.
+        return make(form, checked)
+    built: Constraint = make.from_settings(form, checked, on_event)
+    return built
 
 
 def entry_of(constraint: Constraint) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
+from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.preprocessing import Preprocessor
 from dxonnx.runtimes.base import Runtime
@@ -56,7 +57,8 @@ class Model:
     def raw(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
         """The chosen output, `(batch, width)`."""
         # Images run best in batches that fit the cache. Wide rows meet large weights, best read once for many.
-        roomy = max(_VALUES_A_CALL // inputs[0].size, _WIDE_ROWS_A_CALL if self.form.kind == "table" else 2)
+        least = _WIDE_ROWS_A_CALL if input_type(self.form).favours_large_batches else 2
+        roomy = max(_VALUES_A_CALL // inputs[0].size, least)
         size = 1 if alone or self.batch_sensitive else self._fixed_batch or roomy
         parts = []
         for start in range(0, len(inputs), max(size, roomy) // size * size):

@@ -10,8 +10,9 @@ import numpy as np
 from dxonnx.config.settings import Config, ModelSettings
 from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener, Note
-from dxonnx.inputs.form import Array, FeatureType
+from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.conventions import choose_scales, default_convention
 from dxonnx.models.model import Model
@@ -88,14 +89,12 @@ def fit_models(
 
 def _check_whole(model: Model, seeds: Seeds) -> None:
     """Rounding a feature for an integer input would make findings of dxonnx's own doing."""
-    features, settings = seeds.form.features, model.settings
-    if features is None or (settings.divide, settings.mean, settings.std) != (None, None, None):
+    settings = model.settings
+    if (settings.divide, settings.mean, settings.std) != (None, None, None):
         return
     for spec, places in model.preprocessor.integer_inputs():
-        kind = np.iinfo(spec.dtype)
-        unfit = (features.types == FeatureType.REAL) | (features.low < kind.min) | (features.high > kind.max)
-        for place in places[unfit[places]][:1].tolist():
-            problem = f"{model.name} takes {spec.dtype}, but the seeds' {features.names[place]!r} holds other values."
+        if (feature := input_type(seeds.form).feature_unfit_for(spec.dtype, places)) is not None:
+            problem = f"{model.name} takes {spec.dtype}, but the seeds' {feature!r} holds other values."
             raise ModelError(problem, "Mend the column, or scale it with `divide` in the config.")
 
 
@@ -114,7 +113,7 @@ def _check_own_label(model: Model, inputs: Array, extras: Extras, on_event: List
 def _first_look(model: Model, seeds: Seeds, on_event: Listener) -> OutputSample:
     """The raw output on a few seeds, at the likeliest scale."""
     given, rows = model.settings, sample_of(seeds, 4)
-    if given.divide == 255 and seeds.form.kind == "image" and seeds.form.high <= 1:
+    if given.divide == 255 and input_type(seeds.form).has_unit_pixels:
         on_event(Caution(f"The seeds already run from 0 to 1, and {model.name} is set to divide them by 255."))
     model.configure(given.model_copy(update=default_convention(model, seeds.form)))
     model.try_batches(seeds.take(rows), seeds.take_extras(rows))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from dxonnx.config import named_constraints
 from dxonnx.config.settings import SearchSettings
-from dxonnx.constraints import build_constraint, default_names
+from dxonnx.constraints import build_constraint
 from dxonnx.constraints.base import Constraint
 from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.types import input_type
 from dxonnx.models.requirements import place_of
 from dxonnx.pipeline.loading import Workload
 from dxonnx.pipeline.torch_set import TorchModelSet
@@ -28,7 +29,7 @@ class ConstraintSet:
 def build_constraints(workload: Workload, on_event: Listener) -> ConstraintSet:
     config = workload.config
     seeds = workload.seeds
-    entries = config.constraints or named_constraints(default_names(seeds.form), config)
+    entries = config.constraints or named_constraints(input_type(seeds.form).default_constraints, config)
     constraints = [build_constraint(entry, seeds.form, on_event) for entry in entries]
     return ConstraintSet(constraints, [constraint.review(seeds, on_event) for constraint in constraints])
 

@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import DxonnxError
 from dxonnx.events import ignore
-from dxonnx.inputs.features import observe
-from dxonnx.inputs.form import InputSpec
-from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile, TensorSpec
-from dxonnx.models import requirements
 from dxonnx.models.model_set import fit_models
+from dxonnx.models.random_seeds import random_seeds
 from dxonnx.models.torch_model import load_torch_model
 from dxonnx.runs.records import Record
 from dxonnx.runtimes import open_runtimes
@@ -78,7 +74,7 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
         layers=[],
     )
     try:
-        seeds = random_seeds(file)
+        seeds = random_seeds(file, _ROWS)
         model_set = fit_models([file], [ModelSettings()], seeds, Config(), False, ignore)
     except DxonnxError as error:
         found.blocked_by = [f"it can't be tried without real seeds: {error.problem}"]
@@ -94,37 +90,3 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
     ]
     found.neurons = sum(layer.neurons for layer in found.layers)
     return found
-
-
-def random_seeds(file: ModelFile, rows: int = _ROWS) -> Seeds:
-    """Inputs that fit the model's declared shapes and types."""
-    rng = np.random.default_rng(0)
-    names = [str(row) for row in range(rows)]
-    asked = requirements.requirements_of([file], [ModelSettings()], None)
-    if columns := asked.feature_names:
-        texts = {columns.index(name): known or ("",) for name, known in asked.text_features.items()}
-        values = rng.random((rows, len(columns)))
-        values[:, list(texts)] = 0
-        return Seeds(
-            InputSpec("table", (len(columns),), "float64", features=observe(values, columns, texts)), values, names
-        )
-
-    def draw(spec: TensorSpec) -> np.ndarray:
-        open_size = _OPEN_IMAGE_SIDE if spec.layout else _OPEN_AXIS
-        shape = (rows, *(size or open_size for size in spec.item_shape or ()))
-        return (rng.random(shape) if "float" in spec.dtype else rng.integers(0, 2, shape)).astype(spec.dtype)
-
-    spec = requirements.searched_input(file, None)
-    extras = {other.name: draw(other) for other in file.inputs if other is not spec}
-    if shape := requirements.image_shape(spec, ModelSettings()):
-        size = (shape[0] or _OPEN_IMAGE_SIDE, shape[1] or _OPEN_IMAGE_SIDE, shape[2] or 3)
-        return Seeds(
-            InputSpec("image", size, "uint8", 0, 255, 1),
-            rng.integers(0, 256, (rows, *size), np.uint8),
-            names,
-            None,
-            extras,
-        )
-    values = draw(spec).astype(np.float32)
-    values = values.reshape(rows, *values.shape[1:] or (1,))
-    return Seeds(InputSpec("array", values.shape[1:], "float32", 0, 1), values, names, None, extras)

@@ -24,6 +24,7 @@ from dxonnx.events import ignore
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.types import input_type
 from dxonnx.runs.logs import parse
 from dxonnx.runs.records import Finding, Record
 from dxonnx.runs.run import RunData
@@ -96,7 +97,7 @@ class Rechecker:
         """Each constraint, or why it can't be had."""
 
     def check(self, finding: Finding, found: Array, seed: Array) -> Recheck:
-        if self._run.form.saved_as["format"] == "npz" and (name := self._changed_extra(finding)):
+        if input_type(self._run.form).file_format.holds_other_inputs and (name := self._changed_extra(finding)):
             return Recheck(f"its input {name!r}, which may not change, is not its seed's")
         untouched = _equal(found, seed)
         if finding.constraint_id is None:

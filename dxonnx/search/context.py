@@ -14,6 +14,7 @@ from dxonnx.constraints.base import Constraint, working_dtype
 from dxonnx.criteria.meter import Measured
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.types import input_type
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.torch_model import TorchModel
 from dxonnx.tasks.base import Task
@@ -91,6 +92,6 @@ def batch_size_for(seeds: Seeds, torch_models: Sequence[TorchModel | None], devi
         least = 1
     else:
         rows = _CACHED_VALUES // values
-        least = 32 if seeds.form.kind == "table" else 4
+        least = 32 if input_type(seeds.form).favours_large_batches else 4
     power_of_two = 2 ** (max(rows, 1).bit_length() - 1)
     return int(min(max(power_of_two, least), _MOST_ROWS[device.type]))

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.types import input_type
 from dxonnx.search.ascent import AscentState, Schedule
 from dxonnx.search.attack import Settled, Work
 from dxonnx.search.attacks.margin import MarginAttack
@@ -28,7 +29,7 @@ def maximise_margin(tools: SearchTools, progress: ConstraintProgress) -> Iterato
     attack = DepthClimb(tools, progress, _CAUTIOUS, guided=False)
     steps = min(context.steps // _SHARE_OF_BUDGET, _MOST_STEPS)
     # A step through every model of a wide, sparse table costs more than the finding did.
-    affordable = steps >= _FEWEST_STEPS and not context.seeds.form.sparse
+    affordable = steps >= _FEWEST_STEPS and not input_type(context.seeds.form).is_wide
     if attack.directions and all(context.torch_models) and affordable and progress.constraint.listing() is None:
         yield Work(attack, progress.disagreements(), steps)
 

@@ -11,8 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from dxonnx.events import Caution, Listener
-from dxonnx.inputs.features import cell
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.types import input_type
 from dxonnx.runs.records import Change, Finding
 from dxonnx.search.clock import Clock
 from dxonnx.search.context import SearchContext
@@ -143,13 +143,10 @@ class Verifier:
         )
 
     def _changes(self, seed: Array, found: Array, change: Array) -> list[Change] | None:
-        features = self._context.seeds.form.features
-        if features is None:
+        changes = input_type(self._context.seeds.form).changes(seed, found, change)
+        if changes is None:
             return None
-        return [
-            Change(feature=features.names[at], before=cell(features, at, seed[at]), after=cell(features, at, found[at]))
-            for at in np.flatnonzero(change != 0).tolist()
-        ]
+        return [Change(feature=feature, before=before, after=after) for feature, before, after in changes]
 
 
 def _distances(change: Array) -> list[dict[str, float]]:

@@ -20,6 +20,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.streaming import conform, reader_of_form
+from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile, ModelSource, open_files
 from dxonnx.models.model import Model
 from dxonnx.models.requirements import settings_for
@@ -130,7 +131,7 @@ def _load(
         config = config.model_copy(update={"input": reading, "oracle": stored.oracle})
     reader = reader_for([file], [settings], config, on_event)
     seeds = replace(reader_of_form(reader, run.form) if run else reader, training=True).read(train)
-    seeds = conform(seeds, run.form) if run and run.form.kind == "table" else seeds
+    seeds = input_type(run.form).align(seeds) if run else seeds
     workload = fit([file], [settings], seeds, config, False, on_event)
     workload.model_set.task.check_trainable(file.name)
     return workload, reader_of_form(reader, seeds.form)

@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import softmax
 
 from dxonnx.config import Config, named_constraints
-from dxonnx.constraints import default_names
 from dxonnx.errors import SeedError
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedSource
+from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelSource
 from dxonnx.outputs import check_new, write_file
 from dxonnx.pipeline.context import build_constraints, build_context
@@ -26,7 +26,6 @@ from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.training.pollution import Pair, Ranking, disputed_pairs, rankings
 from dxonnx.training.review import Suspect, Trace, review_page, suspects_csv
-from dxonnx.training.similarity import closeness
 
 _TRUSTED = 0
 _SUSPECT = 1
@@ -112,7 +111,8 @@ def _how_many_fit(workload: Workload, values: int, most: int) -> int:
 class _Prober:
     def __init__(self, workload: Workload, device: Any, on_event: Listener) -> None:
         config = workload.config
-        constraints = config.constraints or named_constraints(default_names(workload.seeds.form)[:1], config)
+        most_general = input_type(workload.seeds.form).default_constraints[:1]
+        constraints = config.constraints or named_constraints(most_general, config)
         workload = replace(workload, config=config.model_copy(update={"constraints": constraints}))
         self._torch_set = load_torch_set(workload, device, on_event)
         self._context = build_context(
@@ -165,7 +165,7 @@ def _suspects(
     similarity = []
     dispute = []
     for part in _batches(rows, workload):
-        similarity.append(closeness(seeds.take(part), likes, seeds.form).max(axis=1))
+        similarity.append(input_type(seeds.form).closeness(seeds.take(part), likes).max(axis=1))
         scores = _scores(workload, part)
         dispute.append(scores[:, pair.true_class] - scores[:, pair.given_class])
     near = np.concatenate(similarity).astype(np.float64)

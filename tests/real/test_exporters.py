@@ -12,7 +12,7 @@ from dxonnx.converters import to_torch
 from dxonnx.errors import ModelError
 from dxonnx.events import ignore
 from dxonnx.model_files.file import open_file
-from dxonnx.pipeline.inspecting import random_seeds
+from dxonnx.models.random_seeds import random_seeds
 from dxonnx.runtimes import open_runtimes
 
 pytestmark = pytest.mark.slow

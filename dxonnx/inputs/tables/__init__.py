@@ -8,11 +8,11 @@ import numpy as np
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from dxonnx.inputs.base import Cell, FileFormat, InputType, ReadOptions, Sheet
-from dxonnx.inputs.features import cell, observe
 from dxonnx.inputs.feeding import FeedingPlan, ModelInput
 from dxonnx.inputs.form import Array, Features, FeatureType, InputRequirements, InputSpec
 from dxonnx.inputs.numpy_files import NUMPY_FORMATS, batch_arrays, check_finite, holds_rows
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.tables.features import cell, observe
 from dxonnx.inputs.tables.reading import read_table
 from dxonnx.inputs.tables.rows import CARRIED, decode_row, encode_row, row_cells
 from dxonnx.inputs.tables.sparse import decode_sparse, encode_sparse

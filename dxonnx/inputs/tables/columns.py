@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.events import Listener, Note
-from dxonnx.inputs.features import positions
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.tables.delimited import Grid
+from dxonnx.inputs.tables.features import positions
 from dxonnx.text import some, suggest
 
 _LABELS = ("label", "labels", "class", "target", "y")

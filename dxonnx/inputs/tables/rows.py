@@ -11,12 +11,12 @@ import numpy as np
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.events import Caution, Listener
-from dxonnx.inputs.features import cell, observe
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.inputs.tables import numbers
 from dxonnx.inputs.tables.columns import Roles, assign_roles
 from dxonnx.inputs.tables.delimited import Grid, from_text, write_rows
+from dxonnx.inputs.tables.features import cell, observe
 from dxonnx.text import some
 
 CARRIED = "other columns"

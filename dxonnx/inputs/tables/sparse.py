@@ -12,9 +12,9 @@ import numpy as np
 from dxonnx import limits
 from dxonnx.errors import SeedError
 from dxonnx.events import Caution, Listener, Note
-from dxonnx.inputs.features import feature_types, positions
 from dxonnx.inputs.form import Array, Features, InputRequirements, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.tables.features import feature_types, positions
 from dxonnx.text import read_lines, some
 
 FAMILIES = "sha256_family.csv"

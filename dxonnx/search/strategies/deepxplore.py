@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.inputs.types import input_type
 from dxonnx.search.ascent import BOLD, Ascent, AscentState
 from dxonnx.search.attack import Pass, one_pass
 from dxonnx.search.attacks.margin import directions_of, push_apart
@@ -26,7 +27,9 @@ class DeepXplore(Strategy):
     steps = 50
 
     def defaults(self, form: InputSpec, guided: bool) -> dict[str, float]:
-        step = _STEP_FOR_TABLES if form.kind == "table" else _STEP_IN_LEVELS / 255 * (form.high - form.low)
+        step = _STEP_FOR_TABLES
+        if input_type(form).shares_one_scale:
+            step = _STEP_IN_LEVELS / 255 * (form.high - form.low)
         return {"lambda2": _LAMBDA2, "step_size": step}
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:

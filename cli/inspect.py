@@ -35,8 +35,12 @@ def _blocks(model: "Inspection") -> Iterator["Block"]:
         for spec in specs:
             shape = "?" if spec.shape is None else ", ".join(str(size or "N") for size in spec.shape)
             yield f"  {side}     {spec.name}: {spec.dtype} [{shape}]"
+    for each in model.tasks:
+        classes = f", {model.classes:,} classes" if model.classes and each is model.tasks[0] else ""
+        guess = ", a guess," if each.guessed else ""
+        yield f"  task       {each.output}: {each.task}{classes}{guess} because {each.reason}"
     if model.output:
-        yield f"  read as    {model.output}, " + (f"{model.classes:,} classes" if model.classes else "a regressor")
+        yield f"  read as    {model.output}"
     yield f"  operators  {', '.join(f'{kind} {count}' for kind, count in sorted(model.operators.items()))}"
     if model.optimization != "all":
         yield f"  It crashes onnxruntime at the default optimisation level, and runs at {model.optimization}."

@@ -22,6 +22,7 @@ INTERRUPTED = 130
 
 COMMANDS = (
     "demo",
+    "diff",
     "fuzz",
     "replay",
     "inspect",

@@ -11,6 +11,7 @@ PATH = click.Path(path_type=Path)
 SHARE = click.FloatRange(0, 1)
 COUNT = click.IntRange(min=1)
 POSITIVE = click.FloatRange(min=0, min_open=True)
+TASKS = click.Choice(["classification", "multilabel", "regression", "embedding", "detection", "segmentation", "values"])
 STRATEGIES = click.Choice(["boundary", "deepxplore", "dlfuzz", "blackbox", "random"])
 
 
@@ -44,6 +45,11 @@ rng_seed = click.option(
     "--rng-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the random numbers.  [default: 0]"
 )
 device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to compute.")
+task = click.option(
+    "--task",
+    type=TASKS,
+    help="What the outputs mean.  [default: worked out for each]",
+)
 constraints = click.option(
     "--constraint",
     "constraints",
@@ -88,6 +94,7 @@ gates = together(
 )
 search = together(
     config,
+    task,
     constraints,
     limit,
     click.option("--out", type=PATH, metavar="DIR", help="The run folder.  [default: a new one here]"),

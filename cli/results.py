@@ -21,7 +21,7 @@ def show_run(run: "Run", as_json: bool) -> int:
     else:
         where = f"The findings are in {run.folder}. Open {run.storage.describe('report.html')}"
         console.show([*summarise(run, warnings=False), where])
-    write_step_summary(run)
+    write_step_summary(summarise(run))
     return EXIT_CODES[run.outcome]
 
 

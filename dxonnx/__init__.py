@@ -34,6 +34,7 @@ __all__ = [
     "convert",
     "coverage",
     "demo",
+    "diff",
     "fuzz",
     "init",
     "inspect",
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from dxonnx.api.compare import compare
     from dxonnx.api.coverage import coverage
     from dxonnx.api.demo import demo
+    from dxonnx.api.diff import diff
     from dxonnx.api.fuzz import fuzz
     from dxonnx.api.init import init
     from dxonnx.api.inspect import inspect

@@ -55,7 +55,7 @@ def walk(constraint, seeds, rng_seed):
     for turn in range(9):
         size = torch.rand(count, generator=rng)
         gradient = torch.randn(x.shape, generator=rng).to(x)
-        gradient_step = GradientStep(
+        pull = GradientStep(
             gradient, 2 * size, torch.full((count,), turn == 0), turn % 2 == 1, size, 3.0 if turn == 2 else None
         )
         if turn in (3, 8):
@@ -63,7 +63,7 @@ def walk(constraint, seeds, rng_seed):
         elif turn in (4, 6):
             moves = constraint.sample(x, streams) if turn == 4 else constraint.mutate(x, moves, size, streams)
         else:
-            moves = constraint.step(x, moves, gradient_step, streams)
+            moves = constraint.step(x, moves, pull, streams)
         inputs = constraint.apply(x, moves).numpy().astype(seeds.form.dtype)
         for row, seed in enumerate(seeds.take(np.arange(count))):
             yield row, seed, inputs[row], constraint.witness(seed, moves[row].numpy())

@@ -199,7 +199,7 @@ def test_a_run_folder_of_format_1_opens_whole(cli):
 
 def test_a_newer_format_is_refused(cli):
     shutil.copytree(FORMAT_1 / "run", "run")
-    Path("run/run.json").write_text('{"format": 2}')
+    Path("run/run.json").write_text('{"format": 3}')
     assert "Upgrade" in cli("report", "run", code=2).err
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dxonnx.config import Config, named_constraints, override
+from dxonnx.config.messages import Origin
+from dxonnx.config.task_settings import OracleSettings
 from dxonnx.errors import ConfigError
 
 Location = str | os.PathLike[str]
@@ -41,6 +43,19 @@ def with_constraints(config: Config, constraints: Constraints) -> Config:
     if names := several(constraints):
         return config.model_copy(update={"constraints": named_constraints(names, config)})
     return config
+
+
+def with_task(config: Config, task: str | None, min_margin: float | None = None) -> Config:
+    if task is not None:
+        config = config.model_copy(update={"task": Origin("--task").validate(Config, {"task": task}).task})
+    if min_margin is None:
+        return config
+    name = str(config.task or (*config.oracle.named, "classification")[0])
+    sections = config.oracle.model_dump(exclude_none=True)
+    if "min_margin" not in type(getattr(OracleSettings.model_validate({name: {}}), name)).model_fields:
+        raise ConfigError(f"--min-margin is for classifiers, and the task is {name}.", f"Set `oracle.{name}`.")
+    sections[name] = sections.get(name, {}) | {"min_margin": min_margin}
+    return config.model_copy(update={"oracle": Origin("the options").validate(OracleSettings, sections)})
 
 
 def optional_path(location: Location | None) -> Path | None:

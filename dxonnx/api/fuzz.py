@@ -13,11 +13,12 @@ from dxonnx.api.arguments import (
     several,
     with_constraints,
     with_options,
+    with_task,
 )
 from dxonnx.api.run import Interrupted, Run
 from dxonnx.config import Config, ConfigSource, load_config
-from dxonnx.config.messages import Origin
-from dxonnx.config.settings import ClassificationSettings, OracleSettings, StrategyName
+from dxonnx.config.settings import StrategyName
+from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
@@ -33,6 +34,7 @@ def fuzz(
     *,
     labels: Any = None,
     config: ConfigSource = None,
+    task: TaskName | None = None,
     constraints: Constraints = None,
     limit: int | None = None,
     out: Location | None = None,
@@ -75,7 +77,7 @@ def fuzz(
     """
     with reporting_errors(junit):
         settings = with_options(
-            _with_min_margin(with_constraints(load_config(config), constraints), min_margin),
+            with_task(with_constraints(load_config(config), constraints), task, min_margin),
             search={
                 "strategy": strategy,
                 "target_model": target_model,
@@ -119,15 +121,6 @@ def fuzz(
         if run.info.stopped == "interrupted":
             raise Interrupted(run)
         return run
-
-
-def _with_min_margin(config: Config, min_margin: float | None) -> Config:
-    if min_margin is None:
-        return config
-    if config.oracle.regression:
-        raise ConfigError("--min-margin is for classifiers.", "For regressors, set `oracle.regression.tolerance`.")
-    margin = Origin("the options").validate(ClassificationSettings, {"min_margin": min_margin})
-    return config.model_copy(update={"oracle": OracleSettings(classification=margin)})
 
 
 def _folder(out: Location | None, resume: bool, config: Config) -> Path | None:

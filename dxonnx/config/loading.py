@@ -61,8 +61,10 @@ def _parse(data: Any, origin: Origin, folder: Path) -> Config:
         data["oracle"] = {key: value or {} for key, value in data["oracle"].items()}
     listed = data.pop("constraints", ())
     config = origin.validate(Config, data)
-    if config.oracle.classification and config.oracle.regression:
-        raise origin.error(("oracle",), "it names both classification and regression", "Keep one.")
+    assigned = config.task or any(settings.outputs for settings in config.models.values())
+    if len(config.oracle.named) > 1 and not assigned:
+        problem = "it names both {} and {}".format(*config.oracle.named)
+        raise origin.error(("oracle",), problem, "Keep one, or give each of the models' `outputs` its `task`.")
     if config.input.range and config.input.range[0] >= config.input.range[1]:
         raise origin.error(("input", "range"), "the range is empty", "Give the lowest value first.")
     if not isinstance(listed, list | tuple):
@@ -105,10 +107,14 @@ def _with_absolute_paths(config: Config, folder: Path) -> Config:
         value = getattr(section, key)
         return section.model_copy(update={key: str(folder / value)}) if isinstance(value, str) else section
 
+    def with_outputs(settings: Any) -> Any:
+        outputs = settings.outputs and {name: placed(own, "labels") for name, own in settings.outputs.items()}
+        return placed(settings, "labels").model_copy(update={"outputs": outputs})
+
     return config.model_copy(
         update={
             "input": placed(config.input, "vocabulary"),
-            "models": {name: placed(settings, "labels") for name, settings in config.models.items()},
+            "models": {name: with_outputs(settings) for name, settings in config.models.items()},
             "coverage": placed(config.coverage, "profile"),
             "gates": placed(config.gates, "baseline"),
         }

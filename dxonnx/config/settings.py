@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from dxonnx.config.section import Section
+from dxonnx.config.task_settings import OracleSettings, TaskName
 
 StrategyName = Literal["boundary", "deepxplore", "dlfuzz", "blackbox", "random"]
 NeuronRule = Literal["often", "rarely", "weights", "threshold"]
@@ -28,6 +29,21 @@ class InputSettings(Section):
     decimal: Literal[".", ","] | None = None
 
 
+OutputKind = Literal["logits", "probs", "log_probs", "sigmoid", "logit", "label", "values"]
+
+
+class OutputSettings(Section):
+    """How one of a model's outputs is read and compared."""
+
+    task: TaskName | None = None
+    ignore: bool | None = None
+    output: OutputKind | None = None
+    cutoff: float | None = Field(default=None, gt=0, lt=1)
+    labels: str | tuple[str, ...] | None = None
+    oracle: OracleSettings | None = None
+    """In place of the config's own `oracle`."""
+
+
 class ModelSettings(Section):
     """How a stored input becomes one model's tensor, and how its output is read."""
 
@@ -36,27 +52,13 @@ class ModelSettings(Section):
     std: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     channels: Literal["rgb", "bgr"] | None = None
     layout: Literal["nchw", "nhwc"] | None = None
-    output: Literal["logits", "probs", "log_probs", "sigmoid", "logit", "label", "values"] | None = None
+    output: OutputKind | None = None
     output_name: str | None = None
+    """Compare this output alone."""
+    outputs: dict[str, OutputSettings] | None = None
     cutoff: float | None = Field(default=None, gt=0, lt=1)
     labels: str | tuple[str, ...] | None = None
     columns: tuple[str, ...] | None = None
-
-
-class ClassificationSettings(Section):
-    min_margin: PositiveFloat = 0.001
-
-
-class RegressionSettings(Section):
-    tolerance: PositiveFloat | None = None
-    opposite_signs: bool = False
-
-
-class OracleSettings(Section):
-    """What counts as a disagreement. Naming a section also says which kind the models are."""
-
-    classification: ClassificationSettings | None = None
-    regression: RegressionSettings | None = None
 
 
 class SearchSettings(Section):
@@ -103,6 +105,8 @@ class Config(Section):
     input: InputSettings = InputSettings()
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     """By file name, stem or path; `default` holds for all."""
+    task: TaskName | None = None
+    """For every output that names none of its own."""
     oracle: OracleSettings = OracleSettings()
     constraints: tuple[dict[str, Any], ...] = ()
     """Each is `{kind: settings}`, `{chain: [...]}` or a built-in's name."""

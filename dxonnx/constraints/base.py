@@ -152,8 +152,8 @@ class Constraint(ABC):
         """The inputs that the moves give: rounded, clipped and valid as they are. Needs no gradient."""
 
     @abstractmethod
-    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
-        """The next moves, along the gradient."""
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
+        """The next moves, along the gradient that `pull` holds."""
 
     @abstractmethod
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:

@@ -50,8 +50,8 @@ class Chain(Constraint):
             seeds = link.apply(seeds, part)
         return seeds
 
-    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
-        return self._through(seeds, lambda link, x, part: link.step(x, part, gradient_step, streams), moves)
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
+        return self._through(seeds, lambda link, x, part: link.step(x, part, pull, streams), moves)
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
         return self._through(seeds, lambda link, x, _: link.sample(x, streams), self.start(seeds))

@@ -51,13 +51,13 @@ class Dirt(Redrawable):
         covered = covered.scatter_(1, pixels.flatten(1), True)[:, :-1]
         return seeds.masked_fill(covered.reshape(-1, height, width, 1), self.form.low)
 
-    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         """Adds the most promising rectangle, in place of the least useful when all are in use."""
 
         def gains(images: Tensor) -> Tensor:
-            return self._placer.sums((gradient_step.gradient * (self.form.low - images)).sum(dim=3))
+            return self._placer.sums((pull.gradient * (self.form.low - images)).sum(dim=3))
 
-        draws = streams.uniform() ** _LEAN_TO_BEST if gradient_step.explore else None
+        draws = streams.uniform() ** _LEAN_TO_BEST if pull.explore else None
         best = self._placer.best(gains(self.apply(seeds, moves)), draws)
         worth = gains(seeds).gather(1, moves.clamp(min=0).long()).masked_fill(moves < 0, -torch.inf)
         return moves.scatter(1, worth.argmin(dim=1, keepdim=True), best[:, None].to(moves))

@@ -118,17 +118,17 @@ class Noise(Constraint):
             moved if self.form.quantum in (0, 1) else torch.where(change == 0, seeds, to_grid(moved, self.form.quantum))
         )
 
-    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
-        gradient = gradient_step.gradient.flatten(1)
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
+        gradient = pull.gradient.flatten(1)
         if self._free is not None:
             gradient = gradient * self.on(seeds, self._free)
-        if gradient_step.stride is not None:
-            return self._project(seeds, moves + gradient_step.stride * over_rms(gradient))
+        if pull.stride is not None:
+            return self._project(seeds, moves + pull.stride * over_rms(gradient))
         if self._l2:
             direction = over_rms(gradient) * (self._l2 / math.sqrt(gradient.shape[1]))
         else:
             direction = gradient.sign() * self._linf
-        return self._project(seeds, torch.addcmul(moves, gradient_step.size[:, None].to(moves.dtype), direction))
+        return self._project(seeds, torch.addcmul(moves, pull.size[:, None].to(moves.dtype), direction))
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
         count = seeds[0].numel()

@@ -73,16 +73,16 @@ class Occlusion(ImageConstraint):
         patch = torch.where(changes == 0, under, patch)
         return seeds.flatten(1, 2).scatter(1, self._index(moves[:, 0]), patch).reshape(seeds.shape)
 
-    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
-        gradient = gradient_step.gradient
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
+        gradient = pull.gradient
         gains = (gradient * (torch.where(gradient > 0, self.form.high, self.form.low) - seeds)).sum(dim=3)
-        best = self._placer.best(self._placer.sums(gains), streams.uniform() if gradient_step.explore else None)
-        fresh = gradient_step.first & (moves[:, 1:] == 0).all(dim=1)
+        best = self._placer.best(self._placer.sums(gains), streams.uniform() if pull.explore else None)
+        fresh = pull.first & (moves[:, 1:] == 0).all(dim=1)
         places = torch.where(fresh, best, moves[:, 0].long())
-        if gradient_step.stride is not None:
-            step = gradient_step.stride * self._under(over_rms(gradient), places)
+        if pull.stride is not None:
+            step = pull.stride * self._under(over_rms(gradient), places)
         else:
-            step = self._under(gradient, places).sign() * self._span * gradient_step.size[:, None, None]
+            step = self._under(gradient, places).sign() * self._span * pull.size[:, None, None]
         return self._move(seeds, places, self._changes(moves) + step)
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:

@@ -48,16 +48,14 @@ class Parametric(Redrawable):
         still = (moves.round() == 0).all(dim=1)[:, None, None, None]
         return torch.where(still, seeds, self.finish(seeds, self.draw(seeds, moves.round().double() * self._notch)))
 
-    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         reach = max(self._notches // _PROBES, 1)
         slopes = []
         for axis in torch.eye(len(self.names), device=moves.device) * reach:
             ahead, behind = (self.apply(seeds, self._clamp(moves + side * axis)) for side in (1, -1))
-            slopes.append(((ahead - behind) * gradient_step.gradient).sum(dim=(1, 2, 3)))
+            slopes.append(((ahead - behind) * pull.gradient).sum(dim=(1, 2, 3)))
         size = (
-            gradient_step.size[:, None]
-            if gradient_step.stride is None
-            else gradient_step.stride / (self.form.high - self.form.low) * _STRIDE_GAIN
+            pull.size[:, None] if pull.stride is None else pull.stride / (self.form.high - self.form.low) * _STRIDE_GAIN
         )
         return self._clamp(moves + torch.stack(slopes, dim=1).sign() * size * self._notches)
 

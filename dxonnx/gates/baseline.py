@@ -13,6 +13,7 @@ from dxonnx.errors import RunError
 from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData
+from dxonnx.runs.stored_task import task_of
 from dxonnx.runs.totals import extent, fully_searched_seeds, searched_seeds, unsettled_seeds
 
 CHANCE = 0.005
@@ -43,7 +44,8 @@ def check_comparable(info: RunInfo, baseline: RunData) -> None:
         "other constraints": without_folders(info.config.get("constraints"))
         != without_folders(old.config.get("constraints")),
         "another number of models": len(info.models) != len(old.models),
-        "another margin or tolerance": info.section("oracle") != old.section("oracle"),
+        "another task, margin or tolerance": [part.settings() for part in task_of(info).parts]
+        != [part.settings() for part in task_of(old).parts],
         "other classes to search from or to": aims(info) != aims(old),
     }
     for difference in (name for name, differs in differences.items() if differs):

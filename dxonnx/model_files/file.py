@@ -22,7 +22,8 @@ ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 _FRAMEWORK_FILES = (".pt", ".pth", ".pt2", ".h5", ".hdf5", ".keras", ".pkl", ".pickle", ".joblib", ".pb")
 _FRAMEWORK_MARKS = (b"PK\x03\x04", b"\x89HDF", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-_QUANTIZED_MARKS = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "QAttention")
+_LAYER_MARKS = ("Conv", "Gemm", "MatMul", "LSTM", "GRU", "RNN", "Attention")
+_QUANTIZED_MARKS = ("NBits", "Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "QAttention")
 """Parts of the names of the operators that work on 8-bit values."""
 
 
@@ -32,7 +33,7 @@ class TensorSpec:
 
     name: str
     dtype: str
-    """NumPy's name, `str` for text, or `map` for ZipMap's list of dicts."""
+    """NumPy's name, `str` for text, `sequence` for a list of tensors, or `map` for ZipMap's list of dicts."""
     shape: tuple[int | None, ...] | None
 
     @property
@@ -81,6 +82,11 @@ class ModelFile:
     known_texts: Mapping[str, tuple[str, ...]]
     argmax_width: int
     """For a model that gives only an index: how many classes it chooses from, or 0 where that can't be told."""
+    map_keys: Mapping[str, tuple[str, ...]]
+    constant_outputs: frozenset[str]
+    has_halves: bool
+    stated_task: str | None
+    """What the file's own description says that it does, by dxonnx's name for the task."""
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
 
     @property
@@ -90,6 +96,11 @@ class ModelFile:
     @property
     def takes_missing(self) -> bool:
         return any(kind in ("Imputer", "IsNaN") or kind.startswith("TreeEnsemble") for kind in self.operators)
+
+    @property
+    def layer_count(self) -> int:
+        """The operators that multiply by weights."""
+        return sum(count for kind, count in self.operators.items() if any(mark in kind for mark in _LAYER_MARKS))
 
     @property
     def quantized(self) -> bool:
@@ -178,7 +189,7 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
     graph = proto.graph
     weights = {tensor.name for tensor in graph.initializer}
     inputs = tuple(_tensor_spec(value) for value in graph.input if value.name not in weights)
-    if not inputs or any(spec.dtype == "map" for spec in inputs):
+    if not inputs or any(spec.dtype in ("map", "sequence") for spec in inputs):
         raise ModelError(f"{name} doesn't take tensors as its input.", "Export it with tensor inputs.")
     return ModelFile(
         name=name,
@@ -192,6 +203,10 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
         endings=outline.endings(graph),
         class_names=outline.class_names(graph),
         feature_names=_feature_names({entry.key.lower(): entry.value for entry in proto.metadata_props}),
+        map_keys=outline.map_keys(graph),
+        constant_outputs=outline.constant_outputs(graph, [spec.name for spec in inputs]),
+        has_halves=outline.has_halves(graph),
+        stated_task=None,
         argmax_width=outline.argmax_width(proto),
         known_texts=outline.known_texts(graph, [spec.name for spec in inputs if spec.dtype == "str"]),
     )
@@ -200,7 +215,8 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
 def _tensor_spec(value: onnx.ValueInfoProto) -> TensorSpec:
     tensor = value.type.tensor_type
     if not tensor.elem_type:
-        return TensorSpec(value.name, "map", None)
+        of_tensors = value.type.sequence_type.elem_type.HasField("tensor_type")
+        return TensorSpec(value.name, "sequence" if of_tensors else "map", None)
     sizes = tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name
     return TensorSpec(value.name, dtype.replace("object", "str"), sizes if tensor.HasField("shape") else None)

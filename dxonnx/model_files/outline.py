@@ -40,6 +40,49 @@ def class_names(graph: onnx.GraphProto) -> tuple[str, ...] | None:
     return next((_texts(array.tolist()) for array in listed if array.ndim == 1 and array.dtype.kind != "f"), None)
 
 
+def map_keys(graph: onnx.GraphProto) -> dict[str, tuple[str, ...]]:
+    """For each ZipMap's output, its keys in the order of the columns that go into it."""
+    return {
+        node.output[0]: _texts(helper.get_attribute_value(attribute))
+        for node in graph.node
+        for attribute in node.attribute
+        if node.op_type == "ZipMap" and attribute.name.startswith("classlabels_")
+    }
+
+
+def constant_outputs(graph: onnx.GraphProto, inputs: Sequence[str]) -> frozenset[str]:
+    """The outputs that no input leads to, and no chance either."""
+    makers = {name: node for node in graph.node for name in node.output}
+
+    def is_constant(output: str) -> bool:
+        waiting = [output]
+        seen = {output}
+        while waiting:
+            name = waiting.pop()
+            node = makers.get(name)
+            if name in inputs or (node is not None and _may_vary(node)):
+                return False
+            sources = set(node.input) - seen if node is not None else set()
+            waiting += sources
+            seen |= sources
+        return True
+
+    return frozenset(value.name for value in graph.output if is_constant(value.name))
+
+
+def _may_vary(node: onnx.NodeProto) -> bool:
+    """A subgraph may read any tensor without listing it."""
+    return node.op_type.startswith("Random") or any(attribute.HasField("g") for attribute in node.attribute)
+
+
+def has_halves(graph: onnx.GraphProto) -> bool:
+    """Whether it computes or stores anything in 16-bit floats."""
+    halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+    casts = (each.i for node in graph.node if node.op_type == "Cast" for each in node.attribute if each.name == "to")
+    inputs = (value.type.tensor_type.elem_type for value in graph.input)
+    return any(kind in halves for kind in (*casts, *inputs, *(tensor.data_type for tensor in graph.initializer)))
+
+
 def known_texts(graph: onnx.GraphProto, inputs: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """For each text input, the categories of the encoder that it reaches."""
     columns = {name: [name] for name in inputs}

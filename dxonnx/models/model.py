@@ -1,6 +1,7 @@
-"""One model under test, as its runtime runs it."""
+"""One model under test: its preprocessing, its runtime, and the outputs that are compared."""
 
 import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,64 +12,112 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
+from dxonnx.models.outputs import Output
 from dxonnx.models.preprocessing import Preprocessor
 from dxonnx.runtimes.base import Runtime
-from dxonnx.tasks.head import Head, PlainHead
-from dxonnx.tasks.inference import choose_output
+from dxonnx.tasks.head import Head
 
 _VALUES_A_CALL = 2**18
 _WIDE_ROWS_A_CALL = 32
-
-
-def _as_matrix(output: Any, rows: int) -> Array:
-    """`(rows, width)`, of whatever type the model gives."""
-    if isinstance(output, list) and output and isinstance(output[0], dict):
-        return np.array([list(row.values()) for row in output])
-    return np.asarray(output).reshape(rows, -1)
+_ROUNDING = 1e-4
+"""As a share of an output's size: the most that the order of a float32 sum explains."""
+_LEAST_JITTER = 2e-5
+_JITTER_ALLOWANCE = 10
+"""Other inputs may move this many times as far with their batch as the few that were tried."""
 
 
 class Model:
     def __init__(
         self, file: ModelFile, runtime: Runtime, settings: ModelSettings, form: InputSpec, tensor: str | None
     ) -> None:
-        self.file, self.name, self.runtime = file, file.name, runtime
-        self.form, self.tensor = form, tensor
-        self.output = choose_output(file, settings)
-        self.head: Head = PlainHead()
+        self.file = file
+        self.name = file.name
+        self.runtime = runtime
+        self.form = form
+        self.tensor = tensor
+        self.configure(settings)
+        self.all_outputs: list[Output] = []
+        """All that it gives, once `learn_outputs` has run."""
+        self.outputs: list[Output] = []
+        """Those that are compared, the main one first."""
+        self.unpaired: list[str] = []
+        """The outputs that another model has no match for."""
         self.guessed = False
+        """Whether its preprocessing is a guess."""
         self.seconds = 0.0
         """Spent in the runtime so far."""
         self.jitter = 0.0
         """How far a score may move with the batch that its input is in."""
-        self.configure(settings)
+        self.batch_effect = 0.0
+        self.repeat_effect = 0.0
+        """How far the outputs move in a batch, and when the model is asked twice, as a share of their size."""
         spec = self.preprocessor.spec
         self._fixed_batch = (spec.shape or (None,))[0] if spec.has_batch else 1
-        # Dynamic quantization takes its scale from the whole batch.
-        self.batch_sensitive = any(kind.startswith("DynamicQuantize") for kind in file.operators)
+        self.batch_sensitive = self.scales_by_batch
 
     def configure(self, settings: ModelSettings) -> None:
         self.settings = settings
         self.preprocessor = Preprocessor(self.file, settings, self.form, self.tensor)
 
-    def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
-        """`(batch, classes or outputs)` for stored inputs, as `Head.scores` defines them."""
-        return self.head.scores(self.raw(inputs, extras, alone), self.name)
+    @property
+    def scales_by_batch(self) -> bool:
+        """Dynamic quantization takes its scale from the whole batch."""
+        return any(kind.startswith("DynamicQuantize") for kind in self.file.operators)
 
-    def raw(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
-        """The chosen output, `(batch, width)`."""
+    @property
+    def takes_any_batch(self) -> bool:
+        return not self._fixed_batch
+
+    @property
+    def is_random(self) -> bool:
+        return self.repeat_effect > _ROUNDING
+
+    @property
+    def head(self) -> Head:
+        """The main output's."""
+        return self.outputs[0].head
+
+    @property
+    def own_labels(self) -> list[Output]:
+        """The labels that it gives beside the scores that are compared."""
+        return [output for output in self.all_outputs if output.is_label and output not in self.outputs]
+
+    def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
+        """`(batch, width)` for stored inputs: each compared output's, as its head gives them, side by side."""
+        return self.scores_of(self.raw(inputs, extras, alone))
+
+    def scores_of(self, raws: Sequence[Array]) -> Array:
+        each = [output.head.scores(raw, self.name) for output, raw in zip(self.outputs, raws, strict=True)]
+        return each[0] if len(each) == 1 else np.hstack(each)
+
+    def raw(
+        self, inputs: Array, extras: Extras, alone: bool = False, outputs: Sequence[Output] | None = None
+    ) -> list[Array]:
+        """`(batch, values)` for each of `outputs`, or of those that are compared."""
+        chosen = self.outputs if outputs is None else outputs
+        parts = [
+            [output.matrix(values[output.spec.name], rows)[:count] for output in chosen]
+            for values, rows, count in self._calls(inputs, extras, chosen, alone or self.batch_sensitive)
+        ]
+        return [np.concatenate(own) for own in zip(*parts, strict=True)]
+
+    def _calls(
+        self, inputs: Array, extras: Extras, outputs: Sequence[Output] | None, alone: bool
+    ) -> Iterator[tuple[dict[str, Any], int, int]]:
+        """For each call of the runtime: what it gave by name, the rows that it was fed, and how many were real."""
+        names = [spec.name for spec in self.file.outputs] if outputs is None else [each.spec.name for each in outputs]
         # Images run best in batches that fit the cache. Wide rows meet large weights, best read once for many.
         least = _WIDE_ROWS_A_CALL if input_type(self.form).favours_large_batches else 2
         roomy = max(_VALUES_A_CALL // inputs[0].size, least)
-        size = 1 if alone or self.batch_sensitive else self._fixed_batch or roomy
-        parts = []
-        for start in range(0, len(inputs), max(size, roomy) // size * size):
-            rows = slice(start, start + max(size, roomy) // size * size)
+        size = 1 if alone else self._fixed_batch or roomy
+        prepared = max(size, roomy) // size * size
+        for start in range(0, len(inputs), prepared):
+            rows = slice(start, start + prepared)
             feed = self.preprocessor(inputs[rows], {name: values[rows] for name, values in extras.items()})
-            count = len(inputs[rows])
-            parts += [self._run({n: x[at : at + size] for n, x in feed.items()}) for at in range(0, count, size)]
-        return np.concatenate(parts)
+            for at in range(0, len(inputs[rows]), size):
+                yield self._run(list(dict.fromkeys(names)), {name: x[at : at + size] for name, x in feed.items()})
 
-    def _run(self, feed: dict[str, Array]) -> Array:
+    def _run(self, names: list[str], feed: dict[str, Array]) -> tuple[dict[str, Any], int, int]:
         count = len(next(iter(feed.values())))
         rows = self._fixed_batch or count
         if rows > count:
@@ -76,28 +125,66 @@ class Model:
         if not self.preprocessor.spec.has_batch:
             feed = {name: x[0] for name, x in feed.items()}
         started = time.perf_counter()
-        (output,) = self.runtime.run([self.output.name], feed)
+        values = self.runtime.run(names, feed)
         self.seconds += time.perf_counter() - started
-        try:
-            return _as_matrix(output, rows)[:count]
-        except ValueError as error:
-            problem = f"The output {self.output.name!r} of {self.name} doesn't have a row for each input."
-            raise ModelError(problem, "Name the scores with `output_name` in the config.") from error
+        return dict(zip(names, values, strict=True)), rows, count
 
-    def try_batches(self, inputs: Array, extras: Extras) -> None:
-        """Finds out whether the model takes batches, and how much they change its answers."""
+    def learn_outputs(self, inputs: Array, extras: Extras) -> None:
+        """Finds out what the model gives, from a few inputs."""
+        calls = [values for values, _, _ in self._calls(inputs, extras, None, alone=True)]
+        self.all_outputs = []
+        for spec in self.file.outputs:
+            values = [call[spec.name] for call in calls]
+            for output in Output.of(self.file, spec, values):
+                output.learn_shape(values, 1 if spec.name in self.file.constant_outputs else self._fixed_batch or 1)
+                self.all_outputs.append(output)
+        self.outputs = list(self.all_outputs)
+
+    def try_out(self, inputs: Array, extras: Extras) -> None:
+        """Asks twice, and alone against in a batch: whether it takes batches, and what changes its answers."""
         alone = self.raw(inputs, extras, alone=True)
-        if self.batch_sensitive or self._fixed_batch == 1:
+        self.repeat_effect = _moved(alone, self.raw(inputs, extras, alone=True))[0]
+        if self._fixed_batch == 1 or len(inputs) == 1:
             return
-        try:
-            together = self.raw(inputs, extras)
-        except ModelError:
-            together = alone[:0]
-        if together.shape != alone.shape:
+        together = self._together(inputs, extras, alone)
+        if together is None:
             self._fixed_batch = 1
-        elif alone.dtype.kind == "f":
-            size = max(float(np.abs(np.nan_to_num(alone, posinf=0, neginf=0)).max()), 1.0)
-            half = alone.dtype == np.float16 or any(spec.dtype == "float16" for spec in self.file.inputs)
-            moved = np.nan_to_num(np.abs(together.astype(np.float64) - alone), posinf=0).max()
-            self.batch_sensitive = bool(half or moved > 1e-4 * size)
-            self.jitter = 2e-5 * size + 10 * float(moved)
+            for output in self.all_outputs:
+                output.outer = 1
+            return
+        self.batch_effect, distance = _moved(alone, together)
+        self.batch_sensitive |= self.file.has_halves or self.batch_effect > _ROUNDING
+        size = max((_size(raw) for raw in alone if raw.dtype.kind == "f"), default=0.0)
+        self.jitter = _LEAST_JITTER * max(size, 1.0) + _JITTER_ALLOWANCE * distance
+
+    def _together(self, inputs: Array, extras: Extras, alone: Sequence[Array]) -> list[Array] | None:
+        """The outputs on the first batch of `inputs`. None for a model that takes no batches."""
+        try:
+            values, rows, count = next(self._calls(inputs, extras, self.outputs, alone=False))
+            for output, own in zip(self.outputs, alone, strict=True):
+                constant = output.spec.name in self.file.constant_outputs
+                fits = constant or output.learn_batch_axis(values[output.spec.name], own[np.arange(rows) % count])
+                if not fits and not self._fixed_batch:
+                    return None
+            return [output.matrix(values[output.spec.name], rows)[:count] for output in self.outputs]
+        except ModelError:
+            return None
+
+
+def _size(raw: Array) -> float:
+    return float(np.abs(np.nan_to_num(raw, posinf=0, neginf=0)).max(initial=0))
+
+
+def _moved(first: Sequence[Array], second: Sequence[Array]) -> tuple[float, float]:
+    """The largest difference on the rows that `second` has: as a share of its output's size, and as an amount."""
+    share = distance = 0.0
+    for before, after in zip(first, second, strict=True):
+        before = before[: len(after)]
+        if before.dtype.kind != "f":
+            share = max(share, float((before != after).any()))
+            continue
+        with np.errstate(invalid="ignore"):
+            moved = _size(after.astype(np.float64) - before)
+        share = max(share, moved / (_size(before) or 1))
+        distance = max(distance, moved)
+    return share, distance

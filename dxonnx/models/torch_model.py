@@ -1,6 +1,6 @@
 """A model's torch form, which proposes candidates. It never decides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,25 +15,33 @@ from dxonnx.inputs.seeds import Extras
 from dxonnx.models.activations import Activations
 from dxonnx.models.layers import Layer, find_layers
 from dxonnx.models.model import Model
+from dxonnx.models.outputs import Output
 from dxonnx.models.preprocessing import Backend
 from dxonnx.text import reason
 
 _CHECKED_SEEDS = 4
 _CALL_COST = 2_000_000
 """What a pass through any model costs, in multiplications, before its own work."""
-# The largest difference from onnxruntime, as a share of the output's spread.
-_FLOAT_TOLERANCE, _HALF_TOLERANCE, _QUANTIZED_TOLERANCE = 2e-3, 5e-2, 0.35
+_FLOAT_TOLERANCE = 2e-3
+_HALF_TOLERANCE = 5e-2
+_QUANTIZED_TOLERANCE = 0.35
+"""The largest difference from the runtime, as a share of the output's spread."""
 
 
 class TorchModel:
     """Gives the same scores as `model`, up to a constant a row, and gradients of them in stored units."""
 
     def __init__(self, model: Model, sample: tuple[Array, Extras], device: torch.device, trainable: bool = False):
-        self.model, self.name, self.device = model, model.name, device
+        self.model = model
+        self.name = model.name
+        self.device = device
         vocabularies = model.preprocessor.vocabularies
         self.graph = to_torch(model.file.for_torch(), trainable=trainable, vocabularies=vocabularies).to(device)
-        self._head = model.head.for_torch(self.graph.nodes, model.output.name, self._constant)
-        self._source = self._head.source
+        self._heads = {
+            output: output.head.for_torch(self.graph.nodes, output.spec.name, self._constant)
+            for output in model.outputs
+            if not output.gradient_blocker
+        }
         self._constants: dict[int, tuple[Array, Tensor]] = {}
         self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
         self.sample = sample
@@ -57,20 +65,39 @@ class TorchModel:
         return list(self.model.preprocessor(x, extras, self._backend).values())
 
     def scores(self, x: Tensor, extras: Extras) -> Tensor:
-        """`(batch, classes or outputs)`, taken before any final softmax or sigmoid."""
+        """`(batch, width)`, taken before any final softmax or sigmoid. An output without gradients gives zeros."""
         rows = len(x)
         if self._pads and not extras and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
             x = torch.cat([x, x[:spare].detach()])
-        return self._scores(self.graph.run(self._feed(x, extras), [self._source])[0], len(x))[:rows]
+        return self._scores(self._run(x, extras), len(x))[:rows]
 
-    def _scores(self, raw: Tensor, rows: int) -> Tensor:
-        return self._head.scores(raw.reshape(rows, -1).float())
+    def _run(self, x: Tensor, extras: Extras, others: Sequence[str] = ()) -> dict[str, Any]:
+        """The tensors that the scores come from, and `others`, by name."""
+        names = list(dict.fromkeys([*(head.source for head in self._heads.values()), *others]))
+        return dict(zip(names, self.graph.run(self._feed(x, extras), names), strict=True))
+
+    def _rows(self, output: Output, tensors: Mapping[str, Any], name: str, rows: int) -> Tensor:
+        """`(rows, values)`. A graph of a fixed batch runs here with the real batch in front."""
+        values = tensors[name] if output.item is None or name != output.spec.name else tensors[name][output.item]
+        if output.spec.name in self.model.file.constant_outputs:
+            values = values.reshape(1, -1).expand(rows, -1)
+        by_row: Tensor = output.by_row(values, rows) if self.model.takes_any_batch else values.reshape(rows, -1)
+        return by_row
+
+    def _scores(self, tensors: Mapping[str, Any], rows: int) -> Tensor:
+        each = []
+        for output in self.model.outputs:
+            if head := self._heads.get(output):
+                each.append(head.scores(self._rows(output, tensors, head.source, rows).float()))
+            else:
+                each.append(torch.zeros(rows, output.width, device=self.device))
+        return each[0] if len(each) == 1 else torch.cat(each, dim=1)
 
     @cached_property
     def layers(self) -> list[Layer]:
         inputs, extras = self.sample
-        torch_models = self._feed(self.tensor(inputs[[0, 0]]), {name: x[[0, 0]] for name, x in extras.items()})
-        return find_layers(self.graph, torch_models, self.model.output.name)
+        equal_rows = self._feed(self.tensor(inputs[[0, 0]]), {name: x[[0, 0]] for name, x in extras.items()})
+        return find_layers(self.graph, equal_rows, self.model.outputs[0].spec.name)
 
     @cached_property
     def cost(self) -> int:
@@ -82,49 +109,60 @@ class TorchModel:
         """How much work it takes to move the top class's lead by one, to compare models of different scales."""
         return float((self.cost + _CALL_COST) ** 0.5 / max(self._trial[1] or 0.0, 1e-30))
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether its gradients are all zero, as behind a sign or a rounding, so that they lead nowhere."""
+        return self._trial[1] == 0
+
     @cached_property
-    def _trial(self) -> tuple[Tensor, float | None]:
-        """One pass over the sample: the file's own output, and the mean slope of the lead if there is a gradient."""
-        x, names = self.tensor(self.sample[0]), list(dict.fromkeys([self._source, self.model.output.name]))
+    def _trial(self) -> tuple[dict[Output, Tensor], float | None]:
+        """One pass over the sample: the file's own outputs, and the mean slope of the lead if there is a gradient."""
+        x = self.tensor(self.sample[0]).requires_grad_()
         with torch.enable_grad():
-            results = self.graph.run(self._feed(x.requires_grad_(), self.sample[1]), names)
-            scores = self._scores(results[0], len(x))
+            tensors = self._run(x, self.sample[1], [output.spec.name for output in self._heads])
+            outputs = {each: self._rows(each, tensors, each.spec.name, len(x)).detach() for each in self._heads}
+            scores = self._scores(tensors, len(x))
             if not scores.requires_grad:
-                return results[-1].detach(), None
+                return outputs, None
             lead = scores.topk(2, dim=1).values.diff(dim=1) if scores.shape[1] > 1 else scores
-            (gradient,) = torch.autograd.grad(lead.sum(), x, materialize_grads=True)
-        return results[-1].detach(), float(gradient.nan_to_num().abs().mean())
+            (gradient,) = torch.autograd.grad(lead.sum(), x, materialize_grads=True, retain_graph=True)
+            if not gradient.any():
+                # The two highest may be constants, beside others that aren't.
+                (gradient,) = torch.autograd.grad(scores.square().sum(), x, materialize_grads=True)
+        return outputs, float(gradient.nan_to_num().abs().mean())
 
     def activations(self, x: Tensor, extras: Extras, before: bool = False) -> Activations:
         """The scores and every layer. Pre-activations are kept only when `before` asks for them."""
         return self.activations_of(self.layers, x, extras, before)
 
     def activations_of(self, layers: Sequence[Layer], x: Tensor, extras: Extras, before: bool = False) -> Activations:
-        names = [self._source, *(layer.tensor for layer in layers)]
-        names = list(dict.fromkeys(names + [layer.before for layer in layers if before]))
-        tensors = dict(zip(names, self.graph.run(self._feed(x, extras), names), strict=True))
-        return Activations(layers, tensors, self._scores(tensors[self._source], len(x)))
+        names = [layer.tensor for layer in layers] + [layer.before for layer in layers if before]
+        tensors = self._run(x, extras, names)
+        return Activations(layers, tensors, self._scores(tensors, len(x)))
 
     def tensor(self, inputs: Array) -> Tensor:
         return torch.tensor(inputs, device=self.device).to(torch.promote_types(torch.float32, _kind(inputs)))
 
     def mismatch(self) -> str | None:
         """Why this form can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
-        output, slope = self._trial
+        outputs, slope = self._trial
         if slope is None and not self.model.preprocessor.vocabularies:
             return "no gradient reaches its input"
-        expected = self.model.raw(*self.sample).astype(np.float64)
+        allowed = _HALF_TOLERANCE if self.model.file.has_halves or self.graph.has_halves else _FLOAT_TOLERANCE
+        for own, expected in zip(outputs.values(), self.model.raw(*self.sample, outputs=list(outputs)), strict=True):
+            error = self._error(own.cpu().double().numpy(), expected.astype(np.float64))
+            if not error <= (_QUANTIZED_TOLERANCE if self.graph.quantized else allowed):
+                return f"its torch form differs from {self.model.runtime.name} by {error:.2%}"
+        return None
+
+    def _error(self, own: Array, expected: Array) -> float:
+        """As a share of the output's spread. Single values of a quantized model may be far off."""
         finite = np.isfinite(expected)
         if not finite.any():
-            return None
-        difference = np.abs(output.cpu().numpy().reshape(expected.shape) - expected)[finite]
+            return 0.0
+        difference = np.abs(own.reshape(expected.shape) - expected)[finite]
         size = max(np.ptp(expected[finite]), np.abs(expected[finite]).max(), 1e-6)
-        if self.graph.quantized:
-            error, allowed = difference.mean() / size, _QUANTIZED_TOLERANCE
-        else:
-            half = "float16" in (self.model.output.dtype, self.model.preprocessor.spec.dtype) or self.graph.has_halves
-            error, allowed = difference.max() / size, _HALF_TOLERANCE if half else _FLOAT_TOLERANCE
-        return None if error <= allowed else f"its torch form differs from onnxruntime by {error:.2%}"
+        return float((difference.mean() if self.graph.quantized else difference.max()) / size)
 
 
 def _kind(inputs: Array) -> torch.dtype:
@@ -135,8 +173,9 @@ def load_torch_model(
     model: Model, sample: tuple[Array, Extras], device: torch.device
 ) -> tuple[TorchModel | None, list[str]]:
     """The checked torch model, or None with every reason why there is none."""
-    if blocker := model.head.gradient_blocker:
-        return None, [blocker]
+    blockers = [output.gradient_blocker for output in model.outputs]
+    if all(blockers):
+        return None, list(dict.fromkeys(map(str, blockers)))
     inputs, extras = sample
     count = _CHECKED_SEEDS if inputs[0].size < 100_000 else 2
     try:

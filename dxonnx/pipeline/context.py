@@ -16,6 +16,7 @@ from dxonnx.pipeline.loading import Workload
 from dxonnx.pipeline.torch_set import TorchModelSet
 from dxonnx.search.context import SearchContext
 from dxonnx.search.strategies import STRATEGIES
+from dxonnx.text import some
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,10 @@ def build_context(
     if settings.until_coverage and (not measured or criterion == "tknp"):
         why = "tknp is a count with no ceiling" if measured else "no model has neurons to measure"
         raise ConfigError(f"--until-coverage can't be reached: {why}.", "Bound the search by --steps or --max-time.")
-    if STRATEGIES[settings.strategy].needs_gradients and not all(torch_set.models):
+    flat = [each.name for each in torch_set.models if each and each.is_flat]
+    if flat:
+        on_event(Caution(f"The gradients of {some(flat)} are zero on the seeds, so the search goes without them."))
+    if STRATEGIES[settings.strategy].needs_gradients and (flat or not all(torch_set.models)):
         on_event(Caution(f"The {settings.strategy} strategy needs every model's gradients, so blackbox takes over."))
         settings = settings.model_copy(update={"strategy": "blackbox"})
     cost = sum(torch_model.cost for torch_model in torch_set.models if torch_model)

@@ -13,6 +13,7 @@ from dxonnx.constraints import entry_of
 from dxonnx.inputs.saving import fingerprint
 from dxonnx.pipeline.torch_set import TorchModelSet
 from dxonnx.runs.records import ConstraintInfo, ModelInfo, RunInfo, SeedsInfo
+from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.search.context import SearchContext
 from dxonnx.version import __version__
@@ -35,7 +36,9 @@ def describe(
         versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes, **libraries},
         config=as_json(torch_set.workload.config.model_copy(update=resolved)),
         request=as_json(request),
-        task=context.task.name,
+        format=context.task.first_format,
+        task=context.task.parts[0].name,
+        tasks=task_infos(context.task),
         class_names=list(context.task.class_names or ()) or None,
         outputs=model_set.sample_scores.shape[2],
         threshold=context.task.threshold,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from pydantic import Field
 
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
@@ -12,14 +13,12 @@ from dxonnx.model_files.file import ModelFile, TensorSpec
 from dxonnx.models.model_set import fit_models
 from dxonnx.models.random_seeds import random_seeds
 from dxonnx.models.torch_model import load_torch_model
-from dxonnx.runs.records import Record
+from dxonnx.runs.records import Record, TaskInfo
+from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import open_runtimes
 
 _ROWS = 4
 """More than one, so that a model which mixes the rows of a batch shows it."""
-_OPEN_IMAGE_SIDE = 64
-"""For a side that the model leaves open: large enough for the usual five poolings."""
-_OPEN_AXIS = 8
 
 
 class TensorInfo(Record):
@@ -45,6 +44,7 @@ class Inspection(Record):
     output: str | None = None
     """How the scores would be read, as the config's `output` names it."""
     classes: int | None = None
+    tasks: list[TaskInfo] = Field(default_factory=list)
     gradients: bool = False
     blocked_by: list[str]
     layers: list[LayerInfo]
@@ -83,6 +83,7 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
         model_set.models[0], (seeds.values, seeds.extras), torch.device("cpu")
     )
     found.output = model_set.models[0].head.kind
+    found.tasks = task_infos(model_set.task)
     found.classes = model_set.task.class_count or None
     found.gradients = bool(torch_model)
     found.layers = [

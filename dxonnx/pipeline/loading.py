@@ -11,7 +11,8 @@ from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile, ModelSource, open_files
 from dxonnx.models import requirements
-from dxonnx.models.model_set import ModelSet, fit_models, warn_of_symptoms
+from dxonnx.models.model_set import ModelSet, fit_models
+from dxonnx.models.symptoms import refuse_random, warn_of_symptoms
 from dxonnx.text import some
 
 Models = ModelSource | Sequence[ModelSource]
@@ -55,13 +56,14 @@ def load(
     settings = requirements.settings_for(files, config, on_event)
     seeds = reader_for(files, settings, config, on_event, **reading).read(source, labels)
     workload = fit(files, settings, seeds, config, cuda, on_event)
-    if reading.get("limit") == len(seeds) and seeds.available != len(seeds) + len(seeds.skipped):
-        _warn_of_labels_left_out(seeds, workload.model_set.task.class_count, on_event)
+    warn_of_labels_left_out(seeds, reading.get("limit"), workload.model_set.task.class_count, on_event)
     return workload
 
 
-def _warn_of_labels_left_out(seeds: Seeds, classes: int, on_event: Listener) -> None:
+def warn_of_labels_left_out(seeds: Seeds, limit: int | None, classes: int, on_event: Listener) -> None:
     """`--limit` takes the first seeds, and class folders and sorted tables come label by label."""
+    if limit != len(seeds) or seeds.available == len(seeds) + len(seeds.skipped):
+        return
     chosen = sorted(set(seeds.labels or ()) - {""})
     whole = seeds.available_labels or classes
     if classes and chosen and 2 * len(chosen) <= whole:
@@ -82,6 +84,7 @@ def fit(
     on_event: Listener,
 ) -> Workload:
     model_set = fit_models(files, settings, seeds, config, cuda, on_event)
+    refuse_random(model_set)
     warn_of_symptoms(model_set, on_event)
     resolved = {"oracle": model_set.task.settings(), "models": {m.name: m.settings for m in model_set.models}}
     return Workload(config.model_copy(update=resolved), seeds, model_set)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dxonnx.config import Config
-from dxonnx.config.settings import ModelSettings
+from dxonnx.config.settings import ModelSettings, OutputSettings
 from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
@@ -18,6 +18,7 @@ from dxonnx.models.conventions import conventions
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet, fit_models
 from dxonnx.models.requirements import settings_for
+from dxonnx.models.symptoms import refuse_random
 from dxonnx.pipeline.stored_settings import stored_config, stored_settings
 from dxonnx.runs.records import Finding, Prediction
 from dxonnx.runs.run import RunData
@@ -46,11 +47,12 @@ def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_
     given = settings_for(files, config, on_event)
     settings = []
     for file, old, own in zip(files, run.info.models, given, strict=True):
-        update = own.model_dump(exclude_none=True)
+        update = {key: value for key, value in own if value is not None}
+        stored = stored_settings(run, old)
         if file.sha256 != old.sha256:
-            unknown = {"output": None, "output_name": None, "layout": None}
+            unknown = {"output": None, "output_name": None, "layout": None, "outputs": _unread(stored, file)}
             update = unknown | (_SCALE if update.keys() & _SCALE.keys() else {}) | update
-        settings.append(stored_settings(run, old).model_copy(update=update))
+        settings.append(stored.model_copy(update=update))
     findings = _sampled_findings(run)
     seeds = run.as_seeds(findings, originals=True)
 
@@ -58,16 +60,30 @@ def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_
         if isinstance(event, Caution):
             on_event(event)
 
-    model_set = fit_models(files, settings, seeds, stored_config(run), _on_cuda(run, on_event), from_the_graph)
+    cuda = _on_cuda(run, on_event)
+    main_only = len(run.task.parts) == 1
+    model_set = fit_models(files, settings, seeds, stored_config(run), cuda, from_the_graph, main_only=main_only)
+    refuse_random(model_set)
     _warn_of_another_runtime(run, model_set, on_event)
     if run.info.outputs not in (None, width := model_set.sample_scores.shape[2]):
         problem = f"The run's models had {run.info.outputs} classes or outputs, and these have {width}."
         raise ModelError(problem, "Replay on models that do the same job.")
+    if [part.name for part in model_set.task.parts] != [part.name for part in run.task.parts]:
+        problem = f"These models' outputs are not those of the run: {some([each.output for each in run.info.tasks])}."
+        raise ModelError(problem, "Give each of their `outputs` its `task` in --config.")
+    model_set = replace(model_set, task=run.task) if run.info.tasks else model_set
     for place, (model, old, own) in enumerate(zip(model_set.models, run.info.models, given, strict=True)):
         if model.file.sha256 != old.sha256 and model_set.task.class_count:
-            answers = [finding.seed_predictions[place] for finding in findings]
+            answers = run.task.main_answers([finding.seed_predictions[place] for finding in findings])
             _check_scale(model, seeds, answers, model_set.task, own, on_event)
     return model_set
+
+
+def _unread(stored: ModelSettings, file: ModelFile) -> dict[str, OutputSettings] | None:
+    """For a new file: the tasks of the outputs that it has by the same names, but not how the old one's were read."""
+    names = {spec.name for spec in file.outputs}
+    kept = {name: own for name, own in (stored.outputs or {}).items() if name.partition("[")[0] in names}
+    return {name: own.model_copy(update={"output": None}) for name, own in kept.items()} or None
 
 
 def _sampled_findings(run: RunData) -> list[Finding]:

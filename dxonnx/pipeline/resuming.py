@@ -52,6 +52,7 @@ def carry_over(earlier: RunInfo, info: RunInfo) -> None:
     info.queries = earlier.queries
     for model, old in zip(info.models, earlier.models, strict=True):
         model.guessed = old.guessed
+    info.tasks = earlier.tasks or info.tasks
 
 
 def unshrunk_findings(run: RunData, earlier: RunInfo) -> list[Finding]:

@@ -19,6 +19,6 @@ def stored_config(run: RunData, reading: bool = False) -> Config:
 
 def stored_settings(run: RunData, model: ModelInfo) -> ModelSettings:
     known = Origin(run.storage.describe("run.json")).validate(ModelSettings, model.preprocessing)
-    if isinstance(known.labels, str):
+    if any(isinstance(each, str) for each in (known.labels, *(own.labels for own in (known.outputs or {}).values()))):
         raise RunError(f"{run.folder} names a labels file outside itself.", "Get a whole copy of the run.")
     return known

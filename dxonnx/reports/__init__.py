@@ -1,10 +1,12 @@
 """A run for people and for CI: HTML, Markdown and JUnit. Users' text stays text in all of them."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from dxonnx.errors import RunError
 from dxonnx.junit import write_junit
+from dxonnx.reports.blocks import Block
 from dxonnx.reports.junit import junit_cases
 from dxonnx.reports.markdown import markdown
 from dxonnx.reports.page import html_report
@@ -24,14 +26,14 @@ def write_reports(run: RunData, junit: Path | None = None) -> None:
         write_junit(junit, list(junit_cases(run.info)), run.info.timing.search_seconds)
 
 
-def write_step_summary(run: RunData) -> None:
+def write_step_summary(blocks: Sequence[Block]) -> None:
     """Adds to the page of a GitHub Actions job, where there is one."""
     if not (name := os.environ.get("GITHUB_STEP_SUMMARY")):
         return
     try:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         with open(name, "ab") as file:
-            file.write(markdown(summarise(run)).encode())
+            file.write(markdown(blocks).encode())
     except OSError as error:
-        remedy = "The run itself is kept: `dxonnx report` writes its reports again."
+        remedy = "The result itself is kept in its folder."
         raise RunError(f"{name} can't be written: {reason(error)}.", remedy) from error

@@ -152,7 +152,7 @@ def _facts(finding: Finding, run: RunData) -> str:
             if (finding.peak_margin or 0) > finding.margin * _NOTABLY_DEEPER
             else ""
         )
-        facts.append(f"{run.task.margin_name} {amount(finding.margin)}{deeper}")
+        facts.append(f"{run.task.part_for(finding.output).margin_name} {amount(finding.margin)}{deeper}")
     return " · ".join(facts)
 
 

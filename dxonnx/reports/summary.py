@@ -1,11 +1,11 @@
 """What a run came to: the closing table, which the terminal, `summary.md` and the report all show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dxonnx.gates.results import outcome
 from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, Verdict, measure, out_of, percent
-from dxonnx.runs.records import Extent, RunInfo
+from dxonnx.runs.records import Extent, GateResult, RunInfo, TaskInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_task import task_of
 from dxonnx.text import amount, counted
@@ -22,8 +22,14 @@ _STOPS = {
 
 def summarise(run: RunData, warnings: bool = True) -> list[Block]:
     info = run.info
-    blocks: list[Block] = [verdict(info), seed_sentence(info), constraint_table(info), *remarks(info)]
-    blocks += filter(None, (model_table(run), coverage_table(info), depth_table(info), gate_table(info)))
+    blocks: list[Block] = [
+        verdict(info),
+        *task_sentences(info.tasks),
+        seed_sentence(info),
+        constraint_table(info),
+        *remarks(info),
+    ]
+    blocks += filter(None, (model_table(run), coverage_table(info), depth_table(info), gate_table(info.gates)))
     blocks += [f"Warning: {text}" for text in info.warnings if warnings]
     return [*blocks, stop_sentence(info)]
 
@@ -52,6 +58,13 @@ def verdict(info: RunInfo) -> Verdict:
     count = sum(outcome([gate]) == result for gate in info.gates)
     opening = "Failed" if result == "failed" else "Could not tell on"
     return Verdict(f"{opening} {count} of {counted(len(info.gates), 'gate')}. {text}", False)
+
+
+def task_sentences(tasks: Sequence[TaskInfo]) -> list[str]:
+    return [
+        f"Compared {each.output!r} as {each.task}{', a guess,' if each.guessed else ''} because {each.reason}."
+        for each in tasks
+    ]
 
 
 def seed_sentence(info: RunInfo) -> str:
@@ -145,7 +158,7 @@ def coverage_table(info: RunInfo) -> Table | None:
 
 
 def depth_table(info: RunInfo) -> Table | None:
-    if not info.totals.findings:
+    if not (info.totals.findings and info.totals.depth):
         return None
     margins, rates = zip(*info.totals.depth, strict=True)
     header = [
@@ -155,8 +168,8 @@ def depth_table(info: RunInfo) -> Table | None:
     return Table(header, [["Finding rate", *map(percent, rates)]], "Depth")
 
 
-def gate_table(info: RunInfo) -> Table | None:
-    rows = [[gate.name, "passed" if gate.passed else outcome([gate]).upper(), gate.detail] for gate in info.gates]
+def gate_table(gates: Sequence[GateResult]) -> Table | None:
+    rows = [[gate.name, "passed" if gate.passed else outcome([gate]).upper(), gate.detail] for gate in gates]
     return Table(["Gate", "Result", "Why"], rows, "Gates", text_columns=3) if rows else None
 
 

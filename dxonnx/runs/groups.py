@@ -15,11 +15,12 @@ class Group(NamedTuple):
     change: tuple[Answer, Answer] | None
     """The seed's answer, and the one that differs from it."""
     constraint_id: int | None
+    output: str | None
 
 
 def group_of(finding: Finding, task: Task) -> Group:
     change = task.change(finding.seed_predictions, finding.predictions) if finding.kind == "disagreement" else None
-    return Group(finding.kind, finding.odd_model, change, finding.constraint_id)
+    return Group(finding.kind, finding.odd_model, change, finding.constraint_id, finding.output)
 
 
 def _gravity(finding: Finding) -> tuple[float, float]:

@@ -4,10 +4,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT = 1
+FORMAT = 2
+"""The newest. A run is written in the oldest format that can hold it."""
 
-Prediction = int | float | list[float] | None
-"""A class index, a regressor's output, or None where the output was not finite."""
+Prediction = int | float | list[float] | dict[str, Any] | None
+"""A class index, a regressor's output, another task's answer, the answers by output where there are several, or
+ None where the output was not finite."""
 
 StopReason = Literal["finished", "max_time", "coverage_reached", "coverage_stalled", "interrupted", "running"]
 
@@ -30,6 +32,8 @@ class Finding(Record):
     id: str = Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")
     origin: Literal["seed", "generated"]
     kind: Literal["disagreement", "non_finite"] = "disagreement"
+    output: str | None = None
+    """The output that the models disagree on."""
     seed: str
     seed_index: int = Field(ge=0, lt=2**62)
     constraint: str | None = None
@@ -104,6 +108,19 @@ class ModelInfo(Record):
     provider: str = "CPUExecutionProvider"
     int8: Literal["default", "exact"] = "default"
     """`exact` where onnxruntime was told to use the int8 kernels that can't saturate."""
+
+
+class TaskInfo(Record):
+    """One output that is compared."""
+
+    output: str
+    task: str
+    reason: str = ""
+    guessed: bool = False
+    threshold: float
+    width: int = Field(ge=1, le=2**31)
+    class_names: list[str] | None = None
+    oracle: dict[str, Any] = Field(default_factory=dict)
 
 
 class ConstraintInfo(Record):
@@ -213,7 +230,7 @@ class GateResult(Record):
 class RunInfo(Record):
     """`run.json`."""
 
-    format: int = FORMAT
+    format: int = 1
     created: str
     versions: dict[str, str]
     config: dict[str, Any]
@@ -221,6 +238,9 @@ class RunInfo(Record):
     request: dict[str, Any] = Field(default_factory=dict)
     """The config as it was given, which `--resume` has to be given again."""
     task: str
+    """That of the main output."""
+    tasks: list[TaskInfo] = Field(default_factory=list)
+    """Empty in some runs of format 1, which compare one output."""
     class_names: list[str] | None = None
     outputs: int | None = None
     """How many classes, or for regressors how many values, each model gives."""

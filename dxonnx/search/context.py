@@ -55,7 +55,7 @@ class SearchContext:
 
     @cached_property
     def with_gradients(self) -> list[int]:
-        return [place for place, torch_model in enumerate(self.torch_models) if torch_model is not None]
+        return [place for place, torch_model in enumerate(self.torch_models) if torch_model and not torch_model.is_flat]
 
     @cached_property
     def movers(self) -> list[int]:

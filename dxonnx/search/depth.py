@@ -30,7 +30,8 @@ def maximise_margin(tools: SearchTools, progress: ConstraintProgress) -> Iterato
     steps = min(context.steps // _SHARE_OF_BUDGET, _MOST_STEPS)
     # A step through every model of a wide, sparse table costs more than the finding did.
     affordable = steps >= _FEWEST_STEPS and not input_type(context.seeds.form).is_wide
-    if attack.directions and all(context.torch_models) and affordable and progress.constraint.listing() is None:
+    differentiable = len(context.with_gradients) == len(context.torch_models)
+    if attack.directions and differentiable and affordable and progress.constraint.listing() is None:
         yield Work(attack, progress.disagreements(), steps)
 
 

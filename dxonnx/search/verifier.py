@@ -127,8 +127,10 @@ class Verifier:
         context = self._context
         scores = verdicts.scores[row]
         margin = None if verdicts.non_finite[row] else float(verdicts.margin[row])
+        reference = self._predictions.reference[[index]] if fields["origin"] == "generated" else None
         return Finding(
             kind="non_finite" if margin is None else "disagreement",
+            output=context.task.disagreeing_output(verdicts.scores[row : row + 1], reference),
             seed=context.seeds.names[index],
             seed_index=index,
             predictions=context.task.predictions(scores),

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from dxonnx.config.settings import ModelSettings, OracleSettings
+from dxonnx.config.task_settings import OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
@@ -58,6 +59,8 @@ class Direction:
 
     mover: int
     other: int
+    part: int = 0
+    """Which output, where several are compared."""
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,40 @@ class LabelScores:
 
 @dataclass(frozen=True)
 class Fit:
-    """A task that was fitted to some models' outputs. The lists have an entry for each model."""
+    """A task that was fitted to one output of some models, with each model's head."""
 
     task: Task
-    heads: list[Head]
-    settings: list[ModelSettings]
-    """With all that was inferred filled in."""
+    heads: Sequence[Head]
+
+
+class Weight(IntEnum):
+    """How much a clue to an output's task counts."""
+
+    LAST_RESORT = 0
+    SHAPE = 1
+    VALUES = 2
+    NAME = 3
+    LABELS = 4
+    GRAPH = 5
+
+
+@dataclass(frozen=True)
+class Clue:
+    weight: Weight
+    reason: str
+    """It follows "because"."""
+    certain: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which output a task is for, and why it was chosen."""
+
+    output: str = ""
+    reason: str = ""
+    guessed: bool = False
+    stated: bool = False
+    """Whether the user chose it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +136,8 @@ class Task(ABC):
     name: ClassVar[str]
     margin_name: ClassVar[str] = "gap"
     """What reports call the depth of a disagreement."""
+    seeks_largest_gap: ClassVar[bool] = False
+    """Whether a search goes on past the first disagreement, and keeps the deepest."""
     metric: ClassVar[str] = "mean squared error"
     """What `evaluate` measures."""
 
@@ -114,13 +147,34 @@ class Task(ABC):
     """How many scores each model gives for an input."""
     target: int | None = None
     """The model that has to be the one that moves."""
+    choice: Choice = field(default=Choice(), compare=False)
 
     # Setting up
 
     @classmethod
     @abstractmethod
-    def fit(cls, samples: Sequence[OutputSample], kinds: Sequence[str], given: OracleSettings) -> Fit:
-        """From one output of each model, and how each is to be read."""
+    def recognise(cls, sample: OutputSample) -> Clue | None:
+        """What speaks for this task in one model's output."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
+        """From one output of each model."""
+
+    @property
+    def parts(self) -> Sequence[Task]:
+        """The task of each output that is compared. Their scores lie side by side."""
+        return [self]
+
+    @property
+    def first_format(self) -> int:
+        """The earliest format of a run folder that can hold this task."""
+        return 2
+
+    @property
+    def hint(self) -> str:
+        """How to correct a wrong guess at this task."""
+        return "If that is wrong, pass --task."
 
     @classmethod
     @abstractmethod
@@ -162,6 +216,10 @@ class Task(ABC):
         """The findings that another batch could undo, if it moves a score by `jitter`."""
         return np.asarray(verdicts.found & (verdicts.margin < self.threshold + jitter + _ROUNDING * self.threshold))
 
+    def disagreeing_output(self, scores: Array, reference: Array | None) -> str:
+        """For one row that is a finding, with its batch axis."""
+        return self.choice.output
+
     @abstractmethod
     def margin(self, scores: Array, reference: Array | None) -> Array:
         """`(batch,)`: how deep each row's disagreement is."""
@@ -186,6 +244,24 @@ class Task(ABC):
         if len(scores) < 3 or np.isnan(scores).any():
             return None
         return int(np.abs(scores - np.median(scores, axis=0)).max(axis=1).argmax())
+
+    # Comparing a copy with its original
+
+    def channels(self, count: int) -> Array:
+        """For each of the `count` numbers that `Head.values` gives, the channel whose error it counts towards."""
+        return np.arange(count)
+
+    def shares_a_scale(self, head: Head) -> Array | bool:
+        """Which channels hold like amounts, so that one which hardly varies is measured by the others' spread."""
+        return False
+
+    def noise(self, scores: Array) -> Array:
+        """From `(batch, 2, width)`, how far apart each row's scores lie, in the units of the margin."""
+        return np.zeros(len(scores))
+
+    def clearly_differ(self, margin: Array, noise: float) -> Array:
+        """Which disagreements are too deep to put down to rounding, given the typical seed's `noise`."""
+        return self.deep_enough(margin)
 
     # The search without gradients
 
@@ -283,6 +359,10 @@ class Task(ABC):
         """Up to 1, to compare ways of feeding a model: here, the share of the labels' variance that is explained."""
         return float(1 - self.evaluate(answers, labels) / labels.var())
 
+    def main_answers(self, answers: Sequence[Answer]) -> list[Answer]:
+        """Of saved answers, the part that labels are for."""
+        return list(answers)
+
     def score_labels(self, labels: Sequence[Label], answers: Sequence[Sequence[Answer]]) -> LabelScores:
         """`answers` has each model's, for each label."""
         return LabelScores()
@@ -308,6 +388,10 @@ class Task(ABC):
     def change(self, before: Sequence[Answer], after: Sequence[Answer]) -> tuple[Answer, Answer] | None:
         """The seed's answer and the one that differs from it, where findings can be grouped by those."""
         return None
+
+    def part_for(self, output: str | None) -> Task:
+        """The task of the output that a finding names."""
+        return next((part for part in self.parts if part.choice.output == output), self.parts[0])
 
     def depths(self) -> list[float]:
         """The margins at which reports give the finding rate."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dxonnx.config.settings import OutputKind
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.outline import PASS_THROUGH
@@ -25,18 +26,24 @@ _FLOOR = 1e-45
 """Stands for a probability of 0. It is below every positive float32."""
 _TORCH_FLOOR = 1e-30
 """The same for gradients, whose reciprocal has to fit a float32."""
+_SHARE_ROUNDING = 1e-3
+_SUM_ROUNDING = 0.01
+"""Half-precision and quantized probabilities are off by about this much."""
+_TIE = 1e-4
 _ONE_SCORE = ("sigmoid", "logit")
 _PROBABILITIES = ("sigmoid", "probs")
 
 
 @dataclass(frozen=True)
 class ClassHead(Head):
-    kind: str
+    kind: OutputKind
     cutoff: float | None = None
     texts: tuple[str, ...] = ()
     """The classes' names, in the model's own order."""
     order: Array | None = None
     """For each class of the run, its place in the model's own order."""
+    negated: bool = False
+    """For costs, of which the lowest wins."""
 
     @property
     def _shift(self) -> float:
@@ -48,12 +55,34 @@ class ClassHead(Head):
         return 1 if self.order is None else int(self.order.argmax())
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return self.texts
+
+    @property
     def gradient_blocker(self) -> str | None:
         return "it gives only a label" if self.kind == "label" else None
 
     def scores(self, raw: Array, model: str) -> Array:
         scores = self._one_hot(raw, model) if self.kind == "label" else self._logits(raw)
-        return scores if self.order is None else scores[:, self.order]
+        return self._ordered(-scores if self.negated else scores)
+
+    def _ordered(self, values: Array) -> Array:
+        return values if self.order is None else values[:, self.order]
+
+    def values(self, raw: Array, model: str) -> Array:
+        if self.kind == "label":
+            return self.scores(raw, model)
+        if self.kind in _ONE_SCORE:
+            return raw.astype(np.float64) if self.order is None else self.shared_values(raw, model)
+        return self._ordered(raw.astype(np.float64).clip(min=math.log(_FLOOR) if self.kind == "log_probs" else -np.inf))
+
+    def shared_values(self, raw: Array, model: str) -> Array:
+        """Probabilities."""
+        scores = replace(self, cutoff=None).scores(raw, model)
+        if self.kind == "label":
+            return scores
+        shares = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
     def _one_hot(self, raw: Array, model: str) -> Array:
         said = np.array([str(value) for value in raw[:, 0].tolist()])
@@ -90,6 +119,8 @@ class ClassHead(Head):
                 scores = scores.clamp(min=_TORCH_FLOOR).log()
             if self.cutoff is not None:
                 scores = torch.stack([scores[:, 0], scores[:, 1] - self._shift], dim=1)
+            if self.negated:
+                scores = -scores
             return scores if self.order is None else scores[:, constant(self.order)]
 
         return TorchHead(source, logits)
@@ -113,12 +144,13 @@ class ClassHead(Head):
         return torch.nn.functional.cross_entropy(scores, labels.long())
 
     def label_mismatches(self, raw: Array, labels: Array, model: str) -> int:
-        if self.kind == "label":
-            return 0
         scores = replace(self, order=None).scores(raw, model)
-        own = np.array([str(label) for label in labels.tolist()])[:, None] == np.array(self.texts)
-        behind = (scores * own).sum(axis=1) < scores.max(axis=1) - 1e-4
-        return int((own.any(axis=1) & behind).sum())
+        said = np.array([str(label) for label in labels.tolist()])[:, None]
+        own = said == np.array(self.texts)
+        if not own.any():
+            own = said == np.arange(len(self.texts)).astype(str)
+        # A graph may break a tie either way.
+        return int((np.where(own, scores, -np.inf).max(axis=1) < scores.max(axis=1) - _TIE).sum())
 
 
 def score_source(nodes: Sequence[Node], output: str, kind: str) -> tuple[str, str]:
@@ -145,8 +177,29 @@ def score_source(nodes: Sequence[Node], output: str, kind: str) -> tuple[str, st
     return output, kind
 
 
-def fit_heads(samples: Sequence[OutputSample], kinds: Sequence[str]) -> tuple[list[ClassHead], tuple[str, ...] | None]:
+def are_shares(values: Array) -> bool:
+    return bool(values.size and values.min() >= 0 and values.max() <= 1 + _SHARE_ROUNDING)
+
+
+def read_kind(sample: OutputSample) -> OutputKind:
+    """How a classifier's output is to be read, from how the graph ends and its values on some seeds."""
+    if sample.settings.output not in (None, "values"):
+        return sample.settings.output or "logits"
+    if not sample.floats:
+        return "label" if sample.raw.shape[1] == 1 else "logits"
+    values = sample.raw[~np.isnan(sample.raw).any(axis=1)].astype(np.float64)
+    if sample.raw.shape[1] == 1:
+        return "sigmoid" if sample.ending == "Sigmoid" or are_shares(values) else "logit"
+    if sample.ending == "Softmax" or (are_shares(values) and np.allclose(values.sum(axis=1), 1, atol=_SUM_ROUNDING)):
+        return "probs"
+    if sample.ending == "LogSoftmax" or (len(values) and values.max() <= 0 and np.allclose(np.exp(values).sum(1), 1)):
+        return "log_probs"
+    return "logits"
+
+
+def fit_heads(samples: Sequence[OutputSample], negated: bool) -> tuple[list[ClassHead], tuple[str, ...] | None]:
     """Each model's head, and the run's class names."""
+    kinds = [read_kind(sample) for sample in samples]
     widths = [_class_count(sample, kind) for sample, kind in zip(samples, kinds, strict=True)]
     count = common_width(samples, widths, "classes") or _count_from_labels(samples)
     names = [own_names(sample, count) for sample in samples]
@@ -156,7 +209,7 @@ def fit_heads(samples: Sequence[OutputSample], kinds: Sequence[str]) -> tuple[li
         if sample.settings.cutoff and (count != 2 or kind == "label"):
             problem = f"{sample.file.name} has a `cutoff`, but no scores for exactly two classes."
             raise ConfigError(problem, "Remove the cutoff.")
-        heads.append(ClassHead(kind, sample.settings.cutoff, own or tuple(map(str, range(count))), order))
+        heads.append(ClassHead(kind, sample.settings.cutoff, own or tuple(map(str, range(count))), order, negated))
     return heads, shared
 
 

@@ -19,7 +19,7 @@ def own_names(sample: OutputSample, count: int | None) -> tuple[str, ...] | None
     """A model's class names in its own order: from the config, else from its file."""
     given = sample.settings.labels
     if given is None:
-        names = sample.file.class_names
+        names = sample.file.map_keys.get(sample.spec.name) or sample.file.class_names
         return names if names and count in (None, len(names)) else None
     names = tuple(read_lines(Path(given), ConfigError)) if isinstance(given, str) else given
     if count not in (None, len(names)):

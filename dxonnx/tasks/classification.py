@@ -8,18 +8,19 @@ import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
-from dxonnx.config.settings import ClassificationSettings, OracleSettings
+from dxonnx.config.task_settings import ClassificationSettings, OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Direction, Fit, Label, LabelScores, ObjectiveValue, Rivals, Task
-from dxonnx.tasks.class_head import fit_heads
+from dxonnx.tasks.base import Answer, Clue, Direction, Fit, Label, LabelScores, ObjectiveValue, Rivals, Task, Weight
+from dxonnx.tasks.class_head import fit_heads, read_kind
 from dxonnx.tasks.classes import Classes
-from dxonnx.tasks.head import OutputSample
+from dxonnx.tasks.head import Head, OutputSample
+from dxonnx.tasks.outputs import are_amounts, as_number, balanced, clear_margin
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -44,6 +45,15 @@ def _at(scores: Array, classes: Array) -> Array:
     return np.asarray(scores[np.arange(len(scores)), classes])
 
 
+def _are_two_classes(labels: frozenset[str]) -> bool:
+    numbers = set(map(as_number, labels))
+    return len(labels) == 2 if any(map(math.isnan, numbers)) else numbers in ({0, 1}, {-1, 1})
+
+
+def _are_classes(labels: frozenset[str], count: int) -> bool:
+    return 0 < len(labels) <= count and not any(as_number(label) > count for label in labels)
+
+
 def lead(scores: Tensor, own: Tensor, rival: Tensor | None = None) -> Tensor:
     """How far class `own` is ahead of `rival`, or of the next best where that is None or -1."""
     best = scores.scatter(1, own[:, None], -math.inf).amax(dim=1)
@@ -63,26 +73,76 @@ class Classification(Task):
     classes: Classes
     from_class: int | None = None
     to_class: int | None = None
+    winner: Literal["highest", "lowest"] | None = None
 
     @classmethod
-    def fit(cls, samples: Sequence[OutputSample], kinds: Sequence[str], given: OracleSettings) -> Fit:
-        heads, names = fit_heads(samples, kinds)
-        margin = (given.classification or ClassificationSettings()).min_margin
-        settings = []
+    def recognise(cls, sample: OutputSample) -> Clue | None:
+        if not sample.flat:
+            return None
+        width = sample.raw.shape[1]
+        kind = read_kind(sample)
+        if kind == "label":
+            return Clue(Weight.GRAPH, "it is a label", certain=sample.ending == "ArgMax" or sample.is_named("label"))
+        if "Classifier" in sample.ending or sample.spec.dtype == "map":
+            return Clue(Weight.GRAPH, "it is a classifier's scores", certain=True)
+        if kind in ("probs", "log_probs"):
+            return Clue(Weight.GRAPH, "it is a probability for each class", certain=True)
+        if are_amounts(sample.labels) or not sample.floats:
+            return None
+        if width == 1:
+            if _are_two_classes(sample.labels):
+                return Clue(Weight.LABELS, "it is one score, and the seeds have two labels", certain=True)
+            return Clue(Weight.VALUES, "it is one sigmoid") if sample.ending == "Sigmoid" else None
+        if _are_classes(sample.labels, width):
+            return Clue(Weight.LABELS, "the seeds' labels fit its scores", certain=len(sample.labels) == width)
+        if len(sample.file.class_names or ()) == width and sample.ending != "Sigmoid":
+            return Clue(Weight.NAME, "the model names a class for each score")
+        if sample.is_named("logit", "class") and sample.ending != "Sigmoid":
+            return Clue(Weight.NAME, "of its name")
+        return Clue(Weight.SHAPE, "it is a row of scores")
+
+    @classmethod
+    def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
+        own = given.classification or ClassificationSettings()
+        for sample in (each for each in samples if not (each.flat or each.settings.output)):
+            problem = (
+                f"The output {sample.name!r} of {sample.file.name} has the shape {sample.shape}, not one score a class."
+            )
+            raise ConfigError(problem, "Name its task with --task.")
+        heads, names = fit_heads(samples, negated=own.winner == "lowest")
         for sample, head in zip(samples, heads, strict=True):
-            if head.kind == "label" and margin > 1:
+            if head.kind == "label" and own.min_margin > 1:
                 problem = f"{sample.file.name} gives only a label, so its margin is always 1."
                 raise ConfigError(problem, "Lower --min-margin.")
-            named = sample.settings.labels or head.kind == "label"
-            settings.append(sample.settings.model_copy(update={"labels": head.texts} if named else {}))
-        return Fit(cls.stored(given, margin, len(heads[0].texts), names), list(heads), settings)
+        return Fit(cls.stored(given, own.min_margin, len(heads[0].texts), names), heads)
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        return cls(threshold=threshold, width=width, classes=Classes(width, tuple(names) if names else None))
+        classes = Classes(width, tuple(names) if names else None)
+        winner = given.classification.winner if given.classification else None
+        return cls(threshold=threshold, width=width, classes=classes, winner=winner)
 
     def settings(self) -> OracleSettings:
-        return OracleSettings(classification=ClassificationSettings(min_margin=self.threshold))
+        return OracleSettings(classification=ClassificationSettings(min_margin=self.threshold, winner=self.winner))
+
+    @property
+    def first_format(self) -> int:
+        return 1 if self.winner is None else 2
+
+    @property
+    def hint(self) -> str:
+        return "For amounts, pass --task regression. For costs, set `oracle: {classification: {winner: lowest}}`."
+
+    def shares_a_scale(self, head: Head) -> bool:
+        return head.kind in ("probs", "sigmoid", "label")
+
+    def noise(self, scores: Array) -> Array:
+        behind = (scores - scores.max(axis=2, keepdims=True)).clip(-_SURE)
+        top_two = np.argsort(-behind[:, 0], axis=1)[:, :2]
+        return np.asarray(np.ptp(np.take_along_axis(behind[:, 0] - behind[:, 1], top_two, axis=1), axis=1))
+
+    def clearly_differ(self, margin: Array, noise: float) -> Array:
+        return margin >= max(self.threshold, clear_margin(noise))
 
     def aimed(self, target: int | None, from_class: int | str | None, to_class: int | str | None) -> Self:
         source = None if from_class is None else self.classes.index(from_class, "--from-class")
@@ -191,9 +251,7 @@ class Classification(Task):
         if direction.other not in scores:
             return ObjectiveValue(moved, self.threshold - moved)
         stayed = lead(scores[direction.other], reference)
-        # Most of the push goes to whichever side is behind, so that the two margins grow together.
-        weight = (stayed - moved).detach().sigmoid()
-        return ObjectiveValue(weight * moved + (1 - weight) * stayed, self.threshold - moved.minimum(stayed))
+        return ObjectiveValue(balanced(moved, stayed), self.threshold - moved.minimum(stayed))
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
         own = scores.gather(1, reference[:, None])[:, 0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dxonnx.config.settings import ModelSettings
+from dxonnx.config.settings import OutputKind, OutputSettings
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.file import ModelFile, TensorSpec
 
@@ -25,14 +26,46 @@ class OutputSample:
 
     file: ModelFile
     spec: TensorSpec
-    settings: ModelSettings
+    name: str
+    """The graph's, or for one tensor of a sequence `name[place]`."""
+    settings: OutputSettings
     raw: Array
     """`(seeds, values)`, of whatever type the model gives."""
+    shape: tuple[int, ...] | None
+    """Of one seed's values, without axes of size 1. None where it differs from seed to seed."""
+    labels: frozenset[str] = frozenset()
+    """The seeds' distinct labels, if this is the output that they are for."""
 
     @property
     def ending(self) -> str:
         """The last operator that does more than reshape or cast it."""
         return self.file.endings[self.spec.name]
+
+    @property
+    def floats(self) -> bool:
+        return bool(self.raw.dtype.kind == "f")
+
+    @property
+    def flat(self) -> bool:
+        """Whether it is one value or one row of them for each seed."""
+        return self.shape is not None and len(self.shape) <= 1
+
+    @property
+    def finite(self) -> Array:
+        """The rows that have only finite values, in float64."""
+        return np.asarray(self.raw[np.isfinite(self.raw).all(axis=1)], np.float64)
+
+    @property
+    def image_size(self) -> tuple[int | None, ...] | None:
+        """Height and width, for a model that takes images."""
+        for spec in self.file.inputs:
+            shape = spec.item_shape
+            if shape is not None and len(shape) == 3:
+                return shape[:2] if spec.layout == "nhwc" else shape[1:]
+        return None
+
+    def is_named(self, *words: str) -> bool:
+        return any(word in self.name.lower() for word in words)
 
 
 @dataclass(frozen=True)
@@ -50,12 +83,25 @@ class Head(ABC):
     Every model's head gives scores of the same width and meaning, whatever the order, scale or layout of its output.
     """
 
-    kind: str
+    kind: OutputKind
     """How the output is read, as the config's `output` names it."""
 
     @abstractmethod
     def scores(self, raw: Array, model: str) -> Array:
         """float64 `(batch, width)`. A row is all NaN where the output was not finite. `model` is for errors."""
+
+    def values(self, raw: Array, model: str) -> Array:
+        """The output's own numbers, on their own scale, in the order that the other models' heads give theirs."""
+        return self.scores(raw, model)
+
+    def shared_values(self, raw: Array, model: str) -> Array:
+        """The same on a scale that all `kind`s of this task's heads share."""
+        return self.values(raw, model)
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The classes in the model's own order, where reading its output takes them."""
+        return None
 
     @property
     def gradient_blocker(self) -> str | None:
@@ -72,7 +118,7 @@ class Head(ABC):
 
     def label_mismatches(self, raw: Array, labels: Array, model: str) -> int:
         """On how many rows the label that the model gives beside this output is not this head's answer."""
-        return 0
+        return len(labels)
 
     def training_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return (scores[:, 0] - labels.float()).square().mean()
@@ -81,9 +127,16 @@ class Head(ABC):
 class PlainHead(Head):
     """The output's values as they are."""
 
-    kind = "values"
+    kind: OutputKind = "values"
 
     def scores(self, raw: Array, model: str) -> Array:
-        scores = raw.astype(np.float64)
-        scores[~np.isfinite(scores).all(axis=1)] = np.nan
-        return scores
+        if raw.dtype.kind in "OU":
+            # Texts are equal or they aren't, and so are their hashes.
+            raw = np.vectorize(lambda text: zlib.crc32(str(text).encode()), otypes=[np.float64])(raw)
+        return blank_if_not_finite(raw.astype(np.float64))
+
+
+def blank_if_not_finite(scores: Array) -> Array:
+    """In place."""
+    scores[~np.isfinite(scores).all(axis=1)] = np.nan
+    return scores

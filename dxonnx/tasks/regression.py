@@ -10,19 +10,21 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from dxonnx.config.settings import OracleSettings, RegressionSettings
+from dxonnx.config.task_settings import OracleSettings, RegressionSettings
 from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Direction, Fit, Label, LabelScores, ObjectiveValue, Task
+from dxonnx.tasks.base import Answer, Clue, Direction, Fit, Label, LabelScores, ObjectiveValue, Task, Weight
 from dxonnx.tasks.head import OutputSample, PlainHead
-from dxonnx.tasks.outputs import as_number, common_width
+from dxonnx.tasks.outputs import are_amounts, as_number, common_width, per_column
 from dxonnx.text import amount, some
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _SPREAD_TOLERATED = 0.1
+_FAR_FROM_ZERO = 2
+"""In standard deviations. A row of logits lies around zero."""
 _SIGNLESS = 1e-4
 """As a share of the tolerance: an output this near to zero has no sign that another machine would be sure to see."""
 _SIGN_WEIGHT = 2
@@ -39,36 +41,81 @@ class Regression(Task):
 
     name = "regression"
     opposite_signs: bool = False
+    tolerances: tuple[float, ...] | None = None
+    """One for each column, where they differ. Margins are then in tolerances, and the threshold is 1."""
 
     @classmethod
-    def fit(cls, samples: Sequence[OutputSample], kinds: Sequence[str], given: OracleSettings) -> Fit:
+    def recognise(cls, sample: OutputSample) -> Clue | None:
+        if not (sample.flat and sample.floats):
+            return None
+        if "Regressor" in sample.ending:
+            return Clue(Weight.GRAPH, "it is a regressor's value", certain=True)
+        if are_amounts(sample.labels):
+            return Clue(Weight.LABELS, "the seeds' labels are amounts", certain=True)
+        if sample.raw.shape[1] == 1:
+            return Clue(Weight.SHAPE, "it is one value")
+        if sample.is_named("forecast", "regress", "price", "amount", "value", "variable", "quantile", "angle"):
+            return Clue(Weight.NAME, "of its name")
+        values = sample.finite
+        if values.size and abs(values.mean()) > _FAR_FROM_ZERO * values.std() and np.abs(values).max() > 1:
+            return Clue(Weight.VALUES, "its values lie far from zero, unlike scores")
+        return None
+
+    @classmethod
+    def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
         width = common_width(samples, [sample.raw.shape[1] for sample in samples], "outputs") or 0
         for sample in samples:
             if sample.settings.cutoff:
                 problem = f"{sample.file.name} has a `cutoff`, but no scores for exactly two classes."
                 raise ConfigError(problem, "Remove the cutoff.")
-        task = cls.stored(given, (given.regression or RegressionSettings()).tolerance or 0, width, None)
-        return Fit(task, [PlainHead() for _ in samples], [sample.settings for sample in samples])
+        tolerance = (given.regression or RegressionSettings()).tolerance or 0.0
+        threshold = 1.0 if isinstance(tolerance, tuple) else tolerance
+        return Fit(cls.stored(given, threshold, width, None), [PlainHead() for _ in samples])
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        signs = (given.regression or RegressionSettings()).opposite_signs
-        return cls(threshold=threshold, width=width, opposite_signs=signs)
+        own = given.regression or RegressionSettings()
+        tolerances = None
+        if isinstance(own.tolerance, tuple):
+            tolerances = tuple(per_column(own.tolerance, width, "oracle.regression.tolerance").tolist())
+        return cls(threshold=threshold, width=width, opposite_signs=own.opposite_signs, tolerances=tolerances)
 
     def settings(self) -> OracleSettings:
-        own = RegressionSettings(tolerance=self.threshold, opposite_signs=self.opposite_signs)
+        own = RegressionSettings(tolerance=self.tolerances or self.threshold, opposite_signs=self.opposite_signs)
         return OracleSettings(regression=own)
+
+    @property
+    def first_format(self) -> int:
+        return 1 if self.tolerances is None else 2
+
+    @property
+    def hint(self) -> str:
+        return "If it is a logit, set `output: logit`." if self.width == 1 else super().hint
 
     def calibrated(self, scores: Array, on_event: Listener) -> Self:
         if self.threshold:
             return self
-        tolerance = _default_tolerance(scores)
-        assumed = f"Outputs disagree past a tolerance of {tolerance:g}, a tenth of their spread on the seeds."
+        tolerances = _default_tolerances(scores)
+        listed = some([f"{tolerance:g}" for tolerance in tolerances])
+        assumed = f"Outputs disagree past a tolerance of {listed}, a tenth of their spread on the seeds."
         on_event(Note(f"{assumed} Set `oracle.regression.tolerance`."))
-        return replace(self, threshold=tolerance)
+        if len(set(tolerances)) == 1:
+            return replace(self, threshold=tolerances[0])
+        return replace(self, threshold=1.0, tolerances=tolerances)
+
+    def _scaled(self, values: Array) -> Array:
+        """In the units of the margin."""
+        return values if self.tolerances is None else np.asarray(values / np.array(self.tolerances))
+
+    def _scaled_tensor(self, values: Tensor) -> Tensor:
+        return values if self.tolerances is None else values / values.new_tensor(self.tolerances)
+
+    def reference(self, scores: Array) -> Array:
+        return self._scaled(scores)
 
     def _gaps(self, scores: Array, reference: Array | None) -> tuple[Array, Array]:
         """For each row and output, the widest gap that counts, and how far the outputs straddle zero."""
+        scores = self._scaled(scores)
         if scores.shape[1] == 1 and reference is not None:
             scores = np.concatenate([scores, reference], axis=1)
         low = scores.min(axis=1)
@@ -100,7 +147,9 @@ class Regression(Task):
 
     def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
         count = reference.shape[1]
-        values = {**scores, 1: reference[:, 0].float()} if count == 1 else scores
+        values = {model: self._scaled_tensor(own) for model, own in scores.items()}
+        if count == 1:
+            values[1] = reference[:, 0].float()
         high = values[direction.mover]
         low = values[direction.other]
         gaps = objectives = high - low
@@ -116,10 +165,10 @@ class Regression(Task):
         return ObjectiveValue(objectives.amax(dim=1), self.threshold - gaps.amax(dim=1))
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        return scores.mean(dim=1) * signs
+        return self._scaled_tensor(scores).mean(dim=1) * signs
 
     def departure(self, scores: Tensor, model: int, reference: Tensor, rivals: Tensor, signs: Tensor) -> ObjectiveValue:
-        moved = scores - reference[:, model].float()
+        moved = self._scaled_tensor(scores) - reference[:, model].float()
         # Among several models, any move may be a finding, since the others move too.
         reach = self.threshold if reference.shape[1] == 1 else 0.0
         return ObjectiveValue(moved.mean(dim=1) * signs, reach - moved.abs().amax(dim=1))
@@ -152,15 +201,24 @@ class Regression(Task):
         return some([amount(value) for value in answer], 4) if isinstance(answer, list) else amount(answer)
 
     def differ(self, first: Answer, second: Answer) -> bool:
-        if None in (first, second) or np.shape(first) != np.shape(second):
+        shapes = {np.shape(first), np.shape(second), *([(self.width,)] if self.tolerances else [])}
+        if len(shapes) > 1 or not all(isinstance(each, int | float | list) for each in (first, second)):
             return bool(first != second)
-        return bool(np.abs(np.subtract(first, second)).max(initial=0) > self.threshold)
+        return bool(self._scaled(np.abs(np.subtract(first, second))).max(initial=0) > self.threshold)
 
 
-def _default_tolerance(scores: Array) -> float:
-    """A tenth of the spread of the seeds' outputs, to two digits."""
-    values = scores[~np.isnan(scores).any(axis=(1, 2))].mean(axis=1)
-    if not len(values):
-        return _SPREAD_TOLERATED
-    low, high = np.percentile(values, [2.5, 97.5], axis=0)
-    return float(f"{_SPREAD_TOLERATED * ((high - low).max() or np.abs(values).max() or 1):.2g}")
+def _default_tolerances(scores: Array) -> tuple[float, ...]:
+    """For each column, a tenth of its spread on the seeds, to two digits. One that doesn't vary goes by its size."""
+    finite = scores[~np.isnan(scores).any(axis=(1, 2))]
+    if not len(finite):
+        return (_SPREAD_TOLERATED,) * scores.shape[2]
+
+    def spread(values: Array) -> Array:
+        return np.asarray(np.ptp(np.percentile(values, [2.5, 97.5], axis=0), axis=0))
+
+    # Models that are far apart may cancel each other in their mean.
+    spreads = np.maximum(spread(finite.mean(axis=1)), spread(finite).min(axis=0) / 2)
+    sizes = np.abs(finite).max(axis=(0, 1))
+    spreads = np.where(spreads > _SIGNLESS * sizes, spreads, sizes)
+    tolerances = [float(f"{_SPREAD_TOLERATED * (each or spreads.max() or 1):.2g}") for each in spreads]
+    return tuple(tolerances)

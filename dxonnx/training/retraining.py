@@ -111,7 +111,7 @@ def _fed_like(old: Model, source: ModelSource, workload: Workload) -> Model:
     (file,) = open_files(source)
     (runtime,) = open_runtimes([replace(file, options=old.file.options)], False, ignore)
     model = Model(file, runtime, old.settings, workload.seeds.form, workload.config.input.tensor)
-    model.head = old.head
+    model.outputs = model.all_outputs = old.outputs
     return model
 
 
@@ -212,7 +212,7 @@ def _refresher(run: RunData, origins: Seeds, ids: Sequence[str], on_event: Liste
 
 def _score(model: Model, task: Task, samples: Samples) -> float:
     rows = np.arange(min(len(samples.inputs), 2))
-    model.try_batches(samples.inputs.take(rows), samples.inputs.take_extras(rows))
+    model.try_out(samples.inputs.take(rows), samples.inputs.take_extras(rows))
     parts = np.array_split(samples.rows, math.ceil(len(samples.rows) / _SCORED_AT_ONCE))
     scores = np.concatenate([model.scores(samples.inputs.take(p), samples.inputs.take_extras(p)) for p in parts])
     return task.evaluate(task.top_answers(np.nan_to_num(scores)), samples.labels[samples.rows])

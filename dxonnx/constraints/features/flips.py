@@ -48,22 +48,22 @@ class Flips(FeaturesConstraint):
         """1 where a value may be set, -1 where it may be cleared, else 0."""
         return torch.where(values == 0, may_set, torch.where(values == 1, -may_clear, 0))
 
-    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         """Flips the most promising features, as many as look needed, in place of the least useful."""
         gains = self._directions(seeds, self.on(seeds, self._may_set), self.on(seeds, self._may_clear))
-        gains *= gradient_step.gradient
+        gains *= pull.gradient
         held = moves.clamp(min=0).long()
         worth = gains.gather(1, held).masked_fill(moves < 0, -torch.inf)
         gains.scatter_add_(1, held, torch.where(moves < 0, 0, -torch.inf).to(gains))
         best, places = gains.topk(min(_SHORTLIST, gains.shape[1]), dim=1)
-        if gradient_step.explore:
+        if pull.explore:
             best, order = (best * (LEAST_EXPLORING_WEIGHT + streams.uniform(best.shape[1]))).sort(
                 dim=1, descending=True
             )
             places = places.gather(1, order)
         wanted = torch.arange(best.shape[1], device=best.device) == 0
-        if gradient_step.gap is not None and self._slots > _FEW:
-            wanted = wanted | (best.cumsum(dim=1) - best < gradient_step.gap[:, None])
+        if pull.gap is not None and self._slots > _FEW:
+            wanted = wanted | (best.cumsum(dim=1) - best < pull.gap[:, None])
         rank = torch.cat([torch.where(wanted & (best > 0), torch.inf, -torch.inf).to(worth), worth], dim=1)
         rank, kept = rank.topk(self._slots, dim=1)
         return torch.cat([places.to(moves), moves], dim=1).gather(1, kept).masked_fill(rank.isneginf(), -1)

@@ -124,34 +124,32 @@ class Mixed(FeaturesConstraint):
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
         return moves.clone()
 
-    def step(self, seeds: Tensor, moves: Tensor, gradient_step: GradientStep, streams: Streams) -> Tensor:
-        gradient = gradient_step.gradient.nan_to_num()
+    def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
+        gradient = pull.gradient.nan_to_num()
         bounds = self._bounds(seeds)
-        if gradient_step.stride is not None:
-            length = (gradient_step.stride * over_rms(gradient * self.on(seeds, self._movable))).abs()
+        if pull.stride is not None:
+            length = (pull.stride * over_rms(gradient * self.on(seeds, self._movable))).abs()
         else:
             room = torch.maximum(bounds[1] - seeds, seeds - bounds[0])
-            length = room * gradient_step.size[:, None] if self.smooth else 2 * room
+            length = room * pull.size[:, None] if self.smooth else 2 * room
         length = torch.where(self.on(seeds, self._whole), (length + streams.uniform(moves.shape[1])).floor(), length)
         rows = self._snap(seeds, moves, moves + gradient.sign() * length, bounds)
         rows = self._pick_members(seeds, rows, gradient + TINY * moves, bounds)
         worth = self._by_unit(gradient * (rows - seeds))
         if not self.smooth:
             gains = self._by_unit(gradient * (rows - moves))
-            gains = (
-                gains * (LEAST_EXPLORING_WEIGHT + streams.uniform(moves.shape[1])) if gradient_step.explore else gains
-            )
+            gains = gains * (LEAST_EXPLORING_WEIGHT + streams.uniform(moves.shape[1])) if pull.explore else gains
             best = torch.zeros_like(gains, dtype=torch.bool).scatter(1, gains.argmax(dim=1, keepdim=True), True)
             rows = torch.where(self._spread(best), rows, moves)
             worth = self._by_unit(gradient * (rows - seeds)).masked_fill(best, torch.inf)
-        if gradient_step.explore and self._categorical:
+        if pull.explore and self._categorical:
             redrawn = self._with_categories(seeds, rows, streams)
             rows = torch.where(
-                gradient_step.first[:, None] & (streams.uniform(moves.shape[1]) < _REDRAWN_CATEGORIES), redrawn, rows
+                pull.first[:, None] & (streams.uniform(moves.shape[1]) < _REDRAWN_CATEGORIES), redrawn, rows
             )
         for place in self._categorical:
             worth[:, place] = torch.finfo(worth.dtype).max
-        return self._settle(seeds, moves, rows, worth, bounds, gradient_step.explore)
+        return self._settle(seeds, moves, rows, worth, bounds, pull.explore)
 
     def _with_categories(self, seeds: Tensor, rows: Tensor, streams: Streams) -> Tensor:
         rows = rows.clone()

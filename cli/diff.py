@@ -1,0 +1,44 @@
+"""`dxonnx diff`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dxonnx.cli import console, options
+from dxonnx.cli.results import EXIT_CODES
+
+
+@click.command("diff", short_help="Check that a converted or quantized copy is the same model.")
+@click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="ORIGINAL COPY...")
+@click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `fuzz`, or random:N, which proves less.")
+@options.together(options.config, options.task, options.limit)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="E",
+    help="The largest error in any channel, in spreads of the original's output.  [default: by the copy's precision]",
+)
+@click.option(
+    "--min-agreement",
+    type=options.SHARE,
+    metavar="A",
+    help="The least share of the seeds with the same answer.  [default: by the copy's precision]",
+)
+@click.option("--out", type=options.PATH, metavar="DIR", help="For the report and the JSON.  [default: a new one here]")
+@options.together(options.overwrite, options.junit, options.as_json)
+def command(out: Path | None, as_json: bool, **given: Any) -> int:
+    """Run every seed through ORIGINAL and each COPY, compare every output by what it means, and give a verdict."""
+    from dxonnx.api.diff import diff
+    from dxonnx.reports import write_step_summary
+    from dxonnx.reports.diff import summarise_diff
+
+    out = out or options.free_folder("dxonnx-diff", given["overwrite"])
+    with console.listener() as on_event:
+        result = diff(out=out, on_event=on_event, **given)
+    if as_json:
+        console.print_json(result.model_dump(mode="json"))
+    else:
+        console.show([*summarise_diff(result, warnings=False), f"Open {out / 'report.html'}"])
+    write_step_summary(summarise_diff(result))
+    return EXIT_CODES[result.outcome]

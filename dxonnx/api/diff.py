@@ -1,0 +1,91 @@
+"""`dxonnx.diff`: is a copy the same model as its original?"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from dxonnx.api.arguments import Location, several, with_task
+from dxonnx.config import ConfigSource, load_config
+from dxonnx.config.task_settings import TaskName
+from dxonnx.errors import ConfigError
+from dxonnx.events import Listener
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.junit import reporting_errors, write_junit
+from dxonnx.outputs import check_new, write_file
+from dxonnx.pipeline.diffing import DiffPipeline, DiffRequest
+from dxonnx.pipeline.loading import Models
+from dxonnx.pipeline.request import Sources
+from dxonnx.reports.diff import diff_cases, diff_page, summarise_diff
+from dxonnx.reports.markdown import markdown
+from dxonnx.reports.page import render
+from dxonnx.runs.diff_records import DiffResult
+from dxonnx.runs.lock import is_run
+
+RESULT = "diff.json"
+
+
+class Diff(DiffResult):
+    """What `dxonnx diff --json` prints."""
+
+    def check(self) -> "Diff":
+        """Raises `AssertionError` unless every copy passed."""
+        __tracebackhide__ = True
+        if not self.passed:
+            raise AssertionError("\n".join(f"{gate.name}: {gate.detail}" for gate in self.gates if not gate.passed))
+        return self
+
+    def _repr_html_(self) -> str:
+        return render("notebook.html", blocks=summarise_diff(self))
+
+
+def diff(
+    models: Models,
+    seeds: SeedSource,
+    *,
+    labels: Any = None,
+    config: ConfigSource = None,
+    task: TaskName | None = None,
+    limit: int | None = None,
+    tolerance: float | None = None,
+    min_agreement: float | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    junit: Location | None = None,
+    on_event: Listener | None = None,
+) -> Diff:
+    """Runs every seed through the original, which is the first of `models`, and through each copy, and gives a verdict.
+
+    `seeds` is as for `fuzz`, or `"random:N"`. With `out`, that folder gets `diff.json`, `report.html` and `summary.md`.
+    """
+    with reporting_errors(junit):
+        if not (0 <= (tolerance or 0) < math.inf and 0 <= (min_agreement or 0) <= 1):
+            raise ConfigError("`tolerance` is at least 0, and `min_agreement` is a share from 0 to 1.", "Correct them.")
+        if out is not None:
+            _check_folder(Path(out), overwrite, [seeds, *(several(models) or ())])
+        request = DiffRequest(
+            sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
+            config=with_task(load_config(config), task),
+            tolerance=tolerance,
+            min_agreement=min_agreement,
+        )
+        pipeline = DiffPipeline(request, on_event)
+        result = Diff(**dict(pipeline.run()))
+        if out is not None:
+            _check_folder(Path(out), overwrite, [])
+            _write(result, pipeline.seeds, Path(out))
+        if junit is not None:
+            write_junit(Path(junit), diff_cases(result), result.seconds)
+        return result
+
+
+def _check_folder(folder: Path, overwrite: bool, inputs: list[Any]) -> None:
+    if is_run(folder):
+        raise ConfigError(f"{folder} holds the run of a search, whose reports would be lost.", "Choose another --out.")
+    check_new(folder, overwrite, inputs)
+
+
+def _write(result: Diff, seeds: Seeds, folder: Path) -> None:
+    write_file(folder / "report.html", diff_page(result, seeds).encode())
+    write_file(folder / "summary.md", markdown(summarise_diff(result), "dxonnx diff").encode())
+    write_file(folder / RESULT, result.model_dump_json(indent=1).encode() + b"\n")

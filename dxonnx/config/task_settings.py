@@ -1,0 +1,75 @@
+"""What counts as a disagreement under each task: the sections of the config's `oracle`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from dxonnx.config.section import Section
+
+TaskName = Literal["classification", "multilabel", "regression", "embedding", "detection", "segmentation", "values"]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class ClassificationSettings(Section):
+    min_margin: PositiveFloat = 0.001
+    """In logits."""
+    winner: Literal["highest", "lowest"] | None = None
+    """`lowest` for scores that are costs."""
+
+
+class MultilabelSettings(Section):
+    cutoff: Share | tuple[Share, ...] = 0.5
+    """The probability above which a label holds: one for all, or one for each."""
+    min_margin: PositiveFloat = 0.01
+    """In logits, on each side of the cutoff."""
+
+
+class RegressionSettings(Section):
+    tolerance: PositiveFloat | tuple[PositiveFloat, ...] | None = None
+    """One for all the columns, or one for each."""
+    opposite_signs: bool = False
+
+
+class EmbeddingSettings(Section):
+    min_cosine: float = Field(default=0.98, gt=-1, lt=1)
+
+
+class DetectionSettings(Section):
+    score_threshold: Share = 0.25
+    iou_threshold: Share = 0.5
+    """A box of the other model that overlaps this much is a match."""
+    nms_iou: Share = 0.45
+    min_margin: Share = 0.05
+    """In probability, on each side of the threshold."""
+    classes: PositiveInt | None = None
+
+
+class SegmentationSettings(Section):
+    max_changed_pixels: Share = 0.01
+    min_margin: PositiveFloat = 0.001
+    """In logits: how sure each model has to be of a pixel for it to count."""
+    classes: PositiveInt | None = None
+    """How many scores a pixel has. 1 for a map of labels."""
+
+
+class ValuesSettings(Section):
+    tolerance: PositiveFloat | None = None
+    """As a share of `scale`."""
+    scale: PositiveFloat | tuple[PositiveFloat, ...] | None = None
+    """The size of the values: one for all, or one for each column."""
+
+
+class OracleSettings(Section):
+    """What counts as a disagreement. Naming one section alone also says that it is the main output's task."""
+
+    classification: ClassificationSettings | None = None
+    multilabel: MultilabelSettings | None = None
+    regression: RegressionSettings | None = None
+    embedding: EmbeddingSettings | None = None
+    detection: DetectionSettings | None = None
+    segmentation: SegmentationSettings | None = None
+    values: ValuesSettings | None = None
+
+    @property
+    def named(self) -> list[str]:
+        return [name for name, section in self if section is not None]

@@ -1,0 +1,90 @@
+"""Whether a copy is the same model as its original: `diff`'s gates, and their defaults."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dxonnx.model_files.file import ModelFile
+from dxonnx.runs.diff_records import OutputDiff, Precision
+from dxonnx.runs.records import GateResult
+from dxonnx.text import counted
+
+_FLOAT_TOLERANCE = 0.15
+"""Copies with rounded weights stay under half of this, and broken ones lie above 0.25."""
+_INT8_TOLERANCE_A_LAYER = 0.1
+_MOST_INT8_TOLERANCE = 0.6
+"""Each quantized layer adds noise of its own, so the error of a good copy grows with the root of their number."""
+_LEAST_AGREEMENT = 0.9
+"""A copy at lower precision changes some close answers. It fails where it clearly changes more than a tenth."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    precision: Precision
+    tolerance: float
+    source: str
+    """Where the tolerance came from."""
+    min_agreement: float | None
+
+
+def limits_for(original: ModelFile, copy: ModelFile, tolerance: float | None, min_agreement: float | None) -> Limits:
+    """The precision is the lower of the two files'."""
+    quantized = [file for file in (copy, original) if file.quantized]
+    precision: Precision = "half" if original.has_halves or copy.has_halves else "full"
+    default = _FLOAT_TOLERANCE
+    source = f"the default at {precision} precision"
+    if quantized:
+        precision = "int8"
+        layers = quantized[0].layer_count
+        default = round(min(max(_INT8_TOLERANCE_A_LAYER * math.sqrt(layers), default), _MOST_INT8_TOLERANCE), 2)
+        source = f"the default for a quantized model of {counted(layers, 'layer')}"
+    if tolerance is None:
+        return Limits(precision, default, source, min_agreement)
+    return Limits(precision, tolerance, "--tolerance", min_agreement)
+
+
+def output_gates(copy: str, output: OutputDiff, limits: Limits, numeric: bool) -> Iterator[GateResult]:
+    """`numeric` says that the output's task has no answers but its numbers, which the error already judges."""
+    subject = f"{copy}: {output.output}"
+    if not output.compared:
+        detail = "neither model's output is finite on any seed. Check the seeds and the preprocessing"
+        yield GateResult(name=f"{subject}: finite", passed=False, settled=False, value=None, limit=None, detail=detail)
+        return
+    if output.non_finite:
+        detail = f"only one of the two is NaN or infinite on {output.non_finite:,} of {output.compared:,} seeds"
+        yield GateResult(name=f"{subject}: finite", passed=False, value=output.non_finite, limit=0, detail=detail)
+    if output.error is not None:
+        passed = output.error <= limits.tolerance
+        detail = (
+            f"the error is {output.error:.2g} in the worst channel ({output.worst_channel}), "
+            f"{'within' if passed else 'above'} the tolerance of {limits.tolerance:g} ({limits.source})"
+        )
+        yield GateResult(
+            name=f"{subject}: error", passed=passed, value=output.error, limit=limits.tolerance, detail=detail
+        )
+    if limits.min_agreement is not None:
+        passed = (output.agreement or 0) >= limits.min_agreement
+        yield _agreement(subject, output, passed, limits.min_agreement, "reaches" if passed else "is below")
+    elif limits.precision == "full":
+        count = output.clear_changes
+        detail = f"the answer changes by a clear margin on {count:,} of {counted(output.compared, 'seed')}"
+        yield GateResult(name=f"{subject}: answers", passed=not count, value=count, limit=0, detail=detail)
+    elif not numeric or output.error is None:
+        passed = output.agreement_interval[1] >= _LEAST_AGREEMENT
+        yield _agreement(subject, output, passed, _LEAST_AGREEMENT, f"is {'not ' * passed}clearly below the default of")
+
+
+def _agreement(subject: str, output: OutputDiff, passed: bool, limit: float, verb: str) -> GateResult:
+    detail = f"the agreement, {output.agreement or 0:.1%} of {counted(output.compared, 'seed')}, {verb} {limit:.1%}"
+    return GateResult(
+        name=f"{subject}: agreement",
+        passed=passed,
+        value=output.agreement,
+        limit=limit,
+        interval=output.agreement_interval,
+        detail=detail,
+    )
+
+
+def fault(copy: str, kind: str, detail: str, value: float | None = None) -> GateResult:
+    return GateResult(name=f"{copy}: {kind}", passed=False, value=value, limit=None, detail=detail)

@@ -1,0 +1,112 @@
+"""How far a copy's numbers lie from its original's, measured by how much the original's vary from seed to seed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxonnx.inputs.form import Array
+from dxonnx.models.outputs import Output
+from dxonnx.tasks.base import Task
+
+_CONSTANT = 1e-5
+"""A channel whose spread is below this share of its size doesn't vary, and is measured by its size."""
+_FEWEST_SEEDS = 8
+"""Fewer say too little of each channel's own spread."""
+_ROUNDING = 3e-5
+"""As a share of the values' size: what another order of float32 sums explains, even in a deep network."""
+
+
+@dataclass(frozen=True)
+class Error:
+    """Root mean square differences, over the original's spread across the seeds."""
+
+    whole: float
+    worst: float
+    worst_channel: int
+    equal: bool
+    """Whether float rounding explains every channel's."""
+    varies: bool
+    """Whether the original's output differs between the seeds at all."""
+
+
+class ErrorMeter:
+    """For one output. It takes the seeds a batch at a time, and its memory doesn't grow with them."""
+
+    def __init__(self, task: Task, original: Output, copy: Output, like_scales: bool) -> None:
+        """With `like_scales`, logits and probabilities are both brought to probabilities."""
+        self._task = task
+        self._original = original
+        self._copy = copy
+        self._like_scales = like_scales
+        self._shared = False
+        self._count = 0
+        self._channels = np.zeros(0, np.intp)
+        self._origin = self._sum = self._squares = self._errors = np.zeros(0)
+
+    def add(self, original: Array, copy: Array) -> Array:
+        """Takes raw outputs. Gives each row's error, by the spread so far, and 0 for one that is not finite."""
+        first, second = self._values(original, copy)
+        finite = np.isfinite(first).all(axis=1) & np.isfinite(second).all(axis=1)
+        errors = np.zeros(len(first))
+        if not finite.any():
+            return errors
+        first = first[finite]
+        squared = np.square(second[finite] - first)
+        if not self._count:
+            # Sums are taken from the first row, so that a large mean costs no digits.
+            self._origin = first[0]
+            self._sum = self._squares = self._errors = np.zeros_like(self._origin)
+            self._channels = self._task.channels(len(self._origin))
+        self._count += len(first)
+        self._sum = self._sum + (first - self._origin).sum(axis=0)
+        self._squares = self._squares + np.square(first - self._origin).sum(axis=0)
+        self._errors = self._errors + squared.sum(axis=0)
+        errors[finite] = np.sqrt(squared @ self._scales()[self._channels] ** -2.0 / squared.shape[1])
+        return errors
+
+    def _values(self, original: Array, copy: Array) -> tuple[Array, Array]:
+        pairs = ((self._original, original), (self._copy, copy))
+        first, second = (output.head.values(raw, output.file.name) for output, raw in pairs)
+        if first.shape != second.shape or (self._like_scales and self._original.head.kind != self._copy.head.kind):
+            self._shared = True
+            first, second = (output.head.shared_values(raw, output.file.name) for output, raw in pairs)
+        return first, second
+
+    def _by_channel(self, values: Array) -> Array:
+        """The root of each channel's mean."""
+        return np.sqrt(np.bincount(self._channels, values.clip(0)) / np.bincount(self._channels))
+
+    def _variances(self) -> Array:
+        return np.asarray(self._squares / self._count - np.square(self._sum / self._count))
+
+    def _sizes(self) -> Array:
+        return self._by_channel(self._variances() + np.square(self._origin + self._sum / self._count))
+
+    def _pooled(self, amounts: Array) -> Array:
+        """Channels that hold like amounts all take the largest of theirs."""
+        shared = np.broadcast_to(self._shared or self._task.shares_a_scale(self._original.head), amounts.shape)
+        return np.where(shared, amounts[shared].max(initial=0), amounts)
+
+    def _scales(self) -> Array:
+        spreads = self._pooled(self._by_channel(self._variances()))
+        sizes = self._pooled(self._sizes())
+        if self._count < _FEWEST_SEEDS:
+            spreads = np.maximum(spreads, np.sqrt(np.mean(np.square(spreads))))
+        scales = np.where(spreads > _CONSTANT * sizes, spreads, sizes)
+        return np.where(scales > 0, scales, scales.max() or 1)
+
+    def result(self) -> Error | None:
+        """None where no seed had finite outputs in both models."""
+        if not self._count:
+            return None
+        differences = self._by_channel(self._errors / self._count)
+        errors = differences / self._scales()
+        spread = float(np.sqrt(self._variances().clip(0).mean()))
+        sizes = self._pooled(self._sizes())
+        return Error(
+            whole=float(np.sqrt(self._errors.mean() / self._count)) / (spread or float(sizes.max()) or 1),
+            worst=float(errors.max()),
+            worst_channel=int(errors.argmax()),
+            equal=bool((differences <= _ROUNDING * np.maximum(sizes, np.median(sizes))).all()),
+            varies=spread > 0,
+        )

@@ -1,0 +1,144 @@
+"""Takes each input's values out of what a runtime gives for a batch, however the model lays that out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from dxonnx.errors import ModelError
+from dxonnx.inputs.form import Array
+from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.tasks.head import Head, PlainHead
+
+_ROOM_TO_GROW = 4
+_LEAST_ROOM = 1024
+"""An output whose size varies is padded to several times the largest seen, and to at least this many values."""
+
+
+@dataclass(eq=False)
+class Output:
+    """One tensor that a model gives: an output of its graph, or one item of an output that is a sequence."""
+
+    file: ModelFile
+    spec: TensorSpec
+    item: int | None = None
+    shape: tuple[int, ...] | None = None
+    """Of one input's values, without axes of size 1. None where that differs from input to input."""
+    room: int = 0
+    """For an output whose size varies: how many values a row has room for, after its count."""
+    outer: int = 1
+    """How many values' worth of axes lie before the batch's."""
+    head: Head = field(default_factory=PlainHead)
+    width: int = 0
+    """How many scores its head gives."""
+
+    @property
+    def name(self) -> str:
+        return self.spec.name if self.item is None else f"{self.spec.name}[{self.item}]"
+
+    @property
+    def is_label(self) -> bool:
+        """Whether it is a few whole numbers or texts, as a model gives beside its scores."""
+        flat = self.shape is not None and len(self.shape) <= 1
+        return flat and not self.is_float
+
+    @property
+    def is_float(self) -> bool:
+        return self.spec.dtype in ("map", "sequence") or "float" in self.spec.dtype
+
+    @property
+    def gradient_blocker(self) -> str | None:
+        if self.room:
+            return "the size of its output varies"
+        return self.head.gradient_blocker or ("it gives only texts" if self.spec.dtype == "str" else None)
+
+    @classmethod
+    def of(cls, file: ModelFile, spec: TensorSpec, values: Sequence[Any]) -> list[Self]:
+        """From what the runtime gave for some inputs, one at a time."""
+        lengths = {len(value) for value in values} if spec.dtype == "sequence" else set()
+        if len(lengths) == 1 and (count := lengths.pop()):
+            return [cls(file, spec, item) for item in range(count)]
+        return [cls(file, spec)]
+
+    def array(self, value: Any) -> Array:
+        """From what the runtime gave under the graph's name."""
+        if self.item is not None:
+            if self.item >= len(value):
+                raise self._changed_shape()
+            return np.asarray(value[self.item])
+        if self.spec.dtype == "sequence":
+            return np.concatenate([np.ravel(each) for each in value] or [np.zeros(0)])
+        if self.spec.dtype == "map":
+            # A runtime sorts a map's keys, so their order says nothing.
+            rows = [{str(key): x for key, x in row.items()} for row in (value if isinstance(value, list) else [value])]
+            keys = self.file.map_keys.get(self.spec.name) or list(rows[0])
+            return np.array([[row[key] for key in keys] for row in rows], np.float32)
+        return np.asarray(value)
+
+    def learn_shape(self, values: Sequence[Any], rows: int) -> None:
+        """From what the runtime gave for some inputs, each repeated `rows` times."""
+        shapes = {self.array(value).shape for value in values}
+        free = sum(size is None for size in self.spec.shape or ())
+        selects = free and any(kind in self.file.operators for kind in ("NonMaxSuppression", "NonZero", "Unique"))
+        if len(shapes) > 1 or (selects and self.spec.shape and None in self.spec.shape[1:]) or 0 in min(shapes):
+            self.room = max(_ROOM_TO_GROW * max(map(math.prod, shapes)), _LEAST_ROOM)
+            return
+        shape = list(shapes.pop())
+        if rows > 1:
+            axis = next((axis for axis, size in enumerate(shape) if size % rows == 0), None)
+            if axis is not None:
+                self.outer = math.prod(shape[:axis])
+                shape[axis] //= rows
+        self.shape = tuple(size for size in shape if size != 1)
+
+    def learn_batch_axis(self, value: Any, alone: Array) -> bool:
+        """Finds where a batch's rows lie, by where each input's own values turn up. False if nowhere."""
+        together = self.array(value)
+        if self.room or together.size != alone.size:
+            return False
+        rows = len(alone)
+        sizes = together.shape
+        folds = [(math.prod(sizes[:axis]), size // rows) for axis, size in enumerate(sizes) if size % rows == 0]
+        # An axis that the batch is folded into may run input by input, or have the inputs take turns.
+        options = list(dict.fromkeys(outer * turns for outer, folded in folds for turns in (1, folded)))
+
+        def mismatch(outer: int) -> float:
+            values = _by_row(together, outer, rows)
+            if values.dtype.kind != "f":
+                return float((values != alone).sum())
+            return float(np.nan_to_num(np.abs(values.astype(np.float64) - alone), posinf=0).sum())
+
+        if options:
+            self.outer = min(options, key=mismatch)
+        return bool(options)
+
+    def matrix(self, value: Any, rows: int) -> Array:
+        """`(rows, width)`, of whatever type the model gives."""
+        array = self.array(value)
+        if self.room:
+            if array.size > self.room:
+                raise self._changed_shape()
+            padded = np.zeros((rows, 1 + self.room), np.result_type(array.dtype, np.int32))
+            padded[:, 0] = array.size
+            padded[:, 1 : 1 + array.size] = array.reshape(-1)
+            return padded
+        width = math.prod(self.shape or ())
+        if array.size == width and rows > 1 and self.spec.name in self.file.constant_outputs:
+            return np.tile(array.reshape(1, -1), (rows, 1))
+        if array.size != rows * width:
+            raise self._changed_shape()
+        return np.asarray(self.by_row(array, rows))
+
+    def by_row(self, values: Any, rows: int) -> Any:
+        """For an array or a tensor."""
+        return _by_row(values, self.outer, rows)
+
+    def _changed_shape(self) -> ModelError:
+        problem = f"The output {self.name!r} of {self.file.name} has a shape unlike that on the first seeds."
+        return ModelError(problem, "Compare another with `output_name`, or leave it out with `ignore` under `outputs`.")
+
+
+def _by_row(values: Any, outer: int, rows: int) -> Any:
+    return values.reshape(outer, rows, -1).swapaxes(0, 1).reshape(rows, -1)

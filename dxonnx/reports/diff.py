@@ -1,0 +1,115 @@
+"""What a `diff` came to: for the terminal, `summary.md`, the report and JUnit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.types import input_type
+from dxonnx.junit import Case
+from dxonnx.reports.blocks import Block, Table, Verdict, percent
+from dxonnx.reports.junit import gate_case
+from dxonnx.reports.page import render
+from dxonnx.reports.pictures import embedded
+from dxonnx.reports.summary import gate_table, task_sentences
+from dxonnx.runs.diff_records import CopyDiff, DiffResult, WorstSeed
+from dxonnx.text import counted
+
+_GRADES = {
+    "equal": "is equal to {}, within float rounding",
+    "close": "is close to {}",
+    "different": "is not the same model as {}",
+    "unknown": "could not be compared with {}",
+}
+_SEEDS_IN_THE_SUMMARY = 3
+
+
+def verdict(result: DiffResult) -> Verdict:
+    original = result.models[0].name
+    grades = "; ".join(f"{copy.name} {_GRADES[copy.grade].format(original)}" for copy in result.copies)
+    seeds = f"{result.seeds:,} of {counted(result.available_seeds or result.seeds, 'seed')}"
+    return Verdict(f"{result.outcome.capitalize()}: {grades}, on {seeds}.", result.passed)
+
+
+def _error(error: float | None) -> str:
+    return "-" if error is None else f"{error:.2g}"
+
+
+def output_table(result: DiffResult) -> Table:
+    rows = [
+        [
+            copy.name,
+            each.output,
+            each.task,
+            f"{each.agreed:,} of {each.compared:,} ({percent(each.agreement)})",
+            " to ".join(map(percent, each.agreement_interval)),
+            _error(each.whole_error),
+            _error(each.error),
+        ]
+        for copy in result.copies
+        for each in copy.outputs
+    ]
+    return Table(["Copy", "Output", "Task", "Agreement", "95% interval", "Error", "Worst channel"], rows, "Outputs", 3)
+
+
+def remarks(result: DiffResult) -> Iterator[str]:
+    """Why it failed, or else what it was held to."""
+    for gate in result.gates:
+        if not gate.passed:
+            yield f"{gate.name}: {gate.detail}."
+    for copy in result.copies:
+        yield f"The tolerance for {copy.name} is {copy.tolerance:g}: {copy.tolerance_source}."
+    yield "An error is the root mean square difference, over the original's spread across the seeds."
+
+
+def _worst_table(result: DiffResult) -> Table | None:
+    rows = [
+        [copy.name, each.output, seed.seed, *seed.shown, _error(seed.error)]
+        for copy in result.copies
+        for each in copy.outputs
+        if not each.equal
+        for seed in each.worst_seeds[:_SEEDS_IN_THE_SUMMARY]
+    ]
+    header = ["Copy", "Output", "Worst seeds", "The original says", "The copy says", "Error"]
+    return Table(header, rows, "Worst seeds", 5) if rows else None
+
+
+def summarise_diff(result: DiffResult, warnings: bool = True) -> list[Block]:
+    blocks: list[Block] = [verdict(result), *task_sentences(result.tasks), output_table(result), *remarks(result)]
+    blocks += filter(None, [_worst_table(result)])
+    return blocks + [f"Warning: {text}" for text in result.warnings if warnings]
+
+
+def diff_cases(result: DiffResult) -> list[Case]:
+    whole = Case("diff", " against ".join(model.name for model in result.models), verdict(result).text)
+    return [whole, *map(gate_case, result.gates)]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    copy: CopyDiff
+    output: str
+    seeds: list[tuple[WorstSeed, str]]
+    """Each with its picture, where the input type has one."""
+
+
+def diff_page(result: DiffResult, seeds: Seeds) -> str:
+    kind = input_type(seeds.form)
+
+    def picture(seed: WorstSeed) -> str:
+        return embedded(kind.draw(seeds.take(np.array([seed.seed_index]))[0])) if kind.drawable else ""
+
+    return render(
+        "diff.html",
+        result=result,
+        verdict=verdict(result),
+        sentences=[*task_sentences(result.tasks), *remarks(result)],
+        tables=[output_table(result), gate_table(result.gates)],
+        galleries=[
+            Gallery(copy, each.output, [(seed, picture(seed)) for seed in each.worst_seeds])
+            for copy in result.copies
+            for each in copy.outputs
+            if each.worst_seeds and not each.equal
+        ],
+    )

@@ -1,0 +1,85 @@
+"""What `diff` gives, as typed records. It is `diff.json`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from dxonnx.runs.records import GateResult, Prediction, Record, TaskInfo
+
+Precision = Literal["full", "half", "int8"]
+
+
+class WorstSeed(Record):
+    seed: str
+    seed_index: int
+    error: float | None
+    """The root mean square over this seed's values, in spreads. None where an output is not finite."""
+    agree: bool
+    answers: list[Prediction]
+    """The original's and the copy's."""
+    shown: list[str]
+    """The same in words."""
+
+
+class OutputDiff(Record):
+    """One output of one copy, against the original's."""
+
+    output: str
+    task: str
+    compared: int
+    """The seeds, less those on which neither model's output is finite."""
+    agreed: int
+    agreement: float | None
+    agreement_interval: tuple[float, float]
+    clear_changes: int
+    """The seeds whose answer changes by more than rounding explains."""
+    non_finite: int
+    """The seeds on which only one of the two is finite."""
+    error: float | None
+    """In the worst channel: the root mean square difference, over the original's spread across the seeds.
+
+    None for an output of labels."""
+    whole_error: float | None
+    worst_channel: int | None
+    equal: bool
+    worst_seeds: list[WorstSeed]
+
+
+class CopyDiff(Record):
+    name: str
+    precision: Precision
+    tolerance: float
+    tolerance_source: str
+    grade: Literal["equal", "close", "different", "unknown"]
+    outputs: list[OutputDiff]
+    gates: list[GateResult]
+
+
+class DiffModel(Record):
+    name: str
+    path: str | None
+    sha256: str
+    preprocessing: dict[str, object]
+    guessed: bool
+    runtime: str
+
+
+class DiffResult(Record):
+    format: int = 1
+    created: str
+    versions: dict[str, str]
+    cpu: dict[str, object]
+    outcome: Literal["passed", "failed", "could not tell"]
+    passed: bool
+    models: list[DiffModel]
+    """The original, and then the copies."""
+    source: str
+    seeds: int
+    available_seeds: int | None = None
+    tasks: list[TaskInfo]
+    copies: list[CopyDiff]
+    gates: list[GateResult]
+    """Those of all the copies."""
+    seconds: float
+    notes: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)

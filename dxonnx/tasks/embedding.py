@@ -1,0 +1,98 @@
+"""Embedding: two models disagree when the cosine of their vectors is below `min_cosine`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from dxonnx.config.task_settings import EmbeddingSettings, OracleSettings
+from dxonnx.inputs.form import Array
+from dxonnx.tasks.base import Answer, Clue, Fit, Weight
+from dxonnx.tasks.class_head import are_shares
+from dxonnx.tasks.head import Head, OutputSample, PlainHead
+from dxonnx.tasks.outputs import common_width
+from dxonnx.tasks.pairwise import PairwiseTask
+from dxonnx.text import amount
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+_FEWEST_DIMENSIONS = 8
+_USUAL_WIDTHS = (128, 192, 256, 384, 512, 768, 1024, 1280, 1536, 2048, 3072, 4096)
+_UNIT_ROUNDING = 0.01
+_SHOWN_VALUES = 3
+_SIDEWAYS = 0.1
+"""A cosine is flat where it is 1, so a vector is also pushed to one side, with this weight, to get it started."""
+
+
+def cosine(first: Array, second: Array) -> Array:
+    """Along the last axis. Two vectors of zeros are alike, and unlike any other."""
+    lengths = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
+    alike = (first == second).all(axis=-1)
+    return np.where(alike, 1.0, (first * second).sum(axis=-1) / np.where(lengths > 0, lengths, 1))
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    unit: Tensor = vectors / vectors.norm(dim=1, keepdim=True).clamp(min=1e-30)
+    return unit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedding(PairwiseTask):
+    """The margin is 1 less the cosine."""
+
+    name = "embedding"
+    margin_name = "cosine distance"
+
+    @classmethod
+    def recognise(cls, sample: OutputSample) -> Clue | None:
+        if not sample.flat or not sample.floats or sample.raw.shape[1] < _FEWEST_DIMENSIONS:
+            return None
+        lengths = np.linalg.norm(sample.finite, axis=1)
+        unit = len(lengths) and np.allclose(lengths, 1, atol=_UNIT_ROUNDING) and not are_shares(sample.finite)
+        if unit or sample.ending == "LpNormalization":
+            return Clue(Weight.GRAPH, "it is a vector of length 1", certain=True)
+        if sample.is_named("embed", "feat", "pooler", "vector", "latent"):
+            return Clue(Weight.GRAPH, "of its name")
+        return Clue(Weight.VALUES, "of its width") if sample.raw.shape[1] in _USUAL_WIDTHS else None
+
+    @classmethod
+    def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
+        width = common_width(samples, [sample.raw.shape[1] for sample in samples], "dimensions") or 0
+        threshold = round(1 - (given.embedding or EmbeddingSettings()).min_cosine, 12)
+        return Fit(cls.stored(given, threshold, width, None), [PlainHead() for _ in samples])
+
+    @classmethod
+    def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
+        return cls(threshold=threshold, width=width)
+
+    def settings(self) -> OracleSettings:
+        return OracleSettings(embedding=EmbeddingSettings(min_cosine=round(1 - self.threshold, 12)))
+
+    def distance(self, first: Array, second: Array) -> Array:
+        return 1 - cosine(first, second)
+
+    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
+        return (_unit(mover) - _unit(other)).square().sum(dim=1) / 2
+
+    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
+        seed = _unit(reference[:, 0].float())
+        return (_unit(scores) * (seed + _SIDEWAYS * signs[:, None] * seed.roll(1, dims=1))).sum(dim=1)
+
+    def shares_a_scale(self, head: Head) -> bool:
+        return True
+
+    def answer(self, summaries: Array, model: int) -> dict[str, object]:
+        start = summaries[model, :_SHOWN_VALUES].tolist()
+        return {"starts": start, "cosine": round(float(cosine(summaries[0], summaries[model])), 6)}
+
+    def describe(self, answer: Mapping[str, Answer]) -> str:
+        start = f"({', '.join(map(amount, answer['starts']))}, …)"
+        return start if answer["cosine"] == 1 else f"{start}, cosine {answer['cosine']:.3f} to the first"
+
+    def loosen(self) -> str | None:
+        return "the cosine distance allowed, by raising `min_cosine`"

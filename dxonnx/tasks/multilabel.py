@@ -1,0 +1,144 @@
+"""Multilabel: two models put a label on opposite sides of its cutoff, each by the margin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from dxonnx.config.settings import OutputKind
+from dxonnx.config.task_settings import MultilabelSettings, OracleSettings
+from dxonnx.inputs.form import Array
+from dxonnx.tasks.base import Answer, Clue, Fit, Weight
+from dxonnx.tasks.class_head import are_shares, score_source
+from dxonnx.tasks.classes import own_names, shared_order
+from dxonnx.tasks.head import Head, OutputSample, TorchHead, blank_if_not_finite
+from dxonnx.tasks.outputs import balanced, clear_margin, common_width, per_column
+from dxonnx.tasks.pairwise import PairwiseTask
+from dxonnx.text import some
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from dxonnx.converters import Node
+
+_SUREST = 1e-7
+"""A float32 sigmoid can't tell a probability nearer to 1 than this from 1."""
+
+
+def _logit(shares: Array) -> Array:
+    shares = shares.clip(_SUREST, 1 - _SUREST)
+    return np.asarray(np.log(shares / (1 - shares)))
+
+
+@dataclass(frozen=True, eq=False)
+class MultilabelHead(Head):
+    """Gives each label's logit less that of its cutoff, so that a label holds above 0."""
+
+    kind: OutputKind
+    cutoffs: Array
+    """In logits, in the run's order."""
+    order: Array
+
+    def values(self, raw: Array, model: str) -> Array:
+        return raw[:, self.order].astype(np.float64)
+
+    def shared_values(self, raw: Array, model: str) -> Array:
+        values = self.values(raw, model)
+        return values if self.kind == "sigmoid" else np.asarray((1 + np.tanh(values / 2)) / 2)
+
+    def scores(self, raw: Array, model: str) -> Array:
+        values = blank_if_not_finite(self.values(raw, model))
+        return np.asarray((_logit(values) if self.kind == "sigmoid" else values) - self.cutoffs)
+
+    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+        source, kind = score_source(nodes, output, self.kind)
+
+        def scores(values: Tensor) -> Tensor:
+            logits = values.logit(_SUREST) if kind == "sigmoid" else values
+            return logits[:, constant(self.order)] - constant(self.cutoffs).float()
+
+        return TorchHead(source, scores)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Multilabel(PairwiseTask):
+    name = "multilabel"
+    margin_name = "margin"
+
+    cutoff: float | tuple[float, ...]
+    names: tuple[str, ...] | None
+
+    @classmethod
+    def recognise(cls, sample: OutputSample) -> Clue | None:
+        if not sample.flat or not sample.floats or sample.raw.shape[1] == 1:
+            return None
+        if sample.ending == "Sigmoid":
+            return Clue(Weight.NAME, "each of its scores is a sigmoid of its own")
+        if are_shares(sample.finite) and sample.is_named("prob"):
+            return Clue(Weight.NAME, "its probabilities don't sum to 1")
+        return None
+
+    @classmethod
+    def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
+        own = given.multilabel or MultilabelSettings()
+        width = common_width(samples, [sample.raw.shape[1] for sample in samples], "labels") or 0
+        names, orders = shared_order(samples, [own_names(sample, width) for sample in samples], width)
+        heads = []
+        for sample, order in zip(samples, orders, strict=True):
+            shares = sample.ending == "Sigmoid" or are_shares(sample.finite)
+            if sample.settings.output:
+                shares = sample.settings.output in ("sigmoid", "probs")
+            cutoffs = _logit(per_column(sample.settings.cutoff or own.cutoff, width, "oracle.multilabel.cutoff"))
+            places = np.arange(width) if order is None else order
+            heads.append(MultilabelHead("sigmoid" if shares else "logits", cutoffs, places))
+        return Fit(cls.stored(given, own.min_margin, width, names), heads)
+
+    @classmethod
+    def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
+        cutoff = (given.multilabel or MultilabelSettings()).cutoff
+        return cls(threshold=threshold, width=width, cutoff=cutoff, names=tuple(names) if names else None)
+
+    def settings(self) -> OracleSettings:
+        return OracleSettings(multilabel=MultilabelSettings(cutoff=self.cutoff, min_margin=self.threshold))
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return self.names
+
+    def distance(self, first: Array, second: Array) -> Array:
+        return np.asarray(np.maximum(np.minimum(first, -second), np.minimum(-first, second)).max(axis=1))
+
+    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
+        nearest = mover.minimum(-other).argmax(dim=1, keepdim=True)
+        return balanced(mover.gather(1, nearest), -other.gather(1, nearest))[:, 0]
+
+    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
+        """For the label that is nearest to its cutoff on the seed."""
+        seed = reference[:, 0]
+        nearest = seed.abs().argmin(dim=1, keepdim=True)
+        return (scores * (2 * (seed > 0) - 1)).gather(1, nearest)[:, 0]
+
+    def shares_a_scale(self, head: Head) -> bool:
+        return head.kind == "sigmoid"
+
+    def noise(self, scores: Array) -> Array:
+        nearest = np.abs(scores[:, 0]).argmin(axis=1)[:, None]
+        return np.asarray(np.abs(np.take_along_axis(scores[:, 0] - scores[:, 1], nearest, axis=1))[:, 0])
+
+    def clearly_differ(self, margin: Array, noise: float) -> Array:
+        return margin > max(self.threshold, clear_margin(noise))
+
+    def answer(self, summaries: Array, model: int) -> dict[str, object]:
+        return {"labels": np.flatnonzero(summaries[model] > 0).tolist()}
+
+    def describe(self, answer: Mapping[str, Answer]) -> str:
+        return some([self.names[label] if self.names else label for label in answer["labels"]], 8) or "no label"
+
+    def depths(self) -> list[float]:
+        return [self.threshold, *(depth for depth in (0.1, 0.5, 1.0, 2.0, 4.0) if depth > self.threshold)]
+
+    def loosen(self) -> str | None:
+        return "--min-margin" if self.threshold > MultilabelSettings().min_margin else None

@@ -21,6 +21,7 @@ from dxonnx.cli import console, options
 @click.option("--rng-seed", "rng_seeds", multiple=True, type=int, metavar="N", help="Repeatable.  [default: 0, 1, 2]")
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the JSON and the plots.  [default: a new one here]")
 @options.together(options.overwrite, options.device, options.as_json)
+@options.op_libraries
 def command(out: Path | None, as_json: bool, **given: Any) -> None:
     """Run each strategy unguided and under each criterion, and `random`, at one budget (50 steps by default)."""
     from dxonnx.api.compare import compare

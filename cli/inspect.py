@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
 @click.command("inspect", short_help="Show models' inputs, outputs, layers and gradients.")
 @options.together(options.models, options.as_json)
-def command(models: tuple[Path, ...], as_json: bool) -> None:
+@options.op_libraries
+def command(models: tuple[Path, ...], as_json: bool, op_libraries: tuple[Path, ...]) -> None:
     """Show what each model takes and gives, its layers and neurons, and whether it has gradients or why not."""
     from dxonnx.api.inspect import inspect
 
-    found = inspect(models)
+    found = inspect(models, op_libraries=op_libraries)
     if as_json:
         console.print_json({"models": [each.model_dump(mode="json") for each in found]})
     else:

@@ -45,6 +45,14 @@ rng_seed = click.option(
     "--rng-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the random numbers.  [default: 0]"
 )
 device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to compute.")
+op_libraries = click.option(
+    "--op-library",
+    "op_libraries",
+    multiple=True,
+    type=PATH,
+    metavar="FILE",
+    help="A shared library of custom operators. It runs as code, so name only one that you trust. Repeatable.",
+)
 task = click.option(
     "--task",
     type=TASKS,
@@ -130,6 +138,7 @@ search = together(
     ),
     click.option("--until-coverage", type=SHARE, metavar="P", help="Cycle through the seeds until coverage reaches P."),
     device,
+    op_libraries,
     click.option("--shard", metavar="I/N", help="Search every Nth seed, from the Ith."),
     click.option("--ray", metavar="ADDRESS|local", help="Search on a Ray cluster."),
     gates,

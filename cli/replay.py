@@ -32,6 +32,7 @@ _COULD_NOT_TELL = 2
 )
 @click.option("--finding", "findings", multiple=True, metavar="ID", help="Replay only this one. Repeatable.")
 @options.together(options.config, options.as_json)
+@options.op_libraries
 def command(run: Path, models: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Read each finding of RUN from its file, and have onnxruntime judge it alone.
 

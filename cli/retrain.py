@@ -21,6 +21,7 @@ from dxonnx.cli import console, options
     "--refresh/--no-refresh", default=True, help="Aim the findings again as the weights change.  [default: on]"
 )
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
+@options.op_libraries
 def command(as_json: bool, rng_seed: int | None, **given: Any) -> None:
     """Write MODEL's own graph with new weights, and compare the two in onnxruntime."""
     from dxonnx.api.retrain import retrain

@@ -1,18 +1,33 @@
 """Turns what the public functions are given into settings."""
 
+import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar, cast
 
 from dxonnx.config import Config, named_constraints, override
 from dxonnx.config.messages import Origin
 from dxonnx.config.task_settings import OracleSettings
 from dxonnx.errors import ConfigError
+from dxonnx.model_files.libraries import Libraries, granting
 
 Location = str | os.PathLike[str]
 Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
 DeviceName = Literal["auto", "cpu", "cuda"]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def grants_libraries(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Every model that the function opens, at whatever depth, gets the libraries of its `op_libraries` argument."""
+
+    @functools.wraps(function)
+    def granted(*positional: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        with granting(cast(Libraries, named.get("op_libraries"))):
+            return function(*positional, **named)
+
+    return granted
 
 
 def with_options(config: Config, **sections: Mapping[str, Any]) -> Config:

@@ -7,6 +7,7 @@ from dxonnx.api.arguments import (
     Constraints,
     DeviceName,
     Location,
+    grants_libraries,
     optional_path,
     several,
     with_constraints,
@@ -16,6 +17,7 @@ from dxonnx.config import ConfigSource, load_config
 from dxonnx.config.settings import StrategyName
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
+from dxonnx.model_files.libraries import Libraries
 from dxonnx.pipeline.comparing import CompareRequest, compare_strategies
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import Models
@@ -29,6 +31,7 @@ _RNG_SEEDS = (0, 1, 2)
 __all__ = ["Comparison", "Contestant", "Spread", "compare"]
 
 
+@grants_libraries
 def compare(
     models: Models,
     seeds: SeedSource,
@@ -48,6 +51,7 @@ def compare(
     out: Location | None = None,
     overwrite: bool = False,
     device: DeviceName = "auto",
+    op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Comparison:
     """Runs each strategy unguided and under each criterion, and `random`, once for each of `rng_seeds`.

@@ -6,6 +6,7 @@ from typing import Any
 from dxonnx.api.arguments import (
     DeviceName,
     Location,
+    grants_libraries,
     optional_path,
     several,
     with_options,
@@ -14,6 +15,7 @@ from dxonnx.api.run import as_run
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
+from dxonnx.model_files.libraries import Libraries
 from dxonnx.pipeline.coverage import Coverage, CoverageRequest, SelectedSeed, Uncovered, measure_test_set
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import Models
@@ -22,6 +24,7 @@ from dxonnx.pipeline.request import Sources
 __all__ = ["Coverage", "SelectedSeed", "Uncovered", "coverage"]
 
 
+@grants_libraries
 def coverage(
     models: Models,
     seeds: SeedSource,
@@ -38,6 +41,7 @@ def coverage(
     min_coverage: float | None = None,
     batch_size: int | None = None,
     device: DeviceName = "auto",
+    op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Coverage:
     """Measures `nc` and the named criteria. `seeds` may be a run, whose saved seeds and findings are measured."""

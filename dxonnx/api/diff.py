@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from dxonnx.api.arguments import Location, several, with_task
+from dxonnx.api.arguments import Location, grants_libraries, several, with_task
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError
@@ -12,6 +12,7 @@ from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.junit import reporting_errors, write_junit
+from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import check_new, write_file
 from dxonnx.pipeline.diffing import DiffPipeline, DiffRequest
 from dxonnx.pipeline.loading import Models
@@ -39,6 +40,7 @@ class Diff(DiffResult):
         return render("notebook.html", blocks=summarise_diff(self))
 
 
+@grants_libraries
 def diff(
     models: Models,
     seeds: SeedSource,
@@ -52,6 +54,7 @@ def diff(
     out: Location | None = None,
     overwrite: bool = False,
     junit: Location | None = None,
+    op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Diff:
     """Runs every seed through the original, which is the first of `models`, and through each copy, and gives a verdict.

@@ -9,6 +9,7 @@ from dxonnx.api.arguments import (
     Constraints,
     DeviceName,
     Location,
+    grants_libraries,
     optional_path,
     several,
     with_constraints,
@@ -23,11 +24,13 @@ from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.junit import reporting_errors
+from dxonnx.model_files.libraries import Libraries
 from dxonnx.pipeline.loading import Models
 from dxonnx.pipeline.request import FuzzRequest, Sources
 from dxonnx.runs.lock import lock_folder
 
 
+@grants_libraries
 def fuzz(
     models: Models,
     seeds: SeedSource,
@@ -67,6 +70,7 @@ def fuzz(
     max_accuracy_drop: float | None = None,
     min_coverage: float | None = None,
     baseline: Location | None = None,
+    op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Run:
     """Searches for inputs near the seeds on which the models disagree.
@@ -74,6 +78,7 @@ def fuzz(
     `models` are paths or `ModelProto`s. `seeds` is a path, an array, a data frame or a sparse matrix, with
     `labels` as a list or a column's name. The other arguments are the flags of `dxonnx fuzz`, and beat
     `config`. Without `out`, the run is kept in memory.
+    `op_libraries` are libraries of custom operators, and run as code.
     """
     with reporting_errors(junit):
         settings = with_options(

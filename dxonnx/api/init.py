@@ -8,12 +8,13 @@ from typing import Any
 
 import yaml
 
-from dxonnx.api.arguments import Location, several
+from dxonnx.api.arguments import Location, grants_libraries, several
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.constraints import entry_of
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.inputs.types import input_type
+from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import check_new, write_new
 from dxonnx.pipeline.context import build_constraints
 from dxonnx.pipeline.event_log import EventLog
@@ -21,6 +22,7 @@ from dxonnx.pipeline.loading import Models, Workload, load
 from dxonnx.text import plain
 
 
+@grants_libraries
 def init(
     models: Models,
     seeds: SeedSource,
@@ -30,6 +32,7 @@ def init(
     limit: int | None = None,
     out: Location | None = None,
     overwrite: bool = False,
+    op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> str:
     """The YAML of a config that says all that `fuzz` would assume. With `out`, it is written there too."""

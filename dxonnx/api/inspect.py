@@ -1,12 +1,15 @@
 """`dxonnx.inspect`: what a model takes and gives, and how dxonnx sees it."""
 
+from dxonnx.api.arguments import grants_libraries
 from dxonnx.model_files.file import open_files
+from dxonnx.model_files.libraries import Libraries
 from dxonnx.pipeline.inspecting import Inspection, LayerInfo, TensorInfo, inspect_files
 from dxonnx.pipeline.loading import Models
 
 __all__ = ["Inspection", "LayerInfo", "TensorInfo", "inspect"]
 
 
-def inspect(models: Models) -> list[Inspection]:
+@grants_libraries
+def inspect(models: Models, *, op_libraries: Libraries = None) -> list[Inspection]:
     """Each model's inputs, outputs and layers, and whether it has gradients, as random inputs show them."""
     return inspect_files(open_files(models))

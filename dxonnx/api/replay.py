@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from dxonnx.api.arguments import Location, several
+from dxonnx.api.arguments import Location, grants_libraries, several
 from dxonnx.api.run import Run, open_run
 from dxonnx.config import ConfigSource
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
+from dxonnx.model_files.libraries import Libraries
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.replacements import Replacements
 from dxonnx.pipeline.replaying import Outcome, Replacement, Replay, ReplayRequest, replay_run
@@ -15,6 +16,7 @@ from dxonnx.pipeline.replaying import Outcome, Replacement, Replay, ReplayReques
 __all__ = ["Outcome", "Replacement", "Replay", "replay"]
 
 
+@grants_libraries
 def replay(
     run: Location | Run,
     models: Replacements = None,
@@ -23,6 +25,7 @@ def replay(
     allow: float = 0.0,
     findings: str | Sequence[str] | None = None,
     config: ConfigSource = None,
+    op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Replay:
     """Judges the findings, or those with the ids `findings`, on the run's models or on replacements for them.

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from dxonnx.api.arguments import DeviceName, Location
+from dxonnx.api.arguments import DeviceName, Location, grants_libraries
 from dxonnx.api.run import Run, as_run
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource, open_files
+from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import check_new
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.training.retraining import Figure, Retrained, RetrainRequest, retrain_model
@@ -17,6 +18,7 @@ from dxonnx.training.tuning import Schedule
 __all__ = ["Figure", "Retrained", "retrain"]
 
 
+@grants_libraries
 def retrain(
     model: ModelSource,
     *,
@@ -33,6 +35,7 @@ def retrain(
     rng_seed: int = 0,
     overwrite: bool = False,
     device: DeviceName = "auto",
+    op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Retrained:
     """Writes the model's graph with new weights to `out`.

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any, get_args
 
-from dxonnx.api.arguments import DeviceName, Location, optional_path, with_options
+from dxonnx.api.arguments import DeviceName, Location, grants_libraries, optional_path, with_options
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource
+from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import check_new
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.training.pollution import Pair, Ranking
@@ -21,6 +22,7 @@ _STEPS = 30
 __all__ = ["Pair", "Suspect", "Trace", "trace"]
 
 
+@grants_libraries
 def trace(
     trusted: ModelSource,
     suspect: ModelSource,
@@ -35,6 +37,7 @@ def trace(
     out: Location | None = None,
     overwrite: bool = False,
     device: DeviceName = "auto",
+    op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Trace:
     """For each disputed class pair, searches from `probes` samples for inputs on which the two differ so.

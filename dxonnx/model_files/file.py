@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from dxonnx.errors import ModelError
-from dxonnx.model_files import outline
+from dxonnx.model_files import ort_format, outline
+from dxonnx.model_files.libraries import granted
 from dxonnx.model_files.options import RuntimeOptions, split_options
 from dxonnx.text import reason
 
@@ -87,6 +87,8 @@ class ModelFile:
     has_halves: bool
     stated_task: str | None
     """What the file's own description says that it does, by dxonnx's name for the task."""
+    is_ort: bool = False
+    """Whether it is in onnxruntime's own format."""
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
 
     @property
@@ -110,10 +112,12 @@ class ModelFile:
         """The file and its external data, by name. Empty for a model that is held in memory."""
         if self.path is None:
             return {}
-        names = {self.path.name, *_external_files(_parse(self.path)[0])}
+        names = {self.path.name, *_external_files(_parse(self.path, self.options.libraries)[0])}
         return {name: (self.path.parent / name).read_bytes() for name in names}
 
     def for_torch(self) -> Path | onnx.ModelProto:
+        if self.path and self.is_ort:
+            return ort_format.graph_of(self.path, self.options.libraries)
         return self.path or onnx.ModelProto.FromString(self.source)  # type: ignore[arg-type]
 
 
@@ -141,9 +145,11 @@ def _distinct_name(file: ModelFile, files: Sequence[ModelFile]) -> str:
 def open_file(source: ModelSource, name: str = "model") -> ModelFile:
     if isinstance(source, onnx.ModelProto):
         data = source.SerializeToString()
-        return _outline(source, name, data, hashlib.sha256(data).hexdigest())
+        outlined = _outline(source, name, data, hashlib.sha256(data).hexdigest())
+        return replace(outlined, options=RuntimeOptions(libraries=granted()))
     path, options = split_options(source)
-    proto, digest = _parse(path)
+    proto, data = _parse(path, granted())
+    digest = hashlib.sha256(data)
     for location in sorted(set(_external_files(proto))):
         beside = path.parent / location
         if Path(location).is_absolute() or ".." in Path(location).parts or not beside.is_file():
@@ -153,10 +159,10 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
             while block := file.read(2**24):
                 digest.update(block)
     outlined = _outline(proto, path.name + options.suffix, Path(os.path.abspath(path)), digest.hexdigest())
-    return replace(outlined, options=options)
+    return replace(outlined, options=replace(options, libraries=granted()), is_ort=ort_format.is_ort(data))
 
 
-def _parse(path: Path) -> tuple[onnx.ModelProto, Any]:
+def _parse(path: Path, libraries: Sequence[str]) -> tuple[onnx.ModelProto, bytes]:
     export = f"Export it first: dxonnx convert {path} -o {path.stem}.onnx"
     if path.is_dir():
         raise ModelError(f"{path} is a folder, not an ONNX file.", f"Is it a SavedModel? {export}")
@@ -168,12 +174,14 @@ def _parse(path: Path) -> tuple[onnx.ModelProto, Any]:
         raise ModelError(f"{path} is empty.", "Download or export it again.")
     if data.startswith(b"version https://git-lfs"):
         raise ModelError(f"{path} is a Git LFS pointer, not the model.", "Fetch it with `git lfs pull`.")
+    if ort_format.is_ort(data):
+        return ort_format.graph_of(path, libraries), data
     try:
         proto = onnx.ModelProto.FromString(data)
     except DecodeError:
         proto = onnx.ModelProto()
     if proto.graph.output and proto.opset_import:
-        return proto, hashlib.sha256(data)
+        return proto, data
     if data.startswith(_FRAMEWORK_MARKS) or path.suffix.lower() in _FRAMEWORK_FILES:
         raise ModelError(f"{path} is a framework's own file, not an ONNX file.", export)
     raise ModelError(f"{path} is cut off, or not an ONNX file.", "Download or export it again.")

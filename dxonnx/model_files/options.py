@@ -20,6 +20,8 @@ class RuntimeOptions:
     int8: str | None = None
     """`exact` asks for the int8 kernels that can't saturate."""
     runtime: str = DEFAULT_RUNTIME
+    libraries: tuple[str, ...] = ()
+    """The paths of libraries of custom operators. They are no part of a name, and no run records them."""
 
     @property
     def suffix(self) -> str:

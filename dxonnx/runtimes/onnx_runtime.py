@@ -22,6 +22,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.memory import is_out_of_memory
 from dxonnx.model_files.file import ModelFile, open_file
 from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions
+from dxonnx.model_files.ort_format import LOAD_ENTRIES
 from dxonnx.runtimes.base import Runtime, RuntimeSetup
 from dxonnx.text import reason
 
@@ -47,7 +48,10 @@ def safe_levels(files: Sequence[ModelFile]) -> list[str]:
     unknown = [file for file in files if (file.sha256, file.options) not in _safe_levels]
     waiting = [(file, [file.options.opt] if file.options.opt else list(LEVELS)) for file in unknown]
     while waiting:
-        jobs = [(_loadable(file), LEVELS[levels[0]], _config_entries(file)) for file, levels in waiting]
+        jobs = [
+            (_loadable(file), LEVELS[levels[0]], _config_entries(file), file.options.libraries)
+            for file, levels in waiting
+        ]
         script = [sys.executable, "-P", str(Path(__file__).with_name("crash_probe.py"))]
         child = subprocess.run(script, input=pickle.dumps(jobs), capture_output=True, check=False)
         # Exit code 1 is Python's own failure, which says nothing about the models.
@@ -70,7 +74,8 @@ def _crash_error(file: ModelFile) -> ModelError:
 
 
 def _config_entries(file: ModelFile) -> dict[str, str]:
-    return {"session.x64quantprecision": "1"} if file.options.int8 == "exact" else {}
+    kernels = {"session.x64quantprecision": "1"} if file.options.int8 == "exact" else {}
+    return kernels | (LOAD_ENTRIES if file.is_ort else {})
 
 
 def _loadable(file: ModelFile) -> str | bytes:
@@ -103,6 +108,8 @@ class OnnxRuntime(Runtime):
         # TF32 keeps 10 bits of each product, which is too few for a verdict.
         providers = [(CUDA, {"use_tf32": "0"}), CPU] if cuda else [CPU]
         try:
+            for library in file.options.libraries:
+                options.register_custom_ops_library(library)
             self._session = onnxruntime.InferenceSession(_loadable(file), options, providers=providers)
         except Exception as error:
             raise _load_error(file, error) from error
@@ -151,6 +158,9 @@ class OnnxRuntime(Runtime):
 
 def _load_error(file: ModelFile, error: Exception) -> ModelError:
     text, version = reason(error), onnxruntime.__version__
+    if "not a registered function/op" in text or any(library in str(error) for library in file.options.libraries):
+        problem = f"{file.name} can't be loaded with the operators at hand: {text}."
+        return ModelError(problem, "Name the library of its custom operators with --op-library, if you trust it.")
     if "opset" in str(error).lower() or "IR version" in text:
         opsets = ", ".join(f"{domain} {number}" for domain, number in file.opsets.items())
         problem = f"{file.name} (opset {opsets}) is of a version that onnxruntime {version} doesn't run: {text}."

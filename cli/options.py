@@ -81,7 +81,12 @@ budget = together(
     click.option("--steps", type=COUNT, metavar="N", help="The most steps for one seed and constraint."),
     click.option("--max-time", type=POSITIVE, metavar="SECONDS", help="The most time for the search itself."),
 )
-lambda2 = click.option("--lambda2", type=click.FloatRange(min=0), metavar="W", help="The weight of the neuron term.")
+lambda2 = click.option(
+    "--lambda2",
+    type=click.FloatRange(min=0),
+    metavar="W",
+    help="The weight of the coverage term. 0 turns all guidance off.",
+)
 min_coverage = click.option("--min-coverage", type=SHARE, metavar="P", help="Fail if a model's coverage is below P.")
 gates = together(
     click.option("--max-rate", type=SHARE, metavar="R", help="Fail if the finding rate is above R."),
@@ -116,6 +121,11 @@ search = together(
     click.option("--to-class", metavar="CLASS", help="The class that a model has to move to."),
     click.option("--min-margin", type=POSITIVE, metavar="M", help="The least preference, in logits.  [default: 0.001]"),
     click.option(
+        "--objective",
+        type=click.Choice(["probabilities", "logits"]),
+        help="What deepxplore and dlfuzz climb.  [default: probabilities]",
+    ),
+    click.option(
         "--lambda1", type=click.FloatRange(min=0), metavar="W", help="deepxplore's weight of the model moved."
     ),
     lambda2,
@@ -136,7 +146,14 @@ search = together(
         help="With --max-time: finish a random sample of the seeds, or try them all briefly.  "
         "[default: depth first with --max-rate, --baseline or --shard]",
     ),
-    click.option("--until-coverage", type=SHARE, metavar="P", help="Cycle through the seeds until coverage reaches P."),
+    click.option("--until-coverage", type=SHARE, metavar="P", help="Search until every model's coverage reaches P."),
+    click.option(
+        "--coverage-steps",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Further steps for each seed and constraint, to search for uncovered cells.  "
+        "[default: --steps with --criterion, and 4 times that with --until-coverage]",
+    ),
     device,
     op_libraries,
     click.option("--shard", metavar="I/N", help="Search every Nth seed, from the Ith."),

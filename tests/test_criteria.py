@@ -1,6 +1,7 @@
 """The coverage criteria: against values worked out by hand, and the properties that all must have."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ from tests import builders
 # h = relu(x), and y = (h1 - h2, h2 - h1 + 1).
 TINY = ((np.eye(2), [0, 0]), ([[1, -1], [-1, 1]], [0, 1]))
 PAIRS = [name for name, each in CRITERIA.items() if each.pairwise]
+LISTED = [name for name in CRITERIA if name != "tknp"]
+"""Those that have a list of cells, and so a search for targets."""
 
 
 def subject_of(model, seeds, profile, **settings):
@@ -114,24 +117,70 @@ def test_coverage_only_grows_whatever_the_order_and_batch(name, wide):
     assert np.array_equal(first.state().covered, whole.covered)
 
 
-@pytest.mark.parametrize("name", [name for name in CRITERIA if name != "tknp"])
-def test_climbing_the_term_covers_more_than_moving_at_random(name, wide):
-    """Under tknp nearly every new input is a new pattern, so there is nothing for its term to add."""
+@pytest.mark.parametrize("relaxed", [True, False])
+@pytest.mark.parametrize("name", LISTED)
+def test_the_shortfall_is_below_zero_where_an_input_covers_the_cell(name, relaxed, wide):
+    twin, subject = wide
+    subject = replace(subject, settings=subject.settings.model_copy(update={"relaxed_pairs": relaxed}))
+    seeds = builders.rows(60, 8) * 1.6
+    inputs = seeds + builders.rows(60, 8, 3) * np.geomspace(0.01, 0.5, 60)[:, None]
+    criterion = create(name, subject)
+    now, then = (criterion.readings(twin.activations(twin.tensor(x), {}, True)) for x in (inputs, seeds))
+    shortfall = criterion.shortfall(now, torch.arange(len(criterion.covered)).expand(60, -1), then)
+    truth = torch.stack([covered(name, twin, subject, inputs[[row]], seeds[[row]]).covered for row in range(60)])
+    said = (shortfall < -1e-6) & criterion.possible()
+    assert said.any() and not (said & ~truth).any()
+    assert not (truth & ~criterion.possible()).any()
+    # A neuron that is off has a shortfall even where its 0 covers the cell.
+    assert torch.equal(said.any(dim=0), truth.any(dim=0)) or (said.sum() > 0.4 * truth.sum() and name == "kmnc")
+    assert criterion.count() == 0
+
+
+@pytest.mark.parametrize("name", CRITERIA)
+def test_climbing_the_term_leads_to_the_chosen_cells(name, wide):
     twin, _ = wide
-    seeds, counts = torch.tensor(builders.rows(12, 8)).float(), []
+    seeds = torch.tensor(builders.rows(30, 8)).float()
+    criterion = covered(name, *wide, seeds.numpy())
+    of_seeds = criterion.readings(twin.activations(seeds, {}, True))
+    streams = Streams(torch.arange(30))
+    cells = criterion.choose(of_seeds, streams)
+    assert cells.min() >= 0 and (name == "tknp" or not criterion.covered[cells].any())
+    reached = []
     for guided in (True, False):
-        criterion, origin = covered(name, *wide, seeds.numpy()), twin.activations(seeds, {}, True)
-        for turn in range(3):
-            streams, x = Streams(torch.arange(12) + 100 * turn), seeds.clone()
-            targets = criterion.choose(origin, streams)
-            for step in range(20):
-                term = criterion.term(twin.activations(x.requires_grad_(), {}, True), targets)
-                slope = torch.autograd.grad(term.sum(), x)[0] if guided else streams.normal(8)
-                x = (x.detach() + slope.sign() * 0.3 * 0.85**step).clamp(seeds - 0.7, seeds + 0.7)
-            with torch.no_grad():
-                criterion.update(twin.activations(x, {}, True), origin)
-        counts.append(criterion.count())
-    assert counts[0] > counts[1]
+        x = seeds.clone()
+        for step in range(25):
+            readings = criterion.readings(twin.activations(x.requires_grad_(), {}, True))
+            term = criterion.term(readings, cells, of_seeds)
+            slope = torch.autograd.grad(term.sum(), x)[0] if guided else streams.normal(8)
+            x = (x.detach() + slope.sign() * 0.4 * 0.8**step).clamp(seeds - 1, seeds + 1)
+        reached.append(int((criterion.shortfall(readings, cells, of_seeds) < 0).sum()))
+    assert reached[0] >= 2 * reached[1] + 5
+
+
+@pytest.mark.parametrize("name", ["nc", "kmnc", "snac", "nbc", "tknc"])
+def test_a_neuron_that_is_off_can_be_woken(name):
+    twin, subject = subject_of(builders.dense(*TINY), [[1.5, 0.5]], [[4, 0.0], [0, 2]], sections=2, top_k=1)
+    criterion = create(name, subject)
+    x = torch.tensor([[1.0, -3.0]], requires_grad=True)
+    readings = criterion.readings(twin.activations(x, {}, True))
+    last_cell_of_h2 = torch.tensor([[len(criterion.covered) // 2 - 1]])
+    assert torch.autograd.grad(criterion.shortfall(readings, last_cell_of_h2, readings).sum(), x)[0][0, 1] < 0
+
+
+@pytest.mark.parametrize("name", LISTED)
+def test_the_search_for_targets_reaches_them_with_findings(name):
+    models = builders.twins(8, 24, 12, 2)
+    seeds = builders.rows(12, 8) / 2
+    settings = {"sections": 20, "buckets": 40, "neuron_threshold": 0.9}
+    twin, subject = subject_of(models[0], seeds, builders.rows(400, 8, 2) * 0.8, **settings)
+    options = {"criteria": name, "profile": "profile.npy", "constraints": {"noise": {"linf": 1}}, "steps": 30}
+    run = dxonnx.fuzz(models, seeds, config={"coverage": settings}, coverage_steps=60, **options)
+    aimed = [finding for finding in run.findings if finding.target and finding.target.model == subject.name]
+    hits = [covered(name, twin, subject, [run.input(f)], [run.seed(f)]).covered[f.target.cell] for f in aimed]
+    assert sum(hits) >= max(0.4 * len(aimed), 2)
+    assert dxonnx.replay(run, models).reproduced == len(run.findings)
+    entry = next(entry for entry in run.coverage if entry.criterion == name)
+    assert sum(entry.uncovered.model_dump().values()) == entry.total - entry.covered
 
 
 @pytest.mark.parametrize("strategy", ["boundary", "deepxplore", "dlfuzz"])
@@ -140,6 +189,7 @@ def test_every_criterion_steers_every_gradient_strategy(name, strategy):
     models = [builders.dense(*builders.random_layers(8, 24, 12, 2, rng_seed=4, jitter=jitter)) for jitter in (0, 0.1)]
     np.save("profile.npy", builders.rows(400, 8, 2))
     options = {"criteria": name, "profile": "profile.npy", "strategy": strategy, "neuron_threshold": 0.9, "steps": 16}
+    options |= {"coverage_steps": 0}
     guided, plain = (
         dxonnx.fuzz(
             models, builders.rows(24, 8), constraints={"noise": {"linf": 1}}, lambda2=weight, shrink=False, **options
@@ -199,10 +249,11 @@ def test_compare_always_has_no_guidance_and_random(cli, lenets, digit_folder):
     job = ["compare", *lenets[:2], "--seeds", digit_folder, "--limit", 8, "--constraint", "occlusion", "--steps", 10]
     result = cli(*job, "--strategy", "boundary", "--criterion", "tknc", "--rng-seed", 1, "--rng-seed", 2, "--out", "c")
     rows = json.loads(Path("c/compare.json").read_text())["results"]
-    assert [(row["strategy"], row["criterion"], row["lambda2"] > 0) for row in rows] == [
-        ("boundary", None, False),
-        ("boundary", "tknc", True),
-        ("random", None, False),
+    assert [(row["strategy"], row["criterion"]) for row in rows] == [
+        ("boundary", None),
+        ("boundary", "tknc"),
+        ("random", None),
     ]
+    assert rows[1]["coverage_gained"]["tknc"]["mean"] > rows[0]["coverage_gained"]["tknc"]["mean"]
     assert rows[0]["findings"]["mean"] > rows[2]["findings"]["mean"] and len(rows[0]["findings"]["values"]) == 2
     assert "tknc gained" in result.out and "<svg" in Path("c/compare.html").read_text()

@@ -117,7 +117,7 @@ def test_a_directed_search(lenets, digits):
     assert all(f.predictions[1] == 9 and 4 in f.predictions and set(f.seed_predictions) == {4} for f in generated(run))
 
 
-def test_until_coverage_cycles_until_it_stalls_or_arrives(lenets, digits):
+def test_until_coverage_goes_on_until_it_stalls_or_arrives(lenets, digits):
     def search(goal):
         return dxonnx.fuzz(lenets, digits[0][:10], constraints=["occlusion", "lighting"], steps=30, until_coverage=goal)
 

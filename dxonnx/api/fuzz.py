@@ -18,7 +18,7 @@ from dxonnx.api.arguments import (
 )
 from dxonnx.api.run import Interrupted, Run
 from dxonnx.config import Config, ConfigSource, load_config
-from dxonnx.config.settings import StrategyName
+from dxonnx.config.settings import ObjectiveName, StrategyName
 from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
@@ -49,6 +49,7 @@ def fuzz(
     from_class: int | str | None = None,
     to_class: int | str | None = None,
     min_margin: float | None = None,
+    objective: ObjectiveName | None = None,
     lambda1: float | None = None,
     lambda2: float | None = None,
     step_size: float | None = None,
@@ -62,6 +63,7 @@ def fuzz(
     max_time: float | None = None,
     depth_first: bool | None = None,
     until_coverage: float | None = None,
+    coverage_steps: int | None = None,
     device: DeviceName = "auto",
     shard: tuple[int, int] | str | None = None,
     ray: str | None = None,
@@ -88,6 +90,7 @@ def fuzz(
                 "target_model": target_model,
                 "from_class": from_class,
                 "to_class": to_class,
+                "objective": objective,
                 "lambda1": lambda1,
                 "lambda2": lambda2,
                 "step_size": step_size,
@@ -98,6 +101,7 @@ def fuzz(
                 "max_time": max_time,
                 "depth_first": depth_first,
                 "until_coverage": until_coverage,
+                "coverage_steps": coverage_steps,
             },
             coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
             gates={

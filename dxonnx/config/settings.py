@@ -8,6 +8,7 @@ from dxonnx.config.section import Section
 from dxonnx.config.task_settings import OracleSettings, TaskName
 
 StrategyName = Literal["boundary", "deepxplore", "dlfuzz", "blackbox", "random"]
+ObjectiveName = Literal["probabilities", "logits"]
 NeuronRule = Literal["often", "rarely", "weights", "threshold"]
 
 
@@ -67,9 +68,13 @@ class SearchSettings(Section):
     max_time: PositiveFloat | None = None
     depth_first: bool | None = None
     until_coverage: float | None = Field(default=None, gt=0, le=1)
+    coverage_steps: NonNegativeInt | None = None
+    """For each seed and constraint, the steps that the search for uncovered targets may take on top of `steps`."""
     target_model: str | None = None
     from_class: int | str | None = None
     to_class: int | str | None = None
+    objective: ObjectiveName | None = None
+    """What `deepxplore` and `dlfuzz` climb: probabilities as in their papers, or logits as in their authors' code."""
     lambda1: NonNegativeFloat | None = None
     lambda2: NonNegativeFloat | None = None
     step_size: PositiveFloat | None = None

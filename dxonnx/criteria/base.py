@@ -1,9 +1,10 @@
-"""What every criterion does: measure a batch, and pull an input towards something not covered yet."""
+"""What every criterion does: measure a batch, and say how far an input is from a cell that is not covered yet."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
@@ -16,8 +17,14 @@ from dxonnx.models.layers import Layer
 from dxonnx.streams import Streams
 from dxonnx.tasks.base import Task
 
-PATIENCE = 8
-"""A target is given up after this many inputs were aimed at it."""
+_ALL_WEIGHED = 4096
+_SOME_WEIGHED = 256
+"""`choose` weighs every cell of a criterion that has up to the first number, and else a sample of the second."""
+_LEAST_EFFORT = 1e-3
+_LEAST_LUCK = 0.02
+"""`choose` takes the least effort times luck. With these floors, near cells are likely and none is certain."""
+_DRAW_RANGE = 2**24
+"""One random number has this many values."""
 
 
 @dataclass(frozen=True)
@@ -36,26 +43,37 @@ class Subject:
         return [layer.neurons for layer in self.layers]
 
 
-def aim(neurons: Tensor, goals: Tensor | float, sides: Tensor | float, live: Tensor | bool = True) -> Tensor:
-    """Targets, `(batch, count, 4)`: each neuron is to pass its goal upwards (side 1) or downwards (-1), or to
-    settle on it (0). One that is not `live` pulls nowhere."""
-    parts = (torch.as_tensor(part, device=neurons.device).float() for part in (neurons, goals, sides, live))
-    return torch.stack(torch.broadcast_tensors(*parts), dim=-1)
-
-
 class Criterion(ABC):
-    """Coverage is a set of *cells*, such as neurons or sections of their ranges, that only ever grows."""
+    """Coverage is a set of *cells*, such as neurons or sections of their ranges. A cell is known by its number.
+
+    An implementation has to keep to this, and `tests/test_criteria.py` checks it for every criterion in the table:
+
+    - Coverage only grows. It doesn't depend on the inputs' order or batches, and the states of parts merge into the
+      state of the whole.
+    - `readings` and `shortfall` treat each row by itself, and change nothing.
+    - Where `shortfall` is below 0 for a `possible` cell, `update` covers that cell with that input.
+    - Following `shortfall`'s gradient down reaches cells that random moves don't, also where a ReLU is off.
+    - No input covers a cell that is not `possible`.
+
+    A criterion that only counts has no `parts`, and so no list of what is uncovered. It gets no search for targets.
+    """
 
     name: ClassVar[str]
     needs: ClassVar[Literal["ranges", "traces"] | None] = None
     """What it takes from a profile."""
     pairwise: ClassVar[bool] = False
     """Whether it measures an input against its seed."""
+    two_sided: ClassVar[bool] = False
+    """Whether a cell is a narrow band, which an input can overshoot."""
+    depth: float = 0.02
+    """How far below 0 a search aims to bring `shortfall`, so that a step's error leaves it there."""
 
     def __init__(self, subject: Subject, parts: Sequence[tuple[str, int]]) -> None:
-        self.subject, self.parts = subject, tuple(parts)
+        self.subject = subject
+        self.parts = tuple(parts)
         self.covered = torch.zeros(sum(size for _, size in parts), dtype=torch.bool, device=subject.device)
-        self._tries: Tensor | None = None
+
+    # Measuring
 
     @abstractmethod
     def cells(self, activations: Activations) -> Tensor:
@@ -78,35 +96,63 @@ class Criterion(ABC):
     def count(self) -> int:
         return int(self.covered.sum())
 
+    def fork(self) -> Self:
+        """A copy that goes on by itself."""
+        forked = copy.copy(self)
+        forked.covered = self.covered.clone()
+        return forked
+
+    # Guiding
+
     @abstractmethod
-    def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        """For each input, targets that `term` understands."""
+    def readings(self, activations: Activations) -> Tensor:
+        """`(batch, any)`, differentiable: all that `shortfall` has to know of an input."""
 
-    def term(self, activations: Activations, targets: Tensor) -> Tensor:
-        """`(batch,)`, differentiable: it rises as the inputs near their targets."""
-        neurons, goals, sides, live = targets.unbind(dim=-1)
-        values = activations.before.gather(1, neurons.long())
-        if not self.pairwise:
-            # The value is the neuron's, and the slope that of its input, so that a ReLU that is off can be woken.
-            values = activations.raw.gather(1, neurons.long()).detach() + values - values.detach()
-        short = torch.where(sides == 0, (goals - values).abs(), (sides * (goals - values)).clamp(min=0))
-        return -(short * live).sum(dim=1)
+    @abstractmethod
+    def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
+        """How far each row is from each of its `cells`, `(batch, count)`. 1 is about a neuron's whole range.
 
-    @property
-    def tries(self) -> Tensor:
-        if self._tries is None:
-            self._tries = torch.zeros_like(self.covered, dtype=torch.uint8)
-        return self._tries
+        `of_seeds` are the readings of each row's seed.
+        """
 
-    def pick(self, cells: Tensor, effort: Tensor, streams: Streams) -> tuple[Tensor, Tensor]:
-        """Of each row's `cells`, an open one that takes little `effort`: its place, and whether there is one."""
-        closed = self.covered[cells] | (self.tries[cells] >= PATIENCE)
-        effort = ((effort + 1e-3) * (0.02 + streams.uniform(cells.shape[1]))).masked_fill(closed, torch.inf)
-        least, places = effort.nan_to_num(torch.inf, torch.inf).min(dim=1, keepdim=True)
-        chosen = cells.gather(1, places)[:, 0]
-        # A batch counts once for each target, however many of its rows chose it.
-        self.tries[chosen] = (self.tries[chosen] + least[:, 0].isfinite()).clamp(max=PATIENCE)
-        return places, least.isfinite()
+    def possible(self) -> Tensor:
+        """One bool a cell: False where the criterion's own definition rules it out."""
+        return torch.ones((), dtype=torch.bool, device=self.covered.device).expand_as(self.covered)
+
+    def impossible_by_layer(self) -> list[int]:
+        """How many uncovered cells of each of `parts` are not `possible`."""
+        ruled_out = ~(self.possible() | self.covered)
+        return [int(cells.sum()) for cells in ruled_out.split([size for _, size in self.parts])]
+
+    def neurons(self, cells: Tensor) -> Tensor | None:
+        """The neuron that has to be active for each cell, where a cell has one."""
+        return None
+
+    def choose(self, readings: Tensor, streams: Streams) -> Tensor:
+        """`(batch, count)`: uncovered cells for a seed's own search to aim at, or -1. Near ones are likelier."""
+        count = len(self.covered)
+        if count <= _ALL_WEIGHED:
+            cells = torch.arange(count, device=readings.device).expand(len(readings), -1)
+        else:
+            high = streams.integers(_DRAW_RANGE, _SOME_WEIGHED)
+            cells = (high * _DRAW_RANGE + streams.integers(_DRAW_RANGE, _SOME_WEIGHED)) % count
+        closed = self.covered[cells] | ~self.possible()[cells]
+        return pick(cells, self.effort(readings, cells).masked_fill(closed, torch.inf), streams)
+
+    def effort(self, readings: Tensor, cells: Tensor) -> Tensor:
+        """What `choose` weighs the cells by."""
+        return self.shortfall(readings, cells, readings).clamp(min=0)
+
+    def term(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
+        """`(batch,)`: rises as the inputs near the cells that `choose` gave."""
+        return -(self.shortfall(readings, cells.clamp(min=0), of_seeds).nan_to_num() * (cells >= 0)).sum(dim=1)
+
+
+def pick(cells: Tensor, effort: Tensor, streams: Streams) -> Tensor:
+    """`(batch, 1)`: one of each row's `cells` that takes little `effort`, or -1 where none is finite."""
+    rating = (effort + _LEAST_EFFORT) * (_LEAST_LUCK + streams.uniform(cells.shape[1]))
+    least, places = rating.nan_to_num(torch.inf, torch.inf).min(dim=1, keepdim=True)
+    return cells.gather(1, places).masked_fill(least.isinf(), -1)
 
 
 def every(values: Tensor) -> Tensor:
@@ -116,3 +162,10 @@ def every(values: Tensor) -> Tensor:
 
 def per_neuron(subject: Subject, cells: int = 1) -> list[tuple[str, int]]:
     return [(layer.name, layer.neurons * cells) for layer in subject.layers]
+
+
+def layer_scales(subject: Subject, values: Tensor) -> Tensor:
+    """For each neuron of each row, the largest size of a value in its layer, and never 0. It has no gradient."""
+    layers = values.detach().abs().split(subject.sizes, dim=1)
+    scales = torch.cat([own.amax(dim=1, keepdim=True).expand_as(own) for own in layers], dim=1)
+    return scales.masked_fill(scales == 0, 1)

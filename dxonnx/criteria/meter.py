@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,15 +26,20 @@ class Meter:
         return [criterion for own in self.criteria.values() for criterion in own]
 
     @torch.no_grad()
-    def add(self, inputs: Array, extras: Extras, seeds: Array | None = None) -> None:
-        """One batch. `seeds` holds each input's seed, where the inputs were made from seeds."""
+    def add(self, inputs: Array, extras: Extras, seeds: Array | None = None) -> Array:
+        """Adds one batch, and tells which rows cover something that earlier batches didn't.
+
+        `seeds` holds each input's seed, where the inputs were made from seeds.
+        """
+        new = np.zeros(len(inputs), bool)
         for torch_model, criteria in self.criteria.items():
             origin = None
             if seeds is not None and any(criterion.pairwise for criterion in criteria):
                 origin = torch_model.activations(torch_model.tensor(seeds), extras, before=True).settled()
             activations = torch_model.activations(torch_model.tensor(inputs), extras, before=origin is not None)
             for criterion in criteria:
-                criterion.update(activations, origin)
+                new |= criterion.update(activations, origin).cpu().numpy()
+        return new
 
     @torch.no_grad()
     def cells(self, inputs: Array, extras: Extras) -> list[Tensor]:

@@ -1,16 +1,20 @@
 """DeepXplore's neuron coverage, and DLFuzz's ways of choosing neurons."""
 
+import math
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from dxonnx.criteria.base import Criterion, Subject, aim, every, per_neuron
+from dxonnx.criteria.base import Criterion, Subject, every, layer_scales, per_neuron
 from dxonnx.models.activations import Activations
 from dxonnx.streams import Streams
 
-_FAR = 1e6
 _DLFUZZ_NEURONS = 5
+"""As its authors chose."""
+_BEST_OF = 10
+"""A rule draws from its best neuron in so many, so that the seeds don't all get the same ones."""
 
 
 class NeuronCoverage(Criterion):
@@ -35,17 +39,33 @@ class NeuronCoverage(Criterion):
         self.alive |= (activations.raw != 0).any(dim=0)
         return super().update(activations)
 
-    def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        """One uncovered neuron at random, as in the paper."""
-        neurons, live = self.pick(every(activations.raw), torch.ones_like(activations.raw), streams)
-        return aim(neurons, _FAR, 1, live)
+    def fork(self) -> Self:
+        forked = super().fork()
+        forked._times = self._times.clone()
+        forked.alive = self.alive.clone()
+        return forked
 
-    def choose_by_rules(self, activations: Activations, rules: Sequence[str], streams: Streams) -> Tensor:
+    def readings(self, activations: Activations) -> Tensor:
+        """The scaled values. A neuron that is off reads as its input, which is below 0 and has a gradient."""
+        below = activations.before / layer_scales(self.subject, activations.before)
+        return torch.where(activations.off & (activations.scaled == 0), below, activations.scaled)
+
+    def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
+        return self.subject.settings.neuron_threshold - readings.gather(1, cells)
+
+    def neurons(self, cells: Tensor) -> Tensor:
+        return cells
+
+    def effort(self, readings: Tensor, cells: Tensor) -> Tensor:
+        """Any uncovered neuron is as likely as another, as in the paper."""
+        return torch.ones_like(cells, dtype=readings.dtype)
+
+    def choose_by_rules(self, readings: Tensor, rules: Sequence[str], streams: Streams) -> Tensor:
         """DLFuzz's choice: several neurons, shared out among its rules, each drawn from that rule's best."""
-        off = (activations.scaled.detach() - self.subject.settings.neuron_threshold).abs()
+        off = (readings - self.subject.settings.neuron_threshold).abs()
         merits = {"often": self._times, "rarely": -self._times, "weights": self._weights, "threshold": -off}
         chosen = []
         for rule in rules:
-            best = merits[rule].expand_as(off).topk(max(off.shape[1] // 10, 1), dim=1).indices
-            chosen.append(best.gather(1, streams.integers(best.shape[1], -(-_DLFUZZ_NEURONS // len(rules)))))
-        return aim(torch.cat(chosen, dim=1), _FAR, 1)
+            best = merits[rule].expand_as(off).topk(max(off.shape[1] // _BEST_OF, 1), dim=1).indices
+            chosen.append(best.gather(1, streams.integers(best.shape[1], math.ceil(_DLFUZZ_NEURONS / len(rules)))))
+        return torch.cat(chosen, dim=1)

@@ -6,11 +6,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from dxonnx.criteria.base import Criterion, Subject, aim
+from dxonnx.criteria.base import Criterion, Subject, layer_scales
 from dxonnx.models.activations import Activations
 from dxonnx.streams import Streams
 
-_PAIRS_WEIGHED = 256
+_BLEND = 0.05
+"""Conditions whose shortfalls are about this near to each other share the gradient, so that steps don't zigzag."""
 
 
 class _Pairs(Criterion):
@@ -42,9 +43,12 @@ class _Pairs(Criterion):
         new = torch.zeros(len(activations.scores), dtype=torch.bool, device=self.subject.device)
         if seeds is None or not self._slices:
             return new
-        now, then, settings = activations.before, seeds.before, self.subject.settings
+        now = activations.before
+        then = seeds.before
+        settings = self.subject.settings
         flipped = (now > 0) != (then > 0)
-        larger, smaller = torch.maximum(now.abs(), then.abs()), torch.minimum(now.abs(), then.abs())
+        larger = torch.maximum(now.abs(), then.abs())
+        smaller = torch.minimum(now.abs(), then.abs())
         moved = ~flipped & (larger >= settings.value_ratio * smaller) & (larger > 0)
         grids = self.covered.split([size for _, size in self.parts])
         for (first, second), cells in zip(self._slices, grids, strict=True):
@@ -57,28 +61,48 @@ class _Pairs(Criterion):
             grid |= causes.float().T @ effects > 0
         return new
 
-    def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        before = activations.before
+    def readings(self, activations: Activations) -> Tensor:
+        return activations.before
+
+    def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
+        """That of the condition which is furthest from being met."""
         if not self._slices:
-            return aim(torch.zeros_like(before[:, :2]), 0, 0, False)
-        # Two draws, since one has only 24 bits.
-        cells = (streams.integers(2**24, _PAIRS_WEIGHED) * 2**24 + streams.integers(2**24, _PAIRS_WEIGHED)) % len(
-            self.covered
-        )
-        _, start, first, second, width = self._table[:, torch.bucketize(cells, self._table[0], right=True)]
-        neurons = torch.stack([first + (cells - start) // width, second + (cells - start) % width], dim=2)
-        typical = torch.cat(
-            [x.abs().mean(1, keepdim=True).expand_as(x) for x in before.split(self.subject.sizes, 1)], 1
-        )
-        effort = (before.abs() / typical).gather(1, neurons.flatten(1)).view_as(neurons).sum(dim=2)
-        place, live = self.pick(cells, effort, streams)
-        chosen = neurons.gather(1, place[..., None].expand(-1, 1, 2))[:, 0]
-        values, by_sign = before.gather(1, chosen), torch.tensor(self.by_sign, device=before.device)
-        away = torch.where(values > 0, 1.0, -1.0)
-        goals = torch.where(
-            by_sign, -away * typical.gather(1, chosen) / 2, values * self.subject.settings.value_ratio * 1.5
-        )
-        return aim(chosen, goals, torch.where(by_sign, -away, away), live)
+            return readings[:, :1].expand_as(cells) * 0
+        _, start, first, second, width = self._table[:, torch.bucketize(cells.contiguous(), self._table[0], right=True)]
+        causes = first + (cells - start) // width
+        effects = second + (cells - start) % width
+        scales = layer_scales(self.subject, of_seeds)
+        # Each value on its seed's side of zero, so that it is below 0 once its sign has changed.
+        now = torch.where(of_seeds > 0, readings, -readings) / scales
+        then = of_seeds.abs() / scales
+        conditions = [
+            now.gather(1, neurons) if by_sign else self._short_of_ratio(now.gather(1, neurons), then.gather(1, neurons))
+            for neurons, by_sign in zip((causes, effects), self.by_sign, strict=True)
+        ]
+        if not self.subject.settings.relaxed_pairs:
+            conditions.append(self._other_flips(now).gather(1, causes))
+        each = torch.stack(conditions, dim=2)
+        blended = _BLEND * (each / _BLEND).logsumexp(dim=2)
+        return each.amax(dim=2).detach() + (blended - blended.detach())
+
+    def _short_of_ratio(self, now: Tensor, then: Tensor) -> Tensor:
+        """A value may grow by the ratio, or shrink by it without changing its sign."""
+        ratio = self.subject.settings.value_ratio
+        return torch.minimum(ratio * then - now, torch.maximum(now - then / ratio, -now))
+
+    def _other_flips(self, now: Tensor) -> Tensor:
+        """For each neuron, how far the others of its layer have gone past zero, at most."""
+        furthest = []
+        for past in (-now).split(self.subject.sizes, dim=1):
+            padded = torch.nn.functional.pad(past, (0, 1), value=-1)
+            most, next_most = padded.topk(2, dim=1).values.split(1, dim=1)
+            furthest.append(torch.where(past >= most, next_most, most))
+        return torch.cat(furthest, dim=1)
+
+    def choose(self, readings: Tensor, streams: Streams) -> Tensor:
+        if not self._slices:
+            return torch.full((len(readings), 1), -1, device=readings.device)
+        return super().choose(readings, streams)
 
 
 class SignSign(_Pairs):

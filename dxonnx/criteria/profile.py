@@ -23,6 +23,7 @@ LAYERING = 1
 _MARK = "dxonnx_profile"
 _TRACES_A_CLASS = 1000
 _TRACE_VALUES = 50_000_000
+"""Surprise compares an input with every trace of its class, so their number is bounded, and so is their memory."""
 
 
 @dataclass(frozen=True)
@@ -55,20 +56,20 @@ class Profiler:
 
     def __init__(self, layers: Sequence[Layer], layer_name: str | None, task: Task, keep_traces: bool) -> None:
         self._layer = surprise_layer(layers, layer_name)
-        start, width = sum(layer.neurons for layer in layers[: self._layer]), layers[self._layer].neurons
+        start = sum(layer.neurons for layer in layers[: self._layer])
+        width = layers[self._layer].neurons
         self._slice = slice(start, start + width)
         self._task = task
         self._room = min(_TRACES_A_CLASS, _TRACE_VALUES // (width * max(task.class_count, 1))) if keep_traces else 0
         count = sum(layer.neurons for layer in layers)
-        self._low, self._high = np.full(count, np.inf, np.float32), np.full(count, -np.inf, np.float32)
+        self._low = np.full(count, np.inf, np.float32)
+        self._high = np.full(count, -np.inf, np.float32)
         self._traces: dict[int, list[Array]] = defaultdict(list)
 
     def update(self, activations: Activations) -> None:
         values = activations.raw.cpu().numpy()
-        self._low, self._high = (
-            np.fmin(self._low, np.fmin.reduce(values)),
-            np.fmax(self._high, np.fmax.reduce(values)),
-        )
+        self._low = np.fmin(self._low, np.fmin.reduce(values))
+        self._high = np.fmax(self._high, np.fmax.reduce(values))
         predicted = self._task.classify(activations.scores).tolist()
         for row, place in zip(values, predicted, strict=True):
             if len(self._traces[place]) < self._room:

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from dxonnx.criteria.base import Criterion, Subject, aim, every, per_neuron
+from dxonnx.criteria.base import Criterion, Subject, every, layer_scales, per_neuron
 from dxonnx.models.activations import Activations
-from dxonnx.streams import Streams
 
-_SECTIONS_WEIGHED = 256
+_ROUNDING = 1e-5
+"""As a share of a bound. Another batch size moves a value by this much, which must not count as leaving the range."""
 
 
 class _Ranged(Criterion):
@@ -16,22 +16,36 @@ class _Ranged(Criterion):
     def __init__(self, subject: Subject, cells: int) -> None:
         super().__init__(subject, per_neuron(subject, cells))
         assert subject.profile is not None
-        self.low, self.high = (
-            torch.tensor(x, device=subject.device) for x in (subject.profile.low, subject.profile.high)
-        )
+        self._cells_a_neuron = cells
+        self.low = torch.tensor(subject.profile.low, device=subject.device)
+        self.high = torch.tensor(subject.profile.high, device=subject.device)
         self.span = self.high - self.low
-        # Another batch size moves a value by a rounding error, which must not count as leaving the range.
-        self.slack = 1e-5 * torch.maximum(self.high.abs(), self.low.abs())
+        self.slack = _ROUNDING * torch.maximum(self.high.abs(), self.low.abs())
+        # A neuron whose range is one point is measured in its layer's widest range.
+        widest = layer_scales(subject, self.span[None])[0]
+        self.unit = torch.where(self.span > 0, self.span, widest)
+
+    def readings(self, activations: Activations) -> Tensor:
+        """The neurons' values. One that is off reads as its input, which is below 0 and has a gradient."""
+        return torch.where(activations.off & (self.low >= 0), activations.before, activations.raw)
+
+    def neurons(self, cells: Tensor) -> Tensor:
+        return cells // self._cells_a_neuron
+
+    def _short_of_high(self, readings: Tensor, neurons: Tensor) -> Tensor:
+        return ((self.high + self.slack)[neurons] - readings.gather(1, neurons)) / self.unit[neurons]
 
 
 class Multisection(_Ranged):
     """Of k equal sections of each range, those hit. A neuron whose range is one point has none to hit."""
 
     name = "kmnc"
+    two_sided = True
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject, subject.settings.sections)
         self._sections = subject.settings.sections
+        self.depth = 0.5 / self._sections
 
     def cells(self, activations: Activations) -> Tensor:
         raw = activations.raw
@@ -39,13 +53,14 @@ class Multisection(_Ranged):
         section = ((raw - self.low) / self.span * self._sections).nan_to_num().clamp(0, self._sections - 1).long()
         return torch.where(inside, every(raw) * self._sections + section, -1)
 
-    def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        cells = streams.integers(len(self.covered), _SECTIONS_WEIGHED)
-        neurons = cells // self._sections
-        span = self.span[neurons]
-        centres = self.low[neurons] + (cells % self._sections + 0.5) / self._sections * span
-        place, live = self.pick(cells, (activations.raw.gather(1, neurons) - centres).abs() / span, streams)
-        return aim(neurons.gather(1, place), centres.gather(1, place), 0, live)
+    def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
+        neurons = self.neurons(cells)
+        share = (readings.gather(1, neurons) - self.low[neurons]) / self.unit[neurons]
+        centre = (cells % self._sections + 0.5) / self._sections
+        return (share - centre).abs() - self.depth
+
+    def possible(self) -> Tensor:
+        return (self.span > 0).repeat_interleave(self._sections)
 
 
 class StrongActivation(_Ranged):
@@ -59,9 +74,8 @@ class StrongActivation(_Ranged):
     def cells(self, activations: Activations) -> Tensor:
         return torch.where(activations.raw > self.high + self.slack, every(activations.raw), -1)
 
-    def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        neurons, live = self.pick(every(activations.raw), (self.high - activations.raw).abs() / self.span, streams)
-        return aim(neurons, (self.high + self.span / 2)[neurons], 1, live)
+    def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
+        return self._short_of_high(readings, cells)
 
 
 class Boundary(_Ranged):
@@ -80,10 +94,11 @@ class Boundary(_Ranged):
         outside = torch.stack([raw < self.low - self.slack, raw > self.high + self.slack], dim=2).flatten(1)
         return torch.where(outside, every(outside), -1)
 
-    def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        raw = activations.raw
-        below = torch.where(self.low == 0, torch.inf, (raw - self.low).abs())
-        effort = (torch.stack([below, (self.high - raw).abs()], dim=2) / self.span[:, None]).flatten(1)
-        cells, live = self.pick(every(effort), effort, streams)
-        goals = torch.stack([self.low - self.span / 2, self.high + self.span / 2], dim=1).flatten()
-        return aim(cells // 2, goals[cells], cells % 2 * 2 - 1, live)
+    def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
+        neurons = self.neurons(cells)
+        short_of_low = (readings.gather(1, neurons) - (self.low - self.slack)[neurons]) / self.unit[neurons]
+        return torch.where(cells % 2 == 0, short_of_low, self._short_of_high(readings, neurons))
+
+    def possible(self) -> Tensor:
+        may_fall = self.low != 0
+        return torch.stack([may_fall, torch.ones_like(may_fall)], dim=1).flatten()

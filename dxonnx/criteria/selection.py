@@ -8,6 +8,7 @@ from torch import Tensor
 Cell = tuple[int, int]
 
 _KEPT_CELLS = 5_000_000
+"""Sets of this many numbers take some hundreds of megabytes."""
 
 
 def select_subset(batches: Iterable[Sequence[Tensor]]) -> list[int]:
@@ -23,7 +24,8 @@ def select_subset(batches: Iterable[Sequence[Tensor]]) -> list[int]:
             }
             # Once memory is short, only a seed that adds something stays in the running.
             if len(numbers) > known or held < _KEPT_CELLS:
-                candidates[index], held = own, held + len(own)
+                candidates[index] = own
+                held += len(own)
             index += 1
     queue = [(-len(cells), index) for index, cells in candidates.items()]
     heapq.heapify(queue)

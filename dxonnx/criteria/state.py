@@ -55,7 +55,8 @@ def load_states(data: bytes, name: str) -> list[State]:
     try:
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
             for place, (model, criterion, listed) in enumerate(json.loads(str(archive["index"]))):
-                parts, array = tuple((layer, int(size)) for layer, size in listed), archive[f"arr_{place}"]
+                parts = tuple((layer, int(size)) for layer, size in listed)
+                array = archive[f"arr_{place}"]
                 cells = np.unpackbits(array)[: sum(size for _, size in parts)].astype(bool) if parts else array
                 states.append(State(model, criterion, parts, cells))
     except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -6,17 +6,28 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from dxonnx.criteria.base import Criterion, Subject, aim, every
+from dxonnx.criteria.base import Criterion, Subject
 from dxonnx.errors import ConfigError
 from dxonnx.models.activations import Activations
-from dxonnx.streams import Streams
 
 _FEWEST_TRACES = 10
+_LEAST_KNOWN_SHARE = 0.9
+"""A class is known from so many profiled inputs, and this share of the classes has to be known."""
 _LEAST_VARIANCE = 1e-5
+"""Neurons that vary less would make the kernel singular."""
+_RIDGE = 1e-9
+"""As a share of the mean variance: keeps neurons that move together from doing the same."""
+_SAMPLED_TRACES = 200
+_USUAL_QUANTILE = 0.99
+_REACH = 3
+"""`lsc`'s buckets reach this many times as far as that quantile of the surprise of so many inputs a class."""
+_LARGEST_RATIO = 2.0
+"""`dsc`'s buckets end here, as its authors' do."""
 
 
 class _Surprise(Criterion):
     needs = "traces"
+    two_sided = True
 
     def __init__(self, subject: Subject) -> None:
         profile = subject.profile
@@ -29,13 +40,15 @@ class _Surprise(Criterion):
         self.classes = torch.tensor(profile.classes, device=subject.device)
         counts = torch.bincount(self.classes, minlength=max(subject.task.class_count, 1)).tolist()
         self.known = [place for place, count in enumerate(counts) if count >= _FEWEST_TRACES]
-        if len(self.known) < 0.9 * len(counts):
+        if len(self.known) < _LEAST_KNOWN_SHARE * len(counts):
             problem = (
                 f"The profile is too small for {self.name}: {subject.name} puts {_FEWEST_TRACES} of its inputs in "
                 f"only {len(self.known):,} of {len(counts):,} classes."
             )
             raise ConfigError(problem, "Profile more training data, or use another criterion.")
-        self.low, self.high = 0.0, 2.0
+        self.low = 0.0
+        self.high = _LARGEST_RATIO
+        self.depth = 0.5 / subject.settings.buckets
 
     @abstractmethod
     def within_class(self, traces: Tensor, place: int) -> Tensor:
@@ -43,32 +56,24 @@ class _Surprise(Criterion):
 
     def surprise(self, activations: Activations) -> Tensor:
         """`(batch,)`, NaN for an input of a class that the profile has too few of."""
-        traces, scores = activations.raw[:, self._slice].double(), activations.scores
-        predicted = self.subject.task.classify(scores)
+        traces = activations.raw[:, self._slice].double()
+        predicted = self.subject.task.classify(activations.scores)
         values = torch.full_like(traces[:, 0], torch.nan)
         for place in set(predicted.tolist()).intersection(self.known):
             rows = (predicted == place).nonzero()[:, 0]
             values = values.index_copy(0, rows, self.within_class(traces[rows], place))
         return values
 
-    def _in_buckets(self, activations: Activations) -> Tensor:
-        return ((self.surprise(activations) - self.low) / (self.high - self.low) * len(self.covered))[:, None]
+    def readings(self, activations: Activations) -> Tensor:
+        """The surprise, as a share of the way from the first bucket to the end of the last."""
+        return ((self.surprise(activations) - self.low) / (self.high - self.low))[:, None]
 
     def cells(self, activations: Activations) -> Tensor:
-        where = self._in_buckets(activations)
+        where = self.readings(activations) * len(self.covered)
         return torch.where((where >= 0) & (where < len(self.covered)), where.nan_to_num().long(), -1)
 
-    def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        where = self._in_buckets(activations)
-        buckets = every(where.expand(-1, len(self.covered)))
-        chosen, live = self.pick(buckets, (buckets + 0.5 - where).abs().float(), streams)
-        return aim(chosen, chosen + 0.5, 0, live)
-
-    def term(self, activations: Activations, targets: Tensor) -> Tensor:
-        _, goals, _, live = targets.unbind(dim=-1)
-        # A tenth of the range weighs as much as one logit.
-        short = (self._in_buckets(activations) - goals).nan_to_num().abs() * 10 / len(self.covered)
-        return -(short * live)[:, 0].float()
+    def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
+        return ((readings - (cells + 0.5) / len(self.covered)).abs() - self.depth).float()
 
 
 class Likelihood(_Surprise):
@@ -85,22 +90,22 @@ class Likelihood(_Surprise):
         self._kernels = {place: self._fit(self.traces[self.classes == place]) for place in self.known}
         own = []
         for _, _, points, constant in self._kernels.values():
-            exponents = (-torch.cdist(points[:200], points).square() / 2).fill_diagonal_(-torch.inf)
+            exponents = (-torch.cdist(points[:_SAMPLED_TRACES], points).square() / 2).fill_diagonal_(-torch.inf)
             own.append(constant - exponents.logsumexp(dim=1))
         # A profiled input itself, with its own kernel, is at most as surprising as `constant`.
         self.low = min(float(torch.cat(own).min()), min(kernel[3] for kernel in self._kernels.values()))
-        self.high = self.low + 3 * max(float(torch.cat(own).quantile(0.99)) - self.low, 1e-6)
+        self.high = self.low + _REACH * max(float(torch.cat(own).quantile(_USUAL_QUANTILE)) - self.low, 1e-6)
 
     @staticmethod
     def _fit(traces: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
         """The neurons kept, the matrix that makes the kernel round, the points under it, and the normaliser."""
-        spread, count = traces.var(dim=0), len(traces)
-        kept = spread.argsort(descending=True, stable=True)[
-            : max(min(int((spread > _LEAST_VARIANCE).sum()), count // 2), 1)
-        ]
-        points, size = traces[:, kept], len(kept)
+        spread = traces.var(dim=0)
+        count = len(traces)
+        size = max(min(int((spread > _LEAST_VARIANCE).sum()), count // 2), 1)
+        kept = spread.argsort(descending=True, stable=True)[:size]
+        points = traces[:, kept]
         covariance = points.T.cov().reshape(size, size) * count ** (-2 / (size + 4))
-        ridge = torch.eye(size, device=traces.device) * (1e-9 * covariance.diagonal().mean() + 1e-30)
+        ridge = torch.eye(size, device=traces.device) * (_RIDGE * covariance.diagonal().mean() + 1e-30)
         root = torch.linalg.cholesky(covariance + ridge)
         whiten = torch.linalg.inv(root).T
         constant = math.log(count) + size / 2 * math.log(2 * math.pi) + float(root.diagonal().log().sum())

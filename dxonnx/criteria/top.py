@@ -1,10 +1,12 @@
 """DeepGauge's criteria on each layer's k highest neurons. Of equal neurons, the first ranks higher."""
 
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from dxonnx.criteria.base import Criterion, Subject, aim, every, per_neuron
+from dxonnx.criteria.base import Criterion, Subject, every, layer_scales, per_neuron, pick
 from dxonnx.criteria.state import State
 from dxonnx.models.activations import Activations
 from dxonnx.streams import Streams, mix
@@ -12,25 +14,35 @@ from dxonnx.streams import Streams, mix
 
 def _top(subject: Subject, raw: Tensor) -> Tensor:
     """`(batch, any)`: every layer's top neurons, by their place among all neurons."""
-    chosen, start = [], 0
+    chosen = []
+    start = 0
     for values in raw.split(subject.sizes, dim=1):
         chosen.append(values.argsort(dim=1, descending=True, stable=True)[:, : subject.settings.top_k] + start)
         start += values.shape[1]
     return torch.cat(chosen, dim=1)
 
 
-def _climb(subject: Subject, raw: Tensor) -> tuple[Tensor, Tensor]:
-    """For each neuron, a value that would put it among the top, and the effort of getting there."""
-    goals, efforts = [], []
-    for values in raw.split(subject.sizes, dim=1):
-        last = values.topk(min(subject.settings.top_k, values.shape[1]), dim=1).values[:, -1:]
-        spread = values.amax(dim=1, keepdim=True) - values.amin(dim=1, keepdim=True)
-        goals.append((last + spread / 2).expand_as(values))
-        efforts.append(((last - values) / spread).masked_fill(values >= last, torch.inf))
-    return torch.cat(goals, dim=1), torch.cat(efforts, dim=1)
+class _Ranked(Criterion):
+    def readings(self, activations: Activations) -> Tensor:
+        """How far each neuron is ahead of the one that it has to beat to be among the top."""
+        top_k = self.subject.settings.top_k
+        raw = activations.raw
+        to_beat = []
+        for values in raw.split(self.subject.sizes, dim=1):
+            if values.shape[1] <= top_k:
+                to_beat.append(values.detach() - 1)
+                continue
+            last_in, first_out = values.topk(top_k + 1, dim=1).values[:, -2:].split(1, dim=1)
+            to_beat.append(torch.where(values >= last_in, first_out, last_in))
+        # A neuron that is off reads as its input, which has a gradient.
+        own = torch.where(activations.off, activations.before, raw)
+        return (own - torch.cat(to_beat, dim=1)) / layer_scales(self.subject, raw)
+
+    def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
+        return -readings.gather(1, cells)
 
 
-class TopNeurons(Criterion):
+class TopNeurons(_Ranked):
     """Neurons that were ever among their layer's top k."""
 
     name = "tknc"
@@ -41,14 +53,15 @@ class TopNeurons(Criterion):
     def cells(self, activations: Activations) -> Tensor:
         return _top(self.subject, activations.raw)
 
-    def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        goals, effort = _climb(self.subject, activations.raw)
-        neurons, live = self.pick(every(effort), effort, streams)
-        return aim(neurons, goals.gather(1, neurons), 1, live)
+    def neurons(self, cells: Tensor) -> Tensor:
+        return cells
 
 
-class TopPatterns(Criterion):
-    """How many distinct tuples of the layers' top sets there were. A cell is a 63-bit hash of one."""
+class TopPatterns(_Ranked):
+    """How many distinct tuples of the layers' top sets there were. A cell is a 63-bit hash of one.
+
+    There is no list of the tuples that are missing, so its term aims at neurons, as that of `tknc` does.
+    """
 
     name = "tknp"
 
@@ -74,8 +87,11 @@ class TopPatterns(Criterion):
     def count(self) -> int:
         return len(self._seen)
 
-    def choose(self, activations: Activations, streams: Streams) -> Tensor:
-        goals, effort = _climb(self.subject, activations.raw)
-        effort = ((effort + 0.05) * (0.02 + streams.uniform(effort.shape[1]))).nan_to_num(torch.inf, torch.inf)
-        least, neurons = effort.min(dim=1, keepdim=True)
-        return aim(neurons, goals.gather(1, neurons), 1, least.isfinite())
+    def fork(self) -> Self:
+        forked = super().fork()
+        forked._seen = set(self._seen)
+        return forked
+
+    def choose(self, readings: Tensor, streams: Streams) -> Tensor:
+        """A neuron that is not among the input's top ones."""
+        return pick(every(readings), (-readings).masked_fill(readings > 0, torch.inf), streams)

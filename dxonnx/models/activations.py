@@ -13,7 +13,8 @@ class Activations:
     """Each property is `(batch, neurons)` over all layers in order, averaged over space, and differentiable."""
 
     def __init__(self, layers: Sequence[Layer], tensors: Mapping[str, Tensor], scores: Tensor) -> None:
-        self._layers, self._tensors = layers, tensors
+        self._layers = layers
+        self._tensors = tensors
         self.scores = scores
 
     def values(self, layer: Layer, before: bool = False) -> Tensor:
@@ -41,6 +42,11 @@ class Activations:
         return torch.cat([self.values(layer, before=True).mean(dim=(1, 3)) for layer in self._layers], dim=1)
 
     @cached_property
+    def off(self) -> Tensor:
+        """Bool: the neurons that their activation holds at 0, as a ReLU does, and that so have no gradient."""
+        return (self.raw == 0) & (self.before < 0)
+
+    @cached_property
     def scaled(self) -> Tensor:
         """Each input's layer, scaled to [0, 1] by its own minimum and maximum.
 
@@ -48,8 +54,9 @@ class Activations:
         """
         parts = []
         for layer, means in zip(self._layers, self._means, strict=True):
-            values = self.values(layer).detach()
-            low, high = values.amin(dim=(1, 2, 3))[:, None], values.amax(dim=(1, 2, 3))[:, None]
+            values = self.values(layer)
+            low = values.amin(dim=(1, 2, 3))[:, None]
+            high = values.amax(dim=(1, 2, 3))[:, None]
             flat = high == low
             parts.append(torch.where(flat, means.clamp(0, 1), (means - low) / torch.where(flat, 1, high - low)))
         return torch.cat(parts, dim=1)

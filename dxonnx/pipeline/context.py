@@ -62,7 +62,7 @@ def build_context(
         seeds=workload.seeds,
         model_set=workload.model_set,
         torch_models=torch_set.models,
-        task=task,
+        task=task.on_logits() if settings.objective == "logits" else task,
         constraints=constraint_set.constraints,
         unfit=constraint_set.unfit,
         settings=settings.model_copy(update={"batch_size": torch_set.batch_size}),

@@ -83,7 +83,7 @@ class FuzzPipeline:
         request = self._request
         events = self._events
         config = request.config
-        _check_config(config, request.ray)
+        reported(config.coverage.criteria, bool(config.coverage.profile))
         earlier = None
         if request.resume and self._storage.folder:
             earlier = resuming.read_earlier(self._storage.folder, config, events)
@@ -148,8 +148,12 @@ class FuzzPipeline:
         writer.flush()
         with Cluster(address, prepared.torch_set, prepared.constraint_set, context, self._events) as cluster:
             cluster.search(indexes, writer, run.info)
-        if unshrunk and run.info.stopped == "finished":
-            rest = _with_time_left(context, spent=run.info.timing.search_seconds - before)
+        if run.info.stopped != "finished":
+            return
+        rest = _with_time_left(context, spent=run.info.timing.search_seconds - before)
+        if context.settings.coverage_steps or context.settings.until_coverage:
+            search_here(run, writer, rest, indexes, self._events, unshrunk)
+        elif unshrunk:
             their_seeds = np.unique([finding.seed_index for finding in unshrunk])
             search_here(run, writer, rest, their_seeds, self._events, unshrunk)
 
@@ -177,12 +181,6 @@ class FuzzPipeline:
         self._save(run)
         write_reports(run, self._request.junit)
         _check_something_was_tested(info)
-
-
-def _check_config(config: Config, ray: str | None) -> None:
-    reported(config.coverage.criteria, bool(config.coverage.profile))
-    if ray and config.search.until_coverage:
-        raise ConfigError("--until-coverage needs one process, and can't run on Ray.", "Leave out one of them.")
 
 
 def _with_time_left(context: SearchContext, spent: float) -> SearchContext:

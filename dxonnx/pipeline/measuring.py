@@ -18,6 +18,7 @@ from dxonnx.runs.records import Drift, Finding
 from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import COVERAGE, DRIFT, SEED_COVERAGE
 from dxonnx.runs.totals import coverage_entries
+from dxonnx.runs.uncovered import aimed_criterion, explain_uncovered
 
 _DRIFT_GROUPS = 24
 _DRIFT_FINDINGS_A_GROUP = 8
@@ -66,6 +67,9 @@ def measure_coverage(run: RunData, torch_set: TorchModelSet, on_event: Listener)
     run.storage.replace(SEED_COVERAGE, dump_states(of_seeds))
     run.storage.replace(COVERAGE, dump_states(meter.states()))
     run.info.coverage = coverage_entries(meter.states(), of_seeds)
+    aimed = [each for each in meter.all() if each.parts and each.name == aimed_criterion(run.info)]
+    impossible = {each.subject.name: each.impossible_by_layer() for each in aimed}
+    explain_uncovered(run.info, run.logs, meter.states(), impossible)
     for place, entry in enumerate(run.info.coverage):
         entry.history = [(seconds, counts[place]) for seconds, counts in history]
     run.info.timing.coverage_seconds = time.perf_counter() - started

@@ -20,6 +20,7 @@ from dxonnx.runs.records import Drift, RunInfo, Timing
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.storage import COVERAGE, DRIFT, SEED_COVERAGE, RunStorage
 from dxonnx.runs.totals import add_up, coverage_entries
+from dxonnx.runs.uncovered import explain_uncovered, impossible_in
 from dxonnx.runs.writer import RunWriter
 from dxonnx.text import some
 
@@ -50,6 +51,7 @@ def merge_shards(
             storage.replace(DRIFT, drift.model_dump_json().encode())
         add_up(info, run.logs)
         info.coverage = coverage_entries(states, seed_states)
+        explain_uncovered(info, run.logs, states, impossible_in([shard.info for shard in shards]))
         info.gates = judge_gates(run, gates)
         run.save_info()
         write_reports(run, junit)

@@ -61,6 +61,8 @@ def unshrunk_findings(run: RunData, earlier: RunInfo) -> list[Finding]:
         return []
 
     def waits(finding: Finding) -> bool:
+        if finding.target is not None:
+            return False
         if finding.shrunk is None:
             return earlier.cut_short and "-shrunk" not in finding.file
         return not finding.shrunk

@@ -8,6 +8,7 @@ import jinja2
 from dxonnx.reports import plots, summary
 from dxonnx.reports.blocks import percent
 from dxonnx.reports.cards import drift_ranking, read_drift, sections
+from dxonnx.reports.uncovered import uncovered_advice, uncovered_table
 from dxonnx.runs.groups import grouped
 from dxonnx.runs.run import RunData
 from dxonnx.text import amount, plain
@@ -36,11 +37,13 @@ def render(template: str, **values: Any) -> str:
 
 def html_report(run: RunData) -> str:
     info = run.info
+    uncovered = uncovered_table(info)
     tables = (
         summary.constraint_table(info),
         summary.model_table(run),
         summary.depth_table(info),
         summary.coverage_table(info),
+        uncovered,
     )
     return render(
         "report.html",
@@ -54,6 +57,8 @@ def html_report(run: RunData) -> str:
         ],
         gates=summary.gate_table(info.gates),
         tables=list(filter(None, tables)),
+        uncovered=uncovered,
+        advice=uncovered_advice(info),
         charts=plots.charts(run),
         grid=plots.disagreements(run) if info.models[1:] and run.findings else None,
         drift=drift_ranking(read_drift(run), run.findings)[:_DRIFTING_LAYERS],

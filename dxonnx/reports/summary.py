@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dxonnx.gates.results import outcome
 from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, Verdict, measure, out_of, percent
+from dxonnx.reports.uncovered import uncovered_advice, uncovered_table
 from dxonnx.runs.records import Extent, GateResult, RunInfo, TaskInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_task import task_of
@@ -14,7 +15,7 @@ _STOPS = {
     "finished": "The search ran to its end",
     "max_time": "The time ran out",
     "coverage_reached": "The coverage asked for was reached",
-    "coverage_stalled": "A whole round added no coverage",
+    "coverage_stalled": "No more coverage could be found",
     "interrupted": "Interrupted; --resume goes on",
     "running": "Unfinished; --resume goes on",
 }
@@ -29,7 +30,8 @@ def summarise(run: RunData, warnings: bool = True) -> list[Block]:
         constraint_table(info),
         *remarks(info),
     ]
-    blocks += filter(None, (model_table(run), coverage_table(info), depth_table(info), gate_table(info.gates)))
+    blocks += filter(None, (model_table(run), coverage_table(info), uncovered_table(info), uncovered_advice(info)))
+    blocks += filter(None, (depth_table(info), gate_table(info.gates)))
     blocks += [f"Warning: {text}" for text in info.warnings if warnings]
     return [*blocks, stop_sentence(info)]
 

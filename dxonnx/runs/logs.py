@@ -1,4 +1,4 @@
-"""The logs of a run: findings, the seeds' answers, misses, and the rounds that are over."""
+"""The logs of a run: findings, the seeds' answers, misses, the rounds that are over, and attempts at targets."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,8 +7,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from dxonnx.errors import RunError
+from dxonnx.runs.attempts import Attempt
 from dxonnx.runs.records import Finding, Miss, Record, Round, SeedRecord
-from dxonnx.runs.storage import FINDINGS, MISSES, ROUNDS, SEEDS, RunStorage
+from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, ROUNDS, SEEDS, RunStorage
 
 Kind = TypeVar("Kind", bound=Record)
 
@@ -44,6 +45,7 @@ class Logs:
     misses: dict[tuple[int, int], Miss] = field(default_factory=dict)
     """By seed and constraint. A later line stands for an earlier one."""
     fully_searched: set[int] = field(default_factory=set)
+    attempts: list[Attempt] = field(default_factory=list)
 
     @classmethod
     def read(cls, storage: RunStorage) -> "Logs":
@@ -52,6 +54,7 @@ class Logs:
             {record.index: record for record in _read(storage, SEEDS, SeedRecord)},
             {(miss.seed_index, miss.constraint_id): miss for miss in _read(storage, MISSES, Miss)},
             {seed for each in _read(storage, ROUNDS, Round) for seed in each.seeds},
+            _read(storage, ATTEMPTS, Attempt),
         )
 
     def found_jobs(self) -> set[tuple[int, int]]:

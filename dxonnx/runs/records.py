@@ -26,6 +26,14 @@ class Change(Record):
     after: int | float | str | None
 
 
+class Target(Record):
+    """An uncovered cell that had a search of its own."""
+
+    model: str
+    criterion: str
+    cell: int
+
+
 class Finding(Record):
     """A line of `findings.jsonl`."""
 
@@ -64,6 +72,8 @@ class Finding(Record):
     """When it was found, from the start of the search."""
     shrunk: bool | None = None
     """Whether shrinking has had its turn on it, with or without success. None where that wasn't recorded."""
+    target: Target | None = None
+    """What it was searched for. Such a finding is not shrunk, which would lose what it covers."""
 
 
 class SeedRecord(Record):
@@ -141,11 +151,27 @@ class SeedsInfo(Record):
     skipped: list[str] = Field(default_factory=list)
 
 
+class UncoveredCells(Record):
+    """How many cells the search for targets left uncovered, for each reason."""
+
+    impossible: int = 0
+    """Ruled out by the criterion's definition."""
+    dead: int = 0
+    """The neuron was 0 on every input tried."""
+    out_of_reach: int = 0
+    """Tried under every constraint, and no valid input reached it."""
+    no_disagreement: int = 0
+    """Reached, but only by inputs on which the models agree."""
+    not_tried: int = 0
+    """The run ended before it had a try under every constraint."""
+
+
 class LayerCoverage(Record):
     layer: str
     total: int | None
     covered: int
     covered_by_seeds: int | None = None
+    uncovered: UncoveredCells | None = None
 
 
 class CoverageEntry(Record):
@@ -155,6 +181,8 @@ class CoverageEntry(Record):
     """None for a criterion that is a count with no ceiling."""
     covered: int
     covered_by_seeds: int | None = None
+    uncovered: UncoveredCells | None = None
+    """Only for the criterion whose cells were searched for."""
     layers: list[LayerCoverage] = Field(default_factory=list)
     history: list[tuple[float, int]] = Field(default_factory=list)
     """`(seconds, covered)` as findings came."""

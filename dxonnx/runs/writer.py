@@ -12,9 +12,10 @@ from pathlib import Path
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
+from dxonnx.runs.attempts import Attempt
 from dxonnx.runs.logs import Logs, as_lines
 from dxonnx.runs.records import Finding, Miss, Round, SeedRecord
-from dxonnx.runs.storage import FINDINGS, FORM, MISSES, ROUNDS, SEEDS, RunStorage
+from dxonnx.runs.storage import ATTEMPTS, FINDINGS, FORM, MISSES, ROUNDS, SEEDS, RunStorage
 
 Entry = tuple[Finding, Array, Array, Extras]
 """A finding with its input, its seed, and what travels with them."""
@@ -49,6 +50,8 @@ class RunWriter:
             save = self.storage.replace if records else self.storage.write
             save(name, as_lines(records.values()))
         self.storage.replace(ROUNDS, as_lines([Round(seeds=sorted(logs.fully_searched))]))
+        if self.storage.has(ATTEMPTS):
+            self.storage.replace(ATTEMPTS, as_lines(logs.attempts))
         named = self._saved_seeds | {finding.file for finding in logs.findings.values()}
         for part in ("findings", "seeds") if self.storage.folder else ():
             for path in Path(self.storage.folder or "", part).glob(f"[0-9]*{self._suffix}"):
@@ -101,6 +104,14 @@ class RunWriter:
 
         self._submit(write)
 
+    def add_attempts(self, attempts: Sequence[Attempt]) -> None:
+        def write() -> None:
+            self.storage.append(ATTEMPTS, as_lines(attempts))
+            self.logs.attempts.extend(attempts)
+
+        if attempts:
+            self._submit(write)
+
     def add(self, entries: Sequence[Entry]) -> None:
         encode = partial(saving.encode, form=self.form)
         files = [(f, partial(encode, x, extras=own), partial(encode, seed, extras=own)) for f, x, seed, own in entries]
@@ -116,6 +127,7 @@ class RunWriter:
         self._submit(partial(self._write, files), len(files))
         self.add_misses(list(logs.misses.values()))
         self.add_round(logs.fully_searched)
+        self.add_attempts(logs.attempts)
 
     def _write(self, files: Sequence[tuple[Finding, Callable[[], bytes], Callable[[], bytes]]]) -> None:
         files = [each for each in files if each[0].id not in self.logs.findings]

@@ -1,8 +1,7 @@
 """Gradient ascent under a constraint: what every attack that uses gradients shares."""
 
-import time
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,9 +9,12 @@ import torch
 from torch import Tensor
 
 from dxonnx.constraints.base import GradientStep, per_row
+from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
+from dxonnx.models.activations import Activations
 from dxonnx.search.attack import Attack, FollowUp
 from dxonnx.search.batch import BatchState, choose
+from dxonnx.search.gradients import gradient_of, length, unit
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
 from dxonnx.tasks.base import ObjectiveValue
@@ -30,6 +32,11 @@ class Schedule:
     stride: float | None = None
     """In place of the sizes: this many stored units times the gradient over its root mean square."""
 
+    def size(self, batch: BatchState) -> Tensor:
+        # The last step's gradient is never followed, so the last size is that of the one before.
+        progress = batch.age / (batch.steps - 2).clamp(min=1)
+        return self.first_size * (self.last_size / self.first_size) ** progress
+
 
 BOLD = Schedule(first_size=1.2, last_size=0.15)
 """For a short try. Most findings lie on the bound, so the first step goes all the way there."""
@@ -40,13 +47,28 @@ class AscentState(BatchState):
     velocity: Tensor | None
     targets: dict[int, Tensor]
     """By model, the uncovered cells that each row aims at."""
+    seed_readings: dict[int, Tensor]
+    """By model, the guiding criterion's readings of each row's seed."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What one pass through the models gave."""
+
+    scores: dict[int, Tensor]
+    terms: list[Tensor]
+    """The coverage term of each model that has one, `(batch,)`."""
 
 
 State = TypeVar("State", bound=AscentState)
 
 
 class Ascent(Attack[State]):
-    """Climbs an objective through some of the models, with their coverage terms where coverage guides."""
+    """Climbs an objective through some of the models, with their coverage terms where coverage guides.
+
+    Each term's gradient is brought to the length of the objective's before `lambda2` weighs it, so that the weight
+    doesn't depend on the scale of a model's neurons or on how sure it is.
+    """
 
     stays_on_device = True
 
@@ -69,19 +91,29 @@ class Ascent(Attack[State]):
         return tuple(self.models)
 
     @abstractmethod
-    def objective(self, batch: State, x: Tensor) -> ObjectiveValue:
-        """At the inputs `x`, which the batch's moves give."""
+    def objective(self, batch: State, scores: Mapping[int, Tensor]) -> ObjectiveValue:
+        """From the scores, by model, of the inputs that the batch's moves give."""
 
     def prepare(self, batch: State, places: Array) -> None:
         batch.best_gap = batch.full(torch.inf)
         batch.velocity = torch.zeros_like(batch.seeds) if self.schedule.momentum and self.constraint.smooth else None
         batch.targets = {}
-        if self.guide:
-            extras = self.context.extras(batch.index)
-            for model in self.models:
-                targets = self.guide.targets(self.context.torch_model(model), batch.seeds, extras, batch.streams())
-                if targets is not None:
-                    batch.targets[model] = targets
+        batch.seed_readings = {}
+        for model in self.models:
+            if criterion := self.criterion(model):
+                readings = criterion.readings(self.activations(batch, model, batch.seeds))
+                batch.seed_readings[model] = readings
+                batch.targets[model] = self.choose_targets(criterion, readings, batch)
+
+    def criterion(self, model: int) -> Criterion | None:
+        """None where coverage doesn't guide, and for a model that has no neurons."""
+        return self.guide.criterion(self.context.torch_model(model)) if self.guide else None
+
+    def choose_targets(self, criterion: Criterion, readings: Tensor, batch: State) -> Tensor:
+        return criterion.choose(readings, batch.streams())
+
+    def activations(self, batch: State, model: int, x: Tensor) -> Activations:
+        return self.context.torch_model(model).activations(x, self.context.extras(batch.index), before=True)
 
     def restart(self, batch: State, chosen: Tensor) -> None:
         """Moves the `chosen` rows a random part of the way to a random move."""
@@ -90,41 +122,49 @@ class Ascent(Attack[State]):
         moves = self.constraint.between(batch.seeds, batch.moves, drawn, streams.uniform(), streams)
         batch.moves = choose(chosen, moves, batch.moves)
 
-    def scores(self, batch: State, x: Tensor) -> tuple[dict[int, Tensor], Tensor | float]:
-        """The scores by model, and the sum of the models' coverage terms."""
-        extras = self.context.extras(batch.index)
-        scores = {}
-        total: Tensor | float = 0.0
+    def forward(self, batch: State, x: Tensor) -> Outputs:
+        outputs = Outputs({}, [])
         for model in self.models:
-            torch_model = self.context.torch_model(model)
-            if self.guide and model in batch.targets:
-                scores[model], term = self.guide.scores_and_term(torch_model, x, extras, batch.targets[model])
-                total = total + term
+            if criterion := self.criterion(model):
+                activations = self.activations(batch, model, x)
+                readings = criterion.readings(activations)
+                outputs.scores[model] = activations.scores
+                outputs.terms.append(criterion.term(readings, batch.targets[model], batch.seed_readings[model]))
+                self.observe(batch, activations, readings, x)
             else:
-                scores[model] = torch_model.scores(x, extras)
-        return scores, total
+                outputs.scores[model] = self.context.torch_model(model).scores(x, self.context.extras(batch.index))
+        return outputs
+
+    def observe(self, batch: State, activations: Activations, readings: Tensor, x: Tensor) -> None:
+        """Sees each step's neurons, where coverage guides."""
 
     def size(self, batch: State) -> Tensor:
-        # The last step's gradient is never followed, so the last size is that of the one before.
-        progress = batch.age / (batch.steps - 2).clamp(min=1)
-        return self.schedule.first_size * (self.schedule.last_size / self.schedule.first_size) ** progress
+        return self.schedule.size(batch)
 
     def advance(self, batch: State) -> None:
         x = self.constraint.apply(batch.seeds, batch.moves).requires_grad_()
-        started = time.perf_counter()
-        with torch.enable_grad():
-            objective = self.objective(batch, x)
-            total = objective.value.sum()
+        last = x.is_cpu and bool((batch.steps_left <= 1).all())
+        with self.tools.usage.in_torch():
+            with torch.enable_grad():
+                outputs = self.forward(batch, x)
+                objective = self.objective(batch, outputs.scores)
+            gradient = None if last else self._gradient(objective.value, outputs.terms, x)
         # Scores that are not finite are a finding too.
         gap = objective.gap.detach().nan_to_num(-1.0)
         self.watch(batch, gap)
-        last = x.is_cpu and bool((batch.steps_left <= 1).all())
-        gradient = torch.autograd.grad(total, x, allow_unused=True)[0] if total.requires_grad and not last else None
-        self.tools.usage.torch_seconds += time.perf_counter() - started
         if gradient is None:
             batch.hopeless = batch.full(True)
         else:
-            self._step(batch, gradient.nan_to_num_(0, 0, 0), gap)
+            self._step(batch, gradient, gap)
+
+    def _gradient(self, value: Tensor, terms: Sequence[Tensor], x: Tensor) -> Tensor | None:
+        """In the objective's own units, which a greedy constraint compares with the gap."""
+        gradient = gradient_of(value, x, keep_graph=bool(terms))
+        pulls = [unit(own) for term in terms if (own := gradient_of(term, x, keep_graph=True)) is not None]
+        if gradient is None or not pulls or self.guide is None:
+            return gradient
+        size = length(gradient)
+        return gradient + self.guide.weight * size.masked_fill(size == 0, 1) * torch.stack(pulls).sum(dim=0)
 
     def _step(self, batch: State, gradient: Tensor, gap: Tensor) -> None:
         schedule = self.schedule

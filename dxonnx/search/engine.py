@@ -24,6 +24,7 @@ from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.recorder import FindingRecorder
 from dxonnx.search.shrinking import shrink
 from dxonnx.search.strategies import STRATEGIES
+from dxonnx.search.targets.search import TargetSearch
 from dxonnx.search.tools import SearchTools, Usage
 from dxonnx.search.verifier import Verifier
 
@@ -69,7 +70,7 @@ class Search:
     ) -> None:
         keep_freed_memory()
         settings = context.settings
-        guided = (settings.lambda2 or settings.until_coverage) and context.measured
+        guided = (settings.lambda2 or settings.until_coverage or settings.coverage_steps) and context.measured
         guide = Guide(context) if guided else None
         clock = Clock(settings.max_time, writer.backlog, earlier_seconds)
         predictions = SeedPredictions(context)
@@ -85,6 +86,7 @@ class Search:
         self._loop = Loop(self.tools, self._tell)
         self._stage = "searching"
         self._share = 0.0
+        self._targets: TargetSearch | None = None
 
     @property
     def batch_size(self) -> int:
@@ -102,19 +104,15 @@ class Search:
         self.tools.clock.restart()
 
     def run(self, unshrunk: Sequence[Finding] = (), read: Callable[[Finding], Array] | None = None) -> None:
-        """`unshrunk` are findings from an earlier part of the run, whose inputs `read` gives."""
+        """`read` gives a saved finding's input. Without it, this is a part of a run that stops at the plain search.
+
+        `unshrunk` are findings from an earlier part of the run.
+        """
         try:
             self.judge_seeds()
-            if self._context.settings.until_coverage and self.tools.guide:
-                self.stopped = self._cover(self.tools.guide)
-            else:
-                progresses = self._cycle(0)
-                self.stopped = "finished"
-                if read:
-                    for finding in unshrunk:
-                        progress = progresses[finding.constraint_id or 0]
-                        self.tools.recorder.take_over(progress, finding, read(finding), self._on_event)
-                self._polish(progresses)
+            self.stopped = self._search(unshrunk, read)
+        except _Covered:
+            self.stopped = "coverage_reached"
         except OutOfTime:
             self.stopped = "max_time"
         except KeyboardInterrupt:
@@ -123,14 +121,39 @@ class Search:
         finally:
             self.tools.recorder.moves.close()
 
-    def _cover(self, guide: Guide) -> StopReason:
-        with suppress(_Covered):
-            for cycle in itertools.count(self._done.cycles):
-                before = guide.covered()
-                self._cycle(cycle)
-                if guide.covered() == before:
-                    return "coverage_stalled"
-        return "coverage_reached"
+    def _search(self, unshrunk: Sequence[Finding], read: Callable[[Finding], Array] | None) -> StopReason:
+        settings = self._context.settings
+        guide = self.tools.guide
+        progresses = self._cycle(0)
+        if not settings.until_coverage:
+            for finding in unshrunk:
+                if read:
+                    progress = progresses[finding.constraint_id or 0]
+                    self.tools.recorder.take_over(progress, finding, read(finding), self._on_event)
+            self._polish(progresses)
+        if not (guide and read and len(self._indexes)):
+            return "finished"
+        # A criterion that only counts has no cells to aim at.
+        if settings.coverage_steps and any(criterion.parts for criterion in guide.meter.all()):
+            return self._aim(guide, read)
+        return self._cycle_on(guide) if settings.until_coverage else "finished"
+
+    def _aim(self, guide: Guide, read: Callable[[Finding], Array]) -> StopReason:
+        """Comes after shrinking, which would lose cells that were counted on."""
+        self._stage = "searching for uncovered cells"
+        self._targets = TargetSearch(self.tools, guide, self._loop, self._writer, self._indexes)
+        ended = self._targets.run(read)
+        self._check_coverage()
+        return "coverage_stalled" if ended and self._context.settings.until_coverage else "finished"
+
+    def _cycle_on(self, guide: Guide) -> StopReason:
+        """Without a search for targets, the seeds go through the strategy for as long as that adds coverage."""
+        for cycle in itertools.count(max(self._done.cycles, 1)):
+            before = guide.covered()
+            self._cycle(cycle)
+            if guide.covered() == before:
+                break
+        return "coverage_stalled"
 
     def _cycle(self, cycle: int) -> list[ConstraintProgress]:
         """Takes every seed through the strategy once."""
@@ -152,11 +175,10 @@ class Search:
 
     def _start(self, cycle: int) -> list[ConstraintProgress]:
         context = self._context
-        progresses = []
-        for place, (constraint, unfit) in enumerate(zip(context.constraints, context.unfit, strict=True)):
-            progresses.append(ConstraintProgress.fresh(constraint, place, cycle, len(context.seeds)))
-            if unfit is not None:
-                progresses[place].open[unfit] = False
+        progresses = [
+            ConstraintProgress.fresh(constraint, place, cycle, len(context.seeds), unfit)
+            for place, (constraint, unfit) in enumerate(zip(context.constraints, context.unfit, strict=True))
+        ]
         if cycle == 0:
             for seed, place in self._done.jobs:
                 progresses[place].open[seed] = False
@@ -196,8 +218,7 @@ class Search:
         return np.asarray(seeds[progress.open[seeds] & self.tools.predictions.searchable[seeds] & has_steps])
 
     def _check_coverage(self) -> None:
-        goal = self._context.settings.until_coverage
-        if goal and self.tools.guide and self.tools.guide.least_share() >= goal:
+        if self.tools.guide and self.tools.guide.goal_reached():
             raise _Covered
 
     def _polish(self, progresses: Sequence[ConstraintProgress]) -> None:
@@ -212,6 +233,7 @@ class Search:
                     self._loop.run(plan(self.tools, progress))
 
     def _tell(self) -> None:
-        share = min(max(self._share, self.tools.clock.elapsed() / self.tools.clock.budget), 1)
+        share = self._targets.share if self._targets else self._share
+        share = min(max(share, self.tools.clock.elapsed() / self.tools.clock.budget), 1)
         done = round(_PROGRESS_UNITS * share)
         self._on_event(Progress(self._stage, done, _PROGRESS_UNITS, self.tools.recorder.count))

@@ -24,8 +24,14 @@ class ConstraintProgress:
     found: dict[int, Finding] = field(default_factory=dict)
 
     @classmethod
-    def fresh(cls, constraint: Constraint, place: int, cycle: int, seeds: int) -> "ConstraintProgress":
-        return cls(constraint, place, cycle, np.ones(seeds, bool), np.zeros(seeds, np.int64))
+    def fresh(
+        cls, constraint: Constraint, place: int, cycle: int, seeds: int, unfit: Array | None = None
+    ) -> "ConstraintProgress":
+        """`unfit` are the seeds that break the constraint's rules untouched."""
+        progress = cls(constraint, place, cycle, np.ones(seeds, bool), np.zeros(seeds, np.int64))
+        if unfit is not None:
+            progress.open[unfit] = False
+        return progress
 
     def disagreements(self) -> Array:
         """The seeds whose finding has a margin, unlike one whose output is not finite."""

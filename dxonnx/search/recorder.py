@@ -1,14 +1,15 @@
 """Hands verified findings and the seeds' answers to the run's writer, and keeps the search's books on them."""
 
+import itertools
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
-from dxonnx.runs.records import Finding, Miss, SeedRecord
+from dxonnx.runs.records import Finding, Miss, SeedRecord, Target
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.context import SearchContext
 from dxonnx.search.guide import Guide
@@ -33,6 +34,7 @@ class FindingRecorder:
         self._writer = writer
         self._guide = guide
         self._seen: set[tuple[int, int, int]] = set()
+        self._aimed = sum(finding.target is not None for finding in writer.logs.findings.values())
         self.moves = MoveStore()
         self.count = 0
         """The findings that this search has generated."""
@@ -88,9 +90,36 @@ class FindingRecorder:
             self._guide.meter.add(candidates.inputs[kept], self._context.extras(candidates.index[kept]), seeds)
         return kept
 
+    def record_aimed(
+        self, progress: ConstraintProgress, candidates: Candidates, targets: Sequence[Target], steps: Array
+    ) -> Array:
+        """Tells which candidates are findings, and logs those of them that cover something new. No seed is closed."""
+        found = np.zeros(len(candidates.index), bool)
+        verified = self._verifier.verify(progress, candidates, np.flatnonzero(candidates.verdicts.found))
+        if not verified or not self._guide:
+            return found
+        found[[each.row for each in verified]] = True
+        seeds = np.stack([each.seed for each in verified])
+        adds = self._guide.meter.add(candidates.inputs[found], self._context.extras(candidates.index[found]), seeds)
+        entries = []
+        for each in itertools.compress(verified, adds):
+            index = each.finding.seed_index
+            value = candidates.inputs[each.row]
+            if self._is_new(progress, index, value):
+                self._aimed += 1
+                own = {
+                    "id": f"{each.finding.id}-t{self._aimed}",
+                    "target": targets[each.row],
+                    "steps": int(steps[each.row]),
+                }
+                entries.append((each.finding.model_copy(update=own), value, each.seed, self._extras(index)))
+        self._writer.add(entries)
+        self.count += len(entries)
+        return found
+
     def _is_new(self, progress: ConstraintProgress, index: int, value: Array) -> bool:
-        """A later cycle may arrive at the very input of an earlier one."""
-        if not self._context.settings.until_coverage:
+        """A later cycle, or the search for another target, may arrive at the very input of an earlier one."""
+        if not self._guide:
             return True
         count = len(self._seen)
         self._seen.add((progress.id, index, zlib.crc32(value.tobytes())))

@@ -1,5 +1,8 @@
 """What every attack works with."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dxonnx.search.clock import Clock
@@ -15,6 +18,12 @@ class Usage:
     queries: int = 0
     """Inputs that were put to the models."""
     torch_seconds: float = 0.0
+
+    @contextmanager
+    def in_torch(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.torch_seconds += time.perf_counter() - started
 
 
 @dataclass(frozen=True)

@@ -305,6 +305,10 @@ class Task(ABC):
     def departure(self, scores: Tensor, model: int, reference: Tensor, rivals: Tensor, signs: Tensor) -> ObjectiveValue:
         """DLFuzz's objective: away from one model's own answer on the seed."""
 
+    def on_logits(self) -> Self:
+        """The task whose `support` and `departure` take logits, where they would otherwise take probabilities."""
+        return self
+
     def rivals(self, scores: Array, reference: Array) -> Rivals:
         """A task whose answers are choices has boundaries to cross. Any other has no rivals."""
         shape = (*scores.shape[:2], 0)

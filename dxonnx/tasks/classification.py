@@ -33,7 +33,7 @@ _MOST_RIVALS = 9
 """Classes further down the ranking are hardly ever the easiest to reach."""
 _DLFUZZ_RIVALS = 4
 _DLFUZZ_RIVAL_WEIGHT = 0.5
-"""Both are those of DLFuzz's authors."""
+"""Both are those of DLFuzz's authors, who weigh logits. Their paper weighs all the probabilities alike."""
 _TIE_BREAK = 0.02
 _SURE = 20
 """Trees are flat nearly everywhere, so without gradients the models' leads, up to this many logits, break ties."""
@@ -73,6 +73,7 @@ class Classification(Task):
     classes: Classes
     from_class: int | None = None
     to_class: int | None = None
+    climbs_logits: bool = False
     winner: Literal["highest", "lowest"] | None = None
 
     @classmethod
@@ -253,14 +254,23 @@ class Classification(Task):
         stayed = lead(scores[direction.other], reference)
         return ObjectiveValue(balanced(moved, stayed), self.threshold - moved.minimum(stayed))
 
+    def on_logits(self) -> Self:
+        return replace(self, climbs_logits=True)
+
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        own = scores.gather(1, reference[:, None])[:, 0]
-        return own if self.to_class is None else own - scores[:, self.to_class]
+        if self.climbs_logits:
+            shares = scores
+            own = scores.gather(1, reference[:, None])[:, 0]
+        else:
+            shares = scores.double().softmax(dim=1)
+            # A sure model's own probability rounds to 1 and loses its gradient. The others' keep theirs.
+            own = 1 - shares.scatter(1, reference[:, None], 0).sum(dim=1)
+        return own if self.to_class is None else own - shares[:, self.to_class]
 
     def departure(self, scores: Tensor, model: int, reference: Tensor, rivals: Tensor, signs: Tensor) -> ObjectiveValue:
-        raised = _DLFUZZ_RIVAL_WEIGHT * scores.gather(1, rivals[:, :_DLFUZZ_RIVALS]).sum(dim=1)
-        value = raised - scores.gather(1, reference[:, None])[:, 0]
-        return ObjectiveValue(value, lead(scores, reference) + self.threshold)
+        shares = _DLFUZZ_RIVAL_WEIGHT * scores if self.climbs_logits else scores.double().softmax(dim=1)
+        raised = shares.gather(1, rivals[:, :_DLFUZZ_RIVALS]).sum(dim=1)
+        return ObjectiveValue(raised - self.support(scores, reference, signs), lead(scores, reference) + self.threshold)
 
     def rivals(self, scores: Array, reference: Array) -> Rivals:
         rows = np.arange(len(scores))

@@ -177,6 +177,9 @@ class Combined(Task):
         own = {model: each[:, self._slices[part]] for model, each in scores.items()}
         return self.tasks[part].push_apart(own, direction, self._tensor_reference(part, reference))
 
+    def on_logits(self) -> Self:
+        return replace(self, tasks=tuple(task.on_logits() for task in self.tasks))
+
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
         first, *others = (
             task.support(scores[:, self._slices[part]], self._tensor_reference(part, reference), signs)

@@ -1,6 +1,6 @@
 """Takes one model across its decision boundary."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -62,10 +62,8 @@ class BoundaryAttack(Ascent[BoundaryState]):
         if self._aim.restarts is not None:
             self.restart(batch, self.context.on_device(self._aim.restarts[places]))
 
-    def objective(self, batch: BoundaryState, x: Tensor) -> ObjectiveValue:
-        scores, term = self.scores(batch, x)
-        crossing = self.task.crossing(scores[self._aim.model], batch.reference, batch.rival)
-        return ObjectiveValue(crossing.value + term, crossing.gap)
+    def objective(self, batch: BoundaryState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
+        return self.task.crossing(scores[self._aim.model], batch.reference, batch.rival)
 
     def watch(self, batch: BoundaryState, gap: Tensor) -> None:
         if self._aim.patience:

@@ -51,11 +51,10 @@ class MarginAttack(Ascent[AscentState]):
         if self._restarts:
             self.restart(batch, batch.full(True))
 
-    def objective(self, batch: AscentState, x: Tensor) -> ObjectiveValue:
-        scores, term = self.scores(batch, x)
+    def objective(self, batch: AscentState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
         pushes = push_apart(self.task, scores, self.directions, batch.reference)
         if self._direction is None:
             value = pushes.value.gather(1, pushes.gap.detach().argmin(dim=1, keepdim=True))[:, 0]
         else:
             value = pushes.value[:, self._direction]
-        return ObjectiveValue(value + term, pushes.gap.amin(dim=1))
+        return ObjectiveValue(value, pushes.gap.amin(dim=1))

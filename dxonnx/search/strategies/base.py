@@ -13,6 +13,8 @@ from dxonnx.search.tools import SearchTools
 _MOST_STEPS = ((50_000_000, 600), (1_000_000_000, 160))
 """Below so many multiplications an input, so many steps: a default run takes minutes whatever the models."""
 _MOST_STEPS_OF_LARGE_MODELS = 24
+_UNTIL_COVERAGE_SHARE = 4
+"""A run that is there for its coverage spends most of its steps on that."""
 
 
 class Strategy(ABC):
@@ -34,8 +36,8 @@ class Strategy(ABC):
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         """All the passes are taken from it before the first one runs."""
 
-    def defaults(self, form: InputSpec, guided: bool) -> dict[str, float]:
-        """Its own values for the settings that were left open. `guided` says that coverage was asked for."""
+    def defaults(self, form: InputSpec) -> dict[str, float]:
+        """Its own values for the settings that were left open."""
         return {}
 
     def with_defaults(
@@ -43,6 +45,19 @@ class Strategy(ABC):
     ) -> SearchSettings:
         """`cost` is the multiplications for one input in all the models."""
         affordable = next((steps for limit, steps in _MOST_STEPS if cost < limit), _MOST_STEPS_OF_LARGE_MODELS)
-        defaults = {"steps": min(self.steps, affordable), "lambda1": 1.0, "lambda2": 0.0}
-        defaults |= self.defaults(form, criterion_named or settings.until_coverage is not None)
+        steps = settings.steps or min(self.steps, affordable)
+        defaults = {
+            "steps": steps,
+            "coverage_steps": steps * self._coverage_share(settings, criterion_named),
+            "objective": "probabilities",
+            "lambda1": 1.0,
+            "lambda2": 0.0,
+            **self.defaults(form),
+        }
         return settings.model_copy(update={key: x for key, x in defaults.items() if getattr(settings, key) is None})
+
+    def _coverage_share(self, settings: SearchSettings, criterion_named: bool) -> int:
+        """The steps of the search for targets, for each of the plain search's. A `lambda2` of 0 asks for none."""
+        if not self.needs_gradients or settings.lambda2 == 0:
+            return 0
+        return _UNTIL_COVERAGE_SHARE if settings.until_coverage else int(criterion_named)

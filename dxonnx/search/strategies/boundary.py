@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dxonnx.inputs.form import InputSpec
 from dxonnx.search.ascent import BOLD
 from dxonnx.search.attack import Pass, one_pass
 from dxonnx.search.attacks.evolution import evolve, opening_steps
@@ -14,8 +13,6 @@ from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.strategies.crossings import QUICK_STEPS, Crossings
 from dxonnx.search.tools import SearchTools
 
-_COVERAGE_WEIGHT = 5.0
-"""Below this, the coverage term hardly turns a signed step."""
 _BUDGET_A_LONG_PUSH = 80
 """The budget pays for a longer push in one more direction with each so many steps."""
 
@@ -23,9 +20,6 @@ _BUDGET_A_LONG_PUSH = 80
 class Boundary(Strategy):
     name = "boundary"
     steps = 600
-
-    def defaults(self, form: InputSpec, guided: bool) -> dict[str, float]:
-        return {"lambda2": _COVERAGE_WEIGHT} if guided else {}
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         constraint = progress.constraint

@@ -1,72 +1,95 @@
 """DeepXplore (Pei, Cao, Yang and Jana, SOSP 2017), on valid inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.inputs.form import Array, FeatureType, InputSpec
 from dxonnx.inputs.types import input_type
 from dxonnx.search.ascent import BOLD, Ascent, AscentState
 from dxonnx.search.attack import Pass, one_pass
 from dxonnx.search.attacks.margin import directions_of, push_apart
+from dxonnx.search.gradients import with_unit_slope
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.tools import SearchTools
+from dxonnx.streams import Streams, mix
 from dxonnx.tasks.base import ObjectiveValue
 
-_LAMBDA2 = 0.1
+_IMAGES = {"lambda1": 1.0, "lambda2": 0.1}
 _STEP_IN_LEVELS = 10
-_STEP_FOR_TABLES = 0.1
-"""All three are the paper's."""
+_TABLES = {"lambda1": 2.0, "lambda2": 0.1, "step_size": 0.1}
+_FLAGS = {"lambda1": 1.0, "lambda2": 0.5}
+"""The paper's settings for images, for PDF files and for Drebin's apps, where a step sets one flag."""
+_PATIENCE = 4
+_PROGRESS = 0.01
+"""A climb has stopped after so many steps of which none took this share off the gap."""
 
 
 class DeepXplore(Strategy):
     name = "deepxplore"
     steps = 50
 
-    def defaults(self, form: InputSpec, guided: bool) -> dict[str, float]:
-        step = _STEP_FOR_TABLES
+    def defaults(self, form: InputSpec) -> dict[str, float]:
         if input_type(form).shares_one_scale:
-            step = _STEP_IN_LEVELS / 255 * (form.high - form.low)
-        return {"lambda2": _LAMBDA2, "step_size": step}
+            return {**_IMAGES, "step_size": _STEP_IN_LEVELS / 255 * (form.high - form.low)}
+        return _FLAGS if form.features and (form.features.types == FeatureType.BINARY).all() else _TABLES
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
-        yield one_pass(DeepXploreAttack(tools, progress), tools.context.steps)
+        """The paper draws another model each time that it comes round to a seed. Here each model has one turn."""
+        for turn in range(len(tools.context.movers)):
+            yield one_pass(DeepXploreAttack(tools, progress, turn), tools.context.steps)
 
 
 class DeepXploreState(AscentState):
     mover: Tensor
     """The model that each row is to move."""
     signs: Tensor
+    idle: Tensor
+    """The steps since the gap last fell."""
 
 
 class DeepXploreAttack(Ascent[DeepXploreState]):
-    """Algorithm 1: lower one model's score for the seed's answer, raise the others', and raise a new neuron."""
+    """Algorithm 1: lower one model's probability of the seed's answer, raise the others', and raise a new neuron."""
 
     state = DeepXploreState
 
-    def __init__(self, tools: SearchTools, progress: ConstraintProgress) -> None:
+    def __init__(self, tools: SearchTools, progress: ConstraintProgress, turn: int = 0) -> None:
         context = tools.context
         schedule = replace(BOLD, momentum=0.0, stride=context.settings.step_size)
         super().__init__(tools, progress, context.with_gradients, schedule)
         self._directions = directions_of(context)
+        self._turn = turn
 
     def prepare(self, batch: DeepXploreState, places: Array) -> None:
         super().prepare(batch, places)
         movers = torch.tensor(self.context.movers, device=self.context.device)
-        # A row's first number gives its sign, so the model is drawn by its second.
-        batch.mover = movers[batch.streams().integers(len(movers), 2)[:, 1]]
+        # The same draw at every turn, so that a seed's turns go through the models.
+        key = mix(
+            self.context.on_device(batch.index), self.context.settings.rng_seed, self.progress.id, self.progress.cycle
+        )
+        batch.mover = movers[(Streams(key).integers(len(movers)) + self._turn) % len(movers)]
         batch.signs = batch.streams().signs()
+        batch.idle = torch.zeros_like(batch.age)
 
-    def objective(self, batch: DeepXploreState, x: Tensor) -> ObjectiveValue:
-        scores, term = self.scores(batch, x)
-        lambda1 = self.context.settings.lambda1 or 0.0
+    def watch(self, batch: DeepXploreState, gap: Tensor) -> None:
+        """A climb that has come to a stop leaves its steps to the next model's turn."""
+        batch.idle = torch.where(gap < batch.best_gap - _PROGRESS * gap.abs(), 0, batch.idle + 1)
+        if self._turn < len(self.context.movers) - 1:
+            batch.hopeless = batch.idle >= _PATIENCE
+        super().watch(batch, gap)
+
+    def objective(self, batch: DeepXploreState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
+        settings = self.context.settings
+        precise = {model: own.double() for model, own in scores.items()}
         supports = [
-            self.task.support(own, batch.reference, batch.signs) * torch.where(batch.mover == model, -lambda1, 1.0)
-            for model, own in scores.items()
+            self.task.support(own, batch.reference, batch.signs)
+            * torch.where(batch.mover == model, -(settings.lambda1 or 0.0), 1.0)
+            for model, own in precise.items()
         ]
+        value = torch.stack(supports, dim=1).sum(dim=1)
         with torch.no_grad():
             gap = push_apart(self.task, scores, self._directions, batch.reference).gap.amin(dim=1)
-        return ObjectiveValue(torch.stack(supports, dim=1).sum(dim=1) + term, gap)
+        return ObjectiveValue(with_unit_slope(value, list(precise.values())), gap)

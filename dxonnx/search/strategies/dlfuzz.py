@@ -1,6 +1,6 @@
 """DLFuzz (Guo, Jiang, Zhao, Chen and Sun, ESEC/FSE 2018), on valid inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import torch
@@ -13,6 +13,7 @@ from dxonnx.models.activations import Activations
 from dxonnx.search.ascent import BOLD, Ascent, AscentState
 from dxonnx.search.attack import Pass, Work
 from dxonnx.search.batch import BatchState, choose
+from dxonnx.search.gradients import with_unit_slope
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.tools import SearchTools
@@ -39,7 +40,7 @@ class DLFuzz(Strategy):
     name = "dlfuzz"
     steps = 50
 
-    def defaults(self, form: InputSpec, guided: bool) -> dict[str, float]:
+    def defaults(self, form: InputSpec) -> dict[str, float]:
         return {"lambda2": _LAMBDA}
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
@@ -58,10 +59,8 @@ class DLFuzzState(AscentState):
     signs: Tensor
     rivals: Tensor
     # The rest is there only where coverage guides.
-    neurons: Tensor
-    next_neurons: Tensor
-    """The present mutant's targets, and those of the next one."""
-    seed_activations: Tensor
+    next_targets: Tensor
+    """Those of the next mutant."""
     queue: Tensor
     """`(batch, queue length, move)`."""
     queued: Tensor
@@ -77,46 +76,42 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
         schedule = replace(BOLD, momentum=0.0, stride=tools.context.settings.step_size)
         super().__init__(tools, progress, [model], schedule)
         self._model = model
-        self._torch_model = self.context.torch_model(model)
-        self._criterion = self.guide.criterion(self._torch_model) if self.guide else None
+        self._criterion = self.criterion(model)
+
+    def criterion(self, model: int) -> Criterion | None:
+        """DLFuzz counts what every mutant covers, though only findings are kept."""
+        return self.guide.of_mutants(self.context.torch_model(model)) if self.guide else None
 
     def prepare(self, batch: DLFuzzState, places: Array) -> None:
         super().prepare(batch, places)
         batch.signs = batch.streams().signs()
         batch.rivals = self.context.on_device(self.tools.predictions.rivals[batch.index, self._model]).long()
         if self._criterion is not None:
-            activations = self._torch_model.activations(batch.seeds, self.context.extras(batch.index), before=True)
-            batch.neurons = batch.next_neurons = self._choose(self._criterion, activations, batch)
-            batch.seed_activations = activations.before
+            batch.next_targets = batch.targets[self._model]
             batch.queue = batch.moves[:, None].repeat(1, _QUEUE_LENGTH, 1)
             batch.queued = torch.zeros_like(batch.age)
 
-    @torch.no_grad()
-    def _choose(self, criterion: Criterion, activations: Activations, batch: DLFuzzState) -> Tensor:
+    def choose_targets(self, criterion: Criterion, readings: Tensor, batch: DLFuzzState) -> Tensor:
         if isinstance(criterion, NeuronCoverage):
-            return criterion.choose_by_rules(activations, self.context.settings.neuron_rules, batch.streams())
-        return criterion.choose(activations, batch.streams())
+            return criterion.choose_by_rules(readings, self.context.settings.neuron_rules, batch.streams())
+        return super().choose_targets(criterion, readings, batch)
 
     def size(self, batch: DLFuzzState) -> Tensor:
         return (_FIRST_SIZE * _GROWTH ** batch.age.clamp(max=_OLDEST)).clamp(max=_LARGEST_SIZE)
 
-    def objective(self, batch: DLFuzzState, x: Tensor) -> ObjectiveValue:
-        extras = self.context.extras(batch.index)
-        term: Tensor | float = 0.0
-        if self._criterion is None:
-            scores = self._torch_model.scores(x, extras)
-        else:
-            activations = self._torch_model.activations(x, extras, before=True)
-            scores = activations.scores
-            term = (self.context.settings.lambda2 or 0) * self._criterion.term(activations, batch.neurons)
-            self._enqueue(self._criterion, batch, activations, x.detach())
-        departure = self.task.departure(scores, self._model, batch.reference, batch.rivals, batch.signs)
-        return ObjectiveValue(departure.value + term, departure.gap)
+    def objective(self, batch: DLFuzzState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
+        own = scores[self._model].double()
+        departure = self.task.departure(own, self._model, batch.reference, batch.rivals, batch.signs)
+        return ObjectiveValue(with_unit_slope(departure.value, [own]), departure.gap.float())
 
     @torch.no_grad()
-    def _enqueue(self, criterion: Criterion, batch: DLFuzzState, activations: Activations, x: Tensor) -> None:
+    def observe(self, batch: DLFuzzState, activations: Activations, readings: Tensor, x: Tensor) -> None:
+        """Queues the mutants that add coverage and lie near their seeds."""
+        criterion = self._criterion
+        assert criterion is not None
+        # Only the pair criteria look at the seed, and their readings are the values before the activations.
         origin = Activations((), {}, activations.scores)
-        origin.before = batch.seed_activations
+        origin.before = batch.seed_readings[self._model]
         seeds = batch.seeds.nan_to_num().flatten(1)
         near = (x.nan_to_num().flatten(1) - seeds).norm(dim=1) < _NEAR * seeds.norm(dim=1)
         joins = criterion.update(activations, origin) & near & (batch.age > 0) & (batch.queued < _QUEUE_LENGTH)
@@ -124,7 +119,7 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
         batch.queue = torch.where(place[..., None], batch.moves[:, None], batch.queue)
         batch.queued = batch.queued + joins
         if _at_turn(batch).any():
-            batch.next_neurons = self._choose(criterion, activations, batch)
+            batch.next_targets = self.choose_targets(criterion, readings.detach(), batch)
 
     def advance(self, batch: DLFuzzState) -> None:
         """After a mutant's steps, the next in the queue has its turn. With none left, the climb goes on."""
@@ -135,7 +130,7 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
         batch.moves = choose(pops, batch.queue[:, 0], batch.moves)
         batch.queue = choose(pops, batch.queue.roll(-1, dims=1), batch.queue)
         batch.queued = batch.queued - pops.long()
-        batch.neurons = choose(_at_turn(batch), batch.next_neurons, batch.neurons)
+        batch.targets = {self._model: choose(_at_turn(batch), batch.next_targets, batch.targets[self._model])}
 
 
 def _at_turn(batch: BatchState) -> Tensor:

@@ -1,0 +1,91 @@
+"""Which of a model's uncovered cells get a search next, and when one is given up."""
+
+import bisect
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from dxonnx.criteria.base import Criterion
+from dxonnx.inputs.form import Array
+from dxonnx.runs.attempts import Attempt
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.targets.starts import Starts
+
+_ROUNDS = (1, 3, 7)
+"""The tries that a cell has had under one constraint after each round. A round's tries run side by side."""
+_HOPE = (math.inf, 0.7, 0.3)
+"""A cell gets each round if at most this share of the way to it was left."""
+_DRAWN = 65_536
+"""Of more untried cells, this many are drawn at a time."""
+_WEIGHED = 4
+"""The cells to try are the nearest of this many times as many, so that a short budget goes where it can gain."""
+
+
+class Agenda:
+    """Every cell gets a first try before any gets a second. It follows from the run's attempts, and so resumes."""
+
+    def __init__(
+        self, criterion: Criterion, starts: Starts, progresses: Sequence[ConstraintProgress], rng: np.random.Generator
+    ) -> None:
+        self._criterion = criterion
+        self._starts = starts
+        self._progresses = progresses
+        self._rng = rng
+        self._left: dict[int, dict[int, list[float]]] = defaultdict(dict)
+        """By cell and constraint, what each try left."""
+        self._untried = np.zeros(0, np.int64)
+
+    @cached_property
+    def constraints(self) -> list[ConstraintProgress]:
+        """Those whose rules some seed keeps to. It is for once the seeds are measured."""
+        return [progress for progress in self._progresses if progress.open[self._starts.seeds].any()]
+
+    def add(self, attempts: Iterable[Attempt]) -> None:
+        for attempt in attempts:
+            self._left[attempt.cell].setdefault(attempt.constraint_id, []).append(attempt.left)
+
+    def next_tries(self, cell: int, constraint: int) -> range:
+        """The numbers of the cell's next round of tries under this constraint. None are left once it is given up."""
+        left = self._left.get(cell, {}).get(constraint, ())
+        turn = bisect.bisect_right(_ROUNDS, len(left))
+        if turn == len(_ROUNDS) or min(left, default=0) > _HOPE[turn]:
+            return range(0)
+        return range(len(left), _ROUNDS[turn])
+
+    def uncovered(self, cells: Array) -> Array:
+        return np.asarray(cells[~self._criterion.covered[cells].cpu().numpy()])
+
+    def take(self, count: int) -> Array:
+        """At most `count` cells, and none once all are covered or given up."""
+        fresh = self._take_untried(count)
+        return fresh if len(fresh) else self._retries()[:count]
+
+    def _take_untried(self, count: int) -> Array:
+        self._untried = self.uncovered(self._untried)
+        if not len(self._untried):
+            self._untried = self._draw()
+        weighed, rest = np.split(self._untried, [_WEIGHED * count])
+        if len(weighed) > count:
+            weighed = weighed[self._starts.shortfalls(weighed).min(axis=0).argsort(kind="stable")]
+        self._untried = np.append(rest, weighed[count:])
+        return weighed[:count]
+
+    def _draw(self) -> Array:
+        untried = (self._criterion.possible() & ~self._criterion.covered).cpu().numpy()
+        untried[list(self._left)] = False
+        cells = np.flatnonzero(untried)
+        return self._rng.choice(cells, min(len(cells), _DRAWN), replace=False)
+
+    def _retries(self) -> Array:
+        """Those with the fewest tries first, and of those the ones that came nearest."""
+
+        def rank(cell: int) -> tuple[int, float]:
+            left = [share for own in self._left[cell].values() for share in own]
+            return len(left), min(left)
+
+        cells = self.uncovered(np.array(list(self._left), np.int64)).tolist()
+        wanted = [cell for cell in cells if any(self.next_tries(cell, each.id) for each in self.constraints)]
+        return np.array(sorted(wanted, key=rank), np.int64)

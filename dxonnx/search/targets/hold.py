@@ -1,0 +1,91 @@
+"""The second half of a target's search: pushes the models apart while the input keeps covering the target."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxonnx.constraints.base import per_row
+from dxonnx.inputs.form import Array
+from dxonnx.runs.records import Target
+from dxonnx.search.attack import Settled
+from dxonnx.search.attacks.margin import directions_of, push_apart
+from dxonnx.search.batch import choose
+from dxonnx.search.gradients import gradient_of, unit
+from dxonnx.search.targets.aimed import SURE, AimedAttack, AimedState, Position
+from dxonnx.search.verifier import Candidates
+from dxonnx.tasks.base import ObjectiveValue
+
+_HALVINGS = 6
+"""They find the target's share of a step to one part in 64."""
+
+
+class Hold(AimedAttack[AimedState]):
+    """A row ends with a disagreement that covers its target or, at its last step, with the one that came nearest.
+
+    Either is kept only if it covers something new.
+    """
+
+    state = AimedState
+
+    def climb(self, batch: AimedState, position: Position) -> None:
+        push = self._push(batch, position)
+        towards_target = position.towards_target()
+        apart = gradient_of(push.value, position.x)
+        with torch.no_grad():
+            shortfall = position.shortfall.nan_to_num(torch.inf)
+            # Scores that are not finite are a finding too.
+            better = (push.gap.nan_to_num(-1.0) <= 0) & (shortfall < batch.least)
+            batch.candidates = choose(better, batch.moves, batch.candidates)
+            batch.least = torch.where(better, shortfall, batch.least)
+            last = batch.age >= batch.steps - 1
+            batch.ready = (batch.least < SURE) | (last & batch.least.isfinite())
+            if apart is None:
+                batch.hopeless = batch.full(True)
+            else:
+                batch.moves = self._step(batch, position, self.with_momentum(batch, apart), towards_target)
+
+    def _push(self, batch: AimedState, position: Position) -> ObjectiveValue:
+        """In the direction that is nearest a finding."""
+        context = self.context
+        extras = context.extras(batch.index)
+        scores = {self.targets.model: position.activations.scores}
+        for model in context.with_gradients:
+            if model not in scores:
+                scores[model] = context.torch_model(model).scores(position.x, extras)
+        pushes = push_apart(self.task, dict(sorted(scores.items())), directions_of(context), batch.reference)
+        gap, nearest = pushes.gap.detach().min(dim=1, keepdim=True)
+        return ObjectiveValue(pushes.value.gather(1, nearest)[:, 0], gap[:, 0])
+
+    def _step(self, batch: AimedState, position: Position, apart: Tensor, towards_target: Tensor) -> Tensor:
+        """Gives the target the least share of the step that its gradient says will hold it, found by bisection.
+
+        In a narrow cell the share may be below 0, to make up for a push that would carry the input out at the far side.
+        """
+        size = self.schedule.size(batch)
+        pull = unit(towards_target)
+        needed = position.shortfall + self.criterion.depth
+
+        def moved(share: Tensor) -> Tensor:
+            share = per_row(share, pull)
+            return self.moved(batch, (1 - share.abs()) * apart + share * pull, size)
+
+        low = batch.full(-1.0 if self.criterion.two_sided else 0.0)
+        high = batch.full(1.0)
+        for _ in range(_HALVINGS + self.criterion.two_sided):
+            share = (low + high) / 2
+            holds = self.gain(batch, moved(share), position.x, towards_target) >= needed
+            low = torch.where(holds, low, share)
+            high = torch.where(holds, share, high)
+        return moved(high)
+
+    def settle(self, batch: AimedState, rows: Array, candidates: Candidates) -> Settled:
+        subject = self.criterion.subject
+        places = batch.target[rows]
+        aims = [
+            Target(model=subject.name, criterion=self.criterion.name, cell=cell)
+            for cell in self.targets.cells[places].tolist()
+        ]
+        over = self.tools.recorder.record_aimed(self.progress, candidates, aims, self.targets.steps[places])
+        judged = self.context.on_device(np.isin(np.arange(len(batch)), rows))
+        batch.least = batch.least.masked_fill(judged, torch.inf)
+        return Settled(over, np.zeros_like(over))

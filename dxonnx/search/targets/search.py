@@ -1,0 +1,220 @@
+"""Takes the models' uncovered cells through their searches, within the budget."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from dxonnx.criteria.base import Criterion
+from dxonnx.inputs.form import Array
+from dxonnx.memory import in_batches
+from dxonnx.runs.attempts import Attempt
+from dxonnx.runs.records import Finding
+from dxonnx.runs.writer import RunWriter
+from dxonnx.search.ascent import BOLD, Schedule
+from dxonnx.search.attack import Work
+from dxonnx.search.guide import Guide
+from dxonnx.search.loop import Loop
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.targets.agenda import Agenda
+from dxonnx.search.targets.aimed import Targets
+from dxonnx.search.targets.hold import Hold
+from dxonnx.search.targets.reach import Reach
+from dxonnx.search.targets.starts import Starts
+from dxonnx.search.tools import SearchTools
+
+
+@dataclass(frozen=True)
+class _Effort:
+    reach: Schedule
+    reach_steps: int
+    patience: float
+    hold: Schedule
+    hold_steps: int
+
+
+_FIRST = _Effort(BOLD, 12, 6, Schedule(first_size=0.6, last_size=0.05), 16)
+"""Most cells that can be covered at all are covered by one short try."""
+_THOROUGH = Schedule(first_size=0.6, last_size=0.02, momentum=0.75, explore=True)
+_AGAIN = _Effort(_THOROUGH, 32, 30, replace(_THOROUGH, first_size=0.4), 32)
+_LAST_SHARE = 0.95
+"""The rest of the budget would go in batches of a few rows, which take far longer for each."""
+_LEAST_LEFT = 1e-4
+"""Keeps a near miss apart from a cell that was reached."""
+
+
+@dataclass(frozen=True)
+class _Model:
+    place: int
+    criterion: Criterion
+    starts: Starts
+    agenda: Agenda
+
+
+class TargetSearch:
+    """For after the plain search of the seeds at `indexes`. The models take turns, each with a batch of cells."""
+
+    def __init__(self, tools: SearchTools, guide: Guide, loop: Loop, writer: RunWriter, indexes: Array) -> None:
+        context = tools.context
+        self._tools = tools
+        self._context = context
+        self._guide = guide
+        self._loop = loop
+        self._writer = writer
+        self._indexes = indexes
+        self._progresses = [
+            ConstraintProgress.fresh(constraint, place, 0, len(context.seeds), unfit)
+            for place, (constraint, unfit) in enumerate(zip(context.constraints, context.unfit, strict=True))
+        ]
+        self._budget = (context.settings.coverage_steps or 0) * len(indexes) * len(context.constraints)
+        self._spent = 0
+
+    @property
+    def share(self) -> float:
+        """Of the budget, what is spent."""
+        return self._spent / max(self._budget, 1)
+
+    @torch.no_grad()
+    def run(self, read: Callable[[Finding], Array]) -> bool:
+        """Tells whether it came to its end within the budget. `read` gives a saved finding's input."""
+        self._writer.flush()
+        attempts = self._writer.logs.attempts
+        self._spent = sum(attempt.steps for attempt in attempts)
+        self._guide.forget()
+        waiting = self._models(attempts)
+        self._cover_findings(read)
+        while waiting:
+            if self.share > _LAST_SHARE:
+                return False
+            model = waiting.pop(0)
+            if self._guide.is_enough(model.criterion):
+                continue
+            cells = model.agenda.take(self._turn_size(len(waiting) + 1))
+            if not len(cells):
+                continue
+            if not self._turn(model, cells):
+                return False
+            waiting.append(model)
+        return True
+
+    def _timed(self, kind: str, count: int, work: Callable[[slice], None]) -> None:
+        """In batches, for as long as there is time."""
+        clock = self._tools.clock
+
+        def batch(rows: slice) -> None:
+            start = rows.start
+            while start < rows.stop:
+                size = clock.affords(kind, rows.stop - start)
+                since = clock.elapsed()
+                work(slice(start, start + size))
+                clock.record(kind, size, since)
+                self._tools.usage.queries += size
+                start += size
+
+        in_batches(count, self._loop.batch_size, batch)
+
+    def _models(self, attempts: Sequence[Attempt]) -> list[_Model]:
+        """Measures the seeds, and gives the models that have cells and seeds to start from."""
+        context = self._context
+        models = []
+        for place in context.with_gradients:
+            criterion = self._guide.criterion(context.torch_model(place))
+            if criterion is not None:
+                starts = Starts(criterion)
+                rng = np.random.default_rng([context.settings.rng_seed, place, int(self._indexes[0]), len(attempts)])
+                agenda = Agenda(criterion, starts, self._progresses, rng)
+                agenda.add(attempt for attempt in attempts if attempt.model == criterion.subject.name)
+                models.append(_Model(place, criterion, starts, agenda))
+
+        def measure(rows: slice) -> None:
+            seeds = self._indexes[rows]
+            x = context.tensor(context.seeds.take(seeds))
+            for model in models:
+                activations = context.torch_model(model.place).activations(x, context.extras(seeds), before=True)
+                model.criterion.update(activations)
+                model.starts.add(seeds, activations, self._tools.predictions.searchable[seeds])
+
+        self._timed("measuring seeds", len(self._indexes), measure)
+        return [model for model in models if model.agenda.constraints]
+
+    def _cover_findings(self, read: Callable[[Finding], Array]) -> None:
+        """As they are saved, since shrinking changes what a finding covers."""
+        context = self._context
+        findings = [finding for finding in self._writer.logs.findings.values() if finding.origin == "generated"]
+
+        def measure(rows: slice) -> None:
+            seeds = np.array([finding.seed_index for finding in findings[rows]])
+            inputs = np.stack([read(finding) for finding in findings[rows]])
+            self._guide.meter.add(inputs, context.extras(seeds), context.seeds.take(seeds))
+
+        self._timed("measuring findings", len(findings), measure)
+
+    def _turn_size(self, models: int) -> int:
+        """A batch, or as many cells as one model's share of what is left of the budget is sure to pay for."""
+        steps = (_FIRST.reach_steps + _FIRST.hold_steps) * len(self._progresses)
+        return max(min((self._budget - self._spent) // (steps * models), self._loop.batch_size), 1)
+
+    def _turn(self, model: _Model, cells: Array) -> bool:
+        """Searches for the cells under each constraint in turn. False if the budget pays for none of them."""
+        spent = self._spent
+        for progress in model.agenda.constraints:
+            wanted = [
+                (cell, number)
+                for cell in model.agenda.uncovered(cells).tolist()
+                for number in model.agenda.next_tries(cell, progress.id)
+            ]
+            first = [(cell, number) for cell, number in wanted if not number]
+            again = [(cell, number) for cell, number in wanted if number]
+            for effort, own in ((_FIRST, first), (_AGAIN, again)):
+                affordable = max(self._budget - self._spent, 0) // (effort.reach_steps + effort.hold_steps)
+                if own and affordable:
+                    self._search(model, progress, effort, *np.array(own[:affordable], np.int64).T.copy())
+        return self._spent > spent
+
+    def _search(self, model: _Model, progress: ConstraintProgress, effort: _Effort, cells: Array, tries: Array) -> None:
+        usable = np.flatnonzero(progress.open[model.starts.seeds])
+        shortfalls = model.starts.shortfalls(cells)
+        columns = np.arange(len(cells))
+        # The second try is a longer one from the same seed. Each later one takes the next nearest.
+        rank = (tries - 1).clip(0) % len(usable)
+        rows = usable[shortfalls[usable].argsort(axis=0, kind="stable")[rank, columns]]
+        targets = Targets(
+            model=model.place,
+            criterion=model.criterion,
+            cells=cells,
+            seeds=model.starts.seeds[rows],
+            seed_readings=model.starts.readings[rows],
+            tries=tries,
+            steps=np.zeros(len(cells), np.int64),
+        )
+        reach = Reach(self._tools, progress, targets, effort.reach, effort.patience)
+        self._loop.run([Work(reach, targets.seeds, effort.reach_steps)])
+        if reach.moves:
+            reached = np.array(list(reach.moves))
+            hold = Hold(self._tools, progress, targets, reached, effort.hold)
+            moves = torch.stack(list(reach.moves.values()))
+            self._loop.run([Work(hold, targets.seeds[reached], effort.hold_steps, moves)])
+        attempts = self._attempts(model, progress, reach, shortfalls[rows, columns])
+        self._writer.add_attempts(attempts)
+        model.agenda.add(attempts)
+        self._spent += int(targets.steps.sum())
+
+    def _attempts(self, model: _Model, progress: ConstraintProgress, reach: Reach, at_start: Array) -> list[Attempt]:
+        targets = reach.targets
+        neurons = model.criterion.neurons(self._context.on_device(targets.cells))
+        active = reach.active | (neurons is None or model.starts.active[neurons].cpu().numpy())
+        with np.errstate(invalid="ignore"):
+            shares = np.nan_to_num(reach.least / at_start.clip(_LEAST_LEFT), nan=1).clip(_LEAST_LEFT, 1)
+        return [
+            Attempt(
+                model=model.criterion.subject.name,
+                cell=int(targets.cells[place]),
+                seed_index=int(targets.seeds[place]),
+                constraint_id=progress.id,
+                steps=int(targets.steps[place]),
+                left=0 if place in reach.moves else round(float(shares[place]), 4),
+                dead=not active[place],
+            )
+            for place in np.flatnonzero(~np.isnan(reach.least)).tolist()
+        ]

@@ -144,7 +144,7 @@ def test_until_coverage_covers_what_the_plain_search_does_not(lenets, digits):
     judge.check_images("run", [judge.scorer(path) for path in lenets[1:]], linf=26)
     assert sum(entry.covered for entry in run.coverage) > sum(entry.covered for entry in plain.coverage) + 15
     saved = np.stack([*seeds, *(judge.read("run", finding.file) for finding in run.findings)])
-    again = dxonnx.coverage(lenets[1:], saved, neuron_threshold=0.75)
+    again = dxonnx.coverage(lenets[1:], saved, neuron_threshold=0.75, config={"models": {"default": {"divide": 255}}})
     assert [entry.covered for entry in again.coverage] == [entry.covered for entry in run.coverage]
 
 

@@ -117,9 +117,10 @@ def test_a_directed_search(lenets, digits):
     assert all(f.predictions[1] == 9 and 4 in f.predictions and set(f.seed_predictions) == {4} for f in generated(run))
 
 
-def test_until_coverage_goes_on_until_it_stalls_or_arrives(lenets, digits):
+def test_until_coverage_without_guidance_cycles_until_it_stalls_or_arrives(lenets, digits):
     def search(goal):
-        return dxonnx.fuzz(lenets, digits[0][:10], constraints=["occlusion", "lighting"], steps=30, until_coverage=goal)
+        options = {"constraints": ["occlusion", "lighting"], "steps": 30, "lambda2": 0}
+        return dxonnx.fuzz(lenets, digits[0][:10], until_coverage=goal, **options)
 
     stalled = search(1.0)
     assert stalled.info.stopped == "coverage_stalled"

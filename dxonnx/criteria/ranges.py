@@ -32,6 +32,10 @@ class _Ranged(Criterion):
     def neurons(self, cells: Tensor) -> Tensor:
         return cells // self._cells_a_neuron
 
+    def effort(self, readings: Tensor, cells: Tensor) -> Tensor:
+        """A neuron that never moved in the profile lies right at its bound, and yet is unlikely to pass it."""
+        return super().effort(readings, cells) + (self.span == 0)[self.neurons(cells)]
+
     def _short_of_high(self, readings: Tensor, neurons: Tensor) -> Tensor:
         return ((self.high + self.slack)[neurons] - readings.gather(1, neurons)) / self.unit[neurons]
 

@@ -204,8 +204,8 @@ class TargetSearch:
         targets = reach.targets
         neurons = model.criterion.neurons(self._context.on_device(targets.cells))
         active = reach.active | (neurons is None or model.starts.active[neurons].cpu().numpy())
-        with np.errstate(invalid="ignore"):
-            shares = np.nan_to_num(reach.least / at_start.clip(_LEAST_LEFT), nan=1).clip(_LEAST_LEFT, 1)
+        shares = np.ones(len(at_start))
+        np.divide(reach.least, at_start, out=shares, where=(reach.least < at_start) & (at_start > 0))
         return [
             Attempt(
                 model=model.criterion.subject.name,
@@ -213,7 +213,7 @@ class TargetSearch:
                 seed_index=int(targets.seeds[place]),
                 constraint_id=progress.id,
                 steps=int(targets.steps[place]),
-                left=0 if place in reach.moves else round(float(shares[place]), 4),
+                left=0 if place in reach.moves else max(round(float(shares[place]), 4), _LEAST_LEFT),
                 dead=not active[place],
             )
             for place in np.flatnonzero(~np.isnan(reach.least)).tolist()

@@ -19,11 +19,21 @@ from dxonnx.cli import console, options
 )
 @options.together(options.criteria, options.lambda2, options.budget)
 @click.option("--rng-seed", "rng_seeds", multiple=True, type=int, metavar="N", help="Repeatable.  [default: 0, 1, 2]")
+@click.option(
+    "--mutants",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="How many faults to plant in copies of the models, for the findings to catch. 0 for none.  [default: 60]",
+)
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the JSON and the plots.  [default: a new one here]")
 @options.together(options.overwrite, options.device, options.as_json)
 @options.op_libraries
 def command(out: Path | None, as_json: bool, **given: Any) -> None:
-    """Run each strategy unguided and under each criterion, and `random`, at one budget (50 steps by default)."""
+    """Run each strategy unguided and under each criterion, and `random`, at equal numbers of model calls.
+
+    Each searches as `fuzz` would, with 50 steps by default, and then goes round the seeds again until it has had as
+    many calls as the costliest.
+    """
     from dxonnx.api.compare import compare
 
     out = out or options.free_folder("dxonnx-compare", given["overwrite"])
@@ -32,4 +42,4 @@ def command(out: Path | None, as_json: bool, **given: Any) -> None:
     if as_json:
         console.print_json(result.model_dump(mode="json"))
     else:
-        console.show([result.table(), result.budget(), f"The plots are in {out / 'compare.html'}"])
+        console.show([result.table(), *result.explanation(), f"The plots are in {out / 'compare.html'}"])

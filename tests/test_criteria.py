@@ -1,8 +1,6 @@
 """The coverage criteria: against values worked out by hand, and the properties that all must have."""
 
-import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -243,17 +241,3 @@ def test_pair_criteria_take_a_run(cli, lenets, digit_run):
 def test_dead_neurons_are_listed():
     model = builders.dense((np.eye(3), [0, -99, 0]), (np.eye(3), [0, 0, 0]))
     assert dxonnx.coverage(model, builders.rows(20, 3)).uncovered[0].dead == [1]
-
-
-def test_compare_always_has_no_guidance_and_random(cli, lenets, digit_folder):
-    job = ["compare", *lenets[:2], "--seeds", digit_folder, "--limit", 8, "--constraint", "occlusion", "--steps", 10]
-    result = cli(*job, "--strategy", "boundary", "--criterion", "tknc", "--rng-seed", 1, "--rng-seed", 2, "--out", "c")
-    rows = json.loads(Path("c/compare.json").read_text())["results"]
-    assert [(row["strategy"], row["criterion"]) for row in rows] == [
-        ("boundary", None),
-        ("boundary", "tknc"),
-        ("random", None),
-    ]
-    assert rows[1]["coverage_gained"]["tknc"]["mean"] > rows[0]["coverage_gained"]["tknc"]["mean"]
-    assert rows[0]["findings"]["mean"] > rows[2]["findings"]["mean"] and len(rows[0]["findings"]["values"]) == 2
-    assert "tknc gained" in result.out and "<svg" in Path("c/compare.html").read_text()

@@ -48,6 +48,7 @@ def compare(
     steps: int | None = None,
     max_time: float | None = None,
     rng_seeds: int | Sequence[int] | None = None,
+    mutants: int | None = None,
     out: Location | None = None,
     overwrite: bool = False,
     device: DeviceName = "auto",
@@ -55,6 +56,9 @@ def compare(
     on_event: Listener | None = None,
 ) -> Comparison:
     """Runs each strategy unguided and under each criterion, and `random`, once for each of `rng_seeds`.
+
+    Every run gets as many model calls as the costliest took. `mutants` is how many faults are planted in copies of the
+    models, for the findings to catch: 0 for none, and by default 60 where the models can be mutated.
 
     With `out`, that folder gets `compare.json` and the plots in `compare.html`.
     """
@@ -68,6 +72,7 @@ def compare(
         config=settings,
         strategies=[name for name in several(strategies) or _STRATEGIES if name != "random"],
         rng_seeds=several(rng_seeds) or _RNG_SEEDS,
+        mutants=mutants,
         out=optional_path(out),
         overwrite=overwrite,
         device=device,

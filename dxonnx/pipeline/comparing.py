@@ -1,32 +1,27 @@
-"""Runs strategies and criteria side by side, at one budget."""
+"""Runs strategies and criteria side by side, at one budget of model calls."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from dxonnx.config import Config, override
-from dxonnx.config.settings import SearchSettings
-from dxonnx.criteria.state import State
 from dxonnx.errors import ConfigError, ModelError
-from dxonnx.events import Listener, Progress, ignore
+from dxonnx.events import Listener, Progress
+from dxonnx.models.mutants import Mutant, plant
 from dxonnx.outputs import check_new, write_file
-from dxonnx.pipeline import measuring
-from dxonnx.pipeline.context import ConstraintSet, build_constraints, build_context
+from dxonnx.pipeline.catching import judge_on_mutants
+from dxonnx.pipeline.context import build_constraints
 from dxonnx.pipeline.devices import choose_devices
+from dxonnx.pipeline.loading import Workload
 from dxonnx.pipeline.request import Sources
-from dxonnx.pipeline.searching import search_in_memory
-from dxonnx.pipeline.torch_set import TorchModelSet, load_torch_set
-from dxonnx.reports.comparison import Comparison, Contestant, Spread, comparison_page
-from dxonnx.runs.groups import group_of
-from dxonnx.runs.run import RunData
+from dxonnx.pipeline.torch_set import load_torch_set
+from dxonnx.pipeline.trials import Trial, Trials
+from dxonnx.reports.comparison import Comparison, Contestant, comparison_page
 from dxonnx.search.strategies import STRATEGIES
+from dxonnx.text import some
 
-_STEPS = 50
-"""A small default budget: with a large one, every strategy finds nearly all that there is."""
+_MUTANTS = 60
+"""Enough that one more caught is a small step, and few enough to cost less than the searches do."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +31,8 @@ class CompareRequest:
     strategies: Sequence[str]
     """Besides `random`, which always runs."""
     rng_seeds: Sequence[int]
+    mutants: int | None
+    """How many faults to plant. With None, some are planted where the models allow it."""
     out: Path | None
     overwrite: bool
     device: str
@@ -46,21 +43,29 @@ def compare_strategies(request: CompareRequest, events: Listener) -> Comparison:
     devices = choose_devices(request.device, events)
     workload = request.sources.load(request.config, events, devices.cuda_verdicts)
     torch_set = load_torch_set(workload, devices.gradients, events)
-    trials = _Trials(torch_set, build_constraints(workload, events))
+    trials = Trials(torch_set, build_constraints(workload, events))
     pairings = list(_pairings(request))
     if not all(torch_set.models) and any(criterion for _, criterion in pairings):
         raise ModelError("Criteria can't be compared on a model without gradients.", "Pass --strategy blackbox.")
+    mutants = _plant(request, workload, events)
+    repeats = _first_rounds(trials, pairings, request.rng_seeds, events)
+    calls = max(trial.calls for own in repeats for trial in own)
     rows: list[Contestant] = []
-    for strategy, criterion in pairings:
-        events(Progress("comparing", len(rows), len(pairings)))
-        rows.append(trials.contestant(strategy, criterion, request.rng_seeds))
+    for own in repeats:
+        events(Progress("evening out the budgets", len(rows), len(repeats)))
+        for trial in own:
+            trial.spend(calls)
+        rows.append(trials.contestant(own))
     result = Comparison(
         seeds=len(workload.seeds),
         steps=trials.settings.steps,
         max_time=trials.settings.max_time,
+        calls=calls,
         rng_seeds=list(request.rng_seeds),
         results=rows,
     )
+    if mutants:
+        result = judge_on_mutants(result, repeats, mutants, workload, events)
     if request.out is not None:
         check_new(request.out, request.overwrite)
         write_file(request.out / "compare.json", result.model_dump_json(indent=1).encode())
@@ -75,6 +80,8 @@ def _check_request(request: CompareRequest) -> None:
         override(request.config, "search", rng_seed=rng_seed)
     if request.config.search.lambda2 == 0:
         raise ConfigError("With a lambda2 of 0 no criterion guides.", "Leave it out: unguided runs are always made.")
+    if request.mutants is not None and not (isinstance(request.mutants, int) and request.mutants >= 0):
+        raise ConfigError(f"{request.mutants!r} mutants can't be made.", "Give a whole number, or 0 for none.")
     if request.out is not None:
         check_new(request.out, request.overwrite)
 
@@ -88,56 +95,24 @@ def _pairings(request: CompareRequest) -> Iterator[tuple[str, str | None]]:
                 yield strategy, criterion
 
 
-def _spread(values: Sequence[float]) -> Spread | None:
-    if not values:
-        return None
-    deviation = statistics.stdev(values) if len(values) > 1 else 0.0
-    return Spread(mean=statistics.fmean(values), sd=deviation, low=min(values), high=max(values), values=list(values))
+def _plant(request: CompareRequest, workload: Workload, events: Listener) -> list[Mutant]:
+    count = _MUTANTS if request.mutants is None else request.mutants
+    if not count:
+        return []
+    mutants = plant(workload.model_set, workload.seeds, count, request.rng_seeds[0], events)
+    if request.mutants and not mutants:
+        problem = f"No fault could be planted in {some([file.name for file in workload.files])}."
+        remedy = "That takes a Conv, Gemm or MatMul with float weights, and neurons to spare. Pass --mutants 0."
+        raise ModelError(problem, remedy)
+    return mutants
 
 
-class _Trials:
-    def __init__(self, torch_set: TorchModelSet, constraint_set: ConstraintSet) -> None:
-        self._torch_set = torch_set
-        self._constraint_set = constraint_set
-        self._seeds = torch_set.workload.seeds
-        given = torch_set.workload.config.search
-        self.settings: SearchSettings = given.model_copy(
-            update={"steps": given.steps or _STEPS, "until_coverage": None}
-        )
-        meter = torch_set.meter()
-        measuring.cover_seeds(meter, self._seeds, np.arange(len(self._seeds)), torch_set.batch_size, ignore)
-        self._of_seeds: list[State] = meter.states()
-
-    def contestant(self, strategy: str, criterion: str | None, rng_seeds: Sequence[int]) -> Contestant:
-        update = {"strategy": strategy} | ({} if criterion else {"lambda2": 0.0})
-        runs = [self._run(update | {"rng_seed": rng_seed}, criterion) for rng_seed in rng_seeds]
-        found = [[finding for finding in run.findings if finding.origin == "generated"] for run in runs]
-        gains = [self._gains(run) for run in runs]
-        timed = [(run.info.timing.search_seconds, own) for run, own in zip(runs, found, strict=True) if own]
-        return Contestant(
-            strategy=strategy,
-            criterion=criterion,
-            lambda2=runs[0].info.section("search")["lambda2"],
-            coverage_gained={name: _spread([own[name] for own in gains]) for name in gains[0]},
-            findings=_spread([len(own) for own in found]),
-            seconds_per_finding=_spread([seconds / len(own) for seconds, own in timed]),
-            change=_spread([statistics.median(f.distance["l2"] for f in own) for _, own in timed]),
-            kinds=_spread([len({group_of(f, runs[0].task) for f in own}) for own in found]),
-        )
-
-    def _run(self, update: dict[str, Any], criterion: str | None) -> RunData:
-        context = build_context(
-            self._torch_set, self._constraint_set, self.settings.model_copy(update=update), criterion, ignore
-        )
-        return search_in_memory(self._torch_set, context, np.arange(len(self._seeds)))
-
-    def _gains(self, run: RunData) -> dict[str, float]:
-        """For each criterion, the cells that the findings cover and the seeds don't, in all the models."""
-        meter = self._torch_set.meter()
-        for criterion, state in zip(meter.all(), self._of_seeds, strict=True):
-            criterion.restore(state)
-        measuring.cover_findings(meter, run, self._torch_set.batch_size, ignore)
-        gains = dict.fromkeys((criterion.name for criterion in meter.all()), 0.0)
-        for criterion, state in zip(meter.all(), self._of_seeds, strict=True):
-            gains[criterion.name] += criterion.count() - state.count
-        return gains
+def _first_rounds(
+    trials: Trials, pairings: Sequence[tuple[str, str | None]], rng_seeds: Sequence[int], events: Listener
+) -> list[list[Trial]]:
+    """For each contestant and repeat, the search that `fuzz` would make."""
+    repeats: list[list[Trial]] = []
+    for strategy, criterion in pairings:
+        events(Progress("comparing", len(repeats), len(pairings)))
+        repeats.append([trials.start(strategy, criterion, rng_seed) for rng_seed in rng_seeds])
+    return repeats

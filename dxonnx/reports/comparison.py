@@ -1,12 +1,19 @@
 """What `compare` gives, as records, a table and a page of plots."""
 
+import statistics
+from collections.abc import Sequence
+
 from dxonnx.reports.blocks import Table
+from dxonnx.reports.charts import Chart, line_chart
 from dxonnx.reports.page import render
 from dxonnx.runs.records import Record
-from dxonnx.text import amount
+from dxonnx.text import amount, counted, some
 
 _TWO_DIGITS = 99
 """Above this, two significant digits would be written with an exponent."""
+_SEEDS = "untouched seeds"
+_MOST_LINES = 8
+"""The page has so many colours."""
 
 
 class Spread(Record):
@@ -19,6 +26,41 @@ class Spread(Record):
     values: list[float]
 
 
+def spread_of(values: Sequence[float]) -> Spread | None:
+    if not values:
+        return None
+    deviation = statistics.stdev(values) if len(values) > 1 else 0.0
+    return Spread(mean=statistics.fmean(values), sd=deviation, low=min(values), high=max(values), values=list(values))
+
+
+class Catch(Record):
+    """How many of the planted faults some inputs catch."""
+
+    equal_sets: Spread | None
+    """With `Planted.set_size` of the inputs, as the mean over all such sets. None if a run has fewer inputs."""
+    in_all: Spread | None
+    by_size: list[tuple[int, float]]
+    """`(inputs, faults)`, as far as every run has inputs."""
+
+
+class Fault(Record):
+    model: str
+    layer: str
+    kind: str
+    neurons: list[int]
+    caught: bool
+    """By any seed, or by any finding of any run."""
+
+
+class Planted(Record):
+    faults: list[Fault]
+    least_agreement: float
+    """Each mutant agrees with its original on at least this share of the seeds."""
+    set_size: int
+    seeds: Catch
+    """The control."""
+
+
 class Contestant(Record):
     """A figure is None where there was no finding to take it from."""
 
@@ -26,57 +68,128 @@ class Contestant(Record):
     criterion: str | None
     """The one that guided."""
     lambda2: float
+    calls: Spread | None = None
+    """Steps of one input each, whether through one model or all, and with gradients or without."""
     coverage_gained: dict[str, Spread | None]
     """For each criterion, the cells that the findings added to the seeds', in all the models."""
     findings: Spread | None
+    """Distinct inputs. A seed can give several."""
+    seeds_with_findings: Spread | None = None
     seconds_per_finding: Spread | None
     change: Spread | None
     """The median Euclidean distance from the seed, before any shrinking."""
     kinds: Spread | None
     """Distinct triples of odd model, class pair and constraint."""
+    faults_caught: Catch | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.strategy}, {self.criterion or 'unguided'}"
 
     def figures(self) -> dict[str, Spread | None]:
         own = {
             "Findings": self.findings,
-            "Seconds each": self.seconds_per_finding,
+            "Seeds": self.seeds_with_findings,
+            "Kinds": self.kinds,
             "Change (L2)": self.change,
+            "Seconds each": self.seconds_per_finding,
+            "Calls": self.calls,
         }
-        return own | {"Kinds": self.kinds} | {f"{name} gained": x for name, x in self.coverage_gained.items()}
+        return own | {f"{name} gained": x for name, x in self.coverage_gained.items()}
 
 
 class Comparison(Record):
     seeds: int
     steps: int | None
     max_time: float | None
+    calls: int | None = None
+    """Each run's budget."""
     rng_seeds: list[int]
     results: list[Contestant]
+    planted: Planted | None = None
 
     def budget(self) -> str:
-        time = f", and {self.max_time:g} s a run" if self.max_time else ""
-        repeats = f"Each figure is a mean ± a standard deviation over {len(self.rng_seeds)} runs."
-        return f"{self.seeds:,} seeds, at most {self.steps} steps for each seed and constraint{time}. {repeats}"
+        calls = f" Each run has about {self.calls:,} model calls" if self.calls else " Each run has one round"
+        time = f", or {self.max_time:g} s if that ends it sooner" if self.max_time else ""
+        steps = f"{self.seeds:,} seeds, at most {self.steps} steps a round for each seed and constraint."
+        repeats = f"Each figure is a mean ± a standard deviation over {counted(len(self.rng_seeds), 'run')}."
+        return f"{steps}{calls}{time}. {repeats}"
+
+    def explanation(self) -> list[str]:
+        if not self.planted:
+            return [self.budget()]
+        faults = self.planted.faults
+        models = some(list(dict.fromkeys(fault.model for fault in faults)))
+        size = self.planted.set_size
+        return [
+            self.budget(),
+            f"{counted(len(faults), 'mutant')} of {models}, each with one faulty neuron, agree with the original on "
+            f"{self.planted.least_agreement:.0%} of the seeds or more. An input catches the fault when they disagree "
+            f"on it. {sum(fault.caught for fault in faults):,} were caught by something. "
+            f"A run with fewer than {counted(size, 'finding')} has no figure for sets of {size:,}.",
+        ]
+
+    def figures(self) -> dict[str, dict[str, Spread | None]]:
+        """By title and then by row. The untouched seeds have only the faults."""
+        rows = {row.name: self._faults(row.faults_caught) | row.figures() for row in self.results}
+        if self.planted:
+            rows[_SEEDS] = self._faults(self.planted.seeds)
+        return {title: {name: own.get(title) for name, own in rows.items()} for title in next(iter(rows.values()))}
+
+    def _faults(self, catch: Catch | None) -> dict[str, Spread | None]:
+        if not (catch and self.planted):
+            return {}
+        return {f"Faults, sets of {self.planted.set_size:,}": catch.equal_sets, "Faults in all": catch.in_all}
 
     def table(self) -> Table:
-        rows = []
-        for row in self.results:
-            cells = [_cell(spread) for spread in row.figures().values()]
-            rows.append([row.strategy, row.criterion or "none", *cells])
-        return Table(["Strategy", "Guide", *self.results[0].figures()], rows, text_columns=2)
+        figures = self.figures()
+        names = {row.name: [row.strategy, row.criterion or "none"] for row in self.results}
+        if self.planted:
+            names[_SEEDS] = [_SEEDS, ""]
+        rows = [[*texts, *(_cell(column[name]) for column in figures.values())] for name, texts in names.items()]
+        return Table(["Strategy", "Guide", *figures], rows, text_columns=2)
 
 
 def _cell(spread: Spread | None) -> str:
     if spread is None:
         return "-"
+    if len(spread.values) == 1:
+        return amount(spread.mean)
     deviation = f"{spread.sd:.2g}" if spread.sd < _TWO_DIGITS else f"{spread.sd:,.0f}"
     return f"{amount(spread.mean)} ± {deviation}"
 
 
+def _catch_charts(result: Comparison) -> list[Chart]:
+    """For each strategy, its guides beside the controls."""
+    planted = result.planted
+    if not planted:
+        return []
+    curves = {row.name: row.faults_caught.by_size for row in result.results if row.faults_caught}
+    controls = {_SEEDS: planted.seeds.by_size} | {name: x for name, x in curves.items() if name.startswith("random")}
+    charts = []
+    for strategy in dict.fromkeys(row.strategy for row in result.results if row.strategy != "random"):
+        plain, *guided = (row.name for row in result.results if row.strategy == strategy)
+        room = _MOST_LINES - len(controls) - 1
+        for start in range(0, max(len(guided), 1), room):
+            series = controls | {name: curves[name] for name in (plain, *guided[start : start + room])}
+            lines = {name: [(0.0, 0.0), *points] for name, points in series.items()}
+            charts.append(
+                line_chart(f"Faults caught by {strategy}, of {len(planted.faults):,}", "inputs", lines, False)
+            )
+    return list(filter(None, charts))
+
+
 def comparison_page(result: Comparison) -> str:
     strategies = list(dict.fromkeys(row.strategy for row in result.results))
-    plots: dict[str, list[tuple[str, Spread, int]]] = {}
-    for row in result.results:
-        for title, spread in row.figures().items():
-            if spread is not None:
-                name = f"{row.strategy}, {row.criterion or 'unguided'}"
-                plots.setdefault(title, []).append((name, spread, strategies.index(row.strategy)))
-    return render("comparison.html", budget=result.budget(), summary=result.table(), plots=plots)
+    colours = {row.name: strategies.index(row.strategy) for row in result.results} | {_SEEDS: _MOST_LINES - 1}
+    plots = {
+        title: [(name, spread, colours[name]) for name, spread in column.items() if spread is not None]
+        for title, column in result.figures().items()
+    }
+    return render(
+        "comparison.html",
+        explanation=result.explanation(),
+        summary=result.table(),
+        curves=_catch_charts(result),
+        plots={title: bars for title, bars in plots.items() if bars},
+    )

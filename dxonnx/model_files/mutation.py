@@ -1,0 +1,186 @@
+"""Copies of an ONNX file in which one neuron is faulty, after DeepMutation (Ma et al., ISSRE 2018).
+
+A neuron is one output channel of a Conv, Gemm or MatMul: its incoming weights and its bias. Only those change, so a
+copy runs on the same kernels as the original.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from dxonnx.errors import ModelError
+from dxonnx.model_files.file import ModelFile
+
+MutationKind = Literal["zero", "flip", "swap", "noise"]
+
+_WEIGHTED = ("Conv", "Gemm", "MatMul")
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+_MOST_BYTES = 2_000_000_000
+"""A copy is one protobuf message, which can't reach 2 GiB."""
+
+
+@dataclass(frozen=True)
+class Mutation:
+    kind: MutationKind
+    layer: int
+    """Its place in `Mutator.layers`."""
+    neurons: tuple[int, ...]
+    """Two for a swap, and else one."""
+    rng_seed: int
+    """For the noise."""
+
+
+@dataclass(frozen=True)
+class _Weights:
+    tensor: TensorProto
+    axis: int
+    """The one that runs over the neurons."""
+
+    @property
+    def width(self) -> int:
+        return int(self.tensor.dims[self.axis])
+
+
+@dataclass(frozen=True)
+class WeightedLayer:
+    name: str
+    weights: _Weights
+    bias: _Weights | None
+
+
+class Mutator:
+    """Holds one file's weights in memory. A file that has none to change raises `ModelError`."""
+
+    def __init__(self, file: ModelFile) -> None:
+        self._file = file
+        if file.is_ort:
+            raise self._refusal("it is in onnxruntime's own format")
+        if not any(kind in file.operators for kind in _WEIGHTED):
+            raise self._refusal("it has no Conv, Gemm or MatMul")
+        source = file.for_torch()
+        self._proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, format="protobuf")
+        graph = _Graph(self._proto.graph)
+        self.layers = list(graph.layers())
+        if not self.layers:
+            raise self._refusal("none of its Conv, Gemm and MatMul nodes has float weights of its own")
+        self.bytes = graph.weight_bytes()
+        if self.bytes > _MOST_BYTES:
+            raise self._refusal("a copy in memory can't hold over 2 GB")
+
+    def _refusal(self, cause: str) -> ModelError:
+        return ModelError(
+            f"{self._file.name} can't be mutated: {'it is quantized' if self._file.quantized else cause}."
+        )
+
+    def mutations(self, rng: np.random.Generator) -> Iterator[Mutation]:
+        """Each kind on each neuron once, in a random order."""
+        kinds = get_args(MutationKind)
+        widths = [layer.weights.width for layer in self.layers]
+        starts = np.cumsum([0, *widths])
+        swapped = set()
+        for drawn in rng.permutation(len(kinds) * int(starts[-1])):
+            place, kind = divmod(int(drawn), len(kinds))
+            layer = int(np.searchsorted(starts, place, side="right")) - 1
+            neurons = [place - int(starts[layer])]
+            if kinds[kind] == "swap":
+                if widths[layer] == 1:
+                    continue
+                neurons = sorted([neurons[0], (neurons[0] + int(rng.integers(1, widths[layer]))) % widths[layer]])
+                if (layer, *neurons) in swapped:
+                    continue
+                swapped.add((layer, *neurons))
+            yield Mutation(kinds[kind], layer, tuple(neurons), int(drawn))
+
+    def mutant(self, mutation: Mutation) -> ModelFile | None:
+        """A copy in memory. None where the mutation changes nothing, as on a neuron that was pruned away."""
+        layer = self.layers[mutation.layer]
+        parts = [layer.weights] if layer.bias is None or mutation.kind == "noise" else [layer.weights, layer.bias]
+        before = [numpy_helper.to_array(part.tensor) for part in parts]
+        after = [_mutated(values, part.axis, mutation) for values, part in zip(before, parts, strict=True)]
+        if all(map(np.array_equal, before, after)):
+            return None
+        _store(parts, after)
+        data = self._proto.SerializeToString()
+        _store(parts, before)
+        name = f"a mutant of {self._file.name}"
+        return replace(self._file, name=name, source=data, sha256=hashlib.sha256(data).hexdigest())
+
+
+def _store(parts: Sequence[_Weights], arrays: Sequence[np.ndarray]) -> None:
+    for part, values in zip(parts, arrays, strict=True):
+        part.tensor.CopyFrom(numpy_helper.from_array(values, part.tensor.name))
+
+
+def _mutated(values: np.ndarray, axis: int, mutation: Mutation) -> np.ndarray:
+    changed = values.copy()
+    by_neuron = np.moveaxis(changed, axis, 0)
+    chosen = list(mutation.neurons)
+    own = by_neuron[chosen].astype(np.float64)
+    match mutation.kind:
+        case "zero":
+            by_neuron[chosen] = 0
+        case "flip":
+            by_neuron[chosen] = -own
+        case "swap":
+            by_neuron[chosen] = own[::-1]
+        case "noise":
+            # As large as the weights themselves, so that it means the same in every layer.
+            size = np.sqrt(np.mean(own**2))
+            by_neuron[chosen] = own + np.random.default_rng(mutation.rng_seed).normal(0, size, own.shape)
+    return changed
+
+
+class _Graph:
+    """Finds the layers' weights, however an exporter has stored them."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._nodes = graph.node
+        self._constants = {tensor.name: tensor for tensor in graph.initializer}
+        self._makers = {name: node for node in graph.node for name in node.output}
+        self._users: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in graph.node:
+            for name in node.input:
+                self._users[name].append(node)
+            if node.op_type == "Constant" and node.attribute[0].name == "value":
+                self._constants[node.output[0]] = node.attribute[0].t
+
+    def weight_bytes(self) -> int:
+        return sum(tensor.ByteSize() for tensor in self._constants.values())
+
+    def layers(self) -> Iterator[WeightedLayer]:
+        for node in self._nodes:
+            if node.op_type not in _WEIGHTED or node.domain not in ("", "ai.onnx"):
+                continue
+            transposed = any(each.name == "transB" and each.i for each in node.attribute)
+            weights = self._weights(node.input[1], 0 if node.op_type == "Conv" or transposed else -1)
+            if weights and len(weights.tensor.dims) > 1:
+                yield WeightedLayer(node.name or node.output[0], weights, self._bias(node, weights))
+
+    def _weights(self, name: str, axis: int) -> _Weights | None:
+        """None for what is computed, or is not float."""
+        if (tensor := self._constants.get(name)) is not None:
+            return _Weights(tensor, axis) if tensor.data_type in _FLOATS and tensor.dims else None
+        node = self._makers.get(name)
+        if node is None:
+            return None
+        if node.op_type in ("Identity", "Cast"):
+            return self._weights(node.input[0], axis)
+        if node.op_type == "Transpose":
+            order = next((each.ints for each in node.attribute if each.name == "perm"), None)
+            return self._weights(node.input[0], order[axis] if order else -1 - axis)
+        return None
+
+    def _bias(self, node: onnx.NodeProto, weights: _Weights) -> _Weights | None:
+        """The node's third input, or the constant of an Add that follows."""
+        added = [name for user in self._users[node.output[0]] if user.op_type == "Add" for name in user.input]
+        for name in [*node.input[2:], *added]:
+            bias = self._weights(name, -1)
+            if bias and np.prod(bias.tensor.dims) == max(bias.tensor.dims) == weights.width:
+                return replace(bias, axis=int(np.argmax(bias.tensor.dims)))
+        return None

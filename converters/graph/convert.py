@@ -47,8 +47,8 @@ def to_torch(
 def _convert(
     model: str | Path | onnx.ModelProto, trainable: bool, vocabularies: Mapping[str, Sequence[str]]
 ) -> TorchGraph:
-    proto, folder = (model, "") if isinstance(model, onnx.ModelProto) else _load(Path(model))
-    reader = Reader(proto, folder)
+    proto = model if isinstance(model, onnx.ModelProto) else _load(Path(model))
+    reader = Reader(proto, None if isinstance(model, onnx.ModelProto) else Path(model))
     texts = Texts()
     _check_wiring(reader)
     declared = {value.name: value.type for value in proto.graph.input}
@@ -68,9 +68,9 @@ def _convert(
     return TorchGraph(graph, lowering.tensors, ports, [w for w in weights if w in lowering.tensors.constants])
 
 
-def _load(path: Path) -> tuple[onnx.ModelProto, str]:
+def _load(path: Path) -> onnx.ModelProto:
     try:
-        return onnx.load(path, format="protobuf", load_external_data=False), str(path.parent)
+        return onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise ModelError(str(error.strerror).lower()) from error
     except DecodeError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, numpy_helper
 
+from dxonnx.converters.graph.external_data import with_external_data
 from dxonnx.converters.nodes import Graph, Node, sort_nodes
 from dxonnx.errors import ModelError
 
@@ -32,10 +34,10 @@ class Scope:
 class Reader:
     """Reads one model. Nothing that it returns refers to the proto, which can then be freed."""
 
-    def __init__(self, model: onnx.ModelProto, folder: str = "") -> None:
+    def __init__(self, model: onnx.ModelProto, path: Path | None = None) -> None:
         self.arrays: dict[str, NDArray[Any]] = {}
         self.types: dict[str, int] = {}
-        self._folder = folder
+        self._path = path
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._serial = count()
         self._opsets = _opsets(model.opset_import)
@@ -128,11 +130,9 @@ class Reader:
         return value
 
     def _array(self, tensor: onnx.TensorProto) -> NDArray[Any]:
-        if onnx.external_data_helper.uses_external_data(tensor):
-            # Reading external data fills in the proto, which is the caller's.
-            tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
         try:
-            array = numpy_helper.to_array(tensor, self._folder)
+            external = onnx.external_data_helper.uses_external_data(tensor)
+            array = numpy_helper.to_array(with_external_data(tensor, self._path) if external else tensor)
         except (OSError, ValueError, onnx.checker.ValidationError) as error:
             raise ModelError(f"its tensor {tensor.name!r} can't be read ({error})") from error
         return array if array.flags.writeable else array.copy()

@@ -20,6 +20,10 @@ class InputSettings(Section):
     crop: tuple[PositiveInt, PositiveInt] | None = None
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] = "bilinear"
     mode: Literal["grey", "rgb"] | None = None
+    depth: int | None = Field(default=None, ge=1, le=16)
+    """How many bits of a 16-bit image are used."""
+    background: Literal["white", "black"] | None = None
+    """What shows through transparent pixels."""
     label: str | None = None
     id: str | None = None
     ignore: tuple[str, ...] = ()

@@ -31,9 +31,9 @@ class ArrayType(InputType):
     def random(
         cls, target: ModelInput, requirements: InputRequirements, count: int, rng: np.random.Generator
     ) -> tuple[InputSpec, Array]:
-        values = target.random_tensor(count, rng).astype(np.float32)
+        values = target.random_tensor(count, rng).astype(np.int64 if target.index_count else np.float32)
         values = values.reshape(count, *values.shape[1:] or (1,))
-        return InputSpec(cls.name, values.shape[1:], "float32", 0, 1), values
+        return InputSpec(cls.name, values.shape[1:], values.dtype.name, 0, max(int(values.max()), 1)), values
 
     def as_arrays(self, inputs: Seeds) -> dict[str, Any]:
         return batch_arrays(inputs.values, self.form, inputs.extras)

@@ -19,7 +19,7 @@ from dxonnx.inputs.seeds import Extras, Seeds
 Cell = int | float | str | None
 """A value as the user knows it. None is a missing one."""
 
-WHAT_TO_PASS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv or .svm file."
+WHAT_TO_PASS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv, .svm or .pb file."
 
 
 @dataclass(frozen=True)

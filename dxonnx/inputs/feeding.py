@@ -31,16 +31,21 @@ class ModelInput:
     bgr: bool
     columns: tuple[str, ...]
     """The columns that the model takes, in order, where they are named."""
+    index_count: int | None = None
+    """For an input of ids, how many there are."""
 
     def misfit(self, plural: str, shape: tuple[int, ...]) -> ModelError:
         problem = f"{self.model} takes {self.description}, but the seeds are {plural} of shape {shape}."
         return ModelError(problem, "Check that all the models do one job, and that the seeds are theirs.")
 
     def random_tensor(self, count: int, rng: np.random.Generator) -> Array:
-        """A batch that it takes as it is, of values from 0 to 1."""
+        """A batch that it takes as it is, of valid ids or of values from 0 to 1."""
         free_size = FREE_IMAGE_SIDE if self.image_shape else _FREE_SIZE
         shape = (count, *(size or free_size for size in self.shape or ()))
-        values = rng.random(shape) if "float" in self.dtype else rng.integers(0, 2, shape)
+        if "float" in self.dtype and not self.index_count:
+            return rng.random(shape).astype(self.dtype)
+        most = np.iinfo(self.dtype).max if "int" in self.dtype else np.inf
+        values = rng.integers(0, int(min((self.index_count or 2) - 1, most)), shape, endpoint=True)
         return values.astype(self.dtype)
 
 

@@ -57,6 +57,28 @@ class InputSpec:
 
 
 @dataclass(frozen=True)
+class OtherInput:
+    """One of a model's inputs that is not searched."""
+
+    shape: tuple[int | None, ...] | None = None
+    """Without the batch axis."""
+    batch_axis: int | None = 0
+    is_state: bool = False
+
+
+@dataclass(frozen=True)
+class DescribedShaping:
+    """How a model's own description says to bring images to size."""
+
+    settings: Mapping[str, Any]
+    """As keys of the config's `input`."""
+    size: tuple[int, int] | None
+    origin: str
+    overruled: tuple[str, ...] = ()
+    """The models that are described otherwise."""
+
+
+@dataclass(frozen=True)
 class InputRequirements:
     """What the models ask of the seeds, as far as their files say."""
 
@@ -70,13 +92,19 @@ class InputRequirements:
     """The first model's searched input without its batch axis; None stands for a free axis."""
     dtype: str | None = None
     feature_count: int | None = None
-    """How many numbers the models with one flat input take."""
+    """How many numbers the models with flat inputs take in all, but for any state."""
+    count_with_states: int | None = None
+    """The same with their states, where they have any."""
     feature_names: tuple[str, ...] = ()
     """Columns that the models name, as inputs or in their metadata: all of them, in the first model's order."""
     text_features: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Columns that a model takes as strings, each with the texts that the model's encoders know."""
     input_names: tuple[str, ...] = ()
     """For models with several tensor inputs: all of them, the searched one first."""
+    input_order: tuple[str, ...] = ()
+    """The same in the graph's order."""
+    other_inputs: Mapping[str, OtherInput] = field(default_factory=dict)
+    shaping: DescribedShaping | None = None
     takes_missing: bool = False
     """Whether every model has a way to take NaN: an imputer, or trees."""
 

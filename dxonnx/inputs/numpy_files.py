@@ -4,7 +4,7 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -136,15 +136,6 @@ def check_finite(array: Array, source: str, allow_missing: bool = False) -> None
         row, place = np.argwhere(bad)[0]
         problem = f"{source}, seed {row}, position {place}: {flat[row, place]} is not a valid input."
         raise SeedError(problem, "Fill in the value, or drop the seed.")
-
-
-def other_inputs(arrays: Mapping[str, Array], names: Sequence[str], count: int, source: str) -> dict[str, Array]:
-    """The tensors that come with each seed, for models with several inputs."""
-    for name in names:
-        if name not in arrays or arrays[name].shape[:1] != (count,):
-            problem = f"The models also take the input {name!r}, but {source} has no such array for each seed."
-            raise SeedError(problem, "Pass a .npz with an array for each input, named as the model names it.")
-    return {name: np.asarray(arrays[name]) for name in names}
 
 
 @lru_cache

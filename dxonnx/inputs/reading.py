@@ -1,5 +1,6 @@
 """Reads seeds, by offering them to each input type in turn. NumPy's files are opened first, since they hold any."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,10 +11,11 @@ import numpy as np
 
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Note
-from dxonnx.inputs import numpy_files
+from dxonnx.inputs import numpy_files, tensor_files
 from dxonnx.inputs.base import WHAT_TO_PASS, Folder, ReadOptions
 from dxonnx.inputs.folders import files_in, folder_labels, seed_name, suffix_of
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.other_inputs import lacking, other_inputs
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import INPUT_TYPES, input_type
 from dxonnx.memory import memory_errors_as
@@ -55,7 +57,27 @@ class SeedReader(ReadOptions):
             count = counted(len(seeds.skipped), "seed")
             self.on_event(Caution(f"Skipped {count} that can't be read: {some(seeds.skipped, 10)}."))
         self._check_range(seeds)
+        self._check_other_inputs(seeds)
         return seeds
+
+    def _check_other_inputs(self, seeds: Seeds) -> None:
+        """Each comes with the seeds, takes its share of their columns, or is a state."""
+        requirements = self.requirements
+        if math.prod(seeds.form.shape) == requirements.count_with_states:
+            return
+        absent = {name: own for name, own in requirements.other_inputs.items() if name not in seeds.extras}
+        needed = [name for name, own in absent.items() if not own.is_state]
+        if needed and not self._fills_all_inputs(seeds.form.shape):
+            raise lacking(needed[0], seeds.source)
+        if states := [repr(name) for name, own in absent.items() if own.is_state]:
+            advice = "To try later steps, pass a .npz with an array for each input."
+            self.on_event(Note(f"The seeds lack the state {some(states)}, which starts at zero. {advice}"))
+
+    def _fills_all_inputs(self, shape: tuple[int, ...]) -> bool:
+        """Whether it is a row whose columns the inputs can share."""
+        needs = self.requirements
+        counts = (needs.feature_count, needs.count_with_states, len(needs.feature_names))
+        return len(shape) == 1 and shape[0] in counts
 
     def _read(self, source: SeedSource) -> Seeds:
         if isinstance(source, str | os.PathLike):
@@ -83,6 +105,8 @@ class SeedReader(ReadOptions):
         suffix = suffix_of(path)
         if suffix in (".npy", ".npz"):
             return self._arrays(numpy_files.load_arrays(path), str(path))
+        if suffix == ".pb":
+            return self._data_sets({path.name: {0: path}}, str(path))
         seeds = None if suffix in _NEVER_SEEDS else self._offer(path)
         if seeds is None:
             raise SeedError(f"{path}: {suffix} files are not read as seeds.", WHAT_TO_PASS)
@@ -90,12 +114,14 @@ class SeedReader(ReadOptions):
 
     def _folder(self, folder: Path) -> Seeds:
         files = {seed_name(path, folder): path for path in files_in(folder)}
+        if sets := tensor_files.data_sets(files):
+            return self._data_sets(sets, str(folder))
         if (seeds := self._offer(Folder(folder, files))) is not None:
             return seeds
         suffixes = {path.suffix.lower() for path in files.values()}
         if ".npy" in suffixes and len(files) > 1:
             return self._array_files({n: p for n, p in files.items() if p.suffix.lower() == ".npy"}, folder)
-        if len(files) == 1 and suffixes & {".npy", ".npz", ".csv", ".tsv"}:
+        if len(files) == 1 and suffixes & {".npy", ".npz", ".csv", ".tsv", ".pb"}:
             return self._path(*files.values())
         hint = " For Drebin's feature lists, set `input: {vocabulary: FILE}` in the config." if files else ""
         raise SeedError(f"{folder} holds no image or array to use as a seed.", WHAT_TO_PASS + hint)
@@ -113,6 +139,30 @@ class SeedReader(ReadOptions):
         seeds = replace(seeds, names=names, labels=folder_labels(names))
         return self.out_of(seeds, len(files), folder_labels(list(files)))
 
+    def _data_sets(self, sets: Mapping[str, Mapping[int, Path]], source: str) -> Seeds:
+        """ONNX's test inputs are what the model takes, so nothing scales or resizes them."""
+        key = (*self.requirements.input_names, "x")[0]
+        batches: list[dict[str, Array]] = []
+        names: list[str] = []
+        for name, paths in sets.items():
+            arrays = tensor_files.read_data_set(paths, self.requirements)
+            if key not in arrays:
+                raise SeedError(f"{source}: {name} has no tensor for the input {key!r}.", "Pass the whole data set.")
+            batch = numpy_files.with_batch_axis(arrays[key], name, self.requirements)
+            batches.append({key: batch, **other_inputs(arrays, self.requirements, len(batch), name)})
+            shapes = [{name: x.shape[1:] for name, x in each.items()} for each in (batches[0], batches[-1])]
+            if shapes[0] != shapes[1]:
+                problem = f"{source}: the tensors of {name} are not of the first data set's shapes."
+                raise SeedError(problem, "Pass one data set at a time.")
+            names += [name] if len(batch) == 1 else [f"{name}[{row}]" for row in range(len(batch))]
+        joined = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+        for name, own in self.requirements.other_inputs.items():
+            if name in joined and own.batch_axis:
+                joined[name] = np.moveaxis(joined[name], 0, own.batch_axis)
+        seeds = replace(self, requirements=replace(self.requirements, shaping=None))._arrays(joined, source)
+        form = replace(seeds.form, saved_as={**seeds.form.saved_as, "preprocessed": True})
+        return replace(seeds, form=form, names=names[: len(seeds)])
+
     def _arrays(self, given: Mapping[str, Array], source: str) -> Seeds:
         key, label_key = numpy_files.pick_arrays(given, source, self.settings, self.requirements, self.training)
         if len(given) > 1:
@@ -121,7 +171,8 @@ class SeedReader(ReadOptions):
         whole = numpy_files.with_batch_axis(given[key], source, self.requirements)
         readings = (each.from_array(whole[: self.limit], source, self) for each in INPUT_TYPES.values())
         form, values = next(filter(None, readings))
-        others = numpy_files.other_inputs(given, self.requirements.input_names[1:], len(whole), source)
+        shared_out = self._fills_all_inputs(form.shape) and not set(self.requirements.input_names[1:]) & set(given)
+        others = {} if shared_out else other_inputs(given, self.requirements, len(whole), source)
         if others:
             searched = self.requirements.input_names[0]
             form = replace(form, saved_as={**form.saved_as, "format": "npz", "key": searched})

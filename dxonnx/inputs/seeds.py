@@ -28,6 +28,8 @@ class Seeds:
     available: int | None = None
     available_labels: int | None = None
     """How many seeds and how many distinct labels the source holds, where a limit left some and that is known."""
+    inferred: Mapping[str, Any] = field(default_factory=dict)
+    """The keys of the config's `input` that it left open, and that other data has to be read with too."""
 
     def __len__(self) -> int:
         return len(self.names)

@@ -14,8 +14,12 @@ from google.protobuf.message import DecodeError
 
 from dxonnx.errors import ModelError
 from dxonnx.model_files import ort_format, outline
+from dxonnx.model_files.descriptions import fit, read_description
+from dxonnx.model_files.descriptions.base import Description
 from dxonnx.model_files.libraries import granted
 from dxonnx.model_files.options import RuntimeOptions, split_options
+from dxonnx.model_files.roles import with_roles
+from dxonnx.model_files.tensors import TensorSpec as TensorSpec
 from dxonnx.text import reason
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
@@ -25,43 +29,6 @@ _FRAMEWORK_MARKS = (b"PK\x03\x04", b"\x89HDF", b"\x80\x02", b"\x80\x03", b"\x80\
 _LAYER_MARKS = ("Conv", "Gemm", "MatMul", "LSTM", "GRU", "RNN", "Attention")
 _QUANTIZED_MARKS = ("NBits", "Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "QAttention")
 """Parts of the names of the operators that work on 8-bit values."""
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """An input or output. A free size is None, and so is the `shape` of one that declares none."""
-
-    name: str
-    dtype: str
-    """NumPy's name, `str` for text, `sequence` for a list of tensors, or `map` for ZipMap's list of dicts."""
-    shape: tuple[int | None, ...] | None
-
-    @property
-    def item_shape(self) -> tuple[int | None, ...] | None:
-        return self.shape if self.shape is None or not self.has_batch else self.shape[1:]
-
-    @property
-    def has_batch(self) -> bool:
-        shape = self.shape
-        if shape is None or (shape and shape[0] in (None, 1)):
-            return True
-        one_image = len(shape) == 3 and (shape[0] == 3 or shape[2] in (1, 3)) and (shape[1] or 9) > 8
-        return len(shape) > 1 and not one_image
-
-    @property
-    def layout(self) -> str | None:
-        """`nchw` or `nhwc`, for an input that looks like an image."""
-        shape = self.item_shape
-        if shape is None or len(shape) != 3:
-            return None
-        for name, channels, size in (("nchw", shape[0], shape[1:]), ("nhwc", shape[2], shape[:2])):
-            if channels in (1, 3) and all(side is None or side > 3 for side in size):
-                return name
-        return None
-
-    def __str__(self) -> str:
-        sizes = "?" if self.shape is None else ", ".join("N" if s is None else str(s) for s in self.shape)
-        return f"{self.name}: {self.dtype} [{sizes}]"
 
 
 @dataclass(frozen=True)
@@ -77,7 +44,8 @@ class ModelFile:
     operators: Mapping[str, int]
     endings: Mapping[str, str]
     """For each output, the last operator that does more than reshape or cast it."""
-    class_names: tuple[str, ...] | None
+    graph_classes: tuple[str, ...] | None
+    """The class names that its nodes hold."""
     feature_names: tuple[str, ...]
     known_texts: Mapping[str, tuple[str, ...]]
     argmax_width: int
@@ -85,8 +53,7 @@ class ModelFile:
     map_keys: Mapping[str, tuple[str, ...]]
     constant_outputs: frozenset[str]
     has_halves: bool
-    stated_task: str | None
-    """What the file's own description says that it does, by dxonnx's name for the task."""
+    description: Description
     is_ort: bool = False
     """Whether it is in onnxruntime's own format."""
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
@@ -94,6 +61,15 @@ class ModelFile:
     @property
     def path(self) -> Path | None:
         return self.source if isinstance(self.source, Path) else None
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        return self.description.class_names.value if self.description.class_names else self.graph_classes
+
+    @property
+    def stated_task(self) -> str | None:
+        """What its own description says that it does, by dxonnx's name for the task."""
+        return self.description.task.value if self.description.task else None
 
     @property
     def takes_missing(self) -> bool:
@@ -112,7 +88,7 @@ class ModelFile:
         """The file and its external data, by name. Empty for a model that is held in memory."""
         if self.path is None:
             return {}
-        names = {self.path.name, *_external_files(_parse(self.path, self.options.libraries)[0])}
+        names = {self.path.name, *_external_files(_parse(self.path, self.options.libraries)[0].graph)}
         return {name: (self.path.parent / name).read_bytes() for name in names}
 
     def for_torch(self) -> Path | onnx.ModelProto:
@@ -128,10 +104,21 @@ def open_files(sources: ModelSource | Sequence[ModelSource]) -> list[ModelFile]:
         raise ModelError("No model was given.", "Name one or more ONNX files.")
     files = [open_file(source, f"model{place + 1}") for place, source in enumerate(listed)]
     names = [_distinct_name(file, files) for file in files]
-    return [
+    named = [
         replace(file, name=name if names.count(name) == 1 else f"{name}#{place + 1}")
         for place, (file, name) in enumerate(zip(files, names, strict=True))
     ]
+    return _with_like_classes(named)
+
+
+def _with_like_classes(files: list[ModelFile]) -> list[ModelFile]:
+    """Described names give way to those in a graph, unless these are bare indexes, and then to an earlier model's."""
+    having = [file for file in files if not all(name.isdecimal() for name in file.class_names or ())]
+    if not having:
+        return files
+    first = min(having, key=lambda file: file.graph_classes is None)
+    names = first.class_names or ()
+    return [replace(file, description=fit.fit_other_names(file.description, names, first.name)) for file in files]
 
 
 def _distinct_name(file: ModelFile, files: Sequence[ModelFile]) -> str:
@@ -150,7 +137,7 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
     path, options = split_options(source)
     proto, data = _parse(path, granted())
     digest = hashlib.sha256(data)
-    for location in sorted(set(_external_files(proto))):
+    for location in sorted(set(_external_files(proto.graph))):
         beside = path.parent / location
         if Path(location).is_absolute() or ".." in Path(location).parts or not beside.is_file():
             problem = f"{path} keeps its weights in the external data file {location!r}, which is not beside it."
@@ -187,10 +174,13 @@ def _parse(path: Path, libraries: Sequence[str]) -> tuple[onnx.ModelProto, bytes
     raise ModelError(f"{path} is cut off, or not an ONNX file.", "Download or export it again.")
 
 
-def _external_files(proto: onnx.ModelProto) -> Iterator[str]:
-    constants = (attribute.t for node in proto.graph.node for attribute in node.attribute)
-    for tensor in (*proto.graph.initializer, *constants):
+def _external_files(graph: onnx.GraphProto) -> Iterator[str]:
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
         yield from (entry.value for entry in tensor.external_data if entry.key == "location")
+    for attribute in attributes:
+        if attribute.HasField("g"):
+            yield from _external_files(attribute.g)
 
 
 def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: str) -> ModelFile:
@@ -199,22 +189,30 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
     inputs = tuple(_tensor_spec(value) for value in graph.input if value.name not in weights)
     if not inputs or any(spec.dtype in ("map", "sequence") for spec in inputs):
         raise ModelError(f"{name} doesn't take tensors as its input.", "Export it with tensor inputs.")
+    outputs = tuple(_tensor_spec(value) for value in graph.output)
+    metadata = {entry.key.lower(): entry.value for entry in proto.metadata_props}
+    endings = outline.endings(graph)
+    graph_classes = outline.class_names(graph)
+    description = read_description(metadata, source if isinstance(source, Path) else None)
+    if graph_classes:
+        description = replace(description, class_names=None)
+    inputs = with_roles(graph, inputs, outputs, description.channel_count.value if description.channel_count else None)
     return ModelFile(
         name=name,
         source=source,
         sha256=sha256,
         inputs=inputs,
-        outputs=tuple(_tensor_spec(value) for value in graph.output),
+        outputs=outputs,
         opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
         producer=f"{proto.producer_name} {proto.producer_version}".strip(),
         operators=Counter(node.op_type for node in graph.node),
-        endings=outline.endings(graph),
-        class_names=outline.class_names(graph),
-        feature_names=_feature_names({entry.key.lower(): entry.value for entry in proto.metadata_props}),
+        endings=endings,
+        graph_classes=graph_classes,
+        feature_names=_feature_names(metadata),
         map_keys=outline.map_keys(graph),
         constant_outputs=outline.constant_outputs(graph, [spec.name for spec in inputs]),
         has_halves=outline.has_halves(graph),
-        stated_task=None,
+        description=fit.fit_outputs(fit.fit_inputs(description, inputs), outputs, list(endings.values())),
         argmax_width=outline.argmax_width(proto),
         known_texts=outline.known_texts(graph, [spec.name for spec in inputs if spec.dtype == "str"]),
     )

@@ -48,4 +48,4 @@ def split_options(source: str | os.PathLike[str]) -> tuple[Path, RuntimeOptions]
         if key in given:
             raise ModelError(f"{whole} sets `{key}` twice.", "Keep one.")
         given[key] = value
-    return path, RuntimeOptions(**given)
+    return path, RuntimeOptions(**given, libraries=())

@@ -35,4 +35,4 @@ def graph_of(path: Path, libraries: Sequence[str]) -> onnx.ModelProto:
         except Exception as error:
             problem = f"{path} is an .ort file that onnxruntime {onnxruntime.__version__} can't load: {reason(error)}."
             raise ModelError(problem, "Convert it again, or name its custom operators with --op-library.") from error
-        return onnx.ModelProto.FromString(written.read_bytes())
+        return onnx.load_model_from_string(written.read_bytes())

@@ -10,6 +10,7 @@ from dxonnx.events import Listener, Note, Progress
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.types import input_type
+from dxonnx.models.described import scale_of
 from dxonnx.models.model import Model
 from dxonnx.models.requirements import image_shape
 from dxonnx.tasks.base import Task
@@ -29,13 +30,38 @@ _IMAGENET_CLASSES = (1000, 1001)
 """Without a class for the background, and with one."""
 
 
+def _white_to_scale(model: Model, form: InputSpec) -> float | None:
+    """The seeds' value of white, if they are pixels whose scale for this model is still open."""
+    settings = model.settings
+    if (settings.divide, settings.mean, settings.std) != (None, None, None) or form.saved_as.get("preprocessed"):
+        return None
+    takes_images = image_shape(model.preprocessor.spec, settings) is not None
+    return input_type(form).white_level(model_takes_images=takes_images)
+
+
+def _described(owner: Model, model: Model, form: InputSpec) -> dict[str, dict[str, Any]]:
+    """The scale in `owner`'s description, if `model` can be fed so. An integer input scales its pixels itself."""
+    top = _white_to_scale(model, form)
+    shapes = [image_shape(each.preprocessor.spec, each.settings) for each in (owner, model)]
+    if top is None or not (shapes[0] and shapes[1]) or shapes[0][2] != shapes[1][2]:
+        return {}
+    options = scale_of(owner.file, top)
+    for own in options.values():
+        if "int" in model.preprocessor.spec.dtype and (own["divide"] != top / 255 or "mean" in own):
+            return {}
+        if model.settings.channels:
+            own.pop("channels", None)
+    return options
+
+
 def conventions(model: Model, form: InputSpec, classes: int) -> dict[str, dict[str, Any]]:
     """The settings to try by name, the default first. Empty where there is nothing to choose."""
-    settings = model.settings
-    shape = image_shape(model.preprocessor.spec, settings)
-    top = input_type(form).white_level(model_takes_images=shape is not None)
-    if top is None or (settings.divide, settings.mean, settings.std) != (None, None, None):
+    shape = image_shape(model.preprocessor.spec, model.settings)
+    top = _white_to_scale(model, form)
+    if top is None:
         return {}
+    if described := _described(model, model, form):
+        return described
     if "int" in model.preprocessor.spec.dtype:
         return {RAW: {"divide": top / 255, "mean": 128.0 if model.preprocessor.spec.dtype == "int8" else None}}
     options: dict[str, dict[str, Any]] = {
@@ -133,12 +159,18 @@ def choose_scales(
     options = [conventions(model, form, classes) for model in models]
     if not any(options):
         return
+    origins = [model.file.description.scale if _described(model, model, form) else None for model in models]
+    for place, model in enumerate(models):
+        if not origins[place]:
+            # A copy often travels without its original's files.
+            offered = {name: own for other in models for name, own in _described(other, model, form).items()}
+            options[place] = offered | options[place]
     known = np.zeros(0, bool) if labels is None else ~np.isnan(labels)
     truth = labels[known] if labels is not None and len(set(labels[known])) > 1 else None
     one_class = labels is not None and truth is None
     comparable = len(models) > 1 and classes > 0 and not one_class and len(sample[0]) >= _FEWEST_TO_COMPARE
     reasons = ["a guess"] * len(models)
-    if truth is not None or comparable:
+    if (truth is not None or comparable) and not all(origins):
         answers: list[dict[str, Array]] = []
         for model, own in zip(models, options, strict=True):
             on_event(Progress("trying input scales", len(answers), len(models)))
@@ -152,11 +184,13 @@ def choose_scales(
             reasons = ["by the labels"] * len(models)
     else:
         chosen = [_first_that_responds(model, own, sample) for model, own in zip(models, options, strict=True)]
-    for model, own, name, why in zip(models, options, chosen, reasons, strict=True):
+    for model, own, name, why, stated in zip(models, options, chosen, reasons, origins, strict=True):
         if own:
+            if len(own) == 1:
+                why = f"as {stated.origin} says" if stated else "by its input type"
             model.configure(model.settings.model_copy(update=own[name]))
             model.guessed = truth is None and len(own) > 1
-            on_event(Note(f"{model.name} is fed {name} ({why if len(own) > 1 else 'by its input type'})."))
+            on_event(Note(f"{model.name} is fed {name} ({why})."))
 
 
 def _first_that_responds(model: Model, options: Mapping[str, Mapping[str, Any]], sample: tuple[Array, Extras]) -> str:

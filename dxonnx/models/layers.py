@@ -102,7 +102,27 @@ def find_layers(graph: TorchGraph, equal_rows: Sequence[Tensor], output: str) ->
     with torch.no_grad():
         values = dict(zip(names, graph.run(equal_rows, names), strict=True))
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+    for name in _without_channels(graph, tensors):
+        tensors[name] = tensors[name].unsqueeze(-1)
     return _Finder(graph, tensors, live - scales).layers(output)
+
+
+def _without_channels(graph: TorchGraph, tensors: Mapping[str, Tensor]) -> set[str]:
+    """A product with a vector of weights is one neuron, and has no axis for it. Nor has what follows value by value."""
+    found: set[str] = set()
+    for node in graph.nodes:
+        result = node.outputs[0]
+        if result not in tensors:
+            continue
+        if node.op_type in _DENSE:
+            weights = graph.constant(node.inputs[_DENSE[node.op_type]])
+            lacks_axis = tensors[result].ndim == 1 or (weights is not None and weights.ndim == 1)
+        else:
+            follows = any(name in found and tensors[name].shape == tensors[result].shape for name in node.inputs)
+            lacks_axis = follows and not node.op_type.endswith("Softmax")
+        if lacks_axis:
+            found.add(result)
+    return found
 
 
 class _Finder:

@@ -51,8 +51,9 @@ class Model:
         self.batch_effect = 0.0
         self.repeat_effect = 0.0
         """How far the outputs move in a batch, and when the model is asked twice, as a share of their size."""
-        spec = self.preprocessor.spec
-        self._fixed_batch = (spec.shape or (None,))[0] if spec.has_batch else 1
+        self._shares_an_input = None in self.preprocessor.batch_axes.values()
+        """Whether an input has no batch axis, so that a call can't hold two seeds' values of it."""
+        self._fixed_batch = self.preprocessor.spec.batch_size or (1 if self._shares_an_input else None)
         self.batch_sensitive = self.scales_by_batch
 
     def configure(self, settings: ModelSettings) -> None:
@@ -109,7 +110,7 @@ class Model:
         # Images run best in batches that fit the cache. Wide rows meet large weights, best read once for many.
         least = _WIDE_ROWS_A_CALL if input_type(self.form).favours_large_batches else 2
         roomy = max(_VALUES_A_CALL // inputs[0].size, least)
-        size = 1 if alone else self._fixed_batch or roomy
+        size = 1 if alone or self._shares_an_input else self._fixed_batch or roomy
         prepared = max(size, roomy) // size * size
         for start in range(0, len(inputs), prepared):
             rows = slice(start, start + prepared)
@@ -122,8 +123,7 @@ class Model:
         rows = self._fixed_batch or count
         if rows > count:
             feed = {name: x[np.arange(rows) % count] for name, x in feed.items()}
-        if not self.preprocessor.spec.has_batch:
-            feed = {name: x[0] for name, x in feed.items()}
+        feed = {name: _with_batch_at(self.preprocessor.batch_axes[name], x) for name, x in feed.items()}
         started = time.perf_counter()
         values = self.runtime.run(names, feed)
         self.seconds += time.perf_counter() - started
@@ -169,6 +169,12 @@ class Model:
             return [output.matrix(values[output.spec.name], rows)[:count] for output in self.outputs]
         except ModelError:
             return None
+
+
+def _with_batch_at(axis: int | None, batch: Array) -> Array:
+    if axis is None:
+        return batch[0, ...]
+    return np.ascontiguousarray(np.moveaxis(batch, 0, axis)) if axis else batch
 
 
 def _size(raw: Array) -> float:

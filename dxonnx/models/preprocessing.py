@@ -39,13 +39,20 @@ def _cast(x: Array, dtype: str) -> Array:
 NUMPY = Backend(lambda x: x, _cast, np.transpose, lambda indexes, texts: texts[indexes.astype(np.intp)])
 
 
+def _saved_input(file: ModelFile, form: InputSpec) -> str | None:
+    """The input that was searched when the seeds were read, where others came with them."""
+    return next((spec.name for spec in file.inputs if spec.name == form.saved_as.get("key")), None)
+
+
 class Preprocessor:
     """Colour, size, `(x / divide - mean) / std`, layout and type, in that order."""
 
     def __init__(self, file: ModelFile, settings: ModelSettings, form: InputSpec, tensor: str | None) -> None:
         self._file = file
         self._form = form
-        self.spec = requirements.searched_input(file, tensor)
+        self.spec = requirements.searched_input(file, _saved_input(file, form) or tensor)
+        self.batch_axes = {spec.name: requirements.batch_axis(spec, self.spec) for spec in file.inputs}
+        """Where each input takes its batch. What a `Preprocessor` gives has it first."""
         self._work = "float64" if "float64" in (self.spec.dtype, form.dtype) or form.dtype == "int64" else "float32"
         self._target = requirements.model_input(file, self.spec, settings)
         plan = input_type(form).feeding_plan(self._target)
@@ -59,6 +66,8 @@ class Preprocessor:
         self.vocabularies: dict[str, list[str]] = {}
         if plan.categories is not None and requirements.takes_columns(file):
             self._share_columns(settings, plan.categories)
+        elif len(plan.shape) == 1:
+            self._share_in_order(requirements.sharing_inputs(file, plan.shape[0]))
         self._divide = self._amount(settings, "divide")
         self._mean = self._amount(settings, "mean")
         self._std = self._amount(settings, "std")
@@ -79,10 +88,51 @@ class Preprocessor:
         x = x if self._mean is None else x - constant(self._mean)
         x = x if self._std is None else x / constant(self._std)
         if self._columns:
-            return {spec.name: self._column(x, spec, at, texts, backend) for spec, at, texts in self._columns}
-        x = backend.permute(x, (0, 3, 1, 2)) if self._channels_first else x
-        given = {**extras, self.spec.name: x.reshape(len(x), *self._final)}
-        return {spec.name: backend.cast(given[spec.name], spec.dtype) for spec in self._file.inputs}
+            fed = {spec.name: self._column(x, spec, at, texts, backend) for spec, at, texts in self._columns}
+        else:
+            x = backend.permute(x, (0, 3, 1, 2)) if self._channels_first else x
+            fed = {self.spec.name: backend.cast(x.reshape(len(x), *self._final), self.spec.dtype)}
+        others = [spec for spec in self._file.inputs if spec.name not in fed]
+        given = self._by_own_names(extras, others)
+        for spec in others:
+            values = given[spec.name] if spec.name in given else self._first_state(spec, len(x))
+            fed[spec.name] = backend.cast(values, spec.dtype)
+        return {spec.name: fed[spec.name] for spec in self._file.inputs}
+
+    def _by_own_names(self, extras: Extras, others: Sequence[TensorSpec]) -> Extras:
+        """The seeds name their tensors as the first model does. Another's names are paired with those in order."""
+        names = [spec.name for spec in others]
+        unmet = [name for name in names if name not in extras]
+        spare = [values for name, values in extras.items() if name not in names and values.dtype != object]
+        if not (unmet and spare):
+            return extras
+        if len(unmet) != len(spare):
+            raise self._lacks(unmet[0])
+        return {**extras, **dict(zip(unmet, spare, strict=True))}
+
+    def _first_state(self, spec: TensorSpec, rows: int) -> Array:
+        if not spec.is_state:
+            raise self._lacks(spec.name)
+        # A cache of past steps starts with none.
+        free = 0 if "past" in spec.name else 1
+        shape = spec.shape_without(self.batch_axes[spec.name]) or ()
+        return np.zeros((rows, *(size or free for size in shape)), np.float32)
+
+    def _lacks(self, name: str) -> ModelError:
+        problem = f"{self._file.name} also takes the input {name!r}, which the seeds lack."
+        return ModelError(problem, "Pass a .npz with an array for each input, or a table with the columns of all.")
+
+    def _share_in_order(self, specs: Sequence[TensorSpec]) -> None:
+        start = 0
+        for spec in specs:
+            end = start + (requirements.width_of(spec) or 0)
+            self._columns.append((spec, np.arange(start, end), np.array([], dtype=object)))
+            start = end
+
+    @property
+    def searched_inputs(self) -> list[TensorSpec]:
+        """Those that the stored values go into."""
+        return [spec for spec, _, _ in self._columns] or [self.spec]
 
     def integer_inputs(self) -> list[tuple[TensorSpec, Array]]:
         """For a table: each input that takes whole numbers, with the features that go into it."""
@@ -97,7 +147,8 @@ class Preprocessor:
             part = backend.texts(part + backend.constant(self._offsets[spec.name]), texts)
         else:
             part = backend.cast(part, spec.dtype)
-        return part.reshape(-1) if spec.item_shape == () else part
+        shape = spec.shape_without(self.batch_axes[spec.name])
+        return part if shape is None or None in shape else part.reshape(len(part), *shape)
 
     def _share_columns(self, settings: ModelSettings, categories: Sequence[tuple[str, ...]]) -> None:
         """For a model with several inputs that each take some of the columns."""

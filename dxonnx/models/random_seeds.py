@@ -1,6 +1,7 @@
 """Inputs to try a model on, for want of seeds."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from dxonnx.errors import SeedError
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import INPUT_TYPES
 from dxonnx.model_files.file import ModelFile
-from dxonnx.models.requirements import model_input, requirements_of, searched_input
+from dxonnx.models.requirements import model_input, other_input, requirements_of, searched_input
 
 _MOST_SEEDS = 100_000
 
@@ -21,7 +22,14 @@ def random_seeds(file: ModelFile, count: int) -> Seeds:
     requirements = requirements_of([file], [settings], None)
     searched = searched_input(file, None)
     others = [spec for spec in file.inputs if spec is not searched and not requirements.feature_names]
-    extras = {spec.name: model_input(file, spec, settings).random_tensor(count, rng) for spec in others}
+    extras = {}
+    for spec in others:
+        shape = other_input(spec, searched).shape
+        if spec.is_state and None in (shape or ()):
+            continue
+        values = replace(model_input(file, spec, settings), shape=shape).random_tensor(count, rng)
+        # A random mask may hide every token.
+        extras[spec.name] = np.ones_like(values) if "attention_mask" in spec.name else values
     target = model_input(file, searched, settings)
     form, values = next(filter(None, (each.random(target, requirements, count, rng) for each in INPUT_TYPES.values())))
     return Seeds(form, values, [str(row) for row in range(count)], extras=extras, source="random inputs")

@@ -8,8 +8,9 @@ from dxonnx.config.settings import Config, ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.feeding import ModelInput
-from dxonnx.inputs.form import InputRequirements
+from dxonnx.inputs.form import InputRequirements, OtherInput
 from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.models.described import report_description, shaping_of
 from dxonnx.text import some, suggest
 
 
@@ -43,12 +44,29 @@ def settings_for(files: Sequence[ModelFile], config: Config, on_event: Listener)
         for key in keys:
             merged.update(config.models.get(key, ModelSettings()).model_dump(exclude_none=True))
         found.append(ModelSettings(**merged))
+        report_description(file, found[-1], on_event)
     return found
 
 
 def width_of(spec: TensorSpec) -> int | None:
     shape = spec.item_shape
     return None if shape is None or None in shape else math.prod(size or 0 for size in shape)
+
+
+def total_width(specs: Sequence[TensorSpec]) -> int | None:
+    widths = [width_of(spec) for spec in specs]
+    return None if None in widths else sum(filter(None, widths))
+
+
+def data_inputs(file: ModelFile) -> list[TensorSpec]:
+    """All but the states."""
+    return [spec for spec in file.inputs if not spec.is_state]
+
+
+def sharing_inputs(file: ModelFile, width: int) -> Sequence[TensorSpec]:
+    """The inputs, if several, that a row of this many columns fills one after the other."""
+    options = (specs for specs in (file.inputs, data_inputs(file)) if len(specs) > 1)
+    return next((specs for specs in options if total_width(specs) == width), ())
 
 
 def takes_columns(file: ModelFile) -> bool:
@@ -66,7 +84,8 @@ def columns_of(file: ModelFile, settings: ModelSettings) -> tuple[str, ...]:
             problem = f"{file.name} takes several columns in one input, and doesn't name them."
             raise ModelError(problem, f"List them in order, as `models: {{{file.name}: {{columns: [...]}}}}`.")
         return tuple(spec.name for spec in file.inputs)
-    return file.feature_names if len(file.feature_names) == width_of(file.inputs[0]) else ()
+    widths = (width_of(file.inputs[0]), total_width(data_inputs(file)))
+    return file.feature_names if len(file.feature_names) in widths else ()
 
 
 def input_columns(file: ModelFile, settings: ModelSettings) -> list[tuple[TensorSpec, tuple[str, ...]]]:
@@ -84,8 +103,33 @@ def input_columns(file: ModelFile, settings: ModelSettings) -> list[tuple[Tensor
 
 
 def searched_input(file: ModelFile, tensor: str | None) -> TensorSpec:
-    """The input that `input.tensor` names, else the first that is an image, else the first of floats."""
-    return min(file.inputs, key=lambda spec: (spec.name != tensor, not spec.layout, "float" not in spec.dtype))
+    """The input that `input.tensor` names, else the first that is an image, else the first of floats.
+
+    States and attention masks come last.
+    """
+
+    def unlikeliness(spec: TensorSpec) -> tuple[bool, ...]:
+        serves_another = spec.is_state or "attention_mask" in spec.name
+        return spec.name != tensor, serves_another, not spec.layout, "float" not in spec.dtype
+
+    return min(file.inputs, key=unlikeliness)
+
+
+def batch_axis(spec: TensorSpec, searched: TensorSpec) -> int | None:
+    """Where one of a model's inputs has its batch, if anywhere."""
+    if not searched.has_batch or spec.shape == ():
+        return None
+    if spec is searched or spec.batch_axis or spec.shape is None:
+        return spec.batch_axis
+    sizes = (searched.batch_size, None, 1)
+    if not spec.is_state:
+        return 0 if spec.shape[0] in sizes else None
+    return next((spec.shape.index(size) for size in sizes if size in spec.shape), None)
+
+
+def other_input(spec: TensorSpec, searched: TensorSpec) -> OtherInput:
+    axis = batch_axis(spec, searched)
+    return OtherInput(spec.shape_without(axis), axis, spec.is_state)
 
 
 def image_shape(spec: TensorSpec, settings: ModelSettings) -> tuple[int | None, int | None, int | None] | None:
@@ -110,6 +154,7 @@ def model_input(file: ModelFile, spec: TensorSpec, settings: ModelSettings) -> M
         channels_first=(settings.layout or spec.layout or usual_layout) == "nchw",
         bgr=settings.channels == "bgr",
         columns=columns_of(file, settings),
+        index_count=spec.index_count,
     )
 
 
@@ -121,14 +166,16 @@ def requirements_of(
     images = [shape for spec, own in zip(specs, settings, strict=True) if (shape := image_shape(spec, own))]
     sizes = [(height, width) for height, width, _ in images if height and width]
     flat = [
-        (file.name, width_of(spec))
+        (file, total_width(data_inputs(file)) or width_of(spec))
         for (file, own), spec in zip(pairs, specs, strict=True)
         if not columns_of(file, own) and width_of(spec)
     ]
     several = next((file for file in files if len(file.inputs) > 1 and not takes_columns(file)), None)
-    first = several and searched_input(several, tensor).name
+    order = several.inputs if several else ()
+    searched = searched_input(several or files[0], tensor)
+    others = {spec.name: other_input(spec, searched) for spec in order if spec is not searched}
     return InputRequirements(
-        asked_by=flat[0][0] if flat else files[0].name,
+        asked_by=flat[0][0].name if flat else files[0].name,
         image_size=max(sizes, key=math.prod, default=None),
         channels=max((channels or 3 for *_, channels in images), default=None),
         shape=specs[0].item_shape,
@@ -136,7 +183,11 @@ def requirements_of(
         feature_count=flat[0][1] if flat else None,
         feature_names=tuple(dict.fromkeys(name for pair in pairs for name in columns_of(*pair))),
         text_features=_text_features(pairs),
-        input_names=tuple(sorted((p.name for p in several.inputs), key=lambda n: n != first)) if several else (),
+        count_with_states=total_width(order) if any(spec.is_state for spec in order) else None,
+        input_names=(searched.name, *others) if several else (),
+        input_order=tuple(spec.name for spec in order),
+        other_inputs=others,
+        shaping=shaping_of(files) if images else None,
         takes_missing=all(file.takes_missing for file in files),
     )
 

@@ -45,6 +45,7 @@ class TorchModel:
         self._constants: dict[int, tuple[Array, Tensor]] = {}
         self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
         self.sample = sample
+        self._batch_first = set(model.preprocessor.batch_axes.values()) == {0}
         # A CPU convolution is compiled for each new batch size, which takes as long as dozens of small inputs.
         self._pads = device.type == "cpu" and not trainable and any("Conv" in node.op_type for node in self.graph.nodes)
 
@@ -62,7 +63,12 @@ class TorchModel:
         return x.double() if dtype == "float64" else x.float()
 
     def _feed(self, x: Tensor, extras: Extras) -> list[Tensor]:
-        return list(self.model.preprocessor(x, extras, self._backend).values())
+        feed = self.model.preprocessor(x, extras, self._backend)
+        if self._batch_first:
+            return list(feed.values())
+        # The graph maps itself over a further axis in front, so each row is a batch of one in the file's own layout.
+        axes = self.model.preprocessor.batch_axes.values()
+        return [own if at is None else own.unsqueeze(1 + at) for own, at in zip(feed.values(), axes, strict=True)]
 
     def scores(self, x: Tensor, extras: Extras) -> Tensor:
         """`(batch, width)`, taken before any final softmax or sigmoid. An output without gradients gives zeros."""
@@ -81,7 +87,8 @@ class TorchModel:
         values = tensors[name] if output.item is None or name != output.spec.name else tensors[name][output.item]
         if output.spec.name in self.model.file.constant_outputs:
             values = values.reshape(1, -1).expand(rows, -1)
-        by_row: Tensor = output.by_row(values, rows) if self.model.takes_any_batch else values.reshape(rows, -1)
+        as_in_the_file = self.model.takes_any_batch and self._batch_first
+        by_row: Tensor = output.by_row(values, rows) if as_in_the_file else values.reshape(rows, -1)
         return by_row
 
     def _scores(self, tensors: Mapping[str, Any], rows: int) -> Tensor:

@@ -11,6 +11,7 @@ from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile, ModelSource, open_files
 from dxonnx.models import requirements
+from dxonnx.models.described import recorded
 from dxonnx.models.model_set import ModelSet, fit_models
 from dxonnx.models.symptoms import refuse_random, warn_of_symptoms
 from dxonnx.text import some
@@ -55,6 +56,7 @@ def load(
     files = open_files(models)
     settings = requirements.settings_for(files, config, on_event)
     seeds = reader_for(files, settings, config, on_event, **reading).read(source, labels)
+    config = config.model_copy(update={"input": config.input.model_copy(update=seeds.inferred)})
     workload = fit(files, settings, seeds, config, cuda, on_event)
     warn_of_labels_left_out(seeds, reading.get("limit"), workload.model_set.task.class_count, on_event)
     return workload
@@ -86,5 +88,8 @@ def fit(
     model_set = fit_models(files, settings, seeds, config, cuda, on_event)
     refuse_random(model_set)
     warn_of_symptoms(model_set, on_event)
+    classes = len(model_set.task.class_names or ())
+    for model in model_set.models:
+        model.configure(recorded(model.file, model.settings, model.preprocessor.spec.layout, classes))
     resolved = {"oracle": model_set.task.settings(), "models": {m.name: m.settings for m in model_set.models}}
     return Workload(config.model_copy(update=resolved), seeds, model_set)

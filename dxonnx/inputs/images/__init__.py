@@ -18,13 +18,15 @@ from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.images.feeding import image_plan
 from dxonnx.inputs.images.files import SUFFIXES, decode_png, encode_png, read_images
 from dxonnx.inputs.images.from_arrays import holds_images, image_form
-from dxonnx.inputs.numpy_files import NUMPY_FORMATS, batch_arrays, check_finite, other_inputs
+from dxonnx.inputs.numpy_files import NUMPY_FORMATS, batch_arrays, check_finite
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.text import some
 
 _NOTES = (".md", ".txt", ".json", ".yaml", ".yml", ".csv", ".xml")
 """Files that lie among images without being meant as seeds."""
 _WHITE_LEVELS = (1, 255, 65535)
+_DEEP_WHITE_LEVELS = tuple(2**bits - 1 for bits in range(9, 16))
+"""These count only as the very top of a range, which `input.depth` makes them."""
 _VALUES_A_PART = 2**23
 """8 MB of pixels, so that a training set of any size fits in memory a part at a time."""
 _FEWEST_A_PART = 16
@@ -72,6 +74,8 @@ class ImageType(InputType):
             return None
         height, width, channels = target.image_shape
         shape = (height or FREE_IMAGE_SIDE, width or FREE_IMAGE_SIDE, channels or 3)
+        if requirements.shaping and requirements.shaping.size:
+            shape = (*requirements.shaping.size, shape[2])
         return InputSpec(cls.name, shape, "uint8", 0, 255, 1), rng.integers(0, 256, (count, *shape), np.uint8)
 
     def check_form(self) -> None:
@@ -105,6 +109,8 @@ class ImageType(InputType):
     def white_level(self, model_takes_images: bool) -> float | None:
         if self.form.low < 0:
             return None
+        if self.form.high in _DEEP_WHITE_LEVELS:
+            return self.form.high
         return next((white for white in _WHITE_LEVELS if self.form.high <= white), None)
 
     @property
@@ -139,10 +145,8 @@ class ImageType(InputType):
 
 
 def _read_files(files: dict[str, Path], source: str, options: ReadOptions) -> Seeds:
-    requirements = options.requirements
-    form, pixels, names, skipped = read_images(files, options.settings, requirements, options.limit, options.on_event)
-    if not names:
-        raise SeedError(f"{source} has no readable seed: {some(skipped, 3)}.", WHAT_TO_PASS)
-    extras = other_inputs({}, requirements.input_names[1:], len(names), source)
-    seeds = Seeds(form, pixels, names, folder_labels(names), extras, source, skipped)
+    seeds = read_images(files, options.settings, options.requirements, options.limit, options.on_event)
+    if not seeds.names:
+        raise SeedError(f"{source} has no readable seed: {some(seeds.skipped, 3)}.", WHAT_TO_PASS)
+    seeds = replace(seeds, labels=folder_labels(list(seeds.names)), source=source)
     return options.out_of(seeds, len(files), folder_labels(list(files)))

@@ -1,23 +1,25 @@
 """Image files to 8-bit pixels of one size and colour mode."""
 
 import io
+import json
 import math
-import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from dxonnx import limits
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.events import Listener, Note, Progress
+from dxonnx.events import Caution, Listener, Note, Progress, ignore
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
-from dxonnx.inputs.seeds import Extras
-from dxonnx.text import reason
+from dxonnx.inputs.images.decoding import Decoder, depth_for
+from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.text import counted, some
 
 SUFFIXES = {
     ".png",
@@ -34,41 +36,29 @@ SUFFIXES = {
     ".ppm",
 }
 
-_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
-_FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 _SAMPLE = 50
 """Enough files to see their commonest size, where the models take any."""
 
 
 def open_image(path: Path) -> Image.Image:
-    """An upright image of mode L or RGB. Raises `SeedError` with the bare cause."""
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
-            if file.width * file.height > limits.IMAGE_PIXELS:
-                raise Image.DecompressionBombError
-            return _eight_bit(ImageOps.exif_transpose(file))
-    except Image.DecompressionBombError as error:
-        raise SeedError(f"it has more than the limit of {limits.IMAGE_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise SeedError("it is not an image") from error
-    except _FAULTS as error:
-        raise SeedError(reason(error)) from error
+    """An upright image of mode L or RGB, over white. Raises `SeedError` with the bare cause."""
+    return Decoder(background="white").open(path)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.asarray(image, np.float64)
-        top = 1 if image.mode == "F" else 65535
-        if not (values.min() >= 0 and values.max() <= top):
-            raise ValueError(f"its values are outside 0 to {top}, so their scale is unknown: save it as 8-bit")
-        if not image.mode.startswith("I;16") and top > 1 and 0 < values.max() <= 255:
-            raise ValueError("its 32-bit values could be on an 8-bit or a 16-bit scale: save it as 8-bit")
-        return Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:
-        # The colour under a clear pixel is arbitrary, so use what a viewer shows.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert(mode)
+def described_settings(settings: InputSettings, requirements: InputRequirements, on_event: Listener) -> dict[str, Any]:
+    """What the models' description adds to a config that says nothing of sizes."""
+    shaping = requirements.shaping
+    if shaping is None or settings.resize or settings.crop:
+        return {}
+    if shaping.size and requirements.image_size not in (None, shaping.size):
+        on_event(Caution(f"The size in {shaping.origin}, is left unused: the images are {requirements.image_size}."))
+        return {}
+    added = {**shaping.settings, **settings.model_dump(include={"interpolation"}, exclude_unset=True)}
+    listed = ", ".join(f"{key}: {json.dumps(value)}" for key, value in added.items())
+    on_event(Note(f"Images are brought to size by {shaping.origin} ({listed})."))
+    if shaping.overruled:
+        on_event(Caution(f"All models share that, though the description of {some(shaping.overruled)} differs."))
+    return added
 
 
 @dataclass(frozen=True)
@@ -149,9 +139,35 @@ def read_images(
     requirements: InputRequirements,
     limit: int | None,
     on_event: Listener,
-) -> tuple[InputSpec, Array, list[str], list[str]]:
-    """The form, the pixels, the names that were read, and a line for each file that was not."""
-    shaper = Shaper.choose(settings, requirements, _some_shapes(files, 1 if requirements.image_size else _SAMPLE))
+) -> Seeds:
+    """Without labels."""
+    inferred = described_settings(settings, requirements, on_event)
+    settings = settings.model_copy(update=inferred)
+    shapes = _some_shapes(files, 1 if requirements.image_size else _SAMPLE, settings)
+    shaper = Shaper.choose(settings, requirements, shapes)
+    decoder = Decoder(settings.depth, settings.background)
+    seeds = _read_all(files, decoder, shaper, limit, on_event)
+    _check_colour_depth(decoder)
+    if settings.depth is None and (depth := depth_for(decoder.grey_peak)):
+        found = f"The 16-bit images reach only {decoder.grey_peak:,}, so they are read as {depth}-bit ones."
+        on_event(Caution(f"{found} If they aren't, set `input: {{depth: BITS}}` in the config."))
+        inferred["depth"] = depth
+        seeds = _read_all(files, Decoder(depth, settings.background), shaper, limit, ignore)
+    if decoder.on_black:
+        found = f"White would hide what is drawn in {counted(decoder.on_black, 'transparent image')}: black is used."
+        on_event(Note(f"{found} To choose for all, set `input: {{background: white}}` or `black` in the config."))
+    return replace(seeds, inferred=inferred)
+
+
+def _check_colour_depth(decoder: Decoder) -> None:
+    depth = decoder.depth or depth_for(decoder.colour_peak) or 16
+    if decoder.colour_peak and depth < 16:
+        problem = f"The 16-bit colour images seem to use only {depth} bits, and would come out nearly black."
+        raise SeedError(problem, "Save them as 8-bit or as an array. If they are that dark, set `input: {depth: 16}`.")
+
+
+def _read_all(files: dict[str, Path], decoder: Decoder, shaper: Shaper, limit: int | None, on_event: Listener) -> Seeds:
+    settings = shaper.settings
     count = min(len(files), limit or len(files))
     if count * math.prod(shaper.shape) > limits.ARRAY_BYTES:
         problem = f"{count:,} images would fill more than the limit of {limits.ARRAY_BYTES // 2**30} GiB."
@@ -164,7 +180,7 @@ def read_images(
         if len(names) == count:
             break
         try:
-            image = open_image(path)
+            image = decoder.open(path)
             pixels[len(names)] = shaper(image)
         except SeedError as error:
             skipped.append(f"{name}: {error.problem}")
@@ -177,14 +193,14 @@ def read_images(
         on_event(Note(f"{resized:,} images were resized to {size}. Set `input.resize` and `crop` to choose how."))
     low, high = settings.range or (0, 255)
     form = InputSpec("image", shaper.shape, "uint8", max(low, 0), min(high, 255), 1, saved_as={"format": "png"})
-    return form, pixels[: len(names)], names, skipped
+    return Seeds(form, pixels[: len(names)], names, skipped=skipped)
 
 
-def _some_shapes(files: dict[str, Path], count: int) -> list[tuple[int, ...]]:
+def _some_shapes(files: dict[str, Path], count: int, settings: InputSettings) -> list[tuple[int, ...]]:
     shapes: list[tuple[int, ...]] = []
     for path in files.values():
         try:
-            image = open_image(path)
+            image = Decoder(settings.depth, "white").open(path)
         except SeedError:
             continue
         shapes.append((image.height, image.width, len(image.mode)))

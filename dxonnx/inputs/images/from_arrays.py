@@ -7,15 +7,17 @@ from PIL import Image
 
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
-from dxonnx.events import Listener, Note
+from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
-from dxonnx.inputs.images.files import Shaper
+from dxonnx.inputs.images.decoding import depth_for
+from dxonnx.inputs.images.files import Shaper, described_settings
 from dxonnx.inputs.numpy_files import holds_rows
 
 _NEARLY_WHITE = 250
 """Whole numbers that reach this, and not past 255, are taken for pixels."""
 _PAST_NORMALISED = 32
 """No normalised image reaches this, so fractions that do are on the scale of 255."""
+_DEEPEST = 2**16 - 1
 _SAMPLE = 200
 """Enough images to see whether values from 0 to 1 are 8-bit levels."""
 _LEVEL_ROUNDING = 1e-4
@@ -45,8 +47,13 @@ def image_form(
 ) -> tuple[InputSpec, Array]:
     pixels, layout = _channels_last(array, source, requirements)
     low, high, quantum = _scale_of(pixels, settings)
+    if high == _DEEPEST and not (settings.depth or settings.range) and (depth := depth_for(int(pixels.max()))):
+        advice = f"If they are {depth}-bit images, set `input: {{depth: {depth}}}` in the config."
+        on_event(Caution(f"{source} holds 16-bit values that reach only {int(pixels.max()):,}. {advice}"))
     if quantum == 1 and low >= 0 and high <= 255:
         values = pixels.astype(np.uint8)
+        if requirements.shaping and requirements.shaping.size != values.shape[1:3]:
+            settings = settings.model_copy(update=described_settings(settings, requirements, on_event))
         shaper = Shaper.choose(settings, requirements, [values.shape[1:]])
         if settings.resize or shaper.shape != values.shape[1:]:
             if not (settings.resize or settings.crop):
@@ -90,6 +97,9 @@ def _scale_of(pixels: Array, settings: InputSettings) -> tuple[float, float, flo
     whole = not floats or bool((pixels == np.rint(pixels)).all())
     if settings.range:
         low, high = settings.range
+    elif settings.depth and whole and least >= 0 and 255 < most < 2**settings.depth:
+        low = 0
+        high = 2**settings.depth - 1
     elif least >= 0 and most <= 1 and (floats or pixels.dtype == bool):
         low = 0
         high = 1
@@ -97,7 +107,7 @@ def _scale_of(pixels: Array, settings: InputSettings) -> tuple[float, float, flo
         low = 0
         high = 255
     else:
-        low, high = (0, 65535) if pixels.dtype == np.uint16 else (least, most)
+        low, high = (0, _DEEPEST) if pixels.dtype == np.uint16 else (least, most)
     if (low, high) != (0, 1):
         return low, high, float(whole and high - low > 2)
     levels = pixels[:_SAMPLE].astype(np.float64) * 255

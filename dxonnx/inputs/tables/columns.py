@@ -1,7 +1,8 @@
 """Which columns of a table are features, and which are its label and its id."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
@@ -42,6 +43,8 @@ def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequire
     nameless = [i for i, name in enumerate(names) if not name or name.startswith("Unnamed: ")]
     aside.update(i for i in nameless if i == 0 or not any(row[i].strip() for row in grid.rows))
     rest = [index for index in range(len(names)) if index not in aside]
+    if len(rest) >= (requirements.count_with_states or math.inf):
+        requirements = replace(requirements, feature_count=requirements.count_with_states)
     if asked:
         features = [place(name, "`input.columns`" if settings.columns else requirements.asked_by) for name in asked]
         spare = sorted(set(rest) - set(features))

@@ -1,0 +1,119 @@
+"""What a model says of itself, and the checks that every reader of a description shares."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from dxonnx import limits
+from dxonnx.errors import ModelError
+from dxonnx.text import read_text
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Shaping:
+    """How a picture is brought to size. The fields are the keys of the config's `input`."""
+
+    resize: int | tuple[int, int] | None = None
+    crop: tuple[int, int] | None = None
+    interpolation: str = "bilinear"
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """`(height, width)` of the result, where that doesn't depend on the picture."""
+        return self.crop or (self.resize if isinstance(self.resize, tuple) else None)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """From levels of 0 to 255 to what the model takes. The fields are the keys of the config's `models`."""
+
+    divide: float
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    channels: str | None = None
+
+
+@dataclass(frozen=True)
+class Stated(Generic[_Value]):
+    value: _Value
+    origin: str
+    """Where it was read, as a note names that."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """Each part is None where nothing states it, or what is stated doesn't fit the model."""
+
+    shaping: Stated[Shaping] | None = None
+    scale: Stated[Scale] | None = None
+    channel_count: Stated[int] | None = None
+    class_names: Stated[tuple[str, ...]] | None = None
+    class_count: Stated[int] | None = None
+    task: Stated[str] | None = None
+    faults: tuple[str, ...] = field(default=())
+    """A warning for each thing that was left unused."""
+
+
+Parts = dict[str, Any]
+"""What one reader found: plain values, by the names of `Description`'s fields."""
+
+
+def json_object(path: Path) -> dict[str, Any]:
+    """Raises `ValueError` or `ModelError`, as every reader does for what is damaged."""
+    found = json.loads(read_text(path, ModelError, limits.DESCRIPTION_BYTES))
+    if not isinstance(found, dict):
+        raise ValueError("it holds no JSON object")
+    return found
+
+
+def flag(given: Mapping[str, Any], key: str, default: bool) -> bool:
+    value = given.get(key)
+    if not isinstance(value, bool | None):
+        raise ValueError(f"`{key}` is neither true nor false")
+    return default if value is None else value
+
+
+def number(value: Any, key: str, positive: bool = True) -> float:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or (positive and value <= 0):
+        raise ValueError(f"`{key}` is not a {'positive ' * positive}number")
+    return float(value)
+
+
+def numbers(value: Any, key: str, positive: bool = True) -> tuple[float, ...]:
+    """One number, or a list of them."""
+    listed = value if isinstance(value, list | tuple) and value else [value]
+    return tuple(number(each, key, positive) for each in listed)
+
+
+def whole(value: Any, key: str) -> int:
+    if not number(value, key).is_integer():
+        raise ValueError(f"`{key}` is not a whole number")
+    return int(value)
+
+
+def sides(value: Any, key: str) -> tuple[int, int]:
+    """`(height, width)`, from one side, a list of both or a mapping."""
+    if isinstance(value, dict):
+        value = [value.get("height"), value.get("width")]
+    listed = value if isinstance(value, list | tuple) else [value]
+    if len(listed) not in (1, 2):
+        raise ValueError(f"`{key}` is not a height and a width")
+    return whole(listed[0], key), whole(listed[-1], key)
+
+
+def names_in_order(names: Any, key: str) -> tuple[str, ...]:
+    """From a list, or from a mapping of indexes to names in any order."""
+    if isinstance(names, dict):
+        by_index = {str(index): name for index, name in names.items()}
+        if set(by_index) != set(map(str, range(len(names)))):
+            raise ValueError(f"`{key}` doesn't number its classes from 0 without a gap")
+        names = [by_index[str(index)] for index in range(len(names))]
+    if not (isinstance(names, list | tuple) and names and all(isinstance(name, str | int) for name in names)):
+        raise ValueError(f"`{key}` is not a list of names")
+    return tuple(map(str, names))

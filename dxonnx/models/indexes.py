@@ -1,0 +1,28 @@
+"""Ids, such as a text's tokens, are no quantities: the id next to a word's is no word like it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dxonnx.errors import ConfigError
+from dxonnx.models.model import Model
+
+
+def refuse_nudging_ids(models: Sequence[Model], constraints: Sequence[Mapping[str, Any]]) -> None:
+    """Rules for single features, and a user's own constraint, may know what the ids mean."""
+    if not any(map(_nudges, constraints)):
+        return
+    for model in models:
+        searched = model.preprocessor.searched_inputs
+        if all(spec.index_count for spec in searched):
+            problem = (
+                f"{model.name} looks its input {searched[0].name!r} up in a table of {searched[0].index_count:,} rows. "
+                "Such ids are no quantities, and a small change to one makes no similar input."
+            )
+            remedy = "Pass text seeds, with the model's tokenizer.json beside it. `dxonnx diff` takes ids as they are."
+            raise ConfigError(problem, remedy)
+
+
+def _nudges(entry: Mapping[str, Any]) -> bool:
+    if "chain" in entry:
+        return any(map(_nudges, entry["chain"]))
+    return "noise" in entry or ("features" in entry and not (entry["features"] or {}).get("rules"))

@@ -25,15 +25,24 @@ def test_the_config_and_the_flag_offer_every_strategy():
     assert set(get_args(StrategyName)) == set(options.STRATEGIES.choices) == set(STRATEGIES)
 
 
+def search(task, count, strategy):
+    models, arguments = example(task)
+    return models, dxonnx.fuzz(models[:count], **arguments, strategy=strategy, steps=40, lambda2=0, shrink=False)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("count", [1, 2])
+def test_random_search_gets_nowhere_on_the_examples(count, task):
+    assert len(generated(search(task, count, "random")[1])) <= 2
+
+
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize("strategy", AIMED)
 def test_it_finds_what_random_search_cannot(strategy, count, task):
-    models, arguments = example(task)
-    arguments |= {"steps": 40, "lambda2": 0, "shrink": False}
-    aimed, blind = (dxonnx.fuzz(models[:count], **arguments, strategy=name) for name in (strategy, "random"))
-    assert len(generated(blind)) <= 2 and len(generated(aimed)) >= 0.75 * len(SEEDS)
-    assert dxonnx.replay(aimed, models[:count]).reproduced == len(aimed.findings)
+    models, run = search(task, count, strategy)
+    assert len(generated(run)) >= 0.75 * len(SEEDS)
+    assert dxonnx.replay(run, models[:count]).reproduced == len(run.findings)
 
 
 def test_blackbox_beats_random_search_with_no_gradients_at_all(monkeypatch):
@@ -59,8 +68,8 @@ def test_it_keeps_to_its_steps_and_searches_a_seed_whatever_the_others(strategy)
 @pytest.mark.parametrize("task", TASKS)
 def test_the_climb_for_depth_goes_past_the_first_finding(task):
     models, arguments = example(task)
-    first = generated(dxonnx.fuzz(models, **arguments, strategy="dlfuzz", steps=480, shrink=False))
-    climbed = generated(dxonnx.fuzz(models, **arguments, strategy="dlfuzz", steps=480))
+    arguments |= {"strategy": "dlfuzz", "steps": 480, "lambda2": 0}
+    first, climbed = (generated(dxonnx.fuzz(models, **arguments, shrink=on)) for on in (False, True))
     assert np.median([climbed[name].peak_margin / finding.margin for name, finding in first.items()]) > 1.2
 
 

@@ -1,0 +1,41 @@
+"""`diff` and the choice of tasks, on the models that exporters and other people have made."""
+
+import numpy as np
+import pytest
+
+import dxonnx
+from dxonnx.errors import ModelError
+
+pytestmark = pytest.mark.slow
+
+
+def right_tasks(path):
+    if "multiout" in path.name:
+        return ["classification", "multilabel"]
+    return ["regression"] if "regress" in path.name or "TaxiNet" in path.name else ["classification"]
+
+
+def test_every_model_is_equal_to_itself_and_a_wrong_task_is_called_a_guess(data):
+    paths = [path for folder in ("exporters", "third_party") for path in sorted((data / folder).rglob("*.onnx"))]
+    checked = 0
+    for path in paths:
+        try:
+            result = dxonnx.diff([path, path], "random:24")
+        except ModelError:
+            # One is not valid ONNX, and one was optimised for another kind of CPU.
+            assert path.stem in ("invalid_keras_erfc", "ort_cnn_optall")
+            continue
+        assert result.copies[0].grade == "equal", path
+        for chosen, right in zip(result.tasks, right_tasks(path), strict=True):
+            assert chosen.task == right or chosen.guessed, path
+        checked += 1
+    assert checked >= 60
+
+
+def test_the_int8_lenet_passes_and_one_without_a_class_fails(data):
+    from tests.builders import with_weights
+
+    original, digits = data / "mnist/lenet5.onnx", np.load(data / "mnist/mnist.npz")["x_test"]
+    broken = with_weights(original, lambda _, x: x - 100 * (np.arange(10) == 9) if x.shape == (10,) else x, "b.onnx")
+    result = dxonnx.diff([original, data / "mnist/lenet5_int8.onnx", broken], digits)
+    assert [copy.grade for copy in result.copies] == ["close", "different"]

@@ -21,14 +21,18 @@ def _session(content):
     return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
 
+def session(path):
+    return _session(Path(path).read_bytes())
+
+
 def scorer(path, prepare=lambda x: x / np.float32(255), output=0):
     """A function from one input to the model's raw output for it alone."""
-    session = _session(Path(path).read_bytes())
-    port = session.get_inputs()[0]
+    loaded = session(path)
+    port = loaded.get_inputs()[0]
     shape = [size if isinstance(size, int) else 1 for size in port.shape]
 
     def score(x):
-        result = session.run(None, {port.name: np.float32(prepare(x)).reshape(shape)})[output]
+        result = loaded.run(None, {port.name: np.float32(prepare(x)).reshape(shape)})[output]
         return np.array(list(result[0].values())) if isinstance(result, list) else result.reshape(-1)
 
     return score

@@ -98,6 +98,7 @@ LAYOUTS = {
     "batch second": [node("Unsqueeze", [f"z{n}", "zero"], [f"u{n}"]) for n in (0, 1)]
     + [node("Concat", ["u0", "u1"], ["y"], axis=0)],
     "batch last": [node("Transpose", ["z1"], ["y"])],
+    "weights first": [node("Gemm", ["w1", "x"], ["y"], transA=1, transB=1)],
     "folded, taking turns": [node("Concat", ["z0", "z1"], ["y"], axis=0)],
     "folded, input by input": [node("Reshape", ["z1", "pairs"], ["y"])],
     "of a varying size": [node("Relu", ["z1"], ["r"]), node("NonZero", ["r"], ["y"])],
@@ -130,7 +131,7 @@ def test_a_guess_is_called_one_and_the_config_corrects_it():
 def test_each_column_has_its_own_tolerance():
     sizes = np.float32([1, 1e5, 1, 1])
     models = [
-        heads({"y": "c"}, node("Mul", ["z0", "k"], ["c"]), k=sizes * [sign, 1, 1, 1]) for sign in np.float32([1, -1])
+        heads({"y": "c"}, node("Mul", ["z0", "k"], ["c"]), k=sizes * np.float32([sign, 1, 1, 1])) for sign in (1, -1)
     ]
     assert fuzz(models, task="regression", steps=1).seed_rate > 0.7
     loose = {"oracle": {"regression": {"tolerance": [1e3, 1, 1, 1]}}}
@@ -190,7 +191,9 @@ def test_the_task_values_finds_the_largest_gap():
     models = [heads({"y": "z1"}, jitter=jitter) for jitter in (0, 0.01)]
     run = fuzz(models, task="values", steps=200)
     change = 0.01 * builders.rows(6, 4, rng_seed=9)
-    largest = (np.abs(SEEDS @ change) + np.abs(change).sum(axis=0)).max()
-    gaps = [abs(f.predictions[0]["value"] - f.predictions[1]["value"]) for f in run.findings]
-    assert run.info.totals.searched_seeds == len(SEEDS) and 0.85 * largest < max(gaps) < 1.001 * largest
+    scale = run.info.tasks[0].oracle["values"]["scale"]
+    largest = ((np.abs(SEEDS @ change) + np.abs(change).sum(axis=0)) / scale).max()
+    deepest = max(run.findings, key=lambda finding: finding.margin)
+    assert run.info.totals.searched_seeds == len(SEEDS) and not run.info.warnings
+    assert deepest.peak_margin == pytest.approx(largest, rel=0.01) and 0.9 * deepest.peak_margin <= deepest.margin
     assert dxonnx.replay(run, models).fixed == 0

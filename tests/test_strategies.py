@@ -15,6 +15,8 @@ from tests import builders
 from tests.task_examples import SEEDS, example
 
 AIMED = [name for name in STRATEGIES if name != "random"]
+# A task that seeks the largest gap keeps its deepest input, and tests/test_outputs.py holds it to that.
+SHRUNK = [name for name, task in TASKS.items() if not task.seeks_largest_gap]
 
 
 def generated(run):
@@ -65,7 +67,7 @@ def test_it_keeps_to_its_steps_and_searches_a_seed_whatever_the_others(strategy)
         np.testing.assert_allclose(part.input(finding), whole.input(generated(whole)[name]), atol=1e-4)
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", SHRUNK)
 def test_the_climb_for_depth_goes_past_the_first_finding(task):
     models, arguments = example(task)
     arguments |= {"strategy": "dlfuzz", "steps": 480, "lambda2": 0}
@@ -73,7 +75,7 @@ def test_the_climb_for_depth_goes_past_the_first_finding(task):
     assert np.median([climbed[name].peak_margin / finding.margin for name, finding in first.items()]) > 1.2
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", SHRUNK)
 def test_shrinking_ends_near_the_least_change_that_is_a_finding(task):
     models, arguments = example(task)
     bold, shrunk = (generated(dxonnx.fuzz(models, **arguments, steps=64, shrink=on)) for on in (False, True))

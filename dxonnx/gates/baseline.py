@@ -50,7 +50,7 @@ def check_comparable(info: RunInfo, baseline: RunData) -> None:
     }
     for difference in (name for name, differs in differences.items() if differs):
         problem = f"The baseline {baseline.folder} has {difference}, so its figures don't compare with this run's."
-        raise RunError(problem, "Use the same seeds and config, with any tolerance written in it.")
+        raise RunError(problem, "Use the same seeds and config.")
     if old.unfinished:
         raise RunError(f"The baseline {baseline.folder} is unfinished.", "Finish it with --resume.")
 

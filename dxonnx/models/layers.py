@@ -50,7 +50,7 @@ class Layer:
     inner: tuple[int, int]
     """For `tensor` and `before`: how many values lie after the channel axis."""
     outer: int
-    """How many values' worth of axes lie before the batch axis: 1, except in time-major layers."""
+    """How many values' worth of axes lie before the batch axis: 1, except in time-major and batch-last layers."""
     weights: Tensor | None
     """Each neuron's sum of absolute incoming weights."""
     weighted: bool
@@ -310,7 +310,9 @@ class _Finder:
             weights = sums.detach() if len(sums) == neurons else None
         operations = value.numel() // 2 * (kernel.numel() // neurons if kernel is not None else 1)
         name = f"{place + 1}:{node.name}"
-        outer = _outer(value) if span.end.axis == -1 else 1
+        outer = _outer(value, value.shape[-1] if span.end.axis == -1 else 1)
+        if outer > 1 and span.end.axis != -1:
+            inner = [max(size // 2, 1) for size in inner]
         return Layer(
             name,
             span.end.tensor,
@@ -326,9 +328,9 @@ class _Finder:
         )
 
 
-def _outer(value: Tensor) -> int:
-    """Finds the batch axis by where the two equal rows lie."""
-    places = max(value.numel() // (2 * value.shape[-1]), 1)
+def _outer(value: Tensor, last: int) -> int:
+    """Finds the batch axis by where the two equal rows lie: first, or before the `last` values."""
+    places = max(value.numel() // (2 * last), 1)
     for outer in (1, places):
         if value.numel() % (2 * outer) == 0:
             pair = value.reshape(outer, 2, -1).float()

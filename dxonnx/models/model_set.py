@@ -64,10 +64,12 @@ def fit_models(
     *,
     main_only: bool = False,
     copies: bool = False,
+    baseline: Task | None = None,
 ) -> ModelSet:
     """Loads the models, and works out whatever their settings leave open.
 
     `main_only` leaves out all outputs but the main one. `copies` says that the others are copies of the first.
+    `baseline` lends the tolerances that would be inferred.
     """
     models = []
     for file, own, runtime in zip(files, settings, open_runtimes(files, cuda, on_event), strict=True):
@@ -88,7 +90,7 @@ def fit_models(
         choose_scales(models[1:], seeds.form, sample, known, task, on_event)
     outputs = [model.raw(*sample) for model in models]
     scores = np.stack([model.scores_of(own) for model, own in zip(models, outputs, strict=True)], axis=1)
-    task = task.calibrated(scores, on_event)
+    task = (task.calibrated_like(baseline) if baseline else task).calibrated(scores, on_event)
     for place, model in enumerate(models):
         record_outputs(model, task)
         warn_of_saturated_seeds(model, task, *sample, scores[:, place], on_event)

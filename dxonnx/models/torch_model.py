@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from onnx import TensorProto
 from torch import Tensor
 
 from dxonnx.converters import to_torch
@@ -19,9 +20,12 @@ from dxonnx.models.outputs import Output
 from dxonnx.models.preprocessing import Backend
 from dxonnx.text import reason
 
+LARGEST_HALF = float(np.finfo(np.float16).max)
+
 _CHECKED_SEEDS = 4
 _CALL_COST = 2_000_000
 """What a pass through any model costs, in multiplications, before its own work."""
+_MASK_SIZE = 0.999 * LARGEST_HALF
 _FLOAT_TOLERANCE = 2e-3
 _HALF_TOLERANCE = 5e-2
 _QUANTIZED_TOLERANCE = 0.35
@@ -105,6 +109,28 @@ class TorchModel:
         inputs, extras = self.sample
         equal_rows = self._feed(self.tensor(inputs[[0, 0]]), {name: x[[0, 0]] for name, x in extras.items()})
         return find_layers(self.graph, equal_rows, self.model.outputs[0].spec.name)
+
+    @cached_property
+    def halves(self) -> list[str]:
+        """The 16-bit tensors that follow from the input. Masks, which sit at the limit on purpose, are left out."""
+        graph = self.graph
+        outputs = (name for node in graph.nodes for name in node.outputs)
+        names = [name for name in outputs if graph.element_type(name) == TensorProto.FLOAT16]
+        if not names:
+            return []
+        x = self.tensor(self.sample[0]).requires_grad_()
+        with torch.enable_grad():
+            tensors = graph.run(self._feed(x, self.sample[1]), names)
+        return [
+            name
+            for name, values in zip(names, tensors, strict=True)
+            if values.requires_grad and values.shape[:1] == x.shape[:1] and values.abs().max() < _MASK_SIZE
+        ]
+
+    def largest_half(self, x: Tensor, extras: Extras) -> Tensor:
+        """`(batch,)`: the size of the largest value in `halves`."""
+        tensors = self.graph.run(self._feed(x, extras), self.halves)
+        return torch.stack([values.reshape(len(x), -1).abs().amax(dim=1) for values in tensors]).amax(dim=0)
 
     @cached_property
     def cost(self) -> int:

@@ -88,9 +88,10 @@ class FuzzPipeline:
         if request.resume and self._storage.folder:
             earlier = resuming.read_earlier(self._storage.folder, config, events)
         devices = choose_devices(request.device, events)
+        baseline = read_run(config.gates.baseline) if config.gates.baseline else None
         if earlier is not None:
             config = resuming.with_inferred(config, earlier)
-        workload = request.sources.load(config, events, devices.cuda_verdicts)
+        workload = request.sources.load(config, events, devices.cuda_verdicts, baseline.task if baseline else None)
         constraint_set = build_constraints(workload, events)
         torch_set = load_torch_set(workload, devices.gradients, events)
         criterion = next(iter(config.coverage.criteria), None)
@@ -102,7 +103,7 @@ class FuzzPipeline:
             events.notes[:0] = [note for note in earlier.notes if note not in events.notes]
         with memory_errors_as(ConfigError, "setting up coverage", "Name fewer criteria, or add memory."):
             torch_set.meter()
-        self._check_gates(info, has_labels=workload.model_set.labels is not None)
+        self._check_gates(info, baseline, has_labels=workload.model_set.labels is not None)
         info.timing.load_seconds = time.perf_counter() - started
         return _Prepared(torch_set, constraint_set, context, info, earlier)
 
@@ -113,11 +114,11 @@ class FuzzPipeline:
             return config.search.model_copy(update={"depth_first": gated})
         return config.search
 
-    def _check_gates(self, info: RunInfo, has_labels: bool) -> None:
+    def _check_gates(self, info: RunInfo, baseline: RunData | None, has_labels: bool) -> None:
         gates = self._request.config.gates
         check_usable(gates, info, has_labels)
-        if gates.baseline:
-            check_comparable(info, read_run(gates.baseline))
+        if baseline is not None:
+            check_comparable(info, baseline)
         if gates.model_dump(exclude_none=True) and any(model.guessed for model in info.models):
             self._events(Caution("The gates rest on guessed preprocessing. Write it down: see `dxonnx init`."))
 
@@ -173,7 +174,8 @@ class FuzzPipeline:
         info = run.info
         add_up(info, run.logs)
         totals = info.totals
-        if totals.seeds >= _SEEDS_FOR_A_RATE and (totals.seed_rate or 0) > _SUSPECT_SEED_RATE:
+        is_suspect = totals.seeds >= _SEEDS_FOR_A_RATE and (totals.seed_rate or 0) > _SUSPECT_SEED_RATE
+        if is_suspect and not all(part.seeks_largest_gap for part in run.task.parts):
             share = f"{totals.seed_rate:.0%} of the untouched seeds"
             self._events(Caution(f"The models disagree on {share}. Check each one's preprocessing and class order."))
         if info.stopped != "interrupted":

@@ -14,6 +14,7 @@ from dxonnx.models import requirements
 from dxonnx.models.described import recorded
 from dxonnx.models.model_set import ModelSet, fit_models
 from dxonnx.models.symptoms import refuse_random, warn_of_symptoms
+from dxonnx.tasks.base import Task
 from dxonnx.text import some
 
 Models = ModelSource | Sequence[ModelSource]
@@ -51,13 +52,14 @@ def load(
     on_event: Listener,
     labels: Any = None,
     cuda: bool = False,
+    baseline: Task | None = None,
     **reading: Any,
 ) -> Workload:
     files = open_files(models)
     settings = requirements.settings_for(files, config, on_event)
     seeds = reader_for(files, settings, config, on_event, **reading).read(source, labels)
     config = config.model_copy(update={"input": config.input.model_copy(update=seeds.inferred)})
-    workload = fit(files, settings, seeds, config, cuda, on_event)
+    workload = fit(files, settings, seeds, config, cuda, on_event, baseline)
     warn_of_labels_left_out(seeds, reading.get("limit"), workload.model_set.task.class_count, on_event)
     return workload
 
@@ -84,8 +86,9 @@ def fit(
     config: Config,
     cuda: bool,
     on_event: Listener,
+    baseline: Task | None = None,
 ) -> Workload:
-    model_set = fit_models(files, settings, seeds, config, cuda, on_event)
+    model_set = fit_models(files, settings, seeds, config, cuda, on_event, baseline=baseline)
     refuse_random(model_set)
     warn_of_symptoms(model_set, on_event)
     classes = len(model_set.task.class_names or ())

@@ -8,6 +8,7 @@ from dxonnx.config import Config
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.pipeline.loading import Models, Workload, load
+from dxonnx.tasks.base import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +21,8 @@ class Sources:
     limit: int | None = None
     """How many of the seeds to read."""
 
-    def load(self, config: Config, on_event: Listener, cuda: bool = False) -> Workload:
-        return load(self.models, self.seeds, config, on_event, self.labels, cuda, limit=self.limit)
+    def load(self, config: Config, on_event: Listener, cuda: bool = False, baseline: Task | None = None) -> Workload:
+        return load(self.models, self.seeds, config, on_event, self.labels, cuda, baseline, limit=self.limit)
 
 
 @dataclass(frozen=True, kw_only=True)

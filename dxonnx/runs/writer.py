@@ -142,11 +142,12 @@ class RunWriter:
         self.logs.findings.update((finding.id, finding) for finding, _, _ in files)
 
     def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None:
-        """A smaller input goes into a new file. The old one holds until `flush` has replaced the log."""
+        """A smaller or deeper input goes into a new file. The old one holds until `flush` has replaced the log."""
 
         def write() -> None:
             old = self.logs.findings[finding.id]
-            name = old.file if value is None else f"findings/{finding.id}-shrunk{self._suffix}"
+            stage = "shrunk" if finding.shrunk else "deepest"
+            name = old.file if value is None else f"findings/{finding.id}-{stage}{self._suffix}"
             if value is not None:
                 self.storage.write(name, saving.encode(value, self.form, extras))
             self._revised = True

@@ -53,6 +53,10 @@ class SearchContext:
     def batch_size(self) -> int:
         return self.settings.batch_size or 1
 
+    @property
+    def seeks_largest_gap(self) -> bool:
+        return all(part.seeks_largest_gap for part in self.task.parts)
+
     @cached_property
     def with_gradients(self) -> list[int]:
         return [place for place, torch_model in enumerate(self.torch_models) if torch_model and not torch_model.is_flat]

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
+from dxonnx.runs.records import Finding
 from dxonnx.search.ascent import AscentState, Schedule
 from dxonnx.search.attack import Settled, Work
 from dxonnx.search.attacks.margin import MarginAttack
 from dxonnx.search.batch import choose
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
-from dxonnx.search.verifier import Candidates
+from dxonnx.search.verifier import Candidates, Verified
 
 _CAUTIOUS = Schedule(first_size=0.3, last_size=0.05)
 """It starts at a finding, which a bold step would leave."""
@@ -22,6 +23,10 @@ _FEWEST_STEPS = 3
 """The first step only measures, and the last only has the best point judged."""
 _SHARE_OF_BUDGET = 40
 """Each step goes through every model, so the climb gets one for this many of the search's."""
+_FAR = Schedule(first_size=1.0, last_size=0.05)
+_MOST_STEPS_FOR_A_GAP = 40
+_SHARE_FOR_A_GAP = 8
+"""Where the gap's size is what the user asked for, the climb is most of the search."""
 
 
 def maximise_margin(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
@@ -30,8 +35,14 @@ def maximise_margin(tools: SearchTools, progress: ConstraintProgress) -> Iterato
     steps = min(context.steps // _SHARE_OF_BUDGET, _MOST_STEPS)
     # A step through every model of a wide, sparse table costs more than the finding did.
     affordable = steps >= _FEWEST_STEPS and not input_type(context.seeds.form).is_wide
-    differentiable = len(context.with_gradients) == len(context.torch_models)
-    if attack.directions and differentiable and affordable and progress.constraint.listing() is None:
+    if attack.can_climb and affordable and progress.constraint.listing() is None:
+        yield Work(attack, progress.disagreements(), steps)
+
+
+def maximise_gap(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
+    attack = GapClimb(tools, progress, _FAR, guided=False)
+    steps = min(max(tools.context.steps // _SHARE_FOR_A_GAP, _FEWEST_STEPS), _MOST_STEPS_FOR_A_GAP)
+    if attack.can_climb:
         yield Work(attack, progress.disagreements(), steps)
 
 
@@ -39,6 +50,10 @@ class DepthClimb(MarginAttack):
     """Has the deepest point that it reaches verified, as the finding's `peak_margin`. The saved input stays."""
 
     budgeted = False
+
+    @property
+    def can_climb(self) -> bool:
+        return bool(self.directions) and len(self.context.with_gradients) == len(self.context.torch_models)
 
     def prepare(self, batch: AscentState, places: Array) -> None:
         super().prepare(batch, places)
@@ -54,6 +69,17 @@ class DepthClimb(MarginAttack):
         known = np.array([found[index].peak_margin for index in candidates.index.tolist()])
         deeper = np.flatnonzero(candidates.verdicts.found & (candidates.verdicts.margin > known))
         for each in self.tools.verifier.verify(self.progress, candidates, deeper):
-            first = found[each.finding.seed_index]
-            self.tools.recorder.revise(self.progress, first.model_copy(update={"peak_margin": each.finding.margin}))
+            self.keep(found[each.finding.seed_index], each, candidates.inputs[each.row])
         return Settled(over=np.ones(len(rows), bool), handed_on=np.zeros(len(rows), bool))
+
+    def keep(self, first: Finding, deeper: Verified, value: Array) -> None:
+        self.tools.recorder.revise(self.progress, first.model_copy(update={"peak_margin": deeper.finding.margin}))
+
+
+class GapClimb(DepthClimb):
+    """The deepest point takes the finding's place."""
+
+    def keep(self, first: Finding, deeper: Verified, value: Array) -> None:
+        finding = deeper.finding.model_copy(update={"seconds": first.seconds, "steps": first.steps})
+        self.tools.recorder.revise(self.progress, finding, value)
+        self.tools.recorder.moves.keep(self.progress.id, finding.seed_index, deeper.move)

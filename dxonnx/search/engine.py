@@ -14,9 +14,11 @@ from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import Finding, StopReason
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.allocator import keep_freed_memory
+from dxonnx.search.attack import Pass
+from dxonnx.search.attacks.overflow import overflow_passes
 from dxonnx.search.clock import Clock, OutOfTime
 from dxonnx.search.context import SearchContext
-from dxonnx.search.depth import maximise_margin
+from dxonnx.search.depth import maximise_gap, maximise_margin
 from dxonnx.search.guide import Guide
 from dxonnx.search.loop import Loop
 from dxonnx.search.predictions import SeedPredictions
@@ -200,8 +202,7 @@ class Search:
     def _wave(self, progresses: Sequence[ConstraintProgress], wave: Array) -> Iterator[float]:
         """Takes the constraints' passes in turn, and yields roughly how far it has come."""
         context = self._context
-        strategy = STRATEGIES[context.settings.strategy]
-        plans = [list(strategy.plan(self.tools, progress)) for progress in progresses]
+        plans = [self._plan(progress) for progress in progresses]
         turns = max(1, *map(len, plans))
         for turn in range(turns):
             size = context.batch_size * _BATCHES_A_TURN if turn == 0 and context.settings.max_time else len(wave)
@@ -213,6 +214,12 @@ class Search:
                 self._check_coverage()
             yield (turn + 1) / turns
 
+    def _plan(self, progress: ConstraintProgress) -> list[Pass]:
+        """An overflow is looked for first, since any other finding would close its seed."""
+        strategy = STRATEGIES[self._context.settings.strategy]
+        overflows = overflow_passes(self.tools, progress) if strategy.needs_gradients else ()
+        return [*overflows, *strategy.plan(self.tools, progress)]
+
     def _open_seeds(self, progress: ConstraintProgress, seeds: Array) -> Array:
         has_steps = progress.spent[seeds] < self._context.steps
         return np.asarray(seeds[progress.open[seeds] & self.tools.predictions.searchable[seeds] & has_steps])
@@ -223,10 +230,13 @@ class Search:
 
     def _polish(self, progresses: Sequence[ConstraintProgress]) -> None:
         """Shrinking and the climb for depth get the time that the search has left."""
-        if not self._context.settings.shrink:
-            return
+        stages = {"shrinking": shrink} if self._context.settings.shrink else {}
+        if self._context.seeks_largest_gap:
+            stages = {"climbing for the largest gap": maximise_gap} | stages
+        elif stages:
+            stages["climbing for depth"] = maximise_margin
         with suppress(OutOfTime):
-            for stage, plan in (("shrinking", shrink), ("climbing for depth", maximise_margin)):
+            for stage, plan in stages.items():
                 self._stage = stage
                 for place, progress in enumerate(progresses):
                     self._share = place / len(progresses)

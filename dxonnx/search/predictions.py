@@ -12,6 +12,7 @@ class SeedPredictions:
 
     def __init__(self, context: SearchContext) -> None:
         self._task = context.task
+        self._seeks_largest_gap = context.seeks_largest_gap
         count = len(context.seeds)
         scores = context.model_set.sample_scores[:1]
         reference = self._task.reference(scores)
@@ -36,7 +37,8 @@ class SeedPredictions:
         task = self._task
         reference = task.reference(verdicts.scores)
         rivals = task.rivals(verdicts.scores, reference)
-        self.searchable[indexes] = ~verdicts.found & task.searchable(verdicts.scores, reference)
+        settled = verdicts.non_finite if self._seeks_largest_gap else verdicts.found
+        self.searchable[indexes] = ~settled & task.searchable(verdicts.scores, reference)
         self.answers.update(zip(indexes.tolist(), map(task.predictions, verdicts.scores), strict=True))
         self.reference[indexes] = reference
         self.rivals[indexes] = rivals.answers

@@ -23,6 +23,8 @@ _SHARE_OF_BUDGET = 8
 _FRESH_FLOOR = 0.3
 """Where the next try would drop less than one part, the bisection starts again from this share."""
 _TRIES_A_PART = 2
+_KEPT_OF_A_GAP = 0.9
+"""Where the gap's size is the finding, shrinking keeps this share of it."""
 
 
 def shrink(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
@@ -73,6 +75,9 @@ class Shrinking(Attack[ShrinkingState]):
 
     def settle(self, batch: ShrinkingState, rows: Array, candidates: Candidates) -> Settled:
         holds = candidates.verdicts.found & ~candidates.verdicts.non_finite
+        if self.context.seeks_largest_gap:
+            peaks = np.array([self.progress.found[index].peak_margin for index in candidates.index.tolist()])
+            holds &= candidates.verdicts.margin >= _KEPT_OF_A_GAP * peaks
         for row in np.flatnonzero(holds).tolist():
             self._smallest[int(candidates.index[row])] = candidates.one(row)
         better = self.context.on_device(np.isin(np.arange(len(batch)), rows[holds]))

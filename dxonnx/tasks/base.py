@@ -189,6 +189,10 @@ class Task(ABC):
         """Fills in what depends on the scores of some seeds."""
         return self
 
+    def calibrated_like(self, earlier: Task) -> Self:
+        """Takes what `calibrated` would infer from a baseline's task instead, so that the two runs compare."""
+        return self
+
     def aimed(self, target: int | None, from_class: int | str | None, to_class: int | str | None) -> Self:
         """For a search in one direction. The classes are as a user writes them."""
         for flag, value in (("--from-class", from_class), ("--to-class", to_class)):

@@ -101,6 +101,10 @@ class Combined(Task):
     def calibrated(self, scores: Array, on_event: Listener) -> Self:
         return self._with([task.calibrated(own, on_event) for task, own in self._each(scores)])
 
+    def calibrated_like(self, earlier: Task) -> Self:
+        theirs = {part.choice.output: part for part in earlier.parts}
+        return self._with([task.calibrated_like(theirs.get(task.choice.output, task)) for task in self.tasks])
+
     def aimed(self, target: int | None, from_class: int | str | None, to_class: int | str | None) -> Self:
         if to_class is not None:
             raise ConfigError("--to-class needs one output.", "Name it with `output_name` in the config.")

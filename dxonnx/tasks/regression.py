@@ -103,6 +103,11 @@ class Regression(Task):
             return replace(self, threshold=tolerances[0])
         return replace(self, threshold=1.0, tolerances=tolerances)
 
+    def calibrated_like(self, earlier: Task) -> Self:
+        if self.threshold or not isinstance(earlier, Regression) or earlier.width != self.width:
+            return self
+        return replace(self, threshold=earlier.threshold, tolerances=earlier.tolerances)
+
     def _scaled(self, values: Array) -> Array:
         """In the units of the margin."""
         return values if self.tolerances is None else np.asarray(values / np.array(self.tolerances))
@@ -211,7 +216,7 @@ def _default_tolerances(scores: Array) -> tuple[float, ...]:
     """For each column, a tenth of its spread on the seeds, to two digits. One that doesn't vary goes by its size."""
     finite = scores[~np.isnan(scores).any(axis=(1, 2))]
     if not len(finite):
-        return (_SPREAD_TOLERATED,) * scores.shape[2]
+        return (_SPREAD_TOLERATED,) * int(scores.shape[2])
 
     def spread(values: Array) -> Array:
         return np.asarray(np.ptp(np.percentile(values, [2.5, 97.5], axis=0), axis=0))

@@ -13,7 +13,7 @@ import numpy as np
 from dxonnx.config.task_settings import OracleSettings, ValuesSettings
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Fit, Weight
+from dxonnx.tasks.base import Answer, Clue, Fit, Task, Weight
 from dxonnx.tasks.head import OutputSample, PlainHead
 from dxonnx.tasks.outputs import common_width, per_column
 from dxonnx.tasks.pairwise import PairwiseTask
@@ -77,6 +77,11 @@ class Values(PairwiseTask):
         asked_for = self.choice.stated
         threshold = self.threshold or (_CLOSE if asked_for else _ROUGHLY_EQUAL)
         return replace(self, threshold=threshold, scale=self.scale or _size_of(np.nan_to_num(scores[:, 0])))
+
+    def calibrated_like(self, earlier: Task) -> Self:
+        if not isinstance(earlier, Values) or earlier.width != self.width:
+            return self
+        return replace(self, threshold=self.threshold or earlier.threshold, scale=self.scale or earlier.scale)
 
     def _sizes(self) -> Array:
         return np.array(self.scale or 1.0)

@@ -112,3 +112,39 @@ def test_rows_or_a_stack_are_not_taken_for_one_picture(shape):
 def test_pixels_of_any_type_are_images_to_a_flat_model_too(dtype):
     flat = InputRequirements(shape=(192,), dtype="float32", feature_count=192)
     assert read(np.stack([GREY, GREY]).astype(dtype), flat).form.kind == "image"
+
+
+@pytest.mark.parametrize(
+    ("ink", "background", "ground"), [(255, None, 0), (0, None, 255), (128, None, 255), (128, "black", 0)]
+)
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_strokes_on_a_clear_ground_survive(mode, ink, background, ground):
+    strokes = GREY == 255
+    Image.fromarray(np.uint8(np.dstack([np.full_like(GREY, ink), 255 * strokes]))).convert(mode).save("a.png")
+    assert np.array_equal(read(".", background=background).values[0, ..., 0], np.where(strokes, ink, ground))
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+def test_sixteen_bit_files_with_fewer_bits_get_the_full_range(bits):
+    values = np.uint16(np.rint(GREY * ((2**bits - 1) / 255)))
+    Image.fromarray(values).save("a.png")
+    Image.fromarray(values // 5).save("dark.png")
+    events = []
+    seeds = SeedReader(requirements=WANTED, on_event=events.append).read(".")
+    assert np.array_equal(seeds.values[0, ..., 0], GREY) and seeds.values[1].max() == 51
+    assert seeds.inferred == {"depth": bits} and any("depth" in getattr(event, "text", "") for event in events)
+    assert read(".", depth=16).values.max() == round((2**bits - 1) / 257)
+
+
+def test_twelve_bit_colour_is_refused_since_its_lower_bits_are_lost():
+    rows = b"".join(b"\0" + np.repeat(row.astype(">u2") << 4, 3).astype(">u2").tobytes() for row in GREY)
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", 16, 12, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND"]
+    body = b"".join(struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + body)
+    with pytest.raises(SeedError, match="only 12 bits"):
+        read(".")
+    assert read(".", depth=16).values.max() == 15
+
+
+def test_the_depth_of_an_array():
+    assert read(np.uint16(GREY) * 16, depth=12).form.high == 4095

@@ -98,7 +98,7 @@ def find_layers(graph: TorchGraph, equal_rows: Sequence[Tensor], output: str) ->
     for node in graph.nodes:
         if node.op_type == "Mul" and all(name in scales or name not in live for name in node.inputs):
             scales.update(node.outputs)
-    names = [name for node in graph.nodes for name in node.outputs if name in live - scales]
+    names = [name for node in graph.nodes for name in node.outputs if name and name in live and name not in scales]
     with torch.no_grad():
         values = dict(zip(names, graph.run(equal_rows, names), strict=True))
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}

@@ -104,11 +104,7 @@ class Preprocessor:
         names = [spec.name for spec in others]
         unmet = [name for name in names if name not in extras]
         spare = [values for name, values in extras.items() if name not in names and values.dtype != object]
-        if not (unmet and spare):
-            return extras
-        if len(unmet) != len(spare):
-            raise self._lacks(unmet[0])
-        return {**extras, **dict(zip(unmet, spare, strict=True))}
+        return {**extras, **dict(zip(unmet, spare, strict=False))}
 
     def _first_state(self, spec: TensorSpec, rows: int) -> Array:
         if not spec.is_state:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -55,7 +55,7 @@ class Description:
     class_names: Stated[tuple[str, ...]] | None = None
     class_count: Stated[int] | None = None
     task: Stated[str] | None = None
-    faults: tuple[str, ...] = field(default=())
+    faults: tuple[str, ...] = ()
     """A warning for each thing that was left unused."""
 
 

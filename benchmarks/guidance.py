@@ -22,6 +22,8 @@ from dxonnx.runs.run import RunData
 
 NOISE = {"noise": {"linf": 26}}
 OCCLUSION = {"occlusion": {"size": [10, 10], "at": [9, 9]}}
+FEEDING = {"models": {"default": {"divide": 255}}}
+"""Written down, since the models' agreement says little about their scale on inputs that were made to disagree."""
 RNG_SEEDS = (0, 1, 2)
 SEEDS = 50
 STEPS = 60
@@ -54,7 +56,7 @@ def until() -> None:
     for threshold in (0.25, 0.75):
         run = verified(dxonnx.fuzz(lenets(), seeds, constraints=NOISE, until_coverage=1, neuron_threshold=threshold))
         saved = np.concatenate([seeds, [run.input(finding).reshape(seeds.shape[1:]) for finding in run.findings]])
-        measured = dxonnx.coverage(lenets(), saved, neuron_threshold=threshold).coverage
+        measured = dxonnx.coverage(lenets(), saved, neuron_threshold=threshold, config=FEEDING).coverage
         for entry, again in zip(run.coverage, measured, strict=True):
             row = {"t": threshold, "model": entry.model, "seeds": entry.covered_by_seeds, "covered": entry.covered}
             row |= {"measured again": again.covered, "calls": run.info.queries}
@@ -135,7 +137,7 @@ def criteria() -> None:
                 "control's calls": round(control_calls.mean()),
                 "unguided": spread(control_gained, ",.0f"),
                 "widest range": int(widest),
-                "ahead by over twice that": bool(gained.mean() - control_gained.mean() > 2 * widest),
+                "ahead by over twice that": "yes" if gained.mean() - control_gained.mean() > 2 * widest else "no",
             }
         )
     publish("guidance-criteria", rows)

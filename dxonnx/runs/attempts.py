@@ -18,3 +18,11 @@ class Attempt(Record):
     """The share of the way from the seed to the cell that was left. 0 where a valid input reached the cell."""
     dead: bool = False
     """Whether the cell's neuron was 0 on every seed and at every step."""
+
+
+class Swept(Record):
+    """A line of `state/sweeps.jsonl`: a batch of seeds that were each aimed at many uncovered cells at once."""
+
+    steps: int
+    gained: int
+    """The cells that its findings added, in all the models."""

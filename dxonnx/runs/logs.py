@@ -7,9 +7,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from dxonnx.errors import RunError
-from dxonnx.runs.attempts import Attempt
+from dxonnx.runs.attempts import Attempt, Swept
 from dxonnx.runs.records import Finding, Miss, Record, Round, SeedRecord
-from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, ROUNDS, SEEDS, RunStorage
+from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, ROUNDS, SEEDS, SWEEPS, RunStorage
 
 Kind = TypeVar("Kind", bound=Record)
 
@@ -46,6 +46,7 @@ class Logs:
     """By seed and constraint. A later line stands for an earlier one."""
     fully_searched: set[int] = field(default_factory=set)
     attempts: list[Attempt] = field(default_factory=list)
+    sweeps: list[Swept] = field(default_factory=list)
 
     @classmethod
     def read(cls, storage: RunStorage) -> "Logs":
@@ -55,6 +56,7 @@ class Logs:
             {(miss.seed_index, miss.constraint_id): miss for miss in _read(storage, MISSES, Miss)},
             {seed for each in _read(storage, ROUNDS, Round) for seed in each.seeds},
             _read(storage, ATTEMPTS, Attempt),
+            _read(storage, SWEEPS, Swept),
         )
 
     def found_jobs(self) -> set[tuple[int, int]]:

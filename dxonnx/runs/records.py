@@ -27,11 +27,11 @@ class Change(Record):
 
 
 class Target(Record):
-    """An uncovered cell that had a search of its own."""
+    """An uncovered cell that had a search of its own. A sweep, which aims at many, has no `model` and `cell`."""
 
-    model: str
     criterion: str
-    cell: int
+    model: str | None = None
+    cell: int | None = None
 
 
 class Finding(Record):

@@ -20,6 +20,7 @@ DRIFT = "state/drift.json"
 ROUNDS = "state/rounds.jsonl"
 COVERAGE = "state/coverage.npz"
 SEED_COVERAGE = "state/seed-coverage.npz"
+SWEEPS = "state/sweeps.jsonl"
 ATTEMPTS = "state/attempts.jsonl"
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
-from dxonnx.runs.attempts import Attempt
+from dxonnx.runs.attempts import Attempt, Swept
 from dxonnx.runs.logs import Logs, as_lines
 from dxonnx.runs.records import Finding, Miss, Round, SeedRecord
-from dxonnx.runs.storage import ATTEMPTS, FINDINGS, FORM, MISSES, ROUNDS, SEEDS, RunStorage
+from dxonnx.runs.storage import ATTEMPTS, FINDINGS, FORM, MISSES, ROUNDS, SEEDS, SWEEPS, RunStorage
 
 Entry = tuple[Finding, Array, Array, Extras]
 """A finding with its input, its seed, and what travels with them."""
@@ -50,8 +50,9 @@ class RunWriter:
             save = self.storage.replace if records else self.storage.write
             save(name, as_lines(records.values()))
         self.storage.replace(ROUNDS, as_lines([Round(seeds=sorted(logs.fully_searched))]))
-        if self.storage.has(ATTEMPTS):
-            self.storage.replace(ATTEMPTS, as_lines(logs.attempts))
+        for name, lines in ((ATTEMPTS, logs.attempts), (SWEEPS, logs.sweeps)):
+            if self.storage.has(name):
+                self.storage.replace(name, as_lines(lines))
         named = self._saved_seeds | {finding.file for finding in logs.findings.values()}
         for part in ("findings", "seeds") if self.storage.folder else ():
             for path in Path(self.storage.folder or "", part).glob(f"[0-9]*{self._suffix}"):
@@ -111,6 +112,13 @@ class RunWriter:
 
         if attempts:
             self._submit(write)
+
+    def add_sweep(self, swept: Swept) -> None:
+        def write() -> None:
+            self.storage.append(SWEEPS, as_lines([swept]))
+            self.logs.sweeps.append(swept)
+
+        self._submit(write)
 
     def add(self, entries: Sequence[Entry]) -> None:
         encode = partial(saving.encode, form=self.form)

@@ -108,7 +108,7 @@ class FindingRecorder:
             if self._is_new(progress, index, value):
                 self._aimed += 1
                 own = {
-                    "id": f"{each.finding.id}-t{self._aimed}",
+                    "id": f"{index:06d}-{progress.id}-t{self._aimed}",
                     "target": targets[each.row],
                     "steps": int(steps[each.row]),
                 }

@@ -28,6 +28,13 @@ def push_apart(
     return ObjectiveValue(torch.stack([x.value for x in each], dim=1), torch.stack([x.gap for x in each], dim=1))
 
 
+def push_nearest(context: SearchContext, scores: Mapping[int, Tensor], reference: Tensor) -> ObjectiveValue:
+    """In whichever direction is nearest a finding, row by row."""
+    pushes = push_apart(context.task, scores, directions_of(context), reference)
+    gap, nearest = pushes.gap.detach().min(dim=1, keepdim=True)
+    return ObjectiveValue(pushes.value.gather(1, nearest)[:, 0], gap[:, 0])
+
+
 class MarginAttack(Ascent[AscentState]):
     state = AscentState
 
@@ -52,9 +59,7 @@ class MarginAttack(Ascent[AscentState]):
             self.restart(batch, batch.full(True))
 
     def objective(self, batch: AscentState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
-        pushes = push_apart(self.task, scores, self.directions, batch.reference)
         if self._direction is None:
-            value = pushes.value.gather(1, pushes.gap.detach().argmin(dim=1, keepdim=True))[:, 0]
-        else:
-            value = pushes.value[:, self._direction]
-        return ObjectiveValue(value, pushes.gap.amin(dim=1))
+            return push_nearest(self.context, scores, batch.reference)
+        pushes = push_apart(self.task, scores, self.directions, batch.reference)
+        return ObjectiveValue(pushes.value[:, self._direction], pushes.gap.amin(dim=1))

@@ -20,17 +20,19 @@ _HOPE = (math.inf, 0.7, 0.3)
 """A cell gets each round if at most this share of the way to it was left."""
 _DRAWN = 65_536
 """Of more untried cells, this many are drawn at a time."""
-_WEIGHED = 4
-"""The cells to try are the nearest of this many times as many, so that a short budget goes where it can gain."""
+_WEIGHED = 1024
+"""The cells to try are the nearest of so many, so that a short budget goes where it can gain."""
+_NEAR_MISS = 0.2
+"""A cell whose first try left at most this share of the way is likelier to be covered than one that has had none."""
 
 
 class Agenda:
-    """Every cell gets a first try before any gets a second. It follows from the run's attempts, and so resumes."""
+    """Near cells go first, and near misses get a second round at once. It follows from the attempts, and so resumes."""
 
     def __init__(
         self, criterion: Criterion, starts: Starts, progresses: Sequence[ConstraintProgress], rng: np.random.Generator
     ) -> None:
-        self._criterion = criterion
+        self.criterion = criterion
         self._starts = starts
         self._progresses = progresses
         self._rng = rng
@@ -56,36 +58,41 @@ class Agenda:
         return range(len(left), _ROUNDS[turn])
 
     def uncovered(self, cells: Array) -> Array:
-        return np.asarray(cells[~self._criterion.covered[cells].cpu().numpy()])
+        return np.asarray(cells[~self.criterion.covered[cells].cpu().numpy()])
 
     def take(self, count: int) -> Array:
         """At most `count` cells, and none once all are covered or given up."""
-        fresh = self._take_untried(count)
-        return fresh if len(fresh) else self._retries()[:count]
+        retries = self._retries()
+        near_misses = [cell for cell in retries if self._rank(cell) <= (len(self.constraints), _NEAR_MISS)][:count]
+        cells = [*near_misses, *self._take_untried(count - len(near_misses)).tolist()]
+        return np.array(cells or retries[:count], np.int64)
+
+    def sample(self) -> Array:
+        """The cells that can be covered and are not yet, or of many a random sample."""
+        return self._draw(without=[])
 
     def _take_untried(self, count: int) -> Array:
         self._untried = self.uncovered(self._untried)
         if not len(self._untried):
-            self._untried = self._draw()
-        weighed, rest = np.split(self._untried, [_WEIGHED * count])
-        if len(weighed) > count:
+            self._untried = self._draw(without=list(self._left))
+        weighed, rest = np.split(self._untried, [max(_WEIGHED, count)])
+        if len(weighed) > count > 0:
             weighed = weighed[self._starts.shortfalls(weighed).min(axis=0).argsort(kind="stable")]
         self._untried = np.append(rest, weighed[count:])
         return weighed[:count]
 
-    def _draw(self) -> Array:
-        untried = (self._criterion.possible() & ~self._criterion.covered).cpu().numpy()
-        untried[list(self._left)] = False
-        cells = np.flatnonzero(untried)
+    def _draw(self, without: list[int]) -> Array:
+        wanted = (self.criterion.possible() & ~self.criterion.covered).cpu().numpy()
+        wanted[without] = False
+        cells = np.flatnonzero(wanted)
         return self._rng.choice(cells, min(len(cells), _DRAWN), replace=False)
 
-    def _retries(self) -> Array:
-        """Those with the fewest tries first, and of those the ones that came nearest."""
+    def _rank(self, cell: int) -> tuple[int, float]:
+        """How many tries it has had, and the least that one left."""
+        left = [share for own in self._left[cell].values() for share in own]
+        return len(left), min(left)
 
-        def rank(cell: int) -> tuple[int, float]:
-            left = [share for own in self._left[cell].values() for share in own]
-            return len(left), min(left)
-
+    def _retries(self) -> list[int]:
         cells = self.uncovered(np.array(list(self._left), np.int64)).tolist()
         wanted = [cell for cell in cells if any(self.next_tries(cell, each.id) for each in self.constraints)]
-        return np.array(sorted(wanted, key=rank), np.int64)
+        return sorted(wanted, key=self._rank)

@@ -8,7 +8,7 @@ from dxonnx.constraints.base import per_row
 from dxonnx.inputs.form import Array
 from dxonnx.runs.records import Target
 from dxonnx.search.attack import Settled
-from dxonnx.search.attacks.margin import directions_of, push_apart
+from dxonnx.search.attacks.margin import push_nearest
 from dxonnx.search.batch import choose
 from dxonnx.search.gradients import gradient_of, unit
 from dxonnx.search.targets.aimed import SURE, AimedAttack, AimedState, Position
@@ -45,16 +45,13 @@ class Hold(AimedAttack[AimedState]):
                 batch.moves = self._step(batch, position, self.with_momentum(batch, apart), towards_target)
 
     def _push(self, batch: AimedState, position: Position) -> ObjectiveValue:
-        """In the direction that is nearest a finding."""
         context = self.context
         extras = context.extras(batch.index)
         scores = {self.targets.model: position.activations.scores}
         for model in context.with_gradients:
             if model not in scores:
                 scores[model] = context.torch_model(model).scores(position.x, extras)
-        pushes = push_apart(self.task, dict(sorted(scores.items())), directions_of(context), batch.reference)
-        gap, nearest = pushes.gap.detach().min(dim=1, keepdim=True)
-        return ObjectiveValue(pushes.value.gather(1, nearest)[:, 0], gap[:, 0])
+        return push_nearest(context, dict(sorted(scores.items())), batch.reference)
 
     def _step(self, batch: AimedState, position: Position, apart: Tensor, towards_target: Tensor) -> Tensor:
         """Gives the target the least share of the step that its gradient says will hold it, found by bisection.

@@ -22,6 +22,7 @@ from dxonnx.search.targets.aimed import Targets
 from dxonnx.search.targets.hold import Hold
 from dxonnx.search.targets.reach import Reach
 from dxonnx.search.targets.starts import Starts
+from dxonnx.search.targets.sweeping import Sweeping
 from dxonnx.search.tools import SearchTools
 
 
@@ -40,6 +41,8 @@ _THOROUGH = Schedule(first_size=0.6, last_size=0.02, momentum=0.75, explore=True
 _AGAIN = _Effort(_THOROUGH, 32, 30, replace(_THOROUGH, first_size=0.4), 32)
 _LAST_SHARE = 0.95
 """The rest of the budget would go in batches of a few rows, which take far longer for each."""
+_MOST_SWEPT = 0.85
+"""Of the budget. The rest goes to single cells, which tells why such cells stay uncovered."""
 _LEAST_LEFT = 1e-4
 """Keeps a near miss apart from a cell that was reached."""
 
@@ -53,7 +56,7 @@ class _Model:
 
 
 class TargetSearch:
-    """For after the plain search of the seeds at `indexes`. The models take turns, each with a batch of cells."""
+    """For after the plain search of the seeds at `indexes`. Sweeps come first, and then the models take turns at cells."""
 
     def __init__(self, tools: SearchTools, guide: Guide, loop: Loop, writer: RunWriter, indexes: Array) -> None:
         context = tools.context
@@ -80,10 +83,11 @@ class TargetSearch:
         """Tells whether it came to its end within the budget. `read` gives a saved finding's input."""
         self._writer.flush()
         attempts = self._writer.logs.attempts
-        self._spent = sum(attempt.steps for attempt in attempts)
+        self._spent = sum(each.steps for each in attempts) + sum(each.steps for each in self._writer.logs.sweeps)
         self._guide.forget()
         waiting = self._models(attempts)
         self._cover_findings(read)
+        self._sweep(waiting)
         while waiting:
             if self.share > _LAST_SHARE:
                 return False
@@ -149,6 +153,12 @@ class TargetSearch:
             self._guide.meter.add(inputs, context.extras(seeds), context.seeds.take(seeds))
 
         self._timed("measuring findings", len(findings), measure)
+
+    def _sweep(self, models: Sequence[_Model]) -> None:
+        sweeping = Sweeping(self._tools, self._guide, self._loop, self._writer, self._progresses, self._indexes)
+        agendas = {model.place: model.agenda for model in models}
+        while self.share < _MOST_SWEPT and (steps := sweeping.next(agendas, self._budget - self._spent)):
+            self._spent += steps
 
     def _turn_size(self, models: int) -> int:
         """A batch, or as many cells as one model's share of what is left of the budget is sure to pay for."""

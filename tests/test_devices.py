@@ -12,6 +12,7 @@ import torch
 import dxonnx
 from dxonnx.config import load_config
 from dxonnx.constraints import CONSTRAINTS
+from dxonnx.criteria.table import create
 from dxonnx.errors import ConfigError
 from dxonnx.events import ignore
 from dxonnx.models.torch_model import TorchModel
@@ -29,6 +30,10 @@ from dxonnx.search.attacks.margin import MarginAttack
 from dxonnx.search.engine import Done, Search
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.deepxplore import DeepXploreAttack
+from dxonnx.search.targets.aimed import Targets
+from dxonnx.search.targets.hold import Hold
+from dxonnx.search.targets.reach import Reach
+from dxonnx.search.targets.sweep import Sweep
 from tests import builders, judge
 
 META = torch.device("meta")
@@ -55,6 +60,30 @@ def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
         batch = loop.Loop(tools, print)._fill(Work(attack, rows, 5), rows, np.full(4, 5))
         for _ in range(2):
             attack.advance(batch)
+        assert {value.device for value in vars(batch).values() if isinstance(value, torch.Tensor)} == {META}
+
+
+@pytest.mark.parametrize("name", ["nc", "tknc", "svc"])
+def test_steps_towards_uncovered_cells_never_leave_the_device(name):
+    loaded = load(builders.twins(6, 8, 3), builders.rows(4, 6), load_config({"constraints": ["noise"]}), ignore)
+    neurons = load_torch_set(loaded, torch.device("cpu"), ignore)
+    context = build_context(neurons, build_constraints(loaded, ignore), loaded.config.search, None, ignore)
+    on_meta = [TorchModel(each.model, each.sample, META) for each in context.torch_models]
+    on_meta[0].layers = neurons.models[0].layers
+    criterion = create(name, replace(context.measured[0][1], device=META))
+    context = replace(context, device=META, torch_models=on_meta)
+    rows = np.arange(4)
+    search = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), Done(), ignore)
+    search.judge_seeds()
+    tools, progress = search.tools, ConstraintProgress.fresh(context.constraints[0], 0, 0, 4)
+    targets = Targets(0, criterion, rows, rows, torch.zeros(4, 11, device=META), rows, rows.copy())
+    for attack in (
+        Reach(tools, progress, targets, BOLD, 4),
+        Hold(tools, progress, targets, rows, BOLD),
+        Sweep(tools, progress, {0: criterion}, {0: rows}),
+    ):
+        batch = loop.Loop(tools, print)._fill(Work(attack, rows, 5), rows, np.full(4, 5))
+        attack.advance(batch)
         assert {value.device for value in vars(batch).values() if isinstance(value, torch.Tensor)} == {META}
 
 

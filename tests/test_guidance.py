@@ -21,6 +21,7 @@ from dxonnx.search.engine import Done, Search
 from dxonnx.search.loop import Loop
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.deepxplore import DeepXploreAttack
+from dxonnx.search.targets import sweep
 from dxonnx.search.targets.search import TargetSearch
 from tests import builders, judge
 
@@ -178,10 +179,27 @@ def test_millions_of_cells_keep_to_the_budget():
     options = {"constraints": {"noise": {"linf": 1}}, "steps": 10, "shrink": False}
     plain = dxonnx.fuzz(models, builders.rows(6, 8), **options)
     run = dxonnx.fuzz(models, builders.rows(6, 8), criteria="ssc", coverage_steps=40, **options)
-    steps = sum(attempt.steps for attempt in run.logs.attempts)
+    steps = sum(each.steps for each in (*run.logs.attempts, *run.logs.sweeps))
     assert 0 < steps <= 6 * 40
     assert run.info.queries == plain.info.queries + steps + 6 + len(generated(plain))
     assert run.info.stopped == "finished" and run.coverage[1].uncovered.not_tried > 1_000_000
+
+
+@pytest.mark.parametrize("criterion", ["kmnc", "ssc"])
+def test_a_sweep_covers_more_than_one_that_only_seeks_a_disagreement(criterion, monkeypatch):
+    np.save("profile.npy", builders.rows(300, 40, 2))
+    options = {"criteria": criterion, "profile": "profile.npy", "constraints": {"noise": {"linf": 1}}, "shrink": False}
+    models = builders.twins(40, 60, 60, 3)
+
+    def gained():
+        run = dxonnx.fuzz(models, builders.rows(24, 40) / 2, steps=20, coverage_steps=30, **options)
+        assert dxonnx.replay(run, models).reproduced == len(run.findings)
+        return sum(swept.gained for swept in run.logs.sweeps)
+
+    guided = gained()
+    # An infinitely soft count has no slope.
+    monkeypatch.setattr(sweep, "_SOFTNESS", np.inf)
+    assert guided > 1.2 * gained() > 0
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 import dxonnx
 from dxonnx.errors import RunError
 from dxonnx.events import Note, Progress
-from tests import judge
+from tests import builders, judge
 
 pytestmark = pytest.mark.slow
 HANG_SECONDS = 180
@@ -109,6 +109,17 @@ def test_a_killed_workers_seeds_are_done_again(cluster, lenets, tmp_path):
     assert len({line["id"] for line in found}) == len(found)
     assert len(found) == pytest.approx(dxonnx.demo(steps=40).info.totals.findings, rel=0.02)
     assert len(run.logs.finished_jobs()) == 4 * run.info.totals.searched_seeds
+
+
+def test_until_coverage_goes_on_from_the_workers_findings(cluster):
+    job = {"constraints": {"noise": {"linf": 1}}, "neuron_threshold": 0.9, "steps": 40, "until_coverage": 1}
+    models, seeds = builders.twins(8, 32, 3), builders.rows(16, 8) / 2
+    run = dxonnx.fuzz(models, seeds, ray=cluster, out="run", **job)
+    assert any(finding.target for finding in run.findings)
+    assert dxonnx.replay("run").reproduced == len(run.findings)
+    for entry, alone in zip(run.coverage, dxonnx.fuzz(models, seeds, **job).coverage, strict=True):
+        assert entry.covered == pytest.approx(alone.covered, abs=1)
+        assert sum(entry.uncovered.model_dump().values()) == entry.total - entry.covered
 
 
 def test_a_node_that_is_lost_before_loading_is_not_waited_for(nodes, monkeypatch):

@@ -56,7 +56,7 @@ class _Model:
 
 
 class TargetSearch:
-    """For after the plain search of the seeds at `indexes`. Sweeps come first, and then the models take turns at cells."""
+    """For after the plain search of the seeds at `indexes`. After any sweeps, the models take turns at cells."""
 
     def __init__(self, tools: SearchTools, guide: Guide, loop: Loop, writer: RunWriter, indexes: Array) -> None:
         context = tools.context

@@ -106,28 +106,31 @@ def unguided(rng_seed: int) -> Iterator[RunData]:
         yield search(None, strategy=strategy, lambda2=0.0, step_size=step, steps=16, rng_seed=1000 * rng_seed + turn)
 
 
+def trial(rng_seed: int) -> dict[str, tuple[int, int, int, int]]:
+    """By criterion: the calls and the gain of the guided run, and then those of the control.
+
+    The control gets at least as many calls, since it is stopped only between rounds.
+    """
+    guided = {name: next(gains(iter([search(name, rng_seed=rng_seed)]), [name])) for name in CRITERIA}
+    control = []
+    for calls, gained in gains(unguided(rng_seed), list(CRITERIA)):
+        control.append((calls, gained))
+        if calls >= max(limit for limit, _ in guided.values()):
+            break
+    return {
+        name: (limit, own[name], *next((calls, gained[name]) for calls, gained in control if calls >= limit))
+        for name, (limit, own) in guided.items()
+    }
+
+
 def criteria() -> None:
-    """The control gets at least the calls of the guided run, since it is stopped only between rounds."""
-    guided: dict[str, list[tuple[int, int]]] = {name: [] for name in CRITERIA}
-    for name, rng_seed in itertools.product(CRITERIA, RNG_SEEDS):
-        ((calls, gained),) = gains(iter([search(name, rng_seed=rng_seed)]), [name])
-        guided[name].append((calls, gained[name]))
-    controls = []
-    for place, rng_seed in enumerate(RNG_SEEDS):
-        most = max(own[place][0] for own in guided.values())
-        controls.append([])
-        for calls, gained in gains(unguided(rng_seed), list(CRITERIA)):
-            controls[place].append((calls, gained))
-            if calls >= most:
-                break
+    publish_trials([trial(rng_seed) for rng_seed in RNG_SEEDS])
+
+
+def publish_trials(trials: list[dict[str, tuple[int, int, int, int]]]) -> None:
     rows = []
-    for name, own in guided.items():
-        equal = [
-            next((calls, gained[name]) for calls, gained in control if calls >= limit)
-            for (limit, _), control in zip(own, controls, strict=True)
-        ]
-        calls, gained = np.array(own).T
-        control_calls, control_gained = np.array(equal).T
+    for name in CRITERIA:
+        calls, gained, control_calls, control_gained = np.array([each[name] for each in trials]).T
         widest = max(np.ptp(gained), np.ptp(control_gained))
         rows.append(
             {

@@ -48,6 +48,8 @@ def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
     context = build_context(neurons, build_constraints(loaded, ignore), loaded.config.search, None, ignore)
     on_meta = [TorchModel(each.model, each.sample, META) for each in context.torch_models]
     context = replace(context, device=META, torch_models=on_meta)
+    # Whether a model is flat is read from values, which this device lacks.
+    vars(context)["with_gradients"] = [0, 1]
     rows = np.arange(4)
     search = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), Done(), ignore)
     search.judge_seeds()
@@ -72,6 +74,8 @@ def test_steps_towards_uncovered_cells_never_leave_the_device(name):
     on_meta[0].layers = neurons.models[0].layers
     criterion = create(name, replace(context.measured[0][1], device=META))
     context = replace(context, device=META, torch_models=on_meta)
+    # Whether a model is flat is read from values, which this device lacks.
+    vars(context)["with_gradients"] = [0, 1]
     rows = np.arange(4)
     search = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), Done(), ignore)
     search.judge_seeds()

@@ -297,6 +297,6 @@ def test_targets_are_searched_under_every_kind_of_constraint(constraint, lenets,
 
 
 def test_a_strategy_without_gradients_cycles_through_the_seeds(job):
-    run = dxonnx.fuzz(**job, strategy="random", until_coverage=1)
+    run = dxonnx.fuzz(**job, strategy="random", until_coverage=1, coverage_steps=50)
     assert run.info.stopped == "coverage_stalled" and not run.logs.attempts
     assert any("-r1" in finding.id for finding in run.findings)

@@ -54,10 +54,12 @@ class Strategy(ABC):
             "lambda2": 0.0,
             **self.defaults(form),
         }
-        return settings.model_copy(update={key: x for key, x in defaults.items() if getattr(settings, key) is None})
+        filled = {key: x for key, x in defaults.items() if getattr(settings, key) is None}
+        # The search for targets follows gradients, whatever steps it was given.
+        return settings.model_copy(update=filled if self.needs_gradients else filled | {"coverage_steps": 0})
 
     def _coverage_share(self, settings: SearchSettings, criterion_named: bool) -> int:
         """The steps of the search for targets, for each of the plain search's. A `lambda2` of 0 asks for none."""
-        if not self.needs_gradients or settings.lambda2 == 0:
+        if settings.lambda2 == 0:
             return 0
         return _UNTIL_COVERAGE_SHARE if settings.until_coverage else int(criterion_named)

@@ -27,7 +27,7 @@ from dxonnx.cli import console, options
 )
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the JSON and the plots.  [default: a new one here]")
 @options.together(options.overwrite, options.device, options.as_json)
-@options.op_libraries
+@options.together(options.op_libraries, options.allow_code)
 def command(out: Path | None, as_json: bool, **given: Any) -> None:
     """Run each strategy unguided and under each criterion, and `random`, at equal numbers of model calls.
 

@@ -51,9 +51,11 @@ def command(source: str, out: Path, as_json: bool, **options: Any) -> None:
       model.pt2, model.pt               PyTorch: an exported program, TorchScript or a saved module
       model.keras, model.h5             Keras
       a SavedModel folder               TensorFlow
-      model.pkl, model.joblib           scikit-learn
+      model.pkl, model.joblib           scikit-learn, with any XGBoost or LightGBM steps
+      model.json, model.ubj             XGBoost
+      model.txt                         LightGBM
 
-    Of the files, all but .keras can run code when they are loaded, and need --allow-code.
+    Of the files, all but .keras and the last three can run code when they are loaded, and need --allow-code.
     """
     from dxonnx.converters.frameworks import convert
 

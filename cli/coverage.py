@@ -23,7 +23,7 @@ _LISTED_DEAD = 4
 @click.option("--select", is_flag=True, help="List a few seeds that cover as much as all of them.")
 @click.option("--batch-size", type=options.COUNT, metavar="N", help="Seeds measured at once.")
 @options.together(options.overwrite, options.min_coverage, options.device, options.as_json)
-@options.op_libraries
+@options.together(options.op_libraries, options.allow_code)
 def command(as_json: bool, **given: Any) -> int:
     """Measure how much of each model the seeds cover, layer by layer.
 

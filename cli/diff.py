@@ -27,7 +27,7 @@ from dxonnx.cli.results import EXIT_CODES
 )
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the report and the JSON.  [default: a new one here]")
 @options.together(options.overwrite, options.junit, options.as_json)
-@options.op_libraries
+@options.together(options.op_libraries, options.allow_code)
 def command(out: Path | None, as_json: bool, **given: Any) -> int:
     """Run every seed through ORIGINAL and each COPY, compare every output by what it means, and give a verdict."""
     from dxonnx.api.diff import diff

@@ -19,7 +19,7 @@ from dxonnx.cli import console, options
     help="The file, or - for stdout.",
 )
 @options.overwrite
-@options.op_libraries
+@options.together(options.op_libraries, options.allow_code)
 def command(out: Path, **given: Any) -> None:
     """Write down all that `fuzz` would assume of these models and seeds, as a config to check and edit."""
     from dxonnx.api.init import init

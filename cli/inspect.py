@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 @click.command("inspect", short_help="Show models' inputs, outputs, layers and gradients.")
 @options.together(options.models, options.as_json)
-@options.op_libraries
-def command(models: tuple[Path, ...], as_json: bool, op_libraries: tuple[Path, ...]) -> None:
+@options.together(options.op_libraries, options.allow_code)
+def command(models: tuple[Path, ...], as_json: bool, **granted: Any) -> None:
     """Show what each model takes and gives, its layers and neurons, and whether it has gradients or why not."""
     from dxonnx.api.inspect import inspect
 
-    found = inspect(models, op_libraries=op_libraries)
+    found = inspect(models, **granted)
     if as_json:
         console.print_json({"models": [each.model_dump(mode="json") for each in found]})
     else:
@@ -31,7 +31,8 @@ def _blocks(model: "Inspection") -> Iterator["Block"]:
     from dxonnx.reports.blocks import Table, Verdict
 
     opsets = ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())
-    yield Verdict(f"{model.name} ({model.producer or 'no producer named'}; opset {opsets})")
+    producer = model.producer or "no producer named"
+    yield Verdict(f"{model.name} ({producer}; opset {opsets})" if opsets else f"{model.name} ({producer})")
     for side, specs in (("input ", model.inputs), ("output", model.outputs)):
         for spec in specs:
             shape = "?" if spec.shape is None else ", ".join(str(size or "N") for size in spec.shape)
@@ -42,8 +43,10 @@ def _blocks(model: "Inspection") -> Iterator["Block"]:
         yield f"  task       {each.output}: {each.task}{classes}{guess} because {each.reason}"
     if model.output:
         yield f"  read as    {model.output}"
-    yield f"  operators  {', '.join(f'{kind} {count}' for kind, count in sorted(model.operators.items()))}"
-    if model.optimization != "all":
+    if model.operators:
+        yield f"  operators  {', '.join(f'{kind} {count}' for kind, count in sorted(model.operators.items()))}"
+    yield f"  runtime    {model.runtime}, precision {model.precision}"
+    if model.optimization != "all" and model.runtime == "onnxruntime" and "opt=" not in model.name:
         yield f"  It crashes onnxruntime at the default optimisation level, and runs at {model.optimization}."
     yield "  gradients  " + (
         "yes" if model.gradients else f"no, so blackbox searches it: {'; '.join(model.blocked_by)}"

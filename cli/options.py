@@ -53,6 +53,9 @@ op_libraries = click.option(
     metavar="FILE",
     help="A shared library of custom operators. It runs as code, so name only one that you trust. Repeatable.",
 )
+allow_code = click.option(
+    "--allow-code", is_flag=True, help="Load models that can run code, such as .joblib, .pt2 or file.py:factory."
+)
 task = click.option(
     "--task",
     type=TASKS,
@@ -156,6 +159,7 @@ search = together(
     ),
     device,
     op_libraries,
+    allow_code,
     click.option("--shard", metavar="I/N", help="Search every Nth seed, from the Ith."),
     click.option("--ray", metavar="ADDRESS|local", help="Search on a Ray cluster."),
     gates,

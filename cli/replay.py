@@ -32,9 +32,9 @@ _COULD_NOT_TELL = 2
 )
 @click.option("--finding", "findings", multiple=True, metavar="ID", help="Replay only this one. Repeatable.")
 @options.together(options.config, options.as_json)
-@options.op_libraries
+@options.together(options.op_libraries, options.allow_code)
 def command(run: Path, models: tuple[str, ...], as_json: bool, **given: Any) -> int:
-    """Read each finding of RUN from its file, and have onnxruntime judge it alone.
+    """Read each finding of RUN from its file, and have the models judge it alone, run as they were then.
 
     A new model stands for the old one of its name, or in its place in the list. OLD=NEW says so outright.
     """
@@ -54,12 +54,12 @@ def command(run: Path, models: tuple[str, ...], as_json: bool, **given: Any) -> 
 
 def _old_and_new(model: str) -> list[str]:
     """`OLD=NEW` as its two sides, and any other model alone. The `=` of a setting such as `@opt=none` is no divide."""
-    from dxonnx.model_files.options import CHOICES
+    from dxonnx.model_files.options import KEYS
 
     path, _, settings = model.rpartition("@")
-    if os.path.exists(model) or (os.path.isfile(path) and re.fullmatch(r"\w+=\w+(,\w+=\w+)*", settings)):
+    if os.path.exists(model) or (os.path.exists(path) and re.fullmatch(r"\w+(=\w+)?(,\w+(=\w+)?)*", settings)):
         return [model]
-    return re.split("".join(f"(?<![@,]{key})" for key in CHOICES) + "=", model, maxsplit=1)
+    return re.split("".join(f"(?<![@,]{key})" for key in KEYS) + "=", model, maxsplit=1)
 
 
 def _blocks(result: "Replay") -> Iterator["Block"]:

@@ -29,7 +29,7 @@ from dxonnx.cli import console, options
 @click.option("--steps", type=options.COUNT, metavar="N", help="The most steps for each.  [default: 30]")
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the CSV and the page.  [default: a new one here]")
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
-@options.op_libraries
+@options.together(options.op_libraries, options.allow_code)
 def command(out: Path | None, as_json: bool, **given: Any) -> None:
     """Find the classes that SUSPECT confuses and TRUSTED doesn't, and rank the training samples to blame."""
     from dxonnx.api.trace import trace

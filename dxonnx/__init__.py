@@ -26,6 +26,8 @@ __all__ = [
     "Parametric",
     "Redrawable",
     "Run",
+    "Runtime",
+    "RuntimeSetup",
     "Section",
     "Streams",
     "Witness",
@@ -60,6 +62,8 @@ _HOMES = {
     "Parametric": "constraints.parametric",
     "Redrawable": "constraints.image",
     "Run": "api.run",
+    "Runtime": "runtimes.base",
+    "RuntimeSetup": "runtimes.base",
     "Section": "config.section",
     "Streams": "streams",
     "Witness": "constraints.base",
@@ -95,6 +99,7 @@ if TYPE_CHECKING:
     from dxonnx.errors import DxonnxError
     from dxonnx.inputs.form import InputSpec
     from dxonnx.runs.records import Finding
+    from dxonnx.runtimes.base import Runtime, RuntimeSetup
     from dxonnx.streams import Streams
 else:
 

@@ -1,4 +1,4 @@
-"""Export models from PyTorch, Keras, TensorFlow, scikit-learn and JAX to ONNX, and check the export."""
+"""Export models from their frameworks to ONNX, and check the export."""
 
 from dxonnx.converters.frameworks.conversion import Conversion, convert
 from dxonnx.converters.frameworks.tensors import TensorInfo

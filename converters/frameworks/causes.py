@@ -25,6 +25,10 @@ _TREES = (
     "the export works in float32, which moves a value that lies at a tree's threshold to its other side. "
     "Fit the trees without scaling, which they don't need, and on values that float32 holds exactly."
 )
+SPARSE = (
+    "XGBoost reads the zeros that a sparse matrix leaves out as missing, and the export reads them as zeros. "
+    "Fit it on dense rows: OneHotEncoder(sparse_output=False), or ColumnTransformer(sparse_threshold=0)."
+)
 _LOST_DIGITS = (
     "the export takes float32, which drops digits that these rows need: they hold large values, or lie at a tie. "
     "Subtract an offset from values such as timestamps before they reach the model. For ties, raise --tolerance."
@@ -44,6 +48,8 @@ def likely_cause(export: Export, wrong: Array, outputs: Sequence[Differences]) -
     batch = export.examples.take(rows)
     if _source_changes(export, batch, batch):
         return _RANDOM
+    if export.known_cause:
+        return export.known_cause
     if not complete:
         return _MISSING
     if any(node.op_type.startswith("TreeEnsemble") for node in export.model.graph.node):

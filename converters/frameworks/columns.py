@@ -24,7 +24,10 @@ class Column:
     """What the fitted steps show of one input column: its categories or words, or its centre and spread."""
 
     name: str
+    named: bool = True
+    """False where `name` is made up, for a model that was fitted on an array."""
     used: bool = False
+    is_words: bool = False
     choices: Array | None = None
     scale: tuple[float, float] | None = None
     missing_is_category: bool = False
@@ -37,6 +40,13 @@ class Column:
         if all(isinstance(choice, str) for choice in self.choices):
             return object
         return np.float32 if self.choices.dtype.kind == "f" else np.int64
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The texts that its encoder knows. A missing one is `nan`, as in the export."""
+        if self.choices is None or self.dtype is not object or self.is_words:
+            return ()
+        return (*self.choices, "nan") if self.missing_is_category else tuple(self.choices)
 
     def random(self, rng: np.random.Generator) -> Array:
         """Plausible values."""
@@ -52,12 +62,16 @@ class Column:
 
 def columns_of(estimator: Any) -> list[Column]:
     """The estimator's input columns, in the order in which it was fitted on them."""
-    names = getattr(estimator, "feature_names_in_", None)
-    columns = [
-        Column(name) for name in (map("x{}".format, range(estimator.n_features_in_)) if names is None else names)
-    ]
+    columns = named_columns(getattr(estimator, "feature_names_in_", ()), estimator.n_features_in_)
     _survey([estimator], columns)
     return columns
+
+
+def named_columns(names: Sequence[str], count: int) -> list[Column]:
+    """LightGBM calls the columns of an array `Column_0` and so on."""
+    if len(names) and names[0] != "Column_0":
+        return [Column(str(name)) for name in names]
+    return [Column(f"x{place}", named=False) for place in range(count)]
 
 
 def _survey(steps: Sequence[Any], columns: Sequence[Column]) -> None:
@@ -97,6 +111,7 @@ def _note(step: Any, columns: Sequence[Column]) -> None:
             column.missing_is_category = len(column.choices) < len(step.categories_[place])
         elif hasattr(step, "vocabulary_"):
             column.choices = np.array(sorted(step.vocabulary_), object)
+            column.is_words = True
         elif getattr(step, "mean_", None) is not None and getattr(step, "scale_", None) is not None:
             column.scale = (step.mean_[place], step.scale_[place])
         elif hasattr(step, "data_range_"):
@@ -129,7 +144,7 @@ def _read_frame(example: Any, columns: Sequence[Column]) -> pd.DataFrame:
         text = {column.name: str for column in columns if column.dtype is object}
         example = pd.read_csv(example, converters=text)
     frame = pd.DataFrame(example)
-    nameless = names[0] == "x0" or not any(isinstance(name, str) for name in frame.columns)
+    nameless = not columns[0].named or not any(isinstance(name, str) for name in frame.columns)
     return frame.set_axis(names, axis=1) if nameless and not set(names) <= set(frame.columns) else frame
 
 
@@ -138,16 +153,17 @@ def _values(frame: pd.DataFrame, column: Column) -> Array:
         return np.zeros(len(frame), np.float32)
     cells = frame[column.name]
     if column.dtype is object:
-        return _text(cells, column)
+        return as_text(cells.to_numpy(), column)
     # The source gets the user's own precision: what float32 loses is part of the export's error.
     values: Array = cells.to_numpy()
     return values if values.dtype.kind in "if" else cells.to_numpy(float, na_value=np.nan)
 
 
-def _text(cells: pd.Series, column: Column) -> Array:
+def as_text(cells: Array, column: Column) -> Array:
+    """With NaN where a cell is missing, or is one of the ways to write that for an encoder that knows it."""
     text: Array = np.array([str(cell) for cell in cells], object)
-    missing = cells.isna().to_numpy()
-    if column.missing_is_category and column.choices is not None and "" not in column.choices:
-        missing = missing | (text == "")
+    missing = pd.isna(cells)
+    if column.missing_is_category and column.choices is not None:
+        missing = missing | np.isin(text, [mark for mark in ("", "nan") if mark not in column.choices])
     text[missing] = np.nan
     return text

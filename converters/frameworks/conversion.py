@@ -18,14 +18,17 @@ from dxonnx.converters.frameworks.job import BATCH, Export, Job, blamed_on, requ
 from dxonnx.converters.frameworks.tensors import TensorInfo, describe
 from dxonnx.errors import ConfigError
 
-# Each framework is an extra of that name, has a module `from_<name>`, and needs these packages.
+# Each framework is an extra of that name, and needs these packages. Its module is `from_<name>`, or `from_boosters`.
 FRAMEWORKS = {
     "torch": ("torch", "onnxscript"),
     "keras": ("keras", "tensorflow", "tf2onnx"),
     "tensorflow": ("tensorflow", "tf2onnx"),
     "sklearn": ("sklearn", "skl2onnx", "pandas"),
     "jax": ("jax", "jax2onnx"),
+    "xgboost": ("xgboost", "onnxmltools", "skl2onnx", "pandas"),
+    "lightgbm": ("lightgbm", "onnxmltools", "skl2onnx", "pandas"),
 }
+_BOOSTERS = ("xgboost", "lightgbm")
 OPSET = 18
 # Protobuf can't write a message of 2 GiB, so larger weights go in a file beside the graph.
 EMBEDDED_BYTES = 2_000_000_000
@@ -131,10 +134,11 @@ def _check_free(path: Path, overwrite: bool) -> None:
 
 def _export(source: Any, job: Job) -> tuple[str, Export]:
     framework, model = sources.load(source, job)
-    if job.weights is not None and framework in ("sklearn", "tensorflow"):
+    if job.weights is not None and framework in ("sklearn", "tensorflow", *_BOOSTERS):
         raise ConfigError(f"{job.name} holds its own weights.", "Leave out --weights.")
     require(framework, *FRAMEWORKS[framework])
-    exporter = importlib.import_module(f"dxonnx.converters.frameworks.from_{framework}")
+    module = "boosters" if framework in _BOOSTERS else framework
+    exporter = importlib.import_module(f"dxonnx.converters.frameworks.from_{module}")
     remedy = "Check the input shapes and types, try another --opset, or replace what the message names."
     with blamed_on(f"{job.name} can't be exported", remedy):
         export: Export = exporter.export(model, job)

@@ -5,45 +5,31 @@ from typing import Any
 
 import numpy as np
 import onnx
-import pandas as pd
 import skl2onnx
 from skl2onnx.common import data_types
 from sklearn.base import is_classifier
-from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.tree import BaseDecisionTree
 
-from dxonnx.converters.frameworks.columns import Column, column_samples, columns_of
-from dxonnx.converters.frameworks.examples import Array, Examples
-from dxonnx.converters.frameworks.job import Export, Job
-from dxonnx.errors import ConfigError, ModelError
+from dxonnx.converters.frameworks.causes import SPARSE
+from dxonnx.converters.frameworks.examples import Examples
+from dxonnx.converters.frameworks.from_boosters import register_converters
+from dxonnx.converters.frameworks.job import ML_OPSET, Export, Job
+from dxonnx.converters.frameworks.originals.estimators import BOOSTING, Estimator, package_of
+from dxonnx.converters.frameworks.tables import LARGEST_BATCH, table_reference, table_samples
 
 _TYPES: dict[type, Any] = {
     np.float32: data_types.FloatTensorType,
     np.int64: data_types.Int64TensorType,
     object: data_types.StringTensorType,
 }
-_ML_OPSET = 3
-_TIE = 1e-4
-# Most of the time of a call to scikit-learn is the same for one row as for many.
-_LARGEST_BATCH = 512
 
 
-def export(estimator: Any, job: Job) -> Export:
-    """Export with one input a column where columns are told apart by name or type, else with one matrix."""
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    if not hasattr(estimator, "n_features_in_"):
-        raise ModelError(
-            f"{job.name} isn't fitted on a table.",
-            "Fit it first. Put a text vectoriser in a ColumnTransformer, so that it reads a named column.",
-        )
-    if job.input_shapes:
-        raise ConfigError(f"{job.name} knows its own columns.", "Leave out --input-shape.")
-    columns = columns_of(estimator)
-    values = column_samples(columns, job)
-    named = hasattr(estimator, "feature_names_in_")
-    apart = len({column.dtype for column in columns}) > 1 or (named and _routes_columns(estimator))
-    if apart:
+def export(source: Any, job: Job) -> Export:
+    estimator = Estimator(source, job)
+    columns = estimator.columns
+    values = table_samples(columns, job)
+    if estimator.apart:
         used = [column for column in columns if column.used]
         arrays = [one[:, None] for column, one in zip(columns, values, strict=True) if column.used]
         types = {column.name: _TYPES[column.dtype]([None, 1]) for column in used}
@@ -53,36 +39,19 @@ def export(estimator: Any, job: Job) -> Export:
         types = {"input": _TYPES[columns[0].dtype]([None, len(columns)])}
         names = [[column.name for column in columns]]
     examples = Examples(arrays, [array.dtype for array in arrays])
-    in_float32 = _takes_only_float32(estimator)
-
-    def reference(batch: Sequence[Array]) -> list[Array]:
-        table = _table(columns, batch, apart)
-        if in_float32:
-            table = table.astype(dict.fromkeys(table.select_dtypes("number"), np.float32))
-        return _answers(estimator, table if named else table.to_numpy())
-
-    return Export(_trace(estimator, types, job.opset), examples, reference, names, _LARGEST_BATCH)
+    packages = set(map(package_of, estimator.parts))
+    for package in packages.intersection(BOOSTING):
+        register_converters(package)
+    sparse = "xgboost" in packages and _feeds_sparse(estimator.estimator)
+    model = _trace(estimator.estimator, types, job.opset)
+    return Export(model, examples, table_reference(estimator), names, LARGEST_BATCH, SPARSE if sparse else None)
 
 
-def _takes_only_float32(estimator: Any) -> bool:
-    """k-means refuses rows of another precision than it was fitted in."""
-    parts = [estimator, *estimator.get_params().values()]
-    return any(part.cluster_centers_.dtype == np.float32 for part in parts if hasattr(part, "cluster_centers_"))
-
-
-def _routes_columns(estimator: Any) -> bool:
-    parts = [estimator, *estimator.get_params().values()]
-    return any(isinstance(part, ColumnTransformer) or hasattr(part, "categories_") for part in parts)
-
-
-def _table(columns: Sequence[Column], batch: Sequence[Array], apart: bool) -> pd.DataFrame:
-    """The graph's inputs as the table that the estimator takes. Columns that it drops are zeros."""
-    names = [column.name for column in columns]
-    if not apart:
-        return pd.DataFrame(batch[0], columns=names)
-    used = [column.name for column in columns if column.used]
-    frame = pd.DataFrame({name: array[:, 0] for name, array in zip(used, batch, strict=True)})
-    return frame.reindex(columns=names, fill_value=0)
+def _feeds_sparse(pipeline: Any) -> bool:
+    """Whether the last encoder before the model hands on a sparse matrix."""
+    steps = [step for _, step in getattr(pipeline, "steps", ())]
+    says = (getattr(step, key, None) for step in reversed(steps) for key in ("sparse_output_", "sparse_output"))
+    return bool(next((each for each in says if each is not None), False))
 
 
 def _trace(estimator: Any, types: dict[str, Any], opset: int) -> onnx.ModelProto:
@@ -90,7 +59,7 @@ def _trace(estimator: Any, types: dict[str, Any], opset: int) -> onnx.ModelProto
     model: onnx.ModelProto = skl2onnx.convert_sklearn(
         estimator,
         initial_types=list(types.items()),
-        target_opset={"": opset, "ai.onnx.ml": _ML_OPSET},
+        target_opset={"": opset, "ai.onnx.ml": ML_OPSET},
         options={id(last): {"zipmap": False}} if is_classifier(last) else None,
     )
     _rename_inputs(model, list(types))
@@ -120,18 +89,3 @@ def _rename_inputs(model: onnx.ModelProto, names: Sequence[str]) -> None:
         value.name = renames.get(value.name, value.name)
     for node in model.graph.node:
         node.input[:] = [renames.get(name, name) for name in node.input]
-
-
-def _answers(estimator: Any, table: Any) -> list[Array]:
-    if not hasattr(estimator, "predict"):
-        features = estimator.transform(table)
-        return [features.toarray() if hasattr(features, "toarray") else np.asarray(features)]
-    predictions = np.asarray(estimator.predict(table))
-    if not hasattr(estimator, "predict_proba"):
-        return [predictions]
-    probabilities = np.asarray(estimator.predict_proba(table))
-    if predictions.ndim > 1:
-        return [predictions, probabilities]
-    # Forests tie often, and rounding may break a tie either way.
-    tied = np.ptp(np.sort(probabilities)[:, -2:], axis=1) < _TIE
-    return [np.ma.masked_array(predictions, tied), probabilities]

@@ -1,7 +1,6 @@
 """TensorFlow SavedModels, modules and functions."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,40 +9,15 @@ import tensorflow as tf
 import tf2onnx
 
 from dxonnx.converters.frameworks.examples import TRACED_ROWS, Array
-from dxonnx.converters.frameworks.job import Export, Job, blamed_on, in_batches_of, numbered
+from dxonnx.converters.frameworks.job import Export, Job, in_batches_of, numbered
+from dxonnx.converters.frameworks.originals.saved_models import load
 from dxonnx.converters.frameworks.samples import Spec, tensor_samples
-from dxonnx.errors import ModelError
 
 
 def export(source: Any, job: Job) -> Export:
     """Export a SavedModel's serving signature, or any function of tensors."""
-    if isinstance(source, Path):
-        job.need_trust(source, "a SavedModel, a TensorFlow program")
-        with blamed_on(f"{source} can't be loaded", "Give a whole folder from tf.saved_model.save."):
-            source = tf.saved_model.load(str(source))
-    if not hasattr(source, "signatures") and not hasattr(source, "structured_input_signature"):
-        declared = getattr(source, "input_signature", None) or getattr(source.__call__, "input_signature", None)
-        return export_function(source, declared or (), job)
-    function = _serving_signature(source, job) if hasattr(source, "signatures") else source
-    structure = function.structured_input_signature
-
-    def call(*tensors: Any) -> Any:
-        positional, named = tf.nest.pack_sequence_as(structure, tensors)
-        return function(*positional, **named)
-
-    # A signature refers to its variables weakly: they die with the loaded model.
-    call.owner = source  # type: ignore[attr-defined]
-    return export_function(call, tf.nest.flatten(structure), job)
-
-
-def _serving_signature(loaded: Any, job: Job) -> Any:
-    names = list(loaded.signatures)
-    if "serving_default" not in names and len(names) != 1:
-        raise ModelError(
-            f"{job.name} has no serving_default signature. It has: {', '.join(names) or 'none'}.",
-            "Save it with `signatures=`, or give module:factory, where the factory returns the function to export.",
-        )
-    return loaded.signatures["serving_default" if "serving_default" in names else names[0]]
+    loaded = load(source, job)
+    return export_function(loaded.call, loaded.declared, job)
 
 
 def export_function(function: Callable[..., Any], declared: Sequence[Any], job: Job) -> Export:

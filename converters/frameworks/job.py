@@ -17,6 +17,7 @@ from dxonnx.errors import DxonnxError, ModelError
 Reference = Callable[[Sequence[Array]], Sequence[Array]]
 
 BATCH = "batch"
+ML_OPSET = 3
 # A batch whose activations fit in memory even for a large network.
 _NETWORK_BATCH = 32
 _INSTALL_JAX2ONNX = "pip install --no-deps 'jax2onnx==0.17.*'"
@@ -56,6 +57,8 @@ class Export:
     reference: Reference
     columns: Sequence[Sequence[str]] = ()
     largest_batch: int = _NETWORK_BATCH
+    known_cause: str | None = None
+    """Why the export would differ, where the source's make-up already shows that."""
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -68,13 +71,13 @@ class Export:
         return min(max(len(self.examples), FEWEST_ROWS), self.largest_batch)
 
 
-def require(extra: str, *modules: str) -> None:
+def require(extra: str, *modules: str, subject: str = "This conversion") -> None:
     """Import `modules`, or say which extra installs them."""
     for module in modules:
         try:
             importlib.import_module(module)
         except ImportError as error:
-            problem = f"This conversion needs {module}, which can't be imported: {error}."
+            problem = f"{subject} needs {module}, which can't be imported: {error}."
             remedy = f"Install the {extra} extra: pip install 'dxonnx[{extra}]'"
             if extra == "jax":
                 remedy += f" && {_INSTALL_JAX2ONNX}\nWithout --no-deps, its onnxruntime overwrites onnxruntime-gpu."

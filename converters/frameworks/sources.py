@@ -16,7 +16,7 @@ from dxonnx.errors import ModelError
 
 _FORMS = (
     "A source is module:factory, file.py:factory, a SavedModel folder, or a file ending in "
-    ".pt2, .pt, .keras, .h5, .pkl or .joblib."
+    ".pt2, .pt, .keras, .h5, .pkl, .joblib, .json, .ubj or .txt."
 )
 _SUFFIXES = {
     ".pt2": "torch",
@@ -25,6 +25,9 @@ _SUFFIXES = {
     ".keras": "keras",
     ".h5": "keras",
     ".hdf5": "keras",
+    ".json": "xgboost",
+    ".ubj": "xgboost",
+    ".txt": "lightgbm",
 }
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
 
@@ -33,6 +36,8 @@ _PACKAGES = {
     "keras": "keras",
     "torch": "torch",
     "sklearn": "sklearn",
+    "xgboost": "xgboost",
+    "lightgbm": "lightgbm",
     "tensorflow": "tensorflow",
     "flax": "jax",
     "equinox": "jax",
@@ -41,17 +46,32 @@ _PACKAGES = {
 }
 
 
-def load(source: Any, job: Job) -> tuple[str, Any]:
-    """The framework, and either a live model or the path of a file that the framework's exporter reads."""
+def is_framework_file(path: Path) -> bool:
+    """By its name alone, or for a folder by what lies in it."""
+    if path.is_dir():
+        return (path / "saved_model.pb").is_file()
+    return path.is_file() and (path.suffix.lower() in (*_SUFFIXES, *_PICKLES) or _is_pickle(path))
+
+
+def is_live_model(source: object) -> bool:
+    """Some models are sequences too, of their layers or trees."""
+    return callable(source) or not _packages_of(source).isdisjoint(_PACKAGES)
+
+
+def load(source: Any, job: Job, any_callable: bool = False) -> tuple[str, Any]:
+    """The framework, and either a live model or the path of a file that the framework's loader reads.
+
+    With `any_callable`, a function of no known framework is a model too, of the framework `python`.
+    """
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         if not path.exists() and re.fullmatch(r".+:[A-Za-z_][\w.]*", str(source)):
-            source = _build(str(source))
+            source = _build(str(source), any_callable)
         elif path.is_file() and _is_pickle(path):
             source = _unpickle(path, job)
         else:
             return _framework_of_path(path), path
-    return _framework_of_object(source, job), source
+    return _framework_of_object(source, job, any_callable), source
 
 
 def _is_pickle(path: Path) -> bool:
@@ -73,22 +93,26 @@ def _framework_of_path(path: Path) -> str:
     return _SUFFIXES.get(suffix, "torch")
 
 
-def _framework_of_object(model: Any, job: Job) -> str:
-    packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
+def _packages_of(model: object) -> set[str]:
+    return {base.__module__.partition(".")[0] for base in type(model).__mro__}
+
+
+def _framework_of_object(model: Any, job: Job, any_callable: bool) -> str:
+    packages = _packages_of(model)
     for package, framework in _PACKAGES.items():
         if package in packages:
             return framework
-    if callable(model) and not isinstance(model, type) and "jax" in sys.modules:
-        return "jax"
+    if callable(model) and not isinstance(model, type) and (any_callable or "jax" in sys.modules):
+        return "python" if any_callable else "jax"
     raise ModelError(
         f"{job.name} is a {type(model).__name__}, not a model of a known framework.",
-        "Give a torch module, a Keras model, a tf.function, a scikit-learn estimator or a JAX function.",
+        "Give a torch module, a Keras model, a tf.function, a scikit-learn estimator, a booster or a JAX function.",
     )
 
 
 def _unpickle(path: Path, job: Job) -> Any:
     job.need_trust(path, "a pickle")
-    remedy = "Convert it where the packages and modules that wrote it can be imported, at the same versions."
+    remedy = "Load it where the packages and modules that wrote it can be imported, at the same versions."
     _search_first(Path.cwd())
     with blamed_on(f"{path} can't be loaded", remedy):
         if importlib.util.find_spec("joblib"):
@@ -100,7 +124,7 @@ def _unpickle(path: Path, job: Job) -> Any:
             raise
 
 
-def _build(source: str) -> Any:
+def _build(source: str, any_callable: bool) -> Any:
     """The object that `module:name` names, or what it returns if it can be called with no arguments."""
     where, _, name = source.rpartition(":")
     remedy = "Write module:factory or file.py:factory, where factory takes no arguments and returns the model."
@@ -108,7 +132,7 @@ def _build(source: str) -> Any:
         found = _import(where)
         for part in name.split("."):
             found = getattr(found, part)
-        return found() if _is_factory(found) else found
+        return found() if _is_factory(found, any_callable) else found
 
 
 def _import(where: str) -> Any:
@@ -129,7 +153,7 @@ def _search_first(folder: Path) -> None:
         sys.path.insert(0, str(folder))
 
 
-def _is_factory(found: Any) -> bool:
+def _is_factory(found: Any, any_callable: bool) -> bool:
     if inspect.isclass(found):
         return True
     if not inspect.isfunction(found):
@@ -137,6 +161,6 @@ def _is_factory(found: Any) -> bool:
     try:
         inspect.signature(found).bind()
     except TypeError:
-        # A function of inputs is a model only to JAX. Elsewhere, calling it shows which argument is missing.
-        return "jax" not in sys.modules
+        # Only JAX exports a function of inputs. Elsewhere, calling it shows which argument is missing.
+        return not (any_callable or "jax" in sys.modules)
     return True

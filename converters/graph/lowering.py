@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dxonnx.converters.graph.pipelines import Texts, rewrite_pipeline_node
 from dxonnx.converters.graph.program import Program, Tensors
-from dxonnx.converters.graph.quantizers import split_quantizer
+from dxonnx.converters.graph.quantizers import split_packed, split_quantizer
 from dxonnx.converters.graph.reader import Reader
 from dxonnx.converters.graph.schemas import function_body, output_types, schema_of
 from dxonnx.converters.nodes import Graph, Node, needed_for
@@ -46,7 +46,8 @@ class Lowering:
             lowered
             for node in nodes
             for plain in rewrite_pipeline_node(node, self._texts, self.tensors.types)
-            for part in split_quantizer(plain, self.tensors.types)
+            for unpacked in split_packed(plain, self.tensors.types)
+            for part in split_quantizer(unpacked, self.tensors.types)
             for lowered in self._lower(part)
         ]
 

@@ -1,4 +1,4 @@
-"""Takes the closing quantizer out of operators such as QLinearConv, so that their real results have a name."""
+"""Takes quantized operators apart, so that their real results and their weights have a name."""
 
 from collections.abc import MutableMapping
 from dataclasses import replace
@@ -15,6 +15,8 @@ _OUTPUT_SCALES = {
     "com.microsoft.QLinearAdd": 6,
     "com.microsoft.QLinearMul": 6,
 }
+_PACKED_BIAS = 5
+"""The place of the bias among MatMulNBits' inputs."""
 
 
 def split_quantizer(node: Node, types: MutableMapping[str, int]) -> list[Node]:
@@ -34,3 +36,19 @@ def split_quantizer(node: Node, types: MutableMapping[str, int]) -> list[Node]:
         {"axis": -1},
     )
     return [replace(node, inputs=inputs, outputs=(real,)), quantizer]
+
+
+def split_packed(node: Node, types: MutableMapping[str, int]) -> list[Node]:
+    """MatMulNBits without its data, which makes it give its weights, and then a MatMul and the bias's Add."""
+    if node.kind != "com.microsoft.MatMulNBits":
+        return [node]
+    data = node.inputs[0]
+    bias = next(iter(node.inputs[_PACKED_BIAS:]), "")
+    weights = f"{node.outputs[0]}#weights"
+    product = f"{node.outputs[0]}#product" if bias else node.outputs[0]
+    types[weights] = types[product] = types.get(data) or TensorProto.FLOAT
+    parts = [
+        replace(node, name=f"{node.name}#weights", inputs=("", *node.inputs[1:_PACKED_BIAS]), outputs=(weights,)),
+        Node(node.name, "MatMul", "", (data, weights), (product,), {}),
+    ]
+    return [*parts, Node(f"{node.name}#bias", "Add", "", (product, bias), node.outputs, {})] if bias else parts

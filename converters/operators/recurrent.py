@@ -10,6 +10,7 @@ from torch import Tensor
 from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.activations import ACTIVATIONS
 from dxonnx.converters.operators.indexing import reverse_within
+from dxonnx.converters.operators.quantization import dequantize
 from dxonnx.converters.operators.table import Floats, Ints, operator
 
 Direction = Literal["forward", "reverse", "bidirectional"]
@@ -175,3 +176,51 @@ def lstm(
 
     layer = _Layer(weights, _both_biases(bias), recurrence.shape[2], direction, layout)
     return layer.run(step, x, lengths, [hidden, cell])
+
+
+def _dequantized(weights: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """From `(directions, inputs, gates)` in whole steps to LSTM's own `(directions, gates, inputs)`."""
+    shape = (len(weights), 1, -1)
+    return dequantize(weights, scale.reshape(shape), zero.reshape(shape)).transpose(1, 2)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM", check=_known_activations, quantized=True)
+def dynamic_quantize_lstm(
+    x: Tensor,
+    weights: Tensor,
+    recurrence: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    hidden: Tensor | None,
+    cell: Tensor | None,
+    peepholes: Tensor | None,
+    weight_scale: Tensor,
+    weight_zero: Tensor,
+    recurrence_scale: Tensor,
+    recurrence_zero: Tensor,
+    *,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
+    clip: float | None = None,
+    direction: Direction = "forward",
+    hidden_size: int = 0,
+    input_forget: int = 0,
+) -> States:
+    """The inputs and states stay in floats: onnxruntime rounds them by a scale that depends on the whole batch."""
+    return lstm(
+        x,
+        _dequantized(weights, weight_scale, weight_zero),
+        _dequantized(recurrence, recurrence_scale, recurrence_zero),
+        bias,
+        lengths,
+        hidden,
+        cell,
+        peepholes,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        activations=activations,
+        clip=clip,
+        direction=direction,
+        input_forget=input_forget,
+    )

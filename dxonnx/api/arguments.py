@@ -11,6 +11,7 @@ from dxonnx.config.messages import Origin
 from dxonnx.config.task_settings import OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.model_files.libraries import Libraries, granting
+from dxonnx.model_files.originals import allowing_code
 
 Location = str | os.PathLike[str]
 Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
@@ -20,11 +21,11 @@ _Result = TypeVar("_Result")
 
 
 def grants_libraries(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Every model that the function opens, at whatever depth, gets the libraries of its `op_libraries` argument."""
+    """Every model that the function opens, at whatever depth, gets what its `op_libraries` and `allow_code` grant."""
 
     @functools.wraps(function)
     def granted(*positional: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
-        with granting(cast(Libraries, named.get("op_libraries"))):
+        with granting(cast(Libraries, named.get("op_libraries"))), allowing_code(bool(named.get("allow_code"))):
             return function(*positional, **named)
 
     return granted

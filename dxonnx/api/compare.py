@@ -53,6 +53,7 @@ def compare(
     overwrite: bool = False,
     device: DeviceName = "auto",
     op_libraries: Libraries = None,
+    allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> Comparison:
     """Runs each strategy unguided and under each criterion, and `random`, once for each of `rng_seeds`.

@@ -42,6 +42,7 @@ def coverage(
     batch_size: int | None = None,
     device: DeviceName = "auto",
     op_libraries: Libraries = None,
+    allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> Coverage:
     """Measures `nc` and the named criteria. `seeds` may be a run, whose saved seeds and findings are measured."""

@@ -55,6 +55,7 @@ def diff(
     overwrite: bool = False,
     junit: Location | None = None,
     op_libraries: Libraries = None,
+    allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> Diff:
     """Runs every seed through the original, which is the first of `models`, and through each copy, and gives a verdict.

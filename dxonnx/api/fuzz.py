@@ -73,14 +73,15 @@ def fuzz(
     min_coverage: float | None = None,
     baseline: Location | None = None,
     op_libraries: Libraries = None,
+    allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> Run:
     """Searches for inputs near the seeds on which the models disagree.
 
-    `models` are paths or `ModelProto`s. `seeds` is a path, an array, a data frame or a sparse matrix, with
+    `models` are paths, `ModelProto`s or live models. `seeds` is a path, an array, a data frame or a sparse matrix, with
     `labels` as a list or a column's name. The other arguments are the flags of `dxonnx fuzz`, and beat
     `config`. Without `out`, the run is kept in memory.
-    `op_libraries` are libraries of custom operators, and run as code.
+    `op_libraries` are libraries of custom operators, and run as code. `allow_code` loads models that can.
     """
     with reporting_errors(junit):
         settings = with_options(

@@ -33,6 +33,7 @@ def init(
     out: Location | None = None,
     overwrite: bool = False,
     op_libraries: Libraries = None,
+    allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> str:
     """The YAML of a config that says all that `fuzz` would assume. With `out`, it is written there too."""

@@ -10,6 +10,6 @@ __all__ = ["Inspection", "LayerInfo", "TensorInfo", "inspect"]
 
 
 @grants_libraries
-def inspect(models: Models, *, op_libraries: Libraries = None) -> list[Inspection]:
+def inspect(models: Models, *, op_libraries: Libraries = None, allow_code: bool = False) -> list[Inspection]:
     """Each model's inputs, outputs and layers, and whether it has gradients, as random inputs show them."""
     return inspect_files(open_files(models))

@@ -26,6 +26,7 @@ def replay(
     findings: str | Sequence[str] | None = None,
     config: ConfigSource = None,
     op_libraries: Libraries = None,
+    allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> Replay:
     """Judges the findings, or those with the ids `findings`, on the run's models or on replacements for them.

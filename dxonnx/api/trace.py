@@ -38,6 +38,7 @@ def trace(
     overwrite: bool = False,
     device: DeviceName = "auto",
     op_libraries: Libraries = None,
+    allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> Trace:
     """For each disputed class pair, searches from `probes` samples for inputs on which the two differ so.

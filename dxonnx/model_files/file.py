@@ -1,28 +1,41 @@
-"""An ONNX file's outline: what it takes and gives. The file is only ever read."""
+"""A model's outline: what it takes and gives. The file is only ever read."""
 
 import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from dxonnx.errors import ModelError
-from dxonnx.model_files import ort_format, outline
+from dxonnx.converters.frameworks.job import numbered
+from dxonnx.converters.frameworks.originals import Original
+from dxonnx.converters.frameworks.sources import is_live_model
+from dxonnx.errors import ModelError, UnsupportedGraphError
+from dxonnx.model_files import originals, ort_format, outline
 from dxonnx.model_files.descriptions import fit, read_description
-from dxonnx.model_files.descriptions.base import Description
+from dxonnx.model_files.descriptions.base import Description, Stated
 from dxonnx.model_files.libraries import granted
-from dxonnx.model_files.options import RuntimeOptions, split_options
+from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions, split_options
 from dxonnx.model_files.roles import with_roles
 from dxonnx.model_files.tensors import TensorSpec as TensorSpec
 from dxonnx.text import reason
 
-ModelSource = str | os.PathLike[str] | onnx.ModelProto
+
+class Predictor(Protocol):
+    """A fitted estimator or a booster."""
+
+    def predict(self, rows: Any, /) -> Any: ...
+
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto | Callable[..., Any] | Predictor
+AS_STORED = "float"
+"""The type of an input that takes floats at the precision that the seeds have."""
 
 _FRAMEWORK_FILES = (".pt", ".pth", ".pt2", ".h5", ".hdf5", ".keras", ".pkl", ".pickle", ".joblib", ".pb")
 _FRAMEWORK_MARKS = (b"PK\x03\x04", b"\x89HDF", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -57,6 +70,13 @@ class ModelFile:
     is_ort: bool = False
     """Whether it is in onnxruntime's own format."""
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
+    original: Original | None = None
+    """For a model that isn't ONNX. Its `outputs` are empty until it has been run."""
+
+    @property
+    def runtime(self) -> str:
+        """The name of what runs it."""
+        return self.original.framework if self.original else self.options.runtime or DEFAULT_RUNTIME
 
     @property
     def path(self) -> Path | None:
@@ -73,7 +93,18 @@ class ModelFile:
 
     @property
     def takes_missing(self) -> bool:
-        return any(kind in ("Imputer", "IsNaN") or kind.startswith("TreeEnsemble") for kind in self.operators)
+        """An original can't be looked into, so the models beside it decide."""
+        handled = any(kind in ("Imputer", "IsNaN") or kind.startswith("TreeEnsemble") for kind in self.operators)
+        return handled or self.original is not None
+
+    def fixed_batch(self, declared: int | None) -> int | None:
+        """The number of rows that every call has to have, if there is one. `declared` is the graph's own."""
+        if declared and self.options.batch not in (None, declared):
+            raise ModelError(f"{self.name} takes only batches of {declared}.", "Leave out `batch`.")
+        return declared or self.options.batch
+
+    def with_outputs(self, outputs: tuple[TensorSpec, ...]) -> "ModelFile":
+        return replace(self, outputs=outputs, endings={spec.name: "" for spec in outputs})
 
     @property
     def layer_count(self) -> int:
@@ -85,13 +116,16 @@ class ModelFile:
         return any(mark in kind for kind in self.operators for mark in _QUANTIZED_MARKS)
 
     def contents(self) -> dict[str, bytes]:
-        """The file and its external data, by name. Empty for a model that is held in memory."""
-        if self.path is None:
+        """The file and its external data, by name. Empty for a model that is held in memory, or is an original."""
+        if self.path is None or self.original:
             return {}
         names = {self.path.name, *_external_files(_parse(self.path, self.options.libraries)[0].graph)}
         return {name: (self.path.parent / name).read_bytes() for name in names}
 
     def for_torch(self) -> Path | onnx.ModelProto:
+        if self.original:
+            remedy = "Export it with `dxonnx convert`, and name that file."
+            raise UnsupportedGraphError(f"{self.name} has no ONNX graph.", remedy, [f"it is run by {self.runtime}"])
         if self.path and self.is_ort:
             return ort_format.graph_of(self.path, self.options.libraries)
         return self.path or onnx.ModelProto.FromString(self.source)  # type: ignore[arg-type]
@@ -99,10 +133,11 @@ class ModelFile:
 
 def open_files(sources: ModelSource | Sequence[ModelSource]) -> list[ModelFile]:
     """The files in order, each with a name that no other has."""
-    listed = [sources] if isinstance(sources, str | os.PathLike | onnx.ModelProto) else list(sources)
+    several = isinstance(sources, Iterable) and not (isinstance(sources, str) or is_live_model(sources))
+    listed: list[Any] = list(sources) if several else [sources]  # type: ignore[arg-type]
     if not listed:
         raise ModelError("No model was given.", "Name one or more ONNX files.")
-    files = [open_file(source, f"model{place + 1}") for place, source in enumerate(listed)]
+    files = with_borrowed_inputs([open_file(source, f"model{place + 1}") for place, source in enumerate(listed)])
     names = [_distinct_name(file, files) for file in files]
     named = [
         replace(file, name=name if names.count(name) == 1 else f"{name}#{place + 1}")
@@ -134,7 +169,11 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
         data = source.SerializeToString()
         outlined = _outline(source, name, data, hashlib.sha256(data).hexdigest())
         return replace(outlined, options=RuntimeOptions(libraries=granted()))
+    if not isinstance(source, str | os.PathLike):
+        return _outline_original(source, name, RuntimeOptions())
     path, options = split_options(source)
+    if originals.names_an_original(path):
+        return _outline_original(path, path.name + options.suffix, options)
     proto, data = _parse(path, granted())
     digest = hashlib.sha256(data)
     for location in sorted(set(_external_files(proto.graph))):
@@ -147,6 +186,59 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
                 digest.update(block)
     outlined = _outline(proto, path.name + options.suffix, Path(os.path.abspath(path)), digest.hexdigest())
     return replace(outlined, options=replace(options, libraries=granted()), is_ort=ort_format.is_ort(data))
+
+
+def _outline_original(source: object, name: str, options: RuntimeOptions) -> ModelFile:
+    if options.runtime:
+        raise ModelError(f"{name} is run by its own framework.", f"Export it to run it in {options.runtime}.")
+    original = originals.load(source, name)
+    names = numbered("input", len(original.inputs))
+    declared = tuple(
+        TensorSpec(spec.name or default, spec.dtype or AS_STORED, (None, *spec.shape))
+        for default, spec in zip(names, original.inputs, strict=True)
+    )
+    return ModelFile(
+        name=name,
+        source=originals.location(source) if isinstance(source, Path) else b"",
+        sha256=originals.digest(source, original),
+        inputs=declared or (TensorSpec("input", AS_STORED, None),),
+        outputs=(),
+        opsets={},
+        producer=original.framework,
+        operators=Counter(original.operators),
+        endings={},
+        graph_classes=original.class_names,
+        feature_names=original.feature_names,
+        known_texts=original.categories,
+        argmax_width=0,
+        map_keys={},
+        constant_outputs=frozenset(),
+        has_halves=False,
+        description=Description(task=Stated(original.task, original.framework) if original.task else None),
+        options=options,
+        original=original,
+    )
+
+
+def with_borrowed_inputs(files: Sequence[ModelFile]) -> list[ModelFile]:
+    """An original that doesn't say what it takes is fed as the first model that does, an ONNX file if there is one."""
+    declared = [file for file in files if not file.original or file.original.inputs]
+    lender = min(declared, key=lambda file: file.original is not None, default=None)
+    return [_borrowing(file, lender) if lender and file.original else file for file in files]
+
+
+def _borrowing(file: ModelFile, lender: ModelFile) -> ModelFile:
+    if file.original and not file.original.inputs:
+        inputs = [replace(spec, dtype=AS_STORED) if "float" in spec.dtype else spec for spec in lender.inputs]
+        first = inputs[0]
+        # An export's batch is often fixed where its original's isn't.
+        if len(inputs) == 1 and first.shape and first.has_batch and not first.batch_axis:
+            inputs = [replace(first, shape=(None, *first.shape[1:]))]
+        file = replace(file, inputs=tuple(inputs), feature_names=lender.feature_names, known_texts=lender.known_texts)
+    if file.inputs[0].item_shape != lender.inputs[0].item_shape:
+        return file
+    stated = lender.description
+    return replace(file, description=replace(file.description, scale=stated.scale, channel_count=stated.channel_count))
 
 
 def _parse(path: Path, libraries: Sequence[str]) -> tuple[onnx.ModelProto, bytes]:

@@ -23,7 +23,7 @@ _CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "ConvInteger": 1
 _DENSE = {"Gemm": 1, "MatMul": 1, "FusedGemm": 1, "FusedMatMul": 1, "MatMulInteger": 1, "QGemm": 3}
 _DENSE |= {"QLinearMatMul": 3, "DynamicQuantizeMatMul": 1, "MatMulIntegerToFloat": 1}
 _SCORERS = ("LinearClassifier", "LinearRegressor")
-_RECURRENT = ("LSTM", "GRU", "RNN")
+_RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 _ACTIVATIONS = frozenset(
     "Relu LeakyRelu PRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish Tanh Softplus Softsign Gelu Erf Mish Swish "
     "Clip Max Min ThresholdedRelu BiasGelu FastGelu QuickGelu QLinearSigmoid QLinearLeakyRelu".split()

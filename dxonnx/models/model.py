@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.outputs import Output
 from dxonnx.models.preprocessing import Preprocessor
-from dxonnx.runtimes.base import Runtime
+from dxonnx.runtimes.base import HALF_PRECISIONS, Runtime
 from dxonnx.tasks.head import Head
 
 _VALUES_A_CALL = 2**18
@@ -30,7 +31,7 @@ class Model:
     def __init__(
         self, file: ModelFile, runtime: Runtime, settings: ModelSettings, form: InputSpec, tensor: str | None
     ) -> None:
-        self.file = file
+        self.file = replace(file, has_halves=True) if runtime.setup.precision in HALF_PRECISIONS else file
         self.name = file.name
         self.runtime = runtime
         self.form = form
@@ -53,7 +54,8 @@ class Model:
         """How far the outputs move in a batch, and when the model is asked twice, as a share of their size."""
         self._shares_an_input = None in self.preprocessor.batch_axes.values()
         """Whether an input has no batch axis, so that a call can't hold two seeds' values of it."""
-        self._fixed_batch = self.preprocessor.spec.batch_size or (1 if self._shares_an_input else None)
+        declared_batch = self.preprocessor.spec.batch_size or (1 if self._shares_an_input else None)
+        self._fixed_batch = file.fixed_batch(declared_batch)
         self.batch_sensitive = self.scales_by_batch
 
     def configure(self, settings: ModelSettings) -> None:
@@ -121,16 +123,23 @@ class Model:
     def _run(self, names: list[str], feed: dict[str, Array]) -> tuple[dict[str, Any], int, int]:
         count = len(next(iter(feed.values())))
         rows = self._fixed_batch or count
-        if rows > count:
-            feed = {name: x[np.arange(rows) % count] for name, x in feed.items()}
-        feed = {name: _with_batch_at(self.preprocessor.batch_axes[name], x) for name, x in feed.items()}
+        feed = self._as_called(feed)
         started = time.perf_counter()
         values = self.runtime.run(names, feed)
         self.seconds += time.perf_counter() - started
         return dict(zip(names, values, strict=True)), rows, count
 
+    def _as_called(self, feed: dict[str, Array]) -> dict[str, Array]:
+        count = len(next(iter(feed.values())))
+        if self._fixed_batch and self._fixed_batch > count:
+            feed = {name: x[np.arange(self._fixed_batch) % count] for name, x in feed.items()}
+        return {name: _with_batch_at(self.preprocessor.batch_axes[name], x) for name, x in feed.items()}
+
     def learn_outputs(self, inputs: Array, extras: Extras) -> None:
         """Finds out what the model gives, from a few inputs."""
+        if not self.file.outputs:
+            feed = self.preprocessor(inputs[:1], {name: values[:1] for name, values in extras.items()})
+            self.file = self.file.with_outputs(self.runtime.outputs_on(self._as_called(feed)))
         calls = [values for values, _, _ in self._calls(inputs, extras, None, alone=True)]
         self.all_outputs = []
         for spec in self.file.outputs:

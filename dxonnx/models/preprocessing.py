@@ -12,7 +12,7 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.types import input_type
-from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.file import AS_STORED, ModelFile, TensorSpec
 from dxonnx.models import requirements
 
 _LARGEST_WHOLE = 2**62
@@ -33,7 +33,7 @@ class Backend:
 def _cast(x: Array, dtype: str) -> Array:
     if x.dtype.kind == "f" and "int" in dtype:
         x = np.rint(x).clip(np.iinfo(dtype).min, min(np.iinfo(dtype).max, _LARGEST_WHOLE))
-    return np.ascontiguousarray(x, dtype)
+    return np.ascontiguousarray(x, None if dtype == AS_STORED and x.dtype.kind == "f" else dtype)
 
 
 NUMPY = Backend(lambda x: x, _cast, np.transpose, lambda indexes, texts: texts[indexes.astype(np.intp)])
@@ -155,6 +155,9 @@ class Preprocessor:
                 problem = f"{self._file.name} takes {spec.name!r} as {spec.dtype}, unlike the seeds or another model."
                 raise ModelError(problem, "Pass a table with a header, and export the models with like inputs.")
             texts = [text for own in lists for text in own]
+            if "nan" in (known := self._file.known_texts.get(spec.name, ())) and "" not in known:
+                # That is how an exported encoder knows a missing category.
+                texts = [text or "nan" for text in texts]
             if texts:
                 self.vocabularies[spec.name] = texts
                 self._offsets[spec.name] = np.cumsum([0, *map(len, lists[:-1])])

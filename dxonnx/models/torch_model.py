@@ -17,6 +17,7 @@ from dxonnx.models.activations import Activations
 from dxonnx.models.layers import Layer, find_layers
 from dxonnx.models.model import Model
 from dxonnx.models.outputs import Output
+from dxonnx.models.own_gradients import own_graph
 from dxonnx.models.preprocessing import Backend
 from dxonnx.text import reason
 
@@ -40,7 +41,8 @@ class TorchModel:
         self.name = model.name
         self.device = device
         vocabularies = model.preprocessor.vocabularies
-        self.graph = to_torch(model.file.for_torch(), trainable=trainable, vocabularies=vocabularies).to(device)
+        own = None if trainable else own_graph(model.file, device)
+        self.graph = own or to_torch(model.file.for_torch(), trainable=trainable, vocabularies=vocabularies).to(device)
         self._heads = {
             output: output.head.for_torch(self.graph.nodes, output.spec.name, self._constant)
             for output in model.outputs

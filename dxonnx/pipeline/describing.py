@@ -11,9 +11,11 @@ import torch
 from dxonnx.config import Config
 from dxonnx.constraints import entry_of
 from dxonnx.inputs.saving import fingerprint
+from dxonnx.pipeline.runtime_records import first_format, run_provider, runtime_fields
 from dxonnx.pipeline.torch_set import TorchModelSet
 from dxonnx.runs.records import ConstraintInfo, ModelInfo, RunInfo, SeedsInfo
 from dxonnx.runs.stored_task import task_infos
+from dxonnx.runtimes import versions_of
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.search.context import SearchContext
 from dxonnx.version import __version__
@@ -30,13 +32,13 @@ def describe(
     model_set = context.model_set
     resolved = {"search": context.settings, "constraints": tuple(map(entry_of, context.constraints))}
     libraries = {module.__name__: str(module.__version__) for module in (onnx, torch, numpy)}
-    runtimes = {model.runtime.name: model.runtime.setup.version for model in model_set.models}
+    runtimes = versions_of(model.runtime for model in model_set.models)
     return RunInfo(
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes, **libraries},
         config=as_json(torch_set.workload.config.model_copy(update=resolved)),
         request=as_json(request),
-        format=context.task.first_format,
+        format=max(context.task.first_format, first_format(model_set)),
         task=context.task.parts[0].name,
         tasks=task_infos(context.task),
         class_names=list(context.task.class_names or ()) or None,
@@ -51,9 +53,7 @@ def describe(
                 guessed=model.guessed,
                 gradients=not blockers,
                 blocked_by=blockers,
-                optimization=model.runtime.setup.optimization,
-                provider=model.runtime.setup.provider,
-                int8=model.runtime.setup.int8,
+                **runtime_fields(model),
             )
             for model, blockers in zip(model_set.models, torch_set.blockers, strict=True)
         ],
@@ -70,7 +70,7 @@ def describe(
             for each in context.constraints
         ],
         strategy=context.settings.strategy,
-        provider=model_set.models[0].runtime.setup.provider,
+        provider=run_provider(model_set),
         device=context.device.type,
         cpu=describe_cpu(),
         batch_size=context.batch_size,

@@ -29,9 +29,11 @@ from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import reader_for, warn_of_labels_left_out
 from dxonnx.pipeline.output_comparison import OutputComparison
 from dxonnx.pipeline.request import Sources
+from dxonnx.pipeline.runtime_records import runtime_fields
 from dxonnx.runs.diff_records import CopyDiff, DiffModel, DiffResult
 from dxonnx.runs.records import GateResult
 from dxonnx.runs.stored_task import task_infos
+from dxonnx.runtimes import versions_of
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.text import counted, some
 from dxonnx.version import __version__
@@ -189,7 +191,7 @@ class DiffPipeline:
         if len(self.seeds) < _FEWEST_SEEDS:
             self._events(Caution(f"{counted(len(self.seeds), 'seed')} can miss a fault that many inputs have."))
         gates = [gate for copy in copies for gate in copy.gates]
-        runtimes = {model.runtime.name: model.runtime.setup.version for model in models}
+        runtimes = versions_of(model.runtime for model in models)
         return DiffResult(
             created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes},
@@ -210,12 +212,11 @@ class DiffPipeline:
 
 
 def _describe(model: Model) -> DiffModel:
-    setup = model.runtime.setup
     return DiffModel(
         name=model.name,
         path=str(model.file.path) if model.file.path else None,
         sha256=model.file.sha256,
         preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
         guessed=model.guessed,
-        runtime=f"{model.runtime.name} {setup.version}, {setup.provider}, opt={setup.optimization}, int8={setup.int8}",
+        **runtime_fields(model),
     )

@@ -16,6 +16,7 @@ from dxonnx.models.torch_model import load_torch_model
 from dxonnx.runs.records import Record, TaskInfo
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import open_runtimes
+from dxonnx.runtimes.base import Runtime
 
 _ROWS = 4
 """More than one, so that a model which mixes the rows of a batch shows it."""
@@ -41,6 +42,8 @@ class Inspection(Record):
     outputs: list[TensorInfo]
     operators: dict[str, int]
     optimization: str
+    runtime: str
+    precision: str
     output: str | None = None
     """How the scores would be read, as the config's `output` names it."""
     classes: int | None = None
@@ -53,14 +56,14 @@ class Inspection(Record):
 
 def inspect_files(files: Sequence[ModelFile]) -> list[Inspection]:
     runtimes = open_runtimes(files, False, ignore)
-    return [_inspect(file, runtime.setup.optimization) for file, runtime in zip(files, runtimes, strict=True)]
+    return [_inspect(file, runtime) for file, runtime in zip(files, runtimes, strict=True)]
 
 
 def _tensor_infos(specs: tuple[TensorSpec, ...]) -> list[TensorInfo]:
     return [TensorInfo.model_validate(vars(spec)) for spec in specs]
 
 
-def _inspect(file: ModelFile, level: str) -> Inspection:
+def _inspect(file: ModelFile, runtime: Runtime) -> Inspection:
     found = Inspection(
         name=file.name,
         sha256=file.sha256,
@@ -69,7 +72,9 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
         inputs=_tensor_infos(file.inputs),
         outputs=_tensor_infos(file.outputs),
         operators=dict(file.operators),
-        optimization=level,
+        optimization=runtime.setup.optimization,
+        runtime=runtime.name,
+        precision=runtime.setup.precision,
         blocked_by=[],
         layers=[],
     )
@@ -82,6 +87,7 @@ def _inspect(file: ModelFile, level: str) -> Inspection:
     torch_model, found.blocked_by = load_torch_model(
         model_set.models[0], (seeds.values, seeds.extras), torch.device("cpu")
     )
+    found.outputs = _tensor_infos(model_set.models[0].file.outputs)
     found.output = model_set.models[0].head.kind
     found.tasks = task_infos(model_set.task)
     found.classes = model_set.task.class_count or None

@@ -80,8 +80,7 @@ def check_whole(shards: Sequence[RunData]) -> None:
         setting = first_difference(first.config, info.config)
         differences = {
             "other models": [m.sha256 for m in info.models] != [m.sha256 for m in first.models],
-            "other model settings": [(m.optimization, m.int8) for m in info.models]
-            != [(m.optimization, m.int8) for m in first.models],
+            "other model settings": [m.run_as() for m in info.models] != [m.run_as() for m in first.models],
             "other seeds": info.seeds.fingerprint != first.seeds.fingerprint,
             f"another `{setting}`": setting is not None,
             "another number of shards": (info.shard or (1, 1))[1] != (first.shard or (1, 1))[1],

@@ -22,7 +22,7 @@ from dxonnx.models.symptoms import refuse_random
 from dxonnx.pipeline.stored_settings import stored_config, stored_settings
 from dxonnx.runs.records import Finding, Prediction
 from dxonnx.runs.run import RunData
-from dxonnx.runtimes import can_use_gpu, is_gpu
+from dxonnx.runtimes import can_use_gpu, is_gpu, versions_of
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.tasks.base import Task
 from dxonnx.text import some
@@ -125,9 +125,10 @@ def _on_cuda(run: RunData, on_event: Listener) -> bool:
 
 
 def _warn_of_another_runtime(run: RunData, model_set: ModelSet, on_event: Listener) -> None:
-    for name, version in {m.runtime.name: m.runtime.setup.version for m in model_set.models}.items():
+    for name, version in versions_of(model.runtime for model in model_set.models).items():
         recorded = run.info.versions.get(name, "of an unknown version")
-        if recorded != version:
+        took_part = name in run.info.versions or any(old.runtime == name for old in run.info.models)
+        if took_part and recorded != version:
             on_event(Caution(f"The run was judged by {name} {recorded}, and this is {version}. {_THIN}"))
     quantized = [m for m in model_set.models if m.file.quantized and not m.runtime.setup.on_gpu]
     if not quantized or is_gpu(run.info.provider):

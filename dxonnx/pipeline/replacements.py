@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from dxonnx.errors import ModelError, RunError
 from dxonnx.events import Caution, Listener
-from dxonnx.model_files.file import ModelFile, ModelSource, open_file, open_files
-from dxonnx.model_files.options import CHOICES
+from dxonnx.model_files.file import ModelFile, ModelSource, open_file, open_files, with_borrowed_inputs
+from dxonnx.model_files.options import CHOICES, DEFAULT_RUNTIME, RuntimeOptions, is_code
 from dxonnx.pipeline.loading import Models
 from dxonnx.runs.records import ModelInfo
 from dxonnx.runs.run import RunData
+from dxonnx.runtimes import runtime_of
 from dxonnx.text import some, suggest
 
 Replacements = Models | Mapping[str, ModelSource] | None
@@ -21,18 +22,18 @@ def choose_files(run: RunData, models: Replacements, on_event: Listener) -> list
     """A file for each of the run's models, in its order."""
     olds = run.info.models
     if isinstance(models, Mapping):
-        chosen = {_place(name, olds): open_file(source) for name, source in models.items()}
+        chosen = {_place(name, olds): open_file(source, name) for name, source in models.items()}
     else:
         chosen = _match(open_files(models), olds) if models else {}
     for place, old in enumerate(olds):
         if place not in chosen:
-            if old.path is None or not os.path.exists(old.path):
+            if old.path is None or not (os.path.exists(old.path) or is_code(old.path)):
                 problem = f"The run's model {old.name} is not at {old.path or 'any path'}."
                 raise ModelError(problem, "Name the models after the run folder.")
             chosen[place] = replace(open_file(old.path), name=old.name)
             if chosen[place].sha256 != old.sha256:
                 on_event(Caution(f"{old.path} has changed since the run."))
-    return [_as_recorded(chosen[place], old) for place, old in enumerate(olds)]
+    return with_borrowed_inputs([_as_recorded(chosen[place], old) for place, old in enumerate(olds)])
 
 
 def _as_recorded(file: ModelFile, old: ModelInfo) -> ModelFile:
@@ -40,12 +41,27 @@ def _as_recorded(file: ModelFile, old: ModelInfo) -> ModelFile:
     if old.optimization not in CHOICES["opt"]:
         problem = f"The run's model {old.name} has the unknown optimisation level {old.optimization!r}."
         raise RunError(problem, "Get a whole copy of the run.")
-    # Left open, the level is `all` too, but may drop for a file that crashes there.
-    level = None if old.optimization == "all" else old.optimization
-    kernels = None if old.int8 == "default" else old.int8
-    return replace(
-        file, options=replace(file.options, opt=file.options.opt or level, int8=file.options.int8 or kernels)
-    )
+    own = file.options.settings
+    recorded = _recorded_settings(old)
+    runtime = file.runtime if file.original or file.options.runtime else recorded.get("runtime", DEFAULT_RUNTIME)
+    if runtime != old.runtime:
+        recorded = {key: value for key, value in recorded.items() if key == "batch"}
+    if file.options.is_placed:
+        recorded = {key: value for key, value in recorded.items() if key not in ("device", "provider")}
+    options = replace(RuntimeOptions.of(recorded | own, file.name), libraries=file.options.libraries)
+    # A runtime that chooses its precision would choose by this machine.
+    chooses = runtime == old.runtime and "precision" in runtime_of(replace(file, options=options)).settings
+    return replace(file, options=replace(options, precision=options.precision or old.precision) if chooses else options)
+
+
+def _recorded_settings(old: ModelInfo) -> dict[str, str]:
+    """Left open, onnxruntime's level is `all` too, but may drop for a file that crashes there."""
+    settings = {key: value for key, value in old.settings.items() if key not in ("opt", "int8")}
+    if old.runtime == DEFAULT_RUNTIME and old.optimization != "all":
+        settings["opt"] = old.optimization
+    if old.int8 != "default":
+        settings["int8"] = old.int8
+    return settings
 
 
 def _stem(name: str) -> str:
@@ -53,7 +69,8 @@ def _stem(name: str) -> str:
 
 
 def _same_settings(file: ModelFile, old: ModelInfo) -> bool:
-    return (file.options.opt or "all", file.options.int8 or "default") == (old.optimization, old.int8)
+    defaults = {"runtime": DEFAULT_RUNTIME, "opt": "all", "int8": "default"}
+    return defaults | file.options.settings == defaults | _recorded_settings(old)
 
 
 def _place(name: str, olds: Sequence[ModelInfo]) -> int:

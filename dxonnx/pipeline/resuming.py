@@ -34,8 +34,7 @@ def with_inferred(request: Config, earlier: RunInfo) -> Config:
 def check_same_inputs(old: RunInfo, new: RunInfo, where: object) -> None:
     changes = {
         "the models have": [m.sha256 for m in old.models] != [m.sha256 for m in new.models],
-        "the models' settings have": [(m.optimization, m.int8) for m in old.models]
-        != [(m.optimization, m.int8) for m in new.models],
+        "the models' settings have": [m.run_as() for m in old.models] != [m.run_as() for m in new.models],
         "the seeds have": old.seeds.fingerprint != new.seeds.fingerprint,
         "the shard has": old.shard != new.shard,
         "the constraints have": without_folders(old.config.get("constraints"))

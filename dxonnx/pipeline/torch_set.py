@@ -9,12 +9,13 @@ from dxonnx.criteria.base import Subject
 from dxonnx.criteria.meter import Measured, Meter
 from dxonnx.criteria.profile import Profile
 from dxonnx.criteria.table import CRITERIA, reported
-from dxonnx.events import Caution, Listener, Progress
+from dxonnx.events import Caution, Listener, Note, Progress
 from dxonnx.models.model_set import sample_of
 from dxonnx.models.torch_model import TorchModel, load_torch_model
 from dxonnx.pipeline.loading import Workload
 from dxonnx.pipeline.profiling import profile_key, take_profiles
 from dxonnx.search.context import batch_size_for
+from dxonnx.text import some
 
 _SAMPLE_ROWS = 4
 """A torch form is checked against the runtime on these: several, to show if it mixes a batch's rows."""
@@ -69,12 +70,22 @@ def load_torch_set(
     for model in workload.model_set.models:
         on_event(Progress("converting models", len(torch_set.models), len(workload.model_set.models)))
         torch_model, blockers = load_torch_model(model, sample, device)
-        if torch_model is None:
+        if torch_model is None and not model.file.original:
             on_event(Caution(f"{model.name} has no gradients and no coverage: {'; '.join(blockers)}."))
         torch_set.models.append(torch_model)
         torch_set.blockers.append(blockers)
+    _tell_of_borrowing(torch_set, on_event)
     needs = {CRITERIA[name].needs for name in torch_set.criteria()} - {None}
     if (needs or keep) and profiles is None:
         traces = keep or "traces" in needs
         torch_set.profiles = take_profiles(workload, torch_set.layered, torch_set.batch_size, traces, on_event)
     return torch_set
+
+
+def _tell_of_borrowing(torch_set: TorchModelSet, on_event: Listener) -> None:
+    """A search follows the models that have gradients, and has the others judge where those lead."""
+    lenders = [each.name for each in torch_set.models if each]
+    for file, blockers in zip(torch_set.workload.files, torch_set.blockers, strict=True):
+        if file.original and blockers:
+            instead = f"It borrows those of {some(lenders)}." if lenders else "The search goes without."
+            on_event(Note(f"{file.name} has no gradients: {'; '.join(blockers)}. {instead}"))

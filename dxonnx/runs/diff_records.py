@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dxonnx.runs.records import GateResult, Prediction, Record, TaskInfo
+from dxonnx.runs.records import GateResult, Prediction, Record, RuntimeInfo, TaskInfo
 
 Precision = Literal["full", "half", "int8"]
 
@@ -55,13 +55,12 @@ class CopyDiff(Record):
     gates: list[GateResult]
 
 
-class DiffModel(Record):
+class DiffModel(RuntimeInfo):
     name: str
     path: str | None
     sha256: str
     preprocessing: dict[str, object]
     guessed: bool
-    runtime: str
 
 
 class DiffResult(Record):

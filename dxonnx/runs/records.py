@@ -102,7 +102,32 @@ class Round(Record):
     seeds: list[int]
 
 
-class ModelInfo(Record):
+class RuntimeInfo(Record):
+    """How one model was run."""
+
+    runtime: str = "onnxruntime"
+    """Or another runtime's name, or an original's framework."""
+    runtime_version: str | None = None
+    settings: dict[str, str] = Field(default_factory=dict)
+    """Those that were written after its `@`."""
+    precision: str | None = None
+    """What the runtime computed in, such as `f32` or `bf16`."""
+    optimization: str = "all"
+    """onnxruntime's optimisation level, which is `all` unless the model crashes there."""
+    provider: str = "CPUExecutionProvider"
+    int8: Literal["default", "exact"] = "default"
+    """`exact` where onnxruntime was told to use the int8 kernels that can't saturate."""
+    cpu_operators: list[str] = Field(default_factory=list)
+    """Those that the provider left to the CPU."""
+
+    def run_as(self) -> tuple[object, ...]:
+        """Equal for two parts of one run. onnxruntime's precision is the file's own, and older runs lack it."""
+        others = {key: value for key, value in self.settings.items() if key not in ("opt", "int8", "runtime")}
+        precision = None if self.runtime == "onnxruntime" else self.precision
+        return self.runtime, self.optimization, self.int8, precision, others
+
+
+class ModelInfo(RuntimeInfo):
     name: str
     """Unique within the run."""
     path: str | None = None
@@ -113,11 +138,6 @@ class ModelInfo(Record):
     guessed: bool = False
     gradients: bool = True
     blocked_by: list[str] = Field(default_factory=list)
-    optimization: str = "all"
-    """onnxruntime's optimisation level, which is `all` unless the model crashes there."""
-    provider: str = "CPUExecutionProvider"
-    int8: Literal["default", "exact"] = "default"
-    """`exact` where onnxruntime was told to use the int8 kernels that can't saturate."""
 
 
 class TaskInfo(Record):

@@ -1,22 +1,86 @@
 """What runs a model and gives the verdicts: a file for each runtime, and the table that names them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from importlib.metadata import entry_points
 
-from dxonnx.events import Listener
+from dxonnx.errors import ModelError
+from dxonnx.events import Listener, Note
 from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.options import DEFAULT_RUNTIME, unknown_setting
 from dxonnx.runtimes.base import Runtime
-from dxonnx.runtimes.onnx_runtime import CUDA, OnnxRuntime
+from dxonnx.runtimes.framework import FrameworkRuntime
+from dxonnx.runtimes.onnx_runtime import OnnxRuntime
+from dxonnx.runtimes.open_vino import OpenVino
+from dxonnx.runtimes.providers import GPU_PROVIDERS
+from dxonnx.runtimes.reference import ReferenceRuntime
+from dxonnx.text import reason
 
-RUNTIMES: dict[str, type[Runtime]] = {each.name: each for each in (OnnxRuntime,)}
+RUNTIMES: dict[str, type[Runtime]] = {each.name: each for each in (OnnxRuntime, OpenVino, ReferenceRuntime)}
+"""Those that run ONNX files. An original is run by `FrameworkRuntime`."""
+ENTRY_POINTS = "dxonnx.runtimes"
+COMMON_SETTINGS = frozenset({"runtime", "device", "batch"})
+"""Every runtime takes these."""
+
+
+def runtime_names() -> tuple[str, ...]:
+    """With those that other packages add."""
+    return tuple(dict.fromkeys([*RUNTIMES, *sorted(entry_points(group=ENTRY_POINTS).names)]))
+
+
+def runtime_of(file: ModelFile) -> type[Runtime]:
+    """Another package's runtime is imported only once a model names it."""
+    name = file.options.runtime or DEFAULT_RUNTIME
+    if file.original:
+        return FrameworkRuntime
+    if name in RUNTIMES:
+        return RUNTIMES[name]
+    if name not in runtime_names():
+        raise unknown_setting(file.name, name, runtime_names())
+    entry = entry_points(group=ENTRY_POINTS)[name]
+    remedy = "Mend or upgrade the package that adds it."
+    try:
+        found = entry.load()
+    except Exception as error:
+        raise ModelError(f"The runtime {name} ({entry.value}) can't be loaded: {reason(error)}.", remedy) from error
+    if not (isinstance(found, type) and issubclass(found, Runtime) and getattr(found, "name", None) == name):
+        raise ModelError(f"{entry.value} is not a subclass of dxonnx.Runtime whose `name` is {name!r}.", remedy)
+    return found
 
 
 def open_runtimes(files: Sequence[ModelFile], gpu: bool, on_event: Listener) -> list[Runtime]:
-    """Each file in the runtime that it asks for."""
+    """Each file in the runtime that it asks for. `gpu` is the run's choice, for the files that make none."""
+    groups: dict[tuple[type[Runtime], bool], list[int]] = {}
+    for place, file in enumerate(files):
+        kind = runtime_of(file)
+        _check_settings(file, kind)
+        groups.setdefault((kind, _wants_gpu(file, kind, gpu)), []).append(place)
     opened: dict[int, Runtime] = {}
-    for name in dict.fromkeys(file.options.runtime for file in files):
-        places = [place for place, file in enumerate(files) if file.options.runtime == name]
-        opened.update(zip(places, RUNTIMES[name].open([files[place] for place in places], gpu, on_event), strict=True))
+    for (kind, on_gpu), places in groups.items():
+        opened.update(zip(places, kind.open([files[place] for place in places], on_gpu, on_event), strict=True))
+    for place, file in enumerate(files):
+        if opened[place].name != DEFAULT_RUNTIME or file.options.is_placed:
+            on_event(Note(f"{file.name} is run by {opened[place]}."))
     return [opened[place] for place in range(len(files))]
+
+
+def _check_settings(file: ModelFile, kind: type[Runtime]) -> None:
+    for key in file.options.settings.keys() - COMMON_SETTINGS - kind.settings:
+        taken = ", ".join(sorted({*kind.settings, "batch"}))
+        raise ModelError(f"{file.name}: {file.runtime} has no setting `{key}`.", f"It takes {taken}.")
+
+
+def _wants_gpu(file: ModelFile, kind: type[Runtime], run_on_gpu: bool) -> bool:
+    if file.options.is_placed:
+        return file.options.device == "cuda"
+    return run_on_gpu and (kind is OnnxRuntime or kind.can_use_gpu())
+
+
+def versions_of(runtimes: Iterable[Runtime]) -> dict[str, str]:
+    """Of every library that gives verdicts."""
+    versions: dict[str, str] = {}
+    for runtime in runtimes:
+        versions |= {runtime.name: runtime.setup.version, **runtime.setup.libraries}
+    return versions
 
 
 def can_use_gpu() -> bool:
@@ -26,4 +90,4 @@ def can_use_gpu() -> bool:
 
 def is_gpu(provider: str) -> bool:
     """For a provider that a run has recorded."""
-    return provider == CUDA
+    return provider in GPU_PROVIDERS

@@ -1,13 +1,20 @@
 """The one door to a model under test."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
+from dxonnx.errors import ModelError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
-from dxonnx.model_files.file import ModelFile
+from dxonnx.memory import is_out_of_memory
+from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.text import reason
+
+HALF_PRECISIONS = ("f16", "bf16")
 
 
 @dataclass(frozen=True)
@@ -16,9 +23,15 @@ class RuntimeSetup:
 
     version: str
     provider: str
+    precision: str
+    """What it computes in: `f64`, `f32`, `bf16`, `f16`, `int8`, or `unknown`."""
     on_gpu: bool = False
     optimization: str = "all"
     int8: Literal["default", "exact"] = "default"
+    cpu_operators: tuple[str, ...] = ()
+    """Those that a provider leaves to the CPU."""
+    libraries: Mapping[str, str] = field(default_factory=dict)
+    """The versions of the other libraries that its answers come from."""
 
 
 class Runtime(ABC):
@@ -31,7 +44,10 @@ class Runtime(ABC):
     - A model that can't be loaded or run raises `ModelError`, with the model's name. A lack of memory is `MemoryError`.
     """
 
-    name: ClassVar[str]
+    name: str
+    """As it is written after a model's `@`."""
+    settings: ClassVar[frozenset[str]] = frozenset()
+    """The keys of `file.options.settings` that it heeds. A model that has any other is refused before `open`."""
     setup: RuntimeSetup
 
     @classmethod
@@ -47,6 +63,47 @@ class Runtime(ABC):
     def run(self, outputs: Sequence[str], feed: Mapping[str, Array]) -> list[Any]:
         """For each name an array or, for a sequence, a list of arrays or of dicts."""
 
+    def outputs_on(self, feed: Mapping[str, Array]) -> tuple[TensorSpec, ...]:
+        """What a model gives, for one whose file doesn't say."""
+        return ()
+
     def with_exact_kernels(self) -> "Runtime | None":
         """The same model on int8 kernels that can't saturate. None where its own don't, on this machine."""
         return None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.setup.version} on {self.setup.provider}, precision {self.setup.precision}"
+
+
+@contextmanager
+def failing_as(problem: str, remedy: str = "Check the seeds against `dxonnx inspect`.") -> Iterator[None]:
+    """Turns whatever a runtime's library raises into what the contract asks for."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise MemoryError(reason(error)) from error
+        raise ModelError(f"{problem}: {reason(error)}.", remedy) from error
+
+
+def refuse_gpu(files: Sequence[ModelFile], gpu: bool) -> None:
+    """For a runtime that can't use CUDA."""
+    if gpu:
+        raise ModelError(f"{files[0].name}: {files[0].runtime} doesn't run on CUDA.", "Leave out `cuda`.")
+
+
+def declared_precision(file: ModelFile) -> str:
+    """For a runtime that computes in the file's own types."""
+    if file.quantized:
+        return "int8"
+    if file.has_halves:
+        return "f16"
+    floats = {spec.dtype for spec in (*file.inputs, *file.outputs) if "float" in spec.dtype}
+    return "f64" if floats == {"float64"} else "f32"
+
+
+def thread_count() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdigit() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

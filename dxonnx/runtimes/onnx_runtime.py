@@ -1,9 +1,6 @@
 """onnxruntime sessions on the unmodified files."""
 
-import contextlib
 import functools
-import io
-import os
 import pickle
 import subprocess
 import sys
@@ -17,17 +14,15 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from dxonnx.errors import ConfigError, ModelError
-from dxonnx.events import Caution, Listener
+from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
-from dxonnx.memory import is_out_of_memory
 from dxonnx.model_files.file import ModelFile, open_file
 from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions
 from dxonnx.model_files.ort_format import LOAD_ENTRIES
-from dxonnx.runtimes.base import Runtime, RuntimeSetup
-from dxonnx.text import reason
+from dxonnx.runtimes.base import Runtime, RuntimeSetup, declared_precision, failing_as, thread_count
+from dxonnx.runtimes.providers import CPU, CUDA, GPU_PROVIDERS, open_session, operators_on_cpu, provider_for
+from dxonnx.text import reason, some
 
-CPU = "CPUExecutionProvider"
-CUDA = "CUDAExecutionProvider"
 LEVELS = {
     "all": "ORT_ENABLE_ALL",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -82,15 +77,9 @@ def _loadable(file: ModelFile) -> str | bytes:
     return file.source if isinstance(file.source, bytes) else str(file.source)
 
 
-def thread_count() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdigit() and int(asked):
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class OnnxRuntime(Runtime):
     name = DEFAULT_RUNTIME
+    settings = frozenset({"opt", "int8", "provider"})
 
     def __init__(self, file: ModelFile, level: str, cuda: bool = False) -> None:
         if file.options.int8 == "exact" and level not in EXACT_INT8_LEVELS:
@@ -105,26 +94,23 @@ class OnnxRuntime(Runtime):
         options.add_session_config_entry("session.force_spinning_stop", "1")
         for key, value in _config_entries(file).items():
             options.add_session_config_entry(key, value)
-        # TF32 keeps 10 bits of each product, which is too few for a verdict.
-        providers = [(CUDA, {"use_tf32": "0"}), CPU] if cuda else [CPU]
+        provider = provider_for(file, cuda)
         try:
             for library in file.options.libraries:
                 options.register_custom_ops_library(library)
-            self._session = onnxruntime.InferenceSession(_loadable(file), options, providers=providers)
+            self._session = open_session(file, _loadable(file), options, provider)
         except Exception as error:
             raise _load_error(file, error) from error
         self._session.disable_fallback()
-        provider = self._session.get_providers()[0]
         self.setup = RuntimeSetup(
             version=onnxruntime.__version__,
             provider=provider,
-            on_gpu=provider == CUDA,
+            precision=declared_precision(file),
+            on_gpu=provider in GPU_PROVIDERS,
+            cpu_operators=operators_on_cpu(file, self._session, provider),
             optimization=level,
             int8="exact" if file.options.int8 == "exact" else "default",
         )
-        if cuda and provider != CUDA:
-            problem = "onnxruntime can't load its CUDA provider."
-            raise ConfigError(problem, "Install onnxruntime-gpu for your CUDA version, or pass --device cpu.")
 
     @classmethod
     def open(cls, files: Sequence[ModelFile], gpu: bool, on_event: Listener) -> list[Self]:
@@ -133,6 +119,8 @@ class OnnxRuntime(Runtime):
             if level != (file.options.opt or "all"):
                 on_event(Caution(f"{file.name} crashes onnxruntime at its default optimisation level: using {level}."))
             opened.append(cls(file, level, gpu))
+            if left := opened[-1].setup.cpu_operators:
+                on_event(Note(f"{opened[-1].setup.provider} leaves these of {file.name} to the CPU: {some(left)}."))
         return opened
 
     @classmethod
@@ -140,20 +128,15 @@ class OnnxRuntime(Runtime):
         return _cuda_loads()
 
     def with_exact_kernels(self) -> Runtime | None:
-        on_default_kernels = not self.setup.on_gpu and self.setup.int8 != "exact"
+        on_default_kernels = self.setup.provider == CPU and self.setup.int8 != "exact"
         if not (self._file.quantized and on_default_kernels and int8_saturates()):
             return None
         exact = replace(self._file, options=replace(self._file.options, int8="exact"))
         return OnnxRuntime(exact, self.setup.optimization)
 
     def run(self, outputs: Sequence[str], feed: Mapping[str, Array]) -> list[Any]:
-        try:
+        with failing_as(f"{self._file.name} fails in onnxruntime on these inputs"):
             return list(self._session.run(list(outputs), feed))
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise MemoryError(reason(error)) from error
-            problem = f"{self._file.name} fails in onnxruntime on these inputs: {reason(error)}."
-            raise ModelError(problem, "Check the seeds against `dxonnx inspect`.") from error
 
 
 def _load_error(file: ModelFile, error: Exception) -> ModelError:
@@ -179,12 +162,7 @@ def _cuda_loads() -> bool:
     if CUDA not in onnxruntime.get_available_providers():
         return False
     try:
-        # onnxruntime prints its failures here, where they would spoil `--json`.
-        with contextlib.redirect_stdout(io.StringIO()):
-            if "torch" not in sys.modules:
-                # CUDA's libraries usually come with torch, and are loaded by importing it.
-                onnxruntime.preload_dlls()
-            OnnxRuntime(open_file(model), "all", cuda=True).run(["y"], {"x": np.zeros(1, np.float32)})
+        OnnxRuntime(open_file(model), "all", cuda=True).run(["y"], {"x": np.zeros(1, np.float32)})
     except (ConfigError, ModelError, MemoryError):
         return False
     return True

@@ -1,0 +1,38 @@
+"""What `run.json` and `diff.json` say of how each model was run."""
+
+from typing import Any
+
+from dxonnx.model_files.options import DEFAULT_RUNTIME
+from dxonnx.models.model import Model
+from dxonnx.models.model_set import ModelSet
+
+
+def runtime_fields(model: Model) -> dict[str, Any]:
+    """Those of a `RuntimeInfo`."""
+    setup = model.runtime.setup
+    return {
+        "runtime": model.runtime.name,
+        "runtime_version": setup.version,
+        "settings": model.file.options.settings,
+        "precision": setup.precision,
+        "provider": setup.provider,
+        "optimization": setup.optimization,
+        "int8": setup.int8,
+        "cpu_operators": list(setup.cpu_operators),
+    }
+
+
+def run_provider(model_set: ModelSet) -> str:
+    """Where the run's own `--device` put the verdicts, as a model shows that left the choice to it."""
+    models = model_set.models
+    unplaced = [m for m in models if m.runtime.name == DEFAULT_RUNTIME and not m.file.options.is_placed]
+    return (unplaced or models)[0].runtime.setup.provider
+
+
+def first_format(model_set: ModelSet) -> int:
+    """A reader of format 1 would replay every model in onnxruntime, and heed only its optimisation level."""
+    plain = (
+        model.runtime.name == DEFAULT_RUNTIME and model.file.options.settings.keys() <= {"opt", "int8"}
+        for model in model_set.models
+    )
+    return 1 if all(plain) else 2

@@ -1,0 +1,78 @@
+"""onnxruntime's execution providers: which one a model asks for, and how much of the model it really takes."""
+
+import contextlib
+import io
+import sys
+
+import onnxruntime
+
+from dxonnx.errors import ConfigError, ModelError
+from dxonnx.model_files.file import ModelFile
+from dxonnx.text import some, suggest
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+GPU_PROVIDERS = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
+_ENDING = "ExecutionProvider"
+_HEAVY_MARKS = ("Conv", "Gemm", "MatMul", "LSTM", "GRU", "RNN", "Attention", "TreeEnsemble", "SVM")
+"""Parts of the names of the operators that do a model's real work."""
+_TELLS_PLACES = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+"""It does from onnxruntime 1.24."""
+
+
+def provider_for(file: ModelFile, gpu: bool) -> str:
+    """A provider may be written in any case, and without its ending: `tensorrt`."""
+    asked = file.options.provider
+    if asked is None:
+        return CUDA if gpu else CPU
+    available = {name.removesuffix(_ENDING).lower(): name for name in onnxruntime.get_available_providers()}
+    short = asked.lower().removesuffix(_ENDING.lower())
+    if short not in available:
+        problem = f"{file.name}: this build of onnxruntime has no provider {asked!r}.{suggest(short, available)}"
+        raise ModelError(problem, f"It has {', '.join(available)}.")
+    return str(available[short])
+
+
+def open_session(
+    file: ModelFile, source: str | bytes, options: onnxruntime.SessionOptions, provider: str
+) -> onnxruntime.InferenceSession:
+    """It may have fallen back to the CPU: `operators_on_cpu` tells."""
+    if provider == CPU:
+        return onnxruntime.InferenceSession(source, options, providers=[CPU])
+    if _TELLS_PLACES:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    # TF32 keeps 10 bits of each product, which is too few for a verdict.
+    providers: list[object] = [(CUDA, {"use_tf32": "0"}) if provider == CUDA else provider]
+    if file.options.is_placed and not _TELLS_PLACES:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    else:
+        providers.append(CPU)
+    # onnxruntime prints its failures here, where they would spoil `--json`.
+    with contextlib.redirect_stdout(io.StringIO()):
+        if provider in GPU_PROVIDERS and "torch" not in sys.modules:
+            # CUDA's libraries usually come with torch, and are loaded by importing it.
+            onnxruntime.preload_dlls()
+        return onnxruntime.InferenceSession(source, options, providers=providers)
+
+
+def operators_on_cpu(file: ModelFile, session: onnxruntime.InferenceSession, provider: str) -> tuple[str, ...]:
+    """Those that `provider` leaves to the CPU. If the model named it, these may not be its real work."""
+    if session.get_providers()[0] != provider:
+        raise load_error(file, provider)
+    if provider == CPU or not _TELLS_PLACES:
+        return ()
+    parts = session.get_provider_graph_assignment_info()
+    left = sorted({node.op_type for part in parts if part.ep_name == CPU for node in part.get_nodes()})
+    heavy = [kind for kind in left if any(mark in kind for mark in _HEAVY_MARKS)]
+    if file.options.is_placed and (heavy or all(part.ep_name == CPU for part in parts)):
+        problem = f"{file.name}: {provider} falls back to the CPU for {some(heavy or left)}."
+        raise ModelError(problem, "That would test the CPU. Choose a provider that has these operators.")
+    return tuple(left)
+
+
+def load_error(file: ModelFile, provider: str) -> ConfigError:
+    if not file.options.is_placed:
+        problem = "onnxruntime can't load its CUDA provider."
+        return ConfigError(problem, "Install onnxruntime-gpu for your CUDA version, or pass --device cpu.")
+    problem = f"{file.name}: onnxruntime can't load {provider}, and would fall back to the CPU."
+    return ConfigError(problem, "Check the driver and the provider's libraries, or name the model with @cpu.")

@@ -266,3 +266,11 @@ def test_a_damaged_tensor_is_refused(keep):
     Path("t.pb").write_bytes(Path("t.pb").read_bytes()[:keep])
     with pytest.raises(SeedError, match=r"t\.pb can't be read as an ONNX tensor"):
         loaded(two_inputs(), "t.pb")
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+@pytest.mark.parametrize("flags", [(), ("--constraint", "noise")])
+def test_fuzz_adds_no_noise_to_ids(cli, dtype, flags):
+    np.save("ids.npy", np.random.default_rng(0).integers(0, 50, (9, 6)))
+    refusal = cli("fuzz", embedder(dtype), embedder(dtype, 1), "--seeds", "ids.npy", *flags, code=2)
+    assert "no quantities" in refusal.err and "text seeds" in refusal.err

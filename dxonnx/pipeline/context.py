@@ -11,6 +11,7 @@ from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
+from dxonnx.models.indexes import refuse_nudging_ids
 from dxonnx.models.requirements import place_of
 from dxonnx.pipeline.loading import Workload
 from dxonnx.pipeline.torch_set import TorchModelSet
@@ -31,6 +32,7 @@ def build_constraints(workload: Workload, on_event: Listener) -> ConstraintSet:
     config = workload.config
     seeds = workload.seeds
     entries = config.constraints or named_constraints(input_type(seeds.form).default_constraints, config)
+    refuse_nudging_ids(workload.model_set.models, entries)
     constraints = [build_constraint(entry, seeds.form, on_event) for entry in entries]
     return ConstraintSet(constraints, [constraint.review(seeds, on_event) for constraint in constraints])
 

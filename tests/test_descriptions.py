@@ -254,3 +254,28 @@ def test_arrays_of_the_final_size_are_not_cropped_again():
     write("m/preprocessor_config.json", PROCESSOR)
     pixels = np.random.default_rng(0).integers(0, 256, (5, 8, 8, 3), np.uint8)
     assert np.array_equal(loaded(classifier(), seeds=pixels)[0].seeds.values, pixels)
+
+
+def test_a_copy_is_fed_as_its_own_description_says(photos):
+    write("m/preprocessor_config.json", PROCESSOR)
+    write("other/preprocessor_config.json", PROCESSOR | {"do_normalize": False})
+    assert not dxonnx.diff([classifier(), classifier("other/b.onnx")], "seeds").passed
+
+
+def test_a_replacement_keeps_its_own_order_of_names(photos):
+    write("m/labels.txt", "cat\ndog\nfox")
+    write("other/labels.txt", "fox\ncat\ndog")
+    models = [classifier(), classifier("m/b.onnx", order=(2, 0, 1))]
+    config = {"models": {"default": {"divide": 255}}}
+    run = dxonnx.fuzz(models, "seeds", config=config, constraints="noise", steps=2, shrink=False)
+    mended = classifier("other/b.onnx", order=(2, 0, 1), version="2")
+    replay = dxonnx.replay(run, {"b.onnx": mended}, config=config)
+    assert run.findings and replay.reproduced == 0
+
+
+def test_names_are_counted_against_an_output_of_a_free_size(photos):
+    write("m/labels.txt", "cat\ndog")
+    proto = onnx.load(classifier())
+    proto.graph.output[0].type.tensor_type.shape.dim[1].dim_param = "classes"
+    workload, events = loaded(builders.saved(proto, "m/a.onnx"))
+    assert workload.model_set.task.class_names is None and any("lists 2 classes" in text for text in events.warnings)

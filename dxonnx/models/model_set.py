@@ -14,6 +14,7 @@ from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.conventions import choose_scales, default_convention
+from dxonnx.models.described import warn_of_unused_names
 from dxonnx.models.fitting import Sample, fit_outputs, record_outputs
 from dxonnx.models.model import Model
 from dxonnx.models.saturation import warn_of_saturated_seeds
@@ -80,6 +81,7 @@ def fit_models(
     for model in models:
         _check_whole(model, seeds)
     task, labels = _fit_task(models, seeds, config, main_only, on_event).read_labels(seeds.labels, on_event)
+    warn_of_unused_names(files, task.class_count, on_event)
     rows = sample_of(seeds, max(min(_SAMPLE_SEEDS, _SAMPLE_VALUES // task.width), _FIRST_SEEDS))
     sample = _sample(seeds, rows)
     known = None if labels is None else labels[rows]
@@ -131,6 +133,10 @@ def _sample(seeds: Seeds, rows: Array) -> Sample:
 
 def _feed_alike(original: Model, copy: Model, given: ModelSettings) -> None:
     """A copy that needs another scale than its original is not the same model, unless its input's type says so."""
+    first, second = (model.file.description.scale for model in (original, copy))
+    if first and second and first.value != second.value:
+        # It ships with a scale of its own, and is tested as it will be fed.
+        return
     scale = {"divide", "mean", "std"}
     whole = ["int" in model.preprocessor.spec.dtype for model in (original, copy)]
     if not given.model_dump(include=scale, exclude_none=True) and whole[0] == whole[1]:

@@ -50,7 +50,10 @@ def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_
         update = {key: value for key, value in own if value is not None}
         stored = stored_settings(run, old)
         if file.sha256 != old.sha256:
-            unknown = {"output": None, "output_name": None, "layout": None, "outputs": _unread(stored, file)}
+            unknown: dict[str, Any] = dict.fromkeys(("output", "output_name", "layout"))
+            unknown["outputs"] = _unread(stored, file)
+            if sorted(file.class_names or ()) == sorted(stored.labels or ()):
+                unknown["labels"] = file.class_names
             update = unknown | (_SCALE if update.keys() & _SCALE.keys() else {}) | update
         settings.append(stored.model_copy(update=update))
     findings = _sampled_findings(run)

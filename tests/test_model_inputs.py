@@ -181,8 +181,10 @@ def linked(folder="blobs"):
     return "snapshot/m.onnx"
 
 
-def test_linked_weights_give_gradients():
-    assert dxonnx.inspect(linked())[0].gradients
+def test_linked_weights_give_gradients_and_can_be_edited():
+    path = linked()
+    assert dxonnx.inspect(path)[0].gradients
+    assert dxonnx.diff([path, open_file(path).editable()], builders.rows(8, 4)).copies[0].grade == "equal"
 
 
 def test_a_link_to_somewhere_else_is_not_followed():

@@ -197,3 +197,13 @@ def test_the_task_values_finds_the_largest_gap():
     assert run.info.totals.searched_seeds == len(SEEDS) and not run.info.warnings
     assert deepest.peak_margin == pytest.approx(largest, rel=0.01) and 0.9 * deepest.peak_margin <= deepest.margin
     assert dxonnx.replay(run, models).fixed == 0
+
+
+def test_rows_that_only_look_like_amounts_or_embeddings_are_scores():
+    weights = {"w": np.float32(builders.rows(192, 20)) / 10, "low": np.float32(-10), "near": np.float32(0.002)}
+    front = [node("Flatten", ["x"], ["f"]), node("MatMul", ["f", "w"], ["z"])]
+    far_below_zero = [node("Add", ["z", "low"], ["y"])]
+    one_hot = [node("Hardmax", ["z"], ["h"]), node("Sub", ["h", "near"], ["y"])]
+    for tail in (far_below_zero, one_hot):
+        model = builders.model(front + tail, [port("x", ["N", 3, 8, 8])], [port("y", ["N", 20])], weights)
+        assert [each.task for each in dxonnx.diff([model, model], "random:8").tasks] == ["classification"]

@@ -17,6 +17,7 @@ from dxonnx.converters.frameworks.job import numbered
 from dxonnx.converters.frameworks.originals import Original
 from dxonnx.converters.frameworks.sources import is_live_model
 from dxonnx.errors import ModelError, UnsupportedGraphError
+from dxonnx.external_data import load_whole
 from dxonnx.model_files import originals, ort_format, outline
 from dxonnx.model_files.descriptions import fit, read_description
 from dxonnx.model_files.descriptions.base import Description, Stated
@@ -129,6 +130,11 @@ class ModelFile:
         if self.path and self.is_ort:
             return ort_format.graph_of(self.path, self.options.libraries)
         return self.path or onnx.ModelProto.FromString(self.source)  # type: ignore[arg-type]
+
+    def editable(self) -> onnx.ModelProto:
+        """A copy of the graph that holds its weights."""
+        source = self.for_torch()
+        return source if isinstance(source, onnx.ModelProto) else load_whole(source)
 
 
 def open_files(sources: ModelSource | Sequence[ModelSource]) -> list[ModelFile]:

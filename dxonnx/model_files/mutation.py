@@ -63,8 +63,7 @@ class Mutator:
             raise self._refusal("it is in onnxruntime's own format")
         if not any(kind in file.operators for kind in _WEIGHTED):
             raise self._refusal("it has no Conv, Gemm or MatMul")
-        source = file.for_torch()
-        self._proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, format="protobuf")
+        self._proto = file.editable()
         graph = _Graph(self._proto.graph)
         self.layers = list(graph.layers())
         if not self.layers:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _FEWEST_DIMENSIONS = 8
 _USUAL_WIDTHS = (128, 192, 256, 384, 512, 768, 1024, 1280, 1536, 2048, 3072, 4096)
 _UNIT_ROUNDING = 0.01
+_NEARLY_ONE_HOT = 0.95
+"""A classifier that is sure of one class has a vector of length 1 too."""
 _SHOWN_VALUES = 3
 _SIDEWAYS = 0.1
 """A cosine is flat where it is 1, so a vector is also pushed to one side, with this weight, to get it started."""
@@ -53,7 +55,8 @@ class Embedding(PairwiseTask):
         if not sample.flat or not sample.floats or sample.raw.shape[1] < _FEWEST_DIMENSIONS:
             return None
         lengths = np.linalg.norm(sample.finite, axis=1)
-        unit = len(lengths) and np.allclose(lengths, 1, atol=_UNIT_ROUNDING) and not are_shares(sample.finite)
+        one_hot = are_shares(sample.finite) or (np.abs(sample.finite).max(axis=1) > _NEARLY_ONE_HOT).all()
+        unit = np.allclose(lengths, 1, atol=_UNIT_ROUNDING) and not one_hot
         if unit or sample.ending == "LpNormalization":
             return Clue(Weight.GRAPH, "it is a vector of length 1", certain=True)
         if sample.is_named("embed", "feat", "pooler", "vector", "latent"):

@@ -57,7 +57,10 @@ class Regression(Task):
         if sample.is_named("forecast", "regress", "price", "amount", "value", "variable", "quantile", "angle"):
             return Clue(Weight.NAME, "of its name")
         values = sample.finite
-        if values.size and abs(values.mean()) > _FAR_FROM_ZERO * values.std() and np.abs(values).max() > 1:
+        # An image classifier that was trained with a sigmoid for each class has its logits far below zero.
+        if not values.size or (sample.image_size and values.mean() < 0):
+            return None
+        if abs(values.mean()) > _FAR_FROM_ZERO * values.std() and np.abs(values).max() > 1:
             return Clue(Weight.VALUES, "its values lie far from zero, unlike scores")
         return None
 

@@ -126,8 +126,7 @@ def _loss(torch_model: TorchModel, x: Tensor, extras: Extras, labels: Tensor) ->
 
 def with_weights(file: ModelFile, weights: Mapping[str, Tensor]) -> onnx.ModelProto:
     """The file's graph, with new values in these initializers, each of its old type."""
-    source = file.for_torch()
-    proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, format="protobuf")
+    proto = file.editable()
     for tensor in (tensor for tensor in proto.graph.initializer if tensor.name in weights):
         values = weights[tensor.name].detach().cpu().numpy().astype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
         tensor.CopyFrom(numpy_helper.from_array(np.ascontiguousarray(values), tensor.name))

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import onnx
+from onnx.external_data_helper import _get_all_tensors, uses_external_data
 
 
 def with_external_data(tensor: onnx.TensorProto, model: Path | None) -> onnx.TensorProto:
@@ -26,3 +27,11 @@ def with_external_data(tensor: onnx.TensorProto, model: Path | None) -> onnx.Ten
         file.seek(offset)
         data = file.read(length)
     return onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
+
+
+def load_whole(path: Path) -> onnx.ModelProto:
+    """The model with all its weights in it."""
+    proto = onnx.load(path, format="protobuf", load_external_data=False)
+    for tensor in filter(uses_external_data, _get_all_tensors(proto)):
+        tensor.CopyFrom(with_external_data(tensor, path))
+    return proto

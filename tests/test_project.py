@@ -24,7 +24,7 @@ SOURCES = {
 }
 FOR_CONSTRAINTS = """Constraint ImageConstraint Parametric Redrawable register_constraint GradientStep InputSpec Streams
 Witness Section ImageSpec over_rms per_row""".split()
-PUBLIC = sorted([*COMMANDS, *FOR_CONSTRAINTS, "open_run", "Run", "Finding", "DxonnxError"])
+PUBLIC = sorted([*COMMANDS, *FOR_CONSTRAINTS, "open_run", "Run", "Runtime", "RuntimeSetup", "Finding", "DxonnxError"])
 
 
 def imports(path, tree=None):

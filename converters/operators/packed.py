@@ -13,7 +13,8 @@ _BYTE = 8
 def _unpack(packed: Tensor, bits: int) -> Tensor:
     """`(rows, values)`. A byte's lowest bits come first."""
     shifts = torch.arange(0, _BYTE, bits, dtype=torch.uint8, device=packed.device)
-    return ((packed[..., None] >> shifts) & (2**bits - 1)).flatten(1).float()
+    values: Tensor = (packed[..., None] >> shifts) & (2**bits - 1)
+    return values.flatten(1).float()
 
 
 @operator("com.microsoft.MatMulNBits", quantized=True)
@@ -38,4 +39,5 @@ def matmul_nbits_weights(
     else:
         zeros = zeros.reshape(N, -1)
         steps = steps - (zeros if zeros.is_floating_point() else _unpack(zeros, bits))[:, blocks]
-    return (steps * scales.reshape(N, -1)[:, blocks]).T
+    weights: Tensor = steps * scales.reshape(N, -1)[:, blocks]
+    return weights.T

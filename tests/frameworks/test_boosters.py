@@ -106,7 +106,7 @@ def test_a_booster_inside_a_pipeline(package, sparse):
     frame, labels = towns()
     fitted = encoded(estimator(package, "binary"), sparse).fit(frame, labels)
     dxonnx.convert(fitted, "m.onnx", example=frame)
-    assert dxonnx.diff([fitted, "m.onnx"], frame).copies[0].grade == "equal"
+    assert dxonnx.diff([fitted, "m.onnx"], frame, limit=40).copies[0].grade == "equal"
 
 
 def changed_rows(fitted, frame, path="m.onnx"):
@@ -167,7 +167,10 @@ def test_the_credit_pipelines_export_scales_in_float32_and_fuzz_finds_what_a_swe
         values = np.arange(rows[name].min(), rows[name].max() + 1)
         sweep = rows.loc[rows.index.repeat(len(values))].assign(**{name: np.tile(values, len(rows))})
         swept |= changed_rows(fitted, sweep).reshape(len(rows), -1).any(axis=1)
-    run = dxonnx.fuzz(["m.joblib", "m.onnx"], "rows.csv", allow_code=True, out="run", shrink=False)
+    rules = [{"match": "*", "may": "stay"}, {"match": ["age", "duration"], "may": "change"}]
+    one_column = {"features": {"max_changed": 1, "rules": rules}}
+    run = dxonnx.fuzz(["m.joblib", "m.onnx"], "rows.csv", constraints=one_column, allow_code=True, out="run")
+    print("SWEPT", swept.sum(), len({finding.seed_index for finding in run.findings}), run.info.timing, run.info.queries)
     assert len({finding.seed_index for finding in run.findings}) >= swept.sum() > untouched.sum()
     saved = pd.concat(pd.read_csv(Path("run", finding.file)) for finding in run.findings)
     assert changed_rows(fitted, saved).all()

@@ -12,7 +12,7 @@ from benchmarks import common
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)
 
 
-class _Calibration(quantization.CalibrationDataReader):
+class Calibration(quantization.CalibrationDataReader):
     def __init__(self, name: str, tensors: np.ndarray) -> None:
         self._feeds = ({name: tensor[None]} for tensor in tensors.astype(np.float32))
 
@@ -29,7 +29,7 @@ def cifar_copies(data: Path, folder: Path) -> tuple[Path, dict[str, Path]]:
     copies = {}
     for name, tensors in {"good": right, "unnormalised": images / 255, "too wide": right * 40}.items():
         copies[name] = folder / f"{name}.onnx"
-        reader = _Calibration(newer.graph.input[0].name, tensors.transpose(0, 3, 1, 2))
+        reader = Calibration(newer.graph.input[0].name, tensors.transpose(0, 3, 1, 2))
         quantization.quantize_static(folder / "float.onnx", copies[name], reader)
     return original, copies
 

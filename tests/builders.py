@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from dxonnx import runtimes
+
 node = helper.make_node
 
 
@@ -78,3 +80,14 @@ def coarsened(source, layer, levels=3, path=None):
         return np.round(array / step) * step if name == nodes[layer].input[1] else array
 
     return with_weights(source, change, path)
+
+
+def verdicts_on_gpu():
+    import torch
+
+    return torch.cuda.is_available() and runtimes.can_use_gpu()
+
+
+def gpu_device():
+    """What puts the gradients on the GPU: `cuda` is an error unless onnxruntime can load it too."""
+    return "cuda" if verdicts_on_gpu() else "auto"

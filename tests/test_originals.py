@@ -239,5 +239,5 @@ def test_on_a_gpu_a_module_gives_verdicts_and_gradients(files):
     found = dxonnx.diff(["net.py:build@cuda", "m0.onnx"], ROWS, allow_code=True)
     assert (found.models[0].provider, found.copies[0].grade) == ("CUDA", "equal")
     module = network()
-    run = dxonnx.fuzz([module, "m1.onnx"], ROWS, steps=20, device="cuda")
+    run = dxonnx.fuzz([module, "m1.onnx"], ROWS, steps=20, device=builders.gpu_device())
     assert run.info.models[0].gradients and run.findings and module[0].weight.is_cpu

@@ -31,7 +31,7 @@ def needs(package):
     return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}")
 
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_gpu = pytest.mark.skipif(not builders.verdicts_on_gpu(), reason="needs a GPU that onnxruntime can load")
 
 
 def onnx_subject(settings):

@@ -201,8 +201,9 @@ def test_cuda_without_a_gpu_is_an_error(lenets, digits):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_findings_from_a_gpu_hold_on_the_cpu(strategy, lenets, digits):
-    run = dxonnx.fuzz(lenets, digits, strategy=strategy, steps=40, device="cuda", out="run")
-    assert run.info.provider == "CUDAExecutionProvider"
+    run = dxonnx.fuzz(lenets, digits, strategy=strategy, steps=40, device=builders.gpu_device(), out="run")
+    assert run.info.device == "cuda"
+    assert (run.info.provider == "CUDAExecutionProvider") == builders.verdicts_on_gpu()
     assert judge.check_images("run", scorers(lenets))
 
 

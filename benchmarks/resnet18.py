@@ -1,0 +1,40 @@
+"""ImageNet's ResNet-18, and static int8 copies of it that were calibrated well and badly."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+from PIL import Image, ImageOps
+
+from benchmarks import common
+from benchmarks.quantizing import Calibration
+from dxonnx.sample_models import imagenet, training
+
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+CONFIG = {
+    "input": {"resize": 256, "crop": [224, 224]},
+    "models": {"default": {"divide": 255, "mean": MEAN, "std": STD}},
+}
+#: The last photos of the folder calibrate, so that the first ones are fresh.
+CALIBRATION_PHOTOS = 32
+
+
+def photos() -> list[Path]:
+    return sorted((common.data() / "imagenet").rglob("*.[jJ]*"))
+
+
+def files(folder: Path) -> tuple[Path, Path, Path]:
+    """The float file, a good copy, and one that was calibrated without the mean and std. Each is built once."""
+    original, good, bad = (folder / f"resnet18{suffix}.onnx" for suffix in ("", "_int8", "_int8_bad"))
+    if not bad.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        model = imagenet.load_pretrained(common.IMAGENET["resnet18"])
+        training.export(model.network, (3, 224, 224), original)
+        crops = [ImageOps.fit(Image.open(path).convert("RGB"), (224, 224)) for path in photos()[-CALIBRATION_PHOTOS:]]
+        shares = np.stack(crops) / 255
+        name = onnx.load(original).graph.input[0].name
+        for copy, tensors in ((good, (shares - MEAN) / STD), (bad, shares)):
+            reader = Calibration(name, tensors.transpose(0, 3, 1, 2))
+            quantization.quantize_static(original, copy, reader, per_channel=True)
+    return original, good, bad

@@ -4,12 +4,15 @@ Interval = tuple[float, float]
 CONFIDENCE = 0.95
 
 
-def rate(count: int, total: int) -> float | None:
+def rate(count: float, total: int) -> float | None:
     return count / total if total else None
 
 
-def interval(count: int, total: int) -> Interval:
-    """Clopper and Pearson's exact interval. With no seeds, it is all of 0 to 1."""
+def interval(count: float, total: int) -> Interval:
+    """Clopper and Pearson's exact interval. With no seeds, it is all of 0 to 1.
+
+    Where a seed may count in part, the interval is wider than it need be.
+    """
     # Every run needs this, and `scipy.stats` takes several times as long to import.
     from scipy.special import betaincinv
 

@@ -35,6 +35,7 @@ class InputSettings(Section):
 
 
 OutputKind = Literal["logits", "probs", "log_probs", "sigmoid", "logit", "label", "values"]
+BoxFormat = Literal["xyxy", "yxyx", "cxcywh"]
 
 
 class OutputSettings(Section):
@@ -45,6 +46,7 @@ class OutputSettings(Section):
     output: OutputKind | None = None
     cutoff: float | None = Field(default=None, gt=0, lt=1)
     labels: str | tuple[str, ...] | None = None
+    boxes: BoxFormat | None = None
     oracle: OracleSettings | None = None
     """In place of the config's own `oracle`."""
 
@@ -57,6 +59,9 @@ class ModelSettings(Section):
     std: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     channels: Literal["rgb", "bgr"] | None = None
     layout: Literal["nchw", "nhwc"] | None = None
+    letterbox: bool | None = None
+    """Whether an image keeps its proportions between grey bars, and isn't stretched."""
+    boxes: BoxFormat | None = None
     output: OutputKind | None = None
     output_name: str | None = None
     """Compare this output alone."""

@@ -35,10 +35,12 @@ class EmbeddingSettings(Section):
 
 
 class DetectionSettings(Section):
-    score_threshold: Share = 0.25
+    score_threshold: Share | None = None
+    """0.25, or a model's own where that is higher."""
     iou_threshold: Share = 0.5
     """A box of the other model that overlaps this much is a match."""
-    nms_iou: Share = 0.45
+    nms_iou: float | None = Field(default=None, gt=0, le=1)
+    """A box that overlaps a better one of its class by more is suppressed. 1 suppresses none."""
     min_margin: Share = 0.05
     """In probability, on each side of the threshold."""
     classes: PositiveInt | None = None
@@ -49,7 +51,8 @@ class SegmentationSettings(Section):
     min_margin: PositiveFloat = 0.001
     """In logits: how sure each model has to be of a pixel for it to count."""
     classes: PositiveInt | None = None
-    """How many scores a pixel has. 1 for a map of labels."""
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    """The height and width at which masks are compared."""
 
 
 class ValuesSettings(Section):

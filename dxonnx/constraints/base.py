@@ -102,6 +102,9 @@ class Constraint(ABC):
     unit: str = "levels"
     """What `size` counts, for people only: `pixels`, say. `levels` stands for the stored unit."""
 
+    moves_pixels: bool = False
+    """Whether things in an image change their places, as `motion` then has to tell."""
+
     def __init__(self, form: InputSpec, settings: Any = None) -> None:
         self.check_input_type(form)
         self.form = form
@@ -192,6 +195,17 @@ class Constraint(ABC):
     def witness(self, seed: Array, move: Array) -> Witness:
         """What one move does, for people and for `check`."""
         return {}
+
+    def motion(self, witness: Witness) -> Array | None:
+        """Where one move takes each point: a `(2, 3)` affine map of x and y, in shares of the width and the height.
+
+        None where nothing moves.
+        """
+        return None
+
+    def check_motion(self) -> None:
+        """Refuses settings under which `motion` would not be true of the whole image."""
+        return
 
     def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
         """Guesses at the move that made `found`, each a batch of one as `seed` is. The caller tests them.

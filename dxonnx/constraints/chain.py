@@ -20,6 +20,7 @@ class Chain(Constraint):
     def __init__(self, form: InputSpec, links: Sequence[Constraint]) -> None:
         super().__init__(form)
         self.links = list(links)
+        self.moves_pixels = any(link.moves_pixels for link in links)
         self._leading = [link for link in links[:-1] if isinstance(link, Redrawable)]
         if stray := [link.kind for link in links[:-1] if link not in self._leading]:
             problem = f"chain: {stray[0]} can only come last, since a later link would hide what it changed."
@@ -69,6 +70,17 @@ class Chain(Constraint):
     def witness(self, seed: Array, move: Array) -> Witness:
         parts = np.split(move, np.cumsum(self._widths[:-1]))
         return {"links": [dict(link.witness(seed, part)) for link, part in zip(self.links, parts, strict=True)]}
+
+    def motion(self, witness: Witness) -> Array | None:
+        whole = None
+        for link, claim in zip(self.links, witness["links"], strict=True):
+            if (own := link.motion(claim)) is not None:
+                whole = own if whole is None else own @ np.vstack([whole, [0, 0, 1]])
+        return whole
+
+    def check_motion(self) -> None:
+        for link in self.links:
+            link.check_motion()
 
     def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
         claims = iter(witness["links"])

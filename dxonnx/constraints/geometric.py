@@ -1,6 +1,7 @@
 """Small rotations and shifts. What comes in from outside repeats the nearest edge pixel."""
 
 import math
+from abc import abstractmethod
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from dxonnx.config.image_specs import RotationSpec, ShiftSpec
 from dxonnx.constraints.base import Witness
 from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.constraints.parametric import Parametric
+from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array, InputSpec
 
 _ROTATION_NOTCHES = 40
@@ -16,7 +18,22 @@ _SHIFTS_A_SIDE = 14
 """The default bound is one such part of the side: 2 pixels of a digit, which stays in its frame."""
 
 
-class Rotation(Parametric):
+class _Geometric(Parametric):
+    moves_pixels = True
+
+    @abstractmethod
+    def _map(self, witness: Witness) -> Array: ...
+
+    def motion(self, witness: Witness) -> Array | None:
+        return self._map(witness) if any(witness[name] for name in self.names) else None
+
+    def check_motion(self) -> None:
+        if self.area is not None:
+            problem = f"{self.kind} within a region or mask tears the image, so its boxes or masks can't be followed."
+            raise ConfigError(problem, "Leave the region out, or compare two models without --target-model.")
+
+
+class Rotation(_Geometric):
     """Turns the image about its centre, anticlockwise for positive degrees, with bilinear sampling."""
 
     kind = "rotation"
@@ -41,6 +58,13 @@ class Rotation(Parametric):
         turned = torch.nn.functional.grid_sample(planes, grid, padding_mode="border", align_corners=False)
         return turned.permute(0, 2, 3, 1)
 
+    def _map(self, witness: Witness) -> Array:
+        height, width = self.form.shape[:2]
+        cos = math.cos(math.radians(witness["degrees"]))
+        sin = math.sin(math.radians(witness["degrees"]))
+        turn = np.array([[cos, sin * height / width], [-sin * width / height, cos]])
+        return np.column_stack([turn, (1 - turn.sum(axis=1)) / 2])
+
     def redraw(self, seed: Array, witness: Witness) -> Array:
         from scipy.ndimage import affine_transform
 
@@ -51,7 +75,7 @@ class Rotation(Parametric):
         return np.asarray(affine_transform(seed, turn, centre - turn @ centre, order=1, mode="nearest"))
 
 
-class Shift(Parametric):
+class Shift(_Geometric):
     """Moves the image by whole pixels."""
 
     kind = "shift"
@@ -74,6 +98,10 @@ class Shift(Parametric):
             shape = [len(seeds), *(length if other == axis else 1 for other in (1, 2, 3))]
             seeds = seeds.gather(axis, source.reshape(shape).expand_as(seeds))
         return seeds
+
+    def _map(self, witness: Witness) -> Array:
+        height, width = self.form.shape[:2]
+        return np.array([[1, 0, witness["right"] / width], [0, 1, witness["down"] / height]])
 
     def redraw(self, seed: Array, witness: Witness) -> Array:
         room = int(self.bound)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dxonnx.model_files.file import ModelFile
-from dxonnx.runs.diff_records import OutputDiff, Precision
+from dxonnx.runs.diff_records import COUNTED_LEVELS, OutputDiff, PieceAgreement, Precision
 from dxonnx.runs.records import GateResult
 from dxonnx.text import counted
 
@@ -16,6 +16,8 @@ _MOST_INT8_TOLERANCE = 0.6
 """Each quantized layer adds noise of its own, so the error of a good copy grows with the root of their number."""
 _LEAST_AGREEMENT = 0.9
 """A copy at lower precision changes some close answers. It fails where it clearly changes more than a tenth."""
+_FEWEST_LEVELS = 10
+"""Scores in steps of more than a tenth can neither rank boxes nor be held to a threshold. Eight bits give 256."""
 
 
 @dataclass(frozen=True)
@@ -62,26 +64,42 @@ def output_gates(copy: str, output: OutputDiff, limits: Limits, numeric: bool) -
         yield GateResult(
             name=f"{subject}: error", passed=passed, value=output.error, limit=limits.tolerance, detail=detail
         )
-    if limits.min_agreement is not None:
-        passed = (output.agreement or 0) >= limits.min_agreement
-        yield _agreement(subject, output, passed, limits.min_agreement, "reaches" if passed else "is below")
+    originals, levels = output.score_levels or (0, 0)
+    if levels < _FEWEST_LEVELS and originals == COUNTED_LEVELS:
+        cause = "as when boxes and scores are quantized in one tensor. Leave the last layers in floats"
+        yield fault(subject, "scores", f"its scores take only {counted(levels, 'value')}, {cause}", levels)
+    judged = output.by_pieces or _by_seeds(output)
+    if not judged.seeds:
+        detail = f"neither model finds any {judged.pieces} on any seed. Check the seeds and the preprocessing"
+        yield GateResult(name=f"{subject}: answers", passed=False, settled=False, value=None, limit=None, detail=detail)
+    elif limits.min_agreement is not None:
+        passed = (judged.agreement or 0) >= limits.min_agreement
+        yield _agreement(subject, judged, passed, limits.min_agreement, "reaches" if passed else "is below")
     elif limits.precision == "full":
         count = output.clear_changes
         detail = f"the answer changes by a clear margin on {count:,} of {counted(output.compared, 'seed')}"
         yield GateResult(name=f"{subject}: answers", passed=not count, value=count, limit=0, detail=detail)
     elif not numeric or output.error is None:
-        passed = output.agreement_interval[1] >= _LEAST_AGREEMENT
-        yield _agreement(subject, output, passed, _LEAST_AGREEMENT, f"is {'not ' * passed}clearly below the default of")
+        passed = judged.interval[1] >= _LEAST_AGREEMENT
+        yield _agreement(subject, judged, passed, _LEAST_AGREEMENT, f"is {'not ' * passed}clearly below the default of")
 
 
-def _agreement(subject: str, output: OutputDiff, passed: bool, limit: float, verb: str) -> GateResult:
-    detail = f"the agreement, {output.agreement or 0:.1%} of {counted(output.compared, 'seed')}, {verb} {limit:.1%}"
+def _by_seeds(output: OutputDiff) -> PieceAgreement:
+    """An answer that is all of a piece."""
+    return PieceAgreement(
+        pieces="", seeds=output.compared, agreement=output.agreement, interval=output.agreement_interval
+    )
+
+
+def _agreement(subject: str, judged: PieceAgreement, passed: bool, limit: float, verb: str) -> GateResult:
+    among = f"the {judged.pieces} of " * bool(judged.pieces) + counted(judged.seeds, "seed")
+    detail = f"the agreement, {judged.agreement or 0:.1%} of {among}, {verb} {limit:.1%}"
     return GateResult(
         name=f"{subject}: agreement",
         passed=passed,
-        value=output.agreement,
+        value=judged.agreement,
         limit=limit,
-        interval=output.agreement_interval,
+        interval=judged.interval,
         detail=detail,
     )
 

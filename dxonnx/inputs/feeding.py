@@ -15,6 +15,28 @@ FREE_IMAGE_SIDE = 64
 
 
 @dataclass(frozen=True)
+class Frame:
+    """Where the stored image lies in the one that a model is fed. Each is down and across, in the model's pixels."""
+
+    size: tuple[int, int]
+    at: tuple[int, int]
+    filled: tuple[int, int]
+
+    @classmethod
+    def around(cls, stored: Sequence[int], size: tuple[int, int], letterbox: bool) -> "Frame":
+        if not letterbox:
+            return cls(size, (0, 0), size)
+        scale = min(size[0] / stored[0], size[1] / stored[1])
+        down, across = (max(round(side * scale), 1) for side in stored[:2])
+        return cls(size, ((size[0] - down) // 2, (size[1] - across) // 2), (down, across))
+
+    @property
+    def window(self) -> list[tuple[float, float]]:
+        """For each axis, where the image starts and how much it takes up, as shares."""
+        return [(at / size, filled / size) for size, at, filled in zip(self.size, self.at, self.filled, strict=True)]
+
+
+@dataclass(frozen=True)
 class ModelInput:
     """One of a model's inputs, by its file and its settings. None stands for a free size."""
 
@@ -33,6 +55,7 @@ class ModelInput:
     """The columns that the model takes, in order, where they are named."""
     index_count: int | None = None
     """For an input of ids, how many there are."""
+    letterbox: bool = False
 
     def misfit(self, plural: str, shape: tuple[int, ...]) -> ModelError:
         problem = f"{self.model} takes {self.description}, but the seeds are {plural} of shape {shape}."
@@ -61,6 +84,10 @@ class FeedingPlan:
     """`(stored channels, the model's)` weights."""
     resize: tuple[Array, Array] | None = None
     """Weights to multiply each channel by, from the left and from the right."""
+    bars: Array | None = None
+    """What to add, to fill in around a letterboxed image."""
+    frame: Frame | None = None
+    """No step: where the steps put an image."""
     channels_first: bool = False
     categories: Sequence[tuple[str, ...]] | None = None
     """For each of the model's named columns, the texts that its values stand for: none if it holds numbers."""

@@ -107,6 +107,8 @@ class InputRequirements:
     shaping: DescribedShaping | None = None
     takes_missing: bool = False
     """Whether every model has a way to take NaN: an imputer, or trees."""
+    letterbox: bool = False
+    """Whether some model wants an image's proportions kept."""
 
 
 # Their names in 0.1, which users' constraints import.

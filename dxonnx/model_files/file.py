@@ -24,6 +24,7 @@ from dxonnx.model_files.descriptions.base import Description, Stated
 from dxonnx.model_files.libraries import granted
 from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions, split_options
 from dxonnx.model_files.roles import with_roles
+from dxonnx.model_files.selection import BoxLimits, box_limits
 from dxonnx.model_files.tensors import TensorSpec as TensorSpec
 from dxonnx.text import reason
 
@@ -68,6 +69,7 @@ class ModelFile:
     constant_outputs: frozenset[str]
     has_halves: bool
     description: Description
+    box_limits: BoxLimits = field(default_factory=BoxLimits)
     is_ort: bool = False
     """Whether it is in onnxruntime's own format."""
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
@@ -311,6 +313,7 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
         constant_outputs=outline.constant_outputs(graph, [spec.name for spec in inputs]),
         has_halves=outline.has_halves(graph),
         description=fit.fit_outputs(fit.fit_inputs(description, inputs), outputs, list(endings.values())),
+        box_limits=box_limits(graph),
         argmax_width=outline.argmax_width(proto),
         known_texts=outline.known_texts(graph, [spec.name for spec in inputs if spec.dtype == "str"]),
     )

@@ -15,6 +15,8 @@ def report_description(file: ModelFile, settings: ModelSettings, on_event: Liste
     description = file.description
     for fault in description.faults:
         on_event(Caution(f"For {file.name}, {fault}."))
+    if description.letterbox and settings.letterbox:
+        on_event(Note(f"Images are letterboxed for {file.name}, as {description.letterbox.origin} implies."))
     if description.class_names and not settings.labels:
         on_event(Note(f"The class names of {file.name} are read from {description.class_names.origin}."))
 

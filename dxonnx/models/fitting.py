@@ -40,10 +40,7 @@ def fit_outputs(
         main = group is groups[0]
         if not main and _follows_from(models, group, kept, raws) and not _has_own_task(models, group):
             continue
-        samples = [
-            OutputSample(model.file, each.spec, each.name, settings_of(model, each, main), own[each], each.shape)
-            for model, each, own in zip(models, group, raws, strict=True)
-        ]
+        samples = [_sample(model, each, own[each], main) for model, each, own in zip(models, group, raws, strict=True)]
         fit = infer_task([replace(each, labels=labels) for each in samples] if main else samples, config, main)
         for output, head in zip(group, fit.heads, strict=True):
             output.head = head
@@ -58,6 +55,14 @@ def fit_outputs(
             guess = f"The task of {task.choice.output!r} is a guess: {task.name}, because {task.choice.reason}."
             on_event(Note(f"{guess} {task.hint}"))
     return combine(tasks, len(models))
+
+
+def _sample(model: Model, output: Output, raw: Array, main: bool) -> OutputSample:
+    settings = settings_of(model, output, main)
+    frame = model.preprocessor.frame
+    return OutputSample(
+        model.file, output.spec, output.name, settings, raw, output.shape, holds=output.holds, frame=frame
+    )
 
 
 def label_mismatches(labels: Array, scores: Sequence[Output], raws: dict[Output, Array]) -> int:

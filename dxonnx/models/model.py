@@ -13,6 +13,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
+from dxonnx.models.box_outputs import join_boxes
 from dxonnx.models.outputs import Output
 from dxonnx.models.preprocessing import Preprocessor
 from dxonnx.runtimes.base import HALF_PRECISIONS, Runtime
@@ -81,13 +82,19 @@ class Model:
         return self.outputs[0].head
 
     @property
+    def output_size(self) -> int:
+        """How many values the compared outputs have for one input."""
+        return sum(output.size for output in self.outputs)
+
+    @property
     def own_labels(self) -> list[Output]:
         """The labels that it gives beside the scores that are compared."""
         return [output for output in self.all_outputs if output.is_label and output not in self.outputs]
 
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
         """`(batch, width)` for stored inputs: each compared output's, as its head gives them, side by side."""
-        return self.scores_of(self.raw(inputs, extras, alone))
+        # Call by call, since an output may be a hundred times the size of its scores.
+        return np.concatenate([self.scores_of(part) for part in self._raw_parts(inputs, extras, alone, self.outputs)])
 
     def scores_of(self, raws: Sequence[Array]) -> Array:
         each = [output.head.scores(raw, self.name) for output, raw in zip(self.outputs, raws, strict=True)]
@@ -97,18 +104,22 @@ class Model:
         self, inputs: Array, extras: Extras, alone: bool = False, outputs: Sequence[Output] | None = None
     ) -> list[Array]:
         """`(batch, values)` for each of `outputs`, or of those that are compared."""
-        chosen = self.outputs if outputs is None else outputs
-        parts = [
-            [output.matrix(values[output.spec.name], rows)[:count] for output in chosen]
-            for values, rows, count in self._calls(inputs, extras, chosen, alone or self.batch_sensitive)
-        ]
+        parts = self._raw_parts(inputs, extras, alone, self.outputs if outputs is None else outputs)
         return [np.concatenate(own) for own in zip(*parts, strict=True)]
+
+    def _raw_parts(
+        self, inputs: Array, extras: Extras, alone: bool, outputs: Sequence[Output]
+    ) -> Iterator[list[Array]]:
+        for values, rows, count in self._calls(inputs, extras, outputs, alone or self.batch_sensitive):
+            yield [output.matrix(output.pick(values), rows)[:count] for output in outputs]
 
     def _calls(
         self, inputs: Array, extras: Extras, outputs: Sequence[Output] | None, alone: bool
     ) -> Iterator[tuple[dict[str, Any], int, int]]:
         """For each call of the runtime: what it gave by name, the rows that it was fed, and how many were real."""
-        names = [spec.name for spec in self.file.outputs] if outputs is None else [each.spec.name for each in outputs]
+        names = [spec.name for spec in self.file.outputs]
+        if outputs is not None:
+            names = [name for each in outputs for name in each.reads]
         # Images run best in batches that fit the cache. Wide rows meet large weights, best read once for many.
         least = _WIDE_ROWS_A_CALL if input_type(self.form).favours_large_batches else 2
         roomy = max(_VALUES_A_CALL // inputs[0].size, least)
@@ -135,8 +146,8 @@ class Model:
             feed = {name: x[np.arange(self._fixed_batch) % count] for name, x in feed.items()}
         return {name: _with_batch_at(self.preprocessor.batch_axes[name], x) for name, x in feed.items()}
 
-    def learn_outputs(self, inputs: Array, extras: Extras) -> None:
-        """Finds out what the model gives, from a few inputs."""
+    def learn_outputs(self, inputs: Array, extras: Extras, task: str | None) -> None:
+        """Finds out what the model gives, from a few inputs. `task` is the one that the config gives all outputs."""
         if not self.file.outputs:
             feed = self.preprocessor(inputs[:1], {name: values[:1] for name, values in extras.items()})
             self.file = self.file.with_outputs(self.runtime.outputs_on(self._as_called(feed)))
@@ -147,7 +158,18 @@ class Model:
             for output in Output.of(self.file, spec, values):
                 output.learn_shape(values, 1 if spec.name in self.file.constant_outputs else self._fixed_batch or 1)
                 self.all_outputs.append(output)
+        if self.preprocessor.frame and task in (None, "detection"):
+            free = [output for output in self.all_outputs if not self._is_set_apart(output)]
+            self.all_outputs = join_boxes(self.all_outputs, free, calls, self._fixed_batch or 1)
         self.outputs = list(self.all_outputs)
+
+    def _is_set_apart(self, output: Output) -> bool:
+        """Whether the config has it compared alone, as something other than boxes, or not at all."""
+        own = (self.settings.outputs or {}).get(output.name)
+        if own and (own.ignore or own.task not in (None, "detection")):
+            return True
+        whole_list = len(self.all_outputs) == 1 and self.settings.output != "values"
+        return self.settings.output_name == output.name and not whole_list
 
     def try_out(self, inputs: Array, extras: Extras) -> None:
         """Asks twice, and alone against in a batch: whether it takes batches, and what changes its answers."""
@@ -172,10 +194,10 @@ class Model:
             values, rows, count = next(self._calls(inputs, extras, self.outputs, alone=False))
             for output, own in zip(self.outputs, alone, strict=True):
                 constant = output.spec.name in self.file.constant_outputs
-                fits = constant or output.learn_batch_axis(values[output.spec.name], own[np.arange(rows) % count])
+                fits = constant or output.learn_batch_axis(output.pick(values), own[np.arange(rows) % count])
                 if not fits and not self._fixed_batch:
                     return None
-            return [output.matrix(values[output.spec.name], rows)[:count] for output in self.outputs]
+            return [output.matrix(output.pick(values), rows)[:count] for output in self.outputs]
         except ModelError:
             return None
 

@@ -77,12 +77,15 @@ def fit_models(
         if "SVMClassifier" in file.operators and not (copies or own.output or own.output_name or own.cutoff):
             on_event(Note(f"{file.name} is an SVM, whose top score need not be its label: the label is compared."))
             own = own.model_copy(update={"output": "label"})
+        if copies and own.letterbox is None:
+            own = own.model_copy(update={"letterbox": settings[0].letterbox})
         models.append(Model(file, runtime, own, seeds.form, config.input.tensor))
     for model in models:
         _check_whole(model, seeds)
     task, labels = _fit_task(models, seeds, config, main_only, on_event).read_labels(seeds.labels, on_event)
     warn_of_unused_names(files, task.class_count, on_event)
-    rows = sample_of(seeds, max(min(_SAMPLE_SEEDS, _SAMPLE_VALUES // task.width), _FIRST_SEEDS))
+    widest = max(task.width, *(model.output_size for model in models))
+    rows = sample_of(seeds, max(min(_SAMPLE_SEEDS, _SAMPLE_VALUES // widest), _FIRST_SEEDS))
     sample = _sample(seeds, rows)
     known = None if labels is None else labels[rows]
     choose_scales(models[:1] if copies else models, seeds.form, sample, known, task, on_event)
@@ -118,7 +121,7 @@ def _fit_task(models: Sequence[Model], seeds: Seeds, config: Config, main_only: 
         if own.divide == 255 and input_type(seeds.form).has_unit_pixels:
             on_event(Caution(f"The seeds already run from 0 to 1, and {model.name} is set to divide them by 255."))
         model.configure(own.model_copy(update=default_convention(model, seeds.form)))
-        model.learn_outputs(*few)
+        model.learn_outputs(*few, config.task)
     labels = frozenset(seeds.labels or ()) - {""}
     task = fit_outputs(models, few, _sample(seeds, sample_of(seeds)), labels, config, main_only, on_event)
     for model, own in zip(models, given, strict=True):

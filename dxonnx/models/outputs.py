@@ -1,16 +1,16 @@
 """Takes each input's values out of what a runtime gives for a batch, however the model lays that out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.file import ModelFile, TensorSpec
-from dxonnx.tasks.head import Head, PlainHead
+from dxonnx.tasks.head import Head, Holds, PlainHead
 
 _ROOM_TO_GROW = 4
 _LEAST_ROOM = 1024
@@ -20,6 +20,8 @@ _LEAST_ROOM = 1024
 @dataclass(eq=False)
 class Output:
     """One tensor that a model gives: an output of its graph, or one item of an output that is a sequence."""
+
+    holds: ClassVar[Holds | None] = None
 
     file: ModelFile
     spec: TensorSpec
@@ -37,6 +39,25 @@ class Output:
     @property
     def name(self) -> str:
         return self.spec.name if self.item is None else f"{self.spec.name}[{self.item}]"
+
+    @property
+    def reads(self) -> list[str]:
+        """The graph's outputs that it is made from."""
+        return [self.spec.name]
+
+    def pick(self, values: Mapping[str, Any]) -> Any:
+        """Its own part of all that the runtime gave."""
+        return values[self.spec.name]
+
+    @property
+    def compared_in_torch(self) -> Sequence["Output"]:
+        """The tensors by which a torch form is checked against the runtime."""
+        return [self]
+
+    @property
+    def size(self) -> int:
+        """How many values an input gives."""
+        return self.room or math.prod(self.shape or ())
 
     @property
     def is_label(self) -> bool:

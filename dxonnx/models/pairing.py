@@ -35,10 +35,10 @@ def pair_outputs(models: Sequence[Model], main_only: bool, on_event: Listener) -
 
 
 def settings_of(model: Model, output: Output, main: bool) -> OutputSettings:
-    """Those under `outputs`. The main output also has the model's own `output`, `cutoff` and `labels`."""
+    """Those under `outputs`. The main output also has the model's own `output`, `cutoff`, `labels` and `boxes`."""
     listed = model.settings.outputs or {}
     own = listed.get(output.name) or listed.get(output.spec.name) or OutputSettings()
-    shared = model.settings.model_dump(include={"output", "cutoff", "labels"}) if main else {}
+    shared = model.settings.model_dump(include={"output", "cutoff", "labels", "boxes"}) if main else {}
     return own.model_copy(update={key: value for key, value in shared.items() if getattr(own, key) is None})
 
 
@@ -64,6 +64,7 @@ def _unlikeliness(output: Output, settings: ModelSettings) -> tuple[bool, ...]:
     """Of being the scores."""
     return (
         output.spec.name in output.file.constant_outputs,
+        output.holds is None,
         output.is_float == (settings.output == "label"),
         len(output.shape or ()) > 1,
         "Softmax" not in output.file.endings[output.spec.name],

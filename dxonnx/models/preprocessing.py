@@ -60,6 +60,8 @@ class Preprocessor:
         self._picked = plan.picked
         self._mix = None if plan.mix is None else plan.mix.astype(self._work)
         self._resize = None if plan.resize is None else [weights.astype(self._work) for weights in plan.resize]
+        self._bars = None if plan.bars is None else plan.bars.astype(self._work)
+        self.frame = plan.frame
         self._channels_first = plan.channels_first
         self._columns: list[tuple[TensorSpec, Array, Array]] = []
         self._offsets: dict[str, Array] = {}
@@ -84,6 +86,7 @@ class Preprocessor:
         if self._resize is not None:
             rows, columns = map(constant, self._resize)
             x = backend.permute(rows @ backend.permute(x, (0, 3, 1, 2)) @ columns, (0, 2, 3, 1))
+        x = x if self._bars is None else x + constant(self._bars)
         x = x if self._divide is None else x / constant(self._divide)
         x = x if self._mean is None else x - constant(self._mean)
         x = x if self._std is None else x / constant(self._std)

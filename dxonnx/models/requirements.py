@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import PurePath
+from typing import Any
 
 from dxonnx.config.settings import Config, ModelSettings
 from dxonnx.errors import ConfigError, ModelError
@@ -40,7 +41,7 @@ def settings_for(files: Sequence[ModelFile], config: Config, on_event: Listener)
     found = []
     for file in files:
         keys = ["default", *sorted((key for key in config.models if answers_to(file, key)), key=len)]
-        merged = {}
+        merged: dict[str, Any] = {"letterbox": file.description.letterbox and file.description.letterbox.value}
         for key in keys:
             merged.update(config.models.get(key, ModelSettings()).model_dump(exclude_none=True))
         found.append(ModelSettings(**merged))
@@ -155,6 +156,7 @@ def model_input(file: ModelFile, spec: TensorSpec, settings: ModelSettings) -> M
         bgr=settings.channels == "bgr",
         columns=columns_of(file, settings),
         index_count=spec.index_count,
+        letterbox=bool(settings.letterbox),
     )
 
 
@@ -176,6 +178,7 @@ def requirements_of(
     others = {spec.name: other_input(spec, searched) for spec in order if spec is not searched}
     return InputRequirements(
         asked_by=flat[0][0].name if flat else files[0].name,
+        letterbox=any(own.letterbox for own in settings),
         image_size=max(sizes, key=math.prod, default=None),
         channels=max((channels or 3 for *_, channels in images), default=None),
         shape=specs[0].item_shape,

@@ -2,23 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from onnx import TensorProto
 from torch import Tensor
 
 from dxonnx.converters import to_torch
+from dxonnx.converters.nodes import downstream
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
+from dxonnx.model_files.selection import before_selection
 from dxonnx.models.activations import Activations
+from dxonnx.models.before_suppression import anchors_head
 from dxonnx.models.layers import Layer, find_layers
 from dxonnx.models.model import Model
 from dxonnx.models.outputs import Output
 from dxonnx.models.own_gradients import own_graph
 from dxonnx.models.preprocessing import Backend
+from dxonnx.tasks.head import TorchHead
 from dxonnx.text import reason
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -41,19 +47,51 @@ class TorchModel:
         self.name = model.name
         self.device = device
         vocabularies = model.preprocessor.vocabularies
+        self._unchosen: list[str] = []
+        """For a detector that chooses its boxes itself: the last tensors before it does."""
         own = None if trainable else own_graph(model.file, device)
-        self.graph = own or to_torch(model.file.for_torch(), trainable=trainable, vocabularies=vocabularies).to(device)
-        self._heads = {
-            output: output.head.for_torch(self.graph.nodes, output.spec.name, self._constant)
-            for output in model.outputs
-            if not output.gradient_blocker
-        }
+        self.graph = own or to_torch(self._source(), trainable=trainable, vocabularies=vocabularies).to(device)
         self._constants: dict[int, tuple[Array, Tensor]] = {}
         self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
         self.sample = sample
         self._batch_first = set(model.preprocessor.batch_axes.values()) == {0}
+        self._heads = {
+            output: self._head(output)
+            for output in model.outputs
+            if not output.gradient_blocker and (output.holds or output.spec.name in self.graph.output_names)
+        }
         # A CPU convolution is compiled for each new batch size, which takes as long as dozens of small inputs.
         self._pads = device.type == "cpu" and not trainable and any("Conv" in node.op_type for node in self.graph.nodes)
+
+    def _source(self) -> Path | onnx.ModelProto:
+        """The graph to convert, cut off before any choice of boxes."""
+        if not any(output.holds == "listed boxes" for output in self.model.outputs):
+            return self.model.file.for_torch()
+        proto = self.model.file.editable()
+        self._unchosen = before_selection(proto)
+        return proto
+
+    def _head(self, output: Output) -> TorchHead:
+        if output.holds == "listed boxes":
+            return self._head_before_suppression(output)
+        head = output.head.for_torch(self.graph.nodes, output.spec.name, self._constant)
+        if not output.holds:
+            return head
+        queries = (output.shape or (1,))[0]
+
+        def side_by_side(*members: Tensor) -> Tensor:
+            return head.scores(torch.cat([each.unflatten(1, (queries, -1)) for each in members], dim=2).flatten(1))
+
+        return TorchHead(head.source, side_by_side, beside=tuple(output.reads[1:]))
+
+    def _head_before_suppression(self, output: Output) -> TorchHead:
+        inputs, extras = self.sample
+        live = downstream(self.graph.nodes, self.graph.input_names)
+        names = [name for name in self._unchosen if name in live]
+        with torch.enable_grad():
+            tensors = self.graph.run(self._feed(self.tensor(inputs).requires_grad_(), extras), names)
+        listed = output.head.scores(self.model.raw(inputs, extras, outputs=[output])[0], self.name)
+        return anchors_head(dict(zip(names, tensors, strict=True)), listed, self.model.preprocessor.frame)
 
     def _constant(self, array: Array) -> Tensor:
         if id(array) not in self._constants:
@@ -85,7 +123,8 @@ class TorchModel:
 
     def _run(self, x: Tensor, extras: Extras, others: Sequence[str] = ()) -> dict[str, Any]:
         """The tensors that the scores come from, and `others`, by name."""
-        names = list(dict.fromkeys([*(head.source for head in self._heads.values()), *others]))
+        sources = (name for head in self._heads.values() for name in (head.source, *head.beside))
+        names = list(dict.fromkeys([*sources, *others]))
         return dict(zip(names, self.graph.run(self._feed(x, extras), names), strict=True))
 
     def _rows(self, output: Output, tensors: Mapping[str, Any], name: str, rows: int) -> Tensor:
@@ -101,7 +140,8 @@ class TorchModel:
         each = []
         for output in self.model.outputs:
             if head := self._heads.get(output):
-                each.append(head.scores(self._rows(output, tensors, head.source, rows).float()))
+                sources = (self._rows(output, tensors, name, rows).float() for name in (head.source, *head.beside))
+                each.append(head.scores(*sources))
             else:
                 each.append(torch.zeros(rows, output.width, device=self.device))
         return each[0] if len(each) == 1 else torch.cat(each, dim=1)
@@ -153,9 +193,10 @@ class TorchModel:
     def _trial(self) -> tuple[dict[Output, Tensor], float | None]:
         """One pass over the sample: the file's own outputs, and the mean slope of the lead if there is a gradient."""
         x = self.tensor(self.sample[0]).requires_grad_()
+        checked = [each for output in self._heads for each in output.compared_in_torch]
         with torch.enable_grad():
-            tensors = self._run(x, self.sample[1], [output.spec.name for output in self._heads])
-            outputs = {each: self._rows(each, tensors, each.spec.name, len(x)).detach() for each in self._heads}
+            tensors = self._run(x, self.sample[1], [output.spec.name for output in checked])
+            outputs = {each: self._rows(each, tensors, each.spec.name, len(x)).detach() for each in checked}
             scores = self._scores(tensors, len(x))
             if not scores.requires_grad:
                 return outputs, None
@@ -184,20 +225,21 @@ class TorchModel:
         if slope is None and not self.model.preprocessor.vocabularies:
             return "no gradient reaches its input"
         allowed = _HALF_TOLERANCE if self.model.file.has_halves or self.graph.has_halves else _FLOAT_TOLERANCE
-        for own, expected in zip(outputs.values(), self.model.raw(*self.sample, outputs=list(outputs)), strict=True):
-            error = self._error(own.cpu().double().numpy(), expected.astype(np.float64))
+        raws = self.model.raw(*self.sample, outputs=list(outputs)) if outputs else []
+        for own, expected in zip(outputs.values(), raws, strict=True):
+            error = self._error(own.cpu().double().numpy(), expected.astype(np.float64), expected.dtype.kind != "f")
             if not error <= (_QUANTIZED_TOLERANCE if self.graph.quantized else allowed):
                 return f"its torch form differs from {self.model.runtime.name} by {error:.2%}"
         return None
 
-    def _error(self, own: Array, expected: Array) -> float:
-        """As a share of the output's spread. Single values of a quantized model may be far off."""
+    def _error(self, own: Array, expected: Array, labels: bool) -> float:
+        """As a share of the output's spread. Single labels, and single values of a quantized model, may be far off."""
         finite = np.isfinite(expected)
         if not finite.any():
             return 0.0
         difference = np.abs(own.reshape(expected.shape) - expected)[finite]
         size = max(np.ptp(expected[finite]), np.abs(expected[finite]).max(), 1e-6)
-        return float((difference.mean() if self.graph.quantized else difference.max()) / size)
+        return float((difference.mean() if self.graph.quantized or labels else difference.max()) / size)
 
 
 def _kind(inputs: Array) -> torch.dtype:

@@ -60,7 +60,7 @@ def build_context(
         settings = settings.model_copy(update={"strategy": "blackbox"})
     cost = sum(torch_model.cost for torch_model in torch_set.models if torch_model)
     settings = STRATEGIES[settings.strategy].with_defaults(settings, workload.seeds.form, cost, criterion is not None)
-    return SearchContext(
+    context = SearchContext(
         seeds=workload.seeds,
         model_set=workload.model_set,
         torch_models=torch_set.models,
@@ -72,3 +72,6 @@ def build_context(
         criterion=criterion or "nc",
         device=torch_set.device,
     )
+    for constraint in filter(context.follows, context.constraints):
+        constraint.check_motion()
+    return context

@@ -97,7 +97,8 @@ class DiffPipeline:
     def run(self) -> DiffResult:
         # In a random order, so that the spread so far is a fair one from the first batch on.
         order = np.random.default_rng(0).permutation(len(self.seeds))
-        values = self.model_set.task.width + int(np.prod(self.seeds.form.shape))
+        widest = max(self.model_set.task.width, *(model.output_size for model in self.model_set.models))
+        values = widest + int(np.prod(self.seeds.form.shape))
 
         def compare(batch: slice) -> None:
             self._compare(order[batch])

@@ -7,7 +7,7 @@ from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.error import Error, ErrorMeter
 from dxonnx.models.outputs import Output
 from dxonnx.rates import interval, rate
-from dxonnx.runs.diff_records import OutputDiff, WorstSeed
+from dxonnx.runs.diff_records import COUNTED_LEVELS, OutputDiff, PieceAgreement, WorstSeed
 from dxonnx.tasks.base import Task
 
 _WORST_SEEDS = 8
@@ -27,6 +27,8 @@ class OutputComparison:
         self._disagree = np.zeros(len(seeds), bool)
         self._margins = np.zeros(len(seeds))
         self._noise = np.zeros(len(seeds))
+        self._kept = np.zeros(len(seeds))
+        self._levels = [np.zeros(0), np.zeros(0)]
         self._worst: list[tuple[tuple[bool, bool, float], int, Array]] = []
         """Each with how bad it is, and both models' scores."""
 
@@ -45,6 +47,10 @@ class OutputComparison:
         self._disagree[rows] = verdicts.found & ~broken.all(axis=1)
         self._margins[rows] = verdicts.margin
         self._noise[rows] = self.task.noise(np.nan_to_num(scores))
+        self._kept[rows] = self.task.pieces_kept(np.nan_to_num(scores))
+        for model, own in enumerate(each):
+            levels = np.union1d(self._levels[model], self.task.thresholded(np.nan_to_num(own)))
+            self._levels[model] = levels[:COUNTED_LEVELS]
         for row in np.lexsort((errors, self._disagree[rows], self._non_finite[rows]))[-_WORST_SEEDS:].tolist():
             index = int(rows[row])
             badness = (bool(self._non_finite[index]), bool(self._disagree[index]), float(errors[row]))
@@ -77,6 +83,17 @@ class OutputComparison:
             worst_channel=measured.worst_channel if measured else None,
             equal=bool(error and error.equal and agreed == compared),
             worst_seeds=[self._worst_seed(*worst) for worst in self._worst if any(worst[0])],
+            by_pieces=self._by_pieces(),
+            score_levels=[len(each) for each in self._levels] if len(self._levels[0]) else None,
+        )
+
+    def _by_pieces(self) -> PieceAgreement | None:
+        if self.task.pieces is None:
+            return None
+        shares = self._kept[self._compared & ~np.isnan(self._kept)]
+        counts = (float(shares.sum()), len(shares))
+        return PieceAgreement(
+            pieces=self.task.pieces, seeds=len(shares), agreement=rate(*counts), interval=interval(*counts)
         )
 
     def _worst_seed(self, badness: tuple[bool, bool, float], index: int, scores: Array) -> WorstSeed:

@@ -114,6 +114,17 @@ class Rechecker:
         except _MALFORMED as error:
             return Recheck(unchecked=f"the check of {constraint.kind} fails on its `move`: {reason(error)}")
 
+    def motion(self, finding: Finding) -> Array | None:
+        """Where the finding's move took its pixels. `check` reports a constraint or a move that can't be read."""
+        constraint = None if finding.constraint_id is None else self._constraint(finding.constraint_id)
+        if not isinstance(constraint, Constraint):
+            return None
+        try:
+            motion = constraint.motion(finding.move)
+        except _MALFORMED:
+            return None
+        return motion if motion is not None and np.isfinite(motion).all() else None
+
     def _changed_extra(self, finding: Finding) -> str | None:
         storage = self._run.storage
         own, seeds = (

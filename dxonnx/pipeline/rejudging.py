@@ -1,6 +1,7 @@
 """Judges a run's findings again, on the run's own models or on new ones in their place."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +20,7 @@ from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet, fit_models
 from dxonnx.models.requirements import settings_for
 from dxonnx.models.symptoms import refuse_random
+from dxonnx.pipeline.rechecking import Rechecker
 from dxonnx.pipeline.stored_settings import stored_config, stored_settings
 from dxonnx.runs.records import Finding, Prediction
 from dxonnx.runs.run import RunData
@@ -85,7 +87,7 @@ def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_
 def _unread(stored: ModelSettings, file: ModelFile) -> dict[str, OutputSettings] | None:
     """For a new file: the tasks of the outputs that it has by the same names, but not how the old one's were read."""
     names = {spec.name for spec in file.outputs}
-    kept = {name: own for name, own in (stored.outputs or {}).items() if name.partition("[")[0] in names}
+    kept = {name: own for name, own in (stored.outputs or {}).items() if {name, *re.split(r"[\[+]", name)[:1]} & names}
     return {name: own.model_copy(update={"output": None}) for name, own in kept.items()} or None
 
 
@@ -109,9 +111,12 @@ class Judged:
 def judge_saved(run: RunData, findings: Sequence[Finding], model_set: ModelSet) -> Iterator[Judged]:
     """Reads each finding from its file, and has the models judge it alone."""
     task = model_set.task
+    rechecker = Rechecker(run)
     for part, inputs, seeds, extras in run.batches(findings, _READ_AT_ONCE):
         # A lone model is held to its own answer on the seed.
         reference = task.reference(model_set.scores(seeds, extras, alone=True)) if len(model_set.models) == 1 else None
+        if reference is not None and any(each.is_spatial for each in task.parts):
+            reference = task.followed(reference, [rechecker.motion(finding) for finding in part])
         verdicts = task.judge(model_set.scores(inputs, extras, alone=True), reference)
         for row, finding in enumerate(part):
             predictions = task.predictions(verdicts.scores[row])

@@ -8,6 +8,7 @@ import numpy as np
 
 from dxonnx.inputs.types import input_type
 from dxonnx.reports.blocks import measure
+from dxonnx.reports.overlays import overlaid
 from dxonnx.reports.pictures import embedded
 from dxonnx.runs.groups import Group, grouped
 from dxonnx.runs.logs import parse
@@ -53,6 +54,8 @@ class Card:
     changes: Sequence[Sequence[str]]
     answers: Sequence[Answer]
     command: str
+    overlays: Sequence[tuple[str, str]] = ()
+    """Answers drawn over their inputs, each with its caption."""
 
 
 @dataclass
@@ -112,7 +115,7 @@ def sections(run: RunData) -> list[Section]:
     room = _PICTURE_BYTES
     for section, finding in turns[:_CARDS]:
         section.cards.append(card := _card(run, finding))
-        room -= sum(len(data) for _, data in card.pictures)
+        room -= sum(len(data) for _, data in (*card.pictures, *card.overlays))
         if room < 0:
             break
     return [section for section in found if section.cards]
@@ -130,6 +133,20 @@ def _pictures(run: RunData, finding: Finding) -> list[tuple[str, str]]:
     return [(caption, embedded(levels)) for caption, levels in drawn.items()]
 
 
+def _overlays(run: RunData, finding: Finding) -> list[tuple[str, str]]:
+    """Each model's answer on the finding. A lone model's is set beside its own on the seed."""
+    inputs = input_type(run.form)
+    if not inputs.drawable or not any(part.is_spatial for part in run.task.parts):
+        return []
+    found = inputs.draw(run.input(finding))
+    names = [model.name for model in run.info.models]
+    drawn = [(name, overlaid(found, run.task, finding.predictions, place)) for place, name in enumerate(names)]
+    if len(names) == 1:
+        on_seed = overlaid(inputs.draw(run.seed(finding)), run.task, finding.seed_predictions, 0)
+        drawn = [("on the seed", on_seed), ("on the finding", drawn[0][1])]
+    return [(caption, data) for caption, data in drawn if data]
+
+
 def _card(run: RunData, finding: Finding) -> Card:
     changes = [
         [c.feature[:_LONGEST_NAME], str(c.before)[:_LONGEST_VALUE], str(c.after)[:_LONGEST_VALUE]]
@@ -139,7 +156,9 @@ def _card(run: RunData, finding: Finding) -> Card:
         changes.append([f"and {len(finding.changes or ()) - _CHANGES:,} more", "", ""])
     folder = str(run.folder or "RUN")
     command = shlex.join(["dxonnx", "replay", "./" * folder.startswith("-") + folder, "--finding", finding.id])
-    return Card(finding, _facts(finding, run), _pictures(run, finding), changes, _answers(finding, run), command)
+    facts = _facts(finding, run)
+    pictures = _pictures(run, finding)
+    return Card(finding, facts, pictures, changes, _answers(finding, run), command, _overlays(run, finding))
 
 
 def _facts(finding: Finding, run: RunData) -> str:

@@ -10,10 +10,12 @@ from dxonnx.inputs.types import input_type
 from dxonnx.junit import Case
 from dxonnx.reports.blocks import Block, Table, Verdict, percent
 from dxonnx.reports.junit import gate_case
+from dxonnx.reports.overlays import overlaid
 from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded
 from dxonnx.reports.summary import gate_table, task_sentences
 from dxonnx.runs.diff_records import CopyDiff, DiffResult, WorstSeed
+from dxonnx.runs.stored_task import stored_task
 from dxonnx.text import counted
 
 _GRADES = {
@@ -23,6 +25,7 @@ _GRADES = {
     "unknown": "could not be compared with {}",
 }
 _SEEDS_IN_THE_SUMMARY = 3
+_ROLES = ("original", "copy")
 
 
 def verdict(result: DiffResult) -> Verdict:
@@ -59,6 +62,10 @@ def remarks(result: DiffResult) -> Iterator[str]:
         if not gate.passed:
             yield f"{gate.name}: {gate.detail}."
     for copy in result.copies:
+        for each in copy.outputs:
+            if (own := each.by_pieces) and own.seeds and not each.equal:
+                share = f"{percent(own.agreement)} ({' to '.join(map(percent, own.interval))})"
+                yield f"On average, {copy.name} and the original agree on {share} of a seed's {own.pieces}."
         yield f"The tolerance for {copy.name} is {copy.tolerance:g}: {copy.tolerance_source}."
     yield "An error is the root mean square difference, over the original's spread across the seeds."
 
@@ -90,15 +97,21 @@ def diff_cases(result: DiffResult) -> list[Case]:
 class Gallery:
     copy: CopyDiff
     output: str
-    seeds: list[tuple[WorstSeed, str]]
-    """Each with its picture, where the input type has one."""
+    seeds: list[tuple[WorstSeed, str, list[tuple[str, str]]]]
+    """Each with its picture, where the input type has one, and with both answers drawn over it, where they can be."""
 
 
 def diff_page(result: DiffResult, seeds: Seeds) -> str:
     kind = input_type(seeds.form)
 
-    def picture(seed: WorstSeed) -> str:
-        return embedded(kind.draw(seeds.take(np.array([seed.seed_index]))[0])) if kind.drawable else ""
+    tasks = {info.output: stored_task(info) for info in result.tasks}
+
+    def shown(seed: WorstSeed, output: str) -> tuple[WorstSeed, str, list[tuple[str, str]]]:
+        if not kind.drawable:
+            return seed, "", []
+        levels = kind.draw(seeds.take(np.array([seed.seed_index]))[0])
+        drawn = [(name, overlaid(levels, tasks[output], seed.answers, place)) for place, name in enumerate(_ROLES)]
+        return seed, embedded(levels), [(name, data) for name, data in drawn if data]
 
     return render(
         "diff.html",
@@ -107,7 +120,7 @@ def diff_page(result: DiffResult, seeds: Seeds) -> str:
         sentences=[*task_sentences(result.tasks), *remarks(result)],
         tables=[output_table(result), gate_table(result.gates)],
         galleries=[
-            Gallery(copy, each.output, [(seed, picture(seed)) for seed in each.worst_seeds])
+            Gallery(copy, each.output, [shown(seed, each.output) for seed in each.worst_seeds])
             for copy in result.copies
             for each in copy.outputs
             if each.worst_seeds and not each.equal

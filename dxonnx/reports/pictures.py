@@ -15,12 +15,12 @@ _LARGEST_EXACT = 64
 _JPEG_QUALITY = 85
 
 
-def embedded(levels: Array) -> str:
+def embedded(levels: Array, side: int = _SIDE) -> str:
     """A data URL of `(height, width, 1 or 3)` levels from 0 to 255."""
     pixels = np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     kind = "png" if max(image.size) <= _LARGEST_EXACT else "jpeg"
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((side, side))
     buffer = io.BytesIO()
     image.save(buffer, kind, quality=_JPEG_QUALITY)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -7,6 +7,7 @@ from pydantic import Field
 from dxonnx.runs.records import GateResult, Prediction, Record, RuntimeInfo, TaskInfo
 
 Precision = Literal["full", "half", "int8"]
+COUNTED_LEVELS = 50
 
 
 class WorstSeed(Record):
@@ -19,6 +20,16 @@ class WorstSeed(Record):
     """The original's and the copy's."""
     shown: list[str]
     """The same in words."""
+
+
+class PieceAgreement(Record):
+    """For answers made of many pieces, such as boxes: the share of a seed's that both models have, on average."""
+
+    pieces: str
+    seeds: int
+    """Those on which either model has any."""
+    agreement: float | None
+    interval: tuple[float, float]
 
 
 class OutputDiff(Record):
@@ -43,6 +54,9 @@ class OutputDiff(Record):
     worst_channel: int | None
     equal: bool
     worst_seeds: list[WorstSeed]
+    by_pieces: PieceAgreement | None = None
+    score_levels: list[int] | None = None
+    """For boxes: how many distinct scores the original and the copy give, counted up to `COUNTED_LEVELS`."""
 
 
 class CopyDiff(Record):

@@ -36,10 +36,10 @@ def task_of(info: RunInfo) -> Task:
         class_names=info.class_names,
         oracle=info.section("oracle"),
     )
-    return combine([_stored(each) for each in info.tasks or [only]], len(info.models))
+    return combine([stored_task(each) for each in info.tasks or [only]], len(info.models))
 
 
-def _stored(info: TaskInfo) -> Task:
+def stored_task(info: TaskInfo) -> Task:
     if info.task not in TASKS:
         raise RunError(f"The run's task is {info.task!r}, which this dxonnx doesn't have.", "Upgrade dxonnx.")
     given = Origin("run.json").validate(OracleSettings, info.oracle)

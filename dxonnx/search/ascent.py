@@ -143,6 +143,9 @@ class Ascent(Attack[State]):
 
     def advance(self, batch: State) -> None:
         x = self.constraint.apply(batch.seeds, batch.moves).requires_grad_()
+        if self.context.follows(self.constraint):
+            followed = self.tools.verifier.reference(self.constraint, batch.index, batch.moves)
+            batch.reference = self.context.on_device(followed)
         last = x.is_cpu and bool((batch.steps_left <= 1).all())
         with self.tools.usage.in_torch():
             with torch.enable_grad():

@@ -67,6 +67,11 @@ class SearchContext:
         able = self.with_gradients
         return [place for place in able if place == self.task.target] or able
 
+    def follows(self, constraint: Constraint) -> bool:
+        """Whether the seeds' answers count in a verdict, and have to move with the pixels under this constraint."""
+        held_to_seeds = len(self.torch_models) == 1 or self.task.target is not None
+        return held_to_seeds and constraint.moves_pixels and any(part.is_spatial for part in self.task.parts)
+
     def torch_model(self, place: int) -> TorchModel:
         torch_model = self.torch_models[place]
         assert torch_model is not None

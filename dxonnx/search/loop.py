@@ -141,7 +141,9 @@ class Loop:
         moves = batch.candidates if everyone else batch.candidates[rows]
         index = batch.index[rows]
         inputs = self._context.stored(attack.constraint.apply(seeds, moves))
-        candidates = Candidates(index, moves, inputs, self._tools.verifier.judge(index, inputs))
+        verifier = self._tools.verifier
+        verdicts = verifier.judge(index, inputs, verifier.reference(attack.constraint, index, moves))
+        candidates = Candidates(index, moves, inputs, verdicts)
         settled = attack.settle(batch, rows, candidates)
         if attack.follow_up and settled.handed_on.any():
             queue = handed.setdefault(attack.follow_up, [])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from dxonnx.constraints.base import Constraint
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
@@ -59,10 +60,21 @@ class Verifier:
         self._jitter = 2 * max(model.jitter for model in context.model_set.models)
         self._warned_of: set[int] = set()
 
-    def judge(self, indexes: Array, inputs: Array, are_seeds: bool = False) -> Verdicts:
-        """The runtimes' verdicts. Those that another batch could undo are taken from each input alone."""
+    def reference(self, constraint: Constraint, indexes: Array, moves: Tensor) -> Array:
+        """What is remembered of the seeds, with any boxes and masks where the moves take them."""
         context = self._context
-        reference = None if are_seeds else self._predictions.reference[indexes]
+        reference: Array = self._predictions.reference[indexes]
+        if not context.follows(constraint):
+            return reference
+        witnesses = map(constraint.witness, context.seeds.take(indexes), moves.cpu().numpy())
+        return context.task.followed(reference, list(map(constraint.motion, witnesses)))
+
+    def judge(self, indexes: Array, inputs: Array, reference: Array | None) -> Verdicts:
+        """The runtimes' verdicts, on seeds if there is no `reference`.
+
+        Those that another batch could undo are taken from each input alone.
+        """
+        context = self._context
         scores = context.model_set.scores(inputs, context.extras(indexes))
         verdicts = context.task.judge(scores, reference)
         thin = np.flatnonzero(context.task.thin(verdicts, self._jitter))
@@ -94,6 +106,7 @@ class Verifier:
                     index,
                     candidates.verdicts,
                     row,
+                    self.reference(constraint, candidates.index[[row]], candidates.moves[row : row + 1]),
                     id=f"{index:06d}-{progress.id}" + (f"-r{progress.cycle}" if progress.cycle else ""),
                     origin="generated",
                     constraint=constraint.kind,
@@ -110,7 +123,7 @@ class Verifier:
 
     def untouched(self, index: int, verdicts: Verdicts, row: int) -> Finding:
         """For a seed that the models disagree on as it is."""
-        return self._finding(index, verdicts, row, id=f"{index:06d}-seed", origin="seed")
+        return self._finding(index, verdicts, row, None, id=f"{index:06d}-seed", origin="seed")
 
     def label(self, index: int) -> Label | None:
         labels = self._context.model_set.labels
@@ -123,11 +136,10 @@ class Verifier:
             self._warned_of.add(progress.id)
             self._on_event(Caution(f"{progress.constraint.kind}: a candidate was dropped by the rule check: {fault}."))
 
-    def _finding(self, index: int, verdicts: Verdicts, row: int, **fields: Any) -> Finding:
+    def _finding(self, index: int, verdicts: Verdicts, row: int, reference: Array | None, **fields: Any) -> Finding:
         context = self._context
         scores = verdicts.scores[row]
         margin = None if verdicts.non_finite[row] else float(verdicts.margin[row])
-        reference = self._predictions.reference[[index]] if fields["origin"] == "generated" else None
         return Finding(
             kind="non_finite" if margin is None else "disagreement",
             output=context.task.disagreeing_output(verdicts.scores[row : row + 1], reference),

@@ -16,6 +16,7 @@ from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
 from dxonnx.tasks.head import Head, OutputSample
+from dxonnx.tasks.overlay import Overlay
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -140,6 +141,10 @@ class Task(ABC):
     """Whether a search goes on past the first disagreement, and keeps the deepest."""
     metric: ClassVar[str] = "mean squared error"
     """What `evaluate` measures."""
+    is_spatial: ClassVar[bool] = False
+    """Whether an answer says where things are in an image, and so has to move when its pixels do."""
+    pieces: ClassVar[str | None] = None
+    """What one answer is made of, where it has so many parts that one of them nearly always hangs on rounding."""
 
     threshold: float
     """The margin from which a disagreement is a finding."""
@@ -235,6 +240,10 @@ class Task(ABC):
         """What to remember of seeds, batch first."""
         return scores
 
+    def followed(self, reference: Array, motions: Sequence[Array | None]) -> Array:
+        """What the seeds' answers become where their pixels move, each by its `Constraint.motion`."""
+        return reference
+
     def searchable(self, scores: Array, reference: Array) -> Array:
         """Which seeds a search may start from, if the models agree on them."""
         return np.ones(len(scores), bool)
@@ -262,6 +271,14 @@ class Task(ABC):
     def noise(self, scores: Array) -> Array:
         """From `(batch, 2, width)`, how far apart each row's scores lie, in the units of the margin."""
         return np.zeros(len(scores))
+
+    def pieces_kept(self, scores: Array) -> Array:
+        """From `(batch, 2, width)`, the share of each row's `pieces` that both have. NaN where neither has any."""
+        return np.full(len(scores), np.nan)
+
+    def thresholded(self, scores: Array) -> Array:
+        """Of one model's `(batch, width)`, the probabilities that a user will hold to a threshold of their own."""
+        return np.zeros(0)
 
     def clearly_differ(self, margin: Array, noise: float) -> Array:
         """Which disagreements are too deep to put down to rounding, given the typical seed's `noise`."""
@@ -392,6 +409,10 @@ class Task(ABC):
     @abstractmethod
     def differ(self, first: Answer, second: Answer) -> bool:
         """Whether two saved answers disagree."""
+
+    def overlay(self, answers: Sequence[Answer], model: int) -> Overlay | None:
+        """From the models' saved answers on one input, what to draw over it for one of them."""
+        return None
 
     def change(self, before: Sequence[Answer], after: Sequence[Answer]) -> tuple[Answer, Answer] | None:
         """The seed's answer and the one that differs from it, where findings can be grouped by those."""

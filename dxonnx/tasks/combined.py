@@ -16,6 +16,7 @@ from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
 from dxonnx.tasks.base import Answer, Clue, Direction, Fit, Label, LabelScores, ObjectiveValue, Rivals, Task, Verdicts
 from dxonnx.tasks.head import OutputSample
+from dxonnx.tasks.overlay import Overlay
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -144,6 +145,10 @@ class Combined(Task):
     def reference(self, scores: Array) -> Array:
         return np.hstack([task.reference(own).reshape(len(own), -1) for task, own in self._each(scores)], dtype=float)
 
+    def followed(self, reference: Array, motions: Sequence[Array | None]) -> Array:
+        each = (task.followed(self._reference(part, reference), motions) for part, task in enumerate(self.tasks))
+        return np.hstack([own.reshape(len(own), -1) for own in each], dtype=reference.dtype)
+
     def searchable(self, scores: Array, reference: Array) -> Array:
         return self.main.searchable(*self._main(scores, reference))
 
@@ -244,6 +249,11 @@ class Combined(Task):
         if not (isinstance(first, dict) and isinstance(second, dict)):
             return bool(first != second)
         return any(task.differ(first.get(task.choice.output), second.get(task.choice.output)) for task in self.tasks)
+
+    def overlay(self, answers: Sequence[Answer], model: int) -> Overlay | None:
+        """Of the first output that has one."""
+        each = (task.overlay([own[task.choice.output] for own in answers], model) for task in self.tasks)
+        return next(filter(None, each), None)
 
     def depths(self) -> list[float]:
         """The outputs' margins share no scale."""

@@ -2,119 +2,101 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from dxonnx.config.settings import OutputKind
 from dxonnx.config.task_settings import DetectionSettings, OracleSettings
-from dxonnx.errors import ModelError
+from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Fit, Weight
-from dxonnx.tasks.boxes import corners, overlaps, suppress
-from dxonnx.tasks.class_head import are_shares
+from dxonnx.tasks import box_objectives, boxes
+from dxonnx.tasks.base import Answer, Clue, Direction, Fit, ObjectiveValue, Verdicts, Weight
+from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, PROPOSALS, RIVAL, SCORE, AnchorHead, BoxHead
+from dxonnx.tasks.box_layouts import read_head, table_of
+from dxonnx.tasks.box_motion import are_excused, follow
 from dxonnx.tasks.classes import own_names
-from dxonnx.tasks.head import Head, OutputSample, TorchHead, blank_if_not_finite
-from dxonnx.tasks.outputs import balanced, common_width
+from dxonnx.tasks.head import Head, OutputSample
+from dxonnx.tasks.outputs import common_width
+from dxonnx.tasks.overlay import DrawnBox, Overlay
 from dxonnx.tasks.pairwise import PairwiseTask
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.converters import Node
-
-_BOX = 4
-_MOST_BOXES = 100
-"""After suppression, as in COCO's evaluation."""
-_SAVED_BOXES = 20
-
-
-def _layout(sample: OutputSample) -> Array | None:
-    """`(anchors, values)`: where in the output each anchor's box and then its probabilities lie."""
-    if sample.shape is None or len(sample.shape) != 2 or not sample.floats:
-        return None
-    places = np.arange(sample.raw.shape[1]).reshape(sample.shape)
-    options = [each for each in sorted((places, places.T), key=len, reverse=True) if each.shape[1] > _BOX]
-    return next((each for each in options if are_shares(sample.finite[:, each[:, _BOX:]])), None)
+_USUAL_THRESHOLD = 0.25
+_USUAL_NMS_IOU = 0.45
+"""YOLO's own."""
+_SAVED_BOXES = 30
+_NAMED_BOXES = 3
 
 
-@dataclass(frozen=True, eq=False)
-class YoloHead(Head):
-    """Gives `(anchors, 4 + classes)`, flat: a box's centre and size, and then each class's probability."""
-
-    places: Array
-    objectness: bool
-    """Whether the first probability is that of any object, by which the others are multiplied."""
-    kind: OutputKind = "probs"
-
-    @property
-    def classes(self) -> int:
-        return int(self.places.shape[1] - _BOX - self.objectness)
-
-    def scores(self, raw: Array, model: str) -> Array:
-        anchors = blank_if_not_finite(raw.astype(np.float64))[:, self.places]
-        if self.objectness:
-            anchors = np.concatenate([anchors[..., :_BOX], anchors[..., _BOX + 1 :] * anchors[..., [_BOX]]], axis=2)
-        return anchors.reshape(len(raw), -1)
-
-    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
-        import torch
-
-        def scores(values: Tensor) -> Tensor:
-            anchors = values[:, constant(self.places)]
-            if self.objectness:
-                anchors = torch.cat([anchors[..., :_BOX], anchors[..., _BOX + 1 :] * anchors[..., [_BOX]]], dim=2)
-            return anchors.flatten(1)
-
-        return TorchHead(output, scores)
+def _filled(own: DetectionSettings, samples: Sequence[OutputSample], heads: Sequence[BoxHead]) -> DetectionSettings:
+    """A model that chooses its boxes itself hides the rest, so all are held to the strictest such model's limits."""
+    limits = [sample.file.box_limits for sample in samples if sample.holds == "listed boxes"]
+    threshold = max([own.score_threshold or _USUAL_THRESHOLD, *(each.score or 0 for each in limits)])
+    if own.min_margin >= min(threshold, 1 - threshold):
+        problem = f"No score can be {own.min_margin:g} clear of the threshold of {threshold:g} on both sides."
+        raise ConfigError(problem, "Lower `min_margin`, or move `score_threshold`.")
+    overlapping = any(isinstance(head, AnchorHead) and not _predicts_a_set(head) for head in heads)
+    iou = min((each.iou for each in limits if each.iou), default=_USUAL_NMS_IOU if overlapping else 1.0)
+    counts = [head.classes if isinstance(head, AnchorHead) else None for head in heads]
+    classes = common_width(samples, counts, "classes") or own.classes
+    return own.model_copy(update={"score_threshold": threshold, "nms_iou": own.nms_iou or iou, "classes": classes})
 
 
-def _head(sample: OutputSample, first: OutputSample, classes: int | None) -> YoloHead:
-    """A copy may be too broken to show its layout, so one of the first model's shape is read as that is."""
-    places = _layout(first if sample.shape == first.shape else sample)
-    if places is None:
-        problem = f"The output {sample.name!r} of {sample.file.name}, of shape {sample.shape}, holds no boxes."
-        raise ModelError(problem, "A detector gives each anchor's centre and size, and then probabilities.")
-    classes = classes or len(sample.file.class_names or ())
-    # YOLOv5 lists anchor by anchor, with objectness. YOLOv8 lists value by value, without.
-    anchor_by_anchor = places[0, 1] == 1 and places.shape[1] > _BOX + 1
-    return YoloHead(places, places.shape[1] == _BOX + 1 + classes if classes else bool(anchor_by_anchor))
+def _predicts_a_set(head: AnchorHead) -> bool:
+    """DETR and its kin give one query to each object, in no fixed order, and need no suppression."""
+    return head.kind == "logits" and head.background != 0
+
+
+def _aligned(heads: Sequence[BoxHead]) -> list[AnchorHead]:
+    """The heads, if all have the same anchors in one order."""
+    fixed = [
+        replace(head, aligned=True) for head in heads if isinstance(head, AnchorHead) and not _predicts_a_set(head)
+    ]
+    return fixed if len(fixed) == len(heads) and len({(head.anchors, head.frame) for head in fixed}) == 1 else []
 
 
 @dataclass(frozen=True, kw_only=True)
 class Detection(PairwiseTask):
     """The margin is the lesser of how sure one model is of a box, and how far the other is from having it.
 
-    A box is matched against the other model's anchors before suppression, so a tie in that is no finding.
+    Boxes are matched one to one with the other model's proposals before suppression, so a tie in that is no finding.
     """
 
     name = "detection"
     margin_name = "margin"
+    is_spatial = True
+    pieces = "boxes"
 
     own: DetectionSettings
     names: tuple[str, ...] | None
+    anchor_width: int = field(default=1, compare=False)
+    """How many of `Head.values` an anchor has, where those come anchor by anchor."""
 
     @classmethod
     def recognise(cls, sample: OutputSample) -> Clue | None:
-        places = _layout(sample) if sample.image_size else None
-        if places is None or sample.ending == "Softmax":
+        if sample.holds:
+            return Clue(Weight.GRAPH, f"it holds {sample.holds}", certain=True)
+        found = table_of(sample) if sample.image_size else None
+        if found is None or sample.ending == "Softmax":
             return None
-        if sample.finite[:, places[:, :_BOX]].max() > 1:
+        if found[0][..., :BOX].max() > 1:
             return Clue(Weight.VALUES, "it has a box and probabilities for each anchor")
         return Clue(Weight.NAME, "of its name and shape") if sample.is_named("output0", "det", "box") else None
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
         own = given.detection or DetectionSettings()
-        heads = [_head(sample, samples[0], own.classes) for sample in samples]
-        classes = common_width(samples, [head.classes for head in heads], "classes") or 0
-        anchors = common_width(samples, [len(head.places) for head in heads], "anchors") or 0
-        filled = OracleSettings(detection=own.model_copy(update={"classes": classes}))
-        return Fit(
-            cls.stored(filled, own.min_margin, anchors * (_BOX + classes), own_names(samples[0], classes)), heads
-        )
+        heads = [read_head(sample, samples[0], own.classes) for sample in samples]
+        own = _filled(own, samples, heads)
+        names = own_names(samples[0], own.classes)
+        task = cls.stored(OracleSettings(detection=own), own.min_margin, PROPOSALS * COLUMNS, names)
+        if aligned := _aligned(heads):
+            return Fit(replace(task, anchor_width=BOX + aligned[0].classes), aligned)
+        return Fit(task, heads)
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
@@ -129,75 +111,117 @@ class Detection(PairwiseTask):
         return self.names
 
     @property
-    def _values(self) -> int:
-        return _BOX + (self.own.classes or 1)
+    def _bar(self) -> float:
+        return self.own.score_threshold or _USUAL_THRESHOLD
 
     def summarise(self, scores: Array) -> Array:
         return scores.astype(np.float32)
 
-    def _detect(self, anchors: Array) -> Array:
-        """The places of the anchors that are left after the threshold and suppression."""
-        best = anchors[:, _BOX:].max(axis=1)
-        above = np.flatnonzero(best >= self.own.score_threshold)
-        classes = anchors[above, _BOX:].argmax(axis=1)
-        kept = suppress(corners(anchors[above, :_BOX]), best[above], classes, self.own.nms_iou, _MOST_BOXES)
-        return np.asarray(above[kept])
+    def thin(self, verdicts: Verdicts, jitter: float) -> Array:
+        """An overlap may hang on rounding, however deep the margin."""
+        return verdicts.found
 
-    def _sureness(self, probabilities: Array) -> Array:
-        """For each anchor and class: how far it is ahead of both the threshold and the anchor's other classes."""
-        padded = np.pad(probabilities, ((0, 0), (0, 1)), constant_values=self.own.score_threshold)
-        second, best = np.partition(padded, -2, axis=1)[:, -2:].T
-        return np.asarray(probabilities - np.where(probabilities == best[:, None], second[:, None], best[:, None]))
+    def _sureness(self, proposals: Array) -> Array:
+        """How far each is ahead of both the threshold and its box's other classes."""
+        return np.asarray(proposals[:, SCORE] - proposals[:, RIVAL].clip(self._bar))
 
-    def _unmatched(self, sure: Array, other: Array) -> float:
-        """The margin of the box of `sure` that `other` is furthest from having."""
-        found = sure[self._detect(sure)]
-        if not len(found):
-            return float(sure[:, _BOX:].max() - self.own.score_threshold)
-        classes = found[:, _BOX:].argmax(axis=1)
-        matches = overlaps(corners(found[:, :_BOX]), corners(other[:, :_BOX])) >= self.own.iou_threshold
-        near = matches.any(axis=0)
-        held = np.where(matches[:, near], self._sureness(other[near, _BOX:])[:, classes].T, -1).max(axis=1, initial=-1)
-        return float(np.minimum(self._sureness(found[:, _BOX:]).max(axis=1), -held).max())
+    def _detect(self, proposals: Array) -> Array:
+        """Those that are left after the threshold and suppression, the best first."""
+        above = proposals[(self._sureness(proposals) >= 0) & (proposals[:, CLASS] >= 0)]
+        return above[boxes.suppress(above[:, :BOX], above[:, SCORE], above[:, CLASS], self.own.nms_iou or 1.0)]
+
+    def _margins(self, found: Array, other: Array) -> Array:
+        """For each box that one model has `found`, under the matching that leaves the fewest of them findings."""
+        from scipy.optimize import linear_sum_assignment
+
+        # A box that isn't among the other's proposals may score as much as the last of them.
+        absent = other[:, SCORE].min() - self._bar
+        near = other[np.isin(other[:, CLASS], found[:, CLASS]) & (self._sureness(other) > absent)]
+        matches = boxes.overlaps(found[:, :BOX], near[:, :BOX]) >= self.own.iou_threshold
+        matches &= found[:, [CLASS]] == near[:, CLASS]
+        held = np.where(matches, self._sureness(near), absent)[:, matches.any(axis=0)]
+        held = np.pad(held, ((0, 0), (0, len(found))), constant_values=absent)
+        margins = np.minimum(self._sureness(found)[:, None], -held)
+        chosen = margins[linear_sum_assignment(margins + 2 * len(found) * self.deep_enough(margins))]
+        return np.where(are_excused(found, other), np.minimum(chosen, 0), chosen)
+
+    def _both_ways(self, first: Array, second: Array) -> Array:
+        """From two models' summaries of one input, the margins of the boxes of both."""
+        first = first.reshape(-1, COLUMNS)
+        second = second.reshape(-1, COLUMNS)
+        return np.concatenate([self._margins(self._detect(first), second), self._margins(self._detect(second), first)])
 
     def distance(self, first: Array, second: Array) -> Array:
-        pairs = zip(*(each.reshape(len(each), -1, self._values) for each in (first, second)), strict=True)
-        return np.array([max(self._unmatched(a, b), self._unmatched(b, a)) for a, b in pairs])
+        """Without any box, it tells how far the likeliest is from the threshold."""
+        likeliest = np.maximum(first[:, SCORE::COLUMNS].max(axis=1), second[:, SCORE::COLUMNS].max(axis=1))
+        each = [self._both_ways(*pair) for pair in zip(first, second, strict=True)]
+        return np.array([max(own, default=min(best - self._bar, 0)) for own, best in zip(each, likeliest, strict=True)])
 
-    def _probabilities(self, scores: Tensor) -> Tensor:
-        return scores.reshape(len(scores), -1, self._values)[..., _BOX:].flatten(1)
+    def pieces_kept(self, scores: Array) -> Array:
+        each = [self._both_ways(*pair) for pair in self.summarise(scores)]
+        return np.array([1 - self.deep_enough(own).mean() if len(own) else np.nan for own in each])
+
+    def thresholded(self, scores: Array) -> Array:
+        return scores[:, SCORE::COLUMNS]
+
+    def follow(self, summary: Array, motion: Array) -> Array:
+        return follow(summary.reshape(-1, COLUMNS), motion, self._bar).ravel()
 
     def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        """At the anchor and class where the mover is nearest to having a box that the other lacks."""
-        above = self._probabilities(mover) - self.own.score_threshold
-        below = self.own.score_threshold - self._probabilities(other)
-        nearest = above.minimum(below).argmax(dim=1, keepdim=True)
-        # In margins, since `balanced` shares its push out over a difference of about 1.
-        return balanced(above.gather(1, nearest) / self.threshold, below.gather(1, nearest) / self.threshold)[:, 0]
+        return box_objectives.toward_unmatched(*map(box_objectives.best_of, (mover, other)), self._bar, self.own)
+
+    def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
+        """A lone model gains a box on its seed in one direction, and loses one in the other."""
+        if direction.other in scores:
+            return super().push_apart(scores, direction, reference)
+        own = scores[direction.mover]
+        seed = reference[:, direction.mover].to(own.dtype)
+        value = self.separation(own, seed, seed) if direction.other > 0 else self.separation(seed, own, seed)
+        return ObjectiveValue(value, self._gap(scores, direction, reference))
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        """For the seed's likeliest box, whether or not that is above the threshold."""
-        best, place = self._probabilities(reference[:, 0]).max(dim=1, keepdim=True)
-        return (self._probabilities(scores).gather(1, place) * (2 * (best >= self.own.score_threshold) - 1))[:, 0]
+        """For the seed's likeliest box, or against it where that is below the threshold."""
+        likeliest = box_objectives.best_of(reference[:, 0].to(scores.dtype), 1)
+        lead = box_objectives.held(likeliest, box_objectives.best_of(scores), self._bar, self.own)
+        return (lead.sigmoid() * (2 * (likeliest[..., SCORE] >= self._bar) - 1))[:, 0]
 
     def channels(self, count: int) -> Array:
-        return np.asarray(np.arange(count) % self._values)
+        return np.asarray(np.arange(count) % self.anchor_width)
 
     def shares_a_scale(self, head: Head) -> Array:
-        return np.asarray(np.arange(self._values) >= _BOX)
+        return np.asarray(np.arange(self.anchor_width) >= BOX)
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        """`boxes` has the best ones' left, top, right, bottom, score and class."""
-        anchors = summaries[model].reshape(-1, self._values).astype(np.float64)
-        found = anchors[self._detect(anchors)]
-        scores = found[:, _BOX:]
-        boxes = np.column_stack([corners(found[:, :_BOX]), scores.max(axis=1), scores.argmax(axis=1)])
-        return {"count": len(found), "boxes": boxes[:_SAVED_BOXES].round(3).tolist()}
+        """`boxes` has corners, score and class. It starts with the `unmatched` ones, which another model lacks."""
+        proposals = summaries.reshape(len(summaries), -1, COLUMNS)
+        found = self._detect(proposals[model])
+        unmatched = np.zeros(len(found), bool)
+        for other in np.delete(proposals, model, axis=0):
+            unmatched |= self.deep_enough(self._margins(found, other))
+        saved = found[np.argsort(~unmatched, kind="stable")[:_SAVED_BOXES], :RIVAL].astype(np.float64)
+        return {"count": len(found), "unmatched": int(unmatched.sum()), "boxes": saved.round(3).tolist()}
+
+    def _caption(self, box: Sequence[float]) -> str:
+        label = int(box[CLASS])
+        return f"{self.names[label] if self.names and label < len(self.names) else label} ({box[SCORE]:.0%})"
 
     def describe(self, answer: Mapping[str, Answer]) -> str:
-        best = [f"{self.names[int(c)] if self.names else int(c)} ({score:.0%})" for *_, score, c in answer["boxes"][:3]]
-        count = f"{answer['count']} box{'' if answer['count'] == 1 else 'es'}"
-        return f"{count}: {', '.join(best)}{', …' * (answer['count'] > len(best))}" if best else "no box"
+        count = answer["count"]
+        if not count:
+            return "no box"
+        named = [self._caption(box) for box in answer["boxes"][:_NAMED_BOXES]]
+        named = [text + " unmatched" * (place < answer["unmatched"]) for place, text in enumerate(named)]
+        return f"{count} box{'es' * (count > 1)}: {', '.join(named)}{', …' * (count > len(named))}"
+
+    def overlay(self, answers: Sequence[Answer], model: int) -> Overlay:
+        answer = answers[model]
+        drawn = []
+        for place, box in enumerate(answer["boxes"][:_SAVED_BOXES]):
+            left, top, right, bottom = map(float, box[:BOX])
+            drawn.append(
+                DrawnBox((left, top, right, bottom), int(box[CLASS]), self._caption(box), place < answer["unmatched"])
+            )
+        return Overlay(boxes=drawn)
 
     def loosen(self) -> str | None:
         return "--min-margin"

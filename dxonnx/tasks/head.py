@@ -6,11 +6,12 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from dxonnx.config.settings import OutputKind, OutputSettings
+from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.file import ModelFile, TensorSpec
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from dxonnx.converters import Node
+
+Holds = Literal["boxes and scores", "listed boxes"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class OutputSample:
     """Of one seed's values, without axes of size 1. None where it differs from seed to seed."""
     labels: frozenset[str] = frozenset()
     """The seeds' distinct labels, if this is the output that they are for."""
+    holds: Holds | None = None
+    """For a detector's outputs that were made one: what that is a table of."""
+    frame: Frame | None = None
+    """For a model that is fed images."""
 
     @property
     def ending(self) -> str:
@@ -73,8 +80,10 @@ class TorchHead:
     """Where in a model's torch graph the scores are taken from, and how."""
 
     source: str
-    scores: Callable[[Tensor], Tensor]
+    scores: Callable[..., Tensor]
     """From that tensor as `(batch, values)`. It equals `Head.scores`, up to what the task pays no heed to."""
+    beside: tuple[str, ...] = ()
+    """Further tensors that `scores` takes, after that one."""
 
 
 class Head(ABC):

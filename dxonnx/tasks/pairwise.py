@@ -43,6 +43,17 @@ class PairwiseTask(Task):
     def reference(self, scores: Array) -> Array:
         return self.summarise(np.nan_to_num(scores))
 
+    def follow(self, summary: Array, motion: Array) -> Array:
+        """One model's summary of one seed, after its pixels have moved."""
+        return summary
+
+    def followed(self, reference: Array, motions: Sequence[Array | None]) -> Array:
+        followed = reference.copy()
+        for row, motion in enumerate(motions):
+            if motion is not None:
+                followed[row] = [self.follow(summary, motion) for summary in reference[row]]
+        return followed
+
     def margin(self, scores: Array, reference: Array | None) -> Array:
         summaries = self.summarise(scores)
         count = summaries.shape[1]

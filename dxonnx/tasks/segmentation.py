@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -14,26 +16,28 @@ from dxonnx.config.task_settings import OracleSettings, SegmentationSettings
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.tasks.base import Answer, Clue, Fit, Verdicts, Weight
-from dxonnx.tasks.class_head import are_shares, score_source
+from dxonnx.tasks.class_head import are_shares
 from dxonnx.tasks.classes import own_names
-from dxonnx.tasks.head import Head, OutputSample, TorchHead, blank_if_not_finite
+from dxonnx.tasks.head import Head, OutputSample
+from dxonnx.tasks.mask_head import PLANES, MaskHead, borders, measured_pixels, spaced
 from dxonnx.tasks.outputs import common_width
+from dxonnx.tasks.overlay import Overlay
 from dxonnx.tasks.pairwise import PairwiseTask
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.converters import Node
-
 _FEWEST_SIDE = 8
 _MOST_CLASSES = 256
 _COARSEST = 8
 """A map that is more times smaller than its image than this is likelier to hold features."""
-_FLOOR = 1e-30
 _SHOWN_CLASSES = 4
 _UNSURE = -1
 _SOFTNESS = 1.0
 """In logits. The count of changed pixels is smoothed over this much, so that it has a gradient."""
+_SAVED_SIDE = 96
+"""An answer keeps its mask at no more than this size, for reports. It packs into about a kilobyte."""
+_SAVED_TYPE = np.dtype("<i2")
 
 
 def _class_axis(sample: OutputSample) -> int | None:
@@ -46,54 +50,37 @@ def _class_axis(sample: OutputSample) -> int | None:
     return 2 if any(spec.layout == "nhwc" for spec in sample.file.inputs) else 0
 
 
-@dataclass(frozen=True, eq=False)
-class SegmentationHead(Head):
-    """Gives logits as `(classes, pixels)`, flat. One score a pixel becomes two classes. A map of labels stays."""
-
-    kind: OutputKind
-    places: Array
-    """`(classes, pixels)`: where in the output each value lies."""
-
-    @property
-    def gradient_blocker(self) -> str | None:
-        return "it gives only labels" if self.kind == "label" else None
-
-    def values(self, raw: Array, model: str) -> Array:
-        return raw[:, self.places.reshape(-1)].astype(np.float64)
-
-    def scores(self, raw: Array, model: str) -> Array:
-        scores = blank_if_not_finite(self.values(raw, model))
-        if self.kind in ("sigmoid", "logit"):
-            scores = np.hstack([1 - scores if self.kind == "sigmoid" else 0 * scores, scores])
-        return np.log(scores.clip(_FLOOR)) if self.kind in ("sigmoid", "probs") else scores
-
-    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
-        import torch
-
-        source, kind = score_source(nodes, output, self.kind)
-
-        def logits(values: Tensor) -> Tensor:
-            scores = values[:, constant(self.places).flatten()]
-            if kind in ("sigmoid", "logit"):
-                scores = torch.cat([1 - scores if kind == "sigmoid" else 0 * scores, scores], dim=1)
-            return scores.clamp(min=_FLOOR).log() if kind in ("sigmoid", "probs") else scores
-
-        return TorchHead(source, logits)
+def _kind(sample: OutputSample) -> OutputKind:
+    if sample.settings.output in ("logit", "sigmoid", "label") and _class_axis(sample) is None:
+        return sample.settings.output
+    shares = sample.floats and are_shares(sample.finite)
+    if _class_axis(sample) is not None:
+        return "probs" if shares else "logits"
+    if not sample.floats or sample.ending == "ArgMax":
+        return "label"
+    return "sigmoid" if shares else "logit"
 
 
-def _head(sample: OutputSample) -> SegmentationHead:
+def _head(sample: OutputSample) -> MaskHead:
+    """Its grid is its own pixels, less those of a letterbox's bars."""
     if sample.shape is None or len(sample.shape) not in (2, 3):
         problem = f"The output {sample.name!r} of {sample.file.name} has the shape {sample.shape}, which is no mask."
         raise ModelError(problem, "A mask is (classes, height, width), channels last, or (height, width).")
-    places = np.arange(sample.raw.shape[1]).reshape(sample.shape)
     axis = _class_axis(sample)
-    shares = sample.floats and are_shares(sample.finite)
-    if axis is None:
-        one_score: OutputKind = "sigmoid" if shares else "logit"
-        return SegmentationHead(one_score if sample.floats else "label", places.reshape(1, -1))
-    return SegmentationHead(
-        "probs" if shares else "logits", np.moveaxis(places, axis, 0).reshape(sample.shape[axis], -1)
+    height, width = (size for place, size in enumerate(sample.shape) if place != axis)
+    (_, down), (_, across) = sample.frame.window if sample.frame else ((0, 1), (0, 1))
+    return MaskHead(
+        kind=_kind(sample),
+        own_size=(height, width),
+        channels_last=axis == 2,
+        frame=sample.frame,
+        size=(max(round(height * down), 1), max(round(width * across), 1)),
+        chosen_from_scores=sample.ending == "ArgMax",
     )
+
+
+def _class_count(sample: OutputSample, head: MaskHead) -> int | None:
+    return None if head.kind == "label" else max(sample.raw.shape[1] // math.prod(head.own_size), 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,8 +89,11 @@ class Segmentation(PairwiseTask):
 
     name = "segmentation"
     margin_name = "share of pixels"
+    is_spatial = True
+    pieces = "foreground pixels"
 
-    classes: int
+    classes: int | None
+    size: tuple[int, int]
     sureness: float
     names: tuple[str, ...] | None
 
@@ -114,35 +104,46 @@ class Segmentation(PairwiseTask):
             return None
         axis = _class_axis(sample)
         sides = [size for place, size in enumerate(shape) if place != axis]
-        scales = [(whole or side) / side for whole, side in zip(sample.image_size, sides, strict=True)]
+        image = sample.frame.size if sample.frame else sample.image_size
+        scales = [(whole or side) / side for whole, side in zip(image, sides, strict=True)]
         if min(sides) < _FEWEST_SIDE or not 1 <= min(scales) <= max(scales) <= min(_COARSEST, 1.1 * min(scales)):
             return None
         if sample.is_named("mask", "seg") or (axis is not None and sample.is_named("logit")):
             return Clue(Weight.NAME, "it has scores for each pixel, and of its name")
         if axis is None:
-            binary = sample.ending == "Sigmoid" or not sample.floats
+            binary = sample.ending in ("Sigmoid", "ArgMax") or not sample.floats
             return Clue(Weight.SHAPE, "it has a label or a probability for each pixel") if binary else None
-        picture = shape[axis] == 3 and sample.ending != "Softmax" and sample.finite.min(initial=0) >= 0
+        picture = shape[axis] == 3 and sample.ending != "Softmax" and sample.raw.min(initial=0) >= 0
         return None if picture or shape[axis] > _MOST_CLASSES else Clue(Weight.SHAPE, "it has scores for each pixel")
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
+        """The masks are compared at the finest one's size."""
+        own = given.segmentation or SegmentationSettings()
         heads = [_head(sample) for sample in samples]
-        counts = [2 if head.kind in ("sigmoid", "logit") else len(head.places) for head in heads]
-        classes = common_width(samples, counts, "scores a pixel") or 0
-        pixels = common_width(samples, [head.places.shape[1] for head in heads], "pixels") or 0
-        names = own_names(samples[0], classes) if classes > 1 else None
-        own = (given.segmentation or SegmentationSettings()).model_copy(update={"classes": classes})
-        return Fit(cls.stored(OracleSettings(segmentation=own), own.max_changed_pixels, classes * pixels, names), heads)
+        classes = common_width(samples, list(map(_class_count, samples, heads)), "scores a pixel") or own.classes
+        size = own.size or max((head.size for head in heads), key=math.prod)
+        labels = any(head.kind == "label" for head in heads)
+        filled = OracleSettings(segmentation=own.model_copy(update={"classes": classes, "size": size}))
+        task = cls.stored(filled, own.max_changed_pixels, PLANES * math.prod(size), own_names(samples[0], classes))
+        return Fit(task, [replace(head, size=size, beside_labels=labels) for head in heads])
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
         own = given.segmentation or SegmentationSettings()
-        named = tuple(names) if names else None
-        return cls(threshold=threshold, width=width, classes=own.classes or 1, sureness=own.min_margin, names=named)
+        return cls(
+            threshold=threshold,
+            width=width,
+            classes=own.classes,
+            size=own.size or (1, width // PLANES),
+            sureness=own.min_margin,
+            names=tuple(names) if names else None,
+        )
 
     def settings(self) -> OracleSettings:
-        own = SegmentationSettings(max_changed_pixels=self.threshold, min_margin=self.sureness, classes=self.classes)
+        own = SegmentationSettings(
+            max_changed_pixels=self.threshold, min_margin=self.sureness, classes=self.classes, size=self.size
+        )
         return OracleSettings(segmentation=own)
 
     @property
@@ -154,47 +155,93 @@ class Segmentation(PairwiseTask):
         return np.asarray(verdicts.found & (verdicts.margin < 2 * self.threshold))
 
     def summarise(self, scores: Array) -> Array:
-        if self.classes == 1:
-            return scores.astype(np.int32)
-        logits = scores.reshape(*scores.shape[:2], self.classes, -1)
-        second, best = np.moveaxis(np.partition(logits, -2, axis=2)[:, :, -2:], 2, 0)
-        return np.where(best - second >= self.sureness, logits.argmax(axis=2), _UNSURE).astype(np.int16)
+        first, second, lead = np.moveaxis(scores.reshape(*scores.shape[:2], PLANES, -1), 2, 0)
+        return np.where(np.abs(lead) >= self.sureness, np.where(lead > 0, first, second), _UNSURE).astype(np.int16)
 
     def distance(self, first: Array, second: Array) -> Array:
-        return np.asarray(((first != second) & (first != _UNSURE) & (second != _UNSURE)).mean(axis=1))
+        return np.asarray(_changed(first, second).mean(axis=1))
 
-    def _leads(self, scores: Tensor, seed: Tensor) -> Tensor:
-        """`(batch, pixels)`: how far the seed's class is ahead of the next."""
-        logits = scores.reshape(len(scores), self.classes, -1)
-        own = seed.long().clamp(min=0)[:, None]
-        return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -math.inf).amax(dim=1)
+    def pieces_kept(self, scores: Array) -> Array:
+        """Most pixels are background, which a copy that sees nothing gets right. A tie counts as whatever it gives."""
+        shares = []
+        for first, second in scores.reshape(len(scores), 2, PLANES, -1)[:, :, 0]:
+            background = _commonest(first)
+            foreground = (first != background) | (second != background)
+            shares.append((first == second)[foreground].mean() if foreground.any() else np.nan)
+        return np.array(shares)
+
+    def follow(self, summary: Array, motion: Array) -> Array:
+        """A mask can move only by whole pixels of its own, so its borders are unsure. So is all that comes in."""
+        from scipy.ndimage import affine_transform
+
+        mask = summary.reshape(self.size)
+        height, width = self.size
+        to_shares = np.array([[0, 1 / width, 0.5 / width], [1 / height, 0, 0.5 / height], [0, 0, 1]])
+        back = np.linalg.inv(to_shares) @ np.linalg.inv(np.vstack([motion, [0, 0, 1]])) @ to_shares
+        inner = np.where(borders(mask), _UNSURE, mask)
+        return np.asarray(affine_transform(inner, back, order=0, mode="grid-constant", cval=_UNSURE)).ravel()
+
+    def _holds(self, scores: Tensor, seed: Tensor) -> Tensor:
+        """`(batch, pixels)`, from 0 to 1: softly, whether each pixel has the seed's class."""
+        first, _, lead = scores.reshape(len(scores), PLANES, -1).unbind(dim=1)
+        # A class that is not among the best two is at least as far behind as the second.
+        return (lead.where(first == seed, -lead) / _SOFTNESS).sigmoid()
 
     def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        """A soft count of the pixels at which the mover has left the class that the other gives."""
-        kept = other.detach().reshape(len(other), self.classes, -1).argmax(dim=1)
-        depth = (-self._leads(mover, kept)).minimum(self._leads(other, kept))
-        return ((depth - self.sureness) / _SOFTNESS).sigmoid().mean(dim=1)
+        """A soft count of the pixels at which the mover has left the seed's class, and the other has not."""
+        return ((1 - self._holds(mover, seed)) * self._holds(other, seed) * (seed != _UNSURE)).mean(dim=1)
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
         seed = reference[:, 0]
-        return ((self._leads(scores, seed) / _SOFTNESS).sigmoid() * (seed != _UNSURE)).mean(dim=1)
+        return (self._holds(scores, seed) * (seed != _UNSURE)).mean(dim=1)
 
     def channels(self, count: int) -> Array:
-        return np.asarray(np.arange(count) // (self.width // self.classes))
+        return np.asarray(np.arange(count) // measured_pixels(self.size))
 
     def shares_a_scale(self, head: Head) -> bool:
-        return head.kind in ("probs", "sigmoid")
+        """A class that the seeds never show hardly varies, and its error matters only beside the others'."""
+        return True
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        labels, counts = np.unique(summaries[model][summaries[model] != _UNSURE], return_counts=True)
+        """`mask` is a small copy, as 16-bit classes row by row, through zlib and base64."""
+        own = summaries[model]
+        labels, counts = np.unique(own[own != _UNSURE], return_counts=True)
         largest = np.argsort(-counts, kind="stable")[:_SHOWN_CLASSES]
-        shares = [[int(labels[at]), round(float(counts[at] / summaries.shape[1]), 4)] for at in largest]
-        return {"classes": shares, "changed": round(float(self.distance(summaries[[0]], summaries[[model]])[0]), 6)}
+        rows, columns = (spaced(side, _SAVED_SIDE) for side in self.size)
+        small = own.reshape(self.size)[rows[:, None], columns].astype(_SAVED_TYPE)
+        return {
+            "classes": [[int(labels[at]), round(float(counts[at] / len(own)), 4)] for at in largest],
+            "changed": round(float(_changed(summaries[0], own).mean()), 6),
+            "mask": base64.b64encode(zlib.compress(small.tobytes())).decode(),
+        }
+
+    def _saved_mask(self, answer: Mapping[str, Answer]) -> Array:
+        shape = [min(side, _SAVED_SIDE) for side in self.size]
+        data = zlib.decompressobj().decompress(
+            base64.b64decode(answer["mask"]), math.prod(shape) * _SAVED_TYPE.itemsize
+        )
+        return np.frombuffer(data, _SAVED_TYPE).reshape(shape)
+
+    def overlay(self, answers: Sequence[Answer], model: int) -> Overlay:
+        masks = [self._saved_mask(answer) for answer in answers if answer is not None]
+        own = self._saved_mask(answers[model])
+        disputed = np.any([_changed(own, other) for other in masks], axis=0)
+        return Overlay(mask=np.where(own == _commonest(masks[0]), _UNSURE, own), disputed=np.asarray(disputed))
 
     def describe(self, answer: Mapping[str, Answer]) -> str:
-        shares = [f"{self.names[label] if self.names else label}: {share:.0%}" for label, share in answer["classes"]]
+        names = dict(enumerate(self.names or ()))
+        shares = [f"{names.get(label, label)}: {share:.0%}" for label, share in answer["classes"]]
         changed = f"; {answer['changed']:.1%} of the pixels unlike the first" if answer["changed"] else ""
         return (", ".join(shares) or "no sure pixel") + changed
 
     def loosen(self) -> str | None:
         return "`max_changed_pixels`"
+
+
+def _changed(first: Array, second: Array) -> Array:
+    return np.asarray((first != second) & (first != _UNSURE) & (second != _UNSURE))
+
+
+def _commonest(mask: Array) -> int:
+    labels, counts = np.unique(mask, return_counts=True)
+    return int(labels[counts.argmax()])

@@ -101,7 +101,7 @@ class ImageType(InputType):
         return np.rint(data.values * 255).astype(self.form.dtype)
 
     def feeding_plan(self, target: ModelInput) -> FeedingPlan:
-        plan = image_plan(self.form.shape, target)
+        plan = image_plan(self.form.shape, target, self.white_level(True) or self.form.high)
         if plan is None:
             raise target.misfit(self.plural, self.form.shape)
         return plan

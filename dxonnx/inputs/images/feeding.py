@@ -4,14 +4,16 @@ import math
 
 import numpy as np
 
-from dxonnx.inputs.feeding import FeedingPlan, ModelInput
+from dxonnx.inputs.feeding import FeedingPlan, Frame, ModelInput
 from dxonnx.inputs.form import Array
 
 _LUMA = np.array([[0.299], [0.587], [0.114]])
 """ITU-R 601's weights, with which Pillow makes grey."""
+BAR_LEVEL = 114
+"""Of 255: the grey that YOLO's letterbox is filled with."""
 
 
-def image_plan(stored: tuple[int, ...], target: ModelInput) -> FeedingPlan | None:
+def image_plan(stored: tuple[int, ...], target: ModelInput, white: float) -> FeedingPlan | None:
     """None where the model can't take such images."""
     asked = target.image_shape or _flat_image(stored, target)
     if asked is None:
@@ -19,11 +21,22 @@ def image_plan(stored: tuple[int, ...], target: ModelInput) -> FeedingPlan | Non
     height, width, channels = (size or own for size, own in zip(asked, stored, strict=True))
     if channels not in (1, 3):
         return None
-    resize = None
+    frame = Frame.around(stored, (height, width), target.letterbox)
+    resize = bars = None
     if (height, width) != stored[:2]:
-        resize = (resize_matrix(stored[0], height), resize_matrix(stored[1], width).T)
+        rows, columns = (_placed(stored[axis], frame, axis) for axis in (0, 1))
+        resize = (rows, columns.T)
+        if frame.filled != frame.size:
+            bars = ~np.outer(rows.any(axis=1), columns.any(axis=1))[..., None] * (BAR_LEVEL / 255 * white)
     mix = _channel_mix(stored[2], channels, target.bgr)
-    return FeedingPlan((height, width, channels), mix=mix, resize=resize, channels_first=target.channels_first)
+    shape = (height, width, channels)
+    return FeedingPlan(shape, mix=mix, resize=resize, bars=bars, frame=frame, channels_first=target.channels_first)
+
+
+def _placed(old: int, frame: Frame, axis: int) -> Array:
+    """`resize_matrix`, with rows of zeros for the bars."""
+    after = frame.size[axis] - frame.at[axis] - frame.filled[axis]
+    return np.pad(resize_matrix(old, frame.filled[axis]), ((frame.at[axis], after), (0, 0)))
 
 
 def _flat_image(stored: tuple[int, ...], target: ModelInput) -> tuple[int | None, int | None, int | None] | None:

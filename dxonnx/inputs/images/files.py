@@ -16,8 +16,10 @@ from dxonnx import limits
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Listener, Note, Progress, ignore
+from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.images.decoding import Decoder, depth_for
+from dxonnx.inputs.images.feeding import BAR_LEVEL
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.text import counted, some
 
@@ -67,6 +69,7 @@ class Shaper:
 
     shape: tuple[int, int, int]
     settings: InputSettings
+    letterbox: bool = False
 
     @classmethod
     def choose(
@@ -88,11 +91,14 @@ class Shaper:
         if max(size[0] * size[1], resize[0] * resize[1]) > limits.STORED_PIXELS:
             problem = f"The stored images would have more than the limit of {limits.STORED_PIXELS:,} pixels."
             raise ConfigError(problem, "Set a smaller `input: {resize: ...}` in the config.")
-        return cls((size[0], size[1], {"grey": 1, "rgb": 3, None: channels}[settings.mode]), settings)
+        letterbox = requirements.letterbox and not settings.crop and not isinstance(settings.resize, int)
+        return cls((size[0], size[1], {"grey": 1, "rgb": 3, None: channels}[settings.mode]), settings, letterbox)
 
     def __call__(self, image: Image.Image) -> Array:
         height, width, channels = self.shape
         image = image.convert("L" if channels == 1 else "RGB")
+        if self.letterbox:
+            return self._letterboxed(image)
         across, down = size = self._resized(image)
         if across < width or down < height:
             raise SeedError(f"it is {down}x{across}, smaller than the crop of {height}x{width}")
@@ -103,6 +109,13 @@ class Shaper:
         top = round((down - height) / 2)
         left = round((across - width) / 2)
         return np.asarray(image)[top : top + height, left : left + width].reshape(self.shape)
+
+    def _letterboxed(self, image: Image.Image) -> Array:
+        frame = Frame.around((image.height, image.width), self.shape[:2], letterbox=True)
+        canvas = Image.new(image.mode, frame.size[::-1], (BAR_LEVEL,) * self.shape[2])
+        resampling = Image.Resampling[self.settings.interpolation.upper()]
+        canvas.paste(image.resize(frame.filled[::-1], resampling), frame.at[::-1])
+        return np.asarray(canvas).reshape(self.shape)
 
     def _resized(self, image: Image.Image) -> tuple[int, int]:
         resize = self.settings.resize

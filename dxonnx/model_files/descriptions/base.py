@@ -50,6 +50,7 @@ class Description:
     """Each part is None where nothing states it, or what is stated doesn't fit the model."""
 
     shaping: Stated[Shaping] | None = None
+    letterbox: Stated[bool] | None = None
     scale: Stated[Scale] | None = None
     channel_count: Stated[int] | None = None
     class_names: Stated[tuple[str, ...]] | None = None

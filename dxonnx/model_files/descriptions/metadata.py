@@ -43,8 +43,10 @@ def ultralytics(metadata: Mapping[str, str]) -> Parts:
         size = sides(_literal(metadata, "imgsz"), "imgsz")
         parts["shaping"] = Shaping(size[0], size) if task == "classify" and size[0] == size[1] else Shaping(size)
     if task == "detect" and (metadata.get("end2end") == "True" or "'nms': True" in metadata.get("args", "")):
-        # Such a model gives finished boxes, with no score for each class.
+        # Such a model gives finished boxes, with no score for each class. Its outputs show what it does.
         parts["task"] = None
+    if task not in (None, "classify"):
+        parts["letterbox"] = True
     return parts
 
 

@@ -50,7 +50,7 @@ class Evolution(Attack[EvolutionState]):
         batch.ready = batch.full(True)
 
     def settle(self, batch: EvolutionState, rows: Array, candidates: Candidates) -> Settled:
-        reference = self.tools.predictions.reference[batch.index]
+        reference = self.tools.verifier.reference(self.constraint, candidates.index, candidates.moves)
         closeness = torch.from_numpy(self.task.closeness(candidates.verdicts.scores, reference)).to(batch.closeness)
         batch.moves = choose(closeness >= batch.closeness, candidates.moves, batch.moves)
         batch.closeness = batch.closeness.maximum(closeness)

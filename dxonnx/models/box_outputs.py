@@ -1,0 +1,185 @@
+"""A detector's boxes as one output, where the graph spreads them over several or gives a varying number of them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dxonnx.inputs.form import Array
+from dxonnx.models.outputs import Output
+from dxonnx.tasks.box_heads import BOX, CLASS, PROPOSALS, SCORE
+from dxonnx.tasks.class_head import are_shares
+
+Call = Mapping[str, Any]
+"""What the runtime gave for one input, by name."""
+
+_LISTED = 6
+_COLUMN_ORDERS = {
+    6: ((0, 1, 2, 3, 4, 5), (2, 3, 4, 5, 1, 0)),
+    7: ((1, 2, 3, 4, 6, 5), (1, 2, 3, 4, 5, 6), (3, 4, 5, 6, 2, 1)),
+}
+"""Where the box, the score and the class lie in a list of one output: as Ultralytics and Paddle have them, and behind
+the image's number as YOLOv7, YOLO-NAS and OpenVINO do."""
+_FEWEST_QUERIES = 8
+"""A few boxes beside a few scores are as likely a regressor's."""
+
+
+@dataclass(eq=False, kw_only=True)
+class _Joined(Output):
+    members: Sequence[Output]
+
+    @property
+    def name(self) -> str:
+        return "+".join(each.name for each in self.members)
+
+    @property
+    def reads(self) -> list[str]:
+        return [each.spec.name for each in self.members]
+
+    def pick(self, values: Call) -> Any:
+        return [each.array(values[each.spec.name]) for each in self.members]
+
+
+@dataclass(eq=False, kw_only=True)
+class BoxesAndScores(_Joined):
+    """From a box for each query, and its scores for each class: both side by side, as a model of one output has them."""
+
+    holds = "boxes and scores"
+
+    @property
+    def compared_in_torch(self) -> Sequence[Output]:
+        return self.members
+
+    def learn_batch_axis(self, value: Any, alone: Array) -> bool:
+        return all(len(each) == len(alone) for each in value) and sum(each.size for each in value) == alone.size
+
+    def matrix(self, value: Any, rows: int) -> Array:
+        queries = (self.shape or (1,))[0]
+        parts = (member.matrix(each, rows) for member, each in zip(self.members, value, strict=True))
+        return np.dstack([part.reshape(rows, queries, -1) for part in parts]).reshape(rows, -1)
+
+
+@dataclass(eq=False, kw_only=True)
+class BoxList(_Joined):
+    """The boxes that a model has chosen itself, as rows of a box, a score and a class. Zeros fill the list up."""
+
+    holds = "listed boxes"
+
+    widths: Sequence[int]
+    """How many columns each member has. One more member, if there is one, counts the rows that are real."""
+    order: Sequence[int] = range(_LISTED)
+
+    @property
+    def compared_in_torch(self) -> Sequence[Output]:
+        return []
+
+    def learn_batch_axis(self, value: Any, alone: Array) -> bool:
+        """Lists of unlike lengths share no batch."""
+        return False
+
+    def listed(self, value: Any, rows: int) -> Array:
+        """`(rows, boxes, 6)`."""
+        columns = list(zip(value, self.widths, strict=False))
+        count = value[0].size // (rows * self.widths[0])
+        if any(each.size != rows * count * width for each, width in columns):
+            raise self._changed_shape()
+        table = np.dstack([each.reshape(rows, count, width).astype(np.float32) for each, width in columns])
+        # A detector of one class may give no labels.
+        table = np.pad(table, ((0, 0), (0, 0), (0, 1)))[..., list(self.order)]
+        if len(value) > len(columns):
+            table[np.arange(count) >= value[-1].reshape(rows, 1)] = 0
+        return table
+
+    def matrix(self, value: Any, rows: int) -> Array:
+        table = self.listed(value, rows)
+        best = np.argsort(-np.nan_to_num(table[..., SCORE], nan=np.inf), axis=1, kind="stable")[:, :PROPOSALS]
+        padded = np.zeros((rows, PROPOSALS, _LISTED), np.float32)
+        padded[:, : best.shape[1]] = np.take_along_axis(table, best[..., None], axis=1)
+        return padded.reshape(rows, -1)
+
+
+def join_boxes(outputs: Sequence[Output], free: Sequence[Output], calls: Sequence[Call], rows: int) -> list[Output]:
+    """`outputs`, with those of the `free` ones that make up a detector's boxes as one. Each call was fed `rows`."""
+    seen = {each: [each.array(call[each.spec.name]) for call in calls] for each in free if each.item is None}
+    seen = {each: arrays for each, arrays in seen.items() if arrays[0].dtype.kind in "fiu"}
+    joined = _boxes_and_scores(seen) or _list_of_several(seen, rows) or _list_of_one(seen, rows)
+    if joined is None:
+        return list(outputs)
+    return [joined, *(each for each in outputs if each not in joined.members)]
+
+
+def _boxes(seen: Mapping[Output, Sequence[Array]]) -> list[Output]:
+    fitting = [each for each, arrays in seen.items() if each.is_float and arrays[0].shape[1:][-1:] == (BOX,)]
+    return sorted(fitting, key=lambda each: "box" not in each.name.lower())
+
+
+def _boxes_and_scores(seen: Mapping[Output, Sequence[Array]]) -> _Joined | None:
+    for boxes in _boxes(seen):
+        if boxes.shape is None or len(boxes.shape) != 2 or boxes.shape[0] < _FEWEST_QUERIES:
+            continue
+        queries = boxes.shape[0]
+        others = [each for each in seen if each is not boxes and each.is_float and len(each.shape or ()) == 2]
+        others = [each for each in others if (each.shape or ())[0] == queries]
+        named = [
+            each for each in others if any(word in each.name.lower() for word in ("logit", "score", "conf", "label"))
+        ]
+        for scores in named or (others if "box" in boxes.name.lower() else []):
+            shape = (queries, BOX + math.prod(scores.shape or ()) // queries)
+            return BoxesAndScores(boxes.file, boxes.spec, shape=shape, members=[boxes, scores])
+    return None
+
+
+def _are_whole(arrays: Sequence[Array]) -> bool:
+    return all((each == each.round()).all() for each in arrays)
+
+
+def _list_of_several(seen: Mapping[Output, Sequence[Array]], rows: int) -> _Joined | None:
+    for boxes in _boxes(seen):
+        counts = [each.size // BOX for each in seen[boxes]]
+        if not _chooses(boxes) and ("box" not in boxes.name.lower() or min(counts) < _FEWEST_QUERIES * rows):
+            continue
+        counters = [each for each in seen if "num" in each.name.lower() and seen[each][0].size == rows]
+        beside = [each for each in seen if [x.size for x in seen[each]] == counts and each not in (boxes, *counters)]
+
+        def likeness_to_scores(output: Output) -> tuple[bool, ...]:
+            name = output.name.lower()
+            return "score" in name or "conf" in name, output.is_float, not _are_whole(seen[output])
+
+        scores = max(beside, key=likeness_to_scores, default=None)
+        if scores is None or not scores.is_float:
+            continue
+        labels = [each for each in beside if each is not scores and _are_whole(seen[each])]
+        labels.sort(key=lambda each: not any(word in each.name.lower() for word in ("label", "class")))
+        members = [boxes, scores, *labels[:1]]
+        widths = [BOX, 1, 1][: len(members)]
+        return BoxList(
+            boxes.file, boxes.spec, shape=(PROPOSALS, _LISTED), members=members + counters[:1], widths=widths
+        )
+    return None
+
+
+def _chooses(output: Output) -> bool:
+    return "NonMaxSuppression" in output.file.operators or "TopK" in output.file.operators
+
+
+def _list_of_one(seen: Mapping[Output, Sequence[Array]], rows: int) -> _Joined | None:
+    for output, arrays in seen.items():
+        shape = arrays[0].shape
+        if not (output.is_float and _chooses(output) and len(shape) > 1 and shape[-1] in _COLUMN_ORDERS):
+            continue
+        if output.shape is not None and len(output.shape) < 2 and "NonMaxSuppression" not in output.file.operators:
+            continue
+        table = np.concatenate([each.reshape(-1, shape[-1]) for each in arrays])
+        orders = _COLUMN_ORDERS[shape[-1]]
+        # A copy may be too broken to fit any.
+        order = next((each for each in orders if _is_a_list(table[:, list(each)])), orders[0])
+        size = (PROPOSALS, _LISTED)
+        return BoxList(output.file, output.spec, shape=size, members=[output], widths=[shape[-1]], order=order)
+    return None
+
+
+def _is_a_list(table: Array) -> bool:
+    real = table[table[:, CLASS] >= 0]
+    return are_shares(real[:, SCORE]) and _are_whole([real[:, CLASS]]) and bool((real[:, 2:BOX] >= real[:, :2]).all())

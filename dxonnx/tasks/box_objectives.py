@@ -1,0 +1,58 @@
+"""What to climb, towards a box that one model has and the other lacks. Proposals are `(batch, count, COLUMNS)`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dxonnx.config.task_settings import DetectionSettings
+from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, RIVAL, SCORE
+from dxonnx.tasks.boxes import areas
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_FOLLOWED = 200
+"""Each of a model's best proposals is matched with each of the other's, so the work grows with the square of this."""
+_LEAST_SHARE = 1e-6
+_ABSENT = 1e-9
+"""The odds of a box that a model doesn't propose at all."""
+_SOFTNESS = 2.0
+"""In logits. The count of unmatched boxes is smoothed over this much, so that many boxes are pushed at once."""
+
+
+def best_of(scores: Tensor, count: int = _FOLLOWED) -> Tensor:
+    proposals = scores.reshape(len(scores), -1, COLUMNS)
+    return proposals.take_along_dim(proposals[..., SCORE].topk(count, dim=1).indices[..., None], dim=1)
+
+
+def leads(proposals: Tensor, threshold: float) -> Tensor:
+    """In logits, which don't saturate: how far each is ahead of both the threshold and its box's other classes."""
+    bar = proposals[..., RIVAL].clamp(min=threshold)
+    return proposals[..., SCORE].logit(_LEAST_SHARE) - bar.logit(_LEAST_SHARE)
+
+
+def held(wanted: Tensor, proposals: Tensor, threshold: float, settings: DetectionSettings) -> Tensor:
+    """For each of `wanted`, a soft maximum of the leads of the `proposals` that match it."""
+    first = wanted.detach()[:, :, None]
+    second = proposals.detach()[:, None]
+    across, down = (
+        (first[..., axis + 2].minimum(second[..., axis + 2]) - first[..., axis].maximum(second[..., axis])).clamp(min=0)
+        for axis in (0, 1)
+    )
+    shared = across * down
+    union = areas(first[..., :BOX]) + areas(second[..., :BOX]) - shared
+    matches = (shared >= settings.iou_threshold * union) & (first[..., CLASS] == second[..., CLASS])
+    odds = matches.to(proposals.dtype) @ leads(proposals, threshold).exp()[..., None]
+    return (odds[..., 0] + _ABSENT).log()
+
+
+def toward_unmatched(having: Tensor, lacking: Tensor, threshold: float, settings: DetectionSettings) -> Tensor:
+    """`(batch,)`: the logarithm of a soft count of the boxes that only `having` has.
+
+    It rises with an extra box in `having`, and with a missed or relabelled one in `lacking`.
+    """
+    from torch.nn.functional import logsigmoid
+
+    sure = logsigmoid(leads(having, threshold) / _SOFTNESS)
+    missing = logsigmoid(-held(having, lacking, threshold, settings) / _SOFTNESS)
+    return (sure + missing).logsumexp(dim=1)

@@ -1,0 +1,174 @@
+"""From a segmenter's output, of any size and layout, to three numbers for each pixel of a grid that all models share.
+
+They are its two best classes, and the first's lead over the second in logits. So what is held of an answer doesn't
+grow with the number of classes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dxonnx.config.settings import OutputKind
+from dxonnx.inputs.feeding import Frame
+from dxonnx.inputs.form import Array
+from dxonnx.model_files.outline import PASS_THROUGH
+from dxonnx.tasks.class_head import score_source
+from dxonnx.tasks.head import Head, TorchHead
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from dxonnx.converters import Node
+
+PLANES = 3
+_FLOOR = 1e-30
+_CERTAIN = 1e3
+"""The lead of a label that comes without scores."""
+_MEASURED_SIDE = 64
+"""`diff`'s error is taken on at most this many rows and columns, which is plenty for a mean."""
+
+
+def spaced(length: int, most: int) -> Array:
+    """Up to `most` places, spread evenly."""
+    count = min(length, most)
+    return ((np.arange(count) + 0.5) * length / count).astype(np.intp)
+
+
+def measured_pixels(size: tuple[int, int]) -> int:
+    return math.prod(min(side, _MEASURED_SIDE) for side in size)
+
+
+def borders(labels: Array) -> Array:
+    """Of `(height, width)`, the pixels that have a neighbour of another class."""
+    from scipy.ndimage import maximum_filter, minimum_filter
+
+    return np.asarray(maximum_filter(labels, 3) != minimum_filter(labels, 3))
+
+
+def _weights(old: int, new: int, start: float, share: float) -> Array:
+    """`(new, old)`: bilinear sampling of the `share` of a side that begins at `start`, as masks are scaled up."""
+    centres = ((start + (np.arange(new) + 0.5) / new * share) * old - 0.5).clip(0, old - 1)
+    return np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(old))).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MaskHead(Head):
+    kind: OutputKind
+    own_size: tuple[int, int]
+    channels_last: bool
+    frame: Frame | None
+    size: tuple[int, int]
+    """The shared grid's. It covers the stored image."""
+    beside_labels: bool = False
+    """Whether some model gives only labels, so that no scores compare."""
+    chosen_from_scores: bool = False
+    """For labels: whether the graph ends by taking each pixel's best class."""
+
+    @property
+    def gradient_blocker(self) -> str | None:
+        return "it gives only labels" if self.kind == "label" and not self.chosen_from_scores else None
+
+    @cached_property
+    def _resize(self) -> tuple[Array, Array] | None:
+        window = self.frame.window if self.frame else ((0.0, 1.0), (0.0, 1.0))
+        if self.size == self.own_size and all(share == 1 for _, share in window):
+            return None
+        rows, columns = (
+            _weights(old, new, *own) for old, new, own in zip(self.own_size, self.size, window, strict=True)
+        )
+        return rows, columns.T
+
+    def _planes(self, values: Any, channels_last: bool) -> Any:
+        """`(batch, classes, height, width)`, from an array or a tensor."""
+        if channels_last:
+            return values.reshape(len(values), *self.own_size, -1).swapaxes(1, 3).swapaxes(2, 3)
+        return values.reshape(len(values), -1, *self.own_size)
+
+    def _on_the_grid(self, row: Array) -> Array:
+        """One input's own numbers, as `(classes, height, width)`."""
+        planes: Array = self._planes(row[None].astype(np.float32), self.channels_last)[0]
+        if self._resize is None:
+            return planes
+        rows, columns = self._resize
+        if self.kind == "label":
+            return np.asarray(planes[:, rows.argmax(axis=1)[:, None], columns.argmax(axis=0)])
+        return np.asarray(rows @ planes @ columns)
+
+    def _logits(self, planes: Array) -> Array:
+        if self.kind in ("sigmoid", "logit"):
+            planes = np.concatenate([1 - planes if self.kind == "sigmoid" else 0 * planes, planes])
+        return np.log(planes.clip(_FLOOR)) if self.kind in ("sigmoid", "probs") else planes
+
+    def _top_two(self, row: Array) -> Array:
+        planes = self._on_the_grid(row)
+        if self.kind == "label":
+            leads = np.full(self.size, _CERTAIN)
+            if self._resize is not None:
+                # A border may lie anywhere within the model's own pixel.
+                rows, columns = self._resize
+                leads[rows @ borders(row.reshape(self.own_size).astype(np.float32)) @ columns > 0] = 0
+            return np.stack([planes[0], planes[0], leads])
+        logits = self._logits(planes)
+        first = logits.argmax(axis=0)
+        best = logits.max(axis=0)
+        np.put_along_axis(logits, first[None], -np.inf, axis=0)
+        return np.stack([first, logits.argmax(axis=0), best - logits.max(axis=0)])
+
+    def _each(self, raw: Array, read: Callable[[Array], Array]) -> Array:
+        """Row by row, since one input's logits may take a hundred megabytes."""
+        finite = np.isfinite(raw).all(axis=1)
+        rows = [read(row if good else np.zeros_like(row)).ravel() for row, good in zip(raw, finite, strict=True)]
+        return np.where(finite[:, None], np.array(rows, np.float64), np.nan)
+
+    def scores(self, raw: Array, model: str) -> Array:
+        return self._each(raw, self._top_two)
+
+    def _sampled(self, planes: Array) -> Array:
+        rows, columns = (spaced(side, _MEASURED_SIDE) for side in self.size)
+        return np.asarray(planes[:, rows[:, None], columns])
+
+    def values(self, raw: Array, model: str) -> Array:
+        if self.beside_labels:
+            return self._each(raw, lambda row: self._sampled(self._top_two(row)[:1]))
+        return self._each(raw, lambda row: self._sampled(self._on_the_grid(row)))
+
+    def shared_values(self, raw: Array, model: str) -> Array:
+        from scipy.special import softmax
+
+        if self.beside_labels:
+            return self.values(raw, model)
+        return self._each(raw, lambda row: softmax(self._logits(self._sampled(self._on_the_grid(row))), axis=0))
+
+    def _source(self, nodes: Sequence[Node], output: str) -> tuple[str, str, bool]:
+        """The tensor to take gradients from, what kind it is, and whether its classes come last."""
+        if self.kind != "label":
+            return *score_source(nodes, output, self.kind), self.channels_last
+        makers = {name: node for node in nodes for name in node.outputs}
+        while makers[output].op_type in PASS_THROUGH:
+            output = makers[output].inputs[0]
+        chooser = makers[output]
+        return chooser.inputs[0], "logits", chooser.attributes.get("axis", 0) in (-1, 3)
+
+    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+        import torch
+
+        source, kind, channels_last = self._source(nodes, output)
+
+        def top_two(values: Tensor) -> Tensor:
+            planes = self._planes(values, channels_last)
+            if self._resize is not None:
+                planes = constant(self._resize[0]) @ planes @ constant(self._resize[1])
+            if kind in ("sigmoid", "logit"):
+                planes = torch.cat([1 - planes if kind == "sigmoid" else 0 * planes, planes], dim=1)
+            logits = planes.clamp(min=_FLOOR).log() if kind in ("sigmoid", "probs") else planes
+            best, first = logits.max(dim=1, keepdim=True)
+            next_best, second = logits.scatter(1, first, -math.inf).max(dim=1, keepdim=True)
+            return torch.cat([first, second, best - next_best], dim=1).flatten(1)
+
+        return TorchHead(source, top_two)

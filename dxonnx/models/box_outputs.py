@@ -44,7 +44,7 @@ class _Joined(Output):
 
 @dataclass(eq=False, kw_only=True)
 class BoxesAndScores(_Joined):
-    """From a box for each query, and its scores for each class: both side by side, as a model of one output has them."""
+    """A box for each query, and its scores for each class, side by side as a model of one output has them."""
 
     holds = "boxes and scores"
 

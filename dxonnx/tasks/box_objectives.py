@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _FOLLOWED = 200
 """Each of a model's best proposals is matched with each of the other's, so the work grows with the square of this."""
+_FAINT = 1e-3
+"""Proposals below this share of the best one's score add next to nothing, and are left out where all rows allow."""
 _LEAST_SHARE = 1e-6
 _ABSENT = 1e-9
 """The odds of a box that a model doesn't propose at all."""
@@ -20,8 +22,10 @@ _SOFTNESS = 2.0
 """In logits. The count of unmatched boxes is smoothed over this much, so that many boxes are pushed at once."""
 
 
-def best_of(scores: Tensor, count: int = _FOLLOWED) -> Tensor:
+def best_of(scores: Tensor, most: int = _FOLLOWED) -> Tensor:
     proposals = scores.reshape(len(scores), -1, COLUMNS)
+    count = int((proposals[..., SCORE] > _FAINT * proposals[..., SCORE].amax(dim=1, keepdim=True)).sum(dim=1).max())
+    count = min(max(count, 1), most)
     return proposals.take_along_dim(proposals[..., SCORE].topk(count, dim=1).indices[..., None], dim=1)
 
 

@@ -62,7 +62,7 @@ def suppress(boxes: Array, scores: Array, classes: Array, iou: float) -> Array:
     stays = np.zeros(len(order), bool)
     for label in np.unique(classes):
         ranks = np.flatnonzero(classes[order] == label)
-        stays[ranks[_survivors(boxes[order[ranks]], iou)]] = True
+        stays[ranks[_survivors(boxes[order[ranks]], iou)] if len(ranks) > 1 else ranks] = True
     return order[stays]
 
 

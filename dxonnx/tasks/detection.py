@@ -134,13 +134,15 @@ class Detection(PairwiseTask):
         """For each box that one model has `found`, under the matching that leaves the fewest of them findings."""
         from scipy.optimize import linear_sum_assignment
 
+        if not len(found):
+            return np.zeros(0)
         # A box that isn't among the other's proposals may score as much as the last of them.
         absent = other[:, SCORE].min() - self._bar
-        near = other[np.isin(other[:, CLASS], found[:, CLASS]) & (self._sureness(other) > absent)]
+        near = other[(found[:, [CLASS]] == other[:, CLASS]).any(axis=0) & (self._sureness(other) > absent)]
         matches = boxes.overlaps(found[:, :BOX], near[:, :BOX]) >= self.own.iou_threshold
         matches &= found[:, [CLASS]] == near[:, CLASS]
         held = np.where(matches, self._sureness(near), absent)[:, matches.any(axis=0)]
-        held = np.pad(held, ((0, 0), (0, len(found))), constant_values=absent)
+        held = np.hstack([held, np.full((len(found), len(found)), absent)])
         margins = np.minimum(self._sureness(found)[:, None], -held)
         chosen = margins[linear_sum_assignment(margins + 2 * len(found) * self.deep_enough(margins))]
         return np.where(are_excused(found, other), np.minimum(chosen, 0), chosen)

@@ -28,7 +28,7 @@ def shaped(proto, shape, *nodes):
 def detector(rng_seed):
     """Eight anchors of one class with fixed boxes, as `(5, 8)`. Only the first holds an object."""
     boxes = [np.linspace(-2, 2, 8), np.zeros(8), np.full(8, -3), np.full(8, -3)]
-    bias = np.concatenate([*boxes, [0.3], np.full(7, -5)])
+    bias = np.concatenate([*boxes, [-0.2], np.full(7, -5)])
     scores = linear(bias, rng_seed, gain=np.arange(40) >= 32)
     return shaped(scores, (5, 8), builders.node("Sigmoid", ["z0"], ["shares"]))
 

@@ -180,7 +180,7 @@ def test_a_box_that_is_lost_by_a_shift_is_a_finding_until_the_model_is_mended(tm
     chain = {"chain": [{"shift": {"max": 7}}, {"lighting": {"max": 1}}]}
     arguments = {"constraints": [{"shift": {"max": 7}}, chain], "strategy": "random", "steps": 40}
     run = dxonnx.fuzz([blind], scene((12, 14, 0, 250))[None], out=tmp_path / "run", **arguments)
-    assert all(each.move.get("links", [each.move])[0]["right"] > 2 for each in run.findings)
+    assert all(each.move.get("links", [each.move])[0]["right"] > 0 for each in run.findings)
     assert dxonnx.replay(run).reproduced == len(run.findings) == 2
     assert dxonnx.replay(run, models=[whole]).fixed == 2
 

@@ -18,8 +18,10 @@ _FAINT = 1e-3
 _LEAST_SHARE = 1e-6
 _ABSENT = 1e-9
 """The odds of a box that a model doesn't propose at all."""
-_SOFTNESS = 2.0
-"""In logits. The count of unmatched boxes is smoothed over this much, so that many boxes are pushed at once."""
+_SOFTNESS = 1.0
+"""In logits. Whether a box is there is smoothed over this much, so that it has a gradient."""
+_FOCUS = 3.0
+"""How strongly the boxes nearest to a finding are favoured. At 1, many faint ones outweigh them between them."""
 
 
 def best_of(scores: Tensor, most: int = _FOLLOWED) -> Tensor:
@@ -51,7 +53,7 @@ def held(wanted: Tensor, proposals: Tensor, threshold: float, settings: Detectio
 
 
 def toward_unmatched(having: Tensor, lacking: Tensor, threshold: float, settings: DetectionSettings) -> Tensor:
-    """`(batch,)`: the logarithm of a soft count of the boxes that only `having` has.
+    """`(batch,)`: a soft maximum, over the boxes, of the logarithm of the chance that only `having` has it.
 
     It rises with an extra box in `having`, and with a missed or relabelled one in `lacking`.
     """
@@ -59,4 +61,4 @@ def toward_unmatched(having: Tensor, lacking: Tensor, threshold: float, settings
 
     sure = logsigmoid(leads(having, threshold) / _SOFTNESS)
     missing = logsigmoid(-held(having, lacking, threshold, settings) / _SOFTNESS)
-    return (sure + missing).logsumexp(dim=1)
+    return (_FOCUS * (sure + missing)).logsumexp(dim=1) / _FOCUS

@@ -9,7 +9,7 @@ from dxonnx.cli import console, options
 
 
 @click.command("compare", short_help="Set strategies and criteria side by side at one budget.")
-@options.together(options.models, options.seeds, options.config, options.constraints, options.limit)
+@options.together(options.models, options.seeds, options.config, options.tokenizer, options.constraints, options.limit)
 @click.option(
     "--strategy",
     "strategies",

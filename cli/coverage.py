@@ -18,7 +18,7 @@ _LISTED_DEAD = 4
 
 
 @click.command("coverage", short_help="Measure the coverage of a test set, with no search.")
-@options.together(options.models, options.seeds, options.config, options.limit, options.criteria)
+@options.together(options.models, options.seeds, options.config, options.tokenizer, options.limit, options.criteria)
 @click.option("--save-profile", type=options.PATH, metavar="FILE", help="Keep the profile, to pass as --profile later.")
 @click.option("--select", is_flag=True, help="List a few seeds that cover as much as all of them.")
 @click.option("--batch-size", type=options.COUNT, metavar="N", help="Seeds measured at once.")

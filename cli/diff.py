@@ -12,7 +12,7 @@ from dxonnx.cli.results import EXIT_CODES
 @click.command("diff", short_help="Check that a converted or quantized copy is the same model.")
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="ORIGINAL COPY...")
 @click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `fuzz`, or random:N, which proves less.")
-@options.together(options.config, options.task, options.limit)
+@options.together(options.config, options.tokenizer, options.task, options.limit)
 @click.option(
     "--tolerance",
     type=click.FloatRange(min=0),

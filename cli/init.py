@@ -9,7 +9,7 @@ from dxonnx.cli import console, options
 
 
 @click.command("init", short_help="Write a commented config for some models and seeds.")
-@options.together(options.models, options.seeds, options.config, options.limit)
+@options.together(options.models, options.seeds, options.config, options.tokenizer, options.limit)
 @click.option(
     "-o",
     "--out",

@@ -11,7 +11,9 @@ PATH = click.Path(path_type=Path)
 SHARE = click.FloatRange(0, 1)
 COUNT = click.IntRange(min=1)
 POSITIVE = click.FloatRange(min=0, min_open=True)
-TASKS = click.Choice(["classification", "multilabel", "regression", "embedding", "detection", "segmentation", "values"])
+TASKS = click.Choice(
+    ["classification", "multilabel", "regression", "embedding", "neighbours", "detection", "segmentation", "values"]
+)
 STRATEGIES = click.Choice(["boundary", "deepxplore", "dlfuzz", "blackbox", "random"])
 
 
@@ -34,9 +36,15 @@ def free_folder(name: str, reuse: bool) -> Path:
 
 models = click.argument("models", nargs=-1, required=True, type=PATH, metavar="MODEL...")
 seeds = click.option(
-    "--seeds", required=True, type=PATH, help="A folder of images, or a .npy, .npz, CSV or svmlight file."
+    "--seeds", required=True, type=PATH, help="A folder of images, or a .npy, .npz, CSV, svmlight or text file."
 )
 config = click.option("--config", type=PATH, metavar="FILE", help="A YAML config. Flags beat it.")
+tokenizer = click.option(
+    "--tokenizer",
+    multiple=True,
+    metavar="[MODEL=]PATH",
+    help="For texts: the tokenizer.json of all the models, or of one. Repeatable.  [default: the one beside each]",
+)
 limit = click.option("--limit", type=COUNT, metavar="N", help="Take only the first N seeds.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result in the same place.")
@@ -67,7 +75,7 @@ constraints = click.option(
     multiple=True,
     metavar="NAME",
     help="A kind from the config, or a built-in: noise, lighting, occlusion, dirt, contrast, blur, rotation, shift, "
-    "features, drebin or pdf. Repeatable.",
+    "features, drebin, pdf, typos, case, punctuation or whitespace. Repeatable.",
 )
 criteria = together(
     click.option(
@@ -110,6 +118,7 @@ gates = together(
 )
 search = together(
     config,
+    tokenizer,
     task,
     constraints,
     limit,

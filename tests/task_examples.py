@@ -7,6 +7,8 @@ from tests import builders
 
 FEATURES = 200
 SEEDS = builders.rows(24, FEATURES) / 100
+ANGLES = np.linspace(0, 2 * np.pi, len(SEEDS), endpoint=False)
+RING = SEEDS + np.pad(3.4 * np.stack([np.cos(ANGLES), np.sin(ANGLES)], axis=1), ((0, 0), (0, FEATURES - 2)))
 NOISE = {"noise": {"linf": 0.2}}
 
 
@@ -40,11 +42,19 @@ def segmenter(rng_seed):
     return shaped(builders.dense((weights.repeat(9, axis=1), bias)), (2, 3, 3))
 
 
+def placer(rng_seed):
+    """A plane, in which the first two features put the seeds of `RING` on a circle, and the others move them."""
+    weights = builders.rows(FEATURES, 2, rng_seed) / np.sqrt(FEATURES)
+    weights[:2] = np.eye(2) / 2
+    return builders.dense((weights, np.zeros(2)))
+
+
 EXAMPLES = {
     "classification": (lambda n: linear([1.5, 0, 0], n), {}),
     "multilabel": (lambda n: linear([1, -4, 4], n), {}),
     "regression": (lambda n: linear([5], n), {"tolerance": 1.5}),
     "embedding": (lambda n: linear(np.full(8, 3), n), {"min_cosine": 0.985}),
+    "neighbours": (placer, {"min_overlap": 0.5}),
     "detection": (detector, {}),
     "segmentation": (segmenter, {}),
     "values": (lambda n: linear([5, 5], n), {"tolerance": 0.25}),
@@ -54,4 +64,5 @@ EXAMPLES = {
 def example(task):
     """The models, and `fuzz`'s arguments. A task without an example fails here."""
     build, settings = EXAMPLES[task]
-    return [build(1), build(2)], {"seeds": SEEDS, "config": {"oracle": {task: settings}}, "constraints": NOISE}
+    seeds = RING if task == "neighbours" else SEEDS
+    return [build(1), build(2)], {"seeds": seeds, "config": {"oracle": {task: settings}}, "constraints": NOISE}

@@ -24,6 +24,7 @@ from dxonnx.model_files.file import open_files
 from dxonnx.models.random_seeds import random_seeds
 from tests import builders
 from tests.test_constraints import assert_contract, build, takes
+from tests.text_models import SUBSTITUTES, TEXTS, classifiers
 
 COUNT = 8
 PIXELS = np.random.default_rng(0).integers(0, 256, (COUNT, 12, 14, 3), np.uint8)
@@ -66,6 +67,7 @@ SOURCES = {
     "rows and more": lambda: with_a_second_input(ROWS),
     "sparse matrix": lambda: SeedReader().read(csr_array(FLAGS)),
     "feature lists": feature_lists,
+    "texts": lambda: SeedReader(requirements=InputRequirements(takes_tokens=True)).read(TEXTS),
     "cubes": lambda: SeedReader().read(CUBES),
     "cubes and more": lambda: with_a_second_input(CUBES),
 }
@@ -146,7 +148,7 @@ def test_what_it_writes_in_a_config_loads(seeds):
 @pytest.mark.parametrize("kind", CONSTRAINTS)
 def test_every_constraint_keeps_its_contract_on_it_or_refuses_it(kind, seeds):
     if takes(kind, seeds.form.kind):
-        assert assert_contract(build({kind: {}}, seeds)[0], seeds, 0)
+        assert assert_contract(build({kind: SUBSTITUTES if kind == "substitute" else {}}, seeds)[0], seeds, 0)
     else:
         with pytest.raises(ConfigError, match=f"{kind} needs .* the seeds are {seeds.form.kind}s"):
             build({kind: {}}, seeds)
@@ -155,14 +157,23 @@ def test_every_constraint_keeps_its_contract_on_it_or_refuses_it(kind, seeds):
 @pytest.mark.parametrize("name", INPUT_TYPES)
 def test_it_goes_through_a_search_a_replay_and_augment(name):
     seeds = next(seeds for read in SOURCES.values() if (seeds := read()).form.kind == name)
+    inputs = input_type(seeds.form)
     models = [flat_model(seeds.form.shape, jitter, f"{jitter}.onnx") for jitter in (0, 0.6, -0.6)]
-    assert random_seeds(open_files(models)[0], 2).form.shape == seeds.form.shape
-    run = dxonnx.fuzz(models, values_of(seeds), labels=np.arange(COUNT) % 3, steps=10, out="run")
+    models = classifiers() if inputs.tokenized else models
+    form = random_seeds(open_files(models)[0], 2).form
+    assert form.kind == name if inputs.tokenized else form.shape == seeds.form.shape
+    labels = np.arange(COUNT) % (2 if inputs.tokenized else 3)
+    run = dxonnx.fuzz(models, TEXTS if inputs.tokenized else values_of(seeds), labels=labels, steps=10, out="run")
     assert run.info.seeds.kind == name and run.findings
     assert dxonnx.replay(run, expect="reproduced").passed
     dxonnx.augment(run, out="data.npz")
     dxonnx.augment(run, out="data.csv")
     found = np.stack([run.input(finding) for finding in run.findings])
+    if inputs.tokenized:
+        reader = SeedReader(requirements=InputRequirements(takes_tokens=True))
+        for source in ("data.npz", "data.csv"):
+            assert [x[x > 0].tolist() for x in reader.read(source).values] == [x[x > 0].tolist() for x in found]
+        return
     np.testing.assert_array_equal(np.load("data.npz")["x"], found)
     np.testing.assert_array_equal(
         np.loadtxt("data.csv", delimiter=",", skiprows=1, ndmin=2)[:, :-1], found.reshape(len(found), -1)

@@ -8,6 +8,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, cast
 
 from dxonnx.config import Config, named_constraints, override
 from dxonnx.config.messages import Origin
+from dxonnx.config.settings import ModelSettings
 from dxonnx.config.task_settings import OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.model_files.libraries import Libraries, granting
@@ -15,6 +16,8 @@ from dxonnx.model_files.originals import allowing_code
 
 Location = str | os.PathLike[str]
 Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
+Tokenizers = Location | Mapping[str, Location] | Sequence[Location] | None
+"""One path for all the models, paths by model, or a list of `PATH` and `MODEL=PATH`."""
 DeviceName = Literal["auto", "cpu", "cuda"]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -59,6 +62,23 @@ def with_constraints(config: Config, constraints: Constraints) -> Config:
     if names := several(constraints):
         return config.model_copy(update={"constraints": named_constraints(names, config)})
     return config
+
+
+def with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:
+    named = dict(tokenizers) if isinstance(tokenizers, Mapping) else {}
+    for each in () if named else several(tokenizers or None) or ():
+        model, mark, path = os.fspath(each).partition("=")
+        if not mark or os.path.exists(each):
+            model = "default"
+            path = each
+        if model in named:
+            raise ConfigError("Two tokenizers are named for one model.", "Write --tokenizer MODEL=PATH for each.")
+        named[model] = path
+    models = dict(config.models)
+    for model in dict.fromkeys([*models, *named] if "default" in named else named):
+        place = os.path.abspath(named[model]) if model in named else None
+        models[model] = models.get(model, ModelSettings()).model_copy(update={"tokenizer": place})
+    return config.model_copy(update={"models": models})
 
 
 def with_task(config: Config, task: str | None, min_margin: float | None = None) -> Config:

@@ -7,11 +7,13 @@ from dxonnx.api.arguments import (
     Constraints,
     DeviceName,
     Location,
+    Tokenizers,
     grants_libraries,
     optional_path,
     several,
     with_constraints,
     with_options,
+    with_tokenizers,
 )
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.config.settings import StrategyName
@@ -38,6 +40,7 @@ def compare(
     *,
     labels: Any = None,
     config: ConfigSource = None,
+    tokenizer: Tokenizers = None,
     constraints: Constraints = None,
     limit: int | None = None,
     strategies: StrategyName | Sequence[StrategyName] | None = None,
@@ -64,7 +67,7 @@ def compare(
     With `out`, that folder gets `compare.json` and the plots in `compare.html`.
     """
     settings = with_options(
-        with_constraints(load_config(config), constraints),
+        with_constraints(with_tokenizers(load_config(config), tokenizer), constraints),
         search={"steps": steps, "max_time": max_time, "lambda2": lambda2, "shrink": False},
         coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
     )

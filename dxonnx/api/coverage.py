@@ -6,10 +6,12 @@ from typing import Any
 from dxonnx.api.arguments import (
     DeviceName,
     Location,
+    Tokenizers,
     grants_libraries,
     optional_path,
     several,
     with_options,
+    with_tokenizers,
 )
 from dxonnx.api.run import as_run
 from dxonnx.config import ConfigSource, load_config
@@ -31,6 +33,7 @@ def coverage(
     *,
     labels: Any = None,
     config: ConfigSource = None,
+    tokenizer: Tokenizers = None,
     limit: int | None = None,
     criteria: str | Sequence[str] | None = None,
     neuron_threshold: float | None = None,
@@ -47,7 +50,7 @@ def coverage(
 ) -> Coverage:
     """Measures `nc` and the named criteria. `seeds` may be a run, whose saved seeds and findings are measured."""
     settings = with_options(
-        load_config(config),
+        with_tokenizers(load_config(config), tokenizer),
         search={"batch_size": batch_size},
         coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
         gates={"min_coverage": min_coverage},

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from dxonnx.api.arguments import Location, grants_libraries, several, with_task
+from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, several, with_task, with_tokenizers
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError
@@ -47,6 +47,7 @@ def diff(
     *,
     labels: Any = None,
     config: ConfigSource = None,
+    tokenizer: Tokenizers = None,
     task: TaskName | None = None,
     limit: int | None = None,
     tolerance: float | None = None,
@@ -69,7 +70,7 @@ def diff(
             _check_folder(Path(out), overwrite, [seeds, *(several(models) or ())])
         request = DiffRequest(
             sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
-            config=with_task(load_config(config), task),
+            config=with_task(with_tokenizers(load_config(config), tokenizer), task),
             tolerance=tolerance,
             min_agreement=min_agreement,
         )

@@ -9,12 +9,14 @@ from dxonnx.api.arguments import (
     Constraints,
     DeviceName,
     Location,
+    Tokenizers,
     grants_libraries,
     optional_path,
     several,
     with_constraints,
     with_options,
     with_task,
+    with_tokenizers,
 )
 from dxonnx.api.run import Interrupted, Run
 from dxonnx.config import Config, ConfigSource, load_config
@@ -37,6 +39,7 @@ def fuzz(
     *,
     labels: Any = None,
     config: ConfigSource = None,
+    tokenizer: Tokenizers = None,
     task: TaskName | None = None,
     constraints: Constraints = None,
     limit: int | None = None,
@@ -85,7 +88,7 @@ def fuzz(
     """
     with reporting_errors(junit):
         settings = with_options(
-            with_task(with_constraints(load_config(config), constraints), task, min_margin),
+            with_task(with_constraints(with_tokenizers(load_config(config), tokenizer), constraints), task, min_margin),
             search={
                 "strategy": strategy,
                 "target_model": target_model,

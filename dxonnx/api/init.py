@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from dxonnx.api.arguments import Location, grants_libraries, several
+from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, several, with_tokenizers
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.constraints import entry_of
 from dxonnx.events import Listener
@@ -29,6 +29,7 @@ def init(
     *,
     labels: Any = None,
     config: ConfigSource = None,
+    tokenizer: Tokenizers = None,
     limit: int | None = None,
     out: Location | None = None,
     overwrite: bool = False,
@@ -40,7 +41,7 @@ def init(
     if out is not None:
         check_new(Path(out), overwrite, [*(several(models) or ()), seeds])
     events = EventLog(on_event)
-    loaded = load(models, seeds, load_config(config), events, labels, limit=limit)
+    loaded = load(models, seeds, with_tokenizers(load_config(config), tokenizer), events, labels, limit=limit)
     text = "\n".join(_lines(loaded, events)) + "\n"
     if out is not None:
         write_new(Path(out), text.encode(), overwrite)

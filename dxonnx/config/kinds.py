@@ -1,6 +1,6 @@
 """The kinds of constraint that a config may name, each with its settings."""
 
-from dxonnx.config import image_specs
+from dxonnx.config import image_specs, text_specs
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.config.section import Section
 
@@ -16,5 +16,10 @@ SPECS: dict[str, type[Section]] = {
     "occlusion": image_specs.OcclusionSpec,
     "dirt": image_specs.DirtSpec,
     "features": FeaturesSpec,
+    "typos": text_specs.EditsSpec,
+    "case": text_specs.EditsSpec,
+    "punctuation": text_specs.PunctuationSpec,
+    "whitespace": text_specs.EditsSpec,
+    "substitute": text_specs.SubstituteSpec,
 }
 """`dxonnx.constraints` adds the `Settings` of every other constraint, so a new one needs no line here."""

@@ -97,8 +97,9 @@ def _entries(item: Any, origin: Origin, place: Place, folder: Path) -> list[Entr
         remedy = f"{suggest(kind, kinds)} The kinds: {', '.join(kinds)}."
         raise origin.error(place, f"unknown constraint {kind!r}", remedy)
     checked = origin.validate(SPECS[kind], settings, place).model_dump(mode="json", exclude_none=True)
-    if isinstance(checked.get("mask"), str):
-        checked["mask"] = str(folder / checked["mask"])
+    file_key = "words" if kind == "substitute" else "mask"
+    if isinstance(checked.get(file_key), str):
+        checked[file_key] = str(folder / checked[file_key])
     return [{kind: checked}]
 
 
@@ -109,7 +110,7 @@ def _with_absolute_paths(config: Config, folder: Path) -> Config:
 
     def with_outputs(settings: Any) -> Any:
         outputs = settings.outputs and {name: placed(own, "labels") for name, own in settings.outputs.items()}
-        return placed(settings, "labels").model_copy(update={"outputs": outputs})
+        return placed(placed(settings, "labels"), "tokenizer").model_copy(update={"outputs": outputs})
 
     return config.model_copy(
         update={

@@ -26,6 +26,8 @@ class InputSettings(Section):
     """What shows through transparent pixels."""
     label: str | None = None
     id: str | None = None
+    text: str | None = None
+    """The column of a table that holds the texts."""
     ignore: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
     vocabulary: str | None = None
@@ -69,6 +71,12 @@ class ModelSettings(Section):
     cutoff: float | None = Field(default=None, gt=0, lt=1)
     labels: str | tuple[str, ...] | None = None
     columns: tuple[str, ...] | None = None
+    tokenizer: str | None = None
+    """A `tokenizer.json`, or its folder."""
+    max_tokens: PositiveInt | None = None
+    """Longer texts are truncated."""
+    pooling: Literal["mean", "cls", "none"] | None = None
+    """How an output with a vector for each token or patch becomes one vector."""
 
 
 class SearchSettings(Section):

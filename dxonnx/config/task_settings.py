@@ -6,7 +6,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from dxonnx.config.section import Section
 
-TaskName = Literal["classification", "multilabel", "regression", "embedding", "detection", "segmentation", "values"]
+TaskName = Literal[
+    "classification", "multilabel", "regression", "embedding", "neighbours", "detection", "segmentation", "values"
+]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -30,8 +32,20 @@ class RegressionSettings(Section):
     opposite_signs: bool = False
 
 
-class EmbeddingSettings(Section):
+class NeighbourhoodSettings(Section):
+    neighbours: PositiveInt = 10
+    """How many of an input's nearest seeds are compared. It is lowered to a quarter of the seeds."""
+    min_mean_overlap: float = Field(default=0.5, ge=0, le=1)
+    """For `diff`: the share of them that has to stay the same, over all the seeds."""
+
+
+class EmbeddingSettings(NeighbourhoodSettings):
     min_cosine: float = Field(default=0.98, gt=-1, lt=1)
+
+
+class NeighboursSettings(NeighbourhoodSettings):
+    min_overlap: float = Field(default=0.3, gt=0, le=1)
+    """Two models disagree on an input when they have less than this share of its neighbours in common."""
 
 
 class DetectionSettings(Section):
@@ -69,6 +83,7 @@ class OracleSettings(Section):
     multilabel: MultilabelSettings | None = None
     regression: RegressionSettings | None = None
     embedding: EmbeddingSettings | None = None
+    neighbours: NeighboursSettings | None = None
     detection: DetectionSettings | None = None
     segmentation: SegmentationSettings | None = None
     values: ValuesSettings | None = None

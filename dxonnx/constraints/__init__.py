@@ -12,6 +12,7 @@ from dxonnx.constraints.geometric import Rotation, Shift
 from dxonnx.constraints.noise import Noise
 from dxonnx.constraints.occlusion import Occlusion
 from dxonnx.constraints.photometric import Blur, Contrast, Lighting
+from dxonnx.constraints.texts import Case, Punctuation, Substitute, Typos, Whitespace
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, ignore
 from dxonnx.inputs.form import InputSpec
@@ -30,6 +31,11 @@ _BUILT_IN: tuple[type[Constraint], ...] = (
     Occlusion,
     Dirt,
     FeatureChanges,
+    Typos,
+    Case,
+    Punctuation,
+    Whitespace,
+    Substitute,
 )
 
 CONSTRAINTS: dict[str, Callable[[InputSpec, Any], Constraint]] = {each.kind: each for each in _BUILT_IN}

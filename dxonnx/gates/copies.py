@@ -75,6 +75,9 @@ def output_gates(copy: str, output: OutputDiff, limits: Limits, numeric: bool) -
     elif limits.min_agreement is not None:
         passed = (judged.agreement or 0) >= limits.min_agreement
         yield _agreement(subject, judged, passed, limits.min_agreement, "reaches" if passed else "is below")
+    elif output.vectors and output.error is None:
+        # Different embedders differ on some seeds. Their neighbours are judged over all of them.
+        return
     elif limits.precision == "full":
         count = output.clear_changes
         detail = f"the answer changes by a clear margin on {count:,} of {counted(output.compared, 'seed')}"

@@ -19,7 +19,7 @@ from dxonnx.inputs.seeds import Extras, Seeds
 Cell = int | float | str | None
 """A value as the user knows it. None is a missing one."""
 
-WHAT_TO_PASS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv, .svm or .pb file."
+WHAT_TO_PASS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv, .svm, .pb or .txt file."
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,14 @@ class Sheet:
     decimal: str = "."
 
 
+@dataclass(frozen=True)
+class Passage:
+    """A stretch of an input that is shown as text. A changed one is empty where only the other input has something."""
+
+    text: str
+    changed: bool
+
+
 class InputType(ABC):
     """One kind of input: how it is read, stored, fed to a model, saved and shown.
 
@@ -98,6 +106,10 @@ class InputType(ABC):
     """Whether its models' weights outweigh their activations, and so are best read once for many inputs."""
     drawable: ClassVar[bool] = False
     """Whether it has `draw` and `draw_change`."""
+    tokenized: ClassVar[bool] = False
+    """Whether its values are code points, which reach a model through its tokenizer in place of a `feeding_plan`."""
+    first_format: ClassVar[int] = 1
+    """The earliest format of a run folder that can hold it."""
 
     def __init__(self, form: InputSpec) -> None:
         self.form = form
@@ -208,6 +220,10 @@ class InputType(ABC):
     def draw_change(self, seed: Array, found: Array) -> Array:
         """A picture of where `found` differs from `seed`."""
         raise NotImplementedError
+
+    def spell(self, value: Array, other: Array) -> list[Passage]:
+        """The value as text, with the passages marked in which it differs from `other`. Empty where it is no text."""
+        return []
 
     def changes(self, seed: Array, found: Array, change: Array) -> list[tuple[str, Cell, Cell]] | None:
         """Each changed part's name, with its value before and after. None where parts have no names.

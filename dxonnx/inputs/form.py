@@ -41,7 +41,7 @@ class InputSpec:
     """
 
     kind: str
-    """The name of its input type: `image`, `table` or `array`."""
+    """The name of its input type: `image`, `table`, `text` or `array`."""
     shape: tuple[int, ...]
     dtype: str
     low: float = -np.inf
@@ -109,6 +109,10 @@ class InputRequirements:
     """Whether every model has a way to take NaN: an imputer, or trees."""
     letterbox: bool = False
     """Whether some model wants an image's proportions kept."""
+    takes_tokens: bool = False
+    """Whether a model takes a text's tokens."""
+    has_tokenizers: bool = False
+    """Whether every model has a tokenizer."""
 
 
 # Their names in 0.1, which users' constraints import.

@@ -91,6 +91,8 @@ def _label_text(item: object) -> str:
 
 def with_batch_axis(array: Array, source: str, requirements: InputRequirements) -> Array:
     """The array with its seeds along the first axis."""
+    if array.dtype.kind == "U" and array.ndim == 1 and requirements.takes_tokens and array.size:
+        return array
     if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
         problem = f"{source} holds no seeds: it is a {array.dtype} array of shape {array.shape}."
         raise SeedError(problem, "Save real numbers, with one seed along the first axis each.")

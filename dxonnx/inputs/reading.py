@@ -22,7 +22,7 @@ from dxonnx.memory import memory_errors_as
 from dxonnx.text import counted, some
 
 SeedSource = Any
-"""A path, a list of image paths, an array, a mapping of arrays, a sparse matrix or a data frame."""
+"""A path, a list of image paths or texts, an array, a mapping of arrays, a sparse matrix or a data frame."""
 
 _NEVER_SEEDS = (".pkl", ".pickle", ".pt", ".xlsx", ".xls", ".parquet", ".zip", ".json", ".onnx")
 
@@ -62,6 +62,8 @@ class SeedReader(ReadOptions):
 
     def _check_other_inputs(self, seeds: Seeds) -> None:
         """Each comes with the seeds, takes its share of their columns, or is a state."""
+        if input_type(seeds.form).tokenized:
+            return
         requirements = self.requirements
         if math.prod(seeds.form.shape) == requirements.count_with_states:
             return
@@ -172,7 +174,11 @@ class SeedReader(ReadOptions):
         readings = (each.from_array(whole[: self.limit], source, self) for each in INPUT_TYPES.values())
         form, values = next(filter(None, readings))
         shared_out = self._fills_all_inputs(form.shape) and not set(self.requirements.input_names[1:]) & set(given)
-        others = {} if shared_out else other_inputs(given, self.requirements, len(whole), source)
+        others = (
+            {}
+            if shared_out or input_type(form).tokenized
+            else other_inputs(given, self.requirements, len(whole), source)
+        )
         if others:
             searched = self.requirements.input_names[0]
             form = replace(form, saved_as={**form.saved_as, "format": "npz", "key": searched})

@@ -73,6 +73,8 @@ class ModelFile:
     is_ort: bool = False
     """Whether it is in onnxruntime's own format."""
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
+    tokenizer: str | None = field(default=None, repr=False)
+    """Its `tokenizer.json`, once it has been opened for texts."""
     original: Original | None = None
     """For a model that isn't ONNX. Its `outputs` are empty until it has been run."""
 

@@ -15,6 +15,8 @@ Pairs = Sequence[tuple[Layer, Layer]]
 
 def paired_layers(first: TorchModel, second: TorchModel) -> Pairs:
     """The weighted layers that match, by name or else in order. Empty for models of different shapes."""
+    if len({(each.model.file.tokenizer, each.model.settings.max_tokens) for each in (first, second)}) > 1:
+        return []
     own, other = ([layer for layer in torch_model.layers if layer.weighted] for torch_model in (first, second))
     if sorted((x.neurons, x.values) for x in own) != sorted((x.neurons, x.values) for x in other):
         return []

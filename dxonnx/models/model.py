@@ -15,6 +15,7 @@ from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.box_outputs import join_boxes
 from dxonnx.models.outputs import Output
+from dxonnx.models.pooling import pool, pooled_outputs
 from dxonnx.models.preprocessing import Preprocessor
 from dxonnx.runtimes.base import HALF_PRECISIONS, Runtime
 from dxonnx.tasks.head import Head
@@ -38,6 +39,8 @@ class Model:
         self.form = form
         self.tensor = tensor
         self.configure(settings)
+        self.pooled = pooled_outputs(file, settings)
+        """The outputs whose tokens' vectors are pooled into one."""
         self.all_outputs: list[Output] = []
         """All that it gives, once `learn_outputs` has run."""
         self.outputs: list[Output] = []
@@ -132,6 +135,14 @@ class Model:
                 yield self._run(list(dict.fromkeys(names)), {name: x[at : at + size] for name, x in feed.items()})
 
     def _run(self, names: list[str], feed: dict[str, Array]) -> tuple[dict[str, Any], int, int]:
+        values, rows, count = self._ask(names, feed)
+        return {name: self.pool(name, value) for name, value in values.items()}, rows, count
+
+    def pool(self, name: str, values: Any) -> Any:
+        """One output as it is compared, from an array or a tensor."""
+        return pool(values, self.settings.pooling) if name in self.pooled else values
+
+    def _ask(self, names: list[str], feed: dict[str, Array]) -> tuple[dict[str, Any], int, int]:
         count = len(next(iter(feed.values())))
         rows = self._fixed_batch or count
         feed = self._as_called(feed)
@@ -174,7 +185,7 @@ class Model:
     def try_out(self, inputs: Array, extras: Extras) -> None:
         """Asks twice, and alone against in a batch: whether it takes batches, and what changes its answers."""
         alone = self.raw(inputs, extras, alone=True)
-        self.repeat_effect = _moved(alone, self.raw(inputs, extras, alone=True))[0]
+        self.repeat_effect = movement(alone, self.raw(inputs, extras, alone=True))[0]
         if self._fixed_batch == 1 or len(inputs) == 1:
             return
         together = self._together(inputs, extras, alone)
@@ -183,7 +194,7 @@ class Model:
             for output in self.all_outputs:
                 output.outer = 1
             return
-        self.batch_effect, distance = _moved(alone, together)
+        self.batch_effect, distance = movement(alone, together)
         self.batch_sensitive |= self.file.has_halves or self.batch_effect > _ROUNDING
         size = max((_size(raw) for raw in alone if raw.dtype.kind == "f"), default=0.0)
         self.jitter = _LEAST_JITTER * max(size, 1.0) + _JITTER_ALLOWANCE * distance
@@ -212,7 +223,7 @@ def _size(raw: Array) -> float:
     return float(np.abs(np.nan_to_num(raw, posinf=0, neginf=0)).max(initial=0))
 
 
-def _moved(first: Sequence[Array], second: Sequence[Array]) -> tuple[float, float]:
+def movement(first: Sequence[Array], second: Sequence[Array]) -> tuple[float, float]:
     """The largest difference on the rows that `second` has: as a share of its output's size, and as an amount."""
     share = distance = 0.0
     for before, after in zip(first, second, strict=True):

@@ -17,6 +17,7 @@ from dxonnx.models.conventions import choose_scales, default_convention
 from dxonnx.models.described import warn_of_unused_names
 from dxonnx.models.fitting import Sample, fit_outputs, record_outputs
 from dxonnx.models.model import Model
+from dxonnx.models.opening import open_model
 from dxonnx.models.saturation import warn_of_saturated_seeds
 from dxonnx.runtimes import open_runtimes
 from dxonnx.tasks.base import Task
@@ -37,6 +38,8 @@ class ModelSet:
     """`scores` of the seeds that `sample_of` picks."""
     sample_outputs: list[list[Array]]
     """The same seeds' raw outputs, by model and output."""
+    sample_rows: Array
+    """Those seeds' indexes."""
 
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
         """`(batch, models, width)` from the runtimes."""
@@ -79,7 +82,7 @@ def fit_models(
             own = own.model_copy(update={"output": "label"})
         if copies and own.letterbox is None:
             own = own.model_copy(update={"letterbox": settings[0].letterbox})
-        models.append(Model(file, runtime, own, seeds.form, config.input.tensor))
+        models.append(open_model(file, runtime, own, seeds, config, on_event))
     for model in models:
         _check_whole(model, seeds)
     task, labels = _fit_task(models, seeds, config, main_only, on_event).read_labels(seeds.labels, on_event)
@@ -93,13 +96,18 @@ def fit_models(
         for model, own in zip(models[1:], settings[1:], strict=True):
             _feed_alike(models[0], model, own)
         choose_scales(models[1:], seeds.form, sample, known, task, on_event)
-    outputs = [model.raw(*sample) for model in models]
+    # Where inputs are placed among the seeds, no batch may move those.
+    outputs = [model.raw(*sample, alone=task.keeps_seeds) for model in models]
+    task = task.among([seeds.names[row] for row in rows])
+    for model, raws in zip(models, outputs, strict=True):
+        for output, raw in zip(model.outputs, raws, strict=True):
+            output.head.learn_seeds(raw)
     scores = np.stack([model.scores_of(own) for model, own in zip(models, outputs, strict=True)], axis=1)
     task = (task.calibrated_like(baseline) if baseline else task).calibrated(scores, on_event)
     for place, model in enumerate(models):
         record_outputs(model, task)
         warn_of_saturated_seeds(model, task, *sample, scores[:, place], on_event)
-    return ModelSet(models, task, labels, scores, outputs)
+    return ModelSet(models, task, labels, scores, outputs, rows)
 
 
 def _check_whole(model: Model, seeds: Seeds) -> None:

@@ -11,6 +11,7 @@ from dxonnx.events import Caution, Listener
 from dxonnx.inputs.feeding import ModelInput
 from dxonnx.inputs.form import InputRequirements, OtherInput
 from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.tokenizers import find_tokenizer, takes_tokens
 from dxonnx.models.described import report_description, shaping_of
 from dxonnx.text import some, suggest
 
@@ -192,6 +193,8 @@ def requirements_of(
         other_inputs=others,
         shaping=shaping_of(files) if images else None,
         takes_missing=all(file.takes_missing for file in files),
+        takes_tokens=any(takes_tokens(file, own.tokenizer) for file, own in pairs),
+        has_tokenizers=all(find_tokenizer(file, own.tokenizer) for file, own in pairs),
     )
 
 

@@ -56,7 +56,12 @@ def _warn_of_unlike_scores(model_set: ModelSet, i: int, j: int, on_event: Listen
         meter = ErrorMeter(task, first.outputs[place], second.outputs[place], like_scales=True)
         meter.add(model_set.sample_outputs[i][place], model_set.sample_outputs[j][place])
         error = meter.result()
-        if error and error.worst > _FAR_APART and not (first.file.quantized or second.file.quantized):
+        if (
+            error
+            and task.gives_amounts
+            and error.worst > _FAR_APART
+            and not (first.file.quantized or second.file.quantized)
+        ):
             differ = f"The scores of {first.name} and {second.name} differ far more than their answers"
             advice = "If one is a copy of the other, run `dxonnx diff`."
             on_event(Caution(f"{differ}: by {error.worst:.2g} times the spread of {task.choice.output!r}. {advice}"))

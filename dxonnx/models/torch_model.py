@@ -24,6 +24,8 @@ from dxonnx.models.model import Model
 from dxonnx.models.outputs import Output
 from dxonnx.models.own_gradients import own_graph
 from dxonnx.models.preprocessing import Backend
+from dxonnx.models.text_graph import TextGraph
+from dxonnx.models.text_model import TextModel
 from dxonnx.tasks.head import TorchHead
 from dxonnx.text import reason
 
@@ -49,7 +51,8 @@ class TorchModel:
         vocabularies = model.preprocessor.vocabularies
         self._unchosen: list[str] = []
         """For a detector that chooses its boxes itself: the last tensors before it does."""
-        own = None if trainable else own_graph(model.file, device)
+        self._texts = TextGraph(model, device, trainable) if isinstance(model, TextModel) else None
+        own = self._texts.graph if self._texts else None if trainable else own_graph(model.file, device)
         self.graph = own or to_torch(self._source(), trainable=trainable, vocabularies=vocabularies).to(device)
         self._constants: dict[int, tuple[Array, Tensor]] = {}
         self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
@@ -117,7 +120,7 @@ class TorchModel:
     def scores(self, x: Tensor, extras: Extras) -> Tensor:
         """`(batch, width)`, taken before any final softmax or sigmoid. An output without gradients gives zeros."""
         rows = len(x)
-        if self._pads and not extras and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
+        if self._pads and not (extras or self._texts) and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
             x = torch.cat([x, x[:spare].detach()])
         return self._scores(self._run(x, extras), len(x))[:rows]
 
@@ -125,12 +128,14 @@ class TorchModel:
         """The tensors that the scores come from, and `others`, by name."""
         sources = (name for head in self._heads.values() for name in (head.source, *head.beside))
         names = list(dict.fromkeys([*sources, *others]))
-        return dict(zip(names, self.graph.run(self._feed(x, extras), names), strict=True))
+        tensors = self._texts.run(x, names) if self._texts else self.graph.run(self._feed(x, extras), names)
+        return dict(zip(names, tensors, strict=True))
 
     def _rows(self, output: Output, tensors: Mapping[str, Any], name: str, rows: int) -> Tensor:
         """`(rows, values)`. A graph of a fixed batch runs here with the real batch in front."""
         values = tensors[name] if output.item is None or name != output.spec.name else tensors[name][output.item]
-        if output.spec.name in self.model.file.constant_outputs:
+        values = self.model.pool(name, values)
+        if output.spec.name in self.model.file.constant_outputs and not self._texts:
             values = values.reshape(1, -1).expand(rows, -1)
         as_in_the_file = self.model.takes_any_batch and self._batch_first
         by_row: Tensor = output.by_row(values, rows) if as_in_the_file else values.reshape(rows, -1)
@@ -149,6 +154,8 @@ class TorchModel:
     @cached_property
     def layers(self) -> list[Layer]:
         inputs, extras = self.sample
+        if self._texts:
+            return self._texts.find_layers(self.tensor(inputs[0]))
         equal_rows = self._feed(self.tensor(inputs[[0, 0]]), {name: x[[0, 0]] for name, x in extras.items()})
         return find_layers(self.graph, equal_rows, self.model.outputs[0].spec.name)
 
@@ -222,7 +229,7 @@ class TorchModel:
     def mismatch(self) -> str | None:
         """Why this form can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
         outputs, slope = self._trial
-        if slope is None and not self.model.preprocessor.vocabularies:
+        if slope is None and not (self.model.preprocessor.vocabularies or self._texts):
             return "no gradient reaches its input"
         allowed = _HALF_TOLERANCE if self.model.file.has_halves or self.graph.has_halves else _FLOAT_TOLERANCE
         raws = self.model.raw(*self.sample, outputs=list(outputs)) if outputs else []

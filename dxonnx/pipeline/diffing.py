@@ -13,6 +13,7 @@ from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Progress
 from dxonnx.gates.copies import Limits, fault, limits_for, output_gates
+from dxonnx.gates.neighbours import neighbour_gates
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
@@ -28,9 +29,10 @@ from dxonnx.models.symptoms import depends_on_batch
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import reader_for, warn_of_labels_left_out
 from dxonnx.pipeline.output_comparison import OutputComparison
+from dxonnx.pipeline.padding import Padding
 from dxonnx.pipeline.request import Sources
 from dxonnx.pipeline.runtime_records import runtime_fields
-from dxonnx.runs.diff_records import CopyDiff, DiffModel, DiffResult
+from dxonnx.runs.diff_records import CopyDiff, DiffModel, DiffResult, PaddingEffect
 from dxonnx.runs.records import GateResult
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
@@ -63,6 +65,8 @@ class DiffPipeline:
         self.seeds, self.model_set = self._load()
         self._original, *self._copies = self.model_set.models
         self._comparisons = {copy: self._comparisons_of(copy) for copy in self._copies}
+        self._padding = Padding.measure(self.model_set, self.seeds)
+        self._padding.warn(self._events)
         self._wrong_labels = dict.fromkeys(self.model_set.models, 0)
         """By model, on how many seeds its own label is not its top score's class."""
 
@@ -127,6 +131,7 @@ class DiffPipeline:
         gates = list(self._faults(copy, limits))
         for comparison, output in zip(self._comparisons[copy], outputs, strict=True):
             gates += output_gates(copy.name, output, limits, comparison.task.seeks_largest_gap)
+            gates += neighbour_gates(copy.name, output)
             self._warn(comparison, output.compared)
         grades = {"passed": "equal" if all(each.equal for each in outputs) else "close", "failed": "different"}
         result = CopyDiff.model_validate(
@@ -140,7 +145,8 @@ class DiffPipeline:
                 "gates": gates,
             }
         )
-        if result.grade == "close" and limits.precision == "full" and request.tolerance is None:
+        a_copy = all(task.gives_amounts for task in self.model_set.task.parts)
+        if a_copy and result.grade == "close" and limits.precision == "full" and request.tolerance is None:
             self._warn_of_closeness(result)
         return result
 
@@ -155,6 +161,7 @@ class DiffPipeline:
         ):
             detail = f"its answers depend on the batch: the outputs move by {copy.batch_effect:.1%} of their size"
             yield fault(copy.name, "batch", detail, copy.batch_effect)
+        yield from self._padding.faults(original, copy, limits)
         names = {output.name for output in copy.all_outputs}
         if missing := [name for name in original.unpaired if name not in names]:
             yield fault(copy.name, "outputs", f"it has no match for the original's {some(missing)}")
@@ -199,7 +206,7 @@ class DiffPipeline:
             cpu=describe_cpu(),
             outcome=outcome(gates),
             passed=outcome(gates) == "passed",
-            models=[_describe(model) for model in models],
+            models=[_describe(model, self._padding.effects.get(model)) for model in models],
             source=self.seeds.source,
             seeds=len(self.seeds),
             available_seeds=self.seeds.available,
@@ -212,12 +219,13 @@ class DiffPipeline:
         )
 
 
-def _describe(model: Model) -> DiffModel:
+def _describe(model: Model, padding: PaddingEffect | None) -> DiffModel:
     return DiffModel(
         name=model.name,
         path=str(model.file.path) if model.file.path else None,
         sha256=model.file.sha256,
         preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
         guessed=model.guessed,
+        padding=padding,
         **runtime_fields(model),
     )

@@ -19,6 +19,7 @@ from dxonnx.pipeline.cluster import Cluster
 from dxonnx.pipeline.context import ConstraintSet, build_constraints, build_context
 from dxonnx.pipeline.devices import choose_devices
 from dxonnx.pipeline.event_log import EventLog
+from dxonnx.pipeline.keeping import keep_for_replay
 from dxonnx.pipeline.rechecking import keep_constraints
 from dxonnx.pipeline.request import FuzzRequest
 from dxonnx.pipeline.saturation import warn_of_saturated_findings
@@ -126,6 +127,8 @@ class FuzzPipeline:
         if prepared.earlier is None:
             start_anew(self._storage)
         keep_constraints(self._storage, prepared.constraint_set.constraints)
+        context = prepared.context
+        keep_for_replay(self._storage, context.model_set, context.seeds, resumed=prepared.earlier is not None)
         for stale in (REPORT, SUMMARY):
             self._storage.remove(stale)
         return RunWriter(self._storage, prepared.context.seeds.form)

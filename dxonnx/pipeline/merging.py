@@ -12,6 +12,7 @@ from dxonnx.criteria.state import State, dump_states, load_states
 from dxonnx.errors import RunError
 from dxonnx.gates.baseline import check_comparable
 from dxonnx.gates.judging import check_usable, judge_gates
+from dxonnx.pipeline.keeping import kept_names
 from dxonnx.pipeline.rechecking import CONSTRAINTS
 from dxonnx.reports import write_reports
 from dxonnx.runs.lock import lock_folder, start_anew
@@ -65,8 +66,8 @@ def _copy_results(shards: Sequence[RunData], storage: RunStorage) -> Logs:
         if not shard.info.cut_short:
             writer.add_round(shard.logs.seeds)
     writer.flush()
-    if shards[0].storage.has(CONSTRAINTS):
-        storage.replace(CONSTRAINTS, shards[0].storage.read(CONSTRAINTS))
+    for name in filter(shards[0].storage.has, (CONSTRAINTS, *kept_names(len(shards[0].info.models)))):
+        storage.replace(name, shards[0].storage.read(name))
     return writer.logs
 
 

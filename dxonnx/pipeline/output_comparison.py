@@ -6,6 +6,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.error import Error, ErrorMeter
 from dxonnx.models.outputs import Output
+from dxonnx.pipeline.vector_comparison import VectorComparison
 from dxonnx.rates import interval, rate
 from dxonnx.runs.diff_records import COUNTED_LEVELS, OutputDiff, PieceAgreement, WorstSeed
 from dxonnx.tasks.base import Task
@@ -22,6 +23,7 @@ class OutputComparison:
         self.copy = copy
         self._seeds = seeds
         self._meter = ErrorMeter(task, original, copy, like_scales)
+        self._vectors = task.neighbourhood and VectorComparison(task.neighbourhood, one_space=task.gives_amounts)
         self._compared = np.zeros(len(seeds), bool)
         self._non_finite = np.zeros(len(seeds), bool)
         self._disagree = np.zeros(len(seeds), bool)
@@ -42,6 +44,8 @@ class OutputComparison:
         broken = np.isnan(scores[:, :, 0])
         verdicts = self.task.judge(scores)
         errors = self._meter.add(original, copy)
+        if self._vectors:
+            self._vectors.add(self.original.head.vectors(original), self.copy.head.vectors(copy))
         self._compared[rows] = ~broken.all(axis=1)
         self._non_finite[rows] = broken[:, 0] != broken[:, 1]
         self._disagree[rows] = verdicts.found & ~broken.all(axis=1)
@@ -68,7 +72,7 @@ class OutputComparison:
         clear = self._disagree & finite & self.task.clearly_differ(self._margins, typical)
         error = self.error()
         # Labels are no amounts, so only their agreement counts.
-        measured = error if self.original.is_float and self.copy.is_float else None
+        measured = error if self.original.is_float and self.copy.is_float and self.task.gives_amounts else None
         return OutputDiff(
             output=self.task.choice.output,
             task=self.task.name,
@@ -83,6 +87,7 @@ class OutputComparison:
             worst_channel=measured.worst_channel if measured else None,
             equal=bool(error and error.equal and agreed == compared),
             worst_seeds=[self._worst_seed(*worst) for worst in self._worst if any(worst[0])],
+            vectors=self._vectors.result() if self._vectors else None,
             by_pieces=self._by_pieces(),
             score_levels=[len(each) for each in self._levels] if len(self._levels[0]) else None,
         )

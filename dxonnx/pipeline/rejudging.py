@@ -20,6 +20,7 @@ from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet, fit_models
 from dxonnx.models.requirements import settings_for
 from dxonnx.models.symptoms import refuse_random
+from dxonnx.pipeline.keeping import kept_seeds, with_kept_tokenizer
 from dxonnx.pipeline.rechecking import Rechecker
 from dxonnx.pipeline.stored_settings import stored_config, stored_settings
 from dxonnx.runs.records import Finding, Prediction
@@ -48,7 +49,8 @@ def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_
     """A new model is fed as the one that it stands for, unless `config` or the saved seeds say otherwise."""
     given = settings_for(files, config, on_event)
     settings = []
-    for file, old, own in zip(files, run.info.models, given, strict=True):
+    opened = []
+    for place, (file, old, own) in enumerate(zip(files, run.info.models, given, strict=True)):
         update = {key: value for key, value in own if value is not None}
         stored = stored_settings(run, old)
         if file.sha256 != old.sha256:
@@ -57,6 +59,10 @@ def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_
             if sorted(file.class_names or ()) == sorted(stored.labels or ()):
                 unknown["labels"] = file.class_names
             update = unknown | (_SCALE if update.keys() & _SCALE.keys() else {}) | update
+        kept = None if own.tokenizer else with_kept_tokenizer(run, place, file)
+        if kept is None:
+            update = {"tokenizer": None} | update
+        opened.append(kept or file)
         settings.append(stored.model_copy(update=update))
     findings = _sampled_findings(run)
     seeds = run.as_seeds(findings, originals=True)
@@ -67,7 +73,8 @@ def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_
 
     cuda = _on_cuda(run, on_event)
     main_only = len(run.task.parts) == 1
-    model_set = fit_models(files, settings, seeds, stored_config(run), cuda, from_the_graph, main_only=main_only)
+    fitted_to = kept_seeds(run) or seeds
+    model_set = fit_models(opened, settings, fitted_to, stored_config(run), cuda, from_the_graph, main_only=main_only)
     refuse_random(model_set)
     _warn_of_another_runtime(run, model_set, on_event)
     if run.info.outputs not in (None, width := model_set.sample_scores.shape[2]):

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dxonnx.inputs.base import Passage
 from dxonnx.inputs.types import input_type
 from dxonnx.reports.blocks import measure
 from dxonnx.reports.overlays import overlaid
+from dxonnx.reports.passages import shortened
 from dxonnx.reports.pictures import embedded
 from dxonnx.runs.groups import Group, grouped
 from dxonnx.runs.logs import parse
@@ -51,6 +53,7 @@ class Card:
     finding: Finding
     facts: str
     pictures: Sequence[tuple[str, str]]
+    texts: Sequence[tuple[str, Sequence[Passage]]]
     changes: Sequence[Sequence[str]]
     answers: Sequence[Answer]
     command: str
@@ -147,6 +150,18 @@ def _overlays(run: RunData, finding: Finding) -> list[tuple[str, str]]:
     return [(caption, data) for caption, data in drawn if data]
 
 
+def _texts(run: RunData, finding: Finding) -> list[tuple[str, Sequence[Passage]]]:
+    inputs = input_type(run.form)
+    if not inputs.tokenized:
+        return []
+    seed = run.seed(finding)
+    found = run.input(finding)
+    spelled = {"Seed": inputs.spell(seed, found)}
+    if finding.origin == "generated":
+        spelled["Finding"] = inputs.spell(found, seed)
+    return [(caption, shortened(passages)) for caption, passages in spelled.items()]
+
+
 def _card(run: RunData, finding: Finding) -> Card:
     changes = [
         [c.feature[:_LONGEST_NAME], str(c.before)[:_LONGEST_VALUE], str(c.after)[:_LONGEST_VALUE]]
@@ -156,9 +171,16 @@ def _card(run: RunData, finding: Finding) -> Card:
         changes.append([f"and {len(finding.changes or ()) - _CHANGES:,} more", "", ""])
     folder = str(run.folder or "RUN")
     command = shlex.join(["dxonnx", "replay", "./" * folder.startswith("-") + folder, "--finding", finding.id])
-    facts = _facts(finding, run)
-    pictures = _pictures(run, finding)
-    return Card(finding, facts, pictures, changes, _answers(finding, run), command, _overlays(run, finding))
+    return Card(
+        finding,
+        _facts(finding, run),
+        _pictures(run, finding),
+        _texts(run, finding),
+        changes,
+        _answers(finding, run),
+        command,
+        _overlays(run, finding),
+    )
 
 
 def _facts(finding: Finding, run: RunData) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dxonnx.inputs.base import Passage
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.junit import Case
@@ -12,9 +13,10 @@ from dxonnx.reports.blocks import Block, Table, Verdict, percent
 from dxonnx.reports.junit import gate_case
 from dxonnx.reports.overlays import overlaid
 from dxonnx.reports.page import render
+from dxonnx.reports.passages import shortened
 from dxonnx.reports.pictures import embedded
 from dxonnx.reports.summary import gate_table, task_sentences
-from dxonnx.runs.diff_records import CopyDiff, DiffResult, WorstSeed
+from dxonnx.runs.diff_records import CopyDiff, DiffResult, VectorDiff, WorstSeed
 from dxonnx.runs.stored_task import stored_task
 from dxonnx.text import counted
 
@@ -66,8 +68,22 @@ def remarks(result: DiffResult) -> Iterator[str]:
             if (own := each.by_pieces) and own.seeds and not each.equal:
                 share = f"{percent(own.agreement)} ({' to '.join(map(percent, own.interval))})"
                 yield f"On average, {copy.name} and the original agree on {share} of a seed's {own.pieces}."
+        yield from (f"{copy.name}: {each.output}: {_vectors(each.vectors)}." for each in copy.outputs if each.vectors)
+    if all(each.vectors and each.error is None for copy in result.copies for each in copy.outputs):
+        return
+    for copy in result.copies:
         yield f"The tolerance for {copy.name} is {copy.tolerance:g}: {copy.tolerance_source}."
     yield "An error is the root mean square difference, over the original's spread across the seeds."
+
+
+def _vectors(vectors: VectorDiff) -> str:
+    neighbours = f"{counted(vectors.among, 'seed')} are too few to compare their neighbours"
+    if vectors.overlap is not None:
+        kept = f"{percent(vectors.overlap)} of each seed's {vectors.neighbours} nearest among {vectors.among:,} stay"
+        neighbours = f"{kept}, and the very nearest for {percent(vectors.same_nearest)} of the seeds"
+    if vectors.mean_cosine is None:
+        return neighbours
+    return f"the cosine is {vectors.mean_cosine:.4f} on average and {vectors.least_cosine:.4f} at least; {neighbours}"
 
 
 def _worst_table(result: DiffResult) -> Table | None:
@@ -113,8 +129,14 @@ def diff_page(result: DiffResult, seeds: Seeds) -> str:
         drawn = [(name, overlaid(levels, tasks[output], seed.answers, place)) for place, name in enumerate(_ROLES)]
         return seed, embedded(levels), [(name, data) for name, data in drawn if data]
 
+    def text(index: int) -> list[Passage]:
+        (value,) = seeds.take(np.array([index]))
+        return shortened(kind.spell(value, value))
+
+    worst = {seed.seed_index for copy in result.copies for each in copy.outputs for seed in each.worst_seeds}
     return render(
         "diff.html",
+        texts={index: text(index) for index in worst},
         result=result,
         verdict=verdict(result),
         sentences=[*task_sentences(result.tasks), *remarks(result)],

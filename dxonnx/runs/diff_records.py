@@ -32,6 +32,32 @@ class PieceAgreement(Record):
     interval: tuple[float, float]
 
 
+class VectorDiff(Record):
+    """For an output that is an embedding."""
+
+    mean_cosine: float | None = None
+    least_cosine: float | None = None
+    """Between the two models' vectors of a seed. None where only their neighbours are compared."""
+    among: int
+    """The seeds that neighbours were looked for among. With too few, the figures below are None."""
+    neighbours: int | None = None
+    overlap: float | None = None
+    """The share of a seed's `neighbours` nearest others that stay the same, on average."""
+    same_nearest: float | None = None
+    """The share of the seeds whose very nearest does."""
+    min_mean_overlap: float
+
+
+class PaddingEffect(Record):
+    """How a text model's outputs move when its texts are padded."""
+
+    seeds: int
+    changed: int
+    """On how many of those its answer changes."""
+    error: float
+    """In the worst channel of any output."""
+
+
 class OutputDiff(Record):
     """One output of one copy, against the original's."""
 
@@ -57,6 +83,7 @@ class OutputDiff(Record):
     by_pieces: PieceAgreement | None = None
     score_levels: list[int] | None = None
     """For boxes: how many distinct scores the original and the copy give, counted up to `COUNTED_LEVELS`."""
+    vectors: VectorDiff | None = None
 
 
 class CopyDiff(Record):
@@ -75,6 +102,7 @@ class DiffModel(RuntimeInfo):
     sha256: str
     preprocessing: dict[str, object]
     guessed: bool
+    padding: PaddingEffect | None = None
 
 
 class DiffResult(Record):

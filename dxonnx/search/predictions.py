@@ -24,6 +24,7 @@ class SeedPredictions:
         self.judged = np.zeros(count, bool)
         self.searchable = np.zeros(count, bool)
         self.answers: dict[int, list[Answer]] = {}
+        self.closeness = np.zeros(count)
         self.reference = like(reference)
         self.rivals = like(rivals.answers)
         self.leads = like(rivals.leads)
@@ -40,6 +41,7 @@ class SeedPredictions:
         settled = verdicts.non_finite if self._seeks_largest_gap else verdicts.found
         self.searchable[indexes] = ~settled & task.searchable(verdicts.scores, reference)
         self.answers.update(zip(indexes.tolist(), map(task.predictions, verdicts.scores), strict=True))
+        self.closeness[indexes] = task.closeness(verdicts.scores, reference)
         self.reference[indexes] = reference
         self.rivals[indexes] = rivals.answers
         self.leads[indexes] = rivals.leads

@@ -5,10 +5,12 @@ from dxonnx.tasks.classification import Classification
 from dxonnx.tasks.detection import Detection
 from dxonnx.tasks.embedding import Embedding
 from dxonnx.tasks.multilabel import Multilabel
+from dxonnx.tasks.neighbours import Neighbours
 from dxonnx.tasks.regression import Regression
 from dxonnx.tasks.segmentation import Segmentation
 from dxonnx.tasks.values import Values
 
 TASKS: dict[str, type[Task]] = {
-    each.name: each for each in (Classification, Multilabel, Regression, Embedding, Detection, Segmentation, Values)
+    each.name: each
+    for each in (Classification, Multilabel, Regression, Embedding, Neighbours, Detection, Segmentation, Values)
 }

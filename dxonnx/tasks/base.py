@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from dxonnx.config.task_settings import OracleSettings
+from dxonnx.config.task_settings import NeighbourhoodSettings, OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
@@ -139,6 +139,8 @@ class Task(ABC):
     """What reports call the depth of a disagreement."""
     seeks_largest_gap: ClassVar[bool] = False
     """Whether a search goes on past the first disagreement, and keeps the deepest."""
+    gives_amounts: ClassVar[bool] = True
+    """Whether two models that agree give like numbers, so that an error between those means something."""
     metric: ClassVar[str] = "mean squared error"
     """What `evaluate` measures."""
     is_spatial: ClassVar[bool] = False
@@ -189,6 +191,15 @@ class Task(ABC):
     @abstractmethod
     def settings(self) -> OracleSettings:
         """With nothing left to infer."""
+
+    def among(self, seeds: Sequence[str]) -> Self:
+        """Takes the names of the seeds that the heads have learnt."""
+        return self
+
+    @property
+    def keeps_seeds(self) -> bool:
+        """Whether its verdicts rest on those seeds, so that a run has to keep them."""
+        return False
 
     def calibrated(self, scores: Array, on_event: Listener) -> Self:
         """Fills in what depends on the scores of some seeds."""
@@ -259,6 +270,11 @@ class Task(ABC):
         return int(np.abs(scores - np.median(scores, axis=0)).max(axis=1).argmax())
 
     # Comparing a copy with its original
+
+    @property
+    def neighbourhood(self) -> NeighbourhoodSettings | None:
+        """How the seeds' nearest neighbours are compared, where the answers are vectors."""
+        return None
 
     def channels(self, count: int) -> Array:
         """For each of the `count` numbers that `Head.values` gives, the channel whose error it counts towards."""

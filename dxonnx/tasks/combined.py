@@ -99,6 +99,13 @@ class Combined(Task):
         """Each output's are saved with that output."""
         return OracleSettings()
 
+    def among(self, seeds: Sequence[str]) -> Self:
+        return self._with([task.among(seeds) for task in self.tasks])
+
+    @property
+    def keeps_seeds(self) -> bool:
+        return any(task.keeps_seeds for task in self.tasks)
+
     def calibrated(self, scores: Array, on_event: Listener) -> Self:
         return self._with([task.calibrated(own, on_event) for task, own in self._each(scores)])
 

@@ -1,4 +1,7 @@
-"""Embedding: two models disagree when the cosine of their vectors is below `min_cosine`."""
+"""Embedding: two models disagree when the cosine of their vectors is below `min_cosine`.
+
+Vectors of different widths have no cosine, and are compared by their neighbours.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from dxonnx.config.task_settings import EmbeddingSettings, OracleSettings
+from dxonnx.config.task_settings import EmbeddingSettings, NeighboursSettings, OracleSettings
 from dxonnx.inputs.form import Array
 from dxonnx.tasks.base import Answer, Clue, Fit, Weight
 from dxonnx.tasks.class_head import are_shares
 from dxonnx.tasks.head import Head, OutputSample, PlainHead
-from dxonnx.tasks.outputs import common_width
+from dxonnx.tasks.neighbours import Neighbours
 from dxonnx.tasks.pairwise import PairwiseTask
 from dxonnx.text import amount
 
@@ -50,6 +53,8 @@ class Embedding(PairwiseTask):
     name = "embedding"
     margin_name = "cosine distance"
 
+    given: EmbeddingSettings
+
     @classmethod
     def recognise(cls, sample: OutputSample) -> Clue | None:
         if not sample.flat or not sample.floats or sample.raw.shape[1] < _FEWEST_DIMENSIONS:
@@ -59,22 +64,29 @@ class Embedding(PairwiseTask):
         unit = np.allclose(lengths, 1, atol=_UNIT_ROUNDING) and not one_hot
         if unit or sample.ending == "LpNormalization":
             return Clue(Weight.GRAPH, "it is a vector of length 1", certain=True)
-        if sample.is_named("embed", "feat", "pooler", "vector", "latent"):
+        if sample.is_named("embed", "feat", "pooler", "vector", "latent", "last_hidden"):
             return Clue(Weight.GRAPH, "of its name")
         return Clue(Weight.VALUES, "of its width") if sample.raw.shape[1] in _USUAL_WIDTHS else None
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        width = common_width(samples, [sample.raw.shape[1] for sample in samples], "dimensions") or 0
+        width, *other_widths = {sample.raw.shape[1] for sample in samples}
+        if other_widths:
+            shared = NeighboursSettings(**(given.embedding or EmbeddingSettings()).model_dump(exclude={"min_cosine"}))
+            return Neighbours.fit(samples, OracleSettings(neighbours=given.neighbours or shared))
         threshold = round(1 - (given.embedding or EmbeddingSettings()).min_cosine, 12)
         return Fit(cls.stored(given, threshold, width, None), [PlainHead() for _ in samples])
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        return cls(threshold=threshold, width=width)
+        return cls(threshold=threshold, width=width, given=given.embedding or EmbeddingSettings())
 
     def settings(self) -> OracleSettings:
-        return OracleSettings(embedding=EmbeddingSettings(min_cosine=round(1 - self.threshold, 12)))
+        return OracleSettings(embedding=self.given)
+
+    @property
+    def neighbourhood(self) -> EmbeddingSettings:
+        return self.given
 
     def distance(self, first: Array, second: Array) -> Array:
         return 1 - cosine(first, second)

@@ -107,6 +107,13 @@ class Head(ABC):
         """The same on a scale that all `kind`s of this task's heads share."""
         return self.values(raw, model)
 
+    def learn_seeds(self, raw: Array) -> None:  # noqa: B027
+        """Sees the output on a sample of the seeds, once the model is fed as it will be."""
+
+    def vectors(self, raw: Array) -> Array:
+        """For a task with a `neighbourhood`: the points that inputs are near each other as."""
+        return self.values(raw, "")
+
     @property
     def names(self) -> tuple[str, ...] | None:
         """The classes in the model's own order, where reading its output takes them."""

@@ -23,6 +23,8 @@ def infer_task(samples: Sequence[OutputSample], config: Config, main: bool) -> F
         name, clue = _best_clue(samples, main)
         choice = Choice(output, clue.reason, guessed=not clue.certain)
     fit = TASKS[name].fit(samples, oracle)
+    if fit.task.name != name:
+        choice = replace(choice, reason=f"{choice.reason}, and the models' widths differ")
     return replace(fit, task=replace(fit.task, choice=choice))
 
 

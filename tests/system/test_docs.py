@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dxonnx.sample_models import demo_seeds
-from tests import builders
+from tests import builders, text_models
 from tests.system.processes import ROOT
 
 pytestmark = pytest.mark.slow
@@ -23,6 +23,11 @@ def test_quick_commands(page, cli, lenets):
     builders.coarsened(lenets[2], 2, levels=127, path="int8.onnx")
     for name in ("seeds", "samples", "train"):
         shutil.copytree(demo_seeds(), name, ignore=shutil.ignore_patterns("[2-9].png"))
+    Path("sentences.txt").write_text("\n".join(text_models.TEXTS), "utf-8")
+    for folder, output, width in (("bert", "logits", 2), ("embedder", "last_hidden_state", 16)):
+        text_models.tokenizer(f"{folder}/tokenizer.json")
+        for name, jitter in (("float", 0), ("int8", 0.001)):
+            text_models.reader(f"{folder}/{name}.onnx", text_models.table(width, jitter), output)
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(text, {})

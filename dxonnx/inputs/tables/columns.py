@@ -61,6 +61,16 @@ def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequire
     return Roles(names, features, label, row_id)
 
 
+def text_roles(grid: Grid, column: str, settings: InputSettings, on_event: Listener) -> Roles:
+    """For a table whose one feature is the text in `column`."""
+    names = [name.lower() for name in grid.header] if grid.header else positions(len(grid.rows[0]))
+    if column.lower() not in names:
+        problem = f"{grid.source} has no column {column!r}, which `input.text` names.{suggest(column, names)}"
+        raise SeedError(problem, f"Its columns: {some(grid.header or names, 12)}.")
+    named = grid if grid.header else replace(grid, header=names)
+    return assign_roles(named, settings.model_copy(update={"columns": (column,)}), InputRequirements(), on_event)
+
+
 def _check_features(grid: Grid, features: list[str], named: bool) -> None:
     if twice := [name for name, count in Counter(features).items() if count > 1 and name]:
         raise SeedError(f"{grid.source} has two columns named {twice[0]!r}.", "Rename one, so that rules can name it.")

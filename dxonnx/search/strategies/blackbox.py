@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from dxonnx.constraints.texts.edits import EditConstraint
 from dxonnx.search.attack import Pass
+from dxonnx.search.attacks.editing import edit_passes
 from dxonnx.search.attacks.evolution import evolve, opening_steps
 from dxonnx.search.attacks.scan import scan
 from dxonnx.search.progress import ConstraintProgress
@@ -24,6 +26,9 @@ class BlackBox(Strategy):
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         context = tools.context
+        if isinstance(progress.constraint, EditConstraint):
+            yield from edit_passes(tools, progress, progress.constraint)
+            return
         if (listing := progress.constraint.listing()) is not None:
             yield from scan(tools, progress, listing)
             return

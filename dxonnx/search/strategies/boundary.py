@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dxonnx.constraints.texts.edits import EditConstraint
 from dxonnx.search.ascent import BOLD
 from dxonnx.search.attack import Pass, one_pass
+from dxonnx.search.attacks.editing import edit_passes
 from dxonnx.search.attacks.evolution import evolve, opening_steps
 from dxonnx.search.attacks.margin import MarginAttack, directions_of
 from dxonnx.search.attacks.scan import scan
@@ -24,6 +26,9 @@ class Boundary(Strategy):
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         constraint = progress.constraint
         budget = tools.context.steps
+        if isinstance(constraint, EditConstraint):
+            yield from edit_passes(tools, progress, constraint)
+            return
         if (listing := constraint.listing()) is not None:
             yield from scan(tools, progress, listing)
             return

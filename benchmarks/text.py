@@ -1,0 +1,146 @@
+"""Text models and embedders against their int8 copies: `diff`'s verdicts, and the search against random changes."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import dxonnx
+from benchmarks import common
+
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+MINILM = "Xenova/all-MiniLM-L6-v2"
+DINOV2 = "facebook/dinov2-small"
+CALLS = 30
+_COARSE_STEP = 32
+"""Of the 256 levels of an int8 weight, a broken copy keeps eight."""
+
+
+def _export(model: Any, example: dict[str, Any], outputs: list[str], free: dict[int, str], folder: Path) -> None:
+    import torch
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    axes = dict.fromkeys(example, free) | {name: {0: "batch"} for name in outputs}
+    names = {"input_names": list(example), "output_names": outputs}
+    torch.onnx.export(
+        model.eval(), tuple(example.values()), folder / "float.onnx", dynamic_axes=axes, dynamo=False, **names
+    )
+    operators = ["MatMul"] if "pixel_values" in example else None
+    quantize_dynamic(folder / "float.onnx", folder / "int8.onnx", operators, weight_type=QuantType.QInt8)
+
+
+def _distilbert(folder: Path) -> None:
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(DISTILBERT)
+    tokenizer.save_pretrained(folder)
+    model = AutoModelForSequenceClassification.from_pretrained(DISTILBERT, attn_implementation="eager")
+    model.config.save_pretrained(folder)
+    tokens = tokenizer(["a b c", "d e f g h"], padding=True, return_tensors="pt")
+    example = {name: tokens[name] for name in ("input_ids", "attention_mask")}
+    _export(model, example, ["logits"], {0: "batch", 1: "tokens"}, folder)
+
+
+def _minilm(folder: Path) -> None:
+    """Both files as they are published."""
+    from huggingface_hub import hf_hub_download
+
+    files = {"onnx/model.onnx": "float.onnx", "onnx/model_quantized.onnx": "int8.onnx", "tokenizer.json": ""}
+    for published, name in files.items():
+        shutil.copy(hf_hub_download(MINILM, published), folder / (name or published))
+
+
+def _dinov2(folder: Path) -> None:
+    import torch
+    from huggingface_hub import hf_hub_download
+    from transformers import AutoModel
+
+    shutil.copy(hf_hub_download(DINOV2, "preprocessor_config.json"), folder / "preprocessor_config.json")
+    model = AutoModel.from_pretrained(DINOV2, attn_implementation="eager")
+    example = {"pixel_values": torch.rand(2, 3, 224, 224)}
+    _export(model, example, ["last_hidden_state", "pooler_output"], {0: "batch"}, folder)
+
+
+def _break(folder: Path) -> None:
+    proto = onnx.load(folder / "int8.onnx")
+    weights = {node.input[1] for node in proto.graph.node if node.op_type == "MatMulInteger"}
+    for tensor in (each for each in proto.graph.initializer if each.name in weights):
+        levels = numpy_helper.to_array(tensor)
+        coarse = (np.round(levels / _COARSE_STEP) * _COARSE_STEP).clip(levels.min(), levels.max())
+        tensor.CopyFrom(numpy_helper.from_array(coarse.astype(levels.dtype), tensor.name))
+    onnx.save(proto, folder / "broken.onnx")
+
+
+_BUILDERS: dict[str, Callable[[Path], None]] = {"distilbert": _distilbert, "minilm": _minilm, "dinov2": _dinov2}
+
+
+def built(name: str) -> list[Path]:
+    """The float model, its dynamically quantized copy, and a broken one. They are built once."""
+    folder = common.RESULTS / "models" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / "int8.onnx").exists():
+        _BUILDERS[name](folder)
+    if not (folder / "broken.onnx").exists():
+        _break(folder)
+    return [folder / f"{kind}.onnx" for kind in ("float", "int8", "broken")]
+
+
+def _seeds(name: str, texts: int, photos: int) -> dict[str, Any]:
+    if name != "dinov2":
+        return {"seeds": common.data() / "text/reviews.csv", "limit": texts}
+    fed = {"divide": 255, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    return {"seeds": common.data() / "imagenet", "limit": photos, "config": {"models": {"default": fed}}}
+
+
+def verdicts(name: str) -> None:
+    result = dxonnx.diff(built(name), **_seeds(name, 200, 16), out=common.scratch(f"{name}-diff"), overwrite=True)
+    rows = [
+        {
+            "copy": copy.name,
+            "output": each.output,
+            "verdict": copy.grade,
+            "agreement": each.agreement,
+            "error": each.error,
+            **(each.vectors.model_dump(include={"mean_cosine", "least_cosine", "overlap"}) if each.vectors else {}),
+            "error from padding": model.padding and model.padding.error,
+        }
+        for copy, model in zip(result.copies, result.models[1:], strict=True)
+        for each in copy.outputs
+    ]
+    common.publish(f"text-diff-{name}", rows)
+
+
+def search(name: str, texts: int) -> None:
+    rows = []
+    for strategy in ("boundary", "random"):
+        out = common.scratch(f"{name}-{strategy}")
+        arguments = {"constraints": "typos", "steps": CALLS, "shrink": False, "out": out, "overwrite": True}
+        run = dxonnx.fuzz(built(name)[:2], **_seeds(name, texts, 0), strategy=strategy, **arguments)
+        rows.append(
+            {
+                "strategy": strategy,
+                "searched": run.info.totals.searched_seeds,
+                "found": sum(finding.origin == "generated" for finding in run.findings),
+                "calls": run.info.queries,
+                "findings": len(run.findings),
+                "replayed": dxonnx.replay(run).reproduced,
+            }
+        )
+        common.publish(f"text-search-{name}", rows)
+
+
+PARTS: dict[str, Callable[[], None]] = {
+    "distilbert-diff": lambda: verdicts("distilbert"),
+    "minilm-diff": lambda: verdicts("minilm"),
+    "dinov2-diff": lambda: verdicts("dinov2"),
+    "distilbert-search": lambda: search("distilbert", 100),
+    "minilm-search": lambda: search("minilm", 40),
+}
+
+if __name__ == "__main__":
+    for part in common.choose(PARTS):
+        PARTS[part]()

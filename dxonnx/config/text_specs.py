@@ -1,0 +1,25 @@
+"""The settings of the constraints on texts."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from dxonnx.config.section import Section
+
+Count = Annotated[int, Field(ge=1, le=32)]
+Phrase = Annotated[str, Field(pattern=r"^[^\s\x00]([^\x00\r\n]*[^\s\x00])?$")]
+
+
+class EditsSpec(Section):
+    max: Count = 2
+    """The most places that change in one text."""
+
+
+class PunctuationSpec(EditsSpec):
+    marks: str = Field(default=".,!?;:", pattern=r"^[^\w\s\x00]+$")
+    """Those that may be added, dropped or exchanged."""
+
+
+class SubstituteSpec(EditsSpec):
+    words: str | dict[Phrase, Phrase | tuple[Phrase, ...]] | None = None
+    """Each word with what may replace it, or a file whose lines list words that may replace each other."""

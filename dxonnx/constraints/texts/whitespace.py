@@ -1,0 +1,50 @@
+"""Whitespace: in a few places, a space is doubled, dropped, added, or becomes a tab or a no-break space."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from dxonnx.constraints.texts.edits import EditConstraint, Site
+from dxonnx.constraints.texts.words import words_in
+
+_GAPS = ("", " ", "  ", "\t", "\N{NO-BREAK SPACE}")
+_SHORTEST_PIECE = 2
+"""Of a word that a stray space cuts in two."""
+
+
+class Whitespace(EditConstraint):
+    kind = "whitespace"
+    changed_part = "space"
+
+    def sites(self, text: str) -> list[Site]:
+        return sorted([*self._gaps(text), *self._cuts(text)], key=lambda site: (site.start, site.end))
+
+    def _gaps(self, text: str) -> Iterator[Site]:
+        for gap in re.finditer(r"(?<=\S)\s+(?=\S)", text):
+            between_numbers = text[gap.start() - 1].isdigit() and text[gap.end()].isdigit()
+            yield Site(gap.start(), gap.end(), [each for each in _GAPS if each or not between_numbers])
+
+    def _cuts(self, text: str) -> Iterator[Site]:
+        """Within a word, and between it and a mark that follows."""
+        for start, word in words_in(text):
+            end = start + len(word)
+            places = range(_SHORTEST_PIECE, len(word) - _SHORTEST_PIECE + 1)
+            yield Site(start, end, [f"{word[:place]} {word[place:]}" for place in places])
+            if text.startswith(tuple(".,!?;:"), end):
+                yield Site(end, end, [" "])
+
+    def count_edits(self, seed: str, found: str) -> int | str:
+        # Every second piece is one character, and the others are the whitespace around those.
+        before = re.split(r"(\S)", seed)
+        after = re.split(r"(\S)", found)
+        if before[1::2] != after[1::2]:
+            return "it changes more than whitespace"
+        neighbours = itertools.pairwise(["", *before[1::2], ""])
+        gaps = zip(before[::2], after[::2], neighbours, strict=True)
+        changed = [(old, new, sides) for old, new, sides in gaps if old != new]
+        for old, new, sides in changed:
+            if new not in _GAPS:
+                return f"{new!r} is no gap that it may make"
+            if not (old and new) and all(map(str.isdigit, sides)):
+                return "it joins or cuts numbers"
+        return len(changed)

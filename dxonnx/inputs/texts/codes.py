@@ -1,0 +1,34 @@
+"""A text in its stored form: its Unicode code points, with zeros after them up to a length that all the seeds share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dxonnx.inputs.form import Array, InputSpec
+
+ROOM_TO_GROW = 64
+"""In characters: how much longer than the longest seed a changed text may get."""
+_LAST_CODE_POINT = 0x10FFFF
+
+
+def form_for(texts: Sequence[str]) -> InputSpec:
+    length = max(map(len, texts)) + ROOM_TO_GROW
+    return InputSpec("text", (length,), "int32", 0, _LAST_CODE_POINT, 1.0, saved_as={"format": "txt"})
+
+
+def to_codes(texts: Sequence[str], length: int) -> Array:
+    """`(texts, length)`. Raises ValueError for a text that is longer."""
+    if max(map(len, texts), default=0) > length:
+        raise ValueError(f"it is longer than {length:,} characters")
+    return np.array(texts, f"U{length}").view(np.int32).reshape(len(texts), length)
+
+
+def to_texts(values: Array) -> list[str]:
+    """From `(texts, length)`, in any type that holds the code points."""
+    codes = np.ascontiguousarray(values, np.int32)
+    texts: list[str] = codes.view(f"U{codes.shape[1]}")[:, 0].tolist()
+    return texts
+
+
+def to_text(value: Array) -> str:
+    return to_texts(value[None])[0]

@@ -1,0 +1,55 @@
+"""Finds the `tokenizer.json` that goes with a model, and what the files beside it say of a text's length."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from dxonnx.errors import ModelError
+from dxonnx.model_files.file import ModelFile
+from dxonnx.text import read_text
+
+_NAME = "tokenizer.json"
+_LIMITS = (("tokenizer_config.json", "model_max_length"), ("config.json", "max_position_embeddings"))
+_NO_LIMIT = 10**6
+"""transformers writes a number far above this where it knows of none."""
+_TOKEN_INPUTS = ("input_ids", "input_word_ids", "token_ids")
+HOW_TO_GET_ONE = (
+    "Name its tokenizer.json with --tokenizer, or put it beside the model. "
+    "transformers' `tokenizer.save_pretrained(FOLDER)` writes one."
+)
+
+
+def takes_tokens(file: ModelFile, named: str | None) -> bool:
+    """`named` is the tokenizer that the user gave it."""
+    return bool(named) or any(word in spec.name for spec in file.inputs for word in _TOKEN_INPUTS)
+
+
+def find_tokenizer(file: ModelFile, named: str | None) -> Path | None:
+    """The file or folder that was named, else one beside the model or one folder up."""
+    if named:
+        return Path(named, _NAME) if Path(named).is_dir() else Path(named)
+    folders = file.path.parents[:2] if file.path else ()
+    return next((folder / _NAME for folder in folders if (folder / _NAME).is_file()), None)
+
+
+def with_tokenizer(file: ModelFile, named: str | None) -> ModelFile:
+    """A file that brings its tokenizer along, from a run folder or a cluster's driver, keeps that."""
+    if file.tokenizer is not None:
+        return file
+    path = find_tokenizer(file, named)
+    if path is None:
+        raise ModelError(f"The seeds are texts, and {file.name} has no tokenizer.", HOW_TO_GET_ONE)
+    return replace(file, tokenizer=read_text(path, ModelError))
+
+
+def stated_limit(tokenizer: Path | None) -> int | None:
+    """The most tokens that the model takes, by the files that were saved with its tokenizer."""
+    if tokenizer is None:
+        return None
+    found = []
+    for name, key in _LIMITS:
+        try:
+            found.append(int(json.loads(read_text(tokenizer.parent / name, ModelError))[key]))
+        except (ModelError, ValueError, LookupError, TypeError, OverflowError):
+            continue
+    return min((limit for limit in found if 0 < limit < _NO_LIMIT), default=None)

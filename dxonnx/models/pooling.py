@@ -1,0 +1,37 @@
+"""Outputs with a vector for each token or patch, and the one vector that stands for them."""
+
+from typing import Any
+
+from dxonnx.config.settings import ModelSettings
+from dxonnx.model_files.file import ModelFile, TensorSpec
+
+_TOKEN_VECTORS = ("last_hidden", "token_embed", "sequence_output", "encoder_output", "patchtokens", "patch_tokens")
+_NARROWEST = 64
+"""A text model's narrower rows are likelier a score for each tag than a token's vector."""
+
+
+def _holds_vectors(spec: TensorSpec, of_text: bool) -> bool:
+    name = spec.name.lower()
+    wide = bool(spec.shape) and ((spec.shape or (0,))[-1] or 0) >= _NARROWEST
+    return any(word in name for word in _TOKEN_VECTORS) or (of_text and wide and "logit" not in name)
+
+
+def _by_token(file: ModelFile) -> list[TensorSpec]:
+    return [spec for spec in file.outputs if "float" in spec.dtype and len(spec.shape or ()) == 3]
+
+
+def token_vectors(file: ModelFile) -> list[str]:
+    """The outputs that are `(batch, tokens, width)`, and by their name or width hold vectors."""
+    return [spec.name for spec in _by_token(file) if _holds_vectors(spec, file.tokenizer is not None)]
+
+
+def pooled_outputs(file: ModelFile, settings: ModelSettings) -> list[str]:
+    """Where the config asks for pooling and no output looks the part, it means any of that shape."""
+    if settings.pooling in (None, "none"):
+        return []
+    return token_vectors(file) or [spec.name for spec in _by_token(file)]
+
+
+def pool(values: Any, how: str | None) -> Any:
+    """From an array or a tensor `(..., tokens, width)` that holds no padding."""
+    return values[..., 0, :] if how == "cls" else values.mean(-2)

@@ -1,0 +1,130 @@
+"""A text model in torch: it runs each text alone, and says how much each character matters.
+
+Characters have no gradient. What stands in for one is the length of the gradient at each token's embedding, shared
+among the token's characters.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor
+
+from dxonnx.converters import to_torch
+from dxonnx.inputs.texts.codes import to_texts
+from dxonnx.models.layers import Layer, find_layers
+from dxonnx.models.text_model import TextModel
+from dxonnx.models.tokenizing import Tokens
+
+_PROBE = "dxonnx::embedding_probe"
+_KEEPS_IDS = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_TO_FLOATS = ("DequantizeLinear", "Cast")
+
+
+def _add_probe(graph: onnx.GraphProto, ids: str) -> int | None:
+    """Gives the graph an input that is added to the tokens' embeddings. Returns their width, if it finds them."""
+    tables = {tensor.name: tensor.dims for tensor in graph.initializer if len(tensor.dims) == 2}
+    carriers = {ids}
+    for node in graph.node:
+        if node.op_type in _KEEPS_IDS and node.input[0] in carriers:
+            carriers.update(node.output)
+        if node.op_type in _TO_FLOATS and node.input[0] in tables:
+            tables[node.output[0]] = tables[node.input[0]]
+    lookups = (x for x in graph.node if x.op_type == "Gather" and x.input[0] in tables and x.input[1] in carriers)
+    if (lookup := next(lookups, None)) is None:
+        return None
+    width = int(tables[lookup.input[0]][1])
+    last = next((x for x in graph.node if x.op_type in _TO_FLOATS and x.input[0] == lookup.output[0]), lookup)
+    embeddings = last.output[0]
+    last.output[0] = f"{_PROBE}::plain"
+    graph.node.insert(
+        list(graph.node).index(last) + 1, onnx.helper.make_node("Add", [last.output[0], _PROBE], [embeddings])
+    )
+    declared = next(value for value in graph.input if value.name == ids).type.tensor_type.shape.dim
+    sizes = [size.dim_value or size.dim_param or None for size in declared] or [None, None]
+    graph.input.append(onnx.helper.make_tensor_value_info(_PROBE, onnx.TensorProto.FLOAT, [*sizes, width]))
+    return width
+
+
+class _Probe(torch.autograd.Function):
+    """Zeros `(1, tokens, width)`, through which a gradient's lengths flow back to one text's characters."""
+
+    @staticmethod
+    def forward(context: Any, characters: Tensor, spans: Sequence[tuple[int, int]], width: int) -> Tensor:
+        context.spans = spans
+        context.save_for_backward(characters)
+        return torch.zeros(1, len(spans), width, device=characters.device)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        shares = torch.zeros_like(context.saved_tensors[0])
+        for (start, end), length in zip(context.spans, gradients[0][0].norm(dim=1), strict=True):
+            shares[start:end] += length / max(end - start, 1)
+        return shares, None, None
+
+
+class TextGraph:
+    def __init__(self, model: TextModel, device: torch.device, trainable: bool) -> None:
+        self._model = model
+        self._device = device
+        source = model.file.for_torch()
+        proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, format="protobuf")
+        self._width = _add_probe(proto.graph, model.preprocessor.spec.name)
+        self.graph = to_torch(proto, trainable=trainable).to(device)
+        self._neurons: dict[str, tuple[int, bool]] = {}
+        """For each tensor of a layer: its neurons, and whether they are its last axis."""
+
+    def _feed(self, tokens: Tokens, characters: Tensor) -> list[Tensor]:
+        feed = [torch.tensor(values, device=self._device) for values in tokens.feed.values()]
+        if self._width is None:
+            return feed
+        return [*feed, _Probe.apply(characters, tokens.spans, self._width)]  # type: ignore[no-untyped-call]
+
+    def find_layers(self, characters: Tensor) -> list[Layer]:
+        """From one text. The layers that it gives are laid out as `run` gives their tensors."""
+        tokens = self._model.preprocessor.tokens(to_texts(characters[None].cpu().numpy())[0])
+        equal_rows = [torch.cat([values, values]) for values in self._feed(tokens, characters)]
+
+        def relaid(layer: Layer) -> Layer:
+            for name, inner in zip((layer.tensor, layer.before), layer.inner, strict=True):
+                self._neurons[name] = (layer.neurons, inner == 1)
+            return replace(layer, inner=(1, 1), outer=1, alternative=layer.alternative and relaid(layer.alternative))
+
+        return [relaid(layer) for layer in find_layers(self.graph, equal_rows, self._model.outputs[0].spec.name)]
+
+    def run(self, x: Tensor, names: Sequence[str]) -> tuple[Tensor, ...]:
+        """Tensors with a row for each token are filled to one length with each text's mean over its tokens.
+
+        That leaves their means, minima and maxima as they are, which is all that pooling and coverage take.
+        """
+        rows = []
+        for characters, text in zip(x, to_texts(x.detach().cpu().numpy()), strict=True):
+            tokens = self._model.preprocessor.tokens(text)
+            tensors = zip(names, self.graph.run(self._feed(tokens, characters), names), strict=True)
+            rows.append([self._unpadded(name, values, tokens) for name, values in tensors])
+        return tuple(self._joined(name, own) for name, own in zip(names, zip(*rows, strict=True), strict=True))
+
+    def _unpadded(self, name: str, values: Tensor, tokens: Tokens) -> Tensor:
+        """`(places, values)`."""
+        if name in self._model.token_outputs:
+            places = values.reshape(len(tokens.real), -1)
+        elif name in self._neurons:
+            neurons, come_last = self._neurons[name]
+            places = values.reshape(-1, neurons) if come_last else values.reshape(neurons, -1).T
+        else:
+            return values.reshape(1, -1)
+        padded = len(places) == len(tokens.real) and not tokens.real.all()
+        return places[torch.from_numpy(tokens.real)].float() if padded else places.float()
+
+    def _joined(self, name: str, rows: Sequence[Tensor]) -> Tensor:
+        as_it_is = name in self._model.token_outputs and name not in self._model.pooled
+        length = self._model.token_rows if as_it_is else max(map(len, rows))
+
+        def filled(places: Tensor) -> Tensor:
+            if len(places) >= length:
+                return places[:length]
+            return torch.cat([places, places.mean(dim=0).expand(length - len(places), -1)])
+
+        return torch.stack([filled(places) for places in rows])

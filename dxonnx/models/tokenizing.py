@@ -1,0 +1,122 @@
+"""From a text to one model's tensors, through its tokenizer."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from dxonnx.config.settings import ModelSettings
+from dxonnx.errors import ConfigError, ModelError
+from dxonnx.inputs.form import Array
+from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.tokenizers import HOW_TO_GET_ONE, find_tokenizer, stated_limit
+from dxonnx.models.preprocessing import Preprocessor
+from dxonnx.models.requirements import batch_axis
+from dxonnx.text import reason, some
+
+_USUAL_LIMIT = 512
+"""In tokens: BERT's, and that of most encoders after it."""
+_PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
+_ROLES = {"mask": "mask", "type": "types", "segment": "types", "position": "positions"}
+"""By a word in an input's name."""
+_TOKENIZERS_KEPT = 4
+"""A model is configured several times while it is fitted, and a large vocabulary takes a while to parse."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """One text, as a model is fed it."""
+
+    feed: dict[str, Array]
+    """Each tensor is `(1, tokens)`, in the order of the graph's inputs."""
+    real: Array
+    """`(tokens,)` bool: those that are no padding."""
+    spans: list[tuple[int, int]]
+    """Each token's characters."""
+    truncated: bool
+
+
+@lru_cache(_TOKENIZERS_KEPT)
+def _parse(source: str) -> Any:
+    try:
+        from tokenizers import Tokenizer
+    except ImportError as error:
+        problem = "Texts need the tokenizers library, which is not installed."
+        raise ConfigError(problem, "Install it with `pip install 'dxonnx[text]'`.") from error
+    tokenizer = Tokenizer.from_str(source)
+    stated = (tokenizer.padding or {}, tokenizer.truncation or {})
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer, *stated
+
+
+def _role(spec: TensorSpec) -> str:
+    return next((role for word, role in _ROLES.items() if word in spec.name.lower()), "ids")
+
+
+def _input_of_ids(file: ModelFile) -> TensorSpec:
+    candidates = [spec for spec in file.inputs if _role(spec) == "ids"]
+    if len(candidates) == 1 and candidates[0].dtype != "str" and len(candidates[0].item_shape or (None,)) == 1:
+        return candidates[0]
+    problem = f"{file.name} takes {some(file.inputs)}, which a text's tokens can't fill."
+    raise ModelError(problem, "Export it with input_ids, and any of attention_mask, token_type_ids and position_ids.")
+
+
+class TextPreprocessor(Preprocessor):
+    """A text is never padded, unless its model takes a fixed length."""
+
+    def __init__(self, file: ModelFile, settings: ModelSettings) -> None:
+        self._file = file
+        self.spec = _input_of_ids(file)
+        self.batch_axes = {spec.name: batch_axis(spec, self.spec) for spec in file.inputs}
+        self.vocabularies = {}
+        self.frame = None
+        self._columns = []
+        self.path = find_tokenizer(file, settings.tokenizer)
+        try:
+            self._tokenizer, padding, truncation = _parse(file.tokenizer)
+        except ConfigError:
+            raise
+        except Exception as error:
+            # The library raises nothing narrower.
+            problem = f"{self.path}, the tokenizer of {file.name}, can't be read: {reason(error)}."
+            raise ModelError(problem, HOW_TO_GET_ONE) from error
+        known = (number for token in _PAD_TOKENS if (number := self._tokenizer.token_to_id(token)) is not None)
+        self._pad_id: int = padding.get("pad_id", next(known, 0))
+        self._pad_side = padding.get("direction", "right")
+        self._cut_side = truncation.get("direction", "right")
+        self.fixed_length = (self.spec.item_shape or (None,))[0]
+        self.has_mask = any(_role(spec) == "mask" for spec in file.inputs)
+        stated = settings.max_tokens or truncation.get("max_length") or stated_limit(self.path)
+        self.max_tokens: int = min(filter(None, (stated, self.fixed_length)), default=_USUAL_LIMIT)
+        self._room = self.max_tokens - self._tokenizer.num_special_tokens_to_add(False)
+        if self._room < 1:
+            problem = f"{file.name} takes {self.max_tokens} tokens, which its tokenizer's own fill."
+            raise ConfigError(problem, "Raise its `max_tokens`, or export it with a free length.")
+
+    def integer_inputs(self) -> list[tuple[TensorSpec, Array]]:
+        return []
+
+    def tokens(self, text: str, length: int = 0, filler: int | None = None) -> Tokens:
+        """Padded to `length`, with `filler` in place of the tokenizer's own padding if one is given."""
+        try:
+            encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        except Exception as error:
+            problem = f"The tokenizer of {self._file.name} fails on {text!r:.80}: {reason(error)}."
+            raise ModelError(problem, "Give it a token for what it doesn't know.") from error
+        truncated = len(encoding) > self._room
+        encoding.truncate(self._room, direction=self._cut_side)
+        encoding = self._tokenizer.post_process(encoding)
+        # A tokenizer without tokens of its own may drop a whole text, and no model runs on nothing.
+        padded = self.fixed_length or max(length, 1)
+        encoding.pad(padded, direction=self._pad_side, pad_id=self._pad_id if filler is None else filler)
+        mask = np.array(encoding.attention_mask)
+        by_role = {
+            "ids": encoding.ids,
+            "mask": mask,
+            "types": encoding.type_ids,
+            "positions": (mask.cumsum() - 1).clip(0),
+        }
+        feed = {spec.name: np.array([by_role[_role(spec)]], spec.dtype) for spec in self._file.inputs}
+        return Tokens(feed, (mask > 0) | (not mask.any()), encoding.offsets, truncated)

@@ -1,0 +1,37 @@
+"""Nearest neighbours by cosine."""
+
+import numpy as np
+
+from dxonnx.inputs.form import Array
+
+_SEEDS_A_NEIGHBOUR = 4
+"""So that chance alone gives two models at most a quarter of their neighbours in common."""
+FEWEST_SEEDS = 2 * _SEEDS_A_NEIGHBOUR + 1
+_DIGITS = 12
+"""Cosines are rounded to these, so that equal seeds rank alike whatever the order of a sum."""
+
+
+def unit_vectors(vectors: Array) -> Array:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
+
+
+def neighbours_among(seeds: int, wanted: int) -> int:
+    return min(wanted, (seeds - 1) // _SEEDS_A_NEIGHBOUR)
+
+
+def ranked(cosines: Array, count: int) -> Array:
+    """`(rows, count)`: the places of each row's highest, the highest first."""
+    return np.argsort(-np.round(cosines.astype(np.float64), _DIGITS), axis=1, kind="stable")[:, :count]
+
+
+def overlaps(first: Array, second: Array, count: int) -> Array:
+    """From two models' vectors of the same seeds: the share of each seed's nearest others that they have in common."""
+
+    def nearest(vectors: Array) -> Array:
+        unit = unit_vectors(vectors.astype(np.float64))
+        cosines = unit @ unit.T
+        np.fill_diagonal(cosines, -np.inf)
+        return ranked(cosines, count)
+
+    return np.asarray((nearest(first)[:, :, None] == nearest(second)[:, None, :]).sum(axis=(1, 2)) / count)

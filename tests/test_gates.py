@@ -165,3 +165,27 @@ def test_an_error_leaves_no_earlier_pass_in_the_junit_file(cli, sorted_seeds, fa
     suite = ElementTree.parse("results").getroot()
     assert suite.get("errors") == suite.get("tests") == "1"
     assert suite.find(".//error").text.splitlines()[0] in error
+
+
+def without_classes(source, count, path):
+    """A copy of a LeNet that never answers its last classes, unless large inputs drown its biases."""
+    lowered = 100 * (np.arange(10) >= 10 - count)
+    return builders.with_weights(source, lambda _, x: x - lowered if x.shape == (10,) else x, path)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize(("lost", "code"), [(0, 0), (3, 1), (8, 2)])
+def test_no_choice_of_scale_hides_a_copys_fault(cli, lenets, digits, labelled, lost, code):
+    np.savez("seeds.npz", x=digits[0], **({"y": digits[1]} if labelled else {}))
+    copy = without_classes(lenets[2], lost, "copy.onnx")
+    brief = ["--steps", 1, "--constraint", "lighting"]
+    result = cli("fuzz", lenets[2], copy, "--seeds", "seeds.npz", *brief, "--max-seed-rate", 0.05, code=code)
+    assert ("another scale" in " ".join(result.out.split())) == (code == 2)
+
+
+def test_a_baseline_does_not_pass_a_model_at_another_scale(cli, lenets, digit_folder):
+    brief = ["--seeds", digit_folder, "--steps", 1, "--constraint", "lighting"]
+    cli("fuzz", lenets[0], lenets[2], *brief, "--out", "old")
+    broken = without_classes(lenets[2], 3, "new.onnx")
+    result = cli("fuzz", lenets[0], broken, *brief, "--baseline", "old", code=2)
+    assert "another scale than the baseline's" in " ".join(result.out.split())

@@ -11,6 +11,7 @@ from dxonnx.gates.accuracy import accuracy_gate
 from dxonnx.gates.baseline import against_baseline
 from dxonnx.gates.coverage import check_measurable, named_criteria, run_coverage_gate
 from dxonnx.gates.rates import finding_rate_gate, seed_rate_gate
+from dxonnx.gates.scales import unless_scaled_apart
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.stored_task import task_of
@@ -46,6 +47,7 @@ def judge_gates(run: RunData, gates: GateSettings) -> list[GateResult]:
         results.append(accuracy_gate(run, gates.max_accuracy_drop))
     if gates.min_coverage is not None:
         results.append(run_coverage_gate(info, gates.min_coverage))
-    if gates.baseline is not None:
-        results += against_baseline(run, read_run(gates.baseline))
-    return results
+    if gates.baseline is None:
+        return unless_scaled_apart(results, info, None)
+    baseline = read_run(gates.baseline)
+    return unless_scaled_apart(results + against_baseline(run, baseline), info, baseline.info)

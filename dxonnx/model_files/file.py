@@ -70,6 +70,7 @@ class ModelFile:
     has_halves: bool
     description: Description
     box_limits: BoxLimits = field(default_factory=BoxLimits)
+    weight_sizes: tuple[int, ...] = ()
     is_ort: bool = False
     """Whether it is in onnxruntime's own format."""
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
@@ -314,6 +315,7 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
         map_keys=outline.map_keys(graph),
         constant_outputs=outline.constant_outputs(graph, [spec.name for spec in inputs]),
         has_halves=outline.has_halves(graph),
+        weight_sizes=outline.weight_sizes(graph),
         description=fit.fit_outputs(fit.fit_inputs(description, inputs), outputs, list(endings.values())),
         box_limits=box_limits(graph),
         argmax_width=outline.argmax_width(proto),

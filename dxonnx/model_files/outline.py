@@ -1,5 +1,6 @@
 """What a graph's nodes tell without being run: how it ends, its class names, the texts that it knows."""
 
+import math
 from collections.abc import Sequence
 
 import onnx
@@ -81,6 +82,12 @@ def has_halves(graph: onnx.GraphProto) -> bool:
     casts = (each.i for node in graph.node if node.op_type == "Cast" for each in node.attribute if each.name == "to")
     inputs = (value.type.tensor_type.elem_type for value in graph.input)
     return any(kind in halves for kind in (*casts, *inputs, *(tensor.data_type for tensor in graph.initializer)))
+
+
+def weight_sizes(graph: onnx.GraphProto) -> tuple[int, ...]:
+    """The number of values in each matrix or kernel, smallest first. A converted or quantized copy has the same."""
+    shapes = (tensor.dims for tensor in graph.initializer)
+    return tuple(sorted(math.prod(shape) for shape in shapes if sum(size > 1 for size in shape) > 1))
 
 
 def known_texts(graph: onnx.GraphProto, inputs: Sequence[str]) -> dict[str, tuple[str, ...]]:

@@ -28,6 +28,8 @@ _PROBE_ROWS = 8
 """Enough seeds to see whether a model's output moves at all."""
 _IMAGENET_CLASSES = (1000, 1001)
 """Without a class for the background, and with one."""
+_LEAST_LIKENESS = 0.5
+"""A copy that agrees with its original by less than this, beyond chance, doesn't work at that scale."""
 
 
 def _white_to_scale(model: Model, form: InputSpec) -> float | None:
@@ -146,6 +148,31 @@ def _by_agreement(answers: Sequence[Mapping[str, Array]], classes: int) -> list[
     return chosen
 
 
+def _original_of(models: Sequence[Model], place: int) -> int | None:
+    """The first model with the same layers."""
+    sizes = models[place].file.weight_sizes
+    return next((other for other in range(place) if sizes and models[other].file.weight_sizes == sizes), None)
+
+
+def _feed_copies_alike(
+    models: Sequence[Model], answers: Sequence[Mapping[str, Array]], chosen: list[str], reasons: list[str], task: Task
+) -> None:
+    """A scale of its own can hide a copy's fault: pixels 255 times as large drown a broken bias."""
+    for place, copy in enumerate(models):
+        original = _original_of(models, place)
+        if original is None or chosen[original] == chosen[place] or len(answers[place]) < 2:
+            continue
+        shared = chosen[original]
+        if shared in answers[place]:
+            said = answers[place][shared], answers[original][shared]
+            likeness = _kappa(*said, task.class_count) if task.class_count else task.label_fit(*said)
+            if likeness >= _LEAST_LIKENESS:
+                reasons[place] = f"as {models[original].name} is, though {chosen[place]} suits it better"
+                chosen[place] = shared
+                continue
+        copy.scale_choice = "apart"
+
+
 def choose_scales(
     models: Sequence[Model],
     form: InputSpec,
@@ -182,6 +209,7 @@ def choose_scales(
             rated = [{name: task.label_fit(said[known], truth) for name, said in own.items()} for own in answers]
             chosen = _pick_together(rated, len(truth))
             reasons = ["by the labels"] * len(models)
+        _feed_copies_alike(models, answers, chosen, reasons, task)
     else:
         chosen = [_first_that_responds(model, own, sample) for model, own in zip(models, options, strict=True)]
     for model, own, name, why, stated in zip(models, options, chosen, reasons, origins, strict=True):
@@ -190,6 +218,8 @@ def choose_scales(
                 why = f"as {stated.origin} says" if stated else "by its input type"
             model.configure(model.settings.model_copy(update=own[name]))
             model.guessed = truth is None and len(own) > 1
+            if len(own) > 1:
+                model.scale_choice = model.scale_choice or "own"
             on_event(Note(f"{model.name} is fed {name} ({why})."))
 
 

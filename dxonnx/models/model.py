@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class Model:
         """The outputs that another model has no match for."""
         self.guessed = False
         """Whether its preprocessing is a guess."""
+        self.scale_choice: Literal["own", "apart"] | None = None
+        """Set where dxonnx chose its scale. It is `apart` for a copy that works only at another than its original's."""
         self.seconds = 0.0
         """Spent in the runtime so far."""
         self.jitter = 0.0

@@ -52,6 +52,7 @@ def describe(
                 sha256=model.file.sha256,
                 preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
                 guessed=model.guessed,
+                scale_choice=model.scale_choice,
                 gradients=not blockers,
                 blocked_by=blockers,
                 **runtime_fields(model),

@@ -51,6 +51,7 @@ def carry_over(earlier: RunInfo, info: RunInfo) -> None:
     info.queries = earlier.queries
     for model, old in zip(info.models, earlier.models, strict=True):
         model.guessed = old.guessed
+        model.scale_choice = old.scale_choice
     info.tasks = earlier.tasks or info.tasks
 
 

@@ -136,6 +136,8 @@ class ModelInfo(RuntimeInfo):
     preprocessing: dict[str, Any] = Field(default_factory=dict)
     """The model's section of the config, with all that was inferred filled in."""
     guessed: bool = False
+    scale_choice: Literal["own", "apart"] | None = None
+    """Set where dxonnx chose its scale. It is `apart` for a copy that works only at another than its original's."""
     gradients: bool = True
     blocked_by: list[str] = Field(default_factory=list)
 

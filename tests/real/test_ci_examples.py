@@ -26,7 +26,9 @@ def repository(data, tmp_path_factory):
     (folder / "models").mkdir()
     original = shutil.copy(data / "mnist/lenet5.onnx", folder / "models/float.onnx")
     without_nine = 100 * (np.arange(10) == 9)
-    builders.with_weights(original, lambda _, x: x - without_nine if x.shape == (10,) else x, folder / "models/int8.onnx")
+    builders.with_weights(
+        original, lambda _, x: x - without_nine if x.shape == (10,) else x, folder / "models/int8.onnx"
+    )
     return folder
 
 
@@ -39,7 +41,7 @@ def test_the_github_job_fails(cli, repository, monkeypatch):
     diff, fuzz = commands("run")
     assert "not the same model" in cli(*diff, code=1).out
     said = cli(*fuzz, *BRIEFLY, "--max-accuracy-drop", 0.01, "--json", code=1).json
-    assert said["extent"]["judged"] == 10_000
+    assert said["extent"]["seeds"] == said["totals"]["seeds"] == 10_000
     assert [gate["passed"] for gate in said["gates"]] == [False, False]
 
 

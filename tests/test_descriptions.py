@@ -279,3 +279,20 @@ def test_names_are_counted_against_an_output_of_a_free_size(photos):
     proto.graph.output[0].type.tensor_type.shape.dim[1].dim_param = "classes"
     workload, events = loaded(builders.saved(proto, "m/a.onnx"))
     assert workload.model_set.task.class_names is None and any("lists 2 classes" in text for text in events.warnings)
+
+
+@pytest.mark.parametrize("task", ["detection", "segmentation"])
+def test_boxes_and_pixels_are_compared_by_their_classes_names(photos, task):
+    def make(order, names):
+        rows = [0, 1, 2, 3, *(4 + place for place in order)] if task == "detection" else [4 + place for place in order]
+        kernel = np.float32(np.vstack([5 * builders.rows(4, 3), 5 * np.eye(3)])).reshape(7, 3, 1, 1)[rows]
+        shape = [len(rows), 64] if task == "detection" else [len(rows), 8, 8]
+        nodes = [node("Conv", ["x", "w"], ["z"]), node("Sigmoid", ["z"], ["p"]), node("Reshape", ["p", "to"], ["y"])]
+        tensors = {"w": kernel, "to": [-1, *shape]}
+        proto = builders.model(nodes, [port("x", ["N", 3, 8, 8])], [port("y", ["N", *shape])], tensors)
+        onnx.helper.set_model_props(proto, {"imgsz": "[8, 8]", "names": str(dict(enumerate(names)))})
+        return proto
+
+    original = make((0, 1, 2), NAMES)
+    assert dxonnx.diff([original, make((2, 0, 1), ["fox", "cat", "dog"])], "seeds", task=task).passed
+    assert not dxonnx.diff([original, make((0, 1, 2), ["fox", "cat", "dog"])], "seeds", task=task).passed

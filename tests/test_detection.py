@@ -72,6 +72,31 @@ def test_every_layout_gives_the_same_boxes_in_the_runtime_and_in_torch(layout):
     assert torch.autograd.grad(scores[1, 4], x)[0][1].any()
 
 
+def torch_scores(model, seeds):
+    torch_model, reasons = load_torch_model(model, (seeds, {}), torch.device("cpu"))
+    assert not reasons
+    return torch_model.scores(torch_model.tensor(seeds), {}).detach().numpy()
+
+
+@pytest.mark.parametrize("layout", ["v5", "detr", "lists", "padded"])
+def test_classes_are_paired_by_name_in_the_runtime_and_in_torch(layout, tmp_path):
+    models = [detector("v8", path=tmp_path / "a.onnx"), detector(layout, order=(2, 0, 1), path=tmp_path / "b.onnx")]
+    named = {"a": {"labels": ["red", "green", "blue"]}, "b": {"labels": ["blue", "red", "green"]}}
+    model_set = fitted(models, TWO_SQUARES, SUPPRESSED | {"models": FED["models"] | named})
+    assert list(found_boxes(model_set, model=1)[:, 5]) == [1, 2]
+    answer = model_set.task.predictions(torch_scores(model_set.models[1], TWO_SQUARES)[:1])[0]
+    assert answer["boxes"] == pytest.approx(found_boxes(model_set), abs=2e-3)
+
+
+def test_labels_that_count_from_one_do_so_in_torch_too():
+    model = detector("lists")
+    model.graph.node.append(builders.node("Add", ["labels", "i1"], ["labels_from_one"]))
+    model.graph.output[0].name = "labels_from_one"
+    model_set = fitted([model], TWO_SQUARES)
+    answer = model_set.task.predictions(torch_scores(model_set.models[0], TWO_SQUARES)[:1])[0]
+    assert [box[5] for box in answer["boxes"]] == list(found_boxes(model_set)[:, 5]) == [2, 3]
+
+
 BOX = [0.1, 0.1, 0.5, 0.5]
 
 
@@ -124,6 +149,11 @@ def test_a_models_own_threshold_is_the_one_that_counts():
     model_set = fitted(models, scenes(2, level=204))
     assert [len(found_boxes(model_set, model=model)) for model in (0, 1)] == [1, 0]
     assert not model_set.task.judge(model_set.sample_scores).found.any()
+
+
+def test_a_detector_that_finds_nothing_gets_a_warning():
+    run = dxonnx.fuzz([detector("v8"), detector("v8", bar=2)], scenes(2), config=FED, strategy="random", steps=1)
+    assert [text.split()[0] for text in run.info.warnings if "finds no box" in text] == ["model2"]
 
 
 def test_a_margin_that_no_score_could_reach_is_refused():

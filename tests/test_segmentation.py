@@ -5,7 +5,7 @@ import pytest
 
 import dxonnx
 from tests import builders
-from tests.test_detection import FED, WIDE, failed_gates, fitted, red_pixels
+from tests.test_detection import FED, WIDE, failed_gates, fitted, red_pixels, torch_scores
 from tests.vision_models import scene, scenes, segmenter
 
 
@@ -21,6 +21,17 @@ def test_every_layout_and_size_gives_the_same_mask(layout, stride):
     assert [mask[8, 20], mask[24, 6], mask[28, 28]] == [1, 3, 0]
 
 
+@pytest.mark.parametrize("layout", ["probs", "last", "labels"])
+def test_classes_are_paired_by_name_in_the_runtime_and_in_torch(layout, tmp_path):
+    models = [segmenter(path=tmp_path / "a.onnx"), segmenter(layout, order=(2, 0, 1), path=tmp_path / "b.onnx")]
+    named = {"a": {"labels": ["none", "red", "green", "blue"]}, "b": {"labels": ["none", "blue", "red", "green"]}}
+    model_set = fitted(models, scenes(3), {"models": FED["models"] | named})
+    masks = model_set.task.reference(model_set.sample_scores)
+    assert list(masks[:, 1].max(axis=1)) == [1, 2, 3]
+    in_torch = torch_scores(model_set.models[1], scenes(3))
+    assert np.array_equal(model_set.task.reference(in_torch[:, None])[:, 0], masks[:, 0])
+
+
 def test_a_copy_that_only_scales_its_logits_up_is_equal():
     result = dxonnx.diff([segmenter(stride=2), segmenter("larger", stride=2)], scenes(4))
     assert result.copies[0].grade == "equal"
@@ -29,6 +40,15 @@ def test_a_copy_that_only_scales_its_logits_up_is_equal():
 def test_the_margin_is_the_share_of_the_pixels_that_change():
     model_set = fitted([segmenter(), segmenter("labels", bar=0.9)], scenes(2, level=200))
     assert list(model_set.task.judge(model_set.sample_scores).margin) == [64 / 1024] * 2
+
+
+def test_a_copy_whose_scores_all_tie_is_a_finding_and_gets_a_warning(tmp_path):
+    """As int8 gives when its range is far too wide."""
+    whole = segmenter(path=tmp_path / "whole.onnx")
+    dead = builders.with_weights(whole, lambda _, array: 0 * array, tmp_path / "dead.onnx")
+    run = dxonnx.fuzz([whole, dead], scenes(3), config=FED, strategy="random", steps=1)
+    assert run.seed_rate == 1
+    assert [text.split()[0] for text in run.info.warnings if "one class to every pixel" in text] == ["dead.onnx"]
 
 
 def test_a_letterboxs_bars_are_no_part_of_the_mask():

@@ -107,9 +107,11 @@ def _suppressed(layout, nodes, weights, own_threshold):
     return [port("output0", [1, 300, 6])]
 
 
-def segmenter(layout="logits", bar=0.5, texture=0, stride=1, path=None):
+def segmenter(layout="logits", bar=0.5, texture=0, stride=1, order=(0, 1, 2), path=None):
     """Class 0 is the background, and a channel's class wins where its level is above `bar`."""
-    kernel = np.vstack([np.zeros(3), np.eye(3)])[..., None, None] * np.ones((stride, stride)) * 10 / stride**2
+    kernel = (
+        np.vstack([np.zeros(3), np.eye(3)[list(order)]])[..., None, None] * np.ones((stride, stride)) * 10 / stride**2
+    )
     if texture:
         kernel[1:] += (
             np.random.default_rng(texture).normal(size=kernel[1:].shape) * (1 - np.eye(3))[..., None, None] * 30

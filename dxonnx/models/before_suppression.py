@@ -5,7 +5,7 @@ anchors' boxes and scores is tried, and the pair that holds the boxes which the 
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from dxonnx.errors import UnsupportedGraphError
-from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, SCORE, AnchorHead
+from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, SCORE, AnchorHead, BoxHead
 from dxonnx.tasks.boxes import TO_CORNERS, overlaps
+from dxonnx.tasks.classes import relabelled
 from dxonnx.tasks.head import TorchHead
 
 _CHECKED_BOXES = 10
@@ -24,6 +24,10 @@ _LEAST_LIKENESS = 0.5
 """Well below 1, since the torch form of a quantized model is only near its runtime."""
 _DIGITS = 2
 """Pairs whose likeness is equal to this many digits are equally good."""
+_FIRST_LABELS = (0, 1)
+"""Some models number their classes from 1, after a background that they have dropped by then."""
+_MOSTLY = 0.5
+"""The first class is the background where the typical anchor gives it more than this."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class _Table:
     name: str
     values: Tensor
     by_column: bool
+
+    @property
+    def flat(self) -> Tensor:
+        return (self.values.mT if self.by_column else self.values).flatten(1)
 
     def of(self, flat: Tensor) -> Tensor:
         _, anchors, columns = self.values.shape
@@ -57,31 +65,51 @@ def _likeness(proposals: Array, listed: Array) -> float:
     for own, wanted in zip(proposals, listed, strict=True):
         wanted = wanted[wanted[:, SCORE] > 0][:_CHECKED_BOXES]
         alike = overlaps(wanted[:, :BOX], own[:, :BOX]) * (1 - np.abs(wanted[:, [SCORE]] - own[:, SCORE]))
-        # Some models number their classes from 1, after a background that they have dropped by then.
-        each += (alike * np.where(wanted[:, [CLASS]] == own[:, CLASS], 1, _LEAST_LIKENESS)).max(axis=1).tolist()
+        each += (alike * (wanted[:, [CLASS]] == own[:, CLASS])).max(axis=1).tolist()
     return float(np.mean(each)) if each else 1.0
 
 
-def anchors_head(tensors: Mapping[str, object], listed: Array, frame: Frame | None) -> TorchHead:
-    """`tensors` are those before the choice, and `listed` the model's scores, both on a few seeds."""
-    rows = len(listed)
-    tables = list(_tables(tensors, rows))
+@dataclass(frozen=True)
+class _Reading:
+    """One way to take proposals from two tensors."""
+
+    boxes: _Table
+    scores: _Table
+    head: AnchorHead
+    labels: Array
+    """The run's class for each column of the scores."""
+
+    def proposals(self, boxes: Tensor, scores: Tensor) -> Tensor:
+        """From those tensors as `(batch, values)`."""
+        table = torch.cat([self.boxes.of(boxes), self.scores.of(scores)], dim=2)
+        proposals = self.head.torch_scores(table).unflatten(1, (-1, COLUMNS))
+        labels = table.new_tensor(self.labels)[proposals[..., [CLASS]].long()]
+        return torch.cat([proposals[..., :CLASS], labels, proposals[..., CLASS + 1 :]], dim=2).flatten(1)
+
+    def rank(self, listed: Array) -> tuple[float, int]:
+        """How like the `listed` boxes its proposals are. Of equals, that with every class beats that with the best."""
+        proposals = self.proposals(self.boxes.flat, self.scores.flat).cpu().numpy()
+        likeness = _likeness(proposals.reshape(len(listed), -1, COLUMNS), listed.reshape(len(listed), -1, COLUMNS))
+        return round(likeness, _DIGITS), len(self.labels)
+
+
+def _readings(tables: Sequence[_Table], own: BoxHead) -> Iterator[_Reading]:
     every_box = [each for each in tables if each.values.shape[2] == BOX]
     shares = [each for each in tables if each.values.min() >= 0 and each.values.max() <= 1]
-    options = []
-    for boxes, scores, form in itertools.product(every_box, shares, TO_CORNERS):
+    for boxes, scores, form, first in itertools.product(every_box, shares, TO_CORNERS, _FIRST_LABELS):
         _, anchors, classes = scores.values.shape
         if anchors == boxes.values.shape[1] and scores.name != boxes.name:
-            background = 0 if classes > 1 and scores.values[..., 0].median() > _LEAST_LIKENESS else None
-            head = AnchorHead(boxes=form, frame=frame, anchors=anchors, columns=BOX + classes, background=background)
-            proposals = head.torch_scores(torch.cat([boxes.values, scores.values], dim=2)).cpu().numpy()
-            likeness = _likeness(proposals.reshape(rows, -1, COLUMNS), listed.reshape(rows, -1, COLUMNS))
-            options.append(((round(likeness, _DIGITS), classes), boxes, scores, head))
-    if not options or max(option[0] for option in options)[0] < _LEAST_LIKENESS:
+            background = 0 if classes > 1 and scores.values[..., 0].median() > _MOSTLY else None
+            head = AnchorHead(
+                boxes=form, frame=own.frame, anchors=anchors, columns=BOX + classes, background=background
+            )
+            yield _Reading(boxes, scores, head, relabelled(first + np.arange(classes), own.order))
+
+
+def anchors_head(tensors: Mapping[str, object], listed: Array, own: BoxHead) -> TorchHead:
+    """`tensors` are those before the choice, and `listed` the scores from the model's `own` head, on a few seeds."""
+    readings = _readings(list(_tables(tensors, len(listed))), own)
+    best = max(readings, key=lambda reading: reading.rank(listed), default=None)
+    if best is None or best.rank(listed)[0] < _LEAST_LIKENESS:
         raise UnsupportedGraphError("", blockers=["its anchors' boxes and scores weren't found before its suppression"])
-    _, boxes, scores, head = max(options, key=lambda option: option[0])
-
-    def from_anchors(own_boxes: Tensor, own_scores: Tensor) -> Tensor:
-        return head.torch_scores(torch.cat([boxes.of(own_boxes), scores.of(own_scores)], dim=2))
-
-    return TorchHead(boxes.name, from_anchors, beside=(scores.name,))
+    return TorchHead(best.boxes.name, best.proposals, beside=(best.scores.name,))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -26,6 +26,7 @@ from dxonnx.models.own_gradients import own_graph
 from dxonnx.models.preprocessing import Backend
 from dxonnx.models.text_graph import TextGraph
 from dxonnx.models.text_model import TextModel
+from dxonnx.tasks.box_heads import BoxHead
 from dxonnx.tasks.head import TorchHead
 from dxonnx.text import reason
 
@@ -94,7 +95,7 @@ class TorchModel:
         with torch.enable_grad():
             tensors = self.graph.run(self._feed(self.tensor(inputs).requires_grad_(), extras), names)
         listed = output.head.scores(self.model.raw(inputs, extras, outputs=[output])[0], self.name)
-        return anchors_head(dict(zip(names, tensors, strict=True)), listed, self.model.preprocessor.frame)
+        return anchors_head(dict(zip(names, tensors, strict=True)), listed, cast(BoxHead, output.head))
 
     def _constant(self, array: Array) -> Tensor:
         if id(array) not in self._constants:

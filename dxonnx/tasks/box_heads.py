@@ -15,6 +15,7 @@ from dxonnx.config.settings import BoxFormat, OutputKind
 from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array
 from dxonnx.tasks.boxes import TO_CORNERS
+from dxonnx.tasks.classes import relabelled
 from dxonnx.tasks.head import Head, TorchHead
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class BoxHead(Head):
     boxes: BoxFormat
     frame: Frame | None
     kind: OutputKind = "probs"
+    order: Array | None = None
+    """For each class of the run, its place among the model's own, where those differ."""
 
     def _corners(self, boxes: Any, constant: Callable[[Array], Any]) -> Any:
         """From `(batch, count, 4)` as the model gives them, in an array or a tensor."""
@@ -83,7 +86,8 @@ class ListHead(BoxHead):
         listed[(listed[..., SCORE] <= 0) | (listed[..., CLASS] < 0)] = 0
         rivals = np.stack([_rivals(each) for each in listed])
         corners = self._corners(listed[..., :BOX], np.asarray)
-        return _padded(np.dstack([corners, listed[..., SCORE], listed[..., CLASS].round(), rivals]), raw)
+        classes = relabelled(listed[..., CLASS].round(), self.order)
+        return _padded(np.dstack([corners, listed[..., SCORE], classes, rivals]), raw)
 
 
 def _rivals(listed: Array) -> Array:
@@ -119,11 +123,12 @@ class AnchorHead(BoxHead):
         return values.reshape(len(values), self.anchors, self.columns)
 
     def _objects(self, shares: Any, constant: Callable[[Array], Any]) -> Any:
+        """The probabilities of the run's classes."""
         if self.activation == "objectness":
-            return shares[..., 1:] * shares[..., :1]
-        if self.background is None:
-            return shares
-        return shares[..., : self.classes] * constant(np.arange(self.classes) != self.background)
+            shares = shares[..., 1:] * shares[..., :1]
+        elif self.background is not None:
+            shares = shares[..., : self.classes] * constant(np.arange(self.classes) != self.background)
+        return shares if self.order is None else shares[..., self.order.tolist()]
 
     def _read(self, raw: Array) -> tuple[Array, Array]:
         """Each anchor's corners, and its probability for each class."""

@@ -11,7 +11,7 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.tasks.head import OutputSample
-from dxonnx.tasks.outputs import as_number
+from dxonnx.tasks.outputs import as_number, common_width
 from dxonnx.text import read_lines, some, suggest
 
 
@@ -55,6 +55,23 @@ def shared_order(
         order = np.array([places[name] for name in _numbered(target)])
         orders.append(None if np.array_equal(order, np.arange(count)) else order)
     return None if shared == indexes else shared, orders
+
+
+def paired_by_name(
+    samples: Sequence[OutputSample], count: int | None
+) -> tuple[tuple[str, ...] | None, list[Array | None]]:
+    """As `shared_order`, for outputs that may hold only labels, and so not show their `count` of classes."""
+    names = [own_names(sample, count) for sample in samples]
+    count = count or common_width(samples, [len(own) if own else None for own in names], "class names")
+    return shared_order(samples, names, count) if count else (None, [None] * len(samples))
+
+
+def relabelled(labels: Array, order: Array | None) -> Array:
+    """A model's own labels as the run's. One that has no name, such as 255 for "ignore", stays as it is."""
+    if order is None:
+        return labels
+    named = (labels >= 0) & (labels < len(order))
+    return np.where(named, np.argsort(order)[np.where(named, labels, 0).astype(np.intp)], labels)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from dxonnx.tasks.base import Answer, Clue, Direction, Fit, ObjectiveValue, Verd
 from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, PROPOSALS, RIVAL, SCORE, AnchorHead, BoxHead
 from dxonnx.tasks.box_layouts import read_head, table_of
 from dxonnx.tasks.box_motion import are_excused, follow
-from dxonnx.tasks.classes import own_names
+from dxonnx.tasks.classes import paired_by_name
 from dxonnx.tasks.head import Head, OutputSample
 from dxonnx.tasks.outputs import common_width
 from dxonnx.tasks.overlay import DrawnBox, Overlay
@@ -92,7 +92,8 @@ class Detection(PairwiseTask):
         own = given.detection or DetectionSettings()
         heads = [read_head(sample, samples[0], own.classes) for sample in samples]
         own = _filled(own, samples, heads)
-        names = own_names(samples[0], own.classes)
+        names, orders = paired_by_name(samples, own.classes)
+        heads = [replace(head, order=order) for head, order in zip(heads, orders, strict=True)]
         task = cls.stored(OracleSettings(detection=own), own.min_margin, PROPOSALS * COLUMNS, names)
         if aligned := _aligned(heads):
             return Fit(replace(task, anchor_width=BOX + aligned[0].classes), aligned)
@@ -113,6 +114,11 @@ class Detection(PairwiseTask):
     @property
     def _bar(self) -> float:
         return self.own.score_threshold or _USUAL_THRESHOLD
+
+    def symptoms(self, scores: Array, labels: Array | None) -> dict[int, str]:
+        best = np.nan_to_num(scores[..., SCORE::COLUMNS]).max(axis=(0, 2))
+        symptom = "finds no box on the seeds. Unless they are empty, it is broken or fed wrongly"
+        return dict.fromkeys(np.flatnonzero(best < self._bar).tolist(), symptom)
 
     def summarise(self, scores: Array) -> Array:
         return scores.astype(np.float32)

@@ -19,6 +19,7 @@ from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.outline import PASS_THROUGH
 from dxonnx.tasks.class_head import score_source
+from dxonnx.tasks.classes import relabelled
 from dxonnx.tasks.head import Head, TorchHead
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ class MaskHead(Head):
     """Whether some model gives only labels, so that no scores compare."""
     chosen_from_scores: bool = False
     """For labels: whether the graph ends by taking each pixel's best class."""
+    order: Array | None = None
+    """For each class of the run, its place among the model's own, where those differ."""
 
     @property
     def gradient_blocker(self) -> str | None:
@@ -100,10 +103,15 @@ class MaskHead(Head):
             return np.asarray(planes[:, rows.argmax(axis=1)[:, None], columns.argmax(axis=0)])
         return np.asarray(rows @ planes @ columns)
 
+    def _in_order(self, planes: Any) -> Any:
+        """For an array or a tensor that ends in `(classes, height, width)`. A lone score stays as it is."""
+        return planes if self.order is None or planes.shape[-3] == 1 else planes[..., self.order.tolist(), :, :]
+
     def _logits(self, planes: Array) -> Array:
         if self.kind in ("sigmoid", "logit"):
             planes = np.concatenate([1 - planes if self.kind == "sigmoid" else 0 * planes, planes])
-        return np.log(planes.clip(_FLOOR)) if self.kind in ("sigmoid", "probs") else planes
+        logits = np.log(planes.clip(_FLOOR)) if self.kind in ("sigmoid", "probs") else planes
+        return np.asarray(self._in_order(logits))
 
     def _top_two(self, row: Array) -> Array:
         planes = self._on_the_grid(row)
@@ -113,7 +121,8 @@ class MaskHead(Head):
                 # A border may lie anywhere within the model's own pixel.
                 rows, columns = self._resize
                 leads[rows @ borders(row.reshape(self.own_size).astype(np.float32)) @ columns > 0] = 0
-            return np.stack([planes[0], planes[0], leads])
+            labels = relabelled(planes[0], self.order)
+            return np.stack([labels, labels, leads])
         logits = self._logits(planes)
         first = logits.argmax(axis=0)
         best = logits.max(axis=0)
@@ -136,7 +145,7 @@ class MaskHead(Head):
     def values(self, raw: Array, model: str) -> Array:
         if self.beside_labels:
             return self._each(raw, lambda row: self._sampled(self._top_two(row)[:1]))
-        return self._each(raw, lambda row: self._sampled(self._on_the_grid(row)))
+        return self._each(raw, lambda row: self._in_order(self._sampled(self._on_the_grid(row))))
 
     def shared_values(self, raw: Array, model: str) -> Array:
         from scipy.special import softmax
@@ -166,7 +175,7 @@ class MaskHead(Head):
                 planes = constant(self._resize[0]) @ planes @ constant(self._resize[1])
             if kind in ("sigmoid", "logit"):
                 planes = torch.cat([1 - planes if kind == "sigmoid" else 0 * planes, planes], dim=1)
-            logits = planes.clamp(min=_FLOOR).log() if kind in ("sigmoid", "probs") else planes
+            logits = self._in_order(planes.clamp(min=_FLOOR).log() if kind in ("sigmoid", "probs") else planes)
             best, first = logits.max(dim=1, keepdim=True)
             next_best, second = logits.scatter(1, first, -math.inf).max(dim=1, keepdim=True)
             return torch.cat([first, second, best - next_best], dim=1).flatten(1)

@@ -17,7 +17,7 @@ from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.tasks.base import Answer, Clue, Fit, Verdicts, Weight
 from dxonnx.tasks.class_head import are_shares
-from dxonnx.tasks.classes import own_names
+from dxonnx.tasks.classes import paired_by_name
 from dxonnx.tasks.head import Head, OutputSample
 from dxonnx.tasks.mask_head import PLANES, MaskHead, borders, measured_pixels, spaced
 from dxonnx.tasks.outputs import common_width
@@ -33,6 +33,7 @@ _COARSEST = 8
 """A map that is more times smaller than its image than this is likelier to hold features."""
 _SHOWN_CLASSES = 4
 _UNSURE = -1
+_MOSTLY = 0.5
 _SOFTNESS = 1.0
 """In logits. The count of changed pixels is smoothed over this much, so that it has a gradient."""
 _SAVED_SIDE = 96
@@ -125,8 +126,10 @@ class Segmentation(PairwiseTask):
         size = own.size or max((head.size for head in heads), key=math.prod)
         labels = any(head.kind == "label" for head in heads)
         filled = OracleSettings(segmentation=own.model_copy(update={"classes": classes, "size": size}))
-        task = cls.stored(filled, own.max_changed_pixels, PLANES * math.prod(size), own_names(samples[0], classes))
-        return Fit(task, [replace(head, size=size, beside_labels=labels) for head in heads])
+        names, orders = paired_by_name(samples, classes)
+        task = cls.stored(filled, own.max_changed_pixels, PLANES * math.prod(size), names)
+        pairs = zip(heads, orders, strict=True)
+        return Fit(task, [replace(head, size=size, beside_labels=labels, order=order) for head, order in pairs])
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
@@ -150,13 +153,22 @@ class Segmentation(PairwiseTask):
     def class_names(self) -> Sequence[str] | None:
         return self.names
 
+    def symptoms(self, scores: Array, labels: Array | None) -> dict[int, str]:
+        best = np.nan_to_num(scores).reshape(*scores.shape[:2], PLANES, -1)[:, :, 0]
+        symptom = "gives one class to every pixel of the seeds. Unless they are empty, it is broken or fed wrongly"
+        return dict.fromkeys(np.flatnonzero(np.ptp(best, axis=(0, 2)) == 0).tolist(), symptom)
+
     def thin(self, verdicts: Verdicts, jitter: float) -> Array:
         """A pixel or two may hang on rounding."""
         return np.asarray(verdicts.found & (verdicts.margin < 2 * self.threshold))
 
     def summarise(self, scores: Array) -> Array:
         first, second, lead = np.moveaxis(scores.reshape(*scores.shape[:2], PLANES, -1), 2, 0)
-        return np.where(np.abs(lead) >= self.sureness, np.where(lead > 0, first, second), _UNSURE).astype(np.int16)
+        # Exact ties on most pixels are no rounding: the model is dead, and its user gets the first class.
+        tied = (lead == 0) & (first != second)
+        dead = tied.mean(axis=-1, keepdims=True) > _MOSTLY
+        sure = (np.abs(lead) >= self.sureness) | (tied & dead)
+        return np.where(sure, np.where(lead >= 0, first, second), _UNSURE).astype(np.int16)
 
     def distance(self, first: Array, second: Array) -> Array:
         return np.asarray(_changed(first, second).mean(axis=1))
@@ -230,8 +242,8 @@ class Segmentation(PairwiseTask):
 
     def describe(self, answer: Mapping[str, Answer]) -> str:
         names = dict(enumerate(self.names or ()))
-        shares = [f"{names.get(label, label)}: {share:.0%}" for label, share in answer["classes"]]
-        changed = f"; {answer['changed']:.1%} of the pixels unlike the first" if answer["changed"] else ""
+        shares = [f"{names.get(label, f'class {label}')}: {share:.0%}" for label, share in answer["classes"]]
+        changed = f"; {answer['changed']:.2%} of the pixels unlike the first" if answer["changed"] else ""
         return (", ".join(shares) or "no sure pixel") + changed
 
     def loosen(self) -> str | None:

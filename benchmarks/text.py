@@ -89,15 +89,12 @@ def built(name: str) -> list[Path]:
     return [folder / f"{kind}.onnx" for kind in ("float", "int8", "broken")]
 
 
-def _seeds(name: str, texts: int, photos: int) -> dict[str, Any]:
-    if name != "dinov2":
-        return {"seeds": common.data() / "text/reviews.csv", "limit": texts}
-    fed = {"divide": 255, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-    return {"seeds": common.data() / "imagenet", "limit": photos, "config": {"models": {"default": fed}}}
+def _seeds(name: str) -> Path:
+    return common.data() / ("imagenet" if name == "dinov2" else "text/reviews.csv")
 
 
-def verdicts(name: str) -> None:
-    result = dxonnx.diff(built(name), **_seeds(name, 200, 16), out=common.scratch(f"{name}-diff"), overwrite=True)
+def verdicts(name: str, seeds: int) -> None:
+    result = dxonnx.diff(built(name), _seeds(name), limit=seeds, out=common.scratch(f"{name}-diff"), overwrite=True)
     rows = [
         {
             "copy": copy.name,
@@ -114,12 +111,12 @@ def verdicts(name: str) -> None:
     common.publish(f"text-diff-{name}", rows)
 
 
-def search(name: str, texts: int) -> None:
+def search(name: str, seeds: int, constraint: Any = "typos", steps: int = CALLS) -> None:
     rows = []
     for strategy in ("boundary", "random"):
         out = common.scratch(f"{name}-{strategy}")
-        arguments = {"constraints": "typos", "steps": CALLS, "shrink": False, "out": out, "overwrite": True}
-        run = dxonnx.fuzz(built(name)[:2], **_seeds(name, texts, 0), strategy=strategy, **arguments)
+        arguments = {"constraints": constraint, "steps": steps, "shrink": False, "out": out, "overwrite": True}
+        run = dxonnx.fuzz(built(name)[:2], _seeds(name), limit=seeds, strategy=strategy, **arguments)
         rows.append(
             {
                 "strategy": strategy,
@@ -134,11 +131,12 @@ def search(name: str, texts: int) -> None:
 
 
 PARTS: dict[str, Callable[[], None]] = {
-    "distilbert-diff": lambda: verdicts("distilbert"),
-    "minilm-diff": lambda: verdicts("minilm"),
-    "dinov2-diff": lambda: verdicts("dinov2"),
+    "distilbert-diff": lambda: verdicts("distilbert", 200),
+    "minilm-diff": lambda: verdicts("minilm", 200),
+    "dinov2-diff": lambda: verdicts("dinov2", 16),
     "distilbert-search": lambda: search("distilbert", 100),
     "minilm-search": lambda: search("minilm", 40),
+    "dinov2-search": lambda: search("dinov2", 8, {"noise": {"linf": 2}}, steps=6),
 }
 
 if __name__ == "__main__":

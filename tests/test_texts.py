@@ -118,6 +118,21 @@ def test_each_model_has_its_own_tokenizer_and_a_run_keeps_them(cli):
         dxonnx.replay("run")
 
 
+def test_a_torch_original_reads_texts_and_is_pooled_like_its_export():
+    tokenizer()
+    letters = table(8)
+
+    class Embedder(torch.nn.Module):
+        def forward(self, input_ids, attention_mask, token_type_ids):
+            return torch.tensor(letters, dtype=torch.float32)[input_ids]
+
+    copies = [reader(f"{jitter}.onnx", table(8, jitter), "last_hidden_state") for jitter in (0, 0.2)]
+    result = dxonnx.diff([Embedder(), *copies], TEXTS, tokenizer="tokenizer.json")
+    assert result.tasks[0].task == "embedding" and [copy.grade for copy in result.copies] == ["equal", "different"]
+    run = dxonnx.fuzz([Embedder(), copies[1]], TEXTS, tokenizer="tokenizer.json", steps=12)
+    assert [each.gradients for each in run.info.models] == [False, True] and run.findings
+
+
 def test_what_stands_in_the_way_of_tokens_is_named(monkeypatch):
     models = classifiers()
     Path("bad.json").write_text("{}")
@@ -306,3 +321,15 @@ def test_inspect_init_and_shards_take_text_models():
         dxonnx.fuzz(models, TEXTS, config="c.yaml", steps=12, shard=(shard, 2), out=f"part{shard}")
     Path("tokenizer.json").unlink()
     assert dxonnx.replay(dxonnx.merge(["part1", "part2"], out="all"), expect="reproduced").passed
+
+
+def test_a_text_classifier_is_retrained_on_its_findings():
+    letters, _ = needles()
+    texts = [f"{'z' * count} {word} zzz" for word in ("ink", "oil", "mop", "pin") for count in (3, 4)]
+    models = [reader(f"{cut}.onnx", letters, bias=[-cut, 0]) for cut in (5.5, 0.5)]
+    run = dxonnx.fuzz(models, texts, labels=[0] * 8, constraints="typos", steps=12)
+    train = pd.DataFrame({"text": ["zzz zzzz", "milk", "zzzz pill zzz", "a loop"] * 4, "label": [0, 1] * 8})
+    result = dxonnx.retrain(
+        models[0], train=train, test=train, findings=run, out="new.onnx", epochs=3, learning_rate=0.05
+    )
+    assert result.findings.before == 0 and result.findings.after == result.held_out.after == 1

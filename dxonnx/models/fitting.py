@@ -60,8 +60,17 @@ def fit_outputs(
 def _sample(model: Model, output: Output, raw: Array, main: bool) -> OutputSample:
     settings = settings_of(model, output, main)
     frame = model.preprocessor.frame
+    pooled = output.spec.name in model.pooled
     return OutputSample(
-        model.file, output.spec, output.name, settings, raw, output.shape, holds=output.holds, frame=frame
+        model.file,
+        output.spec,
+        output.name,
+        settings,
+        raw,
+        output.shape,
+        holds=output.holds,
+        frame=frame,
+        pooled=pooled,
     )
 
 

@@ -39,8 +39,6 @@ class Model:
         self.form = form
         self.tensor = tensor
         self.configure(settings)
-        self.pooled = pooled_outputs(file, settings)
-        """The outputs whose tokens' vectors are pooled into one."""
         self.all_outputs: list[Output] = []
         """All that it gives, once `learn_outputs` has run."""
         self.outputs: list[Output] = []
@@ -67,6 +65,11 @@ class Model:
     def configure(self, settings: ModelSettings) -> None:
         self.settings = settings
         self.preprocessor = Preprocessor(self.file, settings, self.form, self.tensor)
+
+    @property
+    def pooled(self) -> list[str]:
+        """The outputs whose tokens' vectors are pooled into one."""
+        return pooled_outputs(self.file, self.settings)
 
     @property
     def scales_by_batch(self) -> bool:
@@ -159,11 +162,17 @@ class Model:
             feed = {name: x[np.arange(self._fixed_batch) % count] for name, x in feed.items()}
         return {name: _with_batch_at(self.preprocessor.batch_axes[name], x) for name, x in feed.items()}
 
+    def declare_outputs(self, inputs: Array, extras: Extras) -> None:
+        """Runs an original, whose file doesn't say what it gives, on one input."""
+        if not self.file.outputs:
+            feed = self._as_called(self._feed_of_one(inputs, extras))
+            self.file = self.file.with_outputs(self.runtime.outputs_on(feed))
+
+    def _feed_of_one(self, inputs: Array, extras: Extras) -> dict[str, Array]:
+        return self.preprocessor(inputs, extras)
+
     def learn_outputs(self, inputs: Array, extras: Extras, task: str | None) -> None:
         """Finds out what the model gives, from a few inputs. `task` is the one that the config gives all outputs."""
-        if not self.file.outputs:
-            feed = self.preprocessor(inputs[:1], {name: values[:1] for name, values in extras.items()})
-            self.file = self.file.with_outputs(self.runtime.outputs_on(self._as_called(feed)))
         calls = [values for values, _, _ in self._calls(inputs, extras, None, alone=True)]
         self.all_outputs = []
         for spec in self.file.outputs:

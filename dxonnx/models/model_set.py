@@ -17,7 +17,7 @@ from dxonnx.models.conventions import choose_scales, default_convention
 from dxonnx.models.described import warn_of_unused_names
 from dxonnx.models.fitting import Sample, fit_outputs, record_outputs
 from dxonnx.models.model import Model
-from dxonnx.models.opening import open_model
+from dxonnx.models.opening import choose_pooling, open_model
 from dxonnx.models.saturation import warn_of_saturated_seeds
 from dxonnx.runtimes import open_runtimes
 from dxonnx.tasks.base import Task
@@ -85,6 +85,8 @@ def fit_models(
         models.append(open_model(file, runtime, own, seeds, config, on_event))
     for model in models:
         _check_whole(model, seeds)
+        model.declare_outputs(*_sample(seeds, sample_of(seeds, 1)))
+    choose_pooling(models, config, on_event)
     task, labels = _fit_task(models, seeds, config, main_only, on_event).read_labels(seeds.labels, on_event)
     warn_of_unused_names(files, task.class_count, on_event)
     widest = max(task.width, *(model.output_size for model in models))

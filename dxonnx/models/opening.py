@@ -1,5 +1,7 @@
 """Makes the model under test from a file, with its tokenizer and its pooling where it needs them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dxonnx.config.settings import Config, ModelSettings
@@ -10,7 +12,7 @@ from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tokenizers import with_tokenizer
 from dxonnx.models.model import Model
-from dxonnx.models.pooling import token_vectors
+from dxonnx.models.pooling import has_token_vectors, token_vectors
 from dxonnx.models.text_model import TextModel
 from dxonnx.runtimes.base import Runtime
 from dxonnx.text import some
@@ -20,26 +22,27 @@ def open_model(
     file: ModelFile, runtime: Runtime, settings: ModelSettings, seeds: Seeds, config: Config, on_event: Listener
 ) -> Model:
     if not input_type(seeds.form).tokenized:
-        return Model(file, runtime, _with_pooling(file, settings, config, on_event), seeds.form, config.input.tensor)
-    file = with_tokenizer(file, settings.tokenizer)
-    model = TextModel(file, runtime, _with_pooling(file, settings, config, on_event), seeds.form, None)
+        return Model(file, runtime, settings, seeds.form, config.input.tensor)
+    model = TextModel(with_tokenizer(file, settings.tokenizer), runtime, settings, seeds.form, None)
     if not settings.tokenizer:
         on_event(Note(f"{file.name} is fed through the tokenizer {model.settings.tokenizer}."))
     _warn_of_truncation(model, seeds, on_event)
     return model
 
 
-def _with_pooling(file: ModelFile, settings: ModelSettings, config: Config, on_event: Listener) -> ModelSettings:
-    """An output that is to be compared value by value stays as it is."""
-    names = token_vectors(file)
-    if settings.pooling or not names:
-        return settings
-    tasks = {config.task, *(own.task for name, own in (settings.outputs or {}).items() if name in names)}
-    if "values" in tasks or config.oracle.named == ["values"]:
-        return settings.model_copy(update={"pooling": "none"})
-    pooled = some([repr(name) for name in names])
-    on_event(Note(f"{file.name}: {pooled} is pooled by the mean of its tokens. For the first, set `pooling: cls`."))
-    return settings.model_copy(update={"pooling": "mean"})
+def choose_pooling(models: Sequence[Model], config: Config, on_event: Listener) -> None:
+    """For the models whose settings leave it open. An output that is to be compared value by value stays as it is."""
+    files = [model.file for model in models]
+    names = {name for file in files for name in token_vectors(file)}
+    undecided = [model for model in models if not model.settings.pooling and has_token_vectors(model.file, files)]
+    listed = [(name, own) for model in models for name, own in (model.settings.outputs or {}).items()]
+    tasks = {config.task, *(own.task for name, own in listed if name in names)}
+    pooling = "none" if "values" in tasks or config.oracle.named == ["values"] else "mean"
+    for model in undecided:
+        model.configure(model.settings.model_copy(update={"pooling": pooling}))
+    if pooled := [repr(name) for model in undecided for name in model.pooled]:
+        subject = some(list(dict.fromkeys(pooled)))
+        on_event(Note(f"{subject} is pooled by the mean of its tokens. For the first, set `pooling: cls`."))
 
 
 def _warn_of_truncation(model: TextModel, seeds: Seeds, on_event: Listener) -> None:

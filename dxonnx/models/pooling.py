@@ -1,5 +1,6 @@
 """Outputs with a vector for each token or patch, and the one vector that stands for them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from dxonnx.config.settings import ModelSettings
@@ -23,6 +24,14 @@ def _by_token(file: ModelFile) -> list[TensorSpec]:
 def token_vectors(file: ModelFile) -> list[str]:
     """The outputs that are `(batch, tokens, width)`, and by their name or width hold vectors."""
     return [spec.name for spec in _by_token(file) if _holds_vectors(spec, file.tokenizer is not None)]
+
+
+def has_token_vectors(file: ModelFile, run: Sequence[ModelFile]) -> bool:
+    """Also under a name that says nothing, where another model of the run shows them and has no other such output."""
+    telling = {name: other for other in run for name in token_vectors(other)}
+    plain = {spec.name for other in telling.values() for spec in other.outputs} - set(telling)
+    own = {spec.name for spec in _by_token(file)}
+    return bool(token_vectors(file) or (telling and own and not own & plain))
 
 
 def pooled_outputs(file: ModelFile, settings: ModelSettings) -> list[str]:

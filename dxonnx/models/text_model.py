@@ -36,6 +36,9 @@ class TextModel(Model):
         """How many rows a token output has where it isn't pooled: one for each character that a text may have."""
         return min(self.preprocessor.max_tokens, self.form.shape[0])
 
+    def _feed_of_one(self, inputs: Array, extras: Extras) -> dict[str, Array]:
+        return self.preprocessor.tokens(to_texts(inputs)[0]).feed
+
     def learn_outputs(self, inputs: Array, extras: Extras, task: str | None) -> None:
         every = [spec.name for spec in self.file.outputs]
         names = set(every)

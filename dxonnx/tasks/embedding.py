@@ -64,6 +64,8 @@ class Embedding(PairwiseTask):
         unit = np.allclose(lengths, 1, atol=_UNIT_ROUNDING) and not one_hot
         if unit or sample.ending == "LpNormalization":
             return Clue(Weight.GRAPH, "it is a vector of length 1", certain=True)
+        if sample.pooled:
+            return Clue(Weight.GRAPH, "it has a vector for each token")
         if sample.is_named("embed", "feat", "pooler", "vector", "latent", "last_hidden"):
             return Clue(Weight.GRAPH, "of its name")
         return Clue(Weight.VALUES, "of its width") if sample.raw.shape[1] in _USUAL_WIDTHS else None

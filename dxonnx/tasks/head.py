@@ -42,6 +42,8 @@ class OutputSample:
     """For a detector's outputs that were made one: what that is a table of."""
     frame: Frame | None = None
     """For a model that is fed images."""
+    pooled: bool = False
+    """Whether it is one vector that stands for those of the tokens."""
 
     @property
     def ending(self) -> str:

@@ -110,7 +110,8 @@ def _fed_like(old: Model, source: ModelSource, workload: Workload) -> Model:
     """The retrained graph, fed and read as the old one was."""
     (file,) = open_files(source)
     (runtime,) = open_runtimes([replace(file, options=old.file.options)], False, ignore)
-    model = Model(file, runtime, old.settings, workload.seeds.form, workload.config.input.tensor)
+    file = replace(file, tokenizer=old.file.tokenizer)
+    model = type(old)(file, runtime, old.settings, workload.seeds.form, workload.config.input.tensor)
     model.outputs = model.all_outputs = old.outputs
     return model
 

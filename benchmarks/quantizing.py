@@ -8,6 +8,7 @@ from onnxruntime import quantization
 
 import dxonnx
 from benchmarks import common
+from dxonnx.runs.diff_records import CopyDiff
 
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)
 
@@ -34,18 +35,24 @@ def cifar_copies(data: Path, folder: Path) -> tuple[Path, dict[str, Path]]:
     return original, copies
 
 
+def verdict(copy: CopyDiff) -> dict[str, object]:
+    (output,) = copy.outputs
+    figures = {"agreement": f"{output.agreed / output.compared:.1%}", "error": output.error}
+    return figures | {"tolerance": copy.tolerance, "diff": copy.grade}
+
+
 def main() -> None:
     original, copies = cifar_copies(common.data(), common.scratch(""))
+    seeds = common.data() / "cifar10/test3000.npz"
+    config = {"models": {"default": {"divide": 255, "mean": MEAN, "std": STD}}}
     rows = []
     for name, copy in copies.items():
-        seeds = common.data() / "cifar10/test3000.npz"
-        row = {"calibration": name}
+        row = {"calibration": name} | verdict(dxonnx.diff([original, copy], seeds, config=config, limit=300).copies[0])
         for margin in (0.001, 1):
-            run = dxonnx.fuzz(
-                [original, copy], seeds, limit=300, constraints="noise", steps=60, min_margin=margin, shrink=False
-            )
+            search = {"constraints": "noise", "steps": 60, "min_margin": margin, "shrink": False}
+            run = dxonnx.fuzz([original, copy], seeds, config=config, limit=300, **search)
             row["accuracy, float and int8"] = " and ".join(f"{share:.1%}" for share in run.info.totals.accuracy)
-            row[f"seed rate and finding rate at margin {margin}"] = f"{run.seed_rate:.1%}, {run.finding_rate:.1%}"
+            row[f"finding rate at margin {margin}"] = f"{run.finding_rate:.1%}"
         rows.append(row)
     common.publish("quantizing", rows)
 

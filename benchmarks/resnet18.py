@@ -1,5 +1,6 @@
-"""ImageNet's ResNet-18, and static int8 copies of it that were calibrated well and badly."""
+"""ImageNet's ResNet-18 under `diff`: int8 copies that were calibrated well and badly, and OpenVINO."""
 
+import importlib.util
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,9 @@ import onnx
 from onnxruntime import quantization
 from PIL import Image, ImageOps
 
+import dxonnx
 from benchmarks import common
-from benchmarks.quantizing import Calibration
+from benchmarks.quantizing import Calibration, verdict
 from dxonnx.sample_models import imagenet, training
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -38,3 +40,21 @@ def files(folder: Path) -> tuple[Path, Path, Path]:
             reader = Calibration(name, tensors.transpose(0, 3, 1, 2))
             quantization.quantize_static(original, copy, reader, per_channel=True)
     return original, good, bad
+
+
+def main() -> None:
+    original, *copies = files(common.RESULTS / "models")
+    found = dxonnx.diff([original, *copies], common.data() / "imagenet", config=CONFIG)
+    common.publish("resnet18", [{"copy": copy.name} | verdict(copy) for copy in found.copies])
+    if importlib.util.find_spec("openvino"):
+        forms = [f"{original}@openvino", f"{original}@openvino,precision=f32"]
+        found = dxonnx.diff([original, *forms], common.data() / "imagenet", config=CONFIG, limit=30)
+        rows = [
+            {"precision": model.precision} | verdict(copy)
+            for model, copy in zip(found.models[1:], found.copies, strict=True)
+        ]
+        common.publish("resnet18-openvino", rows)
+
+
+if __name__ == "__main__":
+    main()

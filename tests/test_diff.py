@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import dxonnx
+from dxonnx.gates.copies import Limits, output_gates
+from dxonnx.reports.blocks import percent
 from tests import builders
 from tests.builders import node, port
 from tests.task_examples import detector, segmenter
@@ -189,3 +191,22 @@ def test_it_never_imports_torch(lenets, digit_folder):
     ]
     code = f"import sys; from dxonnx.cli.main import run; sys.exit(run({arguments}) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "whole", "precision", "settled"),
+    [(12, 0.24, "int8", False), (200, 0.24, "int8", True), (12, 0.6, "int8", True), (12, 0.24, "full", True)],
+)
+def test_a_worst_channel_that_few_seeds_explain_neither_passes_nor_fails(seeds, whole, precision, settled):
+    """The figures are those of a good int8 ResNet-18 on 12 photos."""
+    output = dxonnx.diff([network(), network(bits=6)], SEEDS).copies[0].outputs[0]
+    output = output.model_copy(update={"compared": seeds, "error": 0.71, "whole_error": whole})
+    gate = next(output_gates("copy", output, Limits(precision, 0.46, "a test", None), numeric=False))
+    assert (gate.passed, gate.settled) == (False, settled)
+
+
+@pytest.mark.parametrize(
+    ("share", "shown"), [(0.9997, "99.97%"), (3e-6, "0.0003%"), (1, "100.0%"), (0, "0.0%"), (0.975, "97.5%")]
+)
+def test_a_share_never_rounds_to_none_or_all(share, shown):
+    assert percent(share) == shown

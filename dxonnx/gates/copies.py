@@ -16,6 +16,9 @@ _MOST_INT8_TOLERANCE = 0.6
 """Each quantized layer adds noise of its own, so the error of a good copy grows with the root of their number."""
 _LEAST_AGREEMENT = 0.9
 """A copy at lower precision changes some close answers. It fails where it clearly changes more than a tenth."""
+_SEEDS_FOR_CHANNELS = 30
+_CHANCE_OF_FEW_SEEDS = 2
+"""Fewer seeds measure each channel's spread so roughly that the worst of many can seem up to twice as far off."""
 _FEWEST_LEVELS = 10
 """Scores in steps of more than a tenth can neither rank boxes nor be held to a threshold. Eight bits give 256."""
 
@@ -56,14 +59,7 @@ def output_gates(copy: str, output: OutputDiff, limits: Limits, numeric: bool) -
         detail = f"only one of the two is NaN or infinite on {output.non_finite:,} of {output.compared:,} seeds"
         yield GateResult(name=f"{subject}: finite", passed=False, value=output.non_finite, limit=0, detail=detail)
     if output.error is not None:
-        passed = output.error <= limits.tolerance
-        detail = (
-            f"the error is {output.error:.2g} in the worst channel ({output.worst_channel}), "
-            f"{'within' if passed else 'above'} the tolerance of {limits.tolerance:g} ({limits.source})"
-        )
-        yield GateResult(
-            name=f"{subject}: error", passed=passed, value=output.error, limit=limits.tolerance, detail=detail
-        )
+        yield _error_gate(subject, output, output.error, limits)
     originals, levels = output.score_levels or (0, 0)
     if levels < _FEWEST_LEVELS and originals == COUNTED_LEVELS:
         cause = "as when boxes and scores are quantized in one tensor. Leave the last layers in floats"
@@ -85,6 +81,26 @@ def output_gates(copy: str, output: OutputDiff, limits: Limits, numeric: bool) -
     elif not numeric or output.error is None:
         passed = judged.interval[1] >= _LEAST_AGREEMENT
         yield _agreement(subject, judged, passed, _LEAST_AGREEMENT, f"is {'not ' * passed}clearly below the default of")
+
+
+def _error_gate(subject: str, output: OutputDiff, error: float, limits: Limits) -> GateResult:
+    passed = error <= limits.tolerance
+    detail = (
+        f"the error is {error:.2g} in the worst channel ({output.worst_channel}), "
+        f"{'within' if passed else 'above'} the tolerance of {limits.tolerance:g} ({limits.source})"
+    )
+    by_chance = (
+        not passed
+        and limits.precision != "full"
+        and output.compared < _SEEDS_FOR_CHANNELS
+        and max(output.whole_error or 0, error / _CHANCE_OF_FEW_SEEDS) <= limits.tolerance
+    )
+    if by_chance:
+        detail += f", as rounding can make it on so few seeds. Give it {_SEEDS_FOR_CHANNELS} or more"
+    name = f"{subject}: error"
+    return GateResult(
+        name=name, passed=passed, settled=not by_chance, value=error, limit=limits.tolerance, detail=detail
+    )
 
 
 def _by_seeds(output: OutputDiff) -> PieceAgreement:

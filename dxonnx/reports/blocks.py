@@ -1,9 +1,12 @@
 """Results as sentences and tables of plain text, which each medium escapes and lays out in its own way."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dxonnx.text import amount
+
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,12 @@ Block = str | Table | Verdict
 
 
 def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+    """With as many digits as it takes not to read as none or all, unless it is."""
+    if share is None:
+        return "-"
+    nearest = min(abs(share), abs(1 - share))
+    digits = -math.floor(math.log10(100 * nearest)) if _ROUNDING < nearest < 0.001 else 1
+    return f"{share:.{digits}%}"
 
 
 def out_of(count: int, total: int | None) -> str:

@@ -19,7 +19,7 @@ GUIDE = Path(__file__).parents[2] / "docs/quantized.md"
 def test_the_recipe_tells_a_good_copy_from_a_bad_one(cli, data, tmp_path):
     original, copies = cifar_copies(data, tmp_path)
     np.save("samples.npy", np.load(data / "cifar10/test3000.npz")["x"][:300])
-    recipe = shlex.split(re.search(r"^dxonnx (fuzz float\.onnx .*--max-rate.*)$", GUIDE.read_text(), re.M)[1])
+    recipe = shlex.split(re.search(r"^dxonnx (diff float\.onnx .*)$", GUIDE.read_text(), re.M)[1])
     Path("preprocessing.yaml").write_text(f"models: {{default: {{divide: 255, mean: {list(MEAN)}, std: {list(STD)}}}}}")
     for name, copy in copies.items():
         places = {

@@ -64,6 +64,7 @@ def build_context(
         seeds=workload.seeds,
         model_set=workload.model_set,
         torch_models=torch_set.models,
+        tree_models=torch_set.tree_models,
         task=task.on_logits() if settings.objective == "logits" else task,
         constraints=constraint_set.constraints,
         unfit=constraint_set.unfit,

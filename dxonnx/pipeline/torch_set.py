@@ -12,6 +12,7 @@ from dxonnx.criteria.table import CRITERIA, reported
 from dxonnx.events import Caution, Listener, Note, Progress
 from dxonnx.models.model_set import sample_of
 from dxonnx.models.torch_model import TorchModel, load_torch_model
+from dxonnx.models.tree_model import TreeModel, load_tree_model
 from dxonnx.pipeline.loading import Workload
 from dxonnx.pipeline.profiling import profile_key, take_profiles
 from dxonnx.search.context import batch_size_for
@@ -23,13 +24,14 @@ _SAMPLE_ROWS = 4
 
 @dataclass
 class TorchModelSet:
-    """`models` and `blockers` have an entry for each model."""
+    """`models`, `blockers` and `tree_models` have an entry for each model."""
 
     workload: Workload
     device: torch.device
     models: list[TorchModel | None]
     blockers: list[list[str]]
     profiles: dict[str, Profile] = field(default_factory=dict)
+    tree_models: list[TreeModel | None] = field(default_factory=list)
 
     @property
     def layered(self) -> list[TorchModel]:
@@ -70,10 +72,12 @@ def load_torch_set(
     for model in workload.model_set.models:
         on_event(Progress("converting models", len(torch_set.models), len(workload.model_set.models)))
         torch_model, blockers = load_torch_model(model, sample, device)
-        if torch_model is None and not model.file.original:
+        tree_model = load_tree_model(model, sample)
+        if torch_model is None and tree_model is None and not model.file.original:
             on_event(Caution(f"{model.name} has no gradients and no coverage: {'; '.join(blockers)}."))
         torch_set.models.append(torch_model)
         torch_set.blockers.append(blockers)
+        torch_set.tree_models.append(tree_model)
     _tell_of_borrowing(torch_set, on_event)
     needs = {CRITERIA[name].needs for name in torch_set.criteria()} - {None}
     if (needs or keep) and profiles is None:

@@ -17,6 +17,7 @@ from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.torch_model import TorchModel
+from dxonnx.models.tree_model import TreeModel
 from dxonnx.tasks.base import Task
 
 _CACHED_VALUES = 4_000_000
@@ -34,6 +35,8 @@ class SearchContext:
     model_set: ModelSet
     torch_models: Sequence[TorchModel | None]
     """Each model's torch form, where it has one."""
+    tree_models: Sequence[TreeModel | None]
+    """Each model's trees, where it has any."""
     task: Task
     constraints: Sequence[Constraint]
     unfit: Sequence[Array | None]

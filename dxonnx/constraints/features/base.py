@@ -12,11 +12,13 @@ from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.constraints.base import Constraint, Witness
 from dxonnx.constraints.features.checking import broken_link, broken_rule
 from dxonnx.constraints.features.rules import Rules
-from dxonnx.constraints.lazy import Tensor
+from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array, FeatureType, InputSpec
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.text import counted, some
+
+Bounds = tuple[Tensor, Tensor]
 
 LEAST_EXPLORING_WEIGHT = 0.1
 """Exploring weighs each gain by this plus a random share, so that no feature drops out altogether."""
@@ -36,6 +38,7 @@ class FeaturesConstraint(Constraint):
         assert form.features is not None
         self.rules = rules
         self.features = form.features
+        self.whole = np.isin(rules.types, (FeatureType.INTEGER, FeatureType.BINARY))
 
     def describe(self) -> str:
         free = int(self.rules.movable.sum())
@@ -44,6 +47,32 @@ class FeaturesConstraint(Constraint):
 
     def loosen(self) -> str:
         return "the features' `max_changed`" if self.rules.max_changed else "the features' `may`, `within` or bounds"
+
+    def bounds(self, seeds: Tensor) -> Bounds:
+        """Each cell's lowest and highest new value. The two cross for a cell that has no valid one."""
+        rules = self.rules
+        share = self.on(seeds, rules.share)
+        reach = torch.where(share.isnan(), self.on(seeds, rules.reach), share * seeds.abs())
+        low = seeds - reach
+        high = seeds + reach
+        # The sum's rounding may have gone past the bound.
+        low = torch.where(seeds.double() - low > reach, low.nextafter(seeds), low)
+        high = torch.where(high.double() - seeds > reach, high.nextafter(seeds), high)
+        low = torch.where(self.on(seeds, rules.down), low.maximum(self.on(seeds, rules.low).minimum(seeds)), seeds)
+        high = torch.where(self.on(seeds, rules.up), high.minimum(self.on(seeds, rules.high).maximum(seeds)), seeds)
+        whole = self.on(seeds, self.whole)
+        low = torch.where(whole, low.ceil(), low)
+        high = torch.where(whole, high.floor(), high)
+        binary = self.on(seeds, rules.types) == FeatureType.BINARY
+        return torch.where(binary, low.clamp(min=0), low), torch.where(binary, high.clamp(max=1), high)
+
+    def moves_for(self, seeds: Tensor, rows: Tensor) -> Tensor:
+        """The moves that give `rows`, which keep to the rules."""
+        raise NotImplementedError
+
+    def mended(self, seeds: Tensor, valid: Tensor, rows: Tensor) -> Tensor:
+        """`rows` with the relations restored, as they are where they break none, and `valid` where that fails."""
+        return rows
 
     def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
         return (inputs - seeds).nan_to_num_().ne_(0).sum(dim=1)

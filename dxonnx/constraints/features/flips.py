@@ -44,6 +44,10 @@ class Flips(FeaturesConstraint):
         values = seeds.gather(1, places.clamp(min=0))
         return seeds.scatter(1, places.clamp(min=0), torch.where(places < 0, values, 1 - values))
 
+    def moves_for(self, seeds: Tensor, rows: Tensor) -> Tensor:
+        changes, places = (rows - seeds).nan_to_num_().abs_().topk(self._slots, dim=1)
+        return torch.where(changes > 0, places, -1).to(seeds)
+
     def _directions(self, values: Tensor, may_set: Tensor, may_clear: Tensor) -> Tensor:
         """1 where a value may be set, -1 where it may be cleared, else 0."""
         return torch.where(values == 0, may_set, torch.where(values == 1, -may_clear, 0))
@@ -82,10 +86,7 @@ class Flips(FeaturesConstraint):
         return torch.where(streams.uniform(self._slots) < share[:, None], far, near)
 
     def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
-        flipped = (found - seed)[0].nan_to_num().nonzero()[: self._slots, 0]
-        move = self.start(seed)
-        move[0, : len(flipped)] = flipped
-        yield move
+        yield self.moves_for(seed, found)
 
     def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:
         """From the moves alone, however wide the table. One feature may be listed twice."""

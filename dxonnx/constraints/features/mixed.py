@@ -4,15 +4,13 @@ import numpy as np
 
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.constraints.base import TINY, GradientStep, over_rms, ramp
-from dxonnx.constraints.features.base import LEAST_EXPLORING_WEIGHT, FeaturesConstraint
+from dxonnx.constraints.features.base import LEAST_EXPLORING_WEIGHT, Bounds, FeaturesConstraint
 from dxonnx.constraints.features.repair import Repair
 from dxonnx.constraints.features.rules import Rules, choices_seen
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array, FeatureType, InputSpec
 from dxonnx.inputs.seeds import Seeds
-
-Bounds = tuple[Tensor, Tensor]
 
 _MOST_GREEDY_STEPS = 30
 """A greedy step changes one unit. Past this many, a fresh try is the better use of steps."""
@@ -29,7 +27,6 @@ class Mixed(FeaturesConstraint):
 
     def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
         super().__init__(form, settings, rules)
-        self._whole = np.isin(rules.types, (FeatureType.INTEGER, FeatureType.BINARY))
         self._units = np.arange(len(rules.types))
         self._numeric = rules.movable & (rules.types != FeatureType.CATEGORICAL)
         self._movable = rules.movable
@@ -38,7 +35,7 @@ class Mixed(FeaturesConstraint):
             self._numeric[group] = False
         self._categorical = np.flatnonzero(rules.movable & (rules.types == FeatureType.CATEGORICAL)).tolist()
         related = {place for relation in rules.relations for place in relation.condition.features()}
-        self._solvable = {place: bool(self._whole[place]) for place in related if self._numeric[place]}
+        self._solvable = {place: bool(self.whole[place]) for place in related if self._numeric[place]}
         self._limit = rules.max_changed if (rules.max_changed or np.inf) < rules.movable.sum() else None
         self.smooth = self._limit is None
         self.greedy_steps = min(self._limit or 0, _MOST_GREEDY_STEPS) + _SPARE_STEPS
@@ -49,27 +46,9 @@ class Mixed(FeaturesConstraint):
         choices_seen(self.rules, {place: seeds.column(place) for place in self._categorical})
         return super().review(seeds, on_event)
 
-    def _bounds(self, seeds: Tensor) -> Bounds:
-        """Each cell's lowest and highest new value. The two cross for a cell that has no valid one."""
-        rules = self.rules
-        share = self.on(seeds, rules.share)
-        reach = torch.where(share.isnan(), self.on(seeds, rules.reach), share * seeds.abs())
-        low = seeds - reach
-        high = seeds + reach
-        # The sum's rounding may have gone past the bound.
-        low = torch.where(seeds.double() - low > reach, low.nextafter(seeds), low)
-        high = torch.where(high.double() - seeds > reach, high.nextafter(seeds), high)
-        low = torch.where(self.on(seeds, rules.down), low.maximum(self.on(seeds, rules.low).minimum(seeds)), seeds)
-        high = torch.where(self.on(seeds, rules.up), high.minimum(self.on(seeds, rules.high).maximum(seeds)), seeds)
-        whole = self.on(seeds, self._whole)
-        low = torch.where(whole, low.ceil(), low)
-        high = torch.where(whole, high.floor(), high)
-        binary = self.on(seeds, rules.types) == FeatureType.BINARY
-        return torch.where(binary, low.clamp(min=0), low), torch.where(binary, high.clamp(max=1), high)
-
     def _snap(self, seeds: Tensor, current: Tensor, wish: Tensor, bounds: Bounds) -> Tensor:
         """`current`, with its plain numeric features as near to `wish` as they may be."""
-        value = torch.where(self.on(seeds, self._whole), wish.round(), wish).clamp(*bounds)
+        value = torch.where(self.on(seeds, self.whole), wish.round(), wish).clamp(*bounds)
         value = torch.where(wish == seeds, seeds, value)
         return torch.where(self.on(seeds, self._numeric) & (bounds[0] <= bounds[1]) & wish.isfinite(), value, current)
 
@@ -118,6 +97,12 @@ class Mixed(FeaturesConstraint):
             fine &= rows[:, self.on(seeds, group)].sum(dim=1) == 1
         return torch.where(fine[:, None], rows, valid)
 
+    def moves_for(self, seeds: Tensor, rows: Tensor) -> Tensor:
+        return rows
+
+    def mended(self, seeds: Tensor, valid: Tensor, rows: Tensor) -> Tensor:
+        return self._settle(seeds, valid, rows, self._by_unit((rows - valid).abs()), self.bounds(seeds))
+
     def start(self, seeds: Tensor) -> Tensor:
         return seeds.clone()
 
@@ -126,13 +111,13 @@ class Mixed(FeaturesConstraint):
 
     def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         gradient = pull.gradient.nan_to_num()
-        bounds = self._bounds(seeds)
+        bounds = self.bounds(seeds)
         if pull.stride is not None:
             length = (pull.stride * over_rms(gradient * self.on(seeds, self._movable))).abs()
         else:
             room = torch.maximum(bounds[1] - seeds, seeds - bounds[0])
             length = room * pull.size[:, None] if self.smooth else 2 * room
-        length = torch.where(self.on(seeds, self._whole), (length + streams.uniform(moves.shape[1])).floor(), length)
+        length = torch.where(self.on(seeds, self.whole), (length + streams.uniform(moves.shape[1])).floor(), length)
         rows = self._snap(seeds, moves, moves + gradient.sign() * length, bounds)
         rows = self._pick_members(seeds, rows, gradient + TINY * moves, bounds)
         worth = self._by_unit(gradient * (rows - seeds))
@@ -170,11 +155,11 @@ class Mixed(FeaturesConstraint):
         return self._with_categories(seeds, rows, streams)
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
-        bounds = self._bounds(seeds)
+        bounds = self.bounds(seeds)
         return self._settle(seeds, seeds, self._draw(seeds, bounds, streams), streams.uniform(seeds.shape[1]), bounds)
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
-        bounds = self._bounds(seeds)
+        bounds = self.bounds(seeds)
         drawn = self._draw(seeds, bounds, streams)
         draws = streams.uniform(seeds.shape[1]).masked_fill(self._by_unit((drawn - moves).abs()) == 0, 2)
         share = size[:, None] * min((self._limit or np.inf) / self._movable.sum(), 1)
@@ -183,7 +168,7 @@ class Mixed(FeaturesConstraint):
         return self._settle(seeds, moves, torch.where(self._spread(chosen), drawn, moves), worth, bounds)
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
-        bounds = self._bounds(seeds)
+        bounds = self.bounds(seeds)
         come = self._spread(ramp(share, streams.uniform(seeds.shape[1]), width=_RAMP_WIDTH)).to(near)
         rows = self._snap(seeds, torch.where(come > 0.5, far, near), torch.lerp(near, far, come), bounds)
         return self._settle(seeds, near, rows, come, bounds)

@@ -1,0 +1,189 @@
+"""The tree ensembles in a graph: their branches as arrays, and the part of the graph that feeds them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+Array = NDArray[Any]
+
+OPERATORS = frozenset({"TreeEnsembleClassifier", "TreeEnsembleRegressor", "TreeEnsemble"})
+
+
+class Comparison(IntEnum):
+    """Numbered as the operator `TreeEnsemble` numbers its modes."""
+
+    LEQ = 0
+    LT = 1
+    GTE = 2
+    GT = 3
+    EQ = 4
+    NEQ = 5
+    MEMBER = 6
+
+
+_HOLDS = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 0, 0]], bool)
+"""By comparison, whether it holds for a value below, at and above the threshold. Membership is looked up."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Arrays have one entry a branch. A root or a child is a branch's number, or `~number` for a leaf."""
+
+    name: str
+    source: str
+    """The tensor whose columns it tests."""
+    leaf_count: int
+    roots: Array
+    column: Array
+    comparison: Array
+    threshold: Array
+    if_true: Array
+    if_false: Array
+    missing_is_true: Array
+    members: Mapping[int, Array]
+    """For each branch that tests membership, its values."""
+
+    def leaves(self, columns: Array) -> Array:
+        """`(batch, trees)`: the leaf that each row of `(batch, columns)` ends in."""
+        at = np.tile(self.roots, len(columns))
+        walking = np.flatnonzero(at >= 0)
+        while walking.size:
+            branch = at[walking]
+            holds = self._holds(branch, columns[walking // len(self.roots), self.column[branch]])
+            at[walking] = np.where(holds, self.if_true[branch], self.if_false[branch])
+            walking = walking[at[walking] >= 0]
+        return ~at.reshape(len(columns), -1)
+
+    def _holds(self, branch: Array, values: Array) -> Array:
+        threshold = self.threshold[branch]
+        comparison = self.comparison[branch]
+        holds: Array = _HOLDS[comparison, (values >= threshold).astype(np.intp) + (values > threshold)]
+        for place in np.flatnonzero(comparison == Comparison.MEMBER).tolist():
+            holds[place] = values[place] in self.members[int(branch[place])]
+        missing_holds = self.missing_is_true[branch] | (comparison == Comparison.NEQ)
+        return np.where(np.isnan(values), missing_holds, holds)
+
+    def turning_values(self, column: int) -> Array:
+        """Sorted: each float64 at which a branch on `column` goes another way than at the float64 below it."""
+        own = self.column == column
+        below, at, above = _HOLDS[self.comparison[own]].T
+        thresholds = self.threshold[own]
+        listed = [values for branch, values in self.members.items() if own[branch]]
+        passed = np.concatenate([thresholds[at != above], *listed])
+        return np.unique(np.concatenate([thresholds[below != at], *listed, np.nextafter(passed, np.inf)]))
+
+
+def read_ensembles(graph: onnx.GraphProto) -> list[Ensemble]:
+    nodes = [node for node in graph.node if node.op_type in OPERATORS]
+    names = [node.name or node.op_type for node in nodes]
+    ensembles = []
+    for place, (node, name) in enumerate(zip(nodes, names, strict=True)):
+        read = _from_branch_list if node.op_type == "TreeEnsemble" else _from_node_list
+        unique = name if names.count(name) == 1 else f"{name}#{place + 1}"
+        ensembles.append(read(unique, node.input[0], _attributes(node)))
+    return ensembles
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Array]:
+    values = {each.name.removesuffix("_as_tensor"): helper.get_attribute_value(each) for each in node.attribute}
+    return {
+        name: numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+        for name, value in values.items()
+    }
+
+
+def _missing_is_true(given: Mapping[str, Array]) -> Array:
+    flags = given.get("nodes_missing_value_tracks_true", np.zeros(0))
+    return flags.astype(bool) if flags.size else np.zeros(len(given["nodes_modes"]), bool)
+
+
+def _from_node_list(name: str, source: str, given: Mapping[str, Array]) -> Ensemble:
+    """The classifier and the regressor list branches and leaves together, each known by its tree and its id there."""
+    modes, mode_of_node = np.unique(given["nodes_modes"], return_inverse=True)
+    numbered = [Comparison.__members__.get(mode.decode().removeprefix("BRANCH_"), -1) for mode in modes]
+    comparison = np.array(numbered)[mode_of_node]
+    is_branch = comparison >= 0
+    number = np.where(is_branch, is_branch.cumsum() - 1, ~((~is_branch).cumsum() - 1))
+    tree_keys = given["nodes_treeids"] * (given["nodes_nodeids"].max() + 1)
+    keys = tree_keys + given["nodes_nodeids"]
+    order = keys.argsort()
+
+    def children(attribute: str) -> Array:
+        return np.asarray(number[order[keys[order].searchsorted((tree_keys + given[attribute])[is_branch])]])
+
+    if_true = children("nodes_truenodeids")
+    if_false = children("nodes_falsenodeids")
+    return Ensemble(
+        name=name,
+        source=source,
+        leaf_count=int((~is_branch).sum()),
+        roots=number[~np.isin(number, np.concatenate([if_true, if_false]))],
+        column=given["nodes_featureids"][is_branch],
+        comparison=comparison[is_branch],
+        threshold=given["nodes_values"][is_branch].astype(np.float64),
+        if_true=if_true,
+        if_false=if_false,
+        missing_is_true=_missing_is_true(given)[is_branch],
+        members={},
+    )
+
+
+def _from_branch_list(name: str, source: str, given: Mapping[str, Array]) -> Ensemble:
+    """`TreeEnsemble` lists only branches, and ends each one's set of members with a NaN."""
+    comparison = given["nodes_modes"].astype(np.intp)
+    listed = given.get("membership_values", np.zeros(0)).astype(np.float64)
+    sets = [part[~np.isnan(part)] for part in np.split(listed, np.flatnonzero(np.isnan(listed)))]
+    return Ensemble(
+        name=name,
+        source=source,
+        leaf_count=len(given["leaf_weights"]),
+        roots=given["tree_roots"],
+        column=given["nodes_featureids"],
+        comparison=comparison,
+        threshold=given["nodes_splits"].astype(np.float64),
+        if_true=np.where(given["nodes_trueleafs"], ~given["nodes_truenodeids"], given["nodes_truenodeids"]),
+        if_false=np.where(given["nodes_falseleafs"], ~given["nodes_falsenodeids"], given["nodes_falsenodeids"]),
+        missing_is_true=_missing_is_true(given),
+        members=dict(zip(np.flatnonzero(comparison == Comparison.MEMBER).tolist(), sets, strict=False)),
+    )
+
+
+def _needed_for(graph: onnx.GraphProto, tensors: Sequence[str], stop_at: Collection[str] = ()) -> set[str]:
+    """`tensors` and all that they are made from. The operators in `stop_at` are not looked behind."""
+    makers = {name: node for node in graph.node for name in node.output if node.op_type not in stop_at}
+    needed = set(tensors)
+    waiting = list(tensors)
+    while waiting:
+        if (node := makers.get(waiting.pop())) is not None:
+            waiting += set(node.input) - needed
+            needed |= set(node.input)
+    return needed
+
+
+def is_all_trees(graph: onnx.GraphProto, inputs: Collection[str]) -> bool:
+    """Whether the inputs reach the outputs only through ensembles."""
+    return _needed_for(graph, [output.name for output in graph.output], OPERATORS).isdisjoint(inputs)
+
+
+def front_of(proto: onnx.ModelProto, tensors: Sequence[str]) -> onnx.ModelProto:
+    """The model cut off at `tensors`, such as a pipeline's encoders and scalers. It takes batches of any size."""
+    graph = proto.graph
+    needed = _needed_for(graph, tensors)
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [each for each in graph.input if each.name not in weights]
+    front = helper.make_graph(
+        [node for node in graph.node if needed.intersection(node.output)],
+        graph.name,
+        [helper.make_tensor_value_info(each.name, each.type.tensor_type.elem_type, None) for each in inputs],
+        [helper.make_empty_tensor_value_info(name) for name in tensors],
+        [tensor for tensor in graph.initializer if tensor.name in needed],
+    )
+    return helper.make_model(
+        front, opset_imports=proto.opset_import, ir_version=max(proto.ir_version, 4), functions=proto.functions
+    )

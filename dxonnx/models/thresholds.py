@@ -1,0 +1,128 @@
+"""Where along each feature of a table the trees go another way, in the units of the seeds.
+
+The thresholds in a file refer to scaled, binned or encoded columns. Nothing here knows those steps: it runs them, and
+bisects on the feature until it has the two neighbouring values between which a column passes a threshold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Extras
+from dxonnx.models.tree_model import TreeModel
+
+_TRIAL_VALUES = 5
+"""Spread over a feature's range, to see which columns follow it."""
+_FIRST_VALUES = 256
+"""Bisection starts between these. A column that leaves a value and comes back between two of them is missed."""
+_MOST_THRESHOLDS = 4096
+"""For one feature. A large forest's are thinned to this many: no search would get round to more."""
+_HALVINGS = 60
+"""They narrow a gap to the last bit of a float64 of its size."""
+_PROBED_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Span:
+    """The values that one feature can take."""
+
+    feature: int
+    low: float
+    high: float
+    whole: bool
+
+    def spread(self, count: int) -> Array:
+        values = np.linspace(self.low, self.high, count)
+        return np.rint(values) if self.whole else values
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    below: Array
+    """Sorted: the last value before each threshold."""
+    complete: bool
+    """Whether the model's answer is the same all the way from one to the next, whatever the other features."""
+
+
+class _Columns:
+    """The columns that one model's trees test, side by side, as functions of one row's features."""
+
+    def __init__(self, tree_model: TreeModel, row: Array, extras: Extras) -> None:
+        self._tree_model = tree_model
+        self._row = row
+        self._extras = extras
+        self._tested = [np.unique(ensemble.column) for ensemble in tree_model.ensembles]
+        self._turns = [
+            ensemble.turning_values(column)
+            for ensemble, tested in zip(tree_model.ensembles, self._tested, strict=True)
+            for column in tested.tolist()
+        ]
+
+    def _of(self, rows: Array) -> Array:
+        extras = {name: values.repeat(len(rows), axis=0) for name, values in self._extras.items()}
+        each = self._tree_model.columns(rows, extras)
+        return np.hstack([own[:, tested] for own, tested in zip(each, self._tested, strict=True)])
+
+    def following(self, spans: Sequence[Span]) -> Array:
+        """Bool `(spans, columns)`: the columns that move with each feature."""
+        rows = np.tile(self._row, (len(spans), _TRIAL_VALUES, 1))
+        for own, span in zip(rows, spans, strict=True):
+            own[:, span.feature] = span.spread(_TRIAL_VALUES)
+        columns = np.nan_to_num(self._of(rows.reshape(-1, len(self._row)))).reshape(len(spans), _TRIAL_VALUES, -1)
+        return np.asarray((columns != columns[:, :1]).any(axis=1))
+
+    def intervals(self, feature: int, values: Array, columns: Array) -> Array:
+        """`(values, columns)`: how many of its thresholds each column has passed."""
+        rows = np.tile(self._row, (len(values), 1))
+        rows[:, feature] = values
+        found = self._of(rows)
+        return np.stack([self._turns[at].searchsorted(found[:, at], side="right") for at in columns.tolist()], axis=1)
+
+
+def find_thresholds(tree_model: TreeModel, spans: Sequence[Span], row: Array, extras: Extras) -> list[Thresholds]:
+    """For each span. `row` is any valid input without missing values, and `extras` are those of one seed."""
+    columns = _Columns(tree_model, row, extras)
+    starts = range(0, len(spans), _PROBED_AT_ONCE)
+    follows = np.vstack([columns.following(spans[start : start + _PROBED_AT_ONCE]) for start in starts])
+    # Behind a projection, where a column passes a threshold depends on the other features.
+    shared = follows.sum(axis=0) > 1
+    found = []
+    for span, own in zip(spans, follows, strict=True):
+        alone = np.flatnonzero(own & ~shared)
+        thresholds = _bisect(columns, span, alone) if alone.size else Thresholds(np.zeros(0), True)
+        complete = thresholds.complete and tree_model.is_all_trees and not (own & shared).any()
+        found.append(Thresholds(thresholds.below, complete))
+    return found
+
+
+def _bisect(columns: _Columns, span: Span, own: Array) -> Thresholds:
+    """Halves every gap whose ends lie in different intervals, until no valid value lies within one."""
+    values = np.unique(span.spread(_FIRST_VALUES))
+    intervals = columns.intervals(span.feature, values, own)
+    ends = np.stack([values[:-1], values[1:]], axis=1)
+    at_ends = np.stack([intervals[:-1], intervals[1:]], axis=1)
+    complete = True
+    for _ in range(_HALVINGS):
+        kept = _crossing(at_ends)
+        if len(kept) > _MOST_THRESHOLDS:
+            kept = kept[np.linspace(0, len(kept) - 1, _MOST_THRESHOLDS).astype(np.intp)]
+            complete = False
+        ends = ends[kept]
+        at_ends = at_ends[kept]
+        middle = np.floor(ends.mean(axis=1)) if span.whole else ends.mean(axis=1)
+        if not ((ends[:, 0] < middle) & (middle < ends[:, 1])).any():
+            break
+        ends = _halves(ends, middle)
+        at_ends = _halves(at_ends, columns.intervals(span.feature, middle, own))
+    return Thresholds(np.sort(ends[_crossing(at_ends), 0]), complete)
+
+
+def _crossing(at_ends: Array) -> Array:
+    return np.flatnonzero((at_ends[:, 0] != at_ends[:, 1]).any(axis=1))
+
+
+def _halves(ends: Array, middle: Array) -> Array:
+    """From `(gaps, 2, ...)`, the ends of each gap's two halves, in order."""
+    return np.stack([ends[:, 0], middle, middle, ends[:, 1]], axis=1).reshape(-1, *ends.shape[1:])

@@ -1,0 +1,53 @@
+"""A model's trees, seen from the stored inputs: through its preprocessing, and the encoders and scalers in its graph."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dxonnx.errors import ModelError
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Extras
+from dxonnx.model_files.ensembles import OPERATORS, front_of, is_all_trees, read_ensembles
+from dxonnx.model_files.file import open_file
+from dxonnx.models.model import Model
+from dxonnx.runtimes.onnx_runtime import OnnxRuntime
+
+
+class TreeModel:
+    """It says what to try, and which leaves an input reaches. It never gives an answer."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.name = model.name
+        proto = model.file.editable()
+        self.ensembles = read_ensembles(proto.graph)
+        self.is_all_trees = is_all_trees(proto.graph, [spec.name for spec in model.file.inputs])
+        self._sources = list(dict.fromkeys(ensemble.source for ensemble in self.ensembles))
+        front = open_file(front_of(proto, self._sources), model.name)
+        options = replace(front.options, libraries=model.file.options.libraries)
+        self._front = OnnxRuntime(replace(front, options=options), "none")
+
+    def columns(self, inputs: Array, extras: Extras) -> list[Array]:
+        """For each ensemble, the float64 `(batch, columns)` that it is given."""
+        values = self._front.run(self._sources, self.model.preprocessor(inputs, extras))
+        tensors = {
+            name: own.reshape(len(inputs), -1).astype(np.float64)
+            for name, own in zip(self._sources, values, strict=True)
+        }
+        return [tensors[ensemble.source] for ensemble in self.ensembles]
+
+    def leaves(self, inputs: Array, extras: Extras) -> list[Array]:
+        """For each ensemble, `(batch, trees)`."""
+        return [each.leaves(own) for each, own in zip(self.ensembles, self.columns(inputs, extras), strict=True)]
+
+
+def load_tree_model(model: Model, sample: tuple[Array, Extras]) -> TreeModel | None:
+    """None for a model without trees, and for one whose trees can't be fed apart from the rest of it."""
+    if OPERATORS.isdisjoint(model.file.operators):
+        return None
+    try:
+        tree_model = TreeModel(model)
+        tree_model.leaves(*sample)
+    except (ModelError, ValueError, LookupError):
+        return None
+    return tree_model

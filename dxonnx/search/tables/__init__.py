@@ -1,0 +1,1 @@
+"""The searches that change a table row feature by feature, and go by the runtimes' scores alone."""

@@ -1,0 +1,60 @@
+"""All the changes to try on one row, and the rows that they make together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxonnx.inputs.form import Array
+
+UNCHANGED = -1
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What changes as a whole: a feature, or a one-hot group. It has an option for each of `values`."""
+
+    columns: int | Array
+    """Where each value goes."""
+    values: Array
+    cleared: int | None = None
+    """For a one-hot group, the member that the seed has."""
+
+
+class Options:
+    """Options are numbered through all the units. A *choice* has, for each unit, one of them or `UNCHANGED`."""
+
+    def __init__(self, seed: Array, units: Sequence[Unit], max_changed: int | None) -> None:
+        self._seed = seed
+        self.sizes = np.array([len(unit.values) for unit in units], np.intp)
+        self.starts = self.sizes.cumsum() - self.sizes
+        self.unit = np.repeat(np.arange(len(units)), self.sizes)
+        """Each option's."""
+        self._columns = np.zeros(len(self.unit), np.intp)
+        self._values = np.zeros(len(self.unit))
+        for unit, start, size in zip(units, self.starts, self.sizes, strict=True):
+            self._columns[start : start + size] = unit.columns
+            self._values[start : start + size] = unit.values
+        self._cleared = np.array([UNCHANGED if unit.cleared is None else unit.cleared for unit in units], np.intp)
+        self.costs = np.where(self._cleared == UNCHANGED, 1, 2)
+        """How many features each unit changes."""
+        self.max_changed = max_changed or int(self.costs.sum())
+
+    def __len__(self) -> int:
+        return len(self.unit)
+
+    def nothing(self) -> Array:
+        return np.full(len(self.sizes), UNCHANGED, np.int32)
+
+    def cost(self, choices: Array) -> Array:
+        return np.asarray((choices != UNCHANGED) @ self.costs)
+
+    def rows(self, choices: Array) -> Array:
+        """`(choices, features)`."""
+        rows = np.tile(self._seed, (len(choices), 1))
+        row, unit = np.nonzero(choices != UNCHANGED)
+        chosen = choices[row, unit]
+        rows[row, self._columns[chosen]] = self._values[chosen]
+        switched = self._cleared[unit] != UNCHANGED
+        rows[row[switched], self._cleared[unit[switched]]] = 0
+        return rows

@@ -1,0 +1,138 @@
+"""The values that are worth trying for each feature: one for each interval between the trees' thresholds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxonnx.constraints.features.base import FeaturesConstraint
+from dxonnx.inputs.form import Array, FeatureType
+from dxonnx.models.thresholds import Span, Thresholds, find_thresholds
+from dxonnx.search.context import SearchContext
+from dxonnx.search.tables.options import Options, Unit
+from dxonnx.search.tables.rounding import roundest
+
+_SEEDS_AT_ONCE = 1024
+_INTO_AN_INTERVAL = (0.05, 0.5)
+"""A real feature goes this share of the way into an interval: a small change, and clear of any rounding."""
+_HAIR = (1e-11, 1e-9)
+"""As a share of a threshold: well within a float32's last bit, and well outside a float64's."""
+
+
+@dataclass(frozen=True)
+class _Crossings:
+    """One feature's thresholds, of all the models. Arrays are sorted, and have one entry a threshold."""
+
+    last: Array
+    """The last value before it."""
+    below: Array
+    above: Array
+    """The values to try on each side."""
+    hairs: Array
+    """Values a hair to each side, where an original in float64 goes another way than its export."""
+    complete: bool
+    """Whether the thresholds alone decide every model's answer."""
+
+
+class FeatureValues:
+    """For one constraint. Where a model is not all trees, each feature also gets `levels` evenly spaced values."""
+
+    def __init__(self, context: SearchContext, constraint: FeaturesConstraint, levels: int) -> None:
+        self._context = context
+        self._constraint = constraint
+        self._levels = levels
+        rules = constraint.rules
+        categorical = rules.types == FeatureType.CATEGORICAL
+        self._categorical = np.flatnonzero(rules.movable & categorical).tolist()
+        numeric = rules.movable & ~categorical
+        for group in rules.groups:
+            numeric[group] = False
+        self._crossings = self._find(self._spans(np.flatnonzero(numeric)))
+
+    def _bounds(self, seeds: Array) -> tuple[Array, Array]:
+        low, high = self._constraint.bounds(self._context.tensor(seeds))
+        return low.cpu().numpy(), high.cpu().numpy()
+
+    def _spans(self, features: Array) -> list[Span]:
+        """What any seed can reach."""
+        seeds = self._context.seeds
+        low = self._constraint.features.low
+        high = self._constraint.features.high
+        for start in range(0, len(seeds), _SEEDS_AT_ONCE):
+            own_low, own_high = self._bounds(seeds.take(np.arange(start, min(start + _SEEDS_AT_ONCE, len(seeds)))))
+            low = np.fmin(low, np.fmin.reduce(own_low))
+            high = np.fmax(high, np.fmax.reduce(own_high))
+        whole = self._constraint.whole
+        return [Span(at, float(low[at]), float(high[at]), bool(whole[at])) for at in features.tolist()]
+
+    def _find(self, spans: Sequence[Span]) -> dict[int, _Crossings]:
+        context = self._context
+        first = np.zeros(1, np.intp)
+        row = np.nan_to_num(context.seeds.take(first)[0]).astype(np.float64)
+        for span in spans:
+            # Not a zero, which would hide a feature that it is multiplied with.
+            row[span.feature] = span.high
+        unknown = [Thresholds(np.zeros(0), complete=False)] * len(spans)
+        by_model = [
+            find_thresholds(each, spans, row, context.extras(first)) if each and spans else unknown
+            for each in context.tree_models
+        ]
+        has_original = any(model.file.original for model in context.model_set.models)
+        return {span.feature: _joined(span, own, has_original) for span, *own in zip(spans, *by_model, strict=True)}
+
+    def options(self, seeds: Array) -> list[Options]:
+        """For each of `(batch, features)`."""
+        most = self._constraint.rules.max_changed
+        return [
+            Options(seed, self._units(seed, low, high), most)
+            for seed, low, high in zip(seeds, *self._bounds(seeds), strict=True)
+        ]
+
+    def _units(self, seed: Array, low: Array, high: Array) -> list[Unit]:
+        units = [
+            Unit(at, self._numbers(at, seed[at], low[at], high[at])) for at in self._crossings if low[at] <= high[at]
+        ]
+        units += [Unit(at, self._categories(at, seed[at])) for at in self._categorical]
+        for group in self._constraint.rules.groups:
+            own = group[seed[group].argmax()]
+            others = group[(group != own) & (high[group] >= 1) & (low[own] <= 0)]
+            units.append(Unit(others, np.ones(len(others)), cleared=own))
+        return [unit for unit in units if len(unit.values)]
+
+    def _numbers(self, feature: int, own: float, low: float, high: float) -> Array:
+        crossings = self._crossings[feature]
+        start, middle, end = crossings.last.searchsorted([low, own, high])
+        values = np.concatenate([crossings.below[start:middle], crossings.above[middle:end]])
+        if not crossings.complete:
+            even = Span(feature, low, high, bool(self._constraint.whole[feature])).spread(self._levels)
+            hairs = crossings.hairs[(low <= crossings.hairs) & (crossings.hairs <= high)]
+            values = np.unique(np.concatenate([values, even, hairs]))
+        values = values.clip(low, high)
+        return np.asarray(values[values != own])
+
+    def _categories(self, feature: int, own: float) -> Array:
+        rules = self._constraint.rules
+        choices = rules.choices.get(feature, np.zeros(0))
+        return np.asarray(choices[((choices > own) & rules.up[feature]) | ((choices < own) & rules.down[feature])])
+
+
+def _joined(span: Span, by_model: Sequence[Thresholds], has_original: bool) -> _Crossings:
+    last = np.unique(np.concatenate([each.below for each in by_model]))
+    complete = all(each.complete for each in by_model)
+    if span.whole:
+        return _Crossings(last, last, last + 1, np.zeros(0), complete)
+    widths = np.diff([span.low, *last, span.high])
+    hairs = [_beside(last, side * np.abs(last), _HAIR) for side in (-1, 1) if has_original]
+    return _Crossings(
+        last=last,
+        below=_beside(last, -widths[:-1], _INTO_AN_INTERVAL),
+        above=_beside(np.nextafter(last, np.inf), widths[1:], _INTO_AN_INTERVAL),
+        hairs=np.concatenate([np.zeros(0), *hairs]),
+        complete=complete,
+    )
+
+
+def _beside(starts: Array, ways: Array, shares: tuple[float, float]) -> Array:
+    """For each start, a round number between the two `shares` of its way from there."""
+    ends = np.sort(starts[:, None] + ways[:, None] * shares, axis=1)
+    return np.array([roundest(low, high) for low, high in ends.tolist()])

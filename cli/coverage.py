@@ -60,8 +60,12 @@ def _blocks(result: "Coverage") -> Iterator["Block"]:
             for layer in dict.fromkeys(name for own in cells for name in own)
         ]
         rows.append(["all", *(out_of(entry.covered, entry.total) for entry in entries), "", ""])
-        yield Table([model, *(entry.criterion for entry in entries), "Never covered", "Dead"], rows)
-    yield f"Measured on {counted(result.seeds, 'seed')}. A neuron is one channel of a layer, as in DeepXplore."
+        header = [model, *(entry.criterion for entry in entries)]
+        header += ["Never covered", "Dead"] if entries[0].criterion == "nc" else []
+        yield Table(header, [row[: len(header)] for row in rows])
+    has_neurons = any(entry.criterion == "nc" for entry in result.coverage)
+    neurons = " A neuron is one channel of a layer, as in DeepXplore." if has_neurons else ""
+    yield f"Measured on {counted(result.seeds, 'seed')}.{neurons}"
     if result.selected is not None:
         yield f"These {len(result.selected):,} cover as much:"
         yield from (f"  {each.seed}" for each in result.selected)

@@ -48,9 +48,10 @@ def _blocks(model: "Inspection") -> Iterator["Block"]:
     yield f"  runtime    {model.runtime}, precision {model.precision}"
     if model.optimization != "all" and model.runtime == "onnxruntime" and "opt=" not in model.name:
         yield f"  It crashes onnxruntime at the default optimisation level, and runs at {model.optimization}."
-    yield "  gradients  " + (
-        "yes" if model.gradients else f"no, so blackbox searches it: {'; '.join(model.blocked_by)}"
-    )
+    instead = "its thresholds guide the search" if model.trees else "blackbox searches it"
+    yield "  gradients  " + ("yes" if model.gradients else f"no, so {instead}: {'; '.join(model.blocked_by)}")
+    if model.trees:
+        yield f"  trees      {model.trees:,}, with {model.leaves:,} leaves"
     if model.layers:
         yield f"  neurons    {model.neurons:,} in {len(model.layers):,} layers"
         yield Table(["Layer", "Neurons"], [[layer.name, f"{layer.neurons:,}"] for layer in model.layers])

@@ -14,7 +14,7 @@ POSITIVE = click.FloatRange(min=0, min_open=True)
 TASKS = click.Choice(
     ["classification", "multilabel", "regression", "embedding", "neighbours", "detection", "segmentation", "values"]
 )
-STRATEGIES = click.Choice(["boundary", "deepxplore", "dlfuzz", "blackbox", "random"])
+STRATEGIES = click.Choice(["boundary", "deepxplore", "dlfuzz", "blackbox", "trees", "random"])
 
 
 def together(*decorators: Decorator) -> Decorator:

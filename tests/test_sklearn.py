@@ -30,7 +30,7 @@ def test_a_forest_against_a_network_beats_random():
     models = [builders.saved(to_onnx(each, np.float32(x[:1])), f"{name}.onnx") for name, each in fitted.items()]
     run = dxonnx.fuzz(models, x[1::4], steps=100, shrink=False, out="run")
     blind = dxonnx.fuzz(models, x[1::4], steps=100, shrink=False, strategy="random")
-    assert run.info.strategy == "blackbox" and "TreeEnsembleClassifier" in run.info.warnings[0]
+    assert run.info.strategy == "trees" and not run.info.warnings
     assert run.info.queries <= blind.info.queries
     assert run.info.totals.findings > 1.5 * blind.info.totals.findings
     for line in judge.findings("run"):

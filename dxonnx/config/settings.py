@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from dxonnx.config.section import Section
 from dxonnx.config.task_settings import OracleSettings, TaskName
 
-StrategyName = Literal["boundary", "deepxplore", "dlfuzz", "blackbox", "random"]
+StrategyName = Literal["boundary", "deepxplore", "dlfuzz", "blackbox", "trees", "random"]
 ObjectiveName = Literal["probabilities", "logits"]
 NeuronRule = Literal["often", "rarely", "weights", "threshold"]
 

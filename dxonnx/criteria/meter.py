@@ -7,23 +7,30 @@ import torch
 from torch import Tensor
 
 from dxonnx.criteria.base import Criterion, Subject
+from dxonnx.criteria.leaves import LeafCoverage
 from dxonnx.criteria.state import State
 from dxonnx.criteria.table import create
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.models.torch_model import TorchModel
+from dxonnx.models.tree_model import TreeModel
 
 Measured = Sequence[tuple[TorchModel, Subject]]
 
 
 class Meter:
-    def __init__(self, models: Measured, names: Sequence[str]) -> None:
+    def __init__(self, models: Measured, names: Sequence[str], trees: Sequence[TreeModel] = ()) -> None:
+        self._leaves = [LeafCoverage(tree_model) for tree_model in trees]
         self.criteria: dict[TorchModel, list[Criterion]] = {
             torch_model: [create(name, subject) for name in names] for torch_model, subject in models
         }
 
     def all(self) -> list[Criterion]:
+        """Those of neurons. `states`, `counts` and `cells` have the trees' leaves after them."""
         return [criterion for own in self.criteria.values() for criterion in own]
+
+    def counts(self) -> list[int]:
+        return [each.count() for each in self.all()] + [each.count() for each in self._leaves]
 
     @torch.no_grad()
     def add(self, inputs: Array, extras: Extras, seeds: Array | None = None) -> Array:
@@ -39,16 +46,18 @@ class Meter:
             activations = torch_model.activations(torch_model.tensor(inputs), extras, before=origin is not None)
             for criterion in criteria:
                 new |= criterion.update(activations, origin).cpu().numpy()
+        for leaves in self._leaves:
+            new |= leaves.update(inputs, extras)
         return new
 
     @torch.no_grad()
     def cells(self, inputs: Array, extras: Extras) -> list[Tensor]:
-        """For each of `all`, the cells that the inputs reach."""
+        """For each criterion, the cells that the inputs reach."""
         found = []
         for torch_model, criteria in self.criteria.items():
             activations = torch_model.activations(torch_model.tensor(inputs), extras)
             found += [criterion.cells(activations) for criterion in criteria]
-        return found
+        return found + [torch.from_numpy(leaves.cells(inputs, extras)) for leaves in self._leaves]
 
     def states(self) -> list[State]:
-        return [criterion.state() for criterion in self.all()]
+        return [each.state() for each in self.all()] + [each.state() for each in self._leaves]

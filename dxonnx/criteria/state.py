@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,14 @@ import numpy as np
 from dxonnx.errors import RunError
 from dxonnx.inputs.form import Array
 from dxonnx.text import reason
+
+LEAVES = "leaves"
+"""The coverage of trees. It is reported wherever there are any, and guides no search."""
+
+
+def guiding(names: Iterable[str]) -> list[str]:
+    """Of the criteria that were named, those that can guide a search."""
+    return [name for name in names if name != LEAVES]
 
 
 @dataclass(frozen=True, eq=False)

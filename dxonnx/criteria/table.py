@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from dxonnx.criteria import neurons, pairs, ranges, surprise, top
 from dxonnx.criteria.base import Criterion, Subject
+from dxonnx.criteria.state import LEAVES, guiding
 from dxonnx.errors import ConfigError
 from dxonnx.text import suggest
 
@@ -30,12 +31,12 @@ def create(name: str, subject: Subject) -> Criterion:
 
 
 def reported(names: Iterable[str], has_profile: bool) -> list[str]:
-    """`nc`, then the other names, each checked."""
-    listed = list(dict.fromkeys(["nc", *names]))
+    """`nc`, then the other criteria of neurons, each checked."""
+    listed = list(dict.fromkeys(["nc", *guiding(names)]))
     for name in listed:
         if name not in CRITERIA:
-            problem = f"There is no criterion {name!r}.{suggest(name, CRITERIA)}"
-            raise ConfigError(problem, f"The criteria: {', '.join(CRITERIA)}.")
+            problem = f"There is no criterion {name!r}.{suggest(name, [*CRITERIA, LEAVES])}"
+            raise ConfigError(problem, f"The criteria: {', '.join(CRITERIA)}, and {LEAVES} for trees.")
         if CRITERIA[name].needs and not has_profile:
             problem = f"The criterion {name} needs a profile of the models' training data."
             raise ConfigError(problem, "Pass --profile PATH: that data in any form of seeds, or a saved profile.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dxonnx.criteria.state import LEAVES
 from dxonnx.errors import ConfigError
 from dxonnx.gates.results import how_to_finish
 from dxonnx.runs.records import CoverageEntry, GateResult, RunInfo
@@ -31,10 +32,10 @@ def check_measurable(named: Sequence[str] | None) -> None:
 
 
 def coverage_gate(entries: Sequence[CoverageEntry], named: Sequence[str] | None, limit: float) -> GateResult:
-    """Every model has to reach the limit under each criterion that was named, or under `nc`."""
+    """Every model has to reach the limit under each criterion that was named, or under `nc`. Trees go by leaves."""
     shares = [(entry.covered / entry.total, entry) for entry in entries if entry.total]
     check_measurable(named)
-    shares = [pair for pair in shares if pair[1].criterion in (named or ["nc"])]
+    shares = [pair for pair in shares if pair[1].criterion in (*(named or ["nc"]), LEAVES)]
     if not shares:
         return GateResult(name="min_coverage", passed=False, value=None, limit=limit, detail="none was measured")
     least, entry = min(shares, key=lambda pair: pair[0])

@@ -31,8 +31,8 @@ def check_usable(gates: GateSettings, info: RunInfo, has_labels: bool) -> None:
     if gates.min_coverage is None:
         return
     check_measurable(named_criteria(info))
-    if not any(model.gradients for model in info.models):
-        raise ConfigError("--min-coverage needs a model with neurons, and these have none to measure.", "Leave it out.")
+    if not any(model.gradients or model.trees for model in info.models):
+        raise ConfigError("--min-coverage needs a model with neurons or trees, and these have none.", "Leave it out.")
 
 
 def judge_gates(run: RunData, gates: GateSettings) -> list[GateResult]:

@@ -13,15 +13,15 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.models.tree_model import TreeModel
 
-_TRIAL_VALUES = 5
-"""Spread over a feature's range, to see which columns follow it."""
 _FIRST_VALUES = 256
-"""Bisection starts between these. A column that leaves a value and comes back between two of them is missed."""
+"""Spread over a feature's range. A column that leaves a value and comes back between two of them is missed."""
+_FEWEST_FIRST_VALUES = 5
+_FIRST_CELLS = 2**26
+"""A wide table gets fewer values, so that all its features' rows hold about this many numbers."""
 _MOST_THRESHOLDS = 4096
 """For one feature. A large forest's are thinned to this many: no search would get round to more."""
 _HALVINGS = 60
 """They narrow a gap to the last bit of a float64 of its size."""
-_PROBED_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Span:
 
     def spread(self, count: int) -> Array:
         values = np.linspace(self.low, self.high, count)
-        return np.rint(values) if self.whole else values
+        return np.unique(np.rint(values) if self.whole else values)
 
 
 @dataclass(frozen=True)
@@ -60,46 +60,42 @@ class _Columns:
             for column in tested.tolist()
         ]
 
-    def _of(self, rows: Array) -> Array:
+    def _along(self, feature: int, values: Array) -> Array:
+        rows = np.tile(self._row, (len(values), 1))
+        rows[:, feature] = values
         extras = {name: values.repeat(len(rows), axis=0) for name, values in self._extras.items()}
         each = self._tree_model.columns(rows, extras)
         return np.hstack([own[:, tested] for own, tested in zip(each, self._tested, strict=True)])
 
-    def following(self, spans: Sequence[Span]) -> Array:
-        """Bool `(spans, columns)`: the columns that move with each feature."""
-        rows = np.tile(self._row, (len(spans), _TRIAL_VALUES, 1))
-        for own, span in zip(rows, spans, strict=True):
-            own[:, span.feature] = span.spread(_TRIAL_VALUES)
-        columns = np.nan_to_num(self._of(rows.reshape(-1, len(self._row)))).reshape(len(spans), _TRIAL_VALUES, -1)
-        return np.asarray((columns != columns[:, :1]).any(axis=1))
+    def following(self, feature: int, values: Array) -> Array:
+        """One bool a column: whether it moves with the feature."""
+        found = np.nan_to_num(self._along(feature, values))
+        return np.asarray((found != found[0]).any(axis=0))
 
     def intervals(self, feature: int, values: Array, columns: Array) -> Array:
         """`(values, columns)`: how many of its thresholds each column has passed."""
-        rows = np.tile(self._row, (len(values), 1))
-        rows[:, feature] = values
-        found = self._of(rows)
+        found = self._along(feature, values)
         return np.stack([self._turns[at].searchsorted(found[:, at], side="right") for at in columns.tolist()], axis=1)
 
 
 def find_thresholds(tree_model: TreeModel, spans: Sequence[Span], row: Array, extras: Extras) -> list[Thresholds]:
     """For each span. `row` is any valid input without missing values, and `extras` are those of one seed."""
     columns = _Columns(tree_model, row, extras)
-    starts = range(0, len(spans), _PROBED_AT_ONCE)
-    follows = np.vstack([columns.following(spans[start : start + _PROBED_AT_ONCE]) for start in starts])
+    count = min(max(_FIRST_CELLS // (len(spans) * len(row)), _FEWEST_FIRST_VALUES), _FIRST_VALUES)
+    follows = np.stack([columns.following(span.feature, span.spread(count)) for span in spans])
     # Behind a projection, where a column passes a threshold depends on the other features.
     shared = follows.sum(axis=0) > 1
     found = []
     for span, own in zip(spans, follows, strict=True):
         alone = np.flatnonzero(own & ~shared)
-        thresholds = _bisect(columns, span, alone) if alone.size else Thresholds(np.zeros(0), True)
+        thresholds = _bisect(columns, span, span.spread(count), alone) if alone.size else Thresholds(np.zeros(0), True)
         complete = thresholds.complete and tree_model.is_all_trees and not (own & shared).any()
         found.append(Thresholds(thresholds.below, complete))
     return found
 
 
-def _bisect(columns: _Columns, span: Span, own: Array) -> Thresholds:
+def _bisect(columns: _Columns, span: Span, values: Array, own: Array) -> Thresholds:
     """Halves every gap whose ends lie in different intervals, until no valid value lies within one."""
-    values = np.unique(span.spread(_FIRST_VALUES))
     intervals = columns.intervals(span.feature, values, own)
     ends = np.stack([values[:-1], values[1:]], axis=1)
     at_ends = np.stack([intervals[:-1], intervals[1:]], axis=1)

@@ -1,4 +1,4 @@
-"""A model's trees, seen from the stored inputs: through its preprocessing, and the encoders and scalers in its graph."""
+"""A model's trees, seen from the stored inputs: through its preprocessing, and its own encoders and scalers."""
 
 from dataclasses import replace
 
@@ -21,6 +21,7 @@ class TreeModel:
         self.name = model.name
         proto = model.file.editable()
         self.ensembles = read_ensembles(proto.graph)
+        self.count = sum(len(ensemble.roots) for ensemble in self.ensembles)
         self.is_all_trees = is_all_trees(proto.graph, [spec.name for spec in model.file.inputs])
         self._sources = list(dict.fromkeys(ensemble.source for ensemble in self.ensembles))
         front = open_file(front_of(proto, self._sources), model.name)

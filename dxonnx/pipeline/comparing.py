@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dxonnx.config import Config, override
+from dxonnx.criteria.state import guiding
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Listener, Progress
 from dxonnx.models.mutants import Mutant, plant
@@ -91,7 +92,7 @@ def _pairings(request: CompareRequest) -> Iterator[tuple[str, str | None]]:
     for strategy in [*request.strategies, "random"]:
         yield strategy, None
         if STRATEGIES[strategy].needs_gradients:
-            for criterion in request.config.coverage.criteria or ["nc"]:
+            for criterion in guiding(request.config.coverage.criteria) or ["nc"]:
                 yield strategy, criterion
 
 

@@ -8,7 +8,7 @@ from dxonnx.config.settings import SearchSettings
 from dxonnx.constraints import build_constraint
 from dxonnx.constraints.base import Constraint
 from dxonnx.errors import ConfigError
-from dxonnx.events import Caution, Listener
+from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
 from dxonnx.models.indexes import refuse_nudging_ids
@@ -17,6 +17,7 @@ from dxonnx.pipeline.loading import Workload
 from dxonnx.pipeline.torch_set import TorchModelSet
 from dxonnx.search.context import SearchContext
 from dxonnx.search.strategies import STRATEGIES
+from dxonnx.search.tables.trying import can_try_values
 from dxonnx.text import some
 
 
@@ -56,8 +57,8 @@ def build_context(
     if flat:
         on_event(Caution(f"The gradients of {some(flat)} are zero on the seeds, so the search goes without them."))
     if STRATEGIES[settings.strategy].needs_gradients and (flat or not all(torch_set.models)):
-        on_event(Caution(f"The {settings.strategy} strategy needs every model's gradients, so blackbox takes over."))
-        settings = settings.model_copy(update={"strategy": "blackbox"})
+        instead = _without_gradients(settings.strategy, torch_set, constraint_set, on_event)
+        settings = settings.model_copy(update={"strategy": instead})
     cost = sum(torch_model.cost for torch_model in torch_set.models if torch_model)
     settings = STRATEGIES[settings.strategy].with_defaults(settings, workload.seeds.form, cost, criterion is not None)
     context = SearchContext(
@@ -76,3 +77,14 @@ def build_context(
     for constraint in filter(context.follows, context.constraints):
         constraint.check_motion()
     return context
+
+
+def _without_gradients(asked: str, torch_set: TorchModelSet, constraint_set: ConstraintSet, on_event: Listener) -> str:
+    """The strategy that takes over. For trees that is no loss, unless the user asked for another by name."""
+    has_trees = [each.name for each in torch_set.tree_models if each]
+    instead = "trees" if has_trees and all(map(can_try_values, constraint_set.constraints)) else "blackbox"
+    if instead == "trees" and asked == SearchSettings().strategy:
+        on_event(Note(f"The search goes by the thresholds of the trees in {some(has_trees)}."))
+    else:
+        on_event(Caution(f"The {asked} strategy needs every model's gradients, so {instead} takes over."))
+    return instead

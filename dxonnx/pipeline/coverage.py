@@ -77,11 +77,11 @@ def measure_test_set(request: CoverageRequest, events: EventLog) -> Coverage:
     workload = _from_run(request.sources.models, run, config, events) if run else request.sources.load(config, events)
     device = choose_devices(request.device, events).gradients
     torch_set = load_torch_set(workload, device, events, keep=request.save_profile is not None)
-    if not torch_set.layered:
-        raise ModelError("No model has neurons to measure.", "`dxonnx inspect` says why.")
+    if not torch_set.layered and not any(torch_set.tree_models):
+        raise ModelError("No model has neurons or trees to measure.", "`dxonnx inspect` says why.")
     if request.save_profile is not None:
         write_new(request.save_profile, dump_profiles(torch_set.profiles), request.overwrite)
-    meter = torch_set.meter()
+    meter = torch_set.meter(with_leaves=True)
     of_seeds = None
     with memory_errors_as(ModelError, "measuring coverage", "Name fewer criteria, or add memory."):
         cover_seeds(meter, workload.seeds, np.arange(len(workload.seeds)), torch_set.batch_size, events)

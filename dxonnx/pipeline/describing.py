@@ -55,9 +55,12 @@ def describe(
                 scale_choice=model.scale_choice,
                 gradients=not blockers,
                 blocked_by=blockers,
+                trees=tree_model.count if tree_model else 0,
                 **runtime_fields(model),
             )
-            for model, blockers in zip(model_set.models, torch_set.blockers, strict=True)
+            for model, blockers, tree_model in zip(
+                model_set.models, torch_set.blockers, context.tree_models, strict=True
+            )
         ],
         seeds=SeedsInfo(
             source=seeds.source,

@@ -7,6 +7,7 @@ import numpy as np
 
 from dxonnx.config import Config
 from dxonnx.config.settings import SearchSettings
+from dxonnx.criteria.state import guiding
 from dxonnx.criteria.table import reported
 from dxonnx.errors import ConfigError, RunError, SeedError
 from dxonnx.events import Caution, Listener
@@ -95,7 +96,7 @@ class FuzzPipeline:
         workload = request.sources.load(config, events, devices.cuda_verdicts, baseline.task if baseline else None)
         constraint_set = build_constraints(workload, events)
         torch_set = load_torch_set(workload, devices.gradients, events)
-        criterion = next(iter(config.coverage.criteria), None)
+        criterion = next(iter(guiding(config.coverage.criteria)), None)
         context = build_context(torch_set, constraint_set, self._search_settings(workload.config), criterion, events)
         info = describing.describe(request.config, torch_set, context, request.shard)
         if earlier is not None:

@@ -13,6 +13,7 @@ from dxonnx.model_files.file import ModelFile, TensorSpec
 from dxonnx.models.model_set import fit_models
 from dxonnx.models.random_seeds import random_seeds
 from dxonnx.models.torch_model import load_torch_model
+from dxonnx.models.tree_model import load_tree_model
 from dxonnx.runs.records import Record, TaskInfo
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import open_runtimes
@@ -52,6 +53,8 @@ class Inspection(Record):
     blocked_by: list[str]
     layers: list[LayerInfo]
     neurons: int = 0
+    trees: int = 0
+    leaves: int = 0
 
 
 def inspect_files(files: Sequence[ModelFile]) -> list[Inspection]:
@@ -96,4 +99,7 @@ def _inspect(file: ModelFile, runtime: Runtime) -> Inspection:
         LayerInfo(name=layer.name, neurons=layer.neurons) for layer in (torch_model.layers if torch_model else ())
     ]
     found.neurons = sum(layer.neurons for layer in found.layers)
+    if tree_model := load_tree_model(model_set.models[0], (seeds.values, seeds.extras)):
+        found.trees = tree_model.count
+        found.leaves = sum(ensemble.leaf_count for ensemble in tree_model.ensembles)
     return found

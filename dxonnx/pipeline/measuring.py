@@ -42,12 +42,12 @@ def cover_seeds(meter: Meter, seeds: Seeds, indexes: Array, size: int, on_event:
 def cover_findings(meter: Meter, run: RunData, size: int, on_event: Listener) -> list[tuple[float, list[int]]]:
     """Adds the generated findings in the order of their time, and gives the counts along the way."""
     findings = sorted((f for f in run.findings if f.origin == "generated"), key=lambda finding: finding.seconds)
-    history = [(0.0, [criterion.count() for criterion in meter.all()])]
+    history = [(0.0, meter.counts())]
 
     def cover(rows: slice) -> None:
         ((part, inputs, seeds, extras),) = run.batches(findings[rows], size)
         meter.add(inputs, extras, seeds)
-        history.append((part[-1].seconds, [criterion.count() for criterion in meter.all()]))
+        history.append((part[-1].seconds, meter.counts()))
         on_event(Progress("measuring the findings' coverage", rows.stop, len(findings)))
 
     in_batches(len(findings), min(size, max(len(findings) // _FEWEST_HISTORY_POINTS, 2)), cover)
@@ -56,8 +56,8 @@ def cover_findings(meter: Meter, run: RunData, size: int, on_event: Listener) ->
 
 def measure_coverage(run: RunData, torch_set: TorchModelSet, on_event: Listener) -> None:
     started = time.perf_counter()
-    meter = torch_set.meter()
-    if not meter.criteria:
+    meter = torch_set.meter(with_leaves=True)
+    if not meter.counts():
         return
     cover_seeds(
         meter, torch_set.workload.seeds, np.array(sorted(run.logs.seeds), np.intp), torch_set.batch_size, on_event

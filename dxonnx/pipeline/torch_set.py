@@ -54,8 +54,8 @@ class TorchModelSet:
         settings = self.workload.config.coverage
         return reported(settings.criteria, bool(settings.profile or self.profiles))
 
-    def meter(self) -> Meter:
-        return Meter(self.measured(), self.criteria())
+    def meter(self, with_leaves: bool = False) -> Meter:
+        return Meter(self.measured(), self.criteria(), [each for each in self.tree_models if each and with_leaves])
 
 
 def load_torch_set(

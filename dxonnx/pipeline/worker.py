@@ -9,6 +9,7 @@ import torch
 
 from dxonnx.config import Config
 from dxonnx.criteria.profile import Profile
+from dxonnx.criteria.state import guiding
 from dxonnx.events import ignore
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
@@ -65,7 +66,7 @@ class Worker:
         workload = fit(files, list(config.models.values()), setup.seeds, config, devices.cuda_verdicts, ignore)
         torch_set = load_torch_set(workload, devices.gradients, ignore, setup.profiles)
         return build_context(
-            torch_set, setup.constraint_set, config.search, next(iter(config.coverage.criteria), None), ignore
+            torch_set, setup.constraint_set, config.search, next(iter(guiding(config.coverage.criteria)), None), ignore
         )
 
     def _local_copy(self, place: int) -> ModelFile:

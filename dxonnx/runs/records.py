@@ -140,6 +140,8 @@ class ModelInfo(RuntimeInfo):
     """Set where dxonnx chose its scale. It is `apart` for a copy that works only at another than its original's."""
     gradients: bool = True
     blocked_by: list[str] = Field(default_factory=list)
+    trees: int = 0
+    """How many of its trees could be read, for their thresholds and leaves."""
 
 
 class TaskInfo(Record):

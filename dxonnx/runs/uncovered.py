@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 
 import numpy as np
 
-from dxonnx.criteria.state import State
+from dxonnx.criteria.state import State, guiding
 from dxonnx.runs.attempts import Attempt
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import RunInfo, UncoveredCells
@@ -18,7 +18,7 @@ def aimed_criterion(info: RunInfo) -> str | None:
     """The criterion whose cells the run was to search for, if any."""
     if not info.section("search").get("coverage_steps"):
         return None
-    return str(next(iter(info.section("coverage").get("criteria") or ()), "nc"))
+    return str(next(iter(guiding(info.section("coverage").get("criteria") or ())), "nc"))
 
 
 def explain_uncovered(info: RunInfo, logs: Logs, states: Sequence[State], impossible: Impossible) -> None:

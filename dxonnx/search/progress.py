@@ -1,6 +1,7 @@
 """How far the search under one constraint has come."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,8 @@ class ConstraintProgress:
     spent: Array
     """The steps that each seed has had."""
     found: dict[int, Finding] = field(default_factory=dict)
+    prepared: dict[type, Any] = field(default_factory=dict)
+    """What attacks work out once for all the waves of seeds, by its type."""
 
     @classmethod
     def fresh(

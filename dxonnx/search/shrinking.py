@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.inputs.form import Array
 from dxonnx.search.attack import Attack, Settled, Work
 from dxonnx.search.batch import BatchState, choose
 from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.tables.simplifying import Simplifier, Trials
 from dxonnx.search.tools import SearchTools
 from dxonnx.search.verifier import Candidates
 
@@ -25,12 +27,24 @@ _FRESH_FLOOR = 0.3
 _TRIES_A_PART = 2
 _KEPT_OF_A_GAP = 0.9
 """Where the gap's size is the finding, shrinking keeps this share of it."""
+_UNTIL_DONE = 2**62
+"""A row is simplified until no changed feature is needless, whatever the budget."""
 
 
 def shrink(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
-    wanted = _UNEVEN_STEPS if progress.constraint.shrinks_unevenly else _HALVINGS
     allowed = max(tools.context.steps // _SHARE_OF_BUDGET, _FEWEST_STEPS)
+    if isinstance(progress.constraint, FeaturesConstraint):
+        yield Work(Simplifying(tools, progress, progress.constraint, allowed), progress.disagreements(), _UNTIL_DONE)
+        return
+    wanted = _UNEVEN_STEPS if progress.constraint.shrinks_unevenly else _HALVINGS
     yield Work(Shrinking(tools, progress), progress.disagreements(), min(wanted, allowed))
+
+
+def _is_smaller(size: Tensor, best: Tensor) -> Tensor:
+    """Both are as `Constraint.measure` gives them. The seed itself doesn't count."""
+    distance, total = size.unbind(dim=1)
+    best_distance, best_total = best.unbind(dim=1)
+    return ((distance < best_distance) | ((distance == best_distance) & (total < best_total))) & (total > 0)
 
 
 class ShrinkingState(BatchState):
@@ -64,16 +78,15 @@ class Shrinking(Attack[ShrinkingState]):
         batch.candidates = constraint.between(batch.seeds, start, batch.moves, share, batch.streams())
         batch.tried_share = share
         batch.tried_size = constraint.measure(batch.seeds, batch.candidates)
-        distance, total = batch.tried_size.unbind(dim=1)
-        best_distance, best_total = batch.size.unbind(dim=1)
-        smaller = (distance < best_distance) | ((distance == best_distance) & (total < best_total))
-        batch.ready = smaller & (total > 0)
+        batch.ready = _is_smaller(batch.tried_size, batch.size)
         batch.floor = share
         if constraint.shrinks_unevenly:
+            best_distance = batch.size[:, 0]
             batch.floor = torch.where((1 - share) * best_distance < 1, _FRESH_FLOOR, share)
             batch.hopeless = batch.age >= _TRIES_A_PART * (best_distance + 1)
 
-    def settle(self, batch: ShrinkingState, rows: Array, candidates: Candidates) -> Settled:
+    def _keep(self, batch: ShrinkingState, rows: Array, candidates: Candidates) -> Tensor:
+        """Keeps the candidates that are still findings, and tells which rows of the batch have one."""
         holds = candidates.verdicts.found & ~candidates.verdicts.non_finite
         if self.context.seeks_largest_gap:
             peaks = np.array([self.progress.found[index].peak_margin for index in candidates.index.tolist()])
@@ -83,6 +96,10 @@ class Shrinking(Attack[ShrinkingState]):
         better = self.context.on_device(np.isin(np.arange(len(batch)), rows[holds]))
         batch.moves = choose(better, batch.candidates, batch.moves)
         batch.size = choose(better, batch.tried_size, batch.size)
+        return better
+
+    def settle(self, batch: ShrinkingState, rows: Array, candidates: Candidates) -> Settled:
+        better = self._keep(batch, rows, candidates)
         # The old floor, as a share of the shorter way.
         batch.floor = torch.where(better, (2 * batch.tried_share - 1) / batch.tried_share, batch.floor)
         return Settled.staying(len(rows))
@@ -103,3 +120,47 @@ class Shrinking(Attack[ShrinkingState]):
                 "shrunk": True,
             }
             self.tools.recorder.revise(self.progress, finding.model_copy(update=kept), smallest.inputs[0])
+
+
+class Simplifying(Shrinking):
+    """For a table's row: has the trials of its `Simplifier` judged, one a step."""
+
+    def __init__(
+        self, tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, budget: int
+    ) -> None:
+        super().__init__(tools, progress)
+        self._features = constraint
+        self._budget = budget
+        self._trials: dict[int, Trials] = {}
+        self._held: dict[int, Array] = {}
+        """By seed, the last trial if it was a finding."""
+
+    def prepare(self, batch: ShrinkingState, places: Array) -> None:
+        super().prepare(batch, places)
+        seeds = self.context.stored(batch.seeds)
+        found = self.context.stored(self.constraint.apply(batch.seeds, batch.moves))
+        for index, seed, row in zip(batch.index.tolist(), seeds, found, strict=True):
+            self._trials[index] = Simplifier(self._features, seed, row, self._budget).trials()
+            self._held.pop(index, None)
+
+    def _next_trial(self, index: int) -> Array | None:
+        try:
+            return self._trials[index].send(self._held.pop(index, None))
+        except StopIteration:
+            del self._trials[index]
+            return None
+
+    def advance(self, batch: ShrinkingState) -> None:
+        trials = list(map(self._next_trial, batch.index.tolist()))
+        smallest = self.constraint.apply(batch.seeds, batch.moves)
+        each = zip(self.context.stored(smallest), trials, strict=True)
+        rows = self.context.tensor(np.stack([own if trial is None else trial for own, trial in each]))
+        batch.candidates = self._features.moves_for(batch.seeds, self._features.mended(batch.seeds, smallest, rows))
+        batch.tried_size = self.constraint.measure(batch.seeds, batch.candidates)
+        batch.ready = _is_smaller(batch.tried_size, batch.size)
+        batch.hopeless = self.context.on_device(np.array([trial is None for trial in trials]))
+
+    def settle(self, batch: ShrinkingState, rows: Array, candidates: Candidates) -> Settled:
+        for index in batch.index[self._keep(batch, rows, candidates).cpu().numpy()].tolist():
+            self._held[index] = self._smallest[index].inputs[0]
+        return Settled.staying(len(rows))

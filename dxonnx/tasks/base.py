@@ -306,6 +306,10 @@ class Task(ABC):
         """Rises as rows get nearer to a finding."""
         return self.margin(np.nan_to_num(scores), reference)
 
+    def gap(self, scores: Array, reference: Array) -> Array:
+        """How much `closeness` has yet to rise."""
+        return self.threshold - self.closeness(scores, reference)
+
     def overshot(self, scores: Array, reference: Array) -> Array:
         """Rows on which every model has left the seed's answer: a disagreement may lie on the way."""
         return np.zeros(len(scores), bool)

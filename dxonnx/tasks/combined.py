@@ -172,6 +172,9 @@ class Combined(Task):
         each = [task.closeness(own, self._reference(part, reference)) - task.threshold for part, (task, own) in parts]
         return np.asarray(np.max(each, axis=0))
 
+    def gap(self, scores: Array, reference: Array) -> Array:
+        return -self.closeness(scores, reference)
+
     def overshot(self, scores: Array, reference: Array) -> Array:
         return self.main.overshot(*self._main(scores, reference))
 

@@ -31,7 +31,6 @@ class FeaturesConstraint(Constraint):
     Settings = FeaturesSpec
     input_types = ("table",)
     unit = "features"
-    shrinks_unevenly = True
 
     def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
         super().__init__(form, settings)

@@ -101,6 +101,8 @@ class Mixed(FeaturesConstraint):
         return rows
 
     def mended(self, seeds: Tensor, valid: Tensor, rows: Tensor) -> Tensor:
+        if not self.rules.relations:
+            return rows
         return self._settle(seeds, valid, rows, self._by_unit((rows - valid).abs()), self.bounds(seeds))
 
     def start(self, seeds: Tensor) -> Tensor:

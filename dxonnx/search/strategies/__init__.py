@@ -6,7 +6,8 @@ from dxonnx.search.strategies.boundary import Boundary
 from dxonnx.search.strategies.deepxplore import DeepXplore
 from dxonnx.search.strategies.dlfuzz import DLFuzz
 from dxonnx.search.strategies.random import Random
+from dxonnx.search.strategies.trees import Trees
 
 STRATEGIES: dict[str, Strategy] = {
-    each.name: each for each in (Boundary(), DeepXplore(), DLFuzz(), BlackBox(), Random())
+    each.name: each for each in (Boundary(), DeepXplore(), DLFuzz(), BlackBox(), Trees(), Random())
 }

@@ -8,6 +8,8 @@ import numpy as np
 from dxonnx.inputs.form import Array
 
 UNCHANGED = -1
+_COUNTED_CHANGES = 48
+"""A choice that changes this many features has millions of others within it."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,45 @@ class Options:
         return len(self.unit)
 
     def nothing(self) -> Array:
-        return np.full(len(self.sizes), UNCHANGED, np.int32)
+        return np.full(len(self.sizes), UNCHANGED, np.intp)
 
     def cost(self, choices: Array) -> Array:
         return np.asarray((choices != UNCHANGED) @ self.costs)
+
+    def alone(self, options: Array) -> Array:
+        """A choice for each of `options`, which changes nothing else."""
+        choices = np.tile(self.nothing(), (len(options), 1))
+        choices[np.arange(len(options)), self.unit[options]] = options
+        return choices
+
+    def within_limit(self, choices: Array, worth: Array) -> Array:
+        """With the changes of least `worth` left out, as far as `max_changed` asks."""
+        if self.max_changed >= self.costs.sum():
+            return choices
+        rows = np.arange(len(choices))[:, None]
+        order = (-worth).argsort(axis=1)
+        kept = np.zeros(choices.shape, bool)
+        kept[rows, order] = ((choices != UNCHANGED) * self.costs)[rows, order].cumsum(axis=1) <= self.max_changed
+        return np.where(kept, choices, UNCHANGED)
+
+    def every_choice(self, most: int) -> Array | None:
+        """All that change something. None if there are more than `most`."""
+        if self._count() > most:
+            return None
+        choices = self.nothing()[None]
+        for unit, (start, size) in enumerate(zip(self.starts, self.sizes, strict=True)):
+            grown = choices[self.cost(choices) + self.costs[unit] <= self.max_changed].repeat(size, axis=0)
+            grown[:, unit] = start + np.arange(len(grown)) % size
+            choices = np.vstack([choices, grown])
+        return choices[1:]
+
+    def _count(self) -> float:
+        """The choices, as far as their first few changes go: that is enough to tell few from too many."""
+        by_cost = np.zeros(min(self.max_changed, _COUNTED_CHANGES) + 1)
+        by_cost[0] = 1
+        for size, cost in zip(self.sizes.tolist(), self.costs.tolist(), strict=True):
+            by_cost[cost:] += size * by_cost[:-cost]
+        return float(by_cost[1:].sum())
 
     def rows(self, choices: Array) -> Array:
         """`(choices, features)`."""

@@ -93,7 +93,7 @@ class FeatureValues:
             Unit(at, self._numbers(at, seed[at], low[at], high[at])) for at in self._crossings if low[at] <= high[at]
         ]
         units += [Unit(at, self._categories(at, seed[at])) for at in self._categorical]
-        for group in self._constraint.rules.groups:
+        for group in self._constraint.rules.groups if self._constraint.rules.max_changed != 1 else ():
             own = group[seed[group].argmax()]
             others = group[(group != own) & (high[group] >= 1) & (low[own] <= 0)]
             units.append(Unit(others, np.ones(len(others)), cleared=own))

@@ -1,0 +1,54 @@
+"""The `trees` strategy: breeds rows from one value for each interval between the trees' thresholds."""
+
+from collections.abc import Iterator
+
+from dxonnx.config.settings import SearchSettings
+from dxonnx.inputs.form import InputSpec
+from dxonnx.search.attack import Pass
+from dxonnx.search.attacks.evolution import evolve
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.strategies.blackbox import BlackBox
+from dxonnx.search.strategies.boundary import margin_passes
+from dxonnx.search.strategies.crossings import Crossings
+from dxonnx.search.tables.trying import can_try_values, value_passes
+from dxonnx.search.tools import SearchTools
+
+_TRIES_A_STEP = 8
+"""A row that is scored among dozens of its seed's costs far less than another strategy's step, so it gets more."""
+_LEVELS = 11
+"""For a model without thresholds, a feature's range is tried in tenths."""
+_SINGLE_STEPS = 150
+_SINGLE_SHARE = 4
+"""Borrowed gradients, and the evolution at the end, each get up to this many steps and a quarter of the budget."""
+
+
+class Trees(BlackBox):
+    """Under a constraint that isn't on a table's features, it is `blackbox`."""
+
+    name = "trees"
+
+    def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
+        context = tools.context
+        constraint = progress.constraint
+        if not can_try_values(constraint):
+            yield from super().plan(tools, progress)
+            return
+        if all(each and each.is_all_trees for each in context.tree_models):
+            yield from value_passes(tools, progress, constraint, _LEVELS)
+            return
+        steps = min(context.steps // _SINGLE_SHARE, _SINGLE_STEPS)
+        if tools.predictions.has_rivals:
+            yield from Crossings(tools, progress, steps).passes()
+        elif len(context.movers) > 1 or len(context.movers) == len(context.torch_models):
+            yield from margin_passes(tools, progress)
+        yield from value_passes(tools, progress, constraint, _LEVELS, spared=steps)
+        # A smooth model may disagree only between two of the values that were tried.
+        yield evolve(tools, progress, steps)
+
+    def with_defaults(
+        self, settings: SearchSettings, form: InputSpec, cost: int, criterion_named: bool
+    ) -> SearchSettings:
+        filled = super().with_defaults(settings, form, cost, criterion_named)
+        if settings.steps or form.features is None:
+            return filled
+        return filled.model_copy(update={"steps": _TRIES_A_STEP * (filled.steps or 1)})

@@ -1,0 +1,93 @@
+"""Takes a changed row back towards its seed, feature by feature. It proposes rows, and is told which still hold."""
+
+from collections.abc import Generator
+
+import numpy as np
+
+from dxonnx.constraints.features.base import FeaturesConstraint
+from dxonnx.inputs.form import Array, FeatureType
+from dxonnx.search.tables.rounding import roundest
+
+Trials = Generator[Array, Array | None, None]
+"""Yields rows. For one that is still a finding it is sent that row, as its relations left it, and else None."""
+
+_MOST_HALVINGS = 12
+"""They find one value in 4,096."""
+_MIDDLE = (0.375, 0.625)
+"""A bisection takes the roundest number within these shares of the way."""
+
+
+class Simplifier:
+    """When `trials` has ended, no changed feature can be put back alone. `budget` is the tries for the amounts."""
+
+    def __init__(self, constraint: FeaturesConstraint, seed: Array, found: Array, budget: int) -> None:
+        self._constraint = constraint
+        self._seed = seed
+        self._row = found
+        self._budget = budget
+
+    def trials(self) -> Trials:
+        """Features go back first, while the margin is wide. Once the amounts are cut, nearly each would be needed."""
+        yield from self._put_back_chunks()
+        yield from self._put_back_each()
+        before = self._row
+        yield from self._cut_amounts()
+        if self._row is not before:
+            yield from self._put_back_each()
+
+    def _changed(self) -> Array:
+        return np.flatnonzero((self._row != self._seed) & ~np.isnan(self._seed))
+
+    def _units(self) -> list[Array]:
+        """The changed features, with those of a one-hot group together."""
+        changed = self._changed()
+        groups = [own for group in self._constraint.rules.groups if len(own := np.intersect1d(group, changed))]
+        alone = np.setdiff1d(changed, np.concatenate(groups)) if groups else changed
+        return [*alone[:, None], *groups]
+
+    def _related(self) -> list[Array]:
+        """For each relation its changed features, of which none may be able to go back without the others."""
+        changed = self._changed()
+        each = [np.intersect1d(list(own.condition.features()), changed) for own in self._constraint.rules.relations]
+        return [own for own in each if len(own) > 1]
+
+    def _try(self, places: Array, values: Array | float) -> Generator[Array, Array | None, bool]:
+        trial = self._row.copy()
+        trial[places] = values
+        if np.array_equal(trial, self._row, equal_nan=True) or np.array_equal(trial, self._seed, equal_nan=True):
+            return False
+        held = yield trial
+        self._row = self._row if held is None else held
+        return held is not None
+
+    def _put_back_chunks(self) -> Trials:
+        """Halves, quarters and so on, since most of many changes are usually idle."""
+        size = len(self._units()) // 2
+        while size > 1:
+            units = self._units()
+            for start in range(0, len(units), size):
+                places = np.concatenate(units[start : start + size])
+                yield from self._try(places, self._seed[places])
+            size = min(size, len(self._units())) // 2
+
+    def _put_back_each(self) -> Trials:
+        """Again after any success: a feature may have been needed only to offset one that has gone back since."""
+        before = None
+        while self._row is not before:
+            before = self._row
+            for places in (*self._units(), *self._related()):
+                yield from self._try(places, self._seed[places])
+
+    def _cut_amounts(self) -> Trials:
+        changed = self._changed()
+        amounts = changed[np.isin(self._constraint.rules.types[changed], (FeatureType.REAL, FeatureType.INTEGER))]
+        for place in amounts.tolist():
+            near = float(self._seed[place])
+            for _ in range(min(self._budget // len(amounts), _MOST_HALVINGS)):
+                far = float(self._row[place])
+                middle = roundest(*sorted(near + share * (far - near) for share in _MIDDLE))
+                middle = round(middle) if self._constraint.whole[place] else middle
+                if not min(near, far) < middle < max(near, far):
+                    break
+                if not (yield from self._try(np.array([place]), middle)):
+                    near = middle

@@ -1,0 +1,140 @@
+"""Tries many rows for each seed at once, and offers the one that is the deepest finding."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeGuard
+
+import numpy as np
+
+from dxonnx.constraints.base import Constraint
+from dxonnx.constraints.features.base import FeaturesConstraint
+from dxonnx.inputs.form import Array
+from dxonnx.search.attack import Attack, Pass, one_pass
+from dxonnx.search.batch import BatchState
+from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.tables.breeding import GENERATION, Proposals, propose
+from dxonnx.search.tables.options import Options
+from dxonnx.search.tables.values import FeatureValues
+from dxonnx.search.tools import SearchTools
+
+_MOST_FEATURES = 4096
+"""Each try is a whole row. Past this width, thousands of tries a seed take too long."""
+_FIRST_GENERATIONS = 4
+"""They find most of what there is. Each later pass doubles what a seed has had."""
+_VALUES_AT_ONCE = 2**20
+"""The rows that are scored together hold about this many numbers."""
+
+
+def can_try_values(constraint: Constraint) -> TypeGuard[FeaturesConstraint]:
+    return isinstance(constraint, FeaturesConstraint) and constraint.form.shape[0] <= _MOST_FEATURES
+
+
+def value_passes(
+    tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, levels: int, spared: int = 0
+) -> Iterator[Pass]:
+    """`levels` are as for `FeatureValues`. `spared` steps of each seed are left to other attacks."""
+    attack = TryingValues(tools, progress, constraint, levels, spared)
+    done = 0
+    while done * GENERATION < tools.context.steps:
+        generations = max(done, _FIRST_GENERATIONS)
+        done += generations
+        yield one_pass(attack, generations)
+    yield one_pass(attack, tools.context.steps)
+
+
+@dataclass
+class _Seed:
+    options: Options
+    proposals: Proposals
+    choices: Array
+    """Those to try next."""
+
+
+class TryingValues(Attack[BatchState]):
+    """Each row that is scored counts as one of its seed's steps, so a call of `advance` spends many."""
+
+    state = BatchState
+    budgeted = False
+
+    def __init__(
+        self, tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, levels: int, spared: int
+    ) -> None:
+        super().__init__(tools, progress)
+        self._features = constraint
+        self._levels = levels
+        self._most_spent = self.context.steps - spared
+        self._seeds: dict[int, _Seed | None] = {}
+        """They last from pass to pass. None stands for one that has nothing left to try."""
+
+    def prepare(self, batch: BatchState, places: Array) -> None:
+        prepared = self.progress.prepared
+        if FeatureValues not in prepared:
+            prepared[FeatureValues] = FeatureValues(self.context, self._features, self._levels)
+        fresh = np.array([index not in self._seeds for index in batch.index.tolist()])
+        indexes = batch.index[fresh]
+        keys = batch.key.cpu().numpy().view(np.uint64)[fresh]
+        each = prepared[FeatureValues].options(self.context.seeds.take(indexes))
+        for index, options, key in zip(indexes.tolist(), each, keys, strict=True):
+            proposals = propose(options, self._left(index), np.random.default_rng(key))
+            self._seeds[index] = _Seed(options, proposals, options.nothing()[None])
+            self._go_on(index, None)
+
+    def _left(self, index: int) -> int:
+        return self._most_spent - int(self.progress.spent[index])
+
+    def _go_on(self, index: int, gaps: Array | None) -> None:
+        seed = self._seeds[index]
+        assert seed is not None
+        try:
+            if self._left(index) > 0:
+                choices = next(seed.proposals) if gaps is None else seed.proposals.send(gaps)
+                seed.choices = choices[: self._left(index)]
+                return
+        except StopIteration:
+            pass
+        self._seeds[index] = None
+
+    def advance(self, batch: BatchState) -> None:
+        indexes = batch.index.tolist()
+        waiting = [index for index in indexes if self._seeds[index]]
+        size = max(_VALUES_AT_ONCE // (GENERATION * batch.seeds.shape[1]), 1)
+        found: dict[int, Array] = {}
+        for start in range(0, len(waiting), size):
+            found |= self._try(waiting[start : start + size])
+        rows = batch.seeds.clone()
+        ready = np.isin(batch.index, list(found))
+        if found:
+            rows[ready] = self.context.tensor(np.stack([found[index] for index in batch.index[ready].tolist()]))
+        batch.candidates = self._features.moves_for(batch.seeds, rows)
+        batch.ready = self.context.on_device(ready)
+        batch.hopeless = self.context.on_device(np.array([self._seeds[index] is None for index in indexes]))
+        # The loop counts one query for each row, and only those that are ready will have one.
+        self.tools.usage.queries -= int((~ready).sum())
+
+    def _try(self, indexes: Sequence[int]) -> dict[int, Array]:
+        """Scores each seed's next choices. Gives the deepest row of each seed that has findings among them."""
+        context = self.context
+        each = [seed.options.rows(seed.choices) for index in indexes if (seed := self._seeds[index])]
+        counts = list(map(len, each))
+        owners = np.repeat(indexes, counts)
+        rows = np.concatenate(each)
+        if self._features.rules.relations:
+            seeds = context.tensor(context.seeds.take(owners))
+            rows = context.stored(self._features.mended(seeds, seeds, context.tensor(rows)))
+        reference = self.tools.predictions.reference[owners]
+        verdicts = self.task.judge(context.model_set.scores(rows, context.extras(owners)), reference)
+        gaps = self.task.gap(verdicts.scores, reference)
+        depths = np.where(verdicts.non_finite, np.inf, np.where(verdicts.found, verdicts.margin, -np.inf))
+        self.tools.usage.queries += len(rows)
+        found = {}
+        for index, end, count in zip(indexes, np.cumsum(counts), counts, strict=True):
+            own = slice(end - count, end)
+            if verdicts.found[own].any():
+                found[index] = rows[own][depths[own].argmax()]
+            self.progress.spent[index] += count
+            self._go_on(index, gaps[own])
+        return found
+
+    def retire(self, batch: BatchState, rows: Array) -> None:
+        leaving = batch.index[rows]
+        self._seeds.update(dict.fromkeys(leaving[~self.progress.open[leaving]].tolist()))

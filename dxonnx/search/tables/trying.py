@@ -101,10 +101,9 @@ class TryingValues(Attack[BatchState]):
         found: dict[int, Array] = {}
         for start in range(0, len(waiting), size):
             found |= self._try(waiting[start : start + size])
-        rows = batch.seeds.clone()
         ready = np.isin(batch.index, list(found))
-        if found:
-            rows[ready] = self.context.tensor(np.stack([found[index] for index in batch.index[ready].tolist()]))
+        seeds = zip(indexes, self.context.stored(batch.seeds), strict=True)
+        rows = self.context.tensor(np.stack([found.get(index, seed) for index, seed in seeds]))
         batch.candidates = self._features.moves_for(batch.seeds, rows)
         batch.ready = self.context.on_device(ready)
         batch.hopeless = self.context.on_device(np.array([self._seeds[index] is None for index in indexes]))

@@ -3,67 +3,115 @@
 import codecs
 import difflib
 import gzip
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from dxonnx import limits
 from dxonnx.errors import DxonnxError
+from dxonnx.events import Caution, Listener, Note, ignore
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGE = "cp1252"
+"""The only one on offer. A table has too few accents to tell code pages apart: given all, chardet reads `Espańa`."""
+_ACCENTED = re.compile(r"[^\x00-\x7f][^\s,;|\"]{0,20}")
+_WORD_END = re.compile(r"\w{0,20}\Z")
+_SAVE_AS_UTF8 = "Save it as UTF-8 text."
+_NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding in the config, as in `input: {encoding: cp1250}`."
 
 
-def read_text(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYTES) -> str:
-    """A file's text, gzipped or not, in UTF-8, -16, -32 or Windows-1252. Faults are raised as `error`."""
+@dataclass(frozen=True)
+class Decoder:
+    """Turns the user's files into text, and raises their faults as `error`."""
+
+    error: type[DxonnxError]
+    on_event: Listener = ignore
+    encoding: str | None = None
+    """None leaves it to chardet."""
+    remedy: str = _SAVE_AS_UTF8
+
+    @classmethod
+    def for_seeds(cls, error: type[DxonnxError], on_event: Listener, encoding: str | None) -> "Decoder":
+        """For the files that `input.encoding` speaks of."""
+        return cls(error, on_event, encoding, _NAME_THE_ENCODING)
+
+    def text(self, path: Path, most: int = limits.TEXT_BYTES) -> str:
+        return self.decode(read_bytes(path, self.error, most), path)[0]
+
+    def lines(self, path: Path) -> list[str]:
+        """The lines that hold something, stripped. Only CR and LF end a line: names may hold other breaks."""
+        lines = self.text(path).replace("\r", "\n").split("\n")
+        return [stripped for line in lines if (stripped := line.strip())]
+
+    def decode(self, data: bytes, path: Path, whole: bool = True) -> tuple[str, str | None]:
+        """The text, and its code page if that is a guess. Data that is not `whole` may end within a character."""
+        import chardet
+
+        offered = (*_UNICODE, _CODE_PAGE)
+        found = self.encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=offered)["encoding"]
+        encoding = codecs.lookup(found or "utf-8").name
+        try:
+            text = codecs.getincrementaldecoder(encoding)().decode(data, final=whole).removeprefix("\ufeff")
+        except UnicodeError as cause:
+            raise self.error(f"{path} is not a text file in {encoding}: {reason(cause)}.", self.remedy) from cause
+        if "\0" in text:
+            raise self.error(f"{path} is not a text file.", self.remedy)
+        guessed = not self.encoding and encoding == _CODE_PAGE and not text.isascii()
+        if guessed:
+            reading = f"{path} is not UTF-8, and is read as Windows-1252, which gives {_accented_word(text)!r}."
+            self.on_event(Caution(f"{reading} Is that wrong? {self.remedy}"))
+        elif not self.encoding and encoding.startswith(("utf-16", "utf-32")):
+            self.on_event(Note(f"{path} is read as {encoding.upper()}."))
+        return text, encoding if guessed else None
+
+
+def _accented_word(text: str) -> str:
+    rest = next(_ACCENTED.finditer(text))
+    return next(_WORD_END.finditer(text[max(rest.start() - 20, 0) : rest.start()]))[0] + rest[0]
+
+
+def read_bytes(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYTES, first: int | None = None) -> bytes:
+    """A file's bytes, gzipped or not: all of them, or only the `first`."""
     try:
         with path.open("rb") as file:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
             stream = gzip.GzipFile(fileobj=file) if zipped else file
-            too_large = not zipped and path.stat().st_size > most
-            data = bytearray()
-            while not too_large and (block := stream.read(2**20)):
-                data += block
-                too_large = len(data) > most
+            too_large = not zipped and first is None and path.stat().st_size > most
+            left = min(first or most + 1, most + 1)
+            blocks = []
+            while not too_large and (block := stream.read(min(left, 2**20))):
+                blocks.append(block)
+                left -= len(block)
     except (OSError, EOFError, zlib.error) as cause:
         raise error(f"{path} can't be read: {reason(cause)}.", "Check the path and the file.") from cause
-    if too_large:
+    if too_large or sum(map(len, blocks)) > most:
         raise error(f"{path} holds more than the limit of {most // 2**20:,} MiB of text.", "Use less of it.")
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise error(f"{path} is not a text file.", "Save it as UTF-8 text.")
-    return text
+    return b"".join(blocks)
 
 
-def _encoding(data: bytearray) -> str:
-    for mark, name in _MARKS:
-        if data.startswith(mark):
-            return name
-    start = data[:400]
-    if start[1::2].count(0) > len(start) // 4:
-        return "utf-16-le"
-    if start[::2].count(0) > len(start) // 4:
-        return "utf-16-be"
-    try:
-        data.decode()
-    except UnicodeError:
-        return "cp1252"
-    return "utf-8"
+def read_text(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYTES) -> str:
+    return Decoder(error).text(path, most)
 
 
-def read_lines(path: Path, error: type[DxonnxError]) -> list[str]:
-    """The lines that hold something, stripped. Only CR and LF end a line: names may hold other breaks."""
-    lines = read_text(path, error).replace("\r", "\n").split("\n")
-    return [stripped for line in lines if (stripped := line.strip())]
+def read_lines(path: Path, error: type[DxonnxError], on_event: Listener = ignore) -> list[str]:
+    return Decoder(error, on_event).lines(path)
+
+
+def folded(name: str) -> str:
+    """A name without what varies when it is typed again: letter case, and spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def spelled_as(name: str, names: Sequence[str]) -> str:
+    """The one of `names` that `name` stands for. With none or several to choose from, `name` itself."""
+    if name in names:
+        return name
+    key = folded(name)
+    alike = {each for each in names if folded(each) == key}
+    return alike.pop() if len(alike) == 1 else name
 
 
 def reason(error: BaseException) -> str:

@@ -17,10 +17,11 @@ from dxonnx.constraints.base import GradientStep, working_dtype
 from dxonnx.errors import ConfigError
 from dxonnx.events import ignore
 from dxonnx.inputs import saving
+from dxonnx.inputs.base import ReadOptions
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
-from dxonnx.inputs.tables.delimited import Grid
-from dxonnx.inputs.tables.rows import table_seeds
+from dxonnx.inputs.tables.cells import table_seeds
+from dxonnx.inputs.tables.grid import Grid, text_column
 from dxonnx.streams import Streams
 from tests import builders, judge
 
@@ -152,9 +153,9 @@ def table(rng_seed):
         "flag_b": rng.integers(2, size=5),
         "town": rng.permutation(["a", "b", "=c, d", "a", "é"]),
     } | {f"colour_{name}": own for name, own in zip("rgb", colour.T, strict=True)}
-    grid = Grid("t", list(columns), [list(map(str, row)) for row in zip(*columns.values(), strict=True)], range(5))
+    grid = Grid("t", list(columns), [text_column(list(map(str, cells))) for cells in columns.values()])
     return table_seeds(
-        grid, load_config(None).input, InputRequirements(text_features={"town": ()}, takes_missing=True), ignore
+        grid, ReadOptions(requirements=InputRequirements(text_features={"town": ()}, takes_missing=True))
     )
 
 

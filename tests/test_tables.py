@@ -84,7 +84,7 @@ def test_columns_are_matched_by_name():
         ("a,b,label\n1,2,0\n", "'label' as a feature"),
         ("a,a,b\n1,2,0\n", "two columns named 'a'"),
         ("1,2x,3\n4,5,6\n7,8,9\n", "line 1, column 2"),
-        (b"\x00\x01\x02\xff" * 50, "not a text file"),
+        (bytes(range(256)), "not a text file"),
         ("1," * 100_001 + "1\n", "limit of 100,000"),
     ],
     ids=range(11),

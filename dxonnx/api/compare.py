@@ -67,7 +67,7 @@ def compare(
     With `out`, that folder gets `compare.json` and the plots in `compare.html`.
     """
     settings = with_options(
-        with_constraints(with_tokenizers(load_config(config), tokenizer), constraints),
+        with_constraints(with_tokenizers(load_config(config, on_event), tokenizer), constraints),
         search={"steps": steps, "max_time": max_time, "lambda2": lambda2, "shrink": False},
         coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
     )

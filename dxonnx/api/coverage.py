@@ -50,7 +50,7 @@ def coverage(
 ) -> Coverage:
     """Measures `nc` and the named criteria. `seeds` may be a run, whose saved seeds and findings are measured."""
     settings = with_options(
-        with_tokenizers(load_config(config), tokenizer),
+        with_tokenizers(load_config(config, on_event), tokenizer),
         search={"batch_size": batch_size},
         coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
         gates={"min_coverage": min_coverage},

@@ -70,7 +70,7 @@ def diff(
             _check_folder(Path(out), overwrite, [seeds, *(several(models) or ())])
         request = DiffRequest(
             sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
-            config=with_task(with_tokenizers(load_config(config), tokenizer), task),
+            config=with_task(with_tokenizers(load_config(config, on_event), tokenizer), task),
             tolerance=tolerance,
             min_agreement=min_agreement,
         )

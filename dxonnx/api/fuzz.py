@@ -88,7 +88,11 @@ def fuzz(
     """
     with reporting_errors(junit):
         settings = with_options(
-            with_task(with_constraints(with_tokenizers(load_config(config), tokenizer), constraints), task, min_margin),
+            with_task(
+                with_constraints(with_tokenizers(load_config(config, on_event), tokenizer), constraints),
+                task,
+                min_margin,
+            ),
             search={
                 "strategy": strategy,
                 "target_model": target_model,

@@ -41,7 +41,7 @@ def init(
     if out is not None:
         check_new(Path(out), overwrite, [*(several(models) or ()), seeds])
     events = EventLog(on_event)
-    loaded = load(models, seeds, with_tokenizers(load_config(config), tokenizer), events, labels, limit=limit)
+    loaded = load(models, seeds, with_tokenizers(load_config(config, on_event), tokenizer), events, labels, limit=limit)
     text = "\n".join(_lines(loaded, events)) + "\n"
     if out is not None:
         write_new(Path(out), text.encode(), overwrite)

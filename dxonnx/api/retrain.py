@@ -53,7 +53,7 @@ def retrain(
         train=train,
         test=test,
         findings=as_run(findings) or findings,
-        config=load_config(config),
+        config=load_config(config, on_event),
         schedule=Schedule(epochs, learning_rate, batch_size, share, rng_seed),
         refresh=refresh,
         out=out,

@@ -1,14 +1,20 @@
 """A run as users hold it: what `fuzz` returns, and what a run folder opens as."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from dxonnx.errors import RunError
 from dxonnx.gates.judging import judge_gates, read_gates
 from dxonnx.gates.results import Outcome, outcome
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.types import input_type
 from dxonnx.reports.page import notebook_view
 from dxonnx.runs.lock import is_run
+from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.storage import RunStorage
 
@@ -48,6 +54,15 @@ class Run(RunData):
         if failed := [f"{gate.name} ({outcome([gate])}): {gate.detail}" for gate in results if not gate.passed]:
             raise AssertionError("\n".join(failed))
         return self
+
+    def to_frame(self, findings: Sequence[Finding] | None = None, *, originals: bool = False) -> Any:
+        """A table's findings as a pandas data frame, with the seeds' own columns, types and index.
+
+        It has a row for each of `findings`, by default all, in their order. `originals` gives their seeds instead.
+        """
+        chosen = self.findings if findings is None else findings
+        inputs = self.as_seeds(chosen, originals) if chosen else Seeds(self.form, np.empty((0, *self.form.shape)), [])
+        return input_type(self.form).as_frame(inputs, [finding.seed_index for finding in chosen])
 
     def __repr__(self) -> str:
         totals = self.info.totals

@@ -51,7 +51,7 @@ def trace(
         raise ConfigError("`ranking` or `probes` is out of range.", f"The rankings: {', '.join(get_args(Ranking))}.")
     if out is not None:
         check_new(Path(out), overwrite, [train])
-    settings = load_config(config)
+    settings = load_config(config, on_event)
     search = {"steps": steps or settings.search.steps or _STEPS, "rng_seed": rng_seed}
     request = TraceRequest(
         trusted=trusted,

@@ -11,7 +11,8 @@ from dxonnx.config.messages import Origin
 from dxonnx.config.settings import Config
 from dxonnx.config.yaml_text import Document, Place
 from dxonnx.errors import ConfigError
-from dxonnx.text import read_text, suggest
+from dxonnx.events import Listener, ignore
+from dxonnx.text import Decoder, suggest
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 Entry = dict[str, Any]
@@ -19,14 +20,14 @@ Entry = dict[str, Any]
 _BUILTIN = Path(__file__).parent / "builtin"
 
 
-def load_config(source: ConfigSource) -> Config:
+def load_config(source: ConfigSource, on_event: Listener | None = None) -> Config:
     """From a YAML file, or a mapping of the same shape. Paths in a file are relative to that file."""
     if source is None or isinstance(source, Mapping):
         return _parse(dict(source or {}), Origin("the config"), Path.cwd())
     if isinstance(source, Config):
         return load_config(source.model_dump(exclude_none=True))
     path = Path(source)
-    document = Document(read_text(path, ConfigError, limits.YAML_BYTES), str(path))
+    document = Document(Decoder(ConfigError, on_event or ignore).text(path, limits.YAML_BYTES), str(path))
     return _parse(document.data, Origin(str(path), document), path.resolve().parent)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from dxonnx.config.section import Section
 from dxonnx.config.task_settings import OracleSettings, TaskName
@@ -34,6 +34,19 @@ class InputSettings(Section):
     tensor: str | None = None
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    """Of the seeds' text files and the vocabulary, by Python's name for it."""
+    sheet: str | None = None
+    """The name of a workbook's sheet."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError("expected an encoding, such as utf-8, cp1250 or shift_jis") from None
+        return name
 
 
 OutputKind = Literal["logits", "probs", "log_probs", "sigmoid", "logit", "label", "values"]

@@ -1,5 +1,6 @@
 """YAML as plain data, with the line of every key. Scalars stay text: the settings give them their types."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from dxonnx.errors import ConfigError
 Place = tuple[str | int, ...]
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_PASTED_SPACES = re.compile(r"(?:^|[:,])[ \xa0-]+", re.MULTILINE)
+"""YAML copied from a web page has no-break spaces where its indents and gaps were."""
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -21,6 +24,7 @@ class Document:
         self._name = name
         self._lines: dict[Place, int] = {}
         self._values = 0
+        text = _PASTED_SPACES.sub(lambda spaces: spaces[0].replace("\xa0", " "), text)
         try:
             self._check_size(text)
             root = yaml.compose(text, _Loader)

@@ -10,16 +10,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dxonnx.config.settings import InputSettings
-from dxonnx.errors import SeedError
+from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Listener, ignore
 from dxonnx.inputs.feeding import FeedingPlan, ModelInput
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.text import Decoder
 
 Cell = int | float | str | None
 """A value as the user knows it. None is a missing one."""
 
-WHAT_TO_PASS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv, .svm, .pb or .txt file."
+WHAT_TO_PASS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv, .parquet, .xlsx, .jsonl, .svm, .pb or .txt file."
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class ReadOptions:
     requirements: InputRequirements = InputRequirements()  # noqa: RUF009
     limit: int | None = None
     on_event: Listener = ignore
+
+    @property
+    def decoder(self) -> Decoder:
+        return Decoder.for_seeds(SeedError, self.on_event, self.settings.encoding)
 
     def out_of(self, seeds: Seeds, count: int, labels: Sequence[str] | None) -> Seeds:
         """Notes how much the source holds, where the limit took only a part."""
@@ -206,6 +211,10 @@ class InputType(ABC):
         """Raises `ConfigError` where a CSV can't hold them."""
         header = [str(place) for place in range(math.prod(self.form.shape))]
         return Sheet(header, inputs.values.reshape(len(inputs), -1).tolist())
+
+    def as_frame(self, inputs: Seeds, seed_indexes: Sequence[int]) -> Any:
+        """A pandas data frame like the seeds' own. Each input has the index of the seed at its `seed_indexes`."""
+        raise ConfigError(f"These findings are {self.plural}, not the rows of a table.", "Use `run.input(finding)`.")
 
     @abstractmethod
     def as_arrays(self, inputs: Seeds) -> dict[str, Any]:

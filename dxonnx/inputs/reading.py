@@ -24,7 +24,7 @@ from dxonnx.text import counted, some
 SeedSource = Any
 """A path, a list of image paths or texts, an array, a mapping of arrays, a sparse matrix or a data frame."""
 
-_NEVER_SEEDS = (".pkl", ".pickle", ".pt", ".xlsx", ".xls", ".parquet", ".zip", ".json", ".onnx")
+_NEVER_SEEDS = (".pkl", ".pickle", ".pt", ".zip", ".onnx")
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class SeedReader(ReadOptions):
         suffixes = {path.suffix.lower() for path in files.values()}
         if ".npy" in suffixes and len(files) > 1:
             return self._array_files({n: p for n, p in files.items() if p.suffix.lower() == ".npy"}, folder)
-        if len(files) == 1 and suffixes & {".npy", ".npz", ".csv", ".tsv", ".pb"}:
+        if len(files) == 1 and suffixes & {".npy", ".npz", ".csv", ".tsv", ".xlsx", ".jsonl", ".pb"}:
             return self._path(*files.values())
         hint = " For Drebin's feature lists, set `input: {vocabulary: FILE}` in the config." if files else ""
         raise SeedError(f"{folder} holds no image or array to use as a seed.", WHAT_TO_PASS + hint)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from dxonnx.config.settings import Config, OutputSettings
-from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
+from dxonnx.model_files.descriptions.label_lists import read_labels
 from dxonnx.models.model import Model
 from dxonnx.models.outputs import Output
 from dxonnx.models.pairing import pair_outputs, settings_of
@@ -16,7 +16,6 @@ from dxonnx.tasks.base import Task
 from dxonnx.tasks.combined import combine
 from dxonnx.tasks.head import OutputSample
 from dxonnx.tasks.inference import infer_task
-from dxonnx.text import read_lines
 
 Sample = tuple[Array, Extras]
 
@@ -119,14 +118,14 @@ def _check_own_labels(model: Model, raws: dict[Output, Array], on_event: Listene
             on_event(Caution(f"{model.name}'s own label is not its top score's class on {count} seeds. {advice}"))
 
 
-def record_outputs(model: Model, task: Task) -> None:
+def record_outputs(model: Model, task: Task, on_event: Listener) -> None:
     """Writes how the model's outputs are read into its settings, so that a run from those infers nothing."""
 
     def reading(output: Output, main: bool) -> OutputSettings:
         given = settings_of(model, output, main)
         texts = output.head.names if given.labels or output.head.kind == "label" else None
-        listed = read_lines(Path(given.labels), ConfigError) if isinstance(given.labels, str) else given.labels
-        return given.model_copy(update={"output": output.head.kind, "labels": texts or (listed and tuple(listed))})
+        listed = read_labels(Path(given.labels), on_event) if isinstance(given.labels, str) else given.labels
+        return given.model_copy(update={"output": output.head.kind, "labels": texts or listed})
 
     if len(model.outputs) == 1:
         main = reading(model.outputs[0], main=True).model_dump(include={"output", "cutoff", "labels"})

@@ -107,7 +107,7 @@ def fit_models(
     scores = np.stack([model.scores_of(own) for model, own in zip(models, outputs, strict=True)], axis=1)
     task = (task.calibrated_like(baseline) if baseline else task).calibrated(scores, on_event)
     for place, model in enumerate(models):
-        record_outputs(model, task)
+        record_outputs(model, task, on_event)
         warn_of_saturated_seeds(model, task, *sample, scores[:, place], on_event)
     return ModelSet(models, task, labels, scores, outputs, rows)
 

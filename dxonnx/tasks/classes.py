@@ -10,9 +10,10 @@ import numpy as np
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
+from dxonnx.model_files.descriptions.label_lists import read_labels
 from dxonnx.tasks.head import OutputSample
 from dxonnx.tasks.outputs import as_number, common_width
-from dxonnx.text import read_lines, some, suggest
+from dxonnx.text import some, suggest
 
 
 def own_names(sample: OutputSample, count: int | None) -> tuple[str, ...] | None:
@@ -21,7 +22,7 @@ def own_names(sample: OutputSample, count: int | None) -> tuple[str, ...] | None
     if given is None:
         names = sample.file.map_keys.get(sample.spec.name) or sample.file.class_names
         return names if names and count in (None, len(names)) else None
-    names = tuple(read_lines(Path(given), ConfigError)) if isinstance(given, str) else given
+    names = read_labels(Path(given)) if isinstance(given, str) else given
     if count not in (None, len(names)):
         problem = f"{sample.file.name} has {count} classes, but its `labels` lists {len(names)}."
         raise ConfigError(problem, "List one name for each class, in the model's order.")

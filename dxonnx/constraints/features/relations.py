@@ -8,7 +8,7 @@ from typing import NoReturn
 from dxonnx import limits
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Features
-from dxonnx.text import suggest
+from dxonnx.text import spelled_as, suggest
 
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?![\w.]))|(?P<name>\w[\w.:]*|`[^`]+`)"""
@@ -162,7 +162,7 @@ class _Parser:
             self._fail(f"{word!r} is out of place")
         if word in _FUNCTIONS and self._take("("):
             return self._closed(self._call(word))
-        name = word.strip("`")
+        name = spelled_as(word.strip("`"), self._features.names)
         if name not in self._places:
             self._fail(f"there is no feature {name!r}", suggest(name, self._features.names[:MOST_SUGGESTED]))
         return Term("feature", value=self._places[name])

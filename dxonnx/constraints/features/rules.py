@@ -12,7 +12,7 @@ from dxonnx.constraints.features.relations import MOST_SUGGESTED, Relation, pars
 from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array, Features, FeatureType, InputSpec
-from dxonnx.text import some, suggest
+from dxonnx.text import folded, some, suggest
 
 _DEFAULT_REACH = 0.1
 """With no rules, the share of its range that a number may move by: enough to matter, and still a like row."""
@@ -53,7 +53,14 @@ class _Matcher:
         if pattern in self.places and len(self.places) == len(self.names):
             return [self.places[pattern]]
         fits = re.compile(re.escape(pattern) + r"\Z" if pattern in self.places else fnmatch.translate(pattern)).match
-        return [place for place, name in enumerate(self.names) if fits(name)]
+        return [place for place, name in enumerate(self.names) if fits(name)] or self._in_other_case(pattern)
+
+    def _in_other_case(self, pattern: str) -> list[int]:
+        """What the pattern matches but for letter case, unless that leaves two of those features with one name."""
+        fits = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match
+        key = folded(pattern)
+        places = [place for place, name in enumerate(self.names) if fits(name) or folded(name) == key]
+        return places if len({folded(self.names[place]) for place in places}) == len(places) else []
 
     def all(self, patterns: Sequence[str], only_permits: bool, on_event: Listener) -> Array:
         """A pattern that matches nothing is an error, unless missing it can only make the rules stricter."""

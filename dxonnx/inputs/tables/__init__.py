@@ -1,6 +1,6 @@
 """Tables, dense or sparse: `(features,)`, each with its own name, type and range."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from dxonnx.inputs.tables.features import cell, observe
 from dxonnx.inputs.tables.reading import read_table
 from dxonnx.inputs.tables.rows import CARRIED, decode_row, encode_row, row_cells
 from dxonnx.inputs.tables.sparse import decode_sparse, encode_sparse
-from dxonnx.text import suggest
+from dxonnx.text import spelled_as, suggest
 
 _MNIST_PIXELS = 28 * 28
 """Rows of this width that reach 255 are pixels, even for a model with a flat input."""
@@ -99,6 +99,7 @@ class TableType(InputType):
         own = list(self._features.names)
         if not (theirs.named and self._features.named) or names == own:
             return list(range(len(names)))
+        own = [spelled_as(name, names) for name in own]
         if lacking := set(own) - set(names):
             raise SeedError(f"{source} has no column {min(lacking)!r}.", "Give it the seeds' columns.")
         return [names.index(name) for name in own]
@@ -113,6 +114,7 @@ class TableType(InputType):
         features = self._features
         by_position = not features.named and len(columns) == len(features.names)
         places = {name: place for place, name in enumerate(columns if by_position else features.names)}
+        columns = tuple(name if name in places else spelled_as(name, features.names) for name in columns)
         if missing := [name for name in columns if name not in places]:
             problem = f"{target.model} takes the column {missing[0]!r}, which the seeds lack."
             raise ModelError(problem + suggest(missing[0], places), "Add it, or check `input.columns`.")
@@ -142,6 +144,16 @@ class TableType(InputType):
             return Sheet(self._features.names, cells)
         rows = [row_cells(value, self.form, inputs.extras_of(row)) for row, value in enumerate(inputs.values)]
         return Sheet(saved["header"], rows, saved.get("label"), saved["delimiter"], saved["decimal"])
+
+    def as_frame(self, inputs: Seeds, seed_indexes: Sequence[int]) -> Any:
+        if self.form.sparse:
+            raise ConfigError("These findings are sparse, and too wide for a data frame.", "Use `run.input(finding)`.")
+        try:
+            from dxonnx.inputs.tables.to_pandas import as_frame
+        except ImportError as error:
+            remedy = "Install the pandas extra: pip install 'dxonnx[pandas]'"
+            raise ConfigError("A data frame needs pandas, which is not installed.", remedy) from error
+        return as_frame(inputs, seed_indexes)
 
     def as_arrays(self, inputs: Seeds) -> dict[str, Any]:
         """Sparse rows go in as the parts of a CSR matrix, which `scipy.sparse.load_npz` reads."""

@@ -8,9 +8,9 @@ from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.events import Listener, Note
 from dxonnx.inputs.form import InputRequirements
-from dxonnx.inputs.tables.delimited import Grid
 from dxonnx.inputs.tables.features import positions
-from dxonnx.text import some, suggest
+from dxonnx.inputs.tables.grid import Grid
+from dxonnx.text import folded, some, suggest
 
 _LABELS = ("label", "labels", "class", "target", "y")
 _IDS = ("id", "index", "filename", "file", "name", "sha256")
@@ -41,7 +41,7 @@ def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequire
     row_id = place(settings.id, "`input.id`") if settings.id else None
     aside = {label, row_id, *(place(name, "`input.ignore`") for name in settings.ignore)}
     nameless = [i for i, name in enumerate(names) if not name or name.startswith("Unnamed: ")]
-    aside.update(i for i in nameless if i == 0 or not any(row[i].strip() for row in grid.rows))
+    aside.update(i for i in nameless if i == 0 or grid.is_blank(i))
     rest = [index for index in range(len(names)) if index not in aside]
     if len(rest) >= (requirements.count_with_states or math.inf):
         requirements = replace(requirements, feature_count=requirements.count_with_states)
@@ -53,8 +53,11 @@ def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequire
         features = [index for index in rest if index not in spare]
     if label is None and (label := _first(spare, names, _LABELS)) is not None:
         on_event(Note(f"{grid.source}: column {names[label]!r} is taken as the label."))
-    if row_id is None and (row_id := _first(spare, names, _IDS)) is not None:
+    if row_id is None and (row_id := _id_among(spare, names)) is not None:
         on_event(Note(f"{grid.source}: column {names[row_id]!r} is taken as the id."))
+    if row_id is None and 0 in nameless and not grid.is_blank(0):
+        # pandas and R write their index so.
+        row_id = 0
     if requirements.feature_count and len(features) != requirements.feature_count and not asked:
         raise _misfit(grid, [names[index] for index in features], requirements)
     _check_features(grid, [names[index] for index in features], bool(asked))
@@ -63,7 +66,7 @@ def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequire
 
 def text_roles(grid: Grid, column: str, settings: InputSettings, on_event: Listener) -> Roles:
     """For a table whose one feature is the text in `column`."""
-    names = [name.lower() for name in grid.header] if grid.header else positions(len(grid.rows[0]))
+    names = [name.lower() for name in grid.header] if grid.header else positions(len(grid.columns))
     if column.lower() not in names:
         problem = f"{grid.source} has no column {column!r}, which `input.text` names.{suggest(column, names)}"
         raise SeedError(problem, f"Its columns: {some(grid.header or names, 12)}.")
@@ -80,7 +83,7 @@ def _check_features(grid: Grid, features: list[str], named: bool) -> None:
 
 
 def _names(grid: Grid, asked: list[str], settings: InputSettings) -> list[str]:
-    width = len(grid.rows[0])
+    width = len(grid.columns)
     if grid.header is None:
         aside = {settings.label, settings.id, *settings.ignore}
         features = [name for name in positions(width) if name not in aside]
@@ -92,8 +95,10 @@ def _names(grid: Grid, asked: list[str], settings: InputSettings) -> list[str]:
         renamed = dict(zip(features, asked, strict=True))
         return [renamed.get(name, name) for name in positions(width)]
     # A name that the header lacks may be there in other letter case.
-    lacking = {name.lower(): name for name in {*asked, settings.label, settings.id} - set(grid.header) if name}
-    names = [name if name in asked else lacking.get(name.lower(), name) for name in grid.header]
+    wanted = {*asked, *settings.ignore, settings.label, settings.id}
+    lacking = sorted(name for name in wanted - {*grid.header} if name)
+    meant = {folded(name): name for name in lacking}
+    names = [name if name in wanted else meant.get(folded(name), name) for name in grid.header]
     twice = [name for name, count in Counter(names).items() if count > 1 and name]
     if used := [name for name in twice if name in (*asked, settings.label, settings.id)]:
         raise SeedError(f"{grid.source} has two columns named {used[0]!r}.", "Rename one of them.")
@@ -102,6 +107,13 @@ def _names(grid: Grid, asked: list[str], settings: InputSettings) -> list[str]:
 
 def _first(places: list[int], names: list[str], usual: tuple[str, ...]) -> int | None:
     return next((place for name in usual for place in places if names[place].lower() == name), None)
+
+
+def _id_among(places: list[int], names: list[str]) -> int | None:
+    """Of columns that no model takes, one with a usual name, else the only one like `customer_id`."""
+    usual = _first(places, names, _IDS)
+    ending = [place for place in places if folded(names[place]).endswith("_id")]
+    return ending[0] if usual is None and len(ending) == 1 else usual
 
 
 def _surplus(places: list[int], names: list[str], requirements: InputRequirements, needs_label: bool) -> list[int]:

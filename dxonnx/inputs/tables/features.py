@@ -6,15 +6,18 @@ import numpy as np
 
 from dxonnx.inputs.form import Array, Features, FeatureType
 
+_CELLS_AT_ONCE = 2**20
+"""Few enough that a large table is never copied whole."""
+
 
 def observe(
     values: Array, names: Sequence[str] | None, categories: Mapping[int, tuple[str, ...]] | None = None
 ) -> Features:
     """Types and ranges from `(rows, features)` float64. Missing cells are left out."""
-    missing = np.isnan(values)
     low = np.nan_to_num(np.fmin.reduce(values))
     high = np.nan_to_num(np.fmax.reduce(values))
-    whole = ((values == np.rint(values)) | missing).all(axis=0)
+    parts = np.array_split(values, 1 + values.size // _CELLS_AT_ONCE)
+    whole = np.all([((part == np.rint(part)) | np.isnan(part)).all(axis=0) for part in parts], axis=0)
     types = feature_types(whole, low, high)
     types[list(categories or ())] = FeatureType.CATEGORICAL
     return Features(names or positions(len(low)), types, low, high, categories or {}, named=bool(names))

@@ -3,6 +3,7 @@
 import csv
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ import numpy as np
 
 from dxonnx import limits
 from dxonnx.errors import SeedError
-from dxonnx.events import Caution, Listener, Note
-from dxonnx.inputs.form import Array, Features, InputRequirements, InputSpec
+from dxonnx.events import Caution, Event, Note
+from dxonnx.inputs.base import ReadOptions
+from dxonnx.inputs.form import Array, Features, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.inputs.tables.features import feature_types, positions
 from dxonnx.text import read_lines, some
@@ -38,8 +40,9 @@ def sparse_form(matrix: Any, names: Sequence[str] | None, saved: Mapping[str, An
     return InputSpec("table", (width,), "float32", features=features, sparse=True, saved_as=saved)
 
 
-def read_vocabulary(path: Path, requirements: InputRequirements) -> list[str]:
-    names = read_lines(path, SeedError)
+def read_vocabulary(path: Path, options: ReadOptions) -> list[str]:
+    requirements = options.requirements
+    names = options.decoder.lines(path)
     if len(set(names)) != len(names):
         seen: set[str] = set()
         twice = next(name for name in names if name in seen or seen.add(name))  # type: ignore[func-returns-value]
@@ -52,18 +55,20 @@ def read_vocabulary(path: Path, requirements: InputRequirements) -> list[str]:
 
 
 def read_feature_lists(
-    folder: Path, files: Mapping[str, Path], vocabulary: Sequence[str], limit: int | None, on_event: Listener
+    folder: Path, files: Mapping[str, Path], vocabulary: Sequence[str], options: ReadOptions
 ) -> Seeds:
     """One file an app, one feature a line. Features outside the vocabulary are no input of the models."""
     places = {name: place for place, name in enumerate(vocabulary)}
     rows: dict[str, dict[int, float]] = {}
     skipped = []
     unknown = set[str]()
+    readings: list[Event] = []
+    decoder = replace(options.decoder, on_event=readings.append)
     for name, path in files.items():
-        if len(rows) == limit:
+        if len(rows) == options.limit:
             break
         try:
-            lines = read_lines(path, SeedError)
+            lines = decoder.lines(path)
         except SeedError as error:
             skipped.append(error.problem.rstrip("."))
             continue
@@ -75,8 +80,11 @@ def read_feature_lists(
         unknown.update(line for line in lines if line not in places)
     if not rows:
         raise SeedError(f"{folder} has no readable feature list. {some(skipped, 2)}", "Check the vocabulary.")
+    if readings:
+        # The first speaks for all: one program wrote the folder.
+        options.on_event(readings[0])
     if unknown:
-        on_event(Caution(f"Features that the vocabulary lacks are left out: {some(sorted(unknown), 3)}."))
+        options.on_event(Caution(f"Features that the vocabulary lacks are left out: {some(sorted(unknown), 3)}."))
     matrix = _matrix(list(rows.values()), len(vocabulary))
     form = sparse_form(matrix, vocabulary, {"format": "list"})
     return Seeds(form, matrix, list(rows), _malware_labels(folder, rows), source=str(folder), skipped=skipped)
@@ -108,12 +116,10 @@ def parse_svmlight(line: str) -> tuple[str, dict[int, float]]:
     return label, row
 
 
-def read_svmlight(
-    path: Path, names: Sequence[str] | None, requirements: InputRequirements, limit: int | None, on_event: Listener
-) -> Seeds:
+def read_svmlight(path: Path, names: Sequence[str] | None, options: ReadOptions) -> Seeds:
     labels = []
     rows = list[dict[int, float]]()
-    for line in read_lines(path, SeedError):
+    for line in options.decoder.lines(path):
         if line.startswith("#"):
             continue
         try:
@@ -127,18 +133,18 @@ def read_svmlight(
     if not used:
         raise SeedError(f"{path} holds no `index:value` pair.", "Give one seed a line.")
     base = int(0 not in used)
-    width = len(names) if names else requirements.feature_count or max(used) + 1 - base
+    width = len(names) if names else options.requirements.feature_count or max(used) + 1 - base
     if max(used) - base >= min(width, limits.SPARSE_FEATURES):
         most = min(width, limits.SPARSE_FEATURES)
         raise SeedError(f"{path} uses the index {max(used):,}, past the limit of {most:,} features.", "Check it.")
     if base and max(used) < width:
-        on_event(Caution(f"{path} never uses index 0, so indexes are read as starting at 1. "
-                         "If they start at 0, add `0:0` to one row."))  # fmt: skip
+        reading = f"{path} never uses index 0, so indexes are read as starting at 1."
+        options.on_event(Caution(f"{reading} If they start at 0, add `0:0` to one row."))
     elif not base:
-        on_event(Note(f"{path}: indexes start at 0."))
-    matrix = _matrix([{index - base: value for index, value in row.items()} for row in rows[:limit]], width)
+        options.on_event(Note(f"{path}: indexes start at 0."))
+    matrix = _matrix([{index - base: value for index, value in row.items()} for row in rows[: options.limit]], width)
     form = sparse_form(matrix, names, {"format": "svmlight", "base": base})
-    kept = labels[:limit]
+    kept = labels[: options.limit]
     extras = {"label": np.array(kept, dtype=object)}
     return Seeds(form, matrix, [f"row {i}" for i in range(len(kept))], kept, extras, str(path))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +10,16 @@ import numpy as np
 
 from dxonnx import limits
 from dxonnx.errors import SeedError
-from dxonnx.events import Note, ignore
 from dxonnx.inputs.base import Folder, ReadOptions
 from dxonnx.inputs.folders import folder_labels, suffix_of
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.inputs.tables.columns import text_roles
-from dxonnx.inputs.tables.delimited import Grid, from_text, read_grid
-from dxonnx.inputs.tables.numbers import looks_numeric
-from dxonnx.inputs.tables.rows import frame_grid
+from dxonnx.inputs.tables.formats import is_table
 from dxonnx.inputs.texts.codes import form_for, to_codes
-from dxonnx.text import read_text, some
+from dxonnx.text import some
 
-_USUAL_COLUMNS = ("text", "sentence", "review", "comment", "message", "query", "question", "content")
 _LINE_END = re.compile(r"\r*\n|\r")
 _NUMBERS_ONLY = re.compile(r"[\d\s.,;:eE+-]+")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_NAME_THE_COLUMN = "Name it in the config, as `input: {text: COLUMN}`."
 
 
 @dataclass(frozen=True)
@@ -39,12 +33,12 @@ def read_texts(source: Any, options: ReadOptions) -> Seeds | None:
     """Only where the config or the models ask for text: the same file could be a table, and a string a path."""
     if not (options.settings.text or options.requirements.takes_tokens):
         return None
+    if is_table(source):
+        return _read_column(source, options)
     if isinstance(source, Path):
         return _read_file(source, options)
     if isinstance(source, Folder):
         return _read_folder(source, options)
-    if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return _read_column(frame_grid(source, None), options)
     if not (isinstance(source, list | tuple | np.ndarray) or hasattr(source, "iloc")):
         return None
     if not any(isinstance(each, str) for each in source):
@@ -54,26 +48,13 @@ def read_texts(source: Any, options: ReadOptions) -> Seeds | None:
 
 
 def _read_file(path: Path, options: ReadOptions) -> Seeds | None:
-    text = read_text(path, SeedError)
-    suffix = suffix_of(path)
-    if suffix in (".csv", ".tsv") or (options.settings.text and suffix != ".txt"):
-        return _read_column(_read_grid(text, path, options), options)
-    if suffix == ".jsonl":
-        raise SeedError(f"{path}: .jsonl files are not read as seeds.", "Save the texts as a CSV, or one a line.")
+    if options.settings.text and suffix_of(path) != ".txt":
+        return _read_column(path, options)
+    text = options.decoder.text(path)
     if text.strip() and _NUMBERS_ONLY.fullmatch(text) and not options.requirements.has_tokenizers:
         return None
     lines = enumerate(_LINE_END.split(text), start=1)
     return _seeds([_Entry(f"line {number}", line) for number, line in lines if line.strip()], str(path), options)
-
-
-def _read_grid(text: str, path: Path, options: ReadOptions) -> Grid:
-    """A first row that names the texts' column is a header, whatever the other columns suggest."""
-    settings = options.settings
-    grid = read_grid(text, str(path), settings.header, None, options.on_event)
-    names = {settings.text.lower()} if settings.text and not settings.text.isdigit() else set(_USUAL_COLUMNS)
-    if settings.header is None and grid.header is None and names & {cell.strip().lower() for cell in grid.rows[0]}:
-        return read_grid(text, str(path), True, None, ignore)
-    return grid
 
 
 def _read_folder(folder: Folder, options: ReadOptions) -> Seeds | None:
@@ -84,42 +65,20 @@ def _read_folder(folder: Folder, options: ReadOptions) -> Seeds | None:
         return _read_file(folder.files[names[0]], options)
     labels = folder_labels(names) or [""] * len(names)
     taken = list(zip(names, labels, strict=True))[: options.limit]
-    entries = [_Entry(name, read_text(folder.files[name], SeedError), label) for name, label in taken]
+    entries = [_Entry(name, options.decoder.text(folder.files[name]), label) for name, label in taken]
     return options.out_of(_seeds(entries, str(folder.path), options), len(names), labels)
 
 
-def _read_column(grid: Grid, options: ReadOptions) -> Seeds | None:
-    column = options.settings.text or _text_column(grid, options)
-    if column is None:
-        return None
-    roles = text_roles(grid, column, options.settings, options.on_event)
-    entries = [
-        _Entry(
-            f"row {number}" if roles.id is None else from_text(row[roles.id].strip()),
-            from_text(row[roles.features[0]]),
-            "" if roles.label is None else from_text(row[roles.label].strip()),
-        )
-        for number, row in enumerate(grid.rows)
-    ]
-    return _seeds(entries, grid.source, options)
+def _read_column(source: Any, options: ReadOptions) -> Seeds | None:
+    # Only a run on a table waits for pyarrow to load.
+    from dxonnx.inputs.texts.columns import read_column
 
-
-def _text_column(grid: Grid, options: ReadOptions) -> str | None:
-    """The one with a usual name, else the only one that holds sentences. None for a table of numbers."""
-    columns = list(zip(*grid.rows, strict=True))
-    if all(looks_numeric(cell) or not cell.strip() for cells in columns for cell in cells):
+    read = read_column(source, options)
+    if read is None:
         return None
-    names = grid.header or [str(place) for place in range(len(columns))]
-    worded = [name for name, cells in zip(names, columns, strict=True) if any(" " in cell.strip() for cell in cells)]
-    likely = [name for name in names if name.lower() in _USUAL_COLUMNS] or worded
-    if len(likely) != 1:
-        raise SeedError(f"{grid.source}: any of {some(likely or names, 12)} could hold the texts.", _NAME_THE_COLUMN)
-    if likely[0].lower() not in _USUAL_COLUMNS and grid.header and options.settings.header is None:
-        # Above a column of words, nothing tells a name from a first text.
-        problem = f"{grid.source}: {likely[0]!r:.60} could be a column's name or the first text."
-        raise SeedError(problem, f"{_NAME_THE_COLUMN} If there is no header, set `input: {{header: false}}`.")
-    options.on_event(Note(f"{grid.source}: column {likely[0]!r} is taken as the text."))
-    return likely[0]
+    seeds = _seeds([_Entry(*row) for row in read.rows], read.source, options)
+    # The rows past the limit were never read, so their number isn't known.
+    return replace(seeds, available=None) if len(read.rows) == options.limit else seeds
 
 
 def _fault(text: str) -> str | None:

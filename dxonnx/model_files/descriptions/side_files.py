@@ -1,6 +1,5 @@
 """Descriptions in files of their own: those of Hugging Face and timm, and a plain list of labels."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from dxonnx.model_files.descriptions.base import (
     sides,
     whole,
 )
+from dxonnx.model_files.descriptions.label_lists import names_listed
 from dxonnx.text import read_lines
 
 _IMAGE_KEYS = {"size", "crop_size", "image_mean", "image_std", "rescale_factor", "do_rescale", "do_resize"}
@@ -40,7 +40,6 @@ _HEADS = {
     "ForVideoClassification": "classification",
     "ForSemanticSegmentation": "segmentation",
 }
-_NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
 
 
 def preprocessor_config(path: Path) -> Parts:
@@ -136,11 +135,4 @@ def _timm(given: Mapping[str, Any]) -> Parts:
 
 
 def labels(path: Path) -> Parts:
-    """A name a line, each perhaps after its index, as in `0 cat` or `0: cat`."""
-    lines = read_lines(path, ModelError)
-    if not lines:
-        raise ValueError("it lists no names")
-    numbered = {int(match[1]): match[2] for match in map(_NUMBERED.fullmatch, lines) if match}
-    if set(numbered) == set(range(len(lines))):
-        return {"class_names": names_in_order(numbered, "labels")}
-    return {"class_names": tuple(lines)}
+    return {"class_names": names_listed(read_lines(path, ModelError))}

@@ -1,0 +1,166 @@
+"""Seeds from a grid: its cells as numbers, categories, labels and names."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from dxonnx.errors import SeedError
+from dxonnx.events import Caution
+from dxonnx.inputs.base import ReadOptions
+from dxonnx.inputs.form import Array, InputRequirements, InputSpec
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.tables import numbers
+from dxonnx.inputs.tables.columns import Roles, assign_roles
+from dxonnx.inputs.tables.delimited import from_text
+from dxonnx.inputs.tables.features import observe
+from dxonnx.inputs.tables.grid import Grid, return_memory
+from dxonnx.inputs.tables.rows import CARRIED
+from dxonnx.text import some
+
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
+
+
+def table_seeds(grid: Grid, options: ReadOptions) -> Seeds:
+    """Uses up the grid's features, so that a large table is not held twice."""
+    settings = options.settings
+    requirements = options.requirements
+    roles = assign_roles(grid, settings, requirements, options.on_event)
+    if not roles.features:
+        raise SeedError(f"{grid.source} has no column left to use as a feature.", "Check `input.ignore`.")
+    numeric = [place for place in roles.features if roles.names[place] not in requirements.text_features]
+    mark = settings.decimal or grid.decimal or _decimal_mark(grid, numeric)
+    truths = {
+        str(index): _truths_like(spelling)
+        for index, place in enumerate(roles.features)
+        if roles.names[place] not in requirements.text_features
+        and numbers.is_truth(spelling := grid.cell(0, place).strip())
+    }
+    values, categories = _values(grid, roles, mark, options)
+    others = sorted(set(range(len(grid.columns))) - set(roles.features))
+    saved = {
+        "format": "tsv" if grid.delimiter == "\t" else "csv",
+        "header": grid.header,
+        "delimiter": grid.delimiter,
+        "decimal": mark,
+        "places": roles.features,
+        "others": others,
+        "label": roles.label,
+        "truths": truths,
+    } | ({"frame": grid.frame} if grid.frame else {})
+    named = grid.header is not None or settings.columns or requirements.feature_names
+    features = observe(values, [roles.names[place] for place in roles.features] if named else None, categories)
+    low, high = settings.range or (-math.inf, math.inf)
+    form = InputSpec("table", values.shape[1:], "float64", low, high, features=features, saved_as=saved)
+    carried = np.empty((len(grid), len(others)), object)
+    for index, place in enumerate(others):
+        carried[:, index] = grid.texts(place, from_text)
+    labels = None if roles.label is None else grid.texts(roles.label, lambda text: _label(text, mark)).tolist()
+    return Seeds(form, values, row_names(grid, roles), labels, {CARRIED: carried}, grid.source)
+
+
+def _values(grid: Grid, roles: Roles, mark: str, options: ReadOptions) -> tuple[Array, dict[int, tuple[str, ...]]]:
+    """`(rows, features)` float64, and the texts of each text feature."""
+    categories = {}
+    columns = []
+    uses = Counter([*roles.features, roles.label, roles.id])
+    return_memory()
+    for index, place in enumerate(roles.features):
+        if roles.names[place] in options.requirements.text_features:
+            categories[index], column = _categories(grid, place, roles.names[place], options)
+        else:
+            column = _checked(grid.numbers(place, mark), grid, roles, place, options.requirements)
+        columns.append(_narrowed(column))
+        uses[place] -= 1
+        if not uses[place]:
+            grid.release(place)
+    return_memory()
+    return np.stack(columns, axis=1, dtype=np.float64), categories
+
+
+def _narrowed(column: Array) -> Array:
+    """In half the memory, where that loses nothing."""
+    with np.errstate(over="ignore"):
+        narrow = column.astype(np.float32)
+    return narrow if ((narrow == column) | np.isnan(narrow)).all() else column
+
+
+def row_names(grid: Grid, roles: Roles) -> Sequence[str]:
+    """From the id column, else from a data frame's index, else by number."""
+    if roles.id is not None:
+        return list(grid.texts(roles.id, tidy_text))
+    return grid.row_names or [f"row {index}" for index in range(len(grid))]
+
+
+def tidy_text(cell: str) -> str:
+    return from_text(cell.strip())
+
+
+def _truths_like(spelling: str) -> list[str]:
+    """False and true, in the letter case of a cell."""
+    if spelling.isupper():
+        return ["FALSE", "TRUE"]
+    return ["false", "true"] if spelling.islower() else ["False", "True"]
+
+
+def _label(cell: str, mark: str) -> str:
+    text = tidy_text(cell)
+    return text.replace(",", ".") if mark == "," and numbers.looks_numeric(text) else text
+
+
+def _decimal_mark(grid: Grid, places: Sequence[int]) -> str:
+    if grid.usual_decimal == "." and not any(grid.holds(place, ",") for place in places):
+        return "."
+    marked = (place for place in places if grid.holds(place, ",") or grid.holds(place, "."))
+    cells = (text for place in marked for text in grid.distinct(place)[0] if "," in text or "." in text)
+    mark, doubtful = numbers.decimal_mark(cells, grid.usual_decimal)
+    if doubtful:
+        problem = f"{grid.source}: in {doubtful!r}, the mark could set off decimals or thousands."
+        raise SeedError(problem, 'Set `input: {decimal: ","}` or `"."` in the config.')
+    return mark
+
+
+def _categories(grid: Grid, place: int, name: str, options: ReadOptions) -> tuple[tuple[str, ...], Array]:
+    """A text is spelled as the models know it where no eye could tell the two apart. Else it loses its outer spaces."""
+    known = options.requirements.text_features[name]
+    spelled = {_as_seen(text): text for text in known} | {text: text for text in known}
+    cells, rows = grid.distinct(place)
+    texts = [spelled.get(text) or spelled.get(_as_seen(text), text.strip()) for text in map(from_text, cells)]
+    categories = tuple(sorted({*texts, *known}))
+    if known and (unknown := sorted(set(categories) - {"", *known})):
+        if grid.guessed_encoding:
+            _check_accents(grid, unknown, set(known) - set(texts), options)
+        options.on_event(Caution(f"In {name!r}, not every model's encoder knows {some(unknown)}."))
+    indexes = {text: index for index, text in enumerate(categories)}
+    return categories, np.array([indexes[text] for text in texts])[rows]
+
+
+def _as_seen(text: str) -> str:
+    """macOS writes an accent as a character of its own."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _check_accents(grid: Grid, unknown: Sequence[str], unseen: set[str], options: ReadOptions) -> None:
+    """A text that the models know but for its accents was misread, and would change their answers."""
+    outlines = {_BEYOND_ASCII.sub("\0", text): text for text in sorted(unseen)}
+    for text in unknown:
+        if meant := outlines.get(_BEYOND_ASCII.sub("\0", text)):
+            reading = f"{grid.source} is not UTF-8. Read as {grid.guessed_encoding}, it has {text!r}"
+            raise SeedError(f"{reading} where the models know {meant!r}.", options.decoder.remedy)
+
+
+def _checked(values: Array, grid: Grid, roles: Roles, place: int, requirements: InputRequirements) -> Array:
+    bad = np.isinf(values) if requirements.takes_missing else ~np.isfinite(values)
+    if not bad.any():
+        return values
+    row = int(bad.argmax())
+    text = grid.cell(row, place).strip()
+    column = repr(roles.names[place]) if grid.header else place + 1
+    line = "" if grid.lines is None else f" (line {grid.lines[row]})"
+    where = f"{grid.source}, row {row + 1}{line}, column {column}"
+    fault = f"{text!r:.60} is not a number" if text else "the cell is empty"
+    remedy = "Mend the cell, or drop the row. If the column is no feature, set `input.label`, `id` or `ignore`."
+    raise SeedError(f"{where}: {fault}, and {requirements.asked_by} needs one.", remedy)

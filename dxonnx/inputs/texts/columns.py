@@ -1,0 +1,56 @@
+"""Texts from a column of a table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dxonnx.errors import SeedError
+from dxonnx.events import Note
+from dxonnx.inputs.base import ReadOptions
+from dxonnx.inputs.tables.cells import row_names, tidy_text
+from dxonnx.inputs.tables.columns import text_roles
+from dxonnx.inputs.tables.delimited import from_text
+from dxonnx.inputs.tables.grid import Grid
+from dxonnx.inputs.tables.numbers import looks_numeric
+from dxonnx.inputs.tables.sources import read_grid
+from dxonnx.text import some
+
+_USUAL_COLUMNS = ("text", "sentence", "review", "comment", "message", "query", "question", "content")
+_NAME_THE_COLUMN = "Name it in the config, as `input: {text: COLUMN}`."
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    source: str
+    rows: list[tuple[str, str, str]]
+    """Each one's name, text and label."""
+
+
+def read_column(source: Any, options: ReadOptions) -> TextColumn | None:
+    """A first row that names the texts' column is a header, whatever the other columns suggest."""
+    named = options.settings.text
+    grid = read_grid(source, options, [named] if named and not named.isdigit() else _USUAL_COLUMNS)
+    column = named or _text_column(grid, options)
+    if column is None:
+        return None
+    roles = text_roles(grid, column, options.settings, options.on_event)
+    texts = grid.texts(roles.features[0], from_text)
+    labels = [""] * len(grid) if roles.label is None else grid.texts(roles.label, tidy_text)
+    return TextColumn(grid.source, list(zip(row_names(grid, roles), texts, labels, strict=True)))
+
+
+def _text_column(grid: Grid, options: ReadOptions) -> str | None:
+    """The one with a usual name, else the only one that holds sentences. None for a table of numbers."""
+    columns = [grid.distinct(place)[0] for place in range(len(grid.columns))]
+    if all(looks_numeric(cell) or not cell.strip() for cells in columns for cell in cells):
+        return None
+    names = grid.header or [str(place) for place in range(len(columns))]
+    worded = [name for name, cells in zip(names, columns, strict=True) if any(" " in cell.strip() for cell in cells)]
+    likely = [name for name in names if name.lower() in _USUAL_COLUMNS] or worded
+    if len(likely) != 1:
+        raise SeedError(f"{grid.source}: any of {some(likely or names, 12)} could hold the texts.", _NAME_THE_COLUMN)
+    if likely[0].lower() not in _USUAL_COLUMNS and grid.header and options.settings.header is None:
+        # Above a column of words, nothing tells a name from a first text.
+        problem = f"{grid.source}: {likely[0]!r:.60} could be a column's name or the first text."
+        raise SeedError(problem, f"{_NAME_THE_COLUMN} If there is no header, set `input: {{header: false}}`.")
+    options.on_event(Note(f"{grid.source}: column {likely[0]!r} is taken as the text."))
+    return likely[0]

@@ -99,7 +99,10 @@ def _export_detr(path: Path) -> None:
 
 
 def detr() -> Subject:
-    """Its convolutions are quantized. The broken copy was calibrated on pixels that weren't normalised."""
+    """The good copy has its transformer quantized dynamically, as is usual for one.
+
+    The broken one has its convolutions quantized, calibrated on pixels that weren't normalised.
+    """
     original = common.RESULTS / "models" / "detr" / "detr.onnx"
     photos = sorted((common.data() / "imagenet").glob("*.JPEG"))
     seeds = original.with_name("seeds")
@@ -111,11 +114,12 @@ def detr() -> Subject:
 
     def pixels() -> np.ndarray:
         images = [Image.open(photo).convert("RGB").resize((_DETR_SIDE,) * 2) for photo in photos[-_CALIBRATION_PHOTOS:]]
-        return np.stack(images)
+        return np.stack(images).transpose(0, 3, 1, 2)
 
-    layers = {"op_types_to_quantize": ["Conv"]}
-    good = _copy(original, "int8", lambda: ((pixels() / 255 - _MEAN) / _STD).transpose(0, 3, 1, 2), **layers)
-    broken = _copy(original, "broken", lambda: pixels().transpose(0, 3, 1, 2), **layers)
+    good = original.with_stem("detr_int8")
+    if not good.exists():
+        quantization.quantize_dynamic(original, good, ["MatMul"], per_channel=True, reduce_range=True)
+    broken = _copy(original, "broken", pixels, op_types_to_quantize=["Conv"])
     return Subject(original, good, broken, seeds, original.with_name("config.yaml"))
 
 

@@ -18,9 +18,9 @@ _FAINT = 1e-3
 _LEAST_SHARE = 1e-6
 _ABSENT = 1e-9
 """The odds of a box that a model doesn't propose at all."""
-_SOFTNESS = 1.0
+_SOFTNESS = 2.0
 """In logits. Whether a box is there is smoothed over this much, so that it has a gradient."""
-_FOCUS = 3.0
+_FOCUS = 4.0
 """How strongly the boxes nearest to a finding are favoured. At 1, many faint ones outweigh them between them."""
 
 
@@ -49,7 +49,8 @@ def held(wanted: Tensor, proposals: Tensor, threshold: float, settings: Detectio
     union = areas(first[..., :BOX]) + areas(second[..., :BOX]) - shared
     matches = (shared >= settings.iou_threshold * union) & (first[..., CLASS] == second[..., CLASS])
     odds = matches.to(proposals.dtype) @ leads(proposals, threshold).exp()[..., None]
-    return (odds[..., 0] + _ABSENT).log()
+    lead: Tensor = (odds[..., 0] + _ABSENT).log()
+    return lead
 
 
 def toward_unmatched(having: Tensor, lacking: Tensor, threshold: float, settings: DetectionSettings) -> Tensor:

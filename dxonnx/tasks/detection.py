@@ -151,7 +151,7 @@ class Detection(PairwiseTask):
         held = np.hstack([held, np.full((len(found), len(found)), absent)])
         margins = np.minimum(self._sureness(found)[:, None], -held)
         chosen = margins[linear_sum_assignment(margins + 2 * len(found) * self.deep_enough(margins))]
-        return np.where(are_excused(found, other), np.minimum(chosen, 0), chosen)
+        return np.asarray(np.where(are_excused(found, other), np.minimum(chosen, 0), chosen))
 
     def _both_ways(self, first: Array, second: Array) -> Array:
         """From two models' summaries of one input, the margins of the boxes of both."""
@@ -176,7 +176,9 @@ class Detection(PairwiseTask):
         return follow(summary.reshape(-1, COLUMNS), motion, self._bar).ravel()
 
     def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        return box_objectives.toward_unmatched(*map(box_objectives.best_of, (mover, other)), self._bar, self.own)
+        having = box_objectives.best_of(mover)
+        lacking = box_objectives.best_of(other)
+        return box_objectives.toward_unmatched(having, lacking, self._bar, self.own)
 
     def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
         """A lone model gains a box on its seed in one direction, and loses one in the other."""

@@ -55,7 +55,7 @@ def borders(labels: Array) -> Array:
 def _weights(old: int, new: int, start: float, share: float) -> Array:
     """`(new, old)`: bilinear sampling of the `share` of a side that begins at `start`, as masks are scaled up."""
     centres = ((start + (np.arange(new) + 0.5) / new * share) * old - 0.5).clip(0, old - 1)
-    return np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(old))).astype(np.float32)
+    return np.asarray(np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(old))), np.float32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,7 +131,7 @@ class MaskHead(Head):
 
     def _each(self, raw: Array, read: Callable[[Array], Array]) -> Array:
         """Row by row, since one input's logits may take a hundred megabytes."""
-        finite = np.isfinite(raw).all(axis=1)
+        finite = np.asarray(np.isfinite(raw).all(axis=1))
         rows = [read(row if good else np.zeros_like(row)).ravel() for row, good in zip(raw, finite, strict=True)]
         return np.where(finite[:, None], np.array(rows, np.float64), np.nan)
 

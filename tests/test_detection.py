@@ -166,6 +166,22 @@ def test_the_config_can_keep_the_outputs_apart():
     assert [part.choice.output for part in model_set.task.parts] == ["logits", "pred_boxes"]
 
 
+@pytest.mark.parametrize("sides", [[64, 64], ["height", "width"]])
+def test_a_pixel_mask_that_the_seeds_lack_hides_nothing(sides, tmp_path):
+    model = detector("detr")
+    model.graph.input.append(builders.port("pixel_mask", ["N", *sides], "int64"))
+    model.graph.node[0].input[0] = "masked"
+    model.graph.node.insert(0, builders.node("Mul", ["x", "shown"], ["masked"]))
+    model.graph.node.insert(0, builders.node("ReduceMean", ["mask"], ["shown"], keepdims=0))
+    model.graph.node.insert(0, builders.node("Cast", ["pixel_mask"], ["mask"], to=1))
+    Image.fromarray(TWO_SQUARES[0]).save(tmp_path / "seed.png")
+    model_set = fitted([model, detector("detr")], tmp_path, SUPPRESSED)
+    assert len(found_boxes(model_set)) == 2 and not model_set.task.judge(model_set.sample_scores).found.any()
+    assert torch_scores(model_set.models[0], TWO_SQUARES)[0, 4] > 0.99
+    run = dxonnx.fuzz([model, detector("v8", bar=2)], TWO_SQUARES, config=FED, out="run", strategy="random", steps=1)
+    assert dxonnx.replay(run, [model, detector("v8", bar=2)]).reproduced == len(run.findings) == 1
+
+
 def test_boxes_of_a_letterboxed_image_are_in_the_images_own_frame():
     wide = scene((4, 20, 0, 255), shape=(16, 32))[None]
     model_set = fitted([detector("v8")], wide, WIDE)

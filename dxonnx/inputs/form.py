@@ -64,6 +64,7 @@ class OtherInput:
     """Without the batch axis."""
     batch_axis: int | None = 0
     is_state: bool = False
+    is_pixel_mask: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from dxonnx.inputs.form import Array, InputRequirements, OtherInput
 def other_inputs(
     arrays: Mapping[str, Array], requirements: InputRequirements, count: int, source: str
 ) -> dict[str, Array]:
-    """Each as `(seeds, ...)`. A state may be lacking: the models then start it at zero."""
+    """Each as `(seeds, ...)`. A state or a pixel mask may be lacking: the models then fill it in."""
     found = {}
     for name in requirements.input_names[1:]:
         taken = requirements.other_inputs.get(name, OtherInput())
-        if name not in arrays and taken.is_state:
+        if name not in arrays and (taken.is_state or taken.is_pixel_mask):
             continue
         values = _by_seed(np.asarray(arrays[name]), taken, count) if name in arrays else None
         if values is None:

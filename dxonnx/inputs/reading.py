@@ -61,14 +61,14 @@ class SeedReader(ReadOptions):
         return seeds
 
     def _check_other_inputs(self, seeds: Seeds) -> None:
-        """Each comes with the seeds, takes its share of their columns, or is a state."""
+        """Each comes with the seeds, takes its share of their columns, or is a state or a pixel mask."""
         if input_type(seeds.form).tokenized:
             return
         requirements = self.requirements
         if math.prod(seeds.form.shape) == requirements.count_with_states:
             return
         absent = {name: own for name, own in requirements.other_inputs.items() if name not in seeds.extras}
-        needed = [name for name, own in absent.items() if not own.is_state]
+        needed = [name for name, own in absent.items() if not (own.is_state or own.is_pixel_mask)]
         if needed and not self._fills_all_inputs(seeds.form.shape):
             raise lacking(needed[0], seeds.source)
         if states := [repr(name) for name, own in absent.items() if own.is_state]:

@@ -19,6 +19,11 @@ class TensorSpec:
     """For an input of ids: the rows of the smallest table that they pick from."""
 
     @property
+    def is_pixel_mask(self) -> bool:
+        """Whether it is the input by which Hugging Face's models tell an image's pixels from its padding."""
+        return self.name == "pixel_mask" and len(self.shape or ()) == 3
+
+    @property
     def item_shape(self) -> tuple[int | None, ...] | None:
         return self.shape_without(self.batch_axis if self.has_batch else None)
 

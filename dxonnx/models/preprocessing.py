@@ -98,7 +98,7 @@ class Preprocessor:
         others = [spec for spec in self._file.inputs if spec.name not in fed]
         given = self._by_own_names(extras, others)
         for spec in others:
-            values = given[spec.name] if spec.name in given else self._first_state(spec, len(x))
+            values = given[spec.name] if spec.name in given else self._filled_in(spec, len(x))
             fed[spec.name] = backend.cast(values, spec.dtype)
         return {spec.name: fed[spec.name] for spec in self._file.inputs}
 
@@ -109,7 +109,11 @@ class Preprocessor:
         spare = [values for name, values in extras.items() if name not in names and values.dtype != object]
         return {**extras, **dict(zip(unmet, spare, strict=False))}
 
-    def _first_state(self, spec: TensorSpec, rows: int) -> Array:
+    def _filled_in(self, spec: TensorSpec, rows: int) -> Array:
+        """For an input that the seeds lack: a first state, or a pixel mask that hides nothing."""
+        if spec.is_pixel_mask and self.frame:
+            sides = zip(spec.item_shape or (), self.frame.size, strict=True)
+            return np.ones((rows, *(own or fed for own, fed in sides)), np.float32)
         if not spec.is_state:
             raise self._lacks(spec.name)
         # A cache of past steps starts with none.

@@ -131,7 +131,7 @@ def batch_axis(spec: TensorSpec, searched: TensorSpec) -> int | None:
 
 def other_input(spec: TensorSpec, searched: TensorSpec) -> OtherInput:
     axis = batch_axis(spec, searched)
-    return OtherInput(spec.shape_without(axis), axis, spec.is_state)
+    return OtherInput(spec.shape_without(axis), axis, spec.is_state, spec.is_pixel_mask)
 
 
 def image_shape(spec: TensorSpec, settings: ModelSettings) -> tuple[int | None, int | None, int | None] | None:

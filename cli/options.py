@@ -75,7 +75,8 @@ constraints = click.option(
     multiple=True,
     metavar="NAME",
     help="A kind from the config, or a built-in: noise, lighting, occlusion, dirt, contrast, blur, rotation, shift, "
-    "features, drebin, pdf, typos, case, punctuation or whitespace. Repeatable.",
+    "features, drebin, pdf, typos, case, punctuation, whitespace, or a condition of `sweep` such as fog. "
+    "Join several with + for a chain. Repeatable.",
 )
 criteria = together(
     click.option(

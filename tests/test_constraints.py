@@ -11,6 +11,7 @@ from PIL import Image
 
 import dxonnx
 from dxonnx.config import load_config
+from dxonnx.config.condition_specs import CONDITION_SPECS
 from dxonnx.config.kinds import SPECS
 from dxonnx.constraints import CONSTRAINTS, build_constraint
 from dxonnx.constraints.base import GradientStep, working_dtype
@@ -39,6 +40,9 @@ IMAGE_ENTRIES = [
     {"dirt": {"size": 2, "count": 3, "region": [4, 4, 8, 8]}},
     {"chain": ["lighting", "noise"]},
     {"chain": ["rotation", "contrast", "occlusion"]},
+    {"rain": {"max": 5, "region": [0, 0, 6, 14]}},
+    {"chain": ["low_resolution", "snow", "jpeg"]},
+    {"chain": ["perspective", "lighting", "noise"]},
 ]
 
 
@@ -303,7 +307,7 @@ def test_a_small_grid_is_listed_whole(most):
     assert len(moves.unique(dim=0)) == len(moves) == (2 * most + 1) ** 2
 
 
-@pytest.mark.parametrize("kind", [*CONSTRAINTS, "chain"])
+@pytest.mark.parametrize("kind", [*(kind for kind in CONSTRAINTS if kind not in CONDITION_SPECS), "chain"])
 def test_a_built_in_kind_cannot_be_replaced(kind):
     with pytest.raises(ConfigError, match="built-in"):
         dxonnx.register_constraint(type("Mine", (Bands,), {"kind": kind}))

@@ -239,7 +239,7 @@ def test_a_constraints_motion_is_where_its_pixels_go(entry):
     image = constraint.apply(seed, move)[0, ..., 0].numpy()
     y, x = ((np.indices(image.shape) + 0.5) * image).sum(axis=(1, 2)) / image.sum()
     motion = constraint.motion(constraint.witness(seed[0].numpy(), move[0].numpy()))
-    assert motion @ [40 / 60, 12 / 40, 1] == pytest.approx([x / 60, y / 40], abs=2e-3)
+    assert motion @ [40 / 60, 12 / 40, 1] == pytest.approx([x / 60, y / 40, 1], abs=2e-3)
 
 
 def test_a_shift_within_a_region_is_refused_for_a_lone_detector():

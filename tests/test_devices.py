@@ -37,10 +37,11 @@ from dxonnx.search.targets.sweep import Sweep
 from tests import builders, judge
 
 META = torch.device("meta")
+ON_DEVICE = [kind for kind, constraint in CONSTRAINTS.items() if not constraint.draws_on_host]
 TABLE = {"features": {"max_changed": 2, "relations": ["`0` <= `1` + 99"]}}
 
 
-@pytest.mark.parametrize("entry", [*(kind for kind in CONSTRAINTS if kind not in TABLE), TABLE], ids=str)
+@pytest.mark.parametrize("entry", [*(kind for kind in ON_DEVICE if kind not in TABLE), TABLE], ids=str)
 def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
     models, seeds = (builders.twins(6, 8, 3), builders.rows(4, 6)) if entry is TABLE else (lenets[:2], digits[0][:4])
     loaded = load(models, seeds, load_config({"constraints": [entry]}), ignore)

@@ -1,10 +1,13 @@
 """The kinds of constraint that a config may name, each with its settings."""
 
 from dxonnx.config import image_specs, text_specs
+from dxonnx.config.condition_specs import CONDITION_SPECS
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.config.section import Section
 
 CHAIN = "chain"
+JOIN = "+"
+"""`fog+jpeg` is short for a chain of the two."""
 
 SPECS: dict[str, type[Section]] = {
     "noise": image_specs.NoiseSpec,
@@ -15,6 +18,7 @@ SPECS: dict[str, type[Section]] = {
     "shift": image_specs.ShiftSpec,
     "occlusion": image_specs.OcclusionSpec,
     "dirt": image_specs.DirtSpec,
+    **CONDITION_SPECS,
     "features": FeaturesSpec,
     "typos": text_specs.EditsSpec,
     "case": text_specs.EditsSpec,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dxonnx import limits
-from dxonnx.config.kinds import CHAIN, SPECS
+from dxonnx.config.kinds import CHAIN, JOIN, SPECS
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import Config
 from dxonnx.config.yaml_text import Document, Place
@@ -39,9 +39,18 @@ def named_constraints(names: Iterable[str | Mapping[str, Any]], config: Config) 
     """What `--constraint` selects: the config's own entries of that kind, else the built-in of that name."""
     entries: list[Entry] = []
     for name in names:
+        if links := _joined(name):
+            entries.append({CHAIN: list(named_constraints(links, config))})
+            continue
         own = [entry for entry in config.constraints if isinstance(name, str) and name in entry]
         entries += own or _entries(name, Origin("--constraint"), (), Path.cwd())
     return tuple(entries)
+
+
+def _joined(item: Any) -> list[str]:
+    """The names in `fog+jpeg`, and none for any other item."""
+    joined = isinstance(item, str) and JOIN in item and item not in SPECS
+    return [name.strip() for name in item.split(JOIN)] if joined else []
 
 
 def override(config: Config, section: str, **values: Any) -> Config:
@@ -76,6 +85,8 @@ def _parse(data: Any, origin: Origin, folder: Path) -> Config:
 
 def _entries(item: Any, origin: Origin, place: Place, folder: Path) -> list[Entry]:
     """The constraints that one item of the list stands for."""
+    if names := _joined(item):
+        item = {CHAIN: names}
     if isinstance(item, str):
         if item not in builtin_names():
             known = f"{suggest(item, builtin_names())} The built-in ones: {', '.join(builtin_names())}."

@@ -1,12 +1,13 @@
 """The config's JSON Schema, for editors. `python -m dxonnx.config.schema` prints it."""
 
 import json
+import re
 import sys
 from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from dxonnx.config.kinds import CHAIN, SPECS
+from dxonnx.config.kinds import CHAIN, JOIN, SPECS
 from dxonnx.config.loading import builtin_names
 from dxonnx.config.settings import Config
 
@@ -24,7 +25,9 @@ def json_schema() -> dict[str, Any]:
         "minProperties": 1,
         "maxProperties": 1,
     }
-    definitions["Constraint"] = {"anyOf": [{"enum": builtin_names()}, one_kind]}
+    definitions["Constraint"] = {
+        "anyOf": [{"enum": builtin_names()}, {"type": "string", "pattern": re.escape(JOIN)}, one_kind]
+    }
     root = definitions.pop("Config") | {"title": "dxonnx config"}
     root["properties"]["constraints"] |= several
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from dxonnx.config.kinds import CHAIN, SPECS
 from dxonnx.constraints.base import Constraint
 from dxonnx.constraints.chain import Chain
+from dxonnx.constraints.conditions import CONDITIONS, Condition
+from dxonnx.constraints.conditions.combined import CombinedConditions
 from dxonnx.constraints.dirt import Dirt
 from dxonnx.constraints.features import FeatureChanges
 from dxonnx.constraints.geometric import Rotation, Shift
@@ -38,13 +40,16 @@ _BUILT_IN: tuple[type[Constraint], ...] = (
     Substitute,
 )
 
-CONSTRAINTS: dict[str, Callable[[InputSpec, Any], Constraint]] = {each.kind: each for each in _BUILT_IN}
+CONSTRAINTS: dict[str, Callable[[InputSpec, Any], Constraint]] = {each.kind: each for each in (*_BUILT_IN, *CONDITIONS)}
 """By `kind`, with those that users have registered."""
 SPECS.update({each.kind: each.Settings for each in _BUILT_IN})
 
 
 def register_constraint(constraint: Registered) -> Registered:
-    """Lets configs name a `Constraint` subclass by its `kind`. It is built as `constraint(form, settings)`."""
+    """Lets configs name a `Constraint` subclass by its `kind`. It is built as `constraint(form, settings)`.
+
+    It may take the place of a weather or camera condition, such as `fog`, but of no other built-in.
+    """
     if constraint.kind in (CHAIN, *(each.kind for each in _BUILT_IN)):
         raise ConfigError(f"{constraint.kind!r} is a built-in constraint.", "Give yours another `kind`.")
     CONSTRAINTS[constraint.kind] = constraint
@@ -56,7 +61,8 @@ def build_constraint(entry: Mapping[str, Any], form: InputSpec, on_event: Listen
     """From an entry of a loaded config."""
     ((kind, settings),) = entry.items()
     if kind == CHAIN:
-        return Chain(form, [build_constraint(link, form, on_event) for link in settings])
+        links = [build_constraint(link, form, on_event) for link in settings]
+        return (CombinedConditions if all(isinstance(link, Condition) for link in links) else Chain)(form, links)
     checked = SPECS[kind].model_validate(settings)
     make = CONSTRAINTS[kind]
     if not hasattr(make, "from_settings"):

@@ -72,7 +72,7 @@ class Constraint(ABC):
     some rectangles. `moves` is `(batch, size)` and `seeds` is `(batch, *form.shape)` in stored units, both of
     `working_dtype(form)` and on one device. Every move that a method returns keeps within the bounds, which
     always refer to the seed. Rows never affect each other, arguments are left unchanged, and `apply` and
-    `step` copy nothing to the host.
+    `step` copy nothing to the host, unless it `draws_on_host`.
     """
 
     kind: ClassVar[str]
@@ -92,6 +92,9 @@ class Constraint(ABC):
 
     blind: bool = False
     """Whether some of its moves, such as a change of category, have no gradient to follow."""
+
+    draws_on_host: bool = False
+    """Whether `apply` takes each batch off its device, as a codec needs."""
 
     shrinks_unevenly: bool = False
     """Whether a smaller move may fail where a still smaller one holds, as when parts are dropped at random."""
@@ -197,7 +200,7 @@ class Constraint(ABC):
         return {}
 
     def motion(self, witness: Witness) -> Array | None:
-        """Where one move takes each point: a `(2, 3)` affine map of x and y, in shares of the width and the height.
+        """Where one move takes each point: a `(3, 3)` projective map of x, y and 1, in shares of width and height.
 
         None where nothing moves.
         """

@@ -21,6 +21,7 @@ class Chain(Constraint):
         super().__init__(form)
         self.links = list(links)
         self.moves_pixels = any(link.moves_pixels for link in links)
+        self.blind = any(link.blind for link in links)
         self._leading = [link for link in links[:-1] if isinstance(link, Redrawable)]
         if stray := [link.kind for link in links[:-1] if link not in self._leading]:
             problem = f"chain: {stray[0]} can only come last, since a later link would hide what it changed."
@@ -75,7 +76,7 @@ class Chain(Constraint):
         whole = None
         for link, claim in zip(self.links, witness["links"], strict=True):
             if (own := link.motion(claim)) is not None:
-                whole = own if whole is None else own @ np.vstack([whole, [0, 0, 1]])
+                whole = own if whole is None else own @ whole
         return whole
 
     def check_motion(self) -> None:
@@ -92,10 +93,8 @@ class Chain(Constraint):
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         *leading, last = witness["links"]
-        quantum = self.form.quantum
         for link, claim in zip(self._leading, leading, strict=True):
             if objection := link.objection(claim):
                 return objection
-            exact = link.expected(seed, claim)
-            seed = (np.rint(exact / quantum) * quantum if quantum else exact).astype(seed.dtype)
+            seed = link.drawn(seed, claim)
         return self.links[-1].check(seed, found, last)

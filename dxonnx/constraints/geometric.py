@@ -9,7 +9,6 @@ from dxonnx.config.image_specs import RotationSpec, ShiftSpec
 from dxonnx.constraints.base import Witness
 from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.constraints.parametric import Parametric
-from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array, InputSpec
 
 _ROTATION_NOTCHES = 40
@@ -25,12 +24,7 @@ class _Geometric(Parametric):
     def _map(self, witness: Witness) -> Array: ...
 
     def motion(self, witness: Witness) -> Array | None:
-        return self._map(witness) if any(witness[name] for name in self.names) else None
-
-    def check_motion(self) -> None:
-        if self.area is not None:
-            problem = f"{self.kind} within a region or mask tears the image, so its boxes or masks can't be followed."
-            raise ConfigError(problem, "Leave the region out, or compare two models without --target-model.")
+        return np.vstack([self._map(witness), [0, 0, 1]]) if any(witness[name] for name in self.names) else None
 
 
 class Rotation(_Geometric):

@@ -99,6 +99,11 @@ class ImageConstraint(Constraint):
     def where(self) -> str:
         return "" if self.area is None else f", in {int(self.area.sum()):,} pixels"
 
+    def check_motion(self) -> None:
+        if self.moves_pixels and self.area is not None:
+            problem = f"{self.kind} within a region or mask tears the image, so its boxes or masks can't be followed."
+            raise ConfigError(problem, "Leave the region out, or compare two models without --target-model.")
+
     def finish(self, seeds: Tensor, drawn: Tensor) -> Tensor:
         """Valid pixels from exact ones."""
         valid = to_grid(drawn, self.form.quantum).clamp(self.form.low, self.form.high).to(seeds.dtype)
@@ -120,6 +125,12 @@ class Redrawable(ImageConstraint):
         drawn = self.redraw(seed.astype(np.float64), witness).clip(self.form.low, self.form.high)
         return drawn if self.area is None else np.where(self.area, drawn, seed)
 
+    def drawn(self, seed: Array, witness: Witness) -> Array:
+        """The valid input that the witness describes."""
+        exact = self.expected(seed, witness)
+        quantum = self.form.quantum
+        return (np.rint(exact / quantum) * quantum if quantum else exact).astype(seed.dtype)
+
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         if objection := self.objection(witness) or invalid_values(found, self.form):
             return objection
@@ -127,6 +138,18 @@ class Redrawable(ImageConstraint):
         if np.abs(found - self.expected(seed, witness)).max() > slack:
             return f"it is not its seed under {dict(witness)}"
         return None
+
+
+class Graded(Redrawable):
+    """A change that comes in severities, from 0, which changes nothing, to 5. `sweep` takes these."""
+
+    @abstractmethod
+    def at_severity(self, severity: int, rng: np.random.Generator) -> Witness:
+        """One such change. With equal generators, the severities are one change that grows."""
+
+    @abstractmethod
+    def describe_severity(self, severity: int) -> str:
+        """In a few words, such as `quality 10`."""
 
 
 class Placer:

@@ -4,8 +4,11 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import numpy as np
+
+from dxonnx.config.condition_specs import WORST_SEVERITY
 from dxonnx.constraints.base import GradientStep, Witness
-from dxonnx.constraints.image import Redrawable
+from dxonnx.constraints.image import Graded
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, InputSpec
 
@@ -20,7 +23,7 @@ _WITNESS_ROUNDING = 1e-8
 """A witness is rounded to be read, and so may lie that far past its bound."""
 
 
-class Parametric(Redrawable):
+class Parametric(Graded):
     """A change to an image that a few numbers describe. A subclass gives `draw`, `redraw` and `describe`.
 
     Each parameter runs from `-bound`, or from 0 unless `signed`, to `bound`. There are `notches` steps from 0 to it.
@@ -77,6 +80,14 @@ class Parametric(Redrawable):
     def witness(self, seed: Array, move: Array) -> Witness:
         amounts = (round(round(notches) * self._notch, _WITNESS_DIGITS) for notches in move.tolist())
         return {name: int(x) if x.is_integer() else x for name, x in zip(self.names, amounts, strict=True)}
+
+    def at_severity(self, severity: int, rng: np.random.Generator) -> Witness:
+        """The worst severity is the bound, to either side."""
+        signs = rng.choice([-1 if self.signed else 1, 1], len(self.names))
+        return self.witness(np.zeros(self.form.shape), signs * self._notches * severity / WORST_SEVERITY)
+
+    def describe_severity(self, severity: int) -> str:
+        return f"{round(self._notches * severity / WORST_SEVERITY) * self._notch:.3g} {self.unit}"
 
     def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
         yield seed.new_tensor([[witness[name] / self._notch for name in self.names]]).round()

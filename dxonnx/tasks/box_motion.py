@@ -20,7 +20,7 @@ _FRAME = np.array([0.0, 0.0, 1.0, 1.0])
 
 
 def follow(proposals: Array, motion: Array, threshold: float) -> Array:
-    """`motion` is a `(2, 3)` affine map of x and y."""
+    """`motion` is a `(3, 3)` projective map of x, y and 1."""
     before = proposals[:, :BOX].clip(0, 1)
     after = moved(before, motion)
     seen = after.clip(0, 1)
@@ -40,7 +40,8 @@ def follow(proposals: Array, motion: Array, threshold: float) -> Array:
 
 def _margins(motion: Array) -> Array:
     """A strip along each edge, which between them hold all that came in from outside."""
-    x, y = motion @ np.array([[0, 1, 0, 1], [0, 0, 1, 1], [1, 1, 1, 1]])
+    corners = motion @ np.array([[0, 1, 0, 1], [0, 0, 1, 1], [1, 1, 1, 1]])
+    x, y = corners[:2] / corners[2]
     left, top, right, bottom = np.clip([max(x[0], x[2]), max(y[0], y[1]), min(x[1], x[3]), min(y[2], y[3])], 0, 1)
     return np.array([[0, 0, left, 1], [0, 0, 1, top], [right, 0, 1, 1], [0, bottom, 1, 1]])
 

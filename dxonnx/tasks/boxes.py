@@ -83,7 +83,12 @@ def _survivors(boxes: Array, iou: float) -> Array:
 
 
 def moved(boxes: Array, motion: Array) -> Array:
-    """Under a `(2, 3)` affine map of x and y. An object seldom fills its box's corners, so its ellipse is turned."""
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2 @ motion[:, :2].T + motion[:, 2]
-    halves = np.sqrt(np.square((boxes[:, 2:] - boxes[:, :2]) / 2) @ np.square(motion[:, :2]).T)
-    return np.hstack([centres - halves, centres + halves])
+    """Under a `(3, 3)` projective map. An object seldom fills its box's corners, so its ellipse is what is mapped."""
+    centres = np.column_stack([(boxes[:, :2] + boxes[:, 2:]) / 2, np.ones(len(boxes))]) @ motion.T
+    axes = motion[:, :2] * (boxes[:, None, 2:] - boxes[:, None, :2]) / 2
+    # The ellipse's dual conic, which gives its level and upright tangents.
+    conics = centres[:, :, None] * centres[:, None] - axes @ axes.swapaxes(1, 2)
+    conics /= conics[:, 2:, 2:]
+    middles = conics[:, :2, 2]
+    halves = np.sqrt((np.square(middles) - conics[:, [0, 1], [0, 1]]).clip(0))
+    return np.hstack([middles - halves, middles + halves])

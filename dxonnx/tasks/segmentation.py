@@ -184,14 +184,15 @@ class Segmentation(PairwiseTask):
 
     def follow(self, summary: Array, motion: Array) -> Array:
         """A mask can move only by whole pixels of its own, so its borders are unsure. So is all that comes in."""
-        from scipy.ndimage import affine_transform
+        from scipy.ndimage import map_coordinates
 
         mask = summary.reshape(self.size)
         height, width = self.size
         to_shares = np.array([[0, 1 / width, 0.5 / width], [1 / height, 0, 0.5 / height], [0, 0, 1]])
-        back = np.linalg.inv(to_shares) @ np.linalg.inv(np.vstack([motion, [0, 0, 1]])) @ to_shares
+        back = np.linalg.inv(to_shares) @ np.linalg.inv(motion) @ to_shares
+        sources = back @ np.vstack([np.indices(self.size).reshape(2, -1), np.ones(mask.size)])
         inner = np.where(borders(mask), _UNSURE, mask)
-        return np.asarray(affine_transform(inner, back, order=0, mode="grid-constant", cval=_UNSURE)).ravel()
+        return np.asarray(map_coordinates(inner, sources[:2] / sources[2], order=0, mode="grid-constant", cval=_UNSURE))
 
     def _holds(self, scores: Tensor, seed: Tensor) -> Tensor:
         """`(batch, pixels)`, from 0 to 1: softly, whether each pixel has the seed's class."""

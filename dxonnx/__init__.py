@@ -48,6 +48,7 @@ __all__ = [
     "replay",
     "report",
     "retrain",
+    "sweep",
     "trace",
 ]
 
@@ -88,6 +89,7 @@ if TYPE_CHECKING:
     from dxonnx.api.report import report
     from dxonnx.api.retrain import retrain
     from dxonnx.api.run import Run, open_run
+    from dxonnx.api.sweep import sweep
     from dxonnx.api.trace import trace
     from dxonnx.config.image_specs import ImageSpec
     from dxonnx.config.section import Section

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, several, with_task, with_tokenizers
+from dxonnx.api.results import assert_passed, check_folder
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError
@@ -13,7 +14,7 @@ from dxonnx.inputs.reading import SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.junit import reporting_errors, write_junit
 from dxonnx.model_files.libraries import Libraries
-from dxonnx.outputs import check_new, write_file
+from dxonnx.outputs import write_file
 from dxonnx.pipeline.diffing import DiffPipeline, DiffRequest
 from dxonnx.pipeline.loading import Models
 from dxonnx.pipeline.request import Sources
@@ -21,7 +22,6 @@ from dxonnx.reports.diff import diff_cases, diff_page, summarise_diff
 from dxonnx.reports.markdown import markdown
 from dxonnx.reports.page import render
 from dxonnx.runs.diff_records import DiffResult
-from dxonnx.runs.lock import is_run
 
 RESULT = "diff.json"
 
@@ -32,8 +32,7 @@ class Diff(DiffResult):
     def check(self) -> "Diff":
         """Raises `AssertionError` unless every copy passed."""
         __tracebackhide__ = True
-        if not self.passed:
-            raise AssertionError("\n".join(f"{gate.name}: {gate.detail}" for gate in self.gates if not gate.passed))
+        assert_passed(self.gates)
         return self
 
     def _repr_html_(self) -> str:
@@ -67,7 +66,7 @@ def diff(
         if not (0 <= (tolerance or 0) < math.inf and 0 <= (min_agreement or 0) <= 1):
             raise ConfigError("`tolerance` is at least 0, and `min_agreement` is a share from 0 to 1.", "Correct them.")
         if out is not None:
-            _check_folder(Path(out), overwrite, [seeds, *(several(models) or ())])
+            check_folder(Path(out), overwrite, [seeds, *(several(models) or ())])
         request = DiffRequest(
             sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
             config=with_task(with_tokenizers(load_config(config, on_event), tokenizer), task),
@@ -77,17 +76,11 @@ def diff(
         pipeline = DiffPipeline(request, on_event)
         result = Diff(**dict(pipeline.run()))
         if out is not None:
-            _check_folder(Path(out), overwrite, [])
+            check_folder(Path(out), overwrite, [])
             _write(result, pipeline.seeds, Path(out))
         if junit is not None:
             write_junit(Path(junit), diff_cases(result), result.seconds)
         return result
-
-
-def _check_folder(folder: Path, overwrite: bool, inputs: list[Any]) -> None:
-    if is_run(folder):
-        raise ConfigError(f"{folder} holds the run of a search, whose reports would be lost.", "Choose another --out.")
-    check_new(folder, overwrite, inputs)
 
 
 def _write(result: Diff, seeds: Seeds, folder: Path) -> None:

@@ -31,8 +31,8 @@ from dxonnx.pipeline.loading import reader_for, warn_of_labels_left_out
 from dxonnx.pipeline.output_comparison import OutputComparison
 from dxonnx.pipeline.padding import Padding
 from dxonnx.pipeline.request import Sources
-from dxonnx.pipeline.runtime_records import runtime_fields
-from dxonnx.runs.diff_records import CopyDiff, DiffModel, DiffResult, PaddingEffect
+from dxonnx.pipeline.runtime_records import describe_model
+from dxonnx.runs.diff_records import CopyDiff, DiffResult
 from dxonnx.runs.records import GateResult
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
@@ -206,7 +206,7 @@ class DiffPipeline:
             cpu=describe_cpu(),
             outcome=outcome(gates),
             passed=outcome(gates) == "passed",
-            models=[_describe(model, self._padding.effects.get(model)) for model in models],
+            models=[describe_model(model, self._padding.effects.get(model)) for model in models],
             source=self.seeds.source,
             seeds=len(self.seeds),
             available_seeds=self.seeds.available,
@@ -217,15 +217,3 @@ class DiffPipeline:
             notes=self._events.notes,
             warnings=self._events.warnings,
         )
-
-
-def _describe(model: Model, padding: PaddingEffect | None) -> DiffModel:
-    return DiffModel(
-        name=model.name,
-        path=str(model.file.path) if model.file.path else None,
-        sha256=model.file.sha256,
-        preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
-        guessed=model.guessed,
-        padding=padding,
-        **runtime_fields(model),
-    )

@@ -1,10 +1,11 @@
-"""What `run.json` and `diff.json` say of how each model was run."""
+"""What `run.json`, `diff.json` and `sweep.json` say of how each model was run."""
 
 from typing import Any
 
 from dxonnx.model_files.options import DEFAULT_RUNTIME
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
+from dxonnx.runs.diff_records import DiffModel, PaddingEffect
 
 
 def runtime_fields(model: Model) -> dict[str, Any]:
@@ -20,6 +21,18 @@ def runtime_fields(model: Model) -> dict[str, Any]:
         "int8": setup.int8,
         "cpu_operators": list(setup.cpu_operators),
     }
+
+
+def describe_model(model: Model, padding: PaddingEffect | None = None) -> DiffModel:
+    return DiffModel(
+        name=model.name,
+        path=str(model.file.path) if model.file.path else None,
+        sha256=model.file.sha256,
+        preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
+        guessed=model.guessed,
+        padding=padding,
+        **runtime_fields(model),
+    )
 
 
 def run_provider(model_set: ModelSet) -> str:

@@ -31,6 +31,7 @@ class Chart:
     y_ticks: Sequence[tuple[float, str]]
     lines: Mapping[str, Sequence[Point]]
     dots: bool
+    first_colour: int = 0
 
 
 def _ticks(top: float) -> list[float]:
@@ -42,12 +43,21 @@ def _ticks(top: float) -> list[float]:
 
 
 def line_chart(
-    title: str, x_label: str, series: Mapping[str, Sequence[Point]], shares: bool = True, dots: bool = False
+    title: str,
+    x_label: str,
+    series: Mapping[str, Sequence[Point]],
+    shares: bool = True,
+    dots: bool = False,
+    x_ticks: Sequence[float] = (),
+    y_top: float = 0,
 ) -> Chart | None:
+    """The axes fit the points, unless `x_ticks` and `y_top` fix them, so that charts compare."""
     points = [point for line in series.values() for point in line]
     if not points:
         return None
-    across, up = (_ticks(max(values) or 1) for values in zip(*points, strict=True))
+    right, top = map(max, zip(*points, strict=True))
+    across = x_ticks or _ticks(right or 1)
+    up = _ticks(max(top, y_top) or 1)
 
     def x(value: float) -> float:
         return round(LEFT + value / across[-1] * (RIGHT - LEFT), 1)

@@ -12,19 +12,7 @@ from dxonnx.cli.results import EXIT_CODES
 @click.command("diff", short_help="Check that a converted or quantized copy is the same model.")
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="ORIGINAL COPY...")
 @click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `fuzz`, or random:N, which proves less.")
-@options.together(options.config, options.tokenizer, options.task, options.limit)
-@click.option(
-    "--tolerance",
-    type=click.FloatRange(min=0),
-    metavar="E",
-    help="The largest error in any channel, in spreads of the original's output.  [default: by the copy's precision]",
-)
-@click.option(
-    "--min-agreement",
-    type=options.SHARE,
-    metavar="A",
-    help="The least share of the seeds with the same answer.  [default: by the copy's precision]",
-)
+@options.together(options.config, options.tokenizer, options.task, options.limit, options.copy_limits)
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the report and the JSON.  [default: a new one here]")
 @options.together(options.overwrite, options.junit, options.as_json)
 @options.together(options.op_libraries, options.allow_code)

@@ -23,6 +23,7 @@ INTERRUPTED = 130
 COMMANDS = (
     "demo",
     "diff",
+    "repair",
     "sweep",
     "fuzz",
     "replay",

@@ -69,6 +69,21 @@ task = click.option(
     type=TASKS,
     help="What the outputs mean.  [default: worked out for each]",
 )
+copy_limits = together(
+    click.option(
+        "--tolerance",
+        type=click.FloatRange(min=0),
+        metavar="E",
+        help="The largest error in any channel, in spreads of the original's output.  "
+        "[default: by the copy's precision]",
+    ),
+    click.option(
+        "--min-agreement",
+        type=SHARE,
+        metavar="A",
+        help="The least share of the seeds with the same answer.  [default: by the copy's precision]",
+    ),
+)
 constraints = click.option(
     "--constraint",
     "constraints",

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from dxonnx.errors import ModelError
 
@@ -41,6 +41,9 @@ class Node:
         return tuple(name for name in (*self.inputs, *self.captured) if name)
 
 
+AnyNode = TypeVar("AnyNode", bound=Node)
+
+
 @dataclass(frozen=True)
 class Graph:
     """Nodes between named inputs and outputs. Names are unique across all the graphs of a model."""
@@ -64,7 +67,7 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from walk(graph.nodes)
 
 
-def sort_nodes(nodes: Sequence[Node]) -> list[Node]:
+def sort_nodes(nodes: Sequence[AnyNode]) -> list[AnyNode]:
     """Put makers before readers, keeping the file's order wherever that allows."""
     maker = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
     waits = [{maker[name] for name in node.reads if name in maker} for node in nodes]
@@ -100,7 +103,7 @@ def branch_by_branch(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node
     return list(ordered)
 
 
-def needed_for(nodes: Sequence[Node], names: Collection[str]) -> list[Node]:
+def needed_for(nodes: Sequence[AnyNode], names: Collection[str]) -> list[AnyNode]:
     """Those of the sorted `nodes` that `names` depend on."""
     wanted = set(names)
     kept = []

@@ -45,6 +45,7 @@ __all__ = [
     "over_rms",
     "per_row",
     "register_constraint",
+    "repair",
     "replay",
     "report",
     "retrain",
@@ -85,6 +86,7 @@ if TYPE_CHECKING:
     from dxonnx.api.init import init
     from dxonnx.api.inspect import inspect
     from dxonnx.api.merge import merge
+    from dxonnx.api.repair import repair
     from dxonnx.api.replay import replay
     from dxonnx.api.report import report
     from dxonnx.api.retrain import retrain

@@ -6,7 +6,7 @@ from typing import Any
 
 from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, several, with_task, with_tokenizers
 from dxonnx.api.results import assert_passed, check_folder
-from dxonnx.config import ConfigSource, load_config
+from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
@@ -63,16 +63,11 @@ def diff(
     `seeds` is as for `fuzz`, or `"random:N"`. With `out`, that folder gets `diff.json`, `report.html` and `summary.md`.
     """
     with reporting_errors(junit):
-        if not (0 <= (tolerance or 0) < math.inf and 0 <= (min_agreement or 0) <= 1):
-            raise ConfigError("`tolerance` is at least 0, and `min_agreement` is a share from 0 to 1.", "Correct them.")
         if out is not None:
             check_folder(Path(out), overwrite, [seeds, *(several(models) or ())])
-        request = DiffRequest(
-            sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
-            config=with_task(with_tokenizers(load_config(config, on_event), tokenizer), task),
-            tolerance=tolerance,
-            min_agreement=min_agreement,
-        )
+        sources = Sources(models=models, seeds=seeds, labels=labels, limit=limit)
+        settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
+        request = diff_request(sources, settings, tolerance, min_agreement)
         pipeline = DiffPipeline(request, on_event)
         result = Diff(**dict(pipeline.run()))
         if out is not None:
@@ -81,6 +76,12 @@ def diff(
         if junit is not None:
             write_junit(Path(junit), diff_cases(result), result.seconds)
         return result
+
+
+def diff_request(sources: Sources, config: Config, tolerance: float | None, min_agreement: float | None) -> DiffRequest:
+    if not (0 <= (tolerance or 0) < math.inf and 0 <= (min_agreement or 0) <= 1):
+        raise ConfigError("`tolerance` is at least 0, and `min_agreement` is a share from 0 to 1.", "Correct them.")
+    return DiffRequest(sources=sources, config=config, tolerance=tolerance, min_agreement=min_agreement)
 
 
 def _write(result: Diff, seeds: Seeds, folder: Path) -> None:

@@ -48,6 +48,18 @@ def limits_for(original: ModelFile, copy: ModelFile, tolerance: float | None, mi
     return Limits(precision, tolerance, "--tolerance", min_agreement)
 
 
+def repair_advice(original: ModelFile, copy: ModelFile) -> str | None:
+    """For a copy whose numbers fail, where `repair` can take it."""
+    if original.original or copy.original or not copy.is_coarser_than(original):
+        return None
+    cause = "a tensor that overflows half precision, or needs more digits"
+    if copy.has_calibrated_ranges:
+        cause = "calibration, on other data or with other preprocessing than these seeds have"
+    elif copy.quantized:
+        cause = "a layer whose weights or inputs have outliers, which leave few steps for the rest"
+    return f"A likely cause is {cause}. `dxonnx repair` looks for the fault in {copy.name}, and writes a mended file."
+
+
 def output_gates(copy: str, output: OutputDiff, limits: Limits, numeric: bool) -> Iterator[GateResult]:
     """`numeric` says that the output's task has no answers but its numbers, which the error already judges."""
     subject = f"{copy}: {output.output}"

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
 from dxonnx.converters.frameworks.job import numbered
 from dxonnx.converters.frameworks.originals import Original
@@ -121,6 +121,15 @@ class ModelFile:
     def quantized(self) -> bool:
         return any(mark in kind for kind in self.operators for mark in _QUANTIZED_MARKS)
 
+    @property
+    def has_calibrated_ranges(self) -> bool:
+        """Whether it was quantized statically."""
+        return any(kind == "QuantizeLinear" or kind.startswith("QLinear") for kind in self.operators)
+
+    def is_coarser_than(self, other: "ModelFile") -> bool:
+        """Quantized is coarser than half precision, and that than full."""
+        return (self.quantized, self.has_halves) > (other.quantized, other.has_halves)
+
     def contents(self) -> dict[str, bytes]:
         """The file and its external data, by name. Empty for a model that is held in memory, or is an original."""
         if self.path is None or self.original:
@@ -140,6 +149,23 @@ class ModelFile:
         """A copy of the graph that holds its weights."""
         source = self.for_torch()
         return source if isinstance(source, onnx.ModelProto) else load_whole(source)
+
+    def edited(self, proto: onnx.ModelProto, options: RuntimeOptions | None = None) -> "ModelFile":
+        """Another graph that is fed and read as this one is."""
+        try:
+            data = proto.SerializeToString()
+        except (EncodeError, ValueError) as error:
+            problem = f"{self.name} can't be edited: with its weights it is over the 2 GB that one ONNX file holds."
+            raise ModelError(problem, "Split it into smaller models.") from error
+        return replace(
+            self,
+            source=data,
+            sha256=hashlib.sha256(data).hexdigest(),
+            operators=Counter(node.op_type for node in proto.graph.node),
+            has_halves=outline.has_halves(proto.graph),
+            is_ort=False,
+            options=options or self.options,
+        )
 
 
 def open_files(sources: ModelSource | Sequence[ModelSource]) -> list[ModelFile]:

@@ -1,5 +1,6 @@
 """One model under test: its preprocessing, its runtime, and the outputs that are compared."""
 
+import copy
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -165,8 +166,19 @@ class Model:
     def declare_outputs(self, inputs: Array, extras: Extras) -> None:
         """Runs an original, whose file doesn't say what it gives, on one input."""
         if not self.file.outputs:
-            feed = self._as_called(self._feed_of_one(inputs, extras))
-            self.file = self.file.with_outputs(self.runtime.outputs_on(feed))
+            self.file = self.file.with_outputs(self.runtime.outputs_on(self.feed_of(inputs, extras)))
+
+    def running(self, file: ModelFile, runtime: Runtime) -> "Model":
+        """An edit of this model, with all that is known of its inputs and outputs."""
+        edit = copy.copy(self)
+        edit.file = replace(file, has_halves=True) if runtime.setup.precision in HALF_PRECISIONS else file
+        edit.name = file.name
+        edit.runtime = runtime
+        return edit
+
+    def feed_of(self, inputs: Array, extras: Extras) -> dict[str, Array]:
+        """What the runtime is given for a batch of one stored input."""
+        return self._as_called(self._feed_of_one(inputs, extras))
 
     def _feed_of_one(self, inputs: Array, extras: Extras) -> dict[str, Array]:
         return self.preprocessor(inputs, extras)

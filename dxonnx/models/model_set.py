@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,6 +44,15 @@ class ModelSet:
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
         """`(batch, models, width)` from the runtimes."""
         return np.stack([model.scores(inputs, extras, alone) for model in self.models], axis=1)
+
+    def with_copy(self, copy: Model, seeds: Seeds) -> "ModelSet":
+        """The first model, and the second or an edit of it."""
+        raws = self.sample_outputs[1]
+        if copy is not self.models[1]:
+            raws = copy.raw(*_sample(seeds, self.sample_rows), alone=self.task.keeps_seeds)
+        scores = np.stack([self.sample_scores[:, 0], copy.scores_of(raws)], axis=1)
+        outputs = [self.sample_outputs[0], raws]
+        return replace(self, models=[self.models[0], copy], sample_scores=scores, sample_outputs=outputs)
 
     def confidences(self, scores: Array) -> list[float | None] | None:
         """From one row's `(models, width)`, for the main output."""

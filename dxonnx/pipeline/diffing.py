@@ -4,7 +4,9 @@ import datetime
 import platform
 import time
 from collections.abc import Iterator, Sequence
+from copy import copy as shallow_copy
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -12,8 +14,7 @@ from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Progress
-from dxonnx.gates.copies import Limits, fault, limits_for, output_gates
-from dxonnx.gates.neighbours import neighbour_gates
+from dxonnx.gates.copies import Limits, fault, limits_for, repair_advice
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
@@ -62,9 +63,20 @@ class DiffPipeline:
         self._events = EventLog(on_event)
         self._started = time.perf_counter()
         self._given: list[ModelSettings] = []
-        self.seeds, self.model_set = self._load()
+        self.seeds, model_set = self._load()
+        self._begin(model_set)
+
+    def with_copy(self, copy: Model) -> Self:
+        """A new diff on the same seeds, for the first copy or an edit of it. It gives no events."""
+        other = shallow_copy(self)
+        other._events = EventLog(None)
+        other._begin(self.model_set.with_copy(copy, self.seeds))
+        return other
+
+    def _begin(self, model_set: ModelSet) -> None:
+        self.model_set = model_set
         self._original, *self._copies = self.model_set.models
-        self._comparisons = {copy: self._comparisons_of(copy) for copy in self._copies}
+        self.comparisons = {copy: self.comparisons_of(copy, self.seeds) for copy in self._copies}
         self._padding = Padding.measure(self.model_set, self.seeds)
         self._padding.warn(self._events)
         self._wrong_labels = dict.fromkeys(self.model_set.models, 0)
@@ -77,7 +89,9 @@ class DiffPipeline:
         if len(files) < 2:
             raise ConfigError("diff needs an original and at least one copy.", "Name the copy after the original.")
         self._given = requirements.settings_for(files, config, self._events)
-        if count := count_asked_for(sources.seeds):
+        if isinstance(sources.seeds, Seeds):
+            seeds = sources.seeds
+        elif count := count_asked_for(sources.seeds):
             seeds = random_seeds(files[0], min(count, sources.limit or count))
             self._events(Caution("Random inputs prove less than real ones: they reach other parts of a model."))
         else:
@@ -91,25 +105,36 @@ class DiffPipeline:
         warn_of_labels_left_out(seeds, sources.limit, model_set.task.class_count, self._events)
         return seeds, model_set
 
-    def _comparisons_of(self, copy: Model) -> list[OutputComparison]:
+    def comparisons_of(self, copy: Model, seeds: Seeds) -> list[OutputComparison]:
         """Logits are the same as probabilities only where the config says that one of them is meant."""
         given = (self._given[0], self._given[self.model_set.models.index(copy)])
         stated = any(own.output or any(each.output for each in (own.outputs or {}).values()) for own in given)
         pairs = zip(self.model_set.task.parts, self._original.outputs, copy.outputs, strict=True)
-        return [OutputComparison(task, first, second, self.seeds, stated) for task, first, second in pairs]
+        return [OutputComparison(task, first, second, seeds, stated) for task, first, second in pairs]
+
+    @property
+    def values_a_seed(self) -> int:
+        widest = max(self.model_set.task.width, *(model.output_size for model in self.model_set.models))
+        return widest + int(np.prod(self.seeds.form.shape))
+
+    @property
+    def batch_size(self) -> int:
+        return min(max(_VALUES_A_BATCH // self.values_a_seed, 1), _MOST_ROWS)
 
     def run(self) -> DiffResult:
+        return self._result(self.judge_after(np.arange(len(self.seeds))))
+
+    def judge_after(self, rows: Array) -> list[CopyDiff]:
+        """Compares the seeds at `rows`, and judges each copy by all that have been compared."""
         # In a random order, so that the spread so far is a fair one from the first batch on.
-        order = np.random.default_rng(0).permutation(len(self.seeds))
-        widest = max(self.model_set.task.width, *(model.output_size for model in self.model_set.models))
-        values = widest + int(np.prod(self.seeds.form.shape))
+        order = np.random.default_rng(0).permutation(rows)
 
         def compare(batch: slice) -> None:
             self._compare(order[batch])
             self._events(Progress("comparing", batch.stop, len(order)))
 
-        in_batches(len(order), min(max(_VALUES_A_BATCH // values, 1), _MOST_ROWS), compare)
-        return self._result([self._judge(copy) for copy in self._copies])
+        in_batches(len(order), self.batch_size, compare)
+        return [self._judge(copy) for copy in self._copies]
 
     def _compare(self, rows: Array) -> None:
         inputs = self.seeds.take(rows)
@@ -120,19 +145,20 @@ class DiffPipeline:
             raws.update(zip(outputs, model.raw(inputs, extras, outputs=outputs), strict=True))
         for model in self.model_set.models:
             self._wrong_labels[model] += sum(label_mismatches(raws[x], model.outputs, raws) for x in model.own_labels)
-        for comparisons in self._comparisons.values():
+        for comparisons in self.comparisons.values():
             for each in comparisons:
                 each.add(rows, raws[each.original], raws[each.copy])
 
     def _judge(self, copy: Model) -> CopyDiff:
         request = self._request
         limits = limits_for(self._original.file, copy.file, request.tolerance, request.min_agreement)
-        outputs = [each.result() for each in self._comparisons[copy]]
+        outputs = [each.result() for each in self.comparisons[copy]]
         gates = list(self._faults(copy, limits))
-        for comparison, output in zip(self._comparisons[copy], outputs, strict=True):
-            gates += output_gates(copy.name, output, limits, comparison.task.seeks_largest_gap)
-            gates += neighbour_gates(copy.name, output)
+        fault_count = len(gates)
+        for comparison, output in zip(self.comparisons[copy], outputs, strict=True):
+            gates += comparison.gates(copy.name, output, limits)
             self._warn(comparison, output.compared)
+        numbers_differ = outcome(gates[fault_count:]) == "failed"
         grades = {"passed": "equal" if all(each.equal for each in outputs) else "close", "failed": "different"}
         result = CopyDiff.model_validate(
             {
@@ -143,6 +169,7 @@ class DiffPipeline:
                 "grade": grades.get(outcome(gates), "unknown"),
                 "outputs": outputs,
                 "gates": gates,
+                "advice": repair_advice(self._original.file, copy.file) if numbers_differ else None,
             }
         )
         a_copy = all(task.gives_amounts for task in self.model_set.task.parts)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from dxonnx.gates.copies import Limits, output_gates
+from dxonnx.gates.neighbours import neighbour_gates
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.error import Error, ErrorMeter
@@ -9,6 +11,7 @@ from dxonnx.models.outputs import Output
 from dxonnx.pipeline.vector_comparison import VectorComparison
 from dxonnx.rates import interval, rate
 from dxonnx.runs.diff_records import COUNTED_LEVELS, OutputDiff, PieceAgreement, WorstSeed
+from dxonnx.runs.records import GateResult
 from dxonnx.tasks.base import Task
 
 _WORST_SEEDS = 8
@@ -60,6 +63,13 @@ class OutputComparison:
             badness = (bool(self._non_finite[index]), bool(self._disagree[index]), float(errors[row]))
             self._worst.append((badness, index, scores[row].copy()))
         self._worst = sorted(self._worst, key=lambda worst: worst[0], reverse=True)[:_WORST_SEEDS]
+
+    def gates(self, copy: str, result: OutputDiff, limits: Limits) -> list[GateResult]:
+        return [*output_gates(copy, result, limits, self.task.seeks_largest_gap), *neighbour_gates(copy, result)]
+
+    def badness(self) -> Array:
+        """For each seed: 2 where only one model is finite, 1 where the answers differ, and else 0."""
+        return np.where(self._non_finite, 2, self._disagree.astype(int))
 
     def error(self) -> Error | None:
         return self._meter.result()

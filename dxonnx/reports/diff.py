@@ -63,6 +63,7 @@ def remarks(result: DiffResult) -> Iterator[str]:
     for gate in result.gates:
         if not gate.passed:
             yield f"{gate.name}: {gate.detail}."
+    yield from (copy.advice for copy in result.copies if copy.advice)
     for copy in result.copies:
         for each in copy.outputs:
             if (own := each.by_pieces) and own.seeds and not each.equal:

@@ -85,6 +85,11 @@ class OutputDiff(Record):
     """For boxes: how many distinct scores the original and the copy give, counted up to `COUNTED_LEVELS`."""
     vectors: VectorDiff | None = None
 
+    @property
+    def judged_agreement(self) -> float:
+        """That of the pieces, where an answer has any."""
+        return (self.by_pieces or self).agreement or 0
+
 
 class CopyDiff(Record):
     name: str
@@ -94,6 +99,8 @@ class CopyDiff(Record):
     grade: Literal["equal", "close", "different", "unknown"]
     outputs: list[OutputDiff]
     gates: list[GateResult]
+    advice: str | None = None
+    """For a failed copy that `repair` may mend."""
 
 
 class DiffModel(RuntimeInfo):

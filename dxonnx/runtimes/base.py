@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
 from dxonnx.errors import ModelError
-from dxonnx.events import Listener
+from dxonnx.events import Listener, ignore
 from dxonnx.inputs.form import Array
 from dxonnx.memory import is_out_of_memory
 from dxonnx.model_files.file import ModelFile, TensorSpec
@@ -66,6 +66,15 @@ class Runtime(ABC):
     def outputs_on(self, feed: Mapping[str, Array]) -> tuple[TensorSpec, ...]:
         """What a model gives, for one whose file doesn't say."""
         return ()
+
+    @property
+    def widens_halves(self) -> bool:
+        """Whether it computes in a wider type what the file has in half precision, which hides an overflow."""
+        return self.setup.precision != "f16"
+
+    def open_edit(self, file: ModelFile) -> "Runtime":
+        """An edit of this runtime's model, run in the same way."""
+        return self.open([file], self.setup.on_gpu, ignore)[0]
 
     def with_exact_kernels(self) -> "Runtime | None":
         """The same model on int8 kernels that can't saturate. None where its own don't, on this machine."""

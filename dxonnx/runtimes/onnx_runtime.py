@@ -127,6 +127,15 @@ class OnnxRuntime(Runtime):
     def can_use_gpu(cls) -> bool:
         return _cuda_loads()
 
+    @property
+    def widens_halves(self) -> bool:
+        """On a CPU it has few kernels for them, and drops the casts between the others."""
+        return self.setup.provider == CPU
+
+    def open_edit(self, file: ModelFile) -> Runtime:
+        """At the level that is known to be safe, since the probe for crashes takes longer than most edits' trials."""
+        return OnnxRuntime(file, self.setup.optimization, self.setup.provider == CUDA)
+
     def with_exact_kernels(self) -> Runtime | None:
         on_default_kernels = self.setup.provider == CPU and self.setup.int8 != "exact"
         if not (self._file.quantized and on_default_kernels and int8_saturates()):

@@ -9,6 +9,7 @@ import onnx
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.graph import FileGraph, clone
 from dxonnx.runtimes.base import Runtime, RuntimeSetup, declared_precision, failing_as, refuse_gpu
 
 
@@ -28,6 +29,10 @@ class ReferenceRuntime(Runtime):
                 node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
             if file.map_keys and "ai.onnx" not in file.opsets:
                 model.opset_import.add(domain="", version=onnx.defs.onnx_opset_version())
+            # onnxruntime's fp16 converter leaves its casts at the end, and the evaluator runs nodes as they come.
+            ordered = [clone(node.proto) for node in FileGraph(model).nodes]
+            del model.graph.node[:]
+            model.graph.node.extend(ordered)
             self._evaluator = ReferenceEvaluator(model)
         self.setup = RuntimeSetup(onnx.__version__, "CPU", declared_precision(file), optimization="none")
 

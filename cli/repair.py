@@ -1,0 +1,37 @@
+"""`dxonnx repair`."""
+
+from typing import Any
+
+import click
+
+from dxonnx.cli import console, options
+
+
+@click.command("repair", short_help="Mend a quantized or fp16 copy that fails `diff`.")
+@click.argument("original", type=options.PATH)
+@click.argument("copy", type=options.PATH)
+@click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `diff`, or a run folder's findings.")
+@click.option("-o", "--out", required=True, type=options.PATH, metavar="FILE", help="Where to write the repaired copy.")
+@click.option(
+    "--max-nodes",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="The most nodes to put back in float.  [default: half of them, and at least 4]",
+)
+@click.option("--float-only", is_flag=True, help="Calibrate no range again, so that the nodes are the whole repair.")
+@options.together(options.copy_limits, options.config, options.tokenizer, options.task, options.limit)
+@options.together(options.rng_seed, options.overwrite, options.as_json, options.op_libraries)
+def command(as_json: bool, **given: Any) -> int:
+    """Find the ranges of COPY to calibrate again and the fewest nodes to put back in float, so that it passes `diff`
+    against ORIGINAL. Half the seeds choose the repair, and the rest verify it.
+    """
+    from dxonnx.api.repair import repair
+    from dxonnx.reports.repair import summarise_repair
+
+    with console.listener() as on_event:
+        result = repair(on_event=on_event, **given)
+    if as_json:
+        console.print_json(result.model_dump(mode="json"))
+    else:
+        console.show(summarise_repair(result))
+    return int(result.outcome == "not found")

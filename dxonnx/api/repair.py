@@ -1,0 +1,103 @@
+"""`dxonnx.repair`: mends a quantized or half-precision copy that fails `diff`."""
+
+from pathlib import Path
+
+from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, with_task, with_tokenizers
+from dxonnx.api.diff import diff_request
+from dxonnx.api.run import as_run
+from dxonnx.config import ConfigSource, load_config
+from dxonnx.config.task_settings import TaskName
+from dxonnx.errors import ConfigError, ModelError, SeedError
+from dxonnx.events import Listener
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.model_files.file import ModelSource, open_files
+from dxonnx.model_files.libraries import Libraries
+from dxonnx.outputs import check_new, write_new
+from dxonnx.pipeline.request import Sources
+from dxonnx.repairing.pipeline import RepairPipeline, RepairRequest
+from dxonnx.reports.page import render
+from dxonnx.reports.repair import summarise_repair, verdict
+from dxonnx.runs.repair_records import RepairResult
+
+
+class Repair(RepairResult):
+    """What `dxonnx repair --json` prints."""
+
+    def check(self) -> "Repair":
+        """Raises `AssertionError` if the copy needs a repair and none was found."""
+        __tracebackhide__ = True
+        if self.outcome == "not found":
+            reasons = [f"{gate.name}: {gate.detail}" for gate in self.failed_gates]
+            raise AssertionError("\n".join([verdict(self).text, *reasons]))
+        return self
+
+    def _repr_html_(self) -> str:
+        return render("notebook.html", blocks=summarise_repair(self))
+
+
+@grants_libraries
+def repair(
+    original: ModelSource,
+    copy: ModelSource,
+    seeds: SeedSource,
+    out: Location | None = None,
+    *,
+    config: ConfigSource = None,
+    tokenizer: Tokenizers = None,
+    task: TaskName | None = None,
+    limit: int | None = None,
+    tolerance: float | None = None,
+    min_agreement: float | None = None,
+    max_nodes: int | None = None,
+    float_only: bool = False,
+    rng_seed: int | None = None,
+    overwrite: bool = False,
+    op_libraries: Libraries = None,
+    on_event: Listener | None = None,
+) -> Repair:
+    """Finds the ranges to calibrate again and the fewest nodes to put back in float, so that `copy` passes `diff`.
+
+    `seeds` is as for `diff`, or a run of `fuzz`, whose findings are taken. `out` is written only if a repair was found.
+    """
+    if (max_nodes or 0) < 0 or (rng_seed or 0) < 0:
+        raise ConfigError("`max_nodes` and `rng_seed` are at least 0.", "Correct them.")
+    files = _own_files(original, copy)
+    if out is not None:
+        if Path(out).is_dir():
+            raise ConfigError(f"{out} is a folder.", "Name the file to write, such as fixed.onnx.")
+        check_new(Path(out), overwrite, [*files, seeds, config])
+    sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
+    settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
+    request = RepairRequest(
+        diff=diff_request(sources, settings, tolerance, min_agreement),
+        name="the repaired copy" if out is None else Path(out).name,
+        max_nodes=max_nodes,
+        float_only=float_only,
+        rng_seed=rng_seed or 0,
+    )
+    result, repaired = RepairPipeline(request, on_event).run()
+    if out is not None and repaired is not None:
+        write_new(Path(out), repaired, overwrite)
+        result = result.model_copy(update={"path": str(out)})
+    return Repair(**dict(result))
+
+
+def _own_files(original: ModelSource, copy: ModelSource) -> list[Path]:
+    """The two models' files with their external data, none of which may be written over."""
+    files = open_files([original, copy])
+    for file in files:
+        if file.original:
+            problem = f"{file.name} has no ONNX graph, and a repair is made of the nodes of two."
+            raise ModelError(problem, "Name the float ONNX file that was quantized, and then its copy.")
+    if files[0].is_coarser_than(files[1]):
+        raise ModelError(f"{files[0].name} is at a lower precision than {files[1].name}.", "Name the original first.")
+    return [file.path.parent / name for file in files if file.path for name in file.contents()]
+
+
+def _findings_or_seeds(seeds: SeedSource, limit: int | None) -> SeedSource:
+    run = as_run(seeds)
+    if run is None:
+        return seeds
+    if not run.findings:
+        raise SeedError(f"{run.folder or 'The run'} has no findings.", "Pass the seeds themselves.")
+    return run.as_seeds(run.one_a_seed()[:limit])

@@ -156,11 +156,11 @@ def loans():
     return fitted, [to_onnx(each, frame[:1]) for each in fitted], frame[:60]
 
 
-@pytest.mark.parametrize("original", [False, True])
-def test_behind_an_encoder_it_finds_all_that_brute_force_does(loans, original):
+@pytest.mark.parametrize("originals", [0, 1, 2])
+def test_behind_an_encoder_it_finds_all_that_brute_force_does(loans, originals):
     fitted, exports, seeds = loans
     rules = [{"match": ["months", "children"], "within": 1, "max": 12}]
-    models = [exports[0], fitted[1] if original else exports[1]]
+    models = [*fitted[:originals], *exports[originals:]]
     run = dxonnx.fuzz(models, seeds, constraints={"features": {"max_changed": 1, "rules": rules}}, steps=40)
     changed = [
         seeds.assign(**{name: (seeds[name] + step).clip(0, 12)}) for name in seeds.columns[:2] for step in (-1, 1)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from dxonnx.config.property_specs import PropertySettings
 from dxonnx.config.section import Section
 from dxonnx.config.task_settings import OracleSettings, TaskName
 
@@ -145,6 +146,8 @@ class Config(Section):
     oracle: OracleSettings = OracleSettings()
     constraints: tuple[dict[str, Any], ...] = ()
     """Each is `{kind: settings}`, `{chain: [...]}` or a built-in's name."""
+    properties: tuple[PropertySettings, ...] | None = None
+    """What one model has to keep to. A search then looks for inputs that break these, and for nothing else."""
     search: SearchSettings = SearchSettings()
     coverage: CoverageSettings = CoverageSettings()
     gates: GateSettings = GateSettings()

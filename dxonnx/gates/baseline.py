@@ -43,6 +43,7 @@ def check_comparable(info: RunInfo, baseline: RunData) -> None:
         "other seeds": (info.seeds.fingerprint, info.shard) != (old.seeds.fingerprint, old.shard),
         "other constraints": without_folders(info.config.get("constraints"))
         != without_folders(old.config.get("constraints")),
+        "other properties": info.config.get("properties") != old.config.get("properties"),
         "another number of models": len(info.models) != len(old.models),
         "another task, margin or tolerance": [part.settings() for part in task_of(info).parts]
         != [part.settings() for part in task_of(old).parts],

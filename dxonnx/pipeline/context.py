@@ -15,6 +15,8 @@ from dxonnx.models.indexes import refuse_nudging_ids
 from dxonnx.models.requirements import place_of
 from dxonnx.pipeline.loading import Workload
 from dxonnx.pipeline.torch_set import TorchModelSet
+from dxonnx.properties.base import Property
+from dxonnx.properties.task import PropertyTask
 from dxonnx.search.context import SearchContext
 from dxonnx.search.strategies import STRATEGIES
 from dxonnx.search.tables.trying import can_try_values
@@ -27,6 +29,8 @@ class ConstraintSet:
 
     constraints: Sequence[Constraint]
     unfit: Sequence[Array | None]
+    properties: Sequence[Property] = ()
+    """One for each constraint, where the run tests properties."""
 
 
 def build_constraints(workload: Workload, on_event: Listener) -> ConstraintSet:
@@ -50,6 +54,9 @@ def build_context(
     measured = torch_set.measured()
     target = None if settings.target_model is None else place_of(settings.target_model, workload.files)
     task = workload.model_set.task.aimed(target, settings.from_class, settings.to_class)
+    if constraint_set.properties:
+        task = PropertyTask.over(task, constraint_set.properties)
+        settings = settings.model_copy(update={"coverage_steps": 0})
     if settings.until_coverage and (not measured or criterion == "tknp"):
         why = "tknp is a count with no ceiling" if measured else "no model has neurons to measure"
         raise ConfigError(f"--until-coverage can't be reached: {why}.", "Bound the search by --steps or --max-time.")
@@ -81,10 +88,12 @@ def build_context(
 
 def _without_gradients(asked: str, torch_set: TorchModelSet, constraint_set: ConstraintSet, on_event: Listener) -> str:
     """The strategy that takes over. For trees that is no loss, unless the user asked for another by name."""
-    has_trees = [each.name for each in torch_set.tree_models if each]
+    read = [each.name for each in torch_set.tree_models if each]
+    has_trees = read or any(file.original and file.original.has_trees for file in torch_set.workload.files)
     instead = "trees" if has_trees and all(map(can_try_values, constraint_set.constraints)) else "blackbox"
     if instead == "trees" and asked == SearchSettings().strategy:
-        on_event(Note(f"The search goes by the thresholds of the trees in {some(has_trees)}."))
+        values = f"the thresholds of the trees in {some(read)}" if read else "evenly spaced values of each feature"
+        on_event(Note(f"The search goes by {values}."))
     else:
         on_event(Caution(f"The {asked} strategy needs every model's gradients, so {instead} takes over."))
     return instead

@@ -14,7 +14,7 @@ from dxonnx.inputs.saving import fingerprint
 from dxonnx.inputs.types import input_type
 from dxonnx.pipeline.runtime_records import first_format, run_provider, runtime_fields
 from dxonnx.pipeline.torch_set import TorchModelSet
-from dxonnx.runs.records import ConstraintInfo, ModelInfo, RunInfo, SeedsInfo
+from dxonnx.runs.records import ConstraintInfo, ModelInfo, PropertyInfo, RunInfo, SeedsInfo
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
 from dxonnx.runtimes.cpu import describe_cpu
@@ -31,7 +31,9 @@ def describe(
 ) -> RunInfo:
     seeds = context.seeds
     model_set = context.model_set
-    resolved = {"search": context.settings, "constraints": tuple(map(entry_of, context.constraints))}
+    resolved: dict[str, Any] = {"search": context.settings}
+    if not context.properties:
+        resolved["constraints"] = tuple(map(entry_of, context.constraints))
     libraries = {module.__name__: str(module.__version__) for module in (onnx, torch, numpy)}
     runtimes = versions_of(model.runtime for model in model_set.models)
     return RunInfo(
@@ -44,7 +46,7 @@ def describe(
         tasks=task_infos(context.task),
         class_names=list(context.task.class_names or ()) or None,
         outputs=model_set.sample_scores.shape[2],
-        threshold=context.task.threshold,
+        threshold=model_set.task.threshold,
         models=[
             ModelInfo(
                 name=model.name,
@@ -70,10 +72,7 @@ def describe(
             fingerprint=fingerprint(seeds),
             skipped=list(seeds.skipped),
         ),
-        constraints=[
-            ConstraintInfo(kind=each.kind, bounds=each.describe(), unit=each.unit, loosen=each.loosen())
-            for each in context.constraints
-        ],
+        constraints=[_constraint_info(context, place) for place in range(len(context.constraints))],
         strategy=context.settings.strategy,
         provider=run_provider(model_set),
         device=context.device.type,
@@ -81,3 +80,18 @@ def describe(
         batch_size=context.batch_size,
         shard=shard,
     )
+
+
+def _constraint_info(context: SearchContext, place: int) -> ConstraintInfo:
+    own = context.constraints[place]
+    info = ConstraintInfo(kind=own.kind, bounds=own.describe(), unit=own.unit, loosen=own.loosen())
+    if context.properties:
+        tested = context.properties[place]
+        info.property = PropertyInfo(
+            kind=tested.kind,
+            subject=tested.describe(),
+            settings=tested.settings.model_dump(mode="json", exclude_none=True),
+            constraint=entry_of(own),
+            by_columns=bool(tested.columns.size),
+        )
+    return info

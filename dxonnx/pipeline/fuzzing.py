@@ -21,6 +21,7 @@ from dxonnx.pipeline.context import ConstraintSet, build_constraints, build_cont
 from dxonnx.pipeline.devices import choose_devices
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.keeping import keep_for_replay
+from dxonnx.pipeline.properties import constraints_of_properties
 from dxonnx.pipeline.rechecking import keep_constraints
 from dxonnx.pipeline.request import FuzzRequest
 from dxonnx.pipeline.saturation import warn_of_saturated_findings
@@ -94,7 +95,7 @@ class FuzzPipeline:
         if earlier is not None:
             config = resuming.with_inferred(config, earlier)
         workload = request.sources.load(config, events, devices.cuda_verdicts, baseline.task if baseline else None)
-        constraint_set = build_constraints(workload, events)
+        constraint_set = (constraints_of_properties if config.properties else build_constraints)(workload, events)
         torch_set = load_torch_set(workload, devices.gradients, events)
         criterion = next(iter(guiding(config.coverage.criteria)), None)
         context = build_context(torch_set, constraint_set, self._search_settings(workload.config), criterion, events)
@@ -179,7 +180,7 @@ class FuzzPipeline:
         add_up(info, run.logs)
         totals = info.totals
         is_suspect = totals.seeds >= _SEEDS_FOR_A_RATE and (totals.seed_rate or 0) > _SUSPECT_SEED_RATE
-        if is_suspect and not all(part.seeks_largest_gap for part in run.task.parts):
+        if is_suspect and not info.properties and not all(part.seeks_largest_gap for part in run.task.parts):
             share = f"{totals.seed_rate:.0%} of the untouched seeds"
             self._events(Caution(f"The models disagree on {share}. Check each one's preprocessing and class order."))
         if info.stopped != "interrupted":

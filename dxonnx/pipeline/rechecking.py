@@ -100,7 +100,7 @@ class Rechecker:
         if input_type(self._run.form).file_format.holds_other_inputs and (name := self._changed_extra(finding)):
             return Recheck(f"its input {name!r}, which may not change, is not its seed's")
         untouched = _equal(found, seed)
-        if finding.constraint_id is None:
+        if finding.constraint_id is None or finding.origin == "seed":
             return Recheck(None if untouched else "it is not its seed")
         if untouched:
             return Recheck("it is its seed, unchanged")
@@ -161,7 +161,8 @@ class Rechecker:
         return self._built[place]
 
     def _build(self, place: int) -> Constraint:
-        entry = self._run.info.config["constraints"][place]
+        info = self._run.info
+        entry = info.properties[place].constraint if info.properties else info.config["constraints"][place]
         state = self._states.constraints[place] if self._states else None
         links = entry.get(CHAIN, [entry])
         masks = state.masks if state else [None] * len(links)

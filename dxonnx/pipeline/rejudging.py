@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from dxonnx.config import Config
+from dxonnx.config.messages import Origin
+from dxonnx.config.property_specs import PropertySettings
 from dxonnx.config.settings import ModelSettings, OutputSettings
 from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener, Note
@@ -23,6 +25,8 @@ from dxonnx.models.symptoms import refuse_random
 from dxonnx.pipeline.keeping import kept_seeds, with_kept_tokenizer
 from dxonnx.pipeline.rechecking import Rechecker
 from dxonnx.pipeline.stored_settings import stored_config, stored_settings
+from dxonnx.properties import build_properties
+from dxonnx.properties.task import PropertyTask
 from dxonnx.runs.records import Finding, Prediction
 from dxonnx.runs.run import RunData
 from dxonnx.runtimes import can_use_gpu, is_gpu, versions_of
@@ -115,14 +119,26 @@ class Judged:
     predictions: list[Prediction]
 
 
+def _with_properties(run: RunData, model_set: ModelSet) -> Task:
+    if not run.info.properties:
+        return model_set.task
+    origin = Origin(run.storage.describe("run.json"))
+    settings = [origin.validate(PropertySettings, each.settings) for each in run.info.properties]
+    return PropertyTask.over(model_set.task, build_properties(settings, model_set, run.form))
+
+
 def judge_saved(run: RunData, findings: Sequence[Finding], model_set: ModelSet) -> Iterator[Judged]:
     """Reads each finding from its file, and has the models judge it alone."""
-    task = model_set.task
+    task = _with_properties(run, model_set)
     rechecker = Rechecker(run)
     for part, inputs, seeds, extras in run.batches(findings, _READ_AT_ONCE):
         # A lone model is held to its own answer on the seed.
         reference = task.reference(model_set.scores(seeds, extras, alone=True)) if len(model_set.models) == 1 else None
-        if reference is not None and any(each.is_spatial for each in task.parts):
+        if reference is not None and isinstance(task, PropertyTask):
+            for row, finding in enumerate(part):
+                own = slice(row, row + 1)
+                reference[own] = task.held_to(finding.constraint_id or 0, reference[own], seeds[own], inputs[own])
+        elif reference is not None and any(each.is_spatial for each in task.parts):
             reference = task.followed(reference, [rechecker.motion(finding) for finding in part])
         verdicts = task.judge(model_set.scores(inputs, extras, alone=True), reference)
         for row, finding in enumerate(part):

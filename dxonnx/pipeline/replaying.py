@@ -145,7 +145,7 @@ def _outcome(judged: Judged, rechecker: Rechecker) -> Outcome:
     return Outcome(
         id=finding.id,
         origin=finding.origin,
-        constraint=finding.constraint,
+        constraint=finding.property or finding.constraint,
         reproduced=judged.disagree and not recheck.broken_rule,
         broken_rule=recheck.broken_rule,
         unchecked=recheck.unchecked,

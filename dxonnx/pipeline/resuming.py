@@ -67,4 +67,4 @@ def unshrunk_findings(run: RunData, earlier: RunInfo) -> list[Finding]:
             return earlier.cut_short and "-shrunk" not in finding.file
         return not finding.shrunk
 
-    return [f for f in run.findings if f.origin == "generated" and f.kind == "disagreement" and waits(f)]
+    return [f for f in run.findings if f.origin == "generated" and f.kind != "non_finite" and waits(f)]

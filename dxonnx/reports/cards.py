@@ -33,6 +33,8 @@ _LONGEST_VALUE = 60
 """What fits on a card."""
 _NOISE_FLOOR = 0.01
 """Drift below this is rounding, and a jump from it means nothing."""
+_SCORE_DIGITS = 7
+"""All that a float32 has, for two scores that would look alike."""
 _NOTABLY_DEEPER = 1.1
 """A peak margin is shown from this many times the finding's own."""
 
@@ -77,7 +79,10 @@ def name_of(answer: Prediction, task: Task) -> str:
 
 
 def _title(group: Group, run: RunData) -> str:
-    under = "untouched seeds" if group.constraint_id is None else run.info.constraints[group.constraint_id].kind
+    shown = None if group.constraint_id is None else run.info.constraints[group.constraint_id].shown()
+    if shown and group.kind == "property":
+        return "Broken: {} ({})".format(*shown)
+    under = shown[0] if shown else "untouched seeds"
     classes = [name_of(each, run.task) for each in group.change or ()]
     odd = None if group.odd_model is None else run.info.models[group.odd_model].name
     if group.kind == "non_finite":
@@ -185,9 +190,14 @@ def _card(run: RunData, finding: Finding) -> Card:
 
 def _facts(finding: Finding, run: RunData) -> str:
     facts = [] if finding.label is None else [f"label {name_of(finding.label, run.task)}"]
-    if finding.constraint_id is not None:
+    if finding.constraint_id is not None and finding.origin == "generated":
         facts.append(f"change of {measure(finding.size, run.info.constraints[finding.constraint_id].unit)}")
-    if finding.margin is not None:
+    if finding.scores:
+        before, after = map(amount, finding.scores)
+        if before == after:
+            before, after = (f"{score:,.{_SCORE_DIGITS}g}" for score in finding.scores)
+        facts.append(f"score {after}, untouched" if finding.origin == "seed" else f"score {before} becomes {after}")
+    elif finding.margin is not None:
         deeper = (
             f" (can reach {amount(finding.peak_margin)})"
             if (finding.peak_margin or 0) > finding.margin * _NOTABLY_DEEPER

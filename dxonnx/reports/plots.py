@@ -17,7 +17,9 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
 
 def charts(run: RunData) -> list[Chart]:
     found = [finding for finding in run.findings if finding.origin == "generated"]
-    return list(filter(None, [*_sizes(run, found), _margins(run, found), *_coverage(run.coverage)]))
+    # Properties share no scale of depth, and the size of a change says little of one.
+    of_findings = [] if run.info.properties else [*_sizes(run, found), _margins(run, found)]
+    return list(filter(None, [*of_findings, *_coverage(run.coverage)]))
 
 
 def _sizes(run: RunData, found: Sequence[Finding]) -> Iterator[Chart | None]:

@@ -47,6 +47,7 @@ def _span(bounds: Interval) -> str:
 def verdict(info: RunInfo) -> Verdict:
     totals = info.totals
     what = "changed the model's answer on" if len(info.models) == 1 else "split the models on"
+    what = "broke a property on" if info.properties else what
     shown = _with_interval(totals.finding_rate, interval(totals.seeds_with_findings, totals.searched_seeds))
     text = (
         f"{counted(totals.findings, 'finding')}. The search {what} {totals.seeds_with_findings:,} of "
@@ -76,7 +77,9 @@ def seed_sentence(info: RunInfo) -> str:
     parts = [f"Judged {totals.seeds:,} of {counted(extent.seeds, 'seed')}."]
     if left_out > 0:
         parts.append(f"--limit took {info.seeds.count:,} of the {info.seeds.available:,} there are.")
-    if len(info.models) > 1 or totals.split_seeds:
+    if info.properties:
+        parts += [f"{totals.split_seeds:,} are findings as they are."] if totals.split_seeds else []
+    elif len(info.models) > 1 or totals.split_seeds:
         shown = _with_interval(totals.seed_rate, extent.seed_rate_interval)
         parts.append(f"{totals.split_seeds:,} of {totals.seeds:,} split the models untouched (seed rate {shown}).")
     else:
@@ -95,8 +98,7 @@ def seed_sentence(info: RunInfo) -> str:
 def constraint_table(info: RunInfo) -> Table:
     rows = [
         [
-            each.kind,
-            each.bounds,
+            *each.shown(),
             f"{totals.searched:,}",
             f"{totals.findings:,}",
             percent(totals.finding_rate),
@@ -105,20 +107,29 @@ def constraint_table(info: RunInfo) -> Table:
         ]
         for each, totals in zip(info.constraints, info.totals.constraints, strict=False)
     ]
+    subject = ["Property", "Of"] if info.properties else ["Constraint", "Bounds"]
     return Table(
-        ["Constraint", "Bounds", "Searched", "Findings", "Rate", "95% interval", "Median change"],
+        [*subject, "Searched", "Findings", "Rate", "95% interval", "Median change"],
         rows,
-        "Constraints",
+        "Properties" if info.properties else "Constraints",
         text_columns=2,
     )
+
+
+def _only_tries_columns(info: RunInfo) -> bool:
+    """Whether the run's strategy played no part."""
+    return bool(info.properties) and all(each.by_columns for each in info.properties)
 
 
 def remarks(info: RunInfo) -> Iterator[str]:
     if info.totals.findings or not info.totals.searched_seeds:
         return
+    if _only_tries_columns(info):
+        yield f"The properties held in {info.queries:,} tries from these seeds. Other rows may still break them."
+        return
     steps = info.section("search").get("steps")
     loosen = [each.loosen for each in info.constraints if each.loosen]
-    if setting := task_of(info).loosen():
+    if not info.properties and (setting := task_of(info).loosen()):
         loosen.append(f"or lower {setting}")
     yield (
         f"Nothing was found by the {info.strategy} strategy, in {info.queries:,} tries and at most {steps} steps for "
@@ -177,9 +188,10 @@ def gate_table(gates: Sequence[GateResult]) -> Table | None:
 
 def stop_sentence(info: RunInfo) -> str:
     extent = info.extent or Extent()
+    strategy = "" if _only_tries_columns(info) else f" with the {info.strategy} strategy"
     text = (
         f"{_STOPS[info.stopped]}: {info.totals.searched_seeds:,} of {counted(extent.searchable_seeds, 'seed')} "
-        f"searched in {info.timing.search_seconds:.1f} s with the {info.strategy} strategy."
+        f"searched in {info.timing.search_seconds:.1f} s{strategy}."
     )
     if extent.fully_searched_seeds < extent.searchable_seeds:
         text += f" {extent.fully_searched_seeds:,} had a whole round of tries, so a whole run may find more."

@@ -40,7 +40,11 @@ def _foreign_record(info: RunInfo, logs: Logs) -> str | None:
         answers = (finding.predictions, finding.seed_predictions, finding.confidences or finding.predictions)
         if any(len(each) != len(models) for each in answers) or finding.odd_model not in (None, *models):
             return f"finding {finding.id} is not of its models"
-        if finding.constraint_id not in (constraints if finding.origin == "generated" else [None]):
+        is_property = finding.kind == "property"
+        has_constraint = finding.origin == "generated" or is_property
+        if finding.constraint_id not in (constraints if has_constraint else [None]) or (
+            is_property and not info.properties
+        ):
             return f"finding {finding.id} is not of its constraints"
     if any(len(record.predictions) != len(models) for record in logs.seeds.values()):
         return "a seed's record is not of its models"

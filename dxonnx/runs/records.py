@@ -39,7 +39,11 @@ class Finding(Record):
 
     id: str = Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")
     origin: Literal["seed", "generated"]
-    kind: Literal["disagreement", "non_finite"] = "disagreement"
+    kind: Literal["disagreement", "non_finite", "property"] = "disagreement"
+    property: str | None = None
+    """The property that it breaks, in words."""
+    scores: tuple[float, float] | None = None
+    """The probability or the value that breaks it, on the seed and on the finding."""
     output: str | None = None
     """The output that the models disagree on."""
     seed: str
@@ -157,11 +161,32 @@ class TaskInfo(Record):
     oracle: dict[str, Any] = Field(default_factory=dict)
 
 
+class PropertyInfo(Record):
+    """A property that is searched under one constraint."""
+
+    kind: str
+    subject: str
+    """Its settings in a few words."""
+    settings: dict[str, Any]
+    constraint: dict[str, Any]
+    """As an entry of the config."""
+    by_columns: bool
+    """Whether that constraint is its own, and tries the values of some columns."""
+
+
 class ConstraintInfo(Record):
     kind: str
     bounds: str
     unit: str
     loosen: str = ""
+    property: PropertyInfo | None = None
+
+    def shown(self) -> tuple[str, str]:
+        """Its kind and its bounds or, where it tests a property, those of the property."""
+        if self.property is None:
+            return self.kind, self.bounds
+        under = "" if self.property.by_columns else f", under {self.kind} {self.bounds}"
+        return self.property.kind, self.property.subject + under
 
 
 class SeedsInfo(Record):
@@ -230,7 +255,7 @@ class Totals(Record):
     searched_seeds: int = 0
     seeds_with_findings: int = 0
     findings: int = 0
-    """Generated ones only."""
+    """Generated ones only, and the seeds that break a property as they are."""
     non_finite: int = 0
     seed_rate: float | None = None
     finding_rate: float | None = None
@@ -327,6 +352,11 @@ class RunInfo(Record):
     def cut_short(self) -> bool:
         """Whether the search ended with tries left to make."""
         return self.stopped not in ("finished", "coverage_stalled")
+
+    @property
+    def properties(self) -> list[PropertyInfo]:
+        """One for each constraint, or none."""
+        return [each.property for each in self.constraints if each.property]
 
     def section(self, name: str) -> dict[str, Any]:
         found = self.config.get(name)

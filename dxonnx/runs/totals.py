@@ -56,7 +56,7 @@ def extent(info: RunInfo, logs: Logs) -> Extent:
 
 
 def count_totals(info: RunInfo, logs: Logs) -> Totals:
-    generated = [finding for finding in logs.findings.values() if finding.origin == "generated"]
+    generated = [finding for finding in logs.findings.values() if finding.constraint_id is not None]
     statuses = Counter(record.status for record in logs.seeds.values())
     searched = searched_seeds(logs)
     found = {finding.seed_index for finding in generated}
@@ -98,7 +98,7 @@ def _depth(info: RunInfo, generated: Sequence[Finding], searched: int) -> list[t
     for finding in generated:
         peak = math.inf if finding.margin is None else finding.peak_margin or finding.margin
         peaks[finding.seed_index] = max(peak, peaks.get(finding.seed_index, 0))
-    margins = task_of(info).depths() if searched else []
+    margins = task_of(info).depths() if searched and not info.properties else []
     return [(float(f"{m:.6g}"), sum(peak >= m for peak in peaks.values()) / searched) for m in margins]
 
 

@@ -18,6 +18,8 @@ from dxonnx.inputs.types import input_type
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.torch_model import TorchModel
 from dxonnx.models.tree_model import TreeModel
+from dxonnx.properties.base import Property
+from dxonnx.properties.task import PropertyTask
 from dxonnx.tasks.base import Task
 
 _CACHED_VALUES = 4_000_000
@@ -57,8 +59,13 @@ class SearchContext:
         return self.settings.batch_size or 1
 
     @property
+    def properties(self) -> Sequence[Property]:
+        """One for each constraint, where the run tests properties."""
+        return self.task.properties if isinstance(self.task, PropertyTask) else ()
+
+    @property
     def seeks_largest_gap(self) -> bool:
-        return all(part.seeks_largest_gap for part in self.task.parts)
+        return not self.properties and all(part.seeks_largest_gap for part in self.task.parts)
 
     @cached_property
     def with_gradients(self) -> list[int]:

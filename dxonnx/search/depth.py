@@ -53,6 +53,8 @@ class DepthClimb(MarginAttack):
 
     @property
     def can_climb(self) -> bool:
+        if self.context.properties and self.context.properties[self.progress.id].columns.size:
+            return False
         return bool(self.directions) and len(self.context.with_gradients) == len(self.context.torch_models)
 
     def prepare(self, batch: AscentState, places: Array) -> None:

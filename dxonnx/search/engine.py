@@ -26,6 +26,7 @@ from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.recorder import FindingRecorder
 from dxonnx.search.shrinking import shrink
 from dxonnx.search.strategies import STRATEGIES
+from dxonnx.search.tables.trying import column_pass
 from dxonnx.search.targets.search import TargetSearch
 from dxonnx.search.tools import SearchTools, Usage
 from dxonnx.search.verifier import Verifier
@@ -181,6 +182,8 @@ class Search:
             ConstraintProgress.fresh(constraint, place, cycle, len(context.seeds), unfit)
             for place, (constraint, unfit) in enumerate(zip(context.constraints, context.unfit, strict=True))
         ]
+        for row, place in zip(*np.nonzero(self.tools.predictions.broken_untouched(self._indexes)), strict=True):
+            progresses[place].open[self._indexes[row]] = False
         if cycle == 0:
             for seed, place in self._done.jobs:
                 progresses[place].open[seed] = False
@@ -216,6 +219,9 @@ class Search:
 
     def _plan(self, progress: ConstraintProgress) -> list[Pass]:
         """An overflow is looked for first, since any other finding would close its seed."""
+        properties = self._context.properties
+        if properties and properties[progress.id].columns.size:
+            return [column_pass(self.tools, progress)]
         strategy = STRATEGIES[self._context.settings.strategy]
         overflows = overflow_passes(self.tools, progress) if strategy.needs_gradients else ()
         return [*overflows, *strategy.plan(self.tools, progress)]

@@ -103,7 +103,7 @@ class Loop:
             index=index,
             steps_left=steps[places],
             seeds=seeds,
-            reference=on_device(self._tools.predictions.reference[index]),
+            reference=on_device(self._tools.verifier.reference(progress.constraint, index, start)),
             moves=start if work.moves is None else on_device(work.moves[places]),
             candidates=start,
             ready=nothing,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dxonnx.inputs.form import Array
+from dxonnx.properties.task import PropertyTask
 from dxonnx.search.context import SearchContext
 from dxonnx.tasks.base import Answer, Verdicts
 
@@ -12,7 +13,7 @@ class SeedPredictions:
 
     def __init__(self, context: SearchContext) -> None:
         self._task = context.task
-        self._seeks_largest_gap = context.seeks_largest_gap
+        self._searches_findings_too = context.seeks_largest_gap or bool(context.properties)
         count = len(context.seeds)
         scores = context.model_set.sample_scores[:1]
         reference = self._task.reference(scores)
@@ -34,11 +35,17 @@ class SeedPredictions:
         """Whether the answers are choices, with boundaries between them."""
         return bool(self.rivals.shape[2])
 
+    def broken_untouched(self, indexes: Array) -> Array:
+        """Bool `(seeds, properties)`: those that each seed breaks as it is."""
+        if not isinstance(self._task, PropertyTask):
+            return np.zeros((len(indexes), 0), bool)
+        return (self._task.untouched_excess(self.reference[indexes]) > 0) & self.searchable[indexes, None]
+
     def add(self, indexes: Array, verdicts: Verdicts) -> None:
         task = self._task
         reference = task.reference(verdicts.scores)
         rivals = task.rivals(verdicts.scores, reference)
-        settled = verdicts.non_finite if self._seeks_largest_gap else verdicts.found
+        settled = verdicts.non_finite if self._searches_findings_too else verdicts.found
         self.searchable[indexes] = ~settled & task.searchable(verdicts.scores, reference)
         self.answers.update(zip(indexes.tolist(), map(task.predictions, verdicts.scores), strict=True))
         self.closeness[indexes] = task.closeness(verdicts.scores, reference)

@@ -38,4 +38,4 @@ class ConstraintProgress:
 
     def disagreements(self) -> Array:
         """The seeds whose finding has a margin, unlike one whose output is not finite."""
-        return np.array(sorted(i for i, finding in self.found.items() if finding.kind == "disagreement"), np.intp)
+        return np.array(sorted(i for i, finding in self.found.items() if finding.kind != "non_finite"), np.intp)

@@ -49,9 +49,10 @@ class FindingRecorder:
         fresh = [(row, index) for row, index in enumerate(indexes.tolist()) if index not in logged]
         self._writer.add(
             [
-                (self._verifier.untouched(index, verdicts, row), inputs[row], inputs[row], self._extras(index))
+                (finding, inputs[row], inputs[row], self._extras(index))
                 for row, index in fresh
                 if verdicts.found[row]
+                for finding in self._verifier.untouched(index, verdicts, row)
             ]
         )
         self._writer.add_seeds([self._seed_record(index, bool(verdicts.found[row])) for row, index in fresh])

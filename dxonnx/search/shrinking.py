@@ -27,6 +27,8 @@ _FRESH_FLOOR = 0.3
 _TRIES_A_PART = 2
 _KEPT_OF_A_GAP = 0.9
 """Where the gap's size is the finding, shrinking keeps this share of it."""
+_KEPT_OF_AN_EXCESS = 0.1
+"""A smaller amount has to break a property by this share, or it would end on a trifle. Fewer features need not."""
 _UNTIL_DONE = 2**62
 """A row is simplified until no changed feature is needless, whatever the budget."""
 
@@ -88,9 +90,12 @@ class Shrinking(Attack[ShrinkingState]):
     def _keep(self, batch: ShrinkingState, rows: Array, candidates: Candidates) -> Tensor:
         """Keeps the candidates that are still findings, and tells which rows of the batch have one."""
         holds = candidates.verdicts.found & ~candidates.verdicts.non_finite
+        peaks = np.array([self.progress.found[index].peak_margin for index in candidates.index.tolist()])
         if self.context.seeks_largest_gap:
-            peaks = np.array([self.progress.found[index].peak_margin for index in candidates.index.tolist()])
             holds &= candidates.verdicts.margin >= _KEPT_OF_A_GAP * peaks
+        elif self.context.properties:
+            nearer = (batch.tried_size[:, 0] < batch.size[:, 0]).cpu().numpy()[rows]
+            holds &= nearer | (candidates.verdicts.margin >= _KEPT_OF_AN_EXCESS * peaks)
         for row in np.flatnonzero(holds).tolist():
             self._smallest[int(candidates.index[row])] = candidates.one(row)
         better = self.context.on_device(np.isin(np.arange(len(batch)), rows[holds]))

@@ -14,6 +14,7 @@ from dxonnx.constraints.base import Constraint
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
+from dxonnx.properties.task import PropertyTask
 from dxonnx.runs.records import Change, Finding
 from dxonnx.search.clock import Clock
 from dxonnx.search.context import SearchContext
@@ -64,10 +65,22 @@ class Verifier:
         """What is remembered of the seeds, with any boxes and masks where the moves take them."""
         context = self._context
         reference: Array = self._predictions.reference[indexes]
+        if context.properties:
+            seeds = context.tensor(context.seeds.take(indexes))
+            return self.reference_of(constraint, indexes, context.stored(constraint.apply(seeds, moves)))
         if not context.follows(constraint):
             return reference
         witnesses = map(constraint.witness, context.seeds.take(indexes), moves.cpu().numpy())
         return context.task.followed(reference, list(map(constraint.motion, witnesses)))
+
+    def reference_of(self, constraint: Constraint, indexes: Array, inputs: Array) -> Array:
+        """The same from stored inputs, where no pixels move. It holds them to the constraint's property, if any."""
+        context = self._context
+        reference: Array = self._predictions.reference[indexes]
+        if not isinstance(context.task, PropertyTask):
+            return reference
+        place = context.constraints.index(constraint)
+        return context.task.held_to(place, reference, context.seeds.take(indexes), inputs)
 
     def judge(self, indexes: Array, inputs: Array, reference: Array | None) -> Verdicts:
         """The runtimes' verdicts, on seeds if there is no `reference`.
@@ -81,6 +94,11 @@ class Verifier:
         if not thin.size:
             return verdicts
         scores[thin] = context.model_set.scores(inputs[thin], context.extras(indexes[thin]), alone=True)
+        if reference is not None and isinstance(context.task, PropertyTask):
+            # A property goes by the seed's own scores, which another batch may move too.
+            of_seeds = context.model_set.scores(context.seeds.take(indexes[thin]), context.extras(indexes[thin]), True)
+            reference = reference.copy()
+            reference[thin] = context.task.with_seed_scores(reference[thin], of_seeds)
         return context.task.judge(scores, reference)
 
     def verify(self, progress: ConstraintProgress, candidates: Candidates, rows: Array) -> list[Verified]:
@@ -121,9 +139,20 @@ class Verifier:
                 verified.append(Verified(row, finding, seeds[place], moves[place]))
         return verified
 
-    def untouched(self, index: int, verdicts: Verdicts, row: int) -> Finding:
-        """For a seed that the models disagree on as it is."""
-        return self._finding(index, verdicts, row, None, id=f"{index:06d}-seed", origin="seed")
+    def untouched(self, index: int, verdicts: Verdicts, row: int) -> list[Finding]:
+        """For a seed that is a finding as it is. One that breaks properties gives a finding for each."""
+        context = self._context
+        if not context.properties or verdicts.non_finite[row]:
+            return [self._finding(index, verdicts, row, None, id=f"{index:06d}-seed", origin="seed")]
+        indexes = np.array([index])
+        findings = []
+        for place in np.flatnonzero(self._predictions.broken_untouched(indexes)).tolist():
+            constraint = context.constraints[place]
+            reference = self.reference_of(constraint, indexes, context.seeds.take(indexes))
+            own = context.task.judge(verdicts.scores[row : row + 1], reference)
+            fields = {"origin": "seed", "constraint": constraint.kind, "constraint_id": place}
+            findings.append(self._finding(index, own, 0, reference, id=f"{index:06d}-{place}", **fields))
+        return findings
 
     def label(self, index: int) -> Label | None:
         labels = self._context.model_set.labels
@@ -140,8 +169,12 @@ class Verifier:
         context = self._context
         scores = verdicts.scores[row]
         margin = None if verdicts.non_finite[row] else float(verdicts.margin[row])
+        fields["kind"] = "non_finite" if margin is None else "disagreement"
+        if margin is not None and reference is not None and isinstance(context.task, PropertyTask):
+            fields["kind"] = "property"
+            fields["property"] = context.task.property_of(reference).title
+            fields["scores"] = context.task.evidence(scores[None], reference)
         return Finding(
-            kind="non_finite" if margin is None else "disagreement",
             output=context.task.disagreeing_output(verdicts.scores[row : row + 1], reference),
             seed=context.seeds.names[index],
             seed_index=index,

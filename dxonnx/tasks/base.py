@@ -143,6 +143,10 @@ class Task(ABC):
     """Whether two models that agree give like numbers, so that an error between those means something."""
     metric: ClassVar[str] = "mean squared error"
     """What `evaluate` measures."""
+    has_scores: ClassVar[bool] = False
+    """Whether each score stands for a probability or a value, which a property can bound or follow."""
+    answers_are_amounts: ClassVar[bool] = False
+    """Whether the scores are the answer, so that any change of theirs is one of the answer."""
     is_spatial: ClassVar[bool] = False
     """Whether an answer says where things are in an image, and so has to move when its pixels do."""
     pieces: ClassVar[str | None] = None
@@ -243,6 +247,10 @@ class Task(ABC):
     @abstractmethod
     def margin(self, scores: Array, reference: Array | None) -> Array:
         """`(batch,)`: how deep each row's disagreement is."""
+
+    def answer_change(self, scores: Array, of_seeds: Array) -> Array:
+        """From one model's `(batch, width)` on inputs and on their seeds: above 0 where the answer is another."""
+        return self.margin(scores[:, None], self.reference(of_seeds[:, None])) - self.threshold
 
     def deep_enough(self, margin: Array) -> Array:
         return margin > self.threshold

@@ -125,15 +125,20 @@ class ClassHead(Head):
 
         return TorchHead(source, logits)
 
-    def confidence(self, scores: Array) -> float | None:
-        """Whatever the cutoff."""
-        if self.kind == "label" or math.isnan(scores[0]):
-            return None
+    def amounts(self, scores: Array) -> Array:
+        """Whatever the cutoff. A label counts as certain."""
+        if self.kind == "label":
+            return scores
         own = scores.copy()
         if self.cutoff is not None:
-            own[self._positive] += self._shift
-        shares = np.exp(own - own.max())
-        return round(float(shares[scores.argmax()] / shares.sum()), 6)
+            own[:, self._positive] += self._shift
+        shares = np.exp(own - own.max(axis=1, keepdims=True))
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+    def confidence(self, scores: Array) -> float | None:
+        if self.kind == "label" or math.isnan(scores[0]):
+            return None
+        return round(float(self.amounts(scores[None])[0, scores.argmax()]), 6)
 
     def training_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         import torch

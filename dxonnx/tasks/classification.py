@@ -37,6 +37,8 @@ _DLFUZZ_RIVAL_WEIGHT = 0.5
 _TIE_BREAK = 0.02
 _SURE = 20
 """Trees are flat nearly everywhere, so without gradients the models' leads, up to this many logits, break ties."""
+_LEAST_CHANGE = 1e-9
+"""The depth of a change from or to a tie."""
 _FEWEST_TO_JUDGE_FEEDING = 20
 _ONE_CLASS_SHARE = 0.95
 
@@ -67,6 +69,7 @@ class Classification(Task):
     """Scores are logits or log-probabilities, and a seed's reference is its class."""
 
     name = "classification"
+    has_scores = True
     margin_name = "margin"
     metric = "accuracy"
 
@@ -183,6 +186,16 @@ class Classification(Task):
                 weaker = weaker * (tops[:, j] == reference) * (self.to_class is None or tops[:, i] == self.to_class)
             margin = np.maximum(margin, weaker)
         return margin
+
+    def answer_change(self, scores: Array, of_seeds: Array) -> Array:
+        """The lead between the two classes has to swing by the margin. A tie goes to the first, as a label does."""
+        before = of_seeds.argmax(axis=1)
+        after = scores.argmax(axis=1)
+        gained = _at(scores, after) - _at(scores, before)
+        lost = _at(of_seeds, before) - _at(of_seeds, after)
+        changed = (after != before) & (gained + lost >= self.threshold)
+        kept = self._leads(scores[:, None], before)[:, 0].clip(min=0)
+        return np.where(changed, np.minimum(gained, lost).clip(min=_LEAST_CHANGE), -kept)
 
     def deep_enough(self, margin: Array) -> Array:
         return margin >= self.threshold

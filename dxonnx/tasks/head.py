@@ -130,6 +130,10 @@ class Head(ABC):
         """`constant` puts an array on the graph's device."""
         return TorchHead(output, lambda values: values)
 
+    def amounts(self, scores: Array) -> Array:
+        """From `scores`, the probabilities or values as the model gives them, for a task that `has_scores`."""
+        return scores
+
     def confidence(self, scores: Array) -> float | None:
         """For one row, the model's own probability for its answer."""
         return None

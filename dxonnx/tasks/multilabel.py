@@ -53,6 +53,9 @@ class MultilabelHead(Head):
         values = blank_if_not_finite(self.values(raw, model))
         return np.asarray((_logit(values) if self.kind == "sigmoid" else values) - self.cutoffs)
 
+    def amounts(self, scores: Array) -> Array:
+        return np.asarray((1 + np.tanh((scores + self.cutoffs) / 2)) / 2)
+
     def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
         source, kind = score_source(nodes, output, self.kind)
 
@@ -66,6 +69,7 @@ class MultilabelHead(Head):
 @dataclass(frozen=True, kw_only=True)
 class Multilabel(PairwiseTask):
     name = "multilabel"
+    has_scores = True
     margin_name = "margin"
 
     cutoff: float | tuple[float, ...]

@@ -40,6 +40,8 @@ class Regression(Task):
     """With `opposite_signs`, the models also may not all be of one sign. A threshold of 0 is not calibrated yet."""
 
     name = "regression"
+    has_scores = True
+    answers_are_amounts = True
     opposite_signs: bool = False
     tolerances: tuple[float, ...] | None = None
     """One for each column, where they differ. Margins are then in tolerances, and the threshold is 1."""

@@ -39,6 +39,8 @@ class Values(PairwiseTask):
     """The margin is the largest difference, as a share of `scale`. A threshold of 0 is not calibrated yet."""
 
     name = "values"
+    has_scores = True
+    answers_are_amounts = True
     seeks_largest_gap = True
 
     scale: float | tuple[float, ...] | None

@@ -84,3 +84,20 @@ def test_the_built_in_pdf_rules_are_the_papers(data):
     assert {name: built_in.get(name, "stay") for name in may} == may
     assert run.findings
     assert all(set(f.seed_predictions) == {1} and 0 in f.predictions for f in run.findings if f.origin == "generated")
+
+
+@pytest.mark.parametrize(("rules", "least"), [("within5", 266), ("within5_three_changes", 239)])
+def test_two_boosted_models_and_no_needless_change(data, rules, least):
+    paths = [data / f"pdf/pdf_{name}.onnx" for name in ("xgb", "lgb")]
+    run = dxonnx.fuzz(paths, data / "pdf/test.csv.gz", config=data / f"pdf/{rules}.yaml", limit=500, out="run")
+    scorers = [judge.scorer(path, np.asarray, 1) for path in paths]
+
+    def disagree(row, margin):
+        leads = [np.diff(np.log(score([float(row[name]) for name in row if name != "label"]))) for score in scorers]
+        return min(leads) < -margin and max(leads) > margin
+
+    assert run.info.totals.findings >= least
+    for line in judge.findings("run", "generated"):
+        row, seed = (judge.read_row("run", line[key]) for key in ("file", "seed_file"))
+        assert disagree(row, 0)
+        assert not any(disagree(row | {name: seed[name]}, 0.001) for name in row if row[name] != seed[name])

@@ -27,6 +27,8 @@ class Original(ABC):
     """Of the columns of its one input."""
     categories: Mapping[str, tuple[str, ...]] = {}
     """For each input of text, those that its encoder knows."""
+    has_trees = False
+    """Whether it is known to hold decision trees, whose answers move in steps."""
     operators: tuple[str, ...] = ()
     """The ONNX operators whose special treatment it needs too."""
     reload: "Callable[[], Original] | None" = None

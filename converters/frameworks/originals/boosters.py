@@ -18,6 +18,8 @@ from dxonnx.errors import ModelError
 class Booster(Original):
     """It takes one matrix, with a category as its number. A classifier gives a label and probabilities."""
 
+    has_trees = True
+
     def __init__(self, booster: Any, width: int, names: Sequence[str], classes: int) -> None:
         self.booster = booster
         self.width = width

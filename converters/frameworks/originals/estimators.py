@@ -24,6 +24,7 @@ from dxonnx.errors import ModelError
 _FULL_TYPES: dict[type, str] = {np.float32: "float64", np.int64: "int64", object: "str"}
 """What an estimator takes, by what its export does."""
 BOOSTING = ("xgboost", "lightgbm")
+_TREE_MODULES = (*BOOSTING, "sklearn.tree", "sklearn.ensemble")
 
 
 class Estimator(Original):
@@ -40,6 +41,7 @@ class Estimator(Original):
             )
         self.last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
         self.parts = [estimator, *estimator.get_params().values()]
+        self.has_trees = any(type(part).__module__.startswith(_TREE_MODULES) for part in self.parts)
         self.columns = columns_of(estimator)
         self._named = any(column.named for column in self.columns)
         routes = any(isinstance(part, ColumnTransformer) or hasattr(part, "categories_") for part in self.parts)

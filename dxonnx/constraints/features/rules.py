@@ -74,6 +74,12 @@ class _Matcher:
         return np.unique(np.array([place for places in found.values() for place in places], np.intp))
 
 
+def matching(patterns: Sequence[str], names: Sequence[str]) -> Array:
+    """The places of the features that any of the names or globs stands for."""
+    matcher = _Matcher(names)
+    return np.unique(np.array([place for pattern in patterns for place in matcher.one(pattern)], np.intp))
+
+
 def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Rules:
     features = form.features
     assert features is not None

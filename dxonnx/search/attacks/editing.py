@@ -109,7 +109,7 @@ class Editing(Attack[BatchState]):
 
     def settle(self, batch: BatchState, rows: Array, candidates: Candidates) -> Settled:
         scores = np.nan_to_num(candidates.verdicts.scores)
-        reference = self.tools.predictions.reference[candidates.index]
+        reference = self.tools.verifier.reference_of(self.constraint, candidates.index, candidates.inputs)
         levels = self._levels(self.task.closeness(scores, reference))
         levels = np.where(self.task.overshot(scores, reference), -levels, levels)
         for index, move, level in zip(candidates.index.tolist(), candidates.moves.cpu().numpy(), levels, strict=True):

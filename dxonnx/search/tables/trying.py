@@ -8,7 +8,7 @@ import numpy as np
 
 from dxonnx.constraints.base import Constraint
 from dxonnx.constraints.features.base import FeaturesConstraint
-from dxonnx.inputs.form import Array
+from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.search.attack import Attack, Pass, one_pass
 from dxonnx.search.batch import BatchState
 from dxonnx.search.progress import ConstraintProgress
@@ -23,6 +23,10 @@ _FIRST_GENERATIONS = 4
 """They find most of what there is. Each later pass doubles what a seed has had."""
 _VALUES_AT_ONCE = 2**20
 """The rows that are scored together hold about this many numbers."""
+_COLUMN_TRIES = 8192
+_COLUMN_LEVELS = 1024
+"""The columns of a property share this many evenly spaced values, which leaves tries for their categories."""
+_FEWEST_LEVELS = 5
 
 
 def can_try_values(constraint: Constraint) -> TypeGuard[FeaturesConstraint]:
@@ -33,13 +37,24 @@ def value_passes(
     tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, levels: int, spared: int = 0
 ) -> Iterator[Pass]:
     """`levels` are as for `FeatureValues`. `spared` steps of each seed are left to other attacks."""
-    attack = TryingValues(tools, progress, constraint, levels, spared)
+    attack = TryingValues(tools, progress, constraint, levels, tools.context.steps - spared)
     done = 0
     while done * GENERATION < tools.context.steps:
         generations = max(done, _FIRST_GENERATIONS)
         done += generations
         yield one_pass(attack, generations)
     yield one_pass(attack, tools.context.steps)
+
+
+def column_pass(tools: SearchTools, progress: ConstraintProgress) -> Pass:
+    """For a property of some columns. It tries all their values where it can, so few `steps` don't weaken a pass."""
+    constraint = progress.constraint
+    assert isinstance(constraint, FeaturesConstraint)
+    rules = constraint.rules
+    amounts = (rules.movable & np.isin(rules.types, (FeatureType.REAL, FeatureType.INTEGER))).sum()
+    levels = max(round(_COLUMN_LEVELS ** (1 / max(amounts, 1))), _FEWEST_LEVELS)
+    most = max(_COLUMN_TRIES, tools.context.steps)
+    return one_pass(TryingValues(tools, progress, constraint, levels, most), most)
 
 
 @dataclass
@@ -57,12 +72,12 @@ class TryingValues(Attack[BatchState]):
     budgeted = False
 
     def __init__(
-        self, tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, levels: int, spared: int
+        self, tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, levels: int, most: int
     ) -> None:
         super().__init__(tools, progress)
         self._features = constraint
         self._levels = levels
-        self._most_spent = self.context.steps - spared
+        self._most_spent = most
         self._seeds: dict[int, _Seed | None] = {}
         """They last from pass to pass. None stands for one that has nothing left to try."""
 
@@ -120,7 +135,7 @@ class TryingValues(Attack[BatchState]):
         if self._features.rules.relations:
             seeds = context.tensor(context.seeds.take(owners))
             rows = context.stored(self._features.mended(seeds, seeds, context.tensor(rows)))
-        reference = self.tools.predictions.reference[owners]
+        reference = self.tools.verifier.reference_of(self.constraint, owners, rows)
         verdicts = self.task.judge(context.model_set.scores(rows, context.extras(owners)), reference)
         gaps = self.task.gap(verdicts.scores, reference)
         depths = np.where(verdicts.non_finite, np.inf, np.where(verdicts.found, verdicts.margin, -np.inf))

@@ -12,7 +12,7 @@ from dxonnx.search.context import SearchContext
 from dxonnx.search.tables.options import Options, Unit
 from dxonnx.search.tables.rounding import roundest
 
-_SEEDS_AT_ONCE = 1024
+_VALUES_AT_ONCE = 2**20
 _INTO_AN_INTERVAL = (0.05, 0.5)
 """A real feature goes this share of the way into an interval: a small change, and clear of any rounding."""
 _HAIR = (1e-11, 1e-9)
@@ -58,8 +58,9 @@ class FeatureValues:
         seeds = self._context.seeds
         low = self._constraint.features.low
         high = self._constraint.features.high
-        for start in range(0, len(seeds), _SEEDS_AT_ONCE):
-            own_low, own_high = self._bounds(seeds.take(np.arange(start, min(start + _SEEDS_AT_ONCE, len(seeds)))))
+        size = max(_VALUES_AT_ONCE // len(low), 1)
+        for start in range(0, len(seeds), size):
+            own_low, own_high = self._bounds(seeds.take(np.arange(start, min(start + size, len(seeds)))))
             low = np.fmin(low, np.fmin.reduce(own_low))
             high = np.fmax(high, np.fmax.reduce(own_high))
         whole = self._constraint.whole

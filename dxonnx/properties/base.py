@@ -1,0 +1,117 @@
+"""What the search asks of a property."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from dxonnx.config.property_specs import PropertySettings
+from dxonnx.errors import ConfigError
+from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.models.model_set import ModelSet
+from dxonnx.text import some, suggest
+
+_ROUNDING = 2e-6
+"""As a share of a score, or of 1 for a probability: what a float32 sum over some hundred trees is off by."""
+
+
+class Property(ABC):
+    """A rule on what one output does, from a seed to an input that was made from it.
+
+    Its methods take the lone model's `(batch, width)` scores of all the outputs, on the inputs and on their seeds.
+    """
+
+    kind: ClassVar[str]
+    """Its key in the config."""
+
+    def __init__(self, settings: PropertySettings, model_set: ModelSet, form: InputSpec) -> None:
+        self.settings = settings
+        self.model_name = model_set.models[0].name
+        parts = model_set.task.parts
+        place = self._place_of_output([part.choice.output for part in parts])
+        self.task = parts[place]
+        start = sum(part.width for part in parts[:place])
+        self.own = slice(start, start + self.task.width)
+        """Where its output's scores lie among all."""
+        self._head = model_set.models[0].outputs[place].head
+        self.counted = self._counted()
+        """The places, within its output, of the scores that it is about."""
+        self.columns = self._columns(form)
+        """The features that it changes. It has none if it is searched under the run's constraints."""
+
+    @classmethod
+    def split(cls, settings: PropertySettings, outputs: Sequence[str]) -> list[PropertySettings]:
+        """One entry of the config, as the properties that it stands for."""
+        return [settings]
+
+    def _columns(self, form: InputSpec) -> Array:
+        return np.zeros(0, np.intp)
+
+    def error(self, problem: str, remedy: str) -> ConfigError:
+        return ConfigError(f"properties: {self.kind}: {problem}", remedy.strip())
+
+    def _place_of_output(self, names: Sequence[str]) -> int:
+        named = self.settings.output
+        if named is None and len(names) > 1:
+            raise self.error(f"{self.model_name} has the outputs {some(names)}.", "Name one as `output`.")
+        if named not in (None, *names):
+            remedy = f"{suggest(named, names)} Those that are compared: {some(names)}."
+            raise self.error(f"{self.model_name} has no output {named!r}.", remedy)
+        return 0 if named is None else names.index(named)
+
+    def _counted(self) -> Array:
+        named = self.settings.of
+        places = [str(place) for place in range(self.task.width)]
+        if named is None:
+            return np.array([1]) if self.task.class_count == 2 else np.arange(self.task.width)
+        names = next((each for each in (self.task.class_names or (), places) if named in each), None)
+        if names is None:
+            known = self.task.class_names or places
+            raise self.error(f"{self.model_name} has no class or value {named!r}.", f"It has {some(known)}.")
+        return np.array([names.index(named)])
+
+    def require_amounts(self) -> None:
+        if not self.task.has_scores:
+            problem = f"{self.task.choice.output!r} is read as {self.task.name}, which has no score to hold to it."
+            raise self.error(problem, "Name another `output`, or pass --task values.")
+
+    @property
+    def title(self) -> str:
+        """Such as `monotonic (duration decreasing, tolerance 0.01)`."""
+        return f"{self.kind} ({self.describe()})"
+
+    def describe(self) -> str:
+        given = self.settings
+        details = {"tolerance": given.tolerance and f"{given.tolerance:g}", "of": given.of, "output": given.output}
+        return ", ".join([self._subject(), *(f"{key} {text}" for key, text in details.items() if text is not None)])
+
+    @abstractmethod
+    def _subject(self) -> str:
+        """What the config says under its key, in a few words."""
+
+    def amounts(self, scores: Array) -> Array:
+        """`(batch, counted)`: probabilities or values."""
+        return self._head.amounts(scores[:, self.own])[:, self.counted]
+
+    def allowance(self, amounts: Array) -> Array:
+        """The tolerance, and a little more, so that no finding hangs on rounding."""
+        size = np.ones_like(amounts) if self.task.class_count else np.abs(amounts)
+        return np.asarray((self.settings.tolerance or 0.0) + _ROUNDING * size)
+
+    def ways(self, seeds: Array, inputs: Array) -> Array:
+        """`(batch,)`: all that `excesses` has to know of how each input differs from its seed."""
+        return np.zeros(len(seeds))
+
+    @abstractmethod
+    def excesses(self, scores: Array, of_seeds: Array, ways: Array) -> Array:
+        """`(batch, counted)`: how far each score is past what is allowed. Above 0, the property is broken."""
+
+    def excess(self, scores: Array, of_seeds: Array, ways: Array) -> Array:
+        """`(batch,)`."""
+        return np.asarray(self.excesses(scores, of_seeds, ways).max(axis=1))
+
+    def evidence(self, scores: Array, of_seeds: Array, ways: Array) -> tuple[float, float] | None:
+        """For a batch of one finding: the score that breaks it most, on the seed and on the finding."""
+        worst = self.excesses(scores, of_seeds, ways)[0].argmax()
+        return float(self.amounts(of_seeds)[0, worst]), float(self.amounts(scores)[0, worst])

@@ -20,6 +20,7 @@ from dxonnx.events import ignore
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.texts.codes import to_codes, to_text, to_texts
+from dxonnx.inputs.types import input_type
 from dxonnx.models import tokenizing
 from dxonnx.pipeline.loading import load
 from dxonnx.pipeline.torch_set import load_torch_set
@@ -311,6 +312,18 @@ def test_the_report_marks_the_changed_characters_and_keeps_text_as_text():
     dxonnx.augment(run, out="more.csv")
     assert Path("more.csv").read_text().splitlines()[1].startswith("'=1 <script>")
     assert to_texts(read("more.csv").values) == [to_text(run.input(run.findings[0]))]
+
+
+@pytest.mark.parametrize(
+    ("found", "marked"),
+    [("by amazno", ("on", "no")), ("by maazon", ("am", "ma")), ("by amzon", ("a", "")), ("by smazon", ("a", "s"))],
+)
+def test_a_typo_is_one_marked_passage_in_each_text(found, marked):
+    seeds = read(["by amazon", found])
+    for (value, other), expected in zip((seeds.values, seeds.values[::-1]), marked, strict=True):
+        passages = input_type(seeds.form).spell(value, other)
+        assert "".join(each.text for each in passages) == to_text(value)
+        assert [each.text for each in passages if each.changed] == [expected]
 
 
 def test_inspect_init_and_shards_take_text_models():

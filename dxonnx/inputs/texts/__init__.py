@@ -95,7 +95,15 @@ class TextType(InputType):
     def spell(self, value: Array, other: Array) -> list[Passage]:
         text = to_text(value)
         blocks = difflib.SequenceMatcher(None, text, to_text(other), autojunk=False).get_opcodes()
-        return [Passage(text[start:end], kind != "equal") for kind, start, end, _, _ in blocks]
+        passages: list[Passage] = []
+        for kind, start, end, _, _ in blocks:
+            passage = Passage(text[start:end], kind != "equal")
+            # Two swapped letters come as an insertion and a deletion, with one of the letters between them.
+            if passage.changed and len(passages) > 1 and len(passages[-1].text) == 1 and passages[-1].text.isalpha():
+                passage = Passage(passages[-2].text + passages[-1].text + passage.text, True)
+                del passages[-2:]
+            passages.append(passage)
+        return passages
 
     def closeness(self, samples: Array, others: Array) -> Array:
         def grams(values: Array) -> list[set[str]]:

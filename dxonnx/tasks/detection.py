@@ -234,4 +234,4 @@ class Detection(PairwiseTask):
         return Overlay(boxes=drawn)
 
     def loosen(self) -> str | None:
-        return "--min-margin"
+        return "`oracle.detection.min_margin`"

@@ -185,6 +185,7 @@ search = together(
     device,
     op_libraries,
     allow_code,
+    click.option("--jobs", type=COUNT, help="How many processes search.  [default: one a core, for small models]"),
     click.option("--shard", metavar="I/N", help="Search every Nth seed, from the Ith."),
     click.option("--ray", metavar="ADDRESS|local", help="Search on a Ray cluster."),
     gates,

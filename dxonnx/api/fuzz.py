@@ -69,6 +69,7 @@ def fuzz(
     coverage_steps: int | None = None,
     device: DeviceName = "auto",
     shard: tuple[int, int] | str | None = None,
+    jobs: int | None = None,
     ray: str | None = None,
     max_rate: float | None = None,
     max_seed_rate: float | None = None,
@@ -127,6 +128,7 @@ def fuzz(
             resume=resume,
             shard=_shard(shard),
             ray=ray,
+            jobs=_jobs(jobs, ray),
             junit=optional_path(junit),
         )
         inputs = [seeds, *(several(models) or ())]
@@ -148,6 +150,14 @@ def _folder(out: Location | None, resume: bool, config: Config) -> Path | None:
     if config.gates.baseline and os.path.realpath(config.gates.baseline) == os.path.realpath(out):
         raise ConfigError(f"{out} can't be both the baseline and the new run.", "Choose another --out.")
     return Path(out)
+
+
+def _jobs(jobs: int | None, ray: str | None) -> int | None:
+    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+        raise ConfigError(f"{jobs!r} is not a number of jobs.", "Give 1 or more, or leave it out for one a core.")
+    if jobs and ray:
+        raise ConfigError("--jobs and --ray both say where to search.", "Pass one of them.")
+    return jobs
 
 
 def _shard(shard: tuple[int, int] | str | None) -> tuple[int, int] | None:

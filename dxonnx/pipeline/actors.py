@@ -3,20 +3,17 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from dxonnx.errors import DxonnxError
+from dxonnx.pipeline.dispatch import TRIES, Answer, Loss, Work
 from dxonnx.text import reason
 
-TRIES = 4
-"""How often the same work may kill an actor. One or two deaths can be the machine's fault."""
 _SILENT_SECONDS = 120.0
 """How long an actor may leave a ping unanswered. Starting Python, or opening a large model, can take a minute."""
 _PING_SECONDS = 1.0
 _POLL_SECONDS = 0.5
 """Both are short beside a part of a search, and long enough to cost the driver nothing."""
-
-Work = TypeVar("Work")
 
 
 @dataclass(eq=False)
@@ -36,21 +33,6 @@ class _Actor:
     @property
     def silent(self) -> bool:
         return self.ping is not None and time.monotonic() - self.pinged > _SILENT_SECONDS
-
-
-@dataclass(frozen=True)
-class Answer(Generic[Work]):
-    work: Work
-    value: Any
-
-
-@dataclass(frozen=True)
-class Loss(Generic[Work]):
-    work: Work | None
-    """None for an actor that was idle or loading."""
-    what: str
-    """Such as "died"."""
-    cause: str
 
 
 class ActorPool(Generic[Work]):
@@ -84,10 +66,6 @@ class ActorPool(Generic[Work]):
     @property
     def busy(self) -> int:
         return sum(actor.work is not None for actor in self._actors)
-
-    @property
-    def idle(self) -> int:
-        return self.loaded - self.busy
 
     @property
     def exhausted(self) -> bool:

@@ -7,6 +7,7 @@ import torch
 
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, Note
+from dxonnx.machine import core_count
 from dxonnx.runtimes import can_use_gpu
 from dxonnx.text import reason
 
@@ -35,6 +36,8 @@ def kernel_fault(device: torch.device) -> str | None:
 def choose_devices(name: str, on_event: Listener) -> Devices:
     if name not in ("auto", "cpu", "cuda"):
         raise ConfigError(f"There is no device {name!r}.", "Use auto, cpu or cuda.")
+    # torch counts the machine's cores, whatever a container's quota is.
+    torch.set_num_threads(min(torch.get_num_threads(), core_count()))
     if name == "cpu":
         return Devices(torch.device("cpu"))
     if not torch.cuda.is_available():

@@ -20,12 +20,13 @@ from dxonnx.pipeline.cluster import Cluster
 from dxonnx.pipeline.context import ConstraintSet, build_constraints, build_context
 from dxonnx.pipeline.devices import choose_devices
 from dxonnx.pipeline.event_log import EventLog
+from dxonnx.pipeline.jobs import Jobs, job_count
 from dxonnx.pipeline.keeping import keep_for_replay
 from dxonnx.pipeline.properties import constraints_of_properties
 from dxonnx.pipeline.rechecking import keep_constraints
 from dxonnx.pipeline.request import FuzzRequest
 from dxonnx.pipeline.saturation import warn_of_saturated_findings
-from dxonnx.pipeline.searching import judge_seeds, search_here
+from dxonnx.pipeline.searching import judged_search, search_here
 from dxonnx.pipeline.torch_set import TorchModelSet, load_torch_set
 from dxonnx.reports import write_reports
 from dxonnx.runs.lock import start_anew
@@ -35,7 +36,7 @@ from dxonnx.runs.storage import REPORT, SUMMARY, RunStorage
 from dxonnx.runs.totals import add_up
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.context import SearchContext
-from dxonnx.search.engine import Done, Search
+from dxonnx.search.engine import Search
 
 _SUSPECT_SEED_RATE = 0.25
 """Models of one job seldom disagree on more untouched seeds than this, unless one is fed wrongly."""
@@ -145,23 +146,31 @@ class FuzzPipeline:
         context = prepared.context
         unshrunk = resuming.unshrunk_findings(run, prepared.earlier) if prepared.earlier else []
         indexes = self._seed_order(context)
-        address = self._request.ray
-        if not address:
+        jobs = 1 if self._request.ray else job_count(self._request.jobs, context, len(indexes), self._events)
+        if jobs == 1 and not self._request.ray:
             search_here(run, writer, context, indexes, self._events, unshrunk)
             return
         before = run.info.timing.search_seconds
-        judge_seeds(run, Search(context, indexes, writer, Done.from_logs(writer.logs), self._events))
-        writer.flush()
-        with Cluster(address, prepared.torch_set, prepared.constraint_set, context, self._events) as cluster:
-            cluster.search(indexes, writer, run.info)
+        judged = judged_search(run, writer, context, indexes, self._events)
+        with self._workers(prepared, judged, writer, jobs) as workers:
+            workers.search(indexes, run.info)
+        if workers.last_loss and not context.settings.until_coverage:
+            unshrunk = resuming.unshrunk_findings(run, run.info)
         if run.info.stopped != "finished":
             return
+        # What needs all the findings in one place is left to the driver.
         rest = _with_time_left(context, spent=run.info.timing.search_seconds - before)
         if context.settings.coverage_steps or context.settings.until_coverage:
             search_here(run, writer, rest, indexes, self._events, unshrunk)
         elif unshrunk:
             their_seeds = np.unique([finding.seed_index for finding in unshrunk])
             search_here(run, writer, rest, their_seeds, self._events, unshrunk)
+
+    def _workers(self, prepared: _Prepared, judged: Search, writer: RunWriter, jobs: int) -> Cluster | Jobs:
+        if address := self._request.ray:
+            return Cluster(address, prepared.torch_set, prepared.constraint_set, prepared.context, writer, self._events)
+        prepared.info.jobs = jobs
+        return Jobs(jobs, judged, writer, self._events)
 
     def _measure(self, run: RunData, prepared: _Prepared) -> None:
         warn_of_saturated_findings(run, prepared.context.model_set, self._events)

@@ -36,4 +36,6 @@ class FuzzRequest:
     """Which shard this is, from 1, and how many there are."""
     ray: str | None
     """A cluster's address, or `local`."""
+    jobs: int | None
+    """How many workers search on this machine. None leaves it to dxonnx."""
     junit: Path | None

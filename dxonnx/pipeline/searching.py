@@ -15,10 +15,19 @@ from dxonnx.search.context import SearchContext
 from dxonnx.search.engine import Done, Search
 
 
-def judge_seeds(run: RunData, search: Search) -> None:
+def judged_search(run: RunData, writer: RunWriter, context: SearchContext, indexes: Array, events: Listener) -> Search:
+    """A search of what the run doesn't hold yet, which has judged its seeds and knows what the run covers."""
+    search = Search(context, indexes, writer, Done.from_logs(writer.logs), events, run.info.timing.search_seconds)
     started = time.perf_counter()
-    search.judge_seeds()
-    run.info.timing.seed_seconds += time.perf_counter() - started
+    try:
+        if search.tools.guide and run.findings:
+            measuring.cover_findings(search.tools.guide.meter, run, context.batch_size, events)
+        search.judge_seeds()
+    finally:
+        writer.flush()
+        run.info.timing.seed_seconds += time.perf_counter() - started
+    search.tools.clock.restart()
+    return search
 
 
 def search_here(
@@ -31,14 +40,10 @@ def search_here(
 ) -> None:
     """Searches what the run doesn't hold yet, and adds the time and the queries to the run's."""
     info = run.info
-    search = Search(context, indexes, writer, Done.from_logs(writer.logs), events, info.timing.search_seconds)
+    search = judged_search(run, writer, context, indexes, events)
     tools = search.tools
     in_runtime = sum(model.seconds for model in context.model_set.models)
     try:
-        if tools.guide and run.findings:
-            measuring.cover_findings(tools.guide.meter, run, context.batch_size, events)
-        judge_seeds(run, search)
-        in_runtime = sum(model.seconds for model in context.model_set.models)
         search.run(unshrunk, run.input)
     finally:
         writer.flush()

@@ -1,4 +1,4 @@
-"""A Ray actor: it gets all that it needs by value, searches the seeds that it is handed, and writes no file."""
+"""A worker searches the part that it is handed, and writes no file. On Ray, it gets all that it needs by value."""
 
 import tempfile
 from collections.abc import Mapping
@@ -10,18 +10,16 @@ import torch
 from dxonnx.config import Config
 from dxonnx.criteria.profile import Profile
 from dxonnx.criteria.state import guiding
-from dxonnx.events import ignore
-from dxonnx.inputs.form import Array
+from dxonnx.events import Listener, ignore
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
 from dxonnx.pipeline.context import ConstraintSet, build_context
 from dxonnx.pipeline.devices import choose_devices
+from dxonnx.pipeline.dispatch import Part, PartResult
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import fit
 from dxonnx.pipeline.torch_set import load_torch_set
-from dxonnx.runs.logs import Logs
-from dxonnx.runs.records import StopReason
-from dxonnx.runs.storage import MemoryStorage, RunStorage
+from dxonnx.runs.storage import MemoryStorage
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.context import SearchContext
 from dxonnx.search.engine import Done, Search
@@ -40,15 +38,40 @@ class WorkerSetup:
     device: str
 
 
-@dataclass(frozen=True)
-class PartResult:
-    """What a worker found from its part of the seeds."""
+class PartSearch:
+    """The plain search of one part, for `seconds` at most. The run has searched for `elapsed` before it."""
 
-    storage: RunStorage
-    logs: Logs
-    stopped: StopReason
-    queries: int
-    warnings: list[str]
+    def __init__(
+        self,
+        context: SearchContext,
+        part: Part,
+        writer: RunWriter,
+        done: Done,
+        seconds: float | None,
+        elapsed: float,
+        on_event: Listener | None = None,
+        judged: Search | None = None,
+    ) -> None:
+        context = replace(context, settings=context.settings.model_copy(update={"max_time": seconds}))
+        if part.constraint is not None:
+            done = replace(done, constraints=set(range(len(context.constraints))) - {part.constraint})
+        self._writer = writer
+        self._events = EventLog(on_event)
+        self._search = Search(context, part.indexes, writer, done, self._events, elapsed, judged)
+
+    def stop(self) -> None:
+        self._search.tools.clock.stop()
+
+    def run(self) -> PartResult:
+        search = self._search
+        models = search.tools.context.model_set.models
+        before = sum(model.seconds for model in models)
+        search.run()
+        self._writer.flush()
+        usage = search.tools.usage
+        in_models = usage.torch_seconds + sum(model.seconds for model in models) - before
+        writer = self._writer
+        return PartResult(writer.storage, writer.logs, search.stopped, usage.queries, in_models, self._events.warnings)
 
 
 class Worker:
@@ -84,13 +107,8 @@ class Worker:
     def ready(self) -> None:
         self._context = self._context or self._load()
 
-    def search(self, indexes: Array, done: Done, seconds: float | None, elapsed: float) -> PartResult:
+    def search(self, part: Part, done: Done, seconds: float | None, elapsed: float) -> PartResult:
         self.ready()
         assert self._context is not None
-        context = replace(self._context, settings=self._context.settings.model_copy(update={"max_time": seconds}))
-        writer = RunWriter(MemoryStorage(), context.seeds.form)
-        events = EventLog(None)
-        search = Search(context, indexes, writer, done, events, elapsed)
-        search.run()
-        writer.flush()
-        return PartResult(writer.storage, writer.logs, search.stopped, search.tools.usage.queries, events.warnings)
+        writer = RunWriter(MemoryStorage(), self._context.seeds.form)
+        return PartSearch(self._context, part, writer, done, seconds, elapsed).run()

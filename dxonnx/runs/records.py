@@ -332,6 +332,8 @@ class RunInfo(Record):
     cpu: dict[str, Any] | None = None
     """The processor's name, and the instruction sets that decide which kernels onnxruntime picks."""
     batch_size: int
+    jobs: int = 1
+    """The processes that searched on this machine."""
     shard: tuple[int, int] | None = None
     stopped: StopReason = "running"
     queries: int = 0

@@ -120,9 +120,16 @@ class RunWriter:
 
         self._submit(write)
 
+    def _encode(self, value: Array, extras: Extras) -> bytes:
+        return saving.encode(value, self.form, extras)
+
     def add(self, entries: Sequence[Entry]) -> None:
-        encode = partial(saving.encode, form=self.form)
-        files = [(f, partial(encode, x, extras=own), partial(encode, seed, extras=own)) for f, x, seed, own in entries]
+        files = [(f, partial(self._encode, x, own), partial(self._encode, seed, own)) for f, x, seed, own in entries]
+        self._submit(partial(self._write, files), len(files))
+
+    def add_files(self, encoded: Sequence[tuple[Finding, bytes, bytes]]) -> None:
+        """Findings, each with its own file and its seed's."""
+        files = [(finding, partial(bytes, data), partial(bytes, seed)) for finding, data, seed in encoded]
         self._submit(partial(self._write, files), len(files))
 
     def adopt(self, storage: RunStorage, logs: Logs) -> None:
@@ -151,26 +158,32 @@ class RunWriter:
 
     def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None:
         """A smaller or deeper input goes into a new file. The old one holds until `flush` has replaced the log."""
+        data = None if value is None else partial(self._encode, value, extras)
+        self._submit(partial(self._replace, finding, data), value is not None)
 
-        def write() -> None:
-            old = self.logs.findings[finding.id]
-            stage = "shrunk" if finding.shrunk else "deepest"
-            name = old.file if value is None else f"findings/{finding.id}-{stage}{self._suffix}"
-            if value is not None:
-                self.storage.write(name, saving.encode(value, self.form, extras))
-            self._revised = True
-            self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
-            if name != old.file:
-                self._replaced.append(old.file)
+    def revise_file(self, finding: Finding, data: bytes | None) -> None:
+        self._submit(partial(self._replace, finding, None if data is None else partial(bytes, data)), data is not None)
 
-        self._submit(write, value is not None)
+    def _replace(self, finding: Finding, data: Callable[[], bytes] | None) -> None:
+        old = self.logs.findings[finding.id]
+        stage = "shrunk" if finding.shrunk else "deepest"
+        name = old.file if data is None else f"findings/{finding.id}-{stage}{self._suffix}"
+        if data is not None:
+            self.storage.write(name, data())
+        self._revised = True
+        self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
+        if name != old.file:
+            self._replaced.append(old.file)
 
-    def flush(self) -> None:
+    def flush(self, in_order: bool = False) -> None:
+        """`in_order` sorts the findings, which several workers hand in by chance."""
         self._thread.shutdown()
         self._thread = ThreadPoolExecutor(1, "dxonnx-writer")
         if self._failure is not None:
             raise self._failure
-        if self._revised:
+        if in_order:
+            self.logs.findings = dict(sorted(self.logs.findings.items()))
+        if self._revised or in_order:
             self.storage.replace(FINDINGS, as_lines(self.logs.findings.values()))
         for name in self._replaced:
             self.storage.remove(name)

@@ -1,6 +1,5 @@
 """The one door to a model under test."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -80,6 +79,14 @@ class Runtime(ABC):
         """The same model on int8 kernels that can't saturate. None where its own don't, on this machine."""
         return None
 
+    @property
+    def survives_fork(self) -> bool:
+        """Whether it runs in a copy of this process, after `after_fork`. A library's threads are not copied."""
+        return False
+
+    def after_fork(self) -> None:  # noqa: B027
+        """Readies it to run on one thread."""
+
     def __str__(self) -> str:
         return f"{self.name} {self.setup.version} on {self.setup.provider}, precision {self.setup.precision}"
 
@@ -109,10 +116,3 @@ def declared_precision(file: ModelFile) -> str:
         return "f16"
     floats = {spec.dtype for spec in (*file.inputs, *file.outputs) if "float" in spec.dtype}
     return "f64" if floats == {"float64"} else "f32"
-
-
-def thread_count() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdigit() and int(asked):
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -16,10 +16,11 @@ from onnx import TensorProto, helper, numpy_helper
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
+from dxonnx.machine import core_count
 from dxonnx.model_files.file import ModelFile, open_file
 from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions
 from dxonnx.model_files.ort_format import LOAD_ENTRIES
-from dxonnx.runtimes.base import Runtime, RuntimeSetup, declared_precision, failing_as, thread_count
+from dxonnx.runtimes.base import Runtime, RuntimeSetup, declared_precision, failing_as
 from dxonnx.runtimes.providers import CPU, CUDA, GPU_PROVIDERS, open_session, operators_on_cpu, provider_for
 from dxonnx.text import reason, some
 
@@ -86,22 +87,10 @@ class OnnxRuntime(Runtime):
             problem = f"{file.name}: onnxruntime has no exact int8 kernels at the optimisation level {level}."
             raise ModelError(problem, "Use opt=extended or opt=all, or int8=default.")
         self._file = file
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = thread_count()
-        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[level])
-        # After a call, idle threads would spin on the cores that torch needs next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        for key, value in _config_entries(file).items():
-            options.add_session_config_entry(key, value)
-        provider = provider_for(file, cuda)
-        try:
-            for library in file.options.libraries:
-                options.register_custom_ops_library(library)
-            self._session = open_session(file, _loadable(file), options, provider)
-        except Exception as error:
-            raise _load_error(file, error) from error
-        self._session.disable_fallback()
+        self._level = level
+        self._provider = provider = provider_for(file, cuda)
+        self._threads = core_count()
+        self._session = self._open_session()
         self.setup = RuntimeSetup(
             version=onnxruntime.__version__,
             provider=provider,
@@ -111,6 +100,36 @@ class OnnxRuntime(Runtime):
             optimization=level,
             int8="exact" if file.options.int8 == "exact" else "default",
         )
+
+    def _open_session(self) -> onnxruntime.InferenceSession:
+        file = self._file
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = self._threads
+        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[self._level])
+        # After a call, idle threads would spin on the cores that torch needs next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        for key, value in _config_entries(file).items():
+            options.add_session_config_entry(key, value)
+        try:
+            for library in file.options.libraries:
+                options.register_custom_ops_library(library)
+            session = open_session(file, _loadable(file), options, self._provider)
+        except Exception as error:
+            raise _load_error(file, error) from error
+        session.disable_fallback()
+        return session
+
+    @property
+    def survives_fork(self) -> bool:
+        return self._provider == CPU and not self._file.options.libraries
+
+    def after_fork(self) -> None:
+        if self._threads > 1:
+            self._threads = 1
+            # Freeing the old session would wait for its threads, which this process doesn't have.
+            self._inherited = self._session
+            self._session = self._open_session()
 
     @classmethod
     def open(cls, files: Sequence[ModelFile], gpu: bool, on_event: Listener) -> list[Self]:

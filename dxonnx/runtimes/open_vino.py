@@ -8,8 +8,9 @@ from typing import Any, Self
 from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
+from dxonnx.machine import core_count
 from dxonnx.model_files.file import ModelFile
-from dxonnx.runtimes.base import HALF_PRECISIONS, Runtime, RuntimeSetup, failing_as, refuse_gpu, thread_count
+from dxonnx.runtimes.base import HALF_PRECISIONS, Runtime, RuntimeSetup, failing_as, refuse_gpu
 from dxonnx.text import reason
 
 _TELEMETRY = "openvino_telemetry"
@@ -42,7 +43,7 @@ class OpenVino(Runtime):
         if device != "CPU" and device not in core.available_devices:
             listed = ", ".join(core.available_devices)
             raise ModelError(f"{file.name}: OpenVINO has no device {device} here.", f"It has {listed}.")
-        config: dict[str, object] = {"INFERENCE_NUM_THREADS": thread_count()} if device == "CPU" else {}
+        config: dict[str, object] = {"INFERENCE_NUM_THREADS": core_count()} if device == "CPU" else {}
         if asked := file.options.precision:
             config[_PRECISION] = asked
         with failing_as(f"{file.name} can't be loaded by OpenVINO {version}", "Run it in onnxruntime instead."):

@@ -41,6 +41,10 @@ class ReferenceRuntime(Runtime):
         refuse_gpu(files, gpu)
         return [cls(file) for file in files]
 
+    @property
+    def survives_fork(self) -> bool:
+        return True
+
     def run(self, outputs: Sequence[str], feed: Mapping[str, Array]) -> list[Any]:
         problem = f"{self._file.name} fails in onnx's reference evaluator on these inputs"
         with failing_as(problem), np.errstate(all="ignore"):

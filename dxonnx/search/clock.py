@@ -23,10 +23,15 @@ class Clock:
         self._started = time.perf_counter()
         self.budget = math.inf if budget is None else budget
         self._backlog = backlog
+        self._stopped = False
         self._pace: dict[Hashable, float] = {}
 
     def restart(self) -> None:
         self._started = time.perf_counter()
+
+    def stop(self) -> None:
+        """The time is up, whatever the budget."""
+        self._stopped = True
 
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
@@ -37,6 +42,8 @@ class Clock:
 
     def affords(self, kind: Hashable, rows: int) -> int:
         """How many of `rows` there is time for. Raises `OutOfTime` for none."""
+        if self._stopped:
+            raise OutOfTime
         if self.budget == math.inf:
             return rows
         left = self.budget - self.elapsed() - self._backlog()

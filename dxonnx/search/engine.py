@@ -48,6 +48,8 @@ class Done:
     jobs: Collection[tuple[int, int]] = ()
     """(seed, constraint)."""
     cycles: int = 0
+    constraints: Collection[int] = ()
+    """The places of those that others search under."""
 
     @classmethod
     def from_logs(cls, logs: Logs) -> "Done":
@@ -70,13 +72,15 @@ class Search:
         done: Done,
         on_event: Listener,
         earlier_seconds: float = 0.0,
+        judged: "Search | None" = None,
     ) -> None:
+        """`judged` is a search that has judged these seeds, and whose books this one goes on with."""
         keep_freed_memory()
         settings = context.settings
         guided = (settings.lambda2 or settings.until_coverage or settings.coverage_steps) and context.measured
-        guide = Guide(context) if guided else None
+        guide = judged.tools.guide if judged else Guide(context) if guided else None
         clock = Clock(settings.max_time, writer.backlog, earlier_seconds)
-        predictions = SeedPredictions(context)
+        predictions = judged.tools.predictions if judged else SeedPredictions(context)
         verifier = Verifier(context, predictions, clock, on_event)
         recorder = FindingRecorder(context, predictions, verifier, writer, guide)
         self.tools = SearchTools(context, predictions, verifier, recorder, guide, clock, Usage())
@@ -187,6 +191,8 @@ class Search:
         if cycle == 0:
             for seed, place in self._done.jobs:
                 progresses[place].open[seed] = False
+            for place in self._done.constraints:
+                progresses[place].open[:] = False
         return progresses
 
     def _wave_size(self, done: int) -> int:

@@ -10,6 +10,7 @@ from dxonnx.sample_models import demo_seeds
 from tests import judge
 from tests.system.processes import finish, logged, start, wait_until
 
+psutil = pytest.importorskip("psutil")
 pytestmark = pytest.mark.slow
 JOB = ["demo", "--steps", 80, "--batch-size", 4]
 
@@ -32,7 +33,8 @@ def assert_finishes_whole(lenets, whole):
     assert run.info.stopped == "finished" and dxonnx.replay(run).fixed == 0
 
 
-def test_killed_again_and_again(lenets, whole):
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_killed_again_and_again(lenets, whole, jobs):
     moments = [
         (lambda: Path("run/state/lock").exists(), signal.SIGKILL, -9),
         (lambda: logged("run") > 10, signal.SIGKILL, -9),
@@ -43,11 +45,19 @@ def test_killed_again_and_again(lenets, whole):
         before = logged("run")
         # A shell's background jobs inherit an ignored SIGINT.
         process = start(
-            *JOB, "--out", "run", "--resume", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+            *JOB,
+            "--jobs",
+            jobs,
+            "--out",
+            "run",
+            "--resume",
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         wait_until(moment, process)
+        workers = psutil.Process(process.pid).children()
         process.send_signal(blow)
         finish(process, code)
+        assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(workers, 5)[1])
         assert logged("run") >= before
         assert not logged("run") or dxonnx.replay("run").fixed == 0
     assert_finishes_whole(lenets, whole)

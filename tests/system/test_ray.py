@@ -25,7 +25,7 @@ def ray(monkeypatch):
     monkeypatch.setenv("RAY_worker_niceness", "0")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     # Both workers have to start together, however busy the machine is.
-    monkeypatch.setattr("dxonnx.pipeline.cluster._GRACE_SECONDS", 60, raising=False)
+    monkeypatch.setattr("dxonnx.pipeline.dispatch.GRACE_SECONDS", 60)
     return pytest.importorskip("ray")
 
 
@@ -123,7 +123,7 @@ def test_until_coverage_goes_on_from_the_workers_findings(cluster):
 
 
 def test_a_node_that_is_lost_before_loading_is_not_waited_for(nodes, monkeypatch):
-    monkeypatch.setattr("dxonnx.pipeline.cluster._GRACE_SECONDS", 1, raising=False)
+    monkeypatch.setattr("dxonnx.pipeline.dispatch.GRACE_SECONDS", 1)
     lose_one = once(before_loading, lambda: lose_node(nodes))
     run = dxonnx.demo(steps=10, max_time=100, ray=nodes.address, on_event=lose_one)
     assert len(nodes.worker_nodes) == 1
@@ -157,7 +157,7 @@ def test_a_frozen_worker_is_replaced(cluster, monkeypatch):
 def test_a_frozen_worker_does_not_outlast_the_time_limit(cluster, monkeypatch):
     def freeze():
         own_worker().suspend()
-        monkeypatch.setattr("dxonnx.pipeline.cluster._GRACE_SECONDS", 1, raising=False)
+        monkeypatch.setattr("dxonnx.pipeline.dispatch.GRACE_SECONDS", 1)
 
     run = dxonnx.demo(steps=10, max_time=6, ray=cluster, on_event=once(first_findings, freeze))
     assert run.info.stopped == "max_time" and run.findings

@@ -1,0 +1,164 @@
+"""Hands a search out to workers in parts. The driver alone writes the run, so a lost worker spoils nothing."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, Protocol, TypeVar
+
+from dxonnx.errors import RunError
+from dxonnx.events import Caution, Listener, Progress
+from dxonnx.inputs.form import Array
+from dxonnx.runs.logs import Logs
+from dxonnx.runs.records import RunInfo, StopReason
+from dxonnx.runs.storage import RunStorage
+from dxonnx.runs.writer import RunWriter
+from dxonnx.search.context import SearchContext
+from dxonnx.text import counted
+
+TRIES = 4
+"""How often the same work may kill a worker. One or two deaths can be the machine's fault."""
+GRACE_SECONDS = 10.0
+"""How long the slower workers are waited for after the time limit."""
+_GRACE_SHARE = 0.05
+"""A long run waits for this share of its time limit instead, since a late part holds more."""
+_PROGRESS_UNITS = 1000
+
+Work = TypeVar("Work")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some seeds for one worker."""
+
+    indexes: Array
+    constraint: int | None = None
+    """The place of the only constraint to search under."""
+    tries: int = 1
+
+
+@dataclass(frozen=True)
+class PartResult:
+    """What a worker has found and not handed in yet, and how its search went."""
+
+    storage: RunStorage
+    logs: Logs
+    stopped: StopReason
+    queries: int
+    model_seconds: float
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Answer(Generic[Work]):
+    work: Work
+    value: PartResult
+
+
+@dataclass(frozen=True)
+class Loss(Generic[Work]):
+    work: Work | None
+    """None for a worker that was idle or loading."""
+    what: str
+    """Such as "died"."""
+    cause: str
+
+
+class Pool(Protocol):
+    @property
+    def loaded(self) -> int:
+        """The workers that are ready, whether `busy` or not."""
+
+    @property
+    def busy(self) -> int: ...
+
+    def poll(self) -> Sequence[Answer[Part] | Loss[Part]]:
+        """Waits a moment for news. An error that a worker's own code raised is raised here."""
+
+
+class Dispatcher(ABC):
+    """A lost worker's part goes to the next that is free."""
+
+    worker: str
+    """What one is called in a message."""
+    pool: Pool
+
+    def __init__(self, context: SearchContext, writer: RunWriter, on_event: Listener) -> None:
+        self.context = context
+        self.writer = writer
+        self.on_event = on_event
+        self.last_loss: Loss[Part] | None = None
+
+    @abstractmethod
+    def submit(self, part: Part, seconds: float | None, elapsed: float) -> None:
+        """Has an idle worker search `part` for `seconds` at most. The run has searched for `elapsed` so far."""
+
+    def check_workers_left(self) -> None:  # noqa: B027
+        """Raises where none is left, and none will come."""
+
+    def share_under_way(self) -> float:
+        """How many parts' worth the busy workers have done, if they tell."""
+        return 0.0
+
+    def dispatch(self, parts: Sequence[Part], info: RunInfo) -> None:
+        started = time.perf_counter()
+        try:
+            info.stopped = self._work(deque(parts), info, started)
+        finally:
+            self.writer.flush()
+            info.timing.search_seconds += time.perf_counter() - started
+
+    def _work(self, waiting: deque[Part], info: RunInfo, started: float) -> StopReason:
+        pool = self.pool
+        budget = self.context.settings.max_time
+        total = len(waiting)
+        stopped: StopReason = "finished"
+        while waiting or pool.busy:
+            elapsed = time.perf_counter() - started
+            if budget and elapsed >= budget and waiting:
+                stopped = "max_time"
+                waiting.clear()
+            if budget and pool.busy and elapsed >= budget + max(GRACE_SECONDS, _GRACE_SHARE * budget):
+                late = counted(pool.busy, self.worker)
+                self.on_event(Caution(f"{late} gave no answer by the time limit, so some seeds were not searched."))
+                return "max_time"
+            if waiting:
+                self.check_workers_left()
+            # Each part gets its share of the time that is left, so that every seed is tried.
+            seconds = budget and (budget - elapsed) / max(math.ceil(len(waiting) / max(pool.loaded, 1)), 1)
+            while waiting and pool.busy < pool.loaded:
+                self.submit(waiting.popleft(), seconds, info.timing.search_seconds + elapsed)
+            for news in pool.poll():
+                if isinstance(news, Loss):
+                    self.note_loss(news)
+                    waiting.extendleft(self._again(news))
+                    continue
+                self.adopt(news.value, info)
+                if news.value.stopped != "finished" and stopped != "coverage_reached":
+                    stopped = news.value.stopped
+            done = (total - len(waiting) - pool.busy + self.share_under_way()) / total
+            found = len(self.writer.logs.findings)
+            self.on_event(Progress("searching", round(_PROGRESS_UNITS * done), _PROGRESS_UNITS, found))
+        return stopped
+
+    def adopt(self, result: PartResult, info: RunInfo) -> None:
+        self.writer.adopt(result.storage, result.logs)
+        info.queries += result.queries
+        info.timing.model_seconds += result.model_seconds / max(self.pool.loaded, 1)
+        for text in result.warnings:
+            self.on_event(Caution(text))
+
+    def note_loss(self, loss: Loss[Part]) -> None:
+        self.last_loss = loss
+        self.on_event(Caution(f"A {self.worker} {loss.what}. Its seeds go to the next that is free."))
+
+    def _again(self, loss: Loss[Part]) -> list[Part]:
+        """The lost worker's part, if it had one."""
+        if loss.work is None:
+            return []
+        if loss.work.tries == TRIES:
+            problem = f"{self.worker[0].upper()}{self.worker[1:]}s {loss.what} {TRIES} times on the same seeds"
+            raise RunError(f"{problem}: {loss.cause}.", "Check their memory. Then --resume.")
+        return [replace(loss.work, tries=loss.work.tries + 1)]

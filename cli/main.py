@@ -1,5 +1,6 @@
 """The `dxonnx` command: finds the subcommand, and turns every ending into its exit code."""
 
+import gc
 import importlib
 import os
 import signal
@@ -19,6 +20,7 @@ from dxonnx.version import __version__
 BAD_INPUT = 2
 BUG = 3
 INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 COMMANDS = (
     "demo",
@@ -98,7 +100,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Importing torch makes a million objects and no garbage. The collector would go through them again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     code = run()
+    gc.freeze()
     try:
         sys.stdout.flush()
     except BrokenPipeError:

@@ -1,5 +1,6 @@
 """The search on this machine's cores: a worker of one thread for each, where that beats threads."""
 
+import gc
 import math
 import signal
 import sys
@@ -20,6 +21,7 @@ from dxonnx.pipeline.worker import PartSearch
 from dxonnx.runs.records import RunInfo
 from dxonnx.runs.relay import RelayWriter, Write
 from dxonnx.runs.writer import RunWriter
+from dxonnx.search.allocator import start_fresh_heap
 from dxonnx.search.context import SearchContext
 from dxonnx.search.engine import Done, Search
 
@@ -45,11 +47,7 @@ def _obstacle(context: SearchContext) -> str | None:
         return "workers need Linux"
     if torch.cuda.is_available():
         # Once autograd has a thread for the GPU, it refuses to work in a copy.
-        return (
-            "torch has a GPU"
-            if context.device.type != "cpu"
-            else "torch sees a GPU: hide it with CUDA_VISIBLE_DEVICES="
-        )
+        return "torch sees a GPU"
     stuck = (model for model in context.model_set.models if not model.runtime.survives_fork)
     return next((f"{model.name} is run by {model.runtime.name}" for model in stuck), None)
 
@@ -148,6 +146,9 @@ class Jobs(Dispatcher):
         started = time.perf_counter()
 
         def work(send: Send) -> PartResult:
+            # A collection would write to every object, and so copy the driver's pages.
+            gc.freeze()
+            start_fresh_heap()
             torch.set_num_threads(1)
             for model in self.context.model_set.models:
                 model.runtime.after_fork()

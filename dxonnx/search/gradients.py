@@ -12,7 +12,10 @@ def gradient_of(value: Tensor, x: Tensor, keep_graph: bool = False) -> Tensor | 
     """Of `value` `(batch,)`, with 0 for what is not finite. None where it doesn't depend on `x`."""
     if not value.requires_grad:
         return None
-    (gradient,) = torch.autograd.grad(value, x, torch.ones_like(value), retain_graph=keep_graph, allow_unused=True)
+    with torch.enable_grad():
+        # Weights for the rows, in place of a sum, would have torch import SymPy.
+        total = value.sum()
+    (gradient,) = torch.autograd.grad(total, x, retain_graph=keep_graph, allow_unused=True)
     return None if gradient is None else gradient.nan_to_num(0, 0, 0)
 
 

@@ -4,6 +4,7 @@ import math
 import os
 from pathlib import Path
 
+_CPU_INFO = Path("/proc/cpuinfo")
 _CONTROL_GROUP = Path("/sys/fs/cgroup")
 
 
@@ -28,3 +29,8 @@ def core_count() -> int:
 def memory_bytes() -> int:
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([installed, *_numbers("memory.max", "memory/memory.limit_in_bytes")])
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU multiplies them itself, as far as Linux says. Emulated, they are slower than float32."""
+    return _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text()

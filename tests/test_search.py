@@ -9,6 +9,7 @@ import torch
 
 import dxonnx
 from dxonnx.errors import ConfigError, SeedError
+from dxonnx.models import torch_model
 from dxonnx.search.loop import Loop
 from dxonnx.search.strategies import STRATEGIES
 from tests import builders, judge
@@ -215,3 +216,13 @@ def test_the_library_takes_protos_and_arrays_and_writes_nothing(lenets, digits, 
     assert run.check(max_rate=1.0) is run
     with pytest.raises(AssertionError, match="finding rate"):
         run.check(max_rate=0.01)
+
+
+def test_gradients_in_bfloat16_find_nearly_as_much_and_every_finding_holds(lenets, digits, monkeypatch):
+    options = {"constraints": {"noise": {"linf": 40}}, "steps": 30, "shrink": False, "device": "cpu", "jobs": 1}
+    exact = dxonnx.fuzz(lenets, digits, **options)
+    monkeypatch.setattr(torch_model, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(torch_model, "_LEAST_COST_FOR_BFLOAT16", 0)
+    rough = dxonnx.fuzz(lenets, digits, out="run", **options)
+    assert len(judge.check_images("run", scorers(lenets), linf=40)) >= exact.info.totals.findings - 2 > 20
+    assert {f.margin for f in rough.findings} != {f.margin for f in exact.findings}

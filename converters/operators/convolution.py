@@ -1,5 +1,6 @@
 """Convolutions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +9,9 @@ from torch import Tensor
 from dxonnx.converters.operators.shapes import pad_constant
 from dxonnx.converters.operators.table import Ints, operator
 from dxonnx.converters.operators.windows import AutoPad, share_padding, window
+
+_CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
+"""By the number of spatial axes. Unlike `torch.convolution`, they heed `torch.autocast`."""
 
 
 class _OneChannel(torch.autograd.Function):
@@ -53,12 +57,18 @@ def conv(
     if found.before != found.after:
         x = pad_constant(x, found.before, found.after)
         padding = [0] * len(padding)
-    zeros = [0] * len(padding)
     plain = x.ndim == 4 and set(found.strides + found.dilations) == {1} and max(padding) < min(weight.shape[2:])
-    if plain and x.shape[1] == 1 and x.is_cpu and x.requires_grad and _frozen(weight, bias):
+    if (
+        plain
+        and x.shape[1] == 1
+        and x.is_cpu
+        and x.requires_grad
+        and _frozen(weight, bias)
+        and not torch.is_autocast_enabled("cpu")
+    ):
         result: Tensor = _OneChannel.apply(x, weight, bias, padding)
         return result
-    return torch.convolution(x, weight, bias, found.strides, padding, found.dilations, False, zeros, group)
+    return _CONVOLUTIONS[x.ndim - 2](x, weight, bias, found.strides, padding, found.dilations, group)
 
 
 @operator("ConvTranspose")

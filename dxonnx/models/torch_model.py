@@ -16,6 +16,7 @@ from dxonnx.converters.nodes import downstream
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
+from dxonnx.machine import has_bfloat16
 from dxonnx.model_files.selection import before_selection
 from dxonnx.models.activations import Activations
 from dxonnx.models.before_suppression import anchors_head
@@ -35,6 +36,10 @@ LARGEST_HALF = float(np.finfo(np.float16).max)
 _CHECKED_SEEDS = 4
 _CALL_COST = 2_000_000
 """What a pass through any model costs, in multiplications, before its own work."""
+_LEAST_COST_FOR_BFLOAT16 = 500_000_000
+"""In a smaller model, converting the tensors takes what the products save."""
+_LEAST_BFLOAT16_COSINE = 0.8
+"""Between a gradient in bfloat16 and the exact one. A ResNet's is about 0.9, and leads to a boundary as fast."""
 _MASK_SIZE = 0.999 * LARGEST_HALF
 _FLOAT_TOLERANCE = 2e-3
 _HALF_TOLERANCE = 5e-2
@@ -124,6 +129,34 @@ class TorchModel:
         if self._pads and not (extras or self._texts) and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
             x = torch.cat([x, x[:spare].detach()])
         return self._scores(self._run(x, extras), len(x))[:rows]
+
+    def rough_scores(self, x: Tensor, extras: Extras) -> Tensor:
+        """`scores` in bfloat16, where that is faster. They show the way to a boundary, but not where it lies."""
+        if not self._gains_from_bfloat16:
+            return self.scores(x, extras)
+        with torch.autocast("cpu", torch.bfloat16):
+            tensors = self._run(x, extras)
+        return self._scores(tensors, len(x))
+
+    @cached_property
+    def _gains_from_bfloat16(self) -> bool:
+        is_large = self.cost >= _LEAST_COST_FOR_BFLOAT16 and not (self.graph.quantized or self._texts)
+        if not (is_large and self.device.type == "cpu" and has_bfloat16()):
+            return False
+        inputs, extras = self.sample
+        x = self.tensor(inputs[:1]).requires_grad_()
+        extras = {name: values[:1] for name, values in extras.items()}
+        with torch.enable_grad():
+            exact = self.scores(x, extras)
+            try:
+                with torch.autocast("cpu", torch.bfloat16):
+                    tensors = self._run(x, extras)
+                rough = self._scores(tensors, 1)
+                slopes = [torch.autograd.grad(each[0, exact.argmax()], x)[0].flatten() for each in (exact, rough)]
+            except RuntimeError:
+                # Some operators refuse operands of two types.
+                return False
+        return bool(torch.cosine_similarity(slopes[0], slopes[1], dim=0, eps=0) >= _LEAST_BFLOAT16_COSINE)
 
     def _run(self, x: Tensor, extras: Extras, others: Sequence[str] = ()) -> dict[str, Any]:
         """The tensors that the scores come from, and `others`, by name."""

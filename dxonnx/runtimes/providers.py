@@ -42,7 +42,9 @@ def open_session(
     if _TELLS_PLACES:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     # TF32 keeps 10 bits of each product, which is too few for a verdict.
-    providers: list[object] = [(CUDA, {"use_tf32": "0"}) if provider == CUDA else provider]
+    # cuDNN's exhaustive search for an algorithm would start again with each new batch size.
+    on_cuda = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+    providers: list[object] = [(CUDA, on_cuda) if provider == CUDA else provider]
     if file.options.is_placed and not _TELLS_PLACES:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     else:

@@ -132,8 +132,11 @@ class Ascent(Attack[State]):
                 outputs.terms.append(criterion.term(readings, batch.targets[model], batch.seed_readings[model]))
                 self.observe(batch, activations, readings, x)
             else:
-                outputs.scores[model] = self.context.torch_model(model).scores(x, self.context.extras(batch.index))
+                outputs.scores[model] = self.scores(batch, model, x)
         return outputs
+
+    def scores(self, batch: State, model: int, x: Tensor) -> Tensor:
+        return self.context.torch_model(model).scores(x, self.context.extras(batch.index))
 
     def observe(self, batch: State, activations: Activations, readings: Tensor, x: Tensor) -> None:
         """Sees each step's neurons, where coverage guides."""

@@ -83,7 +83,7 @@ class Search:
         predictions = judged.tools.predictions if judged else SeedPredictions(context)
         verifier = Verifier(context, predictions, clock, on_event)
         recorder = FindingRecorder(context, predictions, verifier, writer, guide)
-        self.tools = SearchTools(context, predictions, verifier, recorder, guide, clock, Usage())
+        self.tools: SearchTools = SearchTools(context, predictions, verifier, recorder, guide, clock, Usage())
         self.stopped: StopReason = "interrupted"
         self._context = context
         self._indexes = indexes

@@ -62,6 +62,9 @@ class BoundaryAttack(Ascent[BoundaryState]):
         if self._aim.restarts is not None:
             self.restart(batch, self.context.on_device(self._aim.restarts[places]))
 
+    def scores(self, batch: BoundaryState, model: int, x: Tensor) -> Tensor:
+        return self.context.torch_model(model).rough_scores(x, self.context.extras(batch.index))
+
     def objective(self, batch: BoundaryState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
         return self.task.crossing(scores[self._aim.model], batch.reference, batch.rival)
 

@@ -33,8 +33,9 @@ from dxonnx.pipeline.output_comparison import OutputComparison
 from dxonnx.pipeline.padding import Padding
 from dxonnx.pipeline.request import Sources
 from dxonnx.pipeline.runtime_records import describe_model
+from dxonnx.pipeline.segmenting import SeedTable
 from dxonnx.runs.diff_records import CopyDiff, DiffResult
-from dxonnx.runs.records import GateResult
+from dxonnx.runs.records import Breakdown, GateResult
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
 from dxonnx.runtimes.cpu import describe_cpu
@@ -168,6 +169,7 @@ class DiffPipeline:
                 "tolerance_source": limits.source,
                 "grade": grades.get(outcome(gates), "unknown"),
                 "outputs": outputs,
+                "segments": self._segments(copy),
                 "gates": gates,
                 "advice": repair_advice(self._original.file, copy.file) if numbers_differ else None,
             }
@@ -176,6 +178,13 @@ class DiffPipeline:
         if a_copy and result.grade == "close" and limits.precision == "full" and request.tolerance is None:
             self._warn_of_closeness(result)
         return result
+
+    def _segments(self, copy: Model) -> Breakdown | None:
+        comparisons = self._comparisons[copy]
+        compared = np.flatnonzero(np.any([each.compared for each in comparisons], axis=0))
+        disagreeing = np.any([each.badness() for each in comparisons], axis=0)
+        table = SeedTable.of(self.seeds) if disagreeing.any() else None
+        return table.break_down(compared, disagreeing[compared]) if table else None
 
     def _faults(self, copy: Model, limits: Limits) -> Iterator[GateResult]:
         """What is wrong with a copy whatever its numbers."""

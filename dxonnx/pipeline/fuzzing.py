@@ -27,6 +27,7 @@ from dxonnx.pipeline.rechecking import keep_constraints
 from dxonnx.pipeline.request import FuzzRequest
 from dxonnx.pipeline.saturation import warn_of_saturated_findings
 from dxonnx.pipeline.searching import judged_search, search_here
+from dxonnx.pipeline.segmenting import SeedTable, find_segments, keep_for_merge
 from dxonnx.pipeline.torch_set import TorchModelSet, load_torch_set
 from dxonnx.reports import write_reports
 from dxonnx.runs.lock import start_anew
@@ -173,6 +174,9 @@ class FuzzPipeline:
         return Jobs(jobs, judged, writer, self._events)
 
     def _measure(self, run: RunData, prepared: _Prepared) -> None:
+        table = SeedTable.of(prepared.context.seeds)
+        find_segments(run, table)
+        keep_for_merge(run, table)
         warn_of_saturated_findings(run, prepared.context.model_set, self._events)
         with memory_errors_as(RunError, "measuring coverage", _LESS_COVERAGE):
             measuring.measure_coverage(run, prepared.torch_set, self._events)

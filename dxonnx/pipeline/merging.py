@@ -14,6 +14,7 @@ from dxonnx.gates.baseline import check_comparable
 from dxonnx.gates.judging import check_usable, judge_gates
 from dxonnx.pipeline.keeping import kept_names
 from dxonnx.pipeline.rechecking import CONSTRAINTS
+from dxonnx.pipeline.segmenting import find_segments, joined_table
 from dxonnx.reports import write_reports
 from dxonnx.runs.lock import lock_folder, start_anew
 from dxonnx.runs.logs import Logs, parse
@@ -40,6 +41,7 @@ def merge_shards(
     check_usable(gates, info, any(shard.info.totals.accuracy for shard in shards))
     states = _joined_states(shards, COVERAGE)
     seed_states = _joined_states(shards, SEED_COVERAGE)
+    table = joined_table(shards)
     folders = [shard.folder for shard in shards if shard.folder]
     if out is not None and any(out.resolve().is_relative_to(folder.resolve()) for folder in folders):
         raise RunError(f"{out} is one of the shards, or lies in one.", "Choose another --out.")
@@ -51,6 +53,7 @@ def merge_shards(
         if drift := _joined_drift(shards):
             storage.replace(DRIFT, drift.model_dump_json().encode())
         add_up(info, run.logs)
+        find_segments(run, table)
         info.coverage = coverage_entries(states, seed_states)
         explain_uncovered(info, run.logs, states, impossible_in([shard.info for shard in shards]))
         info.gates = judge_gates(run, gates)
@@ -104,6 +107,8 @@ def _joined_info(shards: Sequence[RunData]) -> RunInfo:
     infos = [shard.info for shard in shards]
     joined = {
         "shard": None,
+        "seed_segments": None,
+        "finding_segments": None,
         "queries": sum(info.queries for info in infos),
         "stopped": max(infos, key=lambda info: (info.cut_short, info.stopped != "finished")).stopped,
         "timing": Timing(**{key: sum(getattr(info.timing, key) for info in infos) for key in Timing.model_fields}),

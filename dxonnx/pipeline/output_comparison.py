@@ -71,6 +71,10 @@ class OutputComparison:
         """For each seed: 2 where only one model is finite, 1 where the answers differ, and else 0."""
         return np.where(self._non_finite, 2, self._disagree.astype(int))
 
+    @property
+    def compared(self) -> Array:
+        return self._compared
+
     def error(self) -> Error | None:
         return self._meter.result()
 

@@ -15,6 +15,7 @@ from dxonnx.reports.overlays import overlaid
 from dxonnx.reports.page import render
 from dxonnx.reports.passages import shortened
 from dxonnx.reports.pictures import embedded
+from dxonnx.reports.segments import diff_panels
 from dxonnx.reports.summary import gate_table, task_sentences
 from dxonnx.runs.diff_records import CopyDiff, DiffResult, VectorDiff, WorstSeed
 from dxonnx.runs.stored_task import stored_task
@@ -101,6 +102,7 @@ def _worst_table(result: DiffResult) -> Table | None:
 
 def summarise_diff(result: DiffResult, warnings: bool = True) -> list[Block]:
     blocks: list[Block] = [verdict(result), *task_sentences(result.tasks), output_table(result), *remarks(result)]
+    blocks += [block for panel in diff_panels(result) for block in panel.blocks]
     blocks += filter(None, [_worst_table(result)])
     return blocks + [f"Warning: {text}" for text in result.warnings if warnings]
 
@@ -142,6 +144,7 @@ def diff_page(result: DiffResult, seeds: Seeds) -> str:
         verdict=verdict(result),
         sentences=[*task_sentences(result.tasks), *remarks(result)],
         tables=[output_table(result), gate_table(result.gates)],
+        panels=diff_panels(result),
         galleries=[
             Gallery(copy, each.output, [shown(seed, each.output) for seed in each.worst_seeds])
             for copy in result.copies

@@ -8,6 +8,7 @@ import jinja2
 from dxonnx.reports import plots, summary
 from dxonnx.reports.blocks import percent
 from dxonnx.reports.cards import drift_ranking, read_drift, sections
+from dxonnx.reports.segments import run_panels
 from dxonnx.reports.uncovered import uncovered_advice, uncovered_table
 from dxonnx.runs.groups import grouped
 from dxonnx.runs.run import RunData
@@ -57,6 +58,7 @@ def html_report(run: RunData) -> str:
         ],
         gates=summary.gate_table(info.gates),
         tables=list(filter(None, tables)),
+        panels=run_panels(info),
         uncovered=uncovered,
         advice=uncovered_advice(info),
         charts=plots.charts(run),

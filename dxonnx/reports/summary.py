@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dxonnx.gates.results import outcome
 from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, Verdict, measure, out_of, percent
+from dxonnx.reports.segments import FEATURES_IN_THE_SUMMARY, run_panels
 from dxonnx.reports.uncovered import uncovered_advice, uncovered_table
 from dxonnx.runs.records import Extent, GateResult, RunInfo, TaskInfo
 from dxonnx.runs.run import RunData
@@ -30,6 +31,7 @@ def summarise(run: RunData, warnings: bool = True) -> list[Block]:
         constraint_table(info),
         *remarks(info),
     ]
+    blocks += [block for panel in run_panels(info, FEATURES_IN_THE_SUMMARY) for block in panel.blocks]
     blocks += filter(None, (model_table(run), coverage_table(info), uncovered_table(info), uncovered_advice(info)))
     blocks += filter(None, (depth_table(info), gate_table(info.gates)))
     blocks += [f"Warning: {text}" for text in info.warnings if warnings]

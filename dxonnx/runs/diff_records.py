@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dxonnx.runs.records import GateResult, Prediction, Record, RuntimeInfo, TaskInfo
+from dxonnx.runs.records import Breakdown, GateResult, Prediction, Record, RuntimeInfo, TaskInfo
 
 Precision = Literal["full", "half", "int8"]
 COUNTED_LEVELS = 50
@@ -98,6 +98,8 @@ class CopyDiff(Record):
     tolerance_source: str
     grade: Literal["equal", "close", "different", "unknown"]
     outputs: list[OutputDiff]
+    segments: Breakdown | None = None
+    """For a table: where it disagrees with the original, on any output."""
     gates: list[GateResult]
     advice: str | None = None
     """For a failed copy that `repair` may mend."""

@@ -246,6 +246,47 @@ class ConstraintTotals(Record):
     median_size: float | None
 
 
+class ChangedFeature(Record):
+    """How many generated findings change a feature: in all, with no other feature, upwards and downwards."""
+
+    feature: str
+    findings: int
+    alone: int
+    up: int
+    down: int
+
+
+class Condition(Record):
+    """On one feature: a range, or some values. An empty text is a missing one."""
+
+    feature: str
+    above: float | None = None
+    at_most: float | None = None
+    among: list[str] | list[float] | None = None
+    not_among: list[str] | None = None
+    or_missing: bool = False
+    """Whether a missing number meets it."""
+
+
+class Segment(Record):
+    """The rows of a table that meet all the conditions. `count` of the held-out `rows` among them are hits."""
+
+    conditions: list[Condition]
+    rows: int
+    count: int
+    rate: float | None
+    interval: tuple[float, float]
+
+
+class Breakdown(Record):
+    """A table's distinct rows in two halves: one chose the segments, and the other counts them."""
+
+    chosen_on: int
+    counted_on: int
+    segments: list[Segment]
+    """Each row is in one, and the highest rate comes first. Empty where no feature tells the rows apart."""
+
+
 class Totals(Record):
     """Rates run from 0 to 1, and are None where there is nothing to divide by."""
 
@@ -266,6 +307,8 @@ class Totals(Record):
     constraints: list[ConstraintTotals] = Field(default_factory=list)
     depth: list[tuple[float, float]] = Field(default_factory=list)
     """`(margin, the finding rate among findings that reached it)`."""
+    changed_features: list[ChangedFeature] = Field(default_factory=list)
+    """Those that the most findings change, in that order."""
 
 
 class Extent(Record):
@@ -340,6 +383,10 @@ class RunInfo(Record):
     """Inputs that the search put to the models."""
     totals: Totals = Field(default_factory=Totals)
     extent: Extent | None = None
+    seed_segments: Breakdown | None = None
+    """For a table: where the models disagree untouched."""
+    finding_segments: Breakdown | None = None
+    """For a table: which of the fully searched seeds have a finding."""
     coverage: list[CoverageEntry] = Field(default_factory=list)
     timing: Timing = Field(default_factory=Timing)
     gates: list[GateResult] = Field(default_factory=list)

@@ -2,14 +2,26 @@
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from dxonnx.criteria.state import State
 from dxonnx.rates import interval, rate
 from dxonnx.runs.logs import Logs
-from dxonnx.runs.records import ConstraintTotals, CoverageEntry, Extent, Finding, LayerCoverage, RunInfo, Totals
+from dxonnx.runs.records import (
+    ChangedFeature,
+    ConstraintTotals,
+    CoverageEntry,
+    Extent,
+    Finding,
+    LayerCoverage,
+    RunInfo,
+    Totals,
+)
 from dxonnx.runs.stored_task import task_of
+
+_RANKED_FEATURES = 20
+"""A screenful. The rest are in each finding's `changes`."""
 
 
 def searched_seeds(logs: Logs) -> set[int]:
@@ -74,6 +86,7 @@ def count_totals(info: RunInfo, logs: Logs) -> Totals:
         odd_one_out=[odd[place] for place in range(len(info.models))] if len(info.models) > 2 else [],
         constraints=[_by_constraint(info, logs, generated, place) for place in range(len(info.constraints))],
         depth=_depth(info, generated, len(searched)),
+        changed_features=_changed_features(generated),
     )
     _score_labels(info, logs, totals)
     return totals
@@ -100,6 +113,21 @@ def _depth(info: RunInfo, generated: Sequence[Finding], searched: int) -> list[t
         peaks[finding.seed_index] = max(peak, peaks.get(finding.seed_index, 0))
     margins = task_of(info).depths() if searched and not info.properties else []
     return [(float(f"{m:.6g}"), sum(peak >= m for peak in peaks.values()) / searched) for m in margins]
+
+
+def _changed_features(generated: Sequence[Finding]) -> list[ChangedFeature]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for changes in (finding.changes or () for finding in generated):
+        for change in changes:
+            own = counts[change.feature]
+            own.update(findings=1, alone=len(changes) == 1)
+            if isinstance(change.before, int | float) and isinstance(change.after, int | float):
+                own["up" if change.after > change.before else "down"] += 1
+    ranked = sorted(counts.items(), key=lambda item: (-item[1]["findings"], -item[1]["alone"], item[0]))
+    return [
+        ChangedFeature(feature=name, findings=own["findings"], alone=own["alone"], up=own["up"], down=own["down"])
+        for name, own in ranked[:_RANKED_FEATURES]
+    ]
 
 
 def _score_labels(info: RunInfo, logs: Logs, totals: Totals) -> None:

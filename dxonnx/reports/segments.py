@@ -1,0 +1,105 @@
+"""Where in a table the models disagree, and which features the findings change."""
+
+from dataclasses import dataclass
+
+from dxonnx.reports.blocks import Block, Table, out_of, percent
+from dxonnx.runs.diff_records import DiffResult
+from dxonnx.runs.records import Breakdown, ChangedFeature, Condition, RunInfo
+
+_NAMED_CATEGORIES = 6
+FEATURES_IN_THE_SUMMARY = 5
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A table, or none, with the sentence that says how to read it."""
+
+    table: Table | None
+    remark: str
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [self.table, self.remark] if self.table else [self.remark]
+
+
+def run_panels(info: RunInfo, most_features: int | None = None) -> list[Panel]:
+    untouched = "the models disagree untouched" if info.models[1:] else "an untouched seed is a finding"
+    panels = [
+        _segment_panel(info.seed_segments, untouched, "Disagree" if info.models[1:] else "Findings"),
+        _segment_panel(info.finding_segments, "the search gives a finding", "With a finding"),
+        _feature_panel(info, most_features),
+    ]
+    return [panel for panel in panels if panel]
+
+
+def diff_panels(result: DiffResult) -> list[Panel]:
+    panels = [_segment_panel(copy.segments, f"{copy.name} disagrees", "Disagree") for copy in result.copies]
+    return [panel for panel in panels if panel]
+
+
+def _segment_panel(breakdown: Breakdown | None, what: str, counted_as: str) -> Panel | None:
+    if breakdown is None:
+        return None
+    if not breakdown.segments:
+        rows = breakdown.chosen_on + breakdown.counted_on
+        return Panel(None, f"Among {rows:,} distinct rows, no group stands out by how often {what}.")
+    lines = [
+        [
+            " and ".join(map(in_words, each.conditions)),
+            f"{each.count:,} of {each.rows:,}",
+            percent(each.rate),
+            " to ".join(map(percent, each.interval)),
+        ]
+        for each in breakdown.segments
+    ]
+    table = Table([f"Where {what}", counted_as, "Rate", "95% interval"], lines, "Groups of rows")
+    halves = f"chosen on {breakdown.chosen_on:,} rows, and counted on {breakdown.counted_on:,} others"
+    return Panel(table, f"These groups were {halves}.")
+
+
+def in_words(condition: Condition) -> str:
+    name = condition.feature
+    if condition.not_among is not None:
+        return f"{name} is not {_listed(condition.not_among)}"
+    if condition.among is not None:
+        return f"{name} is {_listed([*condition.among, *[''] * condition.or_missing])}"
+    if condition.above is None and condition.at_most is None:
+        return f"{name} is not missing"
+    if condition.at_most is None:
+        text = f"{name} > {_shown(condition.above)}"
+    elif condition.above is None:
+        text = f"{name} <= {_shown(condition.at_most)}"
+    else:
+        text = f"{_shown(condition.above)} < {name} <= {_shown(condition.at_most)}"
+    return f"({text} or missing)" if condition.or_missing else text
+
+
+def _listed(values: list[str] | list[float] | list[str | float]) -> str:
+    shown = [_shown(value) for value in values[:_NAMED_CATEGORIES]]
+    if len(values) > len(shown):
+        shown.append(f"{len(values) - len(shown):,} more")
+    return shown[0] if len(shown) == 1 else f"one of ({', '.join(shown)})"
+
+
+def _shown(value: str | float | None) -> str:
+    """With every digit, so that the group can be counted again."""
+    if isinstance(value, float):
+        return f"{int(value):,}" if value.is_integer() and abs(value) < 1e16 else f"{value:,}"
+    return value or "missing"
+
+
+def _feature_panel(info: RunInfo, most: int | None) -> Panel | None:
+    features = info.totals.changed_features[:most]
+    if not features:
+        return None
+    rows = [
+        [each.feature, out_of(each.findings, info.totals.findings), f"{each.alone:,}", *_directions(each)]
+        for each in features
+    ]
+    table = Table(["Feature changed", "In findings", "Alone", "Up", "Down"], rows, "The features changed most")
+    return Panel(table, "Alone counts the findings that change nothing else.")
+
+
+def _directions(feature: ChangedFeature) -> list[str]:
+    """Text has none."""
+    return [f"{feature.up:,}", f"{feature.down:,}"] if feature.up or feature.down else ["-", "-"]

@@ -123,7 +123,10 @@ class DiffPipeline:
         return min(max(_VALUES_A_BATCH // self.values_a_seed, 1), _MOST_ROWS)
 
     def run(self) -> DiffResult:
-        return self._result(self.judge_after(np.arange(len(self.seeds))))
+        results = self.judge_after(np.arange(len(self.seeds)))
+        for copy, result in zip(self._copies, results, strict=True):
+            result.segments = self._segments(copy)
+        return self._result(results)
 
     def judge_after(self, rows: Array) -> list[CopyDiff]:
         """Compares the seeds at `rows`, and judges each copy by all that have been compared."""
@@ -169,7 +172,6 @@ class DiffPipeline:
                 "tolerance_source": limits.source,
                 "grade": grades.get(outcome(gates), "unknown"),
                 "outputs": outputs,
-                "segments": self._segments(copy),
                 "gates": gates,
                 "advice": repair_advice(self._original.file, copy.file) if numbers_differ else None,
             }
@@ -180,7 +182,7 @@ class DiffPipeline:
         return result
 
     def _segments(self, copy: Model) -> Breakdown | None:
-        comparisons = self._comparisons[copy]
+        comparisons = self.comparisons[copy]
         compared = np.flatnonzero(np.any([each.compared for each in comparisons], axis=0))
         disagreeing = np.any([each.badness() for each in comparisons], axis=0)
         table = SeedTable.of(self.seeds) if disagreeing.any() else None

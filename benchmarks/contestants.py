@@ -1,5 +1,6 @@
 """dxonnx, and what a user might run in its place. Each is timed from when the untouched seeds are judged."""
 
+import importlib
 import time
 import warnings
 from dataclasses import dataclass
@@ -45,9 +46,8 @@ def dxonnx_entry(name: str, options: dict[str, Any]) -> Entry:
     )
 
 
-def _for_foolbox(case: Case, judge: Judge, place: int) -> Any:
+def _torch_module(case: Case, judge: Judge, place: int) -> Any:
     """By onnx2torch, or where that fails by dxonnx's converter. None for a quantized file, as onnx2torch has it."""
-    import foolbox
     import onnx
     import onnx2torch
     import torch
@@ -64,6 +64,8 @@ def _for_foolbox(case: Case, judge: Judge, place: int) -> Any:
         def __init__(self, graph: torch.nn.Module) -> None:
             super().__init__()
             self.graph = graph.requires_grad_(False)
+            # torchattacks reads the device from a parameter, and not every graph has one.
+            self.marker = torch.nn.Parameter(torch.zeros(1), requires_grad=False)
 
         def forward(self, x: torch.Tensor) -> torch.Tensor:
             x = (x - mean) / std
@@ -76,32 +78,46 @@ def _for_foolbox(case: Case, judge: Judge, place: int) -> Any:
         assert len(module(torch.tensor(case.seeds[:2] / 255).float())) == 2
     except Exception:
         module = Logits(to_torch(proto))
-    return foolbox.PyTorchModel(module.eval(), bounds=(0, 1), device="cpu")
+    return module.eval()
 
 
-def foolbox_entry(name: str, open_only: bool) -> Entry:
-    """PGD with 10 steps of a quarter of the bound, on each model in turn. `open_only` spares seeds once split."""
-    warnings.simplefilter("ignore")
+def _pgd(module: Any, x: Any, classes: Any, bound: float) -> Any:
+    """Foolbox's, with 10 steps of a quarter of the bound."""
     import foolbox
+
+    model = foolbox.PyTorchModel(module, bounds=(0, 1), device="cpu")
+    attack = foolbox.attacks.LinfPGD(steps=10, rel_stepsize=0.25)
+    return attack.run(model, x, foolbox.Misclassification(classes), epsilon=bound)
+
+
+def _apgd(module: Any, x: Any, classes: Any, bound: float) -> Any:
+    """AutoAttack's first attack, at its own settings: 100 steps on the cross-entropy."""
+    import torchattacks
+
+    return torchattacks.APGD(module, eps=bound, steps=100)(x, classes).detach()
+
+
+PEERS = {"foolbox": _pgd, "torchattacks": _apgd}
+
+
+def peer_entry(name: str, package: str) -> Entry:
+    """Attacks each model in turn, and spares the seeds that are done."""
+    warnings.simplefilter("ignore")
+    importlib.import_module(package)
     import torch
 
     case = CASES[name]()
-    judge, attack, size = (
-        Judge(case),
-        foolbox.attacks.LinfPGD(steps=10, rel_stepsize=0.25),
-        4 if name == "imagenet" else 256,
-    )
-    models = [model for place in range(len(case.models)) if (model := _for_foolbox(case, judge, place))]
+    judge = Judge(case)
+    size = 4 if name == "imagenet" else 256
+    modules = [module for place in range(len(case.models)) if (module := _torch_module(case, judge, place))]
     torch.manual_seed(0)
     split, classes = judge.verdicts(case.seeds, alone=False)
     found, started = {}, time.perf_counter()
-    for model in models:
-        waiting = np.array([i for i in np.flatnonzero(~split) if not (open_only and i in found)], int)
+    for module in modules:
+        waiting = np.array([i for i in np.flatnonzero(~split) if i not in found], int)
         for rows in (waiting[at : at + size] for at in range(0, len(waiting), size)):
             x = torch.tensor(case.seeds[rows] / np.float32(255))
-            moved = attack.run(
-                model, x, foolbox.Misclassification(torch.tensor(classes[rows])), epsilon=case.linf / 255
-            )
+            moved = PEERS[package](module, x, torch.tensor(classes[rows]), case.linf / 255)
             pixels = (moved * 255).round().byte().numpy()
             for row in np.flatnonzero(judge.verdicts(pixels, alone=False)[0]):
                 found.setdefault(rows[row], (pixels[row], time.perf_counter() - started))

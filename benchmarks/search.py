@@ -1,4 +1,4 @@
-"""dxonnx beside Foolbox, the paper's algorithm and random search: `python -m benchmarks.search [CASE...]`.
+"""dxonnx beside Foolbox, APGD and random search: `python -m benchmarks.search [CASE...]`.
 
 Each contestant runs in a fresh process, and one judge checks all that they hand in.
 """
@@ -10,16 +10,12 @@ import numpy as np
 
 from benchmarks import common
 from benchmarks.cases import CASES, Judge
-from benchmarks.contestants import Entry, dxonnx_entry, foolbox_entry
+from benchmarks.contestants import Entry, dxonnx_entry, peer_entry
 
 _WITHOUT_FOOLBOX = 2.0
-_PLOTTED = (
-    "dxonnx, equal time",
-    "Foolbox, on open seeds only",
-    "the paper's algorithm, equal time",
-    "random, equal time",
-    "dxonnx, defaults",
-)
+_SHARES = {"lenets-2000": 1 / 3}
+"""Of Foolbox's time. The other cases get half."""
+_PLOTTED = ("dxonnx, in part of that time", "Foolbox", "APGD", "random, in Foolbox's time", "dxonnx, no time limit")
 
 
 def _middle(function: Callable[..., Entry], *arguments: Any) -> tuple[Entry, float]:
@@ -30,25 +26,16 @@ def _middle(function: Callable[..., Entry], *arguments: Any) -> tuple[Entry, flo
 
 def contest(name: str) -> dict[str, tuple[Entry, float]]:
     entries, budget = {}, _WITHOUT_FOOLBOX
-    if name == "lenets-2000":
-        entries["Foolbox, each model on all seeds"] = plain = _middle(foolbox_entry, name, False)
-        entries["dxonnx, half of Foolbox on all seeds"] = _middle(
-            dxonnx_entry, name, {"max_time": plain[0].seconds / 2}
-        )
     if CASES[name]().linf:
-        entries["Foolbox, on open seeds only"] = sparing = _middle(foolbox_entry, name, True)
-        budget = sparing[0].seconds
-    entries["dxonnx, half that time"] = _middle(dxonnx_entry, name, {"max_time": budget / 2})
-    entries["dxonnx, equal time"] = _middle(dxonnx_entry, name, {"max_time": budget})
+        entries["Foolbox"] = _middle(peer_entry, name, "foolbox")
+        budget = entries["Foolbox"][0].seconds
+        # There it would take ten minutes, and Foolbox leaves it no seed to add.
+        if name != "imagenet":
+            entries["APGD"] = common.isolated(peer_entry, name, "torchattacks")
+    entries["dxonnx, in part of that time"] = _middle(dxonnx_entry, name, {"max_time": budget * _SHARES.get(name, 0.5)})
     field: dict[str, dict[str, Any]] = {
-        "the paper's algorithm, equal time": {
-            "max_time": budget,
-            "strategy": "deepxplore",
-            "batch_size": 1,
-            "shrink": False,
-        },
-        "random, equal time": {"max_time": budget, "strategy": "random", "steps": 10**6},
-        "dxonnx, defaults": {},
+        "random, in Foolbox's time": {"max_time": budget, "strategy": "random", "steps": 10**6},
+        "dxonnx, no time limit": {},
     }
     return entries | {label: common.isolated(dxonnx_entry, name, options) for label, options in field.items()}
 

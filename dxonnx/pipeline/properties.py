@@ -84,7 +84,7 @@ def _over_columns(tested: Property, config: Config, seeds: Seeds, on_event: List
 
 def _entry(names: Sequence[str], config: Config) -> dict[str, Any]:
     """The config's rules still say which rows are valid, but not which features may change, nor how far."""
-    given = next((entry["features"] for entry in config.constraints if "features" in entry), {})
+    given: Any = next((entry["features"] for entry in config.constraints if "features" in entry), {})
     rules = [{key: value for key, value in rule.items() if key != "within"} for rule in given.get("rules", ())]
     rules += [{"match": "*", "may": "stay"}, {"match": names, "may": "change"}]
     return {"features": given | {"rules": rules, "max_changed": None}}

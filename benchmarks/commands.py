@@ -1,0 +1,115 @@
+"""Whole commands, from start to exit: `python -m benchmarks.commands [CASE...]`. Each figure is a median of three."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import dxonnx
+from benchmarks import common
+
+ROOT = Path(__file__).parents[1]
+FIRST_RELEASE = "b0c131f"
+_FOOLBOX = """
+from benchmarks.contestants import peer_entry
+entry = peer_entry("lenets-2000", "foolbox")
+print(len(entry.indexes), entry.seconds)
+"""
+Row = dict[str, object]
+Timed = tuple[float, int]
+"""Seconds and findings."""
+
+
+def _python(*arguments: object, tree: Path = ROOT, cores: int | None = None) -> tuple[float, str]:
+    def pin() -> None:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(tree), "DXONNX_DATA": str(common.data())}
+    started = time.perf_counter()
+    done = subprocess.run(
+        command, cwd=tree, env=environment, preexec_fn=pin, check=True, capture_output=True, text=True
+    )
+    return time.perf_counter() - started, done.stdout
+
+
+def _search(*arguments: object, tree: Path = ROOT, cores: int | None = None) -> Timed:
+    """The findings are replayed afterwards."""
+    out = common.scratch(f"run-{time.time_ns()}").resolve()
+    seconds, said = _python("-m", "dxonnx", *arguments, "--out", out, "--json", tree=tree, cores=cores)
+    if dxonnx.replay(out).fixed:
+        sys.exit(f"Some findings of {out} don't reproduce.")
+    return seconds, json.loads(said)["totals"]["findings"]
+
+
+def _digits(count: int, *flags: object) -> list[object]:
+    seeds = common.scratch(f"digits-{count}.npy").resolve()
+    np.save(seeds, common.mnist()["x_test"][:count])
+    return ["fuzz", *common.lenets(), "--seeds", seeds, *flags]
+
+
+def _within_26_levels(seconds: float) -> list[object]:
+    config = common.scratch("noise.yaml").resolve()
+    config.write_text("{constraints: [{noise: {linf: 26}}], models: {default: {divide: 255}}}")
+    return _digits(2000, "--config", config, "--max-time", seconds)
+
+
+def _compare(theirs: Callable[[], Timed], ours: Callable[[], Timed]) -> Row:
+    """In turns, so that a change in the machine's speed hits both."""
+    runs = np.median([[theirs(), ours()] for _ in range(3)], axis=0)
+    (their_seconds, their_count), (seconds, count) = runs.tolist()
+    return {
+        "the other": f"{their_count:,.0f} in {their_seconds:.1f} s",
+        "dxonnx": f"{count:,.0f} in {seconds:.1f} s",
+        "ratio of times": seconds / their_seconds,
+        "ratio of findings": count / their_count,
+    }
+
+
+def _first_release() -> Path:
+    tree = common.scratch(FIRST_RELEASE).resolve()
+    if not tree.exists():
+        tree.mkdir()
+        archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, check=True, capture_output=True)
+        subprocess.run(["tar", "-x"], cwd=tree, input=archive.stdout, check=True)
+    return tree
+
+
+def _against_the_release(*arguments: object) -> Row:
+    tree = _first_release()
+    return _compare(lambda: _search(*arguments, tree=tree), lambda: _search(*arguments))
+
+
+def foolbox() -> Row:
+    """dxonnx searches for half as long as the script's attack does."""
+    attacks = []
+
+    def script() -> Timed:
+        seconds, said = _python("-c", _FOOLBOX)
+        attacks.append(float(said.split()[1]))
+        return seconds, int(said.split()[0])
+
+    return _compare(script, lambda: _search(*_within_26_levels(statistics.median(attacks) / 2)))
+
+
+def cores() -> Row:
+    """The other is dxonnx on one core. In one second, neither runs out of easy seeds."""
+    return _compare(lambda: _search(*_within_26_levels(1), cores=1), lambda: _search(*_within_26_levels(1), cores=2))
+
+
+CASES: dict[str, Callable[[], Row]] = {
+    "foolbox": foolbox,
+    "cores": cores,
+    "demo": lambda: _against_the_release("demo"),
+    "digits": lambda: _against_the_release(*_digits(500)),
+}
+
+if __name__ == "__main__":
+    for name in common.choose(CASES):
+        common.publish(f"commands-{name}", [CASES[name]()])

@@ -196,6 +196,13 @@ def test_an_fp16_overflow_is_mended_in_a_runtime_that_computes_in_halves(cli):
     assert onnx.TensorProto.FLOAT16 in {tensor.data_type for tensor in onnx.load("fixed.onnx").graph.initializer}
 
 
+@slow
+def test_an_input_that_overflows_is_beyond_repair():
+    original = normalising(1)
+    with pytest.raises(ModelError, match="keep_io_types=True"):
+        dxonnx.repair(original, copies.halved(original, "half.onnx", keep_io_types=False), SEEDS * 25_000)
+
+
 def summing(path, in_halves):
     """Its copy keeps a sum in halves, and numbers its tensors otherwise."""
     steps = [("ReduceSum", ["x", "axis"], {})]

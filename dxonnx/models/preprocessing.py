@@ -33,7 +33,9 @@ class Backend:
 def _cast(x: Array, dtype: str) -> Array:
     if x.dtype.kind == "f" and "int" in dtype:
         x = np.rint(x).clip(np.iinfo(dtype).min, min(np.iinfo(dtype).max, _LARGEST_WHOLE))
-    return np.ascontiguousarray(x, None if dtype == AS_STORED and x.dtype.kind == "f" else dtype)
+    # What doesn't fit a half-precision input is infinite, as it would be in production.
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(x, None if dtype == AS_STORED and x.dtype.kind == "f" else dtype)
 
 
 NUMPY = Backend(lambda x: x, _cast, np.transpose, lambda indexes, texts: texts[indexes.astype(np.intp)])

@@ -87,6 +87,7 @@ class RepairPipeline:
     def _choose(self, pairing: Pairing, split: SeedSplit) -> tuple[Plan, Changes]:
         choosing = self._seeds.subset(split.choosing)
         found = survey(pairing, self._original, choosing, self._events)
+        self._refuse_overflowing_inputs(pairing, found)
         if self._max_nodes is None:
             self._max_nodes = max(Plan(blocks=frozenset(pairing.blocks)).node_count // 2, _LEAST_NODE_LIMIT)
         measure = self._measure_on(pairing, choosing)
@@ -124,6 +125,15 @@ class RepairPipeline:
 
         return measure
 
+    def _refuse_overflowing_inputs(self, pairing: Pairing, found: Survey) -> None:
+        """They are lost before any node sees them."""
+        for tensor, size in found.overflows.items():
+            activation = pairing.activations[tensor]
+            if activation.producer is None and activation.root in pairing.halves_of(tensor):
+                problem = f"{self._copy.name} takes {activation.root!r} in halves, which end at 65,504"
+                remedy = "Convert it again with keep_io_types=True, and repair that."
+                raise ModelError(f"{problem}, but the seeds reach {size:.3g}.", remedy)
+
     def _warn_of_overflows(self, pairing: Pairing, found: Survey, plan: Plan) -> None:
         if not found.overflows or not self._copy.runtime.widens_halves:
             return
@@ -149,6 +159,8 @@ class RepairPipeline:
         if all(gate.passed for gate in gates):
             gates = diff.judge_after(split.choosing)[0].gates
         failed = [gate for gate in gates if not gate.passed]
+        if not failed and self._copy.file.quantized and not file.quantized:
+            self._events(Caution("No quantized node is left, so the repaired file gains nothing over the original."))
         outcome: RepairOutcome = "not found" if failed else "repaired"
         result = self._result(outcome, before, after, repaired, changes, len(split.choosing), failed)
         return result, None if failed or not isinstance(file.source, bytes) else file.source

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy import ndimage
 
@@ -16,6 +17,7 @@ from dxonnx.config.kinds import SPECS
 from dxonnx.constraints import CONSTRAINTS, build_constraint
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import InputSpec
+from dxonnx.streams import Streams
 from dxonnx.tasks.boxes import moved
 from tests import judge
 
@@ -201,6 +203,16 @@ def test_a_search_finds_shrinks_and_replays(name, cli, lenets, digits):
     picture[0, 0] ^= 2
     np.save(Path("run", lines[0]["file"]), picture)
     assert "is not its seed under" in cli("replay", "run", "--expect", "reproduced", code=1).err
+
+
+@pytest.mark.parametrize("name", ["glare", "jpeg", "rain+perspective+gamma"])
+def test_a_resumed_run_gets_each_move_back_from_its_witness(name):
+    form = InputSpec("image", (12, 14, 3), "uint8", 0, 255, 1)
+    built = build_constraint(load_config({"constraints": [name]}).constraints[0], form)
+    seeds = torch.tensor(photo(form.shape)).float().expand(5, *form.shape)
+    for move in built.sample(seeds, Streams(torch.arange(5))):
+        witness = json.loads(json.dumps(built.witness(seeds[0].numpy(), move.numpy())))
+        assert torch.equal(next(built.moves_to(seeds[:1], built.apply(seeds[:1], move[None]), witness))[0], move)
 
 
 def test_a_strategy_that_only_follows_gradients_finds_fog(lenets, digits):

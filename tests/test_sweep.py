@@ -126,6 +126,8 @@ def test_a_mask_that_ignores_a_perspective_is_not_kept():
 def test_figures_that_prove_nothing_pass_no_gate():
     blind = dxonnx.sweep(detector("v8"), scenes(3, level=9), conditions="jpeg", config=FED, min_kept=0.5)
     assert blind.outcome == "could not tell" and "no boxes to keep" in blind.gates[0].detail
+    dead = dxonnx.sweep(brightness([0, 0], [1, 2]), DARK, conditions="fog", config=FED, min_kept=0.5)
+    assert dead.outcome == "could not tell" and "the same output" in dead.gates[0].detail
     unchanged = dxonnx.sweep(detector("v8"), scenes(3, 255), conditions=["gamma", "jpeg"], config=FED, min_kept=0)
     assert [gate.settled for gate in unchanged.gates] == [False, True]
     with pytest.raises(AssertionError, match="gamma changes no pixel"):

@@ -32,7 +32,7 @@ def _gate(rows: Sequence[SweepRow], figure: str, limit: float) -> GateResult:
     detail = f"at severity {worst.severity}, {worst.model} {_WORDING[figure]} {value:.1%} of the seeds, "
     detail += f"{'below' if below else 'not below'} the limit of {limit:.1%}"
     if below and min(below) < worst.severity:
-        detail += f". It first fails at severity {min(below)}"
+        detail += f". The gate first fails at severity {min(below)}"
     return GateResult(
         name=f"{worst.condition}: min_{figure}", passed=not below, value=value, limit=limit, detail=detail
     )

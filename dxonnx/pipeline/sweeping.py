@@ -60,6 +60,8 @@ class SweepPipeline:
         }
         self._pieces = next((part.pieces for part in self._task.parts if part.pieces), None)
         self._has_pieces = np.zeros(len(self._model_set.models), bool)
+        self._responds = np.zeros(len(self._model_set.models), bool)
+        """By model, whether any picture has given other scores than the first seed."""
         self._changing: set[str] = set()
         """The conditions that have changed a pixel."""
         self._check_request()
@@ -102,6 +104,7 @@ class SweepPipeline:
                 if not np.array_equal(pictures, seeds):
                     self._changing.add(condition.name)
                 changed = self._model_set.scores(pictures, extras)
+                self._responds |= (changed != self._model_set.sample_scores[0]).any(axis=(0, 2))
                 tally.add(severity, rows, clean, changed, list(map(condition.motion, moves)))
             swept = int(rows[0]) * len(tallies) + done * len(rows)
             self._events(Progress("sweeping", swept, len(self._seeds) * len(tallies)))
@@ -135,11 +138,12 @@ class SweepPipeline:
 
     def _doubts(self) -> dict[str, str]:
         """By condition, why a good figure would prove nothing."""
-        doubts = {name: f"{name} changes no pixel of any seed" for name in self._conditions.keys() - self._changing}
-        blind = [model.name for model, has in zip(self._model_set.models, self._has_pieces, strict=True) if not has]
-        if self._pieces and blind:
+        names = np.array([model.name for model in self._model_set.models])
+        if self._pieces and (blind := names[~self._has_pieces].tolist()):
             return dict.fromkeys(self._conditions, f"the untouched seeds give {some(blind)} no {self._pieces} to keep")
-        return doubts
+        if dead := names[~self._responds].tolist():
+            return dict.fromkeys(self._conditions, f"every picture gets the same output from {some(dead)}")
+        return {name: f"{name} changes no pixel of any seed" for name in self._conditions.keys() - self._changing}
 
     def _result(self, rows: list[SweepRow], samples: list[SweepSample]) -> SweepResult:
         models = self._model_set.models

@@ -90,7 +90,7 @@ def _remarks(result: SweepResult) -> Iterator[str]:
     sure = (
         f"With {counted(result.seeds, 'seed')}, a share's 95% interval reaches up to {reach:.0f} points to each side."
     )
-    yield f"Severities run from 1 to {_severities(result)[-1]}. {sure}"
+    yield f"A table's numbered columns are severities. {sure}"
     if (result.available_seeds or 0) > result.seeds:
         yield f"That is {result.seeds:,} of the {result.available_seeds:,} seeds there are."
     if 0 < result.labelled_seeds < result.seeds:

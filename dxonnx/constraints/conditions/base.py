@@ -35,7 +35,7 @@ class Condition(Graded):
     variants: ClassVar[Sequence[Mapping[str, Any]]] = ({},)
     """What else may differ at one severity, as the witness says it. Like variants stand next to each other."""
 
-    unit = "severity"
+    unit = "severity points"
     blind = True
     draws_on_host = True
     shrinks_unevenly = True

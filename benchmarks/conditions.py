@@ -81,7 +81,9 @@ def curves(sweep_json: Path) -> None:
             rows = result.curve(condition, model.name)
             axis.plot([row.kept for row in rows], "o-", color=colour, label=f"{model.name} keeps its clean answer")
             if place:
-                axis.plot([row.agreement for row in rows], "--", color=colour, label="and agrees with the first")
+                axis.plot(
+                    [row.agreement for row in rows], "--", color=colour, label=f"agrees with {result.models[0].name}"
+                )
         axis.set(title=condition, xlabel="severity", ylim=(0, 1.04))
         axis.yaxis.set_major_formatter(ticker.PercentFormatter(1))
         axis.spines[["top", "right"]].set_visible(False)

@@ -186,7 +186,7 @@ def test_settings_that_make_no_sense_are_named(entry, message):
         load_config({"constraints": [entry]})
 
 
-@pytest.mark.parametrize("name", ["snow", "fog+jpeg"])
+@pytest.mark.parametrize("name", ["snow", pytest.param("fog+jpeg", marks=pytest.mark.slow)])
 def test_a_search_finds_shrinks_and_replays(name, cli, lenets, digits):
     config = {"constraints": [{kind: {"max": 5}} for kind in ("snow", "fog", "jpeg")]}
     arguments = {"config": config, "constraints": name, "steps": 64}

@@ -197,6 +197,7 @@ def test_a_constraint_of_a_few_parameters_is_swept_up_to_its_bound():
     assert changes == pytest.approx([0, 10, 20, 30, 40, 50], abs=0.01)
 
 
+@pytest.mark.slow
 def test_sweep_does_not_load_torch(lenets, digit_folder):
     call = f"dxonnx.sweep({str(lenets[0])!r}, {str(digit_folder)!r}, limit=2, out='out')"
     subprocess.run([sys.executable, "-c", f"import sys, dxonnx; {call}; assert 'torch' not in sys.modules"], check=True)

@@ -18,8 +18,9 @@ _FIRST_VALUES = 256
 _FEWEST_FIRST_VALUES = 5
 _FIRST_CELLS = 2**26
 """A wide table gets fewer values, so that all its features' rows hold about this many numbers."""
-_MOST_THRESHOLDS = 4096
-"""For one feature. A large forest's are thinned to this many: no search would get round to more."""
+_MOST_THRESHOLDS = 2**15
+_LEAST_OF_A_FEATURE = 256
+"""A large forest's are thinned to the first number, shared among the features: no search would get round to more."""
 _HALVINGS = 60
 """They narrow a gap to the last bit of a float64 of its size."""
 
@@ -85,16 +86,19 @@ def find_thresholds(tree_model: TreeModel, spans: Sequence[Span], row: Array, ex
     follows = np.stack([columns.following(span.feature, span.spread(count)) for span in spans])
     # Behind a projection, where a column passes a threshold depends on the other features.
     shared = follows.sum(axis=0) > 1
+    most = max(_MOST_THRESHOLDS // len(spans), _LEAST_OF_A_FEATURE)
     found = []
     for span, own in zip(spans, follows, strict=True):
         alone = np.flatnonzero(own & ~shared)
-        thresholds = _bisect(columns, span, span.spread(count), alone) if alone.size else Thresholds(np.zeros(0), True)
+        thresholds = (
+            _bisect(columns, span, span.spread(count), alone, most) if alone.size else Thresholds(np.zeros(0), True)
+        )
         complete = thresholds.complete and tree_model.is_all_trees and not (own & shared).any()
         found.append(Thresholds(thresholds.below, complete))
     return found
 
 
-def _bisect(columns: _Columns, span: Span, values: Array, own: Array) -> Thresholds:
+def _bisect(columns: _Columns, span: Span, values: Array, own: Array, most: int) -> Thresholds:
     """Halves every gap whose ends lie in different intervals, until no valid value lies within one."""
     intervals = columns.intervals(span.feature, values, own)
     ends = np.stack([values[:-1], values[1:]], axis=1)
@@ -102,8 +106,8 @@ def _bisect(columns: _Columns, span: Span, values: Array, own: Array) -> Thresho
     complete = True
     for _ in range(_HALVINGS):
         kept = _crossing(at_ends)
-        if len(kept) > _MOST_THRESHOLDS:
-            kept = kept[np.linspace(0, len(kept) - 1, _MOST_THRESHOLDS).astype(np.intp)]
+        if len(kept) > most:
+            kept = thinned(kept, most)
             complete = False
         ends = ends[kept]
         at_ends = at_ends[kept]
@@ -113,6 +117,11 @@ def _bisect(columns: _Columns, span: Span, values: Array, own: Array) -> Thresho
         ends = _halves(ends, middle)
         at_ends = _halves(at_ends, columns.intervals(span.feature, middle, own))
     return Thresholds(np.sort(ends[_crossing(at_ends), 0]), complete)
+
+
+def thinned(values: Array, most: int) -> Array:
+    """Evenly, with both ends."""
+    return values if len(values) <= most else values[np.linspace(0, len(values) - 1, most).astype(np.intp)]
 
 
 def _crossing(at_ends: Array) -> Array:

@@ -49,6 +49,6 @@ def load_tree_model(model: Model, sample: tuple[Array, Extras]) -> TreeModel | N
     try:
         tree_model = TreeModel(model)
         tree_model.leaves(*sample)
-    except (ModelError, ValueError, LookupError):
+    except (ModelError, ValueError, TypeError, LookupError):
         return None
     return tree_model

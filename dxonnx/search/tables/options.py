@@ -30,9 +30,9 @@ class Options:
         self._seed = seed
         self.sizes = np.array([len(unit.values) for unit in units], np.intp)
         self.starts = self.sizes.cumsum() - self.sizes
-        self.unit = np.repeat(np.arange(len(units)), self.sizes)
+        self.unit = np.repeat(np.arange(len(units), dtype=np.int32), self.sizes)
         """Each option's."""
-        self._columns = np.zeros(len(self.unit), np.intp)
+        self._columns = np.zeros(len(self.unit), np.int32)
         self._values = np.zeros(len(self.unit))
         for unit, start, size in zip(units, self.starts, self.sizes, strict=True):
             self._columns[start : start + size] = unit.columns

@@ -25,6 +25,9 @@ class Simplifier:
         self._seed = seed
         self._row = found
         self._budget = budget
+        related = [place for relation in constraint.rules.relations for place in relation.condition.features()]
+        self._places = np.union1d(np.flatnonzero(np.abs(found - seed) > 0), np.array(related, np.intp))
+        """The only features that a trial can differ in, which in a wide table are very few."""
 
     def trials(self) -> Trials:
         """Features go back first, while the margin is wide. Once the amounts are cut, nearly each would be needed."""
@@ -36,7 +39,10 @@ class Simplifier:
             yield from self._put_back_each()
 
     def _changed(self) -> Array:
-        return np.flatnonzero((self._row != self._seed) & ~np.isnan(self._seed))
+        return self._differing(self._row, self._seed)
+
+    def _differing(self, row: Array, other: Array) -> Array:
+        return np.asarray(self._places[np.abs(row[self._places] - other[self._places]) > 0])
 
     def _units(self) -> list[Array]:
         """The changed features, with those of a one-hot group together."""
@@ -54,7 +60,7 @@ class Simplifier:
     def _try(self, places: Array, values: Array | float) -> Generator[Array, Array | None, bool]:
         trial = self._row.copy()
         trial[places] = values
-        if np.array_equal(trial, self._row, equal_nan=True) or np.array_equal(trial, self._seed, equal_nan=True):
+        if not (self._differing(trial, self._row).size and self._differing(trial, self._seed).size):
             return False
         held = yield trial
         self._row = self._row if held is None else held

@@ -14,7 +14,7 @@ from dxonnx.search.batch import BatchState
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tables.breeding import GENERATION, Proposals, propose
 from dxonnx.search.tables.options import Options
-from dxonnx.search.tables.values import FeatureValues
+from dxonnx.search.tables.values import MOST_OPTIONS, FeatureValues
 from dxonnx.search.tools import SearchTools
 
 _MOST_FEATURES = 4096
@@ -23,7 +23,6 @@ _FIRST_GENERATIONS = 4
 """They find most of what there is. Each later pass doubles what a seed has had."""
 _VALUES_AT_ONCE = 2**20
 """The rows that are scored together hold about this many numbers."""
-_COLUMN_TRIES = 8192
 _COLUMN_LEVELS = 1024
 """The columns of a property share this many evenly spaced values, which leaves tries for their categories."""
 _FEWEST_LEVELS = 5
@@ -53,7 +52,7 @@ def column_pass(tools: SearchTools, progress: ConstraintProgress) -> Pass:
     rules = constraint.rules
     amounts = (rules.movable & np.isin(rules.types, (FeatureType.REAL, FeatureType.INTEGER))).sum()
     levels = max(round(_COLUMN_LEVELS ** (1 / max(amounts, 1))), _FEWEST_LEVELS)
-    most = max(_COLUMN_TRIES, tools.context.steps)
+    most = max(MOST_OPTIONS, tools.context.steps)
     return one_pass(TryingValues(tools, progress, constraint, levels, most), most)
 
 

@@ -7,12 +7,15 @@ import numpy as np
 
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.inputs.form import Array, FeatureType
-from dxonnx.models.thresholds import Span, Thresholds, find_thresholds
+from dxonnx.models.thresholds import Span, Thresholds, find_thresholds, thinned
 from dxonnx.search.context import SearchContext
 from dxonnx.search.tables.options import Options, Unit
 from dxonnx.search.tables.rounding import roundest
 
 _VALUES_AT_ONCE = 2**20
+MOST_OPTIONS = 8192
+_LEAST_OF_A_FEATURE = 32
+"""A seed's numeric features share the first number, which keeps the memory of thousands of open seeds small."""
 _INTO_AN_INTERVAL = (0.05, 0.5)
 """A real feature goes this share of the way into an interval: a small change, and clear of any rounding."""
 _HAIR = (1e-11, 1e-9)
@@ -109,7 +112,7 @@ class FeatureValues:
             hairs = crossings.hairs[(low <= crossings.hairs) & (crossings.hairs <= high)]
             values = np.unique(np.concatenate([values, even, hairs]))
         values = values.clip(low, high)
-        return np.asarray(values[values != own])
+        return thinned(values[values != own], max(MOST_OPTIONS // len(self._crossings), _LEAST_OF_A_FEATURE))
 
     def _categories(self, feature: int, own: float) -> Array:
         rules = self._constraint.rules

@@ -74,7 +74,7 @@ def search(case: str, label: str, **options: Any) -> dict[str, Any]:
     folder = common.scratch("trees")
     options |= {"constraints": {"features": rules} if rules else "pdf", "out": folder, "overwrite": True}
     started = time.process_time()
-    run = dxonnx.fuzz(paths, common.data() / "pdf/test.csv.gz", limit=_SEEDS, **options)
+    run = dxonnx.fuzz(paths, common.data() / "pdf/test.csv.gz", limit=_SEEDS, jobs=1, **options)
     seconds = time.process_time() - started
     judge = Judge(paths, within, max_changed)
     pairs = [(_read(folder / f.seed_file), _read(folder / f.file)) for f in run.findings if f.origin == "generated"]

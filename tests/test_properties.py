@@ -177,7 +177,7 @@ def test_a_finding_is_saved_reported_gated_and_replayed(cli):
     assert dxonnx.replay("run").invalid == 1
 
 
-def test_shards_and_a_resumed_run_give_what_a_whole_run_does():
+def test_shards_workers_and_a_resumed_run_give_what_a_whole_run_does():
     arguments = (dip("model.onnx"), {"monotonic": {"age": "increasing"}}, {"bounds": {"max": 55}})
     whole = fuzz(*arguments, steps=20)
     merged = dxonnx.merge([fuzz(*arguments, steps=20, shard=(n, 2), out=f"part{n}") for n in (1, 2)], out="all")
@@ -185,6 +185,7 @@ def test_shards_and_a_resumed_run_give_what_a_whole_run_does():
     resumed = fuzz(*arguments, steps=20, out="cut", resume=True)
     again = dxonnx.fuzz("model.onnx", SEEDS, config=whole.info.config)
     assert cut.info.cut_short and len(whole.findings) > 4
+    assert fuzz(*arguments, steps=20, jobs=2).info.totals == whole.info.totals
     assert merged.info.totals == resumed.info.totals == again.info.totals == whole.info.totals
 
 

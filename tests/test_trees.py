@@ -238,7 +238,7 @@ def test_leaf_coverage_is_what_scikit_learn_counts(loans, cli):
 
 def test_a_run_reports_leaves_and_its_shards_add_up(loans):
     _, exports, seeds = loans
-    whole = dxonnx.fuzz(exports, seeds[:12], criteria="leaves", min_coverage=0.3)
+    whole = dxonnx.fuzz(exports, seeds[:12], criteria="leaves", min_coverage=0.3, jobs=2)
     shards = [dxonnx.fuzz(exports, seeds[:12], shard=(number, 2), out=f"part{number}") for number in (1, 2)]
     counts = [(entry.covered_by_seeds, entry.covered) for entry in whole.coverage]
     assert whole.passed and len(counts) == 2 and all(before < after for before, after in counts)

@@ -26,11 +26,12 @@ class TreeModel:
         self._sources = list(dict.fromkeys(ensemble.source for ensemble in self.ensembles))
         front = open_file(front_of(proto, self._sources), model.name)
         options = replace(front.options, libraries=model.file.options.libraries)
-        self._front = OnnxRuntime(replace(front, options=options), "none")
+        self.front = OnnxRuntime(replace(front, options=options), "none")
+        """Runs the part of the graph that feeds the trees."""
 
     def columns(self, inputs: Array, extras: Extras) -> list[Array]:
         """For each ensemble, the float64 `(batch, columns)` that it is given."""
-        values = self._front.run(self._sources, self.model.preprocessor(inputs, extras))
+        values = self.front.run(self._sources, self.model.preprocessor(inputs, extras))
         tensors = {
             name: own.reshape(len(inputs), -1).astype(np.float64)
             for name, own in zip(self._sources, values, strict=True)

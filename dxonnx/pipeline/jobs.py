@@ -152,6 +152,8 @@ class Jobs(Dispatcher):
             torch.set_num_threads(1)
             for model in self.context.model_set.models:
                 model.runtime.after_fork()
+            for tree_model in filter(None, self.context.tree_models):
+                tree_model.front.after_fork()
             reporter = _Reporter(send)
             writer = RelayWriter(self.context.seeds.form, reporter.write)
             late = time.perf_counter() - started

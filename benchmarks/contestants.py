@@ -33,8 +33,7 @@ def dxonnx_entry(name: str, options: dict[str, Any]) -> Entry:
         config=case.config(),
         out=common.scratch("run"),
         overwrite=True,
-        device="cpu",
-        **options,
+        **{"device": "cpu"} | options,
     )
     found, timing = [finding for finding in run.findings if finding.origin == "generated"], run.info.timing
     return Entry(

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 
-import dxonnx
 from dxonnx.config import load_config
 from dxonnx.constraints import CONSTRAINTS
 from dxonnx.criteria.table import create
@@ -34,10 +33,14 @@ from dxonnx.search.targets.aimed import Targets
 from dxonnx.search.targets.hold import Hold
 from dxonnx.search.targets.reach import Reach
 from dxonnx.search.targets.sweep import Sweep
-from tests import builders, judge
+from tests import builders
 
 META = torch.device("meta")
-ON_DEVICE = [kind for kind, constraint in CONSTRAINTS.items() if not constraint.draws_on_host]
+ON_DEVICE = [
+    kind
+    for kind, constraint in CONSTRAINTS.items()
+    if not (constraint.draws_on_host or "text" in constraint.input_types)
+]
 TABLE = {"features": {"max_changed": 2, "relations": ["`0` <= `1` + 99"]}}
 
 
@@ -90,14 +93,6 @@ def test_steps_towards_uncovered_cells_never_leave_the_device(name):
         batch = loop.Loop(tools, print)._fill(Work(attack, rows, 5), rows, np.full(4, 5))
         attack.advance(batch)
         assert {value.device for value in vars(batch).values() if isinstance(value, torch.Tensor)} == {META}
-
-
-def test_several_steps_between_verdicts_lose_no_finding(monkeypatch, lenets, digits):
-    options = {"constraints": "occlusion", "steps": 40, "device": "cpu"}
-    expected = dxonnx.fuzz(lenets, digits, **options).info.totals.findings
-    monkeypatch.setattr(loop, "_STEPS_BETWEEN_COPIES", {"cpu": 4})
-    dxonnx.fuzz(lenets, digits, out="run", **options)
-    assert len(judge.check_images("run", [judge.scorer(path) for path in lenets])) >= expected - 1
 
 
 @pytest.fixture

@@ -114,7 +114,7 @@ class Curtain(Redrawable):
         return seeds.new_zeros(len(seeds), 1)
 
     def apply(self, seeds, moves):
-        return self.finish(seeds, seeds * (torch.arange(28) >= moves.round())[:, :, None, None])
+        return self.finish(seeds, seeds * (torch.arange(28, device=seeds.device) >= moves.round())[:, :, None, None])
 
     def step(self, seeds, moves, pull, streams):
         return (moves + 16 * pull.size[:, None]).clamp(0, 16)

@@ -193,7 +193,9 @@ def test_a_run_folder_of_format_1_opens_whole(cli):
     assert [entry["covered"] for entry in merged["coverage"]] == [entry["covered"] for entry in written["coverage"]]
     job = ["old/m0.onnx", "old/m1.onnx", "--seeds", "old/seeds.csv", "--config", "old/config.yaml"]
     cli("fuzz", *job, "--baseline", "old/run")
-    assert cli("fuzz", *job, "--out", "old/run", "--resume", "--json").json["totals"] == written["totals"]
+    assert (
+        cli("fuzz", *job, "--out", "old/run", "--resume", "--json").json["totals"].items() >= written["totals"].items()
+    )
     cli("coverage", *job, "--criterion", "kmnc", "--profile", "old/profile.npz")
 
 

@@ -140,8 +140,8 @@ class TorchModel:
 
     @cached_property
     def _gains_from_bfloat16(self) -> bool:
-        is_large = self.cost >= _LEAST_COST_FOR_BFLOAT16 and not (self.graph.quantized or self._texts)
-        if not (is_large and self.device.type == "cpu" and has_bfloat16()):
+        is_able = self.device.type == "cpu" and not (self.graph.quantized or self._texts)
+        if not (is_able and self.cost >= _LEAST_COST_FOR_BFLOAT16 and has_bfloat16()):
             return False
         inputs, extras = self.sample
         x = self.tensor(inputs[:1]).requires_grad_()

@@ -74,7 +74,7 @@ def warn_of_labels_left_out(seeds: Seeds, limit: int | None, classes: int, on_ev
         on_event(
             Caution(
                 f"--limit takes the first {len(seeds):,} seeds, which have only {len(chosen):,} of {whole:,} labels "
-                f"({some(chosen)}). The figures say nothing of the others. Use --max-time or --shard for a fair sample."
+                f"({some(chosen)}). The figures say nothing of the others. Leave it out, or shuffle the seeds."
             )
         )
 

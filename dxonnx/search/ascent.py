@@ -70,8 +70,6 @@ class Ascent(Attack[State]):
     doesn't depend on the scale of a model's neurons or on how sure it is.
     """
 
-    stays_on_device = True
-
     def __init__(
         self,
         tools: SearchTools,
@@ -149,7 +147,7 @@ class Ascent(Attack[State]):
         if self.context.follows(self.constraint):
             followed = self.tools.verifier.reference(self.constraint, batch.index, batch.moves)
             batch.reference = self.context.on_device(followed)
-        last = x.is_cpu and bool((batch.steps_left <= 1).all())
+        last = bool((batch.steps_left <= 1).all())
         with self.tools.usage.in_torch():
             with torch.enable_grad():
                 outputs = self.forward(batch, x)
@@ -183,7 +181,7 @@ class Ascent(Attack[State]):
         batch.moves = self.constraint.step(batch.seeds, batch.moves, step, batch.streams())
 
     def watch(self, batch: State, gap: Tensor) -> None:
-        """Offers the present moves where they look like findings, unless an earlier offer is waiting."""
-        batch.candidates = choose(batch.ready, batch.candidates, batch.moves)
-        batch.ready = batch.ready | (gap <= 0)
+        """Offers the present moves where they look like findings."""
+        batch.candidates = batch.moves
+        batch.ready = gap <= 0
         batch.best_gap = batch.best_gap.minimum(gap)

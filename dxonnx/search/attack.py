@@ -62,8 +62,6 @@ class Attack(ABC, Generic[State]):
     state: type[State]
     budgeted: ClassVar[bool] = True
     """Whether its steps count against a seed's `steps`."""
-    stays_on_device: ClassVar[bool] = False
-    """Whether it can take several steps between two verdicts."""
 
     def __init__(self, tools: SearchTools, progress: ConstraintProgress, follow_up: FollowUp | None = None) -> None:
         self.tools = tools

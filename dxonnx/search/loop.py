@@ -16,8 +16,6 @@ from dxonnx.search.tools import SearchTools
 from dxonnx.search.verifier import Candidates
 from dxonnx.streams import mix
 
-_STEPS_BETWEEN_COPIES = {"cuda": 4}
-"""On a GPU, a copy to the host stalls the queue, so candidates are collected for a few steps first."""
 _REFILL_SHARE = 0.25
 """Joining rows to a batch copies it, so that waits until this much of it is free."""
 
@@ -117,13 +115,11 @@ class Loop:
 
     def _step(self, attack: Attack[Any], batch: BatchState, handed: _Handed) -> BatchState:
         """Steps the batch, and gives the rows that go on."""
-        several = _STEPS_BETWEEN_COPIES.get(self._context.device.type, 1) if attack.stays_on_device else 1
-        for _ in range(min(several, batch.steps_left.min())):
-            attack.advance(batch)
-            batch.age = batch.age + 1
-            batch.steps_left = batch.steps_left - 1
-            attack.progress.spent[batch.index] += attack.budgeted
-            self._tools.usage.queries += len(batch)
+        attack.advance(batch)
+        batch.age = batch.age + 1
+        batch.steps_left = batch.steps_left - 1
+        attack.progress.spent[batch.index] += attack.budgeted
+        self._tools.usage.queries += len(batch)
         ready, hopeless = torch.stack([batch.ready, batch.hopeless]).cpu().numpy()
         leaving = hopeless | (batch.steps_left <= 0)
         if ready.any():

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def environment(**extra):
-    return os.environ | {"PYTHONPATH": str(ROOT)} | extra
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))} | extra
 
 
 def start(*arguments, python=sys.executable, **options):

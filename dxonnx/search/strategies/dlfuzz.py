@@ -70,7 +70,6 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
     """Raises the next answers and some neurons, lowers the top answer, and queues the mutants that add coverage."""
 
     state = DLFuzzState
-    stays_on_device = False
 
     def __init__(self, tools: SearchTools, progress: ConstraintProgress, model: int) -> None:
         schedule = replace(BOLD, momentum=0.0, stride=tools.context.settings.step_size)

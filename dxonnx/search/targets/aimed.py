@@ -67,7 +67,6 @@ class Position:
 
 class AimedAttack(Attack[State]):
     budgeted = False
-    stays_on_device = True
 
     def __init__(
         self, tools: SearchTools, progress: ConstraintProgress, targets: Targets, chosen: Array, schedule: Schedule

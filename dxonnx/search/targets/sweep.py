@@ -44,7 +44,6 @@ class Sweep(Attack[SweepState]):
 
     state = SweepState
     budgeted = False
-    stays_on_device = True
 
     def __init__(
         self,

@@ -83,6 +83,15 @@ def test_faults_are_named_with_their_place(name, content, message):
         read(name)
 
 
+def test_a_delimiter_at_the_end_of_each_row_shifts_no_column():
+    """The header is then one cell short, as it is where R leaves out the name of its index."""
+    needs = InputRequirements(feature_count=2, takes_missing=True)
+    for rows, names in (("1,2,\n3,4,\n", ["row 0", "row 1"]), ("x,1,2\ny,3,4\n", ["x", "y"])):
+        Path("t.csv").write_text(f"a,b\n{rows}")
+        seeds = read("t.csv", needs)
+        assert (seeds.values.tolist(), seeds.names) == ([[1, 2], [3, 4]], names)
+
+
 def test_rows_of_uneven_width_keep_their_order():
     Path("t.csv").write_text('town,amount,years\nBonn,1,1,,\n \nBonn,2,2\ntown,amount,years\n "Bonn", "3",3,\nBonn,4,4')
     assert read("t.csv").values[:, 1].tolist() == [1, 2, 3, 4]

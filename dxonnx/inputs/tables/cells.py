@@ -91,7 +91,10 @@ def _narrowed(column: Array) -> Array:
 def row_names(grid: Grid, roles: Roles) -> Sequence[str]:
     """From the id column, else from a data frame's index, else by number."""
     if roles.id is not None:
-        return list(grid.texts(roles.id, tidy_text))
+        ids = list(grid.texts(roles.id, tidy_text))
+        # A nameless index that only counts the rows says no more than their numbers.
+        if roles.names[roles.id] or any(name != str(row) for row, name in enumerate(ids)):
+            return ids
     return grid.row_names or [f"row {index}" for index in range(len(grid))]
 
 

@@ -71,9 +71,15 @@ def find_layout(
     if not header:
         return Layout(delimiter, None, [], usual, usual, above, _end_of_line(text, above))
     # R leaves out the name of the index column, and NumPy starts its header with a hash.
-    names = [""] * (len(first) == usual - 1)
+    lacks_a_name = len(first) == usual - 1 and max(_filled_width(row) for _, row in sample) > _filled_width(first)
+    names = [""] * lacks_a_name
     names += [from_text(name.strip()) for name in (first[0].removeprefix("# "), *first[1:])]
     return Layout(delimiter, names, first, len(names), max(usual, len(names)), line, _end_of_line(text, line))
+
+
+def _filled_width(row: list[str]) -> int:
+    """Without the empty cells at its end, which a delimiter after the last one leaves."""
+    return max(place + 1 for place, cell in enumerate(row) if cell.strip())
 
 
 def _end_of_line(text: str, line: int) -> int:

@@ -196,6 +196,13 @@ def test_every_form_of_labels_file_gives_the_same_names(content):
     assert list(read_labels(Path("labels"))) == NAMES
 
 
+def test_the_code_page_of_labels_beside_a_model_is_said():
+    Path("labels.txt").write_bytes("thé\ncafé".encode("cp1252"))
+    events = []
+    dxonnx.diff(builders.twins(3, 8, 2), builders.rows(5, 3), on_event=events.append)
+    assert any(isinstance(event, Caution) and "gives 'thé'" in event.text for event in events)
+
+
 def test_a_number_that_is_part_of_a_name_stays():
     Path("labels").write_text("0 stars\n1 star\n2 stars")
     assert read_labels(Path("labels")) == ("0 stars", "1 star", "2 stars")

@@ -37,6 +37,7 @@ def read_description(entries: Mapping[str, str], path: Path | None) -> Descripti
             cause = error.problem.rstrip(".") if isinstance(error, ModelError) else reason(error)
             faults.append(f"{origin} is left unused: {cause}")
             continue
+        faults += parts.pop("faults", ())
         for part, value in parts.items():
             if value is not None:
                 found.setdefault(part, Stated(value, origin))

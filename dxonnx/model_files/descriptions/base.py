@@ -57,7 +57,7 @@ class Description:
     class_count: Stated[int] | None = None
     task: Stated[str] | None = None
     faults: tuple[str, ...] = ()
-    """A warning for each thing that was left unused."""
+    """A warning for each thing that was left unused, or may be misread."""
 
 
 Parts = dict[str, Any]

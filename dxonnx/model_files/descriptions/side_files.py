@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dxonnx.errors import ModelError
+from dxonnx.events import Caution, Event
 from dxonnx.model_files.descriptions.base import (
     Parts,
     Scale,
@@ -135,4 +136,6 @@ def _timm(given: Mapping[str, Any]) -> Parts:
 
 
 def labels(path: Path) -> Parts:
-    return {"class_names": names_listed(read_lines(path, ModelError))}
+    events: list[Event] = []
+    names = names_listed(read_lines(path, ModelError, events.append))
+    return {"class_names": names, "faults": [event.text for event in events if isinstance(event, Caution)]}

@@ -170,9 +170,6 @@ def test_the_credit_pipelines_export_scales_in_float32_and_fuzz_finds_what_a_swe
     rules = [{"match": "*", "may": "stay"}, {"match": ["age", "duration"], "may": "change"}]
     one_column = {"features": {"max_changed": 1, "rules": rules}}
     run = dxonnx.fuzz(["m.joblib", "m.onnx"], "rows.csv", constraints=one_column, allow_code=True, out="run")
-    print(
-        "SWEPT", swept.sum(), len({finding.seed_index for finding in run.findings}), run.info.timing, run.info.queries
-    )
     assert len({finding.seed_index for finding in run.findings}) >= swept.sum() > untouched.sum()
     saved = pd.concat(pd.read_csv(Path("run", finding.file)) for finding in run.findings)
     assert changed_rows(fitted, saved).all()

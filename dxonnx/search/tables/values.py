@@ -124,7 +124,9 @@ def _joined(span: Span, by_model: Sequence[Thresholds], has_original: bool) -> _
     last = np.unique(np.concatenate([each.below for each in by_model]))
     complete = all(each.complete for each in by_model)
     if span.whole:
-        return _Crossings(last, last, last + 1, np.zeros(0), complete)
+        # A whole number may lie right on a threshold, and only the export has it on the seed's side.
+        hairs = [last, last + 1] if has_original else []
+        return _Crossings(last, last, last + 1, np.concatenate([np.zeros(0), *hairs]), complete)
     widths = np.diff([span.low, *last, span.high])
     hairs = [_beside(last, side * np.abs(last), _HAIR) for side in (-1, 1) if has_original]
     return _Crossings(

@@ -8,7 +8,7 @@ from typing import TypeVar
 from dxonnx.repairing.pairing import Block
 from dxonnx.repairing.ranges import Recalibration
 from dxonnx.repairing.splicing import Plan
-from dxonnx.repairing.suspects import Stretch, suspects
+from dxonnx.repairing.suspects import Stretch, Suspects
 from dxonnx.repairing.trials import Measurement
 
 Item = TypeVar("Item")
@@ -22,6 +22,8 @@ _WORTH_A_RANGE = 1.05
 """A new range costs nothing, so all that are dropped may together add only this much."""
 _SPARE_SUSPECTS = 2
 """Tried beyond those that make the copy pass, for a fault that the tolerance would cover."""
+_SPARE_SHARE = 0.6
+"""Errors add as squares, so two blocks that each cause less of the error than this can't halve it."""
 _MOST_PRUNING_TRIALS = 80
 """Enough for a dozen faults. Harm that is spread over hundreds of nodes would take hours to sort out."""
 _RANGES_SINGLED_OUT = (1, 2, 4)
@@ -79,20 +81,21 @@ class RepairSearch:
         def damage_alone(stretch: Stretch) -> float:
             return self._screen(replace(base, blocks=frozenset(self._blocks).difference(stretch))).damage
 
-        chosen = self._grow(base, suspects(self._blocks, damage_alone))
+        chosen = self._grow(base, Suspects(self._blocks, damage_alone))
         plan = self._prune(_adding(base, chosen), chosen)
         while not self._is_allowed(plan):
             plan = replace(plan, blocks=plan.blocks - {next(x for x in reversed(chosen) if x in plan.blocks)})
         return plan
 
-    def _grow(self, base: Plan, ordered: Iterator[Stretch]) -> list[Block]:
+    def _grow(self, base: Plan, suspects: Suspects) -> list[Block]:
         """Takes suspects, half as many again each time, until they are enough."""
         chosen: list[Block] = []
         while not self._try(_adding(base, chosen)).enough and len(chosen) < len(self._blocks):
-            chosen += _take(ordered, max(len(chosen) // 2, 1))
-        if not self._is_healthy(_adding(base, chosen)):
-            spare = _take(ordered, _SPARE_SUSPECTS)
-            plan, larger = _adding(base, chosen), _adding(base, chosen + spare)
+            chosen += suspects.take(max(len(chosen) // 2, 1))
+        plan = _adding(base, chosen)
+        if not self._is_healthy(plan):
+            spare = suspects.take(_SPARE_SUSPECTS, _SPARE_SHARE * self._try(plan).error)
+            larger = _adding(plan, spare)
             if self._try(larger).enough and not self._loses_little(plan, larger):
                 chosen += spare
         return chosen
@@ -166,13 +169,6 @@ def loses_little(smaller: Measurement, larger: Measurement) -> bool:
 
 def _adding(plan: Plan, blocks: Sequence[Block]) -> Plan:
     return replace(plan, blocks=plan.blocks.union(blocks))
-
-
-def _take(ordered: Iterator[Stretch], count: int) -> list[Block]:
-    taken: list[Block] = []
-    while len(taken) < count and (stretch := next(ordered, None)):
-        taken += stretch
-    return taken
 
 
 def _undroppable(items: Sequence[Item], drop: Callable[[Sequence[Item]], bool]) -> Iterator[Item]:

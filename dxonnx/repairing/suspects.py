@@ -6,7 +6,7 @@ so far is halved, until single blocks are left.
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from dxonnx.repairing.pairing import Block
 
@@ -18,19 +18,29 @@ _MOST_CUTS = 40
 """Enough to single out five faults among a thousand blocks. After that, stretches come out whole."""
 
 
-def suspects(blocks: Stretch, damage_alone: Callable[[Stretch], float]) -> Iterator[Stretch]:
-    """Every block once, the most harmful first. Those that can't be told apart come together."""
-    serial = itertools.count()
-    waiting = [(-damage_alone(blocks), next(serial), blocks)]
-    cuts = 0
-    while waiting:
-        negated, _, stretch = heapq.heappop(waiting)
-        parts = _cut(stretch, -negated, damage_alone) if len(stretch) > 1 and cuts < _MOST_CUTS else []
-        cuts += len(stretch) > 1
-        for damage, part in parts:
-            heapq.heappush(waiting, (-damage, next(serial), part))
-        if not parts:
-            yield stretch
+class Suspects:
+    """Hands out every block once, the most harmful first. Those that can't be told apart come together."""
+
+    def __init__(self, blocks: Stretch, damage_alone: Callable[[Stretch], float]) -> None:
+        self._damage_alone = damage_alone
+        self._serial = itertools.count()
+        self._waiting = [(-damage_alone(blocks), next(self._serial), blocks)]
+        self._cuts = 0
+
+    def take(self, count: int, least_damage: float = 0) -> list[Block]:
+        """At least `count` more, unless no stretch is left that does `least_damage`."""
+        taken: list[Block] = []
+        while len(taken) < count and self._waiting and -self._waiting[0][0] >= least_damage:
+            negated, _, stretch = heapq.heappop(self._waiting)
+            parts = []
+            if len(stretch) > 1 and self._cuts < _MOST_CUTS:
+                self._cuts += 1
+                parts = _cut(stretch, -negated, self._damage_alone)
+            for damage, part in parts:
+                heapq.heappush(self._waiting, (-damage, next(self._serial), part))
+            if not parts:
+                taken += stretch
+        return taken
 
 
 def _cut(stretch: Stretch, damage: float, damage_alone: Callable[[Stretch], float]) -> list[tuple[float, Stretch]]:

@@ -1,48 +1,120 @@
 """Which criterion guides best, and what measuring costs: `python -m benchmarks.criteria [PART...]`."""
 
+import gzip
+import itertools
+from typing import Any
+
 import numpy as np
 
 import dxonnx
-from benchmarks import common
+from benchmarks import common, domains
+from benchmarks.inputs import resnets
+from dxonnx.config import load_config, override
 from dxonnx.criteria.table import CRITERIA
-from dxonnx.reports.comparison import Comparison, Spread
+from dxonnx.reports.comparison import Comparison, Contestant, Spread
+
+STRATEGIES = ("deepxplore", "dlfuzz")
+GUIDES = (None, *CRITERIA)
+THRESHOLD = 0.75
+"""At the default, the seeds leave few neurons to cover."""
+PROFILED = 2000
+SMALL = {"steps": 20, "mutants": 90, "rng_seeds": (0, 1)}
+PLOTTED = {"lenets": "LeNets", "pdf": "PDF models"}
 
 
-def _cell(spread: Spread | None) -> str:
-    return "-" if spread is None else f"{spread.mean:,.0f} ± {spread.sd:.0f}"
+def _cell(spread: Spread | None, style: str = ",.0f") -> str:
+    if spread is None:
+        return "-"
+    return f"{spread.mean:{style}} ± {spread.sd:{style}}" if spread.values[1:] else f"{spread.mean:{style}}"
 
 
-def _publish(name: str, result: Comparison) -> None:
-    """Each guided run's gain under its own criterion, beside what the same strategy gains there unguided."""
+def _compare(name: str, **job: Any) -> None:
+    """Each guided run's gain under its own criterion stands beside what the same strategy gains there unguided."""
+    out = common.RESULTS / f"compare-{name}"
+    result = dxonnx.compare(**job, strategies=STRATEGIES, neuron_threshold=THRESHOLD, out=out, overwrite=True)
     unguided = {row.strategy: row for row in result.results if row.criterion is None}
     rows = [
         {
             "strategy": row.strategy,
             "guide": row.criterion or "none",
+            "faults, equal sets": _cell(row.faults_caught.equal_sets, ".1f"),
+            "faults in all": _cell(row.faults_caught.in_all),
             "findings": _cell(row.findings),
+            "seeds": _cell(row.seeds_with_findings),
             "kinds": _cell(row.kinds),
-            "ms a finding": row.seconds_per_finding and 1000 * row.seconds_per_finding.mean,
             "cells gained": row.criterion and _cell(row.coverage_gained[row.criterion]),
             "unguided": row.criterion and _cell(unguided[row.strategy].coverage_gained[row.criterion]),
+            "calls": round(row.calls.mean),
         }
         for row in result.results
     ]
-    common.publish(name, rows)
+    control = result.planted.seeds
+    faults = {"faults, equal sets": _cell(control.equal_sets, ".1f"), "faults in all": _cell(control.in_all)}
+    common.publish(f"criteria-{name}", [*rows, {"strategy": "untouched seeds", **faults}])
+    print(*result.explanation(), sep="\n")
 
 
 def lenets() -> None:
-    np.save(profile := common.scratch("train.npy"), common.mnist()["x_train"][:5000])
-    seeds = common.mnist()["x_test"][:100]
-    options = {"criteria": list(CRITERIA), "profile": profile, "steps": 30}
-    _publish("criteria-lenets", dxonnx.compare(common.lenets(), seeds, constraints="occlusion", **options))
+    np.save(profile := common.scratch("train.npy"), common.mnist()["x_train"][:PROFILED])
+    job = {"models": common.lenets(), "seeds": common.mnist()["x_test"][:40], "constraints": "occlusion"}
+    _compare("lenets", **job, criteria=list(CRITERIA), profile=profile, **SMALL)
+
+
+def pdf() -> None:
+    with gzip.open(common.data() / "pdf/train.csv.gz", "rt") as rows:
+        common.scratch("train.csv").write_text("".join(itertools.islice(rows, PROFILED + 1)))
+    job = domains.JOBS["pdf"]() | {"limit": 40}
+    _compare("pdf", **job, criteria=list(CRITERIA), profile=common.scratch("train.csv"), **SMALL)
 
 
 def imagenet() -> None:
-    folder = common.built("imagenet")
-    models, images = [folder / "resnet18.onnx", folder / "resnet50.onnx"], common.data() / "imagenet"
-    options = {"config": folder / "config.yaml", "constraints": "noise", "limit": 20, "steps": 4, "rng_seeds": [0, 1]}
-    result = dxonnx.compare(models, images, criteria=["nc", "tknc"], strategies=["deepxplore", "dlfuzz"], **options)
-    _publish("criteria-imagenet", result)
+    """A few steps find a disagreement here, and one target takes up to 28, so the targets get most of the budget."""
+    job = resnets()
+    job["config"] = override(load_config(job["config"]), "search", coverage_steps=12)
+    options = {"constraints": "noise", "limit": 10, "steps": 4, "rng_seeds": 0, "mutants": 16}
+    _compare("imagenet", **job, **options, criteria=["nc", "tknc"])
+
+
+def _dot(axis: Any, row: Contestant, spread: Spread, scale: float = 1) -> None:
+    place = STRATEGIES.index(row.strategy)
+    reach = np.array([[spread.mean - spread.low], [spread.high - spread.mean]]).clip(0) / scale
+    x = GUIDES.index(row.criterion) + 0.3 * place - 0.15
+    label = None if row.criterion else row.strategy
+    axis.errorbar(x, spread.mean / scale, reach, fmt="o", markersize=5, color=f"C{place}", label=label)
+
+
+def _draw(result: Comparison, faults: Any, cells: Any) -> None:
+    *rows, random = result.results
+    unguided = {row.strategy: row for row in rows if row.criterion is None}
+    for row in rows:
+        if spread := row.faults_caught.equal_sets:
+            _dot(faults, row, spread)
+            if row.criterion is None:
+                faults.axhline(spread.mean, color=f"C{STRATEGIES.index(row.strategy)}", linewidth=0.8)
+        if row.criterion and (base := unguided[row.strategy].coverage_gained[row.criterion].mean):
+            _dot(cells, row, row.coverage_gained[row.criterion], base)
+    faults.axhline(random.faults_caught.equal_sets.mean, color="0.3", linestyle="--", label="random search")
+    faults.axhline(result.planted.seeds.equal_sets.mean, color="0.3", linestyle=":", label="untouched seeds")
+    cells.axhline(1, color="0.3", linewidth=0.8)
+    for axis in (faults, cells):
+        axis.set_xticks(range(len(GUIDES)), [guide or "none" for guide in GUIDES])
+        axis.set_ylim(bottom=0)
+
+
+def plot() -> None:
+    """From what `lenets` and `pdf` left."""
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(len(PLOTTED), 2, figsize=(12, 6.5), layout="constrained")
+    for (name, title), (faults, cells) in zip(PLOTTED.items(), axes, strict=True):
+        result = Comparison.model_validate_json((common.RESULTS / f"compare-{name}/compare.json").read_text())
+        _draw(result, faults, cells)
+        planted = result.planted
+        faults.set(title=f"{title}: faults caught by {planted.set_size} inputs", ylabel=f"of {len(planted.faults)}")
+        cells.set(title=f"{title}: the guide's own cells gained", ylabel="times the unguided search's")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.supxlabel("The criterion that guides. Whiskers run from the least to the most of the runs.", size=10)
+    figure.savefig(common.RESULTS / "criteria.png", dpi=80)
 
 
 def _measure(names: list[str], profile: str) -> None:
@@ -74,6 +146,6 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    _PARTS = {"lenets": lenets, "imagenet": imagenet, "memory": memory}
+    _PARTS = {"lenets": lenets, "pdf": pdf, "imagenet": imagenet, "plot": plot, "memory": memory}
     for _name in common.choose(_PARTS):
         _PARTS[_name]()

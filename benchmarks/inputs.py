@@ -1,12 +1,23 @@
-"""The two kinds of input that the paper sets beside generated ones, and LeNets trained to order."""
+"""What the paper's experiments share: adversarial inputs, LeNets trained to order, and repeated searches."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks import common
+from dxonnx.api.arguments import with_constraints, with_options
+from dxonnx.config import load_config
 from dxonnx.converters import to_torch
+from dxonnx.events import ignore
+from dxonnx.pipeline.context import build_constraints, build_context
+from dxonnx.pipeline.loading import load
+from dxonnx.pipeline.searching import search_in_memory
+from dxonnx.pipeline.torch_set import load_torch_set
+from dxonnx.runs.records import Finding
+from dxonnx.runs.run import RunData
+from dxonnx.runs.totals import add_up
 from dxonnx.sample_models.lenets import train_lenet
 
 
@@ -27,3 +38,36 @@ def trained(name: str, label: str, rows: slice = slice(None), labels: np.ndarray
             name, digits["x_train"][rows], (digits["y_train"] if labels is None else labels)[rows], path, **options
         )
     return path
+
+
+class Searcher:
+    """Loads a job of `benchmarks.domains` once, for many searches that are neither shrunk nor measured."""
+
+    def __init__(self, models: Any, seeds: Any, config: Any = None, constraints: Any = None, **options: Any) -> None:
+        limit = options.pop("limit", None)
+        settings = with_options(with_constraints(load_config(config), constraints), search={"shrink": False, **options})
+        workload = load(models, seeds, settings, ignore, limit=limit)
+        self.torch_set = load_torch_set(workload, torch.device("cpu"), ignore)
+        self._constraints = build_constraints(workload, ignore)
+
+    def search(self, **settings: Any) -> RunData:
+        workload = self.torch_set.workload
+        given = workload.config.search.model_copy(update=settings)
+        context = build_context(self.torch_set, self._constraints, given, None, ignore)
+        run = search_in_memory(self.torch_set, context, np.arange(len(workload.seeds)))
+        add_up(run.info, run.logs)
+        return run
+
+
+def generated(run: RunData) -> list[Finding]:
+    return [finding for finding in run.findings if finding.origin == "generated"]
+
+
+def resnets() -> dict[str, Any]:
+    """The ImageNet job without ViT-B, whose gradients cost three times as much as both ResNets'."""
+    folder = common.built("imagenet")
+    return {
+        "models": [folder / "resnet18.onnx", folder / "resnet50.onnx"],
+        "seeds": common.data() / "imagenet",
+        "config": folder / "config.yaml",
+    }

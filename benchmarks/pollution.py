@@ -12,7 +12,7 @@ from dxonnx.training.pollution import rankings
 CASES = ((9, 1, 0.3), (3, 5, 0.3), (9, 1, 0.05), (4, 9, 0.1))
 
 
-def polluted_case(true: int, given: int, share: float) -> list[dict[str, object]]:
+def polluted_case(true: int, given: int, share: float, strategy: str = "boundary") -> list[dict[str, object]]:
     digits, name = common.mnist(), f"{true} as {given}, {share:.0%}"
     members = np.flatnonzero(digits["y_train"] == true)
     polluted = np.random.default_rng(0).choice(members, round(share * len(members)), replace=False)
@@ -26,6 +26,7 @@ def polluted_case(true: int, given: int, share: float) -> list[dict[str, object]
         common.lenets()[2],
         suspect,
         train=(digits["x_train"], labels),
+        config={"search": {"strategy": strategy}},
         out=common.scratch(f"trace-{true}-{given}-{share}"),
         overwrite=True,
     )

@@ -14,6 +14,8 @@ _TWO_DIGITS = 99
 _SEEDS = "untouched seeds"
 _MOST_LINES = 8
 """The page has so many colours."""
+_SETS_SHOWN = 5
+"""The curves are drawn to so many times the table's set size. Further on they all run together."""
 
 
 class Spread(Record):
@@ -166,13 +168,14 @@ def _catch_charts(result: Comparison) -> list[Chart]:
         return []
     curves = {row.name: row.faults_caught.by_size for row in result.results if row.faults_caught}
     controls = {_SEEDS: planted.seeds.by_size} | {name: x for name, x in curves.items() if name.startswith("random")}
+    widest = _SETS_SHOWN * planted.set_size
     charts = []
     for strategy in dict.fromkeys(row.strategy for row in result.results if row.strategy != "random"):
         plain, *guided = (row.name for row in result.results if row.strategy == strategy)
         room = _MOST_LINES - len(controls) - 1
         for start in range(0, max(len(guided), 1), room):
             series = controls | {name: curves[name] for name in (plain, *guided[start : start + room])}
-            lines = {name: [(0.0, 0.0), *points] for name, points in series.items()}
+            lines = {name: [(0, 0.0), *(p for p in points if p[0] <= widest)] for name, points in series.items()}
             charts.append(
                 line_chart(f"Faults caught by {strategy}, of {len(planted.faults):,}", "inputs", lines, False)
             )

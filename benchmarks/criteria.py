@@ -18,7 +18,8 @@ GUIDES = (None, *CRITERIA)
 THRESHOLD = 0.75
 """At the default, the seeds leave few neurons to cover."""
 PROFILED = 2000
-SMALL = {"steps": 20, "mutants": 90, "rng_seeds": (0, 1)}
+SMALL = {"limit": 40, "steps": 20, "mutants": 90}
+"""With these, the 27 contestants take about ten minutes on one core."""
 PLOTTED = {"lenets": "LeNets", "pdf": "PDF models"}
 
 
@@ -42,6 +43,7 @@ def _compare(name: str, **job: Any) -> None:
             "findings": _cell(row.findings),
             "seeds": _cell(row.seeds_with_findings),
             "kinds": _cell(row.kinds),
+            "change": _cell(row.change),
             "cells gained": row.criterion and _cell(row.coverage_gained[row.criterion]),
             "unguided": row.criterion and _cell(unguided[row.strategy].coverage_gained[row.criterion]),
             "calls": round(row.calls.mean),
@@ -56,23 +58,23 @@ def _compare(name: str, **job: Any) -> None:
 
 def lenets() -> None:
     np.save(profile := common.scratch("train.npy"), common.mnist()["x_train"][:PROFILED])
-    job = {"models": common.lenets(), "seeds": common.mnist()["x_test"][:40], "constraints": "occlusion"}
+    job = {"models": common.lenets(), "seeds": common.mnist()["x_test"], "constraints": "occlusion"}
     _compare("lenets", **job, criteria=list(CRITERIA), profile=profile, **SMALL)
 
 
 def pdf() -> None:
     with gzip.open(common.data() / "pdf/train.csv.gz", "rt") as rows:
         common.scratch("train.csv").write_text("".join(itertools.islice(rows, PROFILED + 1)))
-    job = domains.JOBS["pdf"]() | {"limit": 40}
-    _compare("pdf", **job, criteria=list(CRITERIA), profile=common.scratch("train.csv"), **SMALL)
+    job = domains.JOBS["pdf"]() | SMALL
+    _compare("pdf", **job, criteria=list(CRITERIA), profile=common.scratch("train.csv"), rng_seeds=(0, 1))
 
 
 def imagenet() -> None:
-    """A few steps find a disagreement here, and one target takes up to 28, so the targets get most of the budget."""
+    """A few steps find a disagreement here, and a sweep for cells takes eight, so the cells get most of the budget."""
     job = resnets()
-    job["config"] = override(load_config(job["config"]), "search", coverage_steps=12)
-    options = {"constraints": "noise", "limit": 10, "steps": 4, "rng_seeds": 0, "mutants": 16}
-    _compare("imagenet", **job, **options, criteria=["nc", "tknc"])
+    job["config"] = override(load_config(job["config"]), "search", coverage_steps=10)
+    options = {"constraints": "noise", "limit": 6, "steps": 3, "rng_seeds": 0, "mutants": 12}
+    _compare("imagenet", **job, **options, criteria="nc")
 
 
 def _dot(axis: Any, row: Contestant, spread: Spread, scale: float = 1) -> None:

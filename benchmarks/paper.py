@@ -1,6 +1,7 @@
 """DeepXplore's experiments, at a size for two cores: `python -m benchmarks.paper [EXPERIMENT...]`."""
 
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -122,7 +123,7 @@ def thresholds() -> Rows:
 
 def settings() -> Rows:
     """The paper times the first finding. The model calls for each finding say the same on any machine."""
-    searcher = Searcher(common.lenets(), common.mnist()["x_test"][:100], constraints="occlusion", strategy="deepxplore")
+    searcher = Searcher(common.lenets(), common.mnist()["x_test"][:50], constraints="occlusion", strategy="deepxplore")
     ranges = {"step_size": (0.01, 0.1, 1, 10, 100), "lambda1": (0.5, 1, 2, 3), "lambda2": (0.5, 1, 2, 3)}
     for key, values in ranges.items():
         for value in values:
@@ -149,7 +150,7 @@ def near_twins() -> Rows:
     twins = _twins()
     control = twins.pop("control")
     for name, twin in twins.items():
-        searcher = Searcher([control, twin], common.mnist()["x_test"][:100], constraints="occlusion", steps=100)
+        searcher = Searcher([control, twin], common.mnist()["x_test"][:100], constraints="occlusion", steps=50)
         row: dict[str, Any] = {"twin": name}
         for strategy in ("deepxplore", "boundary"):
             run = searcher.search(strategy=strategy)
@@ -221,5 +222,9 @@ EXPERIMENTS = {each.__name__.replace("_", "-"): each for each in _ALL}
 
 if __name__ == "__main__":
     for _name in common.choose(EXPERIMENTS):
-        if _rows := list(EXPERIMENTS[_name]() or ()):
+        _rows = []
+        for _row in EXPERIMENTS[_name]() or ():
+            print(_row, file=sys.stderr, flush=True)
+            _rows.append(_row)
+        if _rows:
             common.publish(f"paper-{_name}", _rows)

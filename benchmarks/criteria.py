@@ -15,11 +15,12 @@ from dxonnx.reports.comparison import Comparison, Contestant, Spread
 
 STRATEGIES = ("deepxplore", "dlfuzz")
 GUIDES = (None, *CRITERIA)
+OF_EACH_KIND = ("nc", "kmnc", "snac", "tknc", "ssc", "lsc")
 THRESHOLD = 0.75
 """At the default, the seeds leave few neurons to cover."""
 PROFILED = 2000
 SMALL = {"limit": 40, "steps": 20, "mutants": 90}
-"""With these, the 27 contestants take about ten minutes on one core."""
+"""With these, the LeNets' 27 contestants take about ten minutes on one core."""
 PLOTTED = {"lenets": "LeNets", "pdf": "PDF models"}
 
 
@@ -66,7 +67,7 @@ def pdf() -> None:
     with gzip.open(common.data() / "pdf/train.csv.gz", "rt") as rows:
         common.scratch("train.csv").write_text("".join(itertools.islice(rows, PROFILED + 1)))
     job = domains.JOBS["pdf"]() | SMALL
-    _compare("pdf", **job, criteria=list(CRITERIA), profile=common.scratch("train.csv"), rng_seeds=(0, 1))
+    _compare("pdf", **job, criteria=OF_EACH_KIND, profile=common.scratch("train.csv"), rng_seeds=(0, 1))
 
 
 def imagenet() -> None:

@@ -43,7 +43,7 @@ def differences() -> Rows:
     images = {"constraints": "occlusion"}
     jobs = {
         "mnist": lambda: domains.JOBS["mnist"]() | images | {"limit": 100, "steps": 50},
-        "imagenet": lambda: resnets() | images | {"limit": 6, "steps": 6},
+        "imagenet": lambda: resnets() | images | {"limit": 5, "steps": 5},
         "driving": lambda: domains.JOBS["driving"]() | images | {"limit": 20, "steps": 20},
         "pdf": lambda: domains.JOBS["pdf"]() | {"limit": 100, "steps": 50},
         "drebin": lambda: domains.JOBS["drebin"]() | {"limit": 20, "steps": 20},

@@ -14,7 +14,6 @@ from dxonnx.criteria.table import CRITERIA
 from dxonnx.reports.comparison import Comparison, Contestant, Spread
 
 STRATEGIES = ("deepxplore", "dlfuzz")
-GUIDES = (None, *CRITERIA)
 OF_EACH_KIND = ("nc", "kmnc", "snac", "tknc", "ssc", "lsc")
 THRESHOLD = 0.75
 """At the default, the seeds leave few neurons to cover."""
@@ -78,10 +77,10 @@ def imagenet() -> None:
     _compare("imagenet", **job, **options, criteria="nc")
 
 
-def _dot(axis: Any, row: Contestant, spread: Spread, scale: float = 1) -> None:
+def _dot(axis: Any, guides: list[str | None], row: Contestant, spread: Spread, scale: float = 1) -> None:
     place = STRATEGIES.index(row.strategy)
     reach = np.array([[spread.mean - spread.low], [spread.high - spread.mean]]).clip(0) / scale
-    x = GUIDES.index(row.criterion) + 0.3 * place - 0.15
+    x = guides.index(row.criterion) + 0.3 * place - 0.15
     label = None if row.criterion else row.strategy
     axis.errorbar(x, spread.mean / scale, reach, fmt="o", markersize=5, color=f"C{place}", label=label)
 
@@ -89,19 +88,23 @@ def _dot(axis: Any, row: Contestant, spread: Spread, scale: float = 1) -> None:
 def _draw(result: Comparison, faults: Any, cells: Any) -> None:
     *rows, random = result.results
     unguided = {row.strategy: row for row in rows if row.criterion is None}
+    guides = list(dict.fromkeys(row.criterion for row in rows))
     for row in rows:
         if spread := row.faults_caught.equal_sets:
-            _dot(faults, row, spread)
+            _dot(faults, guides, row, spread)
             if row.criterion is None:
                 faults.axhline(spread.mean, color=f"C{STRATEGIES.index(row.strategy)}", linewidth=0.8)
         if row.criterion and (base := unguided[row.strategy].coverage_gained[row.criterion].mean):
-            _dot(cells, row, row.coverage_gained[row.criterion], base)
+            _dot(cells, guides, row, row.coverage_gained[row.criterion], base)
     faults.axhline(random.faults_caught.equal_sets.mean, color="0.3", linestyle="--", label="random search")
     faults.axhline(result.planted.seeds.equal_sets.mean, color="0.3", linestyle=":", label="untouched seeds")
     cells.axhline(1, color="0.3", linewidth=0.8)
     for axis in (faults, cells):
-        axis.set_xticks(range(len(GUIDES)), [guide or "none" for guide in GUIDES])
-        axis.set_ylim(bottom=0)
+        axis.set_xticks(range(len(guides)), [guide or "none" for guide in guides])
+    faults.set_ylim(bottom=0)
+    cells.set(xlim=(0.5, len(guides) - 0.5), yscale="log", ylim=(0.25, 12))
+    cells.set_yticks(ratios := (0.25, 0.5, 1, 2, 4, 8), map(str, ratios))
+    cells.minorticks_off()
 
 
 def plot() -> None:
@@ -114,7 +117,7 @@ def plot() -> None:
         _draw(result, faults, cells)
         planted = result.planted
         faults.set(title=f"{title}: faults caught by {planted.set_size} inputs", ylabel=f"of {len(planted.faults)}")
-        cells.set(title=f"{title}: the guide's own cells gained", ylabel="times the unguided search's")
+        cells.set(title=f"{title}: the guide's own cells gained", ylabel="guided / unguided")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.supxlabel("The criterion that guides. Whiskers run from the least to the most of the runs.", size=10)
     figure.savefig(common.RESULTS / "criteria.png", dpi=80)

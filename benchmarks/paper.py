@@ -207,7 +207,9 @@ def plot() -> None:
         bars[strategy] = [np.mean(row[strategy]) / row["seeds searched"] for row in rows]
     for place, ((label, shares), colour) in enumerate(zip(bars.items(), ("0.7", "C0", "C2"), strict=True)):
         left.bar(np.arange(len(rows)) + 0.27 * (place - 1), 100 * np.array(shares), 0.27, label=label, color=colour)
-    left.set_xticks(range(len(rows)), [f"{row['domain']}\n{row['seeds searched']} seeds" for row in rows])
+    left.set_xticks(
+        range(len(rows)), [f"{row['domain']}\n{row['seeds searched']} seeds\n{row['steps']} steps" for row in rows]
+    )
     left.set(title="Seeds that give a finding, as the mean over the target models", ylabel="%", ylim=(0, 115))
     left.legend(ncols=3, loc="upper center", frameon=False)
     for row, colour in zip(saved("thresholds"), ("C0", "C3", "C1", "0.4"), strict=True):

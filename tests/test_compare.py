@@ -29,8 +29,10 @@ def test_compare_always_has_no_guidance_random_and_the_seeds(cli, lenets, digit_
     assert planted["seeds"]["in_all"]["mean"] == 0
     caught = rows[0]["faults_caught"]
     assert 0 < caught["equal_sets"]["mean"] < caught["in_all"]["high"] <= sum(f["caught"] for f in planted["faults"])
-    for text in (result.out, Path("c/compare.html").read_text()):
-        assert "tknc gained" in text and "untouched seeds" in text and "Faults in all" in text
+    page = Path("c/compare.html").read_text()
+    assert "tknc gained" in page and "untouched seeds" in page and "Faults in all" in page
+    # The terminal wraps the table's cells, at places that depend on the digits of the times.
+    assert {"gained", "untouched", "Faults"} <= set(result.out.split())
     assert "Faults caught by boundary, of 12" in Path("c/compare.html").read_text()
 
 

@@ -232,6 +232,7 @@ def test_rules_that_make_no_sense_are_named(entry, message):
 WORDS = "whole_a real_b town `total` 'a' 2 0 .5 1e400 + - * / ( ) ( ) , < <= == != and or not abs min max ` $".split()
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(st.lists(st.sampled_from(WORDS), max_size=9).map(" ".join) | st.text(max_size=12))
 def test_any_text_is_a_relation_or_gets_a_clear_error(text):

@@ -165,6 +165,7 @@ def test_a_neuron_that_is_off_can_be_woken(name):
     assert torch.autograd.grad(criterion.shortfall(readings, last_cell_of_h2, readings).sum(), x)[0][0, 1] < 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LISTED)
 def test_the_search_for_targets_reaches_them_with_findings(name):
     models = builders.twins(8, 24, 12, 2)

@@ -128,7 +128,7 @@ def test_the_coverage_term_alone_raises_coverage(strategy):
     model = builders.dense((np.eye(12), [2, *[0] * 11]), (last, [2.7, 0]))
     np.save("profile.npy", builders.rows(30, 12, 2) / 10)
     options = {"strategy": strategy, "criteria": "snac", "profile": "profile.npy", "coverage_steps": 0, "shrink": False}
-    options |= {"constraints": {"noise": {"linf": 1}}, "steps": 30}
+    options |= {"constraints": {"noise": {"linf": 1}}, "steps": 30, "task": "classification"}
     guided, plain = (dxonnx.fuzz(model, builders.rows(30, 12) / 50, lambda2=weight, **options) for weight in (1, 0))
     assert not aimed(guided) and plain.coverage[1].layers[0].covered == 1
     assert guided.coverage[1].layers[0].covered >= 6
@@ -185,6 +185,7 @@ def test_millions_of_cells_keep_to_the_budget():
     assert run.info.stopped == "finished" and run.coverage[1].uncovered.not_tried > 100_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["kmnc", "ssc"])
 def test_a_sweep_covers_more_than_one_that_only_seeks_a_disagreement(criterion, monkeypatch):
     np.save("profile.npy", builders.rows(300, 40, 2))
@@ -241,6 +242,7 @@ def test_cells_that_the_definition_rules_out_are_not_tried(planted):
     assert not {attempt.cell for attempt in run.logs.attempts} & {2, 6, 8, 10}
 
 
+@pytest.mark.slow
 def test_shards_merge_into_the_reasons_of_a_whole_run(planted):
     # From the last seed, h5 is out of reach. The other shard's seeds reach it.
     planted["seeds"] = np.array([[1.0, 0.5], [1.4, 0.5]])
@@ -289,6 +291,7 @@ def test_it_resumes_where_it_was_interrupted(job):
     assert again.logs.attempts == run.logs.attempts and len(again.findings) == len(run.findings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constraint", ["lighting", "occlusion", "dirt"])
 def test_targets_are_searched_under_every_kind_of_constraint(constraint, lenets, digits):
     run = dxonnx.fuzz(lenets[::2], digits[0][:10], constraints=constraint, criteria="tknc", steps=60, out="run")

@@ -125,6 +125,7 @@ def test_an_original_sees_the_stored_digits():
         assert np.allclose(worst.answers, [[29, 29], [0, 0]], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("last", [LogisticRegression(), SVC()], ids=type)
 def test_a_pipeline_of_texts_and_numbers(cli, last):
     joblib.dump(pipeline(last), "m.joblib")
@@ -150,6 +151,7 @@ def test_an_encoders_missing_category_reaches_the_original_as_missing():
     assert grades([fitted, "m.onnx"], frame) == ["equal"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [3, None])
 def test_an_exported_program_of_any_batch(cli, files, batch):
     class Baked(torch.nn.Module):

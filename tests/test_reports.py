@@ -75,6 +75,7 @@ def test_only_labels_make_a_model_wrong(digit_run, lenets, digits):
     assert "wrong" not in two and "odd one out" not in two
 
 
+@pytest.mark.slow
 def test_a_report_of_10000_findings_stays_small(digit_run):
     shutil.copytree(digit_run.folder, "run")
     lines, rng = judge.findings("run", "generated"), np.random.default_rng(0)

@@ -213,6 +213,7 @@ def _spoil(value, draw):
     return draw(st.sampled_from([None, -1, 0, 7, 10**30, 1e308, -0.5, "", "../x", [], {}, [[]], True, [1, 2, 3]]))
 
 
+@pytest.mark.slow
 @settings(max_examples=250, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.sampled_from(["run.json", "findings.jsonl", "state/form.json", "state/seeds.jsonl", "state/drift.json"]),

@@ -99,6 +99,7 @@ def test_a_large_margin_is_climbed_to(lenets, digits):
         assert max(min(a.max() - a[b.argmax()], b.max() - b[a.argmax()]) for a in logs for b in logs) >= 2 - 1e-4
 
 
+@pytest.mark.slow
 def test_lighting_finds_all_that_trying_every_level_finds(lenets, digits):
     run, own = dxonnx.fuzz(lenets, digits, constraints={"lighting": {"max": 90}}), scorers(lenets)
     splits = [

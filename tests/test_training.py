@@ -92,6 +92,7 @@ def test_ssim_is_its_definition():
     assert found[0] == pytest.approx([1, expected], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_trace_finds_polluted_rows_and_leaves_clean_ones_alone(cli):
     x, y = load_digits(return_X_y=True)
     polluted = np.flatnonzero(y == 6)[::3]
@@ -116,6 +117,7 @@ def test_retrain_reads_columns_by_name():
     assert dxonnx.retrain(models[0], train=frame.iloc[:, ::-1], findings=run, out="new.onnx").held_out.before == 1
 
 
+@pytest.mark.slow
 def test_refreshed_findings_make_a_model_sturdier(lenets, digits):
     def rate(model):
         return dxonnx.fuzz(model, digits, constraints={"noise": {"linf": 30}}, steps=10, shrink=False)

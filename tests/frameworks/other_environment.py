@@ -67,5 +67,5 @@ def test_a_keras_file_with_code_inside_needs_the_flag():
 
 def test_a_flax_module_is_equal_to_its_export():
     network = factories.jax_network()
-    dxonnx.convert(network, "m.onnx", input_shapes=["6"])
-    assert dxonnx.diff([network, "m.onnx"], builders.rows(30, 6)).copies[0].grade == "equal"
+    dxonnx.convert(network, "flax.onnx", input_shapes=["6"])
+    assert dxonnx.diff([network, "flax.onnx"], builders.rows(30, 6)).copies[0].grade == "equal"

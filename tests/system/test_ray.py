@@ -132,7 +132,7 @@ def test_a_node_that_is_lost_before_loading_is_not_waited_for(nodes, monkeypatch
 
 def test_a_run_goes_on_until_its_last_node_is_lost_and_keeps_its_findings(nodes):
     def near_the_end(event):
-        return first_findings(event) and event.done >= event.total - 2
+        return first_findings(event) and event.done >= 0.75 * event.total
 
     listeners = [once(moment, lambda: lose_node(nodes)) for moment in (first_findings, near_the_end)]
     with pytest.raises(RunError, match=r"(?s)No Ray worker is left.*--resume"):

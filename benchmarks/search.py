@@ -79,6 +79,8 @@ def main() -> None:
         axis.set(title=name, xlabel="seconds", ylabel="verified findings", xscale="log")
         axis.tick_params(which="minor", labelbottom=False)
         common.publish(f"search-{name}", rows)
+    for spare in axes.flat[len(names) :]:
+        spare.remove()
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(common.RESULTS / "search.png", dpi=80)
 

@@ -120,7 +120,8 @@ def test_findings_from_before_a_resume_are_shrunk(lenets, digits, constraint):
     table = constraint in ("features", "flags")
     seeds = FLAGS if constraint == "flags" else builders.rows(60, 6) if table else digits[0][:16]
     models = builders.twins(seeds.shape[1], 12, 3) if table else lenets[:2]
-    options = {"constraints": "features" if table else constraint, "steps": 40}
+    # Workers report all their stages as searching.
+    options = {"constraints": "features" if table else constraint, "steps": 40, "jobs": 1}
     if constraint == "flags":
         options |= {"strategy": "random", "steps": 200}
     whole = dxonnx.fuzz(models, seeds, **options)

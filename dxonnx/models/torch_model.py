@@ -132,8 +132,9 @@ class TorchModel:
 
     def rough_scores(self, x: Tensor, extras: Extras) -> Tensor:
         """`scores` in bfloat16, where that is faster. They show the way to a boundary, but not where it lies."""
-        if not self._gains_from_bfloat16:
-            return self.scores(x, extras)
+        return self._bfloat16_scores(x, extras) if self._gains_from_bfloat16 else self.scores(x, extras)
+
+    def _bfloat16_scores(self, x: Tensor, extras: Extras) -> Tensor:
         with torch.autocast("cpu", torch.bfloat16):
             tensors = self._run(x, extras)
         return self._scores(tensors, len(x))
@@ -149,9 +150,7 @@ class TorchModel:
         with torch.enable_grad():
             exact = self.scores(x, extras)
             try:
-                with torch.autocast("cpu", torch.bfloat16):
-                    tensors = self._run(x, extras)
-                rough = self._scores(tensors, 1)
+                rough = self._bfloat16_scores(x, extras)
                 slopes = [torch.autograd.grad(each[0, exact.argmax()], x)[0].flatten() for each in (exact, rough)]
             except RuntimeError:
                 # Some operators refuse operands of two types.

@@ -114,7 +114,9 @@ class DiffModel(RuntimeInfo):
     padding: PaddingEffect | None = None
 
 
-class DiffResult(Record):
+class ResultHeader(Record):
+    """What `diff.json` and `sweep.json` both open with."""
+
     format: int = 1
     created: str
     versions: dict[str, str]
@@ -122,10 +124,13 @@ class DiffResult(Record):
     outcome: Literal["passed", "failed", "could not tell"]
     passed: bool
     models: list[DiffModel]
-    """The original, and then the copies."""
+    """The others are held against the first."""
     source: str
     seeds: int
     available_seeds: int | None = None
+
+
+class DiffResult(ResultHeader):
     tasks: list[TaskInfo]
     copies: list[CopyDiff]
     gates: list[GateResult]

@@ -1,10 +1,10 @@
 """What `sweep` gives, as typed records. It is `sweep.json`."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
-from dxonnx.runs.diff_records import DiffModel
+from dxonnx.runs.diff_records import ResultHeader
 from dxonnx.runs.records import GateResult, Prediction, Record, TaskInfo
 
 
@@ -51,17 +51,7 @@ class SweepSample(Record):
     pictures: list[SamplePicture]
 
 
-class SweepResult(Record):
-    format: int = 1
-    created: str
-    versions: dict[str, str]
-    cpu: dict[str, object]
-    outcome: Literal["passed", "failed", "could not tell"]
-    passed: bool
-    models: list[DiffModel]
-    source: str
-    seeds: int
-    available_seeds: int | None = None
+class SweepResult(ResultHeader):
     labelled_seeds: int
     rng_seed: int
     tasks: list[TaskInfo]

@@ -5,12 +5,22 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
+
+_EXAMPLES = """
+# Write the findings as images in a folder for each class, to add to the training data.
+dxonnx augment dxonnx-run --out extra/
+"""
 
 
-@click.command("augment", short_help="Write a run's findings as a labelled data set.")
+@click.command("augment", cls=Command, epilog=_EXAMPLES, short_help="Write a run's findings as a labelled data set.")
 @click.argument("run", type=options.PATH)
 @click.option("-o", "--out", type=options.PATH, help="A folder, a .csv or a .npz.  [default: dxonnx-augmented]")
-@click.option("--format", type=click.Choice(["folders", "csv", "npz"]), help="[default: by --out, else as the seeds]")
+@click.option(
+    "--format",
+    type=click.Choice(["folders", "csv", "npz"]),
+    help="How to write them.  [default: by --out, else as the seeds]",
+)
 @options.together(options.overwrite, options.as_json)
 def command(as_json: bool, **given: Any) -> None:
     """Write the findings with labels: the seed's own where it has one, else the models' majority vote."""

@@ -6,19 +6,34 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
+
+_EXAMPLES = """
+# Does dxonnx's own search find more than DeepXplore's, with as many model calls?
+dxonnx compare a.onnx b.onnx --seeds seeds/ --strategy boundary --strategy deepxplore --mutants 0
+"""
 
 
-@click.command("compare", short_help="Set strategies and criteria side by side at one budget.")
+@click.command(
+    "compare", cls=Command, epilog=_EXAMPLES, short_help="Compare search strategies and criteria at equal cost."
+)
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.constraints, options.limit)
 @click.option(
     "--strategy",
     "strategies",
     multiple=True,
     type=options.STRATEGIES,
-    help="Repeatable.  [default: boundary, deepxplore, dlfuzz]",
+    help="A search algorithm to compare. Repeatable.  [default: boundary, deepxplore, dlfuzz]",
 )
 @options.together(options.criteria, options.lambda2, options.budget)
-@click.option("--rng-seed", "rng_seeds", multiple=True, type=int, metavar="N", help="Repeatable.  [default: 0, 1, 2]")
+@click.option(
+    "--rng-seed",
+    "rng_seeds",
+    multiple=True,
+    type=int,
+    metavar="N",
+    help="Run once with each. Repeatable.  [default: 0, 1, 2]",
+)
 @click.option(
     "--mutants",
     type=click.IntRange(min=0),

@@ -9,13 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dxonnx.cli.helping import Command
+
 if TYPE_CHECKING:
     from dxonnx.converters.frameworks import Conversion
 
 _FILE = click.Path(path_type=Path)
 
+_EXAMPLES = """
+# Export a scikit-learn model, and check the export on rows of your own.
+dxonnx convert model.joblib -o model.onnx --example rows.csv --allow-code
+# Export the PyTorch model that build() in net.py returns.
+dxonnx convert net.py:build --weights net.pt --input-shape 1,28,28 -o net.onnx
+"""
 
-@click.command("convert", short_help="Export a model from its framework, and check the export.")
+
+@click.command(
+    "convert", cls=Command, epilog=_EXAMPLES, short_help="Export a model from its framework, and check the export."
+)
 @click.argument("source")
 @click.option("-o", "--out", required=True, type=_FILE, metavar="OUT.onnx", help="The file to write.")
 @click.option("--weights", type=_FILE, help="Weights for a PyTorch, Keras or JAX model that is given as code.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
 from dxonnx.text import counted, some
 
 if TYPE_CHECKING:
@@ -16,10 +17,24 @@ _LISTED_UNCOVERED = 6
 _LISTED_DEAD = 4
 """As many neurons as fit a table's cell. --json has them all."""
 
+_EXAMPLES = """
+# Which share of a model's neurons do the seeds activate?
+dxonnx coverage a.onnx --seeds seeds/
+# How much of each neuron's range on the training data do they reach?
+dxonnx coverage a.onnx --seeds seeds/ --criterion kmnc --profile train/
+"""
 
-@click.command("coverage", short_help="Measure the coverage of a test set, with no search.")
+
+@click.command(
+    "coverage", cls=Command, epilog=_EXAMPLES, short_help="Measure the coverage of a test set, with no search."
+)
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.limit, options.criteria)
-@click.option("--save-profile", type=options.PATH, metavar="FILE", help="Keep the profile, to pass as --profile later.")
+@click.option(
+    "--save-profile",
+    type=options.PATH,
+    metavar="FILE",
+    help="Save what was learnt from --profile's data, to pass in its place later.",
+)
 @click.option("--select", is_flag=True, help="List a few seeds that cover as much as all of them.")
 @click.option("--batch-size", type=options.COUNT, metavar="N", help="Seeds measured at once.")
 @options.together(options.overwrite, options.min_coverage, options.device, options.as_json)

@@ -6,10 +6,20 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
 from dxonnx.cli.results import EXIT_CODES
 
+_EXAMPLES = """
+# Is the int8 copy the same model? Exits with 0 for yes, 1 for no, and 2 where it can't tell.
+dxonnx diff float.onnx int8.onnx --seeds seeds/
+# Do onnxruntime's optimizations change the answers?
+dxonnx diff float.onnx@opt=none float.onnx@opt=all --seeds seeds/
+"""
 
-@click.command("diff", short_help="Check that a converted or quantized copy is the same model.")
+
+@click.command(
+    "diff", cls=Command, epilog=_EXAMPLES, short_help="Check that a converted or quantized copy is the same model."
+)
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="ORIGINAL COPY...")
 @click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `fuzz`, or random:N, which proves less.")
 @options.together(options.config, options.tokenizer, options.task, options.limit, options.copy_limits)

@@ -6,9 +6,16 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
+
+_EXAMPLES = """
+# Write the config, check and edit it, then search with it.
+dxonnx init a.onnx b.onnx --seeds seeds/ -o dxonnx.yaml
+dxonnx fuzz a.onnx b.onnx --seeds seeds/ --config dxonnx.yaml
+"""
 
 
-@click.command("init", short_help="Write a commented config for some models and seeds.")
+@click.command("init", cls=Command, epilog=_EXAMPLES, short_help="Write a commented config for some models and seeds.")
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.limit)
 @click.option(
     "-o",

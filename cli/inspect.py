@@ -7,13 +7,21 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
 
 if TYPE_CHECKING:
     from dxonnx.api.inspect import Inspection
     from dxonnx.reports.blocks import Block
 
+_EXAMPLES = """
+# See what a model takes and gives, before you choose seeds for it.
+dxonnx inspect vendor.onnx
+"""
 
-@click.command("inspect", short_help="Show models' inputs, outputs, layers and gradients.")
+
+@click.command(
+    "inspect", cls=Command, epilog=_EXAMPLES, short_help="Show models' inputs, outputs, layers and gradients."
+)
 @options.together(options.models, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
 def command(models: tuple[Path, ...], as_json: bool, **granted: Any) -> None:

@@ -1,7 +1,6 @@
 """The `dxonnx` command: finds the subcommand, and turns every ending into its exit code."""
 
 import gc
-import importlib
 import os
 import signal
 import sys
@@ -12,6 +11,8 @@ from contextlib import suppress
 import click
 
 from dxonnx.cli.console import plain_lines
+from dxonnx.cli.helping import COMMANDS as COMMANDS
+from dxonnx.cli.helping import Commands
 from dxonnx.errors import ConfigError, DxonnxError
 from dxonnx.junit import reporting_errors
 from dxonnx.memory import is_out_of_memory
@@ -22,41 +23,18 @@ BUG = 3
 INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
-COMMANDS = (
-    "demo",
-    "diff",
-    "repair",
-    "sweep",
-    "fuzz",
-    "replay",
-    "inspect",
-    "init",
-    "convert",
-    "coverage",
-    "compare",
-    "report",
-    "merge",
-    "augment",
-    "retrain",
-    "trace",
+
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Start with `dxonnx demo`. `dxonnx COMMAND --help` gives a command's options, and examples.",
 )
-
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = importlib.import_module(f"dxonnx.cli.{cmd_name}").command
-        return command
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="dxonnx")
 def dxonnx() -> None:
     """Find inputs on which ONNX models go wrong, with no labels and no source code.
+
+    You give it models, and some inputs of your own, the seeds. A finding is an input on which the models disagree.
+    A gate is a limit that you set on a result, such as --max-rate.
 
     Exit codes: 0 passed, 1 a gate failed, 2 could not tell or bad input, 3 a bug in dxonnx, 130 interrupted.
     """

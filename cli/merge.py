@@ -5,9 +5,17 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
+from dxonnx.cli.helping import Command
+
+_EXAMPLES = """
+# Search each half of the seeds, on two machines if you like, and join the halves.
+dxonnx fuzz a.onnx b.onnx --seeds seeds/ --shard 1/2 --out shard-1
+dxonnx fuzz a.onnx b.onnx --seeds seeds/ --shard 2/2 --out shard-2
+dxonnx merge shard-1 shard-2 --out whole
+"""
 
 
-@click.command("merge", short_help="Join the shards of a run.")
+@click.command("merge", cls=Command, epilog=_EXAMPLES, short_help="Join the runs of `fuzz --shard` into one.")
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
 @click.option("--out", required=True, type=options.PATH, metavar="DIR", help="The folder of the joined run.")
 @options.together(options.overwrite, options.junit, options.as_json, options.gates)

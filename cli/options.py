@@ -1,12 +1,12 @@
 """The flags that several commands share. Each has the name of the library's argument."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-Decorator = Callable[[Any], Any]
+from dxonnx.cli.helping import Decorator, topic
+
 PATH = click.Path(path_type=Path)
 SHARE = click.FloatRange(0, 1)
 COUNT = click.IntRange(min=1)
@@ -36,9 +36,12 @@ def free_folder(name: str, reuse: bool) -> Path:
 
 models = click.argument("models", nargs=-1, required=True, type=PATH, metavar="MODEL...")
 seeds = click.option(
-    "--seeds", required=True, type=PATH, help="A folder of images, or a .npy, .npz, CSV, svmlight or text file."
+    "--seeds",
+    required=True,
+    type=PATH,
+    help="Your inputs: a folder of images, a .npy or .npz file, a table, or a text file.",
 )
-config = click.option("--config", type=PATH, metavar="FILE", help="A YAML config. Flags beat it.")
+config = click.option("--config", type=PATH, metavar="FILE", help="A YAML config, as `init` writes. Flags override it.")
 tokenizer = click.option(
     "--tokenizer",
     multiple=True,
@@ -50,7 +53,10 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the result
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result in the same place.")
 junit = click.option("--junit", type=PATH, metavar="FILE", help="Also write the gates as JUnit XML.")
 rng_seed = click.option(
-    "--rng-seed", type=click.IntRange(min=0), metavar="N", help="Seeds the random numbers.  [default: 0]"
+    "--rng-seed",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Where the random numbers start, to repeat or vary a run.  [default: 0]",
 )
 device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to compute.")
 op_libraries = click.option(
@@ -74,7 +80,7 @@ copy_limits = together(
         "--tolerance",
         type=click.FloatRange(min=0),
         metavar="E",
-        help="The largest error in any channel, in spreads of the original's output.  "
+        help="The largest error in any channel of an output, as a share of how much it varies between seeds.  "
         "[default: by the copy's precision]",
     ),
     click.option(
@@ -89,9 +95,9 @@ constraints = click.option(
     "constraints",
     multiple=True,
     metavar="NAME",
-    help="A kind from the config, or a built-in: noise, lighting, occlusion, dirt, contrast, blur, rotation, shift, "
-    "features, drebin, pdf, typos, case, punctuation, whitespace, or a condition of `sweep` such as fog. "
-    "Join several with + for a chain. Repeatable.",
+    help="How a seed may change: noise, lighting, occlusion, dirt, contrast, blur, rotation, shift, features, drebin, "
+    "pdf, typos, case, punctuation, whitespace, a condition of `sweep` such as fog, or a kind from the config. "
+    "Join several with + to apply them in turn. Repeatable.",
 )
 criteria = together(
     click.option(
@@ -99,9 +105,15 @@ criteria = together(
         "criteria",
         multiple=True,
         metavar="NAME",
-        help="nc, kmnc, nbc, snac, tknc, tknp, ssc, svc, vsc, vvc, lsc or dsc. Repeatable.",
+        help="A measure of coverage: nc (neuron coverage), kmnc, nbc, snac, tknc, tknp, ssc, svc, vsc, vvc, lsc or "
+        "dsc. Repeatable.",
     ),
-    click.option("--neuron-threshold", type=SHARE, metavar="T", help="Above it a neuron is covered.  [default: 0.25]"),
+    click.option(
+        "--neuron-threshold",
+        type=SHARE,
+        metavar="T",
+        help="For nc: a neuron is covered above this value, scaled from 0 to 1.  [default: 0.25]",
+    ),
     click.option("--profile", type=PATH, help="Training data or a saved profile, for kmnc, nbc, snac, lsc and dsc."),
 )
 budget = together(
@@ -112,81 +124,118 @@ lambda2 = click.option(
     "--lambda2",
     type=click.FloatRange(min=0),
     metavar="W",
-    help="The weight of the coverage term. 0 turns all guidance off.",
+    help="How strongly coverage steers the search. 0 turns that off.",
 )
 min_coverage = click.option("--min-coverage", type=SHARE, metavar="P", help="Fail if a model's coverage is below P.")
-gates = together(
-    click.option("--max-rate", type=SHARE, metavar="R", help="Fail if the finding rate is above R."),
-    click.option("--max-seed-rate", type=SHARE, metavar="R", help="Fail if more than R of the seeds split untouched."),
+gates = topic(
+    "Gates",
+    click.option(
+        "--max-rate",
+        type=SHARE,
+        metavar="R",
+        help="Fail if the search makes the models disagree on more than R of the seeds it tries.",
+    ),
+    click.option(
+        "--max-seed-rate",
+        type=SHARE,
+        metavar="R",
+        help="Fail if the models disagree on more than R of the unchanged seeds.",
+    ),
     click.option(
         "--max-accuracy-drop",
         type=SHARE,
         metavar="D",
-        help="Fail if a model is D less accurate than the first.",
+        help="Fail if a model is more than D less accurate than the first. It needs labels.",
     ),
     min_coverage,
     click.option(
         "--baseline",
         type=PATH,
         metavar="RUN",
-        help="Fail if a figure is worse than that run's, beyond chance.",
+        help="Fail if a rate, an accuracy or a coverage is worse than in that run, by more than chance.",
     ),
 )
-search = together(
-    config,
-    tokenizer,
-    task,
-    constraints,
-    limit,
+_inputs = together(config, tokenizer, task, constraints, limit, op_libraries, allow_code)
+_output = topic(
+    "Output",
     click.option("--out", type=PATH, metavar="DIR", help="The run folder.  [default: a new one here]"),
     overwrite,
-    click.option("--resume", is_flag=True, help="Go on with the run in --out."),
+    click.option("--resume", is_flag=True, help="Go on with the run in --out, after it was interrupted."),
     junit,
     as_json,
-    click.option("--strategy", type=STRATEGIES, help="How to search.  [default: boundary]"),
-    click.option("--target-model", metavar="NAME", help="The model that has to move."),
+)
+_aim = topic(
+    "What to search for",
+    click.option("--target-model", metavar="NAME", help="Look only for inputs on which this model changes its answer."),
     click.option("--from-class", metavar="CLASS", help="Search only seeds that the models put in this class."),
-    click.option("--to-class", metavar="CLASS", help="The class that a model has to move to."),
-    click.option("--min-margin", type=POSITIVE, metavar="M", help="The least preference, in logits.  [default: 0.001]"),
+    click.option("--to-class", metavar="CLASS", help="Look only for inputs on which a model changes to this class."),
     click.option(
-        "--objective",
-        type=click.Choice(["probabilities", "logits"]),
-        help="What deepxplore and dlfuzz climb.  [default: probabilities]",
+        "--min-margin",
+        type=POSITIVE,
+        metavar="M",
+        help="How strongly each model has to prefer its own answer to the other's, in logits.  [default: 0.001]",
     ),
-    click.option(
-        "--lambda1", type=click.FloatRange(min=0), metavar="W", help="deepxplore's weight of the model moved."
-    ),
-    lambda2,
-    click.option("--step-size", type=POSITIVE, metavar="S", help="deepxplore's and dlfuzz's step, in stored units."),
-    rng_seed,
-    click.option("--shrink/--no-shrink", default=None, help="Shrink findings and sound their depth.  [default: on]"),
-    click.option(
-        "--batch-size",
-        type=COUNT,
-        metavar="N",
-        help="Seeds searched at once.  [default: by the models' size]",
-    ),
-    criteria,
+)
+_method = topic(
+    "How to search",
+    click.option("--strategy", type=STRATEGIES, help="The search algorithm.  [default: boundary]"),
     budget,
     click.option(
         "--depth-first/--breadth-first",
         default=None,
         help="With --max-time: finish a random sample of the seeds, or try them all briefly.  "
-        "[default: depth first with --max-rate, --baseline or --shard]",
+        "[default: the sample with --max-rate, --baseline or --shard]",
     ),
+    click.option(
+        "--shrink/--no-shrink",
+        default=None,
+        help="Make each finding's change smaller, and measure how strongly the models can disagree near it.  "
+        "[default: on]",
+    ),
+    rng_seed,
+    click.option(
+        "--objective",
+        type=click.Choice(["probabilities", "logits"]),
+        help="Which outputs deepxplore and dlfuzz take gradients of.  [default: probabilities]",
+    ),
+    click.option(
+        "--lambda1",
+        type=click.FloatRange(min=0),
+        metavar="W",
+        help="For deepxplore: the weight of changing one model's answer, against keeping the others'.",
+    ),
+    click.option(
+        "--step-size",
+        type=POSITIVE,
+        metavar="S",
+        help="For deepxplore and dlfuzz: the size of a step, in the seeds' own units, such as grey levels.",
+    ),
+)
+_coverage = topic(
+    "Coverage",
+    criteria,
+    lambda2,
     click.option("--until-coverage", type=SHARE, metavar="P", help="Search until every model's coverage reaches P."),
     click.option(
         "--coverage-steps",
         type=click.IntRange(min=0),
         metavar="N",
-        help="Further steps for each seed and constraint, to search for uncovered cells.  "
+        help="Further steps for each seed and constraint, spent on what is not covered yet.  "
         "[default: --steps with --criterion, and 4 times that with --until-coverage]",
     ),
-    device,
-    op_libraries,
-    allow_code,
-    click.option("--jobs", type=COUNT, help="How many processes search.  [default: one a core, for small models]"),
-    click.option("--shard", metavar="I/N", help="Search every Nth seed, from the Ith."),
-    click.option("--ray", metavar="ADDRESS|local", help="Search on a Ray cluster."),
-    gates,
 )
+_hardware = topic(
+    "Where it runs",
+    device,
+    click.option(
+        "--batch-size", type=COUNT, metavar="N", help="Seeds searched at once.  [default: by the models' size]"
+    ),
+    click.option(
+        "--jobs", type=COUNT, metavar="N", help="How many processes search.  [default: one a core, for small models]"
+    ),
+    click.option("--shard", metavar="I/N", help="Search every Nth seed, from the Ith. `merge` joins the N runs."),
+    click.option(
+        "--ray", metavar="ADDRESS", help="Search on a Ray cluster: HOST:PORT, ray://HOST:PORT, or local to start one."
+    ),
+)
+search = together(_inputs, _output, _aim, _method, _coverage, _hardware, gates)

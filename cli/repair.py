@@ -5,9 +5,16 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
+
+_EXAMPLES = """
+# Mend a copy that fails `diff`, and check the result.
+dxonnx repair float.onnx poor-int8.onnx --seeds seeds/ -o mended.onnx
+dxonnx diff float.onnx mended.onnx --seeds seeds/
+"""
 
 
-@click.command("repair", short_help="Mend a quantized or fp16 copy that fails `diff`.")
+@click.command("repair", cls=Command, epilog=_EXAMPLES, short_help="Mend a quantized or fp16 copy that fails `diff`.")
 @click.argument("original", type=options.PATH)
 @click.argument("copy", type=options.PATH)
 @click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `diff`, or a run folder's findings.")
@@ -18,7 +25,7 @@ from dxonnx.cli import console, options
     metavar="N",
     help="The most nodes to put back in float.  [default: half of them, and at least 4]",
 )
-@click.option("--float-only", is_flag=True, help="Calibrate no range again, so that the nodes are the whole repair.")
+@click.option("--float-only", is_flag=True, help="Only put nodes back in float, and calibrate nothing again.")
 @options.together(options.copy_limits, options.config, options.tokenizer, options.task, options.limit)
 @options.together(options.rng_seed, options.overwrite, options.as_json, options.op_libraries)
 def command(as_json: bool, **given: Any) -> int:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
 
 if TYPE_CHECKING:
     from dxonnx.api.replay import Outcome, Replay
@@ -18,17 +19,28 @@ if TYPE_CHECKING:
 _LISTED = 20
 _COULD_NOT_TELL = 2
 
+_EXAMPLES = """
+# Check that every finding reproduces from its file.
+dxonnx replay dxonnx-run --expect reproduced
+# See how many are left with new.onnx in the place of a.onnx.
+dxonnx replay dxonnx-run a=new.onnx
+"""
 
-@click.command("replay", short_help="Judge a run's findings again, on its own or on new models.")
+
+@click.command(
+    "replay", cls=Command, epilog=_EXAMPLES, short_help="Check a run's findings again, on the same models or new ones."
+)
 @click.argument("run", type=options.PATH)
 @click.argument("models", nargs=-1, metavar="[MODEL|OLD=NEW]...")
-@click.option("--expect", type=click.Choice(["reproduced", "fixed"]), help="Fail unless the findings are so.")
+@click.option(
+    "--expect", type=click.Choice(["reproduced", "fixed"]), help="Fail unless all still reproduce, or all are fixed."
+)
 @click.option(
     "--allow",
     type=options.SHARE,
     default=0.0,
     metavar="SHARE",
-    help="The share that may go against --expect.",
+    help="The share of the findings that may go against --expect.",
 )
 @click.option("--finding", "findings", multiple=True, metavar="ID", help="Replay only this one. Repeatable.")
 @options.together(options.config, options.as_json)

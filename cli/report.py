@@ -5,9 +5,15 @@ from pathlib import Path
 import click
 
 from dxonnx.cli import options, results
+from dxonnx.cli.helping import Command
+
+_EXAMPLES = """
+# Write the reports of a run again, with its gates as JUnit XML.
+dxonnx report dxonnx-run --junit junit.xml
+"""
 
 
-@click.command("report", short_help="Write a run's reports again.")
+@click.command("report", cls=Command, epilog=_EXAMPLES, short_help="Write a run's reports again.")
 @click.argument("run", type=options.PATH)
 @options.junit
 @options.as_json

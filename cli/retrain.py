@@ -5,20 +5,31 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
+
+_EXAMPLES = """
+# Search near the training data, then fine-tune a.onnx on what was found.
+dxonnx fuzz a.onnx b.onnx --seeds train/ --out run
+dxonnx retrain a.onnx --train train/ --findings run -o better.onnx
+"""
 
 
-@click.command("retrain", short_help="Fine-tune an ONNX file on its training data and findings.")
+@click.command(
+    "retrain", cls=Command, epilog=_EXAMPLES, short_help="Fine-tune an ONNX file on its training data and findings."
+)
 @click.argument("model", type=options.PATH)
 @click.option("--train", required=True, type=options.PATH, metavar="DATA", help="The labelled training data.")
 @click.option("--findings", required=True, type=options.PATH, metavar="RUN", help="A run, or other labelled inputs.")
 @click.option("-o", "--out", required=True, type=options.PATH, metavar="OUT.onnx", help="The file to write.")
 @click.option("--test", type=options.PATH, metavar="DATA", help="Held-out data.  [default: x_test, or a tenth of DATA]")
 @click.option("--epochs", type=options.COUNT, default=1, show_default=True, help="Passes over the training data.")
-@click.option("--learning-rate", type=options.POSITIVE, default=2e-3, show_default=True, help="Adam's, at its peak.")
+@click.option(
+    "--learning-rate", type=options.POSITIVE, default=2e-3, show_default=True, help="The highest learning rate of Adam."
+)
 @click.option("--batch-size", type=options.COUNT, default=128, show_default=True, help="Samples in a step.")
 @click.option("--share", type=options.SHARE, default=0.5, show_default=True, help="How much of a batch is findings.")
 @click.option(
-    "--refresh/--no-refresh", default=True, help="Aim the findings again as the weights change.  [default: on]"
+    "--refresh/--no-refresh", default=True, help="Search again from the findings as the weights change.  [default: on]"
 )
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
 @options.op_libraries

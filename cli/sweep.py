@@ -6,10 +6,18 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
 from dxonnx.cli.results import EXIT_CODES
 
+_EXAMPLES = """
+# How many answers do fog and JPEG compression change?
+dxonnx sweep float.onnx int8.onnx --seeds seeds/ --condition fog --condition jpeg
+"""
 
-@click.command("sweep", short_help="Measure image models in bad weather and behind a poor camera.")
+
+@click.command(
+    "sweep", cls=Command, epilog=_EXAMPLES, short_help="Measure image models in bad weather and behind a poor camera."
+)
 @options.models
 @click.option("--seeds", required=True, type=options.PATH, help="A folder of images, or a .npy or .npz file of them.")
 @click.option(
@@ -20,11 +28,21 @@ from dxonnx.cli.results import EXIT_CODES
     help="fog, rain, snow, shadow, glare, motion_blur, sensor_noise, jpeg, gamma, low_resolution or perspective, or "
     "several in turn, as in fog+jpeg. Repeatable.  [default: each of the eleven]",
 )
-@click.option("--max-severity", type=click.IntRange(1, 5), default=5, metavar="S", help="Stop at this one of the five.")
+@click.option(
+    "--max-severity",
+    type=click.IntRange(1, 5),
+    default=5,
+    metavar="S",
+    help="The highest severity to try.  [default: 5]",
+)
 @options.together(options.config, options.task, options.limit, options.rng_seed)
-@click.option("--min-kept", type=options.SHARE, metavar="K", help="Fail if a model keeps less of its clean answers.")
-@click.option("--min-agreement", type=options.SHARE, metavar="A", help="Fail if a model agrees less with the first.")
-@click.option("--min-accuracy", type=options.SHARE, metavar="A", help="Fail if a model is less accurate.")
+@click.option(
+    "--min-kept", type=options.SHARE, metavar="K", help="Fail if a model keeps less than K of its clean answers."
+)
+@click.option(
+    "--min-agreement", type=options.SHARE, metavar="A", help="Fail if a model agrees with the first on less than A."
+)
+@click.option("--min-accuracy", type=options.SHARE, metavar="A", help="Fail if a model's accuracy is below A.")
 @click.option(
     "--out", type=options.PATH, metavar="DIR", help="For the report and the table.  [default: a new one here]"
 )

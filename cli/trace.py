@@ -6,9 +6,15 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
+from dxonnx.cli.helping import Command
+
+_EXAMPLES = """
+# Which samples in train/ taught suspect.onnx a wrong label?
+dxonnx trace trusted.onnx suspect.onnx --train train/
+"""
 
 
-@click.command("trace", short_help="Find mislabelled training samples.")
+@click.command("trace", cls=Command, epilog=_EXAMPLES, short_help="Find mislabelled training samples.")
 @click.argument("trusted", type=options.PATH)
 @click.argument("suspect", type=options.PATH)
 @click.option(
@@ -23,10 +29,10 @@ from dxonnx.cli import console, options
     type=click.Choice(["dispute", "similarity"]),
     default="dispute",
     show_default=True,
-    help="By TRUSTED's dispute of the label, or by similarity to the generated inputs.",
+    help="Rank by how strongly TRUSTED disputes the label, or by similarity to the findings.",
 )
-@click.option("--probes", type=options.COUNT, default=400, show_default=True, help="Samples to search from, a pair.")
-@click.option("--steps", type=options.COUNT, metavar="N", help="The most steps for each.  [default: 30]")
+@click.option("--probes", type=options.COUNT, default=400, show_default=True, help="Seeds for each pair of classes.")
+@click.option("--steps", type=options.COUNT, metavar="N", help="The most steps for each seed.  [default: 30]")
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the CSV and the page.  [default: a new one here]")
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
 @options.together(options.op_libraries, options.allow_code)

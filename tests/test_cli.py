@@ -1,15 +1,18 @@
 """Exit codes, streams, and the errors that bad usage gets."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import onnx
 import pytest
 
-from dxonnx.cli.main import COMMANDS, run
+from dxonnx.cli.main import COMMANDS, dxonnx, run
 from dxonnx.search.recorder import FindingRecorder
 from tests import builders, judge
 
@@ -33,6 +36,32 @@ def test_help_imports_nothing_heavy():
 def test_every_command_has_help_and_refuses_unknown_flags(cli, command):
     assert f"dxonnx {command}" in cli(command, "--help").out
     assert "--nonsense" in cli(command, "--nonsense", code=2).err
+
+
+def test_help_lists_every_command_once_under_its_job(cli):
+    jobs = dict(re.findall(r"^(\w.*):\n((?:  .*\n)+)", cli("--help").out, re.M))
+    listed = {job: re.findall(r"^  ([a-z]+)  ", rows, re.M) for job, rows in jobs.items()}
+    modules = [path.stem for path in (ROOT / "cli").glob("*.py") if "\ndef command(" in path.read_text()]
+    assert sorted(name for names in listed.values() for name in names) == sorted(modules)
+    assert "diff" in listed["Check a converted or quantized copy"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_ends_with_examples_that_parse(cli, command):
+    text, _, examples = cli(command, "--help").out.rpartition("\nExamples:\n")
+    lines = [words for line in examples.splitlines() if (words := shlex.split(line, comments=True))]
+    assert text and ["dxonnx", command] in [words[:2] for words in lines]
+    for program, name, *arguments in lines:
+        assert program == "dxonnx"
+        dxonnx.get_command(click.Context(dxonnx), name).make_context(name, arguments)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_explains_every_flag(cli, command):
+    text = cli(command, "--help").out
+    for option in dxonnx.get_command(click.Context(dxonnx), command).params:
+        if isinstance(option, click.Option):
+            assert option.opts[-1] in text and option.help.partition("[default")[0].strip(), option.name
 
 
 def test_json_is_run_json_and_all_of_stdout(cli, fuzz):

@@ -58,7 +58,7 @@ def _lines(loaded: Workload, events: EventLog) -> Iterator[str]:
     inputs = input_type(form)
     yield "# Made by `dxonnx init`. Check it, then pass it to `dxonnx fuzz` with --config."
     yield "version: 1"
-    yield f"\n# Seeds are stored as {form.kind}s of shape {list(form.shape)}. Bounds are measured on those."
+    yield f"\n# Seeds are read as {form.kind}s of shape {list(form.shape)}. Bounds are measured on those."
     reading = config.input.model_dump(mode="json", exclude_defaults=True) | inputs.inferred_settings(config.input)
     yield f"input: {_flow(reading)}"
     yield "\n# Each model is fed (x / divide - mean) / std.\nmodels:"

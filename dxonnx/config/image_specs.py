@@ -1,4 +1,4 @@
-"""The settings of the image constraints. Amounts are stored units; None scales with the seeds."""
+"""The settings of the image constraints. Amounts are in the seeds' own units; None scales with the seeds."""
 
 from typing import Annotated, Any
 
@@ -33,7 +33,7 @@ class ImageSpec(Section):
     region: Annotated[Region, BeforeValidator(_as_region, json_schema_input_type=Region | list[int])] | None = None
     """Only this rectangle may change: `[top, left, height, width]`, or `at` and `size`."""
     mask: str | None = None
-    """An image of the stored size. Only the pixels that are not black in it may change."""
+    """An image of the seeds' size. Only the pixels that are not black in it may change."""
 
 
 class NoiseSpec(ImageSpec):

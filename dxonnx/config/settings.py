@@ -14,7 +14,7 @@ NeuronRule = Literal["often", "rarely", "weights", "threshold"]
 
 
 class InputSettings(Section):
-    """How seeds are brought to their stored form."""
+    """How the seeds are read, and brought to one size."""
 
     range: tuple[float, float] | None = None
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
@@ -68,7 +68,7 @@ class OutputSettings(Section):
 
 
 class ModelSettings(Section):
-    """How a stored input becomes one model's tensor, and how its output is read."""
+    """How a seed, as it was read, becomes one model's tensor, and how its output is read."""
 
     divide: PositiveFloat | None = None
     mean: float | tuple[float, ...] | None = None
@@ -98,14 +98,15 @@ class SearchSettings(Section):
     steps: PositiveInt | None = None
     max_time: PositiveFloat | None = None
     depth_first: bool | None = None
+    """Under `max_time`: finish a random sample of the seeds, and don't try them all briefly."""
     until_coverage: float | None = Field(default=None, gt=0, le=1)
     coverage_steps: NonNegativeInt | None = None
-    """For each seed and constraint, the steps that the search for uncovered targets may take on top of `steps`."""
+    """For each seed and constraint, the further steps that may be spent on what is not covered yet."""
     target_model: str | None = None
     from_class: int | str | None = None
     to_class: int | str | None = None
     objective: ObjectiveName | None = None
-    """What `deepxplore` and `dlfuzz` climb: probabilities as in their papers, or logits as in their authors' code."""
+    """What `deepxplore` and `dlfuzz` take gradients of. Their papers use probabilities, and their code logits."""
     lambda1: NonNegativeFloat | None = None
     lambda2: NonNegativeFloat | None = None
     step_size: PositiveFloat | None = None

@@ -1,4 +1,4 @@
-# ImageNet classifiers. All see one resize and crop, since resizing alone can split two equal models.
+# ImageNet classifiers. All see one resize and crop, since resizing alone can make equal models disagree.
 version: 1
 input:
   resize: 256

@@ -13,6 +13,7 @@ from pathlib import Path
 from dxonnx import limits
 from dxonnx.errors import DxonnxError
 from dxonnx.events import Caution, Listener, Note, ignore
+from dxonnx.lfs import refuse_pointer
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _CODE_PAGE = "cp1252"
@@ -75,6 +76,7 @@ def _accented_word(text: str) -> str:
 
 def read_bytes(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYTES, first: int | None = None) -> bytes:
     """A file's bytes, gzipped or not: all of them, or only the `first`."""
+    refuse_pointer(path, error)
     try:
         with path.open("rb") as file:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"

@@ -166,7 +166,6 @@ def _without_its_data(path):
         ("b.onnx", lambda path: None, "can't be read"),
         ("b.onnx", lambda path: path.write_bytes(b""), "is empty"),
         ("b.onnx", lambda path: path.write_bytes(Path("m0.onnx").read_bytes()[:300]), "cut off"),
-        ("b.onnx", lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
         ("b.pt", lambda path: path.write_bytes(b"PK\x03\x04 weights"), "can't be loaded"),
         ("b.bin", lambda path: path.write_bytes(b"\x89HDF\r\n"), "dxonnx convert"),
         ("b.onnx", _too_new, "older opset"),

@@ -17,6 +17,7 @@ from dxonnx.converters.frameworks.check import check
 from dxonnx.converters.frameworks.job import BATCH, Export, Job, blamed_on, require
 from dxonnx.converters.frameworks.tensors import TensorInfo, describe
 from dxonnx.errors import ConfigError
+from dxonnx.lfs import refuse_pointer
 
 # Each framework is an extra of that name, and needs these packages. Its module is `from_<name>`, or `from_boosters`.
 FRAMEWORKS = {
@@ -123,6 +124,9 @@ def _check_request(job: Job, out: Path, tolerance: float | None, overwrite: bool
     _check_free(out, overwrite)
     if job.weights is not None and not job.weights.is_file():
         raise ConfigError(f"The weights {job.weights} are not a file.", "Check the path.")
+    for given in (job.weights, job.example):
+        if isinstance(given, str | os.PathLike):
+            refuse_pointer(given, ConfigError)
     if tolerance is not None and not 0 <= tolerance < float("inf"):
         raise ConfigError(f"The tolerance is {tolerance}.", "Give a finite number, 0 or more.")
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from dxonnx.converters.frameworks.job import Job, blamed_on, require
 from dxonnx.errors import ModelError
+from dxonnx.lfs import refuse_pointer
 
 _FORMS = (
     "A source is module:factory, file.py:factory, a SavedModel folder, or a file ending in "
@@ -65,6 +66,8 @@ def load(source: Any, job: Job, any_callable: bool = False) -> tuple[str, Any]:
     """
     if isinstance(source, str | os.PathLike):
         path = Path(source)
+        for file in sorted(path.rglob("*")) if is_framework_file(path) and path.is_dir() else [path]:
+            refuse_pointer(file, ModelError)
         if not path.exists() and re.fullmatch(r".+:[A-Za-z_][\w.]*", str(source)):
             source = _build(str(source), any_callable)
         elif path.is_file() and _is_pickle(path):

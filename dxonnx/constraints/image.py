@@ -13,6 +13,7 @@ from dxonnx.errors import ConfigError, SeedError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.images.files import open_image
 from dxonnx.inputs.types import input_type
+from dxonnx.lfs import refuse_pointer
 
 ROUNDING = 1e-6
 """As a share of a value: more than float32's rounding, and far less than a level."""
@@ -47,6 +48,7 @@ def free_area(form: InputSpec, spec: ImageSpec, kind: str) -> Array | None:
         area[:] = False
         area[top : top + down, left : left + across] = True
     if spec.mask is not None:
+        refuse_pointer(spec.mask, ConfigError)
         try:
             mask = np.asarray(open_image(Path(spec.mask)).convert("RGB")).any(axis=2)
         except SeedError as error:

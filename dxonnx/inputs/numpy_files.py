@@ -17,6 +17,7 @@ from dxonnx.errors import SeedError
 from dxonnx.inputs.base import FileFormat
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.seeds import Extras
+from dxonnx.lfs import refuse_pointer
 from dxonnx.text import reason, some, suggest
 
 _INPUT_KEYS = (
@@ -37,6 +38,7 @@ _LABEL_KEYS = ("y", "labels", "label", "targets", "target")
 
 def load_arrays(path: Path) -> dict[str, Array]:
     """The arrays of a `.npz`, or that of a `.npy` under the name `x`. Pickles are never run."""
+    refuse_pointer(path, SeedError)
     try:
         if not zipfile.is_zipfile(path):
             return {"x": np.load(path, mmap_mode="r", allow_pickle=False)}

@@ -18,6 +18,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.other_inputs import lacking, other_inputs
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import INPUT_TYPES, input_type
+from dxonnx.lfs import refuse_pointer
 from dxonnx.memory import memory_errors_as
 from dxonnx.text import counted, some
 
@@ -104,6 +105,7 @@ class SeedReader(ReadOptions):
             return self._folder(path)
         if not path.exists():
             raise SeedError(f"{path} doesn't exist.", WHAT_TO_PASS)
+        refuse_pointer(path, SeedError)
         suffix = suffix_of(path)
         if suffix in (".npy", ".npz"):
             return self._arrays(numpy_files.load_arrays(path), str(path))

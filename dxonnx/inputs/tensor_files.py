@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from dxonnx import limits
 from dxonnx.errors import SeedError
 from dxonnx.inputs.form import Array, InputRequirements
+from dxonnx.lfs import refuse_pointer
 from dxonnx.text import reason
 
 _INPUT_FILE = re.compile(r"(?:(.*)/)?input_([0-9]{1,6})\.pb")
@@ -18,6 +19,7 @@ _INPUT_FILE = re.compile(r"(?:(.*)/)?input_([0-9]{1,6})\.pb")
 
 def read_tensor(path: Path) -> tuple[str, Array]:
     """Its name, which may be empty, and its values."""
+    refuse_pointer(path, SeedError)
     remedy = "Pass a serialised TensorProto, such as the model zoo's input_0.pb."
     try:
         if path.stat().st_size > limits.ARRAY_BYTES:

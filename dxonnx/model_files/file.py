@@ -18,6 +18,7 @@ from dxonnx.converters.frameworks.originals import Original
 from dxonnx.converters.frameworks.sources import is_live_model
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.external_data import load_whole
+from dxonnx.lfs import refuse_pointer
 from dxonnx.model_files import originals, ort_format, outline
 from dxonnx.model_files.descriptions import fit, read_description
 from dxonnx.model_files.descriptions.base import Description, Stated
@@ -209,6 +210,7 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
     if not isinstance(source, str | os.PathLike):
         return _outline_original(source, name, RuntimeOptions())
     path, options = split_options(source)
+    refuse_pointer(path, ModelError)
     if originals.names_an_original(path):
         return _outline_original(path, path.name + options.suffix, options)
     proto, data = _parse(path, granted())
@@ -218,6 +220,7 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
         if Path(location).is_absolute() or ".." in Path(location).parts or not beside.is_file():
             problem = f"{path} keeps its weights in the external data file {location!r}, which is not beside it."
             raise ModelError(problem, "Copy that file into the model's folder.")
+        refuse_pointer(beside, ModelError)
         with beside.open("rb") as file:
             while block := file.read(2**24):
                 digest.update(block)
@@ -288,8 +291,6 @@ def _parse(path: Path, libraries: Sequence[str]) -> tuple[onnx.ModelProto, bytes
         raise ModelError(f"{path} can't be read: {reason(error)}.", "Check the model's path.") from error
     if not data:
         raise ModelError(f"{path} is empty.", "Download or export it again.")
-    if data.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not the model.", "Fetch it with `git lfs pull`.")
     if ort_format.is_ort(data):
         return ort_format.graph_of(path, libraries), data
     try:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from dxonnx.errors import ModelError
+from dxonnx.lfs import refuse_pointer
 
 Libraries = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
@@ -19,6 +20,7 @@ def granting(libraries: Libraries) -> Iterator[None]:
     for path in listed:
         if not os.path.isfile(path):
             raise ModelError(f"The operator library {path} is not a file.", "Check the path after --op-library.")
+        refuse_pointer(path, ModelError)
     # The system's loader would look for a bare name in its own folders.
     token = _granted.set(tuple(dict.fromkeys([*granted(), *map(os.path.abspath, listed)])))
     try:

@@ -17,8 +17,8 @@ from dxonnx.errors import ModelError
 from dxonnx.model_files import ort_format
 from dxonnx.model_files.options import is_code
 
-_NOT_AN_ORIGINAL = (b"\x08", b"version https://git-lfs")
-"""How an ONNX file starts, whatever its name, and a pointer that stands for any file."""
+_ONNX_START = b"\x08"
+"""How an ONNX file starts, whatever its name."""
 _START_BYTES = 32
 
 _code_allowed: ContextVar[bool] = ContextVar("allow_code", default=False)
@@ -41,7 +41,7 @@ def names_an_original(path: Path) -> bool:
         return True
     with contextlib.suppress(OSError), path.open("rb") as file:
         start = file.read(_START_BYTES)
-        return bool(start) and not start.startswith(_NOT_AN_ORIGINAL) and not ort_format.is_ort(start)
+        return bool(start) and not start.startswith(_ONNX_START) and not ort_format.is_ort(start)
     return False
 
 

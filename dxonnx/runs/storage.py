@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dxonnx.errors import RunError
+from dxonnx.lfs import refuse_pointer_data
 from dxonnx.text import reason
 
 INFO = "run.json"
@@ -102,10 +103,12 @@ class FolderStorage(RunStorage):
         try:
             if path.is_symlink() or (path.exists() and not path.is_file()):
                 raise self._outside(name)
-            return path.read_bytes()
+            data = path.read_bytes()
         except OSError as error:
             problem = f"{self.describe(name)} can't be read: {reason(error)}."
             raise RunError(problem, "Get a whole copy of the run folder.") from error
+        refuse_pointer_data(data, self.describe(name), RunError)
+        return data
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[str]:

@@ -21,6 +21,7 @@ from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.images.decoding import Decoder, depth_for
 from dxonnx.inputs.images.feeding import BAR_LEVEL
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.lfs import refuse_pointer
 from dxonnx.text import counted, some
 
 SUFFIXES = {
@@ -196,6 +197,8 @@ def _read_all(files: dict[str, Path], decoder: Decoder, shaper: Shaper, limit: i
             image = decoder.open(path)
             pixels[len(names)] = shaper(image)
         except SeedError as error:
+            # To skip it would give a verdict on those seeds that happen to have been fetched.
+            refuse_pointer(path, SeedError)
             skipped.append(f"{name}: {error.problem}")
             continue
         names.append(name)

@@ -12,6 +12,7 @@ from dxonnx.inputs.folders import suffix_of
 from dxonnx.inputs.tables import csv_files, formats, frames, json_lines, workbooks
 from dxonnx.inputs.tables.grid import Grid
 from dxonnx.inputs.tables.layout import find_layout
+from dxonnx.lfs import refuse_pointer
 from dxonnx.text import read_bytes
 
 _FIRST_BYTES = 2**22
@@ -25,6 +26,8 @@ def read_grid(source: Any, options: ReadOptions, known_names: Collection[str] = 
     A first row that holds one of `known_names` is the header.
     """
     if isinstance(source, Folder):
+        for part in source.files.values():
+            refuse_pointer(part, SeedError)
         return frames.read_parquet(source.path, options.limit)
     if not isinstance(source, Path):
         return frames.frame_grid(source, options.limit)

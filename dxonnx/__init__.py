@@ -17,6 +17,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Constraint",
+    "CustomTask",
     "DxonnxError",
     "Finding",
     "GradientStep",
@@ -45,6 +46,8 @@ __all__ = [
     "over_rms",
     "per_row",
     "register_constraint",
+    "register_runtime",
+    "register_task",
     "repair",
     "replay",
     "report",
@@ -55,6 +58,7 @@ __all__ = [
 
 _HOMES = {
     "Constraint": "constraints.base",
+    "CustomTask": "tasks.custom",
     "DxonnxError": "errors",
     "Finding": "runs.records",
     "GradientStep": "constraints.base",
@@ -74,6 +78,8 @@ _HOMES = {
     "over_rms": "constraints.base",
     "per_row": "constraints.base",
     "register_constraint": "constraints",
+    "register_runtime": "runtimes",
+    "register_task": "tasks.custom",
 }
 
 if TYPE_CHECKING:
@@ -103,8 +109,10 @@ if TYPE_CHECKING:
     from dxonnx.errors import DxonnxError
     from dxonnx.inputs.form import InputSpec
     from dxonnx.runs.records import Finding
+    from dxonnx.runtimes import register_runtime
     from dxonnx.runtimes.base import Runtime, RuntimeSetup
     from dxonnx.streams import Streams
+    from dxonnx.tasks.custom import CustomTask, register_task
 else:
 
     def __getattr__(name: str) -> object:

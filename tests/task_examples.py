@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 
+import dxonnx
 from tests import builders
 
 FEATURES = 200
@@ -49,6 +50,18 @@ def placer(rng_seed):
     return builders.dense((weights, np.zeros(2)))
 
 
+@dxonnx.register_task
+class Total(dxonnx.CustomTask):
+    name = "total"
+    tolerance = 2.0
+
+    def distance(self, first, second):
+        return (first - second).sum(axis=1)
+
+    def separation(self, first, second):
+        return (first - second).sum(dim=1)
+
+
 EXAMPLES = {
     "classification": (lambda n: linear([1.5, 0, 0], n), {}),
     "multilabel": (lambda n: linear([1, -4, 4], n), {}),
@@ -58,6 +71,7 @@ EXAMPLES = {
     "detection": (detector, {}),
     "segmentation": (segmenter, {}),
     "values": (lambda n: linear([5, 5], n), {"tolerance": 0.25}),
+    "custom": (lambda n: linear([5, 5], n), {"name": "total"}),
 }
 
 

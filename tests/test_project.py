@@ -24,7 +24,8 @@ SOURCES = {
 }
 FOR_CONSTRAINTS = """Constraint ImageConstraint Parametric Redrawable register_constraint GradientStep InputSpec Streams
 Witness Section ImageSpec over_rms per_row""".split()
-PUBLIC = sorted([*COMMANDS, *FOR_CONSTRAINTS, "open_run", "Run", "Runtime", "RuntimeSetup", "Finding", "DxonnxError"])
+FOR_TASKS_AND_RUNTIMES = ["CustomTask", "register_task", "Runtime", "RuntimeSetup", "register_runtime"]
+PUBLIC = sorted([*COMMANDS, *FOR_CONSTRAINTS, *FOR_TASKS_AND_RUNTIMES, "open_run", "Run", "Finding", "DxonnxError"])
 
 
 def imports(path, tree=None):

@@ -9,10 +9,11 @@ from typing import Any, Literal, ParamSpec, TypeVar, cast
 from dxonnx.config import Config, named_constraints, override
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import ModelSettings
-from dxonnx.config.task_settings import OracleSettings
+from dxonnx.config.task_settings import CustomSettings, OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.model_files.libraries import Libraries, granting
 from dxonnx.model_files.originals import allowing_code
+from dxonnx.tasks.custom import CUSTOM_TASKS
 
 Location = str | os.PathLike[str]
 Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
@@ -82,7 +83,12 @@ def with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:
 
 
 def with_task(config: Config, task: str | None, min_margin: float | None = None) -> Config:
-    if task is not None:
+    if task in CUSTOM_TASKS:
+        given = config.oracle.custom
+        own = CustomSettings(name=task, tolerance=given.tolerance if given and given.name in (None, task) else None)
+        oracle = config.oracle.model_copy(update={"custom": own})
+        config = config.model_copy(update={"task": "custom", "oracle": oracle})
+    elif task is not None:
         config = config.model_copy(update={"task": Origin("--task").validate(Config, {"task": task}).task})
     if min_margin is None:
         return config

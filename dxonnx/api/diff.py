@@ -7,7 +7,6 @@ from typing import Any
 from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, several, with_task, with_tokenizers
 from dxonnx.api.results import assert_passed, check_folder
 from dxonnx.config import Config, ConfigSource, load_config
-from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
@@ -47,7 +46,7 @@ def diff(
     labels: Any = None,
     config: ConfigSource = None,
     tokenizer: Tokenizers = None,
-    task: TaskName | None = None,
+    task: str | None = None,
     limit: int | None = None,
     tolerance: float | None = None,
     min_agreement: float | None = None,

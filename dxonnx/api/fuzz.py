@@ -21,7 +21,6 @@ from dxonnx.api.arguments import (
 from dxonnx.api.run import Interrupted, Run
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.config.settings import ObjectiveName, StrategyName
-from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
@@ -40,7 +39,7 @@ def fuzz(
     labels: Any = None,
     config: ConfigSource = None,
     tokenizer: Tokenizers = None,
-    task: TaskName | None = None,
+    task: str | None = None,
     constraints: Constraints = None,
     limit: int | None = None,
     out: Location | None = None,

@@ -6,7 +6,6 @@ from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, with_ta
 from dxonnx.api.diff import diff_request
 from dxonnx.api.run import as_run
 from dxonnx.config import ConfigSource, load_config
-from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
@@ -44,7 +43,7 @@ def repair(
     *,
     config: ConfigSource = None,
     tokenizer: Tokenizers = None,
-    task: TaskName | None = None,
+    task: str | None = None,
     limit: int | None = None,
     tolerance: float | None = None,
     min_agreement: float | None = None,

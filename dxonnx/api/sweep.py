@@ -8,7 +8,6 @@ from dxonnx.api.arguments import Location, grants_libraries, several, with_optio
 from dxonnx.api.results import assert_passed, check_folder
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.config.condition_specs import WORST_SEVERITY
-from dxonnx.config.task_settings import TaskName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
@@ -47,7 +46,7 @@ def sweep(
     labels: Any = None,
     conditions: str | Sequence[str] | None = None,
     config: ConfigSource = None,
-    task: TaskName | None = None,
+    task: str | None = None,
     limit: int | None = None,
     max_severity: int = WORST_SEVERITY,
     rng_seed: int | None = None,

@@ -7,7 +7,15 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from dxonnx.config.section import Section
 
 TaskName = Literal[
-    "classification", "multilabel", "regression", "embedding", "neighbours", "detection", "segmentation", "values"
+    "classification",
+    "multilabel",
+    "regression",
+    "embedding",
+    "neighbours",
+    "detection",
+    "segmentation",
+    "values",
+    "custom",
 ]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -76,6 +84,13 @@ class ValuesSettings(Section):
     """The size of the values: one for all, or one for each column."""
 
 
+class CustomSettings(Section):
+    name: str | None = None
+    """Of a task that was registered with `dxonnx.register_task`."""
+    tolerance: PositiveFloat | None = None
+    """In place of that task's own."""
+
+
 class OracleSettings(Section):
     """What counts as a disagreement. Naming one section alone also says that it is the main output's task."""
 
@@ -87,6 +102,7 @@ class OracleSettings(Section):
     detection: DetectionSettings | None = None
     segmentation: SegmentationSettings | None = None
     values: ValuesSettings | None = None
+    custom: CustomSettings | None = None
 
     @property
     def named(self) -> list[str]:

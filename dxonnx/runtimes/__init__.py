@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from importlib.metadata import entry_points
+from typing import TypeVar
 
-from dxonnx.errors import ModelError
+from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Listener, Note
 from dxonnx.model_files.file import ModelFile
-from dxonnx.model_files.options import DEFAULT_RUNTIME, unknown_setting
+from dxonnx.model_files.options import CHOICES, DEFAULT_RUNTIME, unknown_setting
 from dxonnx.runtimes.base import Runtime
 from dxonnx.runtimes.framework import FrameworkRuntime
 from dxonnx.runtimes.onnx_runtime import OnnxRuntime
@@ -16,10 +17,24 @@ from dxonnx.runtimes.reference import ReferenceRuntime
 from dxonnx.text import reason
 
 RUNTIMES: dict[str, type[Runtime]] = {each.name: each for each in (OnnxRuntime, OpenVino, ReferenceRuntime)}
-"""Those that run ONNX files. An original is run by `FrameworkRuntime`."""
+"""Those that run ONNX files, with any that are registered. An original is run by `FrameworkRuntime`."""
 ENTRY_POINTS = "dxonnx.runtimes"
 COMMON_SETTINGS = frozenset({"runtime", "device", "batch"})
 """Every runtime takes these."""
+_TAKEN_NAMES = frozenset({*RUNTIMES, *CHOICES["device"]})
+Registered = TypeVar("Registered", bound=type[Runtime])
+
+
+def register_runtime(runtime: Registered) -> Registered:
+    """Lets a model name a `Runtime` subclass after its `@`, in this process."""
+    name = getattr(runtime, "name", None)
+    if not (issubclass(runtime, Runtime) and isinstance(name, str)):
+        problem = f"{runtime.__name__} can't be registered as a runtime."
+        raise ConfigError(problem, "Subclass dxonnx.Runtime, and give it a `name`.")
+    if name in _TAKEN_NAMES:
+        raise ConfigError(f"{name!r} already has a meaning after a model's @.", "Give your runtime another `name`.")
+    RUNTIMES[name] = runtime
+    return runtime
 
 
 def runtime_names() -> tuple[str, ...]:

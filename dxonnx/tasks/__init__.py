@@ -2,6 +2,7 @@
 
 from dxonnx.tasks.base import Task
 from dxonnx.tasks.classification import Classification
+from dxonnx.tasks.custom import Custom
 from dxonnx.tasks.detection import Detection
 from dxonnx.tasks.embedding import Embedding
 from dxonnx.tasks.multilabel import Multilabel
@@ -12,5 +13,5 @@ from dxonnx.tasks.values import Values
 
 TASKS: dict[str, type[Task]] = {
     each.name: each
-    for each in (Classification, Multilabel, Regression, Embedding, Neighbours, Detection, Segmentation, Values)
+    for each in (Classification, Multilabel, Regression, Embedding, Neighbours, Detection, Segmentation, Values, Custom)
 }

@@ -24,19 +24,22 @@ def plain_lines(text: object) -> str:
 
 
 def show(blocks: Iterable["Block"]) -> None:
-    """Prints results. Tables get a blank line around them."""
+    """Prints results. Tables and next steps get a blank line around them."""
     from rich import box, table
     from rich.console import Console
 
-    from dxonnx.reports.blocks import Table, Verdict
+    from dxonnx.reports.blocks import Step, Table, Verdict
 
     width = None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
     console = Console(markup=False, emoji=False, highlight=False, width=width)
-    after_table = False
-    for place, block in enumerate(blocks):
-        if place and (after_table or isinstance(block, Table)):
+    # A log keeps each sentence on one line, for grep. A terminal breaks it between words.
+    unbroken = not sys.stdout.isatty()
+    last = None
+    for block in blocks:
+        kind = type(block) if isinstance(block, Table | Step) else str
+        if last and (kind is Table or kind is not last):
             console.print()
-        after_table = isinstance(block, Table)
+        last = kind
         if isinstance(block, Table):
             drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
             for column, name in enumerate(block.header):
@@ -48,9 +51,13 @@ def show(blocks: Iterable["Block"]) -> None:
             console.print(drawn)
         elif isinstance(block, Verdict):
             style = {None: "bold", True: "bold green", False: "bold red"}[block.passed]
-            console.print(plain(block.text), style=style, soft_wrap=True)
+            console.print(plain(block.text), style=style, soft_wrap=unbroken)
+        elif isinstance(block, Step):
+            console.print(plain(block.text), soft_wrap=unbroken)
+            if block.command:
+                console.print(f"  {plain(block.command)}", style="cyan", soft_wrap=True)
         else:
-            console.print(plain(block), soft_wrap=True)
+            console.print(plain(block), soft_wrap=unbroken)
 
 
 def print_json(document: Any) -> None:

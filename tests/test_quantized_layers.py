@@ -12,7 +12,6 @@ import dxonnx
 from dxonnx.converters import to_torch
 from dxonnx.models.activations import Activations
 from dxonnx.models.layers import find_layers
-from dxonnx.reports.cards import drift_ranking, read_drift
 from tests import builders
 from tests.builders import node, port
 
@@ -96,7 +95,7 @@ def activations(path):
 def drifts(*models):
     """Each layer's drift by its node's name, the largest jump first."""
     run = dxonnx.fuzz(models, IMAGES[:16], config=CONFIG, constraints="noise", steps=20, min_margin=1e-6, shrink=False)
-    return {name.partition(":")[2]: value for name, value, _ in drift_ranking(read_drift(run), run.findings)}
+    return {each.layer.partition(":")[2]: each.drift for each in run.info.layer_drift}
 
 
 def test_a_sum_belongs_to_the_first_layer_that_reaches_it_where_an_activation_follows():

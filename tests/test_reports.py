@@ -14,8 +14,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import dxonnx
-from dxonnx.reports.cards import drift_ranking, read_drift
 from dxonnx.reports.markdown import escape
+from dxonnx.runs.drift import read_drift
 from dxonnx.runs.records import Totals
 from tests import builders, judge
 
@@ -32,7 +32,15 @@ class Page(HTMLParser):
         self.tags.append((tag, dict(attributes)))
 
     def handle_data(self, data):
-        self.texts.append(data)
+        self.texts.append(data.replace("\u2060", ""))
+
+    @property
+    def text(self):
+        return " ".join(self.texts)
+
+
+def rendered(markdown):
+    return Page(MarkdownIt("commonmark").enable("table").render(Path(markdown).read_text()))
 
 
 def test_hostile_names_stay_text_everywhere(cli, monkeypatch):
@@ -47,8 +55,9 @@ def test_hostile_names_stay_text_everywhere(cli, monkeypatch):
     assert "\x1b" not in result.out + result.err and shown in result.out
     page = Page(Path("a run; rm/report.html").read_text())
     assert not any("onerror" in attributes for _, attributes in page.tags) and shown in page.texts
-    summary = Page(MarkdownIt("commonmark").enable("table").render(Path("step.md").read_text()))
-    assert not {"img", "a", "code"} & {tag for tag, _ in summary.tags} and f"{shown}.onnx" in summary.texts
+    summary = rendered("step.md")
+    tags = [tag for tag, _ in summary.tags]
+    assert not {"img", "a"} & set(tags) and tags.count("code") == tags.count("pre") and f"{shown}.onnx" in summary.texts
     suite = ElementTree.parse("j.xml").getroot()
     assert suite.get("failures") == "1" and shown in suite.find("*/testcase").get("name")
     row = judge.read_row("a run; rm", judge.findings("a run; rm")[0]["file"])
@@ -61,7 +70,7 @@ def test_hostile_names_stay_text_everywhere(cli, monkeypatch):
 def test_markdown_shows_text_as_it_is(text):
     page = Page(MarkdownIt("commonmark").enable("strikethrough").render(escape(text)))
     assert [tag for tag, _ in page.tags] == ["p"]
-    assert "".join(page.texts).replace("\u2060", "").strip() == text
+    assert "".join(page.texts).strip() == text
 
 
 def test_only_labels_make_a_model_wrong(digit_run, lenets, digits):
@@ -96,6 +105,7 @@ def test_drift_points_at_the_coarsely_quantized_layer(lenets, digits, layer):
     fine = builders.with_weights(lenets[2], lambda _, x: np.round(x * 400) / 400 if x.ndim > 1 else x, "fine.onnx")
     copy = builders.coarsened(fine, layer, path="coarse.onnx")
     run = dxonnx.fuzz([lenets[2], copy], digits, constraints="occlusion", steps=20, out="run")
-    drift = read_drift(run)
-    assert drift_ranking(drift, run.findings)[0][0] == drift.layers[layer]
-    assert "Where the two models drift apart" in Path("run/report.html").read_text()
+    name = read_drift(run.storage).layers[layer]
+    assert json.loads(Path("run/run.json").read_text())["layer_drift"][0]["layer"] == name
+    for page in (Page(Path("run/report.html").read_text()), rendered("run/summary.md")):
+        assert f"drift apart most at layer {name}." in page.text and name in page.texts

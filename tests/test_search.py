@@ -213,7 +213,7 @@ def test_the_library_takes_protos_and_arrays_and_writes_nothing(lenets, digits, 
     run = dxonnx.fuzz([onnx.load(path) for path in lenets], digits[0], labels=digits[1], constraints="dirt", steps=16)
     assert run.folder is None and not list(tmp_path.iterdir())
     assert min(run.info.totals.accuracy) > 0.9
-    assert f"{run.info.totals.findings} findings" in run._repr_html_()
+    assert f"{len(run.findings)} findings" in run._repr_html_()
     assert run.check(max_rate=1.0) is run
     with pytest.raises(AssertionError, match="finding rate"):
         run.check(max_rate=0.01)

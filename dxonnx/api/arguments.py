@@ -59,6 +59,21 @@ def several(value: Any) -> tuple[Any, ...] | None:
     return tuple(value) or None
 
 
+def as_flags(**given: Any) -> list[list[str]] | None:
+    """Arguments as the flags of their names. None where one is an object that no command line can hold."""
+    flags = []
+    for name, value in given.items():
+        flag = f"--{name.replace('_', '-')}"
+        for each in several(value) or ():
+            if isinstance(each, bool):
+                flags += [[flag]] if each else []
+            elif isinstance(each, str | os.PathLike | int | float):
+                flags.append([flag, str(each)])
+            else:
+                return None
+    return flags
+
+
 def with_constraints(config: Config, constraints: Constraints) -> Config:
     if names := several(constraints):
         return config.model_copy(update={"constraints": named_constraints(names, config)})

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, several, with_task, with_tokenizers
+from dxonnx.api.arguments import Location, Tokenizers, as_flags, grants_libraries, several, with_task, with_tokenizers
 from dxonnx.api.results import assert_passed, check_folder
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.errors import ConfigError
@@ -69,6 +69,16 @@ def diff(
         request = diff_request(sources, settings, tolerance, min_agreement)
         pipeline = DiffPipeline(request, on_event)
         result = Diff(**dict(pipeline.run()))
+        result.flags = as_flags(
+            config=config,
+            tokenizer=tokenizer,
+            task=task,
+            limit=limit,
+            tolerance=tolerance,
+            min_agreement=min_agreement,
+            op_library=op_libraries,
+            allow_code=allow_code,
+        )
         if out is not None:
             check_folder(Path(out), overwrite, [])
             _write(result, pipeline.seeds, Path(out))

@@ -17,6 +17,7 @@ from dxonnx.runs.lock import is_run
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.storage import RunStorage
+from dxonnx.text import counted
 
 
 class Run(RunData):
@@ -67,7 +68,7 @@ class Run(RunData):
     def __repr__(self) -> str:
         totals = self.info.totals
         where = f" in {self.folder}" if self.folder else ""
-        return f"<Run{where}: {totals.findings:,} findings, and {totals.split_seeds:,} of {totals.seeds:,} seeds split>"
+        return f"<Run{where}: {counted(totals.all_findings, 'finding')} from {counted(totals.seeds, 'seed')}>"
 
     def _repr_html_(self) -> str:
         return notebook_view(self)

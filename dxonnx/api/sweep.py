@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dxonnx.api.arguments import Location, grants_libraries, several, with_options, with_task
+from dxonnx.api.arguments import Location, as_flags, grants_libraries, several, with_options, with_task
 from dxonnx.api.results import assert_passed, check_folder
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.config.condition_specs import WORST_SEVERITY
@@ -81,6 +81,7 @@ def sweep(
         )
         pipeline = SweepPipeline(request, on_event)
         result = Sweep(**dict(pipeline.run()))
+        result.flags = as_flags(config=config, task=task, limit=limit, op_library=op_libraries, allow_code=allow_code)
         if out is not None:
             check_folder(Path(out), overwrite, [])
             _write(result, pipeline, Path(out))

@@ -16,8 +16,9 @@ from dxonnx.pipeline.keeping import kept_names
 from dxonnx.pipeline.rechecking import CONSTRAINTS
 from dxonnx.pipeline.segmenting import find_segments, joined_table
 from dxonnx.reports import write_reports
+from dxonnx.runs.drift import ranked_layers, read_drift
 from dxonnx.runs.lock import lock_folder, start_anew
-from dxonnx.runs.logs import Logs, parse
+from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import Drift, RunInfo, Timing
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.storage import COVERAGE, DRIFT, SEED_COVERAGE, RunStorage
@@ -52,6 +53,7 @@ def merge_shards(
         storage.replace(SEED_COVERAGE, dump_states(seed_states))
         if drift := _joined_drift(shards):
             storage.replace(DRIFT, drift.model_dump_json().encode())
+            info.layer_drift = ranked_layers(drift)
         add_up(info, run.logs)
         find_segments(run, table)
         info.coverage = coverage_entries(states, seed_states)
@@ -130,6 +132,6 @@ def _joined_states(shards: Sequence[RunData], name: str) -> list[State]:
 
 
 def _joined_drift(shards: Sequence[RunData]) -> Drift | None:
-    each = [parse(Drift, s.storage.read(DRIFT), s.storage.describe(DRIFT)) for s in shards if s.storage.has(DRIFT)]
+    each = [read_drift(s.storage) for s in shards if s.storage.has(DRIFT)]
     findings = {name: row for drift in each for name, row in drift.findings.items()}
     return Drift(layers=each[0].layers, findings=findings) if each else None

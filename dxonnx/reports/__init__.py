@@ -23,7 +23,7 @@ def write_reports(run: RunData, junit: Path | None = None) -> None:
         run.storage.replace(SUMMARY, markdown(summarise(run)).encode())
         run.storage.replace(REPORT, html_report(run).encode())
     if junit is not None:
-        write_junit(junit, list(junit_cases(run.info)), run.info.timing.search_seconds)
+        write_junit(junit, list(junit_cases(run)), run.info.timing.search_seconds)
 
 
 def write_step_summary(blocks: Sequence[Block]) -> None:

@@ -1,9 +1,11 @@
 """Results as sentences and tables of plain text, which each medium escapes and lays out in its own way."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
 
+from dxonnx.rates import Interval
 from dxonnx.text import amount
 
 _ROUNDING = 1e-9
@@ -19,12 +21,69 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Share:
+    """One field of a grid."""
+
+    share: float | None
+    detail: str = ""
+    findings: Mapping[str, str] = field(default_factory=dict)
+    """The filters that show the findings behind it, where there are any."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Shares of trouble, which a page shades: the higher, the darker."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[tuple[str, Sequence[Share]]]
+    remark: str
+
+    @property
+    def table(self) -> Table:
+        rows = [[name, *(percent(each.share) for each in shares)] for name, shares in self.rows]
+        return Table([self.title, *self.header[1:]], rows, self.title)
+
+
+@dataclass(frozen=True)
 class Verdict:
     text: str
     passed: bool | None = None
 
 
-Block = str | Table | Verdict
+@dataclass(frozen=True)
+class Step:
+    """Something to do next, and what to type for it."""
+
+    text: str
+    command: str = ""
+
+
+Block = str | Table | Verdict | Step
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a reader who stops after a few sentences has to know."""
+
+    verdict: Verdict
+    sentences: Sequence[str]
+    caveats: Sequence[str] = ()
+    """Where a figure means less than it seems to."""
+    steps: Sequence[Step] = ()
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [self.verdict, *self.sentences, *self.caveats, *self.steps]
+
+
+def short_name(path: str) -> str:
+    return PurePath(path).name or path
+
+
+def listed(names: Sequence[str], last: str = "and") -> str:
+    """`a, b and c`."""
+    return f"{', '.join(names[:-1])} {last} {names[-1]}" if names[1:] else "".join(names)
 
 
 def percent(share: float | None) -> str:
@@ -36,8 +95,18 @@ def percent(share: float | None) -> str:
     return f"{share:.{digits}%}"
 
 
+def span(bounds: Interval) -> str:
+    """An interval may reach none or all. It gets more digits only where it would read as nothing but that."""
+    low, high = bounds
+    if low < 0.001 and high > 0.01:
+        low = round(low, 3)
+    if high > 0.999 and low < 0.99:
+        high = round(high, 3)
+    return f"{percent(low)} to {percent(high)}"
+
+
 def out_of(count: int, total: int | None) -> str:
-    return f"{count:,}/{total:,} ({count / total:.1%})" if total else f"{count:,}"
+    return f"{count:,}/{total:,} ({percent(count / total)})" if total else f"{count:,}"
 
 
 def measure(size: float, unit: str) -> str:

@@ -4,19 +4,16 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from dxonnx.inputs.base import Passage
 from dxonnx.inputs.types import input_type
 from dxonnx.reports.blocks import measure
 from dxonnx.reports.overlays import overlaid
 from dxonnx.reports.passages import shortened
 from dxonnx.reports.pictures import embedded
+from dxonnx.runs.drift import ranked_layers, read_drift
 from dxonnx.runs.groups import Group, grouped
-from dxonnx.runs.logs import parse
-from dxonnx.runs.records import Drift, Finding, Prediction
+from dxonnx.runs.records import Finding, Prediction
 from dxonnx.runs.run import RunData
-from dxonnx.runs.storage import DRIFT
 from dxonnx.tasks.base import Task
 from dxonnx.text import amount
 
@@ -31,8 +28,6 @@ _DRIFTING_LAYERS = 3
 _LONGEST_NAME = 120
 _LONGEST_VALUE = 60
 """What fits on a card."""
-_NOISE_FLOOR = 0.01
-"""Drift below this is rounding, and a jump from it means nothing."""
 _SCORE_DIGITS = 7
 """All that a float32 has, for two scores that would look alike."""
 _NOTABLY_DEEPER = 1.1
@@ -94,31 +89,23 @@ def _title(group: Group, run: RunData) -> str:
     return f"{text} · {f'{odd} is the odd one out · ' if odd else ''}{under}"
 
 
-def drift_ranking(drift: Drift, findings: Sequence[Finding]) -> list[tuple[str, float, float]]:
-    """Each layer with its drift and its jump, which is that drift over the largest before it. Largest jump first."""
-    rows = [row for f in findings if len(row := drift.findings.get(f.id, ())) == len(drift.layers) > 0]
-    if not rows:
-        return []
-    typical = np.abs(np.median(rows, axis=0))
-    jumps = typical / (np.maximum.accumulate([0, *typical[:-1]]) + _NOISE_FLOOR)
-    return [(drift.layers[place], float(typical[place]), float(jumps[place])) for place in np.argsort(-jumps)]
-
-
-def read_drift(run: RunData) -> Drift:
-    if not run.storage.has(DRIFT):
-        return Drift(layers=[], findings={})
-    return parse(Drift, run.storage.read(DRIFT), run.storage.describe(DRIFT))
-
-
 def sections(run: RunData) -> list[Section]:
     """Every group shown gets one card before any gets a second."""
-    drift = read_drift(run)
+    drift = read_drift(run.storage)
     found = []
     everyone = range(len(run.info.models))
     for group, own in list(grouped(run.findings, run.task).items())[:_GROUPS]:
         moved = [m for m in everyone if any(f.predictions[m] != f.seed_predictions[m] for f in own)]
         models = [group.odd_model] if group.odd_model is not None else moved or list(everyone)
-        found.append(Section(_title(group, run), group, own, models, drift_ranking(drift, own)[:_DRIFTING_LAYERS]))
+        found.append(
+            Section(
+                _title(group, run),
+                group,
+                own,
+                models,
+                [(e.layer, e.drift, e.jump) for e in ranked_layers(drift, [f.id for f in own])[:_DRIFTING_LAYERS]],
+            )
+        )
     turns = [(s, s.findings[rank]) for rank in range(_CARDS_A_GROUP) for s in found if rank < len(s.findings)]
     room = _PICTURE_BYTES
     for section, finding in turns[:_CARDS]:

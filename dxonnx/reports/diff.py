@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from dxonnx.inputs.base import Passage
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.junit import Case
-from dxonnx.reports.blocks import Block, Table, Verdict, percent
+from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent, short_name, span
+from dxonnx.reports.commands import follow_up
 from dxonnx.reports.junit import gate_case
 from dxonnx.reports.overlays import overlaid
 from dxonnx.reports.page import render
@@ -28,6 +30,8 @@ _GRADES = {
     "unknown": "could not be compared with {}",
 }
 _SEEDS_IN_THE_SUMMARY = 3
+_SURE_AGREEMENT = 0.95
+"""A pass gets a caveat where the interval of its agreement reaches below this."""
 _ROLES = ("original", "copy")
 
 
@@ -49,7 +53,7 @@ def output_table(result: DiffResult) -> Table:
             each.output,
             each.task,
             f"{each.agreed:,} of {each.compared:,} ({percent(each.agreement)})",
-            " to ".join(map(percent, each.agreement_interval)),
+            span(each.agreement_interval),
             _error(each.whole_error),
             _error(each.error),
         ]
@@ -59,22 +63,50 @@ def output_table(result: DiffResult) -> Table:
     return Table(["Copy", "Output", "Task", "Agreement", "95% interval", "Error", "Worst channel"], rows, "Outputs", 3)
 
 
+def opening(result: DiffResult) -> Opening:
+    original, *copies = (model.name for model in result.models)
+    seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
+    sentences = [f"Compared {listed(copies)} with {original} on {seeds}, unchanged."]
+    sentences += [f"{gate.name}: {gate.detail}." for gate in result.gates if not gate.passed]
+    sentences += [copy.advice for copy in result.copies if copy.advice]
+    return Opening(verdict(result), sentences, list(_caveats(result)), list(_next_steps(result)))
+
+
+def _caveats(result: DiffResult) -> Iterator[str]:
+    """Numbers that are equal say more than the count of the seeds does."""
+    close = [each for copy in result.copies if copy.grade == "close" for each in copy.outputs if not each.equal]
+    intervals = [each.by_pieces.interval if each.by_pieces else each.agreement_interval for each in close]
+    floor = min((low for low, _ in intervals), default=1)
+    if result.passed and floor < _SURE_AGREEMENT:
+        yield f"On other inputs like these, the agreement may be as low as {percent(floor)}. More seeds would tell."
+
+
+def _next_steps(result: DiffResult) -> Iterator[Step]:
+    original, *models = result.models
+    for copy, model in zip(result.copies, models, strict=True):
+        out = Path(f"{Path(model.path or '').stem}-repaired.onnx")
+        keep = ("--tolerance", "--min-agreement")
+        if copy.advice and (repair := follow_up(result, "repair", [original, model], "-o", out, keep=keep)):
+            yield Step(f"To mend {copy.name}:", repair)
+    if result.passed and (fuzz := follow_up(result, "fuzz", result.models)):
+        yield Step("To search near these seeds for inputs on which they disagree:", fuzz)
+
+
 def remarks(result: DiffResult) -> Iterator[str]:
-    """Why it failed, or else what it was held to."""
-    for gate in result.gates:
-        if not gate.passed:
-            yield f"{gate.name}: {gate.detail}."
-    yield from (copy.advice for copy in result.copies if copy.advice)
+    """What the table of outputs leaves out, and what the copies were held to."""
     for copy in result.copies:
         for each in copy.outputs:
             if (own := each.by_pieces) and own.seeds and not each.equal:
-                share = f"{percent(own.agreement)} ({' to '.join(map(percent, own.interval))})"
+                share = f"{percent(own.agreement)} ({span(own.interval)})"
                 yield f"On average, {copy.name} and the original agree on {share} of a seed's {own.pieces}."
         yield from (f"{copy.name}: {each.output}: {_vectors(each.vectors)}." for each in copy.outputs if each.vectors)
+    yield from task_sentences(result.tasks)
     if all(each.vectors and each.error is None for copy in result.copies for each in copy.outputs):
         return
+    held_to: dict[str, list[str]] = {}
     for copy in result.copies:
-        yield f"The tolerance for {copy.name} is {copy.tolerance:g}: {copy.tolerance_source}."
+        held_to.setdefault(f"{copy.tolerance:g}: {copy.tolerance_source}", []).append(copy.name)
+    yield from (f"The tolerance for {listed(names)} is {tolerance}." for tolerance, names in held_to.items())
     yield "An error is the root mean square difference, over the original's spread across the seeds."
 
 
@@ -101,7 +133,7 @@ def _worst_table(result: DiffResult) -> Table | None:
 
 
 def summarise_diff(result: DiffResult, warnings: bool = True) -> list[Block]:
-    blocks: list[Block] = [verdict(result), *task_sentences(result.tasks), output_table(result), *remarks(result)]
+    blocks = [*opening(result).blocks, output_table(result), *remarks(result)]
     blocks += [block for panel in diff_panels(result) for block in panel.blocks]
     blocks += filter(None, [_worst_table(result)])
     return blocks + [f"Warning: {text}" for text in result.warnings if warnings]
@@ -142,7 +174,7 @@ def diff_page(result: DiffResult, seeds: Seeds) -> str:
         texts={index: text(index) for index in worst},
         result=result,
         verdict=verdict(result),
-        sentences=[*task_sentences(result.tasks), *remarks(result)],
+        sentences=[*opening(result).sentences, *remarks(result)],
         tables=[output_table(result), gate_table(result.gates)],
         panels=diff_panels(result),
         galleries=[

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 from dxonnx.junit import Case
-from dxonnx.reports.summary import constraint_table, seed_sentence, stop_sentence, verdict
-from dxonnx.runs.records import GateResult, RunInfo
+from dxonnx.reports.blame import assign_blame
+from dxonnx.reports.opening import verdict
+from dxonnx.reports.summary import constraint_table, seed_sentence, stop_sentence
+from dxonnx.runs.records import GateResult
+from dxonnx.runs.run import RunData
 
 
 def gate_case(gate: GateResult) -> Case:
@@ -15,11 +18,13 @@ def gate_case(gate: GateResult) -> Case:
     return Case("gates", gate.name, f"Could not tell: {gate.detail}", "error")
 
 
-def junit_cases(info: RunInfo) -> Iterator[Case]:
+def junit_cases(run: RunData) -> Iterator[Case]:
+    info = run.info
     name = " against ".join(model.name for model in info.models)
-    text = "\n".join([stop_sentence(info), verdict(info).text, seed_sentence(info)])
+    text = "\n".join([stop_sentence(info), verdict(run, assign_blame(run)).text, seed_sentence(info)])
     yield Case("run", name, text, "error" if info.unfinished else None)
     table = constraint_table(info)
-    for place, row in enumerate(table.rows):
+    # The row of untouched seeds is no constraint.
+    for place, row in enumerate(table.rows[bool(info.totals.untouched_findings) :]):
         yield Case("constraints", f"{place}: {row[0]}", ", ".join(map(": ".join, zip(table.header, row, strict=True))))
     yield from map(gate_case, info.gates)

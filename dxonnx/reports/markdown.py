@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from dxonnx.reports.blocks import Block, Table, Verdict
+from dxonnx.reports.blocks import Block, Step, Table, Verdict
 from dxonnx.text import plain
 
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)]")
@@ -23,6 +23,9 @@ def _row(cells: Iterable[str]) -> str:
 def _block(block: Block) -> str:
     if isinstance(block, Verdict):
         return f"**{escape(block.text)}**"
+    if isinstance(block, Step):
+        # Nothing is markup in an indented block, and nothing on one line can end it.
+        return f"{escape(block.text)}\n\n    {plain(block.command)}" if block.command else escape(block.text)
     if not isinstance(block, Table):
         return escape(block)
     rule = ["---" if place < block.text_columns else "---:" for place in range(len(block.header))]

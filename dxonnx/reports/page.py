@@ -6,8 +6,10 @@ from typing import Any
 import jinja2
 
 from dxonnx.reports import plots, summary
+from dxonnx.reports.blame import assign_blame
 from dxonnx.reports.blocks import percent
-from dxonnx.reports.cards import drift_ranking, read_drift, sections
+from dxonnx.reports.cards import sections
+from dxonnx.reports.opening import opening
 from dxonnx.reports.segments import run_panels
 from dxonnx.reports.uncovered import uncovered_advice, uncovered_table
 from dxonnx.runs.groups import grouped
@@ -38,24 +40,21 @@ def render(template: str, **values: Any) -> str:
 
 def html_report(run: RunData) -> str:
     info = run.info
+    blame = assign_blame(run)
+    lead = opening(run, blame)
     uncovered = uncovered_table(info)
     tables = (
         summary.constraint_table(info),
-        summary.model_table(run),
-        summary.depth_table(info),
+        summary.model_table(info),
+        summary.margin_table(info),
         summary.coverage_table(info),
         uncovered,
     )
     return render(
         "report.html",
         info=info,
-        verdict=summary.verdict(info),
-        sentences=[
-            *summary.task_sentences(info.tasks),
-            summary.seed_sentence(info),
-            *summary.remarks(info),
-            summary.stop_sentence(info),
-        ],
+        verdict=lead.verdict,
+        sentences=[*lead.sentences, *lead.caveats, *summary.details(info)],
         gates=summary.gate_table(info.gates),
         tables=list(filter(None, tables)),
         panels=run_panels(info),
@@ -63,7 +62,7 @@ def html_report(run: RunData) -> str:
         advice=uncovered_advice(info),
         charts=plots.charts(run),
         grid=plots.disagreements(run) if info.models[1:] and run.findings else None,
-        drift=drift_ranking(read_drift(run), run.findings)[:_DRIFTING_LAYERS],
+        drift=[(e.layer, e.drift, e.jump) for e in info.layer_drift[:_DRIFTING_LAYERS]],
         sections=sections(run),
         group_count=len(grouped(run.findings, run.task)),
     )

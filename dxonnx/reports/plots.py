@@ -34,7 +34,7 @@ def _sizes(run: RunData, found: Sequence[Finding]) -> Iterator[Chart | None]:
             shares = {size: rank / totals.searched for rank, size in enumerate(sorted(smallest.values()), 1)}
             if shares:
                 series[f"{each.kind} ({each.bounds})"] = [(0.0, 0.0), *_thinned(list(shares.items()))]
-        yield line_chart("Seeds split, by size of change", f"change of at most, in {unit}", series)
+        yield line_chart("Seeds with a finding, by size of change", f"change of at most, in {unit}", series)
 
 
 def _margins(run: RunData, found: Sequence[Finding]) -> Chart | None:
@@ -45,9 +45,7 @@ def _margins(run: RunData, found: Sequence[Finding]) -> Chart | None:
     searched = run.info.totals.searched_seeds
     points = [(peak, (len(ordered) - rank) / searched) for rank, peak in enumerate(ordered)]
     word = run.task.margin_name
-    return line_chart(
-        "Seeds split, by depth of disagreement", f"{word} of at least", {"all constraints": _thinned(points)}
-    )
+    return line_chart(f"Seeds with a finding, by {word}", f"{word} of at least", {"all constraints": _thinned(points)})
 
 
 def _coverage(entries: Sequence[CoverageEntry]) -> Iterator[Chart | None]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dxonnx.reports.blocks import Block, Table, out_of, percent
+from dxonnx.reports.blocks import Block, Table, out_of, percent, span
 from dxonnx.runs.diff_records import DiffResult
 from dxonnx.runs.records import Breakdown, ChangedFeature, Condition, RunInfo
 
@@ -48,7 +48,7 @@ def _segment_panel(breakdown: Breakdown | None, what: str, counted_as: str) -> P
             " and ".join(map(in_words, each.conditions)),
             f"{each.count:,} of {each.rows:,}",
             percent(each.rate),
-            " to ".join(map(percent, each.interval)),
+            span(each.interval),
         ]
         for each in breakdown.segments
     ]

@@ -8,15 +8,16 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.tables.delimited import write_rows
 from dxonnx.junit import Case
 from dxonnx.rates import interval
-from dxonnx.reports.blocks import Block, Table, Verdict, percent
+from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent, short_name
 from dxonnx.reports.charts import Chart, line_chart
+from dxonnx.reports.commands import follow_up
 from dxonnx.reports.junit import gate_case
 from dxonnx.reports.overlays import overlaid
 from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded
 from dxonnx.reports.summary import gate_table, task_sentences
 from dxonnx.runs.stored_task import stored_task
-from dxonnx.runs.sweep_records import SamplePicture, SweepResult, SweepSample
+from dxonnx.runs.sweep_records import SamplePicture, SweepResult, SweepRow, SweepSample
 from dxonnx.tasks.combined import combine
 from dxonnx.text import amount, counted, some
 
@@ -66,11 +67,47 @@ def verdict(result: SweepResult) -> Verdict:
         which = f"{len(failed)} of {counted(len(result.gates), 'gate')} ({some([gate.name for gate in failed], 3)})"
         held = f"every limit holds up to severity {_severities(result)[-1]}"
         return Verdict(f"{result.outcome.capitalize()}: {which if failed else held}, on {seeds}.", result.passed)
+    return Verdict(_hardest(result))
+
+
+def _worst_curve(result: SweepResult) -> list[SweepRow]:
     curves = (result.curve(condition, model.name) for condition in result.conditions for model in result.models)
-    worst = min(curves, key=lambda curve: statistics.fmean(row.kept for row in curve))[-1]
+    return min(curves, key=lambda curve: statistics.fmean(row.kept for row in curve))
+
+
+def _hardest(result: SweepResult) -> str:
+    worst = _worst_curve(result)[-1]
     kept = f"at severity {worst.severity}, {worst.model} keeps its clean answer on {percent(worst.kept)}"
     lead = f"The hardest condition is {worst.condition}" if result.conditions[1:] else f"Under {worst.condition}"
-    return Verdict(f"{lead}: {kept} of {seeds}.")
+    return f"{lead}: {kept} of {counted(result.seeds, 'seed')}."
+
+
+def opening(result: SweepResult) -> Opening:
+    names = listed([model.name for model in result.models])
+    seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
+    conditions = counted(len(result.conditions), "condition") if result.conditions[3:] else listed(result.conditions)
+    sentences = [f"Tested {names} on {seeds}, under {conditions} up to severity {_severities(result)[-1]}."]
+    sentences += [f"{gate.name}: {gate.detail}." for gate in result.gates if not gate.passed]
+    if result.gates:
+        sentences.append(_hardest(result))
+    curve = _worst_curve(result)
+    if first := next((row for row in curve[1:] if row.kept < 1), None):
+        at = f"at severity {first.severity} ({first.amount}), on {percent(1 - first.kept)} of the seeds"
+        sentences.append(f"Under {first.condition}, the answers of {first.model} start to change {at}.")
+    steps = []
+    if fuzz := follow_up(result, "fuzz", result.models, "--constraint", curve[0].condition):
+        effect = "makes the models disagree" if result.models[1:] else "changes the answer"
+        steps.append(Step(f"To search for the least {curve[0].condition} that {effect}:", fuzz))
+    return Opening(verdict(result), sentences, list(_caveats(result)), steps)
+
+
+def _caveats(result: SweepResult) -> Iterator[str]:
+    reach = 100 * (interval(result.seeds / 2, result.seeds)[1] - 0.5)
+    sure = f"a share's 95% interval reaches up to {reach:.0f} points to each side"
+    of_all = f" of the {result.available_seeds:,} there are" if (result.available_seeds or 0) > result.seeds else ""
+    yield f"With {counted(result.seeds, 'seed')}{of_all}, {sure}."
+    if 0 < result.labelled_seeds < result.seeds:
+        yield f"Only {result.labelled_seeds:,} of the seeds have labels."
 
 
 def _table(result: SweepResult, figure: Figure) -> Table:
@@ -84,22 +121,13 @@ def _table(result: SweepResult, figure: Figure) -> Table:
     return Table(header, rows, figure.title, text_columns=2)
 
 
-def _remarks(result: SweepResult) -> Iterator[str]:
-    yield from (f"{gate.name}: {gate.detail}." for gate in result.gates if not gate.passed)
-    reach = 100 * (interval(result.seeds / 2, result.seeds)[1] - 0.5)
-    sure = (
-        f"With {counted(result.seeds, 'seed')}, a share's 95% interval reaches up to {reach:.0f} points to each side."
-    )
-    yield f"A table's numbered columns are severities. {sure}"
-    if (result.available_seeds or 0) > result.seeds:
-        yield f"That is {result.seeds:,} of the {result.available_seeds:,} seeds there are."
-    if 0 < result.labelled_seeds < result.seeds:
-        yield f"Only {result.labelled_seeds:,} of the seeds have labels."
+def _remarks(result: SweepResult) -> list[str]:
+    return ["A table's numbered columns are severities.", *task_sentences(result.tasks)]
 
 
 def summarise_sweep(result: SweepResult, warnings: bool = True) -> list[Block]:
     tables = [_table(result, figure) for figure in _figures(result)]
-    blocks: list[Block] = [verdict(result), *task_sentences(result.tasks), *tables, *_remarks(result)]
+    blocks = [*opening(result).blocks, *tables, *_remarks(result)]
     return blocks + [f"Warning: {text}" for text in result.warnings if warnings]
 
 
@@ -149,7 +177,7 @@ def sweep_page(result: SweepResult, drawn: Callable[[SweepSample], Sequence[Arra
         "sweep.html",
         result=result,
         verdict=verdict(result),
-        sentences=[*task_sentences(result.tasks), *_remarks(result)],
+        sentences=[*opening(result).sentences, *_remarks(result)],
         sections=list(map(section, result.samples)),
         tables=[
             *(replace(table, header=["Condition", *table.header[1:]]) for table in tables),

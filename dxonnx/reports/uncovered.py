@@ -11,9 +11,9 @@ _REASONS = {
     "not_tried": "Not tried",
 }
 _MEANINGS = {
-    "impossible": "Impossible cells are ruled out by the criterion's definition.",
+    "impossible": "Impossible items are ruled out by the criterion's definition.",
     "dead": "Dead neurons were 0 on every input tried.",
-    "out_of_reach": "Cells out of reach may take other seeds or looser constraints.",
+    "out_of_reach": "Items out of reach may take other seeds or looser constraints.",
     "no_disagreement": "Those with no disagreement were reached, but only by inputs that are no findings.",
 }
 

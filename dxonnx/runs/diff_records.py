@@ -128,6 +128,8 @@ class ResultHeader(Record):
     source: str
     seeds: int
     available_seeds: int | None = None
+    flags: list[list[str]] | None = None
+    """The flags that were given, each with its value, for the command to run next. None where one can't be typed."""
 
 
 class DiffResult(ResultHeader):

@@ -16,6 +16,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds, compact, stack
 from dxonnx.moved import moved_to
 from dxonnx.runs.damage import find_damage
+from dxonnx.runs.drift import ranked_layers, read_drift
 from dxonnx.runs.logs import Logs, parse
 from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, RunInfo
 from dxonnx.runs.storage import FORM, INFO, FolderStorage, RunStorage
@@ -132,6 +133,7 @@ def read_run(folder: str | os.PathLike[str]) -> RunData:
     if info.extent is None and info.cut_short:
         _doubt_passes(info)
     add_up(info, logs)
+    info.layer_drift = info.layer_drift or ranked_layers(read_drift(storage))
     return RunData(info, logs, storage)
 
 

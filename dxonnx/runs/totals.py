@@ -80,6 +80,7 @@ def count_totals(info: RunInfo, logs: Logs) -> Totals:
         searched_seeds=len(searched),
         seeds_with_findings=len(found),
         findings=len(generated),
+        untouched_findings=len(logs.findings) - len(generated),
         non_finite=sum(finding.kind == "non_finite" for finding in logs.findings.values()),
         seed_rate=rate(statuses["split"], len(logs.seeds)),
         finding_rate=rate(len(found), len(searched)),

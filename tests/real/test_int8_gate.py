@@ -9,7 +9,6 @@ import pytest
 
 import dxonnx
 from benchmarks.quantizing import MEAN, STD, cifar_copies
-from dxonnx.reports.cards import drift_ranking, read_drift
 from tests import builders
 
 pytestmark = pytest.mark.slow
@@ -36,5 +35,4 @@ def test_drift_points_at_the_coarse_layer_of_a_resnet(data, layer):
     original = data / "third_party/cifar10/resnet_2b.onnx"
     copy = builders.coarsened(original, layer, path="coarse.onnx")
     run = dxonnx.fuzz([original, copy], data / "cifar10/test3000.npz", limit=60, constraints="noise", steps=20)
-    drift = read_drift(run)
-    assert drift_ranking(drift, run.findings)[0][0].startswith(f"{layer + 1}:")
+    assert run.info.layer_drift[0].layer.startswith(f"{layer + 1}:")

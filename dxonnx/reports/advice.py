@@ -1,0 +1,117 @@
+"""When a run's figures mean little, and what to run next."""
+
+from collections.abc import Iterator
+
+from dxonnx.config import Config
+from dxonnx.rates import interval
+from dxonnx.reports.blame import Basis, Blame, are_twins
+from dxonnx.reports.blocks import Step, listed, span
+from dxonnx.reports.commands import command, on_files, replay_command
+from dxonnx.reports.telling import telling_findings
+from dxonnx.runs.records import Extent, RunInfo
+from dxonnx.runs.run import RunData
+from dxonnx.text import counted
+
+_FEW_SEEDS = 30
+"""Below this, a rate's interval can be more than 35 points wide."""
+_HIGH_RATE = 0.5
+
+
+def caveats(run: RunData, blame: Blame) -> Iterator[str]:
+    info = run.info
+    totals = info.totals
+    if totals.searched_seeds and not totals.findings:
+        yield _nothing_found(run)
+    yield from _on_the_rate(run)
+    extent = info.extent or Extent()
+    if totals.searched_seeds and extent.fully_searched_seeds < extent.searchable_seeds:
+        whole = f"{extent.fully_searched_seeds:,} of {counted(extent.searchable_seeds, 'seed')}"
+        yield f"The search was cut short: {whole} had a whole round of tries, so a whole run may find more."
+    if totals.all_findings:
+        yield from _on_the_blame(info, blame)
+
+
+def only_tries_columns(info: RunInfo) -> bool:
+    """Whether the run's strategy played no part."""
+    return bool(info.properties) and all(each.by_columns for each in info.properties)
+
+
+def _nothing_found(run: RunData) -> str:
+    info = run.info
+    if only_tries_columns(info):
+        return f"The properties held in {info.queries:,} tries from these seeds. Other rows may still break them."
+    return (
+        f"Nothing was found by the {info.strategy} strategy, in {info.queries:,} tries and at most "
+        f"{info.section('search').get('steps')} steps for each seed and constraint. "
+        "That is no proof that nothing is there."
+    )
+
+
+def _on_the_rate(run: RunData) -> Iterator[str]:
+    info = run.info
+    totals = info.totals
+    # Where an answer is a choice and any margin will do, a finding need only lie between two models' boundaries.
+    any_crossing_counts = any(part.pieces or not part.needs_wide_margin for part in run.task.parts)
+    if info.models[1:] and any_crossing_counts and (totals.finding_rate or 0) >= _HIGH_RATE:
+        if are_twins(info):
+            yield (
+                "These models are near twins, and a search finds close calls between almost any model and its copy. "
+                "The high finding rate does not show that the copy is bad."
+            )
+        else:
+            yield "A search can make almost any models disagree: the size of the change says more than the high rate."
+    if 0 < totals.searched_seeds < _FEW_SEEDS:
+        bounds = span(interval(totals.seeds_with_findings, totals.searched_seeds))
+        seeds = counted(totals.searched_seeds, "seed")
+        yield f"With only {seeds} searched, the finding rate on others like them may be anything from {bounds}."
+
+
+def _on_the_blame(info: RunInfo, blame: Blame) -> Iterator[str]:
+    if blame.basis is Basis.SEED:
+        yield "With two models and no labels, the findings don't show which is right. Add labels or a third model."
+    elif blame.basis is Basis.NONE:
+        yield "Two models make no majority, so the findings don't show which is right. A third model would tell."
+    elif blame.basis is Basis.MAJORITY and not any(blame.counts):
+        yield "No finding has one model against all the others, so none can be blamed."
+    if not (info.models[1:] and info.totals.findings and any(blame.counts)):
+        return
+    with_gradients = [model.name for model in info.models if model.gradients]
+    if target := info.section("search").get("target_model"):
+        yield f"The search was aimed at {target}, so the counts by model are no fair comparison."
+    elif 0 < len(with_gradients) < len(info.models) and info.strategy != "random":
+        yield f"The search had gradients only for {listed(with_gradients)}, which may tilt the counts by model."
+
+
+def next_steps(run: RunData, blame: Blame) -> Iterator[Step]:
+    info = run.info
+    if info.unfinished and run.folder:
+        yield Step("To finish the run, give the same command again with:", command("--out", run.folder, "--resume"))
+    elif info.totals.searched_seeds and not info.totals.findings and not only_tries_columns(info):
+        yield Step(_how_to_look_further(run))
+    if not (run.folder and run.findings):
+        return
+    _, first = telling_findings(run)[0]
+    yield Step("To see a finding happen again:", replay_command(run, "--finding", first.id))
+    if are_twins(info) and (diff := on_files("diff", info.models, info.seeds.source)):
+        settings = " (add this run's --config, --task or --tokenizer)" if _has_own_reading(info) else ""
+        yield Step(f"To judge the copy on ordinary inputs{settings}:", diff)
+    suspect = 0 if blame.basis is Basis.ALONE else blame.weak_model
+    if suspect is not None:
+        name = info.models[suspect].name
+        yield Step(f"To see which findings a new version of {name} fixes:", replay_command(run, f"{name}=NEW.onnx"))
+
+
+def _has_own_reading(info: RunInfo) -> bool:
+    """Whether the user said how the models or the seeds are read."""
+    default = Config().model_dump(mode="json", exclude_none=True)
+    return any(info.request.get(key, default.get(key)) != default.get(key) for key in ("input", "models", "task"))
+
+
+def _how_to_look_further(run: RunData) -> str:
+    info = run.info
+    loosen = [each.loosen for each in info.constraints if each.loosen]
+    text = (
+        f"To look further, raise {listed(['--max-time' if info.stopped == 'max_time' else '--steps', *loosen], 'or')}"
+    )
+    setting = None if info.properties else run.task.loosen()
+    return f"{text}, or lower {setting}." if setting else f"{text}."

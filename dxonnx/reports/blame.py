@@ -1,0 +1,114 @@
+"""Which model each finding counts against, and whether one model stands out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from dxonnx.rates import interval
+from dxonnx.runs.records import Finding, Prediction, RunInfo
+from dxonnx.runs.run import RunData
+from dxonnx.tasks.base import Task
+
+
+class Basis(Enum):
+    """What a run has to tell the model at fault by, the firmest first. The value says it of that model."""
+
+    ALONE = "breaks"
+    LABELS = "is wrong"
+    MAJORITY = "is the odd one out"
+    SEED = "changes its answer"
+    """Two classifiers agreed on the seed, and one has left that answer. It may well be right to."""
+    NONE = ""
+
+
+@dataclass(frozen=True)
+class Blame:
+    basis: Basis
+    models: dict[str, tuple[int, ...]]
+    """By a finding's id, the places of the models that it counts against: none, one or several."""
+    counts: list[int]
+    """The findings against each model."""
+    leader: int | None
+    """The model that has more against it than any other, by more than chance."""
+
+    @property
+    def weak_model(self) -> int | None:
+        """The leader, where the basis shows a fault."""
+        return self.leader if self.basis in (Basis.LABELS, Basis.MAJORITY) else None
+
+    @property
+    def ranking(self) -> list[int]:
+        return sorted(range(len(self.counts)), key=lambda place: -self.counts[place])
+
+
+def assign_blame(run: RunData) -> Blame:
+    findings = run.findings
+    basis = _basis(run)
+    models = {finding.id: _at_fault(finding, basis, run.task) for finding in findings}
+    tally = Counter(place for places in models.values() for place in places)
+    counts = [tally[place] for place in range(len(run.info.models))]
+    # Between a model and its copy, the search decides which of the two gives way. Only untouched seeds are fair.
+    fair = [finding for finding in findings if finding.origin == "seed"] if are_twins(run.info) else findings
+    return Blame(basis, models, counts, _leader(fair, models, counts))
+
+
+def are_twins(info: RunInfo) -> bool:
+    """Whether the models are one and its copy: their layers match, or they are one file that is run in two ways."""
+    return len(info.models) == 2 and (bool(info.layer_drift) or info.models[0].sha256 == info.models[1].sha256)
+
+
+def _basis(run: RunData) -> Basis:
+    findings = run.findings
+    if len(run.info.models) == 1:
+        return Basis.ALONE
+    if 2 * sum(label_decides(finding, run.task) for finding in findings) > len(findings):
+        return Basis.LABELS
+    if len(run.info.models) > 2:
+        return Basis.MAJORITY
+    generated = (finding for finding in findings if finding.origin == "generated")
+    has_classes = any(run.task.change(finding.seed_predictions, finding.predictions) for finding in generated)
+    return Basis.SEED if has_classes else Basis.NONE
+
+
+def label_decides(finding: Finding, task: Task) -> bool:
+    """A label is for one output. It says nothing where the models agree on that one, and differ on another."""
+    main = task.main_answers(finding.predictions)
+    can_tell = task.is_wrong(finding.predictions[0], finding.label) is not None
+    return can_tell and any(answer != main[0] for answer in main)
+
+
+def _is_broken(answer: Prediction) -> bool:
+    """With several outputs, an answer holds one for each."""
+    return answer is None or (isinstance(answer, dict) and None in answer.values())
+
+
+def _at_fault(finding: Finding, basis: Basis, task: Task) -> tuple[int, ...]:
+    answers = list(enumerate(finding.predictions))
+    if basis is Basis.ALONE:
+        return (0,)
+    if finding.kind == "non_finite":
+        return tuple(place for place, answer in answers if _is_broken(answer))
+    if basis is Basis.LABELS and label_decides(finding, task):
+        return tuple(place for place, answer in answers if task.is_wrong(answer, finding.label))
+    if basis is Basis.MAJORITY and finding.odd_model is not None:
+        return (finding.odd_model,)
+    if basis is Basis.SEED:
+        return tuple(place for place, answer in answers if answer != finding.seed_predictions[place])
+    return ()
+
+
+def _leader(findings: Sequence[Finding], models: dict[str, tuple[int, ...]], counts: Sequence[int]) -> int | None:
+    """A sign test against each other model. A seed's findings tend to go together, so each seed has one vote."""
+    by_seed: dict[int, Counter[int]] = defaultdict(Counter)
+    for finding in findings:
+        by_seed[finding.seed_index].update(models[finding.id])
+    first = counts.index(max(counts))
+
+    def is_ahead_of(other: int) -> bool:
+        more = sum(own[first] > own[other] for own in by_seed.values())
+        fewer = sum(own[first] < own[other] for own in by_seed.values())
+        return counts[first] > counts[other] and interval(more, more + fewer)[0] > 0.5
+
+    others = [place for place in range(len(counts)) if place != first]
+    return first if counts[first] and all(map(is_ahead_of, others)) else None

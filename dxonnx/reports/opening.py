@@ -1,0 +1,160 @@
+"""The first sentences on a run: what was compared, the verdict, the weak model, and the change that shows it."""
+
+import statistics
+from collections.abc import Iterator
+
+from dxonnx.gates.results import outcome
+from dxonnx.inputs.types import INPUT_TYPES
+from dxonnx.rates import interval
+from dxonnx.reports.advice import caveats, next_steps
+from dxonnx.reports.blame import Basis, Blame, are_twins
+from dxonnx.reports.blocks import Opening, Verdict, listed, measure, short_name
+from dxonnx.runs.records import Finding, RunInfo
+from dxonnx.runs.run import RunData
+from dxonnx.text import counted
+
+_CLEAR_JUMP = 1.5
+"""Rounding alone adds less than this to the drift from one layer to the next."""
+
+
+def opening(run: RunData, blame: Blame) -> Opening:
+    sentences = [_what_was_tested(run.info), *_what_was_found(run.info), *_who(run.info, blame), *_how(run, blame)]
+    sentences += _where(run.info)
+    return Opening(verdict(run, blame), sentences, list(caveats(run, blame)), list(next_steps(run, blame)))
+
+
+def verdict(run: RunData, blame: Blame) -> Verdict:
+    info = run.info
+    text = _headline(run)
+    if blame.weak_model is not None:
+        text += f" The weak one is {info.models[blame.weak_model].name}."
+    if info.unfinished:
+        return Verdict(f"Unfinished. {text}", False if info.gates else None)
+    if not info.gates:
+        return Verdict(text)
+    result = outcome(info.gates)
+    if result == "passed":
+        return Verdict(f"Passed. {text}", True)
+    count = sum(outcome([gate]) == result for gate in info.gates)
+    lead = "Failed" if result == "failed" else "Could not tell on"
+    return Verdict(f"{lead} {count} of {counted(len(info.gates), 'gate')}. {text}", False)
+
+
+def _headline(run: RunData) -> str:
+    info = run.info
+    totals = info.totals
+    name = info.models[0].name
+    alone = len(info.models) == 1
+    searched = counted(totals.searched_seeds, "seed")
+    untouched = {finding.seed_index for finding in run.findings if finding.constraint_id is None}
+    if untouched:
+        what = f"{name} gives NaN or infinite output" if alone else "The models disagree"
+        more = len({finding.seed_index for finding in run.findings} - untouched)
+        after = f", and {'fails ' * alone}on {more:,} more after a change" if more else ""
+        return f"{what} on {len(untouched):,} of {counted(totals.seeds, 'untouched seed')}{after}."
+    if not totals.searched_seeds:
+        return "No seed was searched."
+    if not totals.findings:
+        nothing = f"no change that alters the answer of {name}" if alone else "no disagreement"
+        return f"The search found {f'no broken property of {name}' if info.properties else nothing} on {searched}."
+    share = f"{totals.seeds_with_findings:,} of {searched}"
+    if info.properties:
+        return f"{name} broke a property on {share}."
+    if alone:
+        return f"The search changed the answer of {name} on {share}."
+    return f"The search made the models disagree on {share}."
+
+
+def _what_was_tested(info: RunInfo) -> str:
+    count = info.totals.seeds
+    kind = INPUT_TYPES.get(info.seeds.kind)
+    plural = kind.plural if kind else "inputs"
+    seeds = f"{counted(count, 'seed')} ({plural} from {short_name(info.seeds.source)})"
+    names = listed([model.name for model in info.models])
+    if info.models[1:]:
+        return f"Compared {names} on {seeds}."
+    held_to = listed(list(dict.fromkeys(each.kind for each in info.properties)))
+    against = f"against what it has to keep to: {held_to}" if held_to else "against its own answers before a change"
+    return f"Tested {names} on {seeds}, {against}."
+
+
+def _what_was_found(info: RunInfo) -> Iterator[str]:
+    totals = info.totals
+    if not totals.all_findings:
+        return
+    meaning = (
+        "they disagree" if info.models[1:] else "it breaks a property" if info.properties else "its answer changes"
+    )
+    if totals.non_finite:
+        meaning += f", or an output is NaN or infinite ({totals.non_finite:,})"
+    inputs = "an input" if totals.all_findings == 1 else "inputs"
+    text = f"{counted(totals.all_findings, 'finding')}: {inputs} on which {meaning}."
+    if totals.findings and totals.untouched_findings:
+        text += f" The search made {totals.findings:,}, and {_are_untouched(totals.untouched_findings)}."
+    yield text
+
+
+def _are_untouched(count: int) -> str:
+    return "1 is an untouched seed" if count == 1 else f"{count:,} are untouched seeds"
+
+
+def _who(info: RunInfo, blame: Blame) -> Iterator[str]:
+    if blame.basis in (Basis.ALONE, Basis.NONE) or not any(blame.counts):
+        return
+    first, *others = blame.ranking
+    rest = listed([f"{info.models[place].name} in {blame.counts[place]:,}" for place in others])
+    text = f"{info.models[first].name} {blame.basis.value} in {counted(blame.counts[first], 'finding')}, {rest}."
+    if blame.basis is Basis.LABELS:
+        text = f"By the seeds' labels, {text}"
+    if blame.leader is not None:
+        yield text
+    elif are_twins(info) and info.totals.findings:
+        yield f"{text} Between near twins, that mostly shows which way the search pushed."
+    else:
+        yield f"{text} No model stands out by more than chance."
+
+
+def _how(run: RunData, blame: Blame) -> Iterator[str]:
+    """The constraint that works most often: on the weak model, if there is one."""
+    info = run.info
+    weak = blame.weak_model
+    found: dict[int, list[Finding]] = {}
+    for finding in run.findings:
+        if finding.constraint_id is not None and (weak is None or weak in blame.models[finding.id]):
+            found.setdefault(finding.constraint_id, []).append(finding)
+    if not found:
+        return
+    seeds = {place: len({finding.seed_index for finding in own}) for place, own in found.items()}
+    # By the interval's lower end, so that 1 of 1 doesn't come before 90 of 100.
+    best = max(sorted(found), key=lambda place: interval(seeds[place], info.totals.constraints[place].searched)[0])
+    constraint = info.constraints[best]
+    which = "{} ({})".format(*constraint.shown())
+    most = " most often" if info.constraints[1:] else ""
+    if info.properties:
+        lead = f"The property that breaks{most} is {which}"
+    elif weak is not None:
+        lead = f"{info.models[weak].name} fails{most} under {which}"
+    else:
+        lead = f"The search succeeded{most} under {which}"
+    text = f"{lead}: on {seeds[best]:,} of {counted(info.totals.constraints[best].searched, 'seed')}"
+    sizes = [finding.size for finding in found[best] if finding.origin == "generated"]
+    yield f"{text}{_how_small(sizes, constraint.unit)}."
+
+
+def _where(info: RunInfo) -> list[str]:
+    if not info.layer_drift:
+        return []
+    top = info.layer_drift[0]
+    if top.jump < _CLEAR_JUMP:
+        return ["The two models drift apart little by little: no layer stands out."]
+    return [f"The two models drift apart most at layer {top.layer}."]
+
+
+def _how_small(sizes: list[float], unit: str) -> str:
+    if not sizes:
+        return ", with no change at all"
+    least = measure(min(sizes), unit)
+    median = measure(statistics.median(sizes), unit)
+    if median == least:
+        return f", with a {'median ' * (max(sizes) > min(sizes))}change of {median}"
+    return f", with a median change of {median} and as little as {least}"

@@ -1,0 +1,59 @@
+"""The handful of findings that tell a reader the most, each with the reason for showing it."""
+
+from collections.abc import Iterator, Sequence
+
+from dxonnx.reports.overview import constraint_name
+from dxonnx.runs.records import Finding
+from dxonnx.runs.run import RunData
+
+_HANDFUL = 6
+"""Two rows of cards."""
+_LEADING_CONSTRAINTS = 3
+"""So many constraints have their smallest finding shown before other kinds of finding get a turn."""
+
+
+def telling_findings(run: RunData) -> list[tuple[str, Finding]]:
+    """The most telling first, and none twice."""
+    chosen: dict[str, tuple[str, Finding]] = {}
+    for reason, finding in _candidates(run):
+        chosen.setdefault(finding.id, (reason, finding))
+    return list(chosen.values())[:_HANDFUL]
+
+
+def _margin(finding: Finding) -> float:
+    return finding.margin or 0
+
+
+def _candidates(run: RunData) -> Iterator[tuple[str, Finding]]:
+    info = run.info
+    broken = [finding for finding in run.findings if finding.kind == "non_finite"]
+    finite = [finding for finding in run.findings if finding.kind != "non_finite"]
+    untouched = sorted((finding for finding in finite if finding.origin == "seed"), key=_margin, reverse=True)
+    generated = [finding for finding in finite if finding.origin == "generated"]
+    by_constraint = _by_constraint(run, generated)
+    smallest = [(f"The smallest change {where}", own[0]) for where, own in by_constraint]
+    if broken:
+        yield "An output is NaN or infinite", min(broken, key=lambda finding: finding.size)
+    yield from smallest[:_LEADING_CONSTRAINTS]
+    if untouched:
+        yield "A finding with no change at all", untouched[0]
+    # The margins of several outputs, or of several properties, share no scale.
+    if generated and len(run.task.parts) == 1 and len(info.properties) <= 1:
+        widest = "The widest disagreement after a change" if info.models[1:] else "The answer that moves furthest"
+        yield "The worst breach after a change" if info.properties else widest, max(generated, key=_margin)
+    yield from ((f"A typical change {where}", own[len(own) // 2]) for where, own in by_constraint)
+    yield from smallest[_LEADING_CONSTRAINTS:]
+    yield from (("Another finding with no change", finding) for finding in untouched[1:_HANDFUL])
+    for rank in range(1, _HANDFUL):
+        yield from ((f"Another change {where}", own[rank]) for where, own in by_constraint if rank < len(own))
+
+
+def _by_constraint(run: RunData, findings: Sequence[Finding]) -> list[tuple[str, list[Finding]]]:
+    """The constraint with the most findings first, and within each the smallest change first."""
+    ordered = sorted(findings, key=lambda finding: (finding.size, -_margin(finding)))
+    groups = []
+    for place, each in enumerate(run.info.constraints):
+        where = f"{'that breaks' if each.property else 'under'} {constraint_name(run.info, place)}"
+        if own := [finding for finding in ordered if finding.constraint_id == place]:
+            groups.append((where, own))
+    return sorted(groups, key=lambda group: -len(group[1]))

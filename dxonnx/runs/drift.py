@@ -1,0 +1,32 @@
+"""Where a copy departs from its original: the layers, ranked from the drift that a run has saved."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from dxonnx.runs.logs import parse
+from dxonnx.runs.records import Drift, LayerDrift
+from dxonnx.runs.storage import DRIFT, RunStorage
+
+_NOISE_FLOOR = 0.01
+"""Drift below this is rounding, and a jump from it means nothing."""
+
+
+def read_drift(storage: RunStorage) -> Drift:
+    if not storage.has(DRIFT):
+        return Drift(layers=[], findings={})
+    return parse(Drift, storage.read(DRIFT), storage.describe(DRIFT))
+
+
+def ranked_layers(drift: Drift, ids: Iterable[str] | None = None) -> list[LayerDrift]:
+    """The largest jump first. It is taken from the findings with those `ids`, or else from all that were measured."""
+    measured = drift.findings.values() if ids is None else (drift.findings.get(each, []) for each in ids)
+    rows = [row for row in measured if len(row) == len(drift.layers) > 0]
+    if not rows:
+        return []
+    typical = np.abs(np.median(rows, axis=0))
+    jumps = typical / (np.maximum.accumulate([0, *typical[:-1]]) + _NOISE_FLOOR)
+    return [
+        LayerDrift(layer=drift.layers[place], drift=float(typical[place]), jump=float(jumps[place]))
+        for place in np.argsort(-jumps)
+    ]

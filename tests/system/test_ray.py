@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import tempfile
 import time
 from pathlib import Path
@@ -12,14 +13,18 @@ import dxonnx
 from dxonnx.errors import RunError
 from dxonnx.events import Note, Progress
 from tests import builders, judge
+from tests.system.processes import finish, start
 
 pytestmark = pytest.mark.slow
 HANG_SECONDS = 180
 
 
 @pytest.fixture
-def ray(monkeypatch):
+def ray(monkeypatch, tmp_path):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # Without this file a head asks the clouds' metadata addresses where it runs, even with the statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     # Ray lowers its workers' priority, which starves them on a busy machine.
     monkeypatch.setenv("RAY_worker_niceness", "0")
@@ -60,6 +65,22 @@ def nodes(ray, ray_folder, monkeypatch):
         yield nodes
     finally:
         ray.shutdown()
+        nodes.shutdown()
+
+
+@pytest.fixture
+def client_address(ray, ray_folder, monkeypatch):
+    """Of a cluster of one CPU, which this process is no part of."""
+    from ray.cluster_utils import Cluster
+
+    monkeypatch.setenv("RAY_TMPDIR", ray_folder)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    nodes = Cluster(enable_token_auth=False)
+    try:
+        nodes.add_node(node_ip_address="127.0.0.1", include_dashboard=False, ray_client_server_port=port)
+        yield f"ray://127.0.0.1:{port}"
+    finally:
         nodes.shutdown()
 
 
@@ -109,6 +130,13 @@ def test_a_killed_workers_seeds_are_done_again(cluster, lenets, tmp_path):
     assert len({line["id"] for line in found}) == len(found)
     assert len(found) == pytest.approx(dxonnx.demo(steps=40).info.totals.findings, rel=0.02)
     assert len(run.logs.finished_jobs()) == 4 * run.info.totals.searched_seeds
+
+
+def test_a_machine_outside_the_cluster_searches_through_ray_client(client_address, lenets):
+    finish(start("demo", "--steps", 10, "--ray", client_address, "--out", "run"))
+    run = dxonnx.open_run("run")
+    assert "Searching on 1 Ray worker." in run.info.notes and searched_all(run)
+    assert judge.check_images("run", [judge.scorer(path) for path in lenets])
 
 
 def test_until_coverage_goes_on_from_the_workers_findings(cluster):

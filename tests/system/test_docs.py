@@ -1,38 +1,134 @@
-"""The manual's quick commands, which are its blocks marked `sh quick` and `python quick`, run as they stand."""
+"""Every code block of the README and of docs/ runs, or is checked, as it stands. To try one page:
 
+    pytest -m slow tests/system/test_docs.py -k tutorial
+
+A page is followed from top to bottom in one empty folder. A block's language says what becomes of it:
+
+- `sh`: each command runs, and has to exit with 0, or as a comment on it says: `# exits with 1`. Variables and `cd` last.
+- `console`: the same for the lines that start with `$ `. The lines under each are what it prints.
+- `text`: what the last `sh` or `python` block above it prints, on stdout or stderr.
+- `python`: it runs, and keeps the names of the page's earlier blocks.
+- `yaml`: a config is saved as `config.yaml`, and loaded. Of a CI pipeline, the commands are parsed.
+- `toml`, `json`: it is parsed.
+- `plaintext`: a drawing or a listing, which is left alone. Any other block, or an indented one, fails.
+
+A block whose first line is a comment with a file's name, such as `# fog.yaml` or `# tones.py`, is saved under that name.
+
+Each line of shown output has to be among what is printed, but for its figures and its spacing. Lines may be left out or
+wrapped, and `...` stands for any text.
+
+The reader's own files are small stand-ins from `tests/manual/stand_ins.py`, which appear when a block names them: among
+others `a.onnx`, `b.onnx` and `c.onnx` (the LeNets), `float.onnx`, `int8.onnx`, `bad_int8.onnx`, and the digits in `seeds/`.
+
+A command that can't run here, such as an install, has to be listed in `tests/manual/exceptions.py`, with the reason.
+It is then parsed, and so is each command that a sentence mentions.
+"""
+
+import contextlib
 import re
-import shlex
-import shutil
-from pathlib import Path
 
+import click
 import pytest
 
-from dxonnx.sample_models import demo_seeds
-from tests import builders, text_models
+from tests.manual import exceptions, pages, parsing, shown
+from tests.manual.pages import PAGES, Block, Command
+from tests.manual.reader import Reader
+from tests.manual.stand_ins import StandIns
 from tests.system.processes import ROOT
 
-pytestmark = pytest.mark.slow
-BLOCK = re.compile(r"^```(sh|python|yaml) quick\n(.*?)^```", re.M | re.S)
-PAGES = [path for path in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")]) if BLOCK.search(path.read_text())]
+MENTIONED = re.compile(r"(dxonnx|python3?|pip|docker) |tools/|\.ci/")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_quick_commands(page, cli, lenets):
-    for name, source in zip(("a", "b", "c", "vendor", "float", "new"), [*lenets, *lenets[2:] * 3], strict=True):
-        shutil.copy(source, f"{name}.onnx")
-    builders.coarsened(lenets[2], 2, levels=127, path="int8.onnx")
-    for name in ("seeds", "samples", "train"):
-        shutil.copytree(demo_seeds(), name, ignore=shutil.ignore_patterns("[2-9].png"))
-    Path("sentences.txt").write_text("\n".join(text_models.TEXTS), "utf-8")
-    for folder, output, width in (("bert", "logits", 2), ("embedder", "last_hidden_state", 16)):
-        text_models.tokenizer(f"{folder}/tokenizer.json")
-        for name, jitter in (("float", 0), ("int8", 0.001)):
-            text_models.reader(f"{folder}/{name}.onnx", text_models.table(width, jitter), output)
-    for language, text in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(text, {})
-        elif language == "yaml":
-            Path("config.yaml").write_text(text)
-        else:
-            for line in text.replace("\\\n", " ").splitlines():
-                cli(*shlex.split(line, comments=True)[1:])
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory):
+    return StandIns(tmp_path_factory.mktemp("stand-ins"))
+
+
+def follow(blocks, stand_ins):
+    with contextlib.closing(Reader(stand_ins)) as reader:
+        for block in blocks:
+            reader.follow(block)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if pages.blocks(page)])
+def test_a_reader_can_follow(page, stand_ins):
+    follow(pages.blocks(page), stand_ins)
+
+
+def test_the_commands_that_sentences_mention_parse():
+    for page in PAGES:
+        for text in filter(MENTIONED.match, pages.mentions(page)):
+            try:
+                for words in Command(text).parts:
+                    parsing.check(words, whole=False)
+            except Exception as error:
+                error.add_note(f"{page}: `{text}`")
+                raise
+
+
+def test_no_exception_is_stale():
+    commands = [command.text for page in PAGES for block in pages.blocks(page) for command in block.commands]
+    patterns = [*exceptions.NOT_RUN, *exceptions.SHORTENED, *exceptions.NEEDS]
+    assert [pattern for pattern in patterns if not any(re.search(pattern, text) for text in commands)] == []
+    for excuse in exceptions.NOT_RUN.values():
+        if excuse.run_by:
+            file, _, test = excuse.run_by.partition("::")
+            assert (f"def {test}(" if test else "#!") in (ROOT / file).read_text(), excuse.run_by
+
+
+@pytest.mark.parametrize(
+    ("line", "is_printed"),
+    [
+        ("1,202 findings on lenet1.onnx (37.9%).", True),
+        ("noise      1 level", True),
+        ("3 findings on ... (2%)", True),
+        ("3 findings on lenet4.onnx (2%).", False),
+        ("3 failures on lenet1.onnx (2%).", False),
+        ("noise 14", True),
+        ("noise 14 14 levels", False),
+    ],
+)
+def test_shown_output_may_differ_in_its_figures_alone(line, is_printed):
+    assert (shown.unprinted([line], "7 findings on lenet1.onnx (5.0%).\nnoise  14 levels\n") == []) == is_printed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dxonnx fuz a.onnx --seeds seeds",
+        "dxonnx fuzz a.onnx --seed seeds",
+        "dxonnx fuzz a.onnx --seeds seeds --strategy best",
+        "dxonnx fuzz a.onnx",
+        "docker run --rm dxonnx diff a.onnx b.onnx --seeds seeds --steps 3",
+        "pip install '.[kerass]'",
+        "python -m benchmarks.nothing",
+        "python -m benchmarks.domains chess",
+        "python -m dxonnx.sample_models.driving frames.zip steering.csv --output dave",
+        "tools/nothing",
+    ],
+)
+def test_a_wrong_command_fails_without_being_run(text):
+    with pytest.raises((AssertionError, click.ClickException, FileNotFoundError)):
+        parsing.check(*Command(text).parts, whole=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("language", "text", "complaint"),
+    [
+        ("sh", "dxonnx inspect missing.onnx", "exits with 2"),
+        ("sh", "dxonnx --version  # exits with 1", "exits with 0"),
+        ("sh", "mkdir out && cd out\ncat nothing | head", "exits with 1"),
+        ("sh", "make install", "List it"),
+        ("console", "$ dxonnx --version\ndxonnx, edition 1", "edition"),
+        ("text", "Passed.", "shows"),
+        ("python", "import dxonnx\ndxonnx.fuz", "AttributeError"),
+        ("yaml", "search: {step: 3}", "step"),
+        ("", "dxonnx demo", "language"),
+        ("plaintext", "dxonnx demo", "holds a command"),
+    ],
+)
+def test_a_wrong_block_fails(language, text, complaint, stand_ins):
+    with pytest.raises(AssertionError, match=complaint):
+        follow([Block("page.md", 1, language, text)], stand_ins)

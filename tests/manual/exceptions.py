@@ -1,0 +1,56 @@
+"""The manual's commands that are not run as they stand. Each key is a regular expression, searched for in a command."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Excuse:
+    reason: str
+    run_by: str | None = None
+    """The test, as `file::name`, or the script that does run such a command."""
+
+
+#: These are only parsed.
+NOT_RUN = {
+    r"\bpip install ": Excuse("It installs.", "tests/system/test_packaging.py::test_the_demo_runs_once_installed"),
+    r"^tools/test\b": Excuse("It runs these tests.", ".ci/run"),
+    r"^docker ": Excuse("It needs Docker and a registry."),
+    r"-m benchmarks\.": Excuse("A benchmark takes minutes to hours, and most download models."),
+    r"sample_models\.imagenet ": Excuse("It downloads three models.", "tests/real/test_recipes.py::test_imagenet"),
+    r"sample_models\.driving ": Excuse(
+        "It fails unless it has trained for minutes.", "tests/real/test_recipes.py::test_driving"
+    ),
+    r"^dxonnx convert (m\.keras|saved/) ": Excuse(
+        "TensorFlow has an environment of its own.", "tests/frameworks/test_convert.py::test_keras_and_saved_models"
+    ),
+    r"^dxonnx convert flax_net": Excuse("So has JAX.", "tests/frameworks/test_convert.py::test_jax"),
+}
+
+#: These would take minutes, and run with further flags.
+SHORTENED = {
+    r"sample_models\.scenes ": "--scenes 1200 --epochs 2",
+    r"sample_models\.android --generated ": "--apps 600 --features 3000 --epochs 20",
+}
+
+#: A page is skipped from the first such command on, where the package is missing.
+NEEDS = {
+    r"@openvino": "openvino",
+    r"-m dxonnx\.sample_models\.|^dxonnx convert (net\.py|m\.pt2)": "onnxscript",
+}
+
+
+def _matches(table, command):
+    return [value for pattern, value in table.items() if re.search(pattern, command.text)]
+
+
+def is_not_run(command):
+    return bool(_matches(NOT_RUN, command))
+
+
+def shortening(command):
+    return " ".join(_matches(SHORTENED, command)).split()
+
+
+def packages(command):
+    return _matches(NEEDS, command)

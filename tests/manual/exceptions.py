@@ -27,9 +27,11 @@ NOT_RUN = {
     r"^dxonnx convert flax_net": Excuse("So has JAX.", "tests/frameworks/test_convert.py::test_jax"),
 }
 
-#: These would take minutes, and run with further flags.
+#: These would take long, and run with further flags, which beat their own.
 SHORTENED = {
-    r"sample_models\.scenes ": "--scenes 1200 --epochs 2",
+    r"sample_models\.scenes ": "--scenes 64 --epochs 1",
+    r"sample_models\.(lenets|pdf) |sample_models\.android TUANDROMD": "--epochs 3",
+    r"^dxonnx fuzz (lenets|imagenet|dave|pdf|apps|drebin|scenes)/": "--limit 4 --steps 10",
     r"sample_models\.android --generated ": "--apps 600 --features 3000 --epochs 20",
 }
 

@@ -1,6 +1,7 @@
 """Small files that stand in for those that the manual names: the reader's own models and data."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -15,7 +16,11 @@ import torch
 from onnxruntime import quantization
 from PIL import Image
 from skl2onnx import to_onnx
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from dxonnx.sample_models import demo_models, demo_seeds, recipe
 from tests import builders, text_models, vision_models
@@ -117,6 +122,14 @@ def digits():
     )
 
 
+@makes("vit")
+def hugging_face_folder():
+    Path("vit/onnx").mkdir(parents=True)
+    shutil.copy(demo_models()[0], "vit/onnx/model.onnx")
+    Path("vit/config.json").write_text(json.dumps({"id2label": {digit: str(digit) for digit in range(10)}}))
+    Path("vit/preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5], "image_std": [0.5]}))
+
+
 @makes("bert", "embedder", "sentences.txt")
 def texts():
     Path("sentences.txt").write_text("\n".join(text_models.TEXTS + [text[::-1] for text in text_models.TEXTS]), "utf-8")
@@ -174,6 +187,20 @@ def driving():
 @makes("lr.onnx", "rf.onnx", "xgb.onnx", "lgb.onnx", "test.csv")
 def credit():
     shutil.copytree(_real_data() / "credit", ".", dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+
+@makes("rf.joblib")
+def scaled_forest():
+    rows = pd.read_csv(_real_data() / "credit/train.csv")
+    labels = rows.pop("risk")
+    scaler = make_column_transformer((StandardScaler(), list(rows.select_dtypes("number"))), remainder=OneHotEncoder())
+    joblib.dump(make_pipeline(scaler, RandomForestClassifier(20, random_state=0)).fit(rows, labels), "rf.joblib")
+
+
+@makes("towns.csv")
+def polish_table():
+    rows = pd.read_csv(_real_data() / "credit/test.csv", nrows=40)
+    rows.assign(town="Łódź").to_csv("towns.csv", index=False, encoding="cp1250")
 
 
 @makes("mimicus", "TUANDROMD.csv")

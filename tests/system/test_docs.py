@@ -4,7 +4,7 @@
 
 A page is followed from top to bottom in one empty folder. A block's language says what becomes of it:
 
-- `sh`: each command runs, and has to exit with 0, or as a comment on it says: `# exits with 1`. Variables and `cd` last.
+- `sh`: each command has to exit with 0, or as a comment on it says: `# exits with 1`. Variables and `cd` last.
 - `console`: the same for the lines that start with `$ `. The lines under each are what it prints.
 - `text`: what the last `sh` or `python` block above it prints, on stdout or stderr.
 - `python`: it runs, and keeps the names of the page's earlier blocks.
@@ -12,13 +12,13 @@ A page is followed from top to bottom in one empty folder. A block's language sa
 - `toml`, `json`: it is parsed.
 - `plaintext`: a drawing or a listing, which is left alone. Any other block, or an indented one, fails.
 
-A block whose first line is a comment with a file's name, such as `# fog.yaml` or `# tones.py`, is saved under that name.
+A block whose first line is a comment with a file's name, such as `# fog.yaml`, is saved under that name.
 
 Each line of shown output has to be among what is printed, but for its figures and its spacing. Lines may be left out or
 wrapped, and `...` stands for any text.
 
-The reader's own files are small stand-ins from `tests/manual/stand_ins.py`, which appear when a block names them: among
-others `a.onnx`, `b.onnx` and `c.onnx` (the LeNets), `float.onnx`, `int8.onnx`, `bad_int8.onnx`, and the digits in `seeds/`.
+The reader's own files are small stand-ins from `tests/manual/stand_ins.py`, which appear when a block names them:
+`a.onnx`, `b.onnx` and `c.onnx` (the LeNets), `float.onnx`, `int8.onnx`, the digits in `seeds/`, and others.
 
 A command that can't run here, such as an install, has to be listed in `tests/manual/exceptions.py`, with the reason.
 It is then parsed, and so is each command that a sentence mentions.

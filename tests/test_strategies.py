@@ -8,6 +8,7 @@ import pytest
 import dxonnx
 from dxonnx.cli import options
 from dxonnx.config.settings import StrategyName
+from dxonnx.search.attacks.boundary import BoundaryAttack
 from dxonnx.search.strategies import STRATEGIES
 from dxonnx.tasks import TASKS
 from dxonnx.tasks.class_head import ClassHead
@@ -65,6 +66,25 @@ def test_it_keeps_to_its_steps_and_searches_a_seed_whatever_the_others(strategy)
     assert generated(part).keys() == {name for name, f in generated(whole).items() if f.seed_index % 2} != set()
     for name, finding in generated(part).items():
         np.testing.assert_allclose(part.input(finding), whole.input(generated(whole)[name]), atol=1e-4)
+
+
+def test_tries_side_by_side_keep_to_the_steps_and_give_one_finding_a_seed(monkeypatch):
+    """Wide models have many local optima, so that some seeds fall only to a late retry."""
+    models, seeds = builders.twins(6, 64, 8), builders.rows(300, 6)
+    arguments = {"steps": 250, "shrink": False, "jobs": 1, "constraints": {"noise": {"linf": 0.2}}}
+    tried_together = set()
+    prepare = BoundaryAttack.prepare
+
+    def noting(attack, batch, places):
+        tried_together.update(np.flatnonzero(np.bincount(batch.index) > 1).tolist())
+        prepare(attack, batch, places)
+
+    monkeypatch.setattr(BoundaryAttack, "prepare", noting)
+    whole, narrow = (dxonnx.fuzz(models, seeds, **arguments, batch_size=size) for size in (256, 7))
+    assert tried_together & {finding.seed_index for finding in whole.findings}
+    assert 200 < max(each.steps for each in (*whole.findings, *whole.logs.misses.values())) <= 250
+    assert {f.id: f.steps for f in narrow.findings} == {f.id: f.steps for f in whole.findings}
+    assert len({finding.seed_index for finding in whole.findings}) == len(whole.findings)
 
 
 @pytest.mark.parametrize("task", SHRUNK)

@@ -25,8 +25,7 @@ class _WideProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        # This way round, the product reads the weights in their own order, and takes two thirds of the time.
-        return (ctx.saved_tensors[0] @ gradient.T).T, None
+        return gradient @ ctx.saved_tensors[0].T, None
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int | None, ...], a: Tensor, b: Tensor) -> tuple[Tensor, int]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -19,13 +20,24 @@ State = TypeVar("State", bound=BatchState)
 
 @dataclass(frozen=True)
 class Work:
-    """Seeds for an attack, with at most `steps` for each."""
+    """Seeds for an attack, with at most `steps` for each.
+
+    For a `budgeted` attack, a seed that comes several times in a row has that many tries side by side. The first to be
+    settled ends them all.
+    """
 
     attack: "Attack[Any]"
     index: Array
     steps: int
     moves: Tensor | None = None
     """Where the rows start, if not at their seeds."""
+
+    @cached_property
+    def turns(self) -> Array:
+        """For each row, how many tries of its seed come before it."""
+        places = np.arange(len(self.index))
+        firsts = np.maximum.accumulate(np.where(np.diff(self.index, prepend=-1), places, 0))
+        return np.asarray((places - firsts) * self.attack.budgeted)
 
 
 Pass = Callable[[Array], Iterable[Work]]

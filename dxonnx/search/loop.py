@@ -52,10 +52,13 @@ class Loop:
             free = max(room - len(under_way), 0)
             try:
                 if not batch or (len(waiting) and free >= _REFILL_SHARE * room):
+                    # A seed's tries start together, so that which of them wins doesn't depend on the other seeds.
+                    while free < len(waiting) and work.turns[waiting[free]]:
+                        free += 1
                     fresh = self._fill(work, waiting[:free], steps)
                     batch = batch.join(fresh) if batch else fresh
                     waiting = waiting[free:]
-                if len(batch) > room:
+                if room < min(len(batch), self.batch_size):
                     batch = batch.take(np.arange(room))
                 under_way = batch.index
                 batch = self._step(attack, batch, handed)
@@ -75,9 +78,8 @@ class Loop:
         if not work.attack.budgeted:
             return steps
         progress = work.attack.progress
-        return np.asarray(
-            np.minimum(steps, self._context.steps - progress.spent[work.index]) * progress.open[work.index]
-        )
+        left = self._context.steps - progress.spent[work.index] - work.turns * work.steps
+        return np.asarray(np.minimum(steps, left) * progress.open[work.index])
 
     def _halve(self, error: Exception) -> None:
         if not is_out_of_memory(error):
@@ -96,7 +98,7 @@ class Loop:
         start = progress.constraint.start(seeds)
         nothing = on_device(np.zeros(len(index), bool))
         # What a seed has spent tells its attacks apart, whatever else is in the batch or the shard.
-        spent = on_device(progress.spent[index])
+        spent = on_device(progress.spent[index] + work.turns[places] * work.steps)
         batch: BatchState = work.attack.state(
             index=index,
             steps_left=steps[places],
@@ -118,12 +120,13 @@ class Loop:
         attack.advance(batch)
         batch.age = batch.age + 1
         batch.steps_left = batch.steps_left - 1
-        attack.progress.spent[batch.index] += attack.budgeted
+        np.add.at(attack.progress.spent, batch.index, attack.budgeted)
         self._tools.usage.queries += len(batch)
         ready, hopeless = torch.stack([batch.ready, batch.hopeless]).cpu().numpy()
         leaving = hopeless | (batch.steps_left <= 0)
         if ready.any():
-            leaving[self._judge(attack, batch, np.flatnonzero(ready), handed)] = True
+            settled = self._judge(attack, batch, np.flatnonzero(ready), handed)
+            leaving[np.isin(batch.index, batch.index[settled]) if attack.budgeted else settled] = True
             batch.ready = batch.full(False)
         if not leaving.any():
             return batch
@@ -142,8 +145,9 @@ class Loop:
         candidates = Candidates(index, moves, inputs, verdicts)
         settled = attack.settle(batch, rows, candidates)
         if attack.follow_up and settled.handed_on.any():
-            queue = handed.setdefault(attack.follow_up, [])
-            queue.append((index[settled.handed_on], moves[torch.from_numpy(settled.handed_on)]))
+            going = np.flatnonzero(settled.handed_on & ~np.isin(index, index[settled.over]))
+            going = going[np.diff(index[going], prepend=-1) != 0]
+            handed.setdefault(attack.follow_up, []).append((index[going], moves[torch.from_numpy(going)]))
         return np.asarray(rows[settled.over | settled.handed_on])
 
     def _hand_on(self, follow_up: FollowUp, handed: _Handed) -> None:

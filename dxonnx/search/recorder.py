@@ -74,6 +74,8 @@ class FindingRecorder:
         verified = self._verifier.verify(progress, candidates, np.flatnonzero(candidates.verdicts.found))
         if not verified:
             return kept
+        # Of a seed's tries side by side, the first counts.
+        verified = [next(own) for _, own in itertools.groupby(verified, lambda each: each.finding.seed_index)]
         entries = []
         for each in verified:
             index = each.finding.seed_index

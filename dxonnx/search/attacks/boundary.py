@@ -19,18 +19,20 @@ _STEPS_BEFORE_GIVING_UP = 2
 
 @dataclass(frozen=True)
 class Aim:
-    """Arrays have an entry for each seed of the work."""
+    """Arrays have an entry for each row of the work."""
 
     model: int
     rivals: Array
     """The answer to cross to, or -1 for whichever is nearest at each step."""
     restarts: Array | None = None
-    """Which seeds start from a random move."""
+    """Which rows start from a random move."""
     patience: float = 0.0
     """A row is dropped once its gap is more than this many times its recent progress. 0 never drops one."""
 
 
 class BoundaryState(AscentState):
+    place: Array
+    """Where each row lies in its work."""
     rival: Tensor
     recent_gain: Tensor
     """The most that one step has taken off the gap, halved at each step since."""
@@ -50,13 +52,14 @@ class BoundaryAttack(Ascent[BoundaryState]):
         follow_up: FollowUp | None,
         report: Callable[[Array, Array], None],
     ) -> None:
-        """`report` is told the seeds that leave, with the least gap that each had."""
+        """`report` is told the places in the work of the rows that leave, with the least gap that each had."""
         super().__init__(tools, progress, [aim.model], schedule, follow_up)
         self._aim = aim
         self._report = report
 
     def prepare(self, batch: BoundaryState, places: Array) -> None:
         super().prepare(batch, places)
+        batch.place = places
         batch.rival = self.context.on_device(self._aim.rivals[places]).long()
         batch.recent_gain = batch.full(0.0)
         if self._aim.restarts is not None:
@@ -76,4 +79,4 @@ class BoundaryAttack(Ascent[BoundaryState]):
         super().watch(batch, gap)
 
     def retire(self, batch: BoundaryState, rows: Array) -> None:
-        self._report(batch.index[rows], batch.best_gap.cpu().numpy()[rows])
+        self._report(batch.place[rows], batch.best_gap.cpu().numpy()[rows])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,11 @@ _PATIENCE = 4
 _THOROUGH = Schedule(first_size=0.8, last_size=0.03, momentum=0.75, explore=True)
 """For a retry, whose seed came close: finer steps, and more momentum to get past small bumps."""
 
+_TRIES_AT_ONCE = 6
+_MOST_COST_AT_ONCE = 50_000_000
+"""In a model of fewer multiplications, a step on a few rows costs little more than on one. Few seeds reach the probes
+and long retries, and most of those fail, so a seed has several side by side."""
+
 _USUAL_BUDGET = 600
 _LEAST_HOPE = 0.5
 """The limits below are for the usual budget. They grow with it, and fall with it down to this share."""
@@ -39,6 +45,17 @@ _GREEDY_RETRY_LIMIT = 0.6
 _SHORTFALL_FLOOR = 0.02
 _REPEAT_PENALTY = 1.5
 """A retry's rating is (shortfall + floor) * tries ** penalty, so even a near miss is given up in the end."""
+
+
+class _Tries(NamedTuple):
+    """Tries on one model. Arrays have an entry for each."""
+
+    mover: int
+    seeds: Array
+    ranks: Array
+    """The rival's place among the seed's."""
+    earlier: Array
+    """How many tries that rival has had before."""
 
 
 class Crossings:
@@ -59,8 +76,8 @@ class Crossings:
         shape = (len(progress.open), len(self._movers), tools.predictions.leads.shape[2])
         self._least_gap = np.full(shape, np.inf, np.float32)
         self._tries = np.zeros(shape, np.int16)
-        self._rank = np.zeros(len(progress.open), np.intp)
-        """The rival of each seed's present try."""
+        cost = max((tools.context.torch_model(model).cost for model in self._movers), default=0)
+        self._at_once = _TRIES_AT_ONCE if cost < _MOST_COST_AT_ONCE else 1
 
     def passes(self) -> Iterator[Pass]:
         """Each model's nearest boundary, a short retry, probes of other rivals, and then long retries."""
@@ -74,11 +91,11 @@ class Crossings:
         retries = math.ceil(self._budget / min(steps, _BUDGET_A_RETRY))
         if not retries:
             return
-        yield partial(self._retry, steps // 2)
+        yield partial(self._retry, steps // 2, 1)
         for _ in range(min(_MOST_PROBES, self._tries[0].size - len(self._movers))):
             yield partial(self._probe, _PROBE_STEPS if self._smooth else greedy)
         for _ in range(retries - 1):
-            yield partial(self._retry, steps)
+            yield partial(self._retry, steps, self._at_once)
 
     def _leads(self, index: Array) -> Array:
         leads = self._tools.predictions.leads[index][:, self._movers]
@@ -94,48 +111,55 @@ class Crossings:
         torch_models = [self._tools.context.torch_model(model) for model in self._movers]
         stiffness = np.array([each.stiffness if len(torch_models) > 1 else 1 for each in torch_models])
         mover = (self._leads(index)[:, :, 0] * stiffness).argsort(axis=1, kind="stable")[:, turn]
-        for place, seeds, rivals, _ in self._by_mover(index, mover, np.zeros_like(mover)):
-            aim = Aim(self._movers[place], np.full_like(rivals, -1), patience=_PATIENCE * self._smooth)
-            yield self._work(place, seeds, aim, BOLD, steps)
+        for tries in self._by_mover(index, mover, np.zeros_like(mover), np.zeros_like(mover)):
+            aim = Aim(self._movers[tries.mover], np.full_like(tries.ranks, -1), patience=_PATIENCE * self._smooth)
+            yield self._work(tries, aim, BOLD, steps)
 
     def _probe(self, steps: int, index: Array) -> Iterator[Work]:
-        """The untried rival that looks best if it gives way as easily as its model's others did."""
+        """The untried rivals that look best if they give way as easily as their model's others did."""
         rating = np.where(self._tries[index] == 0, self._leads(index) / self._reach(index) - 1, np.inf)
-        for place, seeds, rivals, _ in self._best(index, rating, _PROBE_LIMIT):
-            aim = Aim(self._movers[place], rivals, patience=_PATIENCE * self._smooth)
-            yield self._work(place, seeds, aim, BOLD, steps)
+        for tries in self._best(index, rating[..., None], _PROBE_LIMIT, steps, 1):
+            aim = Aim(self._movers[tries.mover], self._rivals(tries), patience=_PATIENCE * self._smooth)
+            yield self._work(tries, aim, BOLD, steps)
 
-    def _retry(self, steps: int, index: Array) -> Iterator[Work]:
+    def _retry(self, steps: int, at_once: int, index: Array) -> Iterator[Work]:
         """A longer try where one came close, and then again from other starts."""
         shortfall = self._least_gap[index].clip(0) / self._reach(index)
-        rating = (shortfall + _SHORTFALL_FLOOR) * self._tries[index].clip(1) ** _REPEAT_PENALTY
+        earlier = self._tries[index][..., None] + np.arange(at_once)
+        rating = (shortfall[..., None] + _SHORTFALL_FLOOR) * earlier.clip(1) ** _REPEAT_PENALTY
         may_restart = self._smooth and self._progress.constraint.gains_from_restarts
         limit = _RETRY_LIMIT if self._smooth else _GREEDY_RETRY_LIMIT
-        for place, seeds, rivals, tries in self._best(index, rating, limit):
-            aim = Aim(self._movers[place], rivals, restarts=(tries > 1) & may_restart)
-            yield self._work(place, seeds, aim, _THOROUGH, steps)
+        for tries in self._best(index, rating, limit, steps, at_once):
+            aim = Aim(self._movers[tries.mover], self._rivals(tries), restarts=(tries.earlier > 1) & may_restart)
+            yield self._work(tries, aim, _THOROUGH, steps)
 
-    def _best(self, index: Array, rating: Array, limit: float) -> Iterator[tuple[int, Array, Array, Array]]:
-        """The model and rival with the lowest rating, for the seeds where that is under the limit."""
-        flat = rating.reshape(len(index), -1)
-        hopeful = (flat.min(axis=1) < limit * self._hope) & (self._progress.spent[index] < self._budget)
-        mover, rank = np.divmod(flat.argmin(axis=1)[hopeful], rating.shape[2])
-        return self._by_mover(index[hopeful], mover, rank)
+    def _best(self, index: Array, rating: Array, limit: float, steps: int, at_once: int) -> Iterator[_Tries]:
+        """The tries with the lowest ratings under the limit. Those of one seed are all on one model.
 
-    def _by_mover(self, index: Array, mover: Array, rank: Array) -> Iterator[tuple[int, Array, Array, Array]]:
-        """Counts a try for each seed. Gives each mover's place, its seeds, their rivals and their earlier tries."""
-        tries = self._tries[index, mover, rank]
-        self._tries[index, mover, rank] += 1
-        self._rank[index] = rank
-        for place, model in enumerate(self._movers):
+        `rating` has a further axis: for the next try of a rival, the one after that, and so on.
+        """
+        mover = rating.min(axis=(2, 3)).argmin(axis=1)
+        own = rating[np.arange(len(index)), mover].reshape(len(index), -1)
+        best = own.argsort(axis=1, kind="stable")[:, :at_once]
+        spent = self._progress.spent[index, None] + steps * np.arange(best.shape[1])
+        hopeful = (np.take_along_axis(own, best, 1) < limit * self._hope) & (spent < self._budget)
+        rows = hopeful.nonzero()[0]
+        return self._by_mover(index[rows], mover[rows], *np.divmod(best[hopeful], rating.shape[3]))
+
+    def _by_mover(self, index: Array, mover: Array, ranks: Array, repeats: Array) -> Iterator[_Tries]:
+        """Counts the tries. `repeats` says how many of the same come before each, among these."""
+        earlier = self._tries[index, mover, ranks] + repeats
+        np.add.at(self._tries, (index, mover, ranks), 1)
+        for place in np.unique(mover).tolist():
             own = mover == place
-            if own.any():
-                yield place, index[own], self._tools.predictions.rivals[index[own], model, rank[own]], tries[own]
+            yield _Tries(place, index[own], ranks[own], earlier[own])
 
-    def _work(self, mover: int, seeds: Array, aim: Aim, schedule: Schedule, steps: int) -> Work:
-        report = partial(self._report, mover)
-        return Work(BoundaryAttack(self._tools, self._progress, aim, schedule, self._follow_up, report), seeds, steps)
+    def _rivals(self, tries: _Tries) -> Array:
+        return np.asarray(self._tools.predictions.rivals[tries.seeds, self._movers[tries.mover], tries.ranks])
 
-    def _report(self, mover: int, index: Array, gaps: Array) -> None:
-        place = (index, mover, self._rank[index])
-        self._least_gap[place] = np.minimum(self._least_gap[place], gaps)
+    def _work(self, tries: _Tries, aim: Aim, schedule: Schedule, steps: int) -> Work:
+        def report(places: Array, gaps: Array) -> None:
+            np.minimum.at(self._least_gap, (tries.seeds[places], tries.mover, tries.ranks[places]), gaps)
+
+        attack = BoundaryAttack(self._tools, self._progress, aim, schedule, self._follow_up, report)
+        return Work(attack, tries.seeds, steps)

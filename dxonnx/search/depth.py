@@ -32,10 +32,13 @@ _SHARE_FOR_A_GAP = 8
 def maximise_margin(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
     context = tools.context
     attack = DepthClimb(tools, progress, _CAUTIOUS, guided=False)
-    steps = min(context.steps // _SHARE_OF_BUDGET, _MOST_STEPS)
+    constraint = progress.constraint
+    steps = min(
+        context.steps // _SHARE_OF_BUDGET, _MOST_STEPS, _MOST_STEPS if constraint.smooth else constraint.greedy_steps
+    )
     # A step through every model of a wide, sparse table costs more than the finding did.
     affordable = steps >= _FEWEST_STEPS and not input_type(context.seeds.form).is_wide
-    if attack.can_climb and affordable and progress.constraint.listing() is None:
+    if attack.can_climb and affordable and constraint.listing() is None:
         yield Work(attack, progress.disagreements(), steps)
 
 

@@ -65,12 +65,12 @@ class Judge:
         return np.concatenate([session.run(None, {port.name: x[at : at + size]})[0] for at in range(0, len(x), size)])
 
     def verdicts(self, x: np.ndarray, alone: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """Which inputs split the models, and the first model's classes."""
+        """On which inputs the models disagree, and the first model's classes."""
         scores, rows = [self._scores(place, x, alone) for place in range(len(self._sessions))], np.arange(len(x))
-        split = np.zeros(len(x), bool)
+        differ = np.zeros(len(x), bool)
         for a, b in itertools.combinations(scores, 2):
-            split |= (a.max(1) > a[rows, b.argmax(1)]) & (b.max(1) > b[rows, a.argmax(1)])
-        return split, scores[0].argmax(1)
+            differ |= (a.max(1) > a[rows, b.argmax(1)]) & (b.max(1) > b[rows, a.argmax(1)])
+        return differ, scores[0].argmax(1)
 
     @cached_property
     def agreed(self) -> np.ndarray:

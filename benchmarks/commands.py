@@ -54,10 +54,10 @@ def _digits(count: int, *flags: object) -> list[object]:
     return ["fuzz", *common.lenets(), "--seeds", seeds, *flags]
 
 
-def _within_26_levels(seconds: float) -> list[object]:
+def _within_26_levels(digits: int, seconds: float) -> list[object]:
     config = common.scratch("noise.yaml").resolve()
     config.write_text("{constraints: [{noise: {linf: 26}}], models: {default: {divide: 255}}}")
-    return _digits(2000, "--config", config, "--max-time", seconds)
+    return _digits(digits, "--config", config, "--max-time", seconds)
 
 
 def _compare(theirs: Callable[[], Timed], ours: Callable[[], Timed]) -> Row:
@@ -82,7 +82,10 @@ def _first_release() -> Path:
 
 
 def _against_the_release(*arguments: object) -> Row:
+    """Both are compiled first, as an install does."""
     tree = _first_release()
+    for each in (tree, ROOT):
+        _python("-m", "compileall", "-q", "dxonnx", "dxonnx/cli/", "dxonnx/converters/", tree=each)
     return _compare(lambda: _search(*arguments, tree=tree), lambda: _search(*arguments))
 
 
@@ -95,12 +98,13 @@ def foolbox() -> Row:
         attacks.append(float(said.split()[1]))
         return seconds, int(said.split()[0])
 
-    return _compare(script, lambda: _search(*_within_26_levels(statistics.median(attacks) / 2)))
+    return _compare(script, lambda: _search(*_within_26_levels(2000, statistics.median(attacks) / 2)))
 
 
 def cores() -> Row:
-    """The other is dxonnx on one core. In one second, neither runs out of easy seeds."""
-    return _compare(lambda: _search(*_within_26_levels(1), cores=1), lambda: _search(*_within_26_levels(1), cores=2))
+    """The other is dxonnx on one core. There are so many digits that neither runs out of easy ones."""
+    arguments = _within_26_levels(10_000, 2)
+    return _compare(lambda: _search(*arguments, cores=1), lambda: _search(*arguments, cores=2))
 
 
 CASES: dict[str, Callable[[], Row]] = {

@@ -110,10 +110,10 @@ def peer_entry(name: str, package: str) -> Entry:
     size = 4 if name == "imagenet" else 256
     modules = [module for place in range(len(case.models)) if (module := _torch_module(case, judge, place))]
     torch.manual_seed(0)
-    split, classes = judge.verdicts(case.seeds, alone=False)
+    differ, classes = judge.verdicts(case.seeds, alone=False)
     found, started = {}, time.perf_counter()
     for module in modules:
-        waiting = np.array([i for i in np.flatnonzero(~split) if i not in found], int)
+        waiting = np.array([i for i in np.flatnonzero(~differ) if i not in found], int)
         for rows in (waiting[at : at + size] for at in range(0, len(waiting), size)):
             x = torch.tensor(case.seeds[rows] / np.float32(255))
             moved = PEERS[package](module, x, torch.tensor(classes[rows]), case.linf / 255)

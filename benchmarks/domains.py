@@ -52,9 +52,9 @@ def search(domain: str) -> dict[str, Any]:
     return {
         "domain": domain,
         "seeds": totals.seeds,
-        "split untouched": totals.split_seeds,
+        "disagree untouched": totals.split_seeds,
         "searched": totals.searched_seeds,
-        "split by the search": totals.seeds_with_findings,
+        "disagree after the search": totals.seeds_with_findings,
         "findings": ", ".join(f"{each.constraint} {each.findings}" for each in totals.constraints),
         "seconds": seconds,
         "findings a second": totals.findings / seconds,

@@ -132,13 +132,19 @@ class Jobs(Dispatcher):
     def _parts(self, indexes: Array) -> list[Part]:
         """A step on few seeds costs as much as one on many, so workers rather share out the constraints.
 
-        Not so under a time limit, where the constraints have to take turns.
+        Not so under a time limit, where the constraints have to take turns. The last constraint is shared out by seeds,
+        so that the workers end together. Scans come last, since their batches stay full in any slice.
         """
+        constraints = self.context.constraints
         places: list[int | None] = [None]
-        if not self.context.settings.max_time and len(self.context.constraints) > 1:
-            places = list(range(len(self.context.constraints)))
-        slices = min(math.ceil(self.pool.loaded / len(places)), len(indexes))
-        return [Part(np.array(indexes[first::slices]), place) for place in places for first in range(slices)]
+        if not self.context.settings.max_time and len(constraints) > 1:
+            places = [*sorted(range(len(constraints)), key=lambda place: constraints[place].listing() is not None)]
+        counts = [math.ceil(self.pool.loaded / len(places))] * (len(places) - 1) + [self.pool.loaded]
+        return [
+            Part(np.array(indexes[first::count]), place)
+            for place, count in zip(places, counts, strict=True)
+            for first in range(min(count, len(indexes)))
+        ]
 
     def submit(self, part: Part, seconds: float | None, elapsed: float) -> None:
         self.writer.flush()

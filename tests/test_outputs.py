@@ -207,3 +207,11 @@ def test_rows_that_only_look_like_amounts_or_embeddings_are_scores():
     for tail in (far_below_zero, one_hot):
         model = builders.model(front + tail, [port("x", ["N", 3, 8, 8])], [port("y", ["N", 20])], weights)
         assert [each.task for each in dxonnx.diff([model, model], "random:8").tasks] == ["classification"]
+
+
+@pytest.mark.parametrize(("below_zero", "kind"), [(1.2e-7, "probs"), (1e-3, "logits")])
+def test_probabilities_may_be_below_zero_by_rounding(below_zero, kind):
+    # As a forest's are where all its trees agree: ten tenths add up to more than 1, and the other class gets the rest.
+    model = builders.dense((np.eye(2), [-below_zero, below_zero]))
+    config = dxonnx.init([model], np.float32([[0, 1], [0.3, 0.7], [0.9, 0.1]]))
+    assert f"output: {kind}" in config

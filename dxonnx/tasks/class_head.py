@@ -26,6 +26,8 @@ _FLOOR = 1e-45
 """Stands for a probability of 0. It is below every positive float32."""
 _TORCH_FLOOR = 1e-30
 """The same for gradients, whose reciprocal has to fit a float32."""
+_FLOAT_ROUNDING = 1e-5
+"""A two-class forest gives `1 - p`, which is this far below 0 where the sum of its trees' votes rounds up."""
 _SHARE_ROUNDING = 1e-3
 _SUM_ROUNDING = 0.01
 """Half-precision and quantized probabilities are off by about this much."""
@@ -183,7 +185,7 @@ def score_source(nodes: Sequence[Node], output: str, kind: str) -> tuple[str, st
 
 
 def are_shares(values: Array) -> bool:
-    return bool(values.size and values.min() >= 0 and values.max() <= 1 + _SHARE_ROUNDING)
+    return bool(values.size and values.min() >= -_FLOAT_ROUNDING and values.max() <= 1 + _SHARE_ROUNDING)
 
 
 def read_kind(sample: OutputSample) -> OutputKind:

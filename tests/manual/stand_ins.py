@@ -130,6 +130,11 @@ def hugging_face_folder():
     Path("vit/preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5], "image_std": [0.5]}))
 
 
+@makes("sample_models")
+def the_clones_demo():
+    shutil.copytree(demo_seeds().parent, "sample_models/demo")
+
+
 @makes("bert", "embedder", "sentences.txt")
 def texts():
     Path("sentences.txt").write_text("\n".join(text_models.TEXTS + [text[::-1] for text in text_models.TEXTS]), "utf-8")

@@ -23,6 +23,8 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload([warm.__name__])
 #: Programs that stay in the page's folder. Any other might install something or reach a host, so it is never started.
 _HARMLESS = {"dxonnx", "python", "python3", "cat", "cd", "cp", "echo", "export", "grep", "head", "ls", "mkdir", "mv"}
+#: An address, an install or a download. Even a Ray cluster on this machine asks the clouds' metadata addresses.
+_REACHES_OUT = re.compile(r"://|--ray\b|\bray ?=|\b(import|from) ray\b| -m (pip|venv|ray|benchmarks|tools)\b")
 _PIPELINE_KEYS = {"jobs", "steps", "uses", "run", "stages", "script"}
 _DATA_FORMATS = {"toml": tomllib.loads, "json": json.loads}
 
@@ -45,6 +47,7 @@ class Reader:
         if block.language in SHELLS:
             self._printed = "".join(self._run(command, block.place) for command in block.commands)
         elif block.language == "python":
+            assert not reaches_out(block.text), f"{block.place}: it can't run here, since it may reach another host."
             self._stand_ins.provide(re.findall(r"[\"']([^\"'\s]+)[\"']", block.text), self._folder)
             self._printed = self._in_python(block.place, warm.python, block.text, block.place)
         elif block.language == "text":
@@ -123,13 +126,13 @@ class Reader:
         )
 
 
+def reaches_out(text):
+    return bool(_REACHES_OUT.search(text))
+
+
 def _is_harmless(words):
-    words = parsing.without_variables(words)
-    if not words:
-        return True
-    line = " ".join(words)
-    reaches_out = re.search(r" -m (pip|venv|benchmarks|tools)\b|--ray[ =](?!local\b)", line)
-    return words[0] in _HARMLESS and not reaches_out
+    program = parsing.without_variables(words)[:1]
+    return set(program) <= _HARMLESS and not reaches_out(" ".join(words))
 
 
 def _can_be_forked(command):

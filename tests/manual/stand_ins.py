@@ -202,12 +202,6 @@ def scaled_forest():
     joblib.dump(make_pipeline(scaler, RandomForestClassifier(20, random_state=0)).fit(rows, labels), "rf.joblib")
 
 
-@makes("towns.csv")
-def polish_table():
-    rows = pd.read_csv(_real_data() / "credit/test.csv", nrows=40)
-    rows.assign(town="Łódź").to_csv("towns.csv", index=False, encoding="cp1250")
-
-
 @makes("mimicus", "TUANDROMD.csv")
 def malware():
     Path("mimicus/data").mkdir(parents=True)
@@ -229,6 +223,11 @@ def scikit_learn():
     for name in ("m", "pipeline"):
         joblib.dump(fitted, f"{name}.joblib")
     builders.saved(to_onnx(fitted, np.float32(rows[:1])), "pipeline.onnx")
+
+
+@makes("towns.csv")
+def polish_table():
+    _rows()[0].assign(id=[f"Łódź {row}" for row in range(200)]).to_csv("towns.csv", index=False, encoding="cp1250")
 
 
 @makes("m.json", "m.txt")

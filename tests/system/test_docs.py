@@ -32,7 +32,7 @@ import pytest
 
 from tests.manual import exceptions, pages, parsing, shown
 from tests.manual.pages import PAGES, Block, Command
-from tests.manual.reader import Reader
+from tests.manual.reader import Reader, reaches_out
 from tests.manual.stand_ins import StandIns
 from tests.system.processes import ROOT
 
@@ -111,6 +111,20 @@ def test_shown_output_may_differ_in_its_figures_alone(line, is_printed):
 def test_a_wrong_command_fails_without_being_run(text):
     with pytest.raises((AssertionError, click.ClickException, FileNotFoundError)):
         parsing.check(*Command(text).parts, whole=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_refused"),
+    [
+        ("dxonnx fuzz a.onnx --seeds seeds --ray local", True),
+        ("RAY_ADDRESS=ray://HOST:10001 python search.py", True),
+        ('dxonnx.fuzz(models, seeds, ray="auto")', True),
+        ("python -m pip download torch", True),
+        ("array = dxonnx.fuzz(models, 'x-ray/').input(finding)", False),
+    ],
+)
+def test_what_may_reach_another_host_is_refused(text, is_refused):
+    assert reaches_out(text) == is_refused
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from dxonnx.constraints.base import GradientStep, per_row
 from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
 from dxonnx.models.activations import Activations
-from dxonnx.search.attack import Attack, FollowUp
+from dxonnx.search.attack import Attack, FollowUp, Rest
 from dxonnx.search.batch import BatchState, choose
 from dxonnx.search.gradients import gradient_of, length, unit
 from dxonnx.search.progress import ConstraintProgress
@@ -142,24 +142,33 @@ class Ascent(Attack[State]):
     def size(self, batch: State) -> Tensor:
         return self.schedule.size(batch)
 
-    def advance(self, batch: State) -> None:
+    def advance(self, batch: State) -> Rest | None:
+        self.look(batch)()
+        return None
+
+    def look(self, batch: State) -> Rest:
+        """The forward pass, which offers the candidates. Gives the backward pass and the move."""
         x = self.constraint.apply(batch.seeds, batch.moves).requires_grad_()
         if self.context.follows(self.constraint):
             followed = self.tools.verifier.reference(self.constraint, batch.index, batch.moves)
             batch.reference = self.context.on_device(followed)
         last = bool((batch.steps_left <= 1).all())
-        with self.tools.usage.in_torch():
-            with torch.enable_grad():
-                outputs = self.forward(batch, x)
-                objective = self.objective(batch, outputs.scores)
-            gradient = None if last else self._gradient(objective.value, outputs.terms, x)
+        with self.tools.usage.in_torch(), torch.enable_grad():
+            outputs = self.forward(batch, x)
+            objective = self.objective(batch, outputs.scores)
         # Scores that are not finite are a finding too.
         gap = objective.gap.detach().nan_to_num(-1.0)
         self.watch(batch, gap)
-        if gradient is None:
-            batch.hopeless = batch.full(True)
-        else:
-            self._step(batch, gradient, gap)
+
+        def rest() -> None:
+            with self.tools.usage.in_torch():
+                gradient = None if last else self._gradient(objective.value, outputs.terms, x)
+            if gradient is None:
+                batch.hopeless = batch.full(True)
+            else:
+                self._step(batch, gradient, gap)
+
+        return rest
 
     def _gradient(self, value: Tensor, terms: Sequence[Tensor], x: Tensor) -> Tensor | None:
         """In the objective's own units, which a greedy constraint compares with the gap."""

@@ -40,6 +40,9 @@ class Work:
         return np.asarray((places - firsts) * self.attack.budgeted)
 
 
+Rest = Callable[[], None]
+"""A part of a step that waits for the verdicts, and is spared where every row leaves."""
+
 Pass = Callable[[Array], Iterable[Work]]
 """From the seeds that are still open, the work to do on them."""
 
@@ -92,7 +95,7 @@ class Attack(ABC, Generic[State]):
         """Fills in the state of new rows. `places` says where each lies in its `Work`."""
 
     @abstractmethod
-    def advance(self, batch: State) -> None:
+    def advance(self, batch: State) -> Rest | None:
         """One step. Sets `candidates` and `ready`."""
 
     def settle(self, batch: State, rows: Array, candidates: Candidates) -> Settled:

@@ -117,8 +117,7 @@ class Loop:
 
     def _step(self, attack: Attack[Any], batch: BatchState, handed: _Handed) -> BatchState:
         """Steps the batch, and gives the rows that go on."""
-        attack.advance(batch)
-        batch.age = batch.age + 1
+        rest = attack.advance(batch)
         batch.steps_left = batch.steps_left - 1
         np.add.at(attack.progress.spent, batch.index, attack.budgeted)
         self._tools.usage.queries += len(batch)
@@ -128,6 +127,9 @@ class Loop:
             settled = self._judge(attack, batch, np.flatnonzero(ready), handed)
             leaving[np.isin(batch.index, batch.index[settled]) if attack.budgeted else settled] = True
             batch.ready = batch.full(False)
+        if rest and not leaving.all():
+            rest()
+        batch.age = batch.age + 1
         if not leaving.any():
             return batch
         attack.retire(batch, np.flatnonzero(leaving))

@@ -71,7 +71,8 @@ class FindingRecorder:
     def record(self, progress: ConstraintProgress, candidates: Candidates) -> Array:
         """Logs the candidates that are findings, closes their seeds, and tells which rows those are."""
         kept = np.zeros(len(candidates.index), bool)
-        verified = self._verifier.verify(progress, candidates, np.flatnonzero(candidates.verdicts.found))
+        rows = np.flatnonzero(candidates.verdicts.found & progress.open[candidates.index])
+        verified = self._verifier.verify(progress, candidates, rows)
         if not verified:
             return kept
         # Of a seed's tries side by side, the first counts.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dxonnx.inputs.form import Array
 from dxonnx.search.ascent import Ascent, AscentState, Schedule
-from dxonnx.search.attack import FollowUp
+from dxonnx.search.attack import FollowUp, Rest
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
 from dxonnx.tasks.base import ObjectiveValue
@@ -64,6 +64,10 @@ class BoundaryAttack(Ascent[BoundaryState]):
         batch.recent_gain = batch.full(0.0)
         if self._aim.restarts is not None:
             self.restart(batch, self.context.on_device(self._aim.restarts[places]))
+
+    def advance(self, batch: BoundaryState) -> Rest:
+        """In a large model's small batch, all the rows often cross at once, and need no further gradient."""
+        return self.look(batch)
 
     def scores(self, batch: BoundaryState, model: int, x: Tensor) -> Tensor:
         return self.context.torch_model(model).rough_scores(x, self.context.extras(batch.index))

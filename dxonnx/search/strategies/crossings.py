@@ -159,7 +159,7 @@ class Crossings:
 
     def _work(self, tries: _Tries, aim: Aim, schedule: Schedule, steps: int) -> Work:
         def report(places: Array, gaps: Array) -> None:
-            np.minimum.at(self._least_gap, (tries.seeds[places], tries.mover, tries.ranks[places]), gaps)
+            np.minimum.at(self._least_gap[:, tries.mover], (tries.seeds[places], tries.ranks[places]), gaps)
 
         attack = BoundaryAttack(self._tools, self._progress, aim, schedule, self._follow_up, report)
         return Work(attack, tries.seeds, steps)

@@ -58,9 +58,8 @@ def broken_link(row: Array, rules: Rules, features: Features) -> str | None:
 
 
 def broken_rule(seed: Array, found: Array, rules: Rules, features: Features) -> str | None:
-    changed = [
-        place for place in np.flatnonzero(seed != found).tolist() if not np.isnan([seed[place], found[place]]).all()
-    ]
+    places = np.flatnonzero(seed != found)
+    changed = places[~(np.isnan(seed[places]) & np.isnan(found[places]))].tolist()
     if rules.max_changed is not None and len(changed) > rules.max_changed:
         return f"{len(changed)} features have changed"
     for place in changed:
@@ -71,7 +70,7 @@ def broken_rule(seed: Array, found: Array, rules: Rules, features: Features) -> 
 
 
 def _fault(before: float, after: float, place: int, rules: Rules) -> str | None:
-    kind = rules.types[place]
+    kind = int(rules.types[place])
     if not (math.isfinite(before) and math.isfinite(after)):
         return "is or was missing"
     if not (rules.up[place] if after > before else rules.down[place]):

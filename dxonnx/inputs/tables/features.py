@@ -1,5 +1,6 @@
 """What a table's values show of its features."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -34,7 +35,7 @@ def positions(count: int) -> list[str]:
 
 def cell(features: Features, index: int, value: float) -> int | float | str | None:
     """A stored value as the user knows it. None is a missing one."""
-    if np.isnan(value):
+    if math.isnan(value):
         return None
     if index in features.categories:
         return features.categories[index][int(value)]

@@ -42,7 +42,6 @@ def search_here(
     info = run.info
     search = judged_search(run, writer, context, indexes, events)
     tools = search.tools
-    in_runtime = sum(model.seconds for model in context.model_set.models)
     try:
         search.run(unshrunk, run.input)
     finally:
@@ -51,8 +50,7 @@ def search_here(
         info.batch_size = search.batch_size
         info.queries += tools.usage.queries
         info.timing.search_seconds += tools.clock.elapsed()
-        in_runtime = sum(model.seconds for model in context.model_set.models) - in_runtime
-        info.timing.model_seconds += tools.usage.torch_seconds + in_runtime
+        info.timing.model_seconds += search.model_seconds
 
 
 def search_in_memory(torch_set: TorchModelSet, context: SearchContext, indexes: Array) -> RunData:

@@ -64,14 +64,13 @@ class PartSearch:
 
     def run(self) -> PartResult:
         search = self._search
-        models = search.tools.context.model_set.models
-        before = sum(model.seconds for model in models)
         search.run()
-        self._writer.flush()
-        usage = search.tools.usage
-        in_models = usage.torch_seconds + sum(model.seconds for model in models) - before
         writer = self._writer
-        return PartResult(writer.storage, writer.logs, search.stopped, usage.queries, in_models, self._events.warnings)
+        writer.flush()
+        queries = search.tools.usage.queries
+        return PartResult(
+            writer.storage, writer.logs, search.stopped, queries, search.model_seconds, self._events.warnings
+        )
 
 
 class Worker:

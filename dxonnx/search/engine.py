@@ -94,10 +94,19 @@ class Search:
         self._stage = "searching"
         self._share = 0.0
         self._targets: TargetSearch | None = None
+        self._in_runtimes_before = self._in_runtimes()
 
     @property
     def batch_size(self) -> int:
         return self._loop.batch_size
+
+    @property
+    def model_seconds(self) -> float:
+        """Spent in torch and in the runtimes, since the seeds were judged."""
+        return self.tools.usage.torch_seconds + self._in_runtimes() - self._in_runtimes_before
+
+    def _in_runtimes(self) -> float:
+        return sum(model.seconds for model in self._context.model_set.models)
 
     def judge_seeds(self) -> None:
         """Every untouched seed is judged before the clock starts, whatever the budget."""
@@ -109,6 +118,7 @@ class Search:
 
         in_batches(len(indexes), self._loop.batch_size, judge)
         self.tools.clock.restart()
+        self._in_runtimes_before = self._in_runtimes()
 
     def run(self, unshrunk: Sequence[Finding] = (), read: Callable[[Finding], Array] | None = None) -> None:
         """`read` gives a saved finding's input. Without it, this is a part of a run that stops at the plain search.

@@ -18,9 +18,9 @@ _FILE = click.Path(path_type=Path)
 
 _EXAMPLES = """
 # Export a scikit-learn model, and check the export on rows of your own.
-dxonnx convert model.joblib -o model.onnx --example rows.csv --allow-code
+dxonnx convert pipeline.joblib -o exported.onnx --example rows.csv --allow-code
 # Export the PyTorch model that build() in net.py returns.
-dxonnx convert net.py:build --weights net.pt --input-shape 1,28,28 -o net.onnx
+dxonnx convert net.py:build --weights w.pt --input-shape 1,28,28 -o net.onnx
 """
 
 

@@ -37,6 +37,10 @@ def topic(heading: str, *options: Decorator) -> Decorator:
 class Command(click.Command):
     """Its `epilog` holds its examples: each is a comment, and then a command line. `topic` sorts its options."""
 
+    def get_help_option_names(self, ctx: click.Context) -> list[str]:
+        # click would take them from the first context that it meets, which may lack the group's settings.
+        return ["-h", "--help"]
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         topics: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):

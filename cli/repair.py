@@ -9,7 +9,7 @@ from dxonnx.cli.helping import Command
 
 _EXAMPLES = """
 # Mend a copy that fails `diff`, and check the result.
-dxonnx repair float.onnx poor-int8.onnx --seeds seeds/ -o mended.onnx
+dxonnx repair float.onnx bad_int8.onnx --seeds seeds/ -o mended.onnx
 dxonnx diff float.onnx mended.onnx --seeds seeds/
 """
 

@@ -9,8 +9,8 @@ from dxonnx.cli import console, options
 from dxonnx.cli.helping import Command
 
 _EXAMPLES = """
-# Which samples in train/ taught suspect.onnx a wrong label?
-dxonnx trace trusted.onnx suspect.onnx --train train/
+# a.onnx is trusted. Which samples in train/ may have taught b.onnx a wrong label?
+dxonnx trace a.onnx b.onnx --train train/
 """
 
 

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import click
 
-from dxonnx.cli.main import COMMANDS, dxonnx
+from dxonnx.cli.helping import COMMANDS, JOBS
+from dxonnx.cli.main import dxonnx
 from dxonnx.converters.operators import OPERATORS
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- From here on, written by `python -m tools.reference`. -->\n"
+_SAME_AS_FUZZ = "It takes the options of `fuzz`, but for the models and `--seeds`."
 
 
 def operators() -> str:
@@ -22,17 +24,16 @@ def operators() -> str:
 
 
 def commands() -> str:
-    parts = []
+    rows = (f"| {job} | {', '.join(f'[`{name}`](#{name})' for name in names)} |\n" for job, names in JOBS.items())
+    parts = ["\n| To do this | Use |\n| --- | --- |\n", *rows]
     for name in COMMANDS:
         parent = click.Context(dxonnx, None, "dxonnx", **dxonnx.context_settings)
         command = dxonnx.get_command(parent, name)
         context = click.Context(command, parent, name, terminal_width=110)
-        same_as_fuzz = "It takes the options of `fuzz`, but for the models and `--seeds`."
-        parts.append(
-            f"\n## {name}\n\n{same_as_fuzz}\n"
-            if name == "demo"
-            else f"\n## {name}\n\n```text\n{command.get_help(context)}\n```\n"
-        )
+        usage = command.get_help(context).partition("\n\nExamples:")[0]
+        options = _SAME_AS_FUZZ if name == "demo" else f"```text\n{usage}\n```"
+        # As `sh`, so that the test of the manual runs the help's examples.
+        parts.append(f"\n## {name}\n\n{command.short_help}\n\n```sh\n{command.epilog.strip()}\n```\n\n{options}\n")
     return "".join(parts)
 
 

@@ -1,6 +1,6 @@
 # CPU:   docker build -t dxonnx .
 # CUDA:  docker build -t dxonnx:cuda --build-arg VARIANT=cuda .
-# BASE is any Debian-like image, and PIP_INDEX_URL a mirror of PyPI.
+# BASE is any Debian-like image. docs/install.md has the other arguments.
 ARG BASE=python:3.12-slim
 FROM ${BASE} AS python
 RUN python3 -c "import ensurepip" 2>/dev/null \
@@ -9,17 +9,22 @@ RUN python3 -c "import ensurepip" 2>/dev/null \
 FROM python AS build
 ARG VARIANT=cpu
 ARG PIP_INDEX_URL
-ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
+ARG CONDA_FORGE
+ARG TORCH_CPU_INDEX=conda-forge
 ENV PATH=/opt/dxonnx/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
-RUN python3 -m venv /opt/dxonnx
-# PyPI's torch brings gigabytes of CUDA libraries. Where the CPU wheels can't be reached, it still works.
-RUN if [ "$VARIANT" = cpu ] && [ -n "$TORCH_CPU_INDEX" ]; then \
-        pip install --retries 1 --index-url "$TORCH_CPU_INDEX" torch torchvision \
-        || echo "PyTorch's CPU wheels can't be reached: taking PyPI's"; \
-    fi
+COPY tools/cpu-env /usr/local/bin/
+# PyPI's torch brings gigabytes of CUDA libraries, so the CPU variant takes another.
+RUN case "$VARIANT:$TORCH_CPU_INDEX" in \
+        cpu:conda-forge) cpu-env /opt/dxonnx ;; \
+        cpu:?*) python3 -m venv /opt/dxonnx && pip install --index-url "$TORCH_CPU_INDEX" torch torchvision ;; \
+        cpu: | cuda:*) python3 -m venv /opt/dxonnx ;; \
+        *) echo "error: VARIANT is cpu or cuda." >&2 && exit 2 ;; \
+    esac
 COPY . /source
-RUN pip install /source \
-    && if [ "$VARIANT" = cpu ]; then pip uninstall -y onnxruntime-gpu onnxruntime && pip install onnxruntime; fi
+ARG EXTRAS
+RUN pip install "/source${EXTRAS:+[$EXTRAS]}" \
+    && if [ "$VARIANT" = cpu ]; then pip uninstall -y onnxruntime-gpu onnxruntime && pip install onnxruntime; fi \
+    && rm -rf /opt/dxonnx/include
 
 FROM python
 COPY --from=build /opt/dxonnx /opt/dxonnx

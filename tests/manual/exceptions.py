@@ -13,8 +13,13 @@ class Excuse:
 
 #: These are only parsed.
 NOT_RUN = {
-    r"\bpip install ": Excuse("It installs.", "tests/system/test_packaging.py::test_the_demo_runs_once_installed"),
+    r"\bpip install ": Excuse("It installs.", "tests/system/test_packaging.py::test_the_commands_run_once_installed"),
     r"^tools/test\b": Excuse("It runs these tests.", ".ci/run"),
+    r"^tools/cpu-env ": Excuse("It downloads torch."),
+    r"--ray ray://": Excuse(
+        "It needs a cluster.",
+        "tests/system/test_ray.py::test_a_machine_outside_the_cluster_searches_through_ray_client",
+    ),
     r"^docker ": Excuse("It needs Docker and a registry."),
     r"-m benchmarks\.": Excuse("A benchmark takes minutes to hours, and most download models."),
     r"sample_models\.imagenet ": Excuse("It downloads three models.", "tests/real/test_recipes.py::test_imagenet"),

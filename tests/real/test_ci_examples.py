@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 
 from tests import builders
+from tests.system.workflows import documented_steps, inputs_of
+from tools import action
 
 pytestmark = pytest.mark.slow
 GUIDE = (Path(__file__).parents[2] / "docs/ci.md").read_text()
@@ -32,22 +34,20 @@ def repository(data, tmp_path_factory):
     return folder
 
 
-def commands(key):
-    return [shlex.split(line) for line in re.findall(rf"{key}: dxonnx (.*)$", GUIDE, re.M)]
-
-
 def test_the_github_job_fails(cli, repository, monkeypatch):
     monkeypatch.chdir(repository)
-    diff, fuzz = commands("run")
+    diff, fuzz = (
+        action.arguments(inputs_of(step), Path(f"out-{place}")) for place, step in enumerate(documented_steps())
+    )
     assert "not the same model" in cli(*diff, code=1).out
-    said = cli(*fuzz, *BRIEFLY, "--max-accuracy-drop", 0.01, "--json", code=1).json
+    said = cli(*fuzz[:-3], *BRIEFLY, "--max-accuracy-drop", 0.01, "--json", *fuzz[-3:], code=1).json
     assert said["extent"]["seeds"] == said["totals"]["seeds"] == 10_000
     assert [gate["passed"] for gate in said["gates"]] == [False, False]
 
 
 def test_the_gitlab_jobs_fail(cli, repository, monkeypatch):
     monkeypatch.chdir(repository)
-    search, merge = commands("script")
+    search, merge = map(shlex.split, re.findall(r"script: dxonnx (.*)$", GUIDE, re.M))
 
     def expanded(words, index=0):
         words = [word.replace("$CI_NODE_INDEX", str(index)).replace("$CI_NODE_TOTAL", "2") for word in words]

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests import judge
-from tests.system.processes import ROOT, environment, finish, start
+from tests.system.processes import ROOT, environment
 
 pytestmark = pytest.mark.slow
 
@@ -25,24 +25,42 @@ def pip(*arguments):
     )
 
 
+def source_files():
+    """Every file that belongs in the package, by its name there."""
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    folders = ["dxonnx", "cli", "converters", "sample_models"]
+    names = subprocess.check_output([*listing, *folders], cwd=ROOT, text=True).split("\0")
+    return {f"dxonnx/{name.removeprefix('dxonnx/')}" for name in names if (ROOT / name).is_file()}
+
+
+def built_wheel():
+    ignored = shutil.ignore_patterns(".*", "results", "build", "dxonnx-*", "*.egg-info")
+    shutil.copytree(ROOT, "source", symlinks=True, ignore=ignored)
+    pip("wheel", "./source")
+    (wheel,) = Path().glob("*.whl")
+    assert wheel.stat().st_size < 3_000_000
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == source_files()
+    return str(wheel)
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_once_installed(source, tmp_path):
+def test_the_commands_run_once_installed(source, tmp_path, lenets, digit_folder):
     if not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
-    if source == "wheel":
-        shutil.copytree(
-            ROOT, "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "results", "build", "dxonnx-*")
-        )
-        pip("wheel", "./source")
-        (wheel,) = Path().glob("*.whl")
-        assert wheel.stat().st_size < 3_000_000
-        names = zipfile.ZipFile(wheel).namelist()
-        assert "dxonnx/py.typed" in names and all(name.startswith("dxonnx") for name in names)
-    pip("install", "--target", "site", str(wheel) if source == "wheel" else f"git+{ROOT.as_uri()}")
-    assert Path("site/bin/dxonnx").exists()
-    out, _ = finish(start("demo", "--steps", "10", "--json", env=environment(PYTHONPATH=str(tmp_path / "site"))))
-    assert str(tmp_path / "site") in out
-    assert judge.findings("dxonnx-demo") and Path("dxonnx-demo/report.html").exists()
+    pip("install", "--target", "site", built_wheel() if source == "wheel" else f"git+{ROOT.as_uri()}")
+
+    def dxonnx(*arguments):
+        command = ["site/bin/dxonnx", *map(str, arguments)]
+        done = subprocess.run(command, env=environment(PYTHONPATH=tmp_path / "site"), capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    assert str(tmp_path / "site") in dxonnx("demo", "--steps", 10, "--json")
+    models = [shutil.copy(path, ".") for path in lenets]
+    dxonnx("diff", models[0], shutil.copy(models[0], "copy.onnx"), "--seeds", digit_folder)
+    dxonnx("fuzz", *models, "--seeds", digit_folder, "--steps", 10)
+    assert judge.findings("dxonnx-demo") and judge.check_images("dxonnx-run", [judge.scorer(path) for path in models])
+    assert all(Path(f"dxonnx-{name}/report.html").exists() for name in ("demo", "diff", "run"))
 
 
 SETUP = configparser.ConfigParser()

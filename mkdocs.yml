@@ -1,0 +1,61 @@
+# `mkdocs serve` shows the manual, and `mkdocs build` writes it to site/.
+site_name: dxonnx
+strict: true
+theme:
+  name: readthedocs
+  # It would be fetched from another site.
+  highlightjs: false
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start:
+      - Contents: index.md
+      - Installing: install.md
+      - Tutorial: tutorial.md
+  - Guides:
+      - Checking a copy: diff.md
+      - Quantized models: quantized.md
+      - Repairing a copy: repair.md
+      - Originals and runtimes: runtimes.md
+      - A vendor's model: vendor-models.md
+      - Findings and the search: search.md
+      - Weather and cameras: sweep.md
+      - Properties: properties.md
+      - CI: ci.md
+      - Long runs and many machines: scaling.md
+      - Coverage: coverage.md
+      - Training: training.md
+      - Extending dxonnx: extending.md
+      - Kinds of model:
+          - Tables: tables.md
+          - Tree ensembles: trees.md
+          - Text: text.md
+          - Embeddings: embeddings.md
+          - Detectors: detection.md
+          - Segmenters: segmentation.md
+  - Reference:
+      - Commands: commands.md
+      - Config: config.md
+      - Seeds: seeds.md
+      - Constraints: constraints.md
+      - Tasks: tasks.md
+      - Run folder: run-folder.md
+      - Python: python.md
+      - Operators: operators.md
+      - Glossary: glossary.md
+      - Architecture: architecture.md
+  - Measurements:
+      - Performance: performance.md
+      - Which criterion: which-criterion.md
+      - DeepXplore's experiments: paper.md
+      - The paper's domains:
+          - Digits: domains/digits.md
+          - ImageNet: domains/imagenet.md
+          - Driving: domains/driving.md
+          - PDF malware: domains/pdf.md
+          - Android malware: domains/android.md

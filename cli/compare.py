@@ -57,4 +57,4 @@ def command(out: Path | None, as_json: bool, **given: Any) -> None:
     if as_json:
         console.print_json(result.model_dump(mode="json"))
     else:
-        console.show([result.table(), *result.explanation(), f"The plots are in {out / 'compare.html'}"])
+        console.show([*result.opening().blocks, result.table(), f"The plots are in {out / 'compare.html'}"])

@@ -26,6 +26,7 @@ dxonnx diff float.onnx mended.onnx --seeds seeds/
     help="The most nodes to put back in float.  [default: half of them, and at least 4]",
 )
 @click.option("--float-only", is_flag=True, help="Only put nodes back in float, and calibrate nothing again.")
+@click.option("--report", type=options.PATH, metavar="FILE", help="Also write the result as an HTML page.")
 @options.together(options.copy_limits, options.config, options.tokenizer, options.task, options.limit)
 @options.together(options.rng_seed, options.overwrite, options.as_json, options.op_libraries)
 def command(as_json: bool, **given: Any) -> int:

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.sample_models import recipe, training
-from dxonnx.sample_models.apps import write_lines
 
 DEFAULT_NAMES = ("vgg16", "vgg19", "resnet50")
+_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -98,22 +98,17 @@ def file_names(names: Sequence[str]) -> dict[str, str]:
     return files
 
 
-def _labels(model: Pretrained, folder: Path) -> dict[str, str]:
-    """Write ImageNet's class names, unless the model has some other number of classes."""
-    from torchvision.models import ResNet50_Weights
-
-    names = ResNet50_Weights.DEFAULT.meta["categories"]
+def _labels(model: Pretrained) -> dict[str, str]:
+    """ImageNet's class names, unless the model has some other number of classes."""
     with torch.no_grad():
-        if model.network.eval()(torch.zeros(1, 3, model.side, model.side)).shape[1] != len(names):
-            return {}
-    write_lines(folder / "classes.txt", names)
-    return {"labels": "classes.txt"}
+        classes = model.network.eval()(torch.zeros(1, 3, model.side, model.side)).shape[1]
+    return {"labels": "imagenet"} if classes == _CLASSES else {}
 
 
 def export_pretrained(model: Pretrained, path: Path) -> None:
     """Write `model`, and add its preprocessing and classes to the `models` that end the `config.yaml` beside it."""
     training.export(model.network, (3, model.side, model.side), path)
-    steps = {"divide": 255, "mean": list(model.mean), "std": list(model.std), **_labels(model, path.parent)}
+    steps = {"divide": 255, "mean": list(model.mean), "std": list(model.std), **_labels(model)}
     entry = yaml.safe_dump(steps, default_flow_style=True, sort_keys=False, width=200)
     with path.with_name("config.yaml").open("a", encoding="utf-8") as config:
         config.write(f"  {path.name}: {entry}")

@@ -30,6 +30,8 @@ def test_compare_always_has_no_guidance_random_and_the_seeds(cli, lenets, digit_
     caught = rows[0]["faults_caught"]
     assert 0 < caught["equal_sets"]["mean"] < caught["in_all"]["high"] <= sum(f["caught"] for f in planted["faults"])
     page = Path("c/compare.html").read_text()
+    most = max(row["faults_caught"]["in_all"]["mean"] for row in rows)
+    assert all(f"catches the most planted faults: {most:g}" in text for text in (page, result.out))
     assert "tknc gained" in page and "untouched seeds" in page and "Faults in all" in page
     # The terminal wraps the table's cells, at places that depend on the digits of the times.
     assert {"gained", "untouched", "Faults"} <= set(result.out.split())

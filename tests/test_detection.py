@@ -275,9 +275,25 @@ def test_diff_compares_layouts_with_each_other_and_cannot_tell_without_boxes():
 
 
 def red_pixels(page, caption):
-    data = re.search(f'alt="{caption}" loading="lazy" src="[^,]*,([^"]*)"', page)[1]
+    data = re.search(f'alt="{caption}" src="[^,]*,([^"]*)"', page)[1]
     pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(data))).convert("RGB")).astype(int)
     return int((pixels[..., 0] - pixels[..., 1:].max(axis=2) > 150).sum())
+
+
+def test_a_lone_detectors_lost_box_is_red_and_the_box_that_stays_is_not():
+    seeds = scene((2, 2, 2, 200), (20, 20, 1, 255))[None]
+    run = dxonnx.fuzz([detector("v8")], seeds, constraints={"lighting": {"max": 60}}, steps=12, out="run")
+    (finding,) = run.findings
+    assert (finding.seed_predictions[0]["count"], finding.predictions[0]["count"]) == (2, 1)
+    page = Path("run/report.html").read_text()
+    assert red_pixels(page, "on the seed") > 500 and not red_pixels(page, "on the finding")
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_box_that_moves_with_the_pixels_is_not_marked(moved):
+    task = dxonnx.fuzz([detector("v8")], scenes(1), constraints="lighting", steps=1).task
+    before, after = ({"count": 1, "unmatched": 0, "boxes": [[x, 0, x + 0.2, 0.2, 0.9, 1]]} for x in (0, 0.5))
+    assert [each.boxes[0].disputed for each in task.overlays_of_change(before, after, moved)] == [not moved] * 2
 
 
 def test_reports_mark_the_unmatched_box_and_need_no_torch(tmp_path):

@@ -164,7 +164,7 @@ def test_the_command_and_its_files(cli, monkeypatch):
     np.save("seeds.npy", SEEDS)
     broken = network(*SCALED, weights={"k": -1.0}, path="<b>.onnx")
     job = ["diff", network(path="a.onnx"), broken, "--seeds", "seeds.npy", "--junit", "j.xml"]
-    assert "Failed: <b>.onnx is not the same model as a.onnx, on 120 of 120 seeds" in cli(*job, code=1).out
+    assert "Failed: <b>.onnx is not the same model as a.onnx, judged on 120 of 120 seeds" in cli(*job, code=1).out
     assert cli(*job, "--json", code=1).json == json.loads(Path("dxonnx-diff-2/diff.json").read_text())
     page = Path("dxonnx-diff/report.html").read_text()
     assert "&lt;b&gt;.onnx" in page and "<b>.onnx" not in page and "The worst seeds" in page

@@ -87,6 +87,10 @@ def test_wrong_ranges_are_calibrated_again_and_cost_no_node(style, tensors):
 def test_the_command_from_a_failed_diff_to_a_passed_one(cli, miscalibrated):
     failed = cli("diff", *miscalibrated, "--seeds", "seeds.npy", code=1).out
     assert "likely cause is calibration" in failed and "dxonnx repair" in failed
+    offered = next(line for line in failed.splitlines() if line.startswith("  dxonnx repair"))
+    assert "Repaired: bad-repaired.onnx" in cli(*offered.split()[1:], "--report", "repair.html").out
+    assert "<h1>Repaired: bad-repaired.onnx" in Path("repair.html").read_text()
+    assert "a file of its own" in cli(*offered.split()[1:-1], "x", "--report", "x", code=2).err
     shown = cli("repair", *miscalibrated, "--seeds", "seeds.npy", "-o", "out/fixed.onnx", "--float-only").out
     assert "Repaired: out/fixed.onnx" in shown and 'nodes_to_exclude=["dense2", "dense3"]' in shown
     assert "100 seeds that played no part" in shown

@@ -15,7 +15,7 @@ from dxonnx.outputs import check_new, write_new
 from dxonnx.pipeline.request import Sources
 from dxonnx.repairing.pipeline import RepairPipeline, RepairRequest
 from dxonnx.reports.page import render
-from dxonnx.reports.repair import summarise_repair, verdict
+from dxonnx.reports.repair import repair_page, summarise_repair, verdict
 from dxonnx.runs.repair_records import RepairResult
 
 
@@ -51,12 +51,14 @@ def repair(
     float_only: bool = False,
     rng_seed: int | None = None,
     overwrite: bool = False,
+    report: Location | None = None,
     op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Repair:
     """Finds the ranges to calibrate again and the fewest nodes to put back in float, so that `copy` passes `diff`.
 
     `seeds` is as for `diff`, or a run of `fuzz`, whose findings are taken. `out` is written only if a repair was found.
+    `report` names an HTML page to write, whatever the outcome.
     """
     if (max_nodes or 0) < 0 or (rng_seed or 0) < 0:
         raise ConfigError("`max_nodes` and `rng_seed` are at least 0.", "Correct them.")
@@ -65,6 +67,10 @@ def repair(
         if Path(out).is_dir():
             raise ConfigError(f"{out} is a folder.", "Name the file to write, such as fixed.onnx.")
         check_new(Path(out), overwrite, [*files, seeds, config])
+    if report is not None:
+        if Path(report).is_dir() or (out is not None and Path(report).resolve() == Path(out).resolve()):
+            raise ConfigError(f"The report can't be written to {report}.", "Name a file of its own.")
+        check_new(Path(report), overwrite, [*files, seeds, config])
     sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
     settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
     request = RepairRequest(
@@ -78,6 +84,8 @@ def repair(
     if out is not None and repaired is not None:
         write_new(Path(out), repaired, overwrite)
         result = result.model_copy(update={"path": str(out)})
+    if report is not None:
+        write_new(Path(report), repair_page(result).encode(), overwrite)
     return Repair(**dict(result))
 
 

@@ -18,6 +18,8 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 Entry = dict[str, Any]
 
 _BUILTIN = Path(__file__).parent / "builtin"
+IMAGENET_LABELS = _BUILTIN / "imagenet.txt"
+"""What `labels: imagenet` stands for: the 1,000 classes of ILSVRC 2012, as torchvision (BSD-3-Clause) names them."""
 
 
 def load_config(source: ConfigSource, on_event: Listener | None = None) -> Config:
@@ -118,6 +120,8 @@ def _entries(item: Any, origin: Origin, place: Place, folder: Path) -> list[Entr
 def _with_absolute_paths(config: Config, folder: Path) -> Config:
     def placed(section: Any, key: str) -> Any:
         value = getattr(section, key)
+        if (key, value) == ("labels", "imagenet") and not (folder / value).is_file():
+            value = IMAGENET_LABELS.as_posix()
         return section.model_copy(update={key: str(folder / value)}) if isinstance(value, str) else section
 
     def with_outputs(settings: Any) -> Any:

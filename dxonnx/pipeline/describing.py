@@ -85,6 +85,7 @@ def describe(
 def _constraint_info(context: SearchContext, place: int) -> ConstraintInfo:
     own = context.constraints[place]
     info = ConstraintInfo(kind=own.kind, bounds=own.describe(), unit=own.unit, loosen=own.loosen())
+    info.moves_pixels = own.moves_pixels
     if context.properties:
         tested = context.properties[place]
         info.property = PropertyInfo(

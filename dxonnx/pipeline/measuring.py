@@ -23,7 +23,7 @@ from dxonnx.runs.uncovered import aimed_criterion, explain_uncovered
 
 _DRIFT_GROUPS = 24
 _DRIFT_FINDINGS_A_GROUP = 8
-"""Drift is measured for about as many findings as the report shows."""
+"""Drift is measured on a sample of the findings, in which no one kind outweighs the rest."""
 _DRIFT_DIGITS = 5
 _UNRELATED_DRIFT = 0.8
 """Models of one shape that were trained apart have nothing in common: even their closest layer drifts this far."""

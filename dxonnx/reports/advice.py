@@ -15,6 +15,7 @@ from dxonnx.text import counted
 _FEW_SEEDS = 30
 """Below this, a rate's interval can be more than 35 points wide."""
 _HIGH_RATE = 0.5
+_IMAGENET_CLASSES = (1000, 1001)
 
 
 def caveats(run: RunData, blame: Blame) -> Iterator[str]:
@@ -73,6 +74,8 @@ def _on_the_blame(info: RunInfo, blame: Blame) -> Iterator[str]:
         yield "Two models make no majority, so the findings don't show which is right. A third model would tell."
     elif blame.basis is Basis.MAJORITY and not any(blame.counts):
         yield "No finding has one model against all the others, so none can be blamed."
+    elif blame.basis is Basis.MAJORITY and blame.leader is not None:
+        yield "Without labels, the odd one out may be the one that is right."
     if not (info.models[1:] and info.totals.findings and any(blame.counts)):
         return
     with_gradients = [model.name for model in info.models if model.gradients]
@@ -92,7 +95,10 @@ def next_steps(run: RunData, blame: Blame) -> Iterator[Step]:
         return
     _, first = telling_findings(run)[0]
     yield Step("To see a finding happen again:", replay_command(run, "--finding", first.id))
-    if are_twins(info) and (diff := on_files("diff", info.models, info.seeds.source)):
+    if run.task.class_count in _IMAGENET_CLASSES and not run.task.class_names:
+        yield Step("If the classes are ImageNet's, name them in the config: `models: {default: {labels: imagenet}}`.")
+    is_a_copy = are_twins(info) or info.layer_drift
+    if is_a_copy and (diff := on_files("diff", info.models, info.seeds.source)):
         settings = " (add this run's --config, --task or --tokenizer)" if _has_own_reading(info) else ""
         yield Step(f"To judge the copy on ordinary inputs{settings}:", diff)
     suspect = 0 if blame.basis is Basis.ALONE else blame.weak_model

@@ -10,6 +10,9 @@ from dxonnx.runs.records import Finding, Prediction, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.tasks.base import Task
 
+_TWINS_DRIFT = 0.25
+"""Rounding to int8 moves a layer's values by a few hundredths, and unrelated layers are about 1.4 apart."""
+
 
 class Basis(Enum):
     """What a run has to tell the model at fault by, the firmest first. The value says it of that model."""
@@ -54,8 +57,11 @@ def assign_blame(run: RunData) -> Blame:
 
 
 def are_twins(info: RunInfo) -> bool:
-    """Whether the models are one and its copy: their layers match, or they are one file that is run in two ways."""
-    return len(info.models) == 2 and (bool(info.layer_drift) or info.models[0].sha256 == info.models[1].sha256)
+    """Whether the models are one and a close copy: every layer matches, or they are one file, run in two ways."""
+    if len(info.models) != 2:
+        return False
+    is_close = max((each.drift for each in info.layer_drift), default=1) < _TWINS_DRIFT
+    return is_close or info.models[0].sha256 == info.models[1].sha256
 
 
 def _basis(run: RunData) -> Basis:

@@ -10,7 +10,7 @@ Point = tuple[float, float]
 LEFT = 52
 RIGHT = 400
 TOP = 10
-BOTTOM = 170
+BOTTOM = 220
 """The edges of the plot within the SVG, which leave room for the labels."""
 _STEPS = 4
 _MOST_STEPS = 4.5

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from dxonnx.reports.blocks import Table
+from dxonnx.reports.blocks import Opening, Step, Table, Verdict
 from dxonnx.reports.charts import Chart, line_chart
 from dxonnx.reports.page import render
 from dxonnx.runs.records import Record
@@ -88,6 +88,13 @@ class Contestant(Record):
     def name(self) -> str:
         return f"{self.strategy}, {self.criterion or 'unguided'}"
 
+    @property
+    def title(self) -> str:
+        """Its name within a sentence."""
+        if self.strategy == "random":
+            return "random search"
+        return f"{self.strategy} guided by {self.criterion}" if self.criterion else f"unguided {self.strategy}"
+
     def figures(self) -> dict[str, Spread | None]:
         own = {
             "Findings": self.findings,
@@ -131,6 +138,29 @@ class Comparison(Record):
             f"A run with fewer than {counted(size, 'finding')} has no figure for sets of {size:,}.",
         ]
 
+    def opening(self) -> Opening:
+        """The best is the one that catches the most faults or, with none planted, makes the most findings."""
+        ranked = sorted(self.results, key=lambda row: -_mean(self._score(row)))
+        best, *others = ranked
+        score = self._score(best)
+        if not (score and score.mean):
+            nothing = "caught a planted fault" if self.planted else "made a finding"
+            return Opening(Verdict(f"No strategy {nothing}."), self.explanation(), steps=[Step("Raise --steps.")])
+        what = "catches the most planted faults" if self.planted else "makes the most findings"
+        control = [row for row in others if row.strategy == "random"][:1]
+        against = "".join(f", against {amount(_mean(self._score(row)))} for random search" for row in control)
+        verdict = Verdict(f"At one budget, {best.title} {what}: {amount(score.mean)}{against}.")
+        close = [row.title for row in others if (own := self._score(row)) and own.high >= score.low]
+        caveats = [f"Within the spread of the runs, it is level with {some(close, 3)}."] if close else []
+        if len(self.rng_seeds) == 1:
+            caveats = ["One run can't tell a lead from luck. Give --rng-seed several times."]
+        guide = f" --criterion {best.criterion} --lambda2 {best.lambda2:g}" if best.criterion else " --lambda2 0"
+        step = Step("To search that way, give `fuzz`:", f"--strategy {best.strategy}{guide}")
+        return Opening(verdict, self.explanation(), caveats, [step])
+
+    def _score(self, row: Contestant) -> Spread | None:
+        return row.faults_caught.in_all if row.faults_caught else row.findings
+
     def figures(self) -> dict[str, dict[str, Spread | None]]:
         """By title and then by row. The untouched seeds have only the faults."""
         rows = {row.name: self._faults(row.faults_caught) | row.figures() for row in self.results}
@@ -149,7 +179,11 @@ class Comparison(Record):
         if self.planted:
             names[_SEEDS] = [_SEEDS, ""]
         rows = [[*texts, *(_cell(column[name]) for column in figures.values())] for name, texts in names.items()]
-        return Table(["Strategy", "Guide", *figures], rows, text_columns=2)
+        return Table(["Strategy", "Guide", *figures], rows, "At one budget", text_columns=2)
+
+
+def _mean(spread: Spread | None) -> float:
+    return spread.mean if spread else 0
 
 
 def _cell(spread: Spread | None) -> str:
@@ -191,7 +225,7 @@ def comparison_page(result: Comparison) -> str:
     }
     return render(
         "comparison.html",
-        explanation=result.explanation(),
+        opening=result.opening(),
         summary=result.table(),
         curves=_catch_charts(result),
         plots={title: bars for title, bars in plots.items() if bars},

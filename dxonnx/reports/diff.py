@@ -39,7 +39,7 @@ def verdict(result: DiffResult) -> Verdict:
     original = result.models[0].name
     grades = "; ".join(f"{copy.name} {_GRADES[copy.grade].format(original)}" for copy in result.copies)
     seeds = f"{result.seeds:,} of {counted(result.available_seeds or result.seeds, 'seed')}"
-    return Verdict(f"{result.outcome.capitalize()}: {grades}, on {seeds}.", result.passed)
+    return Verdict(f"{result.outcome.capitalize()}: {grades}, judged on {seeds}.", result.passed)
 
 
 def _error(error: float | None) -> str:
@@ -88,6 +88,8 @@ def _next_steps(result: DiffResult) -> Iterator[Step]:
         keep = ("--tolerance", "--min-agreement")
         if copy.advice and (repair := follow_up(result, "repair", [original, model], "-o", out, keep=keep)):
             yield Step(f"To mend {copy.name}:", repair)
+        elif copy.grade == "different" and not copy.advice:
+            yield Step(f"Look at the worst seeds of {copy.name} below, and check that it is fed as the original is.")
     if result.passed and (fuzz := follow_up(result, "fuzz", result.models)):
         yield Step("To search near these seeds for inputs on which they disagree:", fuzz)
 
@@ -173,13 +175,15 @@ def diff_page(result: DiffResult, seeds: Seeds) -> str:
         "diff.html",
         texts={index: text(index) for index in worst},
         result=result,
-        verdict=verdict(result),
-        sentences=[*opening(result).sentences, *remarks(result)],
-        tables=[output_table(result), gate_table(result.gates)],
+        opening=opening(result),
+        warnings=result.warnings,
+        outputs=output_table(result),
+        remarks=list(remarks(result)),
+        gates=gate_table(result.gates),
         panels=diff_panels(result),
         galleries=[
             Gallery(copy, each.output, [shown(seed, each.output) for seed in each.worst_seeds])
-            for copy in result.copies
+            for copy in sorted(result.copies, key=lambda copy: copy.grade != "different")
             for each in copy.outputs
             if each.worst_seeds and not each.equal
         ],

@@ -27,7 +27,8 @@ def verdict(run: RunData, blame: Blame) -> Verdict:
     info = run.info
     text = _headline(run)
     if blame.weak_model is not None:
-        text += f" The weak one is {info.models[blame.weak_model].name}."
+        role = "weak one" if blame.basis is Basis.LABELS else "odd one out"
+        text += f" The {role} is {info.models[blame.weak_model].name}."
     if info.unfinished:
         return Verdict(f"Unfinished. {text}", False if info.gates else None)
     if not info.gates:
@@ -133,7 +134,8 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
     if info.properties:
         lead = f"The property that breaks{most} is {which}"
     elif weak is not None:
-        lead = f"{info.models[weak].name} fails{most} under {which}"
+        verb = "fails" if blame.basis is Basis.LABELS else "stands alone"
+        lead = f"{info.models[weak].name} {verb}{most} under {which}"
     else:
         lead = f"The search succeeded{most} under {which}"
     text = f"{lead}: on {seeds[best]:,} of {counted(info.totals.constraints[best].searched, 'seed')}"
@@ -142,7 +144,7 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
 
 
 def _where(info: RunInfo) -> list[str]:
-    if not info.layer_drift:
+    if len(info.layer_drift) < 2:
         return []
     top = info.layer_drift[0]
     if top.jump < _CLEAR_JUMP:

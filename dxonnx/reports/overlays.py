@@ -46,6 +46,17 @@ def overlaid(levels: Array, task: Task, answers: Sequence[Answer], model: int) -
         return None
 
 
+def overlaid_change(
+    levels: Sequence[Array], task: Task, answers: tuple[Answer, Answer], moved: bool
+) -> list[str | None]:
+    """The same for one model, on a seed and on a changed input. What only one of the two has is red."""
+    try:
+        overlays = task.overlays_of_change(*answers, moved)
+        return [embedded(draw(own, each), _SIDE) if each else None for own, each in zip(levels, overlays, strict=True)]
+    except _MALFORMED:
+        return [None, None]
+
+
 def draw(levels: Array, overlay: Overlay) -> Array:
     height, width, _ = levels.shape
     scale = _SIDE / max(height, width)

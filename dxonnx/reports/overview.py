@@ -1,19 +1,21 @@
-"""The grid of model by constraint: where each model fails."""
+"""Where the findings lie: by model and constraint, by pair of models, and by pair of classes."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from dxonnx.rates import rate
 from dxonnx.reports.blame import Basis, Blame
-from dxonnx.reports.blocks import Grid, Share
+from dxonnx.reports.blocks import Grid, Share, Table, out_of
 from dxonnx.runs.records import Finding, RunInfo
 from dxonnx.runs.run import RunData
 
 UNTOUCHED = "untouched seeds"
 _TITLES = {
-    Basis.LABELS: "Wrong, by constraint",
-    Basis.MAJORITY: "Odd one out, by constraint",
-    Basis.SEED: "Changes its answer, by constraint",
+    Basis.LABELS: "Wrong answers",
+    Basis.MAJORITY: "Odd one out",
+    Basis.SEED: "Changed answers",
 }
+_COMMON_PAIRS = 5
 _MEANINGS = {
     Basis.LABELS: "is wrong by the seed's label",
     Basis.MAJORITY: "differs from all the other models",
@@ -55,8 +57,37 @@ def overview(run: RunData, blame: Blame) -> Grid | None:
     if not models:
         remark = "The share of the seeds searched that gave a finding."
         return Grid("Seeds with a finding", [subject, _only_column(info)], rows, remark)
-    remark = f"The share of the seeds with a finding in which that model {_MEANINGS[blame.basis]}."
+    remark = f"The share of the seeds that gave a finding in which that model {_MEANINGS[blame.basis]}."
     return Grid(_TITLES[blame.basis], [subject, *(model.name for model in info.models), "Any finding"], rows, remark)
+
+
+def model_pairs(run: RunData) -> Grid | None:
+    """Two models are one pair, which has every finding."""
+    names = [model.name for model in run.info.models]
+    findings = run.findings
+    if len(names) < 3 or not findings:
+        return None
+
+    def share(first: int, second: int) -> Share:
+        if first == second:
+            return Share(None)
+        count = sum(run.task.differ(each.predictions[first], each.predictions[second]) for each in findings)
+        return Share(count / len(findings), f"{count:,}")
+
+    rows = [(name, [share(first, second) for second in range(len(names))]) for first, name in enumerate(names)]
+    return Grid("Who disagrees with whom", ["Model", *names], rows, "The findings on which two models' answers differ.")
+
+
+def class_pairs(run: RunData) -> Table | None:
+    """Those that come up more than once."""
+    disagreements = [finding for finding in run.findings if finding.kind == "disagreement"]
+    pairs = Counter(filter(None, (run.task.change(each.seed_predictions, each.predictions) for each in disagreements)))
+    rows = [
+        [*map(run.task.show, pair), out_of(count, len(run.findings))]
+        for pair, count in pairs.most_common(_COMMON_PAIRS)
+        if count > 1
+    ]
+    return Table(["Answer", "Other answer", "Findings"], rows, "The commonest mix-ups", 2) if rows else None
 
 
 def _only_column(info: RunInfo) -> str:

@@ -1,6 +1,5 @@
 """What the report plots of a run."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 from dxonnx.reports.charts import Chart, Point, line_chart
@@ -15,11 +14,24 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
     return [*points[: -1 : max(len(points) // _POINTS, 1)], *points[-1:]]
 
 
-def charts(run: RunData) -> list[Chart]:
-    found = [finding for finding in run.findings if finding.origin == "generated"]
-    # Properties share no scale of depth, and the size of a change says little of one.
-    of_findings = [] if run.info.properties else [*_sizes(run, found), _margins(run, found)]
-    return list(filter(None, [*of_findings, *_coverage(run.coverage)]))
+def _steps(points: Sequence[Point]) -> list[Point]:
+    """A count that rises from 0 at each point, and not between them."""
+    heights = [0.0, *(y for _, y in points)]
+    corners = (corner for (x, y), before in zip(points, heights, strict=False) for corner in ((x, before), (x, y)))
+    return [(0.0, 0.0), *corners]
+
+
+def _generated(run: RunData) -> list[Finding]:
+    """Properties share no scale of margin, and the size of a change says little of one."""
+    return [] if run.info.properties else [finding for finding in run.findings if finding.origin == "generated"]
+
+
+def size_charts(run: RunData) -> list[Chart]:
+    return list(filter(None, _sizes(run, _generated(run))))
+
+
+def other_charts(run: RunData) -> list[Chart]:
+    return list(filter(None, [_margins(run, _generated(run)), *_coverage(run.coverage)]))
 
 
 def _sizes(run: RunData, found: Sequence[Finding]) -> Iterator[Chart | None]:
@@ -33,8 +45,9 @@ def _sizes(run: RunData, found: Sequence[Finding]) -> Iterator[Chart | None]:
                 smallest[f.seed_index] = min(f.size, smallest.get(f.seed_index, f.size))
             shares = {size: rank / totals.searched for rank, size in enumerate(sorted(smallest.values()), 1)}
             if shares:
-                series[f"{each.kind} ({each.bounds})"] = [(0.0, 0.0), *_thinned(list(shares.items()))]
-        yield line_chart("Seeds with a finding, by size of change", f"change of at most, in {unit}", series)
+                series[f"{each.kind} ({each.bounds})"] = _steps(_thinned(list(shares.items())))
+        title = "Seeds with a finding, by size of change"
+        yield line_chart(title, f"largest change allowed, in {unit}", series, y_top=1)
 
 
 def _margins(run: RunData, found: Sequence[Finding]) -> Chart | None:
@@ -59,12 +72,3 @@ def _coverage(entries: Sequence[CoverageEntry]) -> Iterator[Chart | None]:
         yield line_chart(f"Coverage ({criterion}) by layer", "layer", layers, dots=True)
         history = {e.model: [(at, count / (e.total or 1)) for at, count in e.history] for e in own if e.history[1:]}
         yield line_chart(f"Coverage ({criterion}) over time", "seconds of search", history, shares=bool(own[0].total))
-
-
-def disagreements(run: RunData) -> list[list[int]]:
-    """For each two models, on how many findings their answers differ."""
-    count = len(run.info.models)
-    grid = [[0] * count for _ in range(count)]
-    for finding, (i, j) in itertools.product(run.findings, itertools.combinations(range(count), 2)):
-        grid[i][j] = grid[j][i] = grid[i][j] + run.task.differ(finding.predictions[i], finding.predictions[j])
-    return grid

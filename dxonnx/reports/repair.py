@@ -1,9 +1,10 @@
-"""What a `repair` came to, for the terminal and for notebooks."""
+"""What a `repair` came to, for the terminal, notebooks and a page."""
 
 import json
 from collections.abc import Iterator
 
-from dxonnx.reports.blocks import Block, Table, Verdict, percent
+from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, percent
+from dxonnx.reports.page import render
 from dxonnx.runs.records import GateResult
 from dxonnx.runs.repair_records import ModelFigures, RepairResult
 from dxonnx.text import amount, counted
@@ -72,19 +73,46 @@ def _node_blocks(result: RepairResult) -> Iterator[Block]:
         yield f"{argument}={json.dumps(result.nodes_to_exclude, ensure_ascii=False)}"
 
 
-def summarise_repair(result: RepairResult) -> list[Block]:
-    blocks: list[Block] = [verdict(result), _figure_table(result)]
+def opening(result: RepairResult) -> Opening:
     if result.outcome == "not needed":
-        return [
-            *blocks,
-            f"The tolerance is {result.tolerance:g}. To ask for more, pass --tolerance or --min-agreement.",
-        ]
-    held_out = f"{counted(result.held_out_seeds, 'seed')} that played no part in the choice"
-    blocks.append(f"The figures are from {held_out}. The tolerance is {result.tolerance:g}.")
-    blocks += _reasons("Before", result.faults)
-    if result.outcome == "not found":
-        if result.nodes or result.ranges:
-            blocks += _reasons("Best attempt", result.failed_gates)
-            blocks.append(f"The best attempt has {_changes(result)}. --json lists them.")
-        return [*blocks, "Allow more with --max-nodes, ask for less with --tolerance or --min-agreement, or add seeds."]
-    return [*blocks, *(_range_blocks(result) if result.ranges else ()), *(_node_blocks(result) if result.nodes else ())]
+        return Opening(verdict(result), [], steps=[Step("To ask for more, pass --tolerance or --min-agreement.")])
+    seeds = counted(result.choosing_seeds + result.held_out_seeds, "seed")
+    sentences = [f"Compared {result.before.name} with {result.original.name} on {seeds}."]
+    sentences += _reasons("Before", result.faults)
+    if result.outcome == "repaired":
+        steps = [Step("Run `diff` on it with other seeds, and time it on your own hardware.")]
+        return Opening(verdict(result), sentences, steps=steps)
+    if result.nodes or result.ranges:
+        sentences += _reasons("Best attempt", result.failed_gates)
+        sentences.append(f"The best attempt has {_changes(result)}. --json lists them.")
+    more = "Allow more with --max-nodes, ask for less with --tolerance or --min-agreement, or add seeds."
+    return Opening(verdict(result), sentences, steps=[Step(more)])
+
+
+def _remark(result: RepairResult) -> str:
+    tolerance = f"The tolerance is {result.tolerance:g}."
+    if result.outcome == "not needed":
+        return tolerance
+    seeds = counted(result.held_out_seeds, "seed")
+    return f"The figures are from {seeds} that played no part in the choice. {tolerance}"
+
+
+def _change_blocks(result: RepairResult) -> list[Block]:
+    if result.outcome != "repaired":
+        return []
+    return [*(_range_blocks(result) if result.ranges else ()), *(_node_blocks(result) if result.nodes else ())]
+
+
+def summarise_repair(result: RepairResult) -> list[Block]:
+    return [*opening(result).blocks, _figure_table(result), _remark(result), *_change_blocks(result)]
+
+
+def repair_page(result: RepairResult) -> str:
+    return render(
+        "repair.html",
+        opening=opening(result),
+        warnings=result.warnings,
+        figures=_figure_table(result),
+        remark=_remark(result),
+        changes=_change_blocks(result),
+    )

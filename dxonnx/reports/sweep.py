@@ -8,7 +8,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.tables.delimited import write_rows
 from dxonnx.junit import Case
 from dxonnx.rates import interval
-from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent, short_name
+from dxonnx.reports.blocks import Block, Grid, Opening, Share, Step, Table, Verdict, listed, percent, short_name
 from dxonnx.reports.charts import Chart, line_chart
 from dxonnx.reports.commands import follow_up
 from dxonnx.reports.junit import gate_case
@@ -141,6 +141,21 @@ def sweep_csv(result: SweepResult) -> str:
     return write_rows([_COLUMNS, *(["" if cell is None else cell for cell in row] for row in rows)])
 
 
+def _overview(result: SweepResult) -> Grid:
+    """The hardest condition first."""
+    names = [model.name for model in result.models]
+
+    def share(condition: str, model: str) -> Share:
+        curve = result.curve(condition, model)
+        first = next((row for row in curve[1:] if row.kept < 1), None)
+        return Share(1 - curve[-1].kept, f"from severity {first.severity}" if first else "")
+
+    rows = [(condition, [share(condition, name) for name in names]) for condition in result.conditions]
+    rows.sort(key=lambda row: -sum(each.share or 0 for each in row[1]))
+    remark = f"The share of the seeds on which that model loses its clean answer at severity {_severities(result)[-1]}."
+    return Grid("Changed answers", ["Condition", *names], rows, remark)
+
+
 def _charts(result: SweepResult, condition: str) -> Iterator[Chart]:
     for figure in _figures(result):
         series = {
@@ -176,11 +191,11 @@ def sweep_page(result: SweepResult, drawn: Callable[[SweepSample], Sequence[Arra
     return render(
         "sweep.html",
         result=result,
-        verdict=verdict(result),
-        sentences=[*opening(result).sentences, *_remarks(result)],
+        opening=opening(result),
+        warnings=result.warnings,
+        overview=_overview(result),
+        gates=gate_table(result.gates),
+        remarks=_remarks(result),
         sections=list(map(section, result.samples)),
-        tables=[
-            *(replace(table, header=["Condition", *table.header[1:]]) for table in tables),
-            gate_table(result.gates),
-        ],
+        tables=[replace(table, header=["Condition", *table.header[1:]]) for table in tables],
     )

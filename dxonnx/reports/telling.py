@@ -1,6 +1,6 @@
 """The handful of findings that tell a reader the most, each with the reason for showing it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from dxonnx.reports.overview import constraint_name
 from dxonnx.runs.records import Finding
@@ -13,28 +13,36 @@ _LEADING_CONSTRAINTS = 3
 
 
 def telling_findings(run: RunData) -> list[tuple[str, Finding]]:
-    """The most telling first, and none twice."""
-    chosen: dict[str, tuple[str, Finding]] = {}
-    for reason, finding in _candidates(run):
-        chosen.setdefault(finding.id, (reason, finding))
-    return list(chosen.values())[:_HANDFUL]
+    """The most telling first. One fragile seed often has the smallest change of every kind, so each seed shows once."""
+    chosen: dict[int, tuple[str, Finding]] = {}
+    for reason, finding in _candidates(run, chosen):
+        chosen.setdefault(finding.seed_index, (reason, finding))
+        if len(chosen) == _HANDFUL:
+            break
+    return list(chosen.values())
 
 
 def _margin(finding: Finding) -> float:
     return finding.margin or 0
 
 
-def _candidates(run: RunData) -> Iterator[tuple[str, Finding]]:
+def _candidates(run: RunData, shown: Container[int]) -> Iterator[tuple[str, Finding]]:
+    """`shown` has the seeds that were taken so far."""
     info = run.info
     broken = [finding for finding in run.findings if finding.kind == "non_finite"]
     finite = [finding for finding in run.findings if finding.kind != "non_finite"]
     untouched = sorted((finding for finding in finite if finding.origin == "seed"), key=_margin, reverse=True)
     generated = [finding for finding in finite if finding.origin == "generated"]
     by_constraint = _by_constraint(run, generated)
-    smallest = [(f"The smallest change {where}", own[0]) for where, own in by_constraint]
+
+    def smallest(groups: Sequence[tuple[str, list[Finding]]]) -> Iterator[tuple[str, Finding]]:
+        for where, own in groups:
+            if first := next((finding for finding in own if finding.seed_index not in shown), None):
+                yield f"{'The smallest' if first.size == own[0].size else 'A small'} change {where}", first
+
     if broken:
         yield "An output is NaN or infinite", min(broken, key=lambda finding: finding.size)
-    yield from smallest[:_LEADING_CONSTRAINTS]
+    yield from smallest(by_constraint[:_LEADING_CONSTRAINTS])
     if untouched:
         yield "A finding with no change at all", untouched[0]
     # The margins of several outputs, or of several properties, share no scale.
@@ -42,10 +50,10 @@ def _candidates(run: RunData) -> Iterator[tuple[str, Finding]]:
         widest = "The widest disagreement after a change" if info.models[1:] else "The answer that moves furthest"
         yield "The worst breach after a change" if info.properties else widest, max(generated, key=_margin)
     yield from ((f"A typical change {where}", own[len(own) // 2]) for where, own in by_constraint)
-    yield from smallest[_LEADING_CONSTRAINTS:]
+    yield from smallest(by_constraint[_LEADING_CONSTRAINTS:])
     yield from (("Another finding with no change", finding) for finding in untouched[1:_HANDFUL])
-    for rank in range(1, _HANDFUL):
-        yield from ((f"Another change {where}", own[rank]) for where, own in by_constraint if rank < len(own))
+    for _ in range(_HANDFUL):
+        yield from (("Another small change", finding) for _, finding in smallest(by_constraint))
 
 
 def _by_constraint(run: RunData, findings: Sequence[Finding]) -> list[tuple[str, list[Finding]]]:

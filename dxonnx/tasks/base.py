@@ -442,6 +442,12 @@ class Task(ABC):
         """From the models' saved answers on one input, what to draw over it for one of them."""
         return None
 
+    def overlays_of_change(self, before: Answer, after: Answer, moved: bool) -> list[Overlay | None]:
+        """For one model's answers on a seed and on a changed input. Where pixels `moved`, places don't compare."""
+        if moved:
+            return [self.overlay([before], 0), self.overlay([after], 0)]
+        return [self.overlay([before, after], 0), self.overlay([before, after], 1)]
+
     def change(self, before: Sequence[Answer], after: Sequence[Answer]) -> tuple[Answer, Answer] | None:
         """The seed's answer and the one that differs from it, where findings can be grouped by those."""
         return None

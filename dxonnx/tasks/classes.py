@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dxonnx.config.loading import IMAGENET_LABELS
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
@@ -23,6 +24,9 @@ def own_names(sample: OutputSample, count: int | None) -> tuple[str, ...] | None
         names = sample.file.map_keys.get(sample.spec.name) or sample.file.class_names
         return names if names and count in (None, len(names)) else None
     names = read_labels(Path(given)) if isinstance(given, str) else given
+    # TensorFlow's ImageNet models put one more class first.
+    if isinstance(given, str) and Path(given) == IMAGENET_LABELS and count == len(names) + 1:
+        names = ("background", *names)
     if count not in (None, len(names)):
         problem = f"{sample.file.name} has {count} classes, but its `labels` lists {len(names)}."
         raise ConfigError(problem, "List one name for each class, in the model's order.")

@@ -265,6 +265,10 @@ class Combined(Task):
         each = (task.overlay([own[task.choice.output] for own in answers], model) for task in self.tasks)
         return next(filter(None, each), None)
 
+    def overlays_of_change(self, before: Answer, after: Answer, moved: bool) -> list[Overlay | None]:
+        each = (t.overlays_of_change(before[t.choice.output], after[t.choice.output], moved) for t in self.tasks)
+        return next(filter(any, each), [None, None])
+
     def depths(self) -> list[float]:
         """The outputs' margins share no scale."""
         return []

@@ -233,5 +233,21 @@ class Detection(PairwiseTask):
             )
         return Overlay(boxes=drawn)
 
+    def overlays_of_change(self, before: Answer, after: Answer, moved: bool) -> list[Overlay | None]:
+        """Saved answers hold no proposals, so a box is marked where the other answer has no box like it."""
+        old = self.overlay([before], 0).boxes
+        new = self.overlay([after], 0).boxes
+
+        def are_alike(box: DrawnBox, other: DrawnBox) -> bool:
+            if moved or box.label != other.label:
+                return box.label == other.label
+            return bool(boxes.overlaps(np.array([box.corners]), np.array([other.corners])) >= self.own.iou_threshold)
+
+        def marked(own: Sequence[DrawnBox], others: Sequence[DrawnBox]) -> Overlay:
+            each = [replace(box, disputed=not any(are_alike(box, other) for other in others)) for box in own]
+            return Overlay(boxes=sorted(each, key=lambda box: not box.disputed))
+
+        return [marked(old, new), marked(new, old)]
+
     def loosen(self) -> str | None:
         return "`oracle.detection.min_margin`"

@@ -5,7 +5,7 @@ import numpy as np
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.tables.delimited import write_rows
 from dxonnx.inputs.types import input_type
-from dxonnx.reports.blocks import Table, percent
+from dxonnx.reports.blocks import Opening, Table, Verdict, percent
 from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded
 from dxonnx.runs.records import Record
@@ -118,5 +118,8 @@ def review_page(result: Trace, seeds: Seeds) -> str:
         "The first that are not": result.suspects[flagged : flagged + _SHOWN // 2],
     }
     return render(
-        "review.html", result=result, galleries={title: shown(own) for title, own in galleries.items() if own}
+        "review.html",
+        opening=Opening(Verdict(result.verdict(), not result.alarm), []),
+        result=result,
+        galleries={title: shown(own) for title, own in galleries.items() if own},
     )

@@ -86,6 +86,8 @@ class ConstraintInfo(Record):
     bounds: str
     unit: str
     loosen: str = ""
+    moves_pixels: bool | None = None
+    """None where that wasn't recorded."""
     property: PropertyInfo | None = None
 
     def shown(self) -> tuple[str, str]:

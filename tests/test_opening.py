@@ -1,0 +1,151 @@
+"""A result's first sentences are true, and the commands that they offer run."""
+
+import re
+import shlex
+import shutil
+import statistics
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dxonnx
+from dxonnx.reports import diff, sweep
+from dxonnx.reports.blame import assign_blame
+from dxonnx.reports.opening import opening
+from dxonnx.reports.overview import overview
+from dxonnx.reports.telling import telling_findings
+from dxonnx.tasks import TASKS
+from tests import builders, judge
+from tests.task_examples import example
+from tests.test_reports import Page, rendered
+
+
+def opening_of(run):
+    return opening(run, assign_blame(run))
+
+
+def words(lead):
+    return " ".join([lead.verdict.text, *lead.sentences, *lead.caveats])
+
+
+def follow(cli, step):
+    """Runs a step's command, and gives what it printed."""
+    name, *arguments = shlex.split(step.command)
+    assert name == "dxonnx"
+    return cli(*arguments).out
+
+
+def test_the_weak_model_and_its_change_are_those_of_the_findings_file(digit_run):
+    lines = judge.findings(digit_run.folder)
+    names = [model.name for model in digit_run.info.models]
+    wrong = Counter(names[m] for line in lines for m, said in enumerate(line["predictions"]) if said != line["label"])
+    (weak, count), *_ = wrong.most_common()
+    own = [line for line in lines if line["predictions"][names.index(weak)] != line["label"] and line["constraint"]]
+    (constraint, seeds), *_ = Counter(line["constraint"] for line in own).most_common()
+    sizes = [line["size"] for line in own if line["constraint"] == constraint]
+    text = words(opening_of(digit_run))
+    assert f"The weak one is {weak}." in text and f"{weak} is wrong in {count} findings" in text
+    assert f"{len(lines)} findings:" in text and f"{weak} fails most often under {constraint} " in text
+    assert f"on {seeds} of {digit_run.info.totals.searched_seeds} seeds" in text
+    assert f"median change of {statistics.median(sizes):g} " in text and f"as little as {min(sizes):g} " in text
+    grid = overview(digit_run, assign_blame(digit_run))
+    assert dict(grid.rows)[constraint][names.index(weak)].detail.startswith(f"{seeds} of ")
+
+
+def test_the_terminal_the_summary_and_the_page_open_alike(cli, digit_run):
+    shutil.copytree(digit_run.folder, "run")
+    terminal = cli("report", "run").out
+    lead = opening_of(dxonnx.open_run("run"))
+    assert terminal.startswith(lead.verdict.text) and "split" not in terminal
+    for shown in (terminal, rendered("run/summary.md").text, Page(Path("run/report.html").read_text()).text):
+        assert all(text in shown for text in [lead.verdict.text, *lead.sentences, *lead.caveats])
+        assert all(step.command in shown for step in lead.steps)
+    again, new_version = lead.steps
+    assert "1 of 1 findings reproduce" in follow(cli, again)
+    shutil.copy(digit_run.info.models[2].path, "NEW.onnx")
+    assert "a new file" in follow(cli, new_version)
+
+
+def test_the_telling_findings_are_of_different_seeds_and_start_with_a_smallest(digit_run):
+    telling = telling_findings(digit_run)
+    assert len({finding.seed_index for _, finding in telling}) == 6
+    for reason, finding in telling:
+        least = min(each.size for each in digit_run.findings if each.constraint == finding.constraint)
+        assert finding.size == least or not reason.startswith("The smallest")
+    assert telling[0][0].startswith("The smallest")
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_counts_one_way_and_blames_no_model_without_cause(cli, task, alone):
+    protos, options = example(task)
+    models = [builders.saved(proto, f"m{place}.onnx") for place, proto in enumerate(protos[: 2 - alone])]
+    run = dxonnx.fuzz(models, **options, steps=40, shrink=False, out="run")
+    lines = judge.findings("run")
+    lead = opening_of(run)
+    text = words(lead)
+    assert f"{len(lines)} findings:" in text and f"All findings ({len(lines)})" in Path("run/report.html").read_text()
+    assert f"{len({line['seed_index'] for line in lines})} of 24 seeds" in lead.verdict.text
+    assert "weak" not in text and ("disagree" in text) != alone == ("which is right" not in text)
+    assert "With only 24 seeds" in text and f"{len(lines)} findings from 24 seeds" in repr(run)
+    assert "1 of 1 findings reproduce" in follow(cli, lead.steps[0])
+
+
+def test_near_twins_get_a_caveat_and_diff_but_no_weak_one(cli, lenets, digit_folder):
+    copy = builders.with_weights(lenets[2], lambda _, x: np.round(x * 60) / 60 if x.ndim > 1 else x, "copy.onnx")
+    run = dxonnx.fuzz([lenets[2], copy], digit_folder, constraints="occlusion", steps=30, out="run")
+    lead = opening_of(run)
+    assert run.finding_rate > 0.5 and "near twins" in lead.caveats[0] and "weak" not in lead.verdict.text
+    assert follow(cli, lead.steps[1]).startswith("Passed: copy.onnx is close to lenet5.onnx")
+
+
+def test_a_ruined_copy_is_no_twin_and_is_named(lenets, digit_folder):
+    copy = builders.with_weights(lenets[2], lambda _, x: x[::-1].copy() if x.shape == (10, 84) else x, "ruined.onnx")
+    text = words(opening_of(dxonnx.fuzz([lenets[2], copy], digit_folder, constraints="occlusion", steps=4)))
+    assert "The weak one is ruined.onnx." in text and "twins" not in text and "untouched seeds" in text
+
+
+def test_without_labels_a_majority_makes_an_odd_one_out(lenets, digits):
+    twin = shutil.copy(lenets[2], "twin.onnx")
+    text = words(opening_of(dxonnx.fuzz([lenets[0], lenets[2], twin], digits[0], constraints="occlusion", steps=12)))
+    assert "The odd one out is lenet1.onnx." in text and "may be the one that is right" in text and "weak" not in text
+
+
+def test_a_run_of_format_1_counts_its_untouched_seeds_too(cli):
+    shutil.copytree(Path(__file__).parent / "fixtures/format-1/run", "run")
+    shown = cli("report", "run").out
+    assert shown.startswith("The models disagree on 2 of 12 untouched seeds, and on 8 more after a change.")
+    assert "10 findings: inputs on which they disagree. The search made 8, and 2 are untouched seeds." in shown
+    assert "1:dense0" in shown and Path("run/report.html").read_text().count("<details") == 10
+
+
+def test_what_diff_and_sweep_offer_reads_the_models_as_they_did(cli, lenets, digit_folder):
+    shutil.copy(lenets[0], "-a b.onnx")
+    Path("c.yaml").write_text("models: {default: {divide: 255}}\nsearch: {steps: 2}\n")
+    given = {"config": "c.yaml", "limit": 4}
+    (step,) = diff.opening(dxonnx.diff([lenets[0], "-a b.onnx"], digit_folder, **given)).steps
+    assert "no disagreement on 4 seeds" in follow(cli, step) and "--config c.yaml" in step.command
+    (step,) = sweep.opening(dxonnx.sweep("-a b.onnx", digit_folder, conditions="fog+jpeg", **given)).steps
+    assert re.search("under .*fog.*jpeg", follow(cli, step))
+    in_memory = dxonnx.diff([lenets[0], "-a b.onnx"], digit_folder, config={"models": {"default": {"divide": 255}}})
+    assert not diff.opening(in_memory).steps
+
+
+@pytest.mark.parametrize(("classes", "second"), [(1000, "goldfish"), (1001, "tench")])
+def test_imagenets_classes_are_offered_and_named(classes, second):
+    models = builders.twins(4, 8, classes)
+    seeds = builders.rows(12, 4)
+    options = {"constraints": {"noise": {"linf": 2}}, "steps": 8, "task": "classification", "overwrite": True}
+    assert "labels: imagenet" in str(opening_of(dxonnx.fuzz(models, seeds, out="run", **options)).steps)
+    run = dxonnx.fuzz(models, seeds, config={"models": {"default": {"labels": "imagenet"}}}, out="run", **options)
+    names = run.info.class_names
+    assert (names[1], names[-1]) == (second, "toilet tissue") and "imagenet" not in str(opening_of(run).steps)
+    assert names[run.findings[0].predictions[0]] in Page(Path("run/report.html").read_text()).text
+    assert dxonnx.replay("run").reproduced == len(run.findings)
+
+
+def test_imagenets_classes_fit_no_other_model(lenets, digits):
+    with pytest.raises(dxonnx.DxonnxError, match="has 10 classes, but its `labels` lists 1000"):
+        dxonnx.diff(lenets[:2], digits[0], config={"models": {"default": {"labels": "imagenet"}}})

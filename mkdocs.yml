@@ -24,6 +24,7 @@ nav:
       - Originals and runtimes: runtimes.md
       - A vendor's model: vendor-models.md
       - Findings and the search: search.md
+      - Reading a report: report.md
       - Weather and cameras: sweep.md
       - Properties: properties.md
       - CI: ci.md

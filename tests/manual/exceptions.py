@@ -38,6 +38,8 @@ SHORTENED = {
     r"sample_models\.(lenets|pdf) |sample_models\.android TUANDROMD": "--epochs 3",
     r"^dxonnx fuzz (lenets|imagenet|dave|pdf|apps|drebin|scenes)/": "--limit 4 --steps 10",
     r"sample_models\.android --generated ": "--apps 600 --features 3000 --epochs 20",
+    r"^dxonnx compare .* --mutants 0$": "--limit 4 --steps 5 --rng-seed 0",
+    r"^dxonnx fuzz .*(--shard \d/2 |--max-seed-rate 0\.02$)": "--steps 3",
 }
 
 #: A page is skipped from the first such command on, where the package is missing.

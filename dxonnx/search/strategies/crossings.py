@@ -22,7 +22,7 @@ _FEWEST_STEPS = 3
 _PROBE_STEPS = 8
 _MOST_PROBES = 8
 """A probe tries a rival that has had no try yet."""
-_RETRY_STEPS = 40
+_RETRY_STEPS = 24
 _BUDGET_A_RETRY = 20
 """Most retries end early, so the budget pays for one with each so many steps."""
 _PATIENCE = 4
@@ -43,8 +43,7 @@ _RETRY_LIMIT = 0.3
 _GREEDY_RETRY_LIMIT = 0.6
 """The largest shortfall that is worth another try. Greedy tries differ more from each other."""
 _SHORTFALL_FLOOR = 0.02
-_REPEAT_PENALTY = 1.5
-"""A retry's rating is (shortfall + floor) * tries ** penalty, so even a near miss is given up in the end."""
+"""A retry's rating is (shortfall + floor) * tries, so even a near miss is given up in the end."""
 
 
 class _Tries(NamedTuple):
@@ -126,7 +125,7 @@ class Crossings:
         """A longer try where one came close, and then again from other starts."""
         shortfall = self._least_gap[index].clip(0) / self._reach(index)
         earlier = self._tries[index][..., None] + np.arange(at_once)
-        rating = (shortfall[..., None] + _SHORTFALL_FLOOR) * earlier.clip(1) ** _REPEAT_PENALTY
+        rating = (shortfall[..., None] + _SHORTFALL_FLOOR) * earlier.clip(1)
         may_restart = self._smooth and self._progress.constraint.gains_from_restarts
         limit = _RETRY_LIMIT if self._smooth else _GREEDY_RETRY_LIMIT
         for tries in self._best(index, rating, limit, steps, at_once):

@@ -11,7 +11,7 @@ from dxonnx.reports.commands import replay_command
 from dxonnx.reports.overlays import overlaid, overlaid_change
 from dxonnx.reports.passages import shortened
 from dxonnx.reports.pictures import embedded
-from dxonnx.runs.drift import ranked_layers, read_drift
+from dxonnx.runs.drift import layer_at_fault, ranked_layers, read_drift
 from dxonnx.runs.records import Finding, Prediction
 from dxonnx.runs.run import RunData
 from dxonnx.tasks.base import Task
@@ -76,11 +76,13 @@ class Cards:
     def of(self, finding: Finding) -> Card:
         run = self._run
         inputs = input_type(run.form)
-        layers = [each.layer for each in ranked_layers(self._drift, [finding.id])[:1]]
+        facts = _facts(finding, run)
+        if layer := layer_at_fault(ranked_layers(self._drift, [finding.id])):
+            facts.append(f"drifts most at {layer}")
         card = Card(
             finding,
             finding.seed[:_LONGEST_SEED],
-            " · ".join([*_facts(finding, run), *(f"drifts most at {layer}" for layer in layers)]),
+            " · ".join(facts),
             _changes(finding),
             _answers(finding, run),
             replay_command(run, "--finding", finding.id),

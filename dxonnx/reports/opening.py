@@ -9,12 +9,10 @@ from dxonnx.rates import interval
 from dxonnx.reports.advice import caveats, next_steps
 from dxonnx.reports.blame import Basis, Blame, are_twins
 from dxonnx.reports.blocks import Opening, Verdict, listed, measure, short_name
+from dxonnx.runs.drift import layer_at_fault
 from dxonnx.runs.records import Finding, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted
-
-_CLEAR_JUMP = 1.5
-"""Rounding alone adds less than this to the drift from one layer to the next."""
 
 
 def opening(run: RunData, blame: Blame) -> Opening:
@@ -70,7 +68,10 @@ def _what_was_tested(info: RunInfo) -> str:
     count = info.totals.seeds
     kind = INPUT_TYPES.get(info.seeds.kind)
     plural = kind.plural if kind else "inputs"
-    seeds = f"{counted(count, 'seed')} ({plural} from {short_name(info.seeds.source)})"
+    source = short_name(info.seeds.source)
+    # Seeds that were passed in memory may go by "the texts".
+    what = plural if source == f"the {plural}" else f"{plural} from {source}"
+    seeds = f"{counted(count, 'seed')} ({what})"
     names = listed([model.name for model in info.models])
     if info.models[1:]:
         return f"Compared {names} on {seeds}."
@@ -146,10 +147,9 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
 def _where(info: RunInfo) -> list[str]:
     if len(info.layer_drift) < 2:
         return []
-    top = info.layer_drift[0]
-    if top.jump < _CLEAR_JUMP:
-        return ["The two models drift apart little by little: no layer stands out."]
-    return [f"The two models drift apart most at layer {top.layer}."]
+    if layer := layer_at_fault(info.layer_drift):
+        return [f"The two models drift apart most at layer {layer}."]
+    return ["The two models drift apart little by little: no layer stands out."]
 
 
 def _how_small(sizes: list[float], unit: str) -> str:

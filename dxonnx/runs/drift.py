@@ -1,6 +1,6 @@
 """Where a copy departs from its original: the layers, ranked from the drift that a run has saved."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,12 @@ from dxonnx.runs.storage import DRIFT, RunStorage
 
 _NOISE_FLOOR = 0.01
 """Drift below this is rounding, and a jump from it means nothing."""
+_CLEAR_JUMP = 1.5
+"""Rounding alone adds less than this to the drift from one layer to the next."""
+
+
+def layer_at_fault(ranked: Sequence[LayerDrift]) -> str | None:
+    return ranked[0].layer if ranked and ranked[0].jump >= _CLEAR_JUMP else None
 
 
 def read_drift(storage: RunStorage) -> Drift:

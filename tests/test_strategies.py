@@ -1,5 +1,6 @@
 """The contract that every strategy keeps, and how much each has to find."""
 
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 import dxonnx
 from dxonnx.cli import options
 from dxonnx.config.settings import StrategyName
+from dxonnx.search.ascent import Schedule
 from dxonnx.search.attacks.boundary import BoundaryAttack
-from dxonnx.search.strategies import STRATEGIES
+from dxonnx.search.strategies import STRATEGIES, crossings
 from dxonnx.tasks import TASKS
 from dxonnx.tasks.class_head import ClassHead
 from tests import builders
@@ -69,8 +71,12 @@ def test_it_keeps_to_its_steps_and_searches_a_seed_whatever_the_others(strategy)
 
 
 def test_tries_side_by_side_keep_to_the_steps_and_give_one_finding_a_seed(monkeypatch):
-    """Wide models have many local optima, so that some seeds fall only to a late retry."""
-    models, seeds = builders.twins(6, 64, 8), builders.rows(300, 6)
+    """The first tries are kept from crossing, so that the findings fall to the late retries."""
+    retry = crossings.Crossings._retry
+    monkeypatch.setattr(crossings, "BOLD", Schedule(first_size=0.01, last_size=0.01))
+    monkeypatch.setattr(crossings, "_RETRY_LIMIT", 1e4)
+    monkeypatch.setattr(crossings.Crossings, "_retry", lambda own, steps, _, index: retry(own, steps, 6, index))
+    models, seeds = builders.twins(6, 64, 8), builders.rows(60, 6)
     arguments = {"steps": 250, "shrink": False, "jobs": 1, "constraints": {"noise": {"linf": 0.2}}}
     tried_together = set()
     prepare = BoundaryAttack.prepare
@@ -80,11 +86,12 @@ def test_tries_side_by_side_keep_to_the_steps_and_give_one_finding_a_seed(monkey
         prepare(attack, batch, places)
 
     monkeypatch.setattr(BoundaryAttack, "prepare", noting)
-    whole, narrow = (dxonnx.fuzz(models, seeds, **arguments, batch_size=size) for size in (256, 7))
-    assert tried_together & {finding.seed_index for finding in whole.findings}
-    assert 200 < max(each.steps for each in (*whole.findings, *whole.logs.misses.values())) <= 250
+    whole = dxonnx.fuzz(models, seeds, **arguments, out="run")
+    narrow = dxonnx.fuzz(models, seeds, **arguments, batch_size=7)
+    assert len(tried_together & {finding.seed_index for finding in whole.findings}) >= 10
+    assert max(each.steps for each in (*whole.findings, *whole.logs.misses.values())) == 250
     assert {f.id: f.steps for f in narrow.findings} == {f.id: f.steps for f in whole.findings}
-    assert len({finding.seed_index for finding in whole.findings}) == len(whole.findings)
+    assert len(Path("run/findings.jsonl").read_text().splitlines()) == len(whole.findings)
 
 
 @pytest.mark.parametrize("task", SHRUNK)

@@ -153,7 +153,9 @@ def test_a_copy_is_fed_as_its_original_is(lenets, digits):
 def test_a_quantized_copy_gets_a_tolerance_by_its_layers():
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(builders.dense(*builders.random_layers(6, 32, 32, 32, 4), path="float.onnx"), "int8.onnx")
+    original = builders.dense(*builders.random_layers(6, 32, 32, 32, 4), path="float.onnx")
+    # Weights of 7 bits saturate no CPU's kernels.
+    quantize_dynamic(original, "int8.onnx", reduce_range=True)
     result = dxonnx.diff(["float.onnx", "int8.onnx"], SEEDS).check()
     (copy,) = result.copies
     assert (copy.precision, copy.tolerance, copy.grade, result.warnings) == ("int8", 0.2, "close", [])

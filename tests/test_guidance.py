@@ -26,7 +26,7 @@ from dxonnx.search.targets.search import TargetSearch
 from tests import builders, judge
 
 NOISE = {"noise": {"linf": 26}}
-AIMING = "searching for uncovered cells"
+AIMING = "searching for more coverage"
 
 
 def generated(run):

@@ -157,7 +157,7 @@ class Search:
 
     def _aim(self, guide: Guide, read: Callable[[Finding], Array]) -> StopReason:
         """Comes after shrinking, which would lose cells that were counted on."""
-        self._stage = "searching for uncovered cells"
+        self._stage = "searching for more coverage"
         self._targets = TargetSearch(self.tools, guide, self._loop, self._writer, self._indexes)
         ended = self._targets.run(read)
         self._check_coverage()
@@ -254,9 +254,9 @@ class Search:
         """Shrinking and the climb for depth get the time that the search has left."""
         stages = {"shrinking": shrink} if self._context.settings.shrink else {}
         if self._context.seeks_largest_gap:
-            stages = {"climbing for the largest gap": maximise_gap} | stages
+            stages = {"widening the gaps": maximise_gap} | stages
         elif stages:
-            stages["climbing for depth"] = maximise_margin
+            stages["widening the margins"] = maximise_margin
         with suppress(OutOfTime):
             for stage, plan in stages.items():
                 self._stage = stage

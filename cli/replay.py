@@ -15,6 +15,7 @@ from dxonnx.cli.helping import Command
 if TYPE_CHECKING:
     from dxonnx.api.replay import Outcome, Replay
     from dxonnx.reports.blocks import Block
+    from dxonnx.tasks.base import Task
 
 _LISTED = 20
 _COULD_NOT_TELL = 2
@@ -51,16 +52,18 @@ def command(run: Path, models: tuple[str, ...], as_json: bool, **given: Any) -> 
     A new model stands for the old one of its name, or in its place in the list. OLD=NEW says so outright.
     """
     from dxonnx.api.replay import replay
+    from dxonnx.api.run import open_run
 
     pairs = [sides for sides in map(_old_and_new, models) if len(sides) == 2]
     if 0 < len(pairs) < len(models):
         raise click.UsageError("Write every model as OLD=NEW, or none.")
     with console.listener() as on_event:
-        result = replay(run, {old: new for old, new in pairs} or models, on_event=on_event, **given)  # noqa: C416
+        opened = open_run(run)
+        result = replay(opened, {old: new for old, new in pairs} or models, on_event=on_event, **given)  # noqa: C416
     if as_json:
         console.print_json(result.model_dump(mode="json"))
     else:
-        console.show(_blocks(result))
+        console.show(_blocks(result, opened.task))
     return _COULD_NOT_TELL if result.undecided else int(not result.passed)
 
 
@@ -74,8 +77,9 @@ def _old_and_new(model: str) -> list[str]:
     return re.split("".join(f"(?<![@,]{key})" for key in KEYS) + "=", model, maxsplit=1)
 
 
-def _blocks(result: "Replay") -> Iterator["Block"]:
+def _blocks(result: "Replay", task: "Task") -> Iterator["Block"]:
     from dxonnx.reports.blocks import Table, Verdict
+    from dxonnx.reports.cards import name_of
 
     yield Verdict(_verdict(result), result.passed if result.expect and not result.undecided else None)
     rows = [[each.old, each.new, "the same file" if each.same else "a new file"] for each in result.models]
@@ -89,8 +93,13 @@ def _blocks(result: "Replay") -> Iterator["Block"]:
     )
     against = [each for each in result.findings if each.broken_rule or result.expect not in (None, each.result)]
     if listed := result.findings if result.total <= _LISTED else against[:_LISTED]:
-        rows = [[e.id, _result(e), str(e.earlier_predictions), str(e.predictions)] for e in listed]
-        yield Table(["Finding", "Result", "Answers then", "Answers now"], rows, text_columns=4)
+        rows = []
+        for each in listed:
+            answers = zip(result.models, each.earlier_predictions, each.predictions, strict=True)
+            for place, (model, then, now) in enumerate(answers):
+                finding = ["", ""] if place else [each.id, _result(each)]
+                rows.append([*finding, model.old, name_of(then, task), name_of(now, task)])
+        yield Table(["Finding", "Result", "Model", "Answer then", "Answer now"], rows, text_columns=5)
 
 
 def _verdict(result: "Replay") -> str:

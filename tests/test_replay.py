@@ -228,3 +228,17 @@ def test_replay_says_where_it_cannot_run_as_the_run_did(cli, array_run):
     warnings = " ".join(cli("replay", "run", "--json").json["warnings"])
     assert "judged by onnxruntime 1.0.0" in warnings
     assert ("replaying on the CPU" in warnings) == (not (torch.cuda.is_available() and runtimes.can_use_gpu()))
+
+
+def test_each_models_answer_is_listed_by_its_class_name(cli):
+    names = ["ant", "bee", "cat"]
+    first, second = builders.twins(6, 12, 3)
+    config = {"models": {"default": {"labels": names}}}
+    dxonnx.fuzz([first, second], builders.rows(60, 6), config=config, steps=30, out="run")
+    line = judge.findings("run", "generated")[0]
+    said = [names[each] for each in line["predictions"]]
+    out = cli("replay", "run", f"m1.onnx={first}", "--finding", line["id"]).out
+    assert [row.split() for row in out.strip().splitlines()[-2:]] == [
+        [line["id"], "fixed", "m0.onnx", said[0], said[0]],
+        ["m1.onnx", said[1], said[0]],
+    ]

@@ -8,7 +8,9 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import dxonnx
 from dxonnx.reports import diff, sweep
@@ -20,6 +22,8 @@ from dxonnx.tasks import TASKS
 from tests import builders, judge
 from tests.task_examples import example
 from tests.test_reports import Page, rendered
+
+AS_CLASSES = {"constraints": {"noise": {"linf": 1}}, "task": "classification"}
 
 
 def opening_of(run):
@@ -35,6 +39,10 @@ def follow(cli, step):
     name, *arguments = shlex.split(step.command)
     assert name == "dxonnx"
     return cli(*arguments).out
+
+
+def in_python(step, **names):
+    return eval(step.command, {"dxonnx": dxonnx, **names})
 
 
 def test_the_weak_model_and_its_change_are_those_of_the_findings_file(digit_run):
@@ -90,7 +98,42 @@ def test_every_task_counts_one_way_and_blames_no_model_without_cause(cli, task, 
     assert f"{len({line['seed_index'] for line in lines})} of 24 seeds" in lead.verdict.text
     assert "weak" not in text and ("disagree" in text) != alone == ("which is right" not in text)
     assert "With only 24 seeds" in text and f"{len(lines)} findings from 24 seeds" in repr(run)
-    assert "1 of 1 findings reproduce" in follow(cli, lead.steps[0])
+    if task == "custom":
+        assert in_python(lead.steps[0]).reproduced == 1 and all(not s.command.startswith("dxonnx ") for s in lead.steps)
+    else:
+        assert "1 of 1 findings reproduce" in follow(cli, lead.steps[0])
+
+
+@pytest.mark.parametrize("name", ["-a b.onnx", "epoch=3.onnx"])
+def test_a_new_version_can_be_replayed_whatever_the_old_ones_name(cli, name):
+    weak, strong = builders.twins(4, 8, 3)
+    others = [shutil.copy(strong, each) for each in ("-x.onnx", "lr=1.onnx")]
+    shutil.copy(strong, "NEW.onnx")
+    seeds = builders.rows(200, 4)
+    run = dxonnx.fuzz([others[0], shutil.copy(weak, name), others[1]], seeds, steps=1, out="run", **AS_CLASSES)
+    assert follow(cli, opening_of(run).steps[-1]).startswith(f"0 of {len(run.findings)} findings reproduce")
+
+
+def test_models_in_memory_are_replayed_in_python():
+    models = [onnx.load(path) for path in builders.twins(4, 8, 3)]
+    run = dxonnx.fuzz(models, builders.rows(12, 4), steps=8, out="run", **AS_CLASSES)
+    assert in_python(opening_of(run).steps[0], models=models).reproduced == 1
+
+
+def test_diff_offers_no_command_line_for_a_task_of_ones_own():
+    model, _ = builders.twins(4, 8, 3)
+    np.save("x.npy", builders.rows(12, 4))
+    models = [model, shutil.copy(model, "copy.onnx")]
+    assert diff.opening(dxonnx.diff(models, "x.npy")).steps
+    assert not diff.opening(dxonnx.diff(models, "x.npy", task="total")).steps
+
+
+def test_repair_is_offered_only_flags_that_it_has(cli):
+    model, _ = builders.twins(4, 8, 3)
+    onnx.save(convert_float_to_float16(onnx.load(model), keep_io_types=True), "half.onnx")
+    np.save("x.npy", builders.rows(40, 4))
+    (step,) = diff.opening(dxonnx.diff([model, "half.onnx"], "x.npy", tolerance=1e-5, allow_code=True)).steps
+    assert "--tolerance" in step.command and follow(cli, step).startswith("Repaired")
 
 
 def test_near_twins_get_a_caveat_and_diff_but_no_weak_one(cli, lenets, digit_folder):

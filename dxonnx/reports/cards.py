@@ -7,7 +7,7 @@ from dxonnx.inputs.base import InputType, Passage
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
 from dxonnx.reports.blocks import measure
-from dxonnx.reports.commands import replay_command
+from dxonnx.reports.commands import replay_finding
 from dxonnx.reports.overlays import overlaid, overlaid_change
 from dxonnx.reports.passages import shortened
 from dxonnx.reports.pictures import embedded
@@ -85,7 +85,7 @@ class Cards:
             " · ".join(facts),
             _changes(finding),
             _answers(finding, run),
-            replay_command(run, "--finding", finding.id),
+            replay_finding(run, finding.id),
         )
         if not (inputs.drawable or inputs.tokenized):
             return card

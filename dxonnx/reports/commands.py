@@ -1,4 +1,4 @@
-"""Command lines that a report offers, as a shell takes them."""
+"""Commands that a report offers: as a shell takes them or, where no command line would do, in Python."""
 
 import os
 import shlex
@@ -6,10 +6,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dxonnx.runs.diff_records import DiffModel, ResultHeader
-from dxonnx.runs.records import ModelInfo
+from dxonnx.runs.records import ModelInfo, TaskInfo
 from dxonnx.runs.run import RunData
 
-_READING_FLAGS = ("--config", "--tokenizer", "--task", "--limit", "--op-library", "--allow-code")
+_READING_FLAGS = ("--config", "--tokenizer", "--task", "--limit", "--op-library")
+_NEW_MODEL = "NEW.onnx"
 
 
 def command(*words: str | Path) -> str:
@@ -17,8 +18,36 @@ def command(*words: str | Path) -> str:
     return shlex.join(f"./{word}" if isinstance(word, Path) and str(word)[0] == "-" else str(word) for word in words)
 
 
-def replay_command(run: RunData, *arguments: str) -> str:
-    return command("dxonnx", "replay", run.folder or "RUN", *arguments)
+def needs_python(tasks: Sequence[TaskInfo]) -> bool:
+    """A user's own task is known only to the process that has registered it."""
+    return any(each.task == "custom" for each in tasks)
+
+
+def replay_finding(run: RunData, finding: str) -> str:
+    if _is_for_the_shell(run, run.info.models):
+        return command("dxonnx", "replay", run.folder or "RUN", "--finding", finding)
+    models = "" if all(model.path for model in run.info.models) else "models, "
+    return _replay_call(run, f"{models}findings={finding!r}")
+
+
+def replay_on_new_version(run: RunData, place: int) -> str:
+    name = run.info.models[place].name
+    others = [model for model in run.info.models if model.name != name]
+    if not _is_for_the_shell(run, others):
+        in_memory = "".join(f", {model.name!r}: ..." for model in others if not model.path)
+        return _replay_call(run, f"{{{name!r}: {_NEW_MODEL!r}{in_memory}}}")
+    # Such a name can't be the first half of OLD=NEW. Where all are given, the new one takes the place that is left.
+    if name.startswith("-") or "=" in name:
+        return command("dxonnx", "replay", run.folder or "RUN", *map(_model_argument, others), _NEW_MODEL)
+    return command("dxonnx", "replay", run.folder or "RUN", f"{name}={_NEW_MODEL}")
+
+
+def _is_for_the_shell(run: RunData, models: Sequence[ModelInfo]) -> bool:
+    return all(model.path for model in models) and not needs_python(run.info.tasks)
+
+
+def _replay_call(run: RunData, arguments: str) -> str:
+    return f"dxonnx.replay({str(run.folder or 'RUN')!r}, {arguments})"
 
 
 def on_files(name: str, models: Sequence[ModelInfo | DiffModel], seeds: str, *flags: str | Path) -> str | None:
@@ -32,7 +61,7 @@ def follow_up(
     result: ResultHeader, name: str, models: Sequence[DiffModel], *flags: str | Path, keep: Collection[str] = ()
 ) -> str | None:
     """Another command on a result's seeds, which reads them as that did. It also takes over the flags in `keep`."""
-    if result.flags is None:
+    if result.flags is None or needs_python(result.tasks):
         return None
     kept = [word for given in result.flags if given[0] in (*_READING_FLAGS, *keep) for word in given]
     return on_files(name, models, result.source, *kept, *flags)

@@ -90,7 +90,7 @@ def _next_steps(result: DiffResult) -> Iterator[Step]:
             yield Step(f"To mend {copy.name}:", repair)
         elif copy.grade == "different" and not copy.advice:
             yield Step(f"Look at the worst seeds of {copy.name} below, and check that it is fed as the original is.")
-    if result.passed and (fuzz := follow_up(result, "fuzz", result.models)):
+    if result.passed and (fuzz := follow_up(result, "fuzz", result.models, keep=["--allow-code"])):
         yield Step("To search near these seeds for inputs on which they disagree:", fuzz)
 
 

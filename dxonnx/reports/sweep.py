@@ -95,7 +95,7 @@ def opening(result: SweepResult) -> Opening:
         at = f"at severity {first.severity} ({first.amount}), on {percent(1 - first.kept)} of the seeds"
         sentences.append(f"Under {first.condition}, the answers of {first.model} start to change {at}.")
     steps = []
-    if fuzz := follow_up(result, "fuzz", result.models, "--constraint", curve[0].condition):
+    if fuzz := follow_up(result, "fuzz", result.models, "--constraint", curve[0].condition, keep=["--allow-code"]):
         effect = "makes the models disagree" if result.models[1:] else "changes the answer"
         steps.append(Step(f"To search for the least {curve[0].condition} that {effect}:", fuzz))
     return Opening(verdict(result), sentences, list(_caveats(result)), steps)

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx.helper import make_node
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import dxonnx
 from dxonnx.reports import diff, sweep
 from dxonnx.reports.blame import assign_blame
+from dxonnx.reports.blocks import measure
 from dxonnx.reports.opening import opening
 from dxonnx.reports.overview import overview
 from dxonnx.reports.telling import telling_findings
@@ -154,6 +156,49 @@ def test_without_labels_a_majority_makes_an_odd_one_out(lenets, digits):
     twin = shutil.copy(lenets[2], "twin.onnx")
     text = words(opening_of(dxonnx.fuzz([lenets[0], lenets[2], twin], digits[0], constraints="occlusion", steps=12)))
     assert "The odd one out is lenet1.onnx." in text and "may be the one that is right" in text and "weak" not in text
+
+
+def with_a_root(path, guard):
+    """Its output is NaN where an input is below -1.5, unless the `guard` is Abs."""
+    nodes = [make_node("Add", ["x", "shift"], ["a"]), make_node(guard, ["a"], ["b"]), make_node("Sqrt", ["b"], ["y"])]
+    ports = ([builders.port(name, ["N", 4])] for name in "xy")
+    return builders.model(nodes, *ports, {"shift": np.float32([1.5])}, path=path)
+
+
+@pytest.mark.parametrize("guards", [["Abs", "Identity"], ["Abs", "Abs", "Identity"], ["Identity", "Identity"]])
+def test_nan_counts_against_the_models_that_give_it(guards):
+    models = [with_a_root(f"m{place}.onnx", guard) for place, guard in enumerate(guards)]
+    seeds = builders.rows(60, 4)
+    run = dxonnx.fuzz(models, seeds, steps=20, out="run", **AS_CLASSES)
+    text = words(opening_of(run))
+    assert text.startswith(f"An output is NaN or infinite on {(seeds < -1.5).any(axis=1).sum()} of 60 untouched seeds")
+    assert "disagree" not in text and "is right" not in text and "close calls" not in text
+    assert (f"The weak one is {models[-1]}." in text) == ("Abs" in guards)
+
+
+def test_nan_after_a_change_is_no_changed_answer():
+    seeds = builders.rows(60, 4).clip(-1.4)
+    config = {"oracle": {"regression": {"tolerance": 100}}, "input": {"range": [-9, 9]}}
+    model = with_a_root("m.onnx", "Identity")
+    run = dxonnx.fuzz(model, seeds, constraints={"noise": {"linf": 1}}, strategy="random", steps=20, config=config)
+    assert opening_of(run).verdict.text.startswith("m.onnx gives NaN or infinite output after a change, on ")
+
+
+def test_a_few_labels_are_not_called_none(lenets, digit_folder):
+    shutil.copytree(digit_folder, "seeds")
+    for file in sorted(Path("seeds").glob("*/*"))[2:]:
+        file.rename(f"seeds/{file.parent.name}-{file.name}")
+    run = dxonnx.fuzz(lenets[:2], "seeds", constraints="occlusion", steps=12)
+    assert run.info.totals.accuracy and "labels decide too few" in words(opening_of(run))
+
+
+def test_a_shard_says_that_it_is_one_at_once():
+    run = dxonnx.fuzz(builders.twins(4, 8, 3), builders.rows(12, 4), steps=2, shard=(2, 3), **AS_CLASSES)
+    assert "on 4 seeds (rows from the array, shard 2 of 3)" in opening_of(run).sentences[0]
+
+
+def test_a_size_that_reads_as_one_has_a_singular_unit():
+    assert [measure(size, "levels") for size in (0.9999, 1, 1.5)] == ["1 level", "1 level", "1.5 levels"]
 
 
 def test_a_run_of_format_1_counts_its_untouched_seeds_too(cli):

@@ -23,7 +23,7 @@ def caveats(run: RunData, blame: Blame) -> Iterator[str]:
     totals = info.totals
     if totals.searched_seeds and not totals.findings:
         yield _nothing_found(run)
-    yield from _on_the_rate(run)
+    yield from _on_the_rate(run, blame)
     extent = info.extent or Extent()
     if totals.searched_seeds and extent.fully_searched_seeds < extent.searchable_seeds:
         whole = f"{extent.fully_searched_seeds:,} of {counted(extent.searchable_seeds, 'seed')}"
@@ -42,18 +42,20 @@ def _nothing_found(run: RunData) -> str:
     if only_tries_columns(info):
         return f"The properties held in {info.queries:,} tries from these seeds. Other rows may still break them."
     return (
-        f"Nothing was found by the {info.strategy} strategy, in {info.queries:,} tries and at most "
+        f"Nothing {'more ' * bool(run.findings)}was found by the {info.strategy} strategy, "
+        f"in {info.queries:,} tries and at most "
         f"{info.section('search').get('steps')} steps for each seed and constraint. "
         "That is no proof that nothing is there."
     )
 
 
-def _on_the_rate(run: RunData) -> Iterator[str]:
+def _on_the_rate(run: RunData, blame: Blame) -> Iterator[str]:
     info = run.info
     totals = info.totals
     # Where an answer is a choice and any margin will do, a finding need only lie between two models' boundaries.
     any_crossing_counts = any(part.pieces or not part.needs_wide_margin for part in run.task.parts)
-    if info.models[1:] and any_crossing_counts and (totals.finding_rate or 0) >= _HIGH_RATE:
+    are_close_calls = any_crossing_counts and blame.basis is not Basis.NON_FINITE
+    if info.models[1:] and are_close_calls and (totals.finding_rate or 0) >= _HIGH_RATE:
         if are_twins(info):
             yield (
                 "These models are near twins, and a search finds close calls between almost any model and its copy. "
@@ -68,7 +70,9 @@ def _on_the_rate(run: RunData) -> Iterator[str]:
 
 
 def _on_the_blame(info: RunInfo, blame: Blame) -> Iterator[str]:
-    if blame.basis is Basis.SEED:
+    if info.totals.accuracy and blame.basis in (Basis.MAJORITY, Basis.SEED, Basis.NONE):
+        yield "The seeds' labels decide too few of the findings to show which model is right."
+    elif blame.basis is Basis.SEED:
         yield "With two models and no labels, the findings don't show which is right. Add labels or a third model."
     elif blame.basis is Basis.NONE:
         yield "Two models make no majority, so the findings don't show which is right. A third model would tell."

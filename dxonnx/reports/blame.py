@@ -18,6 +18,7 @@ class Basis(Enum):
     """What a run has to tell the model at fault by, the firmest first. The value says it of that model."""
 
     ALONE = "breaks"
+    NON_FINITE = "gives NaN or infinite output"
     LABELS = "is wrong"
     MAJORITY = "is the odd one out"
     SEED = "changes its answer"
@@ -38,7 +39,7 @@ class Blame:
     @property
     def weak_model(self) -> int | None:
         """The leader, where the basis shows a fault."""
-        return self.leader if self.basis in (Basis.LABELS, Basis.MAJORITY) else None
+        return self.leader if self.basis in (Basis.NON_FINITE, Basis.LABELS, Basis.MAJORITY) else None
 
     @property
     def ranking(self) -> list[int]:
@@ -52,7 +53,8 @@ def assign_blame(run: RunData) -> Blame:
     tally = Counter(place for places in models.values() for place in places)
     counts = [tally[place] for place in range(len(run.info.models))]
     # Between a model and its copy, the search decides which of the two gives way. Only untouched seeds are fair.
-    fair = [finding for finding in findings if finding.origin == "seed"] if are_twins(run.info) else findings
+    is_tilted = are_twins(run.info) and basis is not Basis.NON_FINITE
+    fair = [finding for finding in findings if finding.origin == "seed"] if is_tilted else findings
     return Blame(basis, models, counts, _leader(fair, models, counts))
 
 
@@ -68,6 +70,8 @@ def _basis(run: RunData) -> Basis:
     findings = run.findings
     if len(run.info.models) == 1:
         return Basis.ALONE
+    if 2 * run.info.totals.non_finite > len(findings):
+        return Basis.NON_FINITE
     if 2 * sum(label_decides(finding, run.task) for finding in findings) > len(findings):
         return Basis.LABELS
     if len(run.info.models) > 2:

@@ -110,4 +110,5 @@ def out_of(count: int, total: int | None) -> str:
 
 
 def measure(size: float, unit: str) -> str:
-    return f"{amount(size)} {unit.removesuffix('s') if size == 1 else unit}"
+    shown = amount(size)
+    return f"{shown} {unit.removesuffix('s') if shown == '1' else unit}"

@@ -25,7 +25,7 @@ def verdict(run: RunData, blame: Blame) -> Verdict:
     info = run.info
     text = _headline(run)
     if blame.weak_model is not None:
-        role = "weak one" if blame.basis is Basis.LABELS else "odd one out"
+        role = "odd one out" if blame.basis is Basis.MAJORITY else "weak one"
         text += f" The {role} is {info.models[blame.weak_model].name}."
     if info.unfinished:
         return Verdict(f"Unfinished. {text}", False if info.gates else None)
@@ -45,9 +45,10 @@ def _headline(run: RunData) -> str:
     name = info.models[0].name
     alone = len(info.models) == 1
     searched = counted(totals.searched_seeds, "seed")
+    broken = f"{name} gives NaN or infinite output" if alone else "An output is NaN or infinite"
     untouched = {finding.seed_index for finding in run.findings if finding.constraint_id is None}
     if untouched:
-        what = f"{name} gives NaN or infinite output" if alone else "The models disagree"
+        what = broken if alone or _are_all_broken(info) else "The models disagree"
         more = len({finding.seed_index for finding in run.findings} - untouched)
         after = f", and {'fails ' * alone}on {more:,} more after a change" if more else ""
         return f"{what} on {len(untouched):,} of {counted(totals.seeds, 'untouched seed')}{after}."
@@ -57,11 +58,18 @@ def _headline(run: RunData) -> str:
         nothing = f"no change that alters the answer of {name}" if alone else "no disagreement"
         return f"The search found {f'no broken property of {name}' if info.properties else nothing} on {searched}."
     share = f"{totals.seeds_with_findings:,} of {searched}"
+    if _are_all_broken(info):
+        return f"{broken} after a change, on {share}."
     if info.properties:
         return f"{name} broke a property on {share}."
     if alone:
         return f"The search changed the answer of {name} on {share}."
     return f"The search made the models disagree on {share}."
+
+
+def _are_all_broken(info: RunInfo) -> bool:
+    """Whether every finding is an output that is not finite, which is no disagreement where all models have it."""
+    return info.totals.non_finite == info.totals.all_findings
 
 
 def _what_was_tested(info: RunInfo) -> str:
@@ -71,7 +79,8 @@ def _what_was_tested(info: RunInfo) -> str:
     source = short_name(info.seeds.source)
     # Seeds that were passed in memory may go by "the texts".
     what = plural if source == f"the {plural}" else f"{plural} from {source}"
-    seeds = f"{counted(count, 'seed')} ({what})"
+    shard = ", shard {} of {}".format(*info.shard) if info.shard else ""
+    seeds = f"{counted(count, 'seed')} ({what}{shard})"
     names = listed([model.name for model in info.models])
     if info.models[1:]:
         return f"Compared {names} on {seeds}."
@@ -87,7 +96,9 @@ def _what_was_found(info: RunInfo) -> Iterator[str]:
     meaning = (
         "they disagree" if info.models[1:] else "it breaks a property" if info.properties else "its answer changes"
     )
-    if totals.non_finite:
+    if _are_all_broken(info):
+        meaning = "an output is NaN or infinite"
+    elif totals.non_finite:
         meaning += f", or an output is NaN or infinite ({totals.non_finite:,})"
     inputs = "an input" if totals.all_findings == 1 else "inputs"
     text = f"{counted(totals.all_findings, 'finding')}: {inputs} on which {meaning}."
@@ -110,7 +121,7 @@ def _who(info: RunInfo, blame: Blame) -> Iterator[str]:
         text = f"By the seeds' labels, {text}"
     if blame.leader is not None:
         yield text
-    elif are_twins(info) and info.totals.findings:
+    elif are_twins(info) and info.totals.findings and blame.basis is not Basis.NON_FINITE:
         yield f"{text} Between near twins, that mostly shows which way the search pushed."
     else:
         yield f"{text} No model stands out by more than chance."
@@ -135,7 +146,7 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
     if info.properties:
         lead = f"The property that breaks{most} is {which}"
     elif weak is not None:
-        verb = "fails" if blame.basis is Basis.LABELS else "stands alone"
+        verb = "stands alone" if blame.basis is Basis.MAJORITY else "fails"
         lead = f"{info.models[weak].name} {verb}{most} under {which}"
     else:
         lead = f"The search succeeded{most} under {which}"

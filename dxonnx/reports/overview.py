@@ -11,12 +11,14 @@ from dxonnx.runs.run import RunData
 
 UNTOUCHED = "untouched seeds"
 _TITLES = {
+    Basis.NON_FINITE: "NaN or infinite",
     Basis.LABELS: "Wrong answers",
     Basis.MAJORITY: "Odd one out",
     Basis.SEED: "Changed answers",
 }
 _COMMON_PAIRS = 5
 _MEANINGS = {
+    Basis.NON_FINITE: Basis.NON_FINITE.value,
     Basis.LABELS: "is wrong by the seed's label",
     Basis.MAJORITY: "differs from all the other models",
     Basis.SEED: "leaves its answer on the seed",

@@ -61,7 +61,7 @@ def _continued_fraction(a: float, b: float, x: float) -> float:
     for term in range(1, _MOST_TERMS):
         m = term // 2
         numerator = -(a + m) * (a + b + m) if term % 2 else m * (b - m)
-        coefficient = x * numerator / ((a + term - 1) * (a + term))
+        coefficient = x * numerator / ((a + (term - 1)) * (a + term))
         lower = 1 / (1 + coefficient * lower or _UNDERFLOW)
         upper = 1 + coefficient / upper or _UNDERFLOW
         value *= upper * lower

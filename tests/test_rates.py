@@ -20,6 +20,10 @@ def test_the_interval_is_clopper_and_pearsons(total, share):
         assert interval(count, total) == pytest.approx((low, high), rel=1e-6, abs=1e-12)
 
 
+def test_a_count_that_rounding_leaves_just_short_of_all():
+    assert interval(1 - 2**-53, 1) == pytest.approx((0.025, 1))
+
+
 def test_it_needs_no_scipy():
     code = "import sys, dxonnx.reports, dxonnx.rates as r; r.interval(1, 2); sys.exit('scipy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -80,7 +80,7 @@ def measure_drift(run: RunData, torch_set: TorchModelSet) -> None:
     torch_models = torch_set.layered
     if len(torch_set.models) != 2 or len(torch_models) != 2 or not (pairs := paired_layers(*torch_models)):
         return
-    groups = [own for group, own in grouped(run.findings, run.task).items() if group.kind == "disagreement"]
+    groups = grouped((finding for finding in run.findings if finding.kind == "disagreement"), run.task)
     chosen: Sequence[Finding] = [f for own in groups[:_DRIFT_GROUPS] for f in own[:_DRIFT_FINDINGS_A_GROUP]]
     drifts: dict[str, list[float]] = {}
     for part, inputs, _, extras in run.batches(chosen, max(torch_set.batch_size // 2, 1)):

@@ -1,6 +1,5 @@
-"""Findings sorted into kinds, the worst kind first."""
+"""Findings sorted into kinds."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -24,12 +23,12 @@ def group_of(finding: Finding, task: Task) -> Group:
 
 
 def _gravity(finding: Finding) -> tuple[float, float]:
-    return -(math.inf if finding.margin is None else finding.peak_margin or finding.margin), finding.size
+    return -(finding.peak_margin or finding.margin or 0), finding.size
 
 
-def grouped(findings: Iterable[Finding], task: Task) -> dict[Group, list[Finding]]:
-    """Outputs that are not finite come first, then the largest groups. Within one, the deepest lead."""
+def grouped(findings: Iterable[Finding], task: Task) -> list[list[Finding]]:
+    """The largest group first. Within one, the deepest lead."""
     groups = defaultdict(list)
     for finding in sorted(findings, key=_gravity):
         groups[group_of(finding, task)].append(finding)
-    return dict(sorted(groups.items(), key=lambda item: (item[0].kind != "non_finite", -len(item[1]))))
+    return sorted(groups.values(), key=len, reverse=True)

@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from dxonnx.runs.diff_records import DiffModel, ResultHeader
+from dxonnx.runs.diff_records import DiffModel, DiffResult
 from dxonnx.runs.records import ModelInfo, TaskInfo
 from dxonnx.runs.run import RunData
+from dxonnx.runs.sweep_records import SweepResult
 
 _READING_FLAGS = ("--config", "--tokenizer", "--task", "--limit", "--op-library")
 _NEW_MODEL = "NEW.onnx"
@@ -58,7 +59,11 @@ def on_files(name: str, models: Sequence[ModelInfo | DiffModel], seeds: str, *fl
 
 
 def follow_up(
-    result: ResultHeader, name: str, models: Sequence[DiffModel], *flags: str | Path, keep: Collection[str] = ()
+    result: DiffResult | SweepResult,
+    name: str,
+    models: Sequence[DiffModel],
+    *flags: str | Path,
+    keep: Collection[str] = (),
 ) -> str | None:
     """Another command on a result's seeds, which reads them as that did. It also takes over the flags in `keep`."""
     if result.flags is None or needs_python(result.tasks):

@@ -143,7 +143,7 @@ class Crossings:
         spent = self._progress.spent[index, None] + steps * np.arange(best.shape[1])
         hopeful = (np.take_along_axis(own, best, 1) < limit * self._hope) & (spent < self._budget)
         # Where a try has crossed before, the next will soon too, and end those beside it for nothing.
-        hopeful[:, 1:] &= (self._least_gap[index] > 0).all(axis=(1, 2))[:, None]
+        hopeful[:, 1:] &= self._least_gap[index].min(axis=(1, 2))[:, None] > 0
         rows = hopeful.nonzero()[0]
         return self._by_mover(index[rows], mover[rows], *np.divmod(best[hopeful], rating.shape[3]))
 

@@ -35,7 +35,7 @@ inputs:
 
 outputs:
   verdict:
-    description: passed, failed or could not tell.
+    description: passed, failed or could not tell. A fuzz or sweep that was given no gate says no gate.
     value: ${{ steps.dxonnx.outputs.verdict }}
   exit-code:
     description: That of dxonnx, with which the action ends too.

@@ -164,3 +164,20 @@ def test_fractions_are_not_rounded_for_an_integer_input():
 def test_two_distinct_amounts_do_not_make_a_classifier():
     run = dxonnx.fuzz(builders.twins(6, 8, 1), builders.rows(2, 6), labels=[200, 201], constraints=NOISE, steps=2)
     assert run.info.task == "regression"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_copy_gets_the_scale_that_is_set_for_its_original(lenets, digit_folder, order):
+    copy = builders.with_weights(lenets[2], lambda _, x: x.round(3), "copy.onnx")
+    own = {"divide": 255, "mean": 0.05, "std": 0.6}
+    config = {"models": {"lenet5.onnx": own, "copz.onnx": {}}}
+    run = dxonnx.fuzz([lenets[2], copy][::order], digit_folder, config=config, steps=1, max_seed_rate=0.5)
+    original, fed = (model.preprocessing for model in run.info.models[::order])
+    assert fed == original and "copy.onnx is fed the scale that is set for lenet5.onnx" in " ".join(run.info.notes)
+    assert any("Did you mean 'copy.onnx'" in text for text in run.info.warnings)
+
+
+def test_a_model_with_its_own_entry_is_not_offered_for_another(lenets, digits):
+    config = {"models": {"lenet1.onnx": {"divide": 255}, "lenet4.onnx": {"divide": 255}}}
+    warnings = dxonnx.fuzz(lenets[0], digits[0][:4], config=config, steps=1).info.warnings
+    assert "The config has settings for 'lenet4.onnx', which is not in this run." in warnings

@@ -237,3 +237,10 @@ def test_imagenets_classes_are_offered_and_named(classes, second):
 def test_imagenets_classes_fit_no_other_model(lenets, digits):
     with pytest.raises(dxonnx.DxonnxError, match="has 10 classes, but its `labels` lists 1000"):
         dxonnx.diff(lenets[:2], digits[0], config={"models": {"default": {"labels": "imagenet"}}})
+
+
+def test_a_search_aimed_at_one_model_does_not_make_it_the_weak_one(lenets, digit_folder):
+    run = dxonnx.fuzz(lenets[1:], digit_folder, constraints="occlusion", steps=30, target_model="lenet5.onnx")
+    blame = assign_blame(run)
+    assert blame.counts[1] > 20 > blame.counts[0]
+    assert "weak" not in opening_of(run).verdict.text and "no fair comparison" in words(opening_of(run))

@@ -18,6 +18,8 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[1]
 COMMANDS = ("diff", "fuzz", "sweep")
 VERDICTS = {0: "passed", 1: "failed"}
+GATED_BY_CHOICE = {"fuzz": "run.json", "sweep": "sweep.json"}
+"""The commands that judge nothing unless they are given a gate, with the file that lists their gates."""
 COULD_NOT_TELL = 2
 _ERROR_LINES = 30
 """How much of the end of stderr the job's page shows, where dxonnx wrote no summary."""
@@ -148,9 +150,21 @@ def summary_size() -> int:
     return page.stat().st_size if page.exists() else 0
 
 
+def out_folder(inputs: Inputs) -> Path:
+    return Path(inputs["out"] or f"dxonnx-{inputs['command']}")
+
+
+def verdict_of(code: int, inputs: Inputs) -> str:
+    record = GATED_BY_CHOICE.get(inputs["command"])
+    if code == 0 and record and not json.loads((out_folder(inputs) / record).read_bytes())["gates"]:
+        annotate("warning", "No gate was set, so this step can't fail, whatever is found. Set one in `args`.")
+        return "no gate"
+    return VERDICTS.get(code, "could not tell")
+
+
 def check_models(inputs: Inputs) -> tuple[int, str]:
     """Gives the exit code, and the error where dxonnx came to no summary of its own."""
-    out = Path(inputs["out"] or f"dxonnx-{inputs['command']}")
+    out = out_folder(inputs)
     words = arguments(inputs, out)
     upload = switch(inputs, "upload")
     program = install(inputs["extras"]) if switch(inputs, "install") else installed()
@@ -173,7 +187,7 @@ def main() -> int:
         code, error = check_models(inputs)
     except ActionError as problem:
         code, error = COULD_NOT_TELL, f"error: {problem}"
-    verdict = VERDICTS.get(code, "could not tell")
+    verdict = verdict_of(code, inputs)
     set_output("exit-code", code)
     set_output("verdict", verdict)
     if error:

@@ -154,6 +154,20 @@ def _original_of(models: Sequence[Model], place: int) -> int | None:
     return next((other for other in range(place) if sizes and models[other].file.weight_sizes == sizes), None)
 
 
+def _scale_set_for(model: Model) -> str:
+    return f"the scale that is set for {model.name}"
+
+
+def _set_for_twins(models: Sequence[Model], copy: Model) -> dict[str, dict[str, Any]]:
+    """The scales that the config gives to models with the same layers."""
+    scales = {}
+    for model in models:
+        own = model.settings.model_dump(include={"divide", "mean", "std"}, exclude_none=True)
+        if own and model.file.weight_sizes and model.file.weight_sizes == copy.file.weight_sizes:
+            scales[_scale_set_for(model)] = own | {"channels": copy.settings.channels or model.settings.channels}
+    return scales
+
+
 def _feed_copies_alike(
     models: Sequence[Model], answers: Sequence[Mapping[str, Array]], chosen: list[str], reasons: list[str], task: Task
 ) -> None:
@@ -191,7 +205,8 @@ def choose_scales(
         if not origins[place]:
             # A copy often travels without its original's files.
             offered = {name: own for other in models for name, own in _described(other, model, form).items()}
-            options[place] = offered | options[place]
+            twins = _set_for_twins(models, model) if len(options[place]) > 1 else {}
+            options[place] = twins | offered | options[place]
     known = np.zeros(0, bool) if labels is None else ~np.isnan(labels)
     truth = labels[known] if labels is not None and len(set(labels[known])) > 1 else None
     one_class = labels is not None and truth is None
@@ -201,7 +216,8 @@ def choose_scales(
         answers: list[dict[str, Array]] = []
         for model, own in zip(models, options, strict=True):
             on_event(Progress("trying input scales", len(answers), len(models)))
-            answers.append({name: task.top_answers(_scores(model, own.get(name, {}), sample)) for name in own or [""]})
+            tried = own or {_scale_set_for(model): {}}
+            answers.append({name: task.top_answers(_scores(model, each, sample)) for name, each in tried.items()})
         if truth is None:
             chosen = _by_agreement(answers, classes)
             reasons = ["by the models' agreement"] * len(models)

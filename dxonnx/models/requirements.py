@@ -35,7 +35,7 @@ def place_of(name: str, files: Sequence[ModelFile]) -> int:
 
 def settings_for(files: Sequence[ModelFile], config: Config, on_event: Listener) -> list[ModelSettings]:
     """Each model's own section laid over `default`. The longer of two names that fit comes out on top."""
-    names = [file.name for file in files]
+    names = [file.name for file in files if not any(answers_to(file, key) for key in config.models)]
     for key in config.models:
         if key != "default" and not any(answers_to(file, key) for file in files):
             on_event(Caution(f"The config has settings for {key!r}, which is not in this run.{suggest(key, names)}"))

@@ -52,10 +52,15 @@ def assign_blame(run: RunData) -> Blame:
     models = {finding.id: _at_fault(finding, basis, run.task) for finding in findings}
     tally = Counter(place for places in models.values() for place in places)
     counts = [tally[place] for place in range(len(run.info.models))]
-    # Between a model and its copy, the search decides which of the two gives way. Only untouched seeds are fair.
-    is_tilted = are_twins(run.info) and basis is not Basis.NON_FINITE
-    fair = [finding for finding in findings if finding.origin == "seed"] if is_tilted else findings
+    is_fair = _searched_alike(run.info) or basis is Basis.NON_FINITE
+    fair = [finding for finding in findings if is_fair or finding.origin == "seed"]
     return Blame(basis, models, counts, _leader(fair, models, counts))
+
+
+def _searched_alike(info: RunInfo) -> bool:
+    """Otherwise the search decides which model gives way, and only the untouched seeds compare them fairly."""
+    tilted = len({model.gradients for model in info.models}) > 1 and info.strategy != "random"
+    return not (tilted or info.section("search").get("target_model") or are_twins(info))
 
 
 def are_twins(info: RunInfo) -> bool:

@@ -100,6 +100,8 @@ def test_a_failed_gate_fails_the_step_and_keeps_the_report(run_step):
     assert (step.code, step.outputs["verdict"], step.outputs["artifact"]) == (1, "failed", "results-My-run"), step.log
     assert judge.findings(step.outputs["folder"]) and "\n::error" in step.log
     assert not Path("ran").exists()
+    ungated = run_step(given | {"models": f"{odd_name}\n{second}\n", "args": "--steps 20", "out": "ungated"})
+    assert (ungated.code, ungated.outputs["verdict"]) == (0, "no gate") and "\n::warning" in ungated.log
 
 
 @pytest.mark.parametrize(

@@ -140,8 +140,10 @@ def test_repair_is_offered_only_flags_that_it_has(cli):
 
 def test_near_twins_get_a_caveat_and_diff_but_no_weak_one(cli, lenets, digit_folder):
     copy = builders.with_weights(lenets[2], lambda _, x: np.round(x * 60) / 60 if x.ndim > 1 else x, "copy.onnx")
-    run = dxonnx.fuzz([lenets[2], copy], digit_folder, constraints="occlusion", steps=30, out="run")
+    Path("c.yaml").write_text("models: {default: {divide: 255}}")
+    run = dxonnx.fuzz([lenets[2], copy], digit_folder, config="c.yaml", constraints="occlusion", steps=30, out="run")
     lead = opening_of(run)
+    assert lead.steps[1].command.endswith(" --config c.yaml")
     assert run.finding_rate > 0.5 and "near twins" in lead.caveats[0] and "weak" not in lead.verdict.text
     assert follow(cli, lead.steps[1]).startswith("Passed: copy.onnx is close to lenet5.onnx")
 

@@ -10,6 +10,7 @@ from dxonnx.api.arguments import (
     DeviceName,
     Location,
     Tokenizers,
+    as_flags,
     grants_libraries,
     optional_path,
     several,
@@ -129,6 +130,7 @@ def fuzz(
             ray=ray,
             jobs=_jobs(jobs, ray),
             junit=optional_path(junit),
+            flags=as_flags(config=config, tokenizer=tokenizer, task=task, limit=limit, op_library=op_libraries),
         )
         inputs = [seeds, *(several(models) or ())]
         with lock_folder(_folder(out, resume, settings), overwrite, resume, inputs) as storage:

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from dxonnx.config.image_specs import ImageSpec
 
 WORST_SEVERITY = 5
+SEARCHED_SEVERITY = 3
 SEVERITY_STEP = 0.1
 """Neighbouring severities look alike, and are few enough to try them all."""
 
@@ -21,7 +22,7 @@ _Share = Annotated[float, Field(gt=0, le=1)]
 class ConditionSpec(ImageSpec):
     """What every condition has."""
 
-    max: float = Field(default=3.0, ge=SEVERITY_STEP, le=WORST_SEVERITY)
+    max: float = Field(default=float(SEARCHED_SEVERITY), ge=SEVERITY_STEP, le=WORST_SEVERITY)
     """The highest severity that a search may use."""
     amounts: _Five[float]
 

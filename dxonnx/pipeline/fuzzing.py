@@ -102,6 +102,7 @@ class FuzzPipeline:
         criterion = next(iter(guiding(config.coverage.criteria)), None)
         context = build_context(torch_set, constraint_set, self._search_settings(workload.config), criterion, events)
         info = describing.describe(request.config, torch_set, context, request.shard)
+        info.flags = request.flags
         if earlier is not None:
             resuming.check_same_inputs(earlier, info, self._storage.folder)
             resuming.carry_over(earlier, info)

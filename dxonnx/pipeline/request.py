@@ -39,3 +39,5 @@ class FuzzRequest:
     jobs: int | None
     """How many workers search on this machine. None leaves it to dxonnx."""
     junit: Path | None
+    flags: list[list[str]] | None = None
+    """For `RunInfo.flags`."""

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from dxonnx.config import Config
 from dxonnx.rates import interval
 from dxonnx.reports.blame import Basis, Blame, are_twins
 from dxonnx.reports.blocks import Step, listed, span
-from dxonnx.reports.commands import command, needs_python, on_files, replay_finding, replay_on_new_version
+from dxonnx.reports.commands import command, follow_up, replay_finding, replay_on_new_version
 from dxonnx.reports.telling import telling_findings
 from dxonnx.runs.records import Extent, RunInfo
 from dxonnx.runs.run import RunData
@@ -102,19 +101,12 @@ def next_steps(run: RunData, blame: Blame) -> Iterator[Step]:
     if run.task.class_count in _IMAGENET_CLASSES and not run.task.class_names:
         yield Step("If the classes are ImageNet's, name them in the config: `models: {default: {labels: imagenet}}`.")
     is_a_copy = are_twins(info) or info.layer_drift
-    if is_a_copy and not needs_python(info.tasks) and (diff := on_files("diff", info.models, info.seeds.source)):
-        settings = " (add this run's --config, --task or --tokenizer)" if _has_own_reading(info) else ""
-        yield Step(f"To judge the copy on ordinary inputs{settings}:", diff)
+    if is_a_copy and (diff := follow_up(info, "diff", info.models)):
+        yield Step("To judge the copy on ordinary inputs:", diff)
     suspect = 0 if blame.basis is Basis.ALONE else blame.weak_model
     if suspect is not None:
         name = info.models[suspect].name
         yield Step(f"To see which findings a new version of {name} fixes:", replay_on_new_version(run, suspect))
-
-
-def _has_own_reading(info: RunInfo) -> bool:
-    """Whether the user said how the models or the seeds are read."""
-    default = Config().model_dump(mode="json", exclude_none=True)
-    return any(info.request.get(key, default.get(key)) != default.get(key) for key in ("input", "models", "task"))
 
 
 def _how_to_look_further(run: RunData) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dxonnx.runs.diff_records import DiffModel, DiffResult
-from dxonnx.runs.records import ModelInfo, TaskInfo
+from dxonnx.runs.records import ModelInfo, RunInfo, TaskInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.sweep_records import SweepResult
 
@@ -51,25 +51,23 @@ def _replay_call(run: RunData, arguments: str) -> str:
     return f"dxonnx.replay({str(run.folder or 'RUN')!r}, {arguments})"
 
 
-def on_files(name: str, models: Sequence[ModelInfo | DiffModel], seeds: str, *flags: str | Path) -> str | None:
-    """`dxonnx NAME MODEL... --seeds SEEDS`. None unless all of them are on disk, as seen from here."""
-    if not all(path and os.path.exists(path) for path in (seeds, *(model.path for model in models))):
-        return None
-    return command("dxonnx", name, *map(_model_argument, models), "--seeds", _typed(seeds), *flags)
-
-
 def follow_up(
-    result: DiffResult | SweepResult,
+    result: RunInfo | DiffResult | SweepResult,
     name: str,
-    models: Sequence[DiffModel],
+    models: Sequence[ModelInfo | DiffModel],
     *flags: str | Path,
     keep: Collection[str] = (),
 ) -> str | None:
-    """Another command on a result's seeds, which reads them as that did. It also takes over the flags in `keep`."""
-    if result.flags is None or needs_python(result.tasks):
+    """Another command on a result's seeds, which reads them as that did. It also takes over the flags in `keep`.
+
+    None unless the seeds and all the models are on disk, as seen from here.
+    """
+    seeds = result.seeds.source if isinstance(result, RunInfo) else result.source
+    on_disk = all(path and os.path.exists(path) for path in (seeds, *(model.path for model in models)))
+    if result.flags is None or needs_python(result.tasks) or not on_disk:
         return None
     kept = [word for given in result.flags if given[0] in (*_READING_FLAGS, *keep) for word in given]
-    return on_files(name, models, result.source, *kept, *flags)
+    return command("dxonnx", name, *map(_model_argument, models), "--seeds", _typed(seeds), *kept, *flags)
 
 
 def _typed(path: str) -> Path:

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from dxonnx.config.condition_specs import SEARCHED_SEVERITY
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.tables.delimited import write_rows
 from dxonnx.junit import Case
@@ -97,7 +98,9 @@ def opening(result: SweepResult) -> Opening:
     steps = []
     if fuzz := follow_up(result, "fuzz", result.models, "--constraint", curve[0].condition, keep=["--allow-code"]):
         effect = "makes the models disagree" if result.models[1:] else "changes the answer"
-        steps.append(Step(f"To search for the least {curve[0].condition} that {effect}:", fuzz))
+        is_beyond = first is None or first.severity > SEARCHED_SEVERITY
+        beyond = f" (up to severity {SEARCHED_SEVERITY}, unless a config sets its `max`)" if is_beyond else ""
+        steps.append(Step(f"To search for the least {curve[0].condition} that {effect}{beyond}:", fuzz))
     return Opening(verdict(result), sentences, list(_caveats(result)), steps)
 
 

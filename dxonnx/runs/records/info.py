@@ -139,6 +139,8 @@ class RunInfo(Record):
     batch_size: int
     jobs: int = 1
     """The processes that searched on this machine."""
+    flags: list[list[str]] | None = None
+    """The flags that said how to read the inputs, for the command to run next. None where one can't be typed."""
     shard: tuple[int, int] | None = None
     stopped: StopReason = "running"
     queries: int = 0

@@ -130,7 +130,8 @@ def fuzz(
             ray=ray,
             jobs=_jobs(jobs, ray),
             junit=optional_path(junit),
-            flags=as_flags(config=config, tokenizer=tokenizer, task=task, limit=limit, op_library=op_libraries),
+            # A run folder names no library, so that none is loaded on its word.
+            flags=None if op_libraries else as_flags(config=config, tokenizer=tokenizer, task=task, limit=limit),
         )
         inputs = [seeds, *(several(models) or ())]
         with lock_folder(_folder(out, resume, settings), overwrite, resume, inputs) as storage:

@@ -159,10 +159,11 @@ def test_a_node_that_is_lost_before_loading_is_not_waited_for(nodes, monkeypatch
 
 
 def test_a_run_goes_on_until_its_last_node_is_lost_and_keeps_its_findings(nodes):
-    def near_the_end(event):
-        return first_findings(event) and event.done >= 0.75 * event.total
+    def halfway(event):
+        """Any later, and the last node may finish what is left while it is being removed."""
+        return first_findings(event) and event.done >= 0.5 * event.total
 
-    listeners = [once(moment, lambda: lose_node(nodes)) for moment in (first_findings, near_the_end)]
+    listeners = [once(moment, lambda: lose_node(nodes)) for moment in (first_findings, halfway)]
     with pytest.raises(RunError, match=r"(?s)No Ray worker is left.*--resume"):
         dxonnx.demo(steps=10, ray=nodes.address, out="run", on_event=lambda event: [f(event) for f in listeners])
     assert not nodes.worker_nodes

@@ -25,6 +25,8 @@ def ray(monkeypatch, tmp_path):
     # Without this file a head asks the clouds' metadata addresses where it runs, even with the statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     monkeypatch.setenv("HOME", str(tmp_path))
+    # Ray remembers a token and its mode for the whole process, which would spoil the next test's cluster.
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     # Ray lowers its workers' priority, which starves them on a busy machine.
     monkeypatch.setenv("RAY_worker_niceness", "0")

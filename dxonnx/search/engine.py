@@ -35,8 +35,9 @@ _BATCHES_A_WAVE = 8
 """Enough that the later passes, which few seeds reach, still fill a batch."""
 _FIRST_WAVE = 8
 """Depth first under a deadline, the waves start at this many seeds, so that even a short run finishes some."""
-_BATCHES_A_TURN = 2
-"""Under a deadline the constraints take turns at the first pass, in case there is no time for all the seeds."""
+_LEAST_BATCHES_A_TURN = 2
+"""Under a deadline the constraints take turns at the first pass, in case there is no time for all the seeds. A turn
+ends in small batches, so few constraints get long turns."""
 _PROGRESS_UNITS = 1000
 
 
@@ -223,8 +224,9 @@ class Search:
         context = self._context
         plans = [self._plan(progress) for progress in progresses]
         turns = max(1, *map(len, plans))
+        batches = max(_BATCHES_A_WAVE // max(len(plans), 1), _LEAST_BATCHES_A_TURN)
         for turn in range(turns):
-            size = context.batch_size * _BATCHES_A_TURN if turn == 0 and context.settings.max_time else len(wave)
+            size = context.batch_size * batches if turn == 0 and context.settings.max_time else len(wave)
             for start in range(0, len(wave), size):
                 for progress, plan in zip(progresses, plans, strict=True):
                     index = self._open_seeds(progress, wave[start : start + size])

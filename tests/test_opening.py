@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx.helper import make_node
 from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -20,6 +21,8 @@ from dxonnx.reports.blocks import measure
 from dxonnx.reports.opening import opening
 from dxonnx.reports.overview import overview
 from dxonnx.reports.telling import telling_findings
+from dxonnx.runtimes import RUNTIMES
+from dxonnx.runtimes.reference import ReferenceRuntime
 from dxonnx.tasks import TASKS
 from tests import builders, judge
 from tests.task_examples import example
@@ -87,6 +90,18 @@ def test_the_telling_findings_are_of_different_seeds_and_start_with_a_smallest(d
     assert telling[0][0].startswith("The smallest")
 
 
+@pytest.mark.parametrize("right", [slice(None, None, 2), slice(1, None, 2), slice(0)], ids=["even", "odd", "none"])
+def test_the_telling_changes_are_of_seeds_that_the_models_got_right_if_there_are_any(right):
+    models, seeds = builders.twins(6, 12, 3), builders.rows(60, 6)
+    answers = onnxruntime.InferenceSession(models[0]).run(None, {"x": np.float32(seeds)})[0].argmax(axis=1)
+    labels = (answers + 1) % 3
+    labels[right] = answers[right]
+    run = dxonnx.fuzz(models, seeds, labels=labels.tolist(), steps=20, **AS_CLASSES)
+    changes = [finding for reason, finding in telling_findings(run) if " change under " in reason or "small" in reason]
+    assert len(changes) >= 4
+    assert {finding.seed_predictions[0] == finding.label for finding in changes} == {any(labels == answers)}
+
+
 @pytest.mark.parametrize("alone", [False, True])
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task_counts_one_way_and_blames_no_model_without_cause(cli, task, alone):
@@ -120,6 +135,19 @@ def test_models_in_memory_are_replayed_in_python():
     models = [onnx.load(path) for path in builders.twins(4, 8, 3)]
     run = dxonnx.fuzz(models, builders.rows(12, 4), steps=8, out="run", **AS_CLASSES)
     assert in_python(opening_of(run).steps[0], models=models).reproduced == 1
+
+
+def test_a_runtime_of_ones_own_is_replayed_in_python(monkeypatch):
+    monkeypatch.setitem(RUNTIMES, "mine", type("Mine", (ReferenceRuntime,), {"name": "mine"}))
+    first, second = builders.twins(4, 8, 3)
+    np.save("x.npy", builders.rows(12, 4))
+    own, built_in = (
+        opening_of(dxonnx.fuzz([first, f"{second}@{name}"], "x.npy", steps=8, out=name, **AS_CLASSES)).steps
+        for name in ("mine", "reference")
+    )
+    assert in_python(own[0]).reproduced == 1 and not any(step.command.startswith("dxonnx ") for step in own)
+    assert built_in[0].command.startswith("dxonnx replay")
+    assert not diff.opening(dxonnx.diff([first, f"{first}@mine"], "x.npy")).steps
 
 
 def test_diff_offers_no_command_line_for_a_task_of_ones_own():

@@ -5,10 +5,12 @@ import shlex
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from dxonnx.model_files.options import DEFAULT_RUNTIME
 from dxonnx.runs.diff_records import DiffModel, DiffResult
 from dxonnx.runs.records import ModelInfo, RunInfo, TaskInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.sweep_records import SweepResult
+from dxonnx.runtimes import is_installed
 
 _READING_FLAGS = ("--config", "--tokenizer", "--task", "--limit", "--op-library")
 _NEW_MODEL = "NEW.onnx"
@@ -19,9 +21,10 @@ def command(*words: str | Path) -> str:
     return shlex.join(f"./{word}" if isinstance(word, Path) and str(word)[0] == "-" else str(word) for word in words)
 
 
-def needs_python(tasks: Sequence[TaskInfo]) -> bool:
-    """A user's own task is known only to the process that has registered it."""
-    return any(each.task == "custom" for each in tasks)
+def _needs_python(tasks: Sequence[TaskInfo], models: Sequence[ModelInfo | DiffModel]) -> bool:
+    """A user's own task or runtime is known only to the process that has registered it."""
+    runtimes = {model.settings.get("runtime", DEFAULT_RUNTIME) for model in models}
+    return any(each.task == "custom" for each in tasks) or not all(map(is_installed, runtimes))
 
 
 def replay_finding(run: RunData, finding: str) -> str:
@@ -44,7 +47,7 @@ def replay_on_new_version(run: RunData, place: int) -> str:
 
 
 def _is_for_the_shell(run: RunData, models: Sequence[ModelInfo]) -> bool:
-    return all(model.path for model in models) and not needs_python(run.info.tasks)
+    return all(model.path for model in models) and not _needs_python(run.info.tasks, run.info.models)
 
 
 def _replay_call(run: RunData, arguments: str) -> str:
@@ -64,7 +67,7 @@ def follow_up(
     """
     seeds = result.seeds.source if isinstance(result, RunInfo) else result.source
     on_disk = all(path and os.path.exists(path) for path in (seeds, *(model.path for model in models)))
-    if result.flags is None or needs_python(result.tasks) or not on_disk:
+    if result.flags is None or _needs_python(result.tasks, models) or not on_disk:
         return None
     kept = [word for given in result.flags if given[0] in (*_READING_FLAGS, *keep) for word in given]
     return command("dxonnx", name, *map(_model_argument, models), "--seeds", _typed(seeds), *kept, *flags)

@@ -26,6 +26,13 @@ def _margin(finding: Finding) -> float:
     return finding.margin or 0
 
 
+def _once_right(run: RunData, findings: list[Finding]) -> list[Finding]:
+    """Without those whose seed a model already got wrong, if that leaves any. There the change may even mend it."""
+    is_wrong = run.task.is_wrong
+    right = [each for each in findings if not any(is_wrong(answer, each.label) for answer in each.seed_predictions)]
+    return right or findings
+
+
 def _candidates(run: RunData, shown: Container[int]) -> Iterator[tuple[str, Finding]]:
     """`shown` has the seeds that were taken so far."""
     info = run.info
@@ -37,7 +44,7 @@ def _candidates(run: RunData, shown: Container[int]) -> Iterator[tuple[str, Find
 
     def smallest(groups: Sequence[tuple[str, list[Finding]]]) -> Iterator[tuple[str, Finding]]:
         for where, own in groups:
-            if first := next((finding for finding in own if finding.seed_index not in shown), None):
+            if first := next(iter(_once_right(run, [each for each in own if each.seed_index not in shown])), None):
                 yield f"{'The smallest' if first.size == own[0].size else 'A small'} change {where}", first
 
     if broken:
@@ -49,7 +56,9 @@ def _candidates(run: RunData, shown: Container[int]) -> Iterator[tuple[str, Find
     if generated and len(run.task.parts) == 1 and len(info.properties) <= 1:
         widest = "The widest disagreement after a change" if info.models[1:] else "The answer that moves furthest"
         yield "The worst breach after a change" if info.properties else widest, max(generated, key=_margin)
-    yield from ((f"A typical change {where}", own[len(own) // 2]) for where, own in by_constraint)
+    for where, own in by_constraint:
+        typical = _once_right(run, own)
+        yield f"A typical change {where}", typical[len(typical) // 2]
     yield from smallest(by_constraint[_LEADING_CONSTRAINTS:])
     yield from (("Another finding with no change", finding) for finding in untouched[1:_HANDFUL])
     for _ in range(_HANDFUL):

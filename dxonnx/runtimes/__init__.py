@@ -42,6 +42,11 @@ def runtime_names() -> tuple[str, ...]:
     return tuple(dict.fromkeys([*RUNTIMES, *sorted(entry_points(group=ENTRY_POINTS).names)]))
 
 
+def is_installed(name: str) -> bool:
+    """Whether every process here has it, and not only one that has registered it."""
+    return name in _TAKEN_NAMES or name in entry_points(group=ENTRY_POINTS).names
+
+
 def runtime_of(file: ModelFile) -> type[Runtime]:
     """Another package's runtime is imported only once a model names it."""
     name = file.options.runtime or DEFAULT_RUNTIME

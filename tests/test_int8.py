@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import dxonnx
 from dxonnx.errors import ModelError, RunError
 from dxonnx.model_files.file import open_files
 from dxonnx.model_files.options import RuntimeOptions
+from dxonnx.runtimes import onnx_runtime
 from tests import builders
 
 WIDTH = 32
@@ -29,10 +31,13 @@ def pair():
     rng = np.random.default_rng(0)
     weights = np.stack([rng.permutation(np.resize([127, 127, 20, 20], WIDTH)) for _ in range(3)], axis=1)
     ports = [builders.port("x", ["N", WIDTH])], [builders.port("y", ["N", 3])]
-    known = {"one": np.float32(1), "zero": np.uint8(0), "scale": np.float32(1e-3)}
+    known = {"one": np.float32(1), "zero": np.uint8(0), "w_zero": np.int8(0), "scale": np.float32(1e-3)}
     start = builders.node("QuantizeLinear", ["x", "one", "zero"], ["q"])
     end = builders.node("Mul", ["z", "scale"], ["y"])
-    product = [builders.node("MatMulInteger", ["q", "w"], ["i"]), builders.node("Cast", ["i"], ["z"], to=1)]
+    product = [
+        builders.node("MatMulInteger", ["q", "w", "zero", "w_zero"], ["i"]),
+        builders.node("Cast", ["i"], ["z"], to=1),
+    ]
     builders.model([start, *product, end], *ports, known | {"w": np.int8(weights)}, path="int8.onnx")
     floats = {"w": np.float32(weights), "scale": known["scale"]}
     builders.model([builders.node("MatMul", ["x", "w"], ["z"]), end], *ports, floats, path="float.onnx")
@@ -96,6 +101,22 @@ def test_a_run_is_not_resumed_with_other_kernels(pair):
     dxonnx.fuzz(pair, "seeds.npy", steps=2, out="run")
     with pytest.raises(RunError, match="models' settings have changed"):
         dxonnx.fuzz(["float.onnx", "int8.onnx@int8=exact"], "seeds.npy", steps=2, out="run", resume=True)
+
+
+def test_exact_kernels_that_crash_onnxruntime_take_only_a_child_down(pair, monkeypatch, tmp_path):
+    """onnxruntime 1.25 aborts like this on a MatMulInteger without zero points."""
+    Path("sitecustomize.py").write_text(
+        "import os, onnxruntime\n"
+        "onnxruntime.SessionOptions.add_session_config_entry = lambda _, key, x: 'quant' in key and os._exit(134)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(onnx_runtime, "_safe_levels", {})
+    monkeypatch.setattr(onnx_runtime, "int8_saturates", lambda: True)
+    crash = r"crashes onnxruntime \S+ with exact int8 kernels"
+    run = dxonnx.fuzz(pair, "seeds.npy", steps=2, device="cpu")
+    assert re.search(f"can't be measured. int8.onnx {crash}", " ".join(run.info.warnings))
+    with pytest.raises(ModelError, match=crash):
+        dxonnx.fuzz(["float.onnx", "int8.onnx@int8=exact"], "seeds.npy", steps=2, device="cpu")
 
 
 @pytest.mark.slow

@@ -207,6 +207,15 @@ def spy_on_setups(monkeypatch, kind=OnnxRuntime):
     return seen
 
 
+def test_an_output_that_is_also_an_input_has_memory_of_its_own():
+    x = port("x", ["N", 3])
+    (runtime,) = open_runtimes(open_files(builders.model([], [x], [x])), False, ignore)
+    given = np.ones((4, 3), np.float32)
+    (output,) = runtime.run(["x"], {"x": given})
+    given[:] = 0
+    assert (output == 1).all()
+
+
 def test_a_batch_size_holds_for_every_call_and_is_replayed(monkeypatch):
     first, second = builders.twins(6, 8, 3)
     sizes = set()

@@ -42,7 +42,7 @@ _safe_levels: dict[tuple[str, RuntimeOptions], str] = {}
 def safe_levels(files: Sequence[ModelFile]) -> list[str]:
     """For each file, the optimisation level that it asks for, or else the highest at which it doesn't crash."""
     unknown = [file for file in files if (file.sha256, file.options) not in _safe_levels]
-    waiting = [(file, [file.options.opt] if file.options.opt else list(LEVELS)) for file in unknown]
+    waiting = [(file, _levels_to_try(file.options)) for file in unknown]
     while waiting:
         jobs = [
             (_loadable(file), LEVELS[levels[0]], _config_entries(file), file.options.libraries)
@@ -61,8 +61,14 @@ def safe_levels(files: Sequence[ModelFile]) -> list[str]:
     return [_safe_levels[file.sha256, file.options] for file in files]
 
 
+def _levels_to_try(options: RuntimeOptions) -> list[str]:
+    return [options.opt] if options.opt else list(EXACT_INT8_LEVELS if options.int8 == "exact" else LEVELS)
+
+
 def _crash_error(file: ModelFile) -> ModelError:
     crashes = f"{file.name} crashes onnxruntime {onnxruntime.__version__}"
+    if file.options.int8 == "exact":
+        return ModelError(f"{crashes} with exact int8 kernels.", "Upgrade onnxruntime, or use int8=default.")
     if file.options.opt:
         return ModelError(f"{crashes} at the optimisation level {file.options.opt}.", "Set another with @opt=LEVEL.")
     remedy = "Check that there is memory for it, or export it again."
@@ -159,12 +165,14 @@ class OnnxRuntime(Runtime):
         on_default_kernels = self.setup.provider == CPU and self.setup.int8 != "exact"
         if not (self._file.quantized and on_default_kernels and int8_saturates()):
             return None
-        exact = replace(self._file, options=replace(self._file.options, int8="exact"))
-        return OnnxRuntime(exact, self.setup.optimization)
+        exact = replace(self._file, options=replace(self._file.options, int8="exact", opt=self._level))
+        return OnnxRuntime(exact, safe_levels([exact])[0])
 
     def run(self, outputs: Sequence[str], feed: Mapping[str, Array]) -> list[Any]:
         with failing_as(f"{self._file.name} fails in onnxruntime on these inputs"):
-            return list(self._session.run(list(outputs), feed))
+            values = self._session.run(list(outputs), feed)
+        # Older onnxruntimes give back an output that is also an input as a view, which doesn't keep its memory alive.
+        return [own.copy() if name in feed else own for name, own in zip(outputs, values, strict=True)]
 
 
 def _load_error(file: ModelFile, error: Exception) -> ModelError:

@@ -23,7 +23,7 @@ from dxonnx.inputs.form import InputSpec
 from dxonnx.models.torch_model import load_torch_model
 from dxonnx.pipeline.loading import load
 from dxonnx.tasks import boxes
-from dxonnx.tasks.box_heads import COLUMNS, PROPOSALS
+from dxonnx.tasks.box_heads import COLUMNS, PROPOSALS, AnchorHead
 from dxonnx.tasks.detection import Detection
 from tests import builders
 from tests.vision_models import LAYOUTS, detector, scene, scenes
@@ -129,6 +129,15 @@ def test_a_box_that_a_full_list_has_no_room_for_is_not_missed():
     crowd = [[at, 2, at + 1, 3, 0.5, 0] for at in range(PROPOSALS)]
     scores = np.stack([proposals([*BOX, 0.51, 1], *crowd[1:]), proposals(*crowd)])
     assert not task().judge(scores[None]).found[0]
+
+
+def test_of_anchors_that_tie_for_the_last_proposals_the_first_are_kept():
+    places = np.arange(3 * PROPOSALS)
+    scores = np.where(places % 10 == 9, 0.75, 0.25)
+    raw = np.column_stack([places, places, places + 1, places + 1, scores]).reshape(1, -1)
+    head = AnchorHead(boxes="xyxy", frame=None, anchors=len(places), columns=5)
+    kept = head.scores(raw, "m.onnx").reshape(PROPOSALS, COLUMNS)[:, 0]
+    assert list(kept) == [*places[scores == 0.75], *places[scores == 0.25]][:PROPOSALS]
 
 
 def test_numpy_and_torchvision_agree_even_on_ties(monkeypatch):

@@ -43,6 +43,19 @@ def test_the_library_neither_prints_nor_parses_flags():
             assert not re.search(r"\bprint\(", path.read_text()), name
 
 
+def test_every_ranking_is_stable():
+    """NumPy's default sort orders ties by the CPU's instruction set, and a search would follow that order."""
+    unstable = [
+        f"{name}, line {call.lineno}"
+        for name, path in SOURCES.items()
+        for call in ast.walk(ast.parse(path.read_text()))
+        if isinstance(call, ast.Call)
+        and getattr(call.func, "attr", None) in ("argsort", "argpartition")
+        and not {"kind='stable'", "stable=True"} & set(map(ast.unparse, call.keywords))
+    ]
+    assert not unstable
+
+
 def test_setup_lists_every_package():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")

@@ -112,7 +112,7 @@ def _from_node_list(name: str, source: str, given: Mapping[str, Array]) -> Ensem
     number = np.where(is_branch, is_branch.cumsum() - 1, ~((~is_branch).cumsum() - 1))
     tree_keys = given["nodes_treeids"] * (given["nodes_nodeids"].max() + 1)
     keys = tree_keys + given["nodes_nodeids"]
-    order = keys.argsort()
+    order = keys.argsort(kind="stable")
 
     def children(attribute: str) -> Array:
         return np.asarray(number[order[keys[order].searchsorted((tree_keys + given[attribute])[is_branch])]])

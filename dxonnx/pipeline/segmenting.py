@@ -70,7 +70,7 @@ class SeedTable:
     def _distinct_rows(self, indexes: Array, hits: Array) -> Rows:
         """In a random order. A repeated row counts once: in both halves, it would confirm itself."""
         most = max(_MOST_CELLS // max(len(self.places), 1), _FEWEST_ROWS)
-        order = np.argsort(indexes)[np.random.default_rng(0).permutation(len(indexes))[:most]]
+        order = np.argsort(indexes, kind="stable")[np.random.default_rng(0).permutation(len(indexes))[:most]]
         values = self.values[np.searchsorted(self.indexes, indexes[order])].astype(np.float64)
         firsts = {row.tobytes(): place for place, row in enumerate(values)}
         # By a new draw, since the place at which a row was met tells how often it is repeated.
@@ -139,7 +139,7 @@ def joined_table(shards: Sequence[RunData]) -> SeedTable | None:
     if any(not np.array_equal(part.places, parts[0].places) for part in parts):
         return None
     indexes = np.concatenate([part.indexes for part in parts])
-    order = np.argsort(indexes)
+    order = np.argsort(indexes, kind="stable")
     return SeedTable(features, parts[0].places, indexes[order], np.concatenate([part.values for part in parts])[order])
 
 

@@ -34,5 +34,5 @@ def ranked_layers(drift: Drift, ids: Iterable[str] | None = None) -> list[LayerD
     jumps = typical / (np.maximum.accumulate([0, *typical[:-1]]) + _NOISE_FLOOR)
     return [
         LayerDrift(layer=drift.layers[place], drift=float(typical[place]), jump=float(jumps[place]))
-        for place in np.argsort(-jumps)
+        for place in np.argsort(-jumps, kind="stable")
     ]

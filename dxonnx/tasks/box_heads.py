@@ -153,8 +153,9 @@ class AnchorHead(BoxHead):
     def _proposals(self, corners: Array, shares: Array) -> Array:
         flat = shares.ravel()
         count = min(PROPOSALS, len(flat))
-        best = np.argpartition(-flat, count - 1)[:count]
-        best = best[np.lexsort((best, -flat[best]))]
+        # All that tie for the last place are ranked, since a partition picks among them differently on each CPU.
+        best = np.flatnonzero(flat >= np.partition(flat, -count)[-count])
+        best = best[np.argsort(-flat[best], kind="stable")[:count]]
         anchors, classes = np.divmod(best, self.classes)
         others = shares[anchors]
         others[np.arange(count), classes] = 0

@@ -76,7 +76,7 @@ def relabelled(labels: Array, order: Array | None) -> Array:
     if order is None:
         return labels
     named = (labels >= 0) & (labels < len(order))
-    return np.where(named, np.argsort(order)[np.where(named, labels, 0).astype(np.intp)], labels)
+    return np.where(named, np.argsort(order, kind="stable")[np.where(named, labels, 0).astype(np.intp)], labels)
 
 
 @dataclass(frozen=True)

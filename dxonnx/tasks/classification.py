@@ -142,7 +142,7 @@ class Classification(Task):
 
     def noise(self, scores: Array) -> Array:
         behind = (scores - scores.max(axis=2, keepdims=True)).clip(-_SURE)
-        top_two = np.argsort(-behind[:, 0], axis=1)[:, :2]
+        top_two = np.argsort(-behind[:, 0], axis=1, kind="stable")[:, :2]
         return np.asarray(np.ptp(np.take_along_axis(behind[:, 0] - behind[:, 1], top_two, axis=1), axis=1))
 
     def clearly_differ(self, margin: Array, noise: float) -> Array:
@@ -290,7 +290,7 @@ class Classification(Task):
         leads = scores[rows, :, reference][..., None] - scores
         leads[rows, :, reference] = np.inf
         if self.to_class is None:
-            answers = leads.argsort(axis=2)[..., : min(self.width - 1, _MOST_RIVALS)]
+            answers = leads.argsort(axis=2, kind="stable")[..., : min(self.width - 1, _MOST_RIVALS)]
         else:
             answers = np.full((*scores.shape[:2], 1), self.to_class)
         return Rivals(answers.astype(np.int32), np.take_along_axis(leads, answers, axis=2).astype(np.float32))

@@ -165,7 +165,7 @@ class EditConstraint(Constraint):
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
         """The edits join in a random order, so that a share of a half always keeps half of them."""
         made = far > NO_EDIT
-        ranks = (streams.uniform(self.most) + ~made).argsort(dim=1).argsort(dim=1)
+        ranks = (streams.uniform(self.most) + ~made).argsort(dim=1, stable=True).argsort(dim=1, stable=True)
         return torch.where(ranks + 1 <= share[:, None] * made.sum(dim=1, keepdim=True), far, near)
 
     def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:

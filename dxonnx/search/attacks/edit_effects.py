@@ -72,7 +72,7 @@ class EditEffects:
         mean, variance = self._predict(moves, weights)
         # The logarithm of the density at 0, or else a rank by the chance to get past 0.
         promise = -(mean**2 / variance + np.log(variance)) if self._can_overshoot else mean / np.sqrt(variance)
-        for move in moves[np.argsort(-promise)]:
+        for move in moves[np.argsort(-promise, kind="stable")]:
             if (text := self.menu.edited(move)) not in self._seen:
                 self._seen.add(text)
                 return np.asarray(move)

@@ -84,7 +84,8 @@ class _Breeding:
         rank = self._rng.random(len(options))
         rank[options.starts] -= 1
         rank[options.starts + options.sizes - 1] -= 1
-        return np.asarray(rank.argsort()[: max(min(int(_SURVEY_SHARE * self._budget), _MOST_SURVEYED), 1)])
+        count = max(min(int(_SURVEY_SHARE * self._budget), _MOST_SURVEYED), 1)
+        return np.asarray(rank.argsort(kind="stable")[:count])
 
     def _weigh(self, singles: Array, effects: Array) -> None:
         largest = np.zeros(len(self._weights))

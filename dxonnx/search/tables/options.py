@@ -62,7 +62,7 @@ class Options:
         if self.max_changed >= self.costs.sum():
             return choices
         rows = np.arange(len(choices))[:, None]
-        order = (-worth).argsort(axis=1)
+        order = (-worth).argsort(axis=1, kind="stable")
         kept = np.zeros(choices.shape, bool)
         kept[rows, order] = ((choices != UNCHANGED) * self.costs)[rows, order].cumsum(axis=1) <= self.max_changed
         return np.where(kept, choices, UNCHANGED)

@@ -1,6 +1,7 @@
 """What runs a model and gives the verdicts: a file for each runtime, and the table that names them."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from importlib.metadata import entry_points
 from typing import TypeVar
 
@@ -42,6 +43,7 @@ def runtime_names() -> tuple[str, ...]:
     return tuple(dict.fromkeys([*RUNTIMES, *sorted(entry_points(group=ENTRY_POINTS).names)]))
 
 
+@cache
 def is_installed(name: str) -> bool:
     """Whether every process here has it, and not only one that has registered it."""
     return name in _TAKEN_NAMES or name in entry_points(group=ENTRY_POINTS).names

@@ -77,17 +77,24 @@ task = click.option(
 )
 copy_limits = together(
     click.option(
+        "--max-loss",
+        type=SHARE,
+        metavar="L",
+        help="The share of its accuracy that a copy may lose. It makes any copy a lossy one, which need not be equal.  "
+        "[default: by the task, and 0.02 for a classifier]",
+    ),
+    click.option(
         "--tolerance",
         type=click.FloatRange(min=0),
         metavar="E",
-        help="The largest error in any channel of an output, as a share of how much it varies between seeds.  "
-        "[default: by the copy's precision]",
+        help="The largest error in any channel of an output, as a share of how much it varies between seeds. "
+        "With it, a float32 copy need not be equal.",
     ),
     click.option(
         "--min-agreement",
         type=SHARE,
         metavar="A",
-        help="The least share of the seeds with the same answer.  [default: by the copy's precision]",
+        help="The least share of the seeds with the same answer.",
     ),
 )
 constraints = click.option(

@@ -1,14 +1,13 @@
 """`dxonnx.diff`: is a copy the same model as its original?"""
 
-import math
 from pathlib import Path
 from typing import Any
 
 from dxonnx.api.arguments import Location, Tokenizers, as_flags, grants_libraries, several, with_task, with_tokenizers
 from dxonnx.api.results import assert_passed, check_folder
-from dxonnx.config import Config, ConfigSource, load_config
-from dxonnx.errors import ConfigError
+from dxonnx.config import ConfigSource, load_config
 from dxonnx.events import Listener
+from dxonnx.gates.copies import GivenLimits
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.junit import reporting_errors, write_junit
@@ -48,6 +47,7 @@ def diff(
     tokenizer: Tokenizers = None,
     task: str | None = None,
     limit: int | None = None,
+    max_loss: float | None = None,
     tolerance: float | None = None,
     min_agreement: float | None = None,
     out: Location | None = None,
@@ -66,7 +66,8 @@ def diff(
             check_folder(Path(out), overwrite, [seeds, *(several(models) or ())])
         sources = Sources(models=models, seeds=seeds, labels=labels, limit=limit)
         settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
-        request = diff_request(sources, settings, tolerance, min_agreement)
+        limits = GivenLimits(max_loss=max_loss, tolerance=tolerance, min_agreement=min_agreement)
+        request = DiffRequest(sources=sources, config=settings, limits=limits)
         pipeline = DiffPipeline(request, on_event)
         result = Diff(**dict(pipeline.run()))
         result.flags = as_flags(
@@ -74,6 +75,7 @@ def diff(
             tokenizer=tokenizer,
             task=task,
             limit=limit,
+            max_loss=max_loss,
             tolerance=tolerance,
             min_agreement=min_agreement,
             op_library=op_libraries,
@@ -85,12 +87,6 @@ def diff(
         if junit is not None:
             write_junit(Path(junit), diff_cases(result), result.seconds)
         return result
-
-
-def diff_request(sources: Sources, config: Config, tolerance: float | None, min_agreement: float | None) -> DiffRequest:
-    if not (0 <= (tolerance or 0) < math.inf and 0 <= (min_agreement or 0) <= 1):
-        raise ConfigError("`tolerance` is at least 0, and `min_agreement` is a share from 0 to 1.", "Correct them.")
-    return DiffRequest(sources=sources, config=config, tolerance=tolerance, min_agreement=min_agreement)
 
 
 def _write(result: Diff, seeds: Seeds, folder: Path) -> None:

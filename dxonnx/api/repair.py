@@ -3,15 +3,16 @@
 from pathlib import Path
 
 from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, with_task, with_tokenizers
-from dxonnx.api.diff import diff_request
 from dxonnx.api.run import as_run
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from dxonnx.events import Listener
+from dxonnx.gates.copies import GivenLimits
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource, open_files
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import check_new, write_new
+from dxonnx.pipeline.diffing import DiffRequest
 from dxonnx.pipeline.request import Sources
 from dxonnx.repairing.pipeline import RepairPipeline, RepairRequest
 from dxonnx.reports.page import render
@@ -45,6 +46,7 @@ def repair(
     tokenizer: Tokenizers = None,
     task: str | None = None,
     limit: int | None = None,
+    max_loss: float | None = None,
     tolerance: float | None = None,
     min_agreement: float | None = None,
     max_nodes: int | None = None,
@@ -73,8 +75,9 @@ def repair(
         check_new(Path(report), overwrite, [*files, seeds, config])
     sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
     settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
+    limits = GivenLimits(max_loss=max_loss, tolerance=tolerance, min_agreement=min_agreement)
     request = RepairRequest(
-        diff=diff_request(sources, settings, tolerance, min_agreement),
+        diff=DiffRequest(sources=sources, config=settings, limits=limits),
         name="the repaired copy" if out is None else Path(out).name,
         max_nodes=max_nodes,
         float_only=float_only,

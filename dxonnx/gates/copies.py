@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dxonnx.errors import ConfigError
 from dxonnx.model_files.file import ModelFile
 from dxonnx.runs.diff_records import COUNTED_LEVELS, OutputDiff, PieceAgreement, Precision
 from dxonnx.runs.records import GateResult
@@ -24,6 +25,21 @@ _FEWEST_LEVELS = 10
 
 
 @dataclass(frozen=True)
+class GivenLimits:
+    """The limits that the user set. None leaves one to its default."""
+
+    max_loss: float | None = None
+    tolerance: float | None = None
+    min_agreement: float | None = None
+
+    def __post_init__(self) -> None:
+        shares = (self.max_loss or 0, self.min_agreement or 0)
+        if not (0 <= (self.tolerance or 0) < math.inf and all(0 <= share <= 1 for share in shares)):
+            problem = "`tolerance` is at least 0, and `max_loss` and `min_agreement` are shares from 0 to 1."
+            raise ConfigError(problem, "Correct them.")
+
+
+@dataclass(frozen=True)
 class Limits:
     precision: Precision
     tolerance: float
@@ -32,8 +48,9 @@ class Limits:
     min_agreement: float | None
 
 
-def limits_for(original: ModelFile, copy: ModelFile, tolerance: float | None, min_agreement: float | None) -> Limits:
+def limits_for(original: ModelFile, copy: ModelFile, given: GivenLimits) -> Limits:
     """The precision is the lower of the two files'."""
+    tolerance, min_agreement = given.tolerance, given.min_agreement
     quantized = [file for file in (copy, original) if file.quantized]
     precision: Precision = "half" if original.has_halves or copy.has_halves else "full"
     default = _FLOAT_TOLERANCE

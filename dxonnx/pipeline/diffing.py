@@ -14,7 +14,7 @@ from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Progress
-from dxonnx.gates.copies import Limits, fault, limits_for, repair_advice
+from dxonnx.gates.copies import GivenLimits, Limits, fault, limits_for, repair_advice
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
@@ -54,8 +54,7 @@ _BATCH_ROUNDING = 1e-3
 class DiffRequest:
     sources: Sources
     config: Config
-    tolerance: float | None
-    min_agreement: float | None
+    limits: GivenLimits
 
 
 class DiffPipeline:
@@ -155,7 +154,7 @@ class DiffPipeline:
 
     def _judge(self, copy: Model) -> CopyDiff:
         request = self._request
-        limits = limits_for(self._original.file, copy.file, request.tolerance, request.min_agreement)
+        limits = limits_for(self._original.file, copy.file, request.limits)
         outputs = [each.result() for each in self.comparisons[copy]]
         gates = list(self._faults(copy, limits))
         fault_count = len(gates)
@@ -177,7 +176,7 @@ class DiffPipeline:
             }
         )
         a_copy = all(task.gives_amounts for task in self.model_set.task.parts)
-        if a_copy and result.grade == "close" and limits.precision == "full" and request.tolerance is None:
+        if a_copy and result.grade == "close" and limits.precision == "full" and request.limits.tolerance is None:
             self._warn_of_closeness(result)
         return result
 

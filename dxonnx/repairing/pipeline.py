@@ -115,7 +115,7 @@ class RepairPipeline:
 
     def _measure_on(self, pairing: Pairing, seeds: Seeds) -> Measure:
         request = self._request.diff
-        limits = limits_for(self._original.file, self._copy.file, request.tolerance, request.min_agreement)
+        limits = limits_for(self._original.file, self._copy.file, request.limits)
         trials = Trials(self._diff, pairing, seeds, limits)
 
         def measure(plan: Plan) -> Measurement:

@@ -1,5 +1,6 @@
 """A user's inputs, in their stored form."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -30,9 +31,38 @@ class Seeds:
     """How many seeds and how many distinct labels the source holds, where a limit left some and that is known."""
     inferred: Mapping[str, Any] = field(default_factory=dict)
     """The keys of the config's `input` that it left open, and that other data has to be read with too."""
+    unused_texts: tuple[str, ...] = ()
+    """A table's other columns of free text, which no model is fed, where the config doesn't say that this is meant."""
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def unreadable(self) -> int:
+        """How many of the files or rows that were offered as seeds were skipped."""
+        return len(self.skipped)
+
+    def distinct(self) -> Array:
+        """The sorted indexes of the first of each set of seeds that give the models the same inputs."""
+        # Extras of Python objects are a table's label and id cells, which no model takes.
+        other_inputs = [values for values in self.extras.values() if values.dtype != object]
+        first: dict[bytes, int] = {}
+        for index in range(len(self)):
+            digest = hashlib.sha256()
+            for part in (*self._stored_parts(index), *(values[index] for values in other_inputs)):
+                digest.update(_canonical_bytes(np.asarray(part)))
+            first.setdefault(digest.digest(), index)
+        return np.fromiter(first.values(), np.int64, len(first))
+
+    def _stored_parts(self, index: int) -> list[Array]:
+        """One seed's values or, if it is sparse, the sorted indexes and the values of its features that aren't 0."""
+        if not self.form.sparse:
+            return [self.values[index]]
+        row = slice(*self.values.indptr[index : index + 2])
+        features, values = self.values.indices[row], self.values.data[row]
+        order = np.argsort(features)
+        order = order[values[order] != 0]
+        return [features[order], values[order]]
 
     def take(self, indexes: Array) -> Array:
         """A dense copy of some seeds, `(len(indexes), *form.shape)`."""
@@ -60,6 +90,13 @@ class Seeds:
             labels=None if self.labels is None else [self.labels[i] for i in indexes],
             extras=self.take_extras(indexes),
         )
+
+
+def _canonical_bytes(values: Array) -> bytes:
+    """The same bytes for equal values: there are two zeros, and many NaNs."""
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), np.nan, values + 0.0)
+    return values.tobytes()
 
 
 def compact(values: Array, form: InputSpec) -> Any:

@@ -1,5 +1,6 @@
 """Texts from a column of a table."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ from dxonnx.errors import SeedError
 from dxonnx.events import Note
 from dxonnx.inputs.base import ReadOptions
 from dxonnx.inputs.tables.cells import row_names, tidy_text
-from dxonnx.inputs.tables.columns import text_roles
+from dxonnx.inputs.tables.columns import Roles, text_roles
 from dxonnx.inputs.tables.delimited import from_text
 from dxonnx.inputs.tables.grid import Grid
 from dxonnx.inputs.tables.numbers import looks_numeric
@@ -15,6 +16,10 @@ from dxonnx.inputs.tables.sources import read_grid
 from dxonnx.text import some
 
 _USUAL_COLUMNS = ("text", "sentence", "review", "comment", "message", "query", "question", "content")
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|(?<!\S)[^\w\s]*[^\W\d_]\S*")
+"""Thai, Lao, Japanese and Chinese have no spaces, so two of their characters count as a word."""
+_LABEL_WORDS = 2
+"""Labels and names, such as `very good` and `New York`, have no more words than this on average."""
 _NAME_THE_COLUMN = "Name it in the config, as `input: {text: COLUMN}`."
 
 
@@ -23,6 +28,7 @@ class TextColumn:
     source: str
     rows: list[tuple[str, str, str]]
     """Each one's name, text and label."""
+    unused_texts: tuple[str, ...]
 
 
 def read_column(source: Any, options: ReadOptions) -> TextColumn | None:
@@ -35,7 +41,25 @@ def read_column(source: Any, options: ReadOptions) -> TextColumn | None:
     roles = text_roles(grid, column, options.settings, options.on_event)
     texts = grid.texts(roles.features[0], from_text)
     labels = [""] * len(grid) if roles.label is None else grid.texts(roles.label, tidy_text)
-    return TextColumn(grid.source, list(zip(row_names(grid, roles), texts, labels, strict=True)))
+    rows = list(zip(row_names(grid, roles), texts, labels, strict=True))
+    return TextColumn(grid.source, rows, () if named else _unused_texts(grid, roles, options))
+
+
+def _unused_texts(grid: Grid, roles: Roles, options: ReadOptions) -> tuple[str, ...]:
+    used = {*roles.features, roles.label, roles.id}
+    spare = {index: name for index, name in enumerate(roles.names) if index not in used}
+    return tuple(
+        name
+        for index, name in spare.items()
+        if name not in options.settings.ignore and _is_free_text(grid.distinct(index)[0])
+    )
+
+
+def _is_free_text(cells: list[str]) -> bool:
+    """Whether the cells are longer than labels and, unlike dates, are mostly words."""
+    filled = [cell for cell in cells if cell.strip()]
+    words = sum(len(_WORD.findall(cell)) for cell in filled)
+    return words > _LABEL_WORDS * len(filled) and 2 * words > sum(len(cell.split()) for cell in filled)
 
 
 def _text_column(grid: Grid, options: ReadOptions) -> str | None:

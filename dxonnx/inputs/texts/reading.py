@@ -77,6 +77,7 @@ def _read_column(source: Any, options: ReadOptions) -> Seeds | None:
     if read is None:
         return None
     seeds = _seeds([_Entry(*row) for row in read.rows], read.source, options)
+    seeds = replace(seeds, unused_texts=read.unused_texts)
     # The rows past the limit were never read, so their number isn't known.
     return replace(seeds, available=None) if len(read.rows) == options.limit else seeds
 

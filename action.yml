@@ -30,8 +30,8 @@ inputs:
     description: false takes the dxonnx that is on the path already.
     default: "true"
   upload:
-    description: false leaves out the artifact.
-    default: "true"
+    description: true uploads the results as an artifact. They hold copies of your seeds, for anyone who can read the repository.
+    default: "false"
 
 outputs:
   verdict:

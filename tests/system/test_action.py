@@ -86,7 +86,7 @@ def test_the_documented_job_passes_on_files_in_git_lfs(checkout, run_step):
         step = run_step(given)
         assert step.code == 0, step.log
         folder = Path(name).resolve()
-        assert step.outputs == {"verdict": "passed", "exit-code": "0", "folder": str(folder), "artifact": name}
+        assert step.outputs == {"verdict": "passed", "exit-code": "0", "folder": str(folder)}
         assert "int8" in step.summary and (folder / "report.html").exists()
 
 
@@ -96,12 +96,13 @@ def test_a_failed_gate_fails_the_step_and_keeps_the_report(run_step):
     shutil.move(first, Path(odd_name).resolve())
     np.save("rows.npy", builders.rows(30, 6))
     given = {"command": "fuzz", "seeds": "rows.npy", "args": "--steps 20 --max-rate 0", "out": "results/My run"}
-    step = run_step(given | {"models": f"{odd_name}\n{second}\n"})
+    step = run_step(given | {"models": f"{odd_name}\n{second}\n", "upload": "true"})
     assert (step.code, step.outputs["verdict"], step.outputs["artifact"]) == (1, "failed", "results-My-run"), step.log
     assert judge.findings(step.outputs["folder"]) and "\n::error" in step.log
     assert not Path("ran").exists()
     ungated = run_step(given | {"models": f"{odd_name}\n{second}\n", "args": "--steps 20", "out": "ungated"})
     assert (ungated.code, ungated.outputs["verdict"]) == (0, "no gate") and "\n::warning" in ungated.log
+    assert "artifact" not in ungated.outputs, "the seeds are uploaded unasked"
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """The search on Ray."""
 
 import math
-import os
 import time
+from contextlib import ExitStack
 from typing import Any, Self
 
 from dxonnx.errors import ConfigError, RunError
@@ -12,13 +12,15 @@ from dxonnx.pipeline import dispatch
 from dxonnx.pipeline.actors import ActorPool
 from dxonnx.pipeline.context import ConstraintSet
 from dxonnx.pipeline.dispatch import Dispatcher, Loss, Part
+from dxonnx.pipeline.ray_connection import connection, import_ray
+from dxonnx.pipeline.runtime_records import verdicts_on_gpu
 from dxonnx.pipeline.torch_set import TorchModelSet
 from dxonnx.pipeline.worker import Worker, WorkerSetup
 from dxonnx.runs.records import RunInfo
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.context import SearchContext
 from dxonnx.search.engine import Done
-from dxonnx.text import counted, reason
+from dxonnx.text import counted
 
 _PARTS_A_WORKER = 4
 """Enough that a worker with easy seeds takes over from one with hard seeds."""
@@ -26,19 +28,6 @@ _BATCHES_A_PART = 2
 """At most this much work is lost with a worker."""
 _LOADING_SECONDS = 600.0
 """After this long the search's clock starts, so that a time limit also ends a load that never does."""
-
-
-def _import_ray(local: bool) -> Any:
-    # Ray's usage statistics ask cloud metadata addresses, and report home.
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if local:
-        # Despite its name, this keeps Ray to the loopback address on every system.
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    try:
-        import ray
-    except ImportError as error:
-        raise ConfigError("--ray needs Ray, which is not installed.", "Install dxonnx with its `ray` extra.") from error
-    return ray
 
 
 class Cluster(Dispatcher):
@@ -57,8 +46,9 @@ class Cluster(Dispatcher):
         on_event: Listener,
     ) -> None:
         super().__init__(context, writer, on_event)
-        self._ray = _import_ray(address == "local")
+        self._ray = import_ray()
         self._address = address
+        self._connected = ExitStack()
         self._done = Done.from_logs(writer.logs)
         workload = torch_set.workload
         target = context.task.target
@@ -75,25 +65,18 @@ class Cluster(Dispatcher):
             constraint_set,
             torch_set.profiles,
             context.device.type,
+            verdicts_on_gpu(workload.model_set),
         )
-        self._started_ray = not self._ray.is_initialized()
         self._resource = "GPU" if self._setup.device == "cuda" else "CPU"
         self.pool = ActorPool(self._ray, self._create_worker, self._resource)
 
     def __enter__(self) -> Self:
-        local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if self._address == "local" else {}
-        try:
-            if self._started_ray:
-                self._ray.init(self._address, log_to_driver=False, logging_level="error", **local)
-        except (ConnectionError, ValueError, RuntimeError, OSError) as error:
-            problem = f"Ray can't be reached at {self._address}: {reason(error)}."
-            raise ConfigError(problem, "Check the address, or pass --ray local.") from error
+        self._connected.enter_context(connection(self._ray, self._address))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.pool.close()
-        if self._started_ray:
-            self._ray.shutdown()
+        with self._connected:
+            self.pool.close()
 
     def _create_worker(self) -> Any:
         # The second thread answers pings.

@@ -36,6 +36,8 @@ class WorkerSetup:
     constraint_set: ConstraintSet
     profiles: Mapping[str, Profile]
     device: str
+    """Where the gradients are computed."""
+    cuda_verdicts: bool
 
 
 class PartSearch:
@@ -83,10 +85,10 @@ class Worker:
         setup = self._setup
         files = [self._local_copy(place) for place in range(len(setup.files))]
         torch.set_num_threads(1)
-        devices = choose_devices(setup.device, ignore)
+        device = choose_devices(setup.device, ignore).gradients
         config = setup.config
-        workload = fit(files, list(config.models.values()), setup.seeds, config, devices.cuda_verdicts, ignore)
-        torch_set = load_torch_set(workload, devices.gradients, ignore, setup.profiles)
+        workload = fit(files, list(config.models.values()), setup.seeds, config, setup.cuda_verdicts, ignore)
+        torch_set = load_torch_set(workload, device, ignore, setup.profiles)
         return build_context(
             torch_set, setup.constraint_set, config.search, next(iter(guiding(config.coverage.criteria)), None), ignore
         )

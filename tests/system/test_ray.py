@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,7 +15,7 @@ import dxonnx
 from dxonnx.errors import RunError
 from dxonnx.events import Note, Progress
 from tests import builders, judge
-from tests.system.processes import finish, start
+from tests.system.processes import environment, finish, start
 
 pytestmark = pytest.mark.slow
 HANG_SECONDS = 180
@@ -139,6 +141,21 @@ def test_a_machine_outside_the_cluster_searches_through_ray_client(client_addres
     run = dxonnx.open_run("run")
     assert "Searching on 1 Ray worker." in run.info.notes and searched_all(run)
     assert judge.check_images("run", [judge.scorer(path) for path in lenets])
+
+
+def test_a_local_cluster_starts_twice_and_leaves_the_home_and_the_environment_alone(ray, ray_folder, monkeypatch):
+    """In a process of its own, with Ray's tokens on, as they are by default."""
+    monkeypatch.delenv("RAY_AUTH_MODE")
+    script = (
+        "import os, dxonnx, torch; before = dict(os.environ)\n"
+        "for _ in range(2):\n"
+        "    assert dxonnx.demo(steps=3, limit=4, ray='local').findings\n"
+        "assert not {'HOME', *(name for name in os.environ if name.startswith('RAY_'))} & {\n"
+        "    name for name, _ in os.environ.items() - before.items()\n"
+        "}"
+    )
+    subprocess.run([sys.executable, "-c", script], env=environment(RAY_TMPDIR=ray_folder), check=True)
+    assert not (Path.home() / ".ray").exists()
 
 
 def test_until_coverage_goes_on_from_the_workers_findings(cluster):

@@ -11,6 +11,7 @@ import torch
 
 from dxonnx.config import load_config
 from dxonnx.constraints import CONSTRAINTS
+from dxonnx.converters.tf32 import without_tf32
 from dxonnx.criteria.table import create
 from dxonnx.errors import ConfigError
 from dxonnx.events import ignore
@@ -109,6 +110,29 @@ def test_a_gpu_that_torch_cannot_run_on_is_passed_over_or_refused(unusable_gpu):
     assert "sees a GPU, but can't run on it" in events[0].text
     with pytest.raises(ConfigError, match="can't run on it"):
         devices.choose_devices("cuda", ignore)
+
+
+def tf32_switches():
+    return torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+
+
+def test_verdicts_move_to_a_gpu_only_when_asked(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a GPU")
+    monkeypatch.setattr(devices, "kernel_fault", lambda _: None)
+    monkeypatch.setattr("dxonnx.runtimes.onnx_runtime._cuda_loads", lambda: True)
+    before = tf32_switches()
+    assert devices.choose_devices("auto", ignore) == devices.Devices(torch.device("cuda"), cuda_verdicts=False)
+    assert devices.choose_devices("cuda", ignore).cuda_verdicts
+    assert tf32_switches() == before
+
+
+def test_tf32_is_off_only_while_a_model_runs(request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("high")
+    with without_tf32(torch.device("cuda")):
+        assert tf32_switches() == ("highest", False)
+    assert tf32_switches() == ("high", True)
 
 
 def test_the_kernel_probe_needs_a_real_result():

@@ -17,6 +17,7 @@ from dxonnx.events import ignore
 from dxonnx.model_files.file import open_files
 from dxonnx.runtimes import RUNTIMES, can_use_gpu, open_runtimes, open_vino
 from dxonnx.runtimes.onnx_runtime import OnnxRuntime
+from dxonnx.runtimes.providers import precision_on
 from tests import builders, runtime_contract
 from tests.builders import node, port
 from tests.runtime_contract import Subject
@@ -318,6 +319,28 @@ def test_openvino_sends_no_telemetry_and_diff_imports_no_torch():
     )
     subprocess.run([sys.executable, "-c", script], env=environment(), check=True)
     assert not Path("imported").exists()
+
+
+def test_onnxruntimes_telemetry_is_turned_off_where_it_was_imported_first():
+    """The variable keeps this test's own onnxruntime silent, and is then taken away."""
+    script = (
+        "import os, onnxruntime; del os.environ['ORT_DISABLE_TELEMETRY']; calls = []\n"
+        "onnxruntime.disable_telemetry_events = lambda: calls.append(1)\n"
+        "import dxonnx; assert calls"
+    )
+    subprocess.run([sys.executable, "-c", script], env=environment(ORT_DISABLE_TELEMETRY="1"), check=True)
+
+
+def test_tensorrt_is_recorded_with_the_precision_that_it_computes_in(monkeypatch):
+    (file,) = open_files(builders.twins(6, 3, count=1))
+    for name in ("NVIDIA_TF32_OVERRIDE", "ORT_TENSORRT_FP16_ENABLE"):
+        monkeypatch.delenv(name, raising=False)
+    assert precision_on("CUDAExecutionProvider", file) == "f32"
+    assert precision_on("TensorrtExecutionProvider", file) == "tf32"
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert precision_on("TensorrtExecutionProvider", file) == "f32"
+    monkeypatch.setenv("ORT_TENSORRT_FP16_ENABLE", "1")
+    assert precision_on("TensorrtExecutionProvider", file) == "f16"
 
 
 def test_a_missing_openvino_names_its_extra(monkeypatch):

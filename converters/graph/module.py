@@ -13,6 +13,7 @@ from dxonnx.converters.graph.program import Program, Tensors
 from dxonnx.converters.nodes import Graph, Node, needed_for, walk
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import FLOATS, torch_dtype
+from dxonnx.converters.tf32 import without_tf32
 from dxonnx.errors import ModelError
 
 # Constants up to this many elements may be shapes or axes, so they stay on the host.
@@ -81,11 +82,13 @@ class TorchGraph(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         """The graph's outputs in its order, from its inputs in its order."""
-        return self._run(inputs, self.output_names, batch_first=False)
+        with without_tf32(self._tensors.device):
+            return self._run(inputs, self.output_names, batch_first=False)
 
     def run(self, inputs: Sequence[Tensor], names: Sequence[str]) -> tuple[Tensor, ...]:
         """Any tensors of the top-level graph. Where the file fixes the batch size, the batch comes first."""
-        return self._run(inputs, tuple(names), batch_first=True)
+        with without_tf32(self._tensors.device):
+            return self._run(inputs, tuple(names), batch_first=True)
 
     def _run(self, given: Sequence[Tensor], names: tuple[str, ...], batch_first: bool) -> tuple[Tensor, ...]:
         if len(given) != len(self._ports):

@@ -8,7 +8,6 @@ import torch
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, Note
 from dxonnx.machine import core_count
-from dxonnx.runtimes import can_use_gpu
 from dxonnx.text import reason
 
 
@@ -34,6 +33,7 @@ def kernel_fault(device: torch.device) -> str | None:
 
 
 def choose_devices(name: str, on_event: Listener) -> Devices:
+    """Verdicts move to a GPU only when asked: its kernels give other answers, above all for a quantized model."""
     if name not in ("auto", "cpu", "cuda"):
         raise ConfigError(f"There is no device {name!r}.", "Use auto, cpu or cuda.")
     # torch counts the machine's cores, whatever a container's quota is.
@@ -52,10 +52,6 @@ def choose_devices(name: str, on_event: Listener) -> Devices:
             raise ConfigError(problem, "Install a build of torch for this GPU, or pass --device cpu.")
         on_event(Note(f"Running on the CPU. {problem}"))
         return Devices(torch.device("cpu"))
-    # A verdict on TF32's ten bits would differ from onnxruntime's, and fail the check at load.
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    verdicts = name == "cuda" or can_use_gpu()
     if name == "auto":
-        but = "" if verdicts else ", with verdicts on the CPU: onnxruntime can't load CUDA"
-        on_event(Note(f"Running on {torch.cuda.get_device_name()}{but}."))
-    return Devices(torch.device("cuda"), verdicts)
+        on_event(Note(f"Running on {torch.cuda.get_device_name()}, with verdicts on the CPU."))
+    return Devices(torch.device("cuda"), cuda_verdicts=name == "cuda")

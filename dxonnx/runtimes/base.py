@@ -13,7 +13,8 @@ from dxonnx.memory import is_out_of_memory
 from dxonnx.model_files.file import ModelFile, TensorSpec
 from dxonnx.text import reason
 
-HALF_PRECISIONS = ("f16", "bf16")
+HALF_PRECISIONS = ("f16", "bf16", "tf32")
+"""TF32 is stored as float32, but multiplies with as few bits as float16."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class RuntimeSetup:
     version: str
     provider: str
     precision: str
-    """What it computes in: `f64`, `f32`, `bf16`, `f16`, `int8`, or `unknown`."""
+    """What it computes in: `f64`, `f32`, `tf32`, `bf16`, `f16`, `int8`, or `unknown`."""
     on_gpu: bool = False
     optimization: str = "all"
     int8: Literal["default", "exact"] = "default"

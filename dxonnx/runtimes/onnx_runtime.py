@@ -20,8 +20,16 @@ from dxonnx.machine import core_count
 from dxonnx.model_files.file import ModelFile, open_file
 from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions
 from dxonnx.model_files.ort_format import LOAD_ENTRIES
-from dxonnx.runtimes.base import Runtime, RuntimeSetup, declared_precision, failing_as
-from dxonnx.runtimes.providers import CPU, CUDA, GPU_PROVIDERS, open_session, operators_on_cpu, provider_for
+from dxonnx.runtimes.base import Runtime, RuntimeSetup, failing_as
+from dxonnx.runtimes.providers import (
+    CPU,
+    CUDA,
+    GPU_PROVIDERS,
+    open_session,
+    operators_on_cpu,
+    precision_on,
+    provider_for,
+)
 from dxonnx.text import reason, some
 
 LEVELS = {
@@ -100,7 +108,7 @@ class OnnxRuntime(Runtime):
         self.setup = RuntimeSetup(
             version=onnxruntime.__version__,
             provider=provider,
-            precision=declared_precision(file),
+            precision=precision_on(provider, file),
             on_gpu=provider in GPU_PROVIDERS,
             cpu_operators=operators_on_cpu(file, self._session, provider),
             optimization=level,

@@ -2,17 +2,21 @@
 
 import contextlib
 import io
+import os
 import sys
 
 import onnxruntime
 
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.model_files.file import ModelFile
+from dxonnx.runtimes.base import declared_precision
 from dxonnx.text import some, suggest
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
-GPU_PROVIDERS = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
+_TENSORRT = "TensorrtExecutionProvider"
+_TENSORRT_RTX = "NvTensorRTRTXExecutionProvider"
+GPU_PROVIDERS = (CUDA, _TENSORRT, _TENSORRT_RTX)
 _ENDING = "ExecutionProvider"
 _HEAVY_MARKS = ("Conv", "Gemm", "MatMul", "LSTM", "GRU", "RNN", "Attention", "TreeEnsemble", "SVM")
 """Parts of the names of the operators that do a model's real work."""
@@ -55,6 +59,16 @@ def open_session(
             # CUDA's libraries usually come with torch, and are loaded by importing it.
             onnxruntime.preload_dlls()
         return onnxruntime.InferenceSession(source, options, providers=providers)
+
+
+def precision_on(provider: str, file: ModelFile) -> str:
+    """TensorRT computes float32 in TF32. onnxruntime has no option against that, and only the environment decides."""
+    declared = declared_precision(file)
+    if provider not in (_TENSORRT, _TENSORRT_RTX) or declared not in ("f32", "f64"):
+        return declared
+    if provider == _TENSORRT and os.environ.get("ORT_TENSORRT_FP16_ENABLE", "") not in ("", "0"):
+        return "f16"
+    return "f32" if provider == _TENSORRT and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0" else "tf32"
 
 
 def operators_on_cpu(file: ModelFile, session: onnxruntime.InferenceSession, provider: str) -> tuple[str, ...]:

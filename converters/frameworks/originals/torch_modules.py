@@ -16,6 +16,7 @@ from dxonnx.converters.frameworks.examples import Array
 from dxonnx.converters.frameworks.job import Job, blamed_on, require
 from dxonnx.converters.frameworks.originals.base import Differentiable, Original, named_outputs, precision_of
 from dxonnx.converters.frameworks.samples import Spec
+from dxonnx.converters.tf32 import without_tf32
 from dxonnx.errors import ModelError
 
 # Where training scripts put the weights in a checkpoint, and what wrappers put before their names.
@@ -67,7 +68,7 @@ class TorchModule(Original):
     def _call(self, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
         # A copy, since a module may work on its input in place.
         tensors = [x.to(self._dtype, copy=True) if x.is_floating_point() else x for x in inputs]
-        with nullcontext() if self.is_program else evaluating(self.module):
+        with nullcontext() if self.is_program else evaluating(self.module), without_tf32(self._place):
             answers = named_outputs(self.module(*tensors))
         # NumPy has no bfloat16.
         return {name: x.float() if x.dtype == torch.bfloat16 else x for name, x in answers.items()}
@@ -87,8 +88,6 @@ class TorchModule(Original):
         moved._place = torch.zeros(0, device=device).device
         moved.module.to(moved._place)
         moved.device = moved._place.type
-        # TF32 keeps 10 bits of each product, which is too few for a verdict.
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         return moved
 
     def differentiable(self, device: torch.device) -> Differentiable:

@@ -1,11 +1,10 @@
 """`dxonnx compare`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from dxonnx.cli import console, options
+from dxonnx.cli import options, results
 from dxonnx.cli.helping import Command
 
 _EXAMPLES = """
@@ -43,7 +42,7 @@ dxonnx compare a.onnx b.onnx --seeds seeds/ --strategy boundary --strategy deepx
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the JSON and the plots.  [default: a new one here]")
 @options.together(options.overwrite, options.device, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
-def command(out: Path | None, as_json: bool, **given: Any) -> None:
+def command(**given: Any) -> int:
     """Run each strategy unguided and under each criterion, and `random`, at equal numbers of model calls.
 
     Each searches as `fuzz` would, with 50 steps by default, and then goes round the seeds again until it has had as
@@ -51,10 +50,4 @@ def command(out: Path | None, as_json: bool, **given: Any) -> None:
     """
     from dxonnx.api.compare import compare
 
-    out = out or options.free_folder("dxonnx-compare", given["overwrite"])
-    with console.listener() as on_event:
-        result = compare(out=out, on_event=on_event, **given)
-    if as_json:
-        console.print_json(result.model_dump(mode="json"))
-    else:
-        console.show([*result.opening().blocks, result.table(), f"The plots are in {out / 'compare.html'}"])
+    return results.run_and_show(compare, "dxonnx-compare", **given)

@@ -19,4 +19,4 @@ def command(**given: Any) -> int:
     """Run `fuzz` on the three LeNets and the 100 digits that come with dxonnx."""
     from dxonnx.api.demo import demo
 
-    return results.search(demo, "dxonnx-demo", **given)
+    return results.run_and_show(demo, "dxonnx-demo", **given)

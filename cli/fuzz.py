@@ -28,4 +28,4 @@ def command(**given: Any) -> int:
     """
     from dxonnx.api.fuzz import fuzz
 
-    return results.search(fuzz, "dxonnx-run", **given)
+    return results.run_and_show(fuzz, "dxonnx-run", **given)

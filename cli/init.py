@@ -25,13 +25,16 @@ dxonnx fuzz a.onnx b.onnx --seeds seeds/ --config dxonnx.yaml
     show_default=True,
     help="The file, or - for stdout.",
 )
-@options.overwrite
+@options.together(options.overwrite, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
-def command(out: Path, **given: Any) -> None:
+def command(out: Path, as_json: bool, **given: Any) -> None:
     """Write down all that `fuzz` would assume of these models and seeds, as a config to check and edit."""
     from dxonnx.api.init import init
 
     printed = str(out) == "-"
     with console.listener() as on_event:
         text = init(out=None if printed else out, on_event=on_event, **given)
+    if as_json:
+        console.print_json({"path": None if printed else str(out), "config": text})
+        return
     click.echo(console.plain_lines(text.rstrip() if printed else f"Wrote {out}. Check it, then pass it with --config."))

@@ -14,8 +14,8 @@ from dxonnx.cli.console import plain_lines
 from dxonnx.cli.helping import COMMANDS as COMMANDS
 from dxonnx.cli.helping import Commands
 from dxonnx.errors import ConfigError, DxonnxError
-from dxonnx.junit import reporting_errors
 from dxonnx.memory import is_out_of_memory
+from dxonnx.outputs import Claim
 from dxonnx.version import __version__
 
 BAD_INPUT = 2
@@ -69,7 +69,7 @@ def _report_usage_error(arguments: Sequence[str], message: str) -> None:
     """A mistyped flag stops the command before it sees its --junit, which may hold an earlier pass."""
     lenient = click.Command("dxonnx", params=[click.Option(["--junit"])])
     context = lenient.make_context("dxonnx", list(arguments), ignore_unknown_options=True, resilient_parsing=True)
-    with suppress(DxonnxError), reporting_errors(context.params.get("junit")):
+    with suppress(DxonnxError), Claim(junit=context.params.get("junit")):
         raise ConfigError(message)
 
 

@@ -23,4 +23,4 @@ def command(as_json: bool, **given: Any) -> int:
     """Join all the runs of --shard 1/N to N/N into one, and judge its gates."""
     from dxonnx.api.merge import merge
 
-    return results.show_run(merge(**given), as_json)
+    return results.show(merge(**given), as_json)

@@ -26,14 +26,6 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def free_folder(name: str, reuse: bool) -> Path:
-    """The default --out: `name`, numbered where it is taken. With `reuse`, the last one that is taken."""
-    folders = [Path(name)]
-    while folders[-1].exists():
-        folders.append(Path(f"{name}-{len(folders) + 1}"))
-    return folders[-2] if reuse and folders[1:] else folders[-1]
-
-
 models = click.argument("models", nargs=-1, required=True, type=PATH, metavar="MODEL...")
 seeds = click.option(
     "--seeds",
@@ -50,7 +42,10 @@ tokenizer = click.option(
 )
 limit = click.option("--limit", type=COUNT, metavar="N", help="Take only the first N seeds.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
-overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result in the same place.")
+out = click.option("--out", type=PATH, metavar="DIR", help="For the report and the JSON.  [default: a new one here]")
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace an earlier result in the same place."
+)
 junit = click.option("--junit", type=PATH, metavar="FILE", help="Also write the gates as JUnit XML.")
 rng_seed = click.option(
     "--rng-seed",

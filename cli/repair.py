@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from dxonnx.cli import console, options
+from dxonnx.cli import options, results
 from dxonnx.cli.helping import Command
 
 _EXAMPLES = """
@@ -28,18 +28,11 @@ dxonnx diff float.onnx mended.onnx --seeds seeds/
 @click.option("--float-only", is_flag=True, help="Only put nodes back in float, and calibrate nothing again.")
 @click.option("--report", type=options.PATH, metavar="FILE", help="Also write the result as an HTML page.")
 @options.together(options.copy_limits, options.config, options.tokenizer, options.task, options.limit)
-@options.together(options.rng_seed, options.overwrite, options.as_json, options.op_libraries)
-def command(as_json: bool, **given: Any) -> int:
+@options.together(options.rng_seed, options.overwrite, options.junit, options.as_json, options.op_libraries)
+def command(**given: Any) -> int:
     """Find the ranges of COPY to calibrate again and the fewest nodes to put back in float, so that it passes `diff`
     against ORIGINAL. Half the seeds choose the repair, and the rest verify it.
     """
     from dxonnx.api.repair import repair
-    from dxonnx.reports.repair import summarise_repair
 
-    with console.listener() as on_event:
-        result = repair(on_event=on_event, **given)
-    if as_json:
-        console.print_json(result.model_dump(mode="json"))
-    else:
-        console.show(summarise_repair(result))
-    return int(result.outcome == "not found")
+    return results.run_and_show(repair, None, **given)

@@ -21,4 +21,4 @@ def command(run: Path, junit: Path | None, as_json: bool) -> None:
     """Write report.html and summary.md from the run folder alone, also for a run that was cut off."""
     from dxonnx.api.report import report
 
-    results.show_run(report(run, junit=junit), as_json)
+    results.show(report(run, junit=junit), as_json)

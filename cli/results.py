@@ -1,45 +1,45 @@
-"""Shows a run, for every command that ends in one."""
+"""Shows a command's result."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from dxonnx.cli import console
-from dxonnx.cli.options import free_folder
+from dxonnx.outputs import DefaultFolder
 
 if TYPE_CHECKING:
-    from dxonnx.api.run import Run
-
-EXIT_CODES = {"passed": 0, "failed": 1, "could not tell": 2}
+    from dxonnx.results import Result
 
 
-def show_run(run: "Run", as_json: bool) -> int:
-    """Gives the exit code."""
-    from dxonnx.reports import summarise, write_step_summary
+def show(result: "Result", as_json: bool) -> int:
+    """Prints the result, says where its report is, and gives the exit code."""
+    from dxonnx.reports import write_step_summary
 
+    where = result.where()
     if as_json:
-        console.print_json(run.info.model_dump(mode="json"))
+        console.print_json(result.to_json())
+        if where:
+            click.echo(f"note: {console.plain_lines(where)}", err=True)
     else:
-        where = f"The findings are in {run.folder}. Open {run.storage.describe('report.html')}"
-        console.show([*summarise(run, warnings=False), where])
-    write_step_summary(summarise(run))
-    return EXIT_CODES[run.outcome]
+        console.show([*result.summary(warnings=False), *filter(None, [where])])
+    write_step_summary(result.summary())
+    return result.exit_code
 
 
-def search(function: Callable[..., "Run"], default_out: str, as_json: bool, **options: Any) -> int:
+def run_and_show(function: Callable[..., "Result"], default_out: str | None, as_json: bool, **given: Any) -> int:
+    """Calls a command's function with its flags, and shows its events and its result.
+
+    `default_out` names the folder to make where there is no --out.
+    """
     from dxonnx.api.run import Interrupted
-    from dxonnx.runs.lock import FolderTaken
 
-    reuse = options["overwrite"] or options["resume"]
-    out = options["out"] or free_folder(default_out, reuse)
+    if default_out and given["out"] is None:
+        given["out"] = DefaultFolder(default_out)
     try:
         with console.listener() as on_event:
-            run = function(on_event=on_event, **options | {"out": out})
-    except FolderTaken:
-        if options["out"] or reuse:
-            raise
-        # Another command chose the same name at the same moment.
-        return search(function, default_out, as_json, **options)
+            result = function(on_event=on_event, **given)
     except Interrupted as interrupt:
-        show_run(interrupt.run, as_json)
+        show(interrupt.run, as_json)
         raise
-    return show_run(run, as_json)
+    return show(result, as_json)

@@ -1,13 +1,11 @@
 """`dxonnx sweep`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from dxonnx.cli import console, options
+from dxonnx.cli import options, results
 from dxonnx.cli.helping import Command
-from dxonnx.cli.results import EXIT_CODES
 
 _EXAMPLES = """
 # How many answers do fog and JPEG compression change?
@@ -48,18 +46,8 @@ dxonnx sweep float.onnx int8.onnx --seeds seeds/ --condition fog --condition jpe
 )
 @options.together(options.overwrite, options.junit, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
-def command(out: Path | None, as_json: bool, **given: Any) -> int:
+def command(**given: Any) -> int:
     """Put every seed under each condition at five severities, and see which answers change. There is no search."""
     from dxonnx.api.sweep import sweep
-    from dxonnx.reports import write_step_summary
-    from dxonnx.reports.sweep import summarise_sweep
 
-    out = out or options.free_folder("dxonnx-sweep", given["overwrite"])
-    with console.listener() as on_event:
-        result = sweep(out=out, on_event=on_event, **given)
-    if as_json:
-        console.print_json(result.model_dump(mode="json"))
-    else:
-        console.show([*summarise_sweep(result, warnings=False), f"Open {out / 'report.html'}"])
-    write_step_summary(summarise_sweep(result))
-    return EXIT_CODES[result.outcome]
+    return results.run_and_show(sweep, "dxonnx-sweep", **given)

@@ -1,11 +1,10 @@
 """`dxonnx trace`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from dxonnx.cli import console, options
+from dxonnx.cli import options, results
 from dxonnx.cli.helping import Command
 
 _EXAMPLES = """
@@ -36,16 +35,8 @@ dxonnx trace a.onnx b.onnx --train train/
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the CSV and the page.  [default: a new one here]")
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
-def command(out: Path | None, as_json: bool, **given: Any) -> None:
+def command(**given: Any) -> int:
     """Find the classes that SUSPECT confuses and TRUSTED doesn't, and rank the training samples to blame."""
     from dxonnx.api.trace import trace
-    from dxonnx.reports.blocks import Verdict
 
-    out = out or options.free_folder("dxonnx-trace", given["overwrite"])
-    with console.listener() as on_event:
-        result = trace(out=out, on_event=on_event, **given)
-    if as_json:
-        console.print_json(result.model_dump(mode="json"))
-    else:
-        where = f"The ranking is in {out / 'suspects.csv'}. Review it in {out / 'review.html'}"
-        console.show([Verdict(result.verdict()), result.table(), where])
+    return results.run_and_show(trace, "dxonnx-trace", **given)

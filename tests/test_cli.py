@@ -133,7 +133,7 @@ def test_a_bug_of_ours_exits_with_3(fuzz, monkeypatch, capsys):
         (["--baseline", "nowhere"], "not a run folder"),
         (["--config", "nowhere.yaml"], "nowhere.yaml"),
         (["--seeds", "nowhere"], "nowhere"),
-        (["--junit", "m0.onnx"], "no XML file"),
+        (["--junit", "m0.onnx"], "no JUnit report"),
         (["--criterion", "tknp", "--min-coverage", "0.5"], "tknp is a count"),
         (["--resume", "--overwrite"], "contradict"),
     ],

@@ -91,7 +91,7 @@ def test_a_seed_finding_has_to_be_its_seed_and_a_generated_one_must_not_be(array
     shutil.copy(Path("run", generated["seed_file"]), Path("run", generated["file"]))
     assert outcome(untouched).broken_rule == "it is not its seed"
     assert outcome(generated).broken_rule == "it is its seed, unchanged"
-    with pytest.raises(AssertionError, match="2 break their rule"):
+    with pytest.raises(AssertionError, match="breaking their rule: 2"):
         dxonnx.replay("run", expect="reproduced").check()
 
 
@@ -184,7 +184,7 @@ def test_a_users_constraint_is_checked_only_where_it_is_registered(monkeypatch):
         dxonnx.replay("run", expect="reproduced").check()
     result = dxonnx.replay("run", expect="reproduced")
     assert result.undecided and not result.passed
-    with pytest.raises(RunError, match="'mine' is not registered"):
+    with pytest.raises(AssertionError, match="could not tell.*'mine' is not registered"):
         result.check()
 
 

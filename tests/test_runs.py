@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import dxonnx
 from dxonnx.errors import DxonnxError, RunError
-from dxonnx.runs.lock import lock_folder
+from dxonnx.outputs import Claim
+from dxonnx.runs.lock import RunLayout
 from dxonnx.runs.storage import FolderStorage
 from tests import builders, judge
 
@@ -150,7 +151,7 @@ def test_resume_refuses_a_changed_job(cli, fuzz):
 
 
 def test_two_runs_cannot_write_one_folder(cli, fuzz):
-    with lock_folder(Path("run")):
+    with Claim("run", RunLayout()):
         assert "Another run" in cli(*fuzz, "--out", "run", "--overwrite", code=2).err
 
 

@@ -18,6 +18,7 @@ from dxonnx.converters.frameworks.job import BATCH, Export, Job, blamed_on, requ
 from dxonnx.converters.frameworks.tensors import TensorInfo, describe
 from dxonnx.errors import ConfigError
 from dxonnx.lfs import refuse_pointer
+from dxonnx.outputs import Claim, check_new
 
 # Each framework is an extra of that name, and needs these packages. Its module is `from_<name>`, or `from_boosters`.
 FRAMEWORKS = {
@@ -89,12 +90,13 @@ def convert(
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {type(source).__name__}"
     job = Job(name, Path(weights) if weights else None, _listed(input_shapes), example, opset, allow_code)
     out = Path(out)
-    _check_request(job, out, tolerance, overwrite)
-    framework, export = _export(source, job)
-    with _staging(out) as staged:
-        _save(export.model, staged)
-        match = check(staged, export, job, tolerance, missing_values)
-        weights_file = _publish(staged, out, overwrite)
+    _check_request(job, out, tolerance)
+    with Claim(files=[out], overwrite=overwrite, inputs=[source, weights, example]):
+        framework, export = _export(source, job)
+        with _staging(out) as staged:
+            _save(export.model, staged)
+            match = check(staged, export, job, tolerance, missing_values)
+            weights_file = _publish(staged, out, overwrite)
     graph = export.model.graph
     return Conversion(
         out,
@@ -118,10 +120,9 @@ def _listed(shapes: Any) -> Sequence[str | Sequence[int]]:
     return [shapes] if bare else list(shapes)
 
 
-def _check_request(job: Job, out: Path, tolerance: float | None, overwrite: bool) -> None:
+def _check_request(job: Job, out: Path, tolerance: float | None) -> None:
     if out.is_dir() or out.suffix.lower() != ".onnx":
         raise ConfigError(f"{out} can't be the exported file.", "Give a file name that ends in .onnx.")
-    _check_free(out, overwrite)
     if job.weights is not None and not job.weights.is_file():
         raise ConfigError(f"The weights {job.weights} are not a file.", "Check the path.")
     for given in (job.weights, job.example):
@@ -129,11 +130,6 @@ def _check_request(job: Job, out: Path, tolerance: float | None, overwrite: bool
             refuse_pointer(given, ConfigError)
     if tolerance is not None and not 0 <= tolerance < float("inf"):
         raise ConfigError(f"The tolerance is {tolerance}.", "Give a finite number, 0 or more.")
-
-
-def _check_free(path: Path, overwrite: bool) -> None:
-    if os.path.lexists(path) and not overwrite:
-        raise ConfigError(f"{path} exists already.", "Choose another name, or pass --overwrite.")
 
 
 def _export(source: Any, job: Job) -> tuple[str, Export]:
@@ -173,8 +169,7 @@ def _drop_notes(graph: onnx.GraphProto) -> None:
 def _staging(out: Path) -> Iterator[Path]:
     """A path of `out`'s name on `out`'s disk, in a folder that is removed whatever happens."""
     try:
-        existing = next(folder for folder in out.absolute().parents if folder.exists())
-        with tempfile.TemporaryDirectory(prefix=".dxonnx-", dir=existing) as folder:
+        with tempfile.TemporaryDirectory(prefix=".dxonnx-", dir=out.parent) as folder:
             yield Path(folder) / out.name
     except OSError as error:
         raise ConfigError(f"{out} can't be written: {error.strerror}.", "Choose another place.") from error
@@ -198,8 +193,7 @@ def _publish(staged: Path, out: Path, overwrite: bool) -> Path | None:
     """Move the checked files into place, the graph last. Returns the weights' file, if there is one."""
     files = [file for file in (_weights_beside(staged), staged) if file.exists()]
     for file in files:
-        _check_free(out.with_name(file.name), overwrite)
-    out.parent.mkdir(parents=True, exist_ok=True)
+        check_new(out.with_name(file.name), overwrite)
     for file in files:
         file.replace(out.with_name(file.name))
     return _weights_beside(out) if len(files) > 1 else None

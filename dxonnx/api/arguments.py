@@ -13,9 +13,9 @@ from dxonnx.config.task_settings import CustomSettings, OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.model_files.libraries import Libraries, granting
 from dxonnx.model_files.originals import allowing_code
+from dxonnx.outputs import Location as Location
 from dxonnx.tasks.custom import CUSTOM_TASKS
 
-Location = str | os.PathLike[str]
 Constraints = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
 Tokenizers = Location | Mapping[str, Location] | Sequence[Location] | None
 """One path for all the models, paths by model, or a list of `PATH` and `MODEL=PATH`."""

@@ -1,7 +1,7 @@
 """`dxonnx.augment`: findings as a labelled data set."""
 
-import shutil
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,12 +9,31 @@ from dxonnx.api.arguments import Location
 from dxonnx.api.run import Run, open_run
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.types import input_type
-from dxonnx.outputs import check_new, write_file
+from dxonnx.outputs import Claim, Layout, entries_in_use, remove_if_empty, write_new
 from dxonnx.runs.records import Record
 from dxonnx.training.datasets import WRITERS
 from dxonnx.training.labelled_findings import labelled
 
 _MARK = ".dxonnx-augment"
+"""Lists the files of a folder that `augment` made. In any other folder, its files join what is there for good."""
+_FINDINGS_IN_CLASS_FOLDERS = f"*/{'[0-9]' * 6}-*"
+
+
+class _ClassFolders(Layout):
+    names = (_MARK,)
+
+    def earlier_files(self, folder: Path) -> list[Path]:
+        mark = folder / _MARK
+        if not mark.is_file():
+            return []
+        listed = set(mark.read_text("utf-8", "replace").splitlines())
+        found = [path for path in folder.glob(_FINDINGS_IN_CLASS_FOLDERS) if not path.parent.is_symlink()]
+        # The mark of an earlier release lists nothing, so there the names have to tell.
+        return [*(path for path in found if not listed or path.relative_to(folder).as_posix() in listed), mark]
+
+    def check_place(self, folder: Path, inputs: Sequence[Path]) -> None:
+        if folder.exists() and any(map(folder.samefile, inputs)):
+            raise ConfigError(f"{folder} is an input of this command.", "Choose another place to write to.")
 
 
 class Augmented(Record):
@@ -38,7 +57,6 @@ def augment(
 ) -> Augmented:
     """Writes a run's findings with labels. The format follows `out`'s suffix, else the form of the seeds."""
     opened = open_run(run)
-    data, ties = labelled(opened)
     native = input_type(opened.form).file_format.dataset_format
     by_name = None if out is None else {".csv": "csv", ".npz": "npz"}.get(Path(out).suffix.lower())
     kind = format or by_name or ("npz" if native == "folders" and not opened.task.class_count else native)
@@ -47,12 +65,14 @@ def augment(
     path = Path(out or "dxonnx-augmented")
     if kind != "folders" and (out is None or not path.suffix or path.is_dir()):
         path = path.with_suffix(f".{kind}") if out is None else path / f"findings.{kind}"
-    files = list(WRITERS[kind](data))
-    check_new(path, overwrite, [opened.folder])
-    if kind == "folders":
-        _clear(path)
-    for name, content in files:
-        write_file(path / name, content)
+    folder, file = (path, None) if kind == "folders" else (None, path)
+    with Claim(folder, _ClassFolders(), files=[file], overwrite=overwrite, inputs=[opened.folder]) as claim:
+        data, ties = labelled(opened)
+        files = dict(WRITERS[kind](data))
+        if folder is not None:
+            _replace_earlier(claim, folder, list(files))
+        for name, content in files.items():
+            write_new(path / name, content, overwrite)
     classes = Counter(map(data.text, range(len(data.labels)))) if opened.task.class_count else {}
     return Augmented(
         out=str(path),
@@ -65,10 +85,11 @@ def augment(
     )
 
 
-def _clear(folder: Path) -> None:
-    """Only a folder that `augment` made is emptied. In any other, its files join what is there."""
-    if (folder / _MARK).is_file():
-        for path in folder.iterdir():
-            shutil.rmtree(path, ignore_errors=True)
-    elif not folder.is_dir() or not any(folder.iterdir()):
-        write_file(folder / _MARK, b"")
+def _replace_earlier(claim: Claim, folder: Path, names: Sequence[str]) -> None:
+    """Removes an earlier set with the class folders that it leaves empty, and lists the new set's files."""
+    earlier = _ClassFolders().earlier_files(folder)
+    claim.remove_earlier()
+    for class_folder in {path.parent for path in earlier} - {folder}:
+        remove_if_empty(class_folder)
+    if earlier or not entries_in_use(folder):
+        write_new(folder / _MARK, "".join(f"{name}\n" for name in names).encode(), overwrite=True)

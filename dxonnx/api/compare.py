@@ -9,7 +9,6 @@ from dxonnx.api.arguments import (
     Location,
     Tokenizers,
     grants_libraries,
-    optional_path,
     several,
     with_constraints,
     with_options,
@@ -20,17 +19,29 @@ from dxonnx.config.settings import StrategyName
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
+from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.pipeline.comparing import CompareRequest, compare_strategies
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import Models
 from dxonnx.pipeline.request import Sources
-from dxonnx.reports.comparison import Comparison, Contestant, Spread
+from dxonnx.reports import comparison
+from dxonnx.reports.blocks import Block
+from dxonnx.results import RecordResult
 
 _STRATEGIES = ("boundary", "deepxplore", "dlfuzz")
 _RNG_SEEDS = (0, 1, 2)
 """The fewest repeats that give a spread worth reading."""
+_PAGE = "compare.html"
 
-__all__ = ["Comparison", "Contestant", "Spread", "compare"]
+
+class Comparison(comparison.Comparison, RecordResult):
+    """What `dxonnx compare --json` prints."""
+
+    command = "compare"
+    layout = ReportLayout("compare.json", "rng_seeds", [_PAGE])
+
+    def blocks(self) -> list[Block]:
+        return [*self.opening().blocks, self.table()]
 
 
 @grants_libraries
@@ -66,19 +77,19 @@ def compare(
 
     With `out`, that folder gets `compare.json` and the plots in `compare.html`.
     """
-    settings = with_options(
-        with_constraints(with_tokenizers(load_config(config, on_event), tokenizer), constraints),
-        search={"steps": steps, "max_time": max_time, "lambda2": lambda2, "shrink": False},
-        coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
-    )
-    request = CompareRequest(
-        sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
-        config=settings,
-        strategies=[name for name in several(strategies) or _STRATEGIES if name != "random"],
-        rng_seeds=several(rng_seeds) or _RNG_SEEDS,
-        mutants=mutants,
-        out=optional_path(out),
-        overwrite=overwrite,
-        device=device,
-    )
-    return compare_strategies(request, EventLog(on_event))
+    with Claim(out, Comparison.layout, overwrite=overwrite, inputs=[seeds, *(several(models) or ())]) as claim:
+        settings = with_options(
+            with_constraints(with_tokenizers(load_config(config, on_event), tokenizer), constraints),
+            search={"steps": steps, "max_time": max_time, "lambda2": lambda2, "shrink": False},
+            coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
+        )
+        request = CompareRequest(
+            sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
+            config=settings,
+            strategies=[name for name in several(strategies) or _STRATEGIES if name != "random"],
+            rng_seeds=several(rng_seeds) or _RNG_SEEDS,
+            mutants=mutants,
+            device=device,
+        )
+        result = Comparison(**dict(compare_strategies(request, EventLog(on_event))))
+        return result.publish(claim, lambda: {_PAGE: comparison.comparison_page(result)})

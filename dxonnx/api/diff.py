@@ -1,40 +1,35 @@
 """`dxonnx.diff`: is a copy the same model as its original?"""
 
-from pathlib import Path
 from typing import Any
 
 from dxonnx.api.arguments import Location, Tokenizers, as_flags, grants_libraries, several, with_task, with_tokenizers
-from dxonnx.api.results import assert_passed, check_folder
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.events import Listener
 from dxonnx.gates.copies import GivenLimits
 from dxonnx.inputs.reading import SeedSource
-from dxonnx.inputs.seeds import Seeds
-from dxonnx.junit import reporting_errors, write_junit
 from dxonnx.model_files.libraries import Libraries
-from dxonnx.outputs import write_file
+from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.pipeline.diffing import DiffPipeline, DiffRequest
 from dxonnx.pipeline.loading import Models
 from dxonnx.pipeline.request import Sources
-from dxonnx.reports.diff import diff_cases, diff_page, summarise_diff
-from dxonnx.reports.markdown import markdown
-from dxonnx.reports.page import render
+from dxonnx.reports.blocks import Block
+from dxonnx.reports.diff import diff_page, summarise_diff
+from dxonnx.results import RecordResult
 from dxonnx.runs.diff_records import DiffResult
+from dxonnx.runs.storage import REPORT, SUMMARY
 
-RESULT = "diff.json"
 
-
-class Diff(DiffResult):
+class Diff(DiffResult, RecordResult):
     """What `dxonnx diff --json` prints."""
 
-    def check(self) -> "Diff":
-        """Raises `AssertionError` unless every copy passed."""
-        __tracebackhide__ = True
-        assert_passed(self.gates)
-        return self
+    command = "diff"
+    layout = ReportLayout("diff.json", "copies", [REPORT, SUMMARY])
 
-    def _repr_html_(self) -> str:
-        return render("notebook.html", blocks=summarise_diff(self))
+    def blocks(self) -> list[Block]:
+        return summarise_diff(self, warnings=False)
+
+    def subject(self) -> str:
+        return " against ".join(model.name for model in self.models)
 
 
 @grants_libraries
@@ -61,9 +56,8 @@ def diff(
 
     `seeds` is as for `fuzz`, or `"random:N"`. With `out`, that folder gets `diff.json`, `report.html` and `summary.md`.
     """
-    with reporting_errors(junit):
-        if out is not None:
-            check_folder(Path(out), overwrite, [seeds, *(several(models) or ())])
+    inputs = [seeds, *(several(models) or ())]
+    with Claim(out, Diff.layout, junit=junit, overwrite=overwrite, inputs=inputs) as claim:
         sources = Sources(models=models, seeds=seeds, labels=labels, limit=limit)
         settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
         limits = GivenLimits(max_loss=max_loss, tolerance=tolerance, min_agreement=min_agreement)
@@ -81,15 +75,4 @@ def diff(
             op_library=op_libraries,
             allow_code=allow_code,
         )
-        if out is not None:
-            check_folder(Path(out), overwrite, [])
-            _write(result, pipeline.seeds, Path(out))
-        if junit is not None:
-            write_junit(Path(junit), diff_cases(result), result.seconds)
-        return result
-
-
-def _write(result: Diff, seeds: Seeds, folder: Path) -> None:
-    write_file(folder / "report.html", diff_page(result, seeds).encode())
-    write_file(folder / "summary.md", markdown(summarise_diff(result), "dxonnx diff").encode())
-    write_file(folder / RESULT, result.model_dump_json(indent=1).encode() + b"\n")
+        return result.publish(claim, lambda: {REPORT: diff_page(result, pipeline.seeds)})

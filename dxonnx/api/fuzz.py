@@ -12,7 +12,6 @@ from dxonnx.api.arguments import (
     Tokenizers,
     as_flags,
     grants_libraries,
-    optional_path,
     several,
     with_constraints,
     with_options,
@@ -25,11 +24,11 @@ from dxonnx.config.settings import ObjectiveName, StrategyName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
-from dxonnx.junit import reporting_errors
 from dxonnx.model_files.libraries import Libraries
+from dxonnx.outputs import Claim
 from dxonnx.pipeline.loading import Models
 from dxonnx.pipeline.request import FuzzRequest, Sources
-from dxonnx.runs.lock import lock_folder
+from dxonnx.runs.lock import RunLayout, storage_in
 
 
 @grants_libraries
@@ -87,7 +86,8 @@ def fuzz(
     `config`. Without `out`, the run is kept in memory.
     `op_libraries` are libraries of custom operators, and run as code. `allow_code` loads models that can.
     """
-    with reporting_errors(junit):
+    inputs = [seeds, *(several(models) or ())]
+    with Claim(out, RunLayout(), junit=junit, overwrite=overwrite, resume=resume, inputs=inputs) as claim:
         settings = with_options(
             with_task(
                 with_constraints(with_tokenizers(load_config(config, on_event), tokenizer), constraints),
@@ -129,29 +129,25 @@ def fuzz(
             shard=_shard(shard),
             ray=ray,
             jobs=_jobs(jobs, ray),
-            junit=optional_path(junit),
+            junit=claim.junit,
             # A run folder names no library, so that none is loaded on its word.
             flags=None if op_libraries else as_flags(config=config, tokenizer=tokenizer, task=task, limit=limit),
         )
-        inputs = [seeds, *(several(models) or ())]
-        with lock_folder(_folder(out, resume, settings), overwrite, resume, inputs) as storage:
-            # Only now is torch imported, so that a mistyped flag is answered at once.
-            from dxonnx.pipeline.fuzzing import FuzzPipeline
+        _check_folder(claim.folder, resume, settings)
+        # Only now is torch imported, so that a mistyped flag is answered at once.
+        from dxonnx.pipeline.fuzzing import FuzzPipeline
 
-            run = Run.of(FuzzPipeline(request, storage, on_event).run())
+        run = Run.of(FuzzPipeline(request, storage_in(claim), on_event).run())
         if run.info.stopped == "interrupted":
             raise Interrupted(run)
         return run
 
 
-def _folder(out: Location | None, resume: bool, config: Config) -> Path | None:
-    if out is None:
-        if resume:
-            raise ConfigError("There is no run to resume.", "Name its folder with `out`.")
-        return None
-    if config.gates.baseline and os.path.realpath(config.gates.baseline) == os.path.realpath(out):
-        raise ConfigError(f"{out} can't be both the baseline and the new run.", "Choose another --out.")
-    return Path(out)
+def _check_folder(folder: Path | None, resume: bool, config: Config) -> None:
+    if folder is None and resume:
+        raise ConfigError("There is no run to resume.", "Name its folder with `out`.")
+    if folder and config.gates.baseline and os.path.realpath(config.gates.baseline) == os.path.realpath(folder):
+        raise ConfigError(f"{folder} can't be both the baseline and the new run.", "Choose another --out.")
 
 
 def _jobs(jobs: int | None, ray: str | None) -> int | None:

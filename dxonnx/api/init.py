@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -15,7 +14,7 @@ from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.libraries import Libraries
-from dxonnx.outputs import check_new, write_new
+from dxonnx.outputs import Claim
 from dxonnx.pipeline.context import build_constraints
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import Models, Workload, load
@@ -38,13 +37,12 @@ def init(
     on_event: Listener | None = None,
 ) -> str:
     """The YAML of a config that says all that `fuzz` would assume. With `out`, it is written there too."""
-    if out is not None:
-        check_new(Path(out), overwrite, [*(several(models) or ()), seeds])
-    events = EventLog(on_event)
-    loaded = load(models, seeds, with_tokenizers(load_config(config, on_event), tokenizer), events, labels, limit=limit)
-    text = "\n".join(_lines(loaded, events)) + "\n"
-    if out is not None:
-        write_new(Path(out), text.encode(), overwrite)
+    with Claim(files=[out], overwrite=overwrite, inputs=[*(several(models) or ()), seeds]) as claim:
+        events = EventLog(on_event)
+        settings = with_tokenizers(load_config(config, on_event), tokenizer)
+        text = "\n".join(_lines(load(models, seeds, settings, events, labels, limit=limit), events)) + "\n"
+        if out is not None:
+            claim.write(out, text.encode())
     return text
 
 

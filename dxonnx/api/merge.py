@@ -1,12 +1,26 @@
 """`dxonnx.merge`: joins the shards of one search."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from dxonnx.api.arguments import Location, optional_path, several, with_options
+from dxonnx.api.arguments import Location, several, with_options
 from dxonnx.api.run import Run, open_run
 from dxonnx.config import Config
-from dxonnx.junit import reporting_errors
+from dxonnx.errors import RunError
+from dxonnx.outputs import Claim, Layout
 from dxonnx.pipeline.merging import check_whole, merge_shards, own_gates
+from dxonnx.runs.lock import RunLayout, storage_in
+
+
+class _MergedLayout(RunLayout):
+    """A run whose inputs are other runs, and which can't be resumed."""
+
+    remedy = Layout.remedy
+
+    def check_place(self, folder: Path, inputs: Sequence[Path]) -> None:
+        if any(folder.resolve().is_relative_to(shard.resolve()) for shard in inputs):
+            raise RunError(f"{folder} is one of the shards, or lies in one.", "Choose another --out.")
+        super().check_place(folder, inputs)
 
 
 def merge(
@@ -29,8 +43,10 @@ def merge(
         "min_coverage": min_coverage,
         "baseline": baseline,
     }
-    with reporting_errors(junit):
-        shards = [open_run(run) for run in several(runs) or ()]
+    named = several(runs) or ()
+    inputs = [run.folder if isinstance(run, Run) else run for run in named]
+    with Claim(out, _MergedLayout(), junit=junit, overwrite=overwrite, inputs=inputs) as claim:
+        shards = [open_run(run) for run in named]
         check_whole(shards)
         gates = with_options(Config(gates=own_gates(shards)), gates=given).gates
-        return Run.of(merge_shards(shards, gates, optional_path(out), overwrite, optional_path(junit)))
+        return Run.of(merge_shards(shards, gates, storage_in(claim), claim.junit))

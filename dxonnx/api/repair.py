@@ -11,28 +11,37 @@ from dxonnx.gates.copies import GivenLimits
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource, open_files
 from dxonnx.model_files.libraries import Libraries
-from dxonnx.outputs import check_new, write_new
+from dxonnx.outputs import Claim, remove_files
 from dxonnx.pipeline.diffing import DiffRequest
 from dxonnx.pipeline.request import Sources
 from dxonnx.repairing.pipeline import RepairPipeline, RepairRequest
-from dxonnx.reports.page import render
+from dxonnx.reports.blocks import Block
 from dxonnx.reports.repair import repair_page, summarise_repair, verdict
+from dxonnx.results import RecordResult
+from dxonnx.runs.records import GateResult
 from dxonnx.runs.repair_records import RepairResult
 
 
-class Repair(RepairResult):
-    """What `dxonnx repair --json` prints."""
+class Repair(RepairResult, RecordResult):
+    """What `dxonnx repair --json` prints. It passes where a repair was found, or none is needed."""
 
-    def check(self) -> "Repair":
-        """Raises `AssertionError` if the copy needs a repair and none was found."""
-        __tracebackhide__ = True
-        if self.outcome == "not found":
-            reasons = [f"{gate.name}: {gate.detail}" for gate in self.failed_gates]
-            raise AssertionError("\n".join([verdict(self).text, *reasons]))
-        return self
+    command = "repair"
 
-    def _repr_html_(self) -> str:
-        return render("notebook.html", blocks=summarise_repair(self))
+    @property
+    def passed(self) -> bool:
+        return self.outcome in ("repaired", "not needed")
+
+    def deciding_gates(self) -> list[GateResult]:
+        settled = self.passed or self.outcome == "not found"
+        reasons = [] if self.passed else [f"{gate.name}: {gate.detail}" for gate in self.failed_gates]
+        detail = "\n".join([verdict(self).text, *reasons])
+        return [GateResult(name="repair", passed=self.passed, settled=settled, value=None, limit=None, detail=detail)]
+
+    def blocks(self) -> list[Block]:
+        return summarise_repair(self)
+
+    def subject(self) -> str:
+        return f"{self.original.name} against {self.before.name}"
 
 
 @grants_libraries
@@ -54,6 +63,7 @@ def repair(
     rng_seed: int | None = None,
     overwrite: bool = False,
     report: Location | None = None,
+    junit: Location | None = None,
     op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Repair:
@@ -62,34 +72,32 @@ def repair(
     `seeds` is as for `diff`, or a run of `fuzz`, whose findings are taken. `out` is written only if a repair was found.
     `report` names an HTML page to write, whatever the outcome.
     """
-    if (max_nodes or 0) < 0 or (rng_seed or 0) < 0:
-        raise ConfigError("`max_nodes` and `rng_seed` are at least 0.", "Correct them.")
-    files = _own_files(original, copy)
-    if out is not None:
-        if Path(out).is_dir():
-            raise ConfigError(f"{out} is a folder.", "Name the file to write, such as fixed.onnx.")
-        check_new(Path(out), overwrite, [*files, seeds, config])
-    if report is not None:
-        if Path(report).is_dir() or (out is not None and Path(report).resolve() == Path(out).resolve()):
-            raise ConfigError(f"The report can't be written to {report}.", "Name a file of its own.")
-        check_new(Path(report), overwrite, [*files, seeds, config])
-    sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
-    settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
-    limits = GivenLimits(max_loss=max_loss, tolerance=tolerance, min_agreement=min_agreement)
-    request = RepairRequest(
-        diff=DiffRequest(sources=sources, config=settings, limits=limits),
-        name="the repaired copy" if out is None else Path(out).name,
-        max_nodes=max_nodes,
-        float_only=float_only,
-        rng_seed=rng_seed or 0,
-    )
-    result, repaired = RepairPipeline(request, on_event).run()
-    if out is not None and repaired is not None:
-        write_new(Path(out), repaired, overwrite)
-        result = result.model_copy(update={"path": str(out)})
-    if report is not None:
-        write_new(Path(report), repair_page(result).encode(), overwrite)
-    return Repair(**dict(result))
+    inputs = [original, copy, seeds, config]
+    with Claim(files=[out, report], junit=junit, overwrite=overwrite, inputs=inputs) as claim:
+        if (max_nodes or 0) < 0 or (rng_seed or 0) < 0:
+            raise ConfigError("`max_nodes` and `rng_seed` are at least 0.", "Correct them.")
+        claim.protect(_own_files(original, copy))
+        sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
+        settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
+        limits = GivenLimits(max_loss=max_loss, tolerance=tolerance, min_agreement=min_agreement)
+        request = RepairRequest(
+            diff=DiffRequest(sources=sources, config=settings, limits=limits),
+            name="the repaired copy" if out is None else Path(out).name,
+            max_nodes=max_nodes,
+            float_only=float_only,
+            rng_seed=rng_seed or 0,
+        )
+        result, repaired = RepairPipeline(request, on_event).run()
+        # An earlier page would vouch for a model that may now fail to be written.
+        remove_files([Path(report)] if report is not None and overwrite else [])
+        if out is not None and repaired is not None:
+            claim.write(out, repaired)
+            result = result.model_copy(update={"path": str(out)})
+        published = Repair(**dict(result))
+        if report is not None:
+            claim.write(report, repair_page(result).encode())
+            published._page = Path(report)
+        return published.publish(claim)
 
 
 def _own_files(original: ModelSource, copy: ModelSource) -> list[Path]:

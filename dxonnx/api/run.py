@@ -7,21 +7,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from dxonnx.errors import RunError
 from dxonnx.gates.judging import judge_gates, read_gates
-from dxonnx.gates.results import Outcome, outcome
+from dxonnx.gates.results import RESUME, Outcome, outcome
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
-from dxonnx.reports.page import notebook_view
+from dxonnx.reports import summarise
+from dxonnx.reports.blocks import Block
+from dxonnx.results import Result
 from dxonnx.runs.lock import is_run
-from dxonnx.runs.records import Finding
+from dxonnx.runs.records import Finding, GateResult
 from dxonnx.runs.run import RunData, read_run
-from dxonnx.runs.storage import RunStorage
+from dxonnx.runs.storage import REPORT, RunStorage
 from dxonnx.text import counted
 
 
-class Run(RunData):
+class Run(RunData, Result):
     """A search's findings and figures. It can be held to gates, and shows itself in a notebook."""
+
+    how_to_gate = "Name one, as in `run.check(max_rate=0.1)`."
 
     @classmethod
     def of(cls, data: RunData) -> Self:
@@ -35,26 +38,34 @@ class Run(RunData):
     @property
     def outcome(self) -> Outcome:
         """`passed`, `failed` or `could not tell`, by the gates that the run was given."""
-        return "could not tell" if self.info.unfinished else outcome(self.info.gates)
+        return outcome(self.deciding_gates())
 
     @property
     def passed(self) -> bool:
         return self.outcome == "passed"
 
-    def check(self, **gates: float | str | os.PathLike[str]) -> "Run":
+    def check(self, **gates: float | str | os.PathLike[str]) -> Self:
         """Raises `AssertionError` unless the gates pass: those named here, else the run's own.
 
         The names are `max_rate`, `max_seed_rate`, `max_accuracy_drop`, `min_coverage` and `baseline`.
         """
         __tracebackhide__ = True
-        results = judge_gates(self, read_gates(gates)) if gates else self.info.gates
-        if not results and self.info.unfinished:
-            raise AssertionError("could not tell: the run is unfinished")
-        if not results:
-            raise RunError("There is no gate to check.", "Name one, as in `run.check(max_rate=0.1)`.")
-        if failed := [f"{gate.name} ({outcome([gate])}): {gate.detail}" for gate in results if not gate.passed]:
-            raise AssertionError("\n".join(failed))
-        return self
+        return self._check(judge_gates(self, read_gates(gates)) if gates else self.deciding_gates())
+
+    def deciding_gates(self) -> Sequence[GateResult]:
+        if not self.info.unfinished:
+            return self.info.gates
+        detail = f"the run is unfinished. {RESUME}"
+        return [GateResult(name="run", passed=False, settled=False, value=None, limit=None, detail=detail)]
+
+    def summary(self, warnings: bool = True) -> list[Block]:
+        return summarise(self, warnings)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.info.model_dump(mode="json")
+
+    def where(self) -> str | None:
+        return None if self.folder is None else f"The findings are in {self.folder}. Open {self.folder / REPORT}"
 
     def to_frame(self, findings: Sequence[Finding] | None = None, *, originals: bool = False) -> Any:
         """A table's findings as a pandas data frame, with the seeds' own columns, types and index.
@@ -69,9 +80,6 @@ class Run(RunData):
         totals = self.info.totals
         where = f" in {self.folder}" if self.folder else ""
         return f"<Run{where}: {counted(totals.all_findings, 'finding')} from {counted(totals.seeds, 'seed')}>"
-
-    def _repr_html_(self) -> str:
-        return notebook_view(self)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -1,41 +1,40 @@
 """`dxonnx.sweep`: how do models fare in bad weather, or behind a poor camera?"""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from dxonnx.api.arguments import Location, as_flags, grants_libraries, several, with_options, with_task
-from dxonnx.api.results import assert_passed, check_folder
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.config.condition_specs import WORST_SEVERITY
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
-from dxonnx.junit import reporting_errors, write_junit
 from dxonnx.model_files.libraries import Libraries
-from dxonnx.outputs import write_file
+from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.pipeline.loading import Models
 from dxonnx.pipeline.request import Sources
 from dxonnx.pipeline.sweeping import SweepPipeline, SweepRequest
-from dxonnx.reports.markdown import markdown
-from dxonnx.reports.page import render
-from dxonnx.reports.sweep import summarise_sweep, sweep_cases, sweep_csv, sweep_page
+from dxonnx.reports.blocks import Block
+from dxonnx.reports.sweep import summarise_sweep, sweep_csv, sweep_page
+from dxonnx.results import RecordResult
+from dxonnx.runs.storage import REPORT, SUMMARY
 from dxonnx.runs.sweep_records import SweepResult
 
+_TABLE = "sweep.csv"
 
-class Sweep(SweepResult):
+
+class Sweep(SweepResult, RecordResult):
     """What `dxonnx sweep --json` prints."""
 
-    def check(self) -> "Sweep":
-        """Raises `AssertionError` unless every gate passed."""
-        __tracebackhide__ = True
-        if not self.gates:
-            raise ConfigError("The sweep has no gate to check.", "Pass `min_kept`, `min_agreement` or `min_accuracy`.")
-        assert_passed(self.gates)
-        return self
+    command = "sweep"
+    layout = ReportLayout("sweep.json", "conditions", [REPORT, SUMMARY, _TABLE])
+    how_to_gate = "Pass `min_kept`, `min_agreement` or `min_accuracy`."
 
-    def _repr_html_(self) -> str:
-        return render("notebook.html", blocks=summarise_sweep(self))
+    def blocks(self) -> list[Block]:
+        return summarise_sweep(self, warnings=False)
+
+    def subject(self) -> str:
+        return ", ".join(model.name for model in self.models)
 
 
 @grants_libraries
@@ -65,16 +64,15 @@ def sweep(
     `conditions` are names such as `"fog"` or `"fog+jpeg"`: by default, all the weather and camera conditions.
     With `out`, that folder gets `sweep.json`, `sweep.csv`, `report.html` and `summary.md`.
     """
-    with reporting_errors(junit):
+    inputs = [seeds, *(several(models) or ())]
+    with Claim(out, Sweep.layout, junit=junit, overwrite=overwrite, inputs=inputs) as claim:
         if max_severity not in range(1, WORST_SEVERITY + 1):
             raise ConfigError(
                 f"`max_severity` is {max_severity!r}.", f"Give a whole number from 1 to {WORST_SEVERITY}."
             )
-        if out is not None:
-            check_folder(Path(out), overwrite, [seeds, *(several(models) or ())])
         request = SweepRequest(
             sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
-            config=with_options(with_task(load_config(config), task), search={"rng_seed": rng_seed}),
+            config=with_options(with_task(load_config(config, on_event), task), search={"rng_seed": rng_seed}),
             conditions=several(conditions),
             max_severity=int(max_severity),
             limits=_limits(kept=min_kept, agreement=min_agreement, accuracy=min_accuracy),
@@ -82,12 +80,7 @@ def sweep(
         pipeline = SweepPipeline(request, on_event)
         result = Sweep(**dict(pipeline.run()))
         result.flags = as_flags(config=config, task=task, limit=limit, op_library=op_libraries, allow_code=allow_code)
-        if out is not None:
-            check_folder(Path(out), overwrite, [])
-            _write(result, pipeline, Path(out))
-        if junit is not None:
-            write_junit(Path(junit), sweep_cases(result), result.seconds)
-        return result
+        return result.publish(claim, lambda: {REPORT: sweep_page(result, pipeline.drawn), _TABLE: sweep_csv(result)})
 
 
 def _limits(**given: float | None) -> dict[str, float]:
@@ -96,10 +89,3 @@ def _limits(**given: float | None) -> dict[str, float]:
         if not 0 <= limit <= 1:
             raise ConfigError(f"`min_{figure}` is {limit}.", "Give a share from 0 to 1.")
     return limits
-
-
-def _write(result: Sweep, pipeline: SweepPipeline, folder: Path) -> None:
-    write_file(folder / "report.html", sweep_page(result, pipeline.drawn).encode())
-    write_file(folder / "summary.md", markdown(summarise_sweep(result), "dxonnx sweep").encode())
-    write_file(folder / "sweep.csv", sweep_csv(result).encode())
-    write_file(folder / "sweep.json", result.model_dump_json(indent=1).encode() + b"\n")

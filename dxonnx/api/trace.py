@@ -1,19 +1,18 @@
 """`dxonnx.trace`: finds mislabelled training samples, from a trusted model and one trained on them."""
 
-from pathlib import Path
 from typing import Any, get_args
 
-from dxonnx.api.arguments import DeviceName, Location, grants_libraries, optional_path, with_options
+from dxonnx.api.arguments import DeviceName, Location, grants_libraries, with_options
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource
 from dxonnx.model_files.libraries import Libraries
-from dxonnx.outputs import check_new
+from dxonnx.outputs import Claim
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.training.pollution import Pair, Ranking
-from dxonnx.training.review import Suspect, Trace
+from dxonnx.training.review import Suspect, Trace, trace_files
 from dxonnx.training.tracing import TraceRequest, trace_labels
 
 _STEPS = 30
@@ -49,20 +48,18 @@ def trace(
     """
     if ranking not in get_args(Ranking) or probes < 1:
         raise ConfigError("`ranking` or `probes` is out of range.", f"The rankings: {', '.join(get_args(Ranking))}.")
-    if out is not None:
-        check_new(Path(out), overwrite, [train])
-    settings = load_config(config, on_event)
-    search = {"steps": steps or settings.search.steps or _STEPS, "rng_seed": rng_seed}
-    request = TraceRequest(
-        trusted=trusted,
-        suspect=suspect,
-        train=train,
-        labels=labels,
-        config=with_options(settings, search=search),
-        ranking=ranking,
-        probes=probes,
-        out=optional_path(out),
-        overwrite=overwrite,
-        device=device,
-    )
-    return trace_labels(request, EventLog(on_event))
+    with Claim(out, Trace.layout, overwrite=overwrite, inputs=[trusted, suspect, train]) as claim:
+        settings = load_config(config, on_event)
+        search = {"steps": steps or settings.search.steps or _STEPS, "rng_seed": rng_seed}
+        request = TraceRequest(
+            trusted=trusted,
+            suspect=suspect,
+            train=train,
+            labels=labels,
+            config=with_options(settings, search=search),
+            ranking=ranking,
+            probes=probes,
+            device=device,
+        )
+        result, samples = trace_labels(request, EventLog(on_event))
+        return result.publish(claim, lambda: trace_files(result, samples))

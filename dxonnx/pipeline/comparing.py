@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from dxonnx.config import Config, override
 from dxonnx.criteria.state import guiding
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Listener, Progress
 from dxonnx.models.mutants import Mutant, plant
-from dxonnx.outputs import check_new, write_file
 from dxonnx.pipeline.catching import judge_on_mutants
 from dxonnx.pipeline.context import build_constraints
 from dxonnx.pipeline.devices import choose_devices
@@ -17,7 +15,7 @@ from dxonnx.pipeline.loading import Workload
 from dxonnx.pipeline.request import Sources
 from dxonnx.pipeline.torch_set import load_torch_set
 from dxonnx.pipeline.trials import Trial, Trials
-from dxonnx.reports.comparison import Comparison, Contestant, comparison_page
+from dxonnx.reports.comparison import Comparison, Contestant
 from dxonnx.search.strategies import STRATEGIES
 from dxonnx.text import some
 
@@ -34,8 +32,6 @@ class CompareRequest:
     rng_seeds: Sequence[int]
     mutants: int | None
     """How many faults to plant. With None, some are planted where the models allow it."""
-    out: Path | None
-    overwrite: bool
     device: str
 
 
@@ -67,10 +63,6 @@ def compare_strategies(request: CompareRequest, events: Listener) -> Comparison:
     )
     if mutants:
         result = judge_on_mutants(result, repeats, mutants, workload, events)
-    if request.out is not None:
-        check_new(request.out, request.overwrite)
-        write_file(request.out / "compare.json", result.model_dump_json(indent=1).encode())
-        write_file(request.out / "compare.html", comparison_page(result).encode())
     return result
 
 
@@ -83,8 +75,6 @@ def _check_request(request: CompareRequest) -> None:
         raise ConfigError("With a lambda2 of 0 no criterion guides.", "Leave it out: unguided runs are always made.")
     if request.mutants is not None and not (isinstance(request.mutants, int) and request.mutants >= 0):
         raise ConfigError(f"{request.mutants!r} mutants can't be made.", "Give a whole number, or 0 for none.")
-    if request.out is not None:
-        check_new(request.out, request.overwrite)
 
 
 def _pairings(request: CompareRequest) -> Iterator[tuple[str, str | None]]:

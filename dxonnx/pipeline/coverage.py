@@ -1,7 +1,7 @@
 """The coverage of a test set, or of a run's saved seeds and findings, with no search."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from dxonnx.gates.coverage import coverage_gate
 from dxonnx.memory import memory_errors_as
 from dxonnx.model_files.file import open_files
 from dxonnx.models.requirements import settings_for
-from dxonnx.outputs import check_new, write_new
 from dxonnx.pipeline.devices import choose_devices
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import Models, Workload, fit
@@ -44,7 +43,7 @@ class SelectedSeed(Record):
     seed: str
 
 
-class Coverage(Record):
+class CoverageRecord(Record):
     seeds: int
     coverage: list[CoverageEntry]
     uncovered: list[Uncovered]
@@ -53,10 +52,6 @@ class Coverage(Record):
     gates: list[GateResult]
     warnings: list[str]
 
-    @property
-    def passed(self) -> bool:
-        return all(gate.passed for gate in self.gates)
-
 
 @dataclass(frozen=True, kw_only=True)
 class CoverageRequest:
@@ -64,13 +59,13 @@ class CoverageRequest:
     run: RunData | None
     """Measured in place of the seeds."""
     config: Config
-    save_profile: Path | None
-    overwrite: bool
+    save_profile: Callable[[bytes], None] | None
+    """Writes the profile's file."""
     select: bool
     device: str
 
 
-def measure_test_set(request: CoverageRequest, events: EventLog) -> Coverage:
+def measure_test_set(request: CoverageRequest, events: EventLog) -> CoverageRecord:
     _check_request(request)
     run = request.run
     config = request.config
@@ -80,7 +75,7 @@ def measure_test_set(request: CoverageRequest, events: EventLog) -> Coverage:
     if not torch_set.layered and not any(torch_set.tree_models):
         raise ModelError("No model has neurons or trees to measure.", "`dxonnx inspect` says why.")
     if request.save_profile is not None:
-        write_new(request.save_profile, dump_profiles(torch_set.profiles), request.overwrite)
+        request.save_profile(dump_profiles(torch_set.profiles))
     meter = torch_set.meter(with_leaves=True)
     of_seeds = None
     with memory_errors_as(ModelError, "measuring coverage", "Name fewer criteria, or add memory."):
@@ -90,7 +85,7 @@ def measure_test_set(request: CoverageRequest, events: EventLog) -> Coverage:
             cover_findings(meter, run, torch_set.batch_size, events)
     entries = coverage_entries(meter.states(), of_seeds)
     least = config.gates.min_coverage
-    return Coverage(
+    return CoverageRecord(
         seeds=len(workload.seeds),
         coverage=entries,
         uncovered=_uncovered(meter),
@@ -111,10 +106,8 @@ def _check_request(request: CoverageRequest) -> None:
     if run is not None and (select or not run.findings):
         problem = "Seeds are selected from a test set, not from a run." if select else f"{run.folder} has no findings."
         raise ConfigError(problem, "Pass the test set as --seeds.")
-    if request.save_profile is not None:
-        if not config.coverage.profile:
-            raise ConfigError("There is no profile to save.", "Pass the training data as --profile.")
-        check_new(request.save_profile, request.overwrite, [config.coverage.profile])
+    if request.save_profile is not None and not config.coverage.profile:
+        raise ConfigError("There is no profile to save.", "Pass the training data as --profile.")
 
 
 def _from_run(models: Models, run: RunData, config: Config, on_event: Listener) -> Workload:

@@ -17,7 +17,7 @@ from dxonnx.pipeline.rechecking import CONSTRAINTS
 from dxonnx.pipeline.segmenting import find_segments, joined_table
 from dxonnx.reports import write_reports
 from dxonnx.runs.drift import ranked_layers, read_drift
-from dxonnx.runs.lock import lock_folder, start_anew
+from dxonnx.runs.lock import start_anew
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import Drift, RunInfo, Timing
 from dxonnx.runs.run import RunData, read_run
@@ -31,10 +31,8 @@ _LISTED_SHARDS = 10_000
 """Missing shards are looked for up to here, since the count comes from a file."""
 
 
-def merge_shards(
-    shards: Sequence[RunData], gates: GateSettings, out: Path | None, overwrite: bool, junit: Path | None
-) -> RunData:
-    """`shards` have passed `check_whole`."""
+def merge_shards(shards: Sequence[RunData], gates: GateSettings, storage: RunStorage, junit: Path | None) -> RunData:
+    """`shards` have passed `check_whole`, and `storage` is claimed."""
     info = _joined_info(shards)
     if gates.baseline:
         check_comparable(info, read_run(gates.baseline))
@@ -43,24 +41,20 @@ def merge_shards(
     states = _joined_states(shards, COVERAGE)
     seed_states = _joined_states(shards, SEED_COVERAGE)
     table = joined_table(shards)
-    folders = [shard.folder for shard in shards if shard.folder]
-    if out is not None and any(out.resolve().is_relative_to(folder.resolve()) for folder in folders):
-        raise RunError(f"{out} is one of the shards, or lies in one.", "Choose another --out.")
-    with lock_folder(out, overwrite, inputs=folders) as storage:
-        start_anew(storage)
-        run = RunData(info, _copy_results(shards, storage), storage)
-        storage.replace(COVERAGE, dump_states(states))
-        storage.replace(SEED_COVERAGE, dump_states(seed_states))
-        if drift := _joined_drift(shards):
-            storage.replace(DRIFT, drift.model_dump_json().encode())
-            info.layer_drift = ranked_layers(drift)
-        add_up(info, run.logs)
-        find_segments(run, table)
-        info.coverage = coverage_entries(states, seed_states)
-        explain_uncovered(info, run.logs, states, impossible_in([shard.info for shard in shards]))
-        info.gates = judge_gates(run, gates)
-        run.save_info()
-        write_reports(run, junit)
+    start_anew(storage)
+    run = RunData(info, _copy_results(shards, storage), storage)
+    storage.replace(COVERAGE, dump_states(states))
+    storage.replace(SEED_COVERAGE, dump_states(seed_states))
+    if drift := _joined_drift(shards):
+        storage.replace(DRIFT, drift.model_dump_json().encode())
+        info.layer_drift = ranked_layers(drift)
+    add_up(info, run.logs)
+    find_segments(run, table)
+    info.coverage = coverage_entries(states, seed_states)
+    explain_uncovered(info, run.logs, states, impossible_in([shard.info for shard in shards]))
+    info.gates = judge_gates(run, gates)
+    run.save_info()
+    write_reports(run, junit)
     return run
 
 

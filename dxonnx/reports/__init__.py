@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dxonnx.errors import RunError
-from dxonnx.junit import write_junit
+from dxonnx.outputs import write_junit
 from dxonnx.reports.blocks import Block
 from dxonnx.reports.junit import junit_cases
 from dxonnx.reports.markdown import markdown

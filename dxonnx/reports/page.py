@@ -77,7 +77,3 @@ def html_report(run: RunData) -> str:
         charts=plots.other_charts(run),
         notes=[_HOW_JUDGED, *summary.details(info), *info.notes],
     )
-
-
-def notebook_view(run: RunData) -> str:
-    return render("notebook.html", blocks=summary.summarise(run))

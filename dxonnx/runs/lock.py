@@ -1,113 +1,76 @@
-"""Takes a folder for one run, without harming anything that is in it."""
+"""Which files of a folder are a run's, so that a run can claim it without harming anything else in it."""
 
-import os
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from dxonnx.errors import RunError
-from dxonnx.runs.storage import FINDINGS, INFO, REPORT, SUMMARY, FolderStorage, MemoryStorage, RunStorage
+from dxonnx.outputs import Claim, Layout, remove_files
+from dxonnx.runs.storage import (
+    FINDINGS,
+    INFO,
+    REPORT,
+    STATE_FILES,
+    SUMMARY,
+    UNLOGGED,
+    FolderStorage,
+    MemoryStorage,
+    RunStorage,
+    input_files,
+)
 from dxonnx.text import reason
 
 _FOLDERS = ("findings", "seeds", "state")
-_FILES = (INFO, FINDINGS, REPORT, SUMMARY)
-_LOCK = "state/lock"
+_FILE_IN_A_LINE = re.compile(rb'"(?:seed_)?file": ?"([^"]+)"')
+"""A pattern, and not the records, so that a damaged run can be replaced too."""
 
 
-class FolderTaken(RunError):
-    """Another run has the folder, or has had it."""
+class RunLayout(Layout):
+    names = (*_FOLDERS, INFO, FINDINGS, REPORT, SUMMARY)
+    remedy = "Pass --resume to go on with it, --overwrite to replace it, or another --out."
+
+    def earlier_files(self, folder: Path) -> list[Path]:
+        """The verdict goes first, and the state, which shows that the folder is a run's, last."""
+        if not is_run(folder):
+            return []
+        storage = FolderStorage(folder)
+        logged = _FILE_IN_A_LINE.findall(storage.read(FINDINGS)) if storage.has(FINDINGS) else []
+        unlogged = storage.read(UNLOGGED).splitlines() if storage.has(UNLOGGED) else []
+        names = [INFO, REPORT, SUMMARY, *input_files([*logged, *unlogged]), FINDINGS]
+        return [*(folder / name for name in names), *_state_files(folder)]
+
+    def check_place(self, folder: Path, inputs: Sequence[Path]) -> None:
+        if any((folder / name).is_symlink() for name in _FOLDERS):
+            raise RunError(f"{folder} holds links in place of a run's own folders.", "Choose another --out.")
+        for path in (each.resolve() for each in inputs):
+            if path.is_dir() and folder.resolve().is_relative_to(path):
+                problem = f"{folder} lies in {path}, so its findings would be read as seeds."
+                raise RunError(problem, "Choose an --out outside that folder.")
+            if any(path.is_relative_to(folder.resolve() / name) for name in _FOLDERS):
+                raise RunError(f"{path} is an input of this run, and lies in {folder}.", "Choose another --out.")
 
 
 def is_run(folder: Path) -> bool:
     """Also true of a run that died before it wrote `run.json`."""
-    return (folder / _LOCK).exists() or ((folder / INFO).exists() and (folder / "state").is_dir())
+    return bool(_state_files(folder)) or ((folder / INFO).exists() and (folder / "state").is_dir())
 
 
-def _check_free(folder: Path, overwrite: bool, resume: bool, inputs: Iterable[object] = ()) -> None:
-    """Refuses a folder that a run would harm. `inputs` are the paths that the run reads."""
-    if overwrite and resume:
-        raise RunError("--overwrite and --resume contradict each other.", "Pass one of them.")
-    if folder.exists() and not folder.is_dir():
-        raise RunError(f"{folder} is a file, not a folder.", "Choose another --out.")
-    for path in (Path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)):
-        if path.is_dir() and folder.resolve().is_relative_to(path):
-            problem = f"{folder} lies in {path}, so its findings would be read as seeds."
-            raise RunError(problem, "Choose an --out outside that folder.")
-        if any(path.is_relative_to(folder.resolve() / name) for name in _FOLDERS):
-            raise RunError(f"{path} is an input of this run, and lies in {folder}.", "Choose another --out.")
-    if not folder.is_dir() or not any(folder.iterdir()):
-        return
-    if is_run(folder):
-        return
-    taken = [name for name in (*_FOLDERS, *_FILES) if os.path.lexists(folder / name)]
-    unborn = set(taken) <= set(_FOLDERS) and not any(path for name in taken for path in (folder / name).glob("*"))
-    if unborn and len(taken) == len(list(folder.iterdir())):
-        return
-    if taken and not unborn:
-        raise RunError(f"{folder} holds no run, but has a {taken[0]!r} of its own.", "Choose another --out.")
-    if not overwrite:
-        remedy = "Choose another --out, or pass --overwrite to write beside what is there."
-        raise RunError(f"{folder} is not empty, and holds no run.", remedy)
+def _state_files(folder: Path) -> list[Path]:
+    return [path for name in STATE_FILES for draft in ("", ".draft") for path in folder.glob(name + draft)]
 
 
-@contextmanager
-def lock_folder(
-    folder: Path | None, overwrite: bool = False, resume: bool = False, inputs: Iterable[object] = ()
-) -> Iterator[RunStorage]:
-    """Holds the folder against other runs, and leaves what is in it until `start_anew`.
-
-    The system lets go of the lock when the process ends, however it ends.
-    """
-    if folder is None:
-        yield MemoryStorage()
-        return
-    _check_free(folder, overwrite, resume, inputs)
-    made = [path for path in (folder / "state", folder, *folder.parents) if not path.exists()]
-    lock = FileLock(folder / _LOCK, blocking=False)
-    try:
-        if any((folder / name).is_symlink() for name in (*_FOLDERS, _LOCK)):
-            raise RunError(f"{folder} holds links in place of a run's own folders.", "Choose another --out.")
-        (folder / "state").mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise FolderTaken(f"Another run is writing {folder}.", "Wait for it, or choose another --out.") from error
-    except OSError as error:
-        raise RunError(f"{folder} can't be written: {reason(error)}.", "Choose another --out.") from error
-    try:
-        if not (overwrite or resume) and any(os.path.lexists(folder / name) for name in _FILES):
-            remedy = "Pass --resume to go on with it, --overwrite to replace it, or another --out."
-            raise FolderTaken(f"{folder} already holds a run.", remedy)
-        yield FolderStorage(folder)
-    finally:
-        _remove_if_unused(folder, made)
-        lock.release()
-
-
-def _remove_if_unused(folder: Path, made: Iterable[Path]) -> None:
-    """A run that is refused before it starts leaves nothing behind."""
-    with suppress(OSError):
-        if os.listdir(folder / "state") == ["lock"] and not (folder / "findings").exists():
-            (folder / _LOCK).unlink()
-            for path in made:
-                path.rmdir()
+def storage_in(claim: Claim) -> RunStorage:
+    """Gives the claimed folder as a run's storage, or memory where there is no folder."""
+    return MemoryStorage() if claim.folder is None else FolderStorage(claim.folder)
 
 
 def start_anew(storage: RunStorage) -> None:
-    """Removes the earlier run from a folder that is held."""
-    if storage.folder is not None:
-        _clear(storage.folder)
-
-
-def _clear(folder: Path) -> None:
+    """Removes the earlier run from a claimed folder, and makes the new one's folders."""
+    if storage.folder is None:
+        return
+    remove_files(RunLayout().earlier_files(storage.folder))
     try:
-        for path in (*(folder / name for name in _FILES), *(folder / "state").iterdir()):
-            if path != folder / _LOCK:
-                path.unlink(missing_ok=True)
-        for name in ("findings", "seeds"):
-            shutil.rmtree(folder / name, ignore_errors=True)
-            (folder / name).mkdir()
+        for name in _FOLDERS:
+            (storage.folder / name).mkdir(exist_ok=True)
     except OSError as error:
-        raise RunError(f"{folder} can't be written: {reason(error)}.", "Choose another --out.") from error
+        raise RunError(f"{storage.folder} can't be written: {reason(error)}.", "Choose another --out.") from error

@@ -1,8 +1,9 @@
 """Where a run's files lie: in a folder, which no name can lead out of, or in memory."""
 
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,6 +24,19 @@ COVERAGE = "state/coverage.npz"
 SEED_COVERAGE = "state/seed-coverage.npz"
 SWEEPS = "state/sweeps.jsonl"
 ATTEMPTS = "state/attempts.jsonl"
+UNLOGGED = "state/unlogged.txt"
+"""Files of findings and seeds that the log may not name yet, or any more. After a crash, they are still the run's."""
+STATE_FILES = (
+    *(UNLOGGED, SEEDS, MISSES, DRIFT, ROUNDS, COVERAGE, SEED_COVERAGE, SWEEPS, ATTEMPTS, FORM),
+    *("state/neighbours.zip", "state/tokenizer-*.json", "state/rows.npz", "state/lock", "state/constraints.json"),
+)
+"""Patterns for all that any release writes in `state/`. `--overwrite` removes these, and leaves any other file."""
+_INPUT_FILE = re.compile(rb"(findings|seeds)/\w[\w.-]*")
+
+
+def input_files(names: Iterable[bytes]) -> list[str]:
+    """Keeps the names that a finding's or a seed's file can have. A log may be damaged, or a stranger's."""
+    return list(dict.fromkeys(name.decode() for name in names if _INPUT_FILE.fullmatch(name)))
 
 
 class RunStorage(ABC):

@@ -4,10 +4,9 @@ import json
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
@@ -15,7 +14,18 @@ from dxonnx.inputs.seeds import Extras
 from dxonnx.runs.attempts import Attempt, Swept
 from dxonnx.runs.logs import Logs, as_lines
 from dxonnx.runs.records import Finding, Miss, Round, SeedRecord
-from dxonnx.runs.storage import ATTEMPTS, FINDINGS, FORM, MISSES, ROUNDS, SEEDS, SWEEPS, RunStorage
+from dxonnx.runs.storage import (
+    ATTEMPTS,
+    FINDINGS,
+    FORM,
+    MISSES,
+    ROUNDS,
+    SEEDS,
+    SWEEPS,
+    UNLOGGED,
+    RunStorage,
+    input_files,
+)
 
 Entry = tuple[Finding, Array, Array, Extras]
 """A finding with its input, its seed, and what travels with them."""
@@ -54,10 +64,14 @@ class RunWriter:
             if self.storage.has(name):
                 self.storage.replace(name, as_lines(lines))
         named = self._saved_seeds | {finding.file for finding in logs.findings.values()}
-        for part in ("findings", "seeds") if self.storage.folder else ():
-            for path in Path(self.storage.folder or "", part).glob(f"[0-9]*{self._suffix}"):
-                if f"{part}/{path.name}" not in named:
-                    self.storage.remove(f"{part}/{path.name}")
+        unlogged = self.storage.read(UNLOGGED).splitlines() if self.storage.has(UNLOGGED) else []
+        for name in set(input_files(unlogged)) - named:
+            self.storage.remove(name)
+        self.storage.remove(UNLOGGED)
+
+    def _announce(self, names: Iterable[str]) -> None:
+        """Notes files before they are written, so that what a crash leaves can be told from a user's files."""
+        self.storage.append(UNLOGGED, "".join(f"{name}\n" for name in names).encode())
 
     def _submit(self, job: Callable[[], None], files: int = 0) -> None:
         def run() -> None:
@@ -146,9 +160,11 @@ class RunWriter:
 
     def _write(self, files: Sequence[tuple[Finding, Callable[[], bytes], Callable[[], bytes]]]) -> None:
         files = [each for each in files if each[0].id not in self.logs.findings]
-        for finding, data, seed_data in files:
+        for finding, _, _ in files:
             finding.file = f"findings/{finding.id}{self._suffix}"
             finding.seed_file = f"seeds/{finding.seed_index:06d}{self._suffix}"
+        self._announce(name for finding, _, _ in files for name in (finding.file, finding.seed_file))
+        for finding, data, seed_data in files:
             if finding.seed_file not in self._saved_seeds:
                 self.storage.write(finding.seed_file, seed_data())
                 self._saved_seeds.add(finding.seed_file)
@@ -169,6 +185,7 @@ class RunWriter:
         stage = "shrunk" if finding.shrunk else "deepest"
         name = old.file if data is None else f"findings/{finding.id}-{stage}{self._suffix}"
         if data is not None:
+            self._announce([old.file, name])
             self.storage.write(name, data())
         self._revised = True
         self.logs.findings[finding.id] = finding.model_copy(update={"file": name, "seed_file": old.seed_file})
@@ -187,5 +204,6 @@ class RunWriter:
             self.storage.replace(FINDINGS, as_lines(self.logs.findings.values()))
         for name in self._replaced:
             self.storage.remove(name)
+        self.storage.remove(UNLOGGED)
         self._revised = False
         self._replaced = []

@@ -5,14 +5,18 @@ import numpy as np
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.tables.delimited import write_rows
 from dxonnx.inputs.types import input_type
-from dxonnx.reports.blocks import Opening, Table, Verdict, percent
+from dxonnx.outputs import ReportLayout
+from dxonnx.reports.blocks import Block, Opening, Table, Verdict, percent
 from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded
+from dxonnx.results import RecordResult
 from dxonnx.runs.records import Record
 from dxonnx.training.pollution import Pair
 
 _SHOWN = 96
 """Pictures in the first gallery: about a screen of them."""
+_PAGE = "review.html"
+_RANKING = "suspects.csv"
 
 
 class Suspect(Record):
@@ -32,7 +36,12 @@ class Suspect(Record):
     flagged: bool
 
 
-class Trace(Record):
+class Trace(RecordResult):
+    """What `dxonnx trace --json` prints."""
+
+    command = "trace"
+    layout = ReportLayout("trace.json", "pairs", [_PAGE, _RANKING])
+
     samples: int
     generated: int
     class_names: list[str] | None
@@ -57,6 +66,14 @@ class Trace(Record):
         flagged = sum(each.flagged for each in self.suspects)
         return f"{flagged:,} of {self.samples:,} training samples look mislabelled: {', '.join(pairs)}."
 
+    def blocks(self) -> list[Block]:
+        return [Verdict(self.verdict()), self.table()]
+
+    def where(self) -> str | None:
+        if self._page is None:
+            return None
+        return f"The ranking is in {self._page.with_name(_RANKING)}. Review it in {self._page}"
+
     def table(self) -> Table:
         rows = [
             [
@@ -73,6 +90,15 @@ class Trace(Record):
             rows,
             text_columns=2,
         )
+
+
+def trace_files(result: Trace, samples: Seeds) -> dict[str, str]:
+    """Gives the folder's files by name. The JSON leaves the long list of suspects to the CSV."""
+    return {
+        Trace.layout.record: result.model_dump_json(indent=1, exclude={"suspects"}),
+        _PAGE: review_page(result, samples),
+        _RANKING: suspects_csv(result),
+    }
 
 
 def suspects_csv(result: Trace) -> str:

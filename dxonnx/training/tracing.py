@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from dxonnx.errors import SeedError
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedSource
+from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelSource
-from dxonnx.outputs import check_new, write_file
 from dxonnx.pipeline.context import build_constraints, build_context
 from dxonnx.pipeline.devices import choose_devices
 from dxonnx.pipeline.loading import Workload, load
@@ -25,7 +24,7 @@ from dxonnx.pipeline.torch_set import load_torch_set
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.training.pollution import Pair, Ranking, disputed_pairs, rankings
-from dxonnx.training.review import Suspect, Trace, review_page, suspects_csv
+from dxonnx.training.review import Suspect, Trace
 
 _TRUSTED = 0
 _SUSPECT = 1
@@ -49,12 +48,11 @@ class TraceRequest:
     ranking: Ranking
     probes: int
     """How many samples to search from, for each class pair."""
-    out: Path | None
-    overwrite: bool
     device: str
 
 
-def trace_labels(request: TraceRequest, events: Listener) -> Trace:
+def trace_labels(request: TraceRequest, events: Listener) -> tuple[Trace, Seeds]:
+    """Gives the result, and the training samples that it refers to."""
     devices = choose_devices(request.device, events)
     models = [request.trusted, request.suspect]
     workload = load(models, request.train, request.config, events, request.labels, training=True)
@@ -92,16 +90,7 @@ def trace_labels(request: TraceRequest, events: Listener) -> Trace:
         pairs=sorted(pairs, key=lambda pair: not pair.stands_out),
         suspects=sorted(ranked.values(), key=lambda each: -each.score),
     )
-    if request.out is not None:
-        check_new(request.out, request.overwrite)
-        _write(result, workload, request.out)
-    return result
-
-
-def _write(result: Trace, workload: Workload, out: Path) -> None:
-    write_file(out / "suspects.csv", suspects_csv(result).encode())
-    write_file(out / "review.html", review_page(result, workload.seeds).encode())
-    write_file(out / "trace.json", result.model_dump_json(indent=1, exclude={"suspects"}).encode())
+    return result, workload.seeds
 
 
 def _how_many_fit(workload: Workload, values: int, most: int) -> int:

@@ -1,0 +1,125 @@
+"""What a command gives: an outcome, the gates behind it, a summary, and the files that it publishes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import PrivateAttr
+
+from dxonnx.errors import ConfigError
+from dxonnx.gates.results import outcome
+from dxonnx.junit import Case
+from dxonnx.outputs import Claim, ReportLayout, write_junit
+from dxonnx.reports.blocks import Block, Opening, Verdict
+from dxonnx.reports.junit import gate_case
+from dxonnx.reports.markdown import markdown
+from dxonnx.reports.page import render
+from dxonnx.runs.records import GateResult, Record
+from dxonnx.runs.storage import REPORT, SUMMARY
+
+EXIT_CODES = {"passed": 0, "failed": 1, "could not tell": 2}
+
+
+class Result(ABC):
+    """The exit code and `check()` both follow from `deciding_gates`, so they can't differ."""
+
+    how_to_gate: ClassVar[str] = "This command gives no verdict."
+    """The remedy for a `check()` with no gate."""
+
+    @abstractmethod
+    def deciding_gates(self) -> Sequence[GateResult]:
+        """Gives the gates that decide the outcome. With none, the command passes."""
+
+    @abstractmethod
+    def summary(self, warnings: bool = True) -> list[Block]:
+        """Gives the result for a reader. The terminal leaves out the warnings, which it has shown already."""
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]:
+        """Gives what `--json` prints."""
+
+    @abstractmethod
+    def where(self) -> str | None:
+        """Says where the report is, if one was written."""
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[outcome(self.deciding_gates())]
+
+    def check(self) -> Self:
+        """Raises `AssertionError` unless the outcome is `passed`, so that it serves as a test."""
+        __tracebackhide__ = True
+        return self._check(self.deciding_gates())
+
+    def _check(self, gates: Sequence[GateResult]) -> Self:
+        __tracebackhide__ = True
+        if not gates:
+            raise ConfigError("There is no gate to check.", self.how_to_gate)
+        if lines := [f"{gate.name} ({outcome([gate])}): {gate.detail}" for gate in gates if not gate.passed]:
+            raise AssertionError("\n".join(lines))
+        return self
+
+    def _repr_html_(self) -> str:
+        return render("notebook.html", blocks=self.summary())
+
+
+class RecordResult(Result, Record):
+    """A result that is one record, which is its JSON. A search's is a run instead, which is written as it goes."""
+
+    command: ClassVar[str]
+    layout: ClassVar[ReportLayout]
+    """Its folder's files, the page to open first."""
+    _page: Path | None = PrivateAttr(None)
+
+    @abstractmethod
+    def blocks(self) -> list[Block]:
+        """Gives the summary without the warnings. The first block is the verdict."""
+
+    def deciding_gates(self) -> Sequence[GateResult]:
+        return getattr(self, "gates", ())
+
+    def subject(self) -> str:
+        """Names what was tested, for the first case of the JUnit file."""
+        return self.command
+
+    def summary(self, warnings: bool = True) -> list[Block]:
+        return [*self.blocks(), *(f"Warning: {text}" for text in self._warnings() if warnings)]
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def where(self) -> str | None:
+        return None if self._page is None else f"Open {self._page}"
+
+    def publish(self, claim: Claim, pages: Callable[[], Mapping[str, str]] = dict) -> Self:
+        """Writes the result to the claimed folder and JUnit file, where there are any.
+
+        `pages` gives the command's own files by name. The layout's others are the JSON, and the summary as a page
+        and as Markdown.
+        """
+        if claim.folder is not None:
+            claim.remove_earlier()
+            own = pages()
+            names = [self.layout.record, *self.layout.pages]
+            claim.publish({name: own[name] if name in own else self._standard_file(name) for name in names})
+            self._page = claim.folder / self.layout.pages[0]
+        if claim.junit is not None:
+            whole = Case(self.command, self.subject(), self._verdict().text)
+            write_junit(claim.junit, [whole, *map(gate_case, self.deciding_gates())], getattr(self, "seconds", 0.0))
+        return self
+
+    def _standard_file(self, name: str) -> str:
+        if name == SUMMARY:
+            return markdown(self.summary(), f"dxonnx {self.command}")
+        if name == REPORT:
+            opening = Opening(self._verdict(), [])
+            blocks = self.blocks()[1:]
+            return render("result.html", name=self.command, opening=opening, warnings=self._warnings(), blocks=blocks)
+        return self.model_dump_json(indent=1) + "\n"
+
+    def _verdict(self) -> Verdict:
+        return next(block for block in self.blocks() if isinstance(block, Verdict))
+
+    def _warnings(self) -> Sequence[str]:
+        return getattr(self, "warnings", ())

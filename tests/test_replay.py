@@ -238,7 +238,7 @@ def test_each_models_answer_is_listed_by_its_class_name(cli):
     line = judge.findings("run", "generated")[0]
     said = [names[each] for each in line["predictions"]]
     out = cli("replay", "run", f"m1.onnx={first}", "--finding", line["id"]).out
-    assert [row.split() for row in out.strip().splitlines()[-2:]] == [
+    assert [row.split() for row in out.strip().splitlines()[-4:-2]] == [
         [line["id"], "fixed", "m0.onnx", said[0], said[0]],
         ["m1.onnx", said[1], said[0]],
     ]

@@ -174,6 +174,7 @@ def retraining() -> Rows:
         same = [finding.seed_index for finding in run.findings]
         data = {"train": (x[:10_000], y[:10_000]), "test": (digits["x_test"], digits["y_test"])}
         options = {"out": common.scratch("retrained.onnx"), "overwrite": True, "refresh": False, "rng_seed": rng_seed}
+        options["max_accuracy_drop"] = 1
         kinds = {
             "findings": run,
             "FGSM": (fgsm(model, x[same], y[same], LINF), y[same]),

@@ -44,6 +44,7 @@ def one_trial(rng_seed: int) -> dict[str, dict[str, float]]:
                 overwrite=True,
                 rng_seed=rng_seed,
                 refresh=kind == "findings",
+                max_accuracy_drop=1,
             )
             for model in common.lenets()
         ]

@@ -4,6 +4,7 @@ import csv
 import shutil
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -15,8 +16,10 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 import dxonnx
+from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import InputSpec
 from dxonnx.inputs.images.similarity import structural_similarity
+from dxonnx.training.accuracy import drop_gate
 from tests import builders, judge
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -42,12 +45,10 @@ def test_augment_takes_the_vote_and_counts_ties(cli):
     assert result["ties"] == len(votes) - len(expected) > 0
 
 
-def test_retrain_keeps_the_graph_and_learns_the_findings(cli, lenets, digit_run, digit_folder):
+def test_retrain_keeps_the_graph_and_learns_the_findings(cli, lenets, digits, digit_run, digit_folder):
     shutil.copy(lenets[0], "m.onnx")
-    held_out = list(dxonnx.sample_models.demo_seeds().glob("*/[5-9].png"))
-    np.savez(
-        "test.npz", x=[np.asarray(Image.open(path)) for path in held_out], y=[int(p.parent.name) for p in held_out]
-    )
+    x = np.roll(digits[0], 1, axis=2)
+    np.savez("test.npz", x=x, y=digits[1])
     job = [
         "retrain",
         "m.onnx",
@@ -59,10 +60,12 @@ def test_retrain_keeps_the_graph_and_learns_the_findings(cli, lenets, digit_run,
         "test.npz",
         "--epochs",
         60,
+        "--max-accuracy-drop",
+        0.5,
     ]
     result = cli(*job, "-o", "new.onnx", "--json").json
     assert result["findings"]["after"] > result["findings"]["before"] + 0.3
-    right = [judge.scorer("new.onnx")(np.asarray(Image.open(p))).argmax() == int(p.parent.name) for p in held_out]
+    right = [judge.scorer("new.onnx")(image).argmax() == label for image, label in zip(x, digits[1], strict=True)]
     assert result["held_out"]["after"] == np.mean(right)
     old, new = onnx.load("m.onnx").graph, onnx.load("new.onnx").graph
     assert (old.node, old.input, old.output) == (new.node, new.input, new.output) and old.initializer != new.initializer
@@ -77,6 +80,51 @@ def test_retrain_refuses_a_quantized_file_and_findings_from_the_test_set(cli, le
     job = ["--train", digit_folder, "--findings", digit_run.folder, "-o", "new.onnx"]
     assert "is quantized" in cli("retrain", "int8.onnx", *job, code=2).err
     assert "held-out" in cli("retrain", lenets[0], *job, "--test", digit_folder, code=2).err
+
+
+def labelled_rows(model, count, name, shift=0, rng_seed=0):
+    """Labelled with the model's own answers, or with the class `shift` further on."""
+    x = np.random.default_rng(rng_seed).uniform(-1, 1, (count, 4)).astype(np.float32)
+    answer = judge.scorer(model, np.asarray)
+    np.savez(name, x=x, y=[(answer(row).argmax() + shift) % 3 for row in x])
+
+
+def test_retrain_writes_nothing_unless_the_accuracy_is_shown_to_hold(cli):
+    (model,) = builders.twins(4, 12, 3, count=1)
+    labelled_rows(model, 600, "train.npz")
+    labelled_rows(model, 100, "wrong.npz", shift=1, rng_seed=1)
+    labelled_rows(model, 20, "few.npz", rng_seed=2)
+    job = ["retrain", model, "--train", "train.npz", "-o", "new.onnx", "--json"]
+    lost = cli(*job, "--findings", "wrong.npz", "--learning-rate", 0.3, "--share", 0.9, code=1).json
+    assert lost["held_out"]["after"] < lost["held_out"]["before"] == 1 and lost["out"] is None
+    idle = [*job, "--findings", "wrong.npz", "--learning-rate", 1e-9]
+    assert "too few" in cli(*idle, "--test", "few.npz", code=2).json["gates"][0]["detail"]
+    assert "no held-out sample" in cli(*idle, "--test", "train.npz", code=2).err
+    assert not Path("new.onnx").exists()
+    labelled_rows(model, 400, "enough.npz", rng_seed=2)
+    assert cli(*idle, "--test", "enough.npz").json["out"] == "new.onnx" and Path("new.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("count", "factor", "expected"), [(100, 1.2, "failed"), (100, 0.9, "passed"), (5, 0.9, "could not tell")]
+)
+def test_a_regressor_has_to_keep_its_error(count, factor, expected):
+    errors = np.random.default_rng(0).chisquare(1, count)
+    assert outcome([drop_gate(SimpleNamespace(class_count=0), errors, errors * factor, 0)]) == expected
+
+
+@pytest.mark.slow
+def test_the_example_in_retrains_help_keeps_the_accuracy(cli, lenets, data):
+    mnist = np.load(data / "mnist/mnist.npz")
+    np.savez("train.npz", x=mnist["x_train"][:2000], y=mnist["y_train"][:2000])
+    cli("fuzz", *lenets[:2], "--seeds", "train.npz", "--steps", 10, "--out", "run")
+    result = cli("retrain", lenets[0], "--train", "train.npz", "--findings", "run", "-o", "better.onnx", "--json").json
+    assert result["findings"]["after"] > result["findings"]["before"] + 0.2
+    before, after = (
+        np.mean(np.array([answer(x).argmax() for x in mnist["x_test"]]) == mnist["y_test"])
+        for answer in map(judge.scorer, (lenets[0], "better.onnx"))
+    )
+    assert after > before - 0.004
 
 
 def test_ssim_is_its_definition():
@@ -132,5 +180,6 @@ def test_refreshed_findings_make_a_model_sturdier(lenets, digits):
             out=f"{refresh}.onnx",
             epochs=250,
             refresh=refresh,
+            max_accuracy_drop=1,
         )
     assert rate("True.onnx").finding_rate < min(rate("False.onnx").finding_rate, run.finding_rate / 2)

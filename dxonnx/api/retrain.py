@@ -32,19 +32,23 @@ def retrain(
     batch_size: int = 128,
     share: float = 0.5,
     refresh: bool = True,
+    max_accuracy_drop: float = 0.0,
     rng_seed: int = 0,
     overwrite: bool = False,
     device: DeviceName = "auto",
     op_libraries: Libraries = None,
     on_event: Listener | None = None,
 ) -> Retrained:
-    """Writes the model's graph with new weights to `out`.
+    """Writes the model's graph with new weights to `out`, if held-out data shows that it has kept its accuracy.
 
     `findings` is a run, or any labelled inputs, and makes up `share` of each batch. With `refresh`, a run's
     findings are aimed again at the changing weights, under their own constraints. Accuracy is measured on
-    `test`, else on the `x_test` of a `.npz`, else on a tenth of `train` that is held out.
+    `test`, else on the `x_test` of a `.npz`, else on a part of `train` that is held out. It may drop by
+    `max_accuracy_drop`, or a regressor's mean squared error may rise by that share.
     """
-    if min(epochs, batch_size) < 1 or not (learning_rate > 0 and 0 <= share < 1 and rng_seed >= 0):
+    if min(epochs, batch_size) < 1 or not (
+        learning_rate > 0 and 0 <= share < 1 and rng_seed >= 0 and max_accuracy_drop >= 0
+    ):
         raise ConfigError("The training settings are out of range.", "Use positive ones, and a `share` below 1.")
     check_new(Path(out), overwrite, [model, train, test])
     (file,) = open_files(model)
@@ -56,6 +60,7 @@ def retrain(
         config=load_config(config, on_event),
         schedule=Schedule(epochs, learning_rate, batch_size, share, rng_seed),
         refresh=refresh,
+        max_accuracy_drop=max_accuracy_drop,
         out=out,
         overwrite=overwrite,
         device=device,

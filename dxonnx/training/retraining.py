@@ -1,21 +1,24 @@
-"""Fine-tunes an ONNX file on its training data and some findings, and measures what that changed."""
+"""Fine-tunes an ONNX file on its training data and some findings, and writes it if it has kept its accuracy."""
 
 import hashlib
 import math
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+from torch import Tensor
 
 from dxonnx.config import Config, load_config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.constraints import build_constraint
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Listener, Note, ignore
+from dxonnx.gates.results import Outcome, outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
@@ -29,18 +32,20 @@ from dxonnx.pipeline.devices import choose_devices
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import Workload, fit, reader_for
 from dxonnx.pipeline.stored_settings import stored_config, stored_settings
-from dxonnx.runs.records import Record
+from dxonnx.runs.records import GateResult, Record
 from dxonnx.runs.run import RunData
 from dxonnx.runtimes import open_runtimes
-from dxonnx.tasks.base import Task
+from dxonnx.training.accuracy import drop_gate, sample_scores
 from dxonnx.training.labelled_findings import labelled
 from dxonnx.training.refreshing import Refresher
 from dxonnx.training.tuning import Samples, Schedule, fine_tune, trainable_model, with_weights
 
-_HELD_OUT = 0.1
-"""The share of the training data that is held out where there is no test set."""
-_SCORED_AT_ONCE = 64
-"""Few enough samples that large images take little memory."""
+_HELD_OUT_SHARES = (1 / 10, 1 / 3)
+_HELD_OUT_SAMPLES = 1000
+"""Where there is no test set, this many training samples are held out, or as near to it as those shares allow."""
+_CHANGES_KEPT = (1.0, 0.7, 0.5, 0.35, 0.25, 0.15)
+"""How far the weights may go from the old to the trained ones. Most of what is learnt comes early on that way, and
+most of what is forgotten comes late (Wortsman et al., Robust fine-tuning of zero-shot models)."""
 
 
 class Figure(Record):
@@ -52,7 +57,12 @@ class Figure(Record):
 
 
 class Retrained(Record):
-    out: str
+    out: str | None
+    """None unless it has passed, since nothing is written then."""
+    outcome: Outcome
+    gates: list[GateResult]
+    change_kept: float
+    """How far the weights went, from the old ones at 0 to the trained ones at 1."""
     metric: str
     training_samples: int
     held_out: Figure
@@ -69,9 +79,21 @@ class RetrainRequest:
     config: Config
     schedule: Schedule
     refresh: bool
+    max_accuracy_drop: float
     out: str | os.PathLike[str]
     overwrite: bool
     device: str
+
+
+@dataclass(frozen=True)
+class _Blend:
+    """A model with weights between the old and the trained ones, and how it does."""
+
+    proto: onnx.ModelProto
+    change_kept: float
+    gate: GateResult
+    held_out: Figure
+    findings: Figure
 
 
 def retrain_model(request: RetrainRequest, events: EventLog) -> Retrained:
@@ -79,7 +101,6 @@ def retrain_model(request: RetrainRequest, events: EventLog) -> Retrained:
     run = request.findings if isinstance(request.findings, RunData) else None
     workload, reader = _load(file, request.train, run, request.config, events)
     old = workload.model_set.models[0]
-    task = workload.model_set.task
     torch_model = trainable_model(old, workload.seeds, choose_devices(request.device, events).gradients)
     test = _own_test_set(request.train) if request.test is None else request.test
     data, held_out = _split(workload, reader, test, request.schedule.rng_seed, events)
@@ -87,23 +108,60 @@ def retrain_model(request: RetrainRequest, events: EventLog) -> Retrained:
         findings = _from_run(run, workload, held_out, request.refresh, events)
     else:
         findings = _read(reader, request.findings, workload)
+    held_out = _unseen(held_out, [data, findings], events)
+    start = {name: weight.detach().clone() for name, weight in torch_model.graph.weights().items()}
     fine_tune(torch_model, data, findings, request.schedule, events)
-    proto = with_weights(file, torch_model.graph.weights())
-    new = _fed_like(old, proto, workload)
-
-    def figure(samples: Samples) -> Figure:
-        return Figure(samples=len(samples.rows), before=_score(old, task, samples), after=_score(new, task, samples))
-
-    result = Retrained(
-        out=str(request.out),
-        metric=task.metric,
+    blends = _blends(request, workload, held_out, findings, start, torch_model.graph.weights())
+    blend = _furthest(blends)
+    if blend.gate.passed:
+        write_new(Path(request.out), blend.proto.SerializeToString(), request.overwrite)
+    return Retrained(
+        out=str(request.out) if blend.gate.passed else None,
+        outcome=outcome([blend.gate]),
+        gates=[blend.gate],
+        change_kept=blend.change_kept,
+        metric=workload.model_set.task.metric,
         training_samples=len(data.rows),
-        held_out=figure(held_out),
-        findings=figure(findings),
+        held_out=blend.held_out,
+        findings=blend.findings,
         warnings=events.warnings,
     )
-    write_new(Path(request.out), proto.SerializeToString(), request.overwrite)
-    return result
+
+
+def _blends(
+    request: RetrainRequest,
+    workload: Workload,
+    held_out: Samples,
+    findings: Samples,
+    start: Mapping[str, Tensor],
+    end: Mapping[str, Tensor],
+) -> Iterator[_Blend]:
+    """The trained model, and then models ever nearer to the old one that still do better on the findings."""
+    old = workload.model_set.models[0]
+    task = workload.model_set.task
+    before = [sample_scores(old, task, samples) for samples in (held_out, findings)]
+    for kept in _CHANGES_KEPT:
+        proto = with_weights(request.file, {name: start[name].lerp(end[name], kept) for name in start})
+        new = _fed_like(old, proto, workload)
+        after = [sample_scores(new, task, samples) for samples in (held_out, findings)]
+        on_held_out, on_findings = (
+            Figure(samples=len(was), before=was.mean(), after=now.mean())
+            for was, now in zip(before, after, strict=True)
+        )
+        gain = (on_findings.after - on_findings.before) * (1 if task.class_count else -1)
+        if kept < 1 and gain <= 0:
+            continue
+        gate = drop_gate(task, before[0], after[0], request.max_accuracy_drop)
+        yield _Blend(proto, kept, gate, on_held_out, on_findings)
+
+
+def _furthest(blends: Iterator[_Blend]) -> _Blend:
+    """The first that passes, else the first that might with more samples, else the trained model."""
+    best = next(blends)
+    while not best.gate.passed and (blend := next(blends, None)):
+        if blend.gate.passed or (best.gate.settled and not blend.gate.settled):
+            best = blend
+    return best
 
 
 def _fed_like(old: Model, source: ModelSource, workload: Workload) -> Model:
@@ -163,20 +221,36 @@ def _split(
     data = _samples(workload.seeds, workload.model_set.labels)
     if test is not None:
         return data, _read(reader, test, workload)
-    if len(data.rows) < 2:
+    # Equal samples go to the same side.
+    _, groups = np.unique(_digests(data.inputs, data.rows), return_inverse=True)
+    distinct = int(groups.max(initial=0)) + 1
+    if distinct < 2:
         raise SeedError(f"{workload.seeds.source} has too few labelled samples to hold some out.", "Pass --test.")
-    rows = np.random.default_rng(rng_seed).permutation(data.rows)
-    count = max(round(len(data.rows) * _HELD_OUT), 1)
-    on_event(Note("A tenth of the training data is held out. The model may have seen it before: --test is fairer."))
-    return replace(data, rows=rows[count:]), replace(data, rows=np.sort(rows[:count]))
+    count = math.ceil(np.clip(_HELD_OUT_SAMPLES, *np.multiply(_HELD_OUT_SHARES, distinct)))
+    held = np.random.default_rng(rng_seed).permutation(distinct)[groups] < count
+    on_event(Note(f"{count:,} of the training samples are held out. The model may have seen them: --test is fairer."))
+    return replace(data, rows=data.rows[~held]), replace(data, rows=data.rows[held])
+
+
+def _digests(seeds: Seeds, rows: Array) -> list[str]:
+    return [hashlib.sha1(seeds.take(row[None]).astype(np.float64).tobytes()).hexdigest() for row in rows]
+
+
+def _unseen(held_out: Samples, trained_on: Sequence[Samples], on_event: Listener) -> Samples:
+    """A sample that is trained on, or that stands twice, is no evidence of the accuracy."""
+    seen = {digest for samples in trained_on for digest in _digests(samples.inputs, samples.rows)}
+    distinct = dict(zip(_digests(held_out.inputs, held_out.rows), held_out.rows, strict=True))
+    rows = np.sort([row for digest, row in distinct.items() if digest not in seen])
+    if not len(rows):
+        problem = f"{held_out.inputs.source} has no held-out sample: all that have a label are trained on."
+        raise SeedError(problem, "Pass other data as --test.")
+    if left_out := len(held_out.rows) - len(rows):
+        on_event(Note(f"{left_out:,} held-out samples are left out, because they are repeated or are trained on."))
+    return replace(held_out, rows=rows)
 
 
 def _from_run(run: RunData, workload: Workload, held_out: Samples, refresh: bool, on_event: Listener) -> Samples:
     """Findings that were made from held-out samples would flatter the result."""
-
-    def digests(seeds: Seeds, rows: Array) -> list[bytes]:
-        return [hashlib.sha1(seeds.take(row[None]).astype(np.float32).tobytes()).digest() for row in rows]
-
     data, ties = labelled(run)
     task = workload.model_set.task
     names = task.class_names
@@ -186,8 +260,8 @@ def _from_run(run: RunData, workload: Workload, held_out: Samples, refresh: bool
     if 0 < task.class_count <= labels.max():
         raise ConfigError(f"{run.folder} has findings of more classes than the model has.", "Pass a run of this model.")
     origins = conform(run.as_seeds([run.logs.findings[name] for name in data.inputs.names], originals=True), form)
-    reserved = set(digests(held_out.inputs, held_out.rows))
-    rows = np.flatnonzero([digest not in reserved for digest in digests(origins, np.arange(len(origins)))])
+    reserved = set(_digests(held_out.inputs, held_out.rows))
+    rows = np.flatnonzero([digest not in reserved for digest in _digests(origins, np.arange(len(origins)))])
     if not len(rows):
         raise SeedError("Every finding was made from a held-out sample.", "Take the seeds from the training data.")
     if ties:
@@ -209,11 +283,3 @@ def _refresher(run: RunData, origins: Seeds, ids: Sequence[str], on_event: Liste
         return None
     places = [run.logs.findings[name].constraint_id for name in ids]
     return Refresher(constraints, origins, np.array([-1 if place is None else place for place in places]))
-
-
-def _score(model: Model, task: Task, samples: Samples) -> float:
-    rows = np.arange(min(len(samples.inputs), 2))
-    model.try_out(samples.inputs.take(rows), samples.inputs.take_extras(rows))
-    parts = np.array_split(samples.rows, math.ceil(len(samples.rows) / _SCORED_AT_ONCE))
-    scores = np.concatenate([model.scores(samples.inputs.take(p), samples.inputs.take_extras(p)) for p in parts])
-    return task.evaluate(task.top_answers(np.nan_to_num(scores)), samples.labels[samples.rows])

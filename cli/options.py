@@ -43,9 +43,7 @@ tokenizer = click.option(
 limit = click.option("--limit", type=COUNT, metavar="N", help="Take only the first N seeds.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 out = click.option("--out", type=PATH, metavar="DIR", help="For the report and the JSON.  [default: a new one here]")
-overwrite = click.option(
-    "--overwrite", is_flag=True, help="Replace an earlier result in the same place."
-)
+overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result in the same place.")
 junit = click.option("--junit", type=PATH, metavar="FILE", help="Also write the gates as JUnit XML.")
 rng_seed = click.option(
     "--rng-seed",
@@ -53,7 +51,12 @@ rng_seed = click.option(
     metavar="N",
     help="Where the random numbers start, to repeat or vary a run.  [default: 0]",
 )
-device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to compute.")
+device = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"]),
+    default="auto",
+    help="Where to compute. Only cuda moves the verdicts off the CPU.",
+)
 op_libraries = click.option(
     "--op-library",
     "op_libraries",

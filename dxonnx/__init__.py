@@ -5,6 +5,7 @@ Each function does what the command of its name does. Names load on first use, b
 
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING
 
 from dxonnx.version import __version__ as __version__
@@ -14,6 +15,9 @@ from dxonnx.version import __version__ as __version__
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 # onnxruntime's official builds otherwise send trace events to Microsoft.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# It reads that variable as it starts. Where it has started already, this call is all that can stop the events.
+if "onnxruntime" in sys.modules and os.environ["ORT_DISABLE_TELEMETRY"] != "0":
+    sys.modules["onnxruntime"].disable_telemetry_events()
 
 __all__ = [
     "Constraint",

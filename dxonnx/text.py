@@ -12,16 +12,17 @@ from pathlib import Path
 
 from dxonnx import limits
 from dxonnx.errors import DxonnxError
-from dxonnx.events import Caution, Listener, Note, ignore
+from dxonnx.events import Caution, Listener, ignore
 from dxonnx.lfs import refuse_pointer
 
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_CODE_PAGE = "cp1252"
-"""The only one on offer. A table has too few accents to tell code pages apart: given all, chardet reads `Espańa`."""
-_ACCENTED = re.compile(r"[^\x00-\x7f][^\s,;|\"]{0,20}")
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("cp932", "gb18030", "big5", "cp949"),
+)
+"""Unicode, and the code page that Windows saves each script in. Rarer ones would only be mistaken for these."""
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f][^\s,;|\"]{0,20}")
 _WORD_END = re.compile(r"\w{0,20}\Z")
-_SAVE_AS_UTF8 = "Save it as UTF-8 text."
-_NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding in the config, as in `input: {encoding: cp1250}`."
 
 
 @dataclass(frozen=True)
@@ -32,27 +33,21 @@ class Decoder:
     on_event: Listener = ignore
     encoding: str | None = None
     """None leaves it to chardet."""
-    remedy: str = _SAVE_AS_UTF8
-
-    @classmethod
-    def for_seeds(cls, error: type[DxonnxError], on_event: Listener, encoding: str | None) -> "Decoder":
-        """For the files that `input.encoding` speaks of."""
-        return cls(error, on_event, encoding, _NAME_THE_ENCODING)
+    remedy: str = "Save it as UTF-8 text."
 
     def text(self, path: Path, most: int = limits.TEXT_BYTES) -> str:
-        return self.decode(read_bytes(path, self.error, most), path)[0]
+        return self.decode(read_bytes(path, self.error, most), path)
 
     def lines(self, path: Path) -> list[str]:
         """The lines that hold something, stripped. Only CR and LF end a line: names may hold other breaks."""
         lines = self.text(path).replace("\r", "\n").split("\n")
         return [stripped for line in lines if (stripped := line.strip())]
 
-    def decode(self, data: bytes, path: Path, whole: bool = True) -> tuple[str, str | None]:
-        """The text, and its code page if that is a guess. Data that is not `whole` may end within a character."""
+    def decode(self, data: bytes, path: Path, whole: bool = True) -> str:
+        """Data that is not `whole` may end within a character."""
         import chardet
 
-        offered = (*_UNICODE, _CODE_PAGE)
-        found = self.encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=offered)["encoding"]
+        found = self.encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
         encoding = codecs.lookup(found or "utf-8").name
         try:
             text = codecs.getincrementaldecoder(encoding)().decode(data, final=whole).removeprefix("\ufeff")
@@ -60,18 +55,11 @@ class Decoder:
             raise self.error(f"{path} is not a text file in {encoding}: {reason(cause)}.", self.remedy) from cause
         if "\0" in text:
             raise self.error(f"{path} is not a text file.", self.remedy)
-        guessed = not self.encoding and encoding == _CODE_PAGE and not text.isascii()
-        if guessed:
-            reading = f"{path} is not UTF-8, and is read as Windows-1252, which gives {_accented_word(text)!r}."
+        if not self.encoding and not encoding.startswith("utf") and (rest := _BEYOND_ASCII.search(text)):
+            word = next(_WORD_END.finditer(text[max(rest.start() - 20, 0) : rest.start()]))[0] + rest[0]
+            reading = f"{path} is not UTF-8, and is read as {found}, which gives {word!r}."
             self.on_event(Caution(f"{reading} Is that wrong? {self.remedy}"))
-        elif not self.encoding and encoding.startswith(("utf-16", "utf-32")):
-            self.on_event(Note(f"{path} is read as {encoding.upper()}."))
-        return text, encoding if guessed else None
-
-
-def _accented_word(text: str) -> str:
-    rest = next(_ACCENTED.finditer(text))
-    return next(_WORD_END.finditer(text[max(rest.start() - 20, 0) : rest.start()]))[0] + rest[0]
+        return text
 
 
 def read_bytes(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYTES, first: int | None = None) -> bytes:

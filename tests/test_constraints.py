@@ -22,6 +22,7 @@ from dxonnx.inputs.base import ReadOptions
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.tables.cells import table_seeds
+from dxonnx.inputs.tables.columns import assign_roles
 from dxonnx.inputs.tables.grid import Grid, text_column
 from dxonnx.streams import Streams
 from tests import builders, judge
@@ -158,9 +159,8 @@ def table(rng_seed):
         "town": rng.permutation(["a", "b", "=c, d", "a", "é"]),
     } | {f"colour_{name}": own for name, own in zip("rgb", colour.T, strict=True)}
     grid = Grid("t", list(columns), [text_column(list(map(str, cells))) for cells in columns.values()])
-    return table_seeds(
-        grid, ReadOptions(requirements=InputRequirements(text_features={"town": ()}, takes_missing=True))
-    )
+    options = ReadOptions(requirements=InputRequirements(text_features={"town": ()}, takes_missing=True))
+    return table_seeds(grid, assign_roles(grid, options.settings, options.requirements, options.on_event), options)
 
 
 @settings(max_examples=150)

@@ -125,19 +125,6 @@ def test_a_stored_run_that_judged_only_its_first_seeds_passes_nothing(cli):
     assert "12 of 10,000 seeds" in cli("merge", "run", "--out", "m", "--max-seed-rate", 0.5, code=2).out
 
 
-@pytest.mark.parametrize("form", ["folders", "npz", "csv"])
-def test_a_limit_that_leaves_out_most_labels_is_warned_of(cli, sorted_seeds, lenets, digit_folder, form):
-    with np.load("seeds.npz") as arrays:
-        table = np.column_stack([arrays["x"], arrays["y"]])
-    np.savetxt("seeds.csv", table, fmt="%g", delimiter=",", header="a,b,c,d,e,f,label", comments="")
-    models, seeds = (lenets[:2], digit_folder) if form == "folders" else (["good.onnx", "copy.onnx"], f"seeds.{form}")
-    command = ["fuzz", *models, "--seeds", seeds, "--steps", 1, "--constraint", "noise", "--limit"]
-    result = cli(*command, 3)
-    assert f"only 1 of {10 if form == 'folders' else 3} labels" in result.err
-    assert form == "csv" or "--limit took 3 of the" in result.out
-    assert "--limit takes" not in cli(*command, 29 if form == "folders" else 599).err
-
-
 def test_junit_has_a_gates_text_in_the_body(cli, sorted_seeds):
     gates = ["--max-seed-rate", 0.02, "--max-rate", 0.3, "--max-time", 30, "--junit", "out/j.xml", "--out", "out"]
     cli(*job("broken.onnx", *gates), code=1)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
@@ -146,5 +146,26 @@ def test_twelve_bit_colour_is_refused_since_its_lower_bits_are_lost():
     assert read(".", depth=16).values.max() == 15
 
 
+@pytest.mark.parametrize("name", ["scan.tif", "scan.gif", "scan.webp"])
+def test_each_page_of_a_file_is_a_seed(name):
+    pages = [Image.fromarray(np.roll(GREY, shift, axis=1)) for shift in range(3)]
+    pages[0].save(name, save_all=True, append_images=pages[1:], lossless=True)
+    seeds = read(name)
+    assert seeds.names == [f"{name} (page {number})" for number in (1, 2, 3)]
+    assert np.array_equal(seeds.values[..., 0], pages)
+
+
+def test_a_thumbnail_is_no_page_and_an_animated_png_no_single_seed():
+    with TiffImagePlugin.AppendingTiffWriter("a.tif", new=True) as file:
+        for kind in (0, 1):
+            Image.fromarray(GREY).save(file, "TIFF", tiffinfo={254: kind})
+            file.newFrame()
+    Image.fromarray(GREY).save("b.png", save_all=True, append_images=[Image.fromarray(255 - GREY)])
+    seeds = read(".")
+    assert seeds.names == ["a.tif"] and "it holds 2 pictures" in seeds.skipped[0]
+
+
 def test_the_depth_of_an_array():
+    assert read(np.uint16(GREY) * 16).form.high == 4095
+    assert read(np.uint16(GREY) * 16, depth=16).form.high == 65535
     assert read(np.uint16(GREY) * 16, depth=12).form.high == 4095

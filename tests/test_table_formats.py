@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
+import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +14,17 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import dxonnx
 from dxonnx.config import load_config
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.events import Caution, Note
+from dxonnx.events import Caution
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.tables import sources
+from dxonnx.inputs.texts.codes import to_texts
 from dxonnx.model_files.descriptions.label_lists import read_labels
 from tests import builders
 
@@ -69,10 +74,10 @@ def test_an_arrow_table_is_read_by_its_names():
         ("t.xlsx", "a,b\n1,2\n", "can't be read as a workbook"),
         ("t.jsonl", '{"years": 1}\n\n{"years": 2,}\n', "line 3: not valid JSON"),
         ("t.jsonl", '{"years": 1}\n7\n', "line 2: 7 is not an object"),
-        ("t.jsonl", '{"town": "Bonn", "amount": [1], "years": 1}', r"line 1\), column 'amount': '\[1\]' is not"),
-        ("t.csv", 'town,amount,years,note\nBonn,1,2,"a\nb"\nBonn,x,2,\n', r"row 2 \(line 4\)"),
-        ("t.csv", 'town,amount,years,note\nBonn,1,2,a\nBonn,1,2,"b\nBonn,1,2,c\n', "line 3: a quote is never closed"),
-        ("t.csv", "town,amount,years\nBonn,1,2\nBonn,1,2,,9\nBonn,1,2\n", "line 3: the row has 5 cells"),
+        ("t.jsonl", '{"town": "Bonn", "amount": [1], "years": 1}', r"row 1, column 'amount': '\[1\]' is not"),
+        ("t.csv", 'town,amount,years,note\nBonn,1,2,"a\nb"\nBonn,x,2,\n', "row 3, column"),
+        ("t.csv", 'town,amount,years,note\nBonn,1,2,a\nBonn,1,2,"b\nBonn,1,2,c\n', "row 3: a quote is never closed"),
+        ("t.csv", "town,amount,years\nBonn,1,2\nBonn,1,2,,9\nBonn,1,2\n", "row 3: the row has 5 cells"),
         ("t.csv", "town,AMOUNT,Amount,years\nBonn,1,2,3\n", "two columns named 'amount'"),
     ],
     ids=range(9),
@@ -86,7 +91,7 @@ def test_faults_are_named_with_their_place(name, content, message):
 def test_a_delimiter_at_the_end_of_each_row_shifts_no_column():
     """The header is then one cell short, as it is where R leaves out the name of its index."""
     needs = InputRequirements(feature_count=2, takes_missing=True)
-    for rows, names in (("1,2,\n3,4,\n", ["row 0", "row 1"]), ("x,1,2\ny,3,4\n", ["x", "y"])):
+    for rows, names in (("1,2,\n3,4,\n", ["row 2", "row 3"]), ("x,1,2\ny,3,4\n", ["x", "y"])):
         Path("t.csv").write_text(f"a,b\n{rows}")
         seeds = read("t.csv", needs)
         assert (seeds.values.tolist(), seeds.names) == ([[1, 2], [3, 4]], names)
@@ -123,6 +128,74 @@ def test_a_number_that_a_workbook_holds_as_text_is_not_guessed():
         read("t.xlsx")
 
 
+def workbook(*cells):
+    book = openpyxl.Workbook()
+    for row in (["town", "amount", "years", "note"], ["Bonn", 1, 2, "#REF!"], [], cells):
+        book.active.append(row)
+    book.save("t.xlsx")
+
+
+WITH_GAPS = replace(NEEDS, takes_missing=True)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (("Bonn", "#REF!", 2), "row 4, column 'amount': the formula gives the error #REF!"),
+        (("#DIV/0!", 1, 2), "row 4, column 'town': the formula gives the error #DIV/0!"),
+        (("Bonn", 1, "=B4*2"), "row 4, column 'years': the formula has no saved value"),
+        (("=A2", "=B2", "=C2"), "row 4, column 'town': the formula has no saved value"),
+    ],
+)
+def test_a_formula_without_a_value_is_no_missing_value(cells, message):
+    workbook(*cells)
+    with pytest.raises(SeedError, match=message):
+        read("t.xlsx", WITH_GAPS)
+
+
+def test_a_formula_gives_its_saved_value_unless_that_only_holds_the_place():
+    def save(value, calculated):
+        workbook("Bonn", "#N/A", "=B2*2")
+        with zipfile.ZipFile("t.xlsx") as written, zipfile.ZipFile("saved.xlsx", "w") as saved:
+            for name in written.namelist():
+                content = re.sub(rb"<v ?/>|<v></v>", b"<v>%d</v>" % value, written.read(name))
+                saved.writestr(name, content.replace(b'fullCalcOnLoad="1"', b"") if calculated else content)
+
+    for value, calculated in ((0, True), (2, False)):
+        save(value, calculated)
+        assert np.array_equal(read("saved.xlsx", WITH_GAPS).values[1], [0, np.nan, value], equal_nan=True)
+    save(0, calculated=False)
+    with pytest.raises(SeedError, match="no saved value"):
+        read("saved.xlsx", WITH_GAPS)
+
+
+def test_a_partitioned_table_keeps_its_order_of_columns_or_asks_for_it():
+    frame = pd.DataFrame({"a": [0.5, 1.5], "part": [7, 8], "c": [2.5, 3.5]})
+    by_position = InputRequirements(feature_count=3)
+    frame.to_parquet("pandas", partition_cols=["part"])
+    assert read("pandas", by_position).values.tolist() == frame.to_numpy().tolist()
+    parquet.write_to_dataset(pa.table(frame.to_dict("list")), "other", partition_cols=["part"])
+    with pytest.raises(SeedError, match=r"partitioned by 'part'.*\n.*input.columns"):
+        read("other", by_position)
+    assert read("other", by_position, columns=("a", "part", "c")).values.tolist() == frame.to_numpy().tolist()
+
+
+def test_svmlight_indexes_that_could_start_at_either_are_not_guessed():
+    from sklearn.datasets import dump_svmlight_file
+
+    rows = [[0, 1, 0, 2], [0, 0, 3, 0]]
+    four = InputRequirements(feature_count=4)
+    dump_svmlight_file(np.array(rows), [0, 1], "t.svm")
+    with pytest.raises(SeedError, match="could start at 0 or at 1"):
+        read("t.svm", four)
+    assert read("t.svm", four, first_index=0).values.toarray().tolist() == rows
+    for written in ({"comment": "mine"}, {"zero_based": False}):
+        dump_svmlight_file(np.array(rows), [0, 1], "t.svm", **written)
+        assert read("t.svm", four).values.toarray().tolist() == rows
+    with pytest.raises(SeedError, match="don't start at 0"):
+        read("t.svm", four, first_index=0)
+
+
 def test_a_missing_library_is_named(monkeypatch):
     FRAME.to_excel("t.xlsx")
     monkeypatch.setitem(sys.modules, "python_calamine", None)
@@ -146,19 +219,48 @@ def test_a_limit_reads_only_the_start(name, encoding, monkeypatch):
 
 def test_an_encoding_is_said_and_can_be_set():
     FRAME.to_csv("t.csv", encoding="cp1250")
-    with pytest.raises(SeedError, match=r"'£ódŸ' where the models know 'Łódź'.*\n.*encoding: cp1250"):
-        read("t.csv")
     events = []
     assert read("t.csv", events=events, encoding="cp1250").values.tolist() == VALUES
     assert not any(isinstance(event, Caution) for event in events)
-    read("t.csv", InputRequirements(feature_names=("amount",)), events=events)
-    assert any(isinstance(e, Caution) and "Windows-1252, which gives '£ódŸ'" in e.text for e in events)
+    assert read("t.csv", events=events).values.tolist() == VALUES
+    assert any(isinstance(e, Caution) and "Windows-1250, which gives 'Łódź'" in e.text for e in events)
     FRAME.to_csv("t.csv", encoding="utf-16")
-    assert read("t.csv", events=events).values.tolist() == VALUES and Note("t.csv is read as UTF-16.") in events
+    assert read("t.csv").values.tolist() == VALUES
     with pytest.raises(SeedError, match="not a text file in utf-8"):
         read("t.csv", encoding="utf8")
     with pytest.raises(ConfigError, match="expected an encoding"):
         load_config({"input": {"encoding": "ansi-ish"}})
+
+
+def test_a_category_with_garbled_accents_is_refused():
+    FRAME.replace("Łódź", "£ódŸ").to_csv("t.csv")
+    with pytest.raises(SeedError, match=r"'£ódŸ' where the models know 'Łódź'.*\n.*encoding: "):
+        read("t.csv")
+
+
+SCRIPTS = {
+    "cp1252": ("Zürich Köln Orléans", "Schöne Grüße aus Köln.", "El niño está aquí."),
+    "cp1250": ("Łódź Kraków Gdańsk", "Zażółć gęślą jaźń.", "To był świetny film."),
+    "cp1251": ("Москва Казань", "Это очень хороший фильм.", "Мне не понравилось."),
+    "cp1253": ("Αθήνα Πάτρα", "Η ταινία ήταν πολύ καλή."),
+    "cp1254": ("İstanbul Muğla Eskişehir", "Bu film çok güzeldi, teşekkürler.", "Işık ağır."),
+    "cp1255": ("ירושלים חיפה", "הסרט היה טוב מאוד."),
+    "cp1256": ("القاهرة دبي", "كان الفيلم جيدا جدا."),
+    "cp874": ("กรุงเทพ เชียงใหม่", "หนังเรื่องนี้ดีมาก"),
+    "shift_jis": ("東京 大阪", "この映画はとても良かった。"),
+    "gbk": ("北京 上海", "这部电影非常好看。"),
+    "big5": ("台北 高雄", "這部電影非常好看。"),
+    "euc_kr": ("서울 부산", "이 영화는 정말 좋았어요."),
+}
+
+
+@pytest.mark.parametrize("encoding", SCRIPTS)
+def test_each_scripts_code_page_is_read(encoding):
+    towns, *sentences = SCRIPTS[encoding]
+    Path("t.csv").write_text("a,label\n" + "".join(f"0.5,{town}\n" for town in towns.split()), encoding)
+    assert read("t.csv", InputRequirements(feature_count=1)).labels == towns.split()
+    Path("t.txt").write_text("\n".join(sentences), encoding)
+    assert to_texts(read("t.txt", InputRequirements(takes_tokens=True)).values) == sentences
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

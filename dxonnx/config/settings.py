@@ -32,6 +32,8 @@ class InputSettings(Section):
     ignore: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
     vocabulary: str | None = None
+    first_index: Literal[0, 1] | None = None
+    """The index of the first feature in an svmlight file."""
     tensor: str | None = None
     header: bool | None = None
     decimal: Literal[".", ","] | None = None

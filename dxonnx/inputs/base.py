@@ -13,7 +13,9 @@ from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Listener, ignore
 from dxonnx.inputs.feeding import FeedingPlan, ModelInput
+from dxonnx.inputs.folders import folder_labels
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
+from dxonnx.inputs.sampling import is_sorted, stratified_order
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.text import Decoder
 
@@ -21,6 +23,7 @@ Cell = int | float | str | None
 """A value as the user knows it. None is a missing one."""
 
 WHAT_TO_PASS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv, .parquet, .xlsx, .jsonl, .svm, .pb or .txt file."
+_NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding in the config, as in `input: {encoding: cp1252}`."
 
 
 @dataclass(frozen=True)
@@ -29,18 +32,32 @@ class ReadOptions:
     requirements: InputRequirements = InputRequirements()  # noqa: RUF009
     limit: int | None = None
     on_event: Listener = ignore
+    rows: Sequence[int] | None = None
+    """The sorted indexes of the seeds that the limit takes, where the source's own labels are not to decide."""
 
     @property
     def decoder(self) -> Decoder:
-        return Decoder.for_seeds(SeedError, self.on_event, self.settings.encoding)
+        return Decoder(SeedError, self.on_event, self.settings.encoding, _NAME_THE_ENCODING)
 
-    def out_of(self, seeds: Seeds, count: int, labels: Sequence[str] | None) -> Seeds:
-        """Notes how much the source holds, where the limit took only a part."""
-        if self.limit is None:
-            return seeds
-        if count <= len(seeds) + len(seeds.skipped):
-            return replace(seeds, available=count)
-        return replace(seeds, available=count, available_labels=len(set(labels or ()) - {""}) or None)
+    def chosen(self, count: int, labels: Sequence[str] | None = None) -> list[int]:
+        """The sorted indexes of the seeds that the limit takes: the first ones or, if they are sorted, each label's."""
+        sorted_labels = labels if labels and self.limit and is_sorted(labels) else None
+        return sorted(self._order(count, sorted_labels)[: self.limit])
+
+    def file_order(self, names: Sequence[str]) -> Sequence[int]:
+        """The indexes of files in the order to read them in, so that a limit takes from every folder."""
+        return self._order(len(names), folder_labels(names))
+
+    def _order(self, count: int, labels: Sequence[str] | None) -> Sequence[int]:
+        if self.limit is None or count <= self.limit:
+            return range(count)
+        if self.rows is not None:
+            return [*(row for row in self.rows if row < count), *range(self.rows[-1] + 1, count)]
+        return stratified_order(labels).tolist() if labels else range(count)
+
+    def out_of(self, seeds: Seeds, count: int) -> Seeds:
+        """Notes how many seeds the source holds, where there is a limit."""
+        return seeds if self.limit is None else replace(seeds, available=count)
 
 
 @dataclass(frozen=True)

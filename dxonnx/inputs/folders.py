@@ -1,6 +1,7 @@
 """The files of a folder of seeds."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir", "__pycache__"}
@@ -33,7 +34,7 @@ def seed_name(path: Path, folder: Path) -> str:
     return os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace")
 
 
-def folder_labels(names: list[str]) -> list[str] | None:
+def folder_labels(names: Sequence[str]) -> list[str] | None:
     """The name of the folder that holds each file, where the files are in subfolders."""
     labels = [name.split("/")[-2] if "/" in name else "" for name in names]
     return labels if any(labels) else None

@@ -45,21 +45,25 @@ class SeedReader(ReadOptions):
             return seeds
         name = source if isinstance(source, str | os.PathLike) else "the seeds"
         with memory_errors_as(SeedError, f"reading {name}", "Pass --limit, split the seeds, or add memory."):
-            seeds = self._read(source)
-        if labels is not None:
-            if seeds.skipped:
-                raise SeedError(f"The labels can't be matched to the seeds: {some(seeds.skipped)}.", "Drop those.")
-            given = np.atleast_1d(labels)[: self.limit]
-            seeds = replace(seeds, labels=numpy_files.label_texts(given, len(seeds), seeds.source))
-            if self.limit:
-                total = len(np.atleast_1d(labels))
-                seeds = self.out_of(seeds, total, numpy_files.label_texts(labels, total, seeds.source))
+            seeds = self._read(source) if labels is None else self._read_labelled(source, np.atleast_1d(labels))
         if seeds.skipped:
             count = counted(len(seeds.skipped), "seed")
             self.on_event(Caution(f"Skipped {count} that can't be read: {some(seeds.skipped, 10)}."))
         self._check_range(seeds)
         self._check_other_inputs(seeds)
         return seeds
+
+    def _read_labelled(self, source: SeedSource, labels: Array) -> Seeds:
+        """Reads seeds whose labels were passed beside them, and so decide what a limit takes."""
+        rows = self.chosen(len(labels), numpy_files.label_texts(labels, len(labels), "The data"))
+        seeds = replace(self, rows=rows or None)._read(source)
+        if seeds.skipped:
+            raise SeedError(f"The labels can't be matched to the seeds: {some(seeds.skipped)}.", "Drop those.")
+        if seeds.available not in (None, len(labels)):
+            problem = f"{seeds.source} has {seeds.available:,} seeds but {len(labels):,} labels."
+            raise SeedError(problem, "Give one label a seed.")
+        seeds = replace(seeds, labels=numpy_files.label_texts(labels[rows], len(seeds), seeds.source))
+        return self.out_of(seeds, len(labels))
 
     def _check_other_inputs(self, seeds: Seeds) -> None:
         """Each comes with the seeds, takes its share of their columns, or is a state or a pixel mask."""
@@ -127,11 +131,12 @@ class SeedReader(ReadOptions):
             return self._array_files({n: p for n, p in files.items() if p.suffix.lower() == ".npy"}, folder)
         if len(files) == 1 and suffixes & {".npy", ".npz", ".csv", ".tsv", ".xlsx", ".jsonl", ".pb"}:
             return self._path(*files.values())
-        hint = " For Drebin's feature lists, set `input: {vocabulary: FILE}` in the config." if files else ""
+        hint = " For lists of features, set `input: {vocabulary: FILE}` in the config." if files else ""
         raise SeedError(f"{folder} holds no image or array to use as a seed.", WHAT_TO_PASS + hint)
 
     def _array_files(self, files: dict[str, Path], folder: Path) -> Seeds:
-        names = list(files)[: self.limit]
+        listed = list(files)
+        names = [listed[index] for index in sorted(self.file_order(listed)[: self.limit])]
         loaded = [
             numpy_files.with_batch_axis(numpy_files.load_arrays(files[n])["x"], n, self.requirements) for n in names
         ]
@@ -141,7 +146,7 @@ class SeedReader(ReadOptions):
                 raise SeedError(problem, "Save one seed a file, all of one shape, or pass one file of all.")
         seeds = self._arrays({"x": np.concatenate(loaded)}, str(folder))
         seeds = replace(seeds, names=names, labels=folder_labels(names))
-        return self.out_of(seeds, len(files), folder_labels(list(files)))
+        return self.out_of(seeds, len(files))
 
     def _data_sets(self, sets: Mapping[str, Mapping[int, Path]], source: str) -> Seeds:
         """ONNX's test inputs are what the model takes, so nothing scales or resizes them."""
@@ -165,7 +170,7 @@ class SeedReader(ReadOptions):
                 joined[name] = np.moveaxis(joined[name], 0, own.batch_axis)
         seeds = replace(self, requirements=replace(self.requirements, shaping=None))._arrays(joined, source)
         form = replace(seeds.form, saved_as={**seeds.form.saved_as, "preprocessed": True})
-        return replace(seeds, form=form, names=names[: len(seeds)])
+        return replace(seeds, form=form, names=[names[index] for index in self.chosen(len(names))])
 
     def _arrays(self, given: Mapping[str, Array], source: str) -> Seeds:
         key, label_key = numpy_files.pick_arrays(given, source, self.settings, self.requirements, self.training)
@@ -173,7 +178,12 @@ class SeedReader(ReadOptions):
             labelled = f", with the labels in {label_key!r}" if label_key else ""
             self.on_event(Note(f"{source}: the array {key!r} is read{labelled}."))
         whole = numpy_files.with_batch_axis(given[key], source, self.requirements)
-        readings = (each.from_array(whole[: self.limit], source, self) for each in INPUT_TYPES.values())
+        labels = numpy_files.label_texts(given[label_key], len(whole), source) if label_key else None
+        rows = self.chosen(len(whole), labels)
+        # A slice leaves a mapped file on the disk.
+        taken = slice(len(rows)) if rows[-1] < len(rows) else rows
+        array = whole[taken]
+        readings = (each.from_array(array, source, self) for each in INPUT_TYPES.values())
         form, values = next(filter(None, readings))
         shared_out = self._fills_all_inputs(form.shape) and not set(self.requirements.input_names[1:]) & set(given)
         others = (
@@ -184,11 +194,10 @@ class SeedReader(ReadOptions):
         if others:
             searched = self.requirements.input_names[0]
             form = replace(form, saved_as={**form.saved_as, "format": "npz", "key": searched})
-        labels = numpy_files.label_texts(given[label_key], len(whole), source) if label_key else None
-        extras = {name: array[: self.limit] for name, array in others.items()}
-        names = [f"{key}[{index}]" for index in range(len(values))]
-        seeds = Seeds(form, values, names, labels and labels[: self.limit], extras, source)
-        return self.out_of(seeds, len(whole), labels)
+        extras = {name: tensor[taken] for name, tensor in others.items()}
+        names = [f"{key}[{row}]" for row in rows]
+        seeds = Seeds(form, values, names, labels and [labels[row] for row in rows], extras, source)
+        return self.out_of(seeds, len(whole))
 
     def _check_range(self, seeds: Seeds) -> None:
         if self.settings.range and input_type(seeds.form).shares_one_scale:

@@ -27,8 +27,7 @@ class Seeds:
     skipped: Sequence[str] = ()
     """A line for each seed that could not be read, with the cause."""
     available: int | None = None
-    available_labels: int | None = None
-    """How many seeds and how many distinct labels the source holds, where a limit left some and that is known."""
+    """How many seeds the source holds, where there is a limit and that is known."""
     inferred: Mapping[str, Any] = field(default_factory=dict)
     """The keys of the config's `input` that it left open, and that other data has to be read with too."""
     unused_texts: tuple[str, ...] = ()

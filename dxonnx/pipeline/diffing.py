@@ -28,7 +28,7 @@ from dxonnx.models.outputs import Output
 from dxonnx.models.random_seeds import count_asked_for, random_seeds
 from dxonnx.models.symptoms import depends_on_batch
 from dxonnx.pipeline.event_log import EventLog
-from dxonnx.pipeline.loading import reader_for, warn_of_labels_left_out
+from dxonnx.pipeline.loading import reader_for
 from dxonnx.pipeline.output_comparison import OutputComparison
 from dxonnx.pipeline.padding import Padding
 from dxonnx.pipeline.request import Sources
@@ -102,7 +102,6 @@ class DiffPipeline:
         if model_set.models[0].is_random:
             problem = f"The original, {files[0].name}, answers differently when it is asked twice about one input."
             raise ModelError(problem, "Export it in inference mode, without dropout or noise.")
-        warn_of_labels_left_out(seeds, sources.limit, model_set.task.class_count, self._events)
         return seeds, model_set
 
     def comparisons_of(self, copy: Model, seeds: Seeds) -> list[OutputComparison]:

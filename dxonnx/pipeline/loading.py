@@ -1,13 +1,14 @@
 """Loads models and seeds, and works out whatever the config leaves open."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
-from dxonnx.events import Caution, Listener
+from dxonnx.events import Listener, Note, ignore
 from dxonnx.inputs.reading import SeedReader, SeedSource
+from dxonnx.inputs.saving import fingerprint
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile, ModelSource, open_files
 from dxonnx.models import requirements
@@ -15,7 +16,7 @@ from dxonnx.models.described import recorded
 from dxonnx.models.model_set import ModelSet, fit_models
 from dxonnx.models.symptoms import refuse_random, warn_of_symptoms
 from dxonnx.tasks.base import Task
-from dxonnx.text import some
+from dxonnx.text import counted
 
 Models = ModelSource | Sequence[ModelSource]
 
@@ -53,30 +54,22 @@ def load(
     labels: Any = None,
     cuda: bool = False,
     baseline: Task | None = None,
+    stored_fingerprint: str | None = None,
     **reading: Any,
 ) -> Workload:
+    """`stored_fingerprint` is that of the seeds of a run that this one resumes, or has as its baseline."""
     files = open_files(models)
     settings = requirements.settings_for(files, config, on_event)
-    seeds = reader_for(files, settings, config, on_event, **reading).read(source, labels)
+    reader = reader_for(files, settings, config, on_event, **reading)
+    seeds = reader.read(source, labels)
+    if reader.limit and stored_fingerprint not in (None, fingerprint(seeds)):
+        # A stored run may have taken the first seeds whatever their labels, and compares only on those.
+        first = replace(reader, rows=range(reader.limit), on_event=ignore).read(source, labels)
+        if fingerprint(first) == stored_fingerprint:
+            on_event(Note(f"The first {counted(len(first), 'seed')} are taken, as in the earlier run."))
+            seeds = first
     config = config.model_copy(update={"input": config.input.model_copy(update=seeds.inferred)})
-    workload = fit(files, settings, seeds, config, cuda, on_event, baseline)
-    warn_of_labels_left_out(seeds, reading.get("limit"), workload.model_set.task.class_count, on_event)
-    return workload
-
-
-def warn_of_labels_left_out(seeds: Seeds, limit: int | None, classes: int, on_event: Listener) -> None:
-    """`--limit` takes the first seeds, and class folders and sorted tables come label by label."""
-    if limit != len(seeds) or seeds.available == len(seeds) + len(seeds.skipped):
-        return
-    chosen = sorted(set(seeds.labels or ()) - {""})
-    whole = seeds.available_labels or classes
-    if classes and chosen and 2 * len(chosen) <= whole:
-        on_event(
-            Caution(
-                f"--limit takes the first {len(seeds):,} seeds, which have only {len(chosen):,} of {whole:,} labels "
-                f"({some(chosen)}). The figures say nothing of the others. Leave it out, or shuffle the seeds."
-            )
-        )
+    return fit(files, settings, seeds, config, cuda, on_event, baseline)
 
 
 def fit(

@@ -8,6 +8,7 @@ from dxonnx.config import Config
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.pipeline.loading import Models, Workload, load
+from dxonnx.runs.records import RunInfo
 from dxonnx.tasks.base import Task
 
 
@@ -21,8 +22,19 @@ class Sources:
     limit: int | None = None
     """How many of the seeds to read."""
 
-    def load(self, config: Config, on_event: Listener, cuda: bool = False, baseline: Task | None = None) -> Workload:
-        return load(self.models, self.seeds, config, on_event, self.labels, cuda, baseline, limit=self.limit)
+    def load(
+        self,
+        config: Config,
+        on_event: Listener,
+        cuda: bool = False,
+        baseline: Task | None = None,
+        stored: RunInfo | None = None,
+    ) -> Workload:
+        """`stored` is a run that this one resumes, or has as its baseline."""
+        fingerprint = stored.seeds.fingerprint if stored else None
+        return load(
+            self.models, self.seeds, config, on_event, self.labels, cuda, baseline, fingerprint, limit=self.limit
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ from dxonnx.inputs.base import WHAT_TO_PASS, FileFormat, Folder, InputType, Read
 from dxonnx.inputs.feeding import FREE_IMAGE_SIDE, FeedingPlan, ModelInput
 from dxonnx.inputs.folders import files_in, folder_labels, seed_name, suffix_of
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
+from dxonnx.inputs.images.decoding import pages_of
 from dxonnx.inputs.images.feeding import image_plan
 from dxonnx.inputs.images.files import SUFFIXES, decode_png, encode_png, read_images
 from dxonnx.inputs.images.from_arrays import holds_images, image_form
@@ -145,8 +146,13 @@ class ImageType(InputType):
 
 
 def _read_files(files: dict[str, Path], source: str, options: ReadOptions) -> Seeds:
-    seeds = read_images(files, options.settings, options.requirements, options.limit, options.on_event)
+    pages = {page_name: page for name, path in files.items() for page_name, page in pages_of(name, path).items()}
+    names = list(pages)
+    ordered = {names[index]: pages[names[index]] for index in options.file_order(names)}
+    seeds = read_images(ordered, options.settings, options.requirements, options.limit, options.on_event)
     if not seeds.names:
         raise SeedError(f"{source} has no readable seed: {some(seeds.skipped, 3)}.", WHAT_TO_PASS)
-    seeds = replace(seeds, labels=folder_labels(list(seeds.names)), source=source)
-    return options.out_of(seeds, len(files), folder_labels(list(files)))
+    if list(ordered) != names:
+        indexes = {name: index for index, name in enumerate(names)}
+        seeds = seeds.subset(np.argsort([indexes[name] for name in seeds.names]))
+    return options.out_of(replace(seeds, labels=folder_labels(seeds.names), source=source), len(pages))

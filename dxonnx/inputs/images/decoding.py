@@ -1,18 +1,27 @@
 """One image file to upright 8-bit pixels, whatever its depth and its transparency."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from dxonnx import limits
 from dxonnx.errors import SeedError
 from dxonnx.text import reason
 
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
-_FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_FAULTS = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError)
+_PAGED_SUFFIXES = (".tif", ".tiff", ".gif", ".webp")
+"""Only these are opened to count their pages, which would be slow for a large folder of photos."""
+_SUBFILE_TYPE = 254
+_THUMBNAIL_OR_MASK = 0b101
+"""TIFF's tag, and its bits, for a page that only goes with another."""
 _SENSOR_DEPTHS = (8, 10, 12, 14)
 """What cameras and scanners put into 16-bit files."""
 _NEARLY_WHITE = 224
@@ -28,6 +37,52 @@ def depth_for(peak: int) -> int | None:
     return next((bits for bits in _SENSOR_DEPTHS if 0 < peak < 2**bits), None)
 
 
+@dataclass(frozen=True)
+class Page:
+    """One picture of a file: a page of a TIFF, a frame of an animation or, with no `index`, the only one."""
+
+    path: Path
+    index: int | None = None
+
+
+def pages_of(name: str, path: Path) -> dict[str, Page]:
+    """A file's pictures by their names as seeds. One that can't be opened counts as one, and fails when it is read."""
+    if path.suffix.lower() not in _PAGED_SUFFIXES:
+        return {name: Page(path)}
+    indexes = []
+    try:
+        with _faults_as_causes(), Image.open(path, formats=_FORMATS) as file:
+            for index in range(_page_count(file)):
+                if isinstance(file, TiffImageFile):
+                    file.seek(index)
+                    if index and file.tag_v2.get(_SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK:
+                        continue
+                indexes.append(index)
+    except SeedError:
+        return {name: Page(path)}
+    if len(indexes) == 1:
+        return {name: Page(path, 0)}
+    return {f"{name} (page {index + 1})": Page(path, index) for index in indexes}
+
+
+def _page_count(file: Image.Image) -> int:
+    """A camera's JPEG may carry previews and depth maps, which are no pages."""
+    return 1 if file.format == "MPO" else getattr(file, "n_frames", 1)
+
+
+@contextmanager
+def _faults_as_causes() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Image.DecompressionBombError as error:
+        raise SeedError(f"it has more than the limit of {limits.IMAGE_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise SeedError("it is not an image") from error
+    except _FAULTS as error:
+        raise SeedError(reason(error)) from error
+
+
 @dataclass
 class Decoder:
     """None leaves a setting open: all 16 bits count, and the ground is white unless that hides the picture."""
@@ -39,26 +94,38 @@ class Decoder:
     """The highest values in the 16-bit files so far. Pillow reads only the upper 8 bits of a colour."""
     on_black: int = 0
     """How many files were laid over black, unasked."""
+    _paged: tuple[Path, ImageFile] | None = None
+    """The file whose pages are being read. It stays open, since a page is only found by way of all before it."""
 
-    def open(self, path: Path) -> Image.Image:
+    def open(self, page: Page) -> Image.Image:
         """An image of mode L or RGB. Raises `SeedError` with the bare cause."""
-        try:
-            with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
-                if file.width * file.height > limits.IMAGE_PIXELS:
-                    raise Image.DecompressionBombError
-                stored_as = str([tile[3] for tile in file.tile])
-                image = ImageOps.exif_transpose(file)
-                if image.mode.startswith("I") or image.mode == "F":
-                    return self._from_deep_grey(image)
-                if ";16B" in stored_as or ";16L" in stored_as or ";16N" in stored_as:
-                    self.colour_peak = max(self.colour_peak, int(np.asarray(image)[..., :3].max()) << 8)
-                return self._opaque(image)
-        except Image.DecompressionBombError as error:
-            raise SeedError(f"it has more than the limit of {limits.IMAGE_PIXELS:,} pixels") from error
-        except UnidentifiedImageError as error:
-            raise SeedError("it is not an image") from error
-        except _FAULTS as error:
-            raise SeedError(reason(error)) from error
+        with _faults_as_causes():
+            if page.index is None:
+                with Image.open(page.path, formats=_FORMATS) as file:
+                    if (count := _page_count(file)) > 1:
+                        raise ValueError(f"it holds {count:,} pictures: save them one a file, or as a .tif")
+                    return self._decode(file)
+            if self._paged is None or self._paged[0] != page.path:
+                self.close()
+                self._paged = page.path, Image.open(page.path, formats=_FORMATS)
+            self._paged[1].seek(page.index)
+            return self._decode(self._paged[1])
+
+    def close(self) -> None:
+        if self._paged is not None:
+            self._paged[1].close()
+            self._paged = None
+
+    def _decode(self, file: ImageFile) -> Image.Image:
+        if file.width * file.height > limits.IMAGE_PIXELS:
+            raise Image.DecompressionBombError
+        stored_as = str([tile[3] for tile in file.tile])
+        image = ImageOps.exif_transpose(file)
+        if image.mode.startswith("I") or image.mode == "F":
+            return self._from_deep_grey(image)
+        if ";16B" in stored_as or ";16L" in stored_as or ";16N" in stored_as:
+            self.colour_peak = max(self.colour_peak, int(np.asarray(image)[..., :3].max()) << 8)
+        return self._opaque(image)
 
     def _from_deep_grey(self, image: Image.Image) -> Image.Image:
         values = np.asarray(image, np.float64)

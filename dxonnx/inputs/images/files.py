@@ -5,6 +5,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Listener, Note, Progress, ignore
 from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
-from dxonnx.inputs.images.decoding import Decoder, depth_for
+from dxonnx.inputs.images.decoding import Decoder, Page, depth_for
 from dxonnx.inputs.images.feeding import BAR_LEVEL
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.lfs import refuse_pointer
@@ -45,7 +46,8 @@ _SAMPLE = 50
 
 def open_image(path: Path) -> Image.Image:
     """An upright image of mode L or RGB, over white. Raises `SeedError` with the bare cause."""
-    return Decoder(background="white").open(path)
+    with closing(Decoder(background="white")) as decoder:
+        return decoder.open(Page(path, 0))
 
 
 def described_settings(settings: InputSettings, requirements: InputRequirements, on_event: Listener) -> dict[str, Any]:
@@ -148,25 +150,27 @@ def _fit_flat(declared: tuple[int | None, ...], size: tuple[int, ...], channels:
 
 
 def read_images(
-    files: dict[str, Path],
+    files: dict[str, Page],
     settings: InputSettings,
     requirements: InputRequirements,
     limit: int | None,
     on_event: Listener,
 ) -> Seeds:
-    """Without labels."""
+    """The first `limit` that can be read, without labels."""
     inferred = described_settings(settings, requirements, on_event)
     settings = settings.model_copy(update=inferred)
     shapes = _some_shapes(files, 1 if requirements.image_size else _SAMPLE, settings)
     shaper = Shaper.choose(settings, requirements, shapes)
     decoder = Decoder(settings.depth, settings.background)
-    seeds = _read_all(files, decoder, shaper, limit, on_event)
+    with closing(decoder):
+        seeds = _read_all(files, decoder, shaper, limit, on_event)
     _check_colour_depth(decoder)
     if settings.depth is None and (depth := depth_for(decoder.grey_peak)):
         found = f"The 16-bit images reach only {decoder.grey_peak:,}, so they are read as {depth}-bit ones."
         on_event(Caution(f"{found} If they aren't, set `input: {{depth: BITS}}` in the config."))
         inferred["depth"] = depth
-        seeds = _read_all(files, Decoder(depth, settings.background), shaper, limit, ignore)
+        with closing(Decoder(depth, settings.background)) as shallower:
+            seeds = _read_all(files, shallower, shaper, limit, ignore)
     if decoder.on_black:
         found = f"White would hide what is drawn in {counted(decoder.on_black, 'transparent image')}: black is used."
         on_event(Note(f"{found} To choose for all, set `input: {{background: white}}` or `black` in the config."))
@@ -180,7 +184,7 @@ def _check_colour_depth(decoder: Decoder) -> None:
         raise SeedError(problem, "Save them as 8-bit or as an array. If they are that dark, set `input: {depth: 16}`.")
 
 
-def _read_all(files: dict[str, Path], decoder: Decoder, shaper: Shaper, limit: int | None, on_event: Listener) -> Seeds:
+def _read_all(files: dict[str, Page], decoder: Decoder, shaper: Shaper, limit: int | None, on_event: Listener) -> Seeds:
     settings = shaper.settings
     count = min(len(files), limit or len(files))
     if count * math.prod(shaper.shape) > limits.ARRAY_BYTES:
@@ -190,15 +194,15 @@ def _read_all(files: dict[str, Path], decoder: Decoder, shaper: Shaper, limit: i
     names: list[str] = []
     skipped = []
     resized = 0
-    for name, path in files.items():
+    for name, page in files.items():
         if len(names) == count:
             break
         try:
-            image = decoder.open(path)
+            image = decoder.open(page)
             pixels[len(names)] = shaper(image)
         except SeedError as error:
             # To skip it would give a verdict on those seeds that happen to have been fetched.
-            refuse_pointer(path, SeedError)
+            refuse_pointer(page.path, SeedError)
             skipped.append(f"{name}: {error.problem}")
             continue
         names.append(name)
@@ -212,11 +216,12 @@ def _read_all(files: dict[str, Path], decoder: Decoder, shaper: Shaper, limit: i
     return Seeds(form, pixels[: len(names)], names, skipped=skipped)
 
 
-def _some_shapes(files: dict[str, Path], count: int, settings: InputSettings) -> list[tuple[int, ...]]:
+def _some_shapes(files: dict[str, Page], count: int, settings: InputSettings) -> list[tuple[int, ...]]:
     shapes: list[tuple[int, ...]] = []
-    for path in files.values():
+    for page in files.values():
         try:
-            image = Decoder(settings.depth, "white").open(path)
+            with closing(Decoder(settings.depth, "white")) as decoder:
+                image = decoder.open(page)
         except SeedError:
             continue
         shapes.append((image.height, image.width, len(image.mode)))

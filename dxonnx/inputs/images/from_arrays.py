@@ -48,8 +48,9 @@ def image_form(
     pixels, layout = _channels_last(array, source, requirements)
     low, high, quantum = _scale_of(pixels, settings)
     if high == _DEEPEST and not (settings.depth or settings.range) and (depth := depth_for(int(pixels.max()))):
-        advice = f"If they are {depth}-bit images, set `input: {{depth: {depth}}}` in the config."
-        on_event(Caution(f"{source} holds 16-bit values that reach only {int(pixels.max()):,}. {advice}"))
+        found = f"{source} holds 16-bit values that reach only {int(pixels.max()):,}, so they are read as {depth}-bit."
+        on_event(Caution(f"{found} If they aren't, set `input: {{depth: BITS}}` in the config."))
+        high = 2**depth - 1
     if quantum == 1 and low >= 0 and high <= 255:
         values = pixels.astype(np.uint8)
         if requirements.shaping and requirements.shaping.size != values.shape[1:3]:

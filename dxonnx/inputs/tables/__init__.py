@@ -1,5 +1,6 @@
 """Tables, dense or sparse: `(features,)`, each with its own name, type and range."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,12 +19,18 @@ from dxonnx.inputs.tables.rows import CARRIED, decode_row, encode_row, row_cells
 from dxonnx.inputs.tables.sparse import decode_sparse, encode_sparse
 from dxonnx.text import spelled_as, suggest
 
-_MNIST_PIXELS = 28 * 28
-"""Rows of this width that reach 255 are pixels, even for a model with a flat input."""
+_SMALLEST_SIDE = 16
+"""Below this, too many tables have a square number of columns by chance."""
 _MOST_LISTED = 300
 """With more features than this, nobody would edit a rule for each."""
 _STARTER_STEPS = 10
 """A starter rule lets a number move by one such part of its range, as the default constraint does."""
+
+
+def _fits_square_image(width: int) -> bool:
+    """Whether a row has a number for each pixel of a square, in grey or in colour."""
+    sides = {channels: math.isqrt(width // channels) for channels in (1, 3)}
+    return any(side >= _SMALLEST_SIDE and side**2 * channels == width for channels, side in sides.items())
 
 
 class TableType(InputType):
@@ -125,7 +132,7 @@ class TableType(InputType):
 
     def white_level(self, model_takes_images: bool) -> float | None:
         most = self._features.high.max()
-        are_pixels = model_takes_images or (self.form.shape == (_MNIST_PIXELS,) and most == 255)
+        are_pixels = model_takes_images or (_fits_square_image(self.form.shape[0]) and most == 255)
         return 255 if are_pixels and self._features.low.min() >= 0 and 1 < most <= 255 else None
 
     def feature_unfit_for(self, dtype: str, places: Array) -> str | None:

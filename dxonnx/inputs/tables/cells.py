@@ -14,23 +14,24 @@ from dxonnx.inputs.base import ReadOptions
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.tables import numbers
-from dxonnx.inputs.tables.columns import Roles, assign_roles
+from dxonnx.inputs.tables.columns import Roles
 from dxonnx.inputs.tables.delimited import from_text
 from dxonnx.inputs.tables.features import observe
-from dxonnx.inputs.tables.grid import Grid, return_memory
+from dxonnx.inputs.tables.grid import ERROR_CELLS, UNSAVED_FORMULA, Grid, return_memory
 from dxonnx.inputs.tables.rows import CARRIED
 from dxonnx.text import some
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
+_LATIN_LETTER = re.compile("[A-Za-z]")
 
 
-def table_seeds(grid: Grid, options: ReadOptions) -> Seeds:
+def table_seeds(grid: Grid, roles: Roles, options: ReadOptions) -> Seeds:
     """Uses up the grid's features, so that a large table is not held twice."""
     settings = options.settings
     requirements = options.requirements
-    roles = assign_roles(grid, settings, requirements, options.on_event)
     if not roles.features:
         raise SeedError(f"{grid.source} has no column left to use as a feature.", "Check `input.ignore`.")
+    refuse_error_cells(grid, roles)
     numeric = [place for place in roles.features if roles.names[place] not in requirements.text_features]
     mark = settings.decimal or grid.decimal or _decimal_mark(grid, numeric)
     truths = {
@@ -59,7 +60,27 @@ def table_seeds(grid: Grid, options: ReadOptions) -> Seeds:
     for index, place in enumerate(others):
         carried[:, index] = grid.texts(place, from_text)
     labels = None if roles.label is None else grid.texts(roles.label, lambda text: _label(text, mark)).tolist()
-    return Seeds(form, values, row_names(grid, roles), labels, {CARRIED: carried}, grid.source)
+    return Seeds(form, values, row_names(grid, roles), labels, {CARRIED: carried}, grid.source, (), grid.available)
+
+
+def refuse_error_cells(grid: Grid, roles: Roles) -> None:
+    """A formula that failed, or was never worked out, is neither a missing value nor a text."""
+    for place in roles.features if roles.label is None else (*roles.features, roles.label):
+        if not grid.holds(place, "#"):
+            continue
+        cells, rows = grid.distinct(place)
+        for index, cell in enumerate(map(str.strip, cells)):
+            if cell != UNSAVED_FORMULA and cell not in ERROR_CELLS:
+                continue
+            where = _where(grid, roles, int((rows == index).argmax()), place)
+            if cell == UNSAVED_FORMULA:
+                remedy = "Open the workbook in a spreadsheet program, recalculate it, and save it."
+                raise SeedError(f"{where}: the formula has no saved value.", remedy)
+            raise SeedError(f"{where}: the formula gives the error {cell}.", "Mend it, or empty the cell.")
+
+
+def _where(grid: Grid, roles: Roles, row: int, place: int) -> str:
+    return f"{grid.source}, {grid.row_name(row)}, column {repr(roles.names[place]) if grid.header else place + 1}"
 
 
 def _values(grid: Grid, roles: Roles, mark: str, options: ReadOptions) -> tuple[Array, dict[int, tuple[str, ...]]]:
@@ -93,9 +114,9 @@ def row_names(grid: Grid, roles: Roles) -> Sequence[str]:
     if roles.id is not None:
         ids = list(grid.texts(roles.id, tidy_text))
         # A nameless index that only counts the rows says no more than their numbers.
-        if roles.names[roles.id] or any(name != str(row) for row, name in enumerate(ids)):
+        if roles.names[roles.id] or any(name != str(row) for row, name in zip(grid.indexes, ids, strict=True)):
             return ids
-    return grid.row_names or [f"row {index}" for index in range(len(grid))]
+    return grid.row_names or [grid.row_name(row) for row in range(len(grid))]
 
 
 def tidy_text(cell: str) -> str:
@@ -134,8 +155,8 @@ def _categories(grid: Grid, place: int, name: str, options: ReadOptions) -> tupl
     texts = [spelled.get(text) or spelled.get(_as_seen(text), text.strip()) for text in map(from_text, cells)]
     categories = tuple(sorted({*texts, *known}))
     if known and (unknown := sorted(set(categories) - {"", *known})):
-        if grid.guessed_encoding:
-            _check_accents(grid, unknown, set(known) - set(texts), options)
+        if not options.settings.encoding:
+            _check_accents(grid, unknown, set(known) - set(texts))
         options.on_event(Caution(f"In {name!r}, not every model's encoder knows {some(unknown)}."))
     indexes = {text: index for index, text in enumerate(categories)}
     return categories, np.array([indexes[text] for text in texts])[rows]
@@ -146,13 +167,13 @@ def _as_seen(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def _check_accents(grid: Grid, unknown: Sequence[str], unseen: set[str], options: ReadOptions) -> None:
-    """A text that the models know but for its accents was misread, and would change their answers."""
-    outlines = {_BEYOND_ASCII.sub("\0", text): text for text in sorted(unseen)}
+def _check_accents(grid: Grid, unknown: Sequence[str], unseen: set[str]) -> None:
+    """A text that the models know but for its accents is garbled, and would change their answers."""
+    outlines = {_BEYOND_ASCII.sub("\0", text): text for text in sorted(unseen) if _LATIN_LETTER.search(text)}
     for text in unknown:
         if meant := outlines.get(_BEYOND_ASCII.sub("\0", text)):
-            reading = f"{grid.source} is not UTF-8. Read as {grid.guessed_encoding}, it has {text!r}"
-            raise SeedError(f"{reading} where the models know {meant!r}.", options.decoder.remedy)
+            problem = f"{grid.source} has {text!r} where the models know {meant!r}."
+            raise SeedError(problem, "Mend the text, or name the file's encoding, as in `input: {encoding: cp1252}`.")
 
 
 def _checked(values: Array, grid: Grid, roles: Roles, place: int, requirements: InputRequirements) -> Array:
@@ -161,9 +182,7 @@ def _checked(values: Array, grid: Grid, roles: Roles, place: int, requirements: 
         return values
     row = int(bad.argmax())
     text = grid.cell(row, place).strip()
-    column = repr(roles.names[place]) if grid.header else place + 1
-    line = "" if grid.lines is None else f" (line {grid.lines[row]})"
-    where = f"{grid.source}, row {row + 1}{line}, column {column}"
+    where = _where(grid, roles, row, place)
     fault = f"{text!r:.60} is not a number" if text else "the cell is empty"
     remedy = "Mend the cell, or drop the row. If the column is no feature, set `input.label`, `id` or `ignore`."
     raise SeedError(f"{where}: {fault}, and {requirements.asked_by} needs one.", remedy)

@@ -77,6 +77,9 @@ def text_roles(grid: Grid, column: str, settings: InputSettings, on_event: Liste
 def _check_features(grid: Grid, features: list[str], named: bool) -> None:
     if twice := [name for name, count in Counter(features).items() if count > 1 and name]:
         raise SeedError(f"{grid.source} has two columns named {twice[0]!r}.", "Rename one, so that rules can name it.")
+    if not named and (unplaced := [name for name in features if name in grid.unplaced]):
+        problem = f"{grid.source} is partitioned by {unplaced[0]!r}, and doesn't say where that column belongs."
+        raise SeedError(problem, "List the features in the models' order under `input.columns`.")
     if not named and (odd := [name for name in features if name.lower() in ("label", "target", "id")]):
         problem = f"{grid.source} fits the models only with the column {odd[0]!r} as a feature."
         raise SeedError(problem, "Add the feature that is missing or, if it is one, list all under `input.columns`.")

@@ -29,7 +29,8 @@ class _Records:
     """Every record below the header, cut or filled to one width."""
 
     columns: list[Column]
-    lines: Array
+    numbers: Array
+    """As a spreadsheet shows them."""
     cell_counts: Array
     """How many each had."""
     cut_off: Array
@@ -54,7 +55,7 @@ def parse_rows(
     """The first `limit` rows, without empty ones and totals. None where `body` isn't the `whole` and has too few."""
     records = _records(body, layout, source)
     columns = records.columns
-    is_seed = np.ones(len(records.lines), bool)
+    is_seed = np.ones(len(records.numbers), bool)
     is_seed[_rows_like(columns, [""] * len(columns))] = False
     is_seed |= records.cut_off
     if layout.header:
@@ -69,7 +70,7 @@ def parse_rows(
     rows = rows[:limit]
     last = (text for column in columns if (text := column[rows[-1]].as_py()).strip())
     if len(rows) > 2 and _TOTAL.fullmatch(next(last, "")):
-        on_event(Note(f"{source}: line {records.lines[rows[-1]]} holds totals, and is passed over."))
+        on_event(Note(f"{source}: row {records.numbers[rows[-1]]} holds totals, and is passed over."))
         rows = rows[:-1]
     _check_widths(records, rows, layout.width, source)
     del columns[layout.width :]
@@ -79,7 +80,7 @@ def parse_rows(
         for place, column in enumerate(columns):
             columns[place] = column.take(rows)
     usual = "," if layout.delimiter == ";" else "."
-    return Grid(source, layout.header, columns, records.lines[rows], layout.delimiter, usual_decimal=usual)
+    return Grid(source, layout.header, columns, records.numbers[rows], layout.delimiter, usual_decimal=usual)
 
 
 def _records(body: bytes, layout: Layout, source: str) -> _Records:
@@ -114,10 +115,7 @@ def _records(body: bytes, layout: Layout, source: str) -> _Records:
         cell_counts[places] = [len(cells) for cells in uneven_cells]
         cut_off[places] = [any(map(str.strip, cells[width:])) for cells in uneven_cells]
         _put_back(columns, places, uneven_cells)
-    heights = np.ones(count, np.int32)
-    if b'"' in body and body.count(b"\n") > count:
-        heights += sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
-    return _Records(columns, layout.lines_above + np.cumsum(heights, dtype=np.int32), cell_counts, cut_off)
+    return _Records(columns, layout.rows_above + 1 + np.arange(count, dtype=np.int32), cell_counts, cut_off)
 
 
 def _put_back(columns: list[Column], places: Sequence[int], rows: Sequence[Sequence[str]]) -> None:
@@ -143,8 +141,7 @@ def _check_quotes(body: bytes, records: _Records, source: str) -> None:
     """A quote that is never closed makes one cell of all the rows after it."""
     last = records.columns[min(records.cell_counts[-1], len(records.columns)) - 1][-1].as_py()
     if len(last.splitlines()) > 1 and last.endswith(("\n", "\r")) and not body[-100:].rstrip().endswith(b'"'):
-        line = records.lines[-2] + 1 if len(records.lines) > 1 else records.lines[-1] - last.count("\n")
-        raise SeedError(f"{source}, line {line}: a quote is never closed.", "Close it, or remove it.")
+        raise SeedError(f"{source}, row {records.numbers[-1]}: a quote is never closed.", "Close it, or remove it.")
 
 
 def _check_widths(records: _Records, rows: Array, width: int, source: str) -> None:
@@ -154,4 +151,4 @@ def _check_widths(records: _Records, rows: Array, width: int, source: str) -> No
     if wrong[rows].any():
         row = rows[wrong[rows].argmax()]
         problem = f"the row has {records.cell_counts[row]} cells, but the table has {width} columns"
-        raise SeedError(f"{source}, line {records.lines[row]}: {problem}.", _MEND_THE_ROW)
+        raise SeedError(f"{source}, row {records.numbers[row]}: {problem}.", _MEND_THE_ROW)

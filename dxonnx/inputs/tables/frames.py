@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,16 +43,25 @@ def read_parquet(path: Path, limit: int | None) -> Grid:
             parts = dataset.dataset(path, partitioning="hive")
             _check_size(path, min(parts.count_rows(), limit or math.inf), len(parts.schema))
             table = parts.head(limit, use_threads=False) if limit else parts.to_table(use_threads=False)
-        else:
-            with parquet.ParquetFile(path, pre_buffer=False) as file:
-                rows = min(file.metadata.num_rows, limit or math.inf)
-                _check_size(path, rows, file.metadata.num_columns)
-                table = _first_rows(file, int(rows))
+            return _partitioned_grid(table, next(parts.get_fragments()).physical_schema.names, str(path))
+        with parquet.ParquetFile(path, pre_buffer=False) as file:
+            rows = min(file.metadata.num_rows, limit or math.inf)
+            _check_size(path, rows, file.metadata.num_columns)
+            table = _first_rows(file, int(rows))
         return _arrow_grid(table, str(path))
     except MemoryError:
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError) as error:
         raise SeedError(f"{path} can't be read as Parquet: {reason(error)}.", "Write it again.") from error
+
+
+def _partitioned_grid(table: Any, stored: Sequence[str], source: str) -> Grid:
+    """The columns that name the folders aren't `stored` in the files, and come last. Only pandas notes their places."""
+    written = [each["field_name"] for each in (table.schema.pandas_metadata or {}).get("columns", ())]
+    placed = [name for name in written if name in table.column_names]
+    if set(placed) == set(table.column_names):
+        return _arrow_grid(table.select(placed), source)
+    return replace(_arrow_grid(table, source), unplaced=[name for name in table.column_names if name not in stored])
 
 
 def _check_size(path: Path, rows: float, columns: int) -> None:

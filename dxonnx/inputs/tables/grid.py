@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,10 @@ from dxonnx.inputs.tables.numbers import parse_number
 
 Column = Any
 """A `pyarrow.ChunkedArray`."""
+ERROR_CELLS = {"#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
+"""`#N/A` is not among them: it is how a spreadsheet says that a value is missing."""
+UNSAVED_FORMULA = "#UNSAVED!"
+"""Stands in the cell of a formula whose value the workbook doesn't hold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,20 +27,48 @@ class Grid:
     source: str
     header: list[str] | None
     columns: list[Column]
-    lines: Array | None = None
-    """Where each row ends in its file, from 1."""
+    row_numbers: Array | None = None
+    """As a spreadsheet or an editor shows them. None counts from 0, as pandas does."""
     delimiter: str = ","
     decimal: str | None = None
     """Set where the numbers were spelled by us."""
     usual_decimal: str | None = "."
     """The mark that files like this one tend to have."""
-    guessed_encoding: str | None = None
     row_names: Sequence[str] | None = None
     frame: Mapping[str, Any] = field(default_factory=dict)
     """For `to_frame`, what a row of text doesn't hold: the columns' types and the index, as plain JSON."""
+    unplaced: Sequence[str] = ()
+    """The columns that stand last only because the source doesn't say where they belong."""
+    taken: Sequence[int] | None = None
+    """Each row's index in the whole table, unless these are its first rows."""
+    available: int | None = None
+    """How many rows the whole table has, where there is a limit and that is known."""
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+    @property
+    def indexes(self) -> Sequence[int]:
+        """Each row's index in the whole table."""
+        return self.taken or range(len(self))
+
+    def row_name(self, row: int) -> str:
+        return f"row {self.indexes[row] if self.row_numbers is None else self.row_numbers[row]}"
+
+    def take(self, rows: list[int]) -> "Grid":
+        """Some rows, by their sorted indexes. They keep their names and their index in a data frame."""
+        are_first = rows[-1] < len(rows)
+        levels = [level | {"labels": [level["labels"][row] for row in rows]} for level in self.frame.get("index", ())]
+        if not levels and not are_first:
+            levels = [{"name": None, "type": "int64", "labels": rows}]
+        return replace(
+            self,
+            columns=[column.take(rows) for column in self.columns],
+            row_numbers=None if self.row_numbers is None else self.row_numbers[rows],
+            row_names=self.row_names and [self.row_names[row] for row in rows],
+            frame={**self.frame, "index": levels} if levels else self.frame,
+            taken=None if are_first else rows,
+        )
 
     def is_text(self, place: int) -> bool:
         return not _holds_numbers(self.columns[place])

@@ -47,7 +47,9 @@ def parse_records(text: str, source: str, options: ReadOptions, whole: bool) -> 
         cells_of = [text_column(own) for own in columns.values()]
     except UnicodeError as error:
         raise SeedError(f"{source} holds an escape that is no character.", "Mend it.") from error
-    return Grid(source, [key.strip() for key in columns], cells_of, np.array(lines), decimal=mark)
+    # The records of a list all have the line on which it starts.
+    numbers = np.arange(1, len(lines) + 1) if text[next(_SPACES.finditer(text)).end()] == "[" else np.array(lines)
+    return Grid(source, [key.strip() for key in columns], cells_of, numbers, decimal=mark)
 
 
 def _records(text: str, source: str, whole: bool) -> Iterator[tuple[int, Any]]:

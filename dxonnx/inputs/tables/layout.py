@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dxonnx import limits
 from dxonnx.errors import SeedError
@@ -40,7 +41,8 @@ class Layout:
     width: int
     usual_cells: int
     """In a row. It is more than `width` where rows end in delimiters."""
-    lines_above: int
+    rows_above: int
+    """As a spreadsheet counts them: empty ones too, a cell of several lines once, and no `sep=` line."""
     start: int
     """The place in the text at which the rows begin."""
 
@@ -61,20 +63,22 @@ def find_layout(
     if not sample:
         raise SeedError(f"{source} is empty.", ONE_A_ROW)
     usual = _usual_width(sample)[0]
-    above = int(text.startswith(("sep=", '"sep=')))
+    above = hidden = int(text.startswith(("sep=", '"sep=')))
     while len(sample) > 1 and _is_title(sample[0][1], usual):
         above = sample.pop(0)[0]
         on_event(Note(f"{source}: line {above} is above the table, and is passed over."))
     line, first = sample[0]
     if header is None:
         header = bool({*map(folded, known_names)} & {*map(folded, first)}) or _has_header(sample, source)
+    end = _end_of_line(text, line if header else above)
+    rows_above = sum(1 for _ in _reader(text[:end], delimiter)) - hidden
     if not header:
-        return Layout(delimiter, None, [], usual, usual, above, _end_of_line(text, above))
+        return Layout(delimiter, None, [], usual, usual, rows_above, end)
     # R leaves out the name of the index column, and NumPy starts its header with a hash.
     lacks_a_name = len(first) == usual - 1 and max(_filled_width(row) for _, row in sample) > _filled_width(first)
     names = [""] * lacks_a_name
     names += [from_text(name.strip()) for name in (first[0].removeprefix("# "), *first[1:])]
-    return Layout(delimiter, names, first, len(names), max(usual, len(names)), line, _end_of_line(text, line))
+    return Layout(delimiter, names, first, len(names), max(usual, len(names)), rows_above, end)
 
 
 def _filled_width(row: list[str]) -> int:
@@ -94,11 +98,15 @@ def _check_width(start: str, source: str) -> None:
             raise SeedError(problem, "Use svmlight or feature lists for wide, sparse data.")
 
 
-def _rows(text: str, delimiter: str, source: str) -> Iterator[Row]:
+def _reader(text: str, delimiter: str) -> Any:
     lines = (match[0] for match in _LINE.finditer(text))
     if delimiter == " ":
         lines = (line.strip().removeprefix("# ") for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _rows(text: str, delimiter: str, source: str) -> Iterator[Row]:
+    reader = _reader(text, delimiter)
     try:
         for row in reader:
             if any(cell.strip() for cell in row) and not (reader.line_num == 1 and row[0].startswith("sep=")):

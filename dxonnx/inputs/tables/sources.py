@@ -1,15 +1,17 @@
 """A grid from any file or object that holds a table."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dxonnx.errors import SeedError
-from dxonnx.events import Event
+from dxonnx.events import Event, ignore
 from dxonnx.inputs.base import Folder, ReadOptions
 from dxonnx.inputs.folders import suffix_of
+from dxonnx.inputs.sampling import is_sorted
 from dxonnx.inputs.tables import csv_files, formats, frames, json_lines, workbooks
+from dxonnx.inputs.tables.columns import Roles
 from dxonnx.inputs.tables.grid import Grid
 from dxonnx.inputs.tables.layout import find_layout
 from dxonnx.lfs import refuse_pointer
@@ -18,6 +20,8 @@ from dxonnx.text import read_bytes
 _FIRST_BYTES = 2**22
 _GROWTH = 4
 """With a limit, a text file's first bytes are read, and then so many times more until they hold enough rows."""
+_ROWS_TO_TELL_ORDER = 10_000
+"""A few rows often share a label by chance. This many tell a sorted table from a shuffled one, before all is read."""
 
 
 def read_grid(source: Any, options: ReadOptions, known_names: Collection[str] = ()) -> Grid:
@@ -46,11 +50,46 @@ def read_grid(source: Any, options: ReadOptions, known_names: Collection[str] = 
         first = first and first * _GROWTH
 
 
+def limited(
+    first: Grid,
+    roles: Roles,
+    source: Any,
+    options: ReadOptions,
+    roles_of: Callable[[Grid], Roles],
+    known_names: Collection[str] = (),
+) -> tuple[Grid, Roles]:
+    """The rows that the limit takes, given the `first` ones. More is read only if the table is sorted by its label."""
+    if options.limit is None:
+        return first, roles
+    if len(first) < options.limit:
+        return replace(first, available=len(first)), roles
+
+    def labels(grid: Grid, roles: Roles) -> list[str] | None:
+        return None if roles.label is None else grid.texts(roles.label, str.strip).tolist()
+
+    def needs_more(grid: Grid, roles: Roles) -> bool:
+        if options.rows is not None:
+            return options.rows[-1] >= len(grid)
+        return is_sorted(labels(grid, roles) or ())
+
+    grid = first
+    for count in (options.limit + _ROWS_TO_TELL_ORDER, None):
+        if not needs_more(grid, roles):
+            break
+        grid = read_grid(source, replace(options, limit=count, on_event=ignore), known_names)
+        # Later records of JSON may bring more columns.
+        roles = roles_of(grid)
+        if count is None or len(grid) < count:
+            grid = replace(grid, available=len(grid))
+            break
+    return (first if grid is first else grid.take(options.chosen(len(grid), labels(grid, roles)))), roles
+
+
 def _read_text_file(path: Path, first: int | None, options: ReadOptions, known_names: Collection[str]) -> Grid | None:
     """None where the `first` bytes hold too few rows. Each copy of a large file is let go once the next is made."""
     data = read_bytes(path, SeedError, first=first)
     whole = first is None or len(data) < first
-    text, guessed = options.decoder.decode(data, path, whole)
+    text = options.decoder.decode(data, path, whole)
     del data
     if not whole:
         text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
@@ -63,4 +102,4 @@ def _read_text_file(path: Path, first: int | None, options: ReadOptions, known_n
         grid = csv_files.parse_rows(body, layout, str(path), options.limit, options.on_event, whole)
     else:
         return None
-    return None if grid is None else replace(grid, guessed_encoding=guessed)
+    return grid

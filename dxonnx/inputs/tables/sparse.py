@@ -1,8 +1,9 @@
-"""Sparse seeds: svmlight files, and Drebin's feature lists."""
+"""Sparse seeds: svmlight files, and folders of feature lists."""
 
 import csv
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -12,14 +13,19 @@ import numpy as np
 
 from dxonnx import limits
 from dxonnx.errors import SeedError
-from dxonnx.events import Caution, Event, Note
+from dxonnx.events import Caution, Event
 from dxonnx.inputs.base import ReadOptions
+from dxonnx.inputs.folders import folder_labels
 from dxonnx.inputs.form import Array, Features, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.inputs.tables.features import feature_types, positions
-from dxonnx.text import read_lines, some
+from dxonnx.text import read_bytes, read_lines, some
 
-FAMILIES = "sha256_family.csv"
+_HEADER_BYTES = 1000
+"""Enough of a file to see the comments at its top, or the names of its first two columns."""
+_STATED_BASE = re.compile(r"^# Column indices are (zero|one)-based", re.MULTILINE)
+"""scikit-learn writes this above a file that was given a comment."""
+_LABEL_COLUMN = re.compile(rb'[^,\n]*,"?(label|family)"?[,\r\n]', re.IGNORECASE)
 
 
 def _matrix(rows: Sequence[Mapping[int, float]], width: int) -> Any:
@@ -57,18 +63,19 @@ def read_vocabulary(path: Path, options: ReadOptions) -> list[str]:
 def read_feature_lists(
     folder: Path, files: Mapping[str, Path], vocabulary: Sequence[str], options: ReadOptions
 ) -> Seeds:
-    """One file an app, one feature a line. Features outside the vocabulary are no input of the models."""
+    """One file a seed, one feature a line. Features outside the vocabulary are no input of the models."""
     places = {name: place for place, name in enumerate(vocabulary)}
     rows: dict[str, dict[int, float]] = {}
     skipped = []
     unknown = set[str]()
     readings: list[Event] = []
     decoder = replace(options.decoder, on_event=readings.append)
-    for name, path in files.items():
+    listed = list(files)
+    for name in (listed[index] for index in options.file_order(listed)):
         if len(rows) == options.limit:
             break
         try:
-            lines = decoder.lines(path)
+            lines = decoder.lines(files[name])
         except SeedError as error:
             skipped.append(error.problem.rstrip("."))
             continue
@@ -85,18 +92,32 @@ def read_feature_lists(
         options.on_event(readings[0])
     if unknown:
         options.on_event(Caution(f"Features that the vocabulary lacks are left out: {some(sorted(unknown), 3)}."))
-    matrix = _matrix(list(rows.values()), len(vocabulary))
+    names = [name for name in listed if name in rows]
+    matrix = _matrix([rows[name] for name in names], len(vocabulary))
     form = sparse_form(matrix, vocabulary, {"format": "list"})
-    return Seeds(form, matrix, list(rows), _malware_labels(folder, rows), source=str(folder), skipped=skipped)
+    labels = _listed_labels(folder, names) or folder_labels(names)
+    return Seeds(form, matrix, names, labels, source=str(folder), skipped=skipped)
 
 
-def _malware_labels(folder: Path, names: Iterable[str]) -> list[str] | None:
-    """1 for the apps in Drebin's list of malware, which lies in the folder or beside it."""
-    path = next((path for path in (folder / FAMILIES, folder.parent / FAMILIES) if path.is_file()), None)
-    if path is None:
-        return None
-    malware = {row[0] for row in csv.reader(read_lines(path, SeedError))}
-    return [str(int(Path(name).stem in malware or Path(name).name in malware)) for name in names]
+def _listed_labels(folder: Path, names: Sequence[str]) -> list[str] | None:
+    """From a CSV in the folder or beside it, with the files' names in its first column.
+
+    A second column `label` holds their labels. One called `family` makes it a list of malware, whose label is 1.
+    """
+    for path in (*sorted(folder.glob("*.csv")), *sorted(folder.resolve().parent.glob("*.csv"))):
+        try:
+            header = read_bytes(path, SeedError, first=_HEADER_BYTES)
+        except SeedError:
+            continue
+        if not (column := _LABEL_COLUMN.match(header)):
+            continue
+        cells = {row[0]: row[1] for row in csv.reader(read_lines(path, SeedError)[1:]) if len(row) > 1}
+        found = [cells.get(name, cells.get(Path(name).name, cells.get(Path(name).stem))) for name in names]
+        if column[1].lower() == b"family":
+            return [str(int(cell is not None)) for cell in found]
+        if any(found):
+            return [cell or "" for cell in found]
+    return None
 
 
 def parse_svmlight(line: str) -> tuple[str, dict[int, float]]:
@@ -118,35 +139,54 @@ def parse_svmlight(line: str) -> tuple[str, dict[int, float]]:
 
 def read_svmlight(path: Path, names: Sequence[str] | None, options: ReadOptions) -> Seeds:
     labels = []
-    rows = list[dict[int, float]]()
-    for line in options.decoder.lines(path):
-        if line.startswith("#"):
+    rows = []
+    numbers = []
+    text = options.decoder.text(path)
+    for number, line in enumerate(re.split(r"\r*\n|\r", text), start=1):
+        if not line.strip() or line.lstrip().startswith("#"):
             continue
         try:
             label, row = parse_svmlight(line)
         except ValueError as error:
             remedy = "Write each seed as `label index:value index:value ...`."
-            raise SeedError(f"{path}, row {len(rows) + 1}: {error}.", remedy) from error
+            raise SeedError(f"{path}, row {number}: {error}.", remedy) from error
         labels.append(label)
         rows.append(row)
+        numbers.append(number)
     used = {index for row in rows for index in row}
     if not used:
         raise SeedError(f"{path} holds no `index:value` pair.", "Give one seed a line.")
-    base = int(0 not in used)
-    width = len(names) if names else options.requirements.feature_count or max(used) + 1 - base
-    if max(used) - base >= min(width, limits.SPARSE_FEATURES):
-        most = min(width, limits.SPARSE_FEATURES)
+    known_width = len(names) if names else options.requirements.feature_count
+    if max(used) > (most := min(known_width or math.inf, limits.SPARSE_FEATURES)) - (0 in used):
         raise SeedError(f"{path} uses the index {max(used):,}, past the limit of {most:,} features.", "Check it.")
-    if base and max(used) < width:
-        reading = f"{path} never uses index 0, so indexes are read as starting at 1."
-        options.on_event(Caution(f"{reading} If they start at 0, add `0:0` to one row."))
-    elif not base:
-        options.on_event(Note(f"{path}: indexes start at 0."))
-    matrix = _matrix([{index - base: value for index, value in row.items()} for row in rows[: options.limit]], width)
+    base = _first_index(path, text, used, known_width, options.settings.first_index)
+    width = known_width or max(used) + 1 - base
+    chosen = options.chosen(len(rows), labels)
+    matrix = _matrix([{index - base: value for index, value in rows[row].items()} for row in chosen], width)
     form = sparse_form(matrix, names, {"format": "svmlight", "base": base})
-    kept = labels[: options.limit]
+    kept = [labels[row] for row in chosen]
     extras = {"label": np.array(kept, dtype=object)}
-    return Seeds(form, matrix, [f"row {i}" for i in range(len(kept))], kept, extras, str(path))
+    return options.out_of(
+        Seeds(form, matrix, [f"row {numbers[row]}" for row in chosen], kept, extras, str(path)), len(rows)
+    )
+
+
+def _first_index(path: Path, text: str, used: set[int], width: int | None, given: int | None) -> int:
+    """LIBSVM counts features from 1 and scikit-learn from 0. A wrong guess would shift every one of them."""
+    possible = [base for base in (0, 1) if base <= min(used) and max(used) - base < (width or math.inf)]
+    if given is not None and given not in possible:
+        problem = f"{path} uses the indexes {min(used):,} to {max(used):,}, so they don't start at {given}."
+        raise SeedError(problem, "Mend `input.first_index` in the config.")
+    if given is not None:
+        return given
+    if len(possible) == 1:
+        return possible[0]
+    if stated := _STATED_BASE.search(text[:_HEADER_BYTES]):
+        return int(stated[1] == "one")
+    raise SeedError(
+        f"{path} uses neither the index 0 nor the last one, so its indexes could start at 0 or at 1.",
+        "Set `input: {first_index: 0}` in the config for scikit-learn's files, or `1` for LIBSVM's.",
+    )
 
 
 def encode_sparse(value: Array, form: InputSpec, extras: Extras) -> bytes:

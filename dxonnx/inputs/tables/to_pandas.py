@@ -34,7 +34,7 @@ def as_frame(inputs: Seeds, seed_indexes: Sequence[int]) -> Any:
         own = dict(zip(places, features.names, strict=True)) if features.named else {}
         names = [own.get(place, place) for place in sorted(columns)]
     index = _index(frame.get("index"), seed_indexes)
-    if not frame and 0 in others and names[0] == "":
+    if "names" not in frame and 0 in others and names[0] == "":
         # pandas and R write their index as a first column with no name.
         index = pd.Index(columns.pop(0))
         names = names[1:]

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from dxonnx.errors import SeedError
-from dxonnx.events import Note
+from dxonnx.events import Note, ignore
 from dxonnx.inputs.base import ReadOptions
-from dxonnx.inputs.tables.cells import row_names, tidy_text
+from dxonnx.inputs.tables.cells import refuse_error_cells, row_names, tidy_text
 from dxonnx.inputs.tables.columns import Roles, text_roles
 from dxonnx.inputs.tables.delimited import from_text
 from dxonnx.inputs.tables.grid import Grid
 from dxonnx.inputs.tables.numbers import looks_numeric
-from dxonnx.inputs.tables.sources import read_grid
+from dxonnx.inputs.tables.sources import limited, read_grid
 from dxonnx.text import some
 
 _USUAL_COLUMNS = ("text", "sentence", "review", "comment", "message", "query", "question", "content")
@@ -29,20 +29,26 @@ class TextColumn:
     rows: list[tuple[str, str, str]]
     """Each one's name, text and label."""
     unused_texts: tuple[str, ...]
+    available: int | None
 
 
 def read_column(source: Any, options: ReadOptions) -> TextColumn | None:
     """A first row that names the texts' column is a header, whatever the other columns suggest."""
     named = options.settings.text
-    grid = read_grid(source, options, [named] if named and not named.isdigit() else _USUAL_COLUMNS)
+    known_names = [named] if named and not named.isdigit() else _USUAL_COLUMNS
+    grid = read_grid(source, options, known_names)
     column = named or _text_column(grid, options)
     if column is None:
         return None
     roles = text_roles(grid, column, options.settings, options.on_event)
+    grid, roles = limited(
+        grid, roles, source, options, lambda more: text_roles(more, column, options.settings, ignore), known_names
+    )
+    refuse_error_cells(grid, roles)
     texts = grid.texts(roles.features[0], from_text)
     labels = [""] * len(grid) if roles.label is None else grid.texts(roles.label, tidy_text)
     rows = list(zip(row_names(grid, roles), texts, labels, strict=True))
-    return TextColumn(grid.source, rows, () if named else _unused_texts(grid, roles, options))
+    return TextColumn(grid.source, rows, () if named else _unused_texts(grid, roles, options), grid.available)
 
 
 def _unused_texts(grid: Grid, roles: Roles, options: ReadOptions) -> tuple[str, ...]:

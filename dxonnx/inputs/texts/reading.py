@@ -64,9 +64,9 @@ def _read_folder(folder: Folder, options: ReadOptions) -> Seeds | None:
     if len(folder.files) == 1:
         return _read_file(folder.files[names[0]], options)
     labels = folder_labels(names) or [""] * len(names)
-    taken = list(zip(names, labels, strict=True))[: options.limit]
+    taken = [(names[index], labels[index]) for index in sorted(options.file_order(names)[: options.limit])]
     entries = [_Entry(name, options.decoder.text(folder.files[name]), label) for name, label in taken]
-    return options.out_of(_seeds(entries, str(folder.path), options), len(names), labels)
+    return options.out_of(_seeds(entries, str(folder.path), options), len(names))
 
 
 def _read_column(source: Any, options: ReadOptions) -> Seeds | None:
@@ -77,9 +77,7 @@ def _read_column(source: Any, options: ReadOptions) -> Seeds | None:
     if read is None:
         return None
     seeds = _seeds([_Entry(*row) for row in read.rows], read.source, options)
-    seeds = replace(seeds, unused_texts=read.unused_texts)
-    # The rows past the limit were never read, so their number isn't known.
-    return replace(seeds, available=None) if len(read.rows) == options.limit else seeds
+    return replace(seeds, available=read.available, unused_texts=read.unused_texts)
 
 
 def _fault(text: str) -> str | None:
@@ -94,7 +92,7 @@ def _seeds(entries: Sequence[_Entry], source: str, options: ReadOptions) -> Seed
     """Spaces around a text are dropped, and its lines end alike whatever system saved it."""
     kept = []
     skipped = []
-    for entry in entries[: options.limit]:
+    for entry in (entries[index] for index in options.chosen(len(entries))):
         text = _LINE_END.sub("\n", entry.text).strip()
         if fault := _fault(text):
             skipped.append(f"{entry.name} ({fault})")
@@ -110,4 +108,4 @@ def _seeds(entries: Sequence[_Entry], source: str, options: ReadOptions) -> Seed
     labels = [entry.label for entry in kept]
     names = [entry.name for entry in kept]
     seeds = Seeds(form, to_codes(texts, form.shape[0]), names, labels if any(labels) else None, {}, source, skipped)
-    return options.out_of(seeds, len(entries), [entry.label for entry in entries])
+    return options.out_of(seeds, len(entries))

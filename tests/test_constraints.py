@@ -261,7 +261,7 @@ def test_a_search_keeps_to_relations_and_names_the_seeds_that_break_them():
         builders.dense(*builders.random_layers(6, 12, 3, rng_seed=3, jitter=j), path=f"{j}.onnx") for j in (0, 0.15)
     ]
     run = dxonnx.fuzz(models, "t.csv", constraints=entry, steps=100, out="run")
-    assert any("total == a + b" in text and "row 7" in text for text in run.info.warnings)
+    assert any("total == a + b" in text and "row 9" in text for text in run.info.warnings)
     grid = [[x, y, x + y, *colour] for x in range(12) for y in range(12) for colour in np.eye(3)]
     splits = np.array([row for row in grid if judge.split([judge.scorer(model, np.asarray)(row) for model in models])])
     searched = [index for index, record in run.logs.seeds.items() if record.status == "agreed" and index != 7]

@@ -77,7 +77,7 @@ def test_columns_are_matched_by_name():
     [
         (CLEAN.replace(",3,", ",,"), r"row 3, column 'count': the cell is empty"),
         (CLEAN.replace(",3,", ",three,"), "row 3, column 'count': 'three' is not a number"),
-        (CLEAN.replace(",3,", ","), "line 3: the row has 3 cells"),
+        (CLEAN.replace(",3,", ","), "row 3: the row has 3 cells"),
         (CLEAN.replace("label", "verdict"), "takes 3 features.*4 columns.*\n.*label: verdict"),
         ("a;b;c\n1.234;2;3\n", "decimals or thousands"),
         ("a,b,c\n", "no rows"),

@@ -40,7 +40,12 @@ tokenizer = click.option(
     metavar="[MODEL=]PATH",
     help="For texts: the tokenizer.json of all the models, or of one. Repeatable.  [default: the one beside each]",
 )
-limit = click.option("--limit", type=COUNT, metavar="N", help="Take only the first N seeds.")
+limit = click.option(
+    "--limit",
+    type=COUNT,
+    metavar="N",
+    help="Take only N seeds: the first ones, or some of every class where they come sorted by class.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 out = click.option("--out", type=PATH, metavar="DIR", help="For the report and the JSON.  [default: a new one here]")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result in the same place.")

@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from dxonnx.cli import console, options
+from dxonnx.cli import options, results
 from dxonnx.cli.helping import Command
-from dxonnx.cli.results import EXIT_CODES
 
 _EXAMPLES = """
 # Search near the training data, then fine-tune a.onnx on what was found.
@@ -40,27 +39,10 @@ dxonnx retrain a.onnx --train train/ --findings run -o better.onnx
     metavar="D",
     help="The accuracy that may be given up for the findings.",
 )
-@options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
+@options.together(options.config, options.rng_seed, options.overwrite, options.device, options.junit, options.as_json)
 @options.op_libraries
-def command(as_json: bool, rng_seed: int | None, **given: Any) -> int:
+def command(rng_seed: int | None, **given: Any) -> int:
     """Write MODEL's own graph with new weights, if held-out data shows that it has kept its accuracy."""
     from dxonnx.api.retrain import retrain
-    from dxonnx.reports.blocks import Table, Verdict
 
-    with console.listener() as on_event:
-        result = retrain(rng_seed=rng_seed or 0, on_event=on_event, **given)
-    if as_json:
-        console.print_json(result.model_dump(mode="json"))
-        return EXIT_CODES[result.outcome]
-    style = ".2%" if result.metric == "accuracy" else ".4g"
-    rows = [
-        [name, f"{figure.samples:,}", format(figure.before, style), format(figure.after, style)]
-        for name, figure in (("held-out data", result.held_out), ("the findings", result.findings))
-    ]
-    (gate,) = result.gates
-    verdict = Verdict(f"{result.outcome.capitalize()}: {gate.detail}.", gate.passed)
-    kept = f"The weights keep {result.change_kept:.0%} of the change that training made."
-    written = f"Wrote {result.out}." if result.out else "Nothing was written."
-    table = Table([f"{result.metric.capitalize()} on", "Samples", "Before", "After"], rows)
-    console.show([verdict, table, f"{kept} {written}"])
-    return EXIT_CODES[result.outcome]
+    return results.run_and_show(retrain, None, rng_seed=rng_seed or 0, **given)

@@ -1,7 +1,5 @@
 """`dxonnx.retrain`: fine-tunes an ONNX file on its training data and some findings."""
 
-from pathlib import Path
-
 from dxonnx.api.arguments import DeviceName, Location, grants_libraries
 from dxonnx.api.run import Run, as_run
 from dxonnx.config import ConfigSource, load_config
@@ -10,7 +8,7 @@ from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource, open_files
 from dxonnx.model_files.libraries import Libraries
-from dxonnx.outputs import check_new
+from dxonnx.outputs import Claim
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.training.retraining import Figure, Retrained, RetrainRequest, retrain_model
 from dxonnx.training.tuning import Schedule
@@ -34,6 +32,7 @@ def retrain(
     refresh: bool = True,
     max_accuracy_drop: float = 0.0,
     rng_seed: int = 0,
+    junit: Location | None = None,
     overwrite: bool = False,
     device: DeviceName = "auto",
     op_libraries: Libraries = None,
@@ -46,23 +45,22 @@ def retrain(
     `test`, else on the `x_test` of a `.npz`, else on a part of `train` that is held out. It may drop by
     `max_accuracy_drop`, or a regressor's mean squared error may rise by that share.
     """
-    if min(epochs, batch_size) < 1 or not (
-        learning_rate > 0 and 0 <= share < 1 and rng_seed >= 0 and max_accuracy_drop >= 0
-    ):
-        raise ConfigError("The training settings are out of range.", "Use positive ones, and a `share` below 1.")
-    check_new(Path(out), overwrite, [model, train, test])
-    (file,) = open_files(model)
-    request = RetrainRequest(
-        file=file,
-        train=train,
-        test=test,
-        findings=as_run(findings) or findings,
-        config=load_config(config, on_event),
-        schedule=Schedule(epochs, learning_rate, batch_size, share, rng_seed),
-        refresh=refresh,
-        max_accuracy_drop=max_accuracy_drop,
-        out=out,
-        overwrite=overwrite,
-        device=device,
-    )
-    return retrain_model(request, EventLog(on_event))
+    with Claim(files=[out], junit=junit, overwrite=overwrite, inputs=[model, train, test, findings, config]) as claim:
+        is_in_range = learning_rate > 0 and 0 <= share < 1 and min(rng_seed, max_accuracy_drop) >= 0
+        if min(epochs, batch_size) < 1 or not is_in_range:
+            raise ConfigError("The training settings are out of range.", "Use positive ones, and a `share` below 1.")
+        (file,) = open_files(model)
+        request = RetrainRequest(
+            file=file,
+            train=train,
+            test=test,
+            findings=as_run(findings) or findings,
+            config=load_config(config, on_event),
+            schedule=Schedule(epochs, learning_rate, batch_size, share, rng_seed),
+            refresh=refresh,
+            max_accuracy_drop=max_accuracy_drop,
+            out=out,
+            overwrite=overwrite,
+            device=device,
+        )
+        return retrain_model(request, EventLog(on_event)).publish(claim)

@@ -32,6 +32,8 @@ from dxonnx.pipeline.devices import choose_devices
 from dxonnx.pipeline.event_log import EventLog
 from dxonnx.pipeline.loading import Workload, fit, reader_for
 from dxonnx.pipeline.stored_settings import stored_config, stored_settings
+from dxonnx.reports.blocks import Block, Table, Verdict
+from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult, Record
 from dxonnx.runs.run import RunData
 from dxonnx.runtimes import open_runtimes
@@ -56,7 +58,11 @@ class Figure(Record):
     after: float
 
 
-class Retrained(Record):
+class Retrained(RecordResult):
+    """What `dxonnx retrain --json` prints."""
+
+    command = "retrain"
+
     out: str | None
     """None unless it has passed, since nothing is written then."""
     outcome: Outcome
@@ -68,6 +74,20 @@ class Retrained(Record):
     held_out: Figure
     findings: Figure
     warnings: list[str]
+
+    def blocks(self) -> list[Block]:
+        (gate,) = self.gates
+        style = ".2%" if self.metric == "accuracy" else ".4g"
+        rows = [
+            [name, f"{figure.samples:,}", format(figure.before, style), format(figure.after, style)]
+            for name, figure in (("held-out data", self.held_out), ("the findings", self.findings))
+        ]
+        kept = f"The weights keep {self.change_kept:.0%} of the change that training made."
+        return [
+            Verdict(f"{self.outcome.capitalize()}: {gate.detail}.", gate.passed),
+            Table([f"{self.metric.capitalize()} on", "Samples", "Before", "After"], rows),
+            f"{kept} Wrote {self.out}." if self.out else "Nothing was written.",
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,7 +36,6 @@ from dxonnx.reports.blocks import Block, Table, Verdict
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult, Record
 from dxonnx.runs.run import RunData
-from dxonnx.runtimes import open_runtimes
 from dxonnx.training.accuracy import drop_gate, sample_scores
 from dxonnx.training.labelled_findings import labelled
 from dxonnx.training.refreshing import Refresher
@@ -187,7 +186,7 @@ def _furthest(blends: Iterator[_Blend]) -> _Blend:
 def _fed_like(old: Model, source: ModelSource, workload: Workload) -> Model:
     """The retrained graph, fed and read as the old one was."""
     (file,) = open_files(source)
-    (runtime,) = open_runtimes([replace(file, options=old.file.options)], False, ignore)
+    runtime = old.runtime.open_edit(replace(file, options=old.file.options))
     file = replace(file, tokenizer=old.file.tokenizer)
     model = type(old)(file, runtime, old.settings, workload.seeds.form, workload.config.input.tensor)
     model.outputs = model.all_outputs = old.outputs

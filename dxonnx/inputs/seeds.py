@@ -59,7 +59,7 @@ class Seeds:
             return [self.values[index]]
         row = slice(*self.values.indptr[index : index + 2])
         features, values = self.values.indices[row], self.values.data[row]
-        order = np.argsort(features)
+        order = np.argsort(features, kind="stable")
         order = order[values[order] != 0]
         return [features[order], values[order]]
 

@@ -1,21 +1,36 @@
 """What a few seeds show of a model that can't be trusted, or is fed wrongly."""
 
 import itertools
+import math
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.conventions import conventions
 from dxonnx.models.error import ErrorMeter
+from dxonnx.models.fitting import label_mismatches
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
+from dxonnx.tasks.base import Task
 
 _BATCH_EFFECT = 0.02
 """As a share of an output's size. Half precision moves it by less than this with the batch."""
 _FEWEST_SEEDS = 20
 _NEARLY_ALL = 0.99
 _FAR_APART = 0.3
-"""Twice the error that `diff` allows a float copy."""
+"""As a share of an output's spread. No rounding moves a float copy's scores so far."""
+_ROUNDING = 1e-6
+"""As a share of a score: how far another batch may move it."""
+_OTHER_ANSWERS = 0.1
+"""A scale that changes no more of a model's answers than this tests much the same model."""
+_AS_WELL = 0.95
+"""A scale fits worse if it keeps less than this share of a classifier's confidence, or of its answers' entropy."""
 
 
 def refuse_random(model_set: ModelSet) -> None:
@@ -36,32 +51,99 @@ def warn_of_symptoms(model_set: ModelSet, on_event: Listener) -> None:
         advice = "Each input is judged alone here. `dxonnx diff` fails a copy for it."
         on_event(Caution(f"The answers of {model.name} depend on the batch: {moved}. {advice}"))
     for (i, first), (j, second) in itertools.combinations(enumerate(model_set.models), 2):
-        if not np.array_equal(scores[:, i], scores[:, j]):
-            _warn_of_unlike_scores(model_set, i, j, on_event)
-        elif not (depends_on_batch(first) or depends_on_batch(second)):
+        if np.array_equal(scores[:, i], scores[:, j]) and not (depends_on_batch(first) or depends_on_batch(second)):
             on_event(Caution(f"{first.name} and {second.name} give identical outputs. Are they one model?"))
+    for unlike in unlike_scores(model_set):
+        differ = f"The scores of {unlike.models} differ far more than their answers"
+        size = f"by {unlike.error:.2g} times the spread of {unlike.task.choice.output!r}"
+        on_event(Caution(f"{differ}: {size}. If one is a copy of the other, run `dxonnx diff`."))
     for place, symptom in model_set.task.symptoms(scores, model_set.labels).items():
         on_event(Caution(f"{model_set.models[place].name} {symptom}."))
 
 
-def _warn_of_unlike_scores(model_set: ModelSet, i: int, j: int, on_event: Listener) -> None:
-    """A copy can keep every answer and still be broken, as by a second softmax. A search would find nothing."""
-    first = model_set.models[i]
-    second = model_set.models[j]
-    if len(model_set.sample_scores) < _FEWEST_SEEDS or first.file.layer_count != second.file.layer_count:
+class UnlikeScores(NamedTuple):
+    models: str
+    """The two models' names."""
+    task: Task
+    error: float
+
+
+def unlike_scores(model_set: ModelSet) -> Iterator[UnlikeScores]:
+    """Yields the outputs on which a copy keeps every answer with far other scores, as after a second softmax."""
+    if len(model_set.sample_scores) < _FEWEST_SEEDS:
         return
-    if model_set.task.judge(model_set.sample_scores[:, [i, j]]).found.mean() > 1 - _NEARLY_ALL:
-        return
-    for place, task in enumerate(model_set.task.parts):
-        meter = ErrorMeter(task, first.outputs[place], second.outputs[place], like_scales=True)
-        meter.add(model_set.sample_outputs[i][place], model_set.sample_outputs[j][place])
-        error = meter.result()
-        if (
-            error
-            and task.gives_amounts
-            and error.worst > _FAR_APART
-            and not (first.file.quantized or second.file.quantized)
-        ):
-            differ = f"The scores of {first.name} and {second.name} differ far more than their answers"
-            advice = "If one is a copy of the other, run `dxonnx diff`."
-            on_event(Caution(f"{differ}: by {error.worst:.2g} times the spread of {task.choice.output!r}. {advice}"))
+    for (i, first), (j, second) in itertools.combinations(enumerate(model_set.models), 2):
+        if first.file.layer_count != second.file.layer_count or first.file.quantized or second.file.quantized:
+            continue
+        if model_set.task.judge(model_set.sample_scores[:, [i, j]]).found.mean() > 1 - _NEARLY_ALL:
+            continue
+        for place, task in enumerate(model_set.task.parts):
+            meter = ErrorMeter(task, first.outputs[place], second.outputs[place], like_scales=True)
+            meter.add(model_set.sample_outputs[i][place], model_set.sample_outputs[j][place])
+            error = meter.result()
+            if error and task.gives_amounts and error.worst > _FAR_APART:
+                yield UnlikeScores(f"{first.name} and {second.name}", task, error.worst)
+
+
+def is_constant(model_set: ModelSet, index: int, seeds: Seeds) -> bool:
+    """Tells whether a model gives one output on all the seeds, though they differ."""
+    model = model_set.models[index]
+    first = model_set.sample_scores[0, index]
+    if not (model_set.sample_scores[:, index] == first).all():
+        return False
+    distinct = seeds.distinct()
+    batches = np.array_split(distinct, math.ceil(len(distinct) / len(model_set.sample_rows)))
+    return len(distinct) > 1 and all(
+        np.allclose(model.scores(seeds.take(rows), seeds.take_extras(rows)), first, rtol=_ROUNDING, atol=0)
+        for rows in batches
+    )
+
+
+def contradicts_own_label(model_set: ModelSet, index: int, seeds: Seeds) -> bool:
+    """Tells whether a model also gives a label, which is not compared and doesn't follow from the scores that are."""
+    model = model_set.models[index]
+    labels = [output for output in model.own_labels if "label" in output.name.lower() and output not in model.outputs]
+    if not labels or model.settings.cutoff or model.settings.labels or model.outputs[0].is_label:
+        return False
+    rows = model_set.sample_rows
+    outputs = model.raw(seeds.take(rows), seeds.take_extras(rows), alone=True, outputs=model.all_outputs)
+    raws = dict(zip(model.all_outputs, outputs, strict=True))
+    return any(label_mismatches(raws[output], model.outputs, raws) for output in labels)
+
+
+def rival_scale(model_set: ModelSet, index: int, seeds: Seeds) -> str | None:
+    """Names a usual input scale that fits the seeds as well as a model's guessed one, and gives it other answers."""
+    model = model_set.models[index]
+    task = model_set.task
+    rows = model_set.sample_rows
+    own = model_set.sample_scores[:, index]
+    guessed = model.settings
+    unscaled = guessed.model_copy(update={"divide": None, "mean": None, "std": None})
+    model.configure(unscaled)
+    try:
+        for name, convention in conventions(model, seeds.form, task.class_count).items():
+            model.configure(unscaled.model_copy(update=convention))
+            other = model.scores(seeds.take(rows), seeds.take_extras(rows))
+            changed = task.judge(np.stack([own, other], axis=1)).found.mean()
+            if changed > _OTHER_ANSWERS and _fits_as_well(model, task, other, own):
+                return name
+    finally:
+        model.configure(guessed)
+    return None
+
+
+def _fits_as_well(model: Model, task: Task, scores: Array, guessed: Array) -> bool:
+    """A model that is fed wrongly overflows, sees nothing, is unsure, or crowds the seeds into a few classes."""
+    if np.isnan(scores).any() or task.symptoms(scores[:, None], None):
+        return False
+    if not task.class_count:
+        return True
+
+    def variety(own: Array) -> float:
+        shares = np.unique(task.top_answers(np.nan_to_num(own)), return_counts=True)[1] / len(own)
+        return float(-(shares * np.log(shares)).sum())
+
+    def sureness(own: Array) -> float:
+        return statistics.fmean(model.head.confidence(row[: task.class_count]) or 0 for row in own)
+
+    return all(measure(scores) >= _AS_WELL * measure(guessed) for measure in (variety, sureness))

@@ -96,7 +96,9 @@ class FuzzPipeline:
         baseline = read_run(config.gates.baseline) if config.gates.baseline else None
         if earlier is not None:
             config = resuming.with_inferred(config, earlier)
-        workload = request.sources.load(config, events, devices.cuda_verdicts, baseline.task if baseline else None)
+        baseline_task = baseline.task if baseline else None
+        stored = earlier or (baseline.info if baseline else None)
+        workload = request.sources.load(config, events, devices.cuda_verdicts, baseline_task, stored)
         constraint_set = (constraints_of_properties if config.properties else build_constraints)(workload, events)
         torch_set = load_torch_set(workload, devices.gradients, events)
         criterion = next(iter(guiding(config.coverage.criteria)), None)

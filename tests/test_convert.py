@@ -51,10 +51,12 @@ def test_rows_at_a_threshold_are_named_wherever_they_are(cli, suffix):
     assert len(wrong) and wrong[0] >= 1500
     joblib.dump(fitted, "m.joblib")
     np.save("rows.npy", rows)
-    np.savetxt("rows.csv", rows, header="x", comments="")
+    np.savetxt("rows.csv", rows, header="\nx\n,", comments="")
+    # A spreadsheet shows the first example in row 4, below the header and two empty rows.
+    first = 4 if suffix == "csv" else 0
     err = cli("convert", "m.joblib", "--allow-code", "--example", f"rows.{suffix}", "-o", "out.onnx", code=2).err
     message = " ".join(err.split())
-    assert f"{len(wrong)} of 1,600 examples" in message and named_rows(message) == list(wrong[:10])
+    assert f"{len(wrong)} of 1,600 examples" in message and named_rows(message) == list(first + wrong[:10])
     assert "float32" in message and "threshold" in message and not Path("out.onnx").exists()
     assert "threshold" in refusal(fitted)
 

@@ -10,7 +10,7 @@ import onnxruntime
 
 from dxonnx.converters.frameworks.causes import likely_cause
 from dxonnx.converters.frameworks.differences import Differences
-from dxonnx.converters.frameworks.examples import Array, Examples
+from dxonnx.converters.frameworks.examples import Array, Examples, filled_rows, is_csv
 from dxonnx.converters.frameworks.job import Export, Job, Reference, blamed_on
 from dxonnx.converters.frameworks.missing import with_missing_values
 from dxonnx.errors import ModelError
@@ -68,7 +68,7 @@ class _Checker:
         if self._job.example is None:
             where = f"{len(wrong):,} of {len(examples):,} random inputs"
         else:
-            where = f"{len(wrong):,} of {len(examples):,} examples: {_rows(wrong)}"
+            where = f"{len(wrong):,} of {len(examples):,} examples: {self._name_rows(wrong)}"
         lines = [f"The export of {self._job.name} differs from it on {where}.", *map(_extent, failed)]
         raise ModelError("\n".join(lines), f"Likely cause: {likely_cause(self._export, wrong, failed)}")
 
@@ -123,12 +123,21 @@ class _Checker:
                 where = f"a batch of {len(rows)}"
                 remedy = _FREE_THE_BATCH
             else:
-                where = "a random input" if self._job.example is None else _rows(rows)
+                where = "a random input" if self._job.example is None else self._name_rows(rows)
                 where += ", in a batch of 1"
                 remedy = f"Give rows that the model takes with --example. {_FREE_THE_BATCH}"
             with blamed_on(f"{failure} on {where}", remedy):
                 raise
         return answers
+
+    def _name_rows(self, indexes: Array) -> str:
+        """Names examples as a spreadsheet shows the rows of a CSV, and others by their index."""
+        noun = "row" if len(indexes) == 1 else "rows"
+        if not is_csv(self._job.example):
+            return f"{noun} {_some(indexes.tolist())} (counted from 0)"
+        # Only a header can come before the examples.
+        numbers = [number for number, _ in filled_rows(self._job.example)][-len(self._export.examples) :]
+        return f"{noun} {_some([numbers[index] for index in indexes])}"
 
     def _check_shapes(self, expected: Sequence[Array], found: Sequence[Array], size: int) -> None:
         if not 0 < len(expected) <= len(found):
@@ -167,10 +176,6 @@ def _extent(output: Differences) -> str:
         f"Output {output.name!r} differs on {count:,} of them, by up to {output.largest:.3g} of its size, "
         f"where {output.tolerance:g} is allowed."
     )
-
-
-def _rows(numbers: Array) -> str:
-    return f"{'row' if len(numbers) == 1 else 'rows'} {_some(numbers.tolist())} (counted from 0)"
 
 
 def _some(names: Sequence[object]) -> str:

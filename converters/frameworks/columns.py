@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
-from dxonnx.converters.frameworks.examples import Array
+from dxonnx.converters.frameworks.examples import Array, filled_rows, is_csv
 from dxonnx.converters.frameworks.job import Job, blamed_on
 from dxonnx.errors import ConfigError
 
@@ -142,7 +142,8 @@ def _read_frame(example: Any, columns: Sequence[Column]) -> pd.DataFrame:
     elif isinstance(example, str | PathLike):
         # Text is read as written, so that a code such as "007" or "NA" keeps its spelling.
         text = {column.name: str for column in columns if column.dtype is object}
-        example = pd.read_csv(example, converters=text)
+        filled = {number - 1 for number, _ in filled_rows(example)} if is_csv(example) else None
+        example = pd.read_csv(example, converters=text, skiprows=(lambda row: row not in filled) if filled else None)
     frame = pd.DataFrame(example)
     nameless = not columns[0].named or not any(isinstance(name, str) for name in frame.columns)
     return frame.set_axis(names, axis=1) if nameless and not set(names) <= set(frame.columns) else frame

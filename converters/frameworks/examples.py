@@ -1,7 +1,10 @@
 """The rows on which an export is checked."""
 
-from collections.abc import Sequence
+import csv
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,3 +47,13 @@ class Examples:
     def first(self, count: int) -> list[Array]:
         """The first `count` rows, repeated if there are too few."""
         return self.take(np.arange(count) % len(self))
+
+
+def is_csv(example: object) -> bool:
+    return isinstance(example, str | PathLike) and Path(example).suffix.lower() == ".csv"
+
+
+def filled_rows(path: str | PathLike[str]) -> Iterator[tuple[int, list[str]]]:
+    """Gives the rows of a CSV that hold anything, each with the number that a spreadsheet shows for it."""
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        yield from ((number, row) for number, row in enumerate(csv.reader(file), start=1) if "".join(row).strip())

@@ -1,6 +1,5 @@
 """The tensors on which a source is traced and its export is checked: the user's examples, or random ones."""
 
-import csv
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.converters.frameworks.examples import FEWEST_ROWS, Array, Examples
+from dxonnx.converters.frameworks.examples import FEWEST_ROWS, Array, Examples, filled_rows, is_csv
 from dxonnx.converters.frameworks.job import Job, blamed_on
 from dxonnx.errors import ConfigError
 
@@ -98,7 +97,7 @@ def _read_example(example: Any, names: Sequence[str | None]) -> list[Array]:
 
 
 def _read_file(path: Path) -> Array | dict[str, Array]:
-    if path.suffix.lower() == ".csv":
+    if is_csv(path):
         return _read_numbers(path)
     loaded = np.load(path, mmap_mode="r")
     if isinstance(loaded, np.ndarray):
@@ -108,14 +107,13 @@ def _read_file(path: Path) -> Array | dict[str, Array]:
 
 
 def _read_numbers(path: Path) -> Array:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = (row for row in csv.reader(file) if "".join(row).strip())
-        first = next(rows, [])
-        try:
-            start = [_numbers(first)]
-        except ValueError:  # The first row is a header.
-            start = []
-        table = np.array([*start, *map(_numbers, rows)])
+    rows = (row for _, row in filled_rows(path))
+    first = next(rows, [])
+    try:
+        start = [_numbers(first)]
+    except ValueError:  # The first row is a header.
+        start = []
+    table = np.array([*start, *map(_numbers, rows)])
     # A comma at the end of every line adds no column.
     trailing = table.size and not first[-1].strip() and np.isnan(table[:, -1]).all()
     return table[:, :-1] if trailing else table

@@ -162,7 +162,7 @@ def without_layering(path):
     return "old.npz"
 
 
-def test_an_old_profile_opens_and_warns_of_quantized_residual_models_alone():
+def test_an_old_profile_is_refused_for_quantized_residual_models_alone():
     original = residual_net()
     nodes = [node("Conv", ["x", "k"], ["mapped"]), node("Relu", ["mapped"], ["relu"]), node("Flatten", ["relu"], ["y"])]
     kernel = {"k": np.random.default_rng(2).normal(size=(5, 4, 8, 8)).astype(np.float32)}
@@ -170,13 +170,12 @@ def test_an_old_profile_opens_and_warns_of_quantized_residual_models_alone():
     models = [original, quantized(plain, "qdq").rename("plain-int8.onnx"), quantized(original, "qdq")]
     np.save("train.npy", IMAGES)
 
-    def measured(profile, **options):
-        result = dxonnx.coverage(models, IMAGES[:8], config=CONFIG, criteria="kmnc", profile=profile, **options)
-        return result.coverage, [text for text in result.warnings if "Make it again" in text]
+    def measured(models, profile, **options):
+        return dxonnx.coverage(models, IMAGES[:8], config=CONFIG, criteria="kmnc", profile=profile, **options).coverage
 
-    expected, _ = measured("train.npy", save_profile="new.npz")
-    assert measured("new.npz") == (expected, [])
-    coverage, (warning,) = measured(without_layering("new.npz"), save_profile="copy.npz")
-    assert coverage == expected
-    assert "wrong for int8.onnx" in warning
-    assert len(measured("copy.npz")[1]) == 1
+    expected = measured(models, "train.npy", save_profile="new.npz")
+    assert measured(models, "new.npz") == expected
+    old = without_layering("new.npz")
+    assert measured(models[:2], old) == [entry for entry in expected if entry.model != "int8.onnx"]
+    with pytest.raises(dxonnx.DxonnxError, match=r"wrong for int8\.onnx"):
+        measured(models, old)

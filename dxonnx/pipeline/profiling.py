@@ -9,7 +9,7 @@ import torch
 
 from dxonnx.criteria.profile import LAYERING, Profile, Profiler, load_profiles
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.events import Caution, Listener, Progress
+from dxonnx.events import Listener, Progress
 from dxonnx.inputs.streaming import read_in_parts
 from dxonnx.models.model import Model
 from dxonnx.models.torch_model import TorchModel
@@ -34,11 +34,11 @@ def take_profiles(
     if saved is None:
         return _profile_data(workload, torch_models, path, batch_size, traces, on_event)
     for torch_model in torch_models:
-        _check_saved(saved.get(profile_key(torch_model.model)), torch_model, path, on_event)
+        _check_saved(saved.get(profile_key(torch_model.model)), torch_model, path)
     return saved
 
 
-def _check_saved(profile: Profile | None, torch_model: TorchModel, path: Path, on_event: Listener) -> None:
+def _check_saved(profile: Profile | None, torch_model: TorchModel, path: Path) -> None:
     layers = torch_model.layers
     if profile is None or len(profile.low) != sum(layer.neurons for layer in layers):
         problem = f"{path} holds no profile of {torch_model.name} with this run's preprocessing."
@@ -49,7 +49,7 @@ def _check_saved(profile: Profile | None, torch_model: TorchModel, path: Path, o
             f"{path} was saved by a dxonnx that ended the layers of quantized residual models at other tensors, "
             f"so the criteria that use it are wrong for {torch_model.name}."
         )
-        on_event(Caution(f"{problem} Make it again with {_MAKE_ONE}."))
+        raise ConfigError(problem, f"Make it again with {_MAKE_ONE}.")
 
 
 @torch.no_grad()

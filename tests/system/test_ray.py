@@ -143,18 +143,34 @@ def test_a_machine_outside_the_cluster_searches_through_ray_client(client_addres
     assert judge.check_images("run", [judge.scorer(path) for path in lenets])
 
 
+TWO_LOCAL_CLUSTERS = """
+import os, dxonnx, torch
+from pathlib import Path
+from dxonnx.pipeline.ray_connection import import_ray
+
+before = dict(os.environ)
+ray = import_ray()
+real_init = ray.init
+starts = []
+
+def init_if_guarded(*arguments, **options):
+    assert os.environ["HOME"] != before["HOME"], "dxonnx has no guard of its own, and relies on the test's"
+    assert (Path.home() / "ray_bootstrap_config.yaml").read_text() == "{}"
+    starts.append(arguments)
+    return real_init(*arguments, **options)
+
+ray.init = init_if_guarded
+for _ in range(2):
+    assert dxonnx.demo(steps=3, limit=4, ray="local").findings
+assert len(starts) == 2
+assert not [name for name, _ in os.environ.items() - before.items() if name == "HOME" or name.startswith("RAY_")]
+"""
+
+
 def test_a_local_cluster_starts_twice_and_leaves_the_home_and_the_environment_alone(ray, ray_folder, monkeypatch):
-    """In a process of its own, with Ray's tokens on, as they are by default."""
+    """In a process of its own, with Ray's tokens on. Ray starts only once the product's guard has been seen."""
     monkeypatch.delenv("RAY_AUTH_MODE")
-    script = (
-        "import os, dxonnx, torch; before = dict(os.environ)\n"
-        "for _ in range(2):\n"
-        "    assert dxonnx.demo(steps=3, limit=4, ray='local').findings\n"
-        "assert not {'HOME', *(name for name in os.environ if name.startswith('RAY_'))} & {\n"
-        "    name for name, _ in os.environ.items() - before.items()\n"
-        "}"
-    )
-    subprocess.run([sys.executable, "-c", script], env=environment(RAY_TMPDIR=ray_folder), check=True)
+    subprocess.run([sys.executable, "-c", TWO_LOCAL_CLUSTERS], env=environment(RAY_TMPDIR=ray_folder), check=True)
     assert not (Path.home() / ".ray").exists()
 
 

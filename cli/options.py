@@ -183,7 +183,8 @@ _aim = topic(
         "--min-margin",
         type=POSITIVE,
         metavar="M",
-        help="How strongly each model has to prefer its own answer to the other's, in logits.  [default: 0.001]",
+        help="How strongly each model has to prefer its own answer to the other's, in logits.  "
+        "[default: 0.001, or less for small outputs]",
     ),
 )
 _method = topic(

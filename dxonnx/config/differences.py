@@ -5,6 +5,8 @@ from typing import Any
 
 _FREE = ("gates", "search.max_time", "search.batch_size", "search.depth_first")
 """These may differ between the parts of one run."""
+_USUAL_MARGINS = {"oracle.classification.min_margin": 0.001, "oracle.multilabel.min_margin": 0.01}
+"""A stored run may spell these out where its config left them open."""
 
 
 def without_folders(value: Any) -> Any:
@@ -19,7 +21,7 @@ def without_folders(value: Any) -> Any:
 
 def first_difference(old: Any, new: Any, place: str = "") -> str | None:
     """The key at which they differ, such as `search.steps`."""
-    if place in _FREE:
+    if place in _FREE or (new is None and old == _USUAL_MARGINS.get(place)):
         return None
     if not (isinstance(old, dict) and isinstance(new, dict)):
         key = place.rpartition(".")[2]

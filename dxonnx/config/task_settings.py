@@ -21,8 +21,8 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class ClassificationSettings(Section):
-    min_margin: PositiveFloat = 0.001
-    """In logits."""
+    min_margin: PositiveFloat | None = None
+    """In logits. By default 0.001, and less for models whose classes lie closer together."""
     winner: Literal["highest", "lowest"] | None = None
     """`lowest` for scores that are costs."""
 
@@ -30,8 +30,8 @@ class ClassificationSettings(Section):
 class MultilabelSettings(Section):
     cutoff: Share | tuple[Share, ...] = 0.5
     """The probability above which a label holds: one for all, or one for each."""
-    min_margin: PositiveFloat = 0.01
-    """In logits, on each side of the cutoff."""
+    min_margin: PositiveFloat | None = None
+    """In logits, on each side of the cutoff. By default 0.01, and less for models that stay near the cutoff."""
 
 
 class RegressionSettings(Section):

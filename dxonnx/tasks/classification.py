@@ -7,7 +7,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
@@ -20,12 +20,13 @@ from dxonnx.tasks.base import Answer, Clue, Direction, Fit, Label, LabelScores, 
 from dxonnx.tasks.class_head import fit_heads, read_kind
 from dxonnx.tasks.classes import Classes
 from dxonnx.tasks.head import Head, OutputSample
+from dxonnx.tasks.margins import DefaultMargin
 from dxonnx.tasks.outputs import are_amounts, as_number, balanced, clear_margin
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_DEFAULT_MARGIN = ClassificationSettings().min_margin
+_DEFAULT_MARGIN = DefaultMargin(0.001)
 _WIDE_MARGIN = 0.1
 """In logits. A step across one model's boundary usually gives this much, but not more."""
 _DEPTHS = (0.1, 0.5, 1.0, 2.0, 4.0, 8.0)
@@ -78,6 +79,8 @@ class Classification(Task):
     to_class: int | None = None
     climbs_logits: bool = False
     winner: Literal["highest", "lowest"] | None = None
+    open_margin: DefaultMargin | None = field(default=None, compare=False)
+    """Set until `calibrated` has scaled a margin that the config leaves open."""
 
     @classmethod
     def recognise(cls, sample: OutputSample) -> Clue | None:
@@ -114,11 +117,13 @@ class Classification(Task):
             )
             raise ConfigError(problem, "Name its task with --task.")
         heads, names = fit_heads(samples, negated=own.winner == "lowest")
+        margin = own.min_margin or _DEFAULT_MARGIN.usual
         for sample, head in zip(samples, heads, strict=True):
-            if head.kind == "label" and own.min_margin > 1:
+            if head.kind == "label" and margin > 1:
                 problem = f"{sample.file.name} gives only a label, so its margin is always 1."
                 raise ConfigError(problem, "Lower --min-margin.")
-        return Fit(cls.stored(given, own.min_margin, len(heads[0].texts), names), heads)
+        task = cls.stored(given, margin, len(heads[0].texts), names)
+        return Fit(replace(task, open_margin=None if own.min_margin else _DEFAULT_MARGIN), heads)
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
@@ -128,6 +133,18 @@ class Classification(Task):
 
     def settings(self) -> OracleSettings:
         return OracleSettings(classification=ClassificationSettings(min_margin=self.threshold, winner=self.winner))
+
+    def calibrated(self, scores: Array, on_event: Listener) -> Self:
+        if self.open_margin is None:
+            return self
+        ranked = np.sort(scores, axis=2)
+        margin = self.open_margin.scaled(ranked[..., -1] - ranked[..., -2], ranked[..., -1], on_event)
+        return replace(self, threshold=margin, open_margin=None)
+
+    def calibrated_like(self, earlier: Task) -> Self:
+        if self.open_margin is None or earlier.name != self.name:
+            return self
+        return replace(self, open_margin=self.open_margin.like(earlier.threshold))
 
     @property
     def first_format(self) -> int:
@@ -213,7 +230,7 @@ class Classification(Task):
         if scores.shape[1] == 1:
             # Where a lone model's top two classes tie, it has no answer to be held to.
             ahead = np.diff(np.sort(scores[:, 0], axis=1)[:, -2:], axis=1)[:, 0]
-            wanted &= ~(ahead < min(_DEFAULT_MARGIN, self.threshold))
+            wanted &= ~(ahead < min(_DEFAULT_MARGIN.usual, self.threshold))
         return wanted
 
     def predictions(self, scores: Array) -> list[Answer]:
@@ -366,4 +383,4 @@ class Classification(Task):
         return [self.threshold, *(depth for depth in _DEPTHS if depth > self.threshold)]
 
     def loosen(self) -> str | None:
-        return "--min-margin" if self.threshold > _DEFAULT_MARGIN else None
+        return "--min-margin" if self.threshold > _DEFAULT_MARGIN.usual else None

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from dxonnx.config.settings import OutputKind
 from dxonnx.config.task_settings import MultilabelSettings, OracleSettings
+from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Fit, Weight
+from dxonnx.tasks.base import Answer, Clue, Fit, Task, Weight
 from dxonnx.tasks.class_head import are_shares, score_source
 from dxonnx.tasks.classes import own_names, shared_order
 from dxonnx.tasks.head import Head, OutputSample, TorchHead, blank_if_not_finite
+from dxonnx.tasks.margins import DefaultMargin
 from dxonnx.tasks.outputs import balanced, clear_margin, common_width, per_column
 from dxonnx.tasks.pairwise import PairwiseTask
 from dxonnx.text import some
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
     from dxonnx.converters import Node
 
+_DEFAULT_MARGIN = DefaultMargin(0.01)
 _SUREST = 1e-7
 """A float32 sigmoid can't tell a probability nearer to 1 than this from 1."""
 
@@ -74,6 +77,8 @@ class Multilabel(PairwiseTask):
 
     cutoff: float | tuple[float, ...]
     names: tuple[str, ...] | None
+    open_margin: DefaultMargin | None = field(default=None, compare=False)
+    """Set until `calibrated` has scaled a margin that the config leaves open."""
 
     @classmethod
     def recognise(cls, sample: OutputSample) -> Clue | None:
@@ -98,7 +103,8 @@ class Multilabel(PairwiseTask):
             cutoffs = _logit(per_column(sample.settings.cutoff or own.cutoff, width, "oracle.multilabel.cutoff"))
             places = np.arange(width) if order is None else order
             heads.append(MultilabelHead("sigmoid" if shares else "logits", cutoffs, places))
-        return Fit(cls.stored(given, own.min_margin, width, names), heads)
+        task = cls.stored(given, own.min_margin or _DEFAULT_MARGIN.usual, width, names)
+        return Fit(replace(task, open_margin=None if own.min_margin else _DEFAULT_MARGIN), heads)
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
@@ -107,6 +113,17 @@ class Multilabel(PairwiseTask):
 
     def settings(self) -> OracleSettings:
         return OracleSettings(multilabel=MultilabelSettings(cutoff=self.cutoff, min_margin=self.threshold))
+
+    def calibrated(self, scores: Array, on_event: Listener) -> Self:
+        if self.open_margin is None:
+            return self
+        leads = np.median(np.abs(scores), axis=2)
+        return replace(self, threshold=self.open_margin.scaled(leads, leads, on_event), open_margin=None)
+
+    def calibrated_like(self, earlier: Task) -> Self:
+        if self.open_margin is None or earlier.name != self.name:
+            return self
+        return replace(self, open_margin=self.open_margin.like(earlier.threshold))
 
     @property
     def class_names(self) -> Sequence[str] | None:
@@ -145,4 +162,4 @@ class Multilabel(PairwiseTask):
         return [self.threshold, *(depth for depth in (0.1, 0.5, 1.0, 2.0, 4.0) if depth > self.threshold)]
 
     def loosen(self) -> str | None:
-        return "--min-margin" if self.threshold > MultilabelSettings().min_margin else None
+        return "--min-margin" if self.threshold > _DEFAULT_MARGIN.usual else None

@@ -29,6 +29,8 @@ _PATIENCE = 4
 """A short try gives up where the gap is more than this many steps of its recent progress."""
 _THOROUGH = Schedule(first_size=0.8, last_size=0.03, momentum=0.75, explore=True)
 """For a retry, whose seed came close: finer steps, and more momentum to get past small bumps."""
+_LEAST_REACH = 0.001
+"""As a share of the margin: what a try that gained nothing counts as having taken."""
 
 _TRIES_AT_ONCE = 6
 _MOST_COST_AT_ONCE = 50_000_000
@@ -103,7 +105,7 @@ class Crossings:
     def _reach(self, index: Array) -> Array:
         """`(seeds, movers, 1)`: the most lead that a try has taken from each model."""
         taken = (self._leads(index) - self._least_gap[index]).max(axis=2, keepdims=True)
-        return np.asarray(taken.clip(1e-6))
+        return np.asarray(taken.clip(_LEAST_REACH * self._tools.context.task.threshold))
 
     def _nearest(self, turn: int, steps: int, index: Array) -> Iterator[Work]:
         """Each seed's softest model that has had no try yet, towards whichever answer is nearest."""

@@ -1,0 +1,48 @@
+"""The default margin of a task whose answers are choices, scaled to the models' outputs."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dxonnx.events import Listener, Note
+from dxonnx.inputs.form import Array
+
+_ROUNDING = 1e-6
+"""As a share of a score: about eight float32 roundings."""
+_LENT_UP_TO = 30
+"""A margin of this many times the models' own would hide disagreements that their own shows."""
+
+
+@dataclass(frozen=True)
+class DefaultMargin:
+    """A margin that the config leaves open, until the seeds' scores settle it."""
+
+    usual: float
+    """For models that lead by a logit or more."""
+    lent: float | None = None
+    """The margin of an earlier run that this one is to be compared with."""
+
+    def like(self, earlier: float) -> Self:
+        return replace(self, lent=earlier)
+
+    def scaled(self, leads: Array, sizes: Array, on_event: Listener) -> float:
+        """Gives a power of ten that is small beside every model's typical lead, and clear of its rounding.
+
+        Both arrays are `(seeds, models)`: how far each answer is from changing, and the score that gives it.
+        """
+        own = min(map(self._of_one_model, leads.T, sizes.T))
+        if self.lent and self.lent < _LENT_UP_TO * own:
+            return self.lent
+        if own != self.usual:
+            on_event(Note(f"The margin is {own:g}, to suit the size of the models' scores on the seeds."))
+        return own
+
+    def _of_one_model(self, leads: Array, sizes: Array) -> float:
+        decided = leads > 0
+        if not decided.any():
+            return self.usual
+        typical_lead = min(float(np.median(leads[decided])), 1.0)
+        rounding = _ROUNDING * float(np.median(np.abs(sizes[decided])))
+        return float(f"1e{round(math.log10(max(self.usual * typical_lead, rounding)))}")

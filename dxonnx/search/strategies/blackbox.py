@@ -11,6 +11,7 @@ from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.strategies.boundary import margin_passes
 from dxonnx.search.strategies.crossings import Crossings
+from dxonnx.search.strategies.random import CHANCE_SHARE, random_passes
 from dxonnx.search.tools import SearchTools
 
 _BRIEF_SHARE = 4
@@ -38,5 +39,6 @@ class BlackBox(Strategy):
         elif len(context.movers) > 1 or len(context.movers) == len(context.torch_models):
             yield from margin_passes(tools, progress)
         yield evolve(tools, progress, context.steps // _BRIEF_SHARE)
+        yield from random_passes(tools, progress, context.steps // CHANCE_SHARE)
         for _ in range(_LONG_EVOLUTIONS):
             yield evolve(tools, progress, context.steps)

@@ -13,6 +13,7 @@ from dxonnx.search.attacks.scan import scan
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.strategies.crossings import QUICK_STEPS, Crossings
+from dxonnx.search.strategies.random import CHANCE_SHARE, random_passes
 from dxonnx.search.tools import SearchTools
 
 _BUDGET_A_LONG_PUSH = 80
@@ -39,7 +40,10 @@ class Boundary(Strategy):
         if tools.context.task.needs_wide_margin:
             yield from margin_passes(tools, progress)
         if constraint.blind:
+            yield from random_passes(tools, progress, budget // CHANCE_SHARE)
             yield evolve(tools, progress, budget)
+        # A gradient says nothing of what lies beyond a plateau or a cliff, so no seed is given up on its word.
+        yield from random_passes(tools, progress, budget)
 
 
 def margin_passes(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:

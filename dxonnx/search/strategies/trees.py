@@ -10,6 +10,7 @@ from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.blackbox import BlackBox
 from dxonnx.search.strategies.boundary import margin_passes
 from dxonnx.search.strategies.crossings import Crossings
+from dxonnx.search.strategies.random import CHANCE_SHARE, random_passes
 from dxonnx.search.tables.trying import can_try_values, value_passes
 from dxonnx.search.tools import SearchTools
 
@@ -33,15 +34,18 @@ class Trees(BlackBox):
         if not can_try_values(constraint):
             yield from super().plan(tools, progress)
             return
+        chance = context.steps // (CHANCE_SHARE * _TRIES_A_STEP)
         if all(each and each.is_all_trees for each in context.tree_models):
-            yield from value_passes(tools, progress, constraint, _LEVELS)
+            yield from value_passes(tools, progress, constraint, _LEVELS, spared=chance)
+            yield from random_passes(tools, progress, chance)
             return
         steps = min(context.steps // _SINGLE_SHARE, _SINGLE_STEPS)
         if tools.predictions.has_rivals:
             yield from Crossings(tools, progress, steps).passes()
         elif len(context.movers) > 1 or len(context.movers) == len(context.torch_models):
             yield from margin_passes(tools, progress)
-        yield from value_passes(tools, progress, constraint, _LEVELS, spared=steps)
+        yield from value_passes(tools, progress, constraint, _LEVELS, spared=steps + chance)
+        yield from random_passes(tools, progress, chance)
         # A smooth model may disagree only between two of the values that were tried.
         yield evolve(tools, progress, steps)
 

@@ -184,7 +184,7 @@ def test_a_users_constraint_is_checked_only_where_it_is_registered(monkeypatch):
         dxonnx.replay("run", expect="reproduced").check()
     result = dxonnx.replay("run", expect="reproduced")
     assert result.undecided and not result.passed
-    with pytest.raises(AssertionError, match="could not tell.*'mine' is not registered"):
+    with pytest.raises(AssertionError, match=r"could not tell.*'mine' is not registered"):
         result.check()
 
 

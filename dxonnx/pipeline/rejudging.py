@@ -32,6 +32,8 @@ from dxonnx.runs.run import RunData
 from dxonnx.runtimes import can_use_gpu, is_gpu, versions_of
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.tasks.base import Task
+from dxonnx.tasks.classification import Classification
+from dxonnx.tasks.multilabel import Multilabel
 from dxonnx.text import some
 
 _SCALE = {"divide": None, "mean": None, "std": None}
@@ -49,8 +51,13 @@ _LEAST_AGREEMENT = 0.7
 """A model that does the old one's job gives its answer on more of the seeds than this."""
 
 
-def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_event: Listener) -> ModelSet:
-    """A new model is fed as the one that it stands for, unless `config` or the saved seeds say otherwise."""
+def load_model_set(
+    run: RunData, files: Sequence[ModelFile], config: Config, on_event: Listener
+) -> tuple[ModelSet, list[str]]:
+    """Gives the models, and the reasons to doubt that findings which no longer hold on them are fixed.
+
+    A new model is fed as the one that it stands for, unless `config` or the saved seeds say otherwise.
+    """
     given = settings_for(files, config, on_event)
     settings = []
     opened = []
@@ -88,11 +95,28 @@ def load_model_set(run: RunData, files: Sequence[ModelFile], config: Config, on_
         problem = f"These models' outputs are not those of the run: {some([each.output for each in run.info.tasks])}."
         raise ModelError(problem, "Give each of their `outputs` its `task` in --config.")
     model_set = replace(model_set, task=run.task) if run.info.tasks else model_set
-    for place, (model, old, own) in enumerate(zip(model_set.models, run.info.models, given, strict=True)):
-        if model.file.sha256 != old.sha256 and model_set.task.class_count:
+    are_new = [file.sha256 != old.sha256 for file, old in zip(files, run.info.models, strict=True)]
+    doubts = []
+    for place, (model, own) in enumerate(zip(model_set.models, given, strict=True)):
+        if are_new[place] and model_set.task.class_count:
             answers = run.task.main_answers([finding.seed_predictions[place] for finding in findings])
-            _check_scale(model, seeds, answers, model_set.task, own, on_event)
-    return model_set
+            if scale := _choose_scale(model, seeds, answers, model_set.task, own, on_event):
+                doubts.append(f"That {model.name} takes {scale} is a guess. Write its scale in --config.")
+        # Beside one of the run's own models, a new one that doesn't do the job can't make the findings go away.
+        if all(are_new) and not _does_the_job(run, model_set, place, findings, seeds):
+            doubts.append(f"{model.name} doesn't answer the seeds as the run's models did. Is it fed rightly?")
+    return model_set, doubts
+
+
+def _does_the_job(run: RunData, model_set: ModelSet, index: int, findings: Sequence[Finding], seeds: Seeds) -> bool:
+    """Tells whether a new model gives most seeds a class that an old one gave or, for other tasks, responds to them."""
+    task = model_set.task
+    scores = model_set.models[index].scores(seeds.take(np.arange(len(seeds))), seeds.extras)
+    if not task.class_count:
+        return len(seeds.distinct()) == 1 or bool(np.ptp(scores, axis=0).any())
+    answers = task.top_answers(np.nan_to_num(scores)).tolist()
+    kept = [now in task.main_answers(then.seed_predictions) for now, then in zip(answers, findings, strict=True)]
+    return bool(np.mean(kept) >= _LEAST_AGREEMENT)
 
 
 def _unread(stored: ModelSettings, file: ModelFile) -> dict[str, OutputSettings] | None:
@@ -116,6 +140,8 @@ class Judged:
     input: Array
     seed: Array
     disagree: bool
+    answers_differ: bool
+    """Whether they disagree, or would without the small margin that is only there to allow for rounding."""
     predictions: list[Prediction]
 
 
@@ -141,9 +167,12 @@ def judge_saved(run: RunData, findings: Sequence[Finding], model_set: ModelSet) 
         elif reference is not None and any(each.is_spatial for each in task.parts):
             reference = task.followed(reference, [rechecker.motion(finding) for finding in part])
         verdicts = task.judge(model_set.scores(inputs, extras, alone=True), reference)
+        differ = verdicts.found
+        if isinstance(task, Classification | Multilabel) and not task.loosen():
+            differ = differ | (verdicts.margin > 0)
         for row, finding in enumerate(part):
             predictions = task.predictions(verdicts.scores[row])
-            yield Judged(finding, inputs[row], seeds[row], bool(verdicts.found[row]), predictions)
+            yield Judged(finding, inputs[row], seeds[row], bool(verdicts.found[row]), bool(differ[row]), predictions)
 
 
 def _on_cuda(run: RunData, on_event: Listener) -> bool:
@@ -181,14 +210,16 @@ def _cpu_kind(cpu: Mapping[str, Any]) -> str:
     return f"a CPU whose int8 kernels {kernels} ({cpu.get('name')}, {cpu.get('architecture')})"
 
 
-def _check_scale(
+def _choose_scale(
     model: Model,
     seeds: Seeds,
     answers: Sequence[object],
     task: Task,
     given: ModelSettings,
     on_event: Listener,
-) -> None:
+) -> str | None:
+    """Feeds a new model at another scale than the run's where that fits far better, and then gives its name."""
+
     def agreement(settings: ModelSettings) -> float:
         model.configure(settings)
         scores = np.nan_to_num(model.scores(seeds.take(np.arange(len(seeds))), seeds.extras))
@@ -202,9 +233,11 @@ def _check_scale(
     }
     rated = {name: agreement(settings) for name, settings in options.items()}
     share = agreement(inherited)
+    best = None
     if rated and max(rated.values()) > share + _CLEARLY_BETTER:
         best = max(rated, key=lambda name: rated[name])
         share = agreement(options[best])
         on_event(Note(f"{model.name} is fed {best}, which fits the saved seeds better than the run's scale."))
     if share < _LEAST_AGREEMENT:
         on_event(Caution(f"{model.name} gives the old answer on only {share:.0%} of the seeds. Is it fed rightly?"))
+    return best

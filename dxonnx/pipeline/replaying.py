@@ -62,7 +62,9 @@ class Replay(Record):
     """The share of the findings that may go against `expect`."""
     passed: bool
     undecided: bool = False
-    """Nothing failed, but some findings are unchecked, so `expect` is not known to hold."""
+    """Nothing failed, but some findings are unchecked or there are `doubts`, so `expect` is not known to hold."""
+    doubts: list[str] = Field(default_factory=list)
+    """Why the findings that no longer hold may not be fixed."""
     warnings: list[str] = Field(default_factory=list)
     findings: list[Outcome]
 
@@ -71,6 +73,8 @@ class Replay(Record):
         __tracebackhide__ = True
         if self.expect is None:
             raise ConfigError("There is nothing to check.", 'Pass `expect="reproduced"` or `"fixed"`.')
+        if self.undecided and self.doubts:
+            raise RunError(f"Could not tell: {self.doubts[0]}", "Mend that, or search again.")
         if self.undecided:
             why = next(each.unchecked for each in self.findings if each.unchecked)
             problem = f"Could not tell: {counted(self.unchecked, 'finding')} could not be checked: {why}."
@@ -102,17 +106,26 @@ def replay_run(request: ReplayRequest, events: EventLog) -> Replay:
     if expect and not chosen:
         raise RunError(f"{run.folder} has no findings, so nothing can be tested.", "Leave out --expect.")
     outcomes = []
+    doubts: list[str] = []
+    still_differ = 0
     if chosen:
         rechecker = Rechecker(run)
-        model_set = load_model_set(run, files, load_config(request.config), events)
+        model_set, doubts = load_model_set(run, files, load_config(request.config), events)
         for judged in judge_saved(run, chosen, model_set):
             outcomes.append(_outcome(judged, rechecker))
+            still_differ += judged.answers_differ and outcomes[-1].result == "fixed"
             events(Progress("replaying", len(outcomes), len(chosen)))
     _warn_of_rules(outcomes, events)
     counts = Counter(outcome.result for outcome in outcomes)
     unchecked = sum(outcome.unchecked is not None for outcome in outcomes)
-    failed = expect is not None and len(chosen) - counts[expect] > request.allow * len(chosen) + _ROUNDING
-    undecided = expect is not None and not failed and unchecked > 0
+    allowed = request.allow * len(chosen) + _ROUNDING
+    failed = expect is not None and len(chosen) - counts[expect] > allowed
+    if len(chosen) - counts["fixed"] + still_differ > allowed and still_differ:
+        doubts.append(f"The answers still differ on {counted(still_differ, 'finding')}, by less than the run's margin.")
+    doubts = doubts if expect == "fixed" and not failed else []
+    for doubt in doubts:
+        events(Caution(doubt))
+    undecided = expect is not None and not failed and bool(unchecked or doubts)
     return Replay(
         models=[
             Replacement(old=old.name, new=file.name, same=file.sha256 == old.sha256)
@@ -127,6 +140,7 @@ def replay_run(request: ReplayRequest, events: EventLog) -> Replay:
         allow=request.allow,
         passed=not failed and not undecided,
         undecided=undecided,
+        doubts=doubts,
         warnings=events.warnings,
         findings=outcomes,
     )

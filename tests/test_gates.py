@@ -140,7 +140,7 @@ def test_junit_has_a_gates_text_in_the_body(cli, sorted_seeds):
         job("copy.onnx", "--steps", "many"),
         job("copy.onnx", "--nonsense"),
         job("copy.onnx", "--constraint", "nosie"),
-        job("copy.onnx", "--from-class", 2, "--limit", 5),
+        job("copy.onnx", "--from-class", 2, "--limit", 1),
         ["merge", "nowhere", "--out", "m"],
         ["report", "nowhere"],
     ],

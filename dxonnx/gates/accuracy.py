@@ -1,5 +1,6 @@
 """The gate on how much less accurate than the first model any other is."""
 
+from dxonnx.gates.doubts import label_doubts, unless_doubted
 from dxonnx.gates.results import RESUME, at_most
 from dxonnx.runs.records import GateResult
 from dxonnx.runs.run import RunData
@@ -21,4 +22,5 @@ def accuracy_gate(run: RunData, limit: float) -> GateResult:
     figure = (
         f"the drop in accuracy from {run.info.models[0].name} is {drop or 0:.2%} on {labelled:,} of {seeds:,} seeds"
     )
-    return at_most("max_accuracy_drop", figure, drop, bounds, limit, RESUME)
+    result = at_most("max_accuracy_drop", figure, drop, bounds, limit, RESUME)
+    return unless_doubted([result], label_doubts(labelled, totals.seeds))[0]

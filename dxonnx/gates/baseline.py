@@ -1,23 +1,31 @@
 """Whether a run is worse than an earlier one by more than chance.
 
 Both runs saw the same seeds, so the rates are compared seed by seed, by an exact one-sided sign test. Where a
-run was cut short, a figure passes only if it would however the open seeds came out.
+run was cut short, a figure passes only if it would however the open seeds came out. Each constraint is
+compared by itself, since one that breaks every seed in both runs would hide what happened under the others.
 """
 
-from collections.abc import Mapping, Set
+import math
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
 from dxonnx.config.differences import without_folders
+from dxonnx.criteria.state import LEAVES
 from dxonnx.errors import RunError
+from dxonnx.gates.coverage import named_criteria
+from dxonnx.gates.doubts import label_doubts, unless_doubted
+from dxonnx.gates.rates import constraint_name, unsearched_doubts
 from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_task import task_of
-from dxonnx.runs.totals import extent, fully_searched_seeds, searched_seeds, unsettled_seeds
+from dxonnx.runs.totals import extent, searchable_seeds
 
 CHANCE = 0.005
 """A figure fails where chance alone would make it this much worse less often than this."""
+_FEWEST_TO_FAIL = math.ceil(-math.log2(CHANCE))
+"""Fewer seeds than this can all get worse, and the sign test still puts it down to chance."""
 _LEAST_COVERAGE_KEPT = 0.95
 """Over millions of cells any change is significant, so a loss of coverage also has to be large."""
 
@@ -57,31 +65,47 @@ def check_comparable(info: RunInfo, baseline: RunData) -> None:
 
 
 def against_baseline(run: RunData, baseline: RunData) -> list[GateResult]:
-    check_comparable(run.info, baseline)
+    """`baseline` has passed `check_comparable`."""
     remedy = "Raise --max-time until both runs finish, or bound them by --steps"
-    results = [
-        _paired("finding rate", _found(run), _found(baseline), remedy),
-        _paired("seed rate", _disagreed(run), _disagreed(baseline), remedy),
-    ]
-    if run.info.totals.accuracy:
-        for place, model in enumerate(run.info.models):
-            results.append(_paired(f"error rate of {model.name}", _wrong(run, place), _wrong(baseline, place), remedy))
+    info = run.info
+    results = []
+    for index in range(len(info.constraints)):
+        subject = f"finding rate under {constraint_name(info, index)}" if info.constraints[1:] else "finding rate"
+        result = _paired(subject, _found(run, index), _found(baseline, index), remedy)
+        doubts = [*unsearched_doubts(run, index, splits_count=True), *_weaker_search(info, baseline.info)]
+        results += unless_doubted([result], doubts)
+    results.append(_paired("seed rate", _disagreed(run), _disagreed(baseline), remedy))
+    for index, model in enumerate(info.models):
+        now, then = _wrong(run, index), _wrong(baseline, index)
+        if info.totals.accuracy or baseline.info.totals.accuracy:
+            result = _paired(f"error rate of {model.name}", now, then, remedy)
+            results += unless_doubted([result], label_doubts(len(now.bad), info.totals.seeds))
     return results + _coverage(run, baseline, remedy)
 
 
+def _weaker_search(info: RunInfo, old: RunInfo) -> Iterator[str]:
+    """Yields a doubt where this run may have found less only because it looked less hard."""
+    steps, old_steps = (each.section("search").get("steps") or 0 for each in (info, old))
+    if info.strategy != old.strategy:
+        yield f"this run searched by {info.strategy}, and the baseline by {old.strategy}. Give both one --strategy"
+    elif steps < old_steps:
+        yield f"this run had {steps:,} steps a seed, and the baseline {old_steps:,}. Pass --steps {old_steps}"
+
+
 def _unjudged(run: RunData) -> set[int]:
+    if len(run.logs.seeds) >= extent(run.info, run.logs).seeds:
+        return set()
     shard, shards = run.info.shard or (1, 1)
     return {shard - 1 + place * shards for place in range(extent(run.info, run.logs).seeds)} - run.logs.seeds.keys()
 
 
-def _found(run: RunData) -> _Results:
+def _found(run: RunData, constraint: int) -> _Results:
     """A seed that the models now disagree on untouched is no better than one that gave a finding."""
-    found = {finding.seed_index for finding in run.findings}
-    untouched = {finding.seed_index for finding in run.findings if finding.origin == "seed"}
-    waiting = unsettled_seeds(run.info, run.logs)
-    known = (searched_seeds(run.logs) | found) - waiting
-    sample = fully_searched_seeds(run.info, run.logs)
-    sample |= untouched & run.logs.fully_searched if run.info.cut_short else untouched
+    logs = run.logs
+    found = {finding.seed_index for finding in run.findings if finding.constraint_id in (None, constraint)}
+    waiting = searchable_seeds(logs) - logs.fully_searched - found if run.info.cut_short else set()
+    known = (found | {seed for seed, own in logs.misses if own == constraint}) - waiting
+    sample = known & logs.fully_searched if run.info.cut_short else known
     return _Results({seed: seed in found for seed in known}, waiting | _unjudged(run), sample)
 
 
@@ -111,11 +135,19 @@ def _paired(subject: str, now: _Results, then: _Results, remedy: str) -> GateRes
     sample = now.sample & then.sample
     worse, better, chance = _changes(now, then, sample)
     failed = chance < CHANCE or _changes(now, then, seeds)[2] < CHANCE
-    passed = bool(seeds) and not failed and _changes(now, then, seeds, open_are_worse=True)[2] >= CHANCE
+    passed = not failed and _changes(now, then, seeds, open_are_worse=True)[2] >= CHANCE
     detail = (
         f"{len(sample):,} of {len(seeds):,} seeds are done in both runs: "
         f"{worse:,} got worse and {better:,} better (p = {chance:.2g})"
     )
+    room = sum(not then.bad.get(seed, False) for seed in seeds)
+    is_clearly_better = _changes(then, now, sample)[2] < CHANCE
+    if room < _FEWEST_TO_FAIL and not is_clearly_better:
+        passed = False
+        detail += (
+            f", but the baseline is too full to tell: {room} could get worse, and it takes {_FEWEST_TO_FAIL} to fail"
+        )
+        remedy = "Use more seeds, or make findings rarer with tighter constraints or a larger --min-margin"
     if failed and chance >= CHANCE:
         detail += ", and the findings on the others are enough to fail"
     return GateResult(
@@ -129,15 +161,21 @@ def _paired(subject: str, now: _Results, then: _Results, remedy: str) -> GateRes
 
 
 def _coverage(run: RunData, baseline: RunData, remedy: str) -> list[GateResult]:
-    """Two models' neurons can't be paired, so this is Fisher's exact test."""
+    """Compares the criteria that were named. Two models' neurons can't be paired, so this is Fisher's exact test."""
     from scipy.stats import fisher_exact
 
     replaced_by = {old.name: new.name for old, new in zip(baseline.info.models, run.info.models, strict=True)}
     earlier = {(replaced_by.get(entry.model), entry.criterion): entry for entry in baseline.coverage}
+    named = named_criteria(run.info)
     results = []
     for entry in run.coverage:
+        if not (named and entry.criterion in (*named, LEAVES) and entry.total):
+            continue
+        name = f"baseline: {entry.criterion} of {entry.model}"
         old = earlier.get((entry.model, entry.criterion))
-        if not (old and old.total and entry.total):
+        if not (old and old.total):
+            detail = f"the baseline didn't measure it. Make the baseline with --criterion {entry.criterion}"
+            results.append(GateResult(name=name, passed=False, settled=False, value=None, limit=None, detail=detail))
             continue
         table = [[entry.covered, entry.total - entry.covered], [old.covered, old.total - old.covered]]
         value = entry.covered / entry.total
@@ -147,7 +185,7 @@ def _coverage(run: RunData, baseline: RunData, remedy: str) -> list[GateResult]:
         settled = not run.info.cut_short if lower else not baseline.info.cut_short or value >= _LEAST_COVERAGE_KEPT
         results.append(
             GateResult(
-                name=f"baseline: {entry.criterion} of {entry.model}",
+                name=name,
                 passed=settled and not lower,
                 settled=settled,
                 value=value,

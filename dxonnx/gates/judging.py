@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from dxonnx.config import Config, override
 from dxonnx.config.settings import GateSettings
 from dxonnx.errors import ConfigError
 from dxonnx.gates.accuracy import accuracy_gate
-from dxonnx.gates.baseline import against_baseline
+from dxonnx.gates.baseline import against_baseline, check_comparable
 from dxonnx.gates.coverage import check_measurable, named_criteria, run_coverage_gate
+from dxonnx.gates.doubts import baseline_scale_doubts, scale_doubts, unless_doubted
 from dxonnx.gates.rates import finding_rate_gate, seed_rate_gate
-from dxonnx.gates.scales import unless_scaled_apart
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.stored_task import task_of
+from dxonnx.runs.totals import add_up, extent
 
 
 def read_gates(values: Mapping[str, Any]) -> GateSettings:
@@ -36,8 +38,24 @@ def check_usable(gates: GateSettings, info: RunInfo, has_labels: bool) -> None:
 
 
 def judge_gates(run: RunData, gates: GateSettings) -> list[GateResult]:
+    """Gives each gate's result. A pass has to hold both on the seeds as they are and with repeats counted once."""
     info = run.info
     check_usable(gates, info, info.totals.accuracy is not None or not info.totals.seeds)
+    doubts = [*info.doubts, *scale_doubts(info.models)]
+    baseline = None if gates.baseline is None else read_run(gates.baseline)
+    if baseline:
+        check_comparable(info, baseline)
+        doubts += baseline_scale_doubts(info, baseline.info)
+        doubts += [f"in the baseline, {doubt}" for doubt in baseline.info.doubts]
+    results = _results(run, gates, baseline)
+    if distinct := _without_repeats(run):
+        for index, once in enumerate(_results(distinct, gates, baseline)):
+            if results[index].passed and not once.passed:
+                results[index] = once.model_copy(update={"detail": f"with repeated seeds counted once, {once.detail}"})
+    return unless_doubted(results, doubts)
+
+
+def _results(run: RunData, gates: GateSettings, baseline: RunData | None) -> list[GateResult]:
     results = []
     if gates.max_rate is not None:
         results.append(finding_rate_gate(run, gates.max_rate))
@@ -46,8 +64,23 @@ def judge_gates(run: RunData, gates: GateSettings) -> list[GateResult]:
     if gates.max_accuracy_drop is not None:
         results.append(accuracy_gate(run, gates.max_accuracy_drop))
     if gates.min_coverage is not None:
-        results.append(run_coverage_gate(info, gates.min_coverage))
-    if gates.baseline is None:
-        return unless_scaled_apart(results, info, None)
-    baseline = read_run(gates.baseline)
-    return unless_scaled_apart(results + against_baseline(run, baseline), info, baseline.info)
+        results.append(run_coverage_gate(run.info, gates.min_coverage))
+    return results + against_baseline(run, baseline) if baseline else results
+
+
+def _without_repeats(run: RunData) -> RunData | None:
+    """Gives the run as if it had had each distinct seed once, if that is another run and all its seeds are judged."""
+    logs = run.logs
+    kept = {index: record for index, record in logs.seeds.items() if not record.repeat}
+    if len(kept) in (0, len(logs.seeds)) or len(logs.seeds) < extent(run.info, logs).seeds:
+        return None
+    logs = replace(
+        logs,
+        seeds=kept,
+        findings={name: finding for name, finding in logs.findings.items() if finding.seed_index in kept},
+        misses={job: miss for job, miss in logs.misses.items() if miss.seed_index in kept},
+    )
+    seeds = run.info.seeds.model_copy(update={"count": len(kept)})
+    info = run.info.model_copy(update={"seeds": seeds, "shard": None})
+    add_up(info, logs)
+    return RunData(info, logs, run.storage)

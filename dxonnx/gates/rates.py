@@ -1,10 +1,21 @@
 """The gates on the finding rate and on the seed rate."""
 
+from collections import Counter
+
+from dxonnx.gates.doubts import unless_doubted
 from dxonnx.gates.results import RESUME, at_most, how_to_finish
 from dxonnx.rates import rate
-from dxonnx.runs.records import GateResult
+from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.totals import extent, unsettled_seeds
+from dxonnx.tasks.classification import Classification
+
+_UNSEARCHED = {
+    "split": "{:,} are findings as they are. Check each model's preprocessing and class order",
+    "excluded": "{:,} have two classes that tie within the margin. Lower --min-margin",
+    "agreed": "{:,} don't keep to its rules, or lack a value that it needs. Loosen its rules",
+}
+"""By a seed's status, why it was not searched under a constraint."""
 
 
 def finding_rate_gate(run: RunData, limit: float) -> GateResult:
@@ -15,7 +26,7 @@ def finding_rate_gate(run: RunData, limit: float) -> GateResult:
     everyone = reach.searchable_seeds + unjudged
     if not everyone:
         detail = "no seed could be searched, so there is no finding rate"
-        return GateResult(name="max_rate", passed=False, value=None, limit=limit, detail=detail)
+        return GateResult(name="max_rate", passed=False, settled=False, value=None, limit=limit, detail=detail)
     # These bounds are certain: a finding stays one, and any seed that is still open might give one.
     low = found / everyone
     high = (found + len(unsettled_seeds(run.info, run.logs)) + unjudged) / everyone
@@ -30,7 +41,48 @@ def finding_rate_gate(run: RunData, limit: float) -> GateResult:
             figure += f", and their finding rate is {value:.2%} (95% interval {low:.2%} to {high:.2%})"
     result = at_most("max_rate", figure, value, (low, high), limit, how_to_finish(run.info))
     result.interval = reach.finding_rate_interval
-    return result
+    doubts = [doubt for index in range(len(run.info.constraints)) for doubt in unsearched_doubts(run, index)]
+    return unless_doubted([result], doubts)[0]
+
+
+def constraint_name(info: RunInfo, index: int) -> str:
+    """Gives a constraint's kind or its property's, with its number where the run has several of that kind."""
+    kinds = [each.shown()[0] for each in info.constraints]
+    return kinds[index] if kinds.count(kinds[index]) == 1 else f"{kinds[index]} (number {index + 1})"
+
+
+def unsearched_doubts(run: RunData, constraint: int, splits_count: bool = False) -> list[str]:
+    """Gives the doubt on a rate under one constraint, if most of the seeds that were asked for play no part in it.
+
+    Seeds that the time didn't reach are left to the rate's interval. `splits_count` is for a rate that counts the
+    seeds on which the models disagree untouched.
+    """
+    logs = run.logs
+    searched = {seed for seed, own in logs.found_jobs() if own == constraint} | unsettled_seeds(run.info, logs)
+    searched |= {seed for (seed, own), miss in logs.misses.items() if own == constraint and not miss.dropped}
+    asked = _asked_for(run) | searched
+    causes = Counter(logs.seeds[seed].status for seed in asked - searched)
+    if splits_count:
+        del causes["split"]
+    if 2 * causes.total() <= len(asked):
+        return []
+    status, count = causes.most_common(1)[0]
+    share = f"{causes.total():,} of {len(asked):,} seeds went unsearched under {constraint_name(run.info, constraint)}"
+    return [f"{share}: {_UNSEARCHED[status].format(count)}"]
+
+
+def _asked_for(run: RunData) -> set[int]:
+    """Gives the judged seeds, without those that `--from-class` and `--to-class` leave out."""
+    search = run.info.section("search")
+    main = run.task.parts[0].aimed(None, search.get("from_class"), search.get("to_class"))
+    if not isinstance(main, Classification):
+        return set(run.logs.seeds)
+    return {
+        index
+        for index, record in run.logs.seeds.items()
+        for answer in run.task.main_answers(record.predictions)
+        if answer is None or (main.from_class in (None, answer) and answer != main.to_class)
+    }
 
 
 def seed_rate_gate(run: RunData, limit: float) -> GateResult:

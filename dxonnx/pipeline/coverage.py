@@ -14,6 +14,7 @@ from dxonnx.criteria.table import CRITERIA, reported
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Listener
 from dxonnx.gates.coverage import coverage_gate
+from dxonnx.gates.doubts import unless_doubted, workload_doubts
 from dxonnx.memory import memory_errors_as
 from dxonnx.model_files.file import open_files
 from dxonnx.models.requirements import settings_for
@@ -84,13 +85,17 @@ def measure_test_set(request: CoverageRequest, events: EventLog) -> CoverageReco
             of_seeds = meter.states()
             cover_findings(meter, run, torch_set.batch_size, events)
     entries = coverage_entries(meter.states(), of_seeds)
-    least = config.gates.min_coverage
+    gates = []
+    if (least := config.gates.min_coverage) is not None:
+        names = [model.name for model in workload.model_set.models]
+        gate = coverage_gate(entries, config.coverage.criteria, least, names)
+        gates = unless_doubted([gate], run.info.doubts if run else workload_doubts(workload.seeds, workload.model_set))
     return CoverageRecord(
         seeds=len(workload.seeds),
         coverage=entries,
         uncovered=_uncovered(meter),
         selected=_select(torch_set, meter) if request.select else None,
-        gates=[] if least is None else [coverage_gate(entries, config.coverage.criteria, least)],
+        gates=gates,
         warnings=events.warnings,
     )
 

@@ -12,6 +12,7 @@ from dxonnx.criteria.table import reported
 from dxonnx.errors import ConfigError, RunError, SeedError
 from dxonnx.events import Caution, Listener
 from dxonnx.gates.baseline import check_comparable
+from dxonnx.gates.doubts import workload_doubts
 from dxonnx.gates.judging import check_usable, judge_gates
 from dxonnx.inputs.form import Array
 from dxonnx.memory import memory_errors_as
@@ -105,6 +106,7 @@ class FuzzPipeline:
         context = build_context(torch_set, constraint_set, self._search_settings(workload.config), criterion, events)
         info = describing.describe(request.config, torch_set, context, request.shard)
         info.flags = request.flags
+        info.doubts = workload_doubts(workload.seeds, workload.model_set)
         if earlier is not None:
             resuming.check_same_inputs(earlier, info, self._storage.folder)
             resuming.carry_over(earlier, info)

@@ -49,6 +49,7 @@ def carry_over(earlier: RunInfo, info: RunInfo) -> None:
     info.created = earlier.created
     info.timing = earlier.timing
     info.queries = earlier.queries
+    info.doubts = earlier.doubts or info.doubts
     for model, old in zip(info.models, earlier.models, strict=True):
         model.guessed = old.guessed
         model.scale_choice = old.scale_choice

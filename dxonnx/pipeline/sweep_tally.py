@@ -75,12 +75,14 @@ class Tally:
         kept = self.kept[:, seeds]
         return int(seeds[np.square(kept - kept.mean(axis=1, keepdims=True)).sum(axis=(0, 2)).argmin()])
 
-    def rows(self) -> Iterator[SweepRow]:
+    def rows(self, counted: Array) -> Iterator[SweepRow]:
+        """Yields the figures on the seeds whose indexes are `counted`."""
         labels = self._model_set.labels
-        severities, seeds, models = self.kept.shape
-        labelled = np.zeros(seeds, bool) if labels is None else ~np.isnan(labels)
+        severities, _, models = self.kept.shape
+        seeds = len(counted)
+        labelled = np.zeros(seeds, bool) if labels is None else ~np.isnan(labels[counted])
         for severity, model in np.ndindex(severities, models):
-            at = (severity, slice(None), model)
+            at = (severity, counted, model)
             kept = int(self.kept[at].sum())
             agreed = int(self._agreed[at].sum())
             yield SweepRow(

@@ -11,8 +11,9 @@ import PIL
 
 from dxonnx.config import Config
 from dxonnx.errors import ConfigError
-from dxonnx.events import Caution, Listener, Progress
+from dxonnx.events import Caution, Listener, Note, Progress
 from dxonnx.gates.conditions import sweep_gates
+from dxonnx.gates.doubts import label_doubts, unless_doubted, workload_doubts
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
@@ -88,7 +89,12 @@ class SweepPipeline:
         values = len(self._model_set.models) * self._task.width + int(np.prod(self._seeds.form.shape))
         size = min(max(_VALUES_A_BATCH // values, 1), _MOST_ROWS)
         in_batches(count, size, lambda batch: self._sweep(np.arange(count)[batch], tallies))
-        return self._result([row for tally in tallies for row in tally.rows()], list(map(self._sample, tallies)))
+        distinct = self._seeds.distinct()
+        if len(distinct) < count:
+            self._events(Note(f"Repeated seeds count once, so the figures are of {counted(len(distinct), 'seed')}."))
+        return self._result(
+            [row for tally in tallies for row in tally.rows(distinct)], list(map(self._sample, tallies))
+        )
 
     def _sweep(self, rows: Array, tallies: Sequence[Tally]) -> None:
         seeds = self._seeds.take(rows)
@@ -154,6 +160,10 @@ class SweepPipeline:
             where = f"under {worst.condition} at severity {worst.severity}"
             self._events(Caution(f"{worst.model} is not finite on {counted(worst.non_finite, 'seed')} {where}."))
         gates = list(sweep_gates(rows, self._request.limits, doubts))
+        if gates:
+            gates = unless_doubted(gates, workload_doubts(self._seeds, self._model_set))
+        if "accuracy" in self._request.limits:
+            gates = unless_doubted(gates, label_doubts(self._labelled, len(self._seeds)))
         runtimes = versions_of(model.runtime for model in models)
         return SweepResult(
             created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),

@@ -68,6 +68,11 @@ class SearchContext:
         return not self.properties and all(part.seeks_largest_gap for part in self.task.parts)
 
     @cached_property
+    def repeats(self) -> Array:
+        """For each seed, whether an earlier one gives the models the same input."""
+        return np.isin(np.arange(len(self.seeds)), self.seeds.distinct(), invert=True)
+
+    @cached_property
     def with_gradients(self) -> list[int]:
         return [place for place, torch_model in enumerate(self.torch_models) if torch_model and not torch_model.is_flat]
 

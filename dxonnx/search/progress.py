@@ -23,6 +23,8 @@ class ConstraintProgress:
     spent: Array
     """The steps that each seed has had."""
     found: dict[int, Finding] = field(default_factory=dict)
+    dropped: set[int] = field(default_factory=set)
+    """The seeds that had a candidate refused by the constraint's check."""
     prepared: dict[type, Any] = field(default_factory=dict)
     """What attacks work out once for all the waves of seeds, by its type."""
 

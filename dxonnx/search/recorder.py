@@ -65,6 +65,7 @@ class FindingRecorder:
                 "status": "split" if disagree else status,
                 "predictions": self._predictions.answers[index],
                 "label": self._verifier.label(index),
+                "repeat": bool(self._context.repeats[index]),
             }
         )
 
@@ -133,7 +134,13 @@ class FindingRecorder:
         """Logs those of `seeds` that were searched without a finding."""
         self._writer.add_misses(
             [
-                Miss(seed_index=index, constraint_id=progress.id, steps=int(progress.spent[index]), finished=finished)
+                Miss(
+                    seed_index=index,
+                    constraint_id=progress.id,
+                    steps=int(progress.spent[index]),
+                    finished=finished,
+                    dropped=index in progress.dropped,
+                )
                 for index in seeds[self._predictions.searchable[seeds]].tolist()
                 if progress.open[index] and (finished or progress.spent[index])
             ]

@@ -118,6 +118,7 @@ class Verifier:
             index = int(candidates.index[row])
             witness = constraint.witness(seeds[place], moves[place])
             if fault := constraint.check(seeds[place], found[place], witness):
+                progress.dropped.add(index)
                 self._warn(progress, fault)
             elif distance["l0"]:
                 finding = self._finding(

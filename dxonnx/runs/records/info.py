@@ -158,6 +158,8 @@ class RunInfo(Record):
     gates: list[GateResult] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
+    doubts: list[str] = Field(default_factory=list)
+    """What the seeds and the models showed before the search that keeps every gate from passing."""
 
     @property
     def unfinished(self) -> bool:

@@ -81,6 +81,8 @@ class SeedRecord(Record):
     """`excluded` seeds agree but are not searched: they are not of `from_class`, say."""
     predictions: list[Prediction]
     label: int | float | None = None
+    repeat: bool = False
+    """Whether an earlier seed gives the models the same input."""
 
 
 class Miss(Record):
@@ -91,6 +93,8 @@ class Miss(Record):
     steps: int = 0
     finished: bool = True
     """False where time ran out first: it counts as searched, and a resumed run takes it up again."""
+    dropped: bool = False
+    """Whether the models disagreed on a candidate that the constraint's own check then refused."""
 
 
 class Round(Record):

@@ -154,5 +154,5 @@ def _read_files(files: dict[str, Path], source: str, options: ReadOptions) -> Se
         raise SeedError(f"{source} has no readable seed: {some(seeds.skipped, 3)}.", WHAT_TO_PASS)
     if list(ordered) != names:
         indexes = {name: index for index, name in enumerate(names)}
-        seeds = seeds.subset(np.argsort([indexes[name] for name in seeds.names]))
+        seeds = seeds.subset(np.argsort([indexes[name] for name in seeds.names], kind="stable"))
     return options.out_of(replace(seeds, labels=folder_labels(seeds.names), source=source), len(pages))

@@ -53,5 +53,7 @@ def test_it_serves_as_a_baseline_and_resumes(cli, written):
         for model in written["models"]
     ]
     job = ["fuzz", *models, "--seeds", written["seeds"]["source"], "--config", "config.yaml", "--json"]
-    assert cli(*job, "--baseline", "run").json["gates"]
+    # These runs have too few seeds without a finding for a pass.
+    gates = cli(*job, "--baseline", "run", code=2).json["gates"]
+    assert gates and all(gate["passed"] or "to tell" in gate["detail"] for gate in gates)
     assert holds(cli(*job, "--out", "run", "--resume").json["totals"], written["totals"])

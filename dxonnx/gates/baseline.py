@@ -144,9 +144,9 @@ def _paired(subject: str, now: _Results, then: _Results, remedy: str) -> GateRes
     is_clearly_better = _changes(then, now, sample)[2] < CHANCE
     if room < _FEWEST_TO_FAIL and not is_clearly_better:
         passed = False
-        detail += (
-            f", but the baseline is too full to tell: {room} could get worse, and it takes {_FEWEST_TO_FAIL} to fail"
-        )
+        flaw = "full" if len(seeds) >= _FEWEST_TO_FAIL else "small"
+        detail += f", but the baseline is too {flaw} to tell: "
+        detail += f"{room} could get worse, and it takes {_FEWEST_TO_FAIL} to fail"
         remedy = "Use more seeds, or make findings rarer with tighter constraints or a larger --min-margin"
     if failed and chance >= CHANCE:
         detail += ", and the findings on the others are enough to fail"

@@ -99,6 +99,11 @@ copy_limits = together(
         metavar="A",
         help="The least share of the seeds with the same answer.",
     ),
+    click.option(
+        "--allow-narrower",
+        is_flag=True,
+        help="Let a copy pass that fixes a size which its original leaves free, or lacks one of its inputs.",
+    ),
 )
 constraints = click.option(
     "--constraint",

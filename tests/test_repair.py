@@ -86,7 +86,7 @@ def test_wrong_ranges_are_calibrated_again_and_cost_no_node(style, tensors):
 
 def test_the_command_from_a_failed_diff_to_a_passed_one(cli, miscalibrated):
     failed = cli("diff", *miscalibrated, "--seeds", "seeds.npy", code=1).out
-    assert "likely cause is calibration" in failed and "dxonnx repair" in failed
+    assert "likely cause" not in failed and "dxonnx repair" in failed
     offered = next(line for line in failed.splitlines() if line.startswith("  dxonnx repair"))
     assert "Repaired: bad-repaired.onnx" in cli(*offered.split()[1:], "--report", "repair.html").out
     assert "<h1>Repaired: bad-repaired.onnx" in Path("repair.html").read_text()
@@ -120,7 +120,7 @@ def test_held_out_seeds_play_no_part_and_can_refuse_a_repair(miscalibrated, monk
     result = dxonnx.repair(*miscalibrated, seeds, "fixed.onnx")
     assert result.outcome == "not found" and [each.tensor for each in result.ranges] == ["a2"]
     assert result.after.outputs[0].compared == 100 and not Path("fixed.onnx").exists()
-    with pytest.raises(AssertionError, match="above the tolerance"):
+    with pytest.raises(AssertionError, match="above the limit"):
         result.check()
 
 
@@ -278,7 +278,7 @@ def test_bad_input_is_refused_before_any_search(miscalibrated):
         (ModelError, "Name the original first", (copy, original, SEEDS), {}),
         (ModelError, "is no copy of other.onnx", (other, copy, SEEDS), {}),
         (ModelError, "has no ONNX graph", (lambda rows: rows, copy, SEEDS), {}),
-        (SeedError, "at least 8", (original, copy, SEEDS[:3]), {}),
+        (SeedError, "at least 10", (original, copy, SEEDS[:3]), {}),
         (ConfigError, "already exists", (original, copy, SEEDS, "taken.onnx"), {}),
         (ConfigError, "is a folder", (original, copy, SEEDS, "."), {"overwrite": True}),
         (ConfigError, "is an input", (original, copy, SEEDS, copy), {"overwrite": True}),

@@ -57,7 +57,7 @@ def test_the_limit_holds_where_it_allows_no_repair():
 def test_both_parts_of_the_seeds_get_the_rare_faults():
     badness = np.zeros(5000, int)
     badness[[40, 41]] = 2
-    split = split_seeds(badness, 100, rng_seed=3)
+    split = split_seeds(np.arange(len(badness)), badness, 100, rng_seed=3)
     assert sorted([*split.choosing, *split.held_out]) == list(range(5000))
     assert set(split.screening) < set(split.choosing)
     assert [badness[rows].sum() for rows in (split.screening, split.held_out)] == [2, 2]

@@ -213,7 +213,7 @@ def test_every_command_passes_on_a_warning_about_the_config(lenets, digits, digi
 HELD_BACK = """
 import sys
 from dxonnx.cli.main import run
-from dxonnx.pipeline.diffing import DiffPipeline
+from dxonnx.commands.diff.pipeline import DiffPipeline
 
 def when_told(self, work=DiffPipeline.run):
     print("working", flush=True)

@@ -3,13 +3,13 @@
 from typing import Any
 
 from dxonnx.api.arguments import Location, Tokenizers, as_flags, grants_libraries, several, with_task, with_tokenizers
+from dxonnx.commands.diff.limits import GivenLimits
+from dxonnx.commands.diff.pipeline import DiffPipeline, DiffRequest
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.events import Listener
-from dxonnx.gates.copies import GivenLimits
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, ReportLayout
-from dxonnx.pipeline.diffing import DiffPipeline, DiffRequest
 from dxonnx.pipeline.loading import Models
 from dxonnx.pipeline.request import Sources
 from dxonnx.reports.blocks import Block
@@ -45,6 +45,7 @@ def diff(
     max_loss: float | None = None,
     tolerance: float | None = None,
     min_agreement: float | None = None,
+    allow_narrower: bool = False,
     out: Location | None = None,
     overwrite: bool = False,
     junit: Location | None = None,
@@ -60,7 +61,7 @@ def diff(
     with Claim(out, Diff.layout, junit=junit, overwrite=overwrite, inputs=inputs) as claim:
         sources = Sources(models=models, seeds=seeds, labels=labels, limit=limit)
         settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
-        limits = GivenLimits(max_loss=max_loss, tolerance=tolerance, min_agreement=min_agreement)
+        limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
         request = DiffRequest(sources=sources, config=settings, limits=limits)
         pipeline = DiffPipeline(request, on_event)
         result = Diff(**dict(pipeline.run()))
@@ -72,6 +73,7 @@ def diff(
             max_loss=max_loss,
             tolerance=tolerance,
             min_agreement=min_agreement,
+            allow_narrower=allow_narrower,
             op_library=op_libraries,
             allow_code=allow_code,
         )

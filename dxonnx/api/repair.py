@@ -4,15 +4,15 @@ from pathlib import Path
 
 from dxonnx.api.arguments import Location, Tokenizers, grants_libraries, with_task, with_tokenizers
 from dxonnx.api.run import as_run
+from dxonnx.commands.diff.limits import GivenLimits
+from dxonnx.commands.diff.pipeline import DiffRequest
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from dxonnx.events import Listener
-from dxonnx.gates.copies import GivenLimits
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource, open_files
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, remove_files
-from dxonnx.pipeline.diffing import DiffRequest
 from dxonnx.pipeline.request import Sources
 from dxonnx.repairing.pipeline import RepairPipeline, RepairRequest
 from dxonnx.reports.blocks import Block
@@ -58,6 +58,7 @@ def repair(
     max_loss: float | None = None,
     tolerance: float | None = None,
     min_agreement: float | None = None,
+    allow_narrower: bool = False,
     max_nodes: int | None = None,
     float_only: bool = False,
     rng_seed: int | None = None,
@@ -79,7 +80,7 @@ def repair(
         claim.protect(_own_files(original, copy))
         sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
         settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
-        limits = GivenLimits(max_loss=max_loss, tolerance=tolerance, min_agreement=min_agreement)
+        limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
         request = RepairRequest(
             diff=DiffRequest(sources=sources, config=settings, limits=limits),
             name="the repaired copy" if out is None else Path(out).name,

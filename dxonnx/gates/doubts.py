@@ -15,7 +15,7 @@ from dxonnx.runs.records import GateResult, ModelInfo, RunInfo
 from dxonnx.text import some
 
 _SCALE = ("divide", "mean", "std", "channels")
-_STATE_THE_SCALE = "Write each model's `divide`, `mean` and `std` in the config"
+STATE_THE_SCALE = "Write each model's `divide`, `mean` and `std` in the config"
 _LOPSIDED = 0.75
 """Where one label has more of the seeds than this, a sound model may put nearly all of them in that class."""
 
@@ -31,7 +31,7 @@ def unless_doubted(results: Sequence[GateResult], doubts: Sequence[str]) -> list
 
 def workload_doubts(seeds: Seeds, model_set: ModelSet) -> list[str]:
     """Gives the doubts that the seeds, and the models' answers on a sample of them, cast on every gate."""
-    return [*_seed_doubts(seeds), *scale_doubts(model_set.models), *_model_doubts(seeds, model_set)]
+    return [*seed_doubts(seeds), *scale_doubts(model_set.models), *_model_doubts(seeds, model_set)]
 
 
 def label_doubts(labelled: int, seeds: int) -> list[str]:
@@ -44,16 +44,16 @@ def scale_doubts(models: Sequence[Model | ModelInfo]) -> Iterator[str]:
     for model in models:
         if model.scale_choice == "apart":
             apart = f"{model.name} has the layers of an earlier model, and works only at another scale"
-            yield f"{apart}. {_STATE_THE_SCALE}"
+            yield f"{apart}. {STATE_THE_SCALE}"
 
 
 def baseline_scale_doubts(info: RunInfo, baseline: RunInfo) -> Iterator[str]:
     for model, old in zip(info.models, baseline.models, strict=True):
         if model.scale_choice and any(model.preprocessing.get(key) != old.preprocessing.get(key) for key in _SCALE):
-            yield f"{model.name} was given another scale than the baseline's {old.name}. {_STATE_THE_SCALE}"
+            yield f"{model.name} was given another scale than the baseline's {old.name}. {STATE_THE_SCALE}"
 
 
-def _seed_doubts(seeds: Seeds) -> Iterator[str]:
+def seed_doubts(seeds: Seeds) -> Iterator[str]:
     if seeds.unreadable > len(seeds):
         yield f"{seeds.unreadable:,} of {seeds.unreadable + len(seeds):,} seeds could not be read. Mend or remove them"
     if seeds.unused_texts:
@@ -73,7 +73,7 @@ def _model_doubts(seeds: Seeds, model_set: ModelSet) -> Iterator[str]:
             yield f"{model.name} {symptoms[index]}"
         elif model.guessed and (rival := rival_scale(model_set, index, seeds)):
             guess = f"the scale of {model.name} is a guess: {rival} fits the seeds as well, and gives other answers"
-            yield f"{guess}. {_STATE_THE_SCALE}"
+            yield f"{guess}. {STATE_THE_SCALE}"
         if contradicts_own_label(model_set, index, seeds):
             yield f"{model.name}'s own label is not its top score's class. Set its `cutoff`, or `output: label`"
     # Scores that lie far apart are no disagreement of classifiers, but these may not be classifiers.

@@ -1,6 +1,9 @@
 """One input or output of a model."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,12 @@ class TensorSpec:
         if shape is None or self.layout is None:
             return None
         return (*shape[1:], shape[0]) if self.layout == "nchw" else shape
+
+    def takes(self, values: NDArray[Any]) -> bool:
+        """Tells whether an array has its type, and fits its shape."""
+        shape = values.shape if self.shape is None else self.shape
+        sizes = zip(shape, values.shape, strict=False)
+        return values.dtype == self.dtype and len(shape) == values.ndim and all(x in (None, y) for x, y in sizes)
 
     def __str__(self) -> str:
         sizes = "?" if self.shape is None else ", ".join("N" if s is None else str(s) for s in self.shape)

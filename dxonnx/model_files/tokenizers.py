@@ -9,7 +9,11 @@ from dxonnx.model_files.file import ModelFile
 from dxonnx.text import read_text
 
 _NAME = "tokenizer.json"
-_LIMITS = (("tokenizer_config.json", "model_max_length"), ("config.json", "max_position_embeddings"))
+_LIMITS = (
+    [("sentence_bert_config.json", "max_seq_length")],
+    [("tokenizer_config.json", "model_max_length"), ("config.json", "max_position_embeddings")],
+)
+"""The first group that states any counts. Both libraries replace the truncation that `tokenizer.json` stores."""
 _NO_LIMIT = 10**6
 """transformers writes a number far above this where it knows of none."""
 _TOKEN_INPUTS = ("input_ids", "input_word_ids", "token_ids")
@@ -43,13 +47,21 @@ def with_tokenizer(file: ModelFile, named: str | None) -> ModelFile:
 
 
 def stated_limit(tokenizer: Path | None) -> int | None:
-    """The most tokens that the model takes, by the files that were saved with its tokenizer."""
-    if tokenizer is None:
+    """Gives the most tokens that the model's own library reads, by the files that were saved with its tokenizer."""
+    for sources in _LIMITS:
+        limits = (_stated(tokenizer, name, key) for name, key in sources)
+        if found := [int(limit) for limit in limits if isinstance(limit, int | float) and 0 < limit < _NO_LIMIT]:
+            return min(found)
+    return None
+
+
+def pools_the_first_token(tokenizer: Path | None) -> bool:
+    """Tells whether sentence-transformers takes the first token's vector for the text's."""
+    return _stated(tokenizer, "1_Pooling/config.json", "pooling_mode_cls_token") is True
+
+
+def _stated(tokenizer: Path | None, name: str, key: str) -> object:
+    try:
+        return tokenizer and json.loads(read_text(tokenizer.parent / name, ModelError))[key]
+    except (ModelError, ValueError, LookupError, TypeError):
         return None
-    found = []
-    for name, key in _LIMITS:
-        try:
-            found.append(int(json.loads(read_text(tokenizer.parent / name, ModelError))[key]))
-        except (ModelError, ValueError, LookupError, TypeError, OverflowError):
-            continue
-    return min((limit for limit in found if 0 < limit < _NO_LIMIT), default=None)

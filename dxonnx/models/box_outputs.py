@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,9 @@ class _Joined(Output):
         return [each.spec.name for each in self.members]
 
     def pick(self, values: Call) -> Any:
+        return self.arrays(values)
+
+    def arrays(self, values: Call) -> list[Array]:
         return [each.array(values[each.spec.name]) for each in self.members]
 
 
@@ -75,6 +78,15 @@ class BoxList(_Joined):
     def compared_in_torch(self) -> Sequence[Output]:
         return []
 
+    @property
+    def chooses(self) -> bool:
+        return True
+
+    @property
+    def whole(self) -> Output:
+        unread = [column for column in range(sum(self.widths)) if column not in self.order]
+        return replace(self, order=[*self.order, *unread], shape=(PROPOSALS, _LISTED + len(unread))) if unread else self
+
     def learn_batch_axis(self, value: Any, alone: Array) -> bool:
         """Lists of unlike lengths share no batch."""
         return False
@@ -95,16 +107,21 @@ class BoxList(_Joined):
     def matrix(self, value: Any, rows: int) -> Array:
         table = self.listed(value, rows)
         best = np.argsort(-np.nan_to_num(table[..., SCORE], nan=np.inf), axis=1, kind="stable")[:, :PROPOSALS]
-        padded = np.zeros((rows, PROPOSALS, _LISTED), np.float32)
+        padded = np.zeros((rows, PROPOSALS, len(self.order)), np.float32)
         padded[:, : best.shape[1]] = np.take_along_axis(table, best[..., None], axis=1)
         return padded.reshape(rows, -1)
 
 
-def join_boxes(outputs: Sequence[Output], free: Sequence[Output], calls: Sequence[Call], rows: int) -> list[Output]:
-    """`outputs`, with those of the `free` ones that make up a detector's boxes as one. Each call was fed `rows`."""
+def join_boxes(
+    outputs: Sequence[Output], free: Sequence[Output], calls: Sequence[Call], rows: int, earlier: Sequence[Output]
+) -> list[Output]:
+    """`outputs`, with those of the `free` ones that make up a detector's boxes as one. Each call was fed `rows`.
+
+    `earlier` has the outputs of the run's first model.
+    """
     seen = {each: [each.array(call[each.spec.name]) for call in calls] for each in free if each.item is None}
     seen = {each: arrays for each, arrays in seen.items() if arrays[0].dtype.kind in "fiu"}
-    joined = _boxes_and_scores(seen) or _list_of_several(seen, rows) or _list_of_one(seen, rows)
+    joined = _boxes_and_scores(seen) or _list_of_several(seen, rows) or _list_of_one(seen, earlier)
     if joined is None:
         return list(outputs)
     return [joined, *(each for each in outputs if each not in joined.members)]
@@ -138,7 +155,7 @@ def _are_whole(arrays: Sequence[Array]) -> bool:
 def _list_of_several(seen: Mapping[Output, Sequence[Array]], rows: int) -> _Joined | None:
     for boxes in _boxes(seen):
         counts = [each.size // BOX for each in seen[boxes]]
-        if not _chooses(boxes) and ("box" not in boxes.name.lower() or min(counts) < _FEWEST_QUERIES * rows):
+        if not boxes.chooses and ("box" not in boxes.name.lower() or min(counts) < _FEWEST_QUERIES * rows):
             continue
         counters = [each for each in seen if "num" in each.name.lower() and seen[each][0].size == rows]
         beside = [each for each in seen if [x.size for x in seen[each]] == counts and each not in (boxes, *counters)]
@@ -160,26 +177,37 @@ def _list_of_several(seen: Mapping[Output, Sequence[Array]], rows: int) -> _Join
     return None
 
 
-def _chooses(output: Output) -> bool:
-    return "NonMaxSuppression" in output.file.operators or "TopK" in output.file.operators
-
-
-def _list_of_one(seen: Mapping[Output, Sequence[Array]], rows: int) -> _Joined | None:
+def _list_of_one(seen: Mapping[Output, Sequence[Array]], earlier: Sequence[Output]) -> _Joined | None:
     for output, arrays in seen.items():
         shape = arrays[0].shape
-        if not (output.is_float and _chooses(output) and len(shape) > 1 and shape[-1] in _COLUMN_ORDERS):
+        if not (output.is_float and output.chooses and len(shape) > 1 and shape[-1] in _COLUMN_ORDERS):
             continue
         if output.shape is not None and len(output.shape) < 2 and "NonMaxSuppression" not in output.file.operators:
             continue
-        table = np.concatenate([each.reshape(-1, shape[-1]) for each in arrays])
-        orders = _COLUMN_ORDERS[shape[-1]]
-        # A copy may be too broken to fit any.
-        order = next((each for each in orders if _is_a_list(table[:, list(each)])), orders[0])
-        size = (PROPOSALS, _LISTED)
-        return BoxList(output.file, output.spec, shape=size, members=[output], widths=[shape[-1]], order=order)
+        # A copy may be too broken to show its layout, or broken into another, so it is read as its original is.
+        if twin := next((each for each in earlier if output.spec.shape and each.spec.shape == output.spec.shape), None):
+            order = twin.order if isinstance(twin, BoxList) else None
+        else:
+            order = _column_order(np.concatenate([each.reshape(-1, shape[-1]) for each in arrays]))
+        if order:
+            size = (PROPOSALS, _LISTED)
+            return BoxList(output.file, output.spec, shape=size, members=[output], widths=[shape[-1]], order=order)
     return None
 
 
-def _is_a_list(table: Array) -> bool:
-    real = table[table[:, CLASS] >= 0]
-    return are_shares(real[:, SCORE]) and _are_whole([real[:, CLASS]]) and bool((real[:, 2:BOX] >= real[:, :2]).all())
+def _column_order(table: Array) -> Sequence[int] | None:
+    """Gives the known order that the values bear out, at best one with corners. Other layouts stay raw values."""
+
+    def real_rows(order: Sequence[int]) -> Array:
+        return np.asarray(table[table[:, order[CLASS]] >= 0])
+
+    def fits(order: Sequence[int]) -> bool:
+        real = real_rows(order)
+        whole = np.delete(real, order[:CLASS], axis=1)
+        return not len(real) or (are_shares(real[:, order[SCORE]]) and _are_whole([whole]))
+
+    def has_corners(order: Sequence[int]) -> bool:
+        real = real_rows(order)[:, list(order)]
+        return bool((real[:, 2:BOX] >= real[:, :2]).all())
+
+    return max(filter(fits, _COLUMN_ORDERS[table.shape[1]]), key=has_corners, default=None)

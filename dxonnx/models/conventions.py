@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,16 @@ _FEWEST_TO_COMPARE = 5
 """With fewer seeds, models agree or differ by chance."""
 _PROBE_ROWS = 8
 """Enough seeds to see whether a model's output moves at all."""
+_WEIGHED_ROWS = 48
+_AS_WELL = 0.93
+_CLEARLY_WORSE = 0.6
+"""As shares of the information that a classifier's answers hold at its best scale."""
+_BLIND = 0.05
+_VARIED = 0.5
+"""As shares of the most information: answers that hardly tell the seeds apart, and answers of many sure classes."""
+_NEARLY = 0.98
+_OVERDRIVEN = 40
+"""In logits. No trained classifier's top class is typically this far ahead."""
 _IMAGENET_CLASSES = (1000, 1001)
 """Without a class for the background, and with one."""
 _LEAST_LIKENESS = 0.5
@@ -194,8 +204,12 @@ def choose_scales(
     labels: Array | None,
     task: Task,
     on_event: Listener,
+    weigh: bool = False,
 ) -> None:
-    """Configures each model with the convention that does best on the sample, and says which."""
+    """Configures each model with the convention that does best on the sample, and says which.
+
+    With `weigh`, the one model also gets its `other_scales`.
+    """
     classes = task.class_count
     options = [conventions(model, form, classes) for model in models]
     if not any(options):
@@ -212,6 +226,7 @@ def choose_scales(
     one_class = labels is not None and truth is None
     comparable = len(models) > 1 and classes > 0 and not one_class and len(sample[0]) >= _FEWEST_TO_COMPARE
     reasons = ["a guess"] * len(models)
+    fitting: list[str] = []
     if (truth is not None or comparable) and not all(origins):
         answers: list[dict[str, Array]] = []
         for model, own in zip(models, options, strict=True):
@@ -225,9 +240,16 @@ def choose_scales(
             rated = [{name: task.label_fit(said[known], truth) for name, said in own.items()} for own in answers]
             chosen = _pick_together(rated, len(truth))
             reasons = ["by the labels"] * len(models)
+            slack = max(_CLOSE, min(len(truth) ** -0.5, _MOST_SLACK))
+            fitting = [name for name, fit in rated[0].items() if fit >= rated[0][chosen[0]] - slack]
         _feed_copies_alike(models, answers, chosen, reasons, task)
+    elif weigh and len(options[0]) > 1:
+        fitting = fitting_scales(models[0], options[0], sample, task)
+        chosen = fitting[:1]
     else:
         chosen = [_first_that_responds(model, own, sample) for model, own in zip(models, options, strict=True)]
+    if weigh and options[0]:
+        models[0].other_scales = {name: options[0][name] for name in fitting if name != chosen[0]}
     for model, own, name, why, stated in zip(models, options, chosen, reasons, origins, strict=True):
         if own:
             if len(own) == 1:
@@ -237,6 +259,61 @@ def choose_scales(
             if len(own) > 1:
                 model.scale_choice = model.scale_choice or "own"
             on_event(Note(f"{model.name} is fed {name} ({why})."))
+
+
+def fitting_scales(
+    model: Model, options: Mapping[str, Mapping[str, Any]], sample: tuple[Array, Extras], task: Task
+) -> list[str]:
+    """Names the scales that may be one model's own, the likeliest first. The default is among them if it works at all.
+
+    A model that is fed wrongly overflows, gives one output for all seeds, or tells them apart less well.
+    """
+    rows = np.linspace(0, len(sample[0]) - 1, min(len(sample[0]), _WEIGHED_ROWS)).astype(np.intp)
+    few = sample[0][rows], {name: values[rows] for name, values in sample[1].items()}
+    fits = {}
+    for name, scale in options.items():
+        output = model.outputs[0]
+        (raw,) = model.rescaled(scale).raw(*few, outputs=[output])
+        scores = output.head.scores(raw, model.name)
+        if not np.isnan(scores).any() and np.ptp(scores, axis=0).any():
+            fits[name] = _ScaleFit.of(model.loss_on(task.parts[0], output, raw).class_logits(scores))
+    if not fits:
+        return list(options)[:1]
+    default = next(iter(fits))
+    usual = fits[default]
+    if default != RAW and (usual.information > _BLIND or usual.sureness > _AS_WELL):
+        # Pixels 255 times too large make any classifier sure, which would pass for a good fit.
+        fits.pop(RAW, None)
+    # Seeds of one class hold no information at the right scale, and some at a wrong one, which makes a model unsure.
+    information = {
+        name: fit.information
+        for name, fit in fits.items()
+        if fit.sureness >= _NEARLY * usual.sureness or fit.information >= _VARIED
+    }
+    best = max(information, key=lambda name: information[name])
+    chosen = default if usual.information >= _CLEARLY_WORSE * information[best] else best
+    others = [name for name, own in information.items() if own >= _AS_WELL * information[chosen]]
+    return list(dict.fromkeys([chosen, *others, default]))
+
+
+class _ScaleFit(NamedTuple):
+    information: float
+    """The mutual information of seeds and classes, as a share of the most that there can be."""
+    sureness: float
+    """The mean probability of the top class."""
+
+    @classmethod
+    def of(cls, logits: Array | None) -> "_ScaleFit":
+        """Without classes, every scale does equally well."""
+        from scipy.special import entr, softmax
+
+        if logits is None:
+            return cls(1, 1)
+        if np.median(np.ptp(np.sort(logits, axis=1)[:, -2:], axis=1)) > _OVERDRIVEN:
+            return cls(0, 0)
+        shares = softmax(logits, axis=1)
+        information = entr(shares.mean(axis=0)).sum() - entr(shares).sum(axis=1).mean()
+        return cls(float(information / math.log(max(min(logits.shape), 2))), float(shares.max(axis=1).mean()))
 
 
 def _first_that_responds(model: Model, options: Mapping[str, Mapping[str, Any]], sample: tuple[Array, Extras]) -> str:

@@ -12,25 +12,30 @@ _CONSTANT = 1e-5
 """A channel whose spread is below this share of its size doesn't vary, and is measured by its size."""
 _FEWEST_SEEDS = 8
 """Fewer say too little of each channel's own spread."""
-_ROUNDING = 3e-5
-"""As a share of the values' size: what another order of float32 sums explains, even in a deep network."""
+_HIGH_PERCENTILE = 95
 
 
 @dataclass(frozen=True)
 class Error:
     """Root mean square differences, over the original's spread across the seeds."""
 
+    seeds: int
+    spread: float
+    """Over all the channels, in the output's own units. For an output that doesn't vary, its size."""
     whole: float
+    typical: float
+    high: float
+    """The median seed's, and that of a seed near the worst."""
     worst: float
     worst_channel: int
-    equal: bool
-    """Whether float rounding explains every channel's."""
-    varies: bool
-    """Whether the original's output differs between the seeds at all."""
+    """By each channel's own spread."""
+    furthest: float
+    furthest_channel: int
+    """By the whole spread, where a channel's own is smaller."""
 
 
 class ErrorMeter:
-    """For one output. It takes the seeds a batch at a time, and its memory doesn't grow with them."""
+    """For one output. It takes the seeds a batch at a time, and keeps one number of each."""
 
     def __init__(self, task: Task, original: Output, copy: Output, like_scales: bool) -> None:
         """With `like_scales`, logits and probabilities are both brought to probabilities."""
@@ -41,6 +46,7 @@ class ErrorMeter:
         self._shared = False
         self._count = 0
         self._channels = np.zeros(0, np.intp)
+        self._by_seed: list[Array] = []
         self._origin = self._sum = self._squares = self._errors = np.zeros(0)
 
     def add(self, original: Array, copy: Array) -> Array:
@@ -61,6 +67,7 @@ class ErrorMeter:
         self._sum = self._sum + (first - self._origin).sum(axis=0)
         self._squares = self._squares + np.square(first - self._origin).sum(axis=0)
         self._errors = self._errors + squared.sum(axis=0)
+        self._by_seed.append(np.sqrt(squared.mean(axis=1)))
         errors[finite] = np.sqrt(squared @ self._scales()[self._channels] ** -2.0 / squared.shape[1])
         return errors
 
@@ -101,12 +108,19 @@ class ErrorMeter:
             return None
         differences = self._by_channel(self._errors / self._count)
         errors = differences / self._scales()
+        size = float(self._sizes().max())
         spread = float(np.sqrt(self._variances().clip(0).mean()))
-        sizes = self._pooled(self._sizes())
+        spread = spread if spread > _CONSTANT * size else size or 1
+        on_the_whole = differences / np.maximum(self._scales(), spread)
+        typical, high = np.percentile(np.concatenate(self._by_seed), [50, _HIGH_PERCENTILE]) / spread
         return Error(
-            whole=float(np.sqrt(self._errors.mean() / self._count)) / (spread or float(sizes.max()) or 1),
+            seeds=self._count,
+            spread=spread,
+            whole=float(np.sqrt(self._errors.mean() / self._count)) / spread,
+            typical=float(typical),
+            high=float(high),
             worst=float(errors.max()),
             worst_channel=int(errors.argmax()),
-            equal=bool((differences <= _ROUNDING * np.maximum(sizes, np.median(sizes))).all()),
-            varies=spread > 0,
+            furthest=float(on_the_whole.max()),
+            furthest_channel=int(on_the_whole.argmax()),
         )

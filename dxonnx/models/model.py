@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -16,10 +16,13 @@ from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.box_outputs import join_boxes
 from dxonnx.models.outputs import Output
-from dxonnx.models.pooling import pool, pooled_outputs
+from dxonnx.models.pooling import EveryToken, before_pooling, pool, pooled_outputs
 from dxonnx.models.preprocessing import Preprocessor
+from dxonnx.models.requirements import image_shape
 from dxonnx.runtimes.base import HALF_PRECISIONS, Runtime
+from dxonnx.tasks.base import Task
 from dxonnx.tasks.head import Head
+from dxonnx.tasks.losses import Loss, Reference, loss_for
 
 _VALUES_A_CALL = 2**18
 _WIDE_ROWS_A_CALL = 32
@@ -31,6 +34,9 @@ _JITTER_ALLOWANCE = 10
 
 
 class Model:
+    token_outputs: frozenset[str] = frozenset()
+    """The outputs that have a row for each token of a text."""
+
     def __init__(
         self, file: ModelFile, runtime: Runtime, settings: ModelSettings, form: InputSpec, tensor: str | None
     ) -> None:
@@ -44,12 +50,17 @@ class Model:
         """All that it gives, once `learn_outputs` has run."""
         self.outputs: list[Output] = []
         """Those that are compared, the main one first."""
+        self._wholes: dict[Output, Output] = {}
         self.unpaired: list[str] = []
         """The outputs that another model has no match for."""
         self.guessed = False
         """Whether its preprocessing is a guess."""
         self.scale_choice: Literal["own", "apart"] | None = None
         """Set where dxonnx chose its scale. It is `apart` for a copy that works only at another than its original's."""
+        self.other_scales: dict[str, dict[str, Any]] = {}
+        """For an original whose scale dxonnx chose: the others that fit the seeds as well, by name."""
+        self.alter_feed: Callable[[dict[str, Array]], dict[str, Array]] = dict
+        """Changes the tensors on their way to the runtime, in an edit of a model."""
         self.seconds = 0.0
         """Spent in the runtime so far."""
         self.jitter = 0.0
@@ -61,6 +72,7 @@ class Model:
         """Whether an input has no batch axis, so that a call can't hold two seeds' values of it."""
         declared_batch = self.preprocessor.spec.batch_size or (1 if self._shares_an_input else None)
         self._fixed_batch = file.fixed_batch(declared_batch)
+        self.declares_any_batch = not self._fixed_batch and self.preprocessor.spec.shape is not None
         self.batch_sensitive = self.scales_by_batch
 
     def configure(self, settings: ModelSettings) -> None:
@@ -99,6 +111,12 @@ class Model:
     def own_labels(self) -> list[Output]:
         """The labels that it gives beside the scores that are compared."""
         return [output for output in self.all_outputs if output.is_label and output not in self.outputs]
+
+    def whole(self, output: Output) -> Output:
+        """Gives one of its outputs with all of its values, also those that pooling or decoding leaves aside."""
+        if output not in self._wholes:
+            self._wholes[output] = EveryToken.of_pooled(output) if output.spec.name in self.pooled else output.whole
+        return self._wholes[output]
 
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
         """`(batch, width)` for stored inputs: each compared output's, as its head gives them, side by side."""
@@ -142,7 +160,8 @@ class Model:
 
     def _run(self, names: list[str], feed: dict[str, Array]) -> tuple[dict[str, Any], int, int]:
         values, rows, count = self._ask(names, feed)
-        return {name: self.pool(name, value) for name, value in values.items()}, rows, count
+        tokens = {before_pooling(name): values[name] for name in self.pooled if name in values}
+        return {name: self.pool(name, value) for name, value in values.items()} | tokens, rows, count
 
     def pool(self, name: str, values: Any) -> Any:
         """One output as it is compared, from an array or a tensor."""
@@ -151,13 +170,14 @@ class Model:
     def _ask(self, names: list[str], feed: dict[str, Array]) -> tuple[dict[str, Any], int, int]:
         count = len(next(iter(feed.values())))
         rows = self._fixed_batch or count
-        feed = self._as_called(feed)
+        feed = self.alter_feed(self.as_called(feed))
         started = time.perf_counter()
         values = self.runtime.run(names, feed)
         self.seconds += time.perf_counter() - started
         return dict(zip(names, values, strict=True)), rows, count
 
-    def _as_called(self, feed: dict[str, Array]) -> dict[str, Array]:
+    def as_called(self, feed: dict[str, Array]) -> dict[str, Array]:
+        """Takes tensors that come batch first, and gives them as the runtime gets them."""
         count = len(next(iter(feed.values())))
         if self._fixed_batch and self._fixed_batch > count:
             feed = {name: x[np.arange(self._fixed_batch) % count] for name, x in feed.items()}
@@ -176,15 +196,76 @@ class Model:
         edit.runtime = runtime
         return edit
 
+    def rescaled(self, scale: Mapping[str, Any]) -> "Model":
+        """Gives the same model, fed at another scale."""
+        other = copy.copy(self)
+        other.configure(self.settings.model_copy(update={"divide": None, "mean": None, "std": None, **scale}))
+        return other
+
     def feed_of(self, inputs: Array, extras: Extras) -> dict[str, Array]:
         """What the runtime is given for a batch of one stored input."""
-        return self._as_called(self._feed_of_one(inputs, extras))
+        return self.as_called(self.tensors_of(inputs, extras))
 
-    def _feed_of_one(self, inputs: Array, extras: Extras) -> dict[str, Array]:
+    def tensors_of(self, inputs: Array, extras: Extras) -> dict[str, Array]:
+        """Gives the model's tensors for a batch of one stored input, batch first."""
         return self.preprocessor(inputs, extras)
 
-    def learn_outputs(self, inputs: Array, extras: Extras, task: str | None) -> None:
-        """Finds out what the model gives, from a few inputs. `task` is the one that the config gives all outputs."""
+    def _axes(self) -> list[tuple[str, int, bool]]:
+        """Gives each axis of a seed in the searched input: its name, its index, and whether it is free."""
+        shape = self.preprocessor.spec.item_shape or ()
+        if image_shape(self.preprocessor.spec, self.settings):
+            first = int((self.settings.layout or self.preprocessor.spec.layout) == "nchw")
+            return [(name, first + axis + 1, not shape[first + axis]) for axis, name in enumerate(("height", "width"))]
+        if self.form.features:
+            return []
+        return [(f"length on axis {axis + 1}", axis + 1, not size) for axis, size in enumerate(shape)]
+
+    def other_sizes(self, tensors: dict[str, Array]) -> list[tuple[str, list[list[int]]]]:
+        """Gives each axis's name and, if it is free, the sizes to try. Each comes with others for want of it."""
+        shape = tensors[self.preprocessor.spec.name].shape
+        return [
+            (name, [[2 * shape[axis]], [(3 * shape[axis] // 4) | 1, max(shape[axis] // 2, 1)]] if free else [])
+            for name, axis, free in self._axes()
+        ]
+
+    def resized(self, tensors: dict[str, Array], index: int, size: int) -> dict[str, Array]:
+        """Stretches one of the axes of `other_sizes`, in every input that has it, by repeating or dropping values."""
+        searched = tensors[self.preprocessor.spec.name]
+        axes = self._axes()
+        if index >= len(axes) or not (axes[index][2] or self.file.original):
+            raise ModelError(f"{self.name} takes only one size.", "Feed it that.")
+        length = searched.shape[axes[index][1]]
+        free_before = sum(free for _, _, free in axes[:index])
+        picked = np.arange(size) * length // size
+        stretched = dict(tensors)
+        for spec in self.file.inputs:
+            declared = spec.shape_without(self.preprocessor.batch_axes[spec.name]) or ()
+            free = [axis + 1 for axis, own in enumerate(declared) if own is None]
+            for axis in [axes[index][1]] if spec is self.preprocessor.spec else free[free_before : free_before + 1]:
+                if tensors[spec.name].shape[axis] == length and not spec.is_state:
+                    stretched[spec.name] = tensors[spec.name].take(picked, axis)
+        return stretched
+
+    def unknown_tokens(self, inputs: Array) -> float:
+        """Gives the share of the inputs' tokens that the model's tokenizer doesn't know."""
+        return 0.0
+
+    def loss_on(self, task: Task, output: Output, raw: Array) -> Loss:
+        """Gives the measure of what a copy loses on one of its outputs, from that output on a sample of the seeds."""
+        scores = output.head.scores(raw, self.name)
+        may_be_logits = "logit" in output.name.lower() or output.spec.name in self.token_outputs
+        finite = scores[~np.isnan(scores).any(axis=1)]
+        is_list = bool(output.list_columns)
+        size = self.preprocessor.frame.filled if self.preprocessor.frame else None
+        return loss_for(
+            Reference(task, output.head, finite, output.shape, output.is_float, may_be_logits, is_list, size)
+        )
+
+    def learn_outputs(self, inputs: Array, extras: Extras, task: str | None, earlier: Sequence[Output] = ()) -> None:
+        """Finds out what the model gives, from a few inputs.
+
+        `task` is the one that the config gives all outputs, and `earlier` has the outputs of the run's first model.
+        """
         calls = [values for values, _, _ in self._calls(inputs, extras, None, alone=True)]
         self.all_outputs = []
         for spec in self.file.outputs:
@@ -194,7 +275,7 @@ class Model:
                 self.all_outputs.append(output)
         if self.preprocessor.frame and task in (None, "detection"):
             free = [output for output in self.all_outputs if not self._is_set_apart(output)]
-            self.all_outputs = join_boxes(self.all_outputs, free, calls, self._fixed_batch or 1)
+            self.all_outputs = join_boxes(self.all_outputs, free, calls, self._fixed_batch or 1, earlier)
         self.outputs = list(self.all_outputs)
 
     def _is_set_apart(self, output: Output) -> bool:

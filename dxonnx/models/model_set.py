@@ -45,14 +45,13 @@ class ModelSet:
         """`(batch, models, width)` from the runtimes."""
         return np.stack([model.scores(inputs, extras, alone) for model in self.models], axis=1)
 
-    def with_copy(self, copy: Model, seeds: Seeds) -> "ModelSet":
-        """The first model, and the second or an edit of it."""
-        raws = self.sample_outputs[1]
-        if copy is not self.models[1]:
-            raws = copy.raw(*_sample(seeds, self.sample_rows), alone=self.task.keeps_seeds)
-        scores = np.stack([self.sample_scores[:, 0], copy.scores_of(raws)], axis=1)
-        outputs = [self.sample_outputs[0], raws]
-        return replace(self, models=[self.models[0], copy], sample_scores=scores, sample_outputs=outputs)
+    def with_models(self, models: Sequence[Model], seeds: Seeds) -> "ModelSet":
+        """Gives a set of some of its models, or of edits of them."""
+        known = dict(zip(self.models, self.sample_outputs, strict=True))
+        sample = _sample(seeds, self.sample_rows)
+        outputs = [known.get(model) or model.raw(*sample, alone=self.task.keeps_seeds) for model in models]
+        scores = np.stack([model.scores_of(raws) for model, raws in zip(models, outputs, strict=True)], axis=1)
+        return replace(self, models=list(models), sample_scores=scores, sample_outputs=outputs)
 
     def confidences(self, scores: Array) -> list[float | None] | None:
         """From one row's `(models, width)`, for the main output."""
@@ -77,11 +76,13 @@ def fit_models(
     *,
     main_only: bool = False,
     copies: bool = False,
+    lossy: bool = False,
     baseline: Task | None = None,
 ) -> ModelSet:
     """Loads the models, and works out whatever their settings leave open.
 
-    `main_only` leaves out all outputs but the main one. `copies` says that the others are copies of the first.
+    `main_only` leaves out all outputs but the main one. `copies` says that the others are copies of the first,
+    and `lossy` that their verdicts may hang on its input scale even if they are at full precision.
     `baseline` lends the tolerances that would be inferred.
     """
     models = []
@@ -102,7 +103,8 @@ def fit_models(
     rows = sample_of(seeds, max(min(_SAMPLE_SEEDS, _SAMPLE_VALUES // widest), _FIRST_SEEDS))
     sample = _sample(seeds, rows)
     known = None if labels is None else labels[rows]
-    choose_scales(models[:1] if copies else models, seeds.form, sample, known, task, on_event)
+    weigh = copies and (lossy or any(model.file.quantized or model.file.has_halves for model in models))
+    choose_scales(models[:1] if copies else models, seeds.form, sample, known, task, on_event, weigh)
     if copies:
         for model, own in zip(models[1:], settings[1:], strict=True):
             _feed_alike(models[0], model, own)
@@ -140,7 +142,7 @@ def _fit_task(models: Sequence[Model], seeds: Seeds, config: Config, main_only: 
         if own.divide == 255 and input_type(seeds.form).has_unit_pixels:
             on_event(Caution(f"The seeds already run from 0 to 1, and {model.name} is set to divide them by 255."))
         model.configure(own.model_copy(update=default_convention(model, seeds.form)))
-        model.learn_outputs(*few, config.task)
+        model.learn_outputs(*few, config.task, models[0].all_outputs)
     labels = frozenset(seeds.labels or ()) - {""}
     task = fit_outputs(models, few, _sample(seeds, sample_of(seeds)), labels, config, main_only, on_event)
     for model, own in zip(models, given, strict=True):

@@ -1,6 +1,7 @@
 """Makes the model under test from a file, with its tokenizer and its pooling where it needs them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.texts.codes import to_texts
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
-from dxonnx.model_files.tokenizers import with_tokenizer
+from dxonnx.model_files.tokenizers import pools_the_first_token, with_tokenizer
 from dxonnx.models.model import Model
 from dxonnx.models.pooling import has_token_vectors, token_vectors
 from dxonnx.models.text_model import TextModel
@@ -37,12 +38,18 @@ def choose_pooling(models: Sequence[Model], config: Config, on_event: Listener) 
     undecided = [model for model in models if not model.settings.pooling and has_token_vectors(model.file, files)]
     listed = [(name, own) for model in models for name, own in (model.settings.outputs or {}).items()]
     tasks = {config.task, *(own.task for name, own in listed if name in names)}
-    pooling = "none" if "values" in tasks or config.oracle.named == ["values"] else "mean"
+    tokenizers = (Path(model.settings.tokenizer) for model in models if model.settings.tokenizer)
+    pooling = "cls" if pools_the_first_token(next(tokenizers, None)) else "mean"
+    if "values" in tasks or config.oracle.named == ["values"]:
+        pooling = "none"
     for model in undecided:
         model.configure(model.settings.model_copy(update={"pooling": pooling}))
     if pooled := [repr(name) for model in undecided for name in model.pooled]:
         subject = some(list(dict.fromkeys(pooled)))
-        on_event(Note(f"{subject} is pooled by the mean of its tokens. For the first, set `pooling: cls`."))
+        if pooling == "cls":
+            on_event(Note(f"{subject} is pooled by its first token, as the model's pooling config says."))
+        else:
+            on_event(Note(f"{subject} is pooled by the mean of its tokens. For the first, set `pooling: cls`."))
 
 
 def _warn_of_truncation(model: TextModel, seeds: Seeds, on_event: Listener) -> None:

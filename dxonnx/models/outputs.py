@@ -55,6 +55,25 @@ class Output:
         return [self]
 
     @property
+    def whole(self) -> "Output":
+        """The output with all of its values, also those that its task leaves aside."""
+        return self
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the graph picks and ranks rows, whose order may then hang on rounding."""
+        return "NonMaxSuppression" in self.file.operators or "TopK" in self.file.operators
+
+    @property
+    def list_columns(self) -> int | None:
+        """For a table whose rows come in no fixed order: how many values a row has."""
+        return self.shape[-1] if self.chooses and self.shape and len(self.shape) == 2 else None
+
+    def arrays(self, values: Mapping[str, Any]) -> list[Array]:
+        """Gives the tensors that it is made of, as the runtime gave them."""
+        return [self.array(values[self.spec.name])]
+
+    @property
     def size(self) -> int:
         """How many values an input gives."""
         return self.room or math.prod(self.shape or ())

@@ -1,10 +1,14 @@
 """Outputs with a vector for each token or patch, and the one vector that stands for them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from dxonnx.config.settings import ModelSettings
 from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.models.outputs import Output
 
 _TOKEN_VECTORS = ("last_hidden", "token_embed", "sequence_output", "encoder_output", "patchtokens", "patch_tokens")
 _NARROWEST = 64
@@ -44,3 +48,27 @@ def pooled_outputs(file: ModelFile, settings: ModelSettings) -> list[str]:
 def pool(values: Any, how: str | None) -> Any:
     """From an array or a tensor `(..., tokens, width)` that holds no padding."""
     return values[..., 0, :] if how == "cls" else values.mean(-2)
+
+
+def before_pooling(name: str) -> str:
+    """Gives the key under which a call's results keep a pooled output's tokens."""
+    return f"{name}\0tokens"
+
+
+@dataclass(eq=False)
+class EveryToken(Output):
+    """A pooled output as three vectors that miss no token's fault: the mean, the first, and a sum with random signs."""
+
+    @classmethod
+    def of_pooled(cls, output: Output) -> "EveryToken":
+        return cls(output.file, output.spec, shape=(3, output.size))
+
+    @property
+    def chooses(self) -> bool:
+        return False
+
+    def pick(self, values: Mapping[str, Any]) -> Any:
+        tokens = values[before_pooling(self.spec.name)].astype(np.float64)
+        count = tokens.shape[-2]
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], count) / np.sqrt(count)
+        return np.stack([tokens.mean(axis=-2), tokens[..., 0, :], signs @ tokens], axis=-2)

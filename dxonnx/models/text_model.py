@@ -12,6 +12,7 @@ from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.texts.codes import to_texts
 from dxonnx.models.model import Model, movement
 from dxonnx.models.outputs import Output
+from dxonnx.models.pooling import before_pooling
 from dxonnx.models.tokenizing import TextPreprocessor, Tokens
 
 _PROBES = ("a", "a b c d e f g")
@@ -22,8 +23,6 @@ _LEAST_PADDING = 8
 
 class TextModel(Model):
     preprocessor: TextPreprocessor
-    token_outputs: frozenset[str] = frozenset()
-    """Those that have a row for each token."""
 
     def configure(self, settings: ModelSettings) -> None:
         self.preprocessor = TextPreprocessor(self.file, settings)
@@ -36,17 +35,31 @@ class TextModel(Model):
         """How many rows a token output has where it isn't pooled: one for each character that a text may have."""
         return min(self.preprocessor.max_tokens, self.form.shape[0])
 
-    def _feed_of_one(self, inputs: Array, extras: Extras) -> dict[str, Array]:
+    def tensors_of(self, inputs: Array, extras: Extras) -> dict[str, Array]:
         return self.preprocessor.tokens(to_texts(inputs)[0]).feed
 
-    def learn_outputs(self, inputs: Array, extras: Extras, task: str | None) -> None:
+    def other_sizes(self, tensors: dict[str, Array]) -> list[tuple[str, list[list[int]]]]:
+        """A text is tried at the model's limit. RoBERTa's config states two positions more than it takes."""
+        most = self.preprocessor.max_tokens
+        return [("length", [] if self.preprocessor.fixed_length else [[most, most - 2, most // 2]])]
+
+    def resized(self, tensors: dict[str, Array], index: int, size: int) -> dict[str, Array]:
+        stretched = super().resized(tensors, index, size)
+        return {
+            name: np.arange(size, dtype=x.dtype)[None] if "position" in name else x for name, x in stretched.items()
+        }
+
+    def unknown_tokens(self, inputs: Array) -> float:
+        return self.preprocessor.unknown_share(to_texts(inputs))
+
+    def learn_outputs(self, inputs: Array, extras: Extras, task: str | None, earlier: Sequence[Output] = ()) -> None:
         every = [spec.name for spec in self.file.outputs]
         names = set(every)
         for tokens in map(self.preprocessor.tokens, _PROBES):
             values = self._ask(every, tokens.feed)[0]
             names = {name for name in names if getattr(values[name], "shape", ())[1:2] == tokens.real.shape}
         self.token_outputs = frozenset(names)
-        super().learn_outputs(inputs, extras, task)
+        super().learn_outputs(inputs, extras, task, earlier)
 
     def _calls(
         self, inputs: Array, extras: Extras, outputs: Sequence[Output] | None, alone: bool
@@ -58,7 +71,7 @@ class TextModel(Model):
     def _read(self, names: list[str], tokens: Tokens) -> tuple[dict[str, Any], int, int]:
         values, rows, count = self._ask(names, tokens.feed)
         for name in self.token_outputs.intersection(names):
-            real = values[name][:, tokens.real]
+            real = values[before_pooling(name)] = values[name][:, tokens.real]
             values[name] = self.pool(name, real) if name in self.pooled else self._filled(real)
         return values, rows, count
 

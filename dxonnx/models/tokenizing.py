@@ -1,5 +1,6 @@
 """From a text to one model's tensors, through its tokenizer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -88,7 +89,7 @@ class TextPreprocessor(Preprocessor):
         self._cut_side = truncation.get("direction", "right")
         self.fixed_length = (self.spec.item_shape or (None,))[0]
         self.has_mask = any(_role(spec) == "mask" for spec in file.inputs)
-        stated = settings.max_tokens or truncation.get("max_length") or stated_limit(self.path)
+        stated = settings.max_tokens or stated_limit(self.path) or truncation.get("max_length")
         self.max_tokens: int = min(filter(None, (stated, self.fixed_length)), default=_USUAL_LIMIT)
         self._room = self.max_tokens - self._tokenizer.num_special_tokens_to_add(False)
         if self._room < 1:
@@ -97,6 +98,12 @@ class TextPreprocessor(Preprocessor):
 
     def integer_inputs(self) -> list[tuple[TensorSpec, Array]]:
         return []
+
+    def unknown_share(self, texts: Sequence[str]) -> float:
+        """Gives the share of the texts' tokens that stand for an unknown word."""
+        unknown = getattr(self._tokenizer.model, "unk_token", None) or "<unk>"
+        ids = [number for text in texts for number in self._tokenizer.encode(text, add_special_tokens=False).ids]
+        return ids.count(self._tokenizer.token_to_id(unknown)) / max(len(ids), 1)
 
     def tokens(self, text: str, length: int = 0, filler: int | None = None) -> Tokens:
         """Padded to `length`, with `filler` in place of the tokenizer's own padding if one is given."""

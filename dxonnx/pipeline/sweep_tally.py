@@ -20,11 +20,15 @@ def by_output(task: Task, *scores: Array) -> Iterator[tuple[Task, list[Array]]]:
         yield part, [each[..., end - part.width : end] for each in scores]
 
 
-def pieces_kept(task: Task, clean: Array, changed: Array) -> Array:
+def pieces_kept(model_set: ModelSet, clean: Array, changed: Array) -> Array:
     """`(batch, models)`, for the first output whose answers have pieces. NaN where there are none."""
-    for part, (before, after) in by_output(task, np.nan_to_num(clean), np.nan_to_num(changed)):
+    parts = by_output(model_set.task, np.nan_to_num(clean), np.nan_to_num(changed))
+    for index, (part, (before, after)) in enumerate(parts):
         if part.pieces:
-            return np.column_stack([part.pieces_kept(pair) for pair in np.stack([before, after], 2).swapaxes(0, 1)])
+            first = model_set.models[0]
+            loss = first.loss_on(part, first.outputs[index], model_set.sample_outputs[0][index])
+            changes = (loss.measure(*pair) for pair in zip(before.swapaxes(0, 1), after.swapaxes(0, 1), strict=True))
+            return np.column_stack([each.pieces_kept for each in changes if each.pieces_kept is not None])
     return np.full(clean.shape[:2], np.nan)
 
 
@@ -56,7 +60,7 @@ class Tally:
         self._agreed[severity, rows] = agreed
         self._non_finite[severity, rows] = np.isnan(changed).any(axis=2)
         if not any(link.moves_pixels for link in self.condition.links):
-            self._pieces[severity, rows] = pieces_kept(self._task, clean, changed)
+            self._pieces[severity, rows] = pieces_kept(self._model_set, clean, changed)
         if (labels := self._model_set.labels) is not None:
             for row in np.flatnonzero(~np.isnan(labels[rows])).tolist():
                 self._score(severity, rows[row], changed[row], labels[rows[row]])

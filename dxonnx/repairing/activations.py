@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dxonnx.model_files.graph import FileGraph, FileNode
-from dxonnx.repairing.probes import TensorType
+from dxonnx.models.probes import TensorType
 
 QUANTIZE = "QuantizeLinear"
 DEQUANTIZE = "DequantizeLinear"

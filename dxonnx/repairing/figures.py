@@ -9,7 +9,7 @@ from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of
 from dxonnx.repairing.pairing import Block, Pairing
 from dxonnx.repairing.splicing import Plan
-from dxonnx.runs.diff_records import CopyDiff
+from dxonnx.runs.diff_records import OutputDiff
 from dxonnx.runs.repair_records import Changes, ModelFigures, NewRange
 
 _TIMED_SEEDS = 4
@@ -43,13 +43,13 @@ def milliseconds_a_seed(models: Sequence[Model], seeds: Seeds) -> dict[Model, fl
     return best
 
 
-def figures_of(model: Model, diff: CopyDiff | None, milliseconds: float) -> ModelFigures:
-    """Without a `diff`, for the original."""
+def figures_of(model: Model, outputs: list[OutputDiff], milliseconds: float) -> ModelFigures:
+    """The original has no `outputs`."""
     source = model.file.source
-    outputs = diff.outputs if diff else []
     return ModelFigures(
         name=model.name,
         agreement=min((each.judged_agreement for each in outputs), default=None),
+        loss=max((each.loss for each in outputs if each.loss is not None), default=None),
         error=max((each.error for each in outputs if each.error is not None), default=None),
         non_finite=max((each.non_finite for each in outputs), default=0),
         bytes=len(source) if isinstance(source, bytes) else sum(map(len, model.file.contents().values())),

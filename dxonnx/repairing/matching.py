@@ -7,9 +7,9 @@ import re
 from collections.abc import Mapping
 
 from dxonnx.model_files.graph import FileGraph, FileNode
+from dxonnx.models.probes import TensorType
 from dxonnx.repairing.activations import Activation, CopyGraph
 from dxonnx.repairing.layers import RELATED, WEIGHTED, has_bias, kind_of, quantizer_name, weight_likeness
-from dxonnx.repairing.probes import TensorType
 
 _DROPPED = ("Identity", "Dropout", "Cast")
 _FOLDED = (*_DROPPED, "Relu", "Clip", "BatchNormalization")

@@ -11,10 +11,10 @@ from dxonnx.errors import ModelError
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.graph import FileGraph, FileNode
 from dxonnx.models.model import Model
+from dxonnx.models.probes import tensor_types
 from dxonnx.repairing.activations import Activation, CopyGraph
 from dxonnx.repairing.layers import RELATED, WEIGHTED, kind_of, quantizer_name, weight_likeness
 from dxonnx.repairing.matching import Matcher
-from dxonnx.repairing.probes import tensor_types
 from dxonnx.repairing.quantizers import find_quantizers
 from dxonnx.text import reason
 

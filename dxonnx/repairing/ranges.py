@@ -10,8 +10,8 @@ from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
+from dxonnx.models.probes import Probe
 from dxonnx.repairing.pairing import Pairing
-from dxonnx.repairing.probes import Probe
 from dxonnx.repairing.quantizers import Quantizer, Steps
 
 _WRONG = 2

@@ -24,9 +24,9 @@ class SeedSplit:
     held_out: Array
 
 
-def split_seeds(badness: Array, values_a_seed: int, rng_seed: int) -> SeedSplit:
+def split_seeds(rows: Array, badness: Array, values_a_seed: int, rng_seed: int) -> SeedSplit:
     """Each part gets its share of the seeds that go wrong, so that a rare fault is both seen and checked."""
-    shuffled = np.random.default_rng(rng_seed).permutation(len(badness))
+    shuffled = np.random.default_rng(rng_seed).permutation(rows)
     ordered = shuffled[np.argsort(-badness[shuffled], kind="stable")]
     most = min(max(_CHOOSING_VALUES // values_a_seed, _FEWEST_CHOOSING), _MOST_CHOOSING)
     choosing = _spread(ordered[::2], most)

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dxonnx.commands.diff.overflow import TrueHalves
+from dxonnx.commands.diff.pipeline import DiffPipeline, raw_outputs
 from dxonnx.errors import ModelError
-from dxonnx.gates.copies import Limits
-from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.models.model import Model
-from dxonnx.pipeline.diffing import DiffPipeline
 from dxonnx.repairing.pairing import Pairing
 from dxonnx.repairing.splicing import Plan, splice
 from dxonnx.runs.diff_records import OutputDiff
@@ -18,8 +16,13 @@ from dxonnx.runs.records import GateResult
 
 _ERROR_ROOM = 0.9
 """As a share of the tolerance. The error on other seeds is seldom a tenth higher."""
+_LOSS_ROOM = 0.5
+"""As a share of the limit. A few changed answers decide the loss, so it varies more than the error."""
 _NON_FINITE_DAMAGE = 100
 """A seed that gives NaN counts for more than any error."""
+_ERROR_A_LAYER = 0.1
+_USUAL_ERRORS = (0.15, 0.6)
+"""Each quantized layer adds noise of its own, so a good copy's error grows with the root of their number."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Measurement:
     enough: bool
     """Whether it passes with room to spare, and so should on other seeds too."""
     error: float
-    """The largest of the outputs', as a share of the tolerance."""
+    """The largest of the outputs', as a share of the tolerance or else of the most that a good copy has."""
     damage: float
     """One figure to order plans by: 0 for the original itself."""
 
@@ -36,18 +39,32 @@ class Measurement:
 _UNUSABLE = Measurement(passed=False, enough=False, error=math.inf, damage=math.inf)
 
 
+def holds(gate: GateResult) -> bool:
+    """Tells whether a gate's figure is within its limit. A part of the seeds need not settle it."""
+    within = gate.value is not None and gate.limit is not None and gate.value <= gate.limit
+    return gate.passed or (within and not gate.settled)
+
+
 class Trials:
     """On one set of seeds. The original is run once, and so is each plan."""
 
-    def __init__(self, diff: DiffPipeline, pairing: Pairing, seeds: Seeds, limits: Limits) -> None:
+    def __init__(self, diff: DiffPipeline, pairing: Pairing, seeds: Seeds, true_halves: bool) -> None:
+        """With `true_halves`, a tensor that overflows float16 does so whatever the runtime computes in."""
         self._diff = diff
         self._pairing = pairing
         self._seeds = seeds
-        self._limits = limits
+        self._true_halves = true_halves
         original, self._copy = diff.model_set.models
+        self._limits = diff.limits_of(self._copy)
         rows = np.arange(len(seeds))
         self._batches = np.split(rows, rows[diff.batch_size :: diff.batch_size])
-        self._expected = [self._outputs(original, rows) for rows in self._batches]
+        outputs = [output for each in diff.comparisons[self._copy] for output in each.outputs[0]]
+        self._expected = [raw_outputs(original, outputs, seeds, rows) for rows in self._batches]
+        layers = self._copy.file.layer_count if self._copy.file.quantized else 0
+        usual = float(np.clip(_ERROR_A_LAYER * math.sqrt(layers), *_USUAL_ERRORS))
+        self._unit = (
+            usual if self._limits.tolerance is None else self._limits.tolerance or np.finfo(np.float32).tiny.item()
+        )
         self.measured: dict[Plan, Measurement] = {}
 
     def __call__(self, plan: Plan) -> Measurement:
@@ -59,33 +76,29 @@ class Trials:
                 self.measured[plan] = _UNUSABLE
         return self.measured[plan]
 
-    def _outputs(self, model: Model, rows: Array) -> list[Array]:
-        return model.raw(self._seeds.take(rows), self._seeds.take_extras(rows))
-
     def _measure(self, plan: Plan) -> Measurement:
         file = self._copy.file.edited(splice(self._pairing, plan))
         model = self._copy.running(file, self._copy.runtime.open_edit(file))
+        if self._true_halves:
+            model = TrueHalves(model, self._seeds).model
         comparisons = self._diff.comparisons_of(self._copy, self._seeds)
+        wanted = [output for each in comparisons for output in each.outputs[1]]
         for rows, expected in zip(self._batches, self._expected, strict=True):
-            for comparison, first, second in zip(comparisons, expected, self._outputs(model, rows), strict=True):
-                comparison.add(rows, first, second)
-        outputs = [each.result() for each in comparisons]
-        pairs = zip(comparisons, outputs, strict=True)
-        gates = [gate for each, output in pairs for gate in each.gates(model.name, output, self._limits)]
-        passed = all(gate.passed for gate in gates)
-        error = max(self._share_of_tolerance(output) for output in outputs)
-        roomy = error <= _ERROR_ROOM and all(map(self._agrees_with_room, gates))
+            given = raw_outputs(model, wanted, self._seeds, rows)
+            for comparison in comparisons:
+                comparison.add(rows, expected, given)
+        outputs, gates = self._diff.judge_outputs(self._copy, comparisons)
+        passed = all(map(holds, gates))
+        error = max((output.error or 0) / self._unit for output in outputs)
+        roomy = error <= _ERROR_ROOM and all(map(self._has_room, gates))
         return Measurement(passed, passed and roomy, error, error + max(map(_changes, outputs)))
 
-    def _share_of_tolerance(self, output: OutputDiff) -> float:
-        return (output.error or 0) / (self._limits.tolerance or np.finfo(np.float32).tiny.item())
-
-    def _agrees_with_room(self, gate: GateResult) -> bool:
-        """The default gate forgives chance already. One that the user set is cleared by a standard error."""
-        if gate.interval is None or gate.value is None or gate.limit is None:
+    def _has_room(self, gate: GateResult) -> bool:
+        if gate.value is None or gate.limit is None:
             return True
-        chance = math.sqrt(gate.limit * (1 - gate.limit) / len(self._seeds))
-        return gate.value >= min(gate.limit + chance * (self._limits.min_agreement is not None), 1)
+        if gate.name.endswith(": agreement"):
+            return gate.value >= min(gate.limit + math.sqrt(gate.limit * (1 - gate.limit) / len(self._seeds)), 1)
+        return not gate.name.endswith(": loss") or gate.value <= _LOSS_ROOM * gate.limit
 
 
 def _changes(output: OutputDiff) -> float:

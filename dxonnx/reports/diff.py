@@ -9,10 +9,8 @@ import numpy as np
 from dxonnx.inputs.base import Passage
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
-from dxonnx.junit import Case
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent, short_name, span
 from dxonnx.reports.commands import follow_up
-from dxonnx.reports.junit import gate_case
 from dxonnx.reports.overlays import overlaid
 from dxonnx.reports.page import render
 from dxonnx.reports.passages import shortened
@@ -27,18 +25,16 @@ _GRADES = {
     "equal": "is equal to {}, within float rounding",
     "close": "is close to {}",
     "different": "is not the same model as {}",
-    "unknown": "could not be compared with {}",
+    "unknown": "may or may not be the same model as {}",
 }
 _SEEDS_IN_THE_SUMMARY = 3
-_SURE_AGREEMENT = 0.95
-"""A pass gets a caveat where the interval of its agreement reaches below this."""
 _ROLES = ("original", "copy")
 
 
 def verdict(result: DiffResult) -> Verdict:
     original = result.models[0].name
     grades = "; ".join(f"{copy.name} {_GRADES[copy.grade].format(original)}" for copy in result.copies)
-    seeds = f"{result.seeds:,} of {counted(result.available_seeds or result.seeds, 'seed')}"
+    seeds = f"{result.distinct_seeds:,} of {counted(result.available_seeds or result.seeds, 'seed')}"
     return Verdict(f"{result.outcome.capitalize()}: {grades}, judged on {seeds}.", result.passed)
 
 
@@ -53,14 +49,14 @@ def output_table(result: DiffResult) -> Table:
             each.output,
             each.task,
             f"{each.agreed:,} of {each.compared:,} ({percent(each.agreement)})",
-            span(each.agreement_interval),
-            _error(each.whole_error),
+            percent(each.loss),
+            span(each.loss_interval),
             _error(each.error),
         ]
         for copy in result.copies
         for each in copy.outputs
     ]
-    return Table(["Copy", "Output", "Task", "Agreement", "95% interval", "Error", "Worst channel"], rows, "Outputs", 3)
+    return Table(["Copy", "Output", "Task", "Agreement", "Loss", "Bounds", "Error"], rows, "Outputs", 3)
 
 
 def opening(result: DiffResult) -> Opening:
@@ -68,48 +64,41 @@ def opening(result: DiffResult) -> Opening:
     seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
     sentences = [f"Compared {listed(copies)} with {original} on {seeds}, unchanged."]
     sentences += [f"{gate.name}: {gate.detail}." for gate in result.gates if not gate.passed]
-    sentences += [copy.advice for copy in result.copies if copy.advice]
-    return Opening(verdict(result), sentences, list(_caveats(result)), list(_next_steps(result)))
-
-
-def _caveats(result: DiffResult) -> Iterator[str]:
-    """Numbers that are equal say more than the count of the seeds does."""
-    close = [each for copy in result.copies if copy.grade == "close" for each in copy.outputs if not each.equal]
-    intervals = [each.by_pieces.interval if each.by_pieces else each.agreement_interval for each in close]
-    floor = min((low for low, _ in intervals), default=1)
-    if result.passed and floor < _SURE_AGREEMENT:
-        yield f"On other inputs like these, the agreement may be as low as {percent(floor)}. More seeds would tell."
+    return Opening(verdict(result), sentences, steps=list(_next_steps(result)))
 
 
 def _next_steps(result: DiffResult) -> Iterator[Step]:
     original, *models = result.models
     for copy, model in zip(result.copies, models, strict=True):
         out = Path(f"{Path(model.path or '').stem}-repaired.onnx")
-        keep = ("--tolerance", "--min-agreement")
+        keep = ("--max-loss", "--tolerance", "--min-agreement", "--allow-narrower")
         if copy.advice and (repair := follow_up(result, "repair", [original, model], "-o", out, keep=keep)):
             yield Step(f"To mend {copy.name}:", repair)
-        elif copy.grade == "different" and not copy.advice:
-            yield Step(f"Look at the worst seeds of {copy.name} below, and check that it is fed as the original is.")
     if result.passed and (fuzz := follow_up(result, "fuzz", result.models, keep=["--allow-code"])):
         yield Step("To search near these seeds for inputs on which they disagree:", fuzz)
 
 
 def remarks(result: DiffResult) -> Iterator[str]:
-    """What the table of outputs leaves out, and what the copies were held to."""
+    """Yields what the table of outputs leaves out."""
     for copy in result.copies:
         for each in copy.outputs:
+            if labelled := each.labelled:
+                before, after = map(percent, labelled.accuracy)
+                seeds = counted(labelled.seeds, "labelled seed")
+                yield f"On {seeds}, the accuracy of {copy.name} is {after}, and the original's {before}."
             if (own := each.by_pieces) and own.seeds and not each.equal:
                 share = f"{percent(own.agreement)} ({span(own.interval)})"
                 yield f"On average, {copy.name} and the original agree on {share} of a seed's {own.pieces}."
         yield from (f"{copy.name}: {each.output}: {_vectors(each.vectors)}." for each in copy.outputs if each.vectors)
+        if copy.exercised:
+            yield f"{copy.name} was also tried with {listed(copy.exercised)}."
+        yield from (f"{copy.name} is declared otherwise: {text}." for text in copy.signature)
     yield from task_sentences(result.tasks)
-    if all(each.vectors and each.error is None for copy in result.copies for each in copy.outputs):
-        return
-    held_to: dict[str, list[str]] = {}
-    for copy in result.copies:
-        held_to.setdefault(f"{copy.tolerance:g}: {copy.tolerance_source}", []).append(copy.name)
-    yield from (f"The tolerance for {listed(names)} is {tolerance}." for tolerance, names in held_to.items())
-    yield "An error is the root mean square difference, over the original's spread across the seeds."
+    lossy = [each for copy in result.copies if copy.lossy for each in copy.outputs]
+    for lost, limit in dict.fromkeys((each.loss_of, each.max_loss) for each in lossy):
+        yield f"The loss is the share of {lost} that a copy is expected to lose, and its limit is {percent(limit)}."
+    if any(each.error is not None for copy in result.copies for each in copy.outputs):
+        yield "The error is the worst channel's root mean square difference, over its spread across the seeds."
 
 
 def _vectors(vectors: VectorDiff) -> str:
@@ -139,11 +128,6 @@ def summarise_diff(result: DiffResult, warnings: bool = True) -> list[Block]:
     blocks += [block for panel in diff_panels(result) for block in panel.blocks]
     blocks += filter(None, [_worst_table(result)])
     return blocks + [f"Warning: {text}" for text in result.warnings if warnings]
-
-
-def diff_cases(result: DiffResult) -> list[Case]:
-    whole = Case("diff", " against ".join(model.name for model in result.models), verdict(result).text)
-    return [whole, *map(gate_case, result.gates)]
 
 
 @dataclass(frozen=True)

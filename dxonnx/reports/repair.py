@@ -20,6 +20,9 @@ def verdict(result: RepairResult) -> Verdict:
     if result.outcome == "not found":
         within = f"with at most {counted(result.max_nodes or 0, 'node')} in float"
         return Verdict(f"No repair was found for {copy} {within}. Nothing was written.", False)
+    if result.outcome == "could not tell":
+        unsure = f"a repair of {copy} holds on these seeds, but they can't show that it passes `diff`"
+        return Verdict(f"Could not tell: {unsure}. Nothing was written.", False)
     return Verdict(f"Repaired: {result.path or result.after.name} passes `diff`, with {_changes(result)}.", True)
 
 
@@ -44,12 +47,20 @@ def _figure_table(result: RepairResult) -> Table:
         error = "-" if own.error is None else f"{own.error:.2g}"
         if own.non_finite:
             error = f"NaN or infinite on {counted(own.non_finite, 'seed')}"
-        return [role, own.name, percent(own.agreement), error, _size(own.bytes), amount(own.milliseconds)]
+        return [
+            role,
+            own.name,
+            percent(own.agreement),
+            percent(own.loss),
+            error,
+            _size(own.bytes),
+            amount(own.milliseconds),
+        ]
 
     rows = [row("Original", result.original), row("Before" if result.trials else "Copy", result.before)]
     if result.nodes or result.ranges:
         rows.append(row("After" if result.outcome == "repaired" else "Best attempt", result.after))
-    return Table(["", "Model", "Agreement", "Error", "Size", "ms a seed"], rows, "Figures", 2)
+    return Table(["", "Model", "Agreement", "Loss", "Error", "Size", "ms a seed"], rows, "Figures", 2)
 
 
 def _range_blocks(result: RepairResult) -> Iterator[Block]:
@@ -75,7 +86,7 @@ def _node_blocks(result: RepairResult) -> Iterator[Block]:
 
 def opening(result: RepairResult) -> Opening:
     if result.outcome == "not needed":
-        return Opening(verdict(result), [], steps=[Step("To ask for more, pass --tolerance or --min-agreement.")])
+        return Opening(verdict(result), [], steps=[Step("To ask for more, lower --max-loss, or pass --tolerance.")])
     seeds = counted(result.choosing_seeds + result.held_out_seeds, "seed")
     sentences = [f"Compared {result.before.name} with {result.original.name} on {seeds}."]
     sentences += _reasons("Before", result.faults)
@@ -85,16 +96,15 @@ def opening(result: RepairResult) -> Opening:
     if result.nodes or result.ranges:
         sentences += _reasons("Best attempt", result.failed_gates)
         sentences.append(f"The best attempt has {_changes(result)}. --json lists them.")
-    more = "Allow more with --max-nodes, ask for less with --tolerance or --min-agreement, or add seeds."
+    more = "Allow more with --max-nodes, ask for less with --max-loss, or add seeds."
     return Opening(verdict(result), sentences, steps=[Step(more)])
 
 
 def _remark(result: RepairResult) -> str:
-    tolerance = f"The tolerance is {result.tolerance:g}."
-    if result.outcome == "not needed":
-        return tolerance
     seeds = counted(result.held_out_seeds, "seed")
-    return f"The figures are from {seeds} that played no part in the choice. {tolerance}"
+    if result.outcome == "not needed":
+        return f"The figures are from all {seeds}."
+    return f"The figures are from {seeds} that played no part in the choice."
 
 
 def _change_blocks(result: RepairResult) -> list[Block]:

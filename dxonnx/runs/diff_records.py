@@ -56,6 +56,27 @@ class PaddingEffect(Record):
     """On how many of those its answer changes."""
     error: float
     """In the worst channel of any output."""
+    loss: float = 0.0
+
+
+class LabelledDrop(Record):
+    """A classifier's true drop in accuracy, on the seeds that have labels."""
+
+    seeds: int
+    accuracy: tuple[float, float]
+    """The original's and the copy's."""
+    drop: float
+    interval: tuple[float, float]
+
+
+class LostClass(Record):
+    """A class that the original gives, and the copy all but never does."""
+
+    name: str
+    answers: int
+    kept: int
+    chance: float
+    """That the copy's changes to other classes explain it."""
 
 
 class OutputDiff(Record):
@@ -64,10 +85,23 @@ class OutputDiff(Record):
     output: str
     task: str
     compared: int
-    """The seeds, less those on which neither model's output is finite."""
+    """The distinct seeds, less those on which neither model's output is finite."""
     agreed: int
+    """Every changed answer counts against it, whatever its margin."""
     agreement: float | None
     agreement_interval: tuple[float, float]
+    loss: float | None
+    """The share of `loss_of` that the copy is expected to lose. None where no seed has anything to lose."""
+    loss_interval: tuple[float, float]
+    """Each end is a one-sided 95% bound."""
+    loss_of: str
+    loss_seeds: int
+    """The seeds that the loss is a mean over."""
+    max_loss: float
+    seeds_needed: int | None = None
+    """How many seeds with this loss would settle `max_loss`."""
+    labelled: LabelledDrop | None = None
+    lost_classes: list[LostClass] = Field(default_factory=list)
     clear_changes: int
     """The seeds whose answer changes by more than rounding explains."""
     non_finite: int
@@ -77,8 +111,11 @@ class OutputDiff(Record):
 
     None for an output of labels."""
     whole_error: float | None
+    typical_error: float | None
+    """The median seed's, over all its channels."""
     worst_channel: int | None
     equal: bool
+    """Whether every raw value matches within float rounding."""
     worst_seeds: list[WorstSeed]
     by_pieces: PieceAgreement | None = None
     score_levels: list[int] | None = None
@@ -94,15 +131,22 @@ class OutputDiff(Record):
 class CopyDiff(Record):
     name: str
     precision: Precision
-    tolerance: float
-    tolerance_source: str
+    lossy: bool
+    """Whether it is judged by its loss."""
+    tolerance: float | None
+    """The limit on the error, where `--tolerance` or `--min-agreement` asks for one."""
+    tolerance_source: str | None
     grade: Literal["equal", "close", "different", "unknown"]
     outputs: list[OutputDiff]
+    exercised: list[str] = Field(default_factory=list)
+    """What was tried beyond the seeds as they are."""
+    signature: list[str] = Field(default_factory=list)
+    """How its inputs and outputs are declared otherwise than the original's."""
     segments: Breakdown | None = None
     """For a table: where it disagrees with the original, on any output."""
     gates: list[GateResult]
     advice: str | None = None
-    """For a failed copy that `repair` may mend."""
+    """For a copy whose numbers fail, where `repair` can take it."""
 
 
 class DiffModel(RuntimeInfo):
@@ -133,6 +177,8 @@ class ResultHeader(Record):
 
 
 class DiffResult(ResultHeader):
+    distinct_seeds: int
+    """Seeds that give the models the same inputs count once."""
     tasks: list[TaskInfo]
     copies: list[CopyDiff]
     gates: list[GateResult]

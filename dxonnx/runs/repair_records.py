@@ -7,7 +7,7 @@ from pydantic import Field
 from dxonnx.runs.diff_records import OutputDiff, Precision
 from dxonnx.runs.records import GateResult, Record
 
-RepairOutcome = Literal["repaired", "not needed", "not found"]
+RepairOutcome = Literal["repaired", "not needed", "not found", "could not tell"]
 
 
 class NewRange(Record):
@@ -29,6 +29,7 @@ class Changes(Record):
 class ModelFigures(Record):
     name: str
     agreement: float | None
+    loss: float | None
     error: float | None
     non_finite: int
     """Each is that of the worst output, on the held-out seeds."""
@@ -49,7 +50,7 @@ class RepairResult(Changes):
     before: ModelFigures
     after: ModelFigures
     precision: Precision
-    tolerance: float
+    tolerance: float | None
     max_nodes: int | None
     choosing_seeds: int
     held_out_seeds: int

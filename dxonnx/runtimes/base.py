@@ -27,6 +27,8 @@ class RuntimeSetup:
     """What it computes in: `f64`, `f32`, `tf32`, `bf16`, `f16`, `int8`, or `unknown`."""
     on_gpu: bool = False
     optimization: str = "all"
+    crashes_by_default: bool = False
+    """Whether it was given a lower `optimization` than its default, at which it crashed."""
     int8: Literal["default", "exact"] = "default"
     cpu_operators: tuple[str, ...] = ()
     """Those that a provider leaves to the CPU."""

@@ -112,6 +112,7 @@ class OnnxRuntime(Runtime):
             on_gpu=provider in GPU_PROVIDERS,
             cpu_operators=operators_on_cpu(file, self._session, provider),
             optimization=level,
+            crashes_by_default=level != (file.options.opt or "all"),
             int8="exact" if file.options.int8 == "exact" else "default",
         )
 

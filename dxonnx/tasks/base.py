@@ -296,9 +296,10 @@ class Task(ABC):
         """From `(batch, 2, width)`, how far apart each row's scores lie, in the units of the margin."""
         return np.zeros(len(scores))
 
-    def pieces_kept(self, scores: Array) -> Array:
-        """From `(batch, 2, width)`, the share of each row's `pieces` that both have. NaN where neither has any."""
-        return np.full(len(scores), np.nan)
+    @property
+    def has_own_rule(self) -> bool:
+        """Whether the user has said what makes two models alike, so that their numbers need not be."""
+        return self.choice.stated and not self.gives_amounts
 
     def thresholded(self, scores: Array) -> Array:
         """Of one model's `(batch, width)`, the probabilities that a user will hold to a threshold of their own."""

@@ -89,6 +89,11 @@ class ListHead(BoxHead):
         classes = relabelled(listed[..., CLASS].round(), self.order)
         return _padded(np.dstack([corners, listed[..., SCORE], classes, rivals]), raw)
 
+    def every_value(self, raw: Array, model: str) -> Array:
+        listed = raw.astype(np.float64).reshape(len(raw), PROPOSALS, -1)
+        listed[..., CLASS] = np.where(listed[..., SCORE] > 0, relabelled(listed[..., CLASS], self.order), 0)
+        return listed.reshape(len(raw), -1)
+
 
 def _rivals(listed: Array) -> Array:
     """Suppression within each class may list one box under several."""
@@ -146,6 +151,13 @@ class AnchorHead(BoxHead):
         values = np.dstack(self._read(raw)).reshape(len(raw), -1)
         values[~np.isfinite(raw).all(axis=1)] = np.nan
         return values
+
+    def every_value(self, raw: Array, model: str) -> Array:
+        table = self._table(raw.astype(np.float64))
+        if self.order is not None:
+            first = BOX + (self.activation == "objectness")
+            table[..., first : first + len(self.order)] = table[..., first + self.order]
+        return np.asarray(table.reshape(len(raw), -1))
 
     def scores(self, raw: Array, model: str) -> Array:
         return _padded(np.stack([self._proposals(*each) for each in zip(*self._read(raw), strict=True)]), raw)

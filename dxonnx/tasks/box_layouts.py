@@ -7,7 +7,7 @@ import numpy as np
 from dxonnx.config.settings import BoxFormat
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.box_heads import BOX, Activation, AnchorHead, BoxHead, ListHead
+from dxonnx.tasks.box_heads import BOX, CLASS, RIVAL, SCORE, Activation, AnchorHead, BoxHead, ListHead
 from dxonnx.tasks.class_head import are_shares
 from dxonnx.tasks.head import OutputSample
 
@@ -31,8 +31,7 @@ def read_head(sample: OutputSample, first: OutputSample, classes: int | None) ->
     shown = first if alike else sample
     head: BoxHead
     if sample.holds == "listed boxes":
-        # TensorFlow's detectors are known by this name.
-        head = ListHead(boxes="yxyx" if sample.is_named("detection_boxes") else "xyxy", frame=None)
+        head = _list_head(shown)
     elif sample.holds == "boxes and scores":
         head = _pair_head(shown)
     else:
@@ -43,6 +42,16 @@ def read_head(sample: OutputSample, first: OutputSample, classes: int | None) ->
 def box_format(boxes: Array) -> BoxFormat:
     """Of every anchor's box. A centre often lies past its box's size, but a left edge never lies past the right."""
     return "xyxy" if (boxes[..., 2:] > boxes[..., :2]).all(axis=-1).mean() >= _NEARLY_ALL else "cxcywh"
+
+
+def _list_head(sample: OutputSample) -> ListHead:
+    listed = sample.finite.reshape(-1, RIVAL)
+    real = listed[(listed[:, SCORE] > 0) & (listed[:, CLASS] >= 0), :BOX]
+    # A box that was clipped to the picture may have no width.
+    if len(real) and (real[:, 2:] >= real[:, :2]).all(axis=1).mean() < _NEARLY_ALL:
+        return ListHead(boxes="cxcywh", frame=None)
+    # TensorFlow's detectors are known by this name.
+    return ListHead(boxes="yxyx" if sample.is_named("detection_boxes") else "xyxy", frame=None)
 
 
 def _yolo_head(sample: OutputSample, classes: int | None) -> AnchorHead:

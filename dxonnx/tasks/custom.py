@@ -112,6 +112,10 @@ class Custom(PairwiseTask):
     def settings(self) -> OracleSettings:
         return OracleSettings(custom=CustomSettings(name=self.registered_as, tolerance=self.threshold))
 
+    @property
+    def has_own_rule(self) -> bool:
+        return True
+
     def distance(self, first: Array, second: Array) -> Array:
         return np.asarray(np.maximum(self._one_way(first, second), self._one_way(second, first)))
 

@@ -127,13 +127,13 @@ class Detection(PairwiseTask):
         """An overlap may hang on rounding, however deep the margin."""
         return verdicts.found
 
-    def _sureness(self, proposals: Array) -> Array:
+    def sureness(self, proposals: Array) -> Array:
         """How far each is ahead of both the threshold and its box's other classes."""
         return np.asarray(proposals[:, SCORE] - proposals[:, RIVAL].clip(self._bar))
 
-    def _detect(self, proposals: Array) -> Array:
+    def detect(self, proposals: Array) -> Array:
         """Those that are left after the threshold and suppression, the best first."""
-        above = proposals[(self._sureness(proposals) >= 0) & (proposals[:, CLASS] >= 0)]
+        above = proposals[(self.sureness(proposals) >= 0) & (proposals[:, CLASS] >= 0)]
         return above[boxes.suppress(above[:, :BOX], above[:, SCORE], above[:, CLASS], self.own.nms_iou or 1.0)]
 
     def _margins(self, found: Array, other: Array) -> Array:
@@ -144,12 +144,12 @@ class Detection(PairwiseTask):
             return np.zeros(0)
         # A box that isn't among the other's proposals may score as much as the last of them.
         absent = other[:, SCORE].min() - self._bar
-        near = other[(found[:, [CLASS]] == other[:, CLASS]).any(axis=0) & (self._sureness(other) > absent)]
+        near = other[(found[:, [CLASS]] == other[:, CLASS]).any(axis=0) & (self.sureness(other) > absent)]
         matches = boxes.overlaps(found[:, :BOX], near[:, :BOX]) >= self.own.iou_threshold
         matches &= found[:, [CLASS]] == near[:, CLASS]
-        held = np.where(matches, self._sureness(near), absent)[:, matches.any(axis=0)]
+        held = np.where(matches, self.sureness(near), absent)[:, matches.any(axis=0)]
         held = np.hstack([held, np.full((len(found), len(found)), absent)])
-        margins = np.minimum(self._sureness(found)[:, None], -held)
+        margins = np.minimum(self.sureness(found)[:, None], -held)
         chosen = margins[linear_sum_assignment(margins + 2 * len(found) * self.deep_enough(margins))]
         return np.asarray(np.where(are_excused(found, other), np.minimum(chosen, 0), chosen))
 
@@ -157,17 +157,13 @@ class Detection(PairwiseTask):
         """From two models' summaries of one input, the margins of the boxes of both."""
         first = first.reshape(-1, COLUMNS)
         second = second.reshape(-1, COLUMNS)
-        return np.concatenate([self._margins(self._detect(first), second), self._margins(self._detect(second), first)])
+        return np.concatenate([self._margins(self.detect(first), second), self._margins(self.detect(second), first)])
 
     def distance(self, first: Array, second: Array) -> Array:
         """Without any box, it tells how far the likeliest is from the threshold."""
         likeliest = np.maximum(first[:, SCORE::COLUMNS].max(axis=1), second[:, SCORE::COLUMNS].max(axis=1))
         each = [self._both_ways(*pair) for pair in zip(first, second, strict=True)]
         return np.array([max(own, default=min(best - self._bar, 0)) for own, best in zip(each, likeliest, strict=True)])
-
-    def pieces_kept(self, scores: Array) -> Array:
-        each = [self._both_ways(*pair) for pair in self.summarise(scores)]
-        return np.array([1 - self.deep_enough(own).mean() if len(own) else np.nan for own in each])
 
     def thresholded(self, scores: Array) -> Array:
         return scores[:, SCORE::COLUMNS]
@@ -204,7 +200,7 @@ class Detection(PairwiseTask):
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
         """`boxes` has corners, score and class. It starts with the `unmatched` ones, which another model lacks."""
         proposals = summaries.reshape(len(summaries), -1, COLUMNS)
-        found = self._detect(proposals[model])
+        found = self.detect(proposals[model])
         unmatched = np.zeros(len(found), bool)
         for other in np.delete(proposals, model, axis=0):
             unmatched |= self.deep_enough(self._margins(found, other))

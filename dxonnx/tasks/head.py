@@ -109,6 +109,10 @@ class Head(ABC):
         """The same on a scale that all `kind`s of this task's heads share."""
         return self.values(raw, model)
 
+    def every_value(self, raw: Array, model: str) -> Array:
+        """Gives all of the output's numbers, undecoded, in the run's order of classes. Equality is judged on these."""
+        return self.values(raw, model)
+
     def learn_seeds(self, raw: Array) -> None:  # noqa: B027
         """Sees the output on a sample of the seeds, once the model is fed as it will be."""
 

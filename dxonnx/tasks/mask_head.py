@@ -147,6 +147,11 @@ class MaskHead(Head):
             return self._each(raw, lambda row: self._sampled(self._top_two(row)[:1]))
         return self._each(raw, lambda row: self._in_order(self._sampled(self._on_the_grid(row))))
 
+    def every_value(self, raw: Array, model: str) -> Array:
+        planes = self._planes(raw.astype(np.float64), self.channels_last)
+        ordered = relabelled(planes, self.order) if self.kind == "label" else self._in_order(planes)
+        return np.asarray(ordered.reshape(len(raw), -1))
+
     def shared_values(self, raw: Array, model: str) -> Array:
         from scipy.special import softmax
 

@@ -25,13 +25,11 @@ def ranked(cosines: Array, count: int) -> Array:
     return np.argsort(-np.round(cosines.astype(np.float64), _DIGITS), axis=1, kind="stable")[:, :count]
 
 
-def overlaps(first: Array, second: Array, count: int) -> Array:
-    """From two models' vectors of the same seeds: the share of each seed's nearest others that they have in common."""
+def cosines_among(vectors: Array) -> Array:
+    unit = unit_vectors(vectors.astype(np.float64))
+    return np.asarray(unit @ unit.T)
 
-    def nearest(vectors: Array) -> Array:
-        unit = unit_vectors(vectors.astype(np.float64))
-        cosines = unit @ unit.T
-        np.fill_diagonal(cosines, -np.inf)
-        return ranked(cosines, count)
 
-    return np.asarray((nearest(first)[:, :, None] == nearest(second)[:, None, :]).sum(axis=(1, 2)) / count)
+def nearest_others(cosines: Array, count: int) -> Array:
+    """Takes the `(seeds, seeds)` cosines, and gives the `(seeds, count)` indexes of each seed's nearest others."""
+    return ranked(np.where(np.eye(len(cosines), dtype=bool), -np.inf, cosines), count)

@@ -46,6 +46,9 @@ class NeighboursHead(Head):
     def vectors(self, raw: Array) -> Array:
         return blank_if_not_finite(raw.astype(np.float64))
 
+    def every_value(self, raw: Array, model: str) -> Array:
+        return self.vectors(raw)
+
     def scores(self, raw: Array, model: str) -> Array:
         return np.asarray(unit_vectors(self.vectors(raw)) @ self._seeds + self._offsets)
 

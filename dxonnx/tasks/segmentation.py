@@ -173,15 +173,6 @@ class Segmentation(PairwiseTask):
     def distance(self, first: Array, second: Array) -> Array:
         return np.asarray(_changed(first, second).mean(axis=1))
 
-    def pieces_kept(self, scores: Array) -> Array:
-        """Most pixels are background, which a copy that sees nothing gets right. A tie counts as whatever it gives."""
-        shares = []
-        for first, second in scores.reshape(len(scores), 2, PLANES, -1)[:, :, 0]:
-            background = _commonest(first)
-            foreground = (first != background) | (second != background)
-            shares.append((first == second)[foreground].mean() if foreground.any() else np.nan)
-        return np.array(shares)
-
     def follow(self, summary: Array, motion: Array) -> Array:
         """A mask can move only by whole pixels of its own, so its borders are unsure. So is all that comes in."""
         from scipy.ndimage import map_coordinates
@@ -239,7 +230,7 @@ class Segmentation(PairwiseTask):
         masks = [self._saved_mask(answer) for answer in answers if answer is not None]
         own = self._saved_mask(answers[model])
         disputed = np.any([_changed(own, other) for other in masks], axis=0)
-        return Overlay(mask=np.where(own == _commonest(masks[0]), _UNSURE, own), disputed=np.asarray(disputed))
+        return Overlay(mask=np.where(own == commonest(masks[0]), _UNSURE, own), disputed=np.asarray(disputed))
 
     def describe(self, answer: Mapping[str, Answer]) -> str:
         names = dict(enumerate(self.names or ()))
@@ -255,6 +246,6 @@ def _changed(first: Array, second: Array) -> Array:
     return np.asarray((first != second) & (first != _UNSURE) & (second != _UNSURE))
 
 
-def _commonest(mask: Array) -> int:
+def commonest(mask: Array) -> int:
     labels, counts = np.unique(mask, return_counts=True)
     return int(labels[counts.argmax()])

@@ -1,4 +1,4 @@
-"""For an embedding in `diff`: the cosines, and whether the seeds keep their nearest neighbours."""
+"""For an embedding: the cosines, and whether the seeds keep their nearest neighbours."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ from dxonnx.config.task_settings import NeighbourhoodSettings
 from dxonnx.inputs.form import Array
 from dxonnx.runs.diff_records import VectorDiff
 from dxonnx.tasks.embedding import cosine
-from dxonnx.tasks.nearest import FEWEST_SEEDS, neighbours_among, overlaps
+from dxonnx.tasks.losses import NeighbourLoss
+from dxonnx.tasks.nearest import FEWEST_SEEDS, cosines_among, nearest_others, neighbours_among
 
 _MOST_SEEDS = 2000
 _MOST_VALUES = 20_000_000
@@ -34,8 +35,18 @@ class VectorComparison:
             result.mean_cosine = float(np.mean(self._cosines))
             result.least_cosine = min(self._cosines)
         if len(self._kept) >= FEWEST_SEEDS:
-            original, copy = map(np.array, zip(*self._kept, strict=True))
-            result.neighbours = neighbours_among(len(self._kept), self._settings.neighbours)
-            result.overlap = float(overlaps(original, copy, result.neighbours).mean())
-            result.same_nearest = float(overlaps(original, copy, 1).mean())
+            _, expected, given = self._neighbours()
+            result.neighbours = expected.shape[1]
+            result.overlap = float((expected[:, :, None] == given[:, None, :]).any(axis=2).mean())
+            result.same_nearest = float((expected[:, 0] == given[:, 0]).mean())
         return result
+
+    def losses(self) -> Array:
+        """Gives each seed's loss. With too few seeds to have neighbours, there is none."""
+        return NeighbourLoss.among(*self._neighbours()) if len(self._kept) >= FEWEST_SEEDS else np.zeros(0)
+
+    def _neighbours(self) -> tuple[Array, Array, Array]:
+        """Gives the original's cosines between the seeds, and each model's nearest others."""
+        original, copy = (cosines_among(np.array(vectors)) for vectors in zip(*self._kept, strict=True))
+        count = neighbours_among(len(self._kept), self._settings.neighbours)
+        return original, nearest_others(original, count), nearest_others(copy, count)

@@ -1,17 +1,19 @@
-"""For `diff`: whether a text model's answers depend on padding, which a server adds to fill a batch."""
+"""Whether a text model's answers depend on padding, which a server adds to fill a batch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from dxonnx.commands.diff.gates import GROSS_ERROR, fault
+from dxonnx.commands.diff.limits import Limits
 from dxonnx.events import Caution, Listener
-from dxonnx.gates.copies import Limits, fault
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.error import ErrorMeter
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.text_model import TextModel
+from dxonnx.rates import interval
 from dxonnx.runs.diff_records import PaddingEffect
 from dxonnx.runs.records import GateResult
 
@@ -40,13 +42,17 @@ class Padding:
                 depends = f"The answers of {model.name} depend on padding: {_describe(effect)}.{cause}"
                 on_event(Caution(f"{depends} Each text is judged alone here."))
 
-    def faults(self, original: Model, copy: Model, limits: Limits) -> Iterator[GateResult]:
-        """At a lower precision, padding may move a copy as far as its rounding may."""
+    def faults(self, original: Model, copy: Model, limits: Limits, max_loss: float) -> Iterator[GateResult]:
+        """Padding may move a lossy copy as far as its rounding may."""
         if effect := self.effects.get(copy):
-            allowed = _ROUNDING if limits.precision == "full" else limits.tolerance
-            inherited = self.effects[original].error if original in self.effects else 0
-            if effect.error > max(allowed, _TIMES_THE_ORIGINAL * inherited):
-                yield fault(copy.name, "padding", f"its answers depend on padding: {_describe(effect)}", effect.error)
+            allowed = limits.tolerance or GROSS_ERROR if limits.lossy else _ROUNDING
+            inherited = self.effects.get(original, PaddingEffect(seeds=0, changed=0, error=0))
+            loses = limits.lossy and effect.loss > max(max_loss, _TIMES_THE_ORIGINAL * inherited.loss)
+            far_off = effect.error > max(allowed, _TIMES_THE_ORIGINAL * inherited.error)
+            if loses or far_off:
+                gate = fault(copy.name, "padding", f"its answers depend on padding: {_describe(effect)}", effect.error)
+                settled = far_off or interval(effect.changed, effect.seeds)[0] > max_loss
+                yield gate.model_copy(update={"settled": settled})
 
 
 def _describe(effect: PaddingEffect) -> str:
@@ -64,11 +70,16 @@ def _effect(place: int, model_set: ModelSet, seeds: Seeds) -> PaddingEffect | No
         return None
     plain = [raw[picked] for raw in model_set.sample_outputs[place]]
     errors = [0.0]
+    losses = [0.0]
     for task, output, before, after in zip(model_set.task.parts, model.outputs, plain, padded, strict=True):
         meter = ErrorMeter(task, output, output, like_scales=False)
         meter.add(before, after)
-        if (error := meter.result()) and not error.equal:
-            errors.append(error.worst)
+        if error := meter.result():
+            errors.append(error.furthest)
+        both = np.stack([output.head.scores(raw, model.name) for raw in (before, after)])
+        both = both[:, ~np.isnan(both).any(axis=(0, 2))]
+        if both.size:
+            losses.append(float(np.nan_to_num(model.loss_on(task, output, before).measure(*both).loss).mean()))
     scores = np.stack([model.scores_of(plain), model.scores_of(padded)], axis=1)
     changed = model_set.task.judge(scores).found & ~np.isnan(scores[:, 0]).any(axis=1)
-    return PaddingEffect(seeds=len(picked), changed=int(changed.sum()), error=max(errors))
+    return PaddingEffect(seeds=len(picked), changed=int(changed.sum()), error=max(errors), loss=max(losses))

@@ -1,0 +1,1 @@
+"""`diff`: is a copy the same model as its original?"""

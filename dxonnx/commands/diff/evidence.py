@@ -1,0 +1,89 @@
+"""Reasons why the seeds can't show that a copy is sound, however well it does on them."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from onnx import helper
+
+from dxonnx.commands.diff.comparison import TELLING_OUTPUTS, OutputComparison
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.model_files.graph import FileGraph, FileNode
+from dxonnx.models.model import Model
+from dxonnx.models.probes import Probe
+from dxonnx.text import counted, some
+
+_ENCODERS = ("OneHotEncoder", "LabelEncoder", "TfIdfVectorizer")
+_MOST_SEEDS = 100
+
+
+def covers_every_input(original: Model, seeds: Seeds, rows: Array) -> bool:
+    """Tells whether the model takes only categories, and the distinct seeds at `rows` have each combination of them."""
+    known = [original.file.known_texts.get(spec.name, ()) for spec in original.file.inputs]
+    combinations = math.prod(map(len, known))
+    if (
+        not 0 < combinations <= len(rows)
+        or original.preprocessor.vocabularies.keys() != original.file.known_texts.keys()
+    ):
+        return False
+    feed = original.tensors_of(seeds.take(rows), seeds.take_extras(rows))
+    are_known = [np.isin(values.reshape(len(rows)), texts) for values, texts in zip(feed.values(), known, strict=True)]
+    return bool(np.all(are_known, axis=0).sum() >= combinations)
+
+
+def variety_doubts(comparisons: Sequence[OutputComparison], seeds: int) -> Iterator[str]:
+    """Yields a doubt where the original's outputs vary too little over so many distinct seeds."""
+    live = [each for each in comparisons if each.original.spec.name not in each.original.file.constant_outputs]
+    main = (live or comparisons)[0]
+    if seeds > 1 and main.different_outputs == 1:
+        yield f"the original's {main.original.name!r} is the same on every seed. Check the seeds and the preprocessing"
+    elif seeds < TELLING_OUTPUTS:
+        yield f"{counted(seeds, 'distinct seed')} can miss even a common fault. Give it {TELLING_OUTPUTS} or more"
+
+
+def vocabulary_doubts(models: Sequence[Model], seeds: Seeds, rows: Array) -> Iterator[str]:
+    """Yields a doubt where the seeds' words or categories are mostly unknown to the models, which then ignore them."""
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_SEEDS)).astype(np.intp)]
+    if (share := models[0].unknown_tokens(seeds.take(rows))) > 0.5:
+        yield f"{share:.0%} of the seeds' tokens are unknown to the tokenizer. Check that it is the model's own"
+    # An original that its framework runs has no graph, and its export has the same encoders.
+    model = next((model for model in models if not model.file.original), None)
+    if model is None or not any(kind in model.file.operators for kind in _ENCODERS):
+        return
+    graph = FileGraph(model.file.editable())
+    encoders = [node for node in graph.nodes if graph.computes_data(node) and _encodes(node)]
+    probe = Probe(model, graph, [node.outputs[0] for node in encoders])
+    seen = [probe.tensors(seeds, row) for row in rows.tolist()] if encoders else []
+    for node in encoders:
+        unknown = sum(_is_unknown(node, tensors[node.outputs[0]]) for tensors in seen)
+        if 2 * unknown > len(rows):
+            what = "words" if node.op_type == "TfIdfVectorizer" else "categories"
+            known = f", such as {some(_listed(node), 3)}" if _listed(node) else ""
+            lacking = f"{unknown:,} of {counted(len(rows), 'seed')} have none of the {what}"
+            yield f"{lacking} that the encoder {node.label!r} knows{known}. Check their spelling"
+
+
+def _attributes(node: FileNode) -> dict[str, object]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.proto.attribute}
+
+
+def _listed(node: FileNode) -> list[str]:
+    lists = [each for each in node.proto.attribute if each.name.startswith(("cats_", "keys_", "pool_"))]
+    return [repr(text.decode(errors="replace")) for each in lists for text in each.strings]
+
+
+def _encodes(node: FileNode) -> bool:
+    """A LabelEncoder of one key only tests for a missing value, and one of numbers may give the model's label."""
+    return len(_listed(node)) > 1 if node.op_type == "LabelEncoder" else node.op_type in _ENCODERS
+
+
+def _is_unknown(node: FileNode, encoded: Array) -> bool:
+    if node.op_type != "LabelEncoder":
+        return not encoded.any()
+    attributes = _attributes(node)
+    default = (
+        attributes.get("default_float", -0.0) if encoded.dtype.kind == "f" else attributes.get("default_int64", -1)
+    )
+    codes = attributes.get("values_floats") or attributes.get("values_int64s")
+    return isinstance(codes, list) and default not in codes and not np.isin(encoded, codes).any()

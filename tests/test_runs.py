@@ -88,7 +88,9 @@ def test_gates_on_seeds_set_the_exit_code(cli, lenets, digit_folder):
     failed = cli(*job, "--max-accuracy-drop", 0.05, "--max-seed-rate", 0.05, code=1).json
     assert [gate["passed"] for gate in failed["gates"]] == [False, False]
     assert failed["gates"][1]["value"] == pytest.approx(-np.diff(failed["totals"]["accuracy"])[0])
-    cli(*job, "--max-accuracy-drop", 1, "--max-seed-rate", 1)
+    # It puts every digit in one class, so no limit is loose enough for a pass.
+    cli(*job, "--max-accuracy-drop", 1, "--max-seed-rate", 1, code=2)
+    cli(*job[:2], lenets[1], *job[3:], "--max-accuracy-drop", 0.05, "--max-seed-rate", 0.05)
 
 
 def test_a_baseline_fails_a_worse_model_and_passes_another_rng_seed():
@@ -193,7 +195,8 @@ def test_a_run_folder_of_format_1_opens_whole(cli):
     merged = cli("merge", "old/run", "--out", "merged", "--json").json
     assert [entry["covered"] for entry in merged["coverage"]] == [entry["covered"] for entry in written["coverage"]]
     job = ["old/m0.onnx", "old/m1.onnx", "--seeds", "old/seeds.csv", "--config", "old/config.yaml"]
-    cli("fuzz", *job, "--baseline", "old/run")
+    gates = cli("fuzz", *job, "--baseline", "old/run", "--json", code=2).json["gates"]
+    assert all(gate["passed"] or "too full to tell" in gate["detail"] for gate in gates)
     assert (
         cli("fuzz", *job, "--out", "old/run", "--resume", "--json").json["totals"].items() >= written["totals"].items()
     )

@@ -100,7 +100,7 @@ class SweepPipeline:
         seeds = self._seeds.take(rows)
         extras = self._seeds.take_extras(rows)
         clean = self._model_set.scores(seeds, extras)
-        self._has_pieces |= ~np.isnan(pieces_kept(self._task, clean, clean)).all(axis=0)
+        self._has_pieces |= ~np.isnan(pieces_kept(self._model_set, clean, clean)).all(axis=0)
         for done, tally in enumerate(tallies, 1):
             condition = tally.condition
             tally.add(0, rows, clean, clean, [None] * len(rows))

@@ -272,13 +272,17 @@ def test_diff_fails_a_copy_whose_scores_share_a_scale_with_its_boxes():
 
     seeds = np.concatenate([scenes(10, level) for level in (230, 240, 250)])
     assert "scores" in failed_gates(dxonnx.diff([detector("v8"), quantized(0.25)], seeds))
-    assert failed_gates(dxonnx.diff([detector("v8"), quantized(2.5)], seeds)) == {"scores", "error", "agreement"}
+    assert failed_gates(dxonnx.diff([detector("v8"), quantized(2.5)], seeds)) == {"scores", "error", "loss"}
 
 
 def test_diff_compares_layouts_with_each_other_and_cannot_tell_without_boxes():
-    assert dxonnx.diff([detector("v8"), detector("v5"), detector("pair")], scenes(6)).passed
-    assert dxonnx.diff([detector("lists"), detector("padded"), detector("tensorflow")], scenes(6)).passed
-    assert "answers" in failed_gates(dxonnx.diff([detector("lists"), detector("padded", order=(1, 0, 2))], scenes(6)))
+    def diff(*models, **limits):
+        return dxonnx.diff(list(models), scenes(6), config=FED, **limits)
+
+    assert failed_gates(diff(detector("v8"), detector("v5"))) == {"equal"}
+    assert diff(detector("v8"), detector("v5"), detector("pair"), tolerance=0.01).passed
+    assert diff(detector("lists"), detector("padded"), detector("tensorflow"), tolerance=0.01).passed
+    assert "answers" in failed_gates(diff(detector("lists"), detector("padded", order=(1, 0, 2)), tolerance=9))
     empty = dxonnx.diff([detector("lists"), detector("varying")], scenes(6, level=9), config=FED)
     assert empty.outcome == "could not tell"
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import dxonnx
-from dxonnx.gates.copies import Limits, output_gates
 from dxonnx.reports.blocks import percent
 from tests import builders
 from tests.builders import node, port
@@ -62,13 +61,16 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_rounded_copy_is_close_and_a_broken_one_fails(fault):
+def test_a_rounded_copy_is_close_only_by_a_tolerance_and_a_broken_one_never(fault):
     task, tail, weights, broken_tail, broken_weights = FAULTS[fault]
     width = 16 if task == "embedding" else 4
     original, rounded = (network(*tail, width=width, weights=weights, bits=bits) for bits in (None, 8))
-    broken = network(*broken_tail, width=width, weights=broken_weights)
-    result = dxonnx.diff([original, original, rounded, broken], SEEDS)
+    models = [original, original, rounded, network(*broken_tail, width=width, weights=broken_weights)]
+    result = dxonnx.diff(models, SEEDS)
     assert [each.task for each in result.tasks] == [task]
+    assert [copy.grade for copy in result.copies] == ["equal", "different", "different"]
+    assert failed(result) == {"equal"}
+    result = dxonnx.diff(models, SEEDS, tolerance=0.15)
     assert [copy.grade for copy in result.copies] == ["equal", "close", "different"]
     assert "error" in failed(result.copies[2]) and result.outcome == "failed"
 
@@ -78,7 +80,7 @@ def test_boxes_and_masks(task, build):
     seeds = builders.rows(40, 200)
     result = dxonnx.diff([build(1), build(1), build(2)], seeds, task=task)
     assert [copy.grade for copy in result.copies] == ["equal", "different"]
-    assert "error" in failed(result)
+    assert failed(result) == {"equal"}
 
 
 def test_the_error_is_the_worst_channels_difference_over_its_spread():
@@ -92,14 +94,6 @@ def test_the_error_is_the_worst_channels_difference_over_its_spread():
     assert output.whole_error == pytest.approx(np.sqrt(np.mean(offsets**2) / logits.var(axis=0).mean()), rel=1e-3)
 
 
-def test_a_close_float_copy_is_told_the_tolerance_that_fails_it():
-    models = [network(), network(bits=8)]
-    (warning,) = dxonnx.diff(models, SEEDS).check().warnings
-    stricter = float(warning.split("--tolerance ")[1].split()[0])
-    with pytest.raises(AssertionError, match="--tolerance"):
-        dxonnx.diff(models, SEEDS, tolerance=stricter).check()
-
-
 def test_one_clearly_changed_answer_fails_a_copy_with_a_small_error():
     seeds = builders.rows(3000, 6)
     rare = [
@@ -109,7 +103,8 @@ def test_one_clearly_changed_answer_fails_a_copy_with_a_small_error():
         node("Where", ["hit", "n", "z"], ["y"]),
     ]
     models = [network(), network(*rare, weights={"k": np.sort(seeds.max(axis=1))[-2:].mean()})]
-    result = dxonnx.diff(models, seeds)
+    assert failed(dxonnx.diff(models, seeds)) == {"equal"}
+    result = dxonnx.diff(models, seeds, tolerance=0.15)
     assert failed(result) == {"answers"}
     assert result.copies[0].outputs[0].worst_seeds[0].seed_index == seeds.max(axis=1).argmax()
     assert dxonnx.diff(models, seeds, min_agreement=0.99).passed
@@ -150,7 +145,7 @@ def test_a_copy_is_fed_as_its_original_is(lenets, digits):
     assert dxonnx.diff([lenets[0], unscaled], digits, config={"models": {"raw": {"divide": 1}}}).passed
 
 
-def test_a_quantized_copy_gets_a_tolerance_by_its_layers():
+def test_a_quantized_copy_is_judged_by_its_loss():
     from onnxruntime.quantization import quantize_dynamic
 
     original = builders.dense(*builders.random_layers(6, 32, 32, 32, 4), path="float.onnx")
@@ -158,7 +153,7 @@ def test_a_quantized_copy_gets_a_tolerance_by_its_layers():
     quantize_dynamic(original, "int8.onnx", reduce_range=True)
     result = dxonnx.diff(["float.onnx", "int8.onnx"], SEEDS).check()
     (copy,) = result.copies
-    assert (copy.precision, copy.tolerance, copy.grade, result.warnings) == ("int8", 0.2, "close", [])
+    assert (copy.precision, copy.tolerance, copy.grade, result.warnings) == ("int8", None, "close", [])
 
 
 def test_the_command_and_its_files(cli, monkeypatch):
@@ -175,7 +170,7 @@ def test_the_command_and_its_files(cli, monkeypatch):
         == 2
         == 2 * Path("dxonnx-diff/summary.md").read_text().count("Failed")
     )
-    assert "above the tolerance of 0.15" in ElementTree.parse("j.xml").find(".//failure").text
+    assert "has to be equal" in ElementTree.parse("j.xml").find(".//failure").text
     assert "--overwrite" in cli(*job, "--out", "dxonnx-diff", code=2).err
     assert "prove less" in cli("diff", "a.onnx", "a.onnx", "--seeds", "random:30").err
     assert "random:200" in cli("diff", "a.onnx", "a.onnx", "--seeds", "random:many", code=2).err
@@ -193,18 +188,6 @@ def test_it_never_imports_torch(lenets, digit_folder):
     ]
     code = f"import sys; from dxonnx.cli.main import run; sys.exit(run({arguments}) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True, capture_output=True)
-
-
-@pytest.mark.parametrize(
-    ("seeds", "whole", "precision", "settled"),
-    [(12, 0.24, "int8", False), (200, 0.24, "int8", True), (12, 0.6, "int8", True), (12, 0.24, "full", True)],
-)
-def test_a_worst_channel_that_few_seeds_explain_neither_passes_nor_fails(seeds, whole, precision, settled):
-    """The figures are those of a good int8 ResNet-18 on 12 photos."""
-    output = dxonnx.diff([network(), network(bits=6)], SEEDS).copies[0].outputs[0]
-    output = output.model_copy(update={"compared": seeds, "error": 0.71, "whole_error": whole})
-    gate = next(output_gates("copy", output, Limits(precision, 0.46, "a test", None), numeric=False))
-    assert (gate.passed, gate.settled) == (False, settled)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def nearest(vectors):
 
 def test_diff_gives_the_share_of_neighbours_that_stay():
     bent = np.eye(16) + 0.02 * builders.rows(16, 16)
-    result = dxonnx.diff([embedder("a.onnx", np.eye(16)), embedder("b.onnx", bent)], SEEDS)
+    result = dxonnx.diff([embedder("a.onnx", np.eye(16)), embedder("b.onnx", bent)], SEEDS, max_loss=0.05)
     vectors = result.copies[0].outputs[0].vectors
     shared = [len(set(a) & set(b)) for a, b in zip(nearest(SEEDS), nearest(SEEDS @ bent), strict=True)]
     assert result.passed and vectors.overlap == pytest.approx(np.mean(shared) / 10) and vectors.overlap < 1
@@ -51,8 +51,10 @@ def test_neighbours_fail_a_copy_that_a_common_offset_hides_from_the_cosine():
 
 def test_embedders_of_different_widths_are_judged_by_their_neighbours():
     models = [embedder("a.onnx", np.eye(16)), embedder("b.onnx", wider(0.1))]
-    result = dxonnx.diff([*models, embedder("c.onnx", builders.rows(16, 8) * (np.arange(16) < 2)[:, None])], SEEDS)
-    assert result.tasks[0].task == "neighbours" and "widths differ" in result.tasks[0].reason
+    unasked = dxonnx.diff(models, SEEDS)
+    assert unasked.outcome == "failed" and "--task neighbours" in unasked.gates[0].detail
+    narrow = embedder("c.onnx", builders.rows(16, 8) * (np.arange(16) < 2)[:, None])
+    result = dxonnx.diff([*models, narrow], SEEDS, task="neighbours")
     assert [copy.grade for copy in result.copies] == ["close", "different"]
     assert result.copies[0].outputs[0].error is None and not result.warnings
     with pytest.raises(SeedError, match="among 5 seeds"):

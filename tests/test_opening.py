@@ -39,11 +39,11 @@ def words(lead):
     return " ".join([lead.verdict.text, *lead.sentences, *lead.caveats])
 
 
-def follow(cli, step):
+def follow(cli, step, code=0):
     """Runs a step's command, and gives what it printed."""
     name, *arguments = shlex.split(step.command)
     assert name == "dxonnx"
-    return cli(*arguments).out
+    return cli(*arguments, code=code).out
 
 
 def in_python(step, **names):
@@ -173,7 +173,7 @@ def test_near_twins_get_a_caveat_and_diff_but_no_weak_one(cli, lenets, digit_fol
     lead = opening_of(run)
     assert lead.steps[1].command.endswith(" --config c.yaml")
     assert run.finding_rate > 0.5 and "near twins" in lead.caveats[0] and "weak" not in lead.verdict.text
-    assert follow(cli, lead.steps[1]).startswith("Passed: copy.onnx is close to lenet5.onnx")
+    assert follow(cli, lead.steps[1], code=1).startswith("Failed: copy.onnx is not the same model as lenet5.onnx")
 
 
 def test_a_ruined_copy_is_no_twin_and_is_named(lenets, digit_folder):

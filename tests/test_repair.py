@@ -188,14 +188,13 @@ def normalising(scale):
     return builders.model(nodes, [port("x", ["N", 12])], [port("logits", ["N", 5])], weights, path="float.onnx")
 
 
-def test_an_fp16_overflow_is_mended_in_a_runtime_that_computes_in_halves(cli):
+def test_an_fp16_overflow_is_mended_though_the_cpu_hides_it(cli):
     original = normalising(1000)
     copies.halved(original, "half.onnx")
-    np.save("seeds.npy", SEEDS[:60])
-    hidden = cli("repair", original, "half.onnx", "--seeds", "seeds.npy", "-o", "fixed.onnx")
-    assert "No repair is needed" not in hidden.out or "'squares' reaches" in hidden.err
-    shown = cli("repair", original, "half.onnx@reference", "--seeds", "seeds.npy", "-o", "fixed.onnx", "--overwrite")
-    assert 'node_block_list=["squares_node", "mean_node", "size_node"]' in shown.out and "65,504" not in shown.err
+    np.save("seeds.npy", SEEDS[:100])
+    command = ["repair", original, "half.onnx", "--seeds", "seeds.npy", "-o", "fixed.onnx"]
+    assert "Could not tell" in cli(*command, "--limit", 40, code=2).out
+    assert 'node_block_list=["squares_node", "mean_node", "size_node"]' in cli(*command).out
     assert dxonnx.diff([original, "fixed.onnx@reference"], UNSEEN[:100]).passed
     assert onnx.TensorProto.FLOAT16 in {tensor.data_type for tensor in onnx.load("fixed.onnx").graph.initializer}
 
@@ -278,7 +277,7 @@ def test_bad_input_is_refused_before_any_search(miscalibrated):
         (ModelError, "Name the original first", (copy, original, SEEDS), {}),
         (ModelError, "is no copy of other.onnx", (other, copy, SEEDS), {}),
         (ModelError, "has no ONNX graph", (lambda rows: rows, copy, SEEDS), {}),
-        (SeedError, "at least 10", (original, copy, SEEDS[:3]), {}),
+        (SeedError, "at least 8", (original, copy, SEEDS[:3]), {}),
         (ConfigError, "already exists", (original, copy, SEEDS, "taken.onnx"), {}),
         (ConfigError, "is a folder", (original, copy, SEEDS, "."), {"overwrite": True}),
         (ConfigError, "is an input", (original, copy, SEEDS, copy), {"overwrite": True}),

@@ -299,7 +299,9 @@ def test_bfloat16_moves_openvinos_outputs_and_the_run_says_so(lenets, digit_fold
     if openvinos_precision(settings) != "bf16":
         pytest.skip(f"needs a CPU with {'AVX-512' if settings else 'bfloat16'}")
     model = lenets[2]
-    found = dxonnx.diff([model, f"{model}@openvino{settings}", f"{model}@openvino,precision=f32"], digit_folder)
+    found = dxonnx.diff(
+        [model, f"{model}@openvino{settings}", f"{model}@openvino,precision=f32"], digit_folder, max_loss=0.1
+    )
     rough, exact = found.copies
     assert [each.precision for each in found.models] == ["f32", "bf16", "f32"]
     assert (rough.precision, rough.grade, exact.grade) == ("half", "close", "equal")

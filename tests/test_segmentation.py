@@ -32,9 +32,10 @@ def test_classes_are_paired_by_name_in_the_runtime_and_in_torch(layout, tmp_path
     assert np.array_equal(model_set.task.reference(in_torch[:, None])[:, 0], masks[:, 0])
 
 
-def test_a_copy_that_only_scales_its_logits_up_is_equal():
-    result = dxonnx.diff([segmenter(stride=2), segmenter("larger", stride=2)], scenes(4))
-    assert result.copies[0].grade == "equal"
+def test_a_copy_that_only_upsamples_its_logits_is_close_but_not_equal():
+    models = [segmenter(stride=2), segmenter("larger", stride=2)]
+    assert failed_gates(dxonnx.diff(models, scenes(4))) == {"equal"}
+    assert dxonnx.diff(models, scenes(4), config=FED, tolerance=1e-4).passed
 
 
 def test_the_margin_is_the_share_of_the_pixels_that_change():

@@ -125,7 +125,7 @@ def test_a_torch_original_reads_texts_and_is_pooled_like_its_export():
 
     class Embedder(torch.nn.Module):
         def forward(self, input_ids, attention_mask, token_type_ids):
-            return torch.tensor(letters, dtype=torch.float32)[input_ids]
+            return torch.tensor(letters, dtype=torch.float32)[input_ids] + 99 * token_type_ids[..., None]
 
     copies = [reader(f"{jitter}.onnx", table(8, jitter), "last_hidden_state") for jitter in (0, 0.2)]
     result = dxonnx.diff([Embedder(), *copies], TEXTS, tokenizer="tokenizer.json")

@@ -27,7 +27,7 @@ from dxonnx.runs.repair_records import Changes, RepairOutcome, RepairResult
 from dxonnx.runtimes import open_runtimes
 from dxonnx.text import counted
 
-_FEWEST_SEEDS = 10
+_FEWEST_SEEDS = 8
 _LEAST_NODE_LIMIT = 4
 """By default half the nodes may go back to float, and this many in a model that has only a few."""
 _SEEDS_TRIED_IN_A_BATCH = 4

@@ -20,12 +20,13 @@ def test_every_model_is_equal_to_itself_and_a_wrong_task_is_called_a_guess(data)
     checked = 0
     for path in paths:
         try:
-            result = dxonnx.diff([path, path], "random:24")
+            result = dxonnx.diff([path, f"{path}@opt=none"], "random:24")
         except ModelError:
             # One is not valid ONNX, and one was optimised for another kind of CPU.
             assert path.stem in ("invalid_keras_erfc", "ort_cnn_optall")
             continue
-        assert result.copies[0].grade == "equal", path
+        (copy,) = result.copies
+        assert copy.grade == "equal" or (copy.lossy and copy.grade == "unknown"), path
         for chosen, right in zip(result.tasks, right_tasks(path), strict=True):
             assert chosen.task == right or chosen.guessed, path
         checked += 1

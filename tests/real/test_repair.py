@@ -5,10 +5,9 @@ import onnx
 import pytest
 
 from benchmarks import copies, repair
-from dxonnx.api.diff import diff_request
+from dxonnx.commands.diff.limits import GivenLimits
+from dxonnx.commands.diff.pipeline import DiffPipeline, DiffRequest
 from dxonnx.config import load_config
-from dxonnx.gates.copies import Limits
-from dxonnx.pipeline.diffing import DiffPipeline
 from dxonnx.pipeline.request import Sources
 from dxonnx.repairing.pairing import Pairing
 from dxonnx.repairing.splicing import Plan, splice
@@ -44,9 +43,11 @@ def test_any_block_can_go_back_to_float_without_harm(data, original, copy, count
     # The zoo's copy was calibrated on grey levels.
     seeds = np.load(data / "mnist/mnist.npz")["x_test"][:32] if "mnist" in copy else "random:32"
     config = load_config({"models": {"default": {"divide": 1}}} if "mnist" in copy else None)
-    diff = DiffPipeline(diff_request(Sources(models=models, seeds=seeds), config, None, None), None)
+    diff = DiffPipeline(
+        DiffRequest(sources=Sources(models=models, seeds=seeds), config=config, limits=GivenLimits(tolerance=1)), None
+    )
     pairing = Pairing(*diff.model_set.models, diff.seeds)
-    trials = Trials(diff, pairing, diff.seeds, Limits("int8", 1, "", None))
+    trials = Trials(diff, pairing, diff.seeds, true_halves=False)
     blocks = frozenset(pairing.blocks)
     assert len(blocks) == count and trials(Plan(blocks=blocks)).error < 1e-3
     most = 2 * trials(Plan()).error

@@ -18,7 +18,7 @@ from dxonnx.runs.diff_records import COUNTED_LEVELS, LabelledDrop, OutputDiff, P
 from dxonnx.tasks.losses import Answers
 
 _WORST_SEEDS = 8
-TELLING_OUTPUTS = 10
+TELLING_OUTPUTS = 4
 """Equal floats are evidence by themselves once the original has given this many different outputs."""
 
 

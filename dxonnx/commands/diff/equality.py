@@ -60,7 +60,8 @@ class RawMeter:
         """Takes raw outputs, and gives values in one order. What is not finite alike in both becomes 0."""
         pairs = ((self.original, original), (self.copy, copy))
         first, second = (output.head.every_value(raw, output.file.name) for output, raw in pairs)
-        if first.shape != second.shape or (self._like_scales and self.original.head.kind != self.copy.head.kind):
+        one_score = first.shape != second.shape and min(first.shape[1], second.shape[1]) == 1
+        if self.original.head.kind != self.copy.head.kind and (self._like_scales or one_score):
             first, second = (output.head.shared_values(raw, output.file.name) for output, raw in pairs)
         if not np.isfinite(first).all():
             alike = ~np.isfinite(first) & ((first == second) | (np.isnan(first) & np.isnan(second)))

@@ -1,5 +1,6 @@
 """The gates on one output of a copy."""
 
+import math
 from collections.abc import Iterator
 
 from dxonnx.commands.diff.comparison import OutputComparison
@@ -85,12 +86,14 @@ def _equal_gate(subject: str, output: OutputDiff, equality: Equality) -> GateRes
         detail = f"{difference}{rounding}, which is too unstable to tell. Judge it by its loss, with --max-loss"
     elif output.vectors and output.error is None:
         detail = "its vectors have another width. To compare two embedders by their neighbours, pass --task neighbours"
+    elif equality.difference == math.inf and not output.non_finite:
+        detail = "its values are laid out otherwise, or not finite. If that is meant, pass --max-loss"
     elif output.error is None or output.non_finite:
         detail = f"it gives another answer on {output.compared - output.agreed:,} of {counted(output.compared, 'seed')}"
     else:
         detail = f"{difference}{rounding}. A float32 copy has to be equal: if it is meant to differ, pass --max-loss"
     name = f"{subject}: equal"
-    value = equality.difference if equality.difference < float("inf") else None
+    value = equality.difference if equality.difference < math.inf else None
     return GateResult(
         name=name, passed=equality.equal, settled=equality.settled, value=value, limit=None, detail=detail
     )

@@ -178,7 +178,7 @@ class DiffPipeline:
         rounding = Rounding(self._original, copy, self.seeds) if own else None
         equalities = [each.equality(rounding) for each in comparisons]
         outputs = [each.result(limits, equality) for each, equality in zip(comparisons, equalities, strict=True)]
-        telling = any(each.error() and each.different_outputs >= TELLING_OUTPUTS for each in comparisons)
+        telling = any(not each.original.is_label and each.different_outputs >= TELLING_OUTPUTS for each in comparisons)
         shown_equal = all(each.equal for each in outputs) and (telling or self._exhaustive)
         judged = zip(comparisons, outputs, equalities, strict=True)
         return outputs, [gate for each in judged for gate in output_gates(copy.name, *each, limits, shown_equal)]

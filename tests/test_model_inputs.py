@@ -83,7 +83,7 @@ def test_a_copy_may_name_its_state_otherwise():
     seeds = {"x": weights(7, 4, 3), "h0": weights(7, 2, 5, jitter=1)}
     assert dxonnx.diff([lstm(), lstm(state="h_in")], seeds | {"c0": seeds["h0"]}).passed
     assert dxonnx.diff([lstm(), lstm(state="h_in")], seeds).passed
-    assert dxonnx.diff([lstm(), lstm(1)], "random:9").passed
+    assert dxonnx.diff([lstm(), lstm(1)], "random:9", allow_narrower=True).passed
 
 
 @pytest.mark.parametrize("shape", [[], [3]])

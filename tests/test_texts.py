@@ -164,7 +164,7 @@ def test_diff_fails_a_copy_whose_answers_depend_on_padding(length):
     letters[0] *= length == "T"
     models = [reader(f"{name}.onnx", letters, length=length, masks=name != "leaky") for name in ("a", "b", "leaky")]
     result = dxonnx.diff(models, TEXTS)
-    assert [gate.name for gate in result.gates if not gate.passed] == ["leaky.onnx: padding"]
+    assert [gate.name for gate in result.gates if not gate.passed] == ["leaky.onnx: padding", "leaky.onnx: inputs"]
     assert [each.padding.error > 0 for each in result.models] == [False, False, True]
     both = dxonnx.diff([models[2], shutil.copy(models[2], "too.onnx")], TEXTS)
     assert both.passed and any("leaky.onnx depend on padding" in line for line in both.warnings)
@@ -255,11 +255,16 @@ def needles():
 def test_the_search_beats_random_typos_at_equal_calls_and_shrinks_to_what_is_needed():
     letters, texts = needles()
     models = [reader(f"{cut}.onnx", letters, bias=[-cut, 0]) for cut in (4.5, 0.5)]
-    aimed, blind = (
-        dxonnx.fuzz(models, texts, constraints="typos", steps=40, strategy=name) for name in ("boundary", "random")
-    )
-    assert len(generated(aimed)) >= 6 and len(generated(blind)) <= 3
-    assert max(finding.steps for finding in generated(aimed)) <= 40
+
+    def findings(strategy):
+        runs = (
+            dxonnx.fuzz(models, texts, constraints="typos", steps=40, strategy=strategy, rng_seed=x) for x in (0, 1)
+        )
+        return [finding for run in runs for finding in generated(run)]
+
+    aimed = findings("boundary")
+    assert len(aimed) >= max(10, 2 * len(findings("random")))
+    assert max(finding.steps for finding in aimed) <= 40
     loose = dxonnx.fuzz(models, texts[:3], constraints={"typos": {"max": 5}}, steps=100)
     assert np.median([finding.size for finding in generated(loose)]) == 2
 
@@ -342,7 +347,9 @@ def test_a_text_classifier_is_retrained_on_its_findings():
     models = [reader(f"{cut}.onnx", letters, bias=[-cut, 0]) for cut in (5.5, 0.5)]
     run = dxonnx.fuzz(models, texts, labels=[0] * 8, constraints="typos", steps=12)
     train = pd.DataFrame({"text": ["zzz zzzz", "milk", "zzzz pill zzz", "a loop"] * 4, "label": [0, 1] * 8})
+    test = pd.DataFrame([(f"{text} {count}", label) for text, label in train.values[:4] for count in range(80)])
+    test.columns = train.columns
     result = dxonnx.retrain(
-        models[0], train=train, test=train, findings=run, out="new.onnx", epochs=3, learning_rate=0.05
+        models[0], train=train, test=test, findings=run, out="new.onnx", epochs=3, learning_rate=0.05
     )
     assert result.findings.before == 0 and result.findings.after == result.held_out.after == 1

@@ -31,7 +31,8 @@ def read_head(sample: OutputSample, first: OutputSample, classes: int | None) ->
     shown = first if alike else sample
     head: BoxHead
     if sample.holds == "listed boxes":
-        head = _list_head(shown)
+        # TensorFlow's detectors are known by this name.
+        head = ListHead(boxes="yxyx" if sample.is_named("detection_boxes") else _list_format(shown), frame=None)
     elif sample.holds == "boxes and scores":
         head = _pair_head(shown)
     else:
@@ -44,14 +45,11 @@ def box_format(boxes: Array) -> BoxFormat:
     return "xyxy" if (boxes[..., 2:] > boxes[..., :2]).all(axis=-1).mean() >= _NEARLY_ALL else "cxcywh"
 
 
-def _list_head(sample: OutputSample) -> ListHead:
+def _list_format(sample: OutputSample) -> BoxFormat:
     listed = sample.finite.reshape(-1, RIVAL)
     real = listed[(listed[:, SCORE] > 0) & (listed[:, CLASS] >= 0), :BOX]
     # A box that was clipped to the picture may have no width.
-    if len(real) and (real[:, 2:] >= real[:, :2]).all(axis=1).mean() < _NEARLY_ALL:
-        return ListHead(boxes="cxcywh", frame=None)
-    # TensorFlow's detectors are known by this name.
-    return ListHead(boxes="yxyx" if sample.is_named("detection_boxes") else "xyxy", frame=None)
+    return "cxcywh" if len(real) and (real[:, 2:] >= real[:, :2]).all(axis=1).mean() < _NEARLY_ALL else "xyxy"
 
 
 def _yolo_head(sample: OutputSample, classes: int | None) -> AnchorHead:

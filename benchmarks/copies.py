@@ -12,7 +12,7 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from benchmarks.quantizing import Calibration
-from dxonnx.model_files.graph import rename_tensors
+from dxonnx.graphs.graph import rename_tensors
 
 FORMATS = ("QDQ", "QOperator", "dynamic")
 Place = str | Path

@@ -9,9 +9,9 @@ import numpy as np
 import dxonnx
 from benchmarks import common, domains
 from benchmarks.inputs import resnets
+from dxonnx.commands.compare.report import Comparison, Contestant, Spread
 from dxonnx.config import load_config, override
 from dxonnx.criteria.table import CRITERIA
-from dxonnx.reports.comparison import Comparison, Contestant, Spread
 
 STRATEGIES = ("deepxplore", "dlfuzz")
 OF_EACH_KIND = ("nc", "kmnc", "snac", "tknc", "ssc", "lsc")

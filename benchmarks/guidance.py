@@ -9,16 +9,16 @@ import torch
 
 import dxonnx
 from benchmarks.common import choose, lenets, mnist, publish, scratch, spread
+from dxonnx.commands.fuzz.search import search_in_memory
 from dxonnx.config import load_config
 from dxonnx.criteria.meter import Meter
 from dxonnx.criteria.table import CRITERIA
 from dxonnx.events import ignore
-from dxonnx.pipeline import measuring
-from dxonnx.pipeline.context import build_constraints, build_context
-from dxonnx.pipeline.loading import load
-from dxonnx.pipeline.searching import search_in_memory
-from dxonnx.pipeline.torch_set import TorchModelSet, load_torch_set
 from dxonnx.runs.run import RunData
+from dxonnx.search.setup import measurements as measuring
+from dxonnx.search.setup.context import build_constraints, build_context
+from dxonnx.search.setup.torch_set import TorchModelSet, load_torch_set
+from dxonnx.session import load
 
 NOISE = {"noise": {"linf": 26}}
 OCCLUSION = {"occlusion": {"size": [10, 10], "at": [9, 9]}}

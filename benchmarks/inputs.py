@@ -7,18 +7,18 @@ import numpy as np
 import torch
 
 from benchmarks import common
-from dxonnx.api.arguments import with_constraints, with_options
+from dxonnx.commands.arguments import with_constraints, with_options
+from dxonnx.commands.fuzz.search import search_in_memory
 from dxonnx.config import load_config
 from dxonnx.converters import to_torch
 from dxonnx.events import ignore
-from dxonnx.pipeline.context import build_constraints, build_context
-from dxonnx.pipeline.loading import load
-from dxonnx.pipeline.searching import search_in_memory
-from dxonnx.pipeline.torch_set import load_torch_set
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.runs.totals import add_up
 from dxonnx.sample_models.lenets import train_lenet
+from dxonnx.search.setup.context import build_constraints, build_context
+from dxonnx.search.setup.torch_set import load_torch_set
+from dxonnx.session import load
 
 
 def fgsm(model: Path, images: np.ndarray, labels: np.ndarray, linf: int) -> np.ndarray:

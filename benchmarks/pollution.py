@@ -7,7 +7,7 @@ import numpy as np
 import dxonnx
 from benchmarks import common
 from benchmarks.inputs import trained
-from dxonnx.training.pollution import rankings
+from dxonnx.commands.training.pollution import rankings
 
 CASES = ((9, 1, 0.3), (3, 5, 0.3), (9, 1, 0.05), (4, 9, 0.1))
 

@@ -8,7 +8,7 @@ from onnxruntime import quantization
 
 import dxonnx
 from benchmarks import common
-from dxonnx.runs.diff_records import CopyDiff
+from dxonnx.commands.diff.records import CopyDiff
 
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)
 

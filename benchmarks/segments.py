@@ -7,8 +7,8 @@ import numpy as np
 from benchmarks import common
 from dxonnx.config import Config
 from dxonnx.events import ignore
-from dxonnx.pipeline.loading import load
-from dxonnx.pipeline.segmenting import SeedTable
+from dxonnx.segments.breakdown import SeedTable
+from dxonnx.session import load
 
 CASES = {
     "credit": ("credit/lr.onnx", "credit/xgb.onnx", "credit/test.csv", None),

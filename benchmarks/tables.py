@@ -51,7 +51,7 @@ def with_dxonnx(path: Path, models: Sequence[Path], limit: int | None) -> tuple[
     from dxonnx.events import ignore
     from dxonnx.model_files.file import open_files
     from dxonnx.models.requirements import settings_for
-    from dxonnx.pipeline.loading import reader_for
+    from dxonnx.session import reader_for
 
     files = open_files(models)
     reader = reader_for(files, settings_for(files, Config(), ignore), Config(), ignore, limit=limit)

@@ -95,7 +95,7 @@ def search(case: str, label: str, **options: Any) -> dict[str, Any]:
 
 def main() -> None:
     # So that the first search doesn't pay for loading torch.
-    importlib.import_module("dxonnx.pipeline.fuzzing")
+    importlib.import_module("dxonnx.commands.fuzz.steps")
     rows = []
     for case in common.choose(CASES):
         default = search(case, "default")

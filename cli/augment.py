@@ -24,7 +24,7 @@ dxonnx augment dxonnx-run --out extra/
 @options.together(options.overwrite, options.as_json)
 def command(as_json: bool, **given: Any) -> None:
     """Write the findings with labels: the seed's own where it has one, else the models' majority vote."""
-    from dxonnx.api.augment import augment
+    from dxonnx.commands.training.augment import augment
 
     result = augment(**given)
     if as_json:

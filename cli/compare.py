@@ -48,6 +48,6 @@ def command(**given: Any) -> int:
     Each searches as `fuzz` would, with 50 steps by default, and then goes round the seeds again until it has had as
     many calls as the costliest.
     """
-    from dxonnx.api.compare import compare
+    from dxonnx.commands.compare.api import compare
 
     return results.run_and_show(compare, "dxonnx-compare", **given)

@@ -34,6 +34,6 @@ def command(**given: Any) -> int:
 
     --seeds may be a run folder. Its saved seeds and its findings are then measured, as ssc, svc, vsc and vvc need.
     """
-    from dxonnx.api.coverage import coverage
+    from dxonnx.commands.coverage.api import coverage
 
     return results.run_and_show(coverage, "dxonnx-coverage", **given)

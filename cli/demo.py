@@ -17,6 +17,6 @@ dxonnx demo
 @options.search
 def command(**given: Any) -> int:
     """Run `fuzz` on the three LeNets and the 100 digits that come with dxonnx."""
-    from dxonnx.api.demo import demo
+    from dxonnx.commands.demo import demo
 
     return results.run_and_show(demo, "dxonnx-demo", **given)

@@ -25,6 +25,6 @@ dxonnx diff float.onnx@opt=none float.onnx@opt=all --seeds seeds/
 @options.together(options.op_libraries, options.allow_code)
 def command(**given: Any) -> int:
     """Run every seed through ORIGINAL and each COPY, compare every output by what it means, and give a verdict."""
-    from dxonnx.api.diff import diff
+    from dxonnx.commands.diff.api import diff
 
     return results.run_and_show(diff, "dxonnx-diff", **given)

@@ -26,6 +26,6 @@ def command(**given: Any) -> int:
 
     With one model, a finding is an input that changes its answer. Findings alone fail nothing: gates do.
     """
-    from dxonnx.api.fuzz import fuzz
+    from dxonnx.commands.fuzz.api import fuzz
 
     return results.run_and_show(fuzz, "dxonnx-run", **given)

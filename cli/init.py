@@ -29,7 +29,7 @@ dxonnx fuzz a.onnx b.onnx --seeds seeds/ --config dxonnx.yaml
 @options.together(options.op_libraries, options.allow_code)
 def command(out: Path, as_json: bool, **given: Any) -> None:
     """Write down all that `fuzz` would assume of these models and seeds, as a config to check and edit."""
-    from dxonnx.api.init import init
+    from dxonnx.commands.init import init
 
     printed = str(out) == "-"
     with console.listener() as on_event:

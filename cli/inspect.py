@@ -10,7 +10,7 @@ from dxonnx.cli import console, options
 from dxonnx.cli.helping import Command
 
 if TYPE_CHECKING:
-    from dxonnx.api.inspect import Inspection
+    from dxonnx.commands.inspect.api import Inspection
     from dxonnx.reports.blocks import Block
 
 _EXAMPLES = """
@@ -26,7 +26,7 @@ dxonnx inspect vendor.onnx
 @options.together(options.op_libraries, options.allow_code)
 def command(models: tuple[Path, ...], as_json: bool, **granted: Any) -> None:
     """Show what each model takes and gives, its layers and neurons, and whether it has gradients or why not."""
-    from dxonnx.api.inspect import inspect
+    from dxonnx.commands.inspect.api import inspect
 
     found = inspect(models, **granted)
     if as_json:

@@ -21,6 +21,6 @@ dxonnx merge shard-1 shard-2 --out whole
 @options.together(options.overwrite, options.junit, options.as_json, options.gates)
 def command(as_json: bool, **given: Any) -> int:
     """Join all the runs of --shard 1/N to N/N into one, and judge its gates."""
-    from dxonnx.api.merge import merge
+    from dxonnx.commands.merge.api import merge
 
     return results.show(merge(**given), as_json)

@@ -33,6 +33,6 @@ def command(**given: Any) -> int:
     """Find the ranges of COPY to calibrate again and the fewest nodes to put back in float, so that it passes `diff`
     against ORIGINAL. Half the seeds choose the repair, and the rest verify it.
     """
-    from dxonnx.api.repair import repair
+    from dxonnx.commands.repair.api import repair
 
     return results.run_and_show(repair, None, **given)

@@ -40,7 +40,7 @@ def command(models: tuple[str, ...], **given: Any) -> int:
 
     A new model stands for the old one of its name, or in its place in the list. OLD=NEW says so outright.
     """
-    from dxonnx.api.replay import replay
+    from dxonnx.commands.replay.api import replay
 
     pairs = [sides for sides in map(_old_and_new, models) if len(sides) == 2]
     if 0 < len(pairs) < len(models):

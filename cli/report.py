@@ -19,6 +19,6 @@ dxonnx report dxonnx-run --junit junit.xml
 @options.as_json
 def command(run: Path, junit: Path | None, as_json: bool) -> None:
     """Write report.html and summary.md from the run folder alone, also for a run that was cut off."""
-    from dxonnx.api.report import report
+    from dxonnx.commands.report import report
 
     results.show(report(run, junit=junit), as_json)

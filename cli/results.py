@@ -34,7 +34,7 @@ def run_and_show(function: Callable[..., "Result"], default_out: str | None, as_
 
     `default_out` names the folder to make where there is no --out.
     """
-    from dxonnx.api.run import Interrupted
+    from dxonnx.commands.run import Interrupted
 
     if default_out and given["out"] is None:
         given["out"] = DefaultFolder(default_out)

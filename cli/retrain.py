@@ -43,6 +43,6 @@ dxonnx retrain a.onnx --train train/ --findings run -o better.onnx
 @options.op_libraries
 def command(rng_seed: int | None, **given: Any) -> int:
     """Write MODEL's own graph with new weights, if held-out data shows that it has kept its accuracy."""
-    from dxonnx.api.retrain import retrain
+    from dxonnx.commands.training.retrain import retrain
 
     return results.run_and_show(retrain, None, rng_seed=rng_seed or 0, **given)

@@ -48,6 +48,6 @@ dxonnx sweep float.onnx int8.onnx --seeds seeds/ --condition fog --condition jpe
 @options.together(options.op_libraries, options.allow_code)
 def command(**given: Any) -> int:
     """Put every seed under each condition at five severities, and see which answers change. There is no search."""
-    from dxonnx.api.sweep import sweep
+    from dxonnx.commands.sweep.api import sweep
 
     return results.run_and_show(sweep, "dxonnx-sweep", **given)

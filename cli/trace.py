@@ -37,6 +37,6 @@ dxonnx trace a.onnx b.onnx --train train/
 @options.together(options.op_libraries, options.allow_code)
 def command(**given: Any) -> int:
     """Find the classes that SUSPECT confuses and TRUSTED doesn't, and rank the training samples to blame."""
-    from dxonnx.api.trace import trace
+    from dxonnx.commands.training.trace import trace
 
     return results.run_and_show(trace, "dxonnx-trace", **given)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dxonnx.converters.graph.convert import to_torch
     from dxonnx.converters.graph.module import TorchGraph
-    from dxonnx.converters.nodes import Node
+    from dxonnx.graphs.nodes import Node
 
 __all__ = ["Node", "TorchGraph", "to_torch"]
 

@@ -71,14 +71,20 @@ _HOMES = {
     "InputSpec": "inputs.form",
     "Parametric": "constraints.parametric",
     "Redrawable": "constraints.image",
-    "Run": "api.run",
+    "Run": "commands.run",
     "Runtime": "runtimes.base",
     "RuntimeSetup": "runtimes.base",
     "Section": "config.section",
     "Streams": "streams",
     "Witness": "constraints.base",
     "convert": "converters.frameworks",
-    "open_run": "api.run",
+    "augment": "commands.training.augment",
+    "demo": "commands.demo",
+    "init": "commands.init",
+    "report": "commands.report",
+    "retrain": "commands.training.retrain",
+    "trace": "commands.training.trace",
+    "open_run": "commands.run",
     "over_rms": "constraints.base",
     "per_row": "constraints.base",
     "register_constraint": "constraints",
@@ -87,22 +93,22 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from dxonnx.api.augment import augment
-    from dxonnx.api.compare import compare
-    from dxonnx.api.coverage import coverage
-    from dxonnx.api.demo import demo
-    from dxonnx.api.diff import diff
-    from dxonnx.api.fuzz import fuzz
-    from dxonnx.api.init import init
-    from dxonnx.api.inspect import inspect
-    from dxonnx.api.merge import merge
-    from dxonnx.api.repair import repair
-    from dxonnx.api.replay import replay
-    from dxonnx.api.report import report
-    from dxonnx.api.retrain import retrain
-    from dxonnx.api.run import Run, open_run
-    from dxonnx.api.sweep import sweep
-    from dxonnx.api.trace import trace
+    from dxonnx.commands.compare.api import compare
+    from dxonnx.commands.coverage.api import coverage
+    from dxonnx.commands.demo import demo
+    from dxonnx.commands.diff.api import diff
+    from dxonnx.commands.fuzz.api import fuzz
+    from dxonnx.commands.init import init
+    from dxonnx.commands.inspect.api import inspect
+    from dxonnx.commands.merge.api import merge
+    from dxonnx.commands.repair.api import repair
+    from dxonnx.commands.replay.api import replay
+    from dxonnx.commands.report import report
+    from dxonnx.commands.run import Run, open_run
+    from dxonnx.commands.sweep.api import sweep
+    from dxonnx.commands.training.augment import augment
+    from dxonnx.commands.training.retrain import retrain
+    from dxonnx.commands.training.trace import trace
     from dxonnx.config.image_specs import ImageSpec
     from dxonnx.config.section import Section
     from dxonnx.constraints import register_constraint
@@ -124,7 +130,7 @@ else:
             return importlib.import_module(f"dxonnx.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'dxonnx' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"dxonnx.{_HOMES.get(name, f'api.{name}')}"), name)
+        return getattr(importlib.import_module(f"dxonnx.{_HOMES.get(name, f'commands.{name}.api')}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -17,7 +17,7 @@ from dxonnx.errors import ConfigError
 from dxonnx.runtimes import RUNTIMES
 from dxonnx.sample_models import demo_seeds
 from dxonnx.tasks.custom import CUSTOM_TASKS
-from tests import builders
+from tests.support import builders
 
 PAGE = Path(__file__).parents[1] / "docs/extending.md"
 ROWS = builders.rows(20, 6)

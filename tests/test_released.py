@@ -1,4 +1,4 @@
-"""What 0.1.0 offered keeps working. The fixture is its output of `tests.interface`, and never changes."""
+"""What 0.1.0 offered keeps working. The fixture is its output of `tests.support.interface`, and never changes."""
 
 import json
 from pathlib import Path
@@ -17,8 +17,8 @@ from dxonnx.constraints.image import Redrawable
 from dxonnx.constraints.parametric import Parametric
 from dxonnx.inputs.form import Form
 from dxonnx.streams import Streams
-from tests import builders
-from tests.interface import interface
+from tests.support import builders
+from tests.support.interface import interface
 
 RELEASED = json.loads((Path(__file__).parent / "fixtures/interface-0.1.json").read_text())
 

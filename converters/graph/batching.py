@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from dxonnx.converters.graph.program import Tensors
-from dxonnx.converters.nodes import Graph, Node
 from dxonnx.errors import UnsupportedGraphError
+from dxonnx.graphs.nodes import Graph, Node
 
 Runner = Callable[..., tuple[Tensor, ...]]
 # What torch raises when shapes don't fit, or when vmap meets control flow that depends on the data.

@@ -13,9 +13,9 @@ from dxonnx.converters.graph.program import Program, Tensors
 from dxonnx.converters.graph.quantizers import split_packed, split_quantizer
 from dxonnx.converters.graph.reader import Reader
 from dxonnx.converters.graph.schemas import function_body, output_types, schema_of
-from dxonnx.converters.nodes import Graph, Node, needed_for
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import to_tensor
+from dxonnx.graphs.nodes import Graph, Node, needed_for
 
 
 class Lowering:

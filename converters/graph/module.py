@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from dxonnx.converters.graph.batching import MISFITS, AnyBatch, Batching, baked_shape, loosen
 from dxonnx.converters.graph.program import Program, Tensors
-from dxonnx.converters.nodes import Graph, Node, needed_for, walk
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import FLOATS, torch_dtype
 from dxonnx.converters.tf32 import without_tf32
 from dxonnx.errors import ModelError
+from dxonnx.graphs.nodes import Graph, Node, needed_for, walk
 
 # Constants up to this many elements may be shapes or axes, so they stay on the host.
 _HOST_ELEMENTS = 16

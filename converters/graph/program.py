@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dxonnx.converters.nodes import Graph, Node
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.errors import UnsupportedGraphError
+from dxonnx.graphs.nodes import Graph, Node
 
 HOST = torch.device("cpu")
 Call = Callable[..., Any]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from dxonnx.converters.nodes import Node
+from dxonnx.graphs.nodes import Node
 
 # The place of the output's scale among each operator's inputs. Its zero point comes next.
 _OUTPUT_SCALES = {

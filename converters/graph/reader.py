@@ -11,9 +11,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, numpy_helper
 
-from dxonnx.converters.nodes import Graph, Node, sort_nodes
 from dxonnx.errors import ModelError
 from dxonnx.external_data import with_external_data
+from dxonnx.graphs.nodes import Graph, Node, sort_nodes
 
 _CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": np.object_}
 

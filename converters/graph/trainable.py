@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dxonnx.converters.graph.reader import element_type
-from dxonnx.converters.nodes import Graph, Node, downstream, walk
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import FLOATS
+from dxonnx.graphs.nodes import Graph, Node, downstream, walk
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "PRelu")
 

@@ -8,9 +8,9 @@ import torch
 from onnx import TensorProto
 from torch import Tensor
 
-from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.dtypes import INTEGERS, straight_through, wrap
 from dxonnx.converters.operators.table import Ints, operator
+from dxonnx.graphs.nodes import Node
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": torch.abs,

@@ -9,8 +9,8 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
-from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.table import Ints, operator
+from dxonnx.graphs.nodes import Node
 
 SOURCE = "onnx2torch"
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.table import Ints, operator
+from dxonnx.graphs.nodes import Node
 
 Body = Callable[..., tuple[Any, ...]]
 

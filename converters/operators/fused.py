@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.activations import ACTIVATIONS, gelu, swish
 from dxonnx.converters.operators.convolution import conv
 from dxonnx.converters.operators.linear import gemm, matmul
 from dxonnx.converters.operators.normalization import layer_norm
 from dxonnx.converters.operators.table import Floats, Ints, at_most_outputs, operator
 from dxonnx.converters.operators.windows import AutoPad
+from dxonnx.graphs.nodes import Node
 
 
 def _known_activation(node: Node, types: Ints) -> str | None:

@@ -5,10 +5,10 @@ import torch
 from onnx import TensorProto as Type
 from torch import Tensor
 
-from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.casts import NARROW_FLOATS, round_to_float
 from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
 from dxonnx.converters.operators.table import Ints, operator
+from dxonnx.graphs.nodes import Node
 
 _HELD_TYPES = {torch.uint8: Type.UINT8, torch.int8: Type.INT8}
 

@@ -19,8 +19,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxonnx.converters.nodes import Node
 from dxonnx.converters.operators.dtypes import to_tensor
+from dxonnx.graphs.nodes import Node
 
 Ints = Sequence[int]
 Floats = Sequence[float]

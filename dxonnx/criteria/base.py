@@ -46,7 +46,7 @@ class Subject:
 class Criterion(ABC):
     """Coverage is a set of *cells*, such as neurons or sections of their ranges. A cell is known by its number.
 
-    An implementation has to keep to this, and `tests/test_criteria.py` checks it for every criterion in the table:
+    An implementation has to keep to this, and `tests/criteria/test_criteria.py` checks it for each criterion:
 
     - Coverage only grows. It doesn't depend on the inputs' order or batches, and the states of parts merge into the
       state of the whole.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from dxonnx.graphs.graph import FileGraph
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.model_files.graph import FileGraph
 from dxonnx.model_files.options import RuntimeOptions
 from dxonnx.models.model import Model
 from dxonnx.runtimes.onnx_runtime import OnnxRuntime

@@ -12,8 +12,8 @@ from onnx import TensorProto
 from torch import Tensor
 
 from dxonnx.converters import to_torch
-from dxonnx.converters.nodes import downstream
 from dxonnx.errors import ModelError, UnsupportedGraphError
+from dxonnx.graphs.nodes import downstream
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.machine import has_bfloat16

@@ -6,10 +6,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dxonnx.model_files.options import DEFAULT_RUNTIME
-from dxonnx.runs.diff_records import DiffModel, DiffResult
 from dxonnx.runs.records import ModelInfo, RunInfo, TaskInfo
+from dxonnx.runs.records.header import DiffModel, ResultHeader
 from dxonnx.runs.run import RunData
-from dxonnx.runs.sweep_records import SweepResult
 from dxonnx.runtimes import is_installed
 
 _READING_FLAGS = ("--config", "--tokenizer", "--task", "--limit", "--op-library")
@@ -55,7 +54,7 @@ def _replay_call(run: RunData, arguments: str) -> str:
 
 
 def follow_up(
-    result: RunInfo | DiffResult | SweepResult,
+    result: RunInfo | ResultHeader,
     name: str,
     models: Sequence[ModelInfo | DiffModel],
     *flags: str | Path,

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from dxonnx.reports.blocks import Block, Table, out_of, percent, span
-from dxonnx.runs.diff_records import DiffResult
 from dxonnx.runs.records import Breakdown, ChangedFeature, Condition, RunInfo
 
 _NAMED_CATEGORIES = 6
@@ -25,19 +24,14 @@ class Panel:
 def run_panels(info: RunInfo, most_features: int | None = None) -> list[Panel]:
     untouched = "the models disagree untouched" if info.models[1:] else "an untouched seed is a finding"
     panels = [
-        _segment_panel(info.seed_segments, untouched, "Disagree" if info.models[1:] else "Findings"),
-        _segment_panel(info.finding_segments, "the search gives a finding", "With a finding"),
+        segment_panel(info.seed_segments, untouched, "Disagree" if info.models[1:] else "Findings"),
+        segment_panel(info.finding_segments, "the search gives a finding", "With a finding"),
         _feature_panel(info, most_features),
     ]
     return [panel for panel in panels if panel]
 
 
-def diff_panels(result: DiffResult) -> list[Panel]:
-    panels = [_segment_panel(copy.segments, f"{copy.name} disagrees", "Disagree") for copy in result.copies]
-    return [panel for panel in panels if panel]
-
-
-def _segment_panel(breakdown: Breakdown | None, what: str, counted_as: str) -> Panel | None:
+def segment_panel(breakdown: Breakdown | None, what: str, counted_as: str) -> Panel | None:
     if breakdown is None:
         return None
     if not breakdown.segments:

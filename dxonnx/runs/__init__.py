@@ -5,4 +5,4 @@ from typing import TYPE_CHECKING
 from dxonnx.moved import moved_to
 
 if not TYPE_CHECKING:
-    __getattr__ = moved_to("dxonnx.api.run", "Run", "open_run")
+    __getattr__ = moved_to("dxonnx.commands.run", "Run", "open_run")

@@ -146,4 +146,4 @@ def _doubt_passes(info: RunInfo) -> None:
 
 
 if not TYPE_CHECKING:
-    __getattr__ = moved_to("dxonnx.api.run", "Interrupted", "Run", "open_run")
+    __getattr__ = moved_to("dxonnx.commands.run", "Interrupted", "Run", "open_run")

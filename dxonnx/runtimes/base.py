@@ -39,7 +39,7 @@ class RuntimeSetup:
 class Runtime(ABC):
     """Runs one unmodified model on batches. Every verdict comes from here.
 
-    An implementation has to keep to this, and `tests/test_runtimes.py` checks that it does:
+    An implementation has to keep to this, and `tests/runtimes/test_runtimes.py` checks that it does:
 
     - It runs the model as `file.options` and `gpu` ask, or refuses to open. It never falls back in silence.
     - `run` leaves its inputs unchanged, and keeps nothing from one call to the next.

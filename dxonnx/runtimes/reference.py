@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 
 from dxonnx.events import Listener
+from dxonnx.graphs.graph import FileGraph, clone
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.file import ModelFile
-from dxonnx.model_files.graph import FileGraph, clone
 from dxonnx.runtimes.base import Runtime, RuntimeSetup, declared_precision, failing_as, refuse_gpu
 
 

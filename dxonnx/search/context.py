@@ -18,8 +18,8 @@ from dxonnx.inputs.types import input_type
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.torch_model import TorchModel
 from dxonnx.models.tree_model import TreeModel
-from dxonnx.properties.base import Property
-from dxonnx.properties.task import PropertyTask
+from dxonnx.oracles.properties.base import Property
+from dxonnx.oracles.properties.task import PropertyTask
 from dxonnx.tasks.base import Task
 
 _CACHED_VALUES = 4_000_000

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dxonnx.inputs.form import Array
-from dxonnx.properties.task import PropertyTask
+from dxonnx.oracles.properties.task import PropertyTask
 from dxonnx.search.context import SearchContext
 from dxonnx.tasks.base import Answer, Verdicts
 

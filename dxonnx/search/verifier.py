@@ -14,7 +14,7 @@ from dxonnx.constraints.base import Constraint
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
-from dxonnx.properties.task import PropertyTask
+from dxonnx.oracles.properties.task import PropertyTask
 from dxonnx.runs.records import Change, Finding
 from dxonnx.search.clock import Clock
 from dxonnx.search.context import SearchContext

@@ -126,7 +126,7 @@ class Task(ABC):
     It works on *scores*, which each model's `Head` makes: `(batch, models, width)` in NumPy for verdicts, and
     `(batch, width)` for each model in torch for gradients. A *reference* is what the task remembers of each row's seed.
 
-    An implementation has to keep to this, and `tests/test_tasks.py` checks that it does:
+    An implementation has to keep to this, and `tests/tasks/test_tasks.py` checks that it does:
 
     - Equal scores never disagree, and a row's verdict doesn't depend on the other rows or on the models' order.
     - Raising `push_apart`'s value leads to a finding, and its gap is at or below 0 where `judge` finds one.

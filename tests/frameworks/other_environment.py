@@ -9,9 +9,9 @@ import tensorflow as tf
 
 import dxonnx
 from dxonnx.errors import ModelError
-from tests import builders, runtime_contract
 from tests.frameworks import factories
-from tests.runtime_contract import WEIGHTS, Subject, products
+from tests.support import builders, runtime_contract
+from tests.support.runtime_contract import WEIGHTS, Subject, products
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (30, 8, 8), np.uint8)
 

@@ -11,8 +11,8 @@ import torch
 
 import dxonnx
 from dxonnx.errors import ModelError
-from tests import judge
 from tests.frameworks import factories
+from tests.support import judge
 from tests.system.processes import environment, finish, start
 
 pytestmark = pytest.mark.slow

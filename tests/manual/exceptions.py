@@ -39,7 +39,7 @@ SHORTENED = {
     r"^dxonnx fuzz (lenets|imagenet|dave|pdf|apps|drebin|scenes)/": "--limit 4 --steps 10",
     r"sample_models\.android --generated ": "--apps 600 --features 3000 --epochs 20",
     r"^dxonnx compare .* --mutants 0$": "--limit 4 --steps 5 --rng-seed 0",
-    # The stand-in's 20 digits can't show that the accuracy holds. tests/test_training.py has this run on 2,000.
+    # The stand-in's 20 digits can't show that the accuracy holds. The tests of training have this run on 2,000.
     r"^dxonnx retrain ": "--max-accuracy-drop 1",
     r"^dxonnx fuzz .*(--shard \d/2 |--max-seed-rate 0\.02$)": "--steps 3",
 }

@@ -23,8 +23,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from dxonnx.sample_models import demo_models, demo_seeds, recipe
-from tests import builders, text_models, vision_models
-from tests.builders import node, port
+from tests.support import builders, text_models, vision_models
+from tests.support.builders import node, port
 
 #: By a file's name: the function that writes it into the current folder.
 MAKERS = {}

@@ -9,11 +9,14 @@ import tempfile
 import traceback
 import types
 
-import dxonnx.api
+import dxonnx.commands
 import dxonnx.config
 from dxonnx.cli.main import main
 
-for _name in ("onnx2torch", *(f"dxonnx.api.{each.name}" for each in pkgutil.iter_modules(dxonnx.api.__path__))):
+for _name in (
+    "onnx2torch",
+    *(each.name for each in pkgutil.walk_packages(dxonnx.commands.__path__, "dxonnx.commands.")),
+):
     importlib.import_module(_name)
 
 

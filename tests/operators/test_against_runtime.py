@@ -11,8 +11,8 @@ from onnx import helper
 from dxonnx.converters import to_torch
 from dxonnx.converters.operators.linear import gemm
 from dxonnx.errors import UnsupportedGraphError
-from tests import builders
-from tests.builders import node, port
+from tests.support import builders
+from tests.support.builders import node, port
 
 RNG = np.random.default_rng(0)
 MS, ML = {"domain": "com.microsoft"}, {"domain": "ai.onnx.ml"}

@@ -8,8 +8,8 @@ from onnx import helper
 
 import dxonnx
 from dxonnx.converters import to_torch
-from tests import builders
-from tests.builders import node, port
+from tests.support import builders
+from tests.support.builders import node, port
 
 MS = {"domain": "com.microsoft"}
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests import builders
+from tests.support import builders
 from tests.system.workflows import documented_steps, inputs_of
 from tools import action
 

@@ -5,7 +5,7 @@ import pandas
 import pytest
 
 import dxonnx
-from tests import judge
+from tests.support import judge
 
 pytestmark = pytest.mark.slow
 ROUNDING = 2e-6

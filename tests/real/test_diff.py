@@ -34,7 +34,7 @@ def test_every_model_is_equal_to_itself_and_a_wrong_task_is_called_a_guess(data)
 
 
 def test_the_int8_lenet_passes_and_one_without_a_class_fails(data):
-    from tests.builders import with_weights
+    from tests.support.builders import with_weights
 
     original, digits = data / "mnist/lenet5.onnx", np.load(data / "mnist/mnist.npz")["x_test"]
     broken = with_weights(original, lambda _, x: x - 100 * (np.arange(10) == 9) if x.shape == (10,) else x, "b.onnx")

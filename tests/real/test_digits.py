@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import dxonnx
-from tests import judge
+from tests.support import judge
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dxonnx.criteria.table import create
-from tests.test_criteria import covered, subject_of
+from tests.criteria.test_criteria import covered, subject_of
 
 pytestmark = pytest.mark.slow
 

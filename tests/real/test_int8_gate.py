@@ -9,7 +9,7 @@ import pytest
 
 import dxonnx
 from benchmarks.quantizing import MEAN, STD, cifar_copies
-from tests import builders
+from tests.support import builders
 
 pytestmark = pytest.mark.slow
 GUIDE = Path(__file__).parents[2] / "docs/quantized.md"

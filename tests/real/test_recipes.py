@@ -11,7 +11,7 @@ import pytest
 
 import dxonnx
 from dxonnx.sample_models import android, driving, imagenet, lenets, pdf
-from tests import judge
+from tests.support import judge
 
 pytestmark = pytest.mark.slow
 

@@ -6,12 +6,12 @@ import pytest
 
 from benchmarks import copies, repair
 from dxonnx.commands.diff.limits import GivenLimits
-from dxonnx.commands.diff.pipeline import DiffPipeline, DiffRequest
+from dxonnx.commands.diff.steps import DiffPipeline, DiffRequest
+from dxonnx.commands.repair.pairing import Pairing
+from dxonnx.commands.repair.splicing import Plan, splice
+from dxonnx.commands.repair.trials import Trials
 from dxonnx.config import load_config
-from dxonnx.pipeline.request import Sources
-from dxonnx.repairing.pairing import Pairing
-from dxonnx.repairing.splicing import Plan, splice
-from dxonnx.repairing.trials import Trials
+from dxonnx.search.setup.request import Sources
 
 pytestmark = pytest.mark.slow
 

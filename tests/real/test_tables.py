@@ -9,7 +9,7 @@ import pytest
 
 import dxonnx
 from dxonnx.sample_models.recipe import CONFIGS
-from tests import judge
+from tests.support import judge
 
 pytestmark = pytest.mark.slow
 

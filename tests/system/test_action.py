@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import yaml
 
-from tests import builders, judge
+from tests.support import builders, judge
 from tests.system.processes import ROOT, environment
 from tests.system.workflows import ACTION, ACTION_NAME, documented_steps, inputs_of, workflows
 

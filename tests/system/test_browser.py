@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dxonnx
-from tests import builders, judge
+from tests.support import builders, judge
 
 pytestmark = pytest.mark.slow
 

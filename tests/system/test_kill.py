@@ -7,7 +7,7 @@ import pytest
 
 import dxonnx
 from dxonnx.sample_models import demo_seeds
-from tests import judge
+from tests.support import judge
 from tests.system.processes import finish, logged, start, wait_until
 
 psutil = pytest.importorskip("psutil")

@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests import judge
+from tests.support import judge
 from tests.system.processes import ROOT, environment
 
 pytestmark = pytest.mark.slow

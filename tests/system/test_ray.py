@@ -14,7 +14,7 @@ import pytest
 import dxonnx
 from dxonnx.errors import RunError
 from dxonnx.events import Note, Progress
-from tests import builders, judge
+from tests.support import builders, judge
 from tests.system.processes import environment, finish, start
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ def ray(monkeypatch, tmp_path):
     monkeypatch.setenv("RAY_worker_niceness", "0")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     # Both workers have to start together, however busy the machine is.
-    monkeypatch.setattr("dxonnx.pipeline.dispatch.GRACE_SECONDS", 60)
+    monkeypatch.setattr("dxonnx.parallel.dispatch.GRACE_SECONDS", 60)
     return pytest.importorskip("ray")
 
 
@@ -146,7 +146,7 @@ def test_a_machine_outside_the_cluster_searches_through_ray_client(client_addres
 TWO_LOCAL_CLUSTERS = """
 import os, dxonnx, torch
 from pathlib import Path
-from dxonnx.pipeline.ray_connection import import_ray
+from dxonnx.parallel.ray_connection import import_ray
 
 before = dict(os.environ)
 ray = import_ray()
@@ -186,7 +186,7 @@ def test_until_coverage_goes_on_from_the_workers_findings(cluster):
 
 
 def test_a_node_that_is_lost_before_loading_is_not_waited_for(nodes, monkeypatch):
-    monkeypatch.setattr("dxonnx.pipeline.dispatch.GRACE_SECONDS", 1)
+    monkeypatch.setattr("dxonnx.parallel.dispatch.GRACE_SECONDS", 1)
     lose_one = once(before_loading, lambda: lose_node(nodes))
     run = dxonnx.demo(steps=10, max_time=100, ray=nodes.address, on_event=lose_one)
     assert len(nodes.worker_nodes) == 1
@@ -211,7 +211,7 @@ def test_a_run_goes_on_until_its_last_node_is_lost_and_keeps_its_findings(nodes)
 def test_a_frozen_worker_is_replaced(cluster, monkeypatch):
     def freeze():
         own_worker().suspend()
-        monkeypatch.setattr("dxonnx.pipeline.actors._SILENT_SECONDS", 5)
+        monkeypatch.setattr("dxonnx.parallel.actors._SILENT_SECONDS", 5)
 
     run = dxonnx.demo(steps=10, ray=cluster, on_event=once(first_findings, freeze))
     assert any("stopped answering" in text for text in run.info.warnings)
@@ -221,7 +221,7 @@ def test_a_frozen_worker_is_replaced(cluster, monkeypatch):
 def test_a_frozen_worker_does_not_outlast_the_time_limit(cluster, monkeypatch):
     def freeze():
         own_worker().suspend()
-        monkeypatch.setattr("dxonnx.pipeline.dispatch.GRACE_SECONDS", 1)
+        monkeypatch.setattr("dxonnx.parallel.dispatch.GRACE_SECONDS", 1)
 
     run = dxonnx.demo(steps=10, max_time=6, ray=cluster, on_event=once(first_findings, freeze))
     assert run.info.stopped == "max_time" and run.findings

@@ -6,15 +6,15 @@ import numpy as np
 
 from dxonnx.commands.diff.equality import Equality, RawMeter, Rounding
 from dxonnx.commands.diff.limits import Limits
+from dxonnx.commands.diff.loss_gates import labelled_drop, loss_bounds, lost_classes, seeds_needed
+from dxonnx.commands.diff.records import COUNTED_LEVELS, LabelledDrop, OutputDiff, PieceAgreement, WorstSeed
 from dxonnx.commands.diff.vectors import VectorComparison
-from dxonnx.gates.losses import labelled_drop, loss_bounds, lost_classes, seeds_needed
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.error import Error, ErrorMeter
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.outputs import Output
 from dxonnx.rates import interval, rate
-from dxonnx.runs.diff_records import COUNTED_LEVELS, LabelledDrop, OutputDiff, PieceAgreement, WorstSeed
 from dxonnx.tasks.losses import Answers
 
 _WORST_SEEDS = 8

@@ -7,9 +7,9 @@ import numpy as np
 from onnx import helper
 
 from dxonnx.commands.diff.comparison import TELLING_OUTPUTS, OutputComparison
+from dxonnx.graphs.graph import FileGraph, FileNode
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.model_files.graph import FileGraph, FileNode
 from dxonnx.models.model import Model
 from dxonnx.models.probes import Probe
 from dxonnx.text import counted, some

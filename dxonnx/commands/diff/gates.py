@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dxonnx.commands.diff.comparison import OutputComparison
 from dxonnx.commands.diff.equality import Equality
 from dxonnx.commands.diff.limits import Limits
-from dxonnx.gates.losses import class_gates, drop_gate, loss_gate
+from dxonnx.commands.diff.loss_gates import class_gates, drop_gate, loss_gate
+from dxonnx.commands.diff.records import COUNTED_LEVELS, OutputDiff, PieceAgreement
 from dxonnx.models.pooling import EveryToken
-from dxonnx.runs.diff_records import COUNTED_LEVELS, OutputDiff, PieceAgreement
 from dxonnx.runs.records import GateResult
 from dxonnx.text import counted
 

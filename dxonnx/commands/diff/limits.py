@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from dxonnx.commands.diff.records import Precision
 from dxonnx.errors import ConfigError
 from dxonnx.model_files.file import ModelFile
-from dxonnx.runs.diff_records import Precision
 
 _TOLERANCE_BESIDE_AGREEMENT = 0.15
 """Copies with rounded weights stay under half of this, and broken ones lie above 0.25."""

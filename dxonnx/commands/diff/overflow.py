@@ -8,9 +8,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from dxonnx.commands.diff.gates import doubt, fault
 from dxonnx.errors import ModelError
+from dxonnx.graphs.graph import FileGraph, clone
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.model_files.graph import FileGraph, clone
 from dxonnx.models.model import Model
 from dxonnx.models.probes import Probe, tensor_types
 from dxonnx.runs.records import GateResult

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from dxonnx.commands.diff.records import VectorDiff
 from dxonnx.config.task_settings import NeighbourhoodSettings
 from dxonnx.inputs.form import Array
-from dxonnx.runs.diff_records import VectorDiff
 from dxonnx.tasks.embedding import cosine
 from dxonnx.tasks.losses import NeighbourLoss
 from dxonnx.tasks.nearest import FEWEST_SEEDS, cosines_among, nearest_others, neighbours_among

@@ -24,7 +24,7 @@ class Strategy(ABC):
     one, so a plan starts with its cheapest tries. A strategy keeps no state itself: what lasts from step to step goes
     in its attacks' `BatchState`. It draws random numbers only from `batch.streams()`, so that a seed's search doesn't
     depend on the other seeds. It works with every task and constraint, and can't make a false finding, since only the
-    verifier makes any. `tests/test_strategies.py` holds every strategy to this.
+    verifier makes any. `tests/search/test_strategies.py` holds every strategy to this.
     """
 
     name: ClassVar[str]

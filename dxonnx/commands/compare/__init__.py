@@ -1,0 +1,1 @@
+"""`compare`: measures strategies and criteria against each other."""

@@ -1,0 +1,1 @@
+"""`coverage`: measures how much of a model some inputs reach."""

@@ -1,0 +1,12 @@
+"""`dxonnx.demo`."""
+
+from typing import Any
+
+from dxonnx.commands.fuzz.api import fuzz
+from dxonnx.commands.run import Run
+from dxonnx.sample_models import demo_models, demo_seeds
+
+
+def demo(**options: Any) -> Run:
+    """`fuzz` on the three LeNets and the 100 digits that come with dxonnx. It takes `fuzz`'s options."""
+    return fuzz(demo_models(), demo_seeds(), **options)

@@ -1,0 +1,88 @@
+"""`dxonnx.diff`: is a copy the same model as its original?"""
+
+from typing import Any
+
+from dxonnx.commands.arguments import (
+    Location,
+    Tokenizers,
+    as_flags,
+    grants_libraries,
+    several,
+    with_task,
+    with_tokenizers,
+)
+from dxonnx.commands.diff.limits import GivenLimits
+from dxonnx.commands.diff.records import DiffResult
+from dxonnx.commands.diff.report import diff_page, summarise_diff
+from dxonnx.commands.diff.steps import DiffPipeline, DiffRequest
+from dxonnx.config import ConfigSource, load_config
+from dxonnx.events import Listener
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.model_files.libraries import Libraries
+from dxonnx.outputs import Claim, ReportLayout
+from dxonnx.reports.blocks import Block
+from dxonnx.results import RecordResult
+from dxonnx.runs.storage import REPORT, SUMMARY
+from dxonnx.search.setup.request import Sources
+from dxonnx.session import Models
+
+
+class Diff(DiffResult, RecordResult):
+    """What `dxonnx diff --json` prints."""
+
+    command = "diff"
+    layout = ReportLayout("diff.json", "copies", [REPORT, SUMMARY])
+
+    def blocks(self) -> list[Block]:
+        return summarise_diff(self, warnings=False)
+
+    def subject(self) -> str:
+        return " against ".join(model.name for model in self.models)
+
+
+@grants_libraries
+def diff(
+    models: Models,
+    seeds: SeedSource,
+    *,
+    labels: Any = None,
+    config: ConfigSource = None,
+    tokenizer: Tokenizers = None,
+    task: str | None = None,
+    limit: int | None = None,
+    max_loss: float | None = None,
+    tolerance: float | None = None,
+    min_agreement: float | None = None,
+    allow_narrower: bool = False,
+    out: Location | None = None,
+    overwrite: bool = False,
+    junit: Location | None = None,
+    op_libraries: Libraries = None,
+    allow_code: bool = False,
+    on_event: Listener | None = None,
+) -> Diff:
+    """Runs every seed through the original, which is the first of `models`, and through each copy, and gives a verdict.
+
+    `seeds` is as for `fuzz`, or `"random:N"`. With `out`, that folder gets `diff.json`, `report.html` and `summary.md`.
+    """
+    inputs = [seeds, *(several(models) or ())]
+    with Claim(out, Diff.layout, junit=junit, overwrite=overwrite, inputs=inputs) as claim:
+        sources = Sources(models=models, seeds=seeds, labels=labels, limit=limit)
+        settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
+        limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
+        request = DiffRequest(sources=sources, config=settings, limits=limits)
+        pipeline = DiffPipeline(request, on_event)
+        result = Diff(**dict(pipeline.run()))
+        result.flags = as_flags(
+            config=config,
+            tokenizer=tokenizer,
+            task=task,
+            limit=limit,
+            max_loss=max_loss,
+            tolerance=tolerance,
+            min_agreement=min_agreement,
+            allow_narrower=allow_narrower,
+            op_library=op_libraries,
+            allow_code=allow_code,
+        )
+        return result.publish(claim, lambda: {REPORT: diff_page(result, pipeline.seeds)})

@@ -1,0 +1,179 @@
+"""What a `diff` came to: for the terminal, `summary.md`, the report and JUnit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dxonnx.commands.diff.records import CopyDiff, DiffResult, VectorDiff, WorstSeed
+from dxonnx.inputs.base import Passage
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.types import input_type
+from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent, short_name, span
+from dxonnx.reports.commands import follow_up
+from dxonnx.reports.overlays import overlaid
+from dxonnx.reports.page import render
+from dxonnx.reports.passages import shortened
+from dxonnx.reports.pictures import embedded
+from dxonnx.reports.segments import Panel, segment_panel
+from dxonnx.reports.summary import gate_table, task_sentences
+from dxonnx.runs.stored_task import stored_task
+from dxonnx.text import counted
+
+_GRADES = {
+    "equal": "is equal to {}, within float rounding",
+    "close": "is close to {}",
+    "different": "is not the same model as {}",
+    "unknown": "may or may not be the same model as {}",
+}
+_SEEDS_IN_THE_SUMMARY = 3
+_ROLES = ("original", "copy")
+
+
+def verdict(result: DiffResult) -> Verdict:
+    original = result.models[0].name
+    grades = "; ".join(f"{copy.name} {_GRADES[copy.grade].format(original)}" for copy in result.copies)
+    seeds = f"{result.distinct_seeds:,} of {counted(result.available_seeds or result.seeds, 'seed')}"
+    return Verdict(f"{result.outcome.capitalize()}: {grades}, judged on {seeds}.", result.passed)
+
+
+def _error(error: float | None) -> str:
+    return "-" if error is None else f"{error:.2g}"
+
+
+def output_table(result: DiffResult) -> Table:
+    rows = [
+        [
+            copy.name,
+            each.output,
+            each.task,
+            f"{each.agreed:,} of {each.compared:,} ({percent(each.agreement)})",
+            percent(each.loss),
+            span(each.loss_interval),
+            _error(each.error),
+        ]
+        for copy in result.copies
+        for each in copy.outputs
+    ]
+    return Table(["Copy", "Output", "Task", "Agreement", "Loss", "Bounds", "Error"], rows, "Outputs", 3)
+
+
+def opening(result: DiffResult) -> Opening:
+    original, *copies = (model.name for model in result.models)
+    seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
+    sentences = [f"Compared {listed(copies)} with {original} on {seeds}, unchanged."]
+    sentences += [f"{gate.name}: {gate.detail}." for gate in result.gates if not gate.passed]
+    return Opening(verdict(result), sentences, steps=list(_next_steps(result)))
+
+
+def _next_steps(result: DiffResult) -> Iterator[Step]:
+    original, *models = result.models
+    for copy, model in zip(result.copies, models, strict=True):
+        out = Path(f"{Path(model.path or '').stem}-repaired.onnx")
+        keep = ("--max-loss", "--tolerance", "--min-agreement", "--allow-narrower")
+        if copy.advice and (repair := follow_up(result, "repair", [original, model], "-o", out, keep=keep)):
+            yield Step(f"To mend {copy.name}:", repair)
+    if result.passed and (fuzz := follow_up(result, "fuzz", result.models, keep=["--allow-code"])):
+        yield Step("To search near these seeds for inputs on which they disagree:", fuzz)
+
+
+def remarks(result: DiffResult) -> Iterator[str]:
+    """Yields what the table of outputs leaves out."""
+    for copy in result.copies:
+        for each in copy.outputs:
+            if labelled := each.labelled:
+                before, after = map(percent, labelled.accuracy)
+                seeds = counted(labelled.seeds, "labelled seed")
+                yield f"On {seeds}, the accuracy of {copy.name} is {after}, and the original's {before}."
+            if (own := each.by_pieces) and own.seeds and not each.equal:
+                share = f"{percent(own.agreement)} ({span(own.interval)})"
+                yield f"On average, {copy.name} and the original agree on {share} of a seed's {own.pieces}."
+        yield from (f"{copy.name}: {each.output}: {_vectors(each.vectors)}." for each in copy.outputs if each.vectors)
+        if copy.exercised:
+            yield f"{copy.name} was also tried with {listed(copy.exercised)}."
+        yield from (f"{copy.name} is declared otherwise: {text}." for text in copy.signature)
+    yield from task_sentences(result.tasks)
+    lossy = [each for copy in result.copies if copy.lossy for each in copy.outputs]
+    for lost, limit in dict.fromkeys((each.loss_of, each.max_loss) for each in lossy):
+        yield f"The loss is the share of {lost} that a copy is expected to lose, and its limit is {percent(limit)}."
+    if any(each.error is not None for copy in result.copies for each in copy.outputs):
+        yield "The error is the worst channel's root mean square difference, over its spread across the seeds."
+
+
+def _vectors(vectors: VectorDiff) -> str:
+    neighbours = f"{counted(vectors.among, 'seed')} are too few to compare their neighbours"
+    if vectors.overlap is not None:
+        kept = f"{percent(vectors.overlap)} of each seed's {vectors.neighbours} nearest among {vectors.among:,} stay"
+        neighbours = f"{kept}, and the very nearest for {percent(vectors.same_nearest)} of the seeds"
+    if vectors.mean_cosine is None:
+        return neighbours
+    return f"the cosine is {vectors.mean_cosine:.4f} on average and {vectors.least_cosine:.4f} at least; {neighbours}"
+
+
+def _worst_table(result: DiffResult) -> Table | None:
+    rows = [
+        [copy.name, each.output, seed.seed, *seed.shown, _error(seed.error)]
+        for copy in result.copies
+        for each in copy.outputs
+        if not each.equal
+        for seed in each.worst_seeds[:_SEEDS_IN_THE_SUMMARY]
+    ]
+    header = ["Copy", "Output", "Worst seeds", "The original says", "The copy says", "Error"]
+    return Table(header, rows, "Worst seeds", 5) if rows else None
+
+
+def _panels(result: DiffResult) -> list[Panel]:
+    panels = [segment_panel(copy.segments, f"{copy.name} disagrees", "Disagree") for copy in result.copies]
+    return [panel for panel in panels if panel]
+
+
+def summarise_diff(result: DiffResult, warnings: bool = True) -> list[Block]:
+    blocks = [*opening(result).blocks, output_table(result), *remarks(result)]
+    blocks += [block for panel in _panels(result) for block in panel.blocks]
+    blocks += filter(None, [_worst_table(result)])
+    return blocks + [f"Warning: {text}" for text in result.warnings if warnings]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    copy: CopyDiff
+    output: str
+    seeds: list[tuple[WorstSeed, str, list[tuple[str, str]]]]
+    """Each with its picture, where the input type has one, and with both answers drawn over it, where they can be."""
+
+
+def diff_page(result: DiffResult, seeds: Seeds) -> str:
+    kind = input_type(seeds.form)
+
+    tasks = {info.output: stored_task(info) for info in result.tasks}
+
+    def shown(seed: WorstSeed, output: str) -> tuple[WorstSeed, str, list[tuple[str, str]]]:
+        if not kind.drawable:
+            return seed, "", []
+        levels = kind.draw(seeds.take(np.array([seed.seed_index]))[0])
+        drawn = [(name, overlaid(levels, tasks[output], seed.answers, place)) for place, name in enumerate(_ROLES)]
+        return seed, embedded(levels), [(name, data) for name, data in drawn if data]
+
+    def text(index: int) -> list[Passage]:
+        (value,) = seeds.take(np.array([index]))
+        return shortened(kind.spell(value, value))
+
+    worst = {seed.seed_index for copy in result.copies for each in copy.outputs for seed in each.worst_seeds}
+    return render(
+        "diff.html",
+        texts={index: text(index) for index in worst},
+        result=result,
+        opening=opening(result),
+        warnings=result.warnings,
+        outputs=output_table(result),
+        remarks=list(remarks(result)),
+        gates=gate_table(result.gates),
+        panels=_panels(result),
+        galleries=[
+            Gallery(copy, each.output, [shown(seed, each.output) for seed in each.worst_seeds])
+            for copy in sorted(result.copies, key=lambda copy: copy.grade != "different")
+            for each in copy.outputs
+            if each.worst_seeds and not each.equal
+        ],
+    )

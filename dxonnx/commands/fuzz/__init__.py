@@ -1,0 +1,1 @@
+"""`fuzz`: searches for inputs on which the models disagree."""

@@ -1,0 +1,80 @@
+"""`dxonnx.init`: a commented config, filled in from the models and the seeds."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from dxonnx.commands.arguments import Location, Tokenizers, grants_libraries, several, with_tokenizers
+from dxonnx.config import ConfigSource, load_config
+from dxonnx.constraints import entry_of
+from dxonnx.event_log import EventLog
+from dxonnx.events import Listener
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.inputs.types import input_type
+from dxonnx.model_files.libraries import Libraries
+from dxonnx.outputs import Claim
+from dxonnx.search.setup.context import build_constraints
+from dxonnx.session import Models, Workload, load
+from dxonnx.text import plain
+
+
+@grants_libraries
+def init(
+    models: Models,
+    seeds: SeedSource,
+    *,
+    labels: Any = None,
+    config: ConfigSource = None,
+    tokenizer: Tokenizers = None,
+    limit: int | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    op_libraries: Libraries = None,
+    allow_code: bool = False,
+    on_event: Listener | None = None,
+) -> str:
+    """The YAML of a config that says all that `fuzz` would assume. With `out`, it is written there too."""
+    with Claim(files=[out], overwrite=overwrite, inputs=[*(several(models) or ()), seeds]) as claim:
+        events = EventLog(on_event)
+        settings = with_tokenizers(load_config(config, on_event), tokenizer)
+        text = "\n".join(_lines(load(models, seeds, settings, events, labels, limit=limit), events)) + "\n"
+        if out is not None:
+            claim.write(out, text.encode())
+    return text
+
+
+def _flow(value: Any) -> str:
+    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True).strip()
+
+
+def _lines(loaded: Workload, events: EventLog) -> Iterator[str]:
+    config = loaded.config
+    form = loaded.seeds.form
+    inputs = input_type(form)
+    yield "# Made by `dxonnx init`. Check it, then pass it to `dxonnx fuzz` with --config."
+    yield "version: 1"
+    yield f"\n# Seeds are read as {form.kind}s of shape {list(form.shape)}. Bounds are measured on those."
+    reading = config.input.model_dump(mode="json", exclude_defaults=True) | inputs.inferred_settings(config.input)
+    yield f"input: {_flow(reading)}"
+    yield "\n# Each model is fed (x / divide - mean) / std.\nmodels:"
+    for model in loaded.model_set.models:
+        why = [note for note in events.notes if note.startswith(f"{model.name} is fed")]
+        yield from (f"  # {plain(note)}{' Check it against its documentation.' * model.guessed}" for note in why)
+        yield f"  {json.dumps(model.name)}: {_flow(model.settings.model_dump(mode='json', exclude_none=True))}"
+    yield "\n# What counts as a disagreement."
+    yield f"oracle: {_flow(config.oracle.model_dump(mode='json', exclude_none=True))}"
+    yield "\n# Each constraint is one allowed way to change a seed, and is searched on its own.\nconstraints:"
+    if not config.constraints and (starters := inputs.starter_constraints(_flow)):
+        yield from (f"  {line}" for line in starters)
+    else:
+        yield from (f"  - {_flow(entry_of(each))[1:-1]}" for each in build_constraints(loaded, events).constraints)
+    for name, example in (
+        ("search", "{steps: 600, max_time: 300}"),
+        ("coverage", "{criteria: [tknc]}"),
+        ("gates", "{max_seed_rate: 0.02}"),
+    ):
+        given = getattr(config, name).model_dump(mode="json", exclude_defaults=True)
+        yield f"\n{name}: {_flow(given)}" if given else f"\n# {name}: {example}"

@@ -1,0 +1,1 @@
+"""`inspect`: says what a model takes and gives."""

@@ -1,0 +1,1 @@
+"""`merge`: joins the shards of a run."""

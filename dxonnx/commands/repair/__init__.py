@@ -1,0 +1,1 @@
+"""`repair`: mends a copy that fails `diff`."""

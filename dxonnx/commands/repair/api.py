@@ -1,0 +1,122 @@
+"""`dxonnx.repair`: mends a quantized or half-precision copy that fails `diff`."""
+
+from pathlib import Path
+
+from dxonnx.commands.arguments import Location, Tokenizers, grants_libraries, with_task, with_tokenizers
+from dxonnx.commands.diff.limits import GivenLimits
+from dxonnx.commands.diff.steps import DiffRequest
+from dxonnx.commands.repair.records import RepairResult
+from dxonnx.commands.repair.report import repair_page, summarise_repair, verdict
+from dxonnx.commands.repair.steps import RepairPipeline, RepairRequest
+from dxonnx.commands.run import as_run
+from dxonnx.config import ConfigSource, load_config
+from dxonnx.errors import ConfigError, ModelError, SeedError
+from dxonnx.events import Listener
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.model_files.file import ModelSource, open_files
+from dxonnx.model_files.libraries import Libraries
+from dxonnx.outputs import Claim, remove_files
+from dxonnx.reports.blocks import Block
+from dxonnx.results import RecordResult
+from dxonnx.runs.records import GateResult
+from dxonnx.search.setup.request import Sources
+
+
+class Repair(RepairResult, RecordResult):
+    """What `dxonnx repair --json` prints. It passes where a repair was found, or none is needed."""
+
+    command = "repair"
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome in ("repaired", "not needed")
+
+    def deciding_gates(self) -> list[GateResult]:
+        settled = self.passed or self.outcome == "not found"
+        reasons = [] if self.passed else [f"{gate.name}: {gate.detail}" for gate in self.failed_gates]
+        detail = "\n".join([verdict(self).text, *reasons])
+        return [GateResult(name="repair", passed=self.passed, settled=settled, value=None, limit=None, detail=detail)]
+
+    def blocks(self) -> list[Block]:
+        return summarise_repair(self)
+
+    def subject(self) -> str:
+        return f"{self.original.name} against {self.before.name}"
+
+
+@grants_libraries
+def repair(
+    original: ModelSource,
+    copy: ModelSource,
+    seeds: SeedSource,
+    out: Location | None = None,
+    *,
+    config: ConfigSource = None,
+    tokenizer: Tokenizers = None,
+    task: str | None = None,
+    limit: int | None = None,
+    max_loss: float | None = None,
+    tolerance: float | None = None,
+    min_agreement: float | None = None,
+    allow_narrower: bool = False,
+    max_nodes: int | None = None,
+    float_only: bool = False,
+    rng_seed: int | None = None,
+    overwrite: bool = False,
+    report: Location | None = None,
+    junit: Location | None = None,
+    op_libraries: Libraries = None,
+    on_event: Listener | None = None,
+) -> Repair:
+    """Finds the ranges to calibrate again and the fewest nodes to put back in float, so that `copy` passes `diff`.
+
+    `seeds` is as for `diff`, or a run of `fuzz`, whose findings are taken. `out` is written only if a repair was found.
+    `report` names an HTML page to write, whatever the outcome.
+    """
+    inputs = [original, copy, seeds, config]
+    with Claim(files=[out, report], junit=junit, overwrite=overwrite, inputs=inputs) as claim:
+        if (max_nodes or 0) < 0 or (rng_seed or 0) < 0:
+            raise ConfigError("`max_nodes` and `rng_seed` are at least 0.", "Correct them.")
+        claim.protect(_own_files(original, copy))
+        sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
+        settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
+        limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
+        request = RepairRequest(
+            diff=DiffRequest(sources=sources, config=settings, limits=limits),
+            name="the repaired copy" if out is None else Path(out).name,
+            max_nodes=max_nodes,
+            float_only=float_only,
+            rng_seed=rng_seed or 0,
+        )
+        result, repaired = RepairPipeline(request, on_event).run()
+        # An earlier page would vouch for a model that may now fail to be written.
+        remove_files([Path(report)] if report is not None and overwrite else [])
+        if out is not None and repaired is not None:
+            claim.write(out, repaired)
+            result = result.model_copy(update={"path": str(out)})
+        published = Repair(**dict(result))
+        if report is not None:
+            claim.write(report, repair_page(result).encode())
+            published._page = Path(report)
+        return published.publish(claim)
+
+
+def _own_files(original: ModelSource, copy: ModelSource) -> list[Path]:
+    """The two models' files with their external data, none of which may be written over."""
+    files = open_files([original, copy])
+    for file in files:
+        if file.original:
+            problem = f"{file.name} has no ONNX graph, and a repair is made of the nodes of two."
+            raise ModelError(problem, "Name the float ONNX file that was quantized, and then its copy.")
+    if files[0].is_coarser_than(files[1]):
+        raise ModelError(f"{files[0].name} is at a lower precision than {files[1].name}.", "Name the original first.")
+    return [file.path.parent / name for file in files if file.path for name in file.contents()]
+
+
+def _findings_or_seeds(seeds: SeedSource, limit: int | None) -> SeedSource:
+    run = as_run(seeds)
+    if run is None:
+        return seeds
+    if not run.findings:
+        raise SeedError(f"{run.folder or 'The run'} has no findings.", "Pass the seeds themselves.")
+    return run.as_seeds(run.one_a_seed()[:limit])

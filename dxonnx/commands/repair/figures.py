@@ -1,0 +1,58 @@
+"""What a repair changed, and what it gained and cost."""
+
+import math
+from collections.abc import Collection, Sequence
+
+from dxonnx.commands.diff.records import OutputDiff
+from dxonnx.commands.repair.pairing import Block, Pairing
+from dxonnx.commands.repair.records import Changes, ModelFigures, NewRange
+from dxonnx.commands.repair.splicing import Plan
+from dxonnx.graphs.graph import FileNode
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.model import Model
+from dxonnx.models.model_set import sample_of
+
+_TIMED_SEEDS = 4
+_TIMINGS = 10
+"""Many short ones, since on a busy machine only a short one ever runs undisturbed."""
+
+
+def changes_of(pairing: Pairing, plan: Plan, to_exclude: Collection[Block]) -> Changes:
+    def nodes_of(blocks: Collection[Block]) -> list[FileNode]:
+        named = {node for block in blocks for node in block.named}
+        return [node for node in pairing.original.nodes if node in named]
+
+    names = [pairing.quantizer_name(node) for node in nodes_of(to_exclude)]
+    ranges = sorted(plan.ranges, key=lambda each: (-each.loss, each.tensor))
+    return Changes(
+        nodes=[node.label for node in nodes_of(plan.blocks)],
+        nodes_to_exclude=names if all(names) else None,
+        ranges=[NewRange(tensor=each.tensor, before=each.before.span, after=each.after.span) for each in ranges],
+    )
+
+
+def milliseconds_a_seed(models: Sequence[Model], seeds: Seeds) -> dict[Model, float]:
+    """In the runtime. The models take turns and each keeps its best, so that a busy machine slows all alike."""
+    rows = sample_of(seeds, _TIMED_SEEDS)
+    inputs, extras = seeds.take(rows), seeds.take_extras(rows)
+    best = dict.fromkeys(models, math.inf)
+    for model in [*best] * _TIMINGS:
+        earlier = model.seconds
+        model.raw(inputs, extras)
+        best[model] = min(best[model], 1000 * (model.seconds - earlier) / len(rows))
+    return best
+
+
+def figures_of(model: Model, outputs: list[OutputDiff], milliseconds: float) -> ModelFigures:
+    """The original has no `outputs`."""
+    source = model.file.source
+    return ModelFigures(
+        name=model.name,
+        agreement=min((each.judged_agreement for each in outputs), default=None),
+        loss=max((each.loss for each in outputs if each.loss is not None), default=None),
+        error=max((each.error for each in outputs if each.error is not None), default=None),
+        non_finite=max((each.non_finite for each in outputs), default=0),
+        bytes=len(source) if isinstance(source, bytes) else sum(map(len, model.file.contents().values())),
+        milliseconds=milliseconds,
+        outputs=outputs,
+    )

@@ -1,0 +1,53 @@
+"""What a node is, whichever way it was quantized: its kind, its weights and its bias."""
+
+import numpy as np
+
+from dxonnx.commands.repair.activations import DEQUANTIZE, QUANTIZE
+from dxonnx.graphs.graph import FileGraph, FileNode
+from dxonnx.inputs.form import Array
+
+WEIGHTED = ("Conv", "ConvTranspose", "MatMul")
+BIAS_PLACES = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "FusedConv": 2, "FusedGemm": 2, "QLinearConv": 8, "QGemm": 6}
+RELATED = 0.3
+"""Quantized weights correlate with their originals far above this, and those of another training run near 0."""
+_MATMULS = ("Gemm", "QGemm", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits")
+_WEIGHT_CONVERTERS = (DEQUANTIZE, QUANTIZE, "Cast")
+
+
+def kind_of(node: FileNode) -> str:
+    """The float operator that it stands for. Tools turn Gemm into MatMul and back, so those are one."""
+    kind = node.op_type.removeprefix("QLinear").removeprefix("Fused").removesuffix("Integer")
+    return "MatMul" if kind in _MATMULS else kind
+
+
+def has_bias(node: FileNode) -> bool:
+    return node.op_type in BIAS_PLACES and bool(node.input(BIAS_PLACES[node.op_type]))
+
+
+def quantizer_name(node: FileNode) -> str:
+    """As onnxruntime's quantizers knew it. They turn a Gemm into a MatMul of another name before they exclude any."""
+    return node.name.removesuffix("_quant")
+
+
+def _stored_weights(graph: FileGraph, node: FileNode) -> Array | None:
+    if kind_of(node) not in WEIGHTED or node.op_type == "MatMulNBits":
+        return None
+    name = node.input(3 if node.op_type.startswith("Q") else 1)
+    while name in graph.producers and graph.producers[name].op_type in _WEIGHT_CONVERTERS:
+        name = graph.producers[name].input(0)
+    return graph.constant(name)
+
+
+def weight_likeness(original: FileGraph, own: FileNode, copy: FileGraph, other: FileNode) -> float | None:
+    """The correlation of two layers' weights, which a scale doesn't change. None where they can't be compared."""
+    first, second = _stored_weights(original, own), _stored_weights(copy, other)
+    if first is None or second is None:
+        return None
+    layouts = [each for each in (second, second.T) if each.shape == first.shape]
+    return max((abs(float(_standard(first) @ _standard(each))) for each in layouts), default=None)
+
+
+def _standard(weights: Array) -> Array:
+    flat = np.nan_to_num(weights.astype(np.float32), posinf=0, neginf=0).ravel()
+    flat -= flat.mean()
+    return flat / (np.linalg.norm(flat) or 1)

@@ -1,0 +1,125 @@
+"""The scales and zero points of a copy's activations, and the nodes that name them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dxonnx.commands.repair.activations import DEQUANTIZE, QUANTIZE, CopyGraph
+from dxonnx.graphs.graph import FileNode
+from dxonnx.inputs.form import Array
+
+_OUTPUT_SCALE_PLACES = {
+    QUANTIZE: 1,
+    "QLinearConcat": 0,
+    **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", "QLinearReduceMean"), 3),
+    **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool"), 3),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), 6),
+    **dict.fromkeys(("QGemm", "QLinearWhere"), 7),
+}
+
+
+@dataclass(frozen=True)
+class Steps:
+    """One way to quantize a tensor: its integers stand for `scale * (integer - zero_point)`."""
+
+    scale: Array
+    zero_point: Array
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The lowest and the highest value that it can hold."""
+        limits = np.iinfo(self.zero_point.dtype)
+        low, high = (self.scale.item() * (limit - self.zero_point.item()) for limit in (limits.min, limits.max))
+        return low, high
+
+    @property
+    def is_symmetric(self) -> bool:
+        limits = np.iinfo(self.zero_point.dtype)
+        return bool(abs(self.zero_point.item() - (limits.min + limits.max) / 2) < 1)
+
+    def rounded(self, values: Array) -> Array:
+        scale = self.scale.item()
+        return (np.rint(values / scale) * scale).clip(*self.span) if scale > 0 else np.zeros_like(values)
+
+    def fitted(self, low: float, high: float, symmetric: bool) -> "Steps":
+        """Of the same types, for another range."""
+        limits = np.iinfo(self.zero_point.dtype)
+        low, high = min(low, 0), max(high, 0)
+        if symmetric:
+            zero_point = self.zero_point.item()
+            scale = max(-low, high) / min(limits.max - zero_point, zero_point - limits.min)
+        else:
+            scale = (high - low) / (limits.max - limits.min)
+            zero_point = round(limits.min - low / scale)
+        return Steps(np.full_like(self.scale, scale), np.full_like(self.zero_point, zero_point))
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a node names the scale of one of its integer tensors. The zero point comes next."""
+
+    node: FileNode
+    place: int
+    tensor: str
+
+
+@dataclass(eq=False)
+class Quantizer:
+    """Integer tensors that have to keep one scale, such as a MaxPool's input and output."""
+
+    slots: list[Slot] = field(default_factory=list)
+    tensors: set[str] = field(default_factory=set)
+    steps: Steps | None = None
+    """None where it can't be changed: for each channel, not stored in the file, or taken over from weights."""
+
+
+def find_quantizers(copy: CopyGraph) -> dict[str, Quantizer]:
+    """By each integer tensor."""
+    found: dict[object, Quantizer] = {}
+    for node in filter(copy.graph.computes_data, copy.graph.nodes):
+        slots = list(_slots(copy, node))
+        for slot in slots:
+            quantizer = _join(found, [slot.tensor, (node.input(slot.place), node.input(slot.place + 1))])
+            quantizer.slots.append(slot)
+        if not slots and (moved := [name for name in node.reads if name in found]):
+            _join(found, moved + [name for name in node.outputs if _holds_steps(copy, name)])
+    quantizers = {key: quantizer for key, quantizer in found.items() if isinstance(key, str)}
+    for quantizer in set(quantizers.values()):
+        quantizer.steps = _steps_of(copy, quantizer)
+    return quantizers
+
+
+def _slots(copy: CopyGraph, node: FileNode) -> Iterator[Slot]:
+    if node.op_type in (DEQUANTIZE, *_OUTPUT_SCALE_PLACES) and node.op_type != QUANTIZE:
+        first = int(node.op_type == "QLinearWhere")
+        places = [at for at in range(first, len(node.proto.input)) if node.input(at) in copy.activations]
+        yield from (Slot(node, at + 1, node.input(at)) for at in places)
+    if (place := _OUTPUT_SCALE_PLACES.get(node.op_type)) is not None and node.input(place):
+        yield Slot(node, place, node.outputs[0])
+
+
+def _holds_steps(copy: CopyGraph, name: str) -> bool:
+    return name in copy.types and copy.types[name].dtype.kind in "iu" and copy.types[name].dtype.itemsize <= 2
+
+
+def _join(found: dict[object, Quantizer], keys: Sequence[object]) -> Quantizer:
+    first, *others = dict.fromkeys(found.setdefault(key, Quantizer()) for key in keys)
+    for other in others:
+        first.slots += other.slots
+        first.tensors |= other.tensors
+    found.update({key: first for key, quantizer in found.items() if quantizer in others})
+    first.tensors.update(key for key in keys if isinstance(key, str))
+    return first
+
+
+def _steps_of(copy: CopyGraph, quantizer: Quantizer) -> Steps | None:
+    made = [slot for slot in quantizer.slots if slot.tensor in slot.node.outputs]
+    if not made or not quantizer.tensors.isdisjoint([*copy.graph.inputs, *copy.graph.outputs]):
+        return None
+    node, place = made[0].node, made[0].place
+    scale = copy.graph.constant(node.input(place))
+    zero_point = copy.graph.constant(node.input(place + 1))
+    if scale is None or zero_point is None or scale.size != 1 or zero_point.dtype.kind not in "iu":
+        return None
+    return Steps(scale, zero_point)

@@ -1,0 +1,64 @@
+"""What `repair` gives, as typed records. It is what `--json` prints."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from dxonnx.commands.diff.records import OutputDiff, Precision
+from dxonnx.runs.records import GateResult, Record
+
+RepairOutcome = Literal["repaired", "not needed", "not found", "could not tell"]
+
+
+class NewRange(Record):
+    """An activation that was calibrated again. A range is the lowest and the highest value that can be held."""
+
+    tensor: str
+    before: tuple[float, float]
+    after: tuple[float, float]
+
+
+class Changes(Record):
+    nodes: list[str] = Field(default_factory=list)
+    """The original's nodes that went back to float. One without a name goes by its output's."""
+    nodes_to_exclude: list[str] | None = Field(default_factory=list)
+    """For onnxruntime's tools, as that argument or as `node_block_list`. None where one of them has no name."""
+    ranges: list[NewRange] = Field(default_factory=list)
+
+
+class ModelFigures(Record):
+    name: str
+    agreement: float | None
+    loss: float | None
+    error: float | None
+    non_finite: int
+    """Each is that of the worst output, on the held-out seeds."""
+    bytes: int
+    milliseconds: float
+    """For a seed, in the runtime."""
+    outputs: list[OutputDiff]
+
+
+class RepairResult(Changes):
+    """Where no repair was found, the changes and `after` are those of the best attempt."""
+
+    format: int = 1
+    outcome: RepairOutcome
+    path: str | None = None
+    """Of the file that was written."""
+    original: ModelFigures
+    before: ModelFigures
+    after: ModelFigures
+    precision: Precision
+    tolerance: float | None
+    max_nodes: int | None
+    choosing_seeds: int
+    held_out_seeds: int
+    faults: list[GateResult]
+    """What the copy fails in `diff`, on all the seeds."""
+    failed_gates: list[GateResult]
+    """What the best attempt still fails."""
+    trials: int
+    seconds: float
+    notes: list[str]
+    warnings: list[str]

@@ -1,0 +1,128 @@
+"""What a `repair` came to, for the terminal, notebooks and a page."""
+
+import json
+from collections.abc import Iterator
+
+from dxonnx.commands.repair.records import ModelFigures, RepairResult
+from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, percent
+from dxonnx.reports.page import render
+from dxonnx.runs.records import GateResult
+from dxonnx.text import amount, counted
+
+_RANGES_SHOWN = 8
+
+
+def verdict(result: RepairResult) -> Verdict:
+    copy = result.before.name
+    if result.outcome == "not needed":
+        passes = f"{copy} passes `diff` against {result.original.name} on {counted(result.held_out_seeds, 'seed')}"
+        return Verdict(f"No repair is needed: {passes}. Nothing was written.", True)
+    if result.outcome == "not found":
+        within = f"with at most {counted(result.max_nodes or 0, 'node')} in float"
+        return Verdict(f"No repair was found for {copy} {within}. Nothing was written.", False)
+    if result.outcome == "could not tell":
+        unsure = f"a repair of {copy} holds on these seeds, but they can't show that it passes `diff`"
+        return Verdict(f"Could not tell: {unsure}. Nothing was written.", False)
+    return Verdict(f"Repaired: {result.path or result.after.name} passes `diff`, with {_changes(result)}.", True)
+
+
+def _changes(result: RepairResult) -> str:
+    ranges = f"{counted(len(result.ranges), 'range')} calibrated again"
+    nodes = f"{counted(len(result.nodes), 'node')} back in float"
+    if result.ranges:
+        return f"{ranges} and {nodes if result.nodes else 'no node back in float'}"
+    return nodes
+
+
+def _reasons(role: str, gates: list[GateResult]) -> list[str]:
+    return [f"{role}: {gate.name}: {gate.detail}." for gate in gates]
+
+
+def _size(count: int) -> str:
+    return f"{amount(count / 1e6)} MB" if count >= 1e6 else f"{amount(count / 1e3)} kB"
+
+
+def _figure_table(result: RepairResult) -> Table:
+    def row(role: str, own: ModelFigures) -> list[str]:
+        error = "-" if own.error is None else f"{own.error:.2g}"
+        if own.non_finite:
+            error = f"NaN or infinite on {counted(own.non_finite, 'seed')}"
+        return [
+            role,
+            own.name,
+            percent(own.agreement),
+            percent(own.loss),
+            error,
+            _size(own.bytes),
+            amount(own.milliseconds),
+        ]
+
+    rows = [row("Original", result.original), row("Before" if result.trials else "Copy", result.before)]
+    if result.nodes or result.ranges:
+        rows.append(row("After" if result.outcome == "repaired" else "Best attempt", result.after))
+    return Table(["", "Model", "Agreement", "Loss", "Error", "Size", "ms a seed"], rows, "Figures", 2)
+
+
+def _range_blocks(result: RepairResult) -> Iterator[Block]:
+    spans = [(each.tensor, each.before, each.after) for each in result.ranges[:_RANGES_SHOWN]]
+    rows = [[name, *(" to ".join(map(amount, span)) for span in both)] for name, *both in spans]  # type: ignore[arg-type]
+    yield Table(["Tensor", "Range before", "Range after"], rows, "Ranges")
+    if more := len(result.ranges) - len(rows):
+        yield f"--json lists the other {more:,}."
+    yield "These ranges didn't fit the seeds. Calibrate on data like them, with the same preprocessing."
+
+
+def _node_blocks(result: RepairResult) -> Iterator[Block]:
+    if result.precision == "full":
+        yield f"The copy is at full precision, and these were taken from the original: {', '.join(result.nodes)}."
+        return
+    yield f"Back in float: {', '.join(result.nodes)}."
+    if result.nodes_to_exclude is None:
+        yield "Nodes without a name go by their outputs here. Name them in the original to exclude them in other tools."
+    else:
+        argument = "node_block_list" if result.precision == "half" else "nodes_to_exclude"
+        yield f"{argument}={json.dumps(result.nodes_to_exclude, ensure_ascii=False)}"
+
+
+def opening(result: RepairResult) -> Opening:
+    if result.outcome == "not needed":
+        return Opening(verdict(result), [], steps=[Step("To ask for more, lower --max-loss, or pass --tolerance.")])
+    seeds = counted(result.choosing_seeds + result.held_out_seeds, "seed")
+    sentences = [f"Compared {result.before.name} with {result.original.name} on {seeds}."]
+    sentences += _reasons("Before", result.faults)
+    if result.outcome == "repaired":
+        steps = [Step("Run `diff` on it with other seeds, and time it on your own hardware.")]
+        return Opening(verdict(result), sentences, steps=steps)
+    if result.nodes or result.ranges:
+        sentences += _reasons("Best attempt", result.failed_gates)
+        sentences.append(f"The best attempt has {_changes(result)}. --json lists them.")
+    more = "Allow more with --max-nodes, ask for less with --max-loss, or add seeds."
+    return Opening(verdict(result), sentences, steps=[Step(more)])
+
+
+def _remark(result: RepairResult) -> str:
+    seeds = counted(result.held_out_seeds, "seed")
+    if result.outcome == "not needed":
+        return f"The figures are from all {seeds}."
+    return f"The figures are from {seeds} that played no part in the choice."
+
+
+def _change_blocks(result: RepairResult) -> list[Block]:
+    if result.outcome != "repaired":
+        return []
+    return [*(_range_blocks(result) if result.ranges else ()), *(_node_blocks(result) if result.nodes else ())]
+
+
+def summarise_repair(result: RepairResult) -> list[Block]:
+    return [*opening(result).blocks, _figure_table(result), _remark(result), *_change_blocks(result)]
+
+
+def repair_page(result: RepairResult) -> str:
+    return render(
+        "repair.html",
+        opening=opening(result),
+        warnings=result.warnings,
+        figures=_figure_table(result),
+        remark=_remark(result),
+        changes=_change_blocks(result),
+    )

@@ -1,0 +1,181 @@
+"""Chooses a repair: first the ranges, then as many blocks in float as it takes, then as few of both as will do."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from dxonnx.commands.repair.pairing import Block
+from dxonnx.commands.repair.ranges import Recalibration
+from dxonnx.commands.repair.splicing import Plan
+from dxonnx.commands.repair.suspects import Stretch, Suspects
+from dxonnx.commands.repair.trials import Measurement
+
+Item = TypeVar("Item")
+Measure = Callable[[Plan], Measurement]
+
+_HEALTHY = 1 / 3
+"""As a share of the tolerance. Below this, no node is worth its cost for the error alone."""
+_WORTH_A_NODE = 2
+"""Above it, a node stays in float if the error is this many times as large without it, even where that would pass."""
+_WORTH_A_RANGE = 1.05
+"""A new range costs nothing, so all that are dropped may together add only this much."""
+_SPARE_SUSPECTS = 2
+"""Tried beyond those that make the copy pass, for a fault that the tolerance would cover."""
+_SPARE_SHARE = 0.6
+"""Errors add as squares, so two blocks that each cause less of the error than this can't halve it."""
+_MOST_PRUNING_TRIALS = 80
+"""Enough for a dozen faults. Harm that is spread over hundreds of nodes would take hours to sort out."""
+_RANGES_SINGLED_OUT = (1, 2, 4)
+"""So many of the worst are tried without the rest. Where more matter, the whole calibration was wrong."""
+
+
+class RepairSearch:
+    def __init__(self, blocks: Sequence[Block], measure: Measure, screen: Measure, max_nodes: int) -> None:
+        """`measure` decides. `screen` does the same on fewer seeds, and orders what to try."""
+        self._blocks = blocks
+        self._measure = measure
+        self._screen = screen
+        self._max_nodes = max_nodes
+        self._tried: dict[Plan, Measurement] = {}
+        self.cut_short = False
+        """Whether it ran out of trials while it was dropping nodes."""
+
+    def run(self, ranges: Sequence[Recalibration]) -> Plan:
+        """The best plan within the limit, which need not pass. `ranges` are the wrong ones, the worst first."""
+        base = Plan(frozenset(ranges))
+        plans = [self._completed(base)]
+        if not self._try(base).enough and self._try(base).damage > _WORTH_A_RANGE * self._try(Plan()).damage:
+            # Some do harm, or another fault makes it look so.
+            plans.append(self._completed(self._without_harmful_ranges(base, ranges)))
+        enough = [plan for plan in plans if self._try(plan).enough]
+        best = min(enough, key=lambda plan: plan.node_count) if enough else self._next_best()
+        return self._without_idle_ranges(best, ranges)
+
+    def _completed(self, base: Plan) -> Plan:
+        if self._is_healthy(base) or not self._max_nodes or len(self._blocks) < 2:
+            return base
+        return self._with_blocks(base)
+
+    def _try(self, plan: Plan) -> Measurement:
+        self._tried[plan] = self._measure(plan)
+        return self._tried[plan]
+
+    def _is_healthy(self, plan: Plan) -> bool:
+        return self._try(plan).enough and self._try(plan).error <= _HEALTHY
+
+    def _is_allowed(self, plan: Plan) -> bool:
+        """With every block in float, it would be the original."""
+        return plan.node_count <= self._max_nodes and not (plan.blocks and len(plan.blocks) == len(self._blocks))
+
+    def _next_best(self) -> Plan:
+        """The smallest that passes without room to spare, or else the least damaged."""
+
+        def rank(plan: Plan) -> tuple[bool, int, float]:
+            own = self._tried[plan]
+            return not own.passed, plan.node_count * own.passed, own.damage
+
+        return min(filter(self._is_allowed, self._tried), key=rank)
+
+    def _with_blocks(self, base: Plan) -> Plan:
+        def damage_alone(stretch: Stretch) -> float:
+            return self._screen(replace(base, blocks=frozenset(self._blocks).difference(stretch))).damage
+
+        chosen = self._grow(base, Suspects(self._blocks, damage_alone))
+        plan = self._prune(_adding(base, chosen), chosen)
+        while not self._is_allowed(plan):
+            plan = replace(plan, blocks=plan.blocks - {next(x for x in reversed(chosen) if x in plan.blocks)})
+        return plan
+
+    def _grow(self, base: Plan, suspects: Suspects) -> list[Block]:
+        """Takes suspects, half as many again each time, until they are enough."""
+        chosen: list[Block] = []
+        while not self._try(_adding(base, chosen)).enough and len(chosen) < len(self._blocks):
+            chosen += suspects.take(max(len(chosen) // 2, 1))
+        plan = _adding(base, chosen)
+        if not self._is_healthy(plan):
+            spare = suspects.take(_SPARE_SUSPECTS, _SPARE_SHARE * self._try(plan).error)
+            larger = _adding(plan, spare)
+            if self._try(larger).enough and not self._loses_little(plan, larger):
+                chosen += spare
+        return chosen
+
+    def _loses_little(self, smaller: Plan, larger: Plan) -> bool:
+        own = self._try(smaller)
+        return loses_little(own, self._try(larger)) if self._is_allowed(larger) else own.enough
+
+    def _prune(self, plan: Plan, chosen: list[Block]) -> Plan:
+        """Drops the blocks that aren't needed, the least suspect first."""
+        last_trial = len(self._tried) + _MOST_PRUNING_TRIALS
+
+        def drop(blocks: Sequence[Block]) -> bool:
+            nonlocal plan
+            self.cut_short |= len(self._tried) >= last_trial
+            smaller = replace(plan, blocks=plan.blocks.difference(blocks))
+            if dropped := not self.cut_short and self._loses_little(smaller, plan):
+                plan = smaller
+            return dropped
+
+        needed = []
+        for block in _undroppable(chosen[::-1], drop):
+            needed.append(block)
+            if Plan(blocks=frozenset(needed)).node_count > self._max_nodes:
+                break
+        return plan
+
+    def _without_harmful_ranges(self, plan: Plan, ranges: Sequence[Recalibration]) -> Plan:
+        """A range that clips rare values on purpose can be better than one that holds them all."""
+        return self._drop_ranges(plan, ranges, lambda smaller, larger: smaller.damage < larger.damage)
+
+    def _without_idle_ranges(self, plan: Plan, ranges: Sequence[Recalibration]) -> Plan:
+        """Singles out the ranges that matter, where those are few."""
+        kept = [each for each in ranges if each in plan.ranges]
+        if not kept:
+            return plan
+        full = self._screen(plan)
+
+        def as_good(own: Measurement) -> bool:
+            return own.damage <= _WORTH_A_RANGE * full.damage and own.passed >= full.passed
+
+        worst = (replace(plan, ranges=frozenset(kept[:count])) for count in _RANGES_SINGLED_OUT)
+        smaller = next((each for each in worst if as_good(self._screen(each))), None)
+        if smaller is None:
+            return plan
+        smaller = self._drop_ranges(smaller, kept, lambda own, _: as_good(own))
+        before, after = self._try(plan), self._try(smaller)
+        holds = after.enough >= before.enough and after.passed >= before.passed
+        return smaller if holds and after.error <= _WORTH_A_RANGE * before.error else plan
+
+    def _drop_ranges(
+        self, plan: Plan, ranges: Sequence[Recalibration], will_do: Callable[[Measurement, Measurement], bool]
+    ) -> Plan:
+        def drop(some: Sequence[Recalibration]) -> bool:
+            nonlocal plan
+            smaller = replace(plan, ranges=plan.ranges.difference(some))
+            if dropped := will_do(self._screen(smaller), self._screen(plan)):
+                plan = smaller
+            return dropped
+
+        needed = _undroppable([each for each in reversed(ranges) if each in plan.ranges], drop)
+        list(itertools.islice(needed, max(_RANGES_SINGLED_OUT)))
+        return plan
+
+
+def loses_little(smaller: Measurement, larger: Measurement) -> bool:
+    """Whether a plan will do in place of one with more nodes in float."""
+    passes = smaller.enough or (smaller.passed and not larger.enough)
+    return passes and smaller.error <= max(_HEALTHY, _WORTH_A_NODE * larger.error)
+
+
+def _adding(plan: Plan, blocks: Sequence[Block]) -> Plan:
+    return replace(plan, blocks=plan.blocks.union(blocks))
+
+
+def _undroppable(items: Sequence[Item], drop: Callable[[Sequence[Item]], bool]) -> Iterator[Item]:
+    """Offers `drop` all the items, then each half of those that it refuses. Gives the ones that it refuses singly."""
+    if items and not drop(items):
+        if len(items) == 1:
+            yield items[0]
+        else:
+            yield from _undroppable(items[: len(items) // 2], drop)
+            yield from _undroppable(items[len(items) // 2 :], drop)

@@ -1,0 +1,1 @@
+"""`replay`: judges a run's findings again."""

@@ -1,0 +1,17 @@
+"""`dxonnx.report`."""
+
+from dxonnx.commands.arguments import Location
+from dxonnx.commands.run import Run, open_run
+from dxonnx.outputs import Claim
+from dxonnx.reports import write_reports
+from dxonnx.runs.lock import RunLayout
+
+
+def report(run: Location | Run, *, junit: Location | None = None) -> Run:
+    """Writes a run's `report.html` and `summary.md` again, from its folder alone."""
+    with Claim(junit=junit) as claim:
+        opened = open_run(run)
+        # A search that is still going would have its final report replaced by this one.
+        with Claim(opened.folder, RunLayout(), resume=True):
+            write_reports(opened, claim.junit)
+    return opened

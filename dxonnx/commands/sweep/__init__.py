@@ -1,0 +1,1 @@
+"""`sweep`: follows the models' answers as a condition gets worse."""

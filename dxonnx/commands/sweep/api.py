@@ -1,0 +1,91 @@
+"""`dxonnx.sweep`: how do models fare in bad weather, or behind a poor camera?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dxonnx.commands.arguments import Location, as_flags, grants_libraries, several, with_options, with_task
+from dxonnx.commands.sweep.records import SweepResult
+from dxonnx.commands.sweep.report import summarise_sweep, sweep_csv, sweep_page
+from dxonnx.commands.sweep.steps import SweepPipeline, SweepRequest
+from dxonnx.config import ConfigSource, load_config
+from dxonnx.config.condition_specs import WORST_SEVERITY
+from dxonnx.errors import ConfigError
+from dxonnx.events import Listener
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.model_files.libraries import Libraries
+from dxonnx.outputs import Claim, ReportLayout
+from dxonnx.reports.blocks import Block
+from dxonnx.results import RecordResult
+from dxonnx.runs.storage import REPORT, SUMMARY
+from dxonnx.search.setup.request import Sources
+from dxonnx.session import Models
+
+_TABLE = "sweep.csv"
+
+
+class Sweep(SweepResult, RecordResult):
+    """What `dxonnx sweep --json` prints."""
+
+    command = "sweep"
+    layout = ReportLayout("sweep.json", "conditions", [REPORT, SUMMARY, _TABLE])
+    how_to_gate = "Pass `min_kept`, `min_agreement` or `min_accuracy`."
+
+    def blocks(self) -> list[Block]:
+        return summarise_sweep(self, warnings=False)
+
+    def subject(self) -> str:
+        return ", ".join(model.name for model in self.models)
+
+
+@grants_libraries
+def sweep(
+    models: Models,
+    seeds: SeedSource,
+    *,
+    labels: Any = None,
+    conditions: str | Sequence[str] | None = None,
+    config: ConfigSource = None,
+    task: str | None = None,
+    limit: int | None = None,
+    max_severity: int = WORST_SEVERITY,
+    rng_seed: int | None = None,
+    min_kept: float | None = None,
+    min_agreement: float | None = None,
+    min_accuracy: float | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    junit: Location | None = None,
+    op_libraries: Libraries = None,
+    allow_code: bool = False,
+    on_event: Listener | None = None,
+) -> Sweep:
+    """Runs every seed through every model under each condition, at each severity, with no search.
+
+    `conditions` are names such as `"fog"` or `"fog+jpeg"`: by default, all the weather and camera conditions.
+    With `out`, that folder gets `sweep.json`, `sweep.csv`, `report.html` and `summary.md`.
+    """
+    inputs = [seeds, *(several(models) or ())]
+    with Claim(out, Sweep.layout, junit=junit, overwrite=overwrite, inputs=inputs) as claim:
+        if max_severity not in range(1, WORST_SEVERITY + 1):
+            raise ConfigError(
+                f"`max_severity` is {max_severity!r}.", f"Give a whole number from 1 to {WORST_SEVERITY}."
+            )
+        request = SweepRequest(
+            sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
+            config=with_options(with_task(load_config(config, on_event), task), search={"rng_seed": rng_seed}),
+            conditions=several(conditions),
+            max_severity=int(max_severity),
+            limits=_limits(kept=min_kept, agreement=min_agreement, accuracy=min_accuracy),
+        )
+        pipeline = SweepPipeline(request, on_event)
+        result = Sweep(**dict(pipeline.run()))
+        result.flags = as_flags(config=config, task=task, limit=limit, op_library=op_libraries, allow_code=allow_code)
+        return result.publish(claim, lambda: {REPORT: sweep_page(result, pipeline.drawn), _TABLE: sweep_csv(result)})
+
+
+def _limits(**given: float | None) -> dict[str, float]:
+    limits = {figure: limit for figure, limit in given.items() if limit is not None}
+    for figure, limit in limits.items():
+        if not 0 <= limit <= 1:
+            raise ConfigError(f"`min_{figure}` is {limit}.", "Give a share from 0 to 1.")
+    return limits

@@ -1,0 +1,1 @@
+"""`augment`, `retrain` and `trace`: put findings to use in training."""

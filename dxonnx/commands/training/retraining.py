@@ -1,0 +1,304 @@
+"""Fine-tunes an ONNX file on its training data and some findings, and writes it if it has kept its accuracy."""
+
+import hashlib
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from torch import Tensor
+
+from dxonnx.commands.training.accuracy import drop_gate, sample_scores
+from dxonnx.commands.training.labelled_findings import labelled
+from dxonnx.commands.training.refreshing import Refresher
+from dxonnx.commands.training.tuning import Samples, Schedule, fine_tune, trainable_model, with_weights
+from dxonnx.config import Config, load_config
+from dxonnx.config.settings import ModelSettings
+from dxonnx.constraints import build_constraint
+from dxonnx.errors import ConfigError, SeedError
+from dxonnx.event_log import EventLog
+from dxonnx.events import Caution, Listener, Note, ignore
+from dxonnx.gates.results import Outcome, outcome
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.reading import SeedReader, SeedSource
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.streaming import conform, reader_of_form
+from dxonnx.inputs.types import input_type
+from dxonnx.model_files.file import ModelFile, ModelSource, open_files
+from dxonnx.models.model import Model
+from dxonnx.models.requirements import settings_for
+from dxonnx.outputs import write_new
+from dxonnx.reports.blocks import Block, Table, Verdict
+from dxonnx.results import RecordResult
+from dxonnx.runs.records import GateResult, Record
+from dxonnx.runs.run import RunData
+from dxonnx.runs.stored_settings import stored_config, stored_settings
+from dxonnx.search.setup.devices import choose_devices
+from dxonnx.session import Workload, fit, reader_for
+
+_HELD_OUT_SHARES = (1 / 10, 1 / 3)
+_HELD_OUT_SAMPLES = 1000
+"""Where there is no test set, this many training samples are held out, or as near to it as those shares allow."""
+_CHANGES_KEPT = (1.0, 0.7, 0.5, 0.35, 0.25, 0.15)
+"""How far the weights may go from the old to the trained ones. Most of what is learnt comes early on that way, and
+most of what is forgotten comes late (Wortsman et al., Robust fine-tuning of zero-shot models)."""
+
+
+class Figure(Record):
+    """Accuracy, or a regressor's mean squared error, in onnxruntime."""
+
+    samples: int
+    before: float
+    after: float
+
+
+class Retrained(RecordResult):
+    """What `dxonnx retrain --json` prints."""
+
+    command = "retrain"
+
+    out: str | None
+    """None unless it has passed, since nothing is written then."""
+    outcome: Outcome
+    gates: list[GateResult]
+    change_kept: float
+    """How far the weights went, from the old ones at 0 to the trained ones at 1."""
+    metric: str
+    training_samples: int
+    held_out: Figure
+    findings: Figure
+    warnings: list[str]
+
+    def blocks(self) -> list[Block]:
+        (gate,) = self.gates
+        style = ".2%" if self.metric == "accuracy" else ".4g"
+        rows = [
+            [name, f"{figure.samples:,}", format(figure.before, style), format(figure.after, style)]
+            for name, figure in (("held-out data", self.held_out), ("the findings", self.findings))
+        ]
+        kept = f"The weights keep {self.change_kept:.0%} of the change that training made."
+        return [
+            Verdict(f"{self.outcome.capitalize()}: {gate.detail}.", gate.passed),
+            Table([f"{self.metric.capitalize()} on", "Samples", "Before", "After"], rows),
+            f"{kept} Wrote {self.out}." if self.out else "Nothing was written.",
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrainRequest:
+    file: ModelFile
+    train: SeedSource
+    test: SeedSource
+    findings: RunData | SeedSource
+    config: Config
+    schedule: Schedule
+    refresh: bool
+    max_accuracy_drop: float
+    out: str | os.PathLike[str]
+    overwrite: bool
+    device: str
+
+
+@dataclass(frozen=True)
+class _Blend:
+    """A model with weights between the old and the trained ones, and how it does."""
+
+    proto: onnx.ModelProto
+    change_kept: float
+    gate: GateResult
+    held_out: Figure
+    findings: Figure
+
+
+def retrain_model(request: RetrainRequest, events: EventLog) -> Retrained:
+    file = request.file
+    run = request.findings if isinstance(request.findings, RunData) else None
+    workload, reader = _load(file, request.train, run, request.config, events)
+    old = workload.model_set.models[0]
+    torch_model = trainable_model(old, workload.seeds, choose_devices(request.device, events).gradients)
+    test = _own_test_set(request.train) if request.test is None else request.test
+    data, held_out = _split(workload, reader, test, request.schedule.rng_seed, events)
+    if run:
+        findings = _from_run(run, workload, held_out, request.refresh, events)
+    else:
+        findings = _read(reader, request.findings, workload)
+    held_out = _unseen(held_out, [data, findings], events)
+    start = {name: weight.detach().clone() for name, weight in torch_model.graph.weights().items()}
+    fine_tune(torch_model, data, findings, request.schedule, events)
+    blends = _blends(request, workload, held_out, findings, start, torch_model.graph.weights())
+    blend = _furthest(blends)
+    if blend.gate.passed:
+        write_new(Path(request.out), blend.proto.SerializeToString(), request.overwrite)
+    return Retrained(
+        out=str(request.out) if blend.gate.passed else None,
+        outcome=outcome([blend.gate]),
+        gates=[blend.gate],
+        change_kept=blend.change_kept,
+        metric=workload.model_set.task.metric,
+        training_samples=len(data.rows),
+        held_out=blend.held_out,
+        findings=blend.findings,
+        warnings=events.warnings,
+    )
+
+
+def _blends(
+    request: RetrainRequest,
+    workload: Workload,
+    held_out: Samples,
+    findings: Samples,
+    start: Mapping[str, Tensor],
+    end: Mapping[str, Tensor],
+) -> Iterator[_Blend]:
+    """The trained model, and then models ever nearer to the old one that still do better on the findings."""
+    old = workload.model_set.models[0]
+    task = workload.model_set.task
+    before = [sample_scores(old, task, samples) for samples in (held_out, findings)]
+    for kept in _CHANGES_KEPT:
+        proto = with_weights(request.file, {name: start[name].lerp(end[name], kept) for name in start})
+        new = _fed_like(old, proto, workload)
+        after = [sample_scores(new, task, samples) for samples in (held_out, findings)]
+        on_held_out, on_findings = (
+            Figure(samples=len(was), before=was.mean(), after=now.mean())
+            for was, now in zip(before, after, strict=True)
+        )
+        gain = (on_findings.after - on_findings.before) * (1 if task.class_count else -1)
+        if kept < 1 and gain <= 0:
+            continue
+        gate = drop_gate(task, before[0], after[0], request.max_accuracy_drop)
+        yield _Blend(proto, kept, gate, on_held_out, on_findings)
+
+
+def _furthest(blends: Iterator[_Blend]) -> _Blend:
+    """The first that passes, else the first that might with more samples, else the trained model."""
+    best = next(blends)
+    while not best.gate.passed and (blend := next(blends, None)):
+        if blend.gate.passed or (best.gate.settled and not blend.gate.settled):
+            best = blend
+    return best
+
+
+def _fed_like(old: Model, source: ModelSource, workload: Workload) -> Model:
+    """The retrained graph, fed and read as the old one was."""
+    (file,) = open_files(source)
+    runtime = old.runtime.open_edit(replace(file, options=old.file.options))
+    file = replace(file, tokenizer=old.file.tokenizer)
+    model = type(old)(file, runtime, old.settings, workload.seeds.form, workload.config.input.tensor)
+    model.outputs = model.all_outputs = old.outputs
+    return model
+
+
+def _load(
+    file: ModelFile, train: SeedSource, run: RunData | None, config: Config, on_event: Listener
+) -> tuple[Workload, SeedReader]:
+    """A model of the run is fed as it was there, and the training data is read as the run's seeds were."""
+    (settings,) = settings_for([file], config, ignore)
+    if run is not None:
+        known = next(
+            (stored_settings(run, old) for old in run.info.models if old.sha256 == file.sha256),
+            ModelSettings(),
+        )
+        settings = known.model_copy(update=settings.model_dump(exclude_none=True))
+        stored = stored_config(run, reading=True)
+        reading = stored.input.model_copy(update=config.input.model_dump(exclude_defaults=True))
+        config = config.model_copy(update={"input": reading, "oracle": stored.oracle})
+    reader = reader_for([file], [settings], config, on_event)
+    seeds = replace(reader_of_form(reader, run.form) if run else reader, training=True).read(train)
+    seeds = input_type(run.form).align(seeds) if run else seeds
+    workload = fit([file], [settings], seeds, config, False, on_event)
+    workload.model_set.task.check_trainable(file.name)
+    return workload, reader_of_form(reader, seeds.form)
+
+
+def _samples(seeds: Seeds, labels: Array | None) -> Samples:
+    if labels is None:
+        remedy = "Put images in a folder for each class, save `y` beside `x`, or name the column as `input.label`."
+        raise SeedError(f"{seeds.source} has no labels that fit the model.", remedy)
+    return Samples(seeds, labels, np.flatnonzero(~np.isnan(labels)))
+
+
+def _read(reader: SeedReader, source: SeedSource, workload: Workload) -> Samples:
+    seeds = conform(reader.read(source), workload.seeds.form)
+    return _samples(seeds, workload.model_set.task.read_labels(seeds.labels, reader.on_event)[1])
+
+
+def _own_test_set(train: Any) -> Any:
+    if not (isinstance(train, str | Path) and zipfile.is_zipfile(train)):
+        return None
+    with zipfile.ZipFile(train) as archive:
+        return train if {"x_train.npy", "x_test.npy"} <= {name.lower() for name in archive.namelist()} else None
+
+
+def _split(
+    workload: Workload, reader: SeedReader, test: SeedSource, rng_seed: int, on_event: Listener
+) -> tuple[Samples, Samples]:
+    data = _samples(workload.seeds, workload.model_set.labels)
+    if test is not None:
+        return data, _read(reader, test, workload)
+    # Equal samples go to the same side.
+    _, groups = np.unique(_digests(data.inputs, data.rows), return_inverse=True)
+    distinct = int(groups.max(initial=0)) + 1
+    if distinct < 2:
+        raise SeedError(f"{workload.seeds.source} has too few labelled samples to hold some out.", "Pass --test.")
+    count = math.ceil(np.clip(_HELD_OUT_SAMPLES, *np.multiply(_HELD_OUT_SHARES, distinct)))
+    held = np.random.default_rng(rng_seed).permutation(distinct)[groups] < count
+    on_event(Note(f"{count:,} of the training samples are held out. The model may have seen them: --test is fairer."))
+    return replace(data, rows=data.rows[~held]), replace(data, rows=data.rows[held])
+
+
+def _digests(seeds: Seeds, rows: Array) -> list[str]:
+    return [hashlib.sha1(seeds.take(row[None]).astype(np.float64).tobytes()).hexdigest() for row in rows]
+
+
+def _unseen(held_out: Samples, trained_on: Sequence[Samples], on_event: Listener) -> Samples:
+    """A sample that is trained on, or that stands twice, is no evidence of the accuracy."""
+    seen = {digest for samples in trained_on for digest in _digests(samples.inputs, samples.rows)}
+    distinct = dict(zip(_digests(held_out.inputs, held_out.rows), held_out.rows, strict=True))
+    rows = np.sort([row for digest, row in distinct.items() if digest not in seen])
+    if not len(rows):
+        problem = f"{held_out.inputs.source} has no held-out sample: all that have a label are trained on."
+        raise SeedError(problem, "Pass other data as --test.")
+    if left_out := len(held_out.rows) - len(rows):
+        on_event(Note(f"{left_out:,} held-out samples are left out, because they are repeated or are trained on."))
+    return replace(held_out, rows=rows)
+
+
+def _from_run(run: RunData, workload: Workload, held_out: Samples, refresh: bool, on_event: Listener) -> Samples:
+    """Findings that were made from held-out samples would flatter the result."""
+    data, ties = labelled(run)
+    task = workload.model_set.task
+    names = task.class_names
+    form = workload.seeds.form
+    by_name = bool(names and data.class_names and set(data.class_names) == set(names))
+    labels = np.array([names.index(data.text(r)) if names and by_name else x for r, x in enumerate(data.labels)], float)
+    if 0 < task.class_count <= labels.max():
+        raise ConfigError(f"{run.folder} has findings of more classes than the model has.", "Pass a run of this model.")
+    origins = conform(run.as_seeds([run.logs.findings[name] for name in data.inputs.names], originals=True), form)
+    reserved = set(_digests(held_out.inputs, held_out.rows))
+    rows = np.flatnonzero([digest not in reserved for digest in _digests(origins, np.arange(len(origins)))])
+    if not len(rows):
+        raise SeedError("Every finding was made from a held-out sample.", "Take the seeds from the training data.")
+    if ties:
+        on_event(Note(f"{ties:,} findings are left out, because the vote on their label is tied."))
+    if len(rows) < len(origins):
+        on_event(Caution(f"{len(origins) - len(rows):,} findings are left out, because their seeds are held out."))
+    refresher = _refresher(run, origins, data.inputs.names, on_event) if refresh else None
+    return Samples(conform(data.inputs, form), labels, rows, refresher)
+
+
+def _refresher(run: RunData, origins: Seeds, ids: Sequence[str], on_event: Listener) -> Refresher | None:
+    try:
+        if (run.form.high, run.form.kind) != (origins.form.high, origins.form.kind):
+            raise ConfigError("the training data is on another scale than the run's seeds.")
+        entries = load_config({"constraints": run.info.config.get("constraints")}).constraints
+        constraints = [build_constraint(entry, run.form) for entry in entries]
+    except ConfigError as error:
+        on_event(Caution(f"The findings are used as they were saved, and not refreshed: {error.problem}"))
+        return None
+    places = [run.logs.findings[name].constraint_id for name in ids]
+    return Refresher(constraints, origins, np.array([-1 if place is None else place for place in places]))

@@ -1,0 +1,133 @@
+"""Fine-tunes a model's torch form, and writes the weights back into its own graph."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+from dxonnx.commands.training.refreshing import Refresher
+from dxonnx.errors import ModelError, UnsupportedGraphError
+from dxonnx.events import Listener, Progress
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.model_files.file import ModelFile
+from dxonnx.models.model import Model
+from dxonnx.models.torch_model import TorchModel
+
+Batch = tuple[Tensor, Extras, Tensor]
+"""Inputs, what travels with them, and labels."""
+_ELSEWHERE = "Train its source on the output of `dxonnx augment`."
+_TRIAL_ROWS = 4
+"""Enough seeds to see that the torch form gives the model's outputs."""
+_WARM_UP_PARTS = 20
+"""The learning rate rises over the first such part of the steps, while Adam's estimates are still poor."""
+_REFRESHED_SHARE = 0.75
+"""Of a batch's findings, those that are aimed again. The rest stay as saved, so that those are learnt too."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The `rows` of `inputs`. `labels` has an entry for every input."""
+
+    inputs: Seeds
+    labels: Array
+    rows: Array
+    refresher: Refresher | None = None
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    learning_rate: float
+    batch_size: int
+    share: float
+    """How much of each batch is findings."""
+    rng_seed: int
+
+
+def trainable_model(model: Model, seeds: Seeds, device: torch.device) -> TorchModel:
+    rows = np.arange(min(len(seeds), _TRIAL_ROWS))
+    try:
+        torch_model = TorchModel(model, (seeds.take(rows), seeds.take_extras(rows)), device, trainable=True)
+    except UnsupportedGraphError as error:
+        raise ModelError(f"{model.name} can't be trained: {'; '.join(error.blockers)}.", _ELSEWHERE) from error
+    if torch_model.graph.quantized:
+        raise ModelError(
+            f"{model.name} is quantized, and can't be trained.",
+            "Retrain its float original, and quantize that.",
+        )
+    fault = model.head.gradient_blocker or torch_model.mismatch()
+    if fault or not torch_model.graph.weights():
+        raise ModelError(
+            f"{model.name} can't be trained: {fault or 'it has no weights among its initializers'}.",
+            _ELSEWHERE,
+        )
+    return torch_model
+
+
+def fine_tune(torch_model: TorchModel, data: Samples, extra: Samples, schedule: Schedule, on_event: Listener) -> None:
+    """An epoch is one pass over `data`. Every batch also draws from `extra`, however few those are."""
+    rng = np.random.default_rng(schedule.rng_seed)
+    drawn = round(schedule.batch_size * schedule.share)
+    size = max(schedule.batch_size - drawn, 1)
+    batches = math.ceil(len(data.rows) / size)
+    optimiser = torch.optim.Adam(torch_model.graph.weights().values(), schedule.learning_rate)
+    total = schedule.epochs * batches
+    annealing = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / (total / _WARM_UP_PARTS), 1 - step / total)
+    )
+    for epoch in range(schedule.epochs):
+        for batch, rows in enumerate(np.array_split(rng.permutation(data.rows), batches)):
+            parts = [
+                _batch(torch_model, data, rows, rng),
+                _batch(torch_model, extra, rng.choice(extra.rows, drawn), rng),
+            ]
+            loss = _loss(torch_model, *_joined(parts))
+            if not loss.isfinite():
+                raise ModelError(f"The training of {torch_model.name} has diverged.", "Lower --learning-rate.")
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            annealing.step()
+            on_event(Progress("training", epoch * batches + batch + 1, total))
+
+
+def _batch(torch_model: TorchModel, samples: Samples, rows: Array, rng: np.random.Generator) -> Batch:
+    names = samples.inputs.extras.keys() & {spec.name for spec in torch_model.model.file.inputs}
+    x = torch_model.tensor(samples.inputs.take(rows))
+    extras = {name: samples.inputs.extras[name][rows] for name in names}
+    labels = torch.from_numpy(samples.labels[rows]).to(torch_model.device)
+    if samples.refresher and (count := int(len(rows) * _REFRESHED_SHARE)):
+        loss = partial(
+            _loss, torch_model, extras={name: each[:count] for name, each in extras.items()}, labels=labels[:count]
+        )
+        x = torch.cat([samples.refresher(rows[:count], x[:count], loss, rng), x[count:]])
+    return x, extras, labels
+
+
+def _joined(parts: Sequence[Batch]) -> Batch:
+    inputs, extras, labels = zip(*parts, strict=True)
+    return (
+        torch.cat(inputs),
+        {name: np.concatenate([own[name] for own in extras]) for name in extras[0]},
+        torch.cat(labels),
+    )
+
+
+def _loss(torch_model: TorchModel, x: Tensor, extras: Extras, labels: Tensor) -> Tensor:
+    return torch_model.model.head.training_loss(torch_model.scores(x, extras), labels)
+
+
+def with_weights(file: ModelFile, weights: Mapping[str, Tensor]) -> onnx.ModelProto:
+    """The file's graph, with new values in these initializers, each of its old type."""
+    proto = file.editable()
+    for tensor in (tensor for tensor in proto.graph.initializer if tensor.name in weights):
+        values = weights[tensor.name].detach().cpu().numpy().astype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
+        tensor.CopyFrom(numpy_helper.from_array(np.ascontiguousarray(values), tensor.name))
+    return proto

@@ -1,0 +1,1 @@
+"""Spreads a search over processes and over a Ray cluster."""

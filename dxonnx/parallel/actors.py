@@ -1,0 +1,128 @@
+"""Keeps a pool of Ray actors at work: it hands out calls, and replaces the actors that die or stop answering."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from dxonnx.errors import DxonnxError
+from dxonnx.parallel.dispatch import TRIES, Answer, Loss, Work
+from dxonnx.text import reason
+
+_SILENT_SECONDS = 120.0
+"""How long an actor may leave a ping unanswered. Starting Python, or opening a large model, can take a minute."""
+_PING_SECONDS = 1.0
+_POLL_SECONDS = 0.5
+"""Both are short beside a part of a search, and long enough to cost the driver nothing."""
+
+
+@dataclass(eq=False)
+class _Actor:
+    handle: Any
+    call: Any
+    """What it is working on, which is first its loading. None while it is idle."""
+    tries: int
+    """Which try at loading this actor is."""
+    ping: Any
+    pinged: float = field(default_factory=time.monotonic)
+    started: bool = False
+    """False until it first answers. Ray holds an actor back for as long as no node has room for it."""
+    loaded: bool = False
+    work: Any = None
+
+    @property
+    def silent(self) -> bool:
+        return self.ping is not None and time.monotonic() - self.pinged > _SILENT_SECONDS
+
+
+class ActorPool(Generic[Work]):
+    """`create` makes an actor with the methods `ready` and `ping`, which answers a ping while it works.
+
+    An actor gets work only once it is ready, so none waits for an actor that Ray can't place.
+    """
+
+    def __init__(self, ray: Any, create: Callable[[], Any], resource: str) -> None:
+        self._ray = ray
+        self._create = create
+        self._resource = resource
+        self._actors: list[_Actor] = []
+
+    def add(self, tries: int = 1) -> None:
+        handle = self._create()
+        self._actors.append(_Actor(handle, handle.ready.remote(), tries, handle.ping.remote()))
+
+    def close(self) -> None:
+        while self._actors:
+            self._ray.kill(self._actors.pop().handle)
+
+    @property
+    def loaded(self) -> int:
+        return sum(actor.loaded for actor in self._actors)
+
+    @property
+    def loading(self) -> int:
+        return len(self._actors) - self.loaded
+
+    @property
+    def busy(self) -> int:
+        return sum(actor.work is not None for actor in self._actors)
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether no actor runs, and there is no reason to think that one will."""
+        if any(actor.started for actor in self._actors):
+            return False
+        return all(actor.silent for actor in self._actors) or not self._ray.cluster_resources().get(self._resource)
+
+    def submit(self, work: Work, method: str, *arguments: object) -> None:
+        actor = next(actor for actor in self._actors if actor.call is None)
+        actor.work = work
+        actor.call = getattr(actor.handle, method).remote(*arguments)
+
+    def poll(self) -> list[Answer[Work] | Loss[Work]]:
+        """Waits a moment for news. An error that an actor's own code raised is raised here."""
+        if pending := [ref for actor in self._actors for ref in (actor.call, actor.ping) if ref is not None]:
+            self._ray.wait(pending, timeout=_POLL_SECONDS)
+        return [news for actor in list(self._actors) if (news := self._check(actor))]
+
+    def _check(self, actor: _Actor) -> Answer[Work] | Loss[Work] | None:
+        errors = self._ray.exceptions
+        try:
+            if self._arrived(actor.call):
+                return self._collect(actor)
+            self._keep_pinging(actor)
+        except errors.RayTaskError as error:
+            raise error.cause if isinstance(error.cause, DxonnxError) else error from None
+        except errors.RayError as error:
+            return self._replace(actor, "died", reason(error))
+        if actor.started and actor.silent:
+            return self._replace(actor, "stopped answering", f"no answer came in {_SILENT_SECONDS:g} seconds")
+        return None
+
+    def _arrived(self, ref: Any) -> bool:
+        return ref is not None and bool(self._ray.wait([ref], timeout=0)[0])
+
+    def _collect(self, actor: _Actor) -> Answer[Work] | None:
+        value = self._ray.get(actor.call)
+        answer = Answer(actor.work, value) if actor.loaded else None
+        actor.started = actor.loaded = True
+        actor.call = actor.work = None
+        return answer
+
+    def _keep_pinging(self, actor: _Actor) -> None:
+        if self._arrived(actor.ping):
+            self._ray.get(actor.ping)
+            actor.started = True
+            actor.ping = None
+        if actor.ping is None and time.monotonic() - actor.pinged > _PING_SECONDS:
+            actor.ping = actor.handle.ping.remote()
+            actor.pinged = time.monotonic()
+
+    def _replace(self, actor: _Actor, what: str, cause: str) -> Loss[Work]:
+        self._actors.remove(actor)
+        self._ray.kill(actor.handle)
+        if actor.loaded:
+            self.add()
+        elif actor.tries < TRIES:
+            self.add(actor.tries + 1)
+        return Loss(actor.work, what, cause)

@@ -1,0 +1,122 @@
+"""The search on Ray."""
+
+import math
+import time
+from contextlib import ExitStack
+from typing import Any, Self
+
+from dxonnx.errors import ConfigError, RunError
+from dxonnx.events import Listener, Note
+from dxonnx.inputs.form import Array
+from dxonnx.parallel import dispatch
+from dxonnx.parallel.actors import ActorPool
+from dxonnx.parallel.dispatch import Dispatcher, Loss, Part
+from dxonnx.parallel.ray_connection import connection, import_ray
+from dxonnx.parallel.worker import Worker, WorkerSetup
+from dxonnx.runs.model_records import verdicts_on_gpu
+from dxonnx.runs.records import RunInfo
+from dxonnx.runs.writer import RunWriter
+from dxonnx.search.context import SearchContext
+from dxonnx.search.engine import Done
+from dxonnx.search.setup.context import ConstraintSet
+from dxonnx.search.setup.torch_set import TorchModelSet
+from dxonnx.text import counted
+
+_PARTS_A_WORKER = 4
+"""Enough that a worker with easy seeds takes over from one with hard seeds."""
+_BATCHES_A_PART = 2
+"""At most this much work is lost with a worker."""
+_LOADING_SECONDS = 600.0
+"""After this long the search's clock starts, so that a time limit also ends a load that never does."""
+
+
+class Cluster(Dispatcher):
+    """An actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
+
+    worker = "Ray worker"
+    pool: ActorPool[Part]
+
+    def __init__(
+        self,
+        address: str,
+        torch_set: TorchModelSet,
+        constraint_set: ConstraintSet,
+        context: SearchContext,
+        writer: RunWriter,
+        on_event: Listener,
+    ) -> None:
+        super().__init__(context, writer, on_event)
+        self._ray = import_ray()
+        self._address = address
+        self._connected = ExitStack()
+        self._done = Done.from_logs(writer.logs)
+        workload = torch_set.workload
+        target = context.task.target
+        search = context.settings.model_copy(
+            update={"target_model": None if target is None else workload.files[target].name}
+        )
+        config = workload.config.model_copy(update={"search": search})
+        contents = [file.contents() for file in workload.files]
+        self._setup = WorkerSetup(
+            workload.files,
+            list(contents),
+            workload.seeds,
+            config,
+            constraint_set,
+            torch_set.profiles,
+            context.device.type,
+            verdicts_on_gpu(workload.model_set),
+        )
+        self._resource = "GPU" if self._setup.device == "cuda" else "CPU"
+        self.pool = ActorPool(self._ray, self._create_worker, self._resource)
+
+    def __enter__(self) -> Self:
+        self._connected.enter_context(connection(self._ray, self._address))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._connected:
+            self.pool.close()
+
+    def _create_worker(self) -> Any:
+        # The second thread answers pings.
+        options = {"num_cpus": 1, "num_gpus": int(self._resource == "GPU"), "max_concurrency": 2}
+        return self._ray.remote(**options)(Worker).remote(self._shared)
+
+    def search(self, indexes: Array, info: RunInfo) -> None:
+        workers = min(int(self._ray.available_resources().get(self._resource, 0)), len(indexes))
+        if len(indexes) and not workers:
+            problem = f"The Ray cluster has no free {self._resource}."
+            raise ConfigError(problem, "Add workers, or choose another --device.")
+        self.on_event(Note(f"Searching on {counted(workers, 'Ray worker')}."))
+        self._shared = self._ray.put(self._setup)
+        for _ in range(workers):
+            self.pool.add()
+        self._await_loading()
+        even_share = math.ceil(len(indexes) / max(workers * _PARTS_A_WORKER, 1))
+        size = max(min(even_share, _BATCHES_A_PART * self.context.batch_size), 1)
+        self.dispatch([Part(indexes[at : at + size]) for at in range(0, len(indexes), size)], info)
+
+    def _await_loading(self) -> None:
+        """Loading is no part of the search's time. Workers that are late join the search when they are ready."""
+        deadline = time.perf_counter() + _LOADING_SECONDS
+        while self.pool.loading and time.perf_counter() < deadline:
+            for news in self.pool.poll():
+                if isinstance(news, Loss):
+                    self.note_loss(news)
+            self.check_workers_left()
+            if self.pool.loaded:
+                deadline = min(deadline, time.perf_counter() + dispatch.GRACE_SECONDS)
+
+    def submit(self, part: Part, seconds: float | None, elapsed: float) -> None:
+        self.pool.submit(part, "search", part, self._done, seconds, elapsed)
+
+    def check_workers_left(self) -> None:
+        if not self.pool.exhausted:
+            return
+        problem = "No Ray worker could be started."
+        if loss := self.last_loss:
+            problem = f"No Ray worker is left, and no other could be started. The last one {loss.what}: {loss.cause}."
+        remedy = f"Check that the cluster has a node with a free {self._resource}, enough memory and dxonnx installed."
+        kept = counted(len(self.writer.logs.findings), "finding")
+        raise RunError(problem, f"{remedy} Then --resume, which keeps the {kept} so far.")

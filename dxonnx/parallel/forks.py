@@ -1,0 +1,125 @@
+"""Runs calls in copies of this process. A copy has all that is imported and loaded here, and starts at once."""
+
+import ctypes
+import os
+import signal
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, Generic, NoReturn
+
+from dxonnx.errors import DxonnxError
+from dxonnx.memory import is_out_of_memory
+from dxonnx.parallel.dispatch import Answer, Loss, PartResult, Work
+
+_SET_PARENT_DEATH_SIGNAL = 1
+"""Its number for Linux's `prctl`."""
+WIND_UP = getattr(signal, "SIGUSR1", signal.SIGTERM)
+"""Asks a copy for its result now. It stays blocked until the copy's call has a handler for it."""
+_POLL_SECONDS = 0.2
+"""Short enough for a progress bar."""
+
+Send = Callable[[Any], None]
+
+
+@dataclass(frozen=True)
+class _Copy(Generic[Work]):
+    pid: int
+    work: Work
+
+
+class ForkPool(Generic[Work]):
+    """A copy for each call, and at most `loaded` at a time. `on_message` gets what they send before their result."""
+
+    def __init__(self, size: int, on_message: Callable[[Work, Any], None]) -> None:
+        self.loaded = size
+        self._on_message = on_message
+        self._copies: dict[Connection, _Copy[Work]] = {}
+
+    @property
+    def busy(self) -> int:
+        return len(self._copies)
+
+    @property
+    def under_way(self) -> list[Work]:
+        return [copy.work for copy in self._copies.values()]
+
+    def submit(self, work: Work, call: Callable[[Send], PartResult]) -> None:
+        ours, theirs = Pipe(duplex=False)
+        parent = os.getpid()
+        # Until the copy has handlers of its own, a signal would unwind it through the driver's code.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, WIND_UP})
+        try:
+            # Python warns of forking beside threads. A copy uses none of them, and none of their locks.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                pid = os.fork()
+            if not pid:
+                _live(parent, call, theirs)
+            self._copies[ours] = _Copy(pid, work)
+        finally:
+            theirs.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def poll(self) -> list[Answer[Work] | Loss[Work]]:
+        ready = wait(list(self._copies), _POLL_SECONDS) if self._copies else []
+        return [news for pipe in list(self._copies) if pipe in ready and (news := self._receive(pipe))]
+
+    def _receive(self, pipe: Connection) -> Answer[Work] | Loss[Work] | None:
+        work = self._copies[pipe].work
+        try:
+            message = pipe.recv()
+        except (EOFError, OSError):
+            code = os.waitstatus_to_exitcode(self._end(pipe))
+            return Loss(work, "died", str(signal.strsignal(-code)).lower() if code < 0 else f"exit code {code}")
+        except KeyboardInterrupt:
+            # The rest of a message that was read in part can't be told from the next.
+            self._end(pipe)
+            raise
+        if isinstance(message, BaseException):
+            self._end(pipe)
+            raise message
+        if isinstance(message, PartResult):
+            self._end(pipe)
+            return Answer(work, message)
+        self._on_message(work, message)
+        return None
+
+    def _end(self, pipe: Connection) -> int:
+        pid = self._copies.pop(pipe).pid
+        pipe.close()
+        os.kill(pid, signal.SIGKILL)
+        return os.waitpid(pid, 0)[1]
+
+    def wind_up(self, seconds: float) -> list[Answer[Work]]:
+        """Gives the results that come within `seconds`."""
+        for copy in self._copies.values():
+            os.kill(copy.pid, WIND_UP)
+        deadline = time.perf_counter() + seconds
+        answers: list[Answer[Work]] = []
+        while self._copies and time.perf_counter() < deadline:
+            answers += (news for news in self.poll() if isinstance(news, Answer))
+        return answers
+
+    def close(self) -> None:
+        for pipe in list(self._copies):
+            self._end(pipe)
+
+
+def _live(parent: int, call: Callable[[Send], PartResult], pipe: Connection) -> NoReturn:
+    """A copy's whole life. Ctrl-C stays blocked, since the driver answers it."""
+    try:
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+        if os.getppid() == parent:
+            pipe.send(call(pipe.send))
+    except DxonnxError as error:
+        pipe.send(error)
+    except Exception as error:
+        pipe.send(MemoryError() if is_out_of_memory(error) else RuntimeError(f"In a worker:\n{traceback.format_exc()}"))
+    finally:
+        # The driver's exit handlers and open files are not the copy's to close.
+        os._exit(0)

@@ -1,0 +1,191 @@
+"""The search on this machine's cores: a worker of one thread for each, where that beats threads."""
+
+import gc
+import math
+import signal
+import sys
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import torch
+
+from dxonnx.events import Caution, Event, Listener, Progress
+from dxonnx.inputs.form import Array
+from dxonnx.machine import core_count, memory_bytes
+from dxonnx.parallel.dispatch import Dispatcher, Part, PartResult
+from dxonnx.parallel.forks import WIND_UP, ForkPool, Send
+from dxonnx.parallel.relay import RelayWriter, Write
+from dxonnx.parallel.worker import PartSearch
+from dxonnx.runs.records import RunInfo
+from dxonnx.runs.writer import RunWriter
+from dxonnx.search.allocator import start_fresh_heap
+from dxonnx.search.context import SearchContext
+from dxonnx.search.engine import Done, Search
+
+_MOST_COST = 500_000_000
+"""Multiplications an input, in all the models. Above this, threads share a layer's work well, and in less memory."""
+_MOST_WEIGHTS = 25_000_000
+"""Each worker's runtime holds a copy of them."""
+_BYTES_A_WORKER = 2**30
+"""A small model's worker takes a third of this, and the driver needs room too."""
+_SEEDS_A_WORKER = 16
+"""With fewer, a step takes as long as it would with all the seeds."""
+_LEAST_SECONDS = 0.3
+"""A shorter time limit is over before workers have paid for their start."""
+_REPORT_SECONDS = 0.05
+"""A worker sends what it has this often. A message for each finding would keep the driver busy."""
+_WINDING_UP_SECONDS = 3.0
+"""After Ctrl-C, how long the workers get to end their step and say what they have searched."""
+
+
+def _obstacle(context: SearchContext) -> str | None:
+    """Why this process can't be copied, if it can't."""
+    if sys.platform != "linux":
+        return "workers need Linux"
+    if torch.cuda.is_available():
+        # Once autograd has a thread for the GPU, it refuses to work in a copy.
+        return "torch sees a GPU"
+    stuck = (model for model in context.model_set.models if not model.runtime.survives_fork)
+    return next((f"{model.name} is run by {model.runtime.name}" for model in stuck), None)
+
+
+def job_count(asked: int | None, context: SearchContext, seeds: int, on_event: Listener) -> int:
+    """How many workers search `seeds` seeds. With 1, the driver does, on all its threads."""
+    if obstacle := _obstacle(context):
+        if asked and asked > 1:
+            on_event(Caution(f"--jobs {asked} is left unused, since {obstacle}."))
+        return 1
+    if asked:
+        return max(min(asked, seeds), 1)
+    cost = sum(each.cost for each in context.torch_models if each)
+    weights = sum(sum(model.file.weight_sizes) for model in context.model_set.models)
+    if cost > _MOST_COST or weights > _MOST_WEIGHTS or (context.settings.max_time or math.inf) < _LEAST_SECONDS:
+        return 1
+    enough_work = seeds * len(context.constraints) // _SEEDS_A_WORKER
+    return max(min(core_count(), memory_bytes() // _BYTES_A_WORKER, enough_work, seeds), 1)
+
+
+@dataclass
+class _Report:
+    """What a worker has done since its last."""
+
+    writes: list[Write] = field(default_factory=list)
+    share: float = 0.0
+
+
+class _Reporter:
+    """A worker's end of the pipe."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._report = _Report()
+        self._sent = time.perf_counter()
+
+    def write(self, write: Write) -> None:
+        self._report.writes.append(write)
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, Progress) and time.perf_counter() - self._sent > _REPORT_SECONDS:
+            self._report.share = event.done / event.total if event.stage == "searching" else 1.0
+            self.flush()
+
+    def flush(self) -> None:
+        self._send(self._report)
+        self._report = _Report()
+        self._sent = time.perf_counter()
+
+
+class Jobs(Dispatcher):
+    """Workers are copies of the driver, which has judged the seeds in `judged`. They hand in findings as they come."""
+
+    worker = "worker"
+    pool: ForkPool[Part]
+
+    def __init__(self, count: int, judged: Search, writer: RunWriter, on_event: Listener) -> None:
+        super().__init__(judged.tools.context, writer, on_event)
+        self.pool = ForkPool(count, self._take_report)
+        self._judged = judged
+        self._shares: dict[int, float] = {}
+        self._finished: dict[int, set[int]] = defaultdict(set)
+        """By seed, the constraints under which it has had a whole round."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.pool.close()
+
+    def search(self, indexes: Array, info: RunInfo) -> None:
+        info.batch_size = self.context.batch_size
+        try:
+            self.dispatch(self._parts(indexes), info)
+        except KeyboardInterrupt:
+            for answer in self.pool.wind_up(_WINDING_UP_SECONDS):
+                self.adopt(answer.value, info)
+            raise
+        finally:
+            self.writer.flush(in_order=True)
+
+    def _parts(self, indexes: Array) -> list[Part]:
+        """A step on few seeds costs as much as one on many, so workers rather share out the constraints.
+
+        Not so under a time limit, where the constraints have to take turns. The last constraint is shared out by seeds,
+        so that the workers end together. Scans come last, since their batches stay full in any slice.
+        """
+        constraints = self.context.constraints
+        places: list[int | None] = [None]
+        if not self.context.settings.max_time and len(constraints) > 1:
+            places = [*sorted(range(len(constraints)), key=lambda place: constraints[place].listing() is not None)]
+        counts = [math.ceil(self.pool.loaded / len(places))] * (len(places) - 1) + [self.pool.loaded]
+        return [
+            Part(np.array(indexes[first::count]), place)
+            for place, count in zip(places, counts, strict=True)
+            for first in range(min(count, len(indexes)))
+        ]
+
+    def submit(self, part: Part, seconds: float | None, elapsed: float) -> None:
+        self.writer.flush()
+        done = Done.from_logs(self.writer.logs)
+        started = time.perf_counter()
+
+        def work(send: Send) -> PartResult:
+            # A collection would write to every object, and so copy the driver's pages.
+            gc.freeze()
+            start_fresh_heap()
+            torch.set_num_threads(1)
+            for model in self.context.model_set.models:
+                model.runtime.after_fork()
+            for tree_model in filter(None, self.context.tree_models):
+                tree_model.front.after_fork()
+            reporter = _Reporter(send)
+            writer = RelayWriter(self.context.seeds.form, reporter.write)
+            late = time.perf_counter() - started
+            left = seconds and max(seconds - late, seconds / 2)
+            search = PartSearch(self.context, part, writer, done, left, elapsed + late, reporter.on_event, self._judged)
+            signal.signal(WIND_UP, lambda *_: search.stop())
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {WIND_UP})
+            try:
+                return search.run()
+            finally:
+                reporter.flush()
+
+        self.pool.submit(part, work)
+
+    def _take_report(self, part: Part, report: _Report) -> None:
+        self._shares[id(part)] = report.share
+        for write in report.writes:
+            if write.method == "add_round" and part.constraint is not None:
+                self._end_round(part.constraint, *write.arguments)
+            else:
+                write.apply(self.writer)
+
+    def _end_round(self, constraint: int, seeds: list[int]) -> None:
+        for seed in seeds:
+            self._finished[seed].add(constraint)
+        self.writer.add_round([seed for seed in seeds if len(self._finished[seed]) == len(self.context.constraints)])
+
+    def share_under_way(self) -> float:
+        return sum(self._shares.get(id(part), 0.0) for part in self.pool.under_way)

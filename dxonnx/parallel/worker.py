@@ -1,0 +1,115 @@
+"""A worker searches the part that it is handed, and writes no file. On Ray, it gets all that it needs by value."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from dxonnx.config import Config
+from dxonnx.criteria.profile import Profile
+from dxonnx.criteria.state import guiding
+from dxonnx.event_log import EventLog
+from dxonnx.events import Listener, ignore
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.model_files.file import ModelFile
+from dxonnx.parallel.dispatch import Part, PartResult
+from dxonnx.runs.storage import MemoryStorage
+from dxonnx.runs.writer import RunWriter
+from dxonnx.search.context import SearchContext
+from dxonnx.search.engine import Done, Search
+from dxonnx.search.setup.context import ConstraintSet, build_context
+from dxonnx.search.setup.devices import choose_devices
+from dxonnx.search.setup.torch_set import load_torch_set
+from dxonnx.session import fit
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    """All that a worker needs. `contents` has each model's file and its external data, by name."""
+
+    files: list[ModelFile]
+    contents: list[Mapping[str, bytes]]
+    seeds: Seeds
+    config: Config
+    constraint_set: ConstraintSet
+    profiles: Mapping[str, Profile]
+    device: str
+    """Where the gradients are computed."""
+    cuda_verdicts: bool
+
+
+class PartSearch:
+    """The plain search of one part, for `seconds` at most. The run has searched for `elapsed` before it."""
+
+    def __init__(
+        self,
+        context: SearchContext,
+        part: Part,
+        writer: RunWriter,
+        done: Done,
+        seconds: float | None,
+        elapsed: float,
+        on_event: Listener | None = None,
+        judged: Search | None = None,
+    ) -> None:
+        context = replace(context, settings=context.settings.model_copy(update={"max_time": seconds}))
+        if part.constraint is not None:
+            done = replace(done, constraints=set(range(len(context.constraints))) - {part.constraint})
+        self._writer = writer
+        self._events = EventLog(on_event)
+        self._search = Search(context, part.indexes, writer, done, self._events, elapsed, judged)
+
+    def stop(self) -> None:
+        self._search.tools.clock.stop()
+
+    def run(self) -> PartResult:
+        search = self._search
+        search.run()
+        writer = self._writer
+        writer.flush()
+        queries = search.tools.usage.queries
+        return PartResult(
+            writer.storage, writer.logs, search.stopped, queries, search.model_seconds, self._events.warnings
+        )
+
+
+class Worker:
+    def __init__(self, setup: WorkerSetup) -> None:
+        self._setup = setup
+        self._folder = tempfile.TemporaryDirectory(prefix="dxonnx-")
+        self._context: SearchContext | None = None
+
+    def _load(self) -> SearchContext:
+        setup = self._setup
+        files = [self._local_copy(place) for place in range(len(setup.files))]
+        torch.set_num_threads(1)
+        device = choose_devices(setup.device, ignore).gradients
+        config = setup.config
+        workload = fit(files, list(config.models.values()), setup.seeds, config, setup.cuda_verdicts, ignore)
+        torch_set = load_torch_set(workload, device, ignore, setup.profiles)
+        return build_context(
+            torch_set, setup.constraint_set, config.search, next(iter(guiding(config.coverage.criteria)), None), ignore
+        )
+
+    def _local_copy(self, place: int) -> ModelFile:
+        """The driver's paths may not exist on this machine."""
+        file = self._setup.files[place]
+        folder = Path(self._folder.name, str(place))
+        for name, data in self._setup.contents[place].items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+        return replace(file, source=folder / file.path.name) if file.path else file
+
+    def ping(self) -> None:
+        """That it returns shows that the process still runs."""
+
+    def ready(self) -> None:
+        self._context = self._context or self._load()
+
+    def search(self, part: Part, done: Done, seconds: float | None, elapsed: float) -> PartResult:
+        self.ready()
+        assert self._context is not None
+        writer = RunWriter(MemoryStorage(), self._context.seeds.form)
+        return PartSearch(self._context, part, writer, done, seconds, elapsed).run()

@@ -1,1 +1,0 @@
-"""The work behind the commands: load, judge the seeds, search, measure, write. One job a file."""

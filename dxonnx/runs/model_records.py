@@ -1,0 +1,57 @@
+"""What `run.json`, `diff.json` and `sweep.json` say of how each model was run."""
+
+from typing import Any
+
+from dxonnx.model_files.options import DEFAULT_RUNTIME
+from dxonnx.models.model import Model
+from dxonnx.models.model_set import ModelSet
+from dxonnx.runs.records.header import DiffModel, PaddingEffect
+
+
+def runtime_fields(model: Model) -> dict[str, Any]:
+    """Those of a `RuntimeInfo`."""
+    setup = model.runtime.setup
+    return {
+        "runtime": model.runtime.name,
+        "runtime_version": setup.version,
+        "settings": model.file.options.settings,
+        "precision": setup.precision,
+        "provider": setup.provider,
+        "optimization": setup.optimization,
+        "int8": setup.int8,
+        "cpu_operators": list(setup.cpu_operators),
+    }
+
+
+def describe_model(model: Model, padding: PaddingEffect | None = None) -> DiffModel:
+    return DiffModel(
+        name=model.name,
+        path=str(model.file.path) if model.file.path else None,
+        sha256=model.file.sha256,
+        preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
+        guessed=model.guessed,
+        padding=padding,
+        **runtime_fields(model),
+    )
+
+
+def run_provider(model_set: ModelSet) -> str:
+    """Where the run's own `--device` put the verdicts, as a model shows that left the choice to it."""
+    models = model_set.models
+    unplaced = [m for m in models if m.runtime.name == DEFAULT_RUNTIME and not m.file.options.is_placed]
+    return (unplaced or models)[0].runtime.setup.provider
+
+
+def verdicts_on_gpu(model_set: ModelSet) -> bool:
+    """Whether the run's own `--device` put them there. A model's settings, or an original's weights, may do so too."""
+    unplaced = (model for model in model_set.models if not (model.file.options.is_placed or model.file.original))
+    return any(model.runtime.setup.on_gpu for model in unplaced)
+
+
+def first_format(model_set: ModelSet) -> int:
+    """A reader of format 1 would replay every model in onnxruntime, and heed only its optimisation level."""
+    plain = (
+        model.runtime.name == DEFAULT_RUNTIME and model.file.options.settings.keys() <= {"opt", "int8"}
+        for model in model_set.models
+    )
+    return 1 if all(plain) else 2

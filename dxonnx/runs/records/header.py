@@ -1,0 +1,45 @@
+"""What the results of the commands that hold models against a first one begin with."""
+
+from typing import Literal
+
+from dxonnx.runs.records.base import Record
+from dxonnx.runs.records.info import RuntimeInfo, TaskInfo
+
+
+class PaddingEffect(Record):
+    """How a text model's outputs move when its texts are padded."""
+
+    seeds: int
+    changed: int
+    """On how many of those its answer changes."""
+    error: float
+    """In the worst channel of any output."""
+    loss: float = 0.0
+
+
+class DiffModel(RuntimeInfo):
+    name: str
+    path: str | None
+    sha256: str
+    preprocessing: dict[str, object]
+    guessed: bool
+    padding: PaddingEffect | None = None
+
+
+class ResultHeader(Record):
+    """What `diff.json` and `sweep.json` both open with."""
+
+    format: int = 1
+    created: str
+    versions: dict[str, str]
+    cpu: dict[str, object]
+    outcome: Literal["passed", "failed", "could not tell"]
+    passed: bool
+    models: list[DiffModel]
+    """The others are held against the first."""
+    source: str
+    seeds: int
+    available_seeds: int | None = None
+    flags: list[list[str]] | None = None
+    """The flags that were given, each with its value, for the command to run next. None where one can't be typed."""
+    tasks: list[TaskInfo]

@@ -1,0 +1,1 @@
+"""Builds what a search needs from a session: devices, torch forms, profiles and constraints."""

@@ -1,0 +1,99 @@
+"""From loaded models and a config to the context that a search works on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dxonnx.config import named_constraints
+from dxonnx.config.settings import SearchSettings
+from dxonnx.constraints import build_constraint
+from dxonnx.constraints.base import Constraint
+from dxonnx.errors import ConfigError
+from dxonnx.events import Caution, Listener, Note
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.types import input_type
+from dxonnx.models.indexes import refuse_nudging_ids
+from dxonnx.models.requirements import place_of
+from dxonnx.oracles.properties.base import Property
+from dxonnx.oracles.properties.task import PropertyTask
+from dxonnx.search.context import SearchContext
+from dxonnx.search.setup.torch_set import TorchModelSet
+from dxonnx.search.strategies import STRATEGIES
+from dxonnx.search.tables.trying import can_try_values
+from dxonnx.session import Workload
+from dxonnx.text import some
+
+
+@dataclass(frozen=True)
+class ConstraintSet:
+    """The constraints, each with the seeds that break it untouched."""
+
+    constraints: Sequence[Constraint]
+    unfit: Sequence[Array | None]
+    properties: Sequence[Property] = ()
+    """One for each constraint, where the run tests properties."""
+
+
+def build_constraints(workload: Workload, on_event: Listener) -> ConstraintSet:
+    config = workload.config
+    seeds = workload.seeds
+    entries = config.constraints or named_constraints(input_type(seeds.form).default_constraints, config)
+    refuse_nudging_ids(workload.model_set.models, entries)
+    constraints = [build_constraint(entry, seeds.form, on_event) for entry in entries]
+    return ConstraintSet(constraints, [constraint.review(seeds, on_event) for constraint in constraints])
+
+
+def build_context(
+    torch_set: TorchModelSet,
+    constraint_set: ConstraintSet,
+    settings: SearchSettings,
+    criterion: str | None,
+    on_event: Listener,
+) -> SearchContext:
+    """`criterion` is the one that was named to guide the search."""
+    workload = torch_set.workload
+    measured = torch_set.measured()
+    target = None if settings.target_model is None else place_of(settings.target_model, workload.files)
+    task = workload.model_set.task.aimed(target, settings.from_class, settings.to_class)
+    if constraint_set.properties:
+        task = PropertyTask.over(task, constraint_set.properties)
+        settings = settings.model_copy(update={"coverage_steps": 0})
+    if settings.until_coverage and (not measured or criterion == "tknp"):
+        why = "tknp is a count with no ceiling" if measured else "no model has neurons to measure"
+        raise ConfigError(f"--until-coverage can't be reached: {why}.", "Bound the search by --steps or --max-time.")
+    flat = [each.name for each in torch_set.models if each and each.is_flat]
+    if flat:
+        on_event(Caution(f"The gradients of {some(flat)} are zero on the seeds, so the search goes without them."))
+    if STRATEGIES[settings.strategy].needs_gradients and (flat or not all(torch_set.models)):
+        instead = _without_gradients(settings.strategy, torch_set, constraint_set, on_event)
+        settings = settings.model_copy(update={"strategy": instead})
+    cost = sum(torch_model.cost for torch_model in torch_set.models if torch_model)
+    settings = STRATEGIES[settings.strategy].with_defaults(settings, workload.seeds.form, cost, criterion is not None)
+    context = SearchContext(
+        seeds=workload.seeds,
+        model_set=workload.model_set,
+        torch_models=torch_set.models,
+        tree_models=torch_set.tree_models,
+        task=task.on_logits() if settings.objective == "logits" else task,
+        constraints=constraint_set.constraints,
+        unfit=constraint_set.unfit,
+        settings=settings.model_copy(update={"batch_size": torch_set.batch_size}),
+        measured=measured,
+        criterion=criterion or "nc",
+        device=torch_set.device,
+    )
+    for constraint in filter(context.follows, context.constraints):
+        constraint.check_motion()
+    return context
+
+
+def _without_gradients(asked: str, torch_set: TorchModelSet, constraint_set: ConstraintSet, on_event: Listener) -> str:
+    """The strategy that takes over. For trees that is no loss, unless the user asked for another by name."""
+    read = [each.name for each in torch_set.tree_models if each]
+    has_trees = read or any(file.original and file.original.has_trees for file in torch_set.workload.files)
+    instead = "trees" if has_trees and all(map(can_try_values, constraint_set.constraints)) else "blackbox"
+    if instead == "trees" and asked == SearchSettings().strategy:
+        values = f"the thresholds of the trees in {some(read)}" if read else "evenly spaced values of each feature"
+        on_event(Note(f"The search goes by {values}."))
+    else:
+        on_event(Caution(f"The {asked} strategy needs every model's gradients, so {instead} takes over."))
+    return instead

@@ -1,0 +1,95 @@
+"""The models' torch forms and their profiles: all that gradients come from, and that coverage is measured with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from dxonnx.criteria.base import Subject
+from dxonnx.criteria.meter import Measured, Meter
+from dxonnx.criteria.profile import Profile
+from dxonnx.criteria.table import CRITERIA, reported
+from dxonnx.events import Caution, Listener, Note, Progress
+from dxonnx.models.model_set import sample_of
+from dxonnx.models.torch_model import TorchModel, load_torch_model
+from dxonnx.models.tree_model import TreeModel, load_tree_model
+from dxonnx.search.context import batch_size_for
+from dxonnx.search.setup.profiles import profile_key, take_profiles
+from dxonnx.session import Workload
+from dxonnx.text import some
+
+_SAMPLE_ROWS = 4
+"""A torch form is checked against the runtime on these: several, to show if it mixes a batch's rows."""
+
+
+@dataclass
+class TorchModelSet:
+    """`models`, `blockers` and `tree_models` have an entry for each model."""
+
+    workload: Workload
+    device: torch.device
+    models: list[TorchModel | None]
+    blockers: list[list[str]]
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    tree_models: list[TreeModel | None] = field(default_factory=list)
+
+    @property
+    def layered(self) -> list[TorchModel]:
+        return [torch_model for torch_model in self.models if torch_model and torch_model.layers]
+
+    @property
+    def batch_size(self) -> int:
+        return self.workload.config.search.batch_size or batch_size_for(self.workload.seeds, self.models, self.device)
+
+    def measured(self) -> Measured:
+        settings = self.workload.config.coverage
+        task = self.workload.model_set.task
+        measured = []
+        for each in self.layered:
+            profile = self.profiles.get(profile_key(each.model))
+            measured.append((each, Subject(each.name, each.layers, task, settings, profile, self.device)))
+        return measured
+
+    def criteria(self) -> list[str]:
+        settings = self.workload.config.coverage
+        return reported(settings.criteria, bool(settings.profile or self.profiles))
+
+    def meter(self, with_leaves: bool = False) -> Meter:
+        return Meter(self.measured(), self.criteria(), [each for each in self.tree_models if each and with_leaves])
+
+
+def load_torch_set(
+    workload: Workload,
+    device: torch.device,
+    on_event: Listener,
+    profiles: Mapping[str, Profile] | None = None,
+    keep: bool = False,
+) -> TorchModelSet:
+    """`profiles` are those taken elsewhere. With `keep`, one is taken that serves every criterion."""
+    rows = sample_of(workload.seeds, _SAMPLE_ROWS)
+    sample = workload.seeds.take(rows), workload.seeds.take_extras(rows)
+    torch_set = TorchModelSet(workload, device, [], [], dict(profiles or {}))
+    for model in workload.model_set.models:
+        on_event(Progress("converting models", len(torch_set.models), len(workload.model_set.models)))
+        torch_model, blockers = load_torch_model(model, sample, device)
+        tree_model = load_tree_model(model, sample)
+        if torch_model is None and tree_model is None and not model.file.original:
+            on_event(Caution(f"{model.name} has no gradients and no coverage: {'; '.join(blockers)}."))
+        torch_set.models.append(torch_model)
+        torch_set.blockers.append(blockers)
+        torch_set.tree_models.append(tree_model)
+    _tell_of_borrowing(torch_set, on_event)
+    needs = {CRITERIA[name].needs for name in torch_set.criteria()} - {None}
+    if (needs or keep) and profiles is None:
+        traces = keep or "traces" in needs
+        torch_set.profiles = take_profiles(workload, torch_set.layered, torch_set.batch_size, traces, on_event)
+    return torch_set
+
+
+def _tell_of_borrowing(torch_set: TorchModelSet, on_event: Listener) -> None:
+    """A search follows the models that have gradients, and has the others judge where those lead."""
+    lenders = [each.name for each in torch_set.models if each]
+    for file, blockers in zip(torch_set.workload.files, torch_set.blockers, strict=True):
+        if file.original and blockers:
+            instead = f"It borrows those of {some(lenders)}." if lenders else "The search goes without."
+            on_event(Note(f"{file.name} has no gradients: {'; '.join(blockers)}. {instead}"))

@@ -1,0 +1,1 @@
+"""Finds the groups of rows in a table on which models disagree."""

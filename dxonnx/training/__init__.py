@@ -1,1 +1,0 @@
-"""Findings put to use: as training data, to fine-tune a model, and to find mislabelled training samples."""

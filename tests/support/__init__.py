@@ -1,0 +1,6 @@
+"""What the tests share: builders of small models, and an independent judge."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"

@@ -1,0 +1,84 @@
+"""The public interface as lists of plain texts. `python -m tests.support.interface` prints the installed one."""
+
+import dataclasses
+import inspect
+import json
+import sys
+import typing
+
+import click
+from pydantic import BaseModel
+
+import dxonnx
+from dxonnx.cli.main import COMMANDS
+from dxonnx.cli.main import dxonnx as group
+from dxonnx.config import Config
+from dxonnx.config.kinds import SPECS
+
+
+def arguments(function):
+    """As Python writes them, with the position of each that has one."""
+    found = []
+    for place, each in enumerate(inspect.signature(function).parameters.values()):
+        default = each.default.__name__ if inspect.isfunction(each.default) else each.default
+        text = str(each.replace(annotation=each.empty, default=default))
+        found.append(text if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f"{place}: {text}")
+    return found
+
+
+def classes_in(annotation):
+    """dxonnx's own classes among a type's parts."""
+    parts = typing.get_args(annotation)
+    if not parts and inspect.isclass(annotation) and annotation.__module__.startswith("dxonnx"):
+        yield annotation
+    for part in parts:
+        yield from classes_in(part)
+
+
+def attributes(kind, prefix=""):
+    """A class's public attributes, and those of the records in its fields."""
+    fields = {}
+    if issubclass(kind, BaseModel):
+        fields = {name: field.annotation for name, field in kind.model_fields.items()}
+    elif dataclasses.is_dataclass(kind):
+        fields = {field.name: field.type for field in dataclasses.fields(kind)}
+    inherited = {*dir(BaseModel)} if issubclass(kind, BaseModel) else {*dir(Exception)}
+    names = [prefix + name for name in {*fields, *dir(kind)} - inherited if not name.startswith("_")]
+    for name, annotation in fields.items():
+        for inner in classes_in(annotation):
+            if issubclass(inner, BaseModel):
+                names += attributes(inner, f"{prefix}{name}.")
+    return sorted(set(names))
+
+
+def flags(name):
+    found = []
+    for each in group.get_command(click.Context(group), name).params:
+        takes = "" if getattr(each, "is_flag", False) else " VALUE"
+        for spelling in (*each.opts, *each.secondary_opts):
+            found.append(spelling + takes + "..." * (each.multiple or each.nargs == -1))
+            found += [f"{spelling} {choice}" for choice in getattr(each.type, "choices", ())]
+    return sorted(found)
+
+
+def interface():
+    found = {"to_torch()": arguments(dxonnx.converters.to_torch), "DxonnxError()": arguments(dxonnx.DxonnxError)}
+    for name in dxonnx.__all__:
+        public = getattr(dxonnx, name)
+        if inspect.isfunction(public):
+            found[f"{name}()"] = arguments(public)
+            for result in classes_in(typing.get_type_hints(public).get("return")):
+                found[f"result of {name}"] = ["a Run"] if result is dxonnx.Run else attributes(result)
+        elif inspect.isclass(public):
+            found[name] = attributes(public)
+    for name, method in inspect.getmembers(dxonnx.Run, inspect.isfunction):
+        if not name.startswith("_"):
+            found[f"Run.{name}()"] = arguments(method)
+    found |= {f"dxonnx {name}": flags(name) for name in COMMANDS}
+    found["config"] = attributes(Config)
+    return found | {f"constraint {kind}": attributes(spec) for kind, spec in SPECS.items()}
+
+
+if __name__ == "__main__":
+    lines = (f" {json.dumps(name)}: {json.dumps(parts)}" for name, parts in interface().items())
+    sys.stdout.write("{\n" + ",\n".join(lines) + "\n}\n")

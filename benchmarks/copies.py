@@ -11,11 +11,18 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from benchmarks.quantizing import Calibration
 from dxonnx.graphs.graph import rename_tensors
 
 FORMATS = ("QDQ", "QOperator", "dynamic")
 Place = str | Path
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, name: str, tensors: np.ndarray) -> None:
+        self._feeds = ({name: tensor[None]} for tensor in tensors.astype(np.float32))
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self._feeds, None)
 
 
 def quantized(source: Place, path: Place, style: str, tensors: np.ndarray, **options: Any) -> Path:
@@ -62,6 +69,20 @@ def with_coarse_weights(source: Place, weights: str, step: int, path: Place) -> 
     (stored,) = (each for each in onnx.load(source).graph.initializer if each.name == f"{weights}_zero_point")
     zero = float(numpy_helper.to_array(stored).flat[0])
     return changed(source, f"{weights}_quantized", lambda x: np.trunc((x - zero) / step) * step + zero, path)
+
+
+def with_fewer_levels(source: Place, levels: int, path: Place) -> Path:
+    """Every layer's 8-bit weights are rounded to about `levels` of their 256 integers."""
+    proto = onnx.load(source)
+    stored = {tensor.name: tensor for tensor in proto.graph.initializer}
+    step = 256 / levels
+    for name, tensor in stored.items():
+        if name.endswith("_quantized") and len(tensor.dims) > 1:
+            integers = numpy_helper.to_array(tensor)
+            zero = float(numpy_helper.to_array(stored[name.removesuffix("quantized") + "zero_point"]).flat[0])
+            coarse = (np.round((integers - zero) / step) * step + zero).round().clip(integers.min(), integers.max())
+            tensor.CopyFrom(numpy_helper.from_array(coarse.astype(integers.dtype), name))
+    return saved(proto, path)
 
 
 def without_names(source: Place, path: Place) -> Path:

@@ -8,17 +8,10 @@ from onnxruntime import quantization
 
 import dxonnx
 from benchmarks import common
+from benchmarks.copies import Calibration
 from dxonnx.commands.diff.records import CopyDiff
 
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)
-
-
-class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, name: str, tensors: np.ndarray) -> None:
-        self._feeds = ({name: tensor[None]} for tensor in tensors.astype(np.float32))
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self._feeds, None)
 
 
 def cifar_copies(data: Path, folder: Path) -> tuple[Path, dict[str, Path]]:

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 
 import dxonnx
 from benchmarks import common
-from benchmarks.quantizing import Calibration, verdict
+from benchmarks.copies import Calibration
+from benchmarks.quantizing import verdict
 from dxonnx.sample_models import imagenet, training
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -26,24 +27,27 @@ def photos() -> list[Path]:
     return sorted((common.data() / "imagenet").rglob("*.[jJ]*"))
 
 
-def files(folder: Path) -> tuple[Path, Path, Path]:
-    """The float file, a good copy, and one that was calibrated without the mean and std. Each is built once."""
-    original, good, bad = (folder / f"resnet18{suffix}.onnx" for suffix in ("", "_int8", "_int8_bad"))
+def files() -> list[Path]:
+    """The float file, two good copies, and one that was calibrated without the mean and std. Each is built once."""
+    folder = common.RESULTS / "models" / "resnet18"
+    paths = [folder / f"resnet18{suffix}.onnx" for suffix in ("", "_int8", "_int8_reduced", "_int8_bad")]
+    original, good, reduced, bad = paths
     if not bad.exists():
         folder.mkdir(parents=True, exist_ok=True)
         model = imagenet.load_pretrained(common.IMAGENET["resnet18"])
         training.export(model.network, (3, 224, 224), original)
         crops = [ImageOps.fit(Image.open(path).convert("RGB"), (224, 224)) for path in photos()[-CALIBRATION_PHOTOS:]]
         shares = np.stack(crops) / 255
+        right = (shares - MEAN) / STD
         name = onnx.load(original).graph.input[0].name
-        for copy, tensors in ((good, (shares - MEAN) / STD), (bad, shares)):
+        for copy, tensors in ((good, right), (reduced, right), (bad, shares)):
             reader = Calibration(name, tensors.transpose(0, 3, 1, 2))
-            quantization.quantize_static(original, copy, reader, per_channel=True)
-    return original, good, bad
+            quantization.quantize_static(original, copy, reader, per_channel=True, reduce_range=copy == reduced)
+    return paths
 
 
 def main() -> None:
-    original, *copies = files(common.RESULTS / "models")
+    original, *copies = files()
     found = dxonnx.diff([original, *copies], common.data() / "imagenet", config=CONFIG)
     common.publish("resnet18", [{"copy": copy.name} | verdict(copy) for copy in found.copies])
     if importlib.util.find_spec("openvino"):

@@ -15,7 +15,7 @@ from onnxruntime import quantization
 from PIL import Image
 
 from benchmarks import common
-from benchmarks.quantizing import Calibration
+from benchmarks.copies import Calibration
 
 DETR = "facebook/detr-resnet-50"
 _DETR_SIDE = 320

@@ -114,9 +114,9 @@ class Segmenter(nn.Module):
         return self.decode(fine, self.detector.coarse(fine))
 
 
-def train(scenes: Scenes, epochs: int, listener: Listener = ignore) -> Segmenter:
-    """Both at once, since they share their features."""
-    detector = Detector()
+def train(scenes: Scenes, epochs: int, listener: Listener = ignore, detector: Detector | None = None) -> Segmenter:
+    """Both at once, since they share their features. `detector` is one with other layers than the usual."""
+    detector = detector or Detector()
     segmenter = Segmenter(detector)
 
     def loss(batch: Array) -> Tensor:

@@ -123,10 +123,12 @@ def _reviews(name: str, score: Any) -> Family:
 
 
 def _copied(source: str, name: str, output: str | None = None) -> Path:
-    """One of the data's models in a folder of its own, cut at `output` if that is given."""
+    """One of the data's models in a folder of its own, which gives the tensor `output` as its embedding, if given."""
     proto = onnx.shape_inference.infer_shapes(onnx.load(common.data() / source))
     if output:
         proto = onnx.utils.Extractor(proto).extract_model([proto.graph.input[0].name], [output])
+        proto.graph.node.append(onnx.helper.make_node("Identity", [output], ["embedding"]))
+        proto.graph.output[0].name = "embedding"
     return copies.saved(proto, _path(name))
 
 

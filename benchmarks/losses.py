@@ -18,7 +18,8 @@ CALIBRATION_SEEDS = 50
 WRONG_SCALES = (0.25, 0.5, 8, 16, 32, 64)
 """A badly calibrated copy saw inputs this many times as large as the real ones."""
 LEVELS = (64, 32, 20, 14, 10, 7)
-"""A coarse copy's weights keep this many of their 256 levels."""
+LEVELS_OF_LARGE_MODELS = (128, 96, 64, 32)
+"""A coarse copy's weights keep this many of their 256 levels. The published models break sooner."""
 HARMLESS = 0.01
 HARMFUL = 0.04
 """A copy whose true drop is under the first should pass, and one that drops by the second must not."""
@@ -33,12 +34,14 @@ def ladder(family: Family) -> Iterator[Path]:
     quantized = partial(copies.quantized, original, **{"style": "QDQ"} | family.quantizer)
     if family.quantizer.get("style") == "dynamic":
         recipes = {"int8": partial(quantized, tensors=None)}
+        kept = LEVELS_OF_LARGE_MODELS
     else:
+        kept = LEVELS
         tensors = family.tensors[-CALIBRATION_SEEDS:]
         recipes = {"fp16": partial(copies.halved, original), "int8": partial(quantized, tensors=tensors)}
         recipes |= {f"scale_{scale}": partial(quantized, tensors=tensors * scale) for scale in WRONG_SCALES}
     int8 = original.with_stem(f"{original.stem}_int8")
-    recipes |= {f"levels_{levels}": partial(copies.with_fewer_levels, int8, levels) for levels in LEVELS}
+    recipes |= {f"levels_{levels}": partial(copies.with_fewer_levels, int8, levels) for levels in kept}
     for name, recipe in recipes.items():
         path = original.with_stem(f"{original.stem}_{name}")
         yield path if path.exists() else recipe(path=path)

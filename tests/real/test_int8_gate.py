@@ -36,3 +36,13 @@ def test_drift_points_at_the_coarse_layer_of_a_resnet(data, layer):
     copy = builders.coarsened(original, layer, path="coarse.onnx")
     run = dxonnx.fuzz([original, copy], data / "cifar10/test3000.npz", limit=60, constraints="noise", steps=20)
     assert run.info.layer_drift[0].layer.startswith(f"{layer + 1}:")
+
+
+def test_copies_of_a_published_classifier_are_judged_by_what_they_truly_lose(data):
+    """Its height is free, and at another one even the original is in doubt."""
+    folder = data / "quantized"
+    models = [folder / f"lines{suffix}.onnx" for suffix in ("", "_loses_0", "_loses_6", "_loses_8")]
+    config = {"models": {"default": {"divide": 255, "mean": 0.5, "std": 0.5}}}
+    result = dxonnx.diff(models, np.load(folder / "lines.npz")["x"], config=config)
+    assert [copy.grade for copy in result.copies] == ["close", "different", "different"]
+    assert [copy.outputs[0].loss for copy in result.copies] == pytest.approx([0, 0.056, 0.08], abs=0.015)

@@ -143,6 +143,10 @@ class _Pair:
         else:
             usual = max(on_seeds[sort], measured.high if (measured := comparison.error()) else 0)
             error, limit = np.median(errors), max(_TIMES_THE_SEEDS_IF_LOSSY * usual, _LEAST_LOSSY_ERROR)
+            if kind == "size":
+                # A size that unsettles the original's own answers magnifies the copy's rounding too.
+                unsettled = self._errors(comparison, expected, self._plain[1], sort)
+                limit = max(limit, unsettled[np.isfinite(unsettled)].max(initial=0))
         if error == np.inf > limit:
             self._fail(kind, f"with {what}, its {output.name!r} has another size than the original's, or is not finite")
         elif error > limit:

@@ -213,7 +213,7 @@ class VarianceLoss(Loss):
 class LineLoss(Loss):
     """For a class at each frame or token: the expected share of the seeds whose whole line of classes is lost."""
 
-    limit = 0.05
+    limit = 0.03
     of = "the lines"
 
     def __init__(self, reference: Reference) -> None:
@@ -271,7 +271,7 @@ class NeighbourLoss(Loss):
     It takes all the seeds at once, so `measure` gives only the agreement, and `among` the loss.
     """
 
-    limit = 0.05
+    limit = 0.03
     of = "the neighbours' likeness"
 
     def measure(self, original: Array, copy: Array) -> Changes:
@@ -291,7 +291,7 @@ class NeighbourLoss(Loss):
 class BoxLoss(Loss):
     """The expected share of a seed's objects that are lost, invented or misplaced."""
 
-    limit = 0.05
+    limit = 0.03
     of = "the boxes"
     task: Detection
 

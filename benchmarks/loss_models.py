@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +86,7 @@ def _trained(name: str, layers: Callable[[], list[nn.Module]], samples: Any, los
 
 
 def _convolutions(*widths: int, stride: int = 2) -> list[nn.Module]:
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = pairwise(widths)
     return [each for a, b in pairs for each in (nn.Conv2d(a, b, 3, stride, 1), nn.BatchNorm2d(b), nn.ReLU())]
 
 

@@ -30,8 +30,13 @@ def cifar_copies(data: Path, folder: Path) -> tuple[Path, dict[str, Path]]:
 
 def verdict(copy: CopyDiff) -> dict[str, object]:
     (output,) = copy.outputs
-    figures = {"agreement": f"{output.agreed / output.compared:.1%}", "error": output.error}
-    return figures | {"tolerance": copy.tolerance, "diff": copy.grade}
+    low, high = output.loss_interval
+    return {
+        "agreement": f"{output.judged_agreement:.1%}",
+        "error": output.error,
+        "expected loss": f"{output.loss:.1%} ({low:.1%} to {high:.1%})",
+        "diff": copy.grade,
+    }
 
 
 def main() -> None:

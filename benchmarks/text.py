@@ -102,6 +102,7 @@ def verdicts(name: str, seeds: int) -> None:
             "verdict": copy.grade,
             "agreement": each.agreement,
             "error": each.error,
+            "expected loss": each.loss,
             **(each.vectors.model_dump(include={"mean_cosine", "least_cosine", "overlap"}) if each.vectors else {}),
             "error from padding": model.padding and model.padding.error,
         }

@@ -2,30 +2,16 @@
 
 import dxonnx
 from benchmarks import common
+from benchmarks.quantizing import verdict
 from benchmarks.vision_models import SUBJECTS, Subject
 
 _SEARCHES = {"yolo": (50, 40), "segmenter": (50, 40), "detr": (6, 10)}
 """How many seeds are searched, and how many model calls each may take."""
 
 
-def verdicts(name: str, subject: Subject) -> list[dict[str, object]]:
+def verdicts(subject: Subject) -> list[dict[str, object]]:
     result = dxonnx.diff([subject.original, subject.good, subject.broken], subject.seeds, config=subject.config)
-    rows: list[dict[str, object]] = []
-    for kind, copy in zip(("good", "broken"), result.copies, strict=True):
-        (output,) = copy.outputs
-        assert output.by_pieces is not None
-        rows.append(
-            {
-                "model": name,
-                "copy": kind,
-                "verdict": copy.grade,
-                "seeds alike": f"{output.agreed} of {output.compared}",
-                "boxes or pixels alike": f"{output.by_pieces.agreement:.1%}",
-                "error": output.error,
-                "tolerance": copy.tolerance,
-            }
-        )
-    return rows
+    return [{"copy": copy.name} | verdict(copy) for copy in result.copies]
 
 
 def search(name: str, subject: Subject, strategy: str) -> dict[str, object]:
@@ -54,7 +40,7 @@ def search(name: str, subject: Subject, strategy: str) -> dict[str, object]:
 def main() -> None:
     for name in common.choose(SUBJECTS):
         subject = SUBJECTS[name]()
-        common.publish(f"vision-{name}-diff", verdicts(name, subject))
+        common.publish(f"vision-{name}-diff", verdicts(subject))
         common.publish(f"vision-{name}-fuzz", [search(name, subject, each) for each in ("boundary", "random")])
 
 

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dxonnx.converters.graph.convert import to_torch
     from dxonnx.converters.graph.module import TorchGraph
-    from dxonnx.graphs.nodes import Node
 
-__all__ = ["Node", "TorchGraph", "to_torch"]
+__all__ = ["TorchGraph", "to_torch"]
 
 # Importing torch takes seconds, and exporting from another framework has no use for it.
-_HOMES = {"Node": "nodes", "TorchGraph": "graph.module", "to_torch": "graph.convert"}
+_HOMES = {"TorchGraph": "graph.module", "to_torch": "graph.convert"}
 
 
 def __getattr__(name: str) -> Any:

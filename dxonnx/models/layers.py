@@ -14,9 +14,9 @@ import torch
 from onnx import TensorProto
 from torch import Tensor
 
-from dxonnx.converters import Node, TorchGraph
+from dxonnx.converters import TorchGraph
 from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
-from dxonnx.graphs.nodes import branch_by_branch, downstream
+from dxonnx.graphs.nodes import Node, branch_by_branch, downstream
 
 # The place of the weights among each operator's inputs.
 _CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}

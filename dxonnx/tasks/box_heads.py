@@ -21,7 +21,7 @@ from dxonnx.tasks.head import Head, TorchHead
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.converters import Node
+    from dxonnx.graphs.nodes import Node
 
 BOX = 4
 SCORE = 4

@@ -20,7 +20,7 @@ from dxonnx.tasks.outputs import common_width
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.converters import Node
+    from dxonnx.graphs.nodes import Node
 
 _FLOOR = 1e-45
 """Stands for a probability of 0. It is below every positive float32."""

@@ -18,7 +18,7 @@ from dxonnx.model_files.file import ModelFile, TensorSpec
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.converters import Node
+    from dxonnx.graphs.nodes import Node
 
 Holds = Literal["boxes and scores", "listed boxes"]
 

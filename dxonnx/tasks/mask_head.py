@@ -25,7 +25,7 @@ from dxonnx.tasks.head import Head, TorchHead
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.converters import Node
+    from dxonnx.graphs.nodes import Node
 
 PLANES = 3
 _FLOOR = 1e-30

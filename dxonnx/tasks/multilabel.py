@@ -24,7 +24,7 @@ from dxonnx.text import some
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.converters import Node
+    from dxonnx.graphs.nodes import Node
 
 _DEFAULT_MARGIN = DefaultMargin(0.01)
 _SUREST = 1e-7

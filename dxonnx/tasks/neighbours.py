@@ -21,7 +21,7 @@ from dxonnx.text import counted, some
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.converters import Node
+    from dxonnx.graphs.nodes import Node
 
 _MOST_SEEDS = 200
 """The seeds that an input is placed among. A run keeps them, so that it can be replayed."""

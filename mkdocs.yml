@@ -52,6 +52,7 @@ nav:
       - Architecture: architecture.md
   - Measurements:
       - Performance: performance.md
+      - Expected loss: measurements/losses.md
       - Which criterion: which-criterion.md
       - DeepXplore's experiments: paper.md
       - The paper's domains:

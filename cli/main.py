@@ -16,6 +16,7 @@ from dxonnx.cli.helping import Commands
 from dxonnx.errors import ConfigError, DxonnxError
 from dxonnx.memory import is_out_of_memory
 from dxonnx.outputs import Claim
+from dxonnx.search.allocator import claim_process
 from dxonnx.version import __version__
 
 BAD_INPUT = 2
@@ -80,6 +81,7 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing torch makes a million objects and no garbage. The collector would go through them again and again.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    claim_process()
     code = run()
     gc.freeze()
     try:

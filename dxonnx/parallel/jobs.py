@@ -21,7 +21,7 @@ from dxonnx.parallel.relay import RelayWriter, Write
 from dxonnx.parallel.worker import PartSearch
 from dxonnx.runs.records import RunInfo
 from dxonnx.runs.writer import RunWriter
-from dxonnx.search.allocator import start_fresh_heap
+from dxonnx.search.allocator import claim_process, keep_freed_memory
 from dxonnx.search.context import SearchContext
 from dxonnx.search.engine import Done, Search
 
@@ -154,7 +154,8 @@ class Jobs(Dispatcher):
         def work(send: Send) -> PartResult:
             # A collection would write to every object, and so copy the driver's pages.
             gc.freeze()
-            start_fresh_heap()
+            claim_process()
+            keep_freed_memory()
             torch.set_num_threads(1)
             for model in self.context.model_set.models:
                 model.runtime.after_fork()

@@ -17,6 +17,7 @@ from dxonnx.model_files.file import ModelFile
 from dxonnx.parallel.dispatch import Part, PartResult
 from dxonnx.runs.storage import MemoryStorage
 from dxonnx.runs.writer import RunWriter
+from dxonnx.search.allocator import claim_process
 from dxonnx.search.context import SearchContext
 from dxonnx.search.engine import Done, Search
 from dxonnx.search.setup.context import ConstraintSet, build_context
@@ -84,6 +85,7 @@ class Worker:
     def _load(self) -> SearchContext:
         setup = self._setup
         files = [self._local_copy(place) for place in range(len(setup.files))]
+        claim_process()
         torch.set_num_threads(1)
         device = choose_devices(setup.device, ignore).gradients
         config = setup.config

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from dxonnx.cli.helping import Decorator, topic
+from dxonnx.strategy_names import STRATEGY_NAMES
 
 PATH = click.Path(path_type=Path)
 SHARE = click.FloatRange(0, 1)
@@ -14,7 +15,7 @@ POSITIVE = click.FloatRange(min=0, min_open=True)
 TASKS = click.Choice(
     ["classification", "multilabel", "regression", "embedding", "neighbours", "detection", "segmentation", "values"]
 )
-STRATEGIES = click.Choice(["boundary", "deepxplore", "dlfuzz", "blackbox", "trees", "random"])
+STRATEGIES = click.Choice(STRATEGY_NAMES)
 
 
 def together(*decorators: Decorator) -> Decorator:

@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from dxonnx.config.property_specs import PropertySettings
 from dxonnx.config.section import Section
 from dxonnx.config.task_settings import OracleSettings, TaskName
+from dxonnx.strategy_names import StrategyName
 
-StrategyName = Literal["boundary", "deepxplore", "dlfuzz", "blackbox", "trees", "random"]
 ObjectiveName = Literal["probabilities", "logits"]
 NeuronRule = Literal["often", "rarely", "weights", "threshold"]
 

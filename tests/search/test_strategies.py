@@ -1,14 +1,11 @@
 """The contract that every strategy keeps, and how much each has to find."""
 
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pytest
 
 import dxonnx
-from dxonnx.cli import options
-from dxonnx.config.settings import StrategyName
 from dxonnx.search.ascent import Schedule
 from dxonnx.search.attacks.boundary import BoundaryAttack
 from dxonnx.search.strategies import STRATEGIES, crossings
@@ -24,10 +21,6 @@ SHRUNK = [name for name, task in TASKS.items() if not task.seeks_largest_gap]
 
 def generated(run):
     return {finding.id: finding for finding in run.findings if finding.origin == "generated"}
-
-
-def test_the_config_and_the_flag_offer_every_strategy():
-    assert set(get_args(StrategyName)) == set(options.STRATEGIES.choices) == set(STRATEGIES)
 
 
 def search(task, count, strategy):

@@ -17,7 +17,6 @@ from dxonnx.commands.arguments import (
 from dxonnx.commands.compare import report as comparison
 from dxonnx.commands.compare.steps import CompareRequest, compare_strategies
 from dxonnx.config import ConfigSource, load_config
-from dxonnx.config.settings import StrategyName
 from dxonnx.event_log import EventLog
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
@@ -27,6 +26,7 @@ from dxonnx.reports.blocks import Block
 from dxonnx.results import RecordResult
 from dxonnx.search.setup.request import Sources
 from dxonnx.session import Models
+from dxonnx.strategy_names import StrategyName
 
 _STRATEGIES = ("boundary", "deepxplore", "dlfuzz")
 _RNG_SEEDS = (0, 1, 2)

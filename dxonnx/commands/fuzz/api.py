@@ -20,7 +20,7 @@ from dxonnx.commands.arguments import (
 )
 from dxonnx.commands.run import Interrupted, Run
 from dxonnx.config import Config, ConfigSource, load_config
-from dxonnx.config.settings import ObjectiveName, StrategyName
+from dxonnx.config.settings import ObjectiveName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
@@ -29,6 +29,7 @@ from dxonnx.outputs import Claim
 from dxonnx.runs.lock import RunLayout, storage_in
 from dxonnx.search.setup.request import FuzzRequest, Sources
 from dxonnx.session import Models
+from dxonnx.strategy_names import StrategyName
 
 
 @grants_libraries

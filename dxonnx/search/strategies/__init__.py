@@ -1,13 +1,8 @@
-"""The ways to search: a file for each strategy, and the table that names them."""
+"""The search strategies: a module for each name in `dxonnx.strategy_names`."""
+
+from importlib import import_module
 
 from dxonnx.search.strategies.base import Strategy
-from dxonnx.search.strategies.blackbox import BlackBox
-from dxonnx.search.strategies.boundary import Boundary
-from dxonnx.search.strategies.deepxplore import DeepXplore
-from dxonnx.search.strategies.dlfuzz import DLFuzz
-from dxonnx.search.strategies.random import Random
-from dxonnx.search.strategies.trees import Trees
+from dxonnx.strategy_names import STRATEGY_NAMES
 
-STRATEGIES: dict[str, Strategy] = {
-    each.name: each for each in (Boundary(), DeepXplore(), DLFuzz(), BlackBox(), Trees(), Random())
-}
+STRATEGIES: dict[str, Strategy] = {name: import_module(f"{__name__}.{name}").STRATEGY for name in STRATEGY_NAMES}

@@ -27,7 +27,6 @@ class Strategy(ABC):
     verifier makes any. `tests/search/test_strategies.py` holds every strategy to this.
     """
 
-    name: ClassVar[str]
     steps: ClassVar[int]
     """The default for one seed and constraint."""
     needs_gradients: ClassVar[bool] = True

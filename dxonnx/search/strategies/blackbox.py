@@ -21,7 +21,6 @@ _LONG_EVOLUTIONS = 3
 
 
 class BlackBox(Strategy):
-    name = "blackbox"
     steps = 600
     needs_gradients = False
 
@@ -42,3 +41,6 @@ class BlackBox(Strategy):
         yield from random_passes(tools, progress, context.steps // CHANCE_SHARE)
         for _ in range(_LONG_EVOLUTIONS):
             yield evolve(tools, progress, context.steps)
+
+
+STRATEGY = BlackBox()

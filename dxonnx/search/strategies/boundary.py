@@ -21,7 +21,6 @@ _BUDGET_A_LONG_PUSH = 80
 
 
 class Boundary(Strategy):
-    name = "boundary"
     steps = 600
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
@@ -59,3 +58,6 @@ def margin_passes(tools: SearchTools, progress: ConstraintProgress) -> Iterator[
     for direction in range(min(count, tools.context.steps // _BUDGET_A_LONG_PUSH)):
         restarts = smooth and direction % 2 == 1
         yield one_pass(MarginAttack(tools, progress, exploring, direction, restarts), 2 * steps)
+
+
+STRATEGY = Boundary()

@@ -29,7 +29,6 @@ _PROGRESS = 0.01
 
 
 class DeepXplore(Strategy):
-    name = "deepxplore"
     steps = 50
 
     def defaults(self, form: InputSpec) -> dict[str, float]:
@@ -93,3 +92,6 @@ class DeepXploreAttack(Ascent[DeepXploreState]):
         with torch.no_grad():
             gap = push_apart(self.task, scores, self._directions, batch.reference).gap.amin(dim=1)
         return ObjectiveValue(with_unit_slope(value, list(precise.values())), gap)
+
+
+STRATEGY = DeepXplore()

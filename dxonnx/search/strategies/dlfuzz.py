@@ -37,7 +37,6 @@ _OLDEST = 20
 
 
 class DLFuzz(Strategy):
-    name = "dlfuzz"
     steps = 50
 
     def defaults(self, form: InputSpec) -> dict[str, float]:
@@ -134,3 +133,6 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
 
 def _at_turn(batch: BatchState) -> Tensor:
     return batch.age % _STEPS_A_MUTANT == _STEPS_A_MUTANT - 1
+
+
+STRATEGY = DLFuzz()

@@ -15,7 +15,6 @@ CHANCE_SHARE = 6
 
 
 class Random(Strategy):
-    name = "random"
     steps = 100
     needs_gradients = False
 
@@ -49,3 +48,6 @@ class RandomSearch(Attack[BatchState]):
     def advance(self, batch: BatchState) -> None:
         batch.candidates = self.constraint.sample(batch.seeds, batch.streams())
         batch.ready = batch.full(True)
+
+
+STRATEGY = Random()

@@ -26,8 +26,6 @@ _SINGLE_SHARE = 4
 class Trees(BlackBox):
     """Under a constraint that isn't on a table's features, it is `blackbox`."""
 
-    name = "trees"
-
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         context = tools.context
         constraint = progress.constraint
@@ -56,3 +54,6 @@ class Trees(BlackBox):
         if settings.steps or form.features is None:
             return filled
         return filled.model_copy(update={"steps": _TRIES_A_STEP * (filled.steps or 1)})
+
+
+STRATEGY = Trees()

@@ -12,7 +12,7 @@ from dxonnx.config.image_specs import ImageSpec
 from dxonnx.config.kinds import SPECS
 from dxonnx.config.section import Section
 from dxonnx.constraints import CONSTRAINTS
-from dxonnx.constraints.base import Pull, Witness, over_rms, per_row
+from dxonnx.constraints.base import GradientStep, Witness, over_rms, per_row
 from dxonnx.constraints.image import Redrawable
 from dxonnx.constraints.parametric import Parametric
 from dxonnx.inputs.form import Form
@@ -65,8 +65,8 @@ class Darken(dxonnx.Constraint):
     def apply(self, seeds, moves):
         return (seeds + moves.round().view_as(seeds)).clamp(min=self.form.low)
 
-    def step(self, seeds, moves, pull: Pull, streams: Streams):
-        assert isinstance(pull, Pull) and isinstance(streams, Streams)
+    def step(self, seeds, moves, pull: GradientStep, streams: Streams):
+        assert isinstance(pull, GradientStep) and isinstance(streams, Streams)
         change = over_rms(pull.gradient).flatten(1).sign() * pull.size[:, None] * self.settings.most
         return (moves + change).clamp(-self.settings.most, 0)
 
@@ -135,16 +135,11 @@ class Curtain(Redrawable):
         return np.concatenate([0 * seed[: witness["rows"]], seed[witness["rows"] :]])
 
 
-@pytest.mark.parametrize("way", ["registered", "entered", "entered as a function"])
 @pytest.mark.parametrize(("constraint", "sign"), [(Darken, -1), (Fog, 1), (Curtain, -1)])
-def test_a_users_constraint_finds_and_replays(constraint, sign, way, monkeypatch, lenets, digits):
+def test_a_users_constraint_finds_and_replays(constraint, sign, monkeypatch, lenets, digits):
     monkeypatch.setitem(CONSTRAINTS, constraint.kind, None)
     monkeypatch.setitem(SPECS, constraint.kind, None)
-    if way == "registered":
-        dxonnx.register_constraint(constraint)
-    else:
-        CONSTRAINTS[constraint.kind] = constraint if way == "entered" else lambda *given: constraint(*given)
-        SPECS[constraint.kind] = constraint.Settings
+    dxonnx.register_constraint(constraint)
     run = dxonnx.fuzz(lenets, digits[0][:10], constraints=constraint.kind, steps=20, out="run")
     generated = [finding for finding in run.findings if finding.origin == "generated"]
     assert generated

@@ -1,6 +1,6 @@
 """The ways in which a seed may change: one file for each, and the table that names them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from dxonnx.config.kinds import CHAIN, SPECS
@@ -40,7 +40,7 @@ _BUILT_IN: tuple[type[Constraint], ...] = (
     Substitute,
 )
 
-CONSTRAINTS: dict[str, Callable[[InputSpec, Any], Constraint]] = {each.kind: each for each in (*_BUILT_IN, *CONDITIONS)}
+CONSTRAINTS: dict[str, type[Constraint]] = {each.kind: each for each in (*_BUILT_IN, *CONDITIONS)}
 """By `kind`, with those that users have registered."""
 SPECS.update({each.kind: each.Settings for each in _BUILT_IN})
 
@@ -63,13 +63,7 @@ def build_constraint(entry: Mapping[str, Any], form: InputSpec, on_event: Listen
     if kind == CHAIN:
         links = [build_constraint(link, form, on_event) for link in settings]
         return (CombinedConditions if all(isinstance(link, Condition) for link in links) else Chain)(form, links)
-    checked = SPECS[kind].model_validate(settings)
-    make = CONSTRAINTS[kind]
-    if not hasattr(make, "from_settings"):
-        # A user may have entered a plain function.
-        return make(form, checked)
-    built: Constraint = make.from_settings(form, checked, on_event)
-    return built
+    return CONSTRAINTS[kind].from_settings(form, SPECS[kind].model_validate(settings), on_event)
 
 
 def entry_of(constraint: Constraint) -> dict[str, Any]:

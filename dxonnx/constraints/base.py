@@ -61,10 +61,6 @@ class GradientStep:
     """DeepXplore's `s`: in place of `size`, add this many stored units times the gradient over its RMS."""
 
 
-Pull = GradientStep
-"""Its name in 0.1, which users' constraints import."""
-
-
 class Constraint(ABC):
     """One allowed way to change a seed.
 

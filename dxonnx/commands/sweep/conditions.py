@@ -49,7 +49,7 @@ class SweptCondition:
 
 def condition_entries(names: Sequence[str] | None, config: Config) -> dict[str, list[dict[str, object]]]:
     """For each name, the config's entry or else the default of each of its parts. Without names, all the conditions."""
-    graded = [kind for kind, make in CONSTRAINTS.items() if isinstance(make, type) and issubclass(make, Graded)]
+    graded = [kind for kind, make in CONSTRAINTS.items() if issubclass(make, Graded)]
     entries = {}
     for name in names or [kind for kind in CONDITION_SPECS if kind in graded]:
         kinds = [kind.strip() for kind in str(name).split(JOIN)]

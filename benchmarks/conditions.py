@@ -11,12 +11,12 @@ import dxonnx
 from benchmarks import common
 from benchmarks.domains import JOBS
 from dxonnx.cli import console
+from dxonnx.commands.fuzz.report.summary import summarise
 from dxonnx.commands.sweep.records import SweepResult
 from dxonnx.commands.sweep.report import summarise_sweep
 from dxonnx.config.condition_specs import CONDITION_SPECS
 from dxonnx.constraints import build_constraint
 from dxonnx.inputs.form import InputSpec
-from dxonnx.reports import summarise
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 WEATHER = ["fog", "rain", "snow", "shadow", "glare"]

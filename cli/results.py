@@ -16,7 +16,7 @@ EXIT_CODES = {"passed": 0, "failed": 1, "could not tell": 2}
 
 def show(result: "Result", as_json: bool) -> int:
     """Prints the result, says where its report is, and gives the exit code."""
-    from dxonnx.reports import write_step_summary
+    from dxonnx.reports.markdown import write_step_summary
 
     where = result.where()
     if as_json:
@@ -34,7 +34,7 @@ def run_and_show(function: Callable[..., "Result"], default_out: str | None, as_
 
     `default_out` names the folder to make where there is no --out.
     """
-    from dxonnx.commands.run import Interrupted
+    from dxonnx.commands.fuzz.run import Interrupted
 
     if default_out and given["out"] is None:
         given["out"] = DefaultFolder(default_out)

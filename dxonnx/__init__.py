@@ -28,6 +28,7 @@ __all__ = [
     "ImageConstraint",
     "ImageSpec",
     "InputSpec",
+    "Interrupted",
     "Parametric",
     "Redrawable",
     "Run",
@@ -69,9 +70,10 @@ _HOMES = {
     "ImageConstraint": "constraints.image",
     "ImageSpec": "config.image_specs",
     "InputSpec": "inputs.form",
+    "Interrupted": "commands.fuzz.run",
     "Parametric": "constraints.parametric",
     "Redrawable": "constraints.image",
-    "Run": "commands.run",
+    "Run": "commands.fuzz.run",
     "Runtime": "runtimes.base",
     "RuntimeSetup": "runtimes.base",
     "Section": "config.section",
@@ -84,7 +86,7 @@ _HOMES = {
     "report": "commands.report",
     "retrain": "commands.training.retrain",
     "trace": "commands.training.trace",
-    "open_run": "commands.run",
+    "open_run": "commands.fuzz.run",
     "over_rms": "constraints.base",
     "per_row": "constraints.base",
     "register_constraint": "constraints",
@@ -98,13 +100,13 @@ if TYPE_CHECKING:
     from dxonnx.commands.demo import demo
     from dxonnx.commands.diff.api import diff
     from dxonnx.commands.fuzz.api import fuzz
+    from dxonnx.commands.fuzz.run import Interrupted, Run, open_run
     from dxonnx.commands.init import init
     from dxonnx.commands.inspect.api import inspect
     from dxonnx.commands.merge.api import merge
     from dxonnx.commands.repair.api import repair
     from dxonnx.commands.replay.api import replay
     from dxonnx.commands.report import report
-    from dxonnx.commands.run import Run, open_run
     from dxonnx.commands.sweep.api import sweep
     from dxonnx.commands.training.augment import augment
     from dxonnx.commands.training.retrain import retrain

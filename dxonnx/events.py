@@ -34,3 +34,20 @@ Listener = Callable[[Event], None]
 
 def ignore(event: Event) -> None:
     """The listener for callers who want no events."""
+
+
+class EventLog:
+    """A listener that remembers notes and warnings, and passes each on once."""
+
+    def __init__(self, on_event: Listener | None) -> None:
+        self._on_event = on_event or ignore
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Note | Caution):
+            kept = self.notes if isinstance(event, Note) else self.warnings
+            if event.text in kept:
+                return
+            kept.append(event.text)
+        self._on_event(event)

@@ -12,7 +12,7 @@ from dxonnx.gates.results import outcome
 from dxonnx.junit import Case
 from dxonnx.outputs import Claim, ReportLayout, write_junit
 from dxonnx.reports.blocks import Block, Opening, Verdict
-from dxonnx.reports.junit import gate_case
+from dxonnx.reports.gates import gate_case
 from dxonnx.reports.markdown import markdown
 from dxonnx.reports.page import render
 from dxonnx.runs.records import GateResult, Record

@@ -25,7 +25,8 @@ SOURCES = {
 FOR_CONSTRAINTS = """Constraint ImageConstraint Parametric Redrawable register_constraint GradientStep InputSpec Streams
 Witness Section ImageSpec over_rms per_row""".split()
 FOR_TASKS_AND_RUNTIMES = ["CustomTask", "register_task", "Runtime", "RuntimeSetup", "register_runtime"]
-PUBLIC = sorted([*COMMANDS, *FOR_CONSTRAINTS, *FOR_TASKS_AND_RUNTIMES, "open_run", "Run", "Finding", "DxonnxError"])
+FOR_RUNS = ["open_run", "Run", "Finding", "Interrupted"]
+PUBLIC = sorted([*COMMANDS, *FOR_CONSTRAINTS, *FOR_TASKS_AND_RUNTIMES, *FOR_RUNS, "DxonnxError"])
 
 
 def imports(path, tree=None):

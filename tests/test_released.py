@@ -15,7 +15,6 @@ from dxonnx.constraints import CONSTRAINTS
 from dxonnx.constraints.base import GradientStep, Witness, over_rms, per_row
 from dxonnx.constraints.image import Redrawable
 from dxonnx.constraints.parametric import Parametric
-from dxonnx.inputs.form import Form
 from dxonnx.streams import Streams
 from tests.support import builders
 from tests.support.interface import interface
@@ -52,7 +51,7 @@ class Darken(dxonnx.Constraint):
     class Settings(Section):
         most: int = 120
 
-    def __init__(self, form: Form, settings):
+    def __init__(self, form: dxonnx.InputSpec, settings):
         super().__init__(form, settings)
         assert (form.kind, form.shape, form.low, form.high) == ("image", (28, 28, 1), 0, 255)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dxonnx.commands.fuzz.api import fuzz
-from dxonnx.commands.run import Run
+from dxonnx.commands.fuzz.run import Run
 from dxonnx.sample_models import demo_models, demo_seeds
 
 

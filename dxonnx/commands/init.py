@@ -10,8 +10,7 @@ import yaml
 from dxonnx.commands.arguments import Location, Tokenizers, grants_libraries, several, with_tokenizers
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.constraints import entry_of
-from dxonnx.event_log import EventLog
-from dxonnx.events import Listener
+from dxonnx.events import EventLog, Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.libraries import Libraries

@@ -1,10 +1,10 @@
 """`dxonnx.report`."""
 
 from dxonnx.commands.arguments import Location
-from dxonnx.commands.run import Run, open_run
+from dxonnx.commands.fuzz.report.files import write_reports
+from dxonnx.commands.fuzz.run import Run, open_run
 from dxonnx.outputs import Claim
-from dxonnx.reports import write_reports
-from dxonnx.runs.lock import RunLayout
+from dxonnx.runs.layout import RunLayout
 
 
 def report(run: Location | Run, *, junit: Location | None = None) -> Run:

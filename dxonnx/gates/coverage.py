@@ -5,23 +5,8 @@ from collections.abc import Sequence
 from dxonnx.criteria.state import LEAVES
 from dxonnx.errors import ConfigError
 from dxonnx.gates.doubts import unless_doubted
-from dxonnx.gates.results import how_to_finish
-from dxonnx.runs.records import CoverageEntry, GateResult, RunInfo
+from dxonnx.runs.records import CoverageEntry, GateResult
 from dxonnx.text import some
-
-
-def named_criteria(info: RunInfo) -> list[str]:
-    named = info.section("coverage").get("criteria")
-    return list(map(str, named)) if isinstance(named, list) else []
-
-
-def run_coverage_gate(info: RunInfo, limit: float) -> GateResult:
-    """Coverage only grows, so a run that was cut short can pass, but not fail."""
-    result = coverage_gate(info.coverage, named_criteria(info), limit, [model.name for model in info.models])
-    if info.cut_short and result.settled and not result.passed:
-        result.settled = False
-        result.detail += f", but the search was cut short. {how_to_finish(info)}"
-    return result
 
 
 def check_measurable(named: Sequence[str] | None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from dxonnx.rates import Interval
-from dxonnx.runs.records import GateResult, RunInfo
+from dxonnx.runs.records import GateResult
 
 Outcome = Literal["passed", "failed", "could not tell"]
 RESUME = "Finish the run with --resume"
@@ -28,12 +28,3 @@ def at_most(name: str, figure: str, value: float | None, bounds: Interval, limit
         detail = f"{figure}, which doesn't settle the limit of {limit:.2%}. {remedy}"
     settled = not low <= limit < high
     return GateResult(name=name, passed=high <= limit, settled=settled, value=value, limit=limit, detail=detail)
-
-
-def how_to_finish(info: RunInfo) -> str:
-    if info.unfinished:
-        return RESUME
-    if info.stopped == "coverage_reached":
-        return "Raise --until-coverage, or leave it out"
-    depth_first = "" if info.section("search").get("depth_first") else ", pass --depth-first"
-    return f"Raise --max-time{depth_first}, or lower --steps"

@@ -130,8 +130,6 @@ class InputType(ABC):
     """Whether it has `draw` and `draw_change`."""
     tokenized: ClassVar[bool] = False
     """Whether its values are code points, which reach a model through its tokenizer in place of a `feeding_plan`."""
-    first_format: ClassVar[int] = 1
-    """The earliest format of a run folder that can hold it."""
 
     def __init__(self, form: InputSpec) -> None:
         self.form = form

@@ -114,8 +114,3 @@ class InputRequirements:
     """Whether a model takes a text's tokens."""
     has_tokenizers: bool = False
     """Whether every model has a tokenizer."""
-
-
-# Their names in 0.1, which users' constraints import.
-Form = InputSpec
-Wanted = InputRequirements

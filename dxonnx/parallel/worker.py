@@ -10,8 +10,7 @@ import torch
 from dxonnx.config import Config
 from dxonnx.criteria.profile import Profile
 from dxonnx.criteria.state import guiding
-from dxonnx.event_log import EventLog
-from dxonnx.events import Listener, ignore
+from dxonnx.events import EventLog, Listener, ignore
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
 from dxonnx.parallel.dispatch import Part, PartResult

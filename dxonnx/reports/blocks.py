@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from dxonnx.rates import Interval
+from dxonnx.runs.records import Prediction, TaskInfo
+from dxonnx.tasks.base import Task
 from dxonnx.text import amount
 
 _ROUNDING = 1e-9
@@ -112,3 +114,14 @@ def out_of(count: int, total: int | None) -> str:
 def measure(size: float, unit: str) -> str:
     shown = amount(size)
     return f"{shown} {unit.removesuffix('s') if shown == '1' else unit}"
+
+
+def task_sentences(tasks: Sequence[TaskInfo]) -> list[str]:
+    return [
+        f"Compared {each.output!r} as {each.task}{', a guess,' if each.guessed else ''} because {each.reason}."
+        for each in tasks
+    ]
+
+
+def name_of(answer: Prediction, task: Task) -> str:
+    return "not finite" if answer is None else task.show(answer)

@@ -1,10 +1,13 @@
 """Blocks as GitHub-flavoured Markdown."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
+from dxonnx.errors import RunError
 from dxonnx.reports.blocks import Block, Step, Table, Verdict
-from dxonnx.text import plain
+from dxonnx.text import plain, reason
 
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)]")
 # GitHub makes links, mentions and emoji even of escaped text, unless something breaks the word.
@@ -34,3 +37,16 @@ def _block(block: Block) -> str:
 
 def markdown(blocks: Sequence[Block], title: str = "dxonnx") -> str:
     return "\n\n".join([f"## {title}", *map(_block, blocks)]) + "\n"
+
+
+def write_step_summary(blocks: Sequence[Block]) -> None:
+    """Adds to the page of a GitHub Actions job, where there is one."""
+    if not (name := os.environ.get("GITHUB_STEP_SUMMARY")):
+        return
+    try:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        with open(name, "ab") as file:
+            file.write(markdown(blocks).encode())
+    except OSError as error:
+        remedy = "The result itself is kept in its folder."
+        raise RunError(f"{name} can't be written: {reason(error)}.", remedy) from error

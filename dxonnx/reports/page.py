@@ -1,28 +1,20 @@
 """HTML pages that stand alone: no request leaves them."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import jinja2
 
-from dxonnx.reports import plots, summary
-from dxonnx.reports.blame import assign_blame
+from dxonnx.inputs.base import Passage
 from dxonnx.reports.blocks import percent
-from dxonnx.reports.listing import listing
-from dxonnx.reports.opening import opening
-from dxonnx.reports.overview import by_model, class_pairs, model_pairs, overview
-from dxonnx.reports.segments import Panel, run_panels
-from dxonnx.reports.uncovered import uncovered_advice, uncovered_table
-from dxonnx.runs.run import RunData
 from dxonnx.text import amount, plain
 
-_DRIFTING_LAYERS = 6
-"""The fault is nearly always in one of the first few of the ranking."""
-_HOW_JUDGED = "Every finding was judged on the unmodified model files, in the runtime named above."
-_WHAT_A_NEURON_IS = (
-    "Coverage follows DeepXplore: a neuron is one channel of a layer, averaged over space, and for nc each input's "
-    "layer is first scaled to 0 to 1."
+_CONTEXT = 150
+"""In characters: what is kept of a long passage at each of its ends."""
+_VISIBLE = str.maketrans(
+    {" ": "\N{OPEN BOX}", "\t": "\N{RIGHTWARDS ARROW TO BAR}", "\N{NO-BREAK SPACE}": "\N{SHOULDERED OPEN BOX}"}
 )
 
 
@@ -53,27 +45,13 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def html_report(run: RunData) -> str:
-    info = run.info
-    blame = assign_blame(run)
-    tables = (summary.constraint_table(info), summary.model_table(info), class_pairs(run))
-    coverage = Panel(table, _WHAT_A_NEURON_IS) if (table := summary.coverage_table(info)) else None
-    uncovered = Panel(table, uncovered_advice(info) or "") if (table := uncovered_table(info)) else None
-    return render(
-        "report.html",
-        info=info,
-        opening=opening(run, blame),
-        warnings=info.warnings,
-        gates=summary.gate_table(info.gates),
-        layers=summary.layer_panel(info, _DRIFTING_LAYERS),
-        overview=overview(run, blame),
-        size_charts=plots.size_charts(run),
-        panels=run_panels(info),
-        listing=listing(run, blame),
-        blamed=f"Model that {blame.basis.value}" if by_model(blame) else None,
-        tables=list(filter(None, tables)),
-        figure_panels=list(filter(None, (coverage, uncovered))),
-        pairs=model_pairs(run),
-        charts=plots.other_charts(run),
-        notes=[_HOW_JUDGED, *summary.details(info), *info.notes],
-    )
+def shortened(passages: Sequence[Passage]) -> list[Passage]:
+    """Changed whitespace gets a sign, and nothing can reorder the line."""
+
+    def shown(passage: Passage) -> str:
+        text = passage.text.translate(_VISIBLE) if passage.changed else passage.text
+        if len(text) > 3 * _CONTEXT:
+            text = f"{text[:_CONTEXT]} […] {text[-_CONTEXT:]}"
+        return "\n".join(map(plain, text.split("\n")))
+
+    return [Passage(shown(passage), passage.changed) for passage in passages]

@@ -2,17 +2,45 @@
 
 import base64
 import io
+import zlib
+from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from dxonnx.inputs.form import Array
+from dxonnx.tasks.base import Answer, Task
+from dxonnx.tasks.overlay import DrawnBox, Overlay
 
 _SIDE = 160
 """In pixels: the size at which a card shows a picture."""
 _LARGEST_EXACT = 64
 """Up to this side each pixel can be seen, so the picture stays exact. Photographs go in as JPEG."""
 _JPEG_QUALITY = 85
+_OVERLAY_SIDE = 320
+"""In pixels: about twice what a card shows, so that captions stay sharp."""
+_DISPUTED = (255, 32, 32)
+_PALETTE = np.array(
+    [
+        (66, 165, 245),
+        (102, 220, 106),
+        (255, 214, 0),
+        (179, 136, 255),
+        (38, 218, 208),
+        (197, 225, 165),
+        (92, 107, 232),
+        (0, 150, 110),
+        (255, 245, 180),
+        (160, 200, 255),
+        (170, 160, 40),
+    ]
+)
+"""By class, over and over. None of them is near red."""
+_OPACITY = 0.6
+_TEXT_HEIGHT = 19
+_LONGEST_CAPTION = 28
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, zlib.error)
+"""A run folder that was edited may hold anything, and an answer is None where the output was not finite."""
 
 
 def embedded(levels: Array, side: int = _SIDE) -> str:
@@ -24,3 +52,59 @@ def embedded(levels: Array, side: int = _SIDE) -> str:
     buffer = io.BytesIO()
     image.save(buffer, kind, quality=_JPEG_QUALITY)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def overlaid(levels: Array, task: Task, answers: Sequence[Answer], model: int) -> str | None:
+    """A data URL, or None where there is nothing to draw. `levels` is the drawn input."""
+    try:
+        overlay = task.overlay(answers, model)
+        return embedded(draw(levels, overlay), _OVERLAY_SIDE) if overlay else None
+    except _MALFORMED:
+        return None
+
+
+def overlaid_change(
+    levels: Sequence[Array], task: Task, answers: tuple[Answer, Answer], moved: bool
+) -> list[str | None]:
+    """The same for one model, on a seed and on a changed input. What only one of the two has is red."""
+    try:
+        overlays = task.overlays_of_change(*answers, moved)
+        return [
+            embedded(draw(own, each), _OVERLAY_SIDE) if each else None
+            for own, each in zip(levels, overlays, strict=True)
+        ]
+    except _MALFORMED:
+        return [None, None]
+
+
+def draw(levels: Array, overlay: Overlay) -> Array:
+    height, width, _ = levels.shape
+    scale = _OVERLAY_SIDE / max(height, width)
+    size = (max(round(width * scale), 1), max(round(height * scale), 1))
+    pixels = np.broadcast_to(np.nan_to_num(levels).clip(0, 255), (height, width, 3)).astype(np.uint8)
+    image = Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)
+    if overlay.mask is not None:
+        tint = np.dstack([_PALETTE[overlay.mask % len(_PALETTE)], (overlay.mask >= 0) * round(255 * _OPACITY)])
+        if overlay.disputed is not None:
+            tint[overlay.disputed] = (*_DISPUTED, 255)
+        layer = Image.fromarray(tint.astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
+        image.paste(layer, mask=layer)
+    # The first ones matter most, and so go on top.
+    for box in reversed(overlay.boxes):
+        _draw_box(image, box)
+    return np.asarray(image)
+
+
+def _draw_box(image: Image.Image, box: DrawnBox) -> None:
+    pen = ImageDraw.Draw(image)
+    corners = np.clip(box.corners, 0, 1).reshape(2, 2) * (np.array(image.size) - 1)
+    left, top, right, bottom = np.sort(corners, axis=0).ravel().tolist()
+    colour = _DISPUTED if box.disputed else tuple(_PALETTE[box.label % len(_PALETTE)].tolist())
+    pen.rectangle((left, top, right, bottom), outline=colour, width=5 if box.disputed else 2)
+    font = ImageFont.load_default(_TEXT_HEIGHT)
+    text = " ".join(box.caption.split())[-_LONGEST_CAPTION:]
+    length = pen.textlength(text, font)
+    x = max(min(left, image.width - length), 0)
+    y = max(top - _TEXT_HEIGHT - 2, 0)
+    pen.rectangle((x, y, x + length, y + _TEXT_HEIGHT + 2), fill=colour)
+    pen.text((x, y), text, "white" if box.disputed else "black", font)

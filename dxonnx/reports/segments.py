@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from dxonnx.reports.blocks import Block, Table, out_of, percent, span
-from dxonnx.runs.records import Breakdown, ChangedFeature, Condition, RunInfo
+from dxonnx.reports.blocks import Block, Table, percent, span
+from dxonnx.runs.records import Breakdown, Condition
 
 _NAMED_CATEGORIES = 6
-FEATURES_IN_THE_SUMMARY = 5
 
 
 @dataclass(frozen=True)
@@ -19,16 +18,6 @@ class Panel:
     @property
     def blocks(self) -> list[Block]:
         return [self.table, self.remark] if self.table else [self.remark]
-
-
-def run_panels(info: RunInfo, most_features: int | None = None) -> list[Panel]:
-    untouched = "the models disagree untouched" if info.models[1:] else "an untouched seed is a finding"
-    panels = [
-        segment_panel(info.seed_segments, untouched, "Disagree" if info.models[1:] else "Findings"),
-        segment_panel(info.finding_segments, "the search gives a finding", "With a finding"),
-        _feature_panel(info, most_features),
-    ]
-    return [panel for panel in panels if panel]
 
 
 def segment_panel(breakdown: Breakdown | None, what: str, counted_as: str) -> Panel | None:
@@ -80,20 +69,3 @@ def _shown(value: str | float | None) -> str:
     if isinstance(value, float):
         return f"{int(value):,}" if value.is_integer() and abs(value) < 1e16 else f"{value:,}"
     return value or "missing"
-
-
-def _feature_panel(info: RunInfo, most: int | None) -> Panel | None:
-    features = info.totals.changed_features[:most]
-    if not features:
-        return None
-    rows = [
-        [each.feature, out_of(each.findings, info.totals.findings), f"{each.alone:,}", *_directions(each)]
-        for each in features
-    ]
-    table = Table(["Feature changed", "In findings", "Alone", "Up", "Down"], rows, "The features changed most")
-    return Panel(table, "Alone counts the findings that change nothing else.")
-
-
-def _directions(feature: ChangedFeature) -> list[str]:
-    """Text has none."""
-    return [f"{feature.up:,}", f"{feature.down:,}"] if feature.up or feature.down else ["-", "-"]

@@ -7,8 +7,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from dxonnx.errors import RunError
-from dxonnx.runs.attempts import Attempt, Swept
-from dxonnx.runs.records import Finding, Miss, Record, Round, SeedRecord
+from dxonnx.runs.records import Attempt, Finding, Miss, Record, Round, SeedRecord, Swept
 from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, ROUNDS, SEEDS, SWEEPS, RunStorage
 
 Kind = TypeVar("Kind", bound=Record)

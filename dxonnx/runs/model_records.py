@@ -46,12 +46,3 @@ def verdicts_on_gpu(model_set: ModelSet) -> bool:
     """Whether the run's own `--device` put them there. A model's settings, or an original's weights, may do so too."""
     unplaced = (model for model in model_set.models if not (model.file.options.is_placed or model.file.original))
     return any(model.runtime.setup.on_gpu for model in unplaced)
-
-
-def first_format(model_set: ModelSet) -> int:
-    """A reader of format 1 would replay every model in onnxruntime, and heed only its optimisation level."""
-    plain = (
-        model.runtime.name == DEFAULT_RUNTIME and model.file.options.settings.keys() <= {"opt", "int8"}
-        for model in model_set.models
-    )
-    return 1 if all(plain) else 2

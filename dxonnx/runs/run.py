@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from dxonnx.errors import RunError
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds, compact, stack
-from dxonnx.moved import moved_to
 from dxonnx.runs.damage import find_damage
 from dxonnx.runs.drift import ranked_layers, read_drift
 from dxonnx.runs.logs import Logs, parse
@@ -123,8 +121,10 @@ def read_info(storage: RunStorage) -> RunInfo:
     return parse(RunInfo, data, storage.describe(INFO))
 
 
-def read_run(folder: str | os.PathLike[str]) -> RunData:
-    """Reads a run folder, also one whose search was cut off."""
+def read_run(folder: str | os.PathLike[str] | RunData) -> RunData:
+    """Reads a run folder, also one whose search was cut off. A run that is open already is given back."""
+    if isinstance(folder, RunData):
+        return folder
     storage = FolderStorage(Path(folder))
     info = read_info(storage)
     logs = Logs.read(storage)
@@ -143,7 +143,3 @@ def _doubt_passes(info: RunInfo) -> None:
         if gate.passed and gate.name != "min_coverage":
             gate.passed = gate.settled = False
             gate.detail += ", but the run was cut short: finish it with --resume"
-
-
-if not TYPE_CHECKING:
-    __getattr__ = moved_to("dxonnx.commands.run", "Interrupted", "Run", "open_run")

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 import numpy as np
 
 from dxonnx.criteria.state import State, guiding
-from dxonnx.runs.attempts import Attempt
 from dxonnx.runs.logs import Logs
-from dxonnx.runs.records import RunInfo, UncoveredCells
+from dxonnx.runs.records import Attempt, RunInfo, UncoveredCells
 
 Impossible = Mapping[str, Sequence[int]]
 """By model, how many of each layer's uncovered cells the criterion's definition rules out."""

@@ -11,9 +11,8 @@ from functools import partial
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
-from dxonnx.runs.attempts import Attempt, Swept
 from dxonnx.runs.logs import Logs, as_lines
-from dxonnx.runs.records import Finding, Miss, Round, SeedRecord
+from dxonnx.runs.records import Attempt, Finding, Miss, Round, SeedRecord, Swept
 from dxonnx.runs.storage import (
     ATTEMPTS,
     FINDINGS,

@@ -178,11 +178,6 @@ class Task(ABC):
         return [self]
 
     @property
-    def first_format(self) -> int:
-        """The earliest format of a run folder that can hold this task."""
-        return 2
-
-    @property
     def hint(self) -> str:
         """How to correct a wrong guess at this task."""
         return "If that is wrong, pass --task."

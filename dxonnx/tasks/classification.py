@@ -147,10 +147,6 @@ class Classification(Task):
         return replace(self, open_margin=self.open_margin.like(earlier.threshold))
 
     @property
-    def first_format(self) -> int:
-        return 1 if self.winner is None else 2
-
-    @property
     def hint(self) -> str:
         return "For amounts, pass --task regression. For costs, set `oracle: {classification: {winner: lowest}}`."
 

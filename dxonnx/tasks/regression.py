@@ -90,10 +90,6 @@ class Regression(Task):
         return OracleSettings(regression=own)
 
     @property
-    def first_format(self) -> int:
-        return 1 if self.tolerances is None else 2
-
-    @property
     def hint(self) -> str:
         return "If it is a logit, set `output: logit`." if self.width == 1 else super().hint
 

@@ -65,7 +65,7 @@ def test_help_explains_every_flag(cli, command):
 def test_json_is_run_json_and_all_of_stdout(cli, fuzz):
     result = cli(*fuzz, "--json")
     assert result.json == json.loads(Path("dxonnx-run/run.json").read_text())
-    assert result.json["format"] == 1
+    assert result.json["format"] == 3
     assert "note:" in result.err
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import dxonnx
 from dxonnx.config import load_config
-from dxonnx.event_log import EventLog
+from dxonnx.events import EventLog
 from dxonnx.model_files.descriptions.base import Scale, Shaping
 from dxonnx.model_files.file import open_file
 from dxonnx.session import load

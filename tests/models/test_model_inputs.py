@@ -12,7 +12,7 @@ import dxonnx
 from dxonnx.config import Config
 from dxonnx.converters import to_torch
 from dxonnx.errors import ModelError, SeedError
-from dxonnx.event_log import EventLog
+from dxonnx.events import EventLog
 from dxonnx.model_files.file import open_file
 from dxonnx.models.random_seeds import random_seeds
 from dxonnx.session import load

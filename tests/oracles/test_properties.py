@@ -1,6 +1,5 @@
 """Properties of one model: what counts as breaking one, and that such a finding is treated as any other."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -166,7 +165,6 @@ def test_a_finding_is_saved_reported_gated_and_replayed(cli):
     result = cli("fuzz", "old.onnx", *arguments, "--out", "run", "--junit", "junit.xml", code=1)
     assert "broke a property on 2 of 20 seeds" in result.out and "age increasing" in Path("run/summary.md").read_text()
     assert "score 40 becomes 37" in Path("run/report.html").read_text() and "monotonic" in Path("junit.xml").read_text()
-    assert json.loads(Path("run/run.json").read_text())["format"] == 2
     cli("replay", "run", "--expect", "reproduced")
     cli("replay", "run", "new.onnx", "--expect", "fixed")
     assert "The properties held" in cli("fuzz", "new.onnx", *arguments, "--baseline", "run").out

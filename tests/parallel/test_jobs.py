@@ -10,7 +10,7 @@ import torch
 
 import dxonnx
 from dxonnx import machine
-from dxonnx.commands.run import Interrupted
+from dxonnx.commands.fuzz.run import Interrupted
 from dxonnx.errors import ConfigError, ModelError, RunError
 from dxonnx.parallel import jobs
 from dxonnx.search.loop import Loop

@@ -16,12 +16,12 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import dxonnx
 from dxonnx.commands.diff import report as diff
+from dxonnx.commands.fuzz.report.blame import assign_blame
+from dxonnx.commands.fuzz.report.examples import telling_findings
+from dxonnx.commands.fuzz.report.opening import opening
+from dxonnx.commands.fuzz.report.overview import overview
 from dxonnx.commands.sweep import report as sweep
-from dxonnx.reports.blame import assign_blame
 from dxonnx.reports.blocks import measure
-from dxonnx.reports.opening import opening
-from dxonnx.reports.overview import overview
-from dxonnx.reports.telling import telling_findings
 from dxonnx.runtimes import RUNTIMES
 from dxonnx.runtimes.reference import ReferenceRuntime
 from dxonnx.tasks import TASKS

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import dxonnx
 from dxonnx.errors import DxonnxError, RunError
 from dxonnx.outputs import Claim
-from dxonnx.runs.lock import RunLayout
+from dxonnx.runs.layout import RunLayout
 from dxonnx.runs.storage import FolderStorage
 from tests.support import FIXTURES, builders, judge
 
@@ -205,7 +205,7 @@ def test_a_run_folder_of_format_1_opens_whole(cli):
 
 def test_a_newer_format_is_refused(cli):
     shutil.copytree(FORMAT_1 / "run", "run")
-    Path("run/run.json").write_text('{"format": 3}')
+    Path("run/run.json").write_text('{"format": 4}')
     assert "Upgrade" in cli("report", "run", code=2).err
 
 
@@ -236,20 +236,11 @@ def test_a_damaged_run_folder_works_or_gets_a_clear_error(name, data):
             assert error.problem
 
 
-def test_a_run_keeps_its_released_spellings():
-    from dxonnx.runs import Run, open_run
-    from dxonnx.runs.run import Interrupted
-
-    run = dxonnx.fuzz(builders.twins(6, 12, 4), builders.rows(4, 6), steps=2, out="run")
-    assert type(run) is type(open_run("run")) is Run is dxonnx.Run
-    assert run.shelf.has("run.json")
-
+def test_ctrl_c_raises_with_the_run():
     def interrupt(event):
         if getattr(event, "stage", None) == "judging the seeds":
             raise KeyboardInterrupt
 
-    with pytest.raises(Interrupted) as caught:
+    with pytest.raises(dxonnx.Interrupted) as caught:
         dxonnx.fuzz(builders.twins(6, 12, 4), builders.rows(4, 6), on_event=interrupt)
     assert caught.value.run.outcome == "could not tell"
-    with pytest.raises(ImportError):
-        from dxonnx.runs import Interrupted

@@ -230,7 +230,7 @@ def test_a_batch_size_holds_for_every_call_and_is_replayed(monkeypatch):
     monkeypatch.setattr(OnnxRuntime, "run", spy)
     run = dxonnx.fuzz([first, f"{second}@batch=7"], ROWS, steps=20, out="run")
     assert dxonnx.replay("run", expect="reproduced").passed
-    assert sizes == {7} and run.info.models[1].settings == {"batch": "7"} and run.info.format == 2
+    assert sizes == {7} and run.info.models[1].settings == {"batch": "7"}
     with pytest.raises(DxonnxError, match="settings have changed"):
         dxonnx.fuzz([first, f"{second}@batch=8"], ROWS, steps=20, out="run", resume=True)
     fixed = builders.dense(*builders.random_layers(6, 3), batch=1, path="fixed.onnx")
@@ -245,7 +245,7 @@ def test_a_run_records_its_runtime_and_precision_and_replay_uses_them(cli, monke
     printed = cli("fuzz", first, f"{second}@{name}", "--seeds", "rows.npy", "--steps", 20, "--out", "run")
     info = json.loads(Path("run/run.json").read_text())
     own = info["models"][1]
-    assert (own["runtime"], own["settings"], info["format"]) == (name, {"runtime": name}, 2)
+    assert (own["runtime"], own["settings"]) == (name, {"runtime": name})
     assert own["runtime_version"] == info["versions"][name] and own["precision"] in ("f32", "bf16", "f16")
     assert f"precision {own['precision']}" in " ".join((printed.out + printed.err).split())
     seen = spy_on_setups(monkeypatch, RUNTIMES[name])

@@ -35,7 +35,7 @@ def test_a_finding_names_its_output_and_the_run_opens_resumes_and_replays(cli):
     models = [heads({"a": "p0", "b": "p1"}, jitter=jitter, path=f"{n}.onnx") for n, jitter in enumerate((0, 0.1))]
     run = fuzz(models, out="run")
     assert (run.info.format, [(each.output, each.task) for each in run.info.tasks]) == (
-        2,
+        3,
         [("a", "classification"), ("b", "classification")],
     )
     assert run.info.totals.findings > 25 and {finding.output for finding in run.findings} == {"b"}

@@ -17,8 +17,7 @@ from dxonnx.commands.arguments import (
 from dxonnx.commands.compare import report as comparison
 from dxonnx.commands.compare.steps import CompareRequest, compare_strategies
 from dxonnx.config import ConfigSource, load_config
-from dxonnx.event_log import EventLog
-from dxonnx.events import Listener
+from dxonnx.events import EventLog, Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, ReportLayout

@@ -14,10 +14,9 @@ from dxonnx.commands.arguments import (
     with_tokenizers,
 )
 from dxonnx.commands.coverage.steps import CoverageRecord, CoverageRequest, measure_test_set
-from dxonnx.commands.run import as_run
+from dxonnx.commands.fuzz.run import as_run
 from dxonnx.config import ConfigSource, load_config
-from dxonnx.event_log import EventLog
-from dxonnx.events import Listener
+from dxonnx.events import EventLog, Listener
 from dxonnx.gates.results import Outcome, outcome
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries

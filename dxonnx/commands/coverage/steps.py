@@ -12,8 +12,7 @@ from dxonnx.criteria.profile import dump_profiles
 from dxonnx.criteria.selection import select_subset
 from dxonnx.criteria.table import CRITERIA, reported
 from dxonnx.errors import ConfigError, ModelError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Listener
+from dxonnx.events import EventLog, Listener
 from dxonnx.gates.coverage import coverage_gate
 from dxonnx.gates.doubts import unless_doubted, workload_doubts
 from dxonnx.memory import memory_errors_as

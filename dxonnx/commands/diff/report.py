@@ -10,14 +10,23 @@ from dxonnx.commands.diff.records import CopyDiff, DiffResult, VectorDiff, Worst
 from dxonnx.inputs.base import Passage
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
-from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent, short_name, span
+from dxonnx.reports.blocks import (
+    Block,
+    Opening,
+    Step,
+    Table,
+    Verdict,
+    listed,
+    percent,
+    short_name,
+    span,
+    task_sentences,
+)
 from dxonnx.reports.commands import follow_up
-from dxonnx.reports.overlays import overlaid
-from dxonnx.reports.page import render
-from dxonnx.reports.passages import shortened
-from dxonnx.reports.pictures import embedded
+from dxonnx.reports.gates import gate_table
+from dxonnx.reports.page import render, shortened
+from dxonnx.reports.pictures import embedded, overlaid
 from dxonnx.reports.segments import Panel, segment_panel
-from dxonnx.reports.summary import gate_table, task_sentences
 from dxonnx.runs.stored_task import stored_task
 from dxonnx.text import counted
 

@@ -23,8 +23,7 @@ from dxonnx.commands.diff.signature import signature_differences
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Caution, Listener, Note, Progress
+from dxonnx.events import Caution, EventLog, Listener, Note, Progress
 from dxonnx.gates.doubts import STATE_THE_SCALE, seed_doubts
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array

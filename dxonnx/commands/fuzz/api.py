@@ -18,7 +18,7 @@ from dxonnx.commands.arguments import (
     with_task,
     with_tokenizers,
 )
-from dxonnx.commands.run import Interrupted, Run
+from dxonnx.commands.fuzz.run import Interrupted, Run
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.config.settings import ObjectiveName
 from dxonnx.errors import ConfigError
@@ -26,7 +26,7 @@ from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim
-from dxonnx.runs.lock import RunLayout, storage_in
+from dxonnx.runs.layout import RunLayout, storage_in
 from dxonnx.search.setup.request import FuzzRequest, Sources
 from dxonnx.session import Models
 from dxonnx.strategy_names import StrategyName

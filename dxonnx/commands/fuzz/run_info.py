@@ -11,9 +11,8 @@ import torch
 from dxonnx.config import Config
 from dxonnx.constraints import entry_of
 from dxonnx.inputs.saving import fingerprint
-from dxonnx.inputs.types import input_type
-from dxonnx.runs.model_records import first_format, run_provider, runtime_fields
-from dxonnx.runs.records import ConstraintInfo, ModelInfo, PropertyInfo, RunInfo, SeedsInfo
+from dxonnx.runs.model_records import run_provider, runtime_fields
+from dxonnx.runs.records import FORMAT, ConstraintInfo, ModelInfo, PropertyInfo, RunInfo, SeedsInfo
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
 from dxonnx.runtimes.cpu import describe_cpu
@@ -41,7 +40,7 @@ def describe(
         versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes, **libraries},
         config=as_json(torch_set.workload.config.model_copy(update=resolved)),
         request=as_json(request),
-        format=max(context.task.first_format, first_format(model_set), input_type(seeds.form).first_format),
+        format=FORMAT,
         task=context.task.parts[0].name,
         tasks=task_infos(context.task),
         class_names=list(context.task.class_names or ()) or None,

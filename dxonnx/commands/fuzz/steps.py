@@ -7,7 +7,10 @@ import numpy as np
 
 from dxonnx.commands.fuzz import resume as resuming
 from dxonnx.commands.fuzz import run_info as describing
+from dxonnx.commands.fuzz.gates.baseline import check_comparable
+from dxonnx.commands.fuzz.gates.verdict import check_usable, judge_gates
 from dxonnx.commands.fuzz.properties import constraints_of_properties
+from dxonnx.commands.fuzz.report.files import write_reports
 from dxonnx.commands.fuzz.saturation import warn_of_saturated_findings
 from dxonnx.commands.fuzz.search import judged_search, search_here
 from dxonnx.commands.replay.constraints import keep_constraints
@@ -16,18 +19,14 @@ from dxonnx.config.settings import SearchSettings
 from dxonnx.criteria.state import guiding
 from dxonnx.criteria.table import reported
 from dxonnx.errors import ConfigError, RunError, SeedError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Caution, Listener
-from dxonnx.gates.baseline import check_comparable
+from dxonnx.events import Caution, EventLog, Listener
 from dxonnx.gates.doubts import workload_doubts
-from dxonnx.gates.judging import check_usable, judge_gates
 from dxonnx.inputs.form import Array
 from dxonnx.memory import memory_errors_as
 from dxonnx.parallel.cluster import Cluster
 from dxonnx.parallel.jobs import Jobs, job_count
-from dxonnx.reports import write_reports
 from dxonnx.runs.kept_files import keep_for_replay
-from dxonnx.runs.lock import start_anew
+from dxonnx.runs.layout import start_anew
 from dxonnx.runs.records import RunInfo
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.storage import REPORT, SUMMARY, RunStorage

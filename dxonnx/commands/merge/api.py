@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dxonnx.commands.arguments import Location, several, with_options
+from dxonnx.commands.fuzz.run import Run, open_run
 from dxonnx.commands.merge.steps import check_whole, merge_shards, own_gates
-from dxonnx.commands.run import Run, open_run
 from dxonnx.config import Config
 from dxonnx.errors import RunError
 from dxonnx.outputs import Claim, Layout
-from dxonnx.runs.lock import RunLayout, storage_in
+from dxonnx.runs.layout import RunLayout, storage_in
 
 
 class _MergedLayout(RunLayout):

@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from dxonnx.commands.fuzz.gates.baseline import check_comparable
+from dxonnx.commands.fuzz.gates.verdict import check_usable, judge_gates
+from dxonnx.commands.fuzz.report.files import write_reports
 from dxonnx.commands.replay.constraints import CONSTRAINTS
 from dxonnx.config.differences import first_difference
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import GateSettings
 from dxonnx.criteria.state import State, dump_states, load_states
 from dxonnx.errors import RunError
-from dxonnx.gates.baseline import check_comparable
-from dxonnx.gates.judging import check_usable, judge_gates
-from dxonnx.reports import write_reports
 from dxonnx.runs.drift import ranked_layers, read_drift
 from dxonnx.runs.kept_files import kept_names
-from dxonnx.runs.lock import start_anew
+from dxonnx.runs.layout import start_anew
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import Drift, RunInfo, Timing
 from dxonnx.runs.run import RunData, read_run

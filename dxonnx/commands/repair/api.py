@@ -5,10 +5,10 @@ from pathlib import Path
 from dxonnx.commands.arguments import Location, Tokenizers, grants_libraries, with_task, with_tokenizers
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.steps import DiffRequest
+from dxonnx.commands.fuzz.run import as_run
 from dxonnx.commands.repair.records import RepairResult
 from dxonnx.commands.repair.report import repair_page, summarise_repair, verdict
 from dxonnx.commands.repair.steps import RepairPipeline, RepairRequest
-from dxonnx.commands.run import as_run
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from dxonnx.events import Listener

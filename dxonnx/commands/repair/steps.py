@@ -18,8 +18,7 @@ from dxonnx.commands.repair.seed_split import SeedSplit, split_seeds
 from dxonnx.commands.repair.splicing import Plan, splice
 from dxonnx.commands.repair.trials import Measurement, Trials, holds
 from dxonnx.errors import ModelError, SeedError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Caution, Listener, Note, Progress
+from dxonnx.events import Caution, EventLog, Listener, Note, Progress
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of

@@ -10,18 +10,16 @@ from dxonnx.commands.arguments import Location, grants_libraries, several
 from dxonnx.commands.replay import steps as replaying
 from dxonnx.commands.replay.replacements import Replacements
 from dxonnx.commands.replay.steps import ReplayRequest, replay_run
-from dxonnx.commands.run import Run, open_run
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Listener
+from dxonnx.events import EventLog, Listener
 from dxonnx.gates.results import Outcome, outcome
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, ReportLayout
-from dxonnx.reports.blocks import Block, Table, Verdict
-from dxonnx.reports.cards import name_of
+from dxonnx.reports.blocks import Block, Table, Verdict, name_of
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult
+from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.storage import REPORT, SUMMARY
 from dxonnx.tasks.base import Task
 
@@ -58,7 +56,7 @@ class Replay(RecordResult, replaying.Replay):
 
 @grants_libraries
 def replay(
-    run: Location | Run,
+    run: Location | RunData,
     models: Replacements = None,
     *,
     expect: Literal["reproduced", "fixed"] | None = None,
@@ -82,7 +80,7 @@ def replay(
         if expect not in (None, "reproduced", "fixed") or not 0 <= allow <= 1:
             raise ConfigError("`expect` is reproduced or fixed, and `allow` is a share from 0 to 1.", "Correct them.")
         events = EventLog(on_event)
-        opened = open_run(run)
+        opened = read_run(run)
         settings = load_config(config, events)
         request = ReplayRequest(
             run=opened, models=models, ids=several(findings), config=settings, expect=expect, allow=allow

@@ -12,8 +12,7 @@ from dxonnx.commands.replay.replacements import Replacements, choose_files
 from dxonnx.commands.replay.verdicts import Judged, judge_saved, load_model_set
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError, RunError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Caution, Listener, Progress
+from dxonnx.events import Caution, EventLog, Listener, Progress
 from dxonnx.runs.records import Finding, Prediction, Record
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted, suggest

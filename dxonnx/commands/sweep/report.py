@@ -10,14 +10,24 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.tables.delimited import write_rows
 from dxonnx.junit import Case
 from dxonnx.rates import interval
-from dxonnx.reports.blocks import Block, Grid, Opening, Share, Step, Table, Verdict, listed, percent, short_name
+from dxonnx.reports.blocks import (
+    Block,
+    Grid,
+    Opening,
+    Share,
+    Step,
+    Table,
+    Verdict,
+    listed,
+    percent,
+    short_name,
+    task_sentences,
+)
 from dxonnx.reports.charts import Chart, line_chart
 from dxonnx.reports.commands import follow_up
-from dxonnx.reports.junit import gate_case
-from dxonnx.reports.overlays import overlaid
+from dxonnx.reports.gates import gate_case, gate_table
 from dxonnx.reports.page import render
-from dxonnx.reports.pictures import embedded
-from dxonnx.reports.summary import gate_table, task_sentences
+from dxonnx.reports.pictures import embedded, overlaid
 from dxonnx.runs.stored_task import stored_task
 from dxonnx.tasks.combined import combine
 from dxonnx.text import amount, counted, some

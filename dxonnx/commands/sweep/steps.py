@@ -15,8 +15,7 @@ from dxonnx.commands.sweep.records import SamplePicture, SweepResult, SweepRow, 
 from dxonnx.commands.sweep.tally import Tally, pieces_kept
 from dxonnx.config import Config
 from dxonnx.errors import ConfigError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Caution, Listener, Note, Progress
+from dxonnx.events import Caution, EventLog, Listener, Note, Progress
 from dxonnx.gates.doubts import label_doubts, unless_doubted, workload_doubts
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from dxonnx.commands.arguments import Location
-from dxonnx.commands.run import Run, open_run
+from dxonnx.commands.fuzz.run import Run, open_run
 from dxonnx.commands.training.datasets import WRITERS
 from dxonnx.commands.training.labelled_findings import labelled
 from dxonnx.errors import ConfigError

@@ -1,13 +1,12 @@
 """`dxonnx.retrain`: fine-tunes an ONNX file on its training data and some findings."""
 
 from dxonnx.commands.arguments import DeviceName, Location, grants_libraries
-from dxonnx.commands.run import Run, as_run
+from dxonnx.commands.fuzz.run import Run, as_run
 from dxonnx.commands.training.retraining import Figure, Retrained, RetrainRequest, retrain_model
 from dxonnx.commands.training.tuning import Schedule
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Listener
+from dxonnx.events import EventLog, Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource, open_files
 from dxonnx.model_files.libraries import Libraries

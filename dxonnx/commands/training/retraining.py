@@ -21,8 +21,7 @@ from dxonnx.config import Config, load_config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.constraints import build_constraint
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Caution, Listener, Note, ignore
+from dxonnx.events import Caution, EventLog, Listener, Note, ignore
 from dxonnx.gates.results import Outcome, outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedReader, SeedSource

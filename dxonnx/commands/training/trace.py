@@ -8,8 +8,7 @@ from dxonnx.commands.training.review import Suspect, Trace, trace_files
 from dxonnx.commands.training.tracing import TraceRequest, trace_labels
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Listener
+from dxonnx.events import EventLog, Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.file import ModelSource
 from dxonnx.model_files.libraries import Libraries

@@ -43,7 +43,6 @@ class TextType(InputType):
     unit = "characters"
     shares_one_scale = False
     tokenized = True
-    first_format = 2
 
     @classmethod
     def read(cls, source: Any, options: ReadOptions) -> Seeds | None:

@@ -28,10 +28,11 @@ from dxonnx.runs.records.info import (
     StopReason,
     TaskInfo,
 )
-from dxonnx.runs.records.lines import Change, Finding, Miss, Prediction, Round, SeedRecord, Target
+from dxonnx.runs.records.lines import Attempt, Change, Finding, Miss, Prediction, Round, SeedRecord, Swept, Target
 
 __all__ = [
     "FORMAT",
+    "Attempt",
     "Breakdown",
     "Change",
     "ChangedFeature",
@@ -57,6 +58,7 @@ __all__ = [
     "SeedsInfo",
     "Segment",
     "StopReason",
+    "Swept",
     "Target",
     "TaskInfo",
     "Timing",

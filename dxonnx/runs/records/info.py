@@ -7,8 +7,8 @@ from pydantic import Field
 from dxonnx.runs.records.base import Record
 from dxonnx.runs.records.figures import Breakdown, CoverageEntry, Extent, GateResult, LayerDrift, Timing, Totals
 
-FORMAT = 2
-"""The newest. A run is written in the oldest format that can hold it."""
+FORMAT = 3
+"""The format that runs are written in. It rises whenever an earlier release would misread a new run."""
 
 StopReason = Literal["finished", "max_time", "coverage_reached", "coverage_stalled", "interrupted", "running"]
 

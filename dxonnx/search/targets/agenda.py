@@ -10,7 +10,7 @@ import numpy as np
 
 from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
-from dxonnx.runs.attempts import Attempt
+from dxonnx.runs.records import Attempt
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.targets.starts import Starts
 

@@ -9,8 +9,7 @@ import torch
 from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
 from dxonnx.memory import in_batches
-from dxonnx.runs.attempts import Attempt
-from dxonnx.runs.records import Finding
+from dxonnx.runs.records import Attempt, Finding
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.ascent import BOLD, Schedule
 from dxonnx.search.attack import Work

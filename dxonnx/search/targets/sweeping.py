@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dxonnx.inputs.form import Array
-from dxonnx.runs.attempts import Swept
+from dxonnx.runs.records import Swept
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.attack import Work
 from dxonnx.search.guide import Guide

@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from dxonnx.inputs.base import InputType, Passage
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
-from dxonnx.reports.blocks import measure
+from dxonnx.reports.blocks import measure, name_of
 from dxonnx.reports.commands import replay_finding
-from dxonnx.reports.overlays import overlaid, overlaid_change
-from dxonnx.reports.passages import shortened
-from dxonnx.reports.pictures import embedded
+from dxonnx.reports.page import shortened
+from dxonnx.reports.pictures import embedded, overlaid, overlaid_change
 from dxonnx.runs.drift import layer_at_fault, ranked_layers, read_drift
-from dxonnx.runs.records import Finding, Prediction
+from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
-from dxonnx.tasks.base import Task
 from dxonnx.text import amount
 
 _CHANGES = 12
@@ -52,10 +50,6 @@ class Card:
     pictures: Sequence[tuple[str, str]] = ()
     overlays: Sequence[tuple[str, str]] = ()
     """Answers drawn over their inputs, each with its caption."""
-
-
-def name_of(answer: Prediction, task: Task) -> str:
-    return "not finite" if answer is None else task.show(answer)
 
 
 def change_of(finding: Finding, run: RunData) -> str:

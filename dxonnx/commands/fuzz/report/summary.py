@@ -1,22 +1,21 @@
 """What a run came to: its opening and its tables, which the terminal, `summary.md` and the report all show."""
 
-from collections.abc import Sequence
-
-from dxonnx.gates.results import outcome
+from dxonnx.commands.fuzz.report.advice import only_tries_columns
+from dxonnx.commands.fuzz.report.blame import assign_blame
+from dxonnx.commands.fuzz.report.opening import opening
+from dxonnx.commands.fuzz.report.overview import UNTOUCHED, by_model, overview
+from dxonnx.commands.fuzz.report.uncovered import uncovered_advice, uncovered_table
 from dxonnx.rates import Interval, interval
-from dxonnx.reports.advice import only_tries_columns
-from dxonnx.reports.blame import assign_blame
-from dxonnx.reports.blocks import Block, Table, measure, out_of, percent, span
-from dxonnx.reports.opening import opening
-from dxonnx.reports.overview import UNTOUCHED, by_model, overview
-from dxonnx.reports.segments import FEATURES_IN_THE_SUMMARY, Panel, run_panels
-from dxonnx.reports.uncovered import uncovered_advice, uncovered_table
-from dxonnx.runs.records import Extent, GateResult, RunInfo, TaskInfo
+from dxonnx.reports.blocks import Block, Table, measure, out_of, percent, span, task_sentences
+from dxonnx.reports.gates import gate_table
+from dxonnx.reports.segments import Panel, segment_panel
+from dxonnx.runs.records import ChangedFeature, Extent, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_task import task_of
 from dxonnx.text import amount, counted
 
 _LAYERS_IN_THE_SUMMARY = 3
+_FEATURES_IN_THE_SUMMARY = 5
 _STOPS = {
     "finished": "The search ran to its end",
     "max_time": "The time ran out",
@@ -35,7 +34,7 @@ def summarise(run: RunData, warnings: bool = True) -> list[Block]:
     # Without a column for each model, the grid repeats the table above.
     if by_model(blame) and (grid := overview(run, blame)):
         blocks += [grid.table, grid.remark]
-    for panel in filter(None, [layer_panel(info, _LAYERS_IN_THE_SUMMARY), *run_panels(info, FEATURES_IN_THE_SUMMARY)]):
+    for panel in filter(None, [layer_panel(info, _LAYERS_IN_THE_SUMMARY), *run_panels(info, _FEATURES_IN_THE_SUMMARY)]):
         blocks += panel.blocks
     blocks += filter(
         None,
@@ -51,13 +50,6 @@ def details(info: RunInfo) -> list[str]:
 
 def _with_interval(share: float | None, bounds: Interval) -> str:
     return "-" if share is None else f"{percent(share)}, 95% interval {span(bounds)}"
-
-
-def task_sentences(tasks: Sequence[TaskInfo]) -> list[str]:
-    return [
-        f"Compared {each.output!r} as {each.task}{', a guess,' if each.guessed else ''} because {each.reason}."
-        for each in tasks
-    ]
 
 
 def seed_sentence(info: RunInfo) -> str:
@@ -154,11 +146,6 @@ def margin_table(info: RunInfo) -> Table | None:
     return Table(header, [["Finding rate", *map(percent, rates)]], "How wide the disagreements get")
 
 
-def gate_table(gates: Sequence[GateResult]) -> Table | None:
-    rows = [[gate.name, "passed" if gate.passed else outcome([gate]).upper(), gate.detail] for gate in gates]
-    return Table(["Gate", "Result", "Why"], rows, "Gates", text_columns=3) if rows else None
-
-
 def stop_sentence(info: RunInfo) -> str:
     totals = info.totals
     extent = info.extent or Extent()
@@ -168,3 +155,30 @@ def stop_sentence(info: RunInfo) -> str:
         f"{_STOPS[info.stopped]}: {totals.searched_seeds:,} of {counted(extent.searchable_seeds, 'seed')} "
         f"searched in {info.timing.search_seconds:.1f} s{strategy} (finding rate {shown})."
     )
+
+
+def run_panels(info: RunInfo, most_features: int | None = None) -> list[Panel]:
+    untouched = "the models disagree untouched" if info.models[1:] else "an untouched seed is a finding"
+    panels = [
+        segment_panel(info.seed_segments, untouched, "Disagree" if info.models[1:] else "Findings"),
+        segment_panel(info.finding_segments, "the search gives a finding", "With a finding"),
+        _feature_panel(info, most_features),
+    ]
+    return [panel for panel in panels if panel]
+
+
+def _feature_panel(info: RunInfo, most: int | None) -> Panel | None:
+    features = info.totals.changed_features[:most]
+    if not features:
+        return None
+    rows = [
+        [each.feature, out_of(each.findings, info.totals.findings), f"{each.alone:,}", *_directions(each)]
+        for each in features
+    ]
+    table = Table(["Feature changed", "In findings", "Alone", "Up", "Down"], rows, "The features changed most")
+    return Panel(table, "Alone counts the findings that change nothing else.")
+
+
+def _directions(feature: ChangedFeature) -> list[str]:
+    """Text has none."""
+    return [f"{feature.up:,}", f"{feature.down:,}"] if feature.up or feature.down else ["-", "-"]

@@ -3,10 +3,11 @@
 import itertools
 from dataclasses import dataclass
 
-from dxonnx.reports.blame import Blame
-from dxonnx.reports.cards import Card, Cards, change_of, name_of
-from dxonnx.reports.overview import constraint_name
-from dxonnx.reports.telling import telling_findings
+from dxonnx.commands.fuzz.report.blame import Blame
+from dxonnx.commands.fuzz.report.cards import Card, Cards, change_of
+from dxonnx.commands.fuzz.report.examples import telling_findings
+from dxonnx.commands.fuzz.report.overview import constraint_name
+from dxonnx.reports.blocks import name_of
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 

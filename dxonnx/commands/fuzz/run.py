@@ -7,17 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from dxonnx.gates.judging import judge_gates, read_gates
+from dxonnx.commands.fuzz.gates.verdict import judge_gates, read_gates
+from dxonnx.commands.fuzz.report.summary import summarise
 from dxonnx.gates.results import RESUME, Outcome, outcome
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
-from dxonnx.reports import summarise
 from dxonnx.reports.blocks import Block
 from dxonnx.results import Result
-from dxonnx.runs.lock import is_run
+from dxonnx.runs.layout import is_run
 from dxonnx.runs.records import Finding, GateResult
 from dxonnx.runs.run import RunData, read_run
-from dxonnx.runs.storage import REPORT, RunStorage
+from dxonnx.runs.storage import REPORT
 from dxonnx.text import counted
 
 
@@ -29,11 +29,6 @@ class Run(RunData, Result):
     @classmethod
     def of(cls, data: RunData) -> Self:
         return cls(data.info, data.logs, data.storage)
-
-    @property
-    def shelf(self) -> RunStorage:
-        """The released name of `storage`."""
-        return self.storage
 
     @property
     def outcome(self) -> Outcome:

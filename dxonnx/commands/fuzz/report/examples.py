@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 
-from dxonnx.reports.overview import constraint_name
+from dxonnx.commands.fuzz.report.overview import constraint_name
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 

@@ -5,14 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from dxonnx.commands.fuzz.gates.baseline import against_baseline, check_comparable
+from dxonnx.commands.fuzz.gates.limits import (
+    accuracy_gate,
+    finding_rate_gate,
+    named_criteria,
+    run_coverage_gate,
+    seed_rate_gate,
+)
 from dxonnx.config import Config, override
 from dxonnx.config.settings import GateSettings
 from dxonnx.errors import ConfigError
-from dxonnx.gates.accuracy import accuracy_gate
-from dxonnx.gates.baseline import against_baseline, check_comparable
-from dxonnx.gates.coverage import check_measurable, named_criteria, run_coverage_gate
+from dxonnx.gates.coverage import check_measurable
 from dxonnx.gates.doubts import baseline_scale_doubts, scale_doubts, unless_doubted
-from dxonnx.gates.rates import finding_rate_gate, seed_rate_gate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.stored_task import task_of

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from dxonnx.commands.fuzz.report.blame import Basis, Blame
 from dxonnx.rates import rate
-from dxonnx.reports.blame import Basis, Blame
 from dxonnx.reports.blocks import Grid, Share, Table, out_of
 from dxonnx.runs.records import Finding, RunInfo
 from dxonnx.runs.run import RunData

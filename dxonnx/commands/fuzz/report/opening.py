@@ -3,11 +3,11 @@
 import statistics
 from collections.abc import Iterator
 
+from dxonnx.commands.fuzz.report.advice import caveats, next_steps
+from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.types import INPUT_TYPES
 from dxonnx.rates import interval
-from dxonnx.reports.advice import caveats, next_steps
-from dxonnx.reports.blame import Basis, Blame, are_twins
 from dxonnx.reports.blocks import Opening, Verdict, listed, measure, short_name
 from dxonnx.runs.drift import layer_at_fault
 from dxonnx.runs.records import Finding, RunInfo

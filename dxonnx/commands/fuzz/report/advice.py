@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
+from dxonnx.commands.fuzz.report.examples import telling_findings
 from dxonnx.rates import interval
-from dxonnx.reports.blame import Basis, Blame, are_twins
 from dxonnx.reports.blocks import Step, listed, span
 from dxonnx.reports.commands import command, follow_up, replay_finding, replay_on_new_version
-from dxonnx.reports.telling import telling_findings
 from dxonnx.runs.records import Extent, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted

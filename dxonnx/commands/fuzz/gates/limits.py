@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from dxonnx.gates.doubts import unless_doubted
-from dxonnx.gates.results import RESUME, at_most, how_to_finish
+from dxonnx.gates.coverage import coverage_gate
+from dxonnx.gates.doubts import label_doubts, unless_doubted
+from dxonnx.gates.results import RESUME, at_most
 from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData
@@ -16,6 +17,8 @@ _UNSEARCHED = {
     "agreed": "{:,} don't keep to its rules, or lack a value that it needs. Loosen its rules",
 }
 """By a seed's status, why it was not searched under a constraint."""
+_DIGITS = 12
+"""A drop is rounded to these, so that one of exactly the limit passes."""
 
 
 def finding_rate_gate(run: RunData, limit: float) -> GateResult:
@@ -94,3 +97,42 @@ def seed_rate_gate(run: RunData, limit: float) -> GateResult:
     result = at_most("max_seed_rate", figure, totals.seed_rate, bounds, limit, RESUME)
     result.interval = reach.seed_rate_interval
     return result
+
+
+def accuracy_gate(run: RunData, limit: float) -> GateResult:
+    totals = run.info.totals
+    seeds = extent(run.info, run.logs).seeds
+    labelled = sum(record.label is not None for record in run.logs.seeds.values())
+    drop = round(totals.accuracy[0] - min(totals.accuracy[1:]), _DIGITS) if totals.accuracy else None
+    bounds = (-1.0, 1.0) if drop is None else (drop, drop)
+    if drop is not None and (unjudged := seeds - totals.seeds):
+        everyone = labelled + unjudged
+        bounds = (drop * labelled - unjudged) / everyone, (drop * labelled + unjudged) / everyone
+    figure = (
+        f"the drop in accuracy from {run.info.models[0].name} is {drop or 0:.2%} on {labelled:,} of {seeds:,} seeds"
+    )
+    result = at_most("max_accuracy_drop", figure, drop, bounds, limit, RESUME)
+    return unless_doubted([result], label_doubts(labelled, totals.seeds))[0]
+
+
+def named_criteria(info: RunInfo) -> list[str]:
+    named = info.section("coverage").get("criteria")
+    return list(map(str, named)) if isinstance(named, list) else []
+
+
+def run_coverage_gate(info: RunInfo, limit: float) -> GateResult:
+    """Coverage only grows, so a run that was cut short can pass, but not fail."""
+    result = coverage_gate(info.coverage, named_criteria(info), limit, [model.name for model in info.models])
+    if info.cut_short and result.settled and not result.passed:
+        result.settled = False
+        result.detail += f", but the search was cut short. {how_to_finish(info)}"
+    return result
+
+
+def how_to_finish(info: RunInfo) -> str:
+    if info.unfinished:
+        return RESUME
+    if info.stopped == "coverage_reached":
+        return "Raise --until-coverage, or leave it out"
+    depth_first = "" if info.section("search").get("depth_first") else ", pass --depth-first"
+    return f"Raise --max-time{depth_first}, or lower --steps"

@@ -10,12 +10,11 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
+from dxonnx.commands.fuzz.gates.limits import constraint_name, named_criteria, unsearched_doubts
 from dxonnx.config.differences import without_folders
 from dxonnx.criteria.state import LEAVES
 from dxonnx.errors import RunError
-from dxonnx.gates.coverage import named_criteria
 from dxonnx.gates.doubts import label_doubts, unless_doubted
-from dxonnx.gates.rates import constraint_name, unsearched_doubts
 from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData

@@ -1,0 +1,21 @@
+"""Gates as the reports show them: as a table, and as JUnit cases."""
+
+from collections.abc import Sequence
+
+from dxonnx.gates.results import outcome
+from dxonnx.junit import Case
+from dxonnx.reports.blocks import Table
+from dxonnx.runs.records import GateResult
+
+
+def gate_case(gate: GateResult) -> Case:
+    if gate.passed:
+        return Case("gates", gate.name, gate.detail)
+    if gate.settled:
+        return Case("gates", gate.name, gate.detail, "failure")
+    return Case("gates", gate.name, f"Could not tell: {gate.detail}", "error")
+
+
+def gate_table(gates: Sequence[GateResult]) -> Table | None:
+    rows = [[gate.name, "passed" if gate.passed else outcome([gate]).upper(), gate.detail] for gate in gates]
+    return Table(["Gate", "Result", "Why"], rows, "Gates", text_columns=3) if rows else None

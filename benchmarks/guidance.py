@@ -18,7 +18,7 @@ from dxonnx.runs.run import RunData
 from dxonnx.search.setup import measurements as measuring
 from dxonnx.search.setup.context import build_constraints, build_context
 from dxonnx.search.setup.torch_set import TorchModelSet, load_torch_set
-from dxonnx.session import load
+from dxonnx.session import Session, Sources
 
 NOISE = {"noise": {"linf": 26}}
 OCCLUSION = {"occlusion": {"size": [10, 10], "at": [9, 9]}}
@@ -69,13 +69,15 @@ def torch_set() -> TorchModelSet:
     np.save(scratch("profile.npy"), mnist()["x_train"][:PROFILED])
     coverage = {"criteria": list(CRITERIA), "profile": str(scratch("profile.npy")), "neuron_threshold": THRESHOLD}
     config = load_config({"constraints": [NOISE], "coverage": coverage, "search": {"shrink": False}})
-    return load_torch_set(load(lenets(), mnist()["x_test"][:SEEDS], config, ignore), torch.device("cpu"), ignore)
+    return load_torch_set(
+        Session.open(Sources(lenets(), mnist()["x_test"][:SEEDS]), config, ignore), torch.device("cpu"), ignore
+    )
 
 
 def search(criterion: str | None, **settings: object) -> RunData:
     models = torch_set()
-    given = models.workload.config.search.model_copy(update={"steps": STEPS, **settings})
-    context = build_context(models, build_constraints(models.workload, ignore), given, criterion, ignore)
+    given = models.session.config.search.model_copy(update={"steps": STEPS, **settings})
+    context = build_context(models, build_constraints(models.session, ignore), given, criterion, ignore)
     return search_in_memory(models, context, np.arange(SEEDS))
 
 
@@ -87,7 +89,7 @@ def gains(runs: Iterator[RunData], names: list[str]) -> Iterator[tuple[int, dict
     def counts() -> dict[str, int]:
         return {name: sum(each.count() for each in meter.all() if each.name == name) for name in names}
 
-    measuring.cover_seeds(meter, models.workload.seeds, np.arange(SEEDS), models.batch_size, ignore)
+    measuring.cover_seeds(meter, models.session.seeds, np.arange(SEEDS), models.batch_size, ignore)
     of_seeds = counts()
     calls = 0
     for run in runs:

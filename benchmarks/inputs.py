@@ -18,7 +18,7 @@ from dxonnx.runs.totals import add_up
 from dxonnx.sample_models.lenets import train_lenet
 from dxonnx.search.setup.context import build_constraints, build_context
 from dxonnx.search.setup.torch_set import load_torch_set
-from dxonnx.session import load
+from dxonnx.session import Session, Sources
 
 
 def fgsm(model: Path, images: np.ndarray, labels: np.ndarray, linf: int) -> np.ndarray:
@@ -46,15 +46,15 @@ class Searcher:
     def __init__(self, models: Any, seeds: Any, config: Any = None, constraints: Any = None, **options: Any) -> None:
         limit = options.pop("limit", None)
         settings = with_options(with_constraints(load_config(config), constraints), search={"shrink": False, **options})
-        workload = load(models, seeds, settings, ignore, limit=limit)
-        self.torch_set = load_torch_set(workload, torch.device("cpu"), ignore)
-        self._constraints = build_constraints(workload, ignore)
+        session = Session.open(Sources(models, seeds, limit=limit), settings, ignore)
+        self.torch_set = load_torch_set(session, torch.device("cpu"), ignore)
+        self._constraints = build_constraints(session, ignore)
 
     def search(self, **settings: Any) -> RunData:
-        workload = self.torch_set.workload
-        given = workload.config.search.model_copy(update=settings)
+        session = self.torch_set.session
+        given = session.config.search.model_copy(update=settings)
         context = build_context(self.torch_set, self._constraints, given, None, ignore)
-        run = search_in_memory(self.torch_set, context, np.arange(len(workload.seeds)))
+        run = search_in_memory(self.torch_set, context, np.arange(len(session.seeds)))
         add_up(run.info, run.logs)
         return run
 

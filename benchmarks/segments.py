@@ -8,7 +8,7 @@ from benchmarks import common
 from dxonnx.config import Config
 from dxonnx.events import ignore
 from dxonnx.segments.breakdown import SeedTable
-from dxonnx.session import load
+from dxonnx.session import Session, Sources
 
 CASES = {
     "credit": ("credit/lr.onnx", "credit/xgb.onnx", "credit/test.csv", None),
@@ -19,10 +19,10 @@ SHUFFLES = 300
 
 
 def measure(first: Path, second: Path, path: Path, limit: int | None) -> dict[str, object]:
-    workload = load([first, second], path, Config(), ignore, limit=limit)
-    seeds = workload.seeds
+    session = Session.open(Sources([first, second], path, limit=limit), Config(), ignore)
+    seeds = session.seeds
     everything = np.arange(len(seeds))
-    model_set = workload.model_set
+    model_set = session.model_set
     hits = model_set.task.judge(model_set.scores(seeds.take(everything), {})).found
     rng = np.random.default_rng(0)
 

@@ -51,10 +51,10 @@ def with_dxonnx(path: Path, models: Sequence[Path], limit: int | None) -> tuple[
     from dxonnx.events import ignore
     from dxonnx.model_files.file import open_files
     from dxonnx.models.requirements import settings_for
-    from dxonnx.session import reader_for
+    from dxonnx.session import seed_reader
 
     files = open_files(models)
-    reader = reader_for(files, settings_for(files, Config(), ignore), Config(), ignore, limit=limit)
+    reader = seed_reader(files, settings_for(files, Config(), ignore), Config(), ignore, limit=limit)
     started = time.process_time()
     return len(reader.read(path)), time.process_time() - started
 

@@ -16,7 +16,7 @@ from dxonnx.inputs.types import input_type
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim
 from dxonnx.search.setup.context import build_constraints
-from dxonnx.session import Models, Workload, load
+from dxonnx.session import Models, Session, Sources
 from dxonnx.text import plain
 
 
@@ -39,7 +39,7 @@ def init(
     with Claim(files=[out], overwrite=overwrite, inputs=[*(several(models) or ()), seeds]) as claim:
         events = EventLog(on_event)
         settings = with_tokenizers(load_config(config, on_event), tokenizer)
-        text = "\n".join(_lines(load(models, seeds, settings, events, labels, limit=limit), events)) + "\n"
+        text = "\n".join(_lines(Session.open(Sources(models, seeds, labels, limit), settings, events), events)) + "\n"
         if out is not None:
             claim.write(out, text.encode())
     return text
@@ -49,7 +49,7 @@ def _flow(value: Any) -> str:
     return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True).strip()
 
 
-def _lines(loaded: Workload, events: EventLog) -> Iterator[str]:
+def _lines(loaded: Session, events: EventLog) -> Iterator[str]:
     config = loaded.config
     form = loaded.seeds.form
     inputs = input_type(form)

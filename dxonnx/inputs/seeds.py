@@ -73,6 +73,10 @@ class Seeds:
         values = self.values[:, [place]]
         return np.asarray(values.toarray() if self.form.sparse else values)[:, 0]
 
+    def batch(self, rows: Array) -> tuple[Array, Extras]:
+        """Gives the seeds at `rows`, and their values for a model's other inputs."""
+        return self.take(rows), self.take_extras(rows)
+
     def take_extras(self, indexes: Array) -> dict[str, Array]:
         return {name: values[indexes] for name, values in self.extras.items()}
 

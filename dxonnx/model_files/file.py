@@ -169,12 +169,14 @@ class ModelFile:
         )
 
 
-def open_files(sources: ModelSource | Sequence[ModelSource]) -> list[ModelFile]:
+def open_files(sources: ModelSource | Sequence[ModelSource] | Sequence[ModelFile]) -> list[ModelFile]:
     """The files in order, each with a name that no other has."""
     several = isinstance(sources, Iterable) and not (isinstance(sources, str) or is_live_model(sources))
     listed: list[Any] = list(sources) if several else [sources]  # type: ignore[arg-type]
     if not listed:
         raise ModelError("No model was given.", "Name one or more ONNX files.")
+    if all(isinstance(source, ModelFile) for source in listed):
+        return listed
     files = with_borrowed_inputs([open_file(source, f"model{place + 1}") for place, source in enumerate(listed)])
     names = [_distinct_name(file, files) for file in files]
     named = [

@@ -45,6 +45,8 @@ class Model:
         self.runtime = runtime
         self.form = form
         self.tensor = tensor
+        self.given = settings
+        """Its settings before anything was worked out."""
         self.configure(settings)
         self.all_outputs: list[Output] = []
         """All that it gives, once `learn_outputs` has run."""

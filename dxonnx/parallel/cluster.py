@@ -50,22 +50,22 @@ class Cluster(Dispatcher):
         self._address = address
         self._connected = ExitStack()
         self._done = Done.from_logs(writer.logs)
-        workload = torch_set.workload
+        session = torch_set.session
         target = context.task.target
         search = context.settings.model_copy(
-            update={"target_model": None if target is None else workload.files[target].name}
+            update={"target_model": None if target is None else session.files[target].name}
         )
-        config = workload.config.model_copy(update={"search": search})
-        contents = [file.contents() for file in workload.files]
+        config = session.config.model_copy(update={"search": search})
+        contents = [file.contents() for file in session.files]
         self._setup = WorkerSetup(
-            workload.files,
+            session.files,
             list(contents),
-            workload.seeds,
+            session.seeds,
             config,
             constraint_set,
             torch_set.profiles,
             context.device.type,
-            verdicts_on_gpu(workload.model_set),
+            verdicts_on_gpu(session.model_set),
         )
         self._resource = "GPU" if self._setup.device == "cuda" else "CPU"
         self.pool = ActorPool(self._ray, self._create_worker, self._resource)

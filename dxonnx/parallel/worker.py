@@ -22,7 +22,7 @@ from dxonnx.search.engine import Done, Search
 from dxonnx.search.setup.context import ConstraintSet, build_context
 from dxonnx.search.setup.devices import choose_devices
 from dxonnx.search.setup.torch_set import load_torch_set
-from dxonnx.session import fit
+from dxonnx.session import Session, Sources
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,9 @@ class Worker:
         torch.set_num_threads(1)
         device = choose_devices(setup.device, ignore).gradients
         config = setup.config
-        workload = fit(files, list(config.models.values()), setup.seeds, config, setup.cuda_verdicts, ignore)
-        torch_set = load_torch_set(workload, device, ignore, setup.profiles)
+        sources = Sources(files, setup.seeds, settings=list(config.models.values()))
+        session = Session.open(sources, config, ignore, cuda=setup.cuda_verdicts)
+        torch_set = load_torch_set(session, device, ignore, setup.profiles)
         return build_context(
             torch_set, setup.constraint_set, config.search, next(iter(guiding(config.coverage.criteria)), None), ignore
         )

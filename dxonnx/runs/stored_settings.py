@@ -1,11 +1,18 @@
 """The settings that a run recorded, for a command that goes on from it."""
 
+import re
+from typing import Any
+
 from dxonnx.config import Config
 from dxonnx.config.messages import Origin
-from dxonnx.config.settings import ModelSettings
+from dxonnx.config.settings import ModelSettings, OutputSettings
 from dxonnx.errors import RunError
+from dxonnx.model_files.file import ModelFile
+from dxonnx.runs.kept_files import with_kept_tokenizer
 from dxonnx.runs.records import ModelInfo
 from dxonnx.runs.run import RunData
+
+_NO_SCALE = {"divide": None, "mean": None, "std": None}
 
 
 def stored_config(run: RunData, reading: bool = False) -> Config:
@@ -22,3 +29,27 @@ def stored_settings(run: RunData, model: ModelInfo) -> ModelSettings:
     if any(isinstance(each, str) for each in (known.labels, *(own.labels for own in (known.outputs or {}).values()))):
         raise RunError(f"{run.folder} names a labels file outside itself.", "Get a whole copy of the run.")
     return known
+
+
+def fed_as_in_run(run: RunData, index: int, file: ModelFile, given: ModelSettings) -> tuple[ModelFile, ModelSettings]:
+    """Gives `file` and its settings as a stand-in for the run's model at `index`. What is `given` beats the run."""
+    old = run.info.models[index]
+    stored = stored_settings(run, old)
+    update = {key: value for key, value in given if value is not None}
+    if file.sha256 != old.sha256:
+        unknown: dict[str, Any] = dict.fromkeys(("output", "output_name", "layout"))
+        unknown["outputs"] = _inherit_output_settings(stored, file)
+        if sorted(file.class_names or ()) == sorted(stored.labels or ()):
+            unknown["labels"] = file.class_names
+        update = unknown | (_NO_SCALE if update.keys() & _NO_SCALE.keys() else {}) | update
+    kept = None if given.tokenizer else with_kept_tokenizer(run, index, file)
+    if kept is None:
+        update = {"tokenizer": None} | update
+    return kept or file, stored.model_copy(update=update)
+
+
+def _inherit_output_settings(stored: ModelSettings, file: ModelFile) -> dict[str, OutputSettings] | None:
+    """Gives a new file the tasks of the outputs that it has by the same names, but not how the old one's were read."""
+    names = {spec.name for spec in file.outputs}
+    kept = {name: own for name, own in (stored.outputs or {}).items() if {name, *re.split(r"[\[+]", name)[:1]} & names}
+    return {name: own.model_copy(update={"output": None}) for name, own in kept.items()} or None

@@ -12,9 +12,9 @@ from dxonnx.criteria.state import dump_states, load_states
 from dxonnx.criteria.table import CRITERIA, create
 from dxonnx.events import ignore
 from dxonnx.search.setup.torch_set import load_torch_set
-from dxonnx.session import load
 from dxonnx.streams import Streams
 from tests.support import builders
+from tests.support.sessions import load
 
 # h = relu(x), and y = (h1 - h2, h2 - h1 + 1).
 TINY = ((np.eye(2), [0, 0]), ([[1, -1], [-1, 1]], [0, 1]))

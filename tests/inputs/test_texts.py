@@ -23,9 +23,9 @@ from dxonnx.inputs.texts.codes import to_codes, to_text, to_texts
 from dxonnx.inputs.types import input_type
 from dxonnx.models import tokenizing
 from dxonnx.search.setup.torch_set import load_torch_set
-from dxonnx.session import load
 from tests.constraints.test_constraints import assert_contract, build
 from tests.support.builders import model, node, port
+from tests.support.sessions import load
 from tests.support.text_models import LETTERS, SUBSTITUTES, TEXTS, classifiers, reader, rows_of, table, tokenizer
 
 ENTRIES = {kind: {kind: {}} for kind in ("typos", "case", "punctuation", "whitespace")}
@@ -277,9 +277,9 @@ def test_the_gradient_points_at_the_words_that_a_model_heeds():
     # Squared, a letter matters as much as its row is long.
     proto.graph.node[2].CopyFrom(node("Mul", ["rows", "rows"], ["embedded"]))
     onnx.save(proto, path)
-    workload = load([path], TEXTS, load_config(None), ignore)
-    (torch_model,) = load_torch_set(workload, torch.device("cpu"), ignore).models
-    x = torch_model.tensor(workload.seeds.values[:1]).requires_grad_()
+    session = load([path], TEXTS, load_config(None), ignore)
+    (torch_model,) = load_torch_set(session, torch.device("cpu"), ignore).models
+    x = torch_model.tensor(session.seeds.values[:1]).requires_grad_()
     torch_model.scores(x, {})[0, 0].backward()
     expected = 2 * np.abs(rows_of(TEXTS[0], letters)[1:-1, 0])
     np.testing.assert_allclose(x.grad[0, : len(TEXTS[0])], expected, rtol=1e-4)

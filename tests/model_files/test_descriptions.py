@@ -13,9 +13,9 @@ from dxonnx.config import load_config
 from dxonnx.events import EventLog
 from dxonnx.model_files.descriptions.base import Scale, Shaping
 from dxonnx.model_files.file import open_file
-from dxonnx.session import load
 from tests.support import builders
 from tests.support.builders import node, port
+from tests.support.sessions import load
 
 NAMES = ["cat", "dog", "fox"]
 FREE = ["N", "C", "H", "W"]
@@ -62,20 +62,20 @@ def loaded(models, config=None, seeds="seeds"):
     return load(models, seeds, load_config(config), events), events
 
 
-def fed(workload, place=0):
-    return workload.model_set.models[place].preprocessor(workload.seeds.values, {})["x"]
+def fed(session, place=0):
+    return session.model_set.models[place].preprocessor(session.seeds.values, {})["x"]
 
 
 @pytest.mark.parametrize("folder", ["m", "."])
 def test_the_model_gets_what_its_processor_would_give(photos, folder):
     write(f"{folder}/preprocessor_config.json", PROCESSOR)
     write(f"{folder}/config.json", {"id2label": {"2": "fox", "0": "cat", "1": "dog"}})
-    workload, events = loaded(classifier())
+    session, events = loaded(classifier())
     cropped = np.stack([np.asarray(each.resize((18, 12), Image.Resampling.BICUBIC))[2:10, 5:13] for each in photos])
     expected = (cropped / 255 - PROCESSOR["image_mean"]) / PROCESSOR["image_std"]
-    assert np.allclose(fed(workload), expected.transpose(0, 3, 1, 2), atol=1e-5)
-    assert list(workload.model_set.task.class_names) == NAMES
-    assert not workload.model_set.models[0].guessed and not events.warnings
+    assert np.allclose(fed(session), expected.transpose(0, 3, 1, 2), atol=1e-5)
+    assert list(session.model_set.task.class_names) == NAMES
+    assert not session.model_set.models[0].guessed and not events.warnings
     assert sum("preprocessor_config.json" in note for note in events.notes) == 2
     assert any("class names" in note and "config.json" in note for note in events.notes)
 
@@ -84,9 +84,9 @@ def test_the_config_beats_the_description(photos):
     write("m/preprocessor_config.json", PROCESSOR)
     write("m/labels.txt", "cat\ndog\nfox")
     config = {"input": {"resize": [18, 27]}, "models": {"default": {"divide": 2, "labels": ["a", "b", "c"]}}}
-    workload, events = loaded(classifier(), config)
-    assert np.array_equal(fed(workload), np.stack(photos).transpose(0, 3, 1, 2) / 2)
-    assert list(workload.model_set.task.class_names) == ["a", "b", "c"]
+    session, events = loaded(classifier(), config)
+    assert np.array_equal(fed(session), np.stack(photos).transpose(0, 3, 1, 2) / 2)
+    assert list(session.model_set.task.class_names) == ["a", "b", "c"]
     assert not any(".json" in note or ".txt" in note for note in events.notes)
 
 
@@ -121,8 +121,8 @@ def test_names_that_differ_are_paired_by_position_with_a_warning(photos):
 
 def test_a_copy_without_the_files_is_fed_like_its_original(photos):
     write("m/preprocessor_config.json", PROCESSOR)
-    workload, _ = loaded([classifier(), classifier("far/away/b.onnx")])
-    assert np.array_equal(fed(workload, 0), fed(workload, 1))
+    session, _ = loaded([classifier(), classifier("far/away/b.onnx")])
+    assert np.array_equal(fed(session, 0), fed(session, 1))
 
 
 def test_files_are_looked_for_beside_a_link():
@@ -177,13 +177,13 @@ def test_timms_config():
 )
 def test_the_stated_task(photos, given, task):
     write("m/config.json", given)
-    workload, events = loaded(classifier())
-    assert workload.files[0].stated_task == task and not events.warnings
-    assert (workload.model_set.task.name, workload.model_set.task.choice.guessed) == (
+    session, events = loaded(classifier())
+    assert session.files[0].stated_task == task and not events.warnings
+    assert (session.model_set.task.name, session.model_set.task.choice.guessed) == (
         task or "classification",
         not task,
     )
-    assert workload.files[0].class_names is None
+    assert session.files[0].class_names is None
 
 
 @pytest.mark.parametrize(
@@ -196,9 +196,9 @@ def test_the_forms_of_a_list_of_labels(text):
 
 def test_ultralytics_metadata(photos):
     names = "{0: 'cat', 1: 'dog', 2: \"fox\"}"
-    workload, _ = loaded(classifier(task="classify", imgsz="[18, 18]", names=names))
-    assert np.allclose(fed(workload), np.stack(photos)[:, :, 4:22].transpose(0, 3, 1, 2) / 255)
-    assert workload.files[0].stated_task == "classification" and list(workload.model_set.task.class_names) == NAMES
+    session, _ = loaded(classifier(task="classify", imgsz="[18, 18]", names=names))
+    assert np.allclose(fed(session), np.stack(photos)[:, :, 4:22].transpose(0, 3, 1, 2) / 255)
+    assert session.files[0].stated_task == "classification" and list(session.model_set.task.class_names) == NAMES
 
 
 def test_metadata_is_never_run():
@@ -215,8 +215,8 @@ def test_metadata_is_never_run():
     ],
 )
 def test_onnxs_image_metadata(photos, levels, expected):
-    workload, _ = loaded(classifier(**{"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": levels}))
-    assert np.allclose(fed(workload), expected(np.float64(photos)[..., ::-1].transpose(0, 3, 1, 2)), atol=1e-4)
+    session, _ = loaded(classifier(**{"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": levels}))
+    assert np.allclose(fed(session), expected(np.float64(photos)[..., ::-1].transpose(0, 3, 1, 2)), atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -241,8 +241,8 @@ def test_onnxs_image_metadata(photos, levels, expected):
 )
 def test_what_is_damaged_or_does_not_fit_is_left_unused_with_a_warning(photos, name, content, part):
     write(f"m/{name}", content)
-    workload, events = loaded(classifier(shape=["N", 3, 8, 8]))
-    assert getattr(workload.files[0].description, part) is None
+    session, events = loaded(classifier(shape=["N", 3, 8, 8]))
+    assert getattr(session.files[0].description, part) is None
     assert any(name in text and "unused" in text for text in events.warnings)
 
 
@@ -277,8 +277,8 @@ def test_names_are_counted_against_an_output_of_a_free_size(photos):
     write("m/labels.txt", "cat\ndog")
     proto = onnx.load(classifier())
     proto.graph.output[0].type.tensor_type.shape.dim[1].dim_param = "classes"
-    workload, events = loaded(builders.saved(proto, "m/a.onnx"))
-    assert workload.model_set.task.class_names is None and any("lists 2 classes" in text for text in events.warnings)
+    session, events = loaded(builders.saved(proto, "m/a.onnx"))
+    assert session.model_set.task.class_names is None and any("lists 2 classes" in text for text in events.warnings)
 
 
 @pytest.mark.parametrize("task", ["detection", "segmentation"])

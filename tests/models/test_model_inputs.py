@@ -15,9 +15,9 @@ from dxonnx.errors import ModelError, SeedError
 from dxonnx.events import EventLog
 from dxonnx.model_files.file import open_file
 from dxonnx.models.random_seeds import random_seeds
-from dxonnx.session import load
 from tests.support import builders
 from tests.support.builders import node, port
+from tests.support.sessions import load
 
 QUICK = {"steps": 3, "shrink": False}
 
@@ -33,9 +33,9 @@ def loaded(model, seeds):
     return load(model, seeds, Config(), events), events
 
 
-def answers(workload):
-    seeds = workload.seeds
-    return workload.model_set.models[0].raw(seeds.values, seeds.extras)[0]
+def answers(session):
+    seeds = session.seeds
+    return session.model_set.models[0].raw(seeds.values, seeds.extras)[0]
 
 
 def directly(model, **feed):
@@ -64,8 +64,8 @@ def test_an_lstms_states_start_at_zero_or_come_with_the_seeds(batch, time_major)
     x = weights(7, 4, 3)
     h0 = weights(2, 7, 5, jitter=1)
     model = lstm(batch, time_major)
-    workload, events = loaded(model, x)
-    assert np.allclose(answers(workload), directly(lstm(), x=x, h0=0 * h0, c0=0 * h0), atol=1e-5)
+    session, events = loaded(model, x)
+    assert np.allclose(answers(session), directly(lstm(), x=x, h0=0 * h0, c0=0 * h0), atol=1e-5)
     assert any("'h0', 'c0', which starts at zero" in note for note in events.notes) and not events.warnings
     for saved in (h0, h0.transpose(1, 0, 2), h0.transpose(1, 0, 2)[:, :, None]):
         given, _ = loaded(model, {"x": x, "h0": saved})
@@ -94,8 +94,8 @@ def test_an_input_without_a_batch_axis(shape):
     )
     x = weights(6, 4)
     for gain in (weights(6, *shape, jitter=1), weights(1, *shape, jitter=1)[0]):
-        workload, _ = loaded(model, {"x": x, "gain": gain})
-        assert np.allclose(answers(workload), x @ weights(4, 3) * gain.reshape(-1, *shape or [1]), atol=1e-5)
+        session, _ = loaded(model, {"x": x, "gain": gain})
+        assert np.allclose(answers(session), x @ weights(4, 3) * gain.reshape(-1, *shape or [1]), atol=1e-5)
     assert dxonnx.inspect(model)[0].gradients
     with pytest.raises(SeedError, match="also take the input 'gain'"):
         loaded(model, {"x": x})

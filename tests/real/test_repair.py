@@ -11,7 +11,7 @@ from dxonnx.commands.repair.pairing import Pairing
 from dxonnx.commands.repair.splicing import Plan, splice
 from dxonnx.commands.repair.trials import Trials
 from dxonnx.config import load_config
-from dxonnx.search.setup.request import Sources
+from dxonnx.session import Sources
 
 pytestmark = pytest.mark.slow
 

@@ -33,8 +33,8 @@ from dxonnx.search.targets.aimed import Targets
 from dxonnx.search.targets.hold import Hold
 from dxonnx.search.targets.reach import Reach
 from dxonnx.search.targets.sweep import Sweep
-from dxonnx.session import load
 from tests.support import builders
+from tests.support.sessions import load
 
 META = torch.device("meta")
 ON_DEVICE = [

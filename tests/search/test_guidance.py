@@ -22,8 +22,8 @@ from dxonnx.search.setup.torch_set import load_torch_set
 from dxonnx.search.strategies.deepxplore import DeepXploreAttack
 from dxonnx.search.targets import sweep
 from dxonnx.search.targets.search import TargetSearch
-from dxonnx.session import load
 from tests.support import builders, judge
+from tests.support.sessions import load
 
 NOISE = {"noise": {"linf": 26}}
 AIMING = "searching for more coverage"
@@ -97,11 +97,11 @@ def first_step(layers, seeds, lambda2):
     np.save("profile.npy", seeds)
     search = {"strategy": "deepxplore", "lambda2": lambda2, "step_size": 1e-3}
     config = {"search": search, "coverage": {"criteria": ["snac"], "profile": "profile.npy"}}
-    workload = load(builders.dense(*layers), seeds, load_config(config | {"constraints": ["noise"]}), ignore)
-    torch_set = load_torch_set(workload, torch.device("cpu"), ignore)
-    context = build_context(torch_set, build_constraints(workload, ignore), workload.config.search, "snac", ignore)
+    session = load(builders.dense(*layers), seeds, load_config(config | {"constraints": ["noise"]}), ignore)
+    torch_set = load_torch_set(session, torch.device("cpu"), ignore)
+    context = build_context(torch_set, build_constraints(session, ignore), session.config.search, "snac", ignore)
     rows = np.arange(len(seeds))
-    search = Search(context, rows, RunWriter(MemoryStorage(), workload.seeds.form), Done(), ignore)
+    search = Search(context, rows, RunWriter(MemoryStorage(), session.seeds.form), Done(), ignore)
     search.judge_seeds()
     attack = DeepXploreAttack(search.tools, ConstraintProgress.fresh(context.constraints[0], 0, 0, len(rows)))
     with torch.no_grad():

@@ -21,8 +21,8 @@ from dxonnx.events import ignore
 from dxonnx.model_files.ensembles import read_ensembles
 from dxonnx.models.thresholds import Span, find_thresholds
 from dxonnx.models.tree_model import TreeModel
-from dxonnx.session import load
 from tests.support import builders, judge
+from tests.support.sessions import load
 
 
 def tree_model(proto, seeds):

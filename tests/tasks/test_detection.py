@@ -21,11 +21,11 @@ from dxonnx.errors import ConfigError
 from dxonnx.events import ignore
 from dxonnx.inputs.form import InputSpec
 from dxonnx.models.torch_model import load_torch_model
-from dxonnx.session import load
 from dxonnx.tasks import boxes
 from dxonnx.tasks.box_heads import COLUMNS, PROPOSALS, AnchorHead
 from dxonnx.tasks.detection import Detection
 from tests.support import ROOT, builders
+from tests.support.sessions import load
 from tests.support.vision_models import LAYOUTS, detector, scene, scenes
 
 TWO_SQUARES = np.stack([scene((2, 20, 1, 255), (18, 4, 2, 230)), scene()])

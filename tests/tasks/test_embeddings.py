@@ -11,9 +11,9 @@ import dxonnx
 from dxonnx.config import load_config
 from dxonnx.errors import RunError, SeedError
 from dxonnx.events import ignore
-from dxonnx.session import load
 from tests.support import builders
 from tests.support.builders import node, port
+from tests.support.sessions import load
 
 SEEDS = builders.rows(60, 16)
 

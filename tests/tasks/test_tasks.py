@@ -10,9 +10,9 @@ import torch
 
 from dxonnx.config import load_config
 from dxonnx.events import ignore
-from dxonnx.session import load
 from dxonnx.tasks import TASKS
 from tests.support import ROOT
+from tests.support.sessions import load
 from tests.support.task_examples import example
 
 

@@ -23,8 +23,7 @@ from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.reports.blocks import Block
 from dxonnx.results import RecordResult
-from dxonnx.search.setup.request import Sources
-from dxonnx.session import Models
+from dxonnx.session import Models, Sources
 from dxonnx.strategy_names import StrategyName
 
 _STRATEGIES = ("boundary", "deepxplore", "dlfuzz")

@@ -13,7 +13,7 @@ from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.models.mutants import LEAST_AGREEMENT, InputSet, Mutant, catches, expected_catch
-from dxonnx.session import Workload
+from dxonnx.session import Session
 
 _CURVE_POINTS = 24
 _SET_SIZE = 10
@@ -24,16 +24,16 @@ def judge_on_mutants(
     result: Comparison,
     repeats: Sequence[Sequence[Trial]],
     mutants: Sequence[Mutant],
-    workload: Workload,
+    session: Session,
     events: Listener,
 ) -> Comparison:
     """`repeats` has the runs of each of the result's rows."""
     trials = [trial for own in repeats for trial in own]
-    sets: list[InputSet] = [partial(_seed_batches, workload.seeds, trials[0].context.batch_size)]
+    sets: list[InputSet] = [partial(_seed_batches, session.seeds, trials[0].context.batch_size)]
     sets += [partial(_finding_batches, trial) for trial in trials]
-    by_seeds, *by_findings = catches(workload.model_set.task, mutants, sets, events)
+    by_seeds, *by_findings = catches(session.model_set.task, mutants, sets, events)
     usual = statistics.median_low(len(trial.findings) for trial in trials)
-    size = min(_SET_SIZE, len(workload.seeds), max(usual, 1))
+    size = min(_SET_SIZE, len(session.seeds), max(usual, 1))
     remaining = iter(by_findings)
     rows = [
         row.model_copy(update={"faults_caught": _catch(list(itertools.islice(remaining, len(own))), size)})

@@ -13,10 +13,9 @@ from dxonnx.events import Listener, Progress
 from dxonnx.models.mutants import Mutant, plant
 from dxonnx.search.setup.context import build_constraints
 from dxonnx.search.setup.devices import choose_devices
-from dxonnx.search.setup.request import Sources
 from dxonnx.search.setup.torch_set import load_torch_set
 from dxonnx.search.strategies import STRATEGIES
-from dxonnx.session import Workload
+from dxonnx.session import Session, Sources
 from dxonnx.text import some
 
 _MUTANTS = 60
@@ -38,13 +37,13 @@ class CompareRequest:
 def compare_strategies(request: CompareRequest, events: Listener) -> Comparison:
     _check_request(request)
     devices = choose_devices(request.device, events)
-    workload = request.sources.load(request.config, events, devices.cuda_verdicts)
-    torch_set = load_torch_set(workload, devices.gradients, events)
-    trials = Trials(torch_set, build_constraints(workload, events))
+    session = Session.open(request.sources, request.config, events, cuda=devices.cuda_verdicts)
+    torch_set = load_torch_set(session, devices.gradients, events)
+    trials = Trials(torch_set, build_constraints(session, events))
     pairings = list(_pairings(request))
     if not all(torch_set.models) and any(criterion for _, criterion in pairings):
         raise ModelError("Criteria can't be compared on a model without gradients.", "Pass --strategy blackbox.")
-    mutants = _plant(request, workload, events)
+    mutants = _plant(request, session, events)
     repeats = _first_rounds(trials, pairings, request.rng_seeds, events)
     calls = max(trial.calls for own in repeats for trial in own)
     rows: list[Contestant] = []
@@ -54,7 +53,7 @@ def compare_strategies(request: CompareRequest, events: Listener) -> Comparison:
             trial.spend(calls)
         rows.append(trials.contestant(own))
     result = Comparison(
-        seeds=len(workload.seeds),
+        seeds=len(session.seeds),
         steps=trials.settings.steps,
         max_time=trials.settings.max_time,
         calls=calls,
@@ -62,7 +61,7 @@ def compare_strategies(request: CompareRequest, events: Listener) -> Comparison:
         results=rows,
     )
     if mutants:
-        result = judge_on_mutants(result, repeats, mutants, workload, events)
+        result = judge_on_mutants(result, repeats, mutants, session, events)
     return result
 
 
@@ -86,13 +85,13 @@ def _pairings(request: CompareRequest) -> Iterator[tuple[str, str | None]]:
                 yield strategy, criterion
 
 
-def _plant(request: CompareRequest, workload: Workload, events: Listener) -> list[Mutant]:
+def _plant(request: CompareRequest, session: Session, events: Listener) -> list[Mutant]:
     count = _MUTANTS if request.mutants is None else request.mutants
     if not count:
         return []
-    mutants = plant(workload.model_set, workload.seeds, count, request.rng_seeds[0], events)
+    mutants = plant(session.model_set, session.seeds, count, request.rng_seeds[0], events)
     if request.mutants and not mutants:
-        problem = f"No fault could be planted in {some([file.name for file in workload.files])}."
+        problem = f"No fault could be planted in {some([file.name for file in session.files])}."
         remedy = "That takes a Conv, Gemm or MatMul with float weights, and neurons to spare. Pass --mutants 0."
         raise ModelError(problem, remedy)
     return mutants

@@ -37,7 +37,7 @@ class Trial:
         self.criterion = criterion
         self.context = context
         self._writer = RunWriter(MemoryStorage(), context.seeds.form)
-        info = describing.describe(torch_set.workload.config, torch_set, context, None)
+        info = describing.describe(torch_set.session.config, torch_set, context, None)
         self.run = RunData(info, self._writer.logs, self._writer.storage)
         search_here(self.run, self._writer, context, np.arange(len(context.seeds)), ignore)
 
@@ -75,12 +75,12 @@ class Trials:
     def __init__(self, torch_set: TorchModelSet, constraint_set: ConstraintSet) -> None:
         self._torch_set = torch_set
         self._constraint_set = constraint_set
-        given = torch_set.workload.config.search
+        given = torch_set.session.config.search
         self.settings: SearchSettings = given.model_copy(
             update={"steps": given.steps or _STEPS, "until_coverage": None}
         )
         meter = torch_set.meter()
-        seeds = torch_set.workload.seeds
+        seeds = torch_set.session.seeds
         measuring.cover_seeds(meter, seeds, np.arange(len(seeds)), torch_set.batch_size, ignore)
         self._of_seeds: list[State] = meter.states()
 

@@ -24,8 +24,7 @@ from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.reports.blocks import Block, Table, Verdict, out_of
 from dxonnx.results import RecordResult
 from dxonnx.runs.storage import REPORT, SUMMARY
-from dxonnx.search.setup.request import Sources
-from dxonnx.session import Models
+from dxonnx.session import Models, Sources
 from dxonnx.text import counted, some
 
 _LISTED_UNCOVERED = 6

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dxonnx.config import Config
+from dxonnx.config.settings import ModelSettings
 from dxonnx.criteria.meter import Meter
 from dxonnx.criteria.neurons import NeuronCoverage
 from dxonnx.criteria.profile import dump_profiles
@@ -16,17 +17,13 @@ from dxonnx.events import EventLog, Listener
 from dxonnx.gates.coverage import coverage_gate
 from dxonnx.gates.doubts import unless_doubted, workload_doubts
 from dxonnx.memory import memory_errors_as
-from dxonnx.model_files.file import open_files
-from dxonnx.models.requirements import settings_for
 from dxonnx.runs.records import CoverageEntry, GateResult, Record
 from dxonnx.runs.run import RunData
-from dxonnx.runs.stored_settings import stored_config, stored_settings
 from dxonnx.runs.totals import coverage_entries
 from dxonnx.search.setup.devices import choose_devices
 from dxonnx.search.setup.measurements import cover_findings, cover_seeds
-from dxonnx.search.setup.request import Sources
 from dxonnx.search.setup.torch_set import TorchModelSet, load_torch_set
-from dxonnx.session import Models, Workload, fit
+from dxonnx.session import Models, RunSources, Session, Sources
 
 
 class Uncovered(Record):
@@ -69,9 +66,10 @@ def measure_test_set(request: CoverageRequest, events: EventLog) -> CoverageReco
     _check_request(request)
     run = request.run
     config = request.config
-    workload = _from_run(request.sources.models, run, config, events) if run else request.sources.load(config, events)
+    sources = _run_sources(request.sources.models, run, config, events) if run else request.sources
+    session = Session.open(sources, config, events)
     device = choose_devices(request.device, events).gradients
-    torch_set = load_torch_set(workload, device, events, keep=request.save_profile is not None)
+    torch_set = load_torch_set(session, device, events, keep=request.save_profile is not None)
     if not torch_set.layered and not any(torch_set.tree_models):
         raise ModelError("No model has neurons or trees to measure.", "`dxonnx inspect` says why.")
     if request.save_profile is not None:
@@ -79,18 +77,18 @@ def measure_test_set(request: CoverageRequest, events: EventLog) -> CoverageReco
     meter = torch_set.meter(with_leaves=True)
     of_seeds = None
     with memory_errors_as(ModelError, "measuring coverage", "Name fewer criteria, or add memory."):
-        cover_seeds(meter, workload.seeds, np.arange(len(workload.seeds)), torch_set.batch_size, events)
+        cover_seeds(meter, session.seeds, np.arange(len(session.seeds)), torch_set.batch_size, events)
         if run:
             of_seeds = meter.states()
             cover_findings(meter, run, torch_set.batch_size, events)
     entries = coverage_entries(meter.states(), of_seeds)
     gates = []
     if (least := config.gates.min_coverage) is not None:
-        names = [model.name for model in workload.model_set.models]
+        names = [model.name for model in session.model_set.models]
         gate = coverage_gate(entries, config.coverage.criteria, least, names)
-        gates = unless_doubted([gate], run.info.doubts if run else workload_doubts(workload.seeds, workload.model_set))
+        gates = unless_doubted([gate], run.info.doubts if run else workload_doubts(session.seeds, session.model_set))
     return CoverageRecord(
-        seeds=len(workload.seeds),
+        seeds=len(session.seeds),
         coverage=entries,
         uncovered=_uncovered(meter),
         selected=_select(torch_set, meter) if request.select else None,
@@ -114,15 +112,12 @@ def _check_request(request: CoverageRequest) -> None:
         raise ConfigError("There is no profile to save.", "Pass the training data as --profile.")
 
 
-def _from_run(models: Models, run: RunData, config: Config, on_event: Listener) -> Workload:
-    """The run's own models are fed as they were in it."""
-    files = open_files(models)
-    known = {old.sha256: stored_settings(run, old) for old in run.info.models}
-    settings = [
-        known.get(file.sha256, own) for file, own in zip(files, settings_for(files, config, on_event), strict=True)
-    ]
-    config = config.model_copy(update={"oracle": stored_config(run).oracle})
-    return fit(files, settings, run.as_seeds(run.one_a_seed(), originals=True), config, False, on_event)
+def _run_sources(models: Models, run: RunData, config: Config, on_event: Listener) -> Sources:
+    """Gives the run's seeds and the models. The run's own are fed as they were in it, whatever the config says."""
+    files, given = Sources(models, None).open_models(config, on_event)
+    known = {old.sha256 for old in run.info.models}
+    settings = [ModelSettings() if file.sha256 in known else own for file, own in zip(files, given, strict=True)]
+    return RunSources(files, run.as_seeds(run.one_a_seed(), originals=True), settings=settings, run=run)
 
 
 def _uncovered(meter: Meter) -> list[Uncovered]:
@@ -143,7 +138,7 @@ def _uncovered(meter: Meter) -> list[Uncovered]:
 
 
 def _select(torch_set: TorchModelSet, meter: Meter) -> list[SelectedSeed]:
-    seeds = torch_set.workload.seeds
+    seeds = torch_set.session.seeds
     size = torch_set.batch_size
     batches = (np.arange(start, min(start + size, len(seeds))) for start in range(0, len(seeds), size))
     chosen = select_subset(meter.cells(seeds.take(rows), seeds.take_extras(rows)) for rows in batches)

@@ -22,29 +22,29 @@ from dxonnx.commands.diff.records import CopyDiff, DiffResult, OutputDiff
 from dxonnx.commands.diff.signature import signature_differences
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
-from dxonnx.errors import ConfigError, ModelError
+from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, EventLog, Listener, Note, Progress
 from dxonnx.gates.doubts import STATE_THE_SCALE, seed_doubts
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.memory import in_batches
-from dxonnx.model_files.file import open_files
-from dxonnx.models import requirements
+from dxonnx.model_files.file import ModelFile
 from dxonnx.models.fitting import label_mismatches
 from dxonnx.models.model import Model
-from dxonnx.models.model_set import ModelSet, fit_models
+from dxonnx.models.model_set import ModelSet
 from dxonnx.models.outputs import Output
 from dxonnx.models.random_seeds import count_asked_for, random_seeds
+from dxonnx.models.relations import Copies
 from dxonnx.models.symptoms import depends_on_batch
 from dxonnx.runs.model_records import describe_model
 from dxonnx.runs.records import Breakdown, GateResult
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
 from dxonnx.runtimes.cpu import describe_cpu
-from dxonnx.search.setup.request import Sources
 from dxonnx.segments.breakdown import SeedTable
-from dxonnx.session import reader_for
+from dxonnx.session import Session, Sources
 from dxonnx.text import counted, some
 from dxonnx.version import __version__
 
@@ -67,13 +67,30 @@ class DiffRequest:
     limits: GivenLimits
 
 
+class _DiffSources(Sources):
+    """Sources of two models or more, whose seeds may be random."""
+
+    def open_models(self, config: Config, on_event: Listener) -> tuple[list[ModelFile], list[ModelSettings]]:
+        files, settings = super().open_models(config, on_event)
+        if len(files) < 2:
+            raise ConfigError("diff needs an original and at least one copy.", "Name the copy after the original.")
+        return files, settings
+
+    def read_seeds(self, reader: SeedReader, files: Sequence[ModelFile]) -> Seeds:
+        if count := count_asked_for(self.seeds):
+            reader.on_event(Note("Random inputs prove less than real ones: they reach other parts of a model."))
+            return random_seeds(files[0], min(count, self.limit or count))
+        return super().read_seeds(reader, files)
+
+
 class DiffPipeline:
     def __init__(self, request: DiffRequest, on_event: Listener | None) -> None:
         self._request = request
         self._events = EventLog(on_event)
         self._started = time.perf_counter()
-        self._given: list[ModelSettings] = []
-        self.seeds, model_set = self._load()
+        relation = Copies(lossy=request.limits != GivenLimits(allow_narrower=request.limits.allow_narrower))
+        session = Session.open(_DiffSources(**vars(request.sources)), request.config, self._events, relation)
+        self.seeds, model_set = session.seeds, session.model_set
         self.rows = self.seeds.distinct()
         if repeats := len(self.seeds) - len(self.rows):
             self._events(Note(f"{repeats:,} of the seeds repeat others, and count once."))
@@ -84,7 +101,6 @@ class DiffPipeline:
         """Gives a new diff on the same seeds, for the original and the first copy or edits of them, with no events."""
         other = shallow_copy(self)
         other._events = EventLog(None)
-        other._given = [self._given[0], self._given[self.model_set.models.index(copy) if copy in self._copies else 1]]
         other._begin(self.model_set.with_models([original, copy], self.seeds))
         return other
 
@@ -95,36 +111,13 @@ class DiffPipeline:
         self._wrong_labels = dict.fromkeys(self.model_set.models, 0)
         """By model, on how many seeds its own label is not its top score's class."""
 
-    def _load(self) -> tuple[Seeds, ModelSet]:
-        sources = self._request.sources
-        config = self._request.config
-        files = open_files(sources.models)
-        if len(files) < 2:
-            raise ConfigError("diff needs an original and at least one copy.", "Name the copy after the original.")
-        self._given = requirements.settings_for(files, config, self._events)
-        if isinstance(sources.seeds, Seeds):
-            seeds = sources.seeds
-        elif count := count_asked_for(sources.seeds):
-            seeds = random_seeds(files[0], min(count, sources.limit or count))
-            self._events(Note("Random inputs prove less than real ones: they reach other parts of a model."))
-        else:
-            seeds = reader_for(files, self._given, config, self._events, limit=sources.limit).read(
-                sources.seeds, sources.labels
-            )
-        lossy = self._request.limits != GivenLimits(allow_narrower=self._request.limits.allow_narrower)
-        model_set = fit_models(files, self._given, seeds, config, False, self._events, copies=True, lossy=lossy)
-        if model_set.models[0].is_random:
-            problem = f"The original, {files[0].name}, answers differently when it is asked twice about one input."
-            raise ModelError(problem, "Export it in inference mode, without dropout or noise.")
-        return seeds, model_set
-
     def limits_of(self, copy: Model) -> Limits:
         return Limits.of(self._original.file, copy.file, self._request.limits)
 
     def comparisons_of(self, copy: Model, seeds: Seeds) -> list[OutputComparison]:
         """Logits are the same as probabilities only where the config says that one of them is meant."""
         index = self.model_set.models.index(copy)
-        given = (self._given[0], self._given[index])
+        given = (self._original.given, copy.given)
         stated = any(own.output or any(each.output for each in (own.outputs or {}).values()) for own in given)
         model_set = self.model_set if seeds is self.seeds else replace(self.model_set, labels=None)
         return [OutputComparison(model_set, index, part, seeds, stated) for part in range(len(copy.outputs))]

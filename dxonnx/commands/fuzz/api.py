@@ -27,8 +27,8 @@ from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim
 from dxonnx.runs.layout import RunLayout, storage_in
-from dxonnx.search.setup.request import FuzzRequest, Sources
-from dxonnx.session import Models
+from dxonnx.search.setup.request import FuzzRequest
+from dxonnx.session import Models, Sources
 from dxonnx.strategy_names import StrategyName
 
 

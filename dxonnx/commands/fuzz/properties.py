@@ -18,7 +18,7 @@ from dxonnx.inputs.seeds import Seeds
 from dxonnx.oracles.properties import build_properties
 from dxonnx.oracles.properties.base import Property
 from dxonnx.search.setup.context import ConstraintSet, build_constraints
-from dxonnx.session import Workload
+from dxonnx.session import Session
 from dxonnx.streams import Streams
 from dxonnx.text import amount, counted, some
 
@@ -27,17 +27,17 @@ _DRAWS = 128
 _WIDEN = "Pass seeds that differ there, or give a `features` rule with `min` and `max`, or `values`."
 
 
-def constraints_of_properties(workload: Workload, on_event: Listener) -> ConstraintSet:
+def constraints_of_properties(session: Session, on_event: Listener) -> ConstraintSet:
     """A property that names no columns comes once for each of the run's constraints."""
-    config = workload.config
-    _check_run(config, len(workload.files))
-    properties = build_properties(config.properties or (), workload.model_set, workload.seeds.form)
+    config = session.config
+    _check_run(config, len(session.files))
+    properties = build_properties(config.properties or (), session.model_set, session.seeds.form)
     needs_usual = any(not each.columns.size for each in properties)
-    usual = build_constraints(workload, on_event) if needs_usual else ConstraintSet([], [])
+    usual = build_constraints(session, on_event) if needs_usual else ConstraintSet([], [])
     listed: list[tuple[Constraint, Array | None, Property]] = []
     for each in properties:
         if each.columns.size:
-            listed.append((*_over_columns(each, config, workload.seeds, on_event), each))
+            listed.append((*_over_columns(each, config, session.seeds, on_event), each))
         else:
             listed += [(copy.copy(own), unfit, each) for own, unfit in zip(usual.constraints, usual.unfit, strict=True)]
     return ConstraintSet(*zip(*listed, strict=True))

@@ -38,7 +38,7 @@ def describe(
     return RunInfo(
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes, **libraries},
-        config=as_json(torch_set.workload.config.model_copy(update=resolved)),
+        config=as_json(torch_set.session.config.model_copy(update=resolved)),
         request=as_json(request),
         format=FORMAT,
         task=context.task.parts[0].name,

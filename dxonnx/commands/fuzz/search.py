@@ -57,7 +57,7 @@ def search_here(
 def search_in_memory(torch_set: TorchModelSet, context: SearchContext, indexes: Array) -> RunData:
     """A silent search that is a step of another command. Its run has findings, but no totals and no folder."""
     writer = RunWriter(MemoryStorage(), context.seeds.form)
-    info = describing.describe(torch_set.workload.config, torch_set, context, None)
+    info = describing.describe(torch_set.session.config, torch_set, context, None)
     run = RunData(info, writer.logs, writer.storage)
     search_here(run, writer, context, indexes, ignore)
     return run

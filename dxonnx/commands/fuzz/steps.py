@@ -23,6 +23,7 @@ from dxonnx.events import Caution, EventLog, Listener
 from dxonnx.gates.doubts import workload_doubts
 from dxonnx.inputs.form import Array
 from dxonnx.memory import memory_errors_as
+from dxonnx.models.relations import Peers
 from dxonnx.parallel.cluster import Cluster
 from dxonnx.parallel.jobs import Jobs, job_count
 from dxonnx.runs.kept_files import keep_for_replay
@@ -40,6 +41,7 @@ from dxonnx.search.setup.devices import choose_devices
 from dxonnx.search.setup.request import FuzzRequest
 from dxonnx.search.setup.torch_set import TorchModelSet, load_torch_set
 from dxonnx.segments.breakdown import SeedTable, find_segments, keep_for_merge
+from dxonnx.session import Session
 
 _SUSPECT_SEED_RATE = 0.25
 """Models of one job seldom disagree on more untouched seeds than this, unless one is fed wrongly."""
@@ -100,21 +102,22 @@ class FuzzPipeline:
             config = resuming.with_inferred(config, earlier)
         baseline_task = baseline.task if baseline else None
         stored = earlier or (baseline.info if baseline else None)
-        workload = request.sources.load(config, events, devices.cuda_verdicts, baseline_task, stored)
-        constraint_set = (constraints_of_properties if config.properties else build_constraints)(workload, events)
-        torch_set = load_torch_set(workload, devices.gradients, events)
+        sources = replace(request.sources, fingerprint=stored.seeds.fingerprint if stored else None)
+        session = Session.open(sources, config, events, Peers(baseline_task), devices.cuda_verdicts)
+        constraint_set = (constraints_of_properties if config.properties else build_constraints)(session, events)
+        torch_set = load_torch_set(session, devices.gradients, events)
         criterion = next(iter(guiding(config.coverage.criteria)), None)
-        context = build_context(torch_set, constraint_set, self._search_settings(workload.config), criterion, events)
+        context = build_context(torch_set, constraint_set, self._search_settings(session.config), criterion, events)
         info = describing.describe(request.config, torch_set, context, request.shard)
         info.flags = request.flags
-        info.doubts = workload_doubts(workload.seeds, workload.model_set)
+        info.doubts = workload_doubts(session.seeds, session.model_set)
         if earlier is not None:
             resuming.check_same_inputs(earlier, info, self._storage.folder)
             resuming.carry_over(earlier, info)
             events.notes[:0] = [note for note in earlier.notes if note not in events.notes]
         with memory_errors_as(ConfigError, "setting up coverage", "Name fewer criteria, or add memory."):
             torch_set.meter()
-        self._check_gates(info, baseline, has_labels=workload.model_set.labels is not None)
+        self._check_gates(info, baseline, has_labels=session.model_set.labels is not None)
         info.timing.load_seconds = time.perf_counter() - started
         return _Prepared(torch_set, constraint_set, context, info, earlier)
 

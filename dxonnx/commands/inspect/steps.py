@@ -10,14 +10,15 @@ from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import DxonnxError
 from dxonnx.events import ignore
 from dxonnx.model_files.file import ModelFile, TensorSpec
-from dxonnx.models.model_set import fit_models
 from dxonnx.models.random_seeds import random_seeds
+from dxonnx.models.relations import Relation
 from dxonnx.models.torch_model import load_torch_model
 from dxonnx.models.tree_model import load_tree_model
 from dxonnx.runs.records import Record, TaskInfo
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import open_runtimes
 from dxonnx.runtimes.base import Runtime
+from dxonnx.session import Session, Sources
 
 _ROWS = 4
 """More than one, so that a model which mixes the rows of a batch shows it."""
@@ -83,7 +84,9 @@ def _inspect(file: ModelFile, runtime: Runtime) -> Inspection:
     )
     try:
         seeds = random_seeds(file, _ROWS)
-        model_set = fit_models([file], [ModelSettings()], seeds, Config(), False, ignore)
+        model_set = Session.open(
+            Sources([file], seeds, settings=[ModelSettings()]), Config(), ignore, Relation()
+        ).model_set
     except DxonnxError as error:
         found.blocked_by = [f"it can't be tried without real seeds: {error.problem}"]
         return found

@@ -19,7 +19,7 @@ from dxonnx.outputs import Claim, remove_files
 from dxonnx.reports.blocks import Block
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult
-from dxonnx.search.setup.request import Sources
+from dxonnx.session import Sources
 
 
 class Repair(RepairResult, RecordResult):

@@ -1,7 +1,6 @@
 """Judges a run's findings again, on the run's own models or on new ones in their place."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +11,7 @@ from dxonnx.commands.replay.constraints import Rechecker
 from dxonnx.config import Config
 from dxonnx.config.messages import Origin
 from dxonnx.config.property_specs import PropertySettings
-from dxonnx.config.settings import ModelSettings, OutputSettings
+from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
@@ -20,17 +19,17 @@ from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.conventions import conventions
 from dxonnx.models.model import Model
-from dxonnx.models.model_set import ModelSet, fit_models
+from dxonnx.models.model_set import ModelSet
+from dxonnx.models.relations import Replayed
 from dxonnx.models.requirements import settings_for
-from dxonnx.models.symptoms import refuse_random
 from dxonnx.oracles.properties import build_properties
 from dxonnx.oracles.properties.task import PropertyTask
-from dxonnx.runs.kept_files import kept_seeds, with_kept_tokenizer
+from dxonnx.runs.kept_files import kept_seeds
 from dxonnx.runs.records import Finding, Prediction
 from dxonnx.runs.run import RunData
-from dxonnx.runs.stored_settings import stored_config, stored_settings
 from dxonnx.runtimes import can_use_gpu, is_gpu, versions_of
 from dxonnx.runtimes.cpu import describe_cpu
+from dxonnx.session import RunSources, Session
 from dxonnx.tasks.base import Task
 from dxonnx.tasks.classification import Classification
 from dxonnx.tasks.multilabel import Multilabel
@@ -59,22 +58,6 @@ def load_model_set(
     A new model is fed as the one that it stands for, unless `config` or the saved seeds say otherwise.
     """
     given = settings_for(files, config, on_event)
-    settings = []
-    opened = []
-    for place, (file, old, own) in enumerate(zip(files, run.info.models, given, strict=True)):
-        update = {key: value for key, value in own if value is not None}
-        stored = stored_settings(run, old)
-        if file.sha256 != old.sha256:
-            unknown: dict[str, Any] = dict.fromkeys(("output", "output_name", "layout"))
-            unknown["outputs"] = _unread(stored, file)
-            if sorted(file.class_names or ()) == sorted(stored.labels or ()):
-                unknown["labels"] = file.class_names
-            update = unknown | (_SCALE if update.keys() & _SCALE.keys() else {}) | update
-        kept = None if own.tokenizer else with_kept_tokenizer(run, place, file)
-        if kept is None:
-            update = {"tokenizer": None} | update
-        opened.append(kept or file)
-        settings.append(stored.model_copy(update=update))
     findings = _sampled_findings(run)
     seeds = run.as_seeds(findings, originals=True)
 
@@ -82,11 +65,9 @@ def load_model_set(
         if isinstance(event, Caution):
             on_event(event)
 
-    cuda = _on_cuda(run, on_event)
-    main_only = len(run.task.parts) == 1
-    fitted_to = kept_seeds(run) or seeds
-    model_set = fit_models(opened, settings, fitted_to, stored_config(run), cuda, from_the_graph, main_only=main_only)
-    refuse_random(model_set)
+    sources = RunSources(files, kept_seeds(run) or seeds, settings=given, run=run, counterparts=range(len(files)))
+    relation = Replayed(len(run.task.parts))
+    model_set = Session.open(sources, Config(), from_the_graph, relation, _on_cuda(run, on_event)).model_set
     _warn_of_another_runtime(run, model_set, on_event)
     if run.info.outputs not in (None, width := model_set.sample_scores.shape[2]):
         problem = f"The run's models had {run.info.outputs} classes or outputs, and these have {width}."
@@ -117,13 +98,6 @@ def _does_the_job(run: RunData, model_set: ModelSet, index: int, findings: Seque
     answers = task.top_answers(np.nan_to_num(scores)).tolist()
     kept = [now in task.main_answers(then.seed_predictions) for now, then in zip(answers, findings, strict=True)]
     return bool(np.mean(kept) >= _LEAST_AGREEMENT)
-
-
-def _unread(stored: ModelSettings, file: ModelFile) -> dict[str, OutputSettings] | None:
-    """For a new file: the tasks of the outputs that it has by the same names, but not how the old one's were read."""
-    names = {spec.name for spec in file.outputs}
-    kept = {name: own for name, own in (stored.outputs or {}).items() if {name, *re.split(r"[\[+]", name)[:1]} & names}
-    return {name: own.model_copy(update={"output": None}) for name, own in kept.items()} or None
 
 
 def _sampled_findings(run: RunData) -> list[Finding]:

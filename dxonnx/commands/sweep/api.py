@@ -17,8 +17,7 @@ from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.reports.blocks import Block
 from dxonnx.results import RecordResult
 from dxonnx.runs.storage import REPORT, SUMMARY
-from dxonnx.search.setup.request import Sources
-from dxonnx.session import Models
+from dxonnx.session import Models, Sources
 
 _TABLE = "sweep.csv"
 

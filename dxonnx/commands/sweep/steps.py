@@ -25,7 +25,7 @@ from dxonnx.runs.model_records import describe_model
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
 from dxonnx.runtimes.cpu import describe_cpu
-from dxonnx.search.setup.request import Sources
+from dxonnx.session import Session, Sources
 from dxonnx.text import counted, some
 from dxonnx.version import __version__
 
@@ -50,10 +50,10 @@ class SweepPipeline:
         self._started = time.perf_counter()
         self._severities = range(request.max_severity + 1)
         entries = condition_entries(request.conditions, request.config)
-        workload = request.sources.load(request.config, self._events)
-        self._seeds = workload.seeds
-        self._model_set = workload.model_set
-        self._task = workload.model_set.task
+        session = Session.open(request.sources, request.config, self._events)
+        self._seeds = session.seeds
+        self._model_set = session.model_set
+        self._task = session.model_set.task
         rng_seed = request.config.search.rng_seed
         self._conditions = {
             name: build_condition(name, own, self._seeds.form, rng_seed, self._events) for name, own in entries.items()

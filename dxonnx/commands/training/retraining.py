@@ -18,27 +18,23 @@ from dxonnx.commands.training.labelled_findings import labelled
 from dxonnx.commands.training.refreshing import Refresher
 from dxonnx.commands.training.tuning import Samples, Schedule, fine_tune, trainable_model, with_weights
 from dxonnx.config import Config, load_config
-from dxonnx.config.settings import ModelSettings
 from dxonnx.constraints import build_constraint
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.events import Caution, EventLog, Listener, Note, ignore
+from dxonnx.events import Caution, EventLog, Listener, Note
 from dxonnx.gates.results import Outcome, outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.streaming import conform, reader_of_form
-from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile, ModelSource, open_files
 from dxonnx.models.model import Model
-from dxonnx.models.requirements import settings_for
 from dxonnx.outputs import write_new
 from dxonnx.reports.blocks import Block, Table, Verdict
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult, Record
 from dxonnx.runs.run import RunData
-from dxonnx.runs.stored_settings import stored_config, stored_settings
 from dxonnx.search.setup.devices import choose_devices
-from dxonnx.session import Workload, fit, reader_for
+from dxonnx.session import RunSources, Session, Sources
 
 _HELD_OUT_SHARES = (1 / 10, 1 / 3)
 _HELD_OUT_SAMPLES = 1000
@@ -117,19 +113,19 @@ class _Blend:
 def retrain_model(request: RetrainRequest, events: EventLog) -> Retrained:
     file = request.file
     run = request.findings if isinstance(request.findings, RunData) else None
-    workload, reader = _load(file, request.train, run, request.config, events)
-    old = workload.model_set.models[0]
-    torch_model = trainable_model(old, workload.seeds, choose_devices(request.device, events).gradients)
+    session, reader = _load(file, request.train, run, request.config, events)
+    old = session.model_set.models[0]
+    torch_model = trainable_model(old, session.seeds, choose_devices(request.device, events).gradients)
     test = _own_test_set(request.train) if request.test is None else request.test
-    data, held_out = _split(workload, reader, test, request.schedule.rng_seed, events)
+    data, held_out = _split(session, reader, test, request.schedule.rng_seed, events)
     if run:
-        findings = _from_run(run, workload, held_out, request.refresh, events)
+        findings = _from_run(run, session, held_out, request.refresh, events)
     else:
-        findings = _read(reader, request.findings, workload)
+        findings = _read(reader, request.findings, session)
     held_out = _unseen(held_out, [data, findings], events)
     start = {name: weight.detach().clone() for name, weight in torch_model.graph.weights().items()}
     fine_tune(torch_model, data, findings, request.schedule, events)
-    blends = _blends(request, workload, held_out, findings, start, torch_model.graph.weights())
+    blends = _blends(request, session, held_out, findings, start, torch_model.graph.weights())
     blend = _furthest(blends)
     if blend.gate.passed:
         write_new(Path(request.out), blend.proto.SerializeToString(), request.overwrite)
@@ -138,7 +134,7 @@ def retrain_model(request: RetrainRequest, events: EventLog) -> Retrained:
         outcome=outcome([blend.gate]),
         gates=[blend.gate],
         change_kept=blend.change_kept,
-        metric=workload.model_set.task.metric,
+        metric=session.model_set.task.metric,
         training_samples=len(data.rows),
         held_out=blend.held_out,
         findings=blend.findings,
@@ -148,19 +144,19 @@ def retrain_model(request: RetrainRequest, events: EventLog) -> Retrained:
 
 def _blends(
     request: RetrainRequest,
-    workload: Workload,
+    session: Session,
     held_out: Samples,
     findings: Samples,
     start: Mapping[str, Tensor],
     end: Mapping[str, Tensor],
 ) -> Iterator[_Blend]:
     """The trained model, and then models ever nearer to the old one that still do better on the findings."""
-    old = workload.model_set.models[0]
-    task = workload.model_set.task
+    old = session.model_set.models[0]
+    task = session.model_set.task
     before = [sample_scores(old, task, samples) for samples in (held_out, findings)]
     for kept in _CHANGES_KEPT:
         proto = with_weights(request.file, {name: start[name].lerp(end[name], kept) for name in start})
-        new = _fed_like(old, proto, workload)
+        new = _fed_like(old, proto, session)
         after = [sample_scores(new, task, samples) for samples in (held_out, findings)]
         on_held_out, on_findings = (
             Figure(samples=len(was), before=was.mean(), after=now.mean())
@@ -182,36 +178,24 @@ def _furthest(blends: Iterator[_Blend]) -> _Blend:
     return best
 
 
-def _fed_like(old: Model, source: ModelSource, workload: Workload) -> Model:
+def _fed_like(old: Model, source: ModelSource, session: Session) -> Model:
     """The retrained graph, fed and read as the old one was."""
     (file,) = open_files(source)
     runtime = old.runtime.open_edit(replace(file, options=old.file.options))
     file = replace(file, tokenizer=old.file.tokenizer)
-    model = type(old)(file, runtime, old.settings, workload.seeds.form, workload.config.input.tensor)
+    model = type(old)(file, runtime, old.settings, session.seeds.form, session.config.input.tensor)
     model.outputs = model.all_outputs = old.outputs
     return model
 
 
 def _load(
     file: ModelFile, train: SeedSource, run: RunData | None, config: Config, on_event: Listener
-) -> tuple[Workload, SeedReader]:
+) -> tuple[Session, SeedReader]:
     """A model of the run is fed as it was there, and the training data is read as the run's seeds were."""
-    (settings,) = settings_for([file], config, ignore)
-    if run is not None:
-        known = next(
-            (stored_settings(run, old) for old in run.info.models if old.sha256 == file.sha256),
-            ModelSettings(),
-        )
-        settings = known.model_copy(update=settings.model_dump(exclude_none=True))
-        stored = stored_config(run, reading=True)
-        reading = stored.input.model_copy(update=config.input.model_dump(exclude_defaults=True))
-        config = config.model_copy(update={"input": reading, "oracle": stored.oracle})
-    reader = reader_for([file], [settings], config, on_event)
-    seeds = replace(reader_of_form(reader, run.form) if run else reader, training=True).read(train)
-    seeds = input_type(run.form).align(seeds) if run else seeds
-    workload = fit([file], [settings], seeds, config, False, on_event)
-    workload.model_set.task.check_trainable(file.name)
-    return workload, reader_of_form(reader, seeds.form)
+    sources = RunSources([file], train, training=True, run=run) if run else Sources([file], train, training=True)
+    session = Session.open(sources, config, on_event)
+    session.model_set.task.check_trainable(file.name)
+    return session, reader_of_form(session.reader(on_event), session.seeds.form)
 
 
 def _samples(seeds: Seeds, labels: Array | None) -> Samples:
@@ -221,9 +205,9 @@ def _samples(seeds: Seeds, labels: Array | None) -> Samples:
     return Samples(seeds, labels, np.flatnonzero(~np.isnan(labels)))
 
 
-def _read(reader: SeedReader, source: SeedSource, workload: Workload) -> Samples:
-    seeds = conform(reader.read(source), workload.seeds.form)
-    return _samples(seeds, workload.model_set.task.read_labels(seeds.labels, reader.on_event)[1])
+def _read(reader: SeedReader, source: SeedSource, session: Session) -> Samples:
+    seeds = conform(reader.read(source), session.seeds.form)
+    return _samples(seeds, session.model_set.task.read_labels(seeds.labels, reader.on_event)[1])
 
 
 def _own_test_set(train: Any) -> Any:
@@ -234,16 +218,16 @@ def _own_test_set(train: Any) -> Any:
 
 
 def _split(
-    workload: Workload, reader: SeedReader, test: SeedSource, rng_seed: int, on_event: Listener
+    session: Session, reader: SeedReader, test: SeedSource, rng_seed: int, on_event: Listener
 ) -> tuple[Samples, Samples]:
-    data = _samples(workload.seeds, workload.model_set.labels)
+    data = _samples(session.seeds, session.model_set.labels)
     if test is not None:
-        return data, _read(reader, test, workload)
+        return data, _read(reader, test, session)
     # Equal samples go to the same side.
     _, groups = np.unique(_digests(data.inputs, data.rows), return_inverse=True)
     distinct = int(groups.max(initial=0)) + 1
     if distinct < 2:
-        raise SeedError(f"{workload.seeds.source} has too few labelled samples to hold some out.", "Pass --test.")
+        raise SeedError(f"{session.seeds.source} has too few labelled samples to hold some out.", "Pass --test.")
     count = math.ceil(np.clip(_HELD_OUT_SAMPLES, *np.multiply(_HELD_OUT_SHARES, distinct)))
     held = np.random.default_rng(rng_seed).permutation(distinct)[groups] < count
     on_event(Note(f"{count:,} of the training samples are held out. The model may have seen them: --test is fairer."))
@@ -267,12 +251,12 @@ def _unseen(held_out: Samples, trained_on: Sequence[Samples], on_event: Listener
     return replace(held_out, rows=rows)
 
 
-def _from_run(run: RunData, workload: Workload, held_out: Samples, refresh: bool, on_event: Listener) -> Samples:
+def _from_run(run: RunData, session: Session, held_out: Samples, refresh: bool, on_event: Listener) -> Samples:
     """Findings that were made from held-out samples would flatter the result."""
     data, ties = labelled(run)
-    task = workload.model_set.task
+    task = session.model_set.task
     names = task.class_names
-    form = workload.seeds.form
+    form = session.seeds.form
     by_name = bool(names and data.class_names and set(data.class_names) == set(names))
     labels = np.array([names.index(data.text(r)) if names and by_name else x for r, x in enumerate(data.labels)], float)
     if 0 < task.class_count <= labels.max():

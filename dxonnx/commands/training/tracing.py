@@ -24,7 +24,7 @@ from dxonnx.runs.run import RunData
 from dxonnx.search.setup.context import build_constraints, build_context
 from dxonnx.search.setup.devices import choose_devices
 from dxonnx.search.setup.torch_set import load_torch_set
-from dxonnx.session import Workload, load
+from dxonnx.session import Session, Sources
 
 _TRUSTED = 0
 _SUSPECT = 1
@@ -55,57 +55,57 @@ def trace_labels(request: TraceRequest, events: Listener) -> tuple[Trace, Seeds]
     """Gives the result, and the training samples that it refers to."""
     devices = choose_devices(request.device, events)
     models = [request.trusted, request.suspect]
-    workload = load(models, request.train, request.config, events, request.labels, training=True)
-    truth = workload.model_set.labels
-    task = workload.model_set.task
+    session = Session.open(Sources(models, request.train, request.labels, training=True), request.config, events)
+    truth = session.model_set.labels
+    task = session.model_set.task
     if truth is None or not task.class_count:
-        problem = f"trace needs classifiers, and {workload.seeds.source} with its labels."
+        problem = f"trace needs classifiers, and {session.seeds.source} with its labels."
         raise SeedError(problem, "Pass the suspect's training data.")
-    said, margins = _trusted_view(workload, truth, events)
-    prober = _Prober(workload, devices.gradients, events)
+    said, margins = _trusted_view(session, truth, events)
+    prober = _Prober(session, devices.gradients, events)
     candidates = disputed_pairs(said, margins, truth)
     pairs: list[Pair] = []
     suspects: list[Suspect] = []
     for candidate in candidates:
         events(Progress("searching class pairs", len(pairs), len(candidates)))
         own = np.flatnonzero((said == candidate.true_class) & (truth == candidate.true_class))
-        rows = np.sort(np.random.default_rng(workload.config.search.rng_seed).permutation(own)[: request.probes])
+        rows = np.sort(np.random.default_rng(session.config.search.rng_seed).permutation(own)[: request.probes])
         run, found = prober.search(candidate, _SUSPECT, rows)
         _, mirrored = prober.search(candidate, _TRUSTED, rows)
-        leak = _leak(workload, _SUSPECT, rows, candidate)
-        trusted_leak = _leak(workload, _TRUSTED, rows, candidate)
+        leak = _leak(session, _SUSPECT, rows, candidate)
+        trusted_leak = _leak(session, _TRUSTED, rows, candidate)
         pair = candidate.tested(len(found), len(mirrored), leak, trusted_leak)
         pairs.append(pair)
         if pair.stands_out:
-            count = _how_many_fit(workload, _GENERATED_VALUES, _GENERATED_A_PAIR)
-            likes = next(run.batches(found, count))[1] if found else workload.seeds.take(rows[:count])
-            suspects += _suspects(workload, likes, pair, truth, said, request.ranking)
+            count = _how_many_fit(session, _GENERATED_VALUES, _GENERATED_A_PAIR)
+            likes = next(run.batches(found, count))[1] if found else session.seeds.take(rows[:count])
+            suspects += _suspects(session, likes, pair, truth, said, request.ranking)
     # A sample that several pairs suspect keeps its highest score.
     ranked = {each.index: each for each in sorted(suspects, key=lambda each: each.score)}
     result = Trace(
-        samples=len(workload.seeds),
+        samples=len(session.seeds),
         generated=sum(pair.findings + pair.mirrored for pair in pairs),
         class_names=list(task.class_names or ()) or None,
         ranking=request.ranking,
         pairs=sorted(pairs, key=lambda pair: not pair.stands_out),
         suspects=sorted(ranked.values(), key=lambda each: -each.score),
     )
-    return result, workload.seeds
+    return result, session.seeds
 
 
-def _how_many_fit(workload: Workload, values: int, most: int) -> int:
-    return min(max(values // math.prod(workload.seeds.form.shape), _SMALLEST_BATCH), most)
+def _how_many_fit(session: Session, values: int, most: int) -> int:
+    return min(max(values // math.prod(session.seeds.form.shape), _SMALLEST_BATCH), most)
 
 
 class _Prober:
-    def __init__(self, workload: Workload, device: Any, on_event: Listener) -> None:
-        config = workload.config
-        most_general = input_type(workload.seeds.form).default_constraints[:1]
+    def __init__(self, session: Session, device: Any, on_event: Listener) -> None:
+        config = session.config
+        most_general = input_type(session.seeds.form).default_constraints[:1]
         constraints = config.constraints or named_constraints(most_general, config)
-        workload = replace(workload, config=config.model_copy(update={"constraints": constraints}))
-        self._torch_set = load_torch_set(workload, device, on_event)
+        session = replace(session, config=config.model_copy(update={"constraints": constraints}))
+        self._torch_set = load_torch_set(session, device, on_event)
         self._context = build_context(
-            self._torch_set, build_constraints(workload, on_event), config.search, None, on_event
+            self._torch_set, build_constraints(session, on_event), config.search, None, on_event
         )
 
     def search(self, pair: Pair, mover: int, rows: Array) -> tuple[RunData, list[Finding]]:
@@ -117,45 +117,43 @@ class _Prober:
         return run, [finding for finding in run.findings if finding.predictions == wanted]
 
 
-def _batches(rows: Array, workload: Workload) -> Sequence[Array]:
-    size = _how_many_fit(workload, _BATCH_VALUES, _LARGEST_BATCH)
+def _batches(rows: Array, session: Session) -> Sequence[Array]:
+    size = _how_many_fit(session, _BATCH_VALUES, _LARGEST_BATCH)
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def _scores(workload: Workload, rows: Array, model: int = _TRUSTED) -> Array:
+def _scores(session: Session, rows: Array, model: int = _TRUSTED) -> Array:
     return np.nan_to_num(
-        workload.model_set.models[model].scores(workload.seeds.take(rows), workload.seeds.take_extras(rows))
+        session.model_set.models[model].scores(session.seeds.take(rows), session.seeds.take_extras(rows))
     )
 
 
-def _trusted_view(workload: Workload, truth: Array, on_event: Listener) -> tuple[Array, Array]:
+def _trusted_view(session: Session, truth: Array, on_event: Listener) -> tuple[Array, Array]:
     """The trusted model's class for each sample, and its lead over the sample's label."""
     said = np.zeros(len(truth), np.intp)
     margins = np.zeros(len(truth))
-    for rows in _batches(np.flatnonzero(~np.isnan(truth)), workload):
-        scores = _scores(workload, rows)
+    for rows in _batches(np.flatnonzero(~np.isnan(truth)), session):
+        scores = _scores(session, rows)
         said[rows] = scores.argmax(axis=1)
         margins[rows] = scores.max(axis=1) - scores[np.arange(len(rows)), truth[rows].astype(int)]
         on_event(Progress("judging the training data", int(rows[-1]) + 1, len(truth)))
     return said, margins
 
 
-def _leak(workload: Workload, model: int, rows: Array, pair: Pair) -> float:
-    shares = [softmax(_scores(workload, part, model), axis=1)[:, pair.given_class] for part in _batches(rows, workload)]
+def _leak(session: Session, model: int, rows: Array, pair: Pair) -> float:
+    shares = [softmax(_scores(session, part, model), axis=1)[:, pair.given_class] for part in _batches(rows, session)]
     return float(np.median(np.concatenate(shares))) if shares else 0.0
 
 
-def _suspects(
-    workload: Workload, likes: Array, pair: Pair, truth: Array, said: Array, ranking: str
-) -> Iterator[Suspect]:
+def _suspects(session: Session, likes: Array, pair: Pair, truth: Array, said: Array, ranking: str) -> Iterator[Suspect]:
     """`likes` are the generated inputs or, where the search found none, the samples that it started from."""
-    seeds = workload.seeds
+    seeds = session.seeds
     rows = np.flatnonzero(truth == pair.given_class)
     similarity = []
     dispute = []
-    for part in _batches(rows, workload):
+    for part in _batches(rows, session):
         similarity.append(input_type(seeds.form).closeness(seeds.take(part), likes).max(axis=1))
-        scores = _scores(workload, part)
+        scores = _scores(session, part)
         dispute.append(scores[:, pair.true_class] - scores[:, pair.given_class])
     near = np.concatenate(similarity).astype(np.float64)
     lead = np.concatenate(dispute)

@@ -19,7 +19,7 @@ from dxonnx.search.context import SearchContext
 from dxonnx.search.setup.torch_set import TorchModelSet
 from dxonnx.search.strategies import STRATEGIES
 from dxonnx.search.tables.trying import can_try_values
-from dxonnx.session import Workload
+from dxonnx.session import Session
 from dxonnx.text import some
 
 
@@ -33,11 +33,11 @@ class ConstraintSet:
     """One for each constraint, where the run tests properties."""
 
 
-def build_constraints(workload: Workload, on_event: Listener) -> ConstraintSet:
-    config = workload.config
-    seeds = workload.seeds
+def build_constraints(session: Session, on_event: Listener) -> ConstraintSet:
+    config = session.config
+    seeds = session.seeds
     entries = config.constraints or named_constraints(input_type(seeds.form).default_constraints, config)
-    refuse_nudging_ids(workload.model_set.models, entries)
+    refuse_nudging_ids(session.model_set.models, entries)
     constraints = [build_constraint(entry, seeds.form, on_event) for entry in entries]
     return ConstraintSet(constraints, [constraint.review(seeds, on_event) for constraint in constraints])
 
@@ -50,10 +50,10 @@ def build_context(
     on_event: Listener,
 ) -> SearchContext:
     """`criterion` is the one that was named to guide the search."""
-    workload = torch_set.workload
+    session = torch_set.session
     measured = torch_set.measured()
-    target = None if settings.target_model is None else place_of(settings.target_model, workload.files)
-    task = workload.model_set.task.aimed(target, settings.from_class, settings.to_class)
+    target = None if settings.target_model is None else place_of(settings.target_model, session.files)
+    task = session.model_set.task.aimed(target, settings.from_class, settings.to_class)
     if constraint_set.properties:
         task = PropertyTask.over(task, constraint_set.properties)
         settings = settings.model_copy(update={"coverage_steps": 0})
@@ -67,10 +67,10 @@ def build_context(
         instead = _without_gradients(settings.strategy, torch_set, constraint_set, on_event)
         settings = settings.model_copy(update={"strategy": instead})
     cost = sum(torch_model.cost for torch_model in torch_set.models if torch_model)
-    settings = STRATEGIES[settings.strategy].with_defaults(settings, workload.seeds.form, cost, criterion is not None)
+    settings = STRATEGIES[settings.strategy].with_defaults(settings, session.seeds.form, cost, criterion is not None)
     context = SearchContext(
-        seeds=workload.seeds,
-        model_set=workload.model_set,
+        seeds=session.seeds,
+        model_set=session.model_set,
         torch_models=torch_set.models,
         tree_models=torch_set.tree_models,
         task=task.on_logits() if settings.objective == "logits" else task,
@@ -89,7 +89,7 @@ def build_context(
 def _without_gradients(asked: str, torch_set: TorchModelSet, constraint_set: ConstraintSet, on_event: Listener) -> str:
     """The strategy that takes over. For trees that is no loss, unless the user asked for another by name."""
     read = [each.name for each in torch_set.tree_models if each]
-    has_trees = read or any(file.original and file.original.has_trees for file in torch_set.workload.files)
+    has_trees = read or any(file.original and file.original.has_trees for file in torch_set.session.files)
     instead = "trees" if has_trees and all(map(can_try_values, constraint_set.constraints)) else "blackbox"
     if instead == "trees" and asked == SearchSettings().strategy:
         values = f"the thresholds of the trees in {some(read)}" if read else "evenly spaced values of each feature"

@@ -61,7 +61,7 @@ def measure_coverage(run: RunData, torch_set: TorchModelSet, on_event: Listener)
     if not meter.counts():
         return
     cover_seeds(
-        meter, torch_set.workload.seeds, np.array(sorted(run.logs.seeds), np.intp), torch_set.batch_size, on_event
+        meter, torch_set.session.seeds, np.array(sorted(run.logs.seeds), np.intp), torch_set.batch_size, on_event
     )
     of_seeds = meter.states()
     history = cover_findings(meter, run, torch_set.batch_size, on_event)

@@ -13,7 +13,7 @@ from dxonnx.events import Listener, Progress
 from dxonnx.inputs.streaming import read_in_parts
 from dxonnx.models.model import Model
 from dxonnx.models.torch_model import TorchModel
-from dxonnx.session import Workload, reader_for
+from dxonnx.session import Session
 
 _MAKE_ONE = "`dxonnx coverage --profile DATA --save-profile FILE`"
 _PROGRESS_UNITS = 1000
@@ -26,13 +26,13 @@ def profile_key(model: Model) -> str:
 
 
 def take_profiles(
-    workload: Workload, torch_models: Sequence[TorchModel], batch_size: int, traces: bool, on_event: Listener
+    session: Session, torch_models: Sequence[TorchModel], batch_size: int, traces: bool, on_event: Listener
 ) -> dict[str, Profile]:
     """From the config's `profile`, by `profile_key`."""
-    path = Path(workload.config.coverage.profile or "")
+    path = Path(session.config.coverage.profile or "")
     saved = load_profiles(path)
     if saved is None:
-        return _profile_data(workload, torch_models, path, batch_size, traces, on_event)
+        return _profile_data(session, torch_models, path, batch_size, traces, on_event)
     for torch_model in torch_models:
         _check_saved(saved.get(profile_key(torch_model.model)), torch_model, path)
     return saved
@@ -54,18 +54,17 @@ def _check_saved(profile: Profile | None, torch_model: TorchModel, path: Path) -
 
 @torch.no_grad()
 def _profile_data(
-    workload: Workload,
+    session: Session,
     torch_models: Sequence[TorchModel],
     path: Path,
     batch_size: int,
     traces: bool,
     on_event: Listener,
 ) -> dict[str, Profile]:
-    layer = workload.config.coverage.surprise_layer
-    profilers = {each: Profiler(each.layers, layer, workload.model_set.task, traces) for each in torch_models}
-    settings = [model.settings for model in workload.model_set.models]
-    reader = reader_for(workload.files, settings, workload.config, on_event, training=True)
-    for data, share in read_in_parts(reader, path, workload.seeds.form):
+    layer = session.config.coverage.surprise_layer
+    profilers = {each: Profiler(each.layers, layer, session.model_set.task, traces) for each in torch_models}
+    reader = session.reader(on_event, training=True)
+    for data, share in read_in_parts(reader, path, session.seeds.form):
         for start in range(0, len(data), batch_size):
             rows = np.arange(start, min(start + batch_size, len(data)))
             for torch_model, profiler in profilers.items():

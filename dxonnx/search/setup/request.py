@@ -2,39 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from dxonnx.config import Config
-from dxonnx.events import Listener
-from dxonnx.inputs.reading import SeedSource
-from dxonnx.runs.records import RunInfo
-from dxonnx.session import Models, Workload, load
-from dxonnx.tasks.base import Task
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sources:
-    """The models and the seeds, as the user named them."""
-
-    models: Models
-    seeds: SeedSource
-    labels: Any = None
-    limit: int | None = None
-    """How many of the seeds to read."""
-
-    def load(
-        self,
-        config: Config,
-        on_event: Listener,
-        cuda: bool = False,
-        baseline: Task | None = None,
-        stored: RunInfo | None = None,
-    ) -> Workload:
-        """`stored` is a run that this one resumes, or has as its baseline."""
-        fingerprint = stored.seeds.fingerprint if stored else None
-        return load(
-            self.models, self.seeds, config, on_event, self.labels, cuda, baseline, fingerprint, limit=self.limit
-        )
+from dxonnx.session import Sources
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from dxonnx.models.torch_model import TorchModel, load_torch_model
 from dxonnx.models.tree_model import TreeModel, load_tree_model
 from dxonnx.search.context import batch_size_for
 from dxonnx.search.setup.profiles import profile_key, take_profiles
-from dxonnx.session import Workload
+from dxonnx.session import Session
 from dxonnx.text import some
 
 _SAMPLE_ROWS = 4
@@ -26,7 +26,7 @@ _SAMPLE_ROWS = 4
 class TorchModelSet:
     """`models`, `blockers` and `tree_models` have an entry for each model."""
 
-    workload: Workload
+    session: Session
     device: torch.device
     models: list[TorchModel | None]
     blockers: list[list[str]]
@@ -39,11 +39,11 @@ class TorchModelSet:
 
     @property
     def batch_size(self) -> int:
-        return self.workload.config.search.batch_size or batch_size_for(self.workload.seeds, self.models, self.device)
+        return self.session.config.search.batch_size or batch_size_for(self.session.seeds, self.models, self.device)
 
     def measured(self) -> Measured:
-        settings = self.workload.config.coverage
-        task = self.workload.model_set.task
+        settings = self.session.config.coverage
+        task = self.session.model_set.task
         measured = []
         for each in self.layered:
             profile = self.profiles.get(profile_key(each.model))
@@ -51,7 +51,7 @@ class TorchModelSet:
         return measured
 
     def criteria(self) -> list[str]:
-        settings = self.workload.config.coverage
+        settings = self.session.config.coverage
         return reported(settings.criteria, bool(settings.profile or self.profiles))
 
     def meter(self, with_leaves: bool = False) -> Meter:
@@ -59,18 +59,18 @@ class TorchModelSet:
 
 
 def load_torch_set(
-    workload: Workload,
+    session: Session,
     device: torch.device,
     on_event: Listener,
     profiles: Mapping[str, Profile] | None = None,
     keep: bool = False,
 ) -> TorchModelSet:
     """`profiles` are those taken elsewhere. With `keep`, one is taken that serves every criterion."""
-    rows = sample_of(workload.seeds, _SAMPLE_ROWS)
-    sample = workload.seeds.take(rows), workload.seeds.take_extras(rows)
-    torch_set = TorchModelSet(workload, device, [], [], dict(profiles or {}))
-    for model in workload.model_set.models:
-        on_event(Progress("converting models", len(torch_set.models), len(workload.model_set.models)))
+    rows = sample_of(session.seeds, _SAMPLE_ROWS)
+    sample = session.seeds.take(rows), session.seeds.take_extras(rows)
+    torch_set = TorchModelSet(session, device, [], [], dict(profiles or {}))
+    for model in session.model_set.models:
+        on_event(Progress("converting models", len(torch_set.models), len(session.model_set.models)))
         torch_model, blockers = load_torch_model(model, sample, device)
         tree_model = load_tree_model(model, sample)
         if torch_model is None and tree_model is None and not model.file.original:
@@ -82,14 +82,14 @@ def load_torch_set(
     needs = {CRITERIA[name].needs for name in torch_set.criteria()} - {None}
     if (needs or keep) and profiles is None:
         traces = keep or "traces" in needs
-        torch_set.profiles = take_profiles(workload, torch_set.layered, torch_set.batch_size, traces, on_event)
+        torch_set.profiles = take_profiles(session, torch_set.layered, torch_set.batch_size, traces, on_event)
     return torch_set
 
 
 def _tell_of_borrowing(torch_set: TorchModelSet, on_event: Listener) -> None:
     """A search follows the models that have gradients, and has the others judge where those lead."""
     lenders = [each.name for each in torch_set.models if each]
-    for file, blockers in zip(torch_set.workload.files, torch_set.blockers, strict=True):
+    for file, blockers in zip(torch_set.session.files, torch_set.blockers, strict=True):
         if file.original and blockers:
             instead = f"It borrows those of {some(lenders)}." if lenders else "The search goes without."
             on_event(Note(f"{file.name} has no gradients: {'; '.join(blockers)}. {instead}"))

@@ -11,9 +11,9 @@ from dxonnx.events import Caution, ignore
 from dxonnx.model_files.file import open_file
 from dxonnx.model_files.mutation import Mutation, Mutator
 from dxonnx.models.mutants import catches, expected_catch, plant
-from dxonnx.session import load
 from tests.support import builders
 from tests.support.builders import node, port
+from tests.support.sessions import load
 
 RNG = np.random.default_rng(0)
 W = np.float32(RNG.normal(size=(3, 4)))
@@ -100,17 +100,17 @@ def test_a_model_that_cannot_be_mutated_says_why(nodes, weights, cause):
 
 def test_planted_mutants_are_subtle_seeded_and_caught_where_their_answer_differs():
     paths = builders.twins(6, 80, 3, ending="Softmax")
-    workload = load(
+    session = load(
         paths, builders.rows(40, 6), load_config({"oracle": {"classification": {"min_margin": 1e-6}}}), ignore
     )
-    mutants = plant(workload.model_set, workload.seeds, 9, 0, ignore)
+    mutants = plant(session.model_set, session.seeds, 9, 0, ignore)
     assert [mutant.model.name for mutant in mutants] == ["m0.onnx"] * 5 + ["m1.onnx"] * 4
-    again, other = (plant(workload.model_set, workload.seeds, 9, rng_seed, ignore) for rng_seed in (0, 1))
+    again, other = (plant(session.model_set, session.seeds, 9, rng_seed, ignore) for rng_seed in (0, 1))
     assert [m.mutation for m in again] == [m.mutation for m in mutants] != [m.mutation for m in other]
 
-    inputs = [workload.seeds.take(np.arange(40)), builders.rows(500, 6, rng_seed=2)]
+    inputs = [session.seeds.take(np.arange(40)), builders.rows(500, 6, rng_seed=2)]
     sets = [lambda x=x: [(x[:30], {}), (x[30:], {})] for x in inputs]
-    on_seeds, on_others = catches(workload.model_set.task, mutants, sets, ignore)
+    on_seeds, on_others = catches(session.model_set.task, mutants, sets, ignore)
     assert on_seeds.sum(axis=0).max() <= 2
     x = np.float32(inputs[1])
     differ = [run(m.mutator.mutant(m.mutation).source, x).argmax(1) != run(m.model.name, x).argmax(1) for m in mutants]
@@ -118,17 +118,17 @@ def test_planted_mutants_are_subtle_seeded_and_caught_where_their_answer_differs
 
 
 def test_an_input_on_which_the_original_is_not_finite_catches_nothing():
-    workload = load(builders.twins(6, 80, 3, ending="Softmax"), builders.rows(40, 6), load_config(None), ignore)
-    mutants = plant(workload.model_set, workload.seeds, 2, 0, ignore)
-    (caught,) = catches(workload.model_set.task, mutants, [lambda: [(np.full((3, 6), np.inf), {})]], ignore)
+    session = load(builders.twins(6, 80, 3, ending="Softmax"), builders.rows(40, 6), load_config(None), ignore)
+    mutants = plant(session.model_set, session.seeds, 2, 0, ignore)
+    (caught,) = catches(session.model_set.task, mutants, [lambda: [(np.full((3, 6), np.inf), {})]], ignore)
     assert caught.shape == (3, 2) and not caught.any()
 
 
 def test_a_model_with_no_neuron_to_spare_gives_no_mutants_and_says_so():
     events = []
     config = load_config({"oracle": {"regression": {"tolerance": 1e-4}}})
-    workload = load(builders.dense((W[:, :1], B[:1])), builders.rows(40, 3), config, ignore)
-    assert plant(workload.model_set, workload.seeds, 5, 0, events.append) == []
+    session = load(builders.dense((W[:, :1], B[:1])), builders.rows(40, 3), config, ignore)
+    assert plant(session.model_set, session.seeds, 5, 0, events.append) == []
     assert any(isinstance(event, Caution) and "only 0" in event.text for event in events)
 
 

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from dxonnx.graphs.graph import rename_tensors
+from dxonnx.graphs.edits import rename_tensors
 
 FORMATS = ("QDQ", "QOperator", "dynamic")
 Place = str | Path

@@ -49,7 +49,7 @@ def repeated(table: bytes, path: Path) -> None:
 def with_dxonnx(path: Path, models: Sequence[Path], limit: int | None) -> tuple[int, float]:
     from dxonnx.config import Config
     from dxonnx.events import ignore
-    from dxonnx.model_files.file import open_files
+    from dxonnx.model_files.reader import open_files
     from dxonnx.models.requirements import settings_for
     from dxonnx.session import seed_reader
 

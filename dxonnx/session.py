@@ -12,7 +12,8 @@ from dxonnx.inputs.saving import fingerprint
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.streaming import reader_of_form
 from dxonnx.inputs.types import input_type
-from dxonnx.model_files.file import ModelFile, ModelSource, open_files
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.relations import Peers, Relation
 from dxonnx.models.requirements import requirements_of, settings_for

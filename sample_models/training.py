@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from dxonnx.events import Listener, Progress, ignore
-from dxonnx.model_files.file import open_file
+from dxonnx.model_files.reader import open_file
 from dxonnx.runtimes import open_runtimes
 
 Array = NDArray[Any]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dxonnx.converters.graph.program import Tensors
 from dxonnx.errors import UnsupportedGraphError
-from dxonnx.graphs.nodes import Graph, Node
+from dxonnx.graphs.graph import Graph, Node
 
 Runner = Callable[..., tuple[Tensor, ...]]
 # What torch raises when shapes don't fit, or when vmap meets control flow that depends on the data.

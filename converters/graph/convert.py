@@ -15,7 +15,7 @@ from dxonnx.converters.graph.program import Tensors
 from dxonnx.converters.graph.reader import Reader
 from dxonnx.converters.graph.trainable import trainable_names
 from dxonnx.errors import ModelError, UnsupportedGraphError
-from dxonnx.graphs.nodes import Graph, walk
+from dxonnx.graphs.graph import Graph, walk
 
 _EXPORT_AGAIN = "Check that it is a whole ONNX file with its external data beside it, or export it again."
 

@@ -15,7 +15,7 @@ from dxonnx.converters.graph.reader import Reader
 from dxonnx.converters.graph.schemas import function_body, output_types, schema_of
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import to_tensor
-from dxonnx.graphs.nodes import Graph, Node, needed_for
+from dxonnx.graphs.graph import SHAPE_READERS, Graph, Node, needed_for
 
 
 class Lowering:
@@ -32,7 +32,7 @@ class Lowering:
     def lower(self, graph: Graph) -> Graph:
         self.tensors.live.update(graph.inputs)
         nodes = self._lower_all(needed_for(graph.nodes, graph.outputs))
-        return replace(graph, nodes=tuple(needed_for(nodes, graph.outputs)))
+        return replace(graph, nodes=needed_for(nodes, graph.outputs))
 
     def _take_constants(self, nodes: Sequence[Node]) -> None:
         while self._reader.arrays:
@@ -62,7 +62,7 @@ class Lowering:
             bodies = {key: self.lower(graph) for key, graph in node.subgraphs.items()}
             node = replace(node, attributes={**node.attributes, **bodies})
         types.update({name: kind for name, kind in output_types(node, types).items() if not types.get(name)})
-        if node.kind not in ("Shape", "Size") and not self.tensors.live.isdisjoint(node.reads):
+        if node.kind not in SHAPE_READERS and not self.tensors.live.isdisjoint(node.reads):
             self.tensors.live.update(node.outputs)
         reasons = operator.objections(node, types) if operator else ["no torch form"]
         reasons += _too_new(node)

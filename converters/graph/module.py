@@ -14,7 +14,7 @@ from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import FLOATS, torch_dtype
 from dxonnx.converters.tf32 import without_tf32
 from dxonnx.errors import ModelError
-from dxonnx.graphs.nodes import Graph, Node, needed_for, walk
+from dxonnx.graphs.graph import Graph, Node, needed_for, walk
 
 # Constants up to this many elements may be shapes or axes, so they stay on the host.
 _HOST_ELEMENTS = 16
@@ -55,6 +55,7 @@ class TorchGraph(nn.Module):
 
     def __init__(self, graph: Graph, tensors: Tensors, ports: Sequence[Port], weights: Collection[str] = ()) -> None:
         super().__init__()
+        self.index = graph
         self.input_names = graph.inputs
         self.output_names = graph.outputs
         self.nodes: tuple[Node, ...] = graph.nodes
@@ -150,10 +151,10 @@ class TorchGraph(nn.Module):
 
     def _plan(self, names: tuple[str, ...]) -> _Plan:
         tensors = self._tensors
-        known = {*self.input_names, *tensors.constants, *(name for n in self.nodes for name in n.outputs)}
-        if unknown := [name for name in names if not name or name not in known]:
+        known = {*self.input_names, *tensors.constants, *self.index.producers}
+        if unknown := [name for name in names if name not in known]:
             raise ModelError(f"The graph has no tensor named {unknown[0]!r}.")
-        graph = Graph(self.input_names, names, tuple(needed_for(self.nodes, names)))
+        graph = Graph(self.input_names, names, needed_for(self.nodes, names))
         # What a plan keeps must serve later calls that record gradients.
         with torch.inference_mode(False), torch.no_grad():
             baked = any(baked_shape(node, tensors, 1) for node in graph.nodes)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 _TRANSFORMS = {"SOFTMAX": ("Softmax", {"axis": -1}), "LOGISTIC": ("Sigmoid", {})}
 _SCORERS = ("ai.onnx.ml.LinearClassifier", "ai.onnx.ml.LinearRegressor")

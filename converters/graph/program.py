@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.errors import UnsupportedGraphError
-from dxonnx.graphs.nodes import Graph, Node
+from dxonnx.graphs.graph import Graph, Node
 
 HOST = torch.device("cpu")
 Call = Callable[..., Any]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 # The place of the output's scale among each operator's inputs. Its zero point comes next.
 _OUTPUT_SCALES = {
@@ -22,7 +22,7 @@ _PACKED_BIAS = 5
 def split_quantizer(node: Node, types: MutableMapping[str, int]) -> list[Node]:
     """The operator without its output's scale, which makes it give floats, and then a QuantizeLinear."""
     place = _OUTPUT_SCALES.get(node.kind)
-    if place is None or not any(node.inputs[place : place + 1]):
+    if place is None or not node.input(place):
         return [node]
     real = f"{node.outputs[0]}#real"
     types[real] = TensorProto.FLOAT
@@ -43,7 +43,7 @@ def split_packed(node: Node, types: MutableMapping[str, int]) -> list[Node]:
     if node.kind != "com.microsoft.MatMulNBits":
         return [node]
     data = node.inputs[0]
-    bias = next(iter(node.inputs[_PACKED_BIAS:]), "")
+    bias = node.input(_PACKED_BIAS)
     weights = f"{node.outputs[0]}#weights"
     product = f"{node.outputs[0]}#product" if bias else node.outputs[0]
     types[weights] = types[product] = types.get(data) or TensorProto.FLOAT

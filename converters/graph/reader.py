@@ -13,7 +13,7 @@ from onnx import AttributeProto, numpy_helper
 
 from dxonnx.errors import ModelError
 from dxonnx.external_data import with_external_data
-from dxonnx.graphs.nodes import Graph, Node, sort_nodes
+from dxonnx.graphs.graph import Graph, Node, canonical_domain, sort_nodes
 
 _CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": np.object_}
 
@@ -58,7 +58,7 @@ class Reader:
             elif outer:
                 names[inner] = outer
         scope = Scope(opsets, names, {**defaults, **call.attributes}, (*callers, call.kind))
-        return self._nodes(function.node, scope) + passed_on
+        return [*self._nodes(function.node, scope), *passed_on]
 
     def _fresh(self, prefix: str, names: Iterable[str]) -> dict[str, str]:
         serial = next(self._serial)
@@ -73,14 +73,14 @@ class Reader:
             self.types.setdefault(scope.resolve([value.name])[0], value.type.tensor_type.elem_type)
         inputs = tuple(name for name in scope.resolve(v.name for v in graph.input) if name not in self.arrays)
         outputs = scope.resolve(value.name for value in graph.output)
-        return Graph(inputs, outputs, tuple(self._nodes(graph.node, scope)))
+        return Graph(inputs, outputs, self._nodes(graph.node, scope))
 
     def _subgraph(self, graph: onnx.GraphProto, scope: Scope) -> Graph:
         own = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
         own += [name for node in graph.node for name in node.output]
         return self._graph(graph, replace(scope, names={**scope.names, **self._fresh(graph.name, own)}))
 
-    def _nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope) -> list[Node]:
+    def _nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope) -> tuple[Node, ...]:
         nodes = []
         for proto in protos:
             node = self._node(proto, scope)
@@ -95,7 +95,7 @@ class Reader:
         return sort_nodes(nodes)
 
     def _node(self, proto: onnx.NodeProto, scope: Scope) -> Node:
-        domain = _domain(proto.domain)
+        domain = canonical_domain(proto.domain)
         inputs = _trim(scope.resolve(proto.input))
         outputs = _trim(scope.resolve(proto.output))
         name = proto.name if proto.name and not scope.callers else next(filter(None, outputs), proto.op_type)
@@ -155,12 +155,8 @@ def element_type(array: NDArray[Any]) -> int:
     return int(onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in imports}
+    return {canonical_domain(entry.domain): entry.version for entry in imports}
 
 
 def _trim(names: tuple[str, ...]) -> tuple[str, ...]:

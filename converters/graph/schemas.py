@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, defs, helper, numpy_helper
 
 from dxonnx.converters.graph.reader import element_type
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 _TYPES_BY_NAME = {f"tensor({name.lower()})": number for name, number in TensorProto.DataType.items()}
 

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from dxonnx.converters.graph.reader import element_type
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import FLOATS
-from dxonnx.graphs.nodes import Graph, Node, downstream, walk
+from dxonnx.graphs.graph import SHAPE_READERS, Graph, Node, walk
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "PRelu")
 
 
 def trainable_names(graph: Graph, arrays: Mapping[str, NDArray[Any]], initializers: Iterable[str]) -> list[str]:
     nodes = list(walk(graph.nodes))
-    frozen = _settings(nodes, downstream(graph.nodes, graph.inputs))
+    frozen = _settings(nodes, graph.data)
     in_layers = _layer_inputs(nodes)
     read = {name for node in nodes for name in node.inputs}
     return [
@@ -51,6 +51,6 @@ def _settings(nodes: list[Node], live: set[str]) -> set[str]:
             frozen.update(node.inputs[1:])
         elif operator is not None:
             frozen.update(name for index, name in enumerate(node.inputs) if index in operator.host_inputs)
-        if node.kind not in ("Shape", "Size") and any(n in frozen and n not in live for n in node.outputs):
+        if node.kind not in SHAPE_READERS and any(n in frozen and n not in live for n in node.outputs):
             frozen.update(node.inputs)
     return frozen

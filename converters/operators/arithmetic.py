@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dxonnx.converters.operators.dtypes import INTEGERS, straight_through, wrap
 from dxonnx.converters.operators.table import Ints, operator
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": torch.abs,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dxonnx.converters.operators.dtypes import FLOATS, INTEGERS, straight_through, torch_dtype, wrap
 from dxonnx.converters.operators.table import Ints, operator
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 NARROW_FLOATS: dict[int, torch.dtype] = {
     Type.FLOAT16: torch.float16,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dxonnx.converters.operators.table import Ints, operator
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 Body = Callable[..., tuple[Any, ...]]
 

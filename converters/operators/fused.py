@@ -12,7 +12,7 @@ from dxonnx.converters.operators.linear import gemm, matmul
 from dxonnx.converters.operators.normalization import layer_norm
 from dxonnx.converters.operators.table import Floats, Ints, at_most_outputs, operator
 from dxonnx.converters.operators.windows import AutoPad
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 
 def _known_activation(node: Node, types: Ints) -> str | None:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from dxonnx.converters.operators.shapes import pad_constant
 from dxonnx.converters.operators.table import Ints, operator
 from dxonnx.converters.operators.windows import AutoPad, Window, window
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 _MAX_POOLS = {1: functional.max_pool1d, 2: functional.max_pool2d, 3: functional.max_pool3d}
 _AVERAGE_POOLS = {1: functional.avg_pool1d, 2: functional.avg_pool2d, 3: functional.avg_pool3d}

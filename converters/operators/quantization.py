@@ -8,7 +8,7 @@ from torch import Tensor
 from dxonnx.converters.operators.casts import NARROW_FLOATS, round_to_float
 from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
 from dxonnx.converters.operators.table import Ints, operator
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 _HELD_TYPES = {torch.uint8: Type.UINT8, torch.int8: Type.INT8}
 

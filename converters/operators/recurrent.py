@@ -11,7 +11,7 @@ from dxonnx.converters.operators.activations import ACTIVATIONS
 from dxonnx.converters.operators.indexing import reverse_within
 from dxonnx.converters.operators.quantization import dequantize
 from dxonnx.converters.operators.table import Floats, Ints, operator
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 States = tuple[Tensor, ...]

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from dxonnx.converters.operators.dtypes import to_tensor
-from dxonnx.graphs.nodes import Node
+from dxonnx.graphs.graph import Node
 
 Ints = Sequence[int]
 Floats = Sequence[float]

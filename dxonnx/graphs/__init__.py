@@ -1,1 +1,1 @@
-"""The index of an ONNX graph."""
+"""The index of an ONNX graph, and the edits that several parts make to its protobuf."""

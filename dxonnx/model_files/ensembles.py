@@ -1,14 +1,16 @@
 """The tree ensembles in a graph: their branches as arrays, and the part of the graph that feeds them."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
+
+from dxonnx.graphs.graph import Graph, needed_for
 
 Array = NDArray[Any]
 
@@ -79,23 +81,16 @@ class Ensemble:
         return np.unique(np.concatenate([thresholds[below != at], *listed, np.nextafter(passed, np.inf)]))
 
 
-def read_ensembles(graph: onnx.GraphProto) -> list[Ensemble]:
-    nodes = [node for node in graph.node if node.op_type in OPERATORS]
+def read_ensembles(graph: Graph) -> list[Ensemble]:
+    nodes = graph.nodes_of_type(*OPERATORS)
     names = [node.name or node.op_type for node in nodes]
     ensembles = []
     for place, (node, name) in enumerate(zip(nodes, names, strict=True)):
         read = _from_branch_list if node.op_type == "TreeEnsemble" else _from_node_list
         unique = name if names.count(name) == 1 else f"{name}#{place + 1}"
-        ensembles.append(read(unique, node.input[0], _attributes(node)))
+        given = {key.removesuffix("_as_tensor"): np.asarray(value) for key, value in node.attributes.items()}
+        ensembles.append(read(unique, node.input(0), given))
     return ensembles
-
-
-def _attributes(node: onnx.NodeProto) -> dict[str, Array]:
-    values = {each.name.removesuffix("_as_tensor"): helper.get_attribute_value(each) for each in node.attribute}
-    return {
-        name: numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-        for name, value in values.items()
-    }
 
 
 def _missing_is_true(given: Mapping[str, Array]) -> Array:
@@ -106,7 +101,7 @@ def _missing_is_true(given: Mapping[str, Array]) -> Array:
 def _from_node_list(name: str, source: str, given: Mapping[str, Array]) -> Ensemble:
     """The classifier and the regressor list branches and leaves together, each known by its tree and its id there."""
     modes, mode_of_node = np.unique(given["nodes_modes"], return_inverse=True)
-    numbered = [Comparison.__members__.get(mode.decode().removeprefix("BRANCH_"), -1) for mode in modes]
+    numbered = [Comparison.__members__.get(mode.removeprefix("BRANCH_"), -1) for mode in modes]
     comparison = np.array(numbered)[mode_of_node]
     is_branch = comparison >= 0
     number = np.where(is_branch, is_branch.cumsum() - 1, ~((~is_branch).cumsum() - 1))
@@ -154,36 +149,25 @@ def _from_branch_list(name: str, source: str, given: Mapping[str, Array]) -> Ens
     )
 
 
-def _needed_for(graph: onnx.GraphProto, tensors: Sequence[str], stop_at: Collection[str] = ()) -> set[str]:
-    """`tensors` and all that they are made from. The operators in `stop_at` are not looked behind."""
-    makers = {name: node for node in graph.node for name in node.output if node.op_type not in stop_at}
-    needed = set(tensors)
-    waiting = list(tensors)
-    while waiting:
-        if (node := makers.get(waiting.pop())) is not None:
-            waiting += set(node.input) - needed
-            needed |= set(node.input)
-    return needed
+def is_all_trees(graph: Graph) -> bool:
+    """Tells whether the inputs reach the outputs only through ensembles."""
+    without_trees = replace(graph, nodes=tuple(node for node in graph.nodes if node.op_type not in OPERATORS))
+    return without_trees.downstream(graph.inputs, through_shapes=True).isdisjoint(graph.outputs)
 
 
-def is_all_trees(graph: onnx.GraphProto, inputs: Collection[str]) -> bool:
-    """Whether the inputs reach the outputs only through ensembles."""
-    return _needed_for(graph, [output.name for output in graph.output], OPERATORS).isdisjoint(inputs)
-
-
-def front_of(proto: onnx.ModelProto, tensors: Sequence[str]) -> onnx.ModelProto:
-    """The model cut off at `tensors`, such as a pipeline's encoders and scalers. It takes batches of any size."""
-    graph = proto.graph
-    needed = _needed_for(graph, tensors)
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [each for each in graph.input if each.name not in weights]
+def front_of(graph: Graph, tensors: Sequence[str]) -> onnx.ModelProto:
+    """Gives the model cut off at `tensors`, such as a pipeline's encoders and scalers. It takes any batch size."""
+    model = graph.model
+    nodes = needed_for(graph.nodes, tensors)
+    needed = {*tensors, *(name for node in nodes for name in node.reads)}
+    inputs = [value for value in model.graph.input if value.name in graph.inputs]
     front = helper.make_graph(
-        [node for node in graph.node if needed.intersection(node.output)],
-        graph.name,
-        [helper.make_tensor_value_info(each.name, each.type.tensor_type.elem_type, None) for each in inputs],
+        [node.proto for node in nodes],
+        model.graph.name,
+        [helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, None) for value in inputs],
         [helper.make_empty_tensor_value_info(name) for name in tensors],
-        [tensor for tensor in graph.initializer if tensor.name in needed],
+        [tensor for name, tensor in graph.initializers.items() if name in needed],
     )
     return helper.make_model(
-        front, opset_imports=proto.opset_import, ir_version=max(proto.ir_version, 4), functions=proto.functions
+        front, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4), functions=model.functions
     )

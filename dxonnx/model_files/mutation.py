@@ -5,16 +5,15 @@ copy runs on the same kernels as the original.
 """
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
-import onnx
 from onnx import TensorProto, numpy_helper
 
 from dxonnx.errors import ModelError
+from dxonnx.graphs.graph import Graph, Node
 from dxonnx.model_files.file import ModelFile
 
 MutationKind = Literal["zero", "flip", "swap", "noise"]
@@ -63,12 +62,12 @@ class Mutator:
             raise self._refusal("it is in onnxruntime's own format")
         if not any(kind in file.operators for kind in _WEIGHTED):
             raise self._refusal("it has no Conv, Gemm or MatMul")
-        self._proto = file.editable()
-        graph = _Graph(self._proto.graph)
-        self.layers = list(graph.layers())
+        graph = file.graph()
+        self._proto = graph.model
+        self.layers = list(_weighted_layers(graph))
         if not self.layers:
             raise self._refusal("none of its Conv, Gemm and MatMul nodes has float weights of its own")
-        self.bytes = graph.weight_bytes()
+        self.bytes = sum(tensor.ByteSize() for tensor in graph.stored_tensors())
         if self.bytes > _MOST_BYTES:
             raise self._refusal("a copy in memory can't hold over 2 GB")
 
@@ -135,51 +134,31 @@ def _mutated(values: np.ndarray, axis: int, mutation: Mutation) -> np.ndarray:
     return changed
 
 
-class _Graph:
-    """Finds the layers' weights, however an exporter has stored them."""
-
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._nodes = graph.node
-        self._constants = {tensor.name: tensor for tensor in graph.initializer}
-        self._makers = {name: node for node in graph.node for name in node.output}
-        self._users: dict[str, list[onnx.NodeProto]] = defaultdict(list)
-        for node in graph.node:
-            for name in node.input:
-                self._users[name].append(node)
-            if node.op_type == "Constant" and node.attribute[0].name == "value":
-                self._constants[node.output[0]] = node.attribute[0].t
-
-    def weight_bytes(self) -> int:
-        return sum(tensor.ByteSize() for tensor in self._constants.values())
-
-    def layers(self) -> Iterator[WeightedLayer]:
-        for node in self._nodes:
-            if node.op_type not in _WEIGHTED or node.domain not in ("", "ai.onnx"):
-                continue
-            transposed = any(each.name == "transB" and each.i for each in node.attribute)
-            weights = self._weights(node.input[1], 0 if node.op_type == "Conv" or transposed else -1)
+def _weighted_layers(graph: Graph) -> Iterator[WeightedLayer]:
+    """Yields the layers that have float weights, however an exporter has stored them."""
+    for node in graph.nodes:
+        if node.kind in _WEIGHTED:
+            by_row = node.op_type == "Conv" or node.attributes.get("transB")
+            weights = _stored_weights(graph, node.input(1), 0 if by_row else -1)
             if weights and len(weights.tensor.dims) > 1:
-                yield WeightedLayer(node.name or node.output[0], weights, self._bias(node, weights))
+                yield WeightedLayer(node.label, weights, _bias(graph, node, weights))
 
-    def _weights(self, name: str, axis: int) -> _Weights | None:
-        """None for what is computed, or is not float."""
-        if (tensor := self._constants.get(name)) is not None:
-            return _Weights(tensor, axis) if tensor.data_type in _FLOATS and tensor.dims else None
-        node = self._makers.get(name)
-        if node is None:
-            return None
-        if node.op_type in ("Identity", "Cast"):
-            return self._weights(node.input[0], axis)
-        if node.op_type == "Transpose":
-            order = next((each.ints for each in node.attribute if each.name == "perm"), None)
-            return self._weights(node.input[0], order[axis] if order else -1 - axis)
-        return None
 
-    def _bias(self, node: onnx.NodeProto, weights: _Weights) -> _Weights | None:
-        """The node's third input, or the constant of an Add that follows."""
-        added = [name for user in self._users[node.output[0]] if user.op_type == "Add" for name in user.input]
-        for name in [*node.input[2:], *added]:
-            bias = self._weights(name, -1)
-            if bias and np.prod(bias.tensor.dims) == max(bias.tensor.dims) == weights.width:
-                return replace(bias, axis=int(np.argmax(bias.tensor.dims)))
-        return None
+def _stored_weights(graph: Graph, name: str, axis: int) -> _Weights | None:
+    """Follows a tensor and its neurons' axis back to the file. Gives None for what is computed, or is not float."""
+    name = graph.source(name, ("Identity", "Cast"))
+    if (node := graph.producers.get(name)) and node.op_type == "Transpose":
+        order = node.attributes.get("perm")
+        return _stored_weights(graph, node.input(0), order[axis] if order else -1 - axis)
+    tensor = graph.stored(name)
+    return _Weights(tensor, axis) if tensor is not None and tensor.data_type in _FLOATS and tensor.dims else None
+
+
+def _bias(graph: Graph, node: Node, weights: _Weights) -> _Weights | None:
+    """Finds a layer's bias in its third input, or in the constant of an Add that follows."""
+    added = [name for user in graph.users[node.outputs[0]] if user.op_type == "Add" for name in user.inputs]
+    for name in [*node.inputs[2:], *added]:
+        bias = _stored_weights(graph, name, -1)
+        if bias and np.prod(bias.tensor.dims) == max(bias.tensor.dims) == weights.width:
+            return replace(bias, axis=int(np.argmax(bias.tensor.dims)))
+    return None

@@ -5,7 +5,6 @@ softmax. A residual sum that an activation follows belongs to the first layer th
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from dxonnx.converters import TorchGraph
 from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
-from dxonnx.graphs.nodes import Node, branch_by_branch, downstream
+from dxonnx.graphs.graph import SHAPE_READERS, Graph, Node
 
 # The place of the weights among each operator's inputs.
 _CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -92,7 +91,7 @@ class _Span:
 
 def find_layers(graph: TorchGraph, equal_rows: Sequence[Tensor], output: str) -> list[Layer]:
     """`equal_rows` are the graph's inputs for a batch of two equal rows."""
-    live = downstream(graph.nodes, graph.input_names)
+    live = graph.index.data
     # Scales that dynamic quantization computes follow from the data, but act as constants.
     scales = {name for node in graph.nodes if node.op_type == "DynamicQuantizeLinear" for name in node.outputs[1:]}
     for node in graph.nodes:
@@ -125,28 +124,33 @@ def _without_channels(graph: TorchGraph, tensors: Mapping[str, Tensor]) -> set[s
     return found
 
 
+def _branch_by_branch(graph: Graph) -> Graph:
+    """Orders the nodes that the outputs need, with all that makes a node's first input ahead of its second's."""
+    producers = graph.producers
+    ordered: dict[Node, None] = {}
+    stack = [producers[name] for name in reversed(graph.outputs) if name in producers]
+    while stack:
+        needed = (producers[name] for name in stack[-1].reads if name in producers)
+        if earlier := next((node for node in needed if node not in ordered), None):
+            stack.append(earlier)
+        else:
+            ordered[stack.pop()] = None
+    return replace(graph, nodes=tuple(ordered))
+
+
 class _Finder:
     def __init__(self, graph: TorchGraph, values: Mapping[str, Tensor], live: set[str]) -> None:
         self._graph = graph
         self._values = values
         self._live = live
         # Quantization tools sort the nodes anew, and a shortcut overtakes its block. Exporters go branch by branch.
-        self._nodes = branch_by_branch(graph.nodes, graph.output_names) if graph.quantized else graph.nodes
-        self._places = {node: place for place, node in enumerate(self._nodes)}
-        self._unquantized = {node.outputs[0]: node.inputs[0] for node in self._nodes if node.op_type in _QUANTIZERS}
-        self._readers: dict[str, list[Node]] = defaultdict(list)
-        for node in self._nodes:
-            for name in dict.fromkeys(node.reads) if node.op_type not in ("Shape", "Size") else ():
-                self._readers[name].append(node)
-        for readers in self._readers.values():
-            # Some tools give each reader of a tensor a quantizer of its own. One stands for all.
-            if all(map(self._clips_at_zero, readers)):
-                del readers[1:]
+        self._index = _branch_by_branch(graph.index) if graph.quantized else graph.index
+        self._order = {node: index for index, node in enumerate(self._index.nodes)}
         self._taken: set[str] = set()
 
     def layers(self, output: str) -> list[Layer]:
         found: list[Layer] = []
-        for node in self._nodes:
+        for node in self._index.nodes:
             start = node.outputs[-1] if node.op_type in _SCORERS else next(filter(None, node.outputs))
             if start not in self._values or (axis := self._channel_axis(node, start, output)) is None:
                 continue
@@ -187,7 +191,7 @@ class _Finder:
 
     def _ends_in(self, name: str, output: str) -> bool:
         size = self._values[name].numel()
-        onward = (n.outputs[0] for n in self._readers[name] if n.op_type not in _DENSE)
+        onward = (n.outputs[0] for n in self._users(name) if n.op_type not in _DENSE)
         same_size = (later for later in onward if later in self._values and self._values[later].numel() == size)
         return name == output or any(self._ends_in(later, output) for later in same_size)
 
@@ -205,14 +209,14 @@ class _Finder:
         one tensor, so an activation written as several nodes counts whole.
         """
         axes = {start.tensor: start.axis}
-        waiting = list(self._readers[start.tensor])
+        waiting = self._users(start.tensor)
         before: str | None = None
         end = start.tensor
         activated = False
         met_sum = False
         summed = False
         while waiting and end not in self._graph.output_names:
-            node = min(waiting, key=self._places.__getitem__)
+            node = min(waiting, key=self._order.__getitem__)
             waiting = [other for other in waiting if other is not node]
             result = node.outputs[0]
             if (moved := self._axis_after(node, axes, activated)) is None:
@@ -228,11 +232,10 @@ class _Finder:
                 end = result
                 activated = before is not None
                 summed = met_sum
-            waiting += self._readers[result]
+            waiting += self._users(result)
         before = before if before and activated else end
         # A quantizer may already have cut off the negative values, and its whole steps have no sign.
-        while before in self._unquantized:
-            before = self._unquantized[before]
+        before = self._index.source(before, _QUANTIZERS)
         return _Span(_Point(before, axes[before]), _Point(end, axes[end]), summed, tuple(axes))
 
     def _joins(self, node: Node, region: Collection[str]) -> bool:
@@ -264,7 +267,7 @@ class _Finder:
 
     def _activated(self, name: str) -> bool:
         """Whether an activation follows, as it does the sum at the end of a residual block."""
-        node = self._only_reader(name)
+        node = self._only_user(name)
         if node is None:
             return False
         passes_on = node.op_type in ("Transpose", *_QUANTIZERS)
@@ -280,7 +283,7 @@ class _Finder:
             return node.op_type in _ACTIVATIONS
         later: Node | None = node
         while later is not None and later.op_type in _QUANTIZERS:
-            later = self._only_reader(later.outputs[0])
+            later = self._only_user(later.outputs[0])
         if later is None:
             return True
         is_bias = later.op_type in _SUMS and sum(name in self._live for name in later.inputs) == 1
@@ -289,13 +292,20 @@ class _Finder:
     def _clips_at_zero(self, node: Node) -> bool:
         if node.op_type != "QuantizeLinear":
             return False
-        zero_name = node.inputs[2] if len(node.inputs) > 2 else ""
+        zero_name = node.input(2)
         held_as = self._graph.element_type(zero_name) or node.attributes.get("output_dtype") or TensorProto.UINT8
         zero = self._graph.constant(zero_name) if zero_name else torch.zeros(1)
         return zero is not None and held_as in INTEGERS and bool((zero == integer_range(held_as)[0]).all())
 
-    def _only_reader(self, name: str) -> Node | None:
-        return self._readers[name][0] if len(self._readers[name]) == 1 else None
+    def _users(self, name: str) -> list[Node]:
+        """Gives the nodes that read a tensor's values."""
+        users = [node for node in self._index.users[name] if node.op_type not in SHAPE_READERS]
+        # Some tools give each user of a tensor a quantizer of its own. One stands for all.
+        return users[:1] if all(map(self._clips_at_zero, users)) else users
+
+    def _only_user(self, name: str) -> Node | None:
+        users = self._users(name)
+        return users[0] if len(users) == 1 else None
 
     def _layer(self, node: Node, span: _Span, place: int, weighted: bool) -> Layer:
         value = self._values[span.end.tensor]

@@ -9,7 +9,8 @@ import numpy as np
 
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
-from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.tasks.head import Head, Holds, PlainHead
 
 _ROOM_TO_GROW = 4

@@ -8,7 +8,7 @@ from torch import Tensor
 from dxonnx.converters import TorchGraph
 from dxonnx.converters.frameworks.originals.base import Differentiable
 from dxonnx.converters.graph.program import Tensors
-from dxonnx.graphs.nodes import Graph
+from dxonnx.graphs.graph import Graph
 from dxonnx.model_files.file import ModelFile
 
 

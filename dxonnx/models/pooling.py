@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dxonnx.config.settings import ModelSettings
-from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.models.outputs import Output
 
 _TOKEN_VECTORS = ("last_hidden", "token_embed", "sequence_output", "encoder_output", "patchtokens", "patch_tokens")

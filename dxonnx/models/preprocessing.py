@@ -12,7 +12,8 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.types import input_type
-from dxonnx.model_files.file import AS_STORED, ModelFile, TensorSpec
+from dxonnx.model_files.file import AS_STORED, ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.models import requirements
 
 _LARGEST_WHOLE = 2**62

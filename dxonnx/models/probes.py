@@ -1,12 +1,13 @@
 """Looks at the tensors inside a model. What it sees says what to try, and never what works."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
-from dxonnx.graphs.graph import FileGraph
+from dxonnx.graphs.graph import Graph
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.options import RuntimeOptions
@@ -26,11 +27,10 @@ class TensorType:
 
 
 class Probe:
-    def __init__(self, model: Model, graph: FileGraph, names: Iterable[str]) -> None:
+    def __init__(self, model: Model, graph: Graph, names: Iterable[str]) -> None:
         self._model = model
         self._names = [name for name in names if name not in graph.inputs]
-        exposed = onnx.ModelProto()
-        exposed.CopyFrom(graph.model)
+        exposed = deepcopy(graph.model)
         exposed.graph.output.extend(onnx.ValueInfoProto(name=x) for x in self._names if x not in graph.outputs)
         options = RuntimeOptions(libraries=model.file.options.libraries)
         self._runtime = OnnxRuntime(model.file.edited(exposed, options), "none")
@@ -43,7 +43,7 @@ class Probe:
         return feed | {name: value for name, value in given if isinstance(value, np.ndarray)}
 
 
-def tensor_types(model: Model, graph: FileGraph, seeds: Seeds) -> dict[str, TensorType]:
+def tensor_types(model: Model, graph: Graph, seeds: Seeds) -> dict[str, TensorType]:
     """By running it, since shape inference stops at onnxruntime's own operators."""
     # NumPy has no type for some of what QuantizeLinear gives.
     names = [name for name, node in graph.producers.items() if name in graph.data and node.op_type != "QuantizeLinear"]

@@ -10,7 +10,8 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.feeding import ModelInput
 from dxonnx.inputs.form import InputRequirements, OtherInput
-from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.model_files.tokenizers import find_tokenizer, takes_tokens
 from dxonnx.models.described import report_description, shaping_of
 from dxonnx.text import some, suggest

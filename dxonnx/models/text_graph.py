@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from dxonnx.converters import to_torch
+from dxonnx.graphs.graph import Graph
 from dxonnx.inputs.texts.codes import to_texts
 from dxonnx.models.layers import Layer, find_layers
 from dxonnx.models.text_model import TextModel
@@ -23,28 +24,23 @@ _KEEPS_IDS = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _TO_FLOATS = ("DequantizeLinear", "Cast")
 
 
-def _add_probe(graph: onnx.GraphProto, ids: str) -> int | None:
-    """Gives the graph an input that is added to the tokens' embeddings. Returns their width, if it finds them."""
-    tables = {tensor.name: tensor.dims for tensor in graph.initializer if len(tensor.dims) == 2}
-    carriers = {ids}
-    for node in graph.node:
-        if node.op_type in _KEEPS_IDS and node.input[0] in carriers:
-            carriers.update(node.output)
-        if node.op_type in _TO_FLOATS and node.input[0] in tables:
-            tables[node.output[0]] = tables[node.input[0]]
-    lookups = (x for x in graph.node if x.op_type == "Gather" and x.input[0] in tables and x.input[1] in carriers)
-    if (lookup := next(lookups, None)) is None:
+def _add_probe(model: onnx.ModelProto, ids: str) -> int | None:
+    """Gives the model an input that is added to the tokens' embeddings. Returns their width, if it finds them."""
+    graph = Graph.from_model(model)
+    for lookup in graph.nodes_of_type("Gather"):
+        table = graph.initializers.get(graph.source(lookup.input(0), _TO_FLOATS))
+        if table is not None and len(table.dims) == 2 and graph.source(lookup.input(1), _KEEPS_IDS) == ids:
+            break
+    else:
         return None
-    width = int(tables[lookup.input[0]][1])
-    last = next((x for x in graph.node if x.op_type in _TO_FLOATS and x.input[0] == lookup.output[0]), lookup)
-    embeddings = last.output[0]
-    last.output[0] = f"{_PROBE}::plain"
-    graph.node.insert(
-        list(graph.node).index(last) + 1, onnx.helper.make_node("Add", [last.output[0], _PROBE], [embeddings])
-    )
-    declared = next(value for value in graph.input if value.name == ids).type.tensor_type.shape.dim
+    width = int(table.dims[1])
+    last = next((user for user in graph.users[lookup.outputs[0]] if user.op_type in _TO_FLOATS), lookup)
+    last.proto.output[0] = plain = f"{_PROBE}::plain"
+    # The converter sorts the nodes.
+    model.graph.node.append(onnx.helper.make_node("Add", [plain, _PROBE], [last.outputs[0]]))
+    declared = next(value for value in model.graph.input if value.name == ids).type.tensor_type.shape.dim
     sizes = [size.dim_value or size.dim_param or None for size in declared] or [None, None]
-    graph.input.append(onnx.helper.make_tensor_value_info(_PROBE, onnx.TensorProto.FLOAT, [*sizes, width]))
+    model.graph.input.append(onnx.helper.make_tensor_value_info(_PROBE, onnx.TensorProto.FLOAT, [*sizes, width]))
     return width
 
 
@@ -71,7 +67,7 @@ class TextGraph:
         self._device = device
         source = model.file.for_torch()
         proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, format="protobuf")
-        self._width = _add_probe(proto.graph, model.preprocessor.spec.name)
+        self._width = _add_probe(proto, model.preprocessor.spec.name)
         self.graph = to_torch(proto, trainable=trainable).to(device)
         self._neurons: dict[str, tuple[int, bool]] = {}
         """For each tensor of a layer: its neurons, and whether they are its last axis."""

@@ -10,7 +10,8 @@ import numpy as np
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array
-from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.model_files.tokenizers import HOW_TO_GET_ONE, find_tokenizer, stated_limit
 from dxonnx.models.preprocessing import Preprocessor
 from dxonnx.models.requirements import batch_axis

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from dxonnx.converters import to_torch
 from dxonnx.errors import ModelError, UnsupportedGraphError
-from dxonnx.graphs.nodes import downstream
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.machine import has_bfloat16
@@ -83,7 +82,7 @@ class TorchModel:
     def _head(self, output: Output) -> TorchHead:
         if output.holds == "listed boxes":
             return self._head_before_suppression(output)
-        head = output.head.for_torch(self.graph.nodes, output.spec.name, self._constant)
+        head = output.head.for_torch(self.graph.index, output.spec.name, self._constant)
         if not output.holds:
             return head
         queries = (output.shape or (1,))[0]
@@ -95,7 +94,7 @@ class TorchModel:
 
     def _head_before_suppression(self, output: Output) -> TorchHead:
         inputs, extras = self.sample
-        live = downstream(self.graph.nodes, self.graph.input_names)
+        live = self.graph.index.data
         names = [name for name in self._unchosen if name in live]
         with torch.enable_grad():
             tensors = self.graph.run(self._feed(self.tensor(inputs).requires_grad_(), extras), names)

@@ -8,7 +8,7 @@ from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.model_files.ensembles import OPERATORS, front_of, is_all_trees, read_ensembles
-from dxonnx.model_files.file import open_file
+from dxonnx.model_files.reader import open_file
 from dxonnx.models.model import Model
 from dxonnx.runtimes.onnx_runtime import OnnxRuntime
 
@@ -19,12 +19,12 @@ class TreeModel:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.name = model.name
-        proto = model.file.editable()
-        self.ensembles = read_ensembles(proto.graph)
+        graph = model.file.graph()
+        self.ensembles = read_ensembles(graph)
         self.count = sum(len(ensemble.roots) for ensemble in self.ensembles)
-        self.is_all_trees = is_all_trees(proto.graph, [spec.name for spec in model.file.inputs])
+        self.is_all_trees = is_all_trees(graph)
         self._sources = list(dict.fromkeys(ensemble.source for ensemble in self.ensembles))
-        front = open_file(front_of(proto, self._sources), model.name)
+        front = open_file(front_of(graph, self._sources), model.name)
         options = replace(front.options, libraries=model.file.options.libraries)
         self.front = OnnxRuntime(replace(front, options=options), "none")
         """Runs the part of the graph that feeds the trees."""

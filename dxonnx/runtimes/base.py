@@ -10,7 +10,8 @@ from dxonnx.errors import ModelError
 from dxonnx.events import Listener, ignore
 from dxonnx.inputs.form import Array
 from dxonnx.memory import is_out_of_memory
-from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.text import reason
 
 HALF_PRECISIONS = ("f16", "bf16", "tf32")

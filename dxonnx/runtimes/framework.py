@@ -8,7 +8,8 @@ from typing import Any, Self
 from dxonnx.errors import ModelError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
-from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.runtimes.base import Runtime, RuntimeSetup, failing_as
 
 

@@ -17,9 +17,10 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.machine import core_count
-from dxonnx.model_files.file import ModelFile, open_file
+from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions
 from dxonnx.model_files.ort_format import LOAD_ENTRIES
+from dxonnx.model_files.reader import open_file
 from dxonnx.runtimes.base import Runtime, RuntimeSetup, failing_as
 from dxonnx.runtimes.providers import (
     CPU,

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 
 from dxonnx.events import Listener
-from dxonnx.graphs.graph import FileGraph, clone
+from dxonnx.graphs.edits import set_nodes
+from dxonnx.graphs.graph import Graph
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.file import ModelFile
 from dxonnx.runtimes.base import Runtime, RuntimeSetup, declared_precision, failing_as, refuse_gpu
@@ -30,9 +31,7 @@ class ReferenceRuntime(Runtime):
             if file.map_keys and "ai.onnx" not in file.opsets:
                 model.opset_import.add(domain="", version=onnx.defs.onnx_opset_version())
             # onnxruntime's fp16 converter leaves its casts at the end, and the evaluator runs nodes as they come.
-            ordered = [clone(node.proto) for node in FileGraph(model).nodes]
-            del model.graph.node[:]
-            model.graph.node.extend(ordered)
+            set_nodes(model, (node.proto for node in Graph.from_model(model).nodes))
             self._evaluator = ReferenceEvaluator(model)
         self.setup = RuntimeSetup(onnx.__version__, "CPU", declared_precision(file), optimization="none")
 

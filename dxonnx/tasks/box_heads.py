@@ -5,7 +5,7 @@ A proposal is a row of `COLUMNS` numbers. Its box is in shares of the stored ima
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,7 +21,7 @@ from dxonnx.tasks.head import Head, TorchHead
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.graphs.nodes import Node
+    from dxonnx.graphs.graph import Graph
 
 BOX = 4
 SCORE = 4
@@ -173,7 +173,7 @@ class AnchorHead(BoxHead):
         others[np.arange(count), classes] = 0
         return np.column_stack([corners[anchors], flat[best], classes, others.max(axis=1)])
 
-    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+    def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
         return TorchHead(output, self.torch_scores)
 
     def torch_scores(self, values: Tensor) -> Tensor:

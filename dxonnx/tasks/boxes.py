@@ -1,10 +1,5 @@
-"""Boxes as `(count, 4)`: left, top, right and bottom.
+"""Boxes as `(count, 4)`: left, top, right and bottom."""
 
-Overlaps and suppression are torchvision's where torch is loaded, and else NumPy's, so that `diff` and `replay` start
-quickly. Both work in float64 and in one order of steps, and so give the same verdicts.
-"""
-
-import sys
 from typing import Any
 
 import numpy as np
@@ -14,6 +9,7 @@ from dxonnx.inputs.form import Array
 
 _THINNEST = 1e-9
 """As a share of a coordinate. No side is shorter, so equal boxes overlap wholly even where they have no area."""
+_BLOCK = 64
 
 TO_CORNERS: dict[BoxFormat, Array] = {
     "xyxy": np.eye(4),
@@ -30,8 +26,9 @@ def areas(boxes: Any) -> Any:
 
 def intersections(first: Array, second: Array) -> Array:
     """`(first, second)`: the areas that they share."""
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    return np.asarray(sides[..., 0].clip(0) * sides[..., 1].clip(0))
+    widths = np.minimum(first[:, 2, None], second[:, 2]) - np.maximum(first[:, 0, None], second[:, 0])
+    heights = np.minimum(first[:, 3, None], second[:, 3]) - np.maximum(first[:, 1, None], second[:, 1])
+    return np.asarray(np.maximum(widths, 0) * np.maximum(heights, 0))
 
 
 def _solid(boxes: Array) -> Array:
@@ -39,19 +36,12 @@ def _solid(boxes: Array) -> Array:
     return np.hstack([near, np.maximum(boxes[:, 2:], near + _THINNEST * np.maximum(np.abs(near), 1))])
 
 
-def _torch_is_loaded() -> bool:
-    return "torch" in sys.modules
-
-
 def overlaps(first: Array, second: Array) -> Array:
     """`(first, second)`: the intersection over the union."""
-    first = _solid(first)
-    second = _solid(second)
-    if _torch_is_loaded():
-        import torch
-        from torchvision.ops import box_iou
+    return _iou(_solid(first), _solid(second))
 
-        return np.asarray(box_iou(torch.from_numpy(first), torch.from_numpy(second)).numpy())
+
+def _iou(first: Array, second: Array) -> Array:
     shared = intersections(first, second)
     return np.asarray(shared / (areas(first)[:, None] + areas(second) - shared))
 
@@ -68,18 +58,22 @@ def suppress(boxes: Array, scores: Array, classes: Array, iou: float) -> Array:
 
 def _survivors(boxes: Array, iou: float) -> Array:
     """Of boxes that come best first."""
-    if _torch_is_loaded():
-        import torch
-        from torchvision.ops import nms
-
-        falling = torch.arange(len(boxes), 0, -1, dtype=torch.float64)
-        return np.asarray(nms(torch.from_numpy(_solid(boxes)), falling, iou).numpy())
+    boxes = _solid(boxes)
     waiting = np.arange(len(boxes))
     kept = []
     while len(waiting):
-        kept.append(waiting[0])
-        waiting = waiting[1:][overlaps(boxes[waiting[:1]], boxes[waiting[1:]])[0] <= iou]
-    return np.array(kept, np.intp)
+        # A block of the best shares one table of overlaps, which is far cheaper than a row at a time.
+        block = waiting[:_BLOCK]
+        apart = _iou(boxes[block], boxes[block]) <= iou
+        stays = np.ones(len(block), bool)
+        for index in range(len(block) - 1):
+            if stays[index]:
+                stays[index + 1 :] &= apart[index, index + 1 :]
+        kept.append(block[stays])
+        waiting = waiting[_BLOCK:]
+        if len(waiting):
+            waiting = waiting[(_iou(boxes[kept[-1]], boxes[waiting]) <= iou).all(axis=0)]
+    return np.concatenate(kept)
 
 
 def moved(boxes: Array, motion: Array) -> Array:

@@ -20,7 +20,7 @@ from dxonnx.tasks.outputs import common_width
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.graphs.nodes import Node
+    from dxonnx.graphs.graph import Graph, Node
 
 _FLOOR = 1e-45
 """Stands for a probability of 0. It is below every positive float32."""
@@ -108,11 +108,11 @@ class ClassHead(Head):
             scores[:, 1] -= self._shift
         return scores
 
-    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+    def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
         """Takes the scores from before a final softmax or sigmoid, whose gradient vanishes for a sure model."""
         import torch
 
-        source, kind = score_source(nodes, output, self.kind)
+        source, kind = score_source(graph, output, self.kind)
 
         def logits(scores: Tensor) -> Tensor:
             if kind in _ONE_SCORE:
@@ -160,14 +160,11 @@ class ClassHead(Head):
         return int((np.where(own, scores, -np.inf).max(axis=1) < scores.max(axis=1) - _TIE).sum())
 
 
-def score_source(nodes: Sequence[Node], output: str, kind: str) -> tuple[str, str]:
+def score_source(graph: Graph, output: str, kind: str) -> tuple[str, str]:
     """The tensor to take gradients from, and what kind of output that is."""
-    makers = {name: node for node in nodes for name in node.outputs}
 
     def last_step(name: str) -> Node | None:
-        while name in makers and makers[name].op_type in (*PASS_THROUGH, "Normalizer"):
-            name = makers[name].inputs[0]
-        return makers.get(name)
+        return graph.producers.get(graph.source(name, (*PASS_THROUGH, "Normalizer")))
 
     node = last_step(output)
     if node is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -13,12 +13,13 @@ import numpy as np
 from dxonnx.config.settings import OutputKind, OutputSettings
 from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array
-from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.graphs.nodes import Node
+    from dxonnx.graphs.graph import Graph
 
 Holds = Literal["boxes and scores", "listed boxes"]
 
@@ -130,7 +131,7 @@ class Head(ABC):
         """Why these scores have no gradient, if they can have none."""
         return None
 
-    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+    def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
         """`constant` puts an array on the graph's device."""
         return TorchHead(output, lambda values: values)
 

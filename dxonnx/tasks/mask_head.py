@@ -7,7 +7,7 @@ grow with the number of classes.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,7 @@ from dxonnx.tasks.head import Head, TorchHead
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.graphs.nodes import Node
+    from dxonnx.graphs.graph import Graph
 
 PLANES = 3
 _FLOOR = 1e-30
@@ -159,20 +159,17 @@ class MaskHead(Head):
             return self.values(raw, model)
         return self._each(raw, lambda row: softmax(self._logits(self._sampled(self._on_the_grid(row))), axis=0))
 
-    def _source(self, nodes: Sequence[Node], output: str) -> tuple[str, str, bool]:
+    def _source(self, graph: Graph, output: str) -> tuple[str, str, bool]:
         """The tensor to take gradients from, what kind it is, and whether its classes come last."""
         if self.kind != "label":
-            return *score_source(nodes, output, self.kind), self.channels_last
-        makers = {name: node for node in nodes for name in node.outputs}
-        while makers[output].op_type in PASS_THROUGH:
-            output = makers[output].inputs[0]
-        chooser = makers[output]
+            return *score_source(graph, output, self.kind), self.channels_last
+        chooser = graph.producers[graph.source(output, PASS_THROUGH)]
         return chooser.inputs[0], "logits", chooser.attributes.get("axis", 0) in (-1, 3)
 
-    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+    def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
         import torch
 
-        source, kind, channels_last = self._source(nodes, output)
+        source, kind, channels_last = self._source(graph, output)
 
         def top_two(values: Tensor) -> Tensor:
             planes = self._planes(values, channels_last)

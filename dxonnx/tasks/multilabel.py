@@ -24,7 +24,7 @@ from dxonnx.text import some
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.graphs.nodes import Node
+    from dxonnx.graphs.graph import Graph
 
 _DEFAULT_MARGIN = DefaultMargin(0.01)
 _SUREST = 1e-7
@@ -59,8 +59,8 @@ class MultilabelHead(Head):
     def amounts(self, scores: Array) -> Array:
         return np.asarray((1 + np.tanh((scores + self.cutoffs) / 2)) / 2)
 
-    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
-        source, kind = score_source(nodes, output, self.kind)
+    def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+        source, kind = score_source(graph, output, self.kind)
 
         def scores(values: Tensor) -> Tensor:
             logits = values.logit(_SUREST) if kind == "sigmoid" else values

@@ -21,7 +21,7 @@ from dxonnx.text import counted, some
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dxonnx.graphs.nodes import Node
+    from dxonnx.graphs.graph import Graph
 
 _MOST_SEEDS = 200
 """The seeds that an input is placed among. A run keeps them, so that it can be replayed."""
@@ -52,7 +52,7 @@ class NeighboursHead(Head):
     def scores(self, raw: Array, model: str) -> Array:
         return np.asarray(unit_vectors(self.vectors(raw)) @ self._seeds + self._offsets)
 
-    def for_torch(self, nodes: Sequence[Node], output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+    def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
         def scores(vectors: Tensor) -> Tensor:
             unit: Tensor = vectors / vectors.norm(dim=1, keepdim=True).clamp(min=1e-30)
             return unit @ constant(self._seeds).float() + constant(self._offsets).float()

@@ -20,7 +20,7 @@ from dxonnx.inputs import saving
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.types import INPUT_TYPES, input_type
-from dxonnx.model_files.file import open_files
+from dxonnx.model_files.reader import open_files
 from dxonnx.models.random_seeds import random_seeds
 from tests.constraints.test_constraints import assert_contract, build, takes
 from tests.support import ROOT, builders

@@ -12,7 +12,7 @@ import dxonnx
 from dxonnx.config import load_config
 from dxonnx.events import EventLog
 from dxonnx.model_files.descriptions.base import Scale, Shaping
-from dxonnx.model_files.file import open_file
+from dxonnx.model_files.reader import open_file
 from tests.support import builders
 from tests.support.builders import node, port
 from tests.support.sessions import load

@@ -13,7 +13,7 @@ from dxonnx.config import Config
 from dxonnx.converters import to_torch
 from dxonnx.errors import ModelError, SeedError
 from dxonnx.events import EventLog
-from dxonnx.model_files.file import open_file
+from dxonnx.model_files.reader import open_file
 from dxonnx.models.random_seeds import random_seeds
 from tests.support import builders
 from tests.support.builders import node, port

@@ -11,7 +11,7 @@ import dxonnx
 from dxonnx.converters import to_torch
 from dxonnx.errors import ModelError
 from dxonnx.events import ignore
-from dxonnx.model_files.file import open_file
+from dxonnx.model_files.reader import open_file
 from dxonnx.models.random_seeds import random_seeds
 from dxonnx.runtimes import open_runtimes
 

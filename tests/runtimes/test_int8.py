@@ -14,8 +14,8 @@ import pytest
 
 import dxonnx
 from dxonnx.errors import ModelError, RunError
-from dxonnx.model_files.file import open_files
 from dxonnx.model_files.options import RuntimeOptions
+from dxonnx.model_files.reader import open_files
 from dxonnx.runtimes import onnx_runtime
 from tests.support import builders
 

@@ -18,7 +18,7 @@ from sklearn.svm import SVC
 
 import dxonnx
 from dxonnx.errors import ModelError
-from dxonnx.model_files.file import open_files
+from dxonnx.model_files.reader import open_files
 from tests.support import builders
 from tests.system.processes import environment
 

@@ -14,7 +14,7 @@ import torch
 import dxonnx
 from dxonnx.errors import DxonnxError, ModelError
 from dxonnx.events import ignore
-from dxonnx.model_files.file import open_files
+from dxonnx.model_files.reader import open_files
 from dxonnx.runtimes import RUNTIMES, can_use_gpu, open_runtimes, open_vino
 from dxonnx.runtimes.onnx_runtime import OnnxRuntime
 from dxonnx.runtimes.providers import precision_on

@@ -18,6 +18,7 @@ from sklearn.tree import DecisionTreeRegressor
 import dxonnx
 from dxonnx.config import Config
 from dxonnx.events import ignore
+from dxonnx.graphs.graph import Graph
 from dxonnx.model_files.ensembles import read_ensembles
 from dxonnx.models.thresholds import Span, find_thresholds
 from dxonnx.models.tree_model import TreeModel
@@ -68,7 +69,7 @@ def outputs(proto, rows):
 def test_a_row_ends_in_the_leaf_that_onnxruntime_takes(mode):
     proto = branches([(mode, 0, 1, 1, 2), (mode, 1, 2, 3, 4), 0, 1, 2])
     rows = np.array(list(itertools.product([0, 1, 2, 3, np.nan], repeat=3)))
-    (ensemble,) = read_ensembles(proto.graph)
+    (ensemble,) = read_ensembles(Graph.from_model(proto))
     assert ensemble.leaves(rows)[:, 0].tolist() == outputs(proto, rows).tolist()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from dxonnx.errors import ModelError
 from dxonnx.events import ignore
-from dxonnx.model_files.file import open_files
+from dxonnx.model_files.reader import open_files
 from dxonnx.runtimes import open_runtimes
 from tests.support import builders
 

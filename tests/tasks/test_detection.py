@@ -140,16 +140,24 @@ def test_of_anchors_that_tie_for_the_last_proposals_the_first_are_kept():
     assert list(kept) == [*places[scores == 0.75], *places[scores == 0.25]][:PROPOSALS]
 
 
-def test_numpy_and_torchvision_agree_even_on_ties(monkeypatch):
+@pytest.mark.parametrize("span", [6, 40])
+def test_overlaps_and_suppression_are_torchvisions_even_on_ties(span):
+    import torch
+    from torchvision import ops
+
     rng = np.random.default_rng(0)
-    near = rng.integers(0, 6, (300, 2))
-    drawn = np.hstack([near, near + rng.integers(0, 5, (300, 2))]) / 10
-    arguments = (drawn, rng.integers(0, 4, 300) / 4, rng.integers(0, 3, 300), 0.5)
-    kept = boxes.suppress(*arguments)
-    overlaps = boxes.overlaps(drawn, drawn)
-    monkeypatch.setattr(boxes, "_torch_is_loaded", lambda: False)
-    assert 10 < len(kept) < 300 and list(boxes.suppress(*arguments)) == list(kept)
-    assert np.array_equal(boxes.overlaps(drawn, drawn), overlaps) and (overlaps.diagonal() == 1).all()
+    near = rng.integers(0, span, (600, 2))
+    drawn = np.hstack([near, near + rng.integers(1, 9, (600, 2))]) / 8
+    scores, classes = rng.integers(0, 4, 600) / 4, rng.integers(0, 3, 600)
+    # Of equal scores, the earlier box wins.
+    expected = ops.batched_nms(*map(torch.tensor, (drawn, scores - np.arange(600) / 1e4, classes)), 0.5)
+    assert 10 < len(expected) < 600 and boxes.suppress(drawn, scores, classes, 0.5).tolist() == expected.tolist()
+    assert np.array_equal(boxes.overlaps(drawn, drawn), ops.box_iou(torch.tensor(drawn), torch.tensor(drawn)))
+
+
+def test_a_box_without_area_overlaps_itself_wholly():
+    flat = np.array([[0.5, 0.5, 0.5, 0.5], [3, 2, 3, 7]])
+    assert boxes.overlaps(flat, flat).tolist() == [[1, 0], [0, 1]]
 
 
 def test_a_models_own_threshold_is_the_one_that_counts():

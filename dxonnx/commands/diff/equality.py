@@ -191,12 +191,11 @@ class Rounding:
     def _nudge(model: Model, rng_seed: int) -> Model:
         rng = np.random.default_rng(rng_seed)
         try:
-            proto = model.file.editable()
-            constants = (attribute.t for node in proto.graph.node for attribute in node.attribute)
-            for tensor in (*proto.graph.initializer, *constants):
+            graph = model.file.graph()
+            for tensor in graph.stored_tensors():
                 if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1:
                     tensor.CopyFrom(numpy_helper.from_array(_nudged(numpy_helper.to_array(tensor), rng), tensor.name))
-            file = model.file.edited(proto)
+            file = model.file.edited(graph.model)
             edit = model.running(file, model.runtime.open_edit(file))
         except ModelError:
             # It has no graph, or is too large to edit, which leaves its inputs.

@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from onnx import helper
 
 from dxonnx.commands.diff.comparison import TELLING_OUTPUTS, OutputComparison
-from dxonnx.graphs.graph import FileGraph, FileNode
+from dxonnx.graphs.graph import Node
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
@@ -51,7 +50,7 @@ def vocabulary_doubts(models: Sequence[Model], seeds: Seeds, rows: Array) -> Ite
     model = next((model for model in models if not model.file.original), None)
     if model is None or not any(kind in model.file.operators for kind in _ENCODERS):
         return
-    graph = FileGraph(model.file.editable())
+    graph = model.file.graph()
     encoders = [node for node in graph.nodes if graph.computes_data(node) and _encodes(node)]
     probe = Probe(model, graph, [node.outputs[0] for node in encoders])
     seen = [probe.tensors(seeds, row) for row in rows.tolist()] if encoders else []
@@ -64,24 +63,20 @@ def vocabulary_doubts(models: Sequence[Model], seeds: Seeds, rows: Array) -> Ite
             yield f"{lacking} that the encoder {node.label!r} knows{known}. Check their spelling"
 
 
-def _attributes(node: FileNode) -> dict[str, object]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.proto.attribute}
+def _listed(node: Node) -> list[str]:
+    keys = [key for key in node.attributes if key in ("cats_strings", "keys_strings", "pool_strings")]
+    return [repr(text) for key in keys for text in node.attributes[key]]
 
 
-def _listed(node: FileNode) -> list[str]:
-    lists = [each for each in node.proto.attribute if each.name.startswith(("cats_", "keys_", "pool_"))]
-    return [repr(text.decode(errors="replace")) for each in lists for text in each.strings]
-
-
-def _encodes(node: FileNode) -> bool:
+def _encodes(node: Node) -> bool:
     """A LabelEncoder of one key only tests for a missing value, and one of numbers may give the model's label."""
     return len(_listed(node)) > 1 if node.op_type == "LabelEncoder" else node.op_type in _ENCODERS
 
 
-def _is_unknown(node: FileNode, encoded: Array) -> bool:
+def _is_unknown(node: Node, encoded: Array) -> bool:
     if node.op_type != "LabelEncoder":
         return not encoded.any()
-    attributes = _attributes(node)
+    attributes = node.attributes
     default = (
         attributes.get("default_float", -0.0) if encoded.dtype.kind == "f" else attributes.get("default_int64", -1)
     )

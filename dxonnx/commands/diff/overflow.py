@@ -1,6 +1,7 @@
 """Finds a half-precision copy's overflows, which a runtime hides if it computes in a wider type."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -8,7 +9,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from dxonnx.commands.diff.gates import doubt, fault
 from dxonnx.errors import ModelError
-from dxonnx.graphs.graph import FileGraph, clone
+from dxonnx.graphs.edits import set_nodes
+from dxonnx.graphs.graph import Graph
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
@@ -31,7 +33,7 @@ class TrueHalves:
     """A copy in which every float16 tensor that overflows becomes infinite, as it does on a GPU."""
 
     def __init__(self, copy: Model, seeds: Seeds) -> None:
-        graph = FileGraph(copy.file.editable())
+        graph = copy.file.graph()
         types = tensor_types(copy, graph, seeds)
         suffix = graph.unused_suffix("unclipped")
         self._widened = {
@@ -39,22 +41,20 @@ class TrueHalves:
         }
         nodes = []
         for node in graph.nodes:
-            nodes.append(own := clone(node.proto))
+            nodes.append(own := deepcopy(node.proto))
             for index, name in enumerate(node.outputs):
                 if name + suffix in self._widened:
                     own.output[index] = f"{name}{suffix}/half"
                     nodes += _overflowing(name, suffix)
-        self._proto = onnx.ModelProto()
-        self._proto.CopyFrom(graph.model)
-        self._proto.graph.ClearField("node")
-        self._proto.graph.node.extend(nodes)
+        self._proto = graph.model
+        set_nodes(self._proto, nodes)
         self._proto.graph.initializer.append(numpy_helper.from_array(np.array(_OVERFLOWS_FROM, np.float32), suffix))
         file = copy.file.edited(self._proto)
         self.model = copy.running(file, copy.runtime.open_edit(file)) if self._widened else copy
 
     def overflows(self, seeds: Seeds, row: int) -> list[str]:
         """Names the first tensors that overflow on one seed. Those after them are infinite for that reason."""
-        graph = FileGraph(self._proto)
+        graph = Graph.from_model(self._proto)
         tensors = Probe(self.model, graph, self._widened).tensors(seeds, row)
         sizes = {name: np.abs(tensors[widened]).max(initial=0) for widened, name in self._widened.items()}
         finite = [f"{name!r} reaches {size:.3g}" for name, size in sizes.items() if _OVERFLOWS_FROM <= size < np.inf]

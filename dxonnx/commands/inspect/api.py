@@ -2,8 +2,8 @@
 
 from dxonnx.commands.arguments import grants_libraries
 from dxonnx.commands.inspect.steps import Inspection, LayerInfo, TensorInfo, inspect_files
-from dxonnx.model_files.file import open_files
 from dxonnx.model_files.libraries import Libraries
+from dxonnx.model_files.reader import open_files
 from dxonnx.session import Models
 
 __all__ = ["Inspection", "LayerInfo", "TensorInfo", "inspect"]

@@ -9,7 +9,8 @@ from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import DxonnxError
 from dxonnx.events import ignore
-from dxonnx.model_files.file import ModelFile, TensorSpec
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.models.random_seeds import random_seeds
 from dxonnx.models.relations import Relation
 from dxonnx.models.torch_model import load_torch_model

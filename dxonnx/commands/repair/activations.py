@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dxonnx.graphs.graph import FileGraph, FileNode
+from dxonnx.graphs.graph import Graph, Node
 from dxonnx.models.probes import TensorType
 
 QUANTIZE = "QuantizeLinear"
@@ -17,29 +17,29 @@ _DYNAMIC = "DynamicQuantizeLinear"
 class Activation:
     root: str
     """The form that its producer gives."""
-    producer: FileNode | None
+    producer: Node | None
     """None for an input of the model."""
     forms: list[str] = field(default_factory=list)
-    readers: list[FileNode] = field(default_factory=list)
+    readers: list[Node] = field(default_factory=list)
     """The nodes that compute with any of its forms."""
 
 
 class CopyGraph:
     """A graph, seen past the nodes that only change a tensor's precision."""
 
-    def __init__(self, graph: FileGraph, types: Mapping[str, TensorType]) -> None:
+    def __init__(self, graph: Graph, types: Mapping[str, TensorType]) -> None:
         self.graph = graph
         self.types = types
         self.activations = {name: Activation(name, None, [name]) for name in graph.inputs}
         """By the name of each form."""
-        self.nodes: list[FileNode] = []
+        self.nodes: list[Node] = []
         """Those that compute activations."""
         self.dynamic_scales: set[str] = set()
         """They depend on the input, but are no activations."""
         for node in filter(graph.computes_data, graph.nodes):
             self._add(node)
 
-    def _add(self, node: FileNode) -> None:
+    def _add(self, node: Node) -> None:
         sources = self.inputs_of(node)
         if not sources:
             self.dynamic_scales.update(node.outputs)
@@ -53,7 +53,7 @@ class CopyGraph:
             for source in dict.fromkeys(sources):
                 source.readers.append(node)
 
-    def _converts(self, node: FileNode) -> bool:
+    def _converts(self, node: Node) -> bool:
         if node.op_type == "Cast":
             return self.is_float(node.input(0)) and self.is_float(node.outputs[0])
         if node.op_type == SHIELD:
@@ -63,15 +63,15 @@ class CopyGraph:
     def is_float(self, name: str) -> bool:
         return name in self.types and self.types[name].is_float
 
-    def inputs_of(self, node: FileNode) -> list[Activation]:
+    def inputs_of(self, node: Node) -> list[Activation]:
         return [self.activations[name] for name in node.reads if name in self.activations]
 
     def is_dequantized(self, name: str) -> bool:
         return name in self.graph.producers and self.graph.producers[name].op_type == DEQUANTIZE
 
-    def is_quantized(self, node: FileNode) -> bool:
+    def is_quantized(self, node: Node) -> bool:
         """Whether a node that takes floats stands for an integer kernel, as those of a QDQ file do."""
         dequantized = [name for name in node.reads if self.is_dequantized(name)]
-        readers = [reader for name in node.outputs for reader in self.graph.data_readers(name)]
+        readers = [reader for name in node.outputs for reader in self.graph.data_users(name)]
         feeds_quantizers = bool(readers) and all(reader.op_type == QUANTIZE for reader in readers)
         return any(feeds_quantizers or name not in self.graph.data for name in dequantized)

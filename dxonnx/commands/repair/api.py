@@ -13,8 +13,8 @@ from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
-from dxonnx.model_files.file import ModelSource, open_files
 from dxonnx.model_files.libraries import Libraries
+from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.outputs import Claim, remove_files
 from dxonnx.reports.blocks import Block
 from dxonnx.results import RecordResult

@@ -1,14 +1,14 @@
 """A copy's graph while it is being edited."""
 
 import itertools
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from dxonnx.graphs.graph import FileGraph, FileNode, clone
-from dxonnx.graphs.nodes import needed_for, sort_nodes
+from dxonnx.graphs.graph import Graph, Node, needed_for, sort_nodes
 from dxonnx.inputs.form import Array
 
 _FIRST_IR_WITHOUT_WEIGHT_INPUTS = 4
@@ -17,21 +17,21 @@ _FIRST_IR_WITHOUT_WEIGHT_INPUTS = 4
 class Draft:
     """Edits only add and rewire. What they leave unused is dropped at the end."""
 
-    def __init__(self, graph: FileGraph) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._suffix = graph.unused_suffix("repair")
         self._serial = itertools.count()
-        self._edited: dict[FileNode, onnx.NodeProto] = {}
+        self._edited: dict[Node, onnx.NodeProto] = {}
         self._added: list[onnx.NodeProto] = []
-        self.weights = dict(graph.weights)
+        self.weights = dict(graph.initializers)
 
     def new_name(self, stem: str) -> str:
         return f"{stem}{self._suffix}{next(self._serial)}"
 
-    def edit(self, node: FileNode) -> onnx.NodeProto:
+    def edit(self, node: Node) -> onnx.NodeProto:
         """The node as it stands in the draft, to read or change."""
         if node not in self._edited:
-            self._edited[node] = clone(node.proto)
+            self._edited[node] = deepcopy(node.proto)
         return self._edited[node]
 
     def add(self, proto: onnx.NodeProto) -> None:
@@ -51,7 +51,7 @@ class Draft:
         """`lender` is the model that the added nodes come from."""
         source = self._graph.model
         protos = [*(self._edited.get(node, node.proto) for node in self._graph.nodes), *self._added]
-        nodes = needed_for(sort_nodes([FileNode.of(proto) for proto in protos]), self._graph.outputs)
+        nodes = needed_for(sort_nodes([Node.from_proto(proto) for proto in protos]), self._graph.outputs)
         used = {name for node in nodes for name in (*node.reads, *node.outputs)} | set(self._graph.outputs)
         graph = helper.make_graph(
             [],
@@ -62,7 +62,7 @@ class Draft:
             value_info=[value for value in source.graph.value_info if value.name in used],
             sparse_initializer=source.graph.sparse_initializer,
         )
-        model = onnx.ModelProto(graph=graph, **_header(source, lender, {node.domain for node in nodes}))
+        model = onnx.ModelProto(graph=graph, **_header(source, lender, {node.proto.domain for node in nodes}))
         model.graph.node.extend(node.proto for node in nodes)
         model.graph.initializer.extend(tensor for name, tensor in self.weights.items() if name in used)
         taken = set()

@@ -7,7 +7,7 @@ from dxonnx.commands.diff.records import OutputDiff
 from dxonnx.commands.repair.pairing import Block, Pairing
 from dxonnx.commands.repair.records import Changes, ModelFigures, NewRange
 from dxonnx.commands.repair.splicing import Plan
-from dxonnx.graphs.graph import FileNode
+from dxonnx.graphs.graph import Node
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of
@@ -18,7 +18,7 @@ _TIMINGS = 10
 
 
 def changes_of(pairing: Pairing, plan: Plan, to_exclude: Collection[Block]) -> Changes:
-    def nodes_of(blocks: Collection[Block]) -> list[FileNode]:
+    def nodes_of(blocks: Collection[Block]) -> list[Node]:
         named = {node for block in blocks for node in block.named}
         return [node for node in pairing.original.nodes if node in named]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dxonnx.commands.repair.activations import DEQUANTIZE, QUANTIZE
-from dxonnx.graphs.graph import FileGraph, FileNode
+from dxonnx.graphs.graph import Graph, Node
 from dxonnx.inputs.form import Array
 
 WEIGHTED = ("Conv", "ConvTranspose", "MatMul")
@@ -11,34 +11,31 @@ BIAS_PLACES = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "FusedConv": 2, "FusedG
 RELATED = 0.3
 """Quantized weights correlate with their originals far above this, and those of another training run near 0."""
 _MATMULS = ("Gemm", "QGemm", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits")
-_WEIGHT_CONVERTERS = (DEQUANTIZE, QUANTIZE, "Cast")
+_WEIGHT_CONVERTERS = (DEQUANTIZE, QUANTIZE, "Cast", "Identity")
 
 
-def kind_of(node: FileNode) -> str:
+def kind_of(node: Node) -> str:
     """The float operator that it stands for. Tools turn Gemm into MatMul and back, so those are one."""
     kind = node.op_type.removeprefix("QLinear").removeprefix("Fused").removesuffix("Integer")
     return "MatMul" if kind in _MATMULS else kind
 
 
-def has_bias(node: FileNode) -> bool:
+def has_bias(node: Node) -> bool:
     return node.op_type in BIAS_PLACES and bool(node.input(BIAS_PLACES[node.op_type]))
 
 
-def quantizer_name(node: FileNode) -> str:
+def quantizer_name(node: Node) -> str:
     """As onnxruntime's quantizers knew it. They turn a Gemm into a MatMul of another name before they exclude any."""
     return node.name.removesuffix("_quant")
 
 
-def _stored_weights(graph: FileGraph, node: FileNode) -> Array | None:
+def _stored_weights(graph: Graph, node: Node) -> Array | None:
     if kind_of(node) not in WEIGHTED or node.op_type == "MatMulNBits":
         return None
-    name = node.input(3 if node.op_type.startswith("Q") else 1)
-    while name in graph.producers and graph.producers[name].op_type in _WEIGHT_CONVERTERS:
-        name = graph.producers[name].input(0)
-    return graph.constant(name)
+    return graph.constant(node.input(3 if node.op_type.startswith("Q") else 1), _WEIGHT_CONVERTERS)
 
 
-def weight_likeness(original: FileGraph, own: FileNode, copy: FileGraph, other: FileNode) -> float | None:
+def weight_likeness(original: Graph, own: Node, copy: Graph, other: Node) -> float | None:
     """The correlation of two layers' weights, which a scale doesn't change. None where they can't be compared."""
     first, second = _stored_weights(original, own), _stored_weights(copy, other)
     if first is None or second is None:

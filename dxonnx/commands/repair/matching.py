@@ -4,11 +4,11 @@ The graphs are walked side by side, since tools rename tensors and reuse names. 
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from dxonnx.commands.repair.activations import Activation, CopyGraph
 from dxonnx.commands.repair.layers import RELATED, WEIGHTED, has_bias, kind_of, quantizer_name, weight_likeness
-from dxonnx.graphs.graph import FileGraph, FileNode
+from dxonnx.graphs.graph import Graph, Node
 from dxonnx.models.probes import TensorType
 
 _DROPPED = ("Identity", "Dropout", "Cast")
@@ -20,17 +20,17 @@ _TOOL_SUFFIX = re.compile(r"_(quantized|QuantizeLinear_Input|DequantizeLinear_Ou
 
 
 class Matcher:
-    def __init__(self, original: FileGraph, types: Mapping[str, TensorType], copy: CopyGraph) -> None:
+    def __init__(self, original: Graph, types: Mapping[str, TensorType], copy: CopyGraph) -> None:
         self._original = original
         self._types = types
         self._copy = copy
         self._tensors: dict[Activation, str] = {}
-        self.counterparts: dict[FileNode, FileNode] = {}
+        self.counterparts: dict[Node, Node] = {}
         """For a node of the original, the copy's that does its work."""
-        self._folds: dict[Activation, list[FileNode]] = {}
+        self._folds: dict[Activation, list[Node]] = {}
 
     @property
-    def folded(self) -> set[FileNode]:
+    def folded(self) -> set[Node]:
         """The original's nodes whose work the node before them does in the copy."""
         return {node for nodes in self._folds.values() for node in nodes}
 
@@ -46,7 +46,7 @@ class Matcher:
                 self._claim(self._copy.activations[name], tensor)
         return {tensor: activation for activation, tensor in self._tensors.items()}
 
-    def _match_node(self, node: FileNode) -> None:
+    def _match_node(self, node: Node) -> None:
         sources = self._copy.inputs_of(node)
         results = [self._copy.activations.get(name) for name in node.outputs]
         if len(sources) == 1 and sources[0] not in self._tensors:
@@ -65,7 +65,7 @@ class Matcher:
                 if named := self._named(result):
                     self._assign(result, named)
 
-    def _match_by_weights(self, node: FileNode, source: Activation) -> None:
+    def _match_by_weights(self, node: Node, source: Activation) -> None:
         """Finds the trail again after a fused operator whose output has a new name, by the layer that reads it."""
         for twin in self._original.nodes if kind_of(node) in WEIGHTED else ():
             if kind_of(twin) == kind_of(node) and twin not in self.counterparts:
@@ -74,25 +74,25 @@ class Matcher:
                     self._claim(source, twin.input(0))
                     return
 
-    def _rescales(self, node: FileNode) -> bool:
+    def _rescales(self, node: Node) -> bool:
         """Whether it turns the sums of a dynamically quantized layer into floats."""
         before = self._copy.graph.producers.get(node.input(0))
         after_sums = before is not None and before.op_type.endswith("Integer")
         return after_sums or (not self._copy.dynamic_scales.isdisjoint(node.reads) and node.op_type == "Mul")
 
-    def _continues(self, node: FileNode, sources: list[Activation]) -> bool:
+    def _continues(self, node: Node, sources: list[Activation]) -> bool:
         """Whether it is a further step of the layer before it, such as the bias of a Gemm that became a MatMul."""
         alone = len(sources) == 1 and sources[0].readers == [node] and sources[0].producer is not None
         return alone and sources[0] in self._tensors and kind_of(node) in (*_DROPPED, *_AFFINE)
 
-    def _twin_of(self, node: FileNode, sources: list[Activation]) -> FileNode | None:
+    def _twin_of(self, node: Node, sources: list[Activation]) -> Node | None:
         """The original's node of the same kind, on the same inputs."""
         if not all(source in self._tensors for source in sources):
             return None
         wanted = {self._tensors[source] for source in sources}
         twins = [
             each
-            for each in self._original.readers[self._tensors[sources[0]]]
+            for each in self._original.users[self._tensors[sources[0]]]
             if kind_of(each) == kind_of(node)
             and each not in self.counterparts
             and self._original.data.intersection(each.reads) == wanted
@@ -100,7 +100,7 @@ class Matcher:
         ]
         return max(twins, key=lambda twin: self._likeness(twin, node) if twins[1:] else (), default=None)
 
-    def _likeness(self, twin: FileNode, node: FileNode) -> tuple[float, ...]:
+    def _likeness(self, twin: Node, node: Node) -> tuple[float, ...]:
         same_name = bool(twin.name) and twin.name == quantizer_name(node)
         same_output = self._named(self._copy.activations[node.outputs[0]]) == twin.outputs[0]
         weights = weight_likeness(self._original, twin, self._copy.graph, node)
@@ -138,14 +138,14 @@ class Matcher:
             self._tensors[activation] = tensor
 
     def _kinds_reading(self, tensor: str) -> set[str]:
-        return {kind_of(node) for node in self._original.readers[tensor]}
+        return {kind_of(node) for node in self._original.users[tensor]}
 
-    def _followers(self, activation: Activation, tensor: str) -> list[FileNode]:
+    def _followers(self, activation: Activation, tensor: str) -> list[Node]:
         """The chain of nodes after `tensor` that may have been folded."""
         producer = activation.producer
         kinds = _DROPPED if producer is None else _FOLDED + _AFFINE * has_bias(producer)
         chain = []
-        while len(readers := self._original.data_readers(tensor)) == 1 and tensor not in self._original.outputs:
+        while len(readers := self._original.data_users(tensor)) == 1 and tensor not in self._original.outputs:
             node = readers[0]
             alone = self._original.data.intersection(node.reads) == {tensor}
             if not (alone and node.op_type in kinds and self._same_shape(activation.root, node.outputs[0])):
@@ -155,7 +155,7 @@ class Matcher:
         return chain
 
 
-def _paired(first: list[str], second: list[str]) -> list[tuple[str, str]]:
+def _paired(first: Sequence[str], second: Sequence[str]) -> list[tuple[str, str]]:
     """By name, and the rest in order."""
     rest = zip((x for x in first if x not in second), (x for x in second if x not in first), strict=False)
     return [*((name, name) for name in first if name in second), *rest]

@@ -12,7 +12,7 @@ from dxonnx.commands.repair.layers import RELATED, WEIGHTED, kind_of, quantizer_
 from dxonnx.commands.repair.matching import Matcher
 from dxonnx.commands.repair.quantizers import find_quantizers
 from dxonnx.errors import ModelError
-from dxonnx.graphs.graph import FileGraph, FileNode
+from dxonnx.graphs.graph import Graph, Node
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
 from dxonnx.models.probes import tensor_types
@@ -27,17 +27,19 @@ class Block:
     """The original's tensors that it gives, each of which the copy has too."""
     sources: tuple[str, ...]
     """Those that it takes."""
-    nodes: tuple[FileNode, ...]
+    nodes: tuple[Node, ...]
     """All of the original's that it needs, those for shapes and weights too."""
-    named: tuple[FileNode, ...]
+    named: tuple[Node, ...]
     """Those that count as going back to float."""
 
 
 class Pairing:
     def __init__(self, original: Model, copy: Model, seeds: Seeds) -> None:
         self.copy_name = copy.name
-        copy_graph = FileGraph(_inlined(copy.file.editable()))
-        self.original = FileGraph(_at_opset_of(copy_graph.model, _inlined(original.file.editable()), original.name))
+        copy_graph = Graph.from_model(_inlined(copy.file.editable()))
+        self.original = Graph.from_model(
+            _at_opset_of(copy_graph.model, _inlined(original.file.editable()), original.name)
+        )
         self.types = tensor_types(original, self.original, seeds)
         """Of the original's tensors."""
         self.copy = CopyGraph(copy_graph, tensor_types(copy, copy_graph, seeds))
@@ -57,7 +59,7 @@ class Pairing:
         return self.types[tensor].dtype == self.copy.types[activation.root].dtype
 
     def _blocks(self) -> list[Block]:
-        results: dict[FileNode, list[str]] = {node: [] for node in self.copy.nodes}
+        results: dict[Node, list[str]] = {node: [] for node in self.copy.nodes}
         for tensor, activation in self.activations.items():
             if activation.producer and tensor in self.original.producers:
                 results[activation.producer].append(tensor)
@@ -95,7 +97,7 @@ class Pairing:
         sources = {tensor for block in weighted for tensor in block.sources}
         return {block for block in self.blocks if not sources.isdisjoint(block.results)}
 
-    def quantizer_name(self, node: FileNode) -> str:
+    def quantizer_name(self, node: Node) -> str:
         """What the tool that made the copy called one of the original's nodes. Empty for a node without a name."""
         own = quantizer_name(self.counterparts[node]) if node in self.counterparts else ""
         return own if node.name and own.startswith(node.name) else node.name

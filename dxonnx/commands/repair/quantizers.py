@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dxonnx.commands.repair.activations import DEQUANTIZE, QUANTIZE, CopyGraph
-from dxonnx.graphs.graph import FileNode
+from dxonnx.graphs.graph import Node
 from dxonnx.inputs.form import Array
 
 _OUTPUT_SCALE_PLACES = {
@@ -59,7 +59,7 @@ class Steps:
 class Slot:
     """Where a node names the scale of one of its integer tensors. The zero point comes next."""
 
-    node: FileNode
+    node: Node
     place: int
     tensor: str
 
@@ -90,10 +90,10 @@ def find_quantizers(copy: CopyGraph) -> dict[str, Quantizer]:
     return quantizers
 
 
-def _slots(copy: CopyGraph, node: FileNode) -> Iterator[Slot]:
+def _slots(copy: CopyGraph, node: Node) -> Iterator[Slot]:
     if node.op_type in (DEQUANTIZE, *_OUTPUT_SCALE_PLACES) and node.op_type != QUANTIZE:
         first = int(node.op_type == "QLinearWhere")
-        places = [at for at in range(first, len(node.proto.input)) if node.input(at) in copy.activations]
+        places = [at for at in range(first, len(node.inputs)) if node.input(at) in copy.activations]
         yield from (Slot(node, at + 1, node.input(at)) for at in places)
     if (place := _OUTPUT_SCALE_PLACES.get(node.op_type)) is not None and node.input(place):
         yield Slot(node, place, node.outputs[0])

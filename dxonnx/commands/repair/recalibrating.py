@@ -1,5 +1,7 @@
 """Gives an activation of the copy another range."""
 
+from copy import deepcopy
+
 import numpy as np
 
 from dxonnx.commands.repair.activations import DEQUANTIZE
@@ -7,7 +9,8 @@ from dxonnx.commands.repair.draft import Draft
 from dxonnx.commands.repair.layers import BIAS_PLACES, has_bias
 from dxonnx.commands.repair.pairing import Pairing
 from dxonnx.commands.repair.ranges import Recalibration
-from dxonnx.graphs.graph import FileNode, clone, set_input
+from dxonnx.graphs.edits import set_input
+from dxonnx.graphs.graph import Node
 from dxonnx.inputs.form import Array
 
 _WEIGHT_SCALE_PLACE = 4
@@ -23,14 +26,14 @@ def recalibrate(draft: Draft, pairing: Pairing, change: Recalibration) -> None:
         set_input(draft.edit(slot.node), slot.place + 1, zero_point)
         if slot.node.op_type == DEQUANTIZE:
             result = slot.node.outputs[0]
-            for layer in pairing.copy.graph.readers[result]:
+            for layer in pairing.copy.graph.users[result]:
                 if has_bias(layer) and layer.input(0) == result:
                     _rescale_dequantized_bias(draft, pairing, layer, change)
         elif has_bias(slot.node) and slot.place == 1:
             _rescale_bias(draft, pairing, slot.node, change)
 
 
-def _rescale_bias(draft: Draft, pairing: Pairing, layer: FileNode, change: Recalibration) -> None:
+def _rescale_bias(draft: Draft, pairing: Pairing, layer: Node, change: Recalibration) -> None:
     """Of a QOperator layer."""
     place = BIAS_PLACES[layer.op_type]
     stored = pairing.copy.graph.constant(layer.input(place))
@@ -41,7 +44,7 @@ def _rescale_bias(draft: Draft, pairing: Pairing, layer: FileNode, change: Recal
         set_input(draft.edit(layer), place, draft.add_weights(layer.input(place), steps))
 
 
-def _rescale_dequantized_bias(draft: Draft, pairing: Pairing, layer: FileNode, change: Recalibration) -> None:
+def _rescale_dequantized_bias(draft: Draft, pairing: Pairing, layer: Node, change: Recalibration) -> None:
     """Of a QDQ layer. onnxruntime fuses it without a look at its bias's own scale."""
     graph = pairing.copy.graph
     place = BIAS_PLACES[layer.op_type]
@@ -55,21 +58,21 @@ def _rescale_dequantized_bias(draft: Draft, pairing: Pairing, layer: FileNode, c
     if stored.dtype == np.int32 and weight_scale.size == old_scale.size:
         scale = (change.after.scale.item() * weight_scale).astype(old_scale.dtype).reshape(old_scale.shape)
         steps = _in_steps(_true_bias(pairing, layer, stored * old_scale), scale)
-        proto = clone(dequantizer.proto)
+        proto = deepcopy(dequantizer.proto)
         proto.input[:2] = draft.add_weights(dequantizer.input(0), steps), draft.add_weights(dequantizer.input(1), scale)
         proto.output[0] = draft.new_name(layer.input(place))
         draft.add(proto)
         set_input(draft.edit(layer), place, proto.output[0])
 
 
-def _true_bias(pairing: Pairing, layer: FileNode, held: Array) -> Array:
+def _true_bias(pairing: Pairing, layer: Node, held: Array) -> Array:
     """The original's, since a wrong range has rounded the one that the copy holds. A folded layer's is another."""
     twin = next((own for own, other in pairing.counterparts.items() if other is layer), None)
     if twin is None or not has_bias(twin):
         return held
     block = next((each for each in pairing.blocks if twin in each.named), None)
     folded = [node for node in block.nodes if node in pairing.folded] if block else []
-    weighted = any(each.name in ("alpha", "beta") and each.f != 1 for each in twin.proto.attribute)
+    weighted = any(twin.attributes.get(key, 1) != 1 for key in ("alpha", "beta"))
     if weighted or any(node.op_type not in ("Relu", "Clip", "Identity") for node in folded):
         return held
     bias = pairing.original.constant(twin.input(BIAS_PLACES[twin.op_type]))

@@ -3,6 +3,7 @@
 As in onnxruntime's quantizer, a tensor stays quantized for as long as a quantized node gives or takes it.
 """
 
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,8 @@ from dxonnx.commands.repair.draft import Draft
 from dxonnx.commands.repair.pairing import Block, Pairing
 from dxonnx.commands.repair.ranges import Recalibration
 from dxonnx.commands.repair.recalibrating import recalibrate
-from dxonnx.graphs.graph import FileNode, clone, rename_tensors
+from dxonnx.graphs.edits import rename_tensors
+from dxonnx.graphs.graph import Node
 
 _REQUANTIZED = ("Conv", "ConvTranspose", "Gemm")
 
@@ -56,7 +58,7 @@ class _Splicer:
         for tensor in dict.fromkeys(x for block in blocks for x in block.sources if x not in results):
             self._names[tensor] = self._float_form(tensor, self._pairing.activations[tensor])
         for node in dict.fromkeys(node for block in blocks for node in block.nodes):
-            proto = clone(node.proto)
+            proto = deepcopy(node.proto)
             rename_tensors(proto, self._name_of)
             # A node with several outputs may be needed for one, while another still comes from the copy.
             for place, tensor in enumerate(node.outputs):
@@ -75,9 +77,8 @@ class _Splicer:
     def _name_of(self, tensor: str) -> str:
         if tensor not in self._names:
             name = self._names[tensor] = self._draft.new_name(tensor)
-            if tensor in self._pairing.original.weights:
-                self._draft.weights[name] = onnx.TensorProto()
-                self._draft.weights[name].CopyFrom(self._pairing.original.weights[tensor])
+            if tensor in self._pairing.original.initializers:
+                self._draft.weights[name] = deepcopy(self._pairing.original.initializers[tensor])
                 self._draft.weights[name].name = name
         return self._names[tensor]
 
@@ -119,10 +120,10 @@ class _Splicer:
         self._cast(name, result, dtype)
         return result
 
-    def _needs_its_range(self, tensor: str, producer: FileNode) -> bool:
+    def _needs_its_range(self, tensor: str, producer: Node) -> bool:
         """A second reader would stop a QDQ node from being fused, and would miss a Relu that its range stands for."""
         folded = self._pairing.original.producers.get(tensor) in self._pairing.folded
-        readers = [reader for name in producer.outputs for reader in self._copy.graph.data_readers(name)]
+        readers = [reader for name in producer.outputs for reader in self._copy.graph.data_users(name)]
         return (folded or self._copy.is_quantized(producer)) and all(each.op_type == QUANTIZE for each in readers)
 
     def _convert(self, kind: str, source: str, result: str, integers: str) -> None:

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from dxonnx.errors import ModelError, RunError
 from dxonnx.events import Caution, Listener
-from dxonnx.model_files.file import ModelFile, ModelSource, open_file, open_files, with_borrowed_inputs
+from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.options import CHOICES, DEFAULT_RUNTIME, RuntimeOptions, is_code
+from dxonnx.model_files.reader import ModelSource, open_file, open_files, with_borrowed_inputs
 from dxonnx.runs.records import ModelInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runtimes import runtime_of

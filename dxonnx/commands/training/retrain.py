@@ -8,8 +8,8 @@ from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError
 from dxonnx.events import EventLog, Listener
 from dxonnx.inputs.reading import SeedSource
-from dxonnx.model_files.file import ModelSource, open_files
 from dxonnx.model_files.libraries import Libraries
+from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.outputs import Claim
 
 __all__ = ["Figure", "Retrained", "retrain"]

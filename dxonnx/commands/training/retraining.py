@@ -26,7 +26,8 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.streaming import conform, reader_of_form
-from dxonnx.model_files.file import ModelFile, ModelSource, open_files
+from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.models.model import Model
 from dxonnx.outputs import write_new
 from dxonnx.reports.blocks import Block, Table, Verdict

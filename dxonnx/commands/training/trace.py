@@ -10,8 +10,8 @@ from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError
 from dxonnx.events import EventLog, Listener
 from dxonnx.inputs.reading import SeedSource
-from dxonnx.model_files.file import ModelSource
 from dxonnx.model_files.libraries import Libraries
+from dxonnx.model_files.reader import ModelSource
 from dxonnx.outputs import Claim
 
 _STEPS = 30

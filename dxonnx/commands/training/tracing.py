@@ -18,7 +18,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
-from dxonnx.model_files.file import ModelSource
+from dxonnx.model_files.reader import ModelSource
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.search.setup.context import build_constraints, build_context

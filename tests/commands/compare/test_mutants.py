@@ -8,8 +8,8 @@ from onnx import numpy_helper
 from dxonnx.config import load_config
 from dxonnx.errors import ModelError
 from dxonnx.events import Caution, ignore
-from dxonnx.model_files.file import open_file
 from dxonnx.model_files.mutation import Mutation, Mutator
+from dxonnx.model_files.reader import open_file
 from dxonnx.models.mutants import catches, expected_catch, plant
 from tests.support import builders
 from tests.support.builders import node, port

@@ -9,9 +9,9 @@ from dxonnx.commands.repair.pairing import Block
 from dxonnx.commands.repair.search import RepairSearch
 from dxonnx.commands.repair.seed_split import split_seeds
 from dxonnx.commands.repair.trials import Measurement
-from dxonnx.graphs.graph import FileNode
+from dxonnx.graphs.graph import Node
 
-BLOCKS = [Block((str(at),), (), (), (FileNode(str(at), "Conv", "", (), ()),)) for at in range(200)]
+BLOCKS = [Block((str(at),), (), (), (Node(str(at), "Conv", "", (), ()),)) for at in range(200)]
 
 
 def search(harm, max_nodes=100):

@@ -27,6 +27,11 @@ class Progress:
     total: int
     findings: int | None = None
 
+    @classmethod
+    def of_share(cls, stage: str, share: float, findings: int | None = None) -> "Progress":
+        """Counts a stage that has no units of its own in thousandths."""
+        return cls(stage, round(1000 * share), 1000, findings)
+
 
 Event = Note | Caution | Progress
 Listener = Callable[[Event], None]

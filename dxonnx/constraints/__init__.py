@@ -5,16 +5,19 @@ from typing import Any, TypeVar
 
 from dxonnx.config.kinds import CHAIN, SPECS
 from dxonnx.constraints.base import Constraint
-from dxonnx.constraints.chain import Chain
+from dxonnx.constraints.chain import Chain, CombinedConditions
 from dxonnx.constraints.conditions import CONDITIONS, Condition
-from dxonnx.constraints.conditions.combined import CombinedConditions
 from dxonnx.constraints.dirt import Dirt
 from dxonnx.constraints.features import FeatureChanges
 from dxonnx.constraints.geometric import Rotation, Shift
 from dxonnx.constraints.noise import Noise
 from dxonnx.constraints.occlusion import Occlusion
 from dxonnx.constraints.photometric import Blur, Contrast, Lighting
-from dxonnx.constraints.texts import Case, Punctuation, Substitute, Typos, Whitespace
+from dxonnx.constraints.texts.case import LetterCase
+from dxonnx.constraints.texts.punctuation import Punctuation
+from dxonnx.constraints.texts.substitute import Substitute
+from dxonnx.constraints.texts.typos import Typos
+from dxonnx.constraints.texts.whitespace import Whitespace
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, ignore
 from dxonnx.inputs.form import InputSpec
@@ -34,7 +37,7 @@ _BUILT_IN: tuple[type[Constraint], ...] = (
     Dirt,
     FeatureChanges,
     Typos,
-    Case,
+    LetterCase,
     Punctuation,
     Whitespace,
     Substitute,

@@ -43,6 +43,11 @@ def ramp(share: Tensor, draws: Tensor, width: float = _RAMP_WIDTH) -> Tensor:
     return ((per_row(share, draws) * (1 + width) - draws) / width).clamp(0, 1)
 
 
+def at_least_one(draws: Tensor, share: Tensor) -> Tensor:
+    """Picks about `share` `(batch, 1)` of each row's parts by their uniform `draws`, and always one of them."""
+    return (draws < share) | (draws == draws.amin(dim=1, keepdim=True))
+
+
 @dataclass(frozen=True)
 class GradientStep:
     """Where the objective rises, for each row of a batch."""

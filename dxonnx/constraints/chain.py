@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dxonnx.constraints.base import Constraint, GradientStep, Witness, working_dtype
+from dxonnx.constraints.conditions.base import Condition
 from dxonnx.constraints.image import Redrawable
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.errors import ConfigError
@@ -35,7 +36,7 @@ class Chain(Constraint):
     def describe(self) -> str:
         return ", then ".join(f"{link.kind} {link.describe()}" for link in self.links)
 
-    def _through(self, seeds: Tensor, make: Callable[..., Tensor], *moves: Tensor) -> Tensor:
+    def _map_links(self, seeds: Tensor, make: Callable[..., Tensor], *moves: Tensor) -> Tensor:
         """Calls `make(link, its input, *its parts of moves)` down the chain."""
         made = []
         for link, *parts in zip(self.links, *(each.split(self._widths, dim=1) for each in moves), strict=True):
@@ -53,20 +54,20 @@ class Chain(Constraint):
         return seeds
 
     def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
-        return self._through(seeds, lambda link, x, part: link.step(x, part, pull, streams), moves)
+        return self._map_links(seeds, lambda link, x, part: link.step(x, part, pull, streams), moves)
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
-        return self._through(seeds, lambda link, x, _: link.sample(x, streams), self.start(seeds))
+        return self._map_links(seeds, lambda link, x, _: link.sample(x, streams), self.start(seeds))
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         def one(link: Constraint, x: Tensor, part: Tensor) -> Tensor:
             chosen = streams.uniform(1) < (1 if link is self.links[-1] else size[:, None])
             return torch.where(chosen, link.mutate(x, part, size, streams), part)
 
-        return self._through(seeds, one, moves)
+        return self._map_links(seeds, one, moves)
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
-        return self._through(seeds, lambda link, x, a, b: link.between(x, a, b, share, streams), near, far)
+        return self._map_links(seeds, lambda link, x, a, b: link.between(x, a, b, share, streams), near, far)
 
     def witness(self, seed: Array, move: Array) -> Witness:
         parts = np.split(move, np.cumsum(self._widths[:-1]))
@@ -89,7 +90,7 @@ class Chain(Constraint):
         def first_guess(link: Constraint, x: Tensor, start: Tensor) -> Tensor:
             return next(link.moves_to(x, found, next(claims)), start)
 
-        yield self._through(seed, first_guess, self.start(seed))
+        yield self._map_links(seed, first_guess, self.start(seed))
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         *leading, last = witness["links"]
@@ -98,3 +99,21 @@ class Chain(Constraint):
                 return objection
             seed = link.drawn(seed, claim)
         return self.links[-1].check(seed, found, last)
+
+
+class CombinedConditions(Chain):
+    """Its links share a scale, so its size is that of the most severe one."""
+
+    unit = Condition.unit
+    shrinks_unevenly = True
+
+    def loosen(self) -> str:
+        return "each condition's `max`"
+
+    def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:
+        parts = zip(self.links, moves.split(self._widths, dim=1), strict=True)
+        each = torch.stack([link.measure(seeds, part)[:, 0] for link, part in parts], dim=1)
+        return torch.stack([each.amax(dim=1), each.sum(dim=1)], dim=1)
+
+    def size(self, seed: Array, found: Array, witness: Witness) -> float:
+        return float(max(claim["severity"] for claim in witness["links"]))

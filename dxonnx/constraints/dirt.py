@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dxonnx.config.image_specs import DirtSpec
-from dxonnx.constraints.base import GradientStep, Witness
+from dxonnx.constraints.base import GradientStep, Witness, at_least_one
 from dxonnx.constraints.image import LARGEST_SMALL_SIDE, Placer, Redrawable, changed_pixels
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, InputSpec
@@ -66,8 +66,7 @@ class Dirt(Redrawable):
         return self._placer.random(streams.uniform(self._count)).to(seeds)
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
-        draws = streams.uniform(self._count)
-        redrawn = (draws < size[:, None]) | (draws == draws.amin(dim=1, keepdim=True))
+        redrawn = at_least_one(streams.uniform(self._count), size[:, None])
         return torch.where(redrawn, self.sample(seeds, streams), moves)
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:

@@ -25,6 +25,8 @@ _OFF_LEVEL = 1e-3
 """In levels: further from a whole one than rounding explains."""
 _HALF_A_LEVEL = 0.501
 """How far rounding moves a value, with room for two codes that round a tie differently."""
+_STRIDE_GAIN = 4
+"""For DeepXplore's stride, a parameter's range counts as a quarter of the pixels', as lighting's default is."""
 _GOOD_PLACES = 8
 """Exploring draws among the best one in this many places."""
 _LEAN_TO_BEST = 3
@@ -152,6 +154,10 @@ class Graded(Redrawable):
     @abstractmethod
     def describe_severity(self, severity: int) -> str:
         """In a few words, such as `quality 10`."""
+
+    def stride_share(self, stride: float) -> float:
+        """Converts DeepXplore's stride, in stored units, to a share of a parameter's range."""
+        return stride / (self.form.high - self.form.low) * _STRIDE_GAIN
 
 
 class Placer:

@@ -16,8 +16,6 @@ _MOST_LISTED = 2**20
 """A grid of more moves is searched and not listed: a scan could try only a sliver of it, and would hold it all."""
 _PROBES = 8
 """A slope is taken over one such part of the range, since a single notch may round to no change."""
-_STRIDE_GAIN = 4
-"""For DeepXplore's stride, a parameter's range counts as a quarter of the pixels', as lighting's default is."""
 _WITNESS_DIGITS = 9
 _WITNESS_ROUNDING = 1e-8
 """A witness is rounded to be read, and so may lie that far past its bound."""
@@ -57,9 +55,7 @@ class Parametric(Graded):
         for axis in torch.eye(len(self.names), device=moves.device) * reach:
             ahead, behind = (self.apply(seeds, self._clamp(moves + side * axis)) for side in (1, -1))
             slopes.append(((ahead - behind) * pull.gradient).sum(dim=(1, 2, 3)))
-        size = (
-            pull.size[:, None] if pull.stride is None else pull.stride / (self.form.high - self.form.low) * _STRIDE_GAIN
-        )
+        size = pull.size[:, None] if pull.stride is None else self.stride_share(pull.stride)
         return self._clamp(moves + torch.stack(slopes, dim=1).sign() * size * self._notches)
 
     def _clamp(self, moves: Tensor) -> Tensor:

@@ -155,7 +155,7 @@ def pick(cells: Tensor, effort: Tensor, streams: Streams) -> Tensor:
     return cells.gather(1, places).masked_fill(least.isinf(), -1)
 
 
-def every(values: Tensor) -> Tensor:
+def column_indexes(values: Tensor) -> Tensor:
     """Each element's column."""
     return torch.arange(values.shape[1], device=values.device).expand_as(values)
 

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from dxonnx.criteria.base import Criterion, Subject, every, layer_scales, per_neuron
+from dxonnx.criteria.base import Criterion, Subject, column_indexes, layer_scales, per_neuron
 from dxonnx.models.activations import Activations
 from dxonnx.streams import Streams
 
@@ -32,7 +32,7 @@ class NeuronCoverage(Criterion):
 
     def cells(self, activations: Activations) -> Tensor:
         scaled = activations.scaled
-        return torch.where(scaled > self.subject.settings.neuron_threshold, every(scaled), -1)
+        return torch.where(scaled > self.subject.settings.neuron_threshold, column_indexes(scaled), -1)
 
     def update(self, activations: Activations, seeds: Activations | None = None) -> Tensor:
         self._times += (activations.scaled > self.subject.settings.neuron_threshold).sum(dim=0)

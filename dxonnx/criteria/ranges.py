@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dxonnx.criteria.base import Criterion, Subject, every, layer_scales, per_neuron
+from dxonnx.criteria.base import Criterion, Subject, column_indexes, layer_scales, per_neuron
 from dxonnx.models.activations import Activations
 
 _ROUNDING = 1e-5
@@ -55,7 +55,7 @@ class Multisection(_Ranged):
         raw = activations.raw
         inside = (raw >= self.low - self.slack) & (raw <= self.high + self.slack) & (self.span > 0)
         section = ((raw - self.low) / self.span * self._sections).nan_to_num().clamp(0, self._sections - 1).long()
-        return torch.where(inside, every(raw) * self._sections + section, -1)
+        return torch.where(inside, column_indexes(raw) * self._sections + section, -1)
 
     def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
         neurons = self.neurons(cells)
@@ -76,13 +76,13 @@ class StrongActivation(_Ranged):
         super().__init__(subject, 1)
 
     def cells(self, activations: Activations) -> Tensor:
-        return torch.where(activations.raw > self.high + self.slack, every(activations.raw), -1)
+        return torch.where(activations.raw > self.high + self.slack, column_indexes(activations.raw), -1)
 
     def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
         return self._short_of_high(readings, cells)
 
 
-class Boundary(_Ranged):
+class NeuronBoundary(_Ranged):
     """Neurons seen below their range, plus those seen above it.
 
     A ReLU can't go below a `low` of 0. That cell stays in the total, as DeepGauge has it, and is no target.
@@ -96,7 +96,7 @@ class Boundary(_Ranged):
     def cells(self, activations: Activations) -> Tensor:
         raw = activations.raw
         outside = torch.stack([raw < self.low - self.slack, raw > self.high + self.slack], dim=2).flatten(1)
-        return torch.where(outside, every(outside), -1)
+        return torch.where(outside, column_indexes(outside), -1)
 
     def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
         neurons = self.neurons(cells)

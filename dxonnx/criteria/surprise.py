@@ -76,7 +76,7 @@ class _Surprise(Criterion):
         return ((readings - (cells + 0.5) / len(self.covered)).abs() - self.depth).float()
 
 
-class Likelihood(_Surprise):
+class LikelihoodSurprise(_Surprise):
     """Minus the log of a Gaussian kernel density with Scott's bandwidth.
 
     The buckets run from the least surprise among the profiled inputs to three times as far as their 99th
@@ -116,7 +116,7 @@ class Likelihood(_Surprise):
         return constant - (-torch.cdist(traces[:, kept] @ whiten, points).square() / 2).logsumexp(dim=1)
 
 
-class Distance(_Surprise):
+class DistanceSurprise(_Surprise):
     """The distance to the nearest profiled point of the class, over that point's distance to another class.
 
     The buckets run from 0 to 2.

@@ -11,7 +11,7 @@ from dxonnx.text import suggest
 _ALL = (
     neurons.NeuronCoverage,
     ranges.Multisection,
-    ranges.Boundary,
+    ranges.NeuronBoundary,
     ranges.StrongActivation,
     top.TopNeurons,
     top.TopPatterns,
@@ -19,8 +19,8 @@ _ALL = (
     pairs.SignValue,
     pairs.ValueSign,
     pairs.ValueValue,
-    surprise.Likelihood,
-    surprise.Distance,
+    surprise.LikelihoodSurprise,
+    surprise.DistanceSurprise,
 )
 CRITERIA: dict[str, type[Criterion]] = {each.name: each for each in _ALL}
 

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxonnx.criteria.base import Criterion, Subject, every, layer_scales, per_neuron, pick
+from dxonnx.criteria.base import Criterion, Subject, column_indexes, layer_scales, per_neuron, pick
 from dxonnx.criteria.state import State
 from dxonnx.models.activations import Activations
 from dxonnx.streams import Streams, mix
 
 
-def _top(subject: Subject, raw: Tensor) -> Tensor:
+def _top_neurons(subject: Subject, raw: Tensor) -> Tensor:
     """`(batch, any)`: every layer's top neurons, by their place among all neurons."""
     chosen = []
     start = 0
@@ -51,7 +51,7 @@ class TopNeurons(_Ranked):
         super().__init__(subject, per_neuron(subject))
 
     def cells(self, activations: Activations) -> Tensor:
-        return _top(self.subject, activations.raw)
+        return _top_neurons(self.subject, activations.raw)
 
     def neurons(self, cells: Tensor) -> Tensor:
         return cells
@@ -70,7 +70,7 @@ class TopPatterns(_Ranked):
         self._seen: set[int] = set()
 
     def cells(self, activations: Activations) -> Tensor:
-        return mix(_top(self.subject, activations.raw), 0).sum(dim=1, keepdim=True) & (2**63 - 1)
+        return mix(_top_neurons(self.subject, activations.raw), 0).sum(dim=1, keepdim=True) & (2**63 - 1)
 
     def update(self, activations: Activations, seeds: Activations | None = None) -> Tensor:
         patterns = self.cells(activations)[:, 0].tolist()
@@ -94,4 +94,4 @@ class TopPatterns(_Ranked):
 
     def choose(self, readings: Tensor, streams: Streams) -> Tensor:
         """A neuron that is not among the input's top ones."""
-        return pick(every(readings), (-readings).masked_fill(readings > 0, torch.inf), streams)
+        return pick(column_indexes(readings), (-readings).masked_fill(readings > 0, torch.inf), streams)

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any
 
 from dxonnx.errors import DxonnxError
-from dxonnx.parallel.dispatch import TRIES, Answer, Loss, Work
+from dxonnx.parallel.dispatch import TRIES, FinishedPart, LostWorker, Part
 from dxonnx.text import reason
 
 _SILENT_SECONDS = 120.0
@@ -28,14 +28,14 @@ class _Actor:
     started: bool = False
     """False until it first answers. Ray holds an actor back for as long as no node has room for it."""
     loaded: bool = False
-    work: Any = None
+    part: Any = None
 
     @property
     def silent(self) -> bool:
         return self.ping is not None and time.monotonic() - self.pinged > _SILENT_SECONDS
 
 
-class ActorPool(Generic[Work]):
+class ActorPool:
     """`create` makes an actor with the methods `ready` and `ping`, which answers a ping while it works.
 
     An actor gets work only once it is ready, so none waits for an actor that Ray can't place.
@@ -65,7 +65,7 @@ class ActorPool(Generic[Work]):
 
     @property
     def busy(self) -> int:
-        return sum(actor.work is not None for actor in self._actors)
+        return sum(actor.part is not None for actor in self._actors)
 
     @property
     def exhausted(self) -> bool:
@@ -74,18 +74,18 @@ class ActorPool(Generic[Work]):
             return False
         return all(actor.silent for actor in self._actors) or not self._ray.cluster_resources().get(self._resource)
 
-    def submit(self, work: Work, method: str, *arguments: object) -> None:
+    def submit(self, part: Part, method: str, *arguments: object) -> None:
         actor = next(actor for actor in self._actors if actor.call is None)
-        actor.work = work
+        actor.part = part
         actor.call = getattr(actor.handle, method).remote(*arguments)
 
-    def poll(self) -> list[Answer[Work] | Loss[Work]]:
+    def poll(self) -> list[FinishedPart | LostWorker]:
         """Waits a moment for news. An error that an actor's own code raised is raised here."""
         if pending := [ref for actor in self._actors for ref in (actor.call, actor.ping) if ref is not None]:
             self._ray.wait(pending, timeout=_POLL_SECONDS)
-        return [news for actor in list(self._actors) if (news := self._check(actor))]
+        return [outcome for actor in list(self._actors) if (outcome := self._check(actor))]
 
-    def _check(self, actor: _Actor) -> Answer[Work] | Loss[Work] | None:
+    def _check(self, actor: _Actor) -> FinishedPart | LostWorker | None:
         errors = self._ray.exceptions
         try:
             if self._arrived(actor.call):
@@ -102,11 +102,11 @@ class ActorPool(Generic[Work]):
     def _arrived(self, ref: Any) -> bool:
         return ref is not None and bool(self._ray.wait([ref], timeout=0)[0])
 
-    def _collect(self, actor: _Actor) -> Answer[Work] | None:
+    def _collect(self, actor: _Actor) -> FinishedPart | None:
         value = self._ray.get(actor.call)
-        answer = Answer(actor.work, value) if actor.loaded else None
+        answer = FinishedPart(actor.part, value) if actor.loaded else None
         actor.started = actor.loaded = True
-        actor.call = actor.work = None
+        actor.call = actor.part = None
         return answer
 
     def _keep_pinging(self, actor: _Actor) -> None:
@@ -118,11 +118,11 @@ class ActorPool(Generic[Work]):
             actor.ping = actor.handle.ping.remote()
             actor.pinged = time.monotonic()
 
-    def _replace(self, actor: _Actor, what: str, cause: str) -> Loss[Work]:
+    def _replace(self, actor: _Actor, what: str, cause: str) -> LostWorker:
         self._actors.remove(actor)
         self._ray.kill(actor.handle)
         if actor.loaded:
             self.add()
         elif actor.tries < TRIES:
             self.add(actor.tries + 1)
-        return Loss(actor.work, what, cause)
+        return LostWorker(actor.part, what, cause)

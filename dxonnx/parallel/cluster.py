@@ -10,14 +10,14 @@ from dxonnx.events import Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.parallel import dispatch
 from dxonnx.parallel.actors import ActorPool
-from dxonnx.parallel.dispatch import Dispatcher, Loss, Part
+from dxonnx.parallel.dispatch import Dispatcher, LostWorker, Part
 from dxonnx.parallel.ray_connection import connection, import_ray
 from dxonnx.parallel.worker import Worker, WorkerSetup
 from dxonnx.runs.model_records import verdicts_on_gpu
 from dxonnx.runs.records import RunInfo
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.context import SearchContext
-from dxonnx.search.engine import Done
+from dxonnx.search.engine import FinishedWork
 from dxonnx.search.setup.context import ConstraintSet
 from dxonnx.search.setup.torch_set import TorchModelSet
 from dxonnx.text import counted
@@ -34,7 +34,7 @@ class Cluster(Dispatcher):
     """An actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
 
     worker = "Ray worker"
-    pool: ActorPool[Part]
+    pool: ActorPool
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Cluster(Dispatcher):
         self._ray = import_ray()
         self._address = address
         self._connected = ExitStack()
-        self._done = Done.from_logs(writer.logs)
+        self._done = FinishedWork.from_logs(writer.logs)
         session = torch_set.session
         target = context.task.target
         search = context.settings.model_copy(
@@ -101,9 +101,9 @@ class Cluster(Dispatcher):
         """Loading is no part of the search's time. Workers that are late join the search when they are ready."""
         deadline = time.perf_counter() + _LOADING_SECONDS
         while self.pool.loading and time.perf_counter() < deadline:
-            for news in self.pool.poll():
-                if isinstance(news, Loss):
-                    self.note_loss(news)
+            for outcome in self.pool.poll():
+                if isinstance(outcome, LostWorker):
+                    self.note_loss(outcome)
             self.check_workers_left()
             if self.pool.loaded:
                 deadline = min(deadline, time.perf_counter() + dispatch.GRACE_SECONDS)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol, Self
 
 from dxonnx.errors import RunError
 from dxonnx.events import Caution, Listener, Progress
@@ -16,6 +16,7 @@ from dxonnx.runs.records import RunInfo, StopReason
 from dxonnx.runs.storage import RunStorage
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.context import SearchContext
+from dxonnx.search.engine import SearchCost
 from dxonnx.text import counted
 
 TRIES = 4
@@ -24,9 +25,6 @@ GRACE_SECONDS = 10.0
 """How long the slower workers are waited for after the time limit."""
 _GRACE_SHARE = 0.05
 """A long run waits for this share of its time limit instead, since a late part holds more."""
-_PROGRESS_UNITS = 1000
-
-Work = TypeVar("Work")
 
 
 @dataclass(frozen=True)
@@ -46,20 +44,19 @@ class PartResult:
     storage: RunStorage
     logs: Logs
     stopped: StopReason
-    queries: int
-    model_seconds: float
+    cost: SearchCost
     warnings: list[str]
 
 
 @dataclass(frozen=True)
-class Answer(Generic[Work]):
-    work: Work
-    value: PartResult
+class FinishedPart:
+    part: Part
+    result: PartResult
 
 
 @dataclass(frozen=True)
-class Loss(Generic[Work]):
-    work: Work | None
+class LostWorker:
+    part: Part | None
     """None for a worker that was idle or loading."""
     what: str
     """Such as "died"."""
@@ -74,8 +71,11 @@ class Pool(Protocol):
     @property
     def busy(self) -> int: ...
 
-    def poll(self) -> Sequence[Answer[Part] | Loss[Part]]:
+    def poll(self) -> Sequence[FinishedPart | LostWorker]:
         """Waits a moment for news. An error that a worker's own code raised is raised here."""
+
+    def close(self) -> None:
+        """Kills the workers."""
 
 
 class Dispatcher(ABC):
@@ -89,7 +89,13 @@ class Dispatcher(ABC):
         self.context = context
         self.writer = writer
         self.on_event = on_event
-        self.last_loss: Loss[Part] | None = None
+        self.last_loss: LostWorker | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.pool.close()
 
     @abstractmethod
     def submit(self, part: Part, seconds: float | None, elapsed: float) -> None:
@@ -130,35 +136,34 @@ class Dispatcher(ABC):
             seconds = budget and (budget - elapsed) / max(math.ceil(len(waiting) / max(pool.loaded, 1)), 1)
             while waiting and pool.busy < pool.loaded:
                 self.submit(waiting.popleft(), seconds, info.timing.search_seconds + elapsed)
-            for news in pool.poll():
-                if isinstance(news, Loss):
-                    self.note_loss(news)
-                    waiting.extendleft(self._again(news))
+            for outcome in pool.poll():
+                if isinstance(outcome, LostWorker):
+                    self.note_loss(outcome)
+                    waiting.extendleft(self._part_to_retry(outcome))
                     continue
-                self.adopt(news.value, info)
-                if news.value.stopped != "finished" and stopped != "coverage_reached":
-                    stopped = news.value.stopped
+                self.adopt(outcome.result, info)
+                if outcome.result.stopped != "finished" and stopped != "coverage_reached":
+                    stopped = outcome.result.stopped
             done = (total - len(waiting) - pool.busy + self.share_under_way()) / total
             found = len(self.writer.logs.findings)
-            self.on_event(Progress("searching", round(_PROGRESS_UNITS * done), _PROGRESS_UNITS, found))
+            self.on_event(Progress.of_share("searching", done, found))
         return stopped
 
     def adopt(self, result: PartResult, info: RunInfo) -> None:
         self.writer.adopt(result.storage, result.logs)
-        info.queries += result.queries
-        info.timing.model_seconds += result.model_seconds / max(self.pool.loaded, 1)
+        result.cost.add_to(info, workers=max(self.pool.loaded, 1))
         for text in result.warnings:
             self.on_event(Caution(text))
 
-    def note_loss(self, loss: Loss[Part]) -> None:
+    def note_loss(self, loss: LostWorker) -> None:
         self.last_loss = loss
         self.on_event(Caution(f"A {self.worker} {loss.what}. Its seeds go to the next that is free."))
 
-    def _again(self, loss: Loss[Part]) -> list[Part]:
+    def _part_to_retry(self, loss: LostWorker) -> list[Part]:
         """The lost worker's part, if it had one."""
-        if loss.work is None:
+        if loss.part is None:
             return []
-        if loss.work.tries == TRIES:
+        if loss.part.tries == TRIES:
             problem = f"{self.worker[0].upper()}{self.worker[1:]}s {loss.what} {TRIES} times on the same seeds"
             raise RunError(f"{problem}: {loss.cause}.", "Check their memory. Then --resume.")
-        return [replace(loss.work, tries=loss.work.tries + 1)]
+        return [replace(loss.part, tries=loss.part.tries + 1)]

@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, Generic, NoReturn
+from typing import Any, NoReturn
 
 from dxonnx.errors import DxonnxError
 from dxonnx.memory import is_out_of_memory
-from dxonnx.parallel.dispatch import Answer, Loss, PartResult, Work
+from dxonnx.parallel.dispatch import FinishedPart, LostWorker, Part, PartResult
 
 _SET_PARENT_DEATH_SIGNAL = 1
 """Its number for Linux's `prctl`."""
@@ -26,28 +26,28 @@ Send = Callable[[Any], None]
 
 
 @dataclass(frozen=True)
-class _Copy(Generic[Work]):
+class _Child:
     pid: int
-    work: Work
+    part: Part
 
 
-class ForkPool(Generic[Work]):
+class ForkPool:
     """A copy for each call, and at most `loaded` at a time. `on_message` gets what they send before their result."""
 
-    def __init__(self, size: int, on_message: Callable[[Work, Any], None]) -> None:
+    def __init__(self, size: int, on_message: Callable[[Part, Any], None]) -> None:
         self.loaded = size
         self._on_message = on_message
-        self._copies: dict[Connection, _Copy[Work]] = {}
+        self._children: dict[Connection, _Child] = {}
 
     @property
     def busy(self) -> int:
-        return len(self._copies)
+        return len(self._children)
 
     @property
-    def under_way(self) -> list[Work]:
-        return [copy.work for copy in self._copies.values()]
+    def under_way(self) -> list[Part]:
+        return [copy.part for copy in self._children.values()]
 
-    def submit(self, work: Work, call: Callable[[Send], PartResult]) -> None:
+    def submit(self, part: Part, call: Callable[[Send], PartResult]) -> None:
         ours, theirs = Pipe(duplex=False)
         parent = os.getpid()
         # Until the copy has handlers of its own, a signal would unwind it through the driver's code.
@@ -57,23 +57,23 @@ class ForkPool(Generic[Work]):
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 pid = os.fork()
             if not pid:
-                _live(parent, call, theirs)
-            self._copies[ours] = _Copy(pid, work)
+                _child_main(parent, call, theirs)
+            self._children[ours] = _Child(pid, part)
         finally:
             theirs.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def poll(self) -> list[Answer[Work] | Loss[Work]]:
-        ready = wait(list(self._copies), _POLL_SECONDS) if self._copies else []
-        return [news for pipe in list(self._copies) if pipe in ready and (news := self._receive(pipe))]
+    def poll(self) -> list[FinishedPart | LostWorker]:
+        ready = wait(list(self._children), _POLL_SECONDS) if self._children else []
+        return [outcome for pipe in list(self._children) if pipe in ready and (outcome := self._receive(pipe))]
 
-    def _receive(self, pipe: Connection) -> Answer[Work] | Loss[Work] | None:
-        work = self._copies[pipe].work
+    def _receive(self, pipe: Connection) -> FinishedPart | LostWorker | None:
+        part = self._children[pipe].part
         try:
             message = pipe.recv()
         except (EOFError, OSError):
             code = os.waitstatus_to_exitcode(self._end(pipe))
-            return Loss(work, "died", str(signal.strsignal(-code)).lower() if code < 0 else f"exit code {code}")
+            return LostWorker(part, "died", str(signal.strsignal(-code)).lower() if code < 0 else f"exit code {code}")
         except KeyboardInterrupt:
             # The rest of a message that was read in part can't be told from the next.
             self._end(pipe)
@@ -83,32 +83,32 @@ class ForkPool(Generic[Work]):
             raise message
         if isinstance(message, PartResult):
             self._end(pipe)
-            return Answer(work, message)
-        self._on_message(work, message)
+            return FinishedPart(part, message)
+        self._on_message(part, message)
         return None
 
     def _end(self, pipe: Connection) -> int:
-        pid = self._copies.pop(pipe).pid
+        pid = self._children.pop(pipe).pid
         pipe.close()
         os.kill(pid, signal.SIGKILL)
         return os.waitpid(pid, 0)[1]
 
-    def wind_up(self, seconds: float) -> list[Answer[Work]]:
+    def wind_up(self, seconds: float) -> list[FinishedPart]:
         """Gives the results that come within `seconds`."""
-        for copy in self._copies.values():
+        for copy in self._children.values():
             os.kill(copy.pid, WIND_UP)
         deadline = time.perf_counter() + seconds
-        answers: list[Answer[Work]] = []
-        while self._copies and time.perf_counter() < deadline:
-            answers += (news for news in self.poll() if isinstance(news, Answer))
+        answers: list[FinishedPart] = []
+        while self._children and time.perf_counter() < deadline:
+            answers += (outcome for outcome in self.poll() if isinstance(outcome, FinishedPart))
         return answers
 
     def close(self) -> None:
-        for pipe in list(self._copies):
+        for pipe in list(self._children):
             self._end(pipe)
 
 
-def _live(parent: int, call: Callable[[Send], PartResult], pipe: Connection) -> NoReturn:
+def _child_main(parent: int, call: Callable[[Send], PartResult], pipe: Connection) -> NoReturn:
     """A copy's whole life. Ctrl-C stays blocked, since the driver answers it."""
     try:
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)

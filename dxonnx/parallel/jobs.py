@@ -6,24 +6,27 @@ import signal
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any
 
 import numpy as np
 import torch
 
+from dxonnx.event_log import EventLog
 from dxonnx.events import Caution, Event, Listener, Progress
-from dxonnx.inputs.form import Array
+from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.inputs.seeds import Extras
 from dxonnx.machine import core_count, memory_bytes
 from dxonnx.parallel.dispatch import Dispatcher, Part, PartResult
 from dxonnx.parallel.forks import WIND_UP, ForkPool, Send
-from dxonnx.parallel.relay import RelayWriter, Write
-from dxonnx.parallel.worker import PartSearch
-from dxonnx.runs.records import RunInfo
-from dxonnx.runs.writer import RunWriter
+from dxonnx.parallel.worker import run_part, search_of_part
+from dxonnx.runs.records import Finding, Miss, RunInfo
+from dxonnx.runs.storage import MemoryStorage
+from dxonnx.runs.writer import Entry, RunWriter
 from dxonnx.search.allocator import claim_process, keep_freed_memory
 from dxonnx.search.context import SearchContext
-from dxonnx.search.engine import Done, Search
+from dxonnx.search.engine import FinishedWork, Search
 
 _MOST_COST = 500_000_000
 """Multiplications an input, in all the models. Above this, threads share a layer's work well, and in less memory."""
@@ -41,7 +44,40 @@ _WINDING_UP_SECONDS = 3.0
 """After Ctrl-C, how long the workers get to end their step and say what they have searched."""
 
 
-def _obstacle(context: SearchContext) -> str | None:
+@dataclass(frozen=True)
+class Write:
+    """A call of one of `RunWriter`'s methods."""
+
+    method: str
+    arguments: tuple[Any, ...]
+
+    def apply(self, writer: RunWriter) -> None:
+        getattr(writer, self.method)(*self.arguments)
+
+
+class RelayWriter(RunWriter):
+    """It keeps nothing, so its `logs` stay empty."""
+
+    def __init__(self, form: InputSpec, send: Callable[[Write], None]) -> None:
+        super().__init__(MemoryStorage(), form)
+        self._send = send
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        files = [(finding, self._encode(x, own), self._encode(seed, own)) for finding, x, seed, own in entries]
+        if files:
+            self._send(Write("add_files", (files,)))
+
+    def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None:
+        self._send(Write("revise_file", (finding, None if value is None else self._encode(value, extras))))
+
+    def add_misses(self, misses: Sequence[Miss]) -> None:
+        self._send(Write("add_misses", (misses,)))
+
+    def add_round(self, seeds: Collection[int]) -> None:
+        self._send(Write("add_round", (seeds,)))
+
+
+def _why_no_fork(context: SearchContext) -> str | None:
     """Why this process can't be copied, if it can't."""
     if sys.platform != "linux":
         return "workers need Linux"
@@ -54,7 +90,7 @@ def _obstacle(context: SearchContext) -> str | None:
 
 def job_count(asked: int | None, context: SearchContext, seeds: int, on_event: Listener) -> int:
     """How many workers search `seeds` seeds. With 1, the driver does, on all its threads."""
-    if obstacle := _obstacle(context):
+    if obstacle := _why_no_fork(context):
         if asked and asked > 1:
             on_event(Caution(f"--jobs {asked} is left unused, since {obstacle}."))
         return 1
@@ -99,24 +135,18 @@ class _Reporter:
 
 
 class Jobs(Dispatcher):
-    """Workers are copies of the driver, which has judged the seeds in `judged`. They hand in findings as they come."""
+    """Workers are copies of the driver, which has judged the seeds in `parent`. They hand in findings as they come."""
 
     worker = "worker"
-    pool: ForkPool[Part]
+    pool: ForkPool
 
-    def __init__(self, count: int, judged: Search, writer: RunWriter, on_event: Listener) -> None:
-        super().__init__(judged.tools.context, writer, on_event)
+    def __init__(self, count: int, parent: Search, writer: RunWriter, on_event: Listener) -> None:
+        super().__init__(parent.tools.context, writer, on_event)
         self.pool = ForkPool(count, self._take_report)
-        self._judged = judged
+        self._parent = parent
         self._shares: dict[int, float] = {}
         self._finished: dict[int, set[int]] = defaultdict(set)
         """By seed, the constraints under which it has had a whole round."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.pool.close()
 
     def search(self, indexes: Array, info: RunInfo) -> None:
         info.batch_size = self.context.batch_size
@@ -124,7 +154,7 @@ class Jobs(Dispatcher):
             self.dispatch(self._parts(indexes), info)
         except KeyboardInterrupt:
             for answer in self.pool.wind_up(_WINDING_UP_SECONDS):
-                self.adopt(answer.value, info)
+                self.adopt(answer.result, info)
             raise
         finally:
             self.writer.flush(in_order=True)
@@ -148,7 +178,7 @@ class Jobs(Dispatcher):
 
     def submit(self, part: Part, seconds: float | None, elapsed: float) -> None:
         self.writer.flush()
-        done = Done.from_logs(self.writer.logs)
+        done = FinishedWork.from_logs(self.writer.logs)
         started = time.perf_counter()
 
         def work(send: Send) -> PartResult:
@@ -165,11 +195,12 @@ class Jobs(Dispatcher):
             writer = RelayWriter(self.context.seeds.form, reporter.write)
             late = time.perf_counter() - started
             left = seconds and max(seconds - late, seconds / 2)
-            search = PartSearch(self.context, part, writer, done, left, elapsed + late, reporter.on_event, self._judged)
-            signal.signal(WIND_UP, lambda *_: search.stop())
+            events = EventLog(reporter.on_event)
+            search = search_of_part(self.context, part, writer, done, left, elapsed + late, events, self._parent)
+            signal.signal(WIND_UP, lambda *_: search.tools.clock.stop())
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {WIND_UP})
             try:
-                return search.run()
+                return run_part(search, writer, events)
             finally:
                 reporter.flush()
 

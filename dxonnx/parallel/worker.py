@@ -10,7 +10,7 @@ import torch
 from dxonnx.config import Config
 from dxonnx.criteria.profile import Profile
 from dxonnx.criteria.state import guiding
-from dxonnx.events import EventLog, Listener, ignore
+from dxonnx.events import EventLog, ignore
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
 from dxonnx.parallel.dispatch import Part, PartResult
@@ -18,7 +18,7 @@ from dxonnx.runs.storage import MemoryStorage
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.allocator import claim_process
 from dxonnx.search.context import SearchContext
-from dxonnx.search.engine import Done, Search
+from dxonnx.search.engine import FinishedWork, Search
 from dxonnx.search.setup.context import ConstraintSet, build_context
 from dxonnx.search.setup.devices import choose_devices
 from dxonnx.search.setup.torch_set import load_torch_set
@@ -40,39 +40,28 @@ class WorkerSetup:
     cuda_verdicts: bool
 
 
-class PartSearch:
-    """The plain search of one part, for `seconds` at most. The run has searched for `elapsed` before it."""
+def search_of_part(
+    context: SearchContext,
+    part: Part,
+    writer: RunWriter,
+    done: FinishedWork,
+    seconds: float | None,
+    elapsed: float,
+    events: EventLog,
+    parent: Search | None = None,
+) -> Search:
+    """Sets up the search of one part, for `seconds` at most. The run has searched for `elapsed` seconds before it."""
+    context = replace(context, settings=context.settings.model_copy(update={"max_time": seconds}))
+    if part.constraint is not None:
+        done = replace(done, constraints=set(range(len(context.constraints))) - {part.constraint})
+    return Search(context, part.indexes, writer, done, events, elapsed, parent)
 
-    def __init__(
-        self,
-        context: SearchContext,
-        part: Part,
-        writer: RunWriter,
-        done: Done,
-        seconds: float | None,
-        elapsed: float,
-        on_event: Listener | None = None,
-        judged: Search | None = None,
-    ) -> None:
-        context = replace(context, settings=context.settings.model_copy(update={"max_time": seconds}))
-        if part.constraint is not None:
-            done = replace(done, constraints=set(range(len(context.constraints))) - {part.constraint})
-        self._writer = writer
-        self._events = EventLog(on_event)
-        self._search = Search(context, part.indexes, writer, done, self._events, elapsed, judged)
 
-    def stop(self) -> None:
-        self._search.tools.clock.stop()
-
-    def run(self) -> PartResult:
-        search = self._search
-        search.run()
-        writer = self._writer
-        writer.flush()
-        queries = search.tools.usage.queries
-        return PartResult(
-            writer.storage, writer.logs, search.stopped, queries, search.model_seconds, self._events.warnings
-        )
+def run_part(search: Search, writer: RunWriter, events: EventLog) -> PartResult:
+    """Runs a part's search, and gathers what the driver needs of it."""
+    search.run()
+    writer.flush()
+    return PartResult(writer.storage, writer.logs, search.stopped, search.cost(), events.warnings)
 
 
 class Worker:
@@ -110,8 +99,9 @@ class Worker:
     def ready(self) -> None:
         self._context = self._context or self._load()
 
-    def search(self, part: Part, done: Done, seconds: float | None, elapsed: float) -> PartResult:
+    def search(self, part: Part, done: FinishedWork, seconds: float | None, elapsed: float) -> PartResult:
         self.ready()
         assert self._context is not None
         writer = RunWriter(MemoryStorage(), self._context.seeds.form)
-        return PartSearch(self._context, part, writer, done, seconds, elapsed).run()
+        events = EventLog(None)
+        return run_part(search_of_part(self._context, part, writer, done, seconds, elapsed, events), writer, events)

@@ -12,7 +12,7 @@ from dxonnx.constraints.base import GradientStep, per_row
 from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
 from dxonnx.models.activations import Activations
-from dxonnx.search.attack import Attack, FollowUp, Rest
+from dxonnx.search.attack import Attack, DeferredStep, FollowUp
 from dxonnx.search.batch import BatchState, choose
 from dxonnx.search.gradients import gradient_of, length, unit
 from dxonnx.search.progress import ConstraintProgress
@@ -21,7 +21,7 @@ from dxonnx.tasks.base import ObjectiveValue
 
 
 @dataclass(frozen=True)
-class Schedule:
+class StepSchedule:
     """How an ascent steps. A size is a share of what the constraint allows, and falls geometrically."""
 
     first_size: float
@@ -38,7 +38,7 @@ class Schedule:
         return self.first_size * (self.last_size / self.first_size) ** progress
 
 
-BOLD = Schedule(first_size=1.2, last_size=0.15)
+BOLD = StepSchedule(first_size=1.2, last_size=0.15)
 """For a short try. Most findings lie on the bound, so the first step goes all the way there."""
 
 
@@ -75,7 +75,7 @@ class Ascent(Attack[State]):
         tools: SearchTools,
         progress: ConstraintProgress,
         models: Sequence[int],
-        schedule: Schedule,
+        schedule: StepSchedule,
         follow_up: FollowUp | None = None,
         guided: bool = True,
     ) -> None:
@@ -142,11 +142,11 @@ class Ascent(Attack[State]):
     def size(self, batch: State) -> Tensor:
         return self.schedule.size(batch)
 
-    def advance(self, batch: State) -> Rest | None:
+    def advance(self, batch: State) -> DeferredStep | None:
         self.look(batch)()
         return None
 
-    def look(self, batch: State) -> Rest:
+    def look(self, batch: State) -> DeferredStep:
         """The forward pass, which offers the candidates. Gives the backward pass and the move."""
         x = self.constraint.apply(batch.seeds, batch.moves).requires_grad_()
         if self.context.follows(self.constraint):

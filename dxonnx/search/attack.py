@@ -40,7 +40,7 @@ class Work:
         return np.asarray((places - firsts) * self.attack.budgeted)
 
 
-Rest = Callable[[], None]
+DeferredStep = Callable[[], None]
 """A part of a step that waits for the verdicts, and is spared where every row leaves."""
 
 Pass = Callable[[Array], Iterable[Work]]
@@ -95,7 +95,7 @@ class Attack(ABC, Generic[State]):
         """Fills in the state of new rows. `places` says where each lies in its `Work`."""
 
     @abstractmethod
-    def advance(self, batch: State) -> Rest | None:
+    def advance(self, batch: State) -> DeferredStep | None:
         """One step. Sets `candidates` and `ready`."""
 
     def settle(self, batch: State, rows: Array, candidates: Candidates) -> Settled:

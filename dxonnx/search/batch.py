@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dxonnx.constraints.base import per_row
 from dxonnx.inputs.form import Array
 from dxonnx.streams import Streams, mix
 
@@ -72,4 +73,4 @@ class BatchState:
 
 def choose(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     """Row by row."""
-    return torch.where(mask.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, other)
+    return torch.where(per_row(mask, chosen), chosen, other)

@@ -77,7 +77,7 @@ class SearchContext:
         return [place for place, torch_model in enumerate(self.torch_models) if torch_model and not torch_model.is_flat]
 
     @cached_property
-    def movers(self) -> list[int]:
+    def followed_models(self) -> list[int]:
         """The models whose gradients may be followed: the target, or those that can stand in for it."""
         able = self.with_gradients
         return [place for place in able if place == self.task.target] or able

@@ -8,7 +8,7 @@ from torch import Tensor
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
 from dxonnx.runs.records import Finding
-from dxonnx.search.ascent import AscentState, Schedule
+from dxonnx.search.ascent import AscentState, StepSchedule
 from dxonnx.search.attack import Settled, Work
 from dxonnx.search.attacks.margin import MarginAttack
 from dxonnx.search.batch import choose
@@ -16,14 +16,14 @@ from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
 from dxonnx.search.verifier import Candidates, Verified
 
-_CAUTIOUS = Schedule(first_size=0.3, last_size=0.05)
+_CAUTIOUS = StepSchedule(first_size=0.3, last_size=0.05)
 """It starts at a finding, which a bold step would leave."""
 _MOST_STEPS = 12
 _FEWEST_STEPS = 3
 """The first step only measures, and the last only has the best point judged."""
 _SHARE_OF_BUDGET = 40
 """Each step goes through every model, so the climb gets one for this many of the search's."""
-_FAR = Schedule(first_size=1.0, last_size=0.05)
+_FAR = StepSchedule(first_size=1.0, last_size=0.05)
 _MOST_STEPS_FOR_A_GAP = 40
 _SHARE_FOR_A_GAP = 8
 """Where the gap's size is what the user asked for, the climb is most of the search."""

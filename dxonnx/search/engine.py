@@ -11,7 +11,7 @@ from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.memory import in_batches
 from dxonnx.runs.logs import Logs
-from dxonnx.runs.records import Finding, StopReason
+from dxonnx.runs.records import Finding, RunInfo, StopReason
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.allocator import keep_freed_memory
 from dxonnx.search.attack import Pass
@@ -19,14 +19,14 @@ from dxonnx.search.attacks.overflow import overflow_passes
 from dxonnx.search.clock import Clock, OutOfTime
 from dxonnx.search.context import SearchContext
 from dxonnx.search.depth import maximise_gap, maximise_margin
-from dxonnx.search.guide import Guide
+from dxonnx.search.guide import CoverageGuide
 from dxonnx.search.loop import Loop
 from dxonnx.search.predictions import SeedPredictions
-from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.progress import ConstraintProgress, fresh_progress
 from dxonnx.search.recorder import FindingRecorder
-from dxonnx.search.shrinking import shrink
+from dxonnx.search.shrinker import shrink
 from dxonnx.search.strategies import STRATEGIES
-from dxonnx.search.tables.trying import column_pass
+from dxonnx.search.tables.value_attack import column_pass
 from dxonnx.search.targets.search import TargetSearch
 from dxonnx.search.tools import SearchTools, Usage
 from dxonnx.search.verifier import Verifier
@@ -38,11 +38,10 @@ _FIRST_WAVE = 8
 _LEAST_BATCHES_A_TURN = 2
 """Under a deadline the constraints take turns at the first pass, in case there is no time for all the seeds. A turn
 ends in small batches, so few constraints get long turns."""
-_PROGRESS_UNITS = 1000
 
 
 @dataclass(frozen=True)
-class Done:
+class FinishedWork:
     """What an earlier part of the run has settled."""
 
     seeds: Collection[int] = ()
@@ -53,12 +52,25 @@ class Done:
     """The places of those that others search under."""
 
     @classmethod
-    def from_logs(cls, logs: Logs) -> "Done":
+    def from_logs(cls, logs: Logs) -> "FinishedWork":
         last = max((int(name.partition("-r")[2] or 0) for name in logs.findings), default=0)
         return cls(set(logs.seeds), logs.finished_jobs(), last and last + 1)
 
 
-class _Covered(Exception):
+@dataclass(frozen=True)
+class SearchCost:
+    """How many inputs a search put to the models, and how long the models took."""
+
+    queries: int
+    model_seconds: float
+
+    def add_to(self, info: RunInfo, workers: int = 1) -> None:
+        """Adds it to the run's totals. The seconds of `workers` that search side by side overlap."""
+        info.queries += self.queries
+        info.timing.model_seconds += self.model_seconds / workers
+
+
+class _CoverageReached(Exception):
     """`until_coverage` is reached."""
 
 
@@ -70,18 +82,18 @@ class Search:
         context: SearchContext,
         indexes: Array,
         writer: RunWriter,
-        done: Done,
+        done: FinishedWork,
         on_event: Listener,
         earlier_seconds: float = 0.0,
-        judged: "Search | None" = None,
+        parent: "Search | None" = None,
     ) -> None:
-        """`judged` is a search that has judged these seeds, and whose books this one goes on with."""
+        """`parent` is a search that has judged these seeds, and whose books this one goes on with."""
         keep_freed_memory()
         settings = context.settings
         guided = (settings.lambda2 or settings.until_coverage or settings.coverage_steps) and context.measured
-        guide = judged.tools.guide if judged else Guide(context) if guided else None
+        guide = parent.tools.guide if parent else CoverageGuide(context) if guided else None
         clock = Clock(settings.max_time, writer.backlog, earlier_seconds)
-        predictions = judged.tools.predictions if judged else SeedPredictions(context)
+        predictions = parent.tools.predictions if parent else SeedPredictions(context)
         verifier = Verifier(context, predictions, clock, on_event)
         recorder = FindingRecorder(context, predictions, verifier, writer, guide)
         self.tools: SearchTools = SearchTools(context, predictions, verifier, recorder, guide, clock, Usage())
@@ -91,22 +103,22 @@ class Search:
         self._writer = writer
         self._done = done
         self._on_event = on_event
-        self._loop = Loop(self.tools, self._tell)
+        self._loop = Loop(self.tools, self._report_progress)
         self._stage = "searching"
         self._share = 0.0
         self._targets: TargetSearch | None = None
-        self._in_runtimes_before = self._in_runtimes()
+        self._runtime_seconds_before = self._runtime_seconds()
 
     @property
     def batch_size(self) -> int:
         return self._loop.batch_size
 
-    @property
-    def model_seconds(self) -> float:
-        """Spent in torch and in the runtimes, since the seeds were judged."""
-        return self.tools.usage.torch_seconds + self._in_runtimes() - self._in_runtimes_before
+    def cost(self) -> SearchCost:
+        """Gives the queries so far, and the time spent in torch and in the runtimes since the seeds were judged."""
+        usage = self.tools.usage
+        return SearchCost(usage.queries, usage.torch_seconds + self._runtime_seconds() - self._runtime_seconds_before)
 
-    def _in_runtimes(self) -> float:
+    def _runtime_seconds(self) -> float:
         return sum(model.seconds for model in self._context.model_set.models)
 
     def judge_seeds(self) -> None:
@@ -119,7 +131,7 @@ class Search:
 
         in_batches(len(indexes), self._loop.batch_size, judge)
         self.tools.clock.restart()
-        self._in_runtimes_before = self._in_runtimes()
+        self._runtime_seconds_before = self._runtime_seconds()
 
     def run(self, unshrunk: Sequence[Finding] = (), read: Callable[[Finding], Array] | None = None) -> None:
         """`read` gives a saved finding's input. Without it, this is a part of a run that stops at the plain search.
@@ -129,7 +141,7 @@ class Search:
         try:
             self.judge_seeds()
             self.stopped = self._search(unshrunk, read)
-        except _Covered:
+        except _CoverageReached:
             self.stopped = "coverage_reached"
         except OutOfTime:
             self.stopped = "max_time"
@@ -147,16 +159,16 @@ class Search:
             for finding in unshrunk:
                 if read:
                     progress = progresses[finding.constraint_id or 0]
-                    self.tools.recorder.take_over(progress, finding, read(finding), self._on_event)
-            self._polish(progresses)
+                    self.tools.recorder.resume_finding(progress, finding, read(finding), self._on_event)
+            self._refine_findings(progresses)
         if not (guide and read and len(self._indexes)):
             return "finished"
         # A criterion that only counts has no cells to aim at.
         if settings.coverage_steps and any(criterion.parts for criterion in guide.meter.all()):
             return self._aim(guide, read)
-        return self._cycle_on(guide) if settings.until_coverage else "finished"
+        return self._repeat_for_coverage(guide) if settings.until_coverage else "finished"
 
-    def _aim(self, guide: Guide, read: Callable[[Finding], Array]) -> StopReason:
+    def _aim(self, guide: CoverageGuide, read: Callable[[Finding], Array]) -> StopReason:
         """Comes after shrinking, which would lose cells that were counted on."""
         self._stage = "searching for more coverage"
         self._targets = TargetSearch(self.tools, guide, self._loop, self._writer, self._indexes)
@@ -164,7 +176,7 @@ class Search:
         self._check_coverage()
         return "coverage_stalled" if ended and self._context.settings.until_coverage else "finished"
 
-    def _cycle_on(self, guide: Guide) -> StopReason:
+    def _repeat_for_coverage(self, guide: CoverageGuide) -> StopReason:
         """Without a search for targets, the seeds go through the strategy for as long as that adds coverage."""
         for cycle in itertools.count(max(self._done.cycles, 1)):
             before = guide.covered()
@@ -192,11 +204,7 @@ class Search:
         return progresses
 
     def _start(self, cycle: int) -> list[ConstraintProgress]:
-        context = self._context
-        progresses = [
-            ConstraintProgress.fresh(constraint, place, cycle, len(context.seeds), unfit)
-            for place, (constraint, unfit) in enumerate(zip(context.constraints, context.unfit, strict=True))
-        ]
+        progresses = fresh_progress(self._context, cycle)
         for row, place in zip(*np.nonzero(self.tools.predictions.broken_untouched(self._indexes)), strict=True):
             progresses[place].open[self._indexes[row]] = False
         if cycle == 0:
@@ -250,9 +258,9 @@ class Search:
 
     def _check_coverage(self) -> None:
         if self.tools.guide and self.tools.guide.goal_reached():
-            raise _Covered
+            raise _CoverageReached
 
-    def _polish(self, progresses: Sequence[ConstraintProgress]) -> None:
+    def _refine_findings(self, progresses: Sequence[ConstraintProgress]) -> None:
         """Shrinking and the climb for depth get the time that the search has left."""
         stages = {"shrinking": shrink} if self._context.settings.shrink else {}
         if self._context.seeks_largest_gap:
@@ -266,8 +274,7 @@ class Search:
                     self._share = place / len(progresses)
                     self._loop.run(plan(self.tools, progress))
 
-    def _tell(self) -> None:
+    def _report_progress(self) -> None:
         share = self._targets.share if self._targets else self._share
         share = min(max(share, self.tools.clock.elapsed() / self.tools.clock.budget), 1)
-        done = round(_PROGRESS_UNITS * share)
-        self._on_event(Progress(self._stage, done, _PROGRESS_UNITS, self.tools.recorder.count))
+        self._on_event(Progress.of_share(self._stage, share, self.tools.recorder.count))

@@ -6,7 +6,7 @@ from dxonnx.models.torch_model import TorchModel
 from dxonnx.search.context import SearchContext
 
 
-class Guide:
+class CoverageGuide:
     """`meter` holds what the seeds and the findings cover, and nothing else."""
 
     def __init__(self, context: SearchContext) -> None:

@@ -19,7 +19,7 @@ from dxonnx.streams import mix
 _REFILL_SHARE = 0.25
 """Joining rows to a batch copies it, so that waits until this much of it is free."""
 
-_Handed = dict[FollowUp, list[tuple[Array, Tensor]]]
+_Handovers = dict[FollowUp, list[tuple[Array, Tensor]]]
 """For each follow-up, the seeds and moves that wait for it."""
 
 
@@ -33,13 +33,13 @@ class Loop:
     @torch.no_grad()
     def run(self, works: Iterable[Work]) -> None:
         """What the works hand on is pooled, so that the attacks which take it get full batches too."""
-        handed: _Handed = {}
+        handed: _Handovers = {}
         for work in works:
             self._drain(work, handed)
         while handed:
             self._hand_on(min(handed, key=lambda each: each.attack.follow_up is None), handed)
 
-    def _drain(self, work: Work, handed: _Handed) -> None:
+    def _drain(self, work: Work, handed: _Handovers) -> None:
         attack = work.attack
         clock = self._tools.clock
         steps = self._allowed_steps(work)
@@ -63,7 +63,7 @@ class Loop:
                 under_way = batch.index
                 batch = self._step(attack, batch, handed)
             except (RuntimeError, MemoryError) as error:
-                self._halve(error)
+                self._halve_batch_size(error)
                 again = np.isin(work.index, under_way) & (attack.progress.open[work.index] | (not attack.budgeted))
                 waiting = np.union1d(waiting, np.flatnonzero(again))
                 batch = None
@@ -81,7 +81,7 @@ class Loop:
         left = self._context.steps - progress.spent[work.index] - work.turns * work.steps
         return np.asarray(np.minimum(steps, left) * progress.open[work.index])
 
-    def _halve(self, error: Exception) -> None:
+    def _halve_batch_size(self, error: Exception) -> None:
         if not is_out_of_memory(error):
             raise error
         if self.batch_size == 1:
@@ -115,7 +115,7 @@ class Loop:
         work.attack.prepare(batch, places)
         return batch
 
-    def _step(self, attack: Attack[Any], batch: BatchState, handed: _Handed) -> BatchState:
+    def _step(self, attack: Attack[Any], batch: BatchState, handed: _Handovers) -> BatchState:
         """Steps the batch, and gives the rows that go on."""
         rest = attack.advance(batch)
         batch.steps_left = batch.steps_left - 1
@@ -135,7 +135,7 @@ class Loop:
         attack.retire(batch, np.flatnonzero(leaving))
         return batch.take(np.flatnonzero(~leaving))
 
-    def _judge(self, attack: Attack[Any], batch: BatchState, rows: Array, handed: _Handed) -> Array:
+    def _judge(self, attack: Attack[Any], batch: BatchState, rows: Array, handed: _Handovers) -> Array:
         """Has the candidates of `rows` judged, and gives those of the rows that this settles."""
         everyone = len(rows) == len(batch)
         seeds = batch.seeds if everyone else batch.seeds[rows]
@@ -152,6 +152,6 @@ class Loop:
             handed.setdefault(attack.follow_up, []).append((index[going], moves[torch.from_numpy(going)]))
         return np.asarray(rows[settled.over | settled.handed_on])
 
-    def _hand_on(self, follow_up: FollowUp, handed: _Handed) -> None:
+    def _hand_on(self, follow_up: FollowUp, handed: _Handovers) -> None:
         indexes, moves = zip(*handed.pop(follow_up), strict=True)
         self._drain(Work(follow_up.attack, np.concatenate(indexes), follow_up.steps, torch.cat(moves)), handed)

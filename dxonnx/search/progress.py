@@ -8,6 +8,7 @@ import numpy as np
 from dxonnx.constraints.base import Constraint
 from dxonnx.inputs.form import Array
 from dxonnx.runs.records import Finding
+from dxonnx.search.context import SearchContext
 
 
 @dataclass
@@ -28,16 +29,17 @@ class ConstraintProgress:
     prepared: dict[type, Any] = field(default_factory=dict)
     """What attacks work out once for all the waves of seeds, by its type."""
 
-    @classmethod
-    def fresh(
-        cls, constraint: Constraint, place: int, cycle: int, seeds: int, unfit: Array | None = None
-    ) -> "ConstraintProgress":
-        """`unfit` are the seeds that break the constraint's rules untouched."""
-        progress = cls(constraint, place, cycle, np.ones(seeds, bool), np.zeros(seeds, np.int64))
-        if unfit is not None:
-            progress.open[unfit] = False
-        return progress
-
     def disagreements(self) -> Array:
         """The seeds whose finding has a margin, unlike one whose output is not finite."""
         return np.array(sorted(i for i, finding in self.found.items() if finding.kind != "non_finite"), np.intp)
+
+
+def fresh_progress(context: SearchContext, cycle: int = 0) -> list[ConstraintProgress]:
+    """Starts each constraint's progress, with every seed open but those that break its rules untouched."""
+    count = len(context.seeds)
+    progresses = []
+    for index, (constraint, unfit) in enumerate(zip(context.constraints, context.unfit, strict=True)):
+        progresses.append(ConstraintProgress(constraint, index, cycle, np.ones(count, bool), np.zeros(count, np.int64)))
+        if unfit is not None:
+            progresses[-1].open[unfit] = False
+    return progresses

@@ -1,10 +1,12 @@
 """Hands verified findings and the seeds' answers to the run's writer, and keeps the search's books on them."""
 
 import itertools
+import tempfile
 import zlib
 from collections.abc import Collection, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
@@ -12,11 +14,40 @@ from dxonnx.inputs.seeds import Extras
 from dxonnx.runs.records import Finding, Miss, SeedRecord, Target
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.context import SearchContext
-from dxonnx.search.guide import Guide
-from dxonnx.search.moves import MoveStore
+from dxonnx.search.guide import CoverageGuide
 from dxonnx.search.predictions import SeedPredictions
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.verifier import Candidates, Verifier
+
+_BYTES_IN_MEMORY = 16 * 2**20
+_WORTH_COMPRESSING = 200_000
+"""In values. Only a table's move is this wide, and it is nearly all zeros."""
+
+
+class MoveStore:
+    """By constraint and seed."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        self._places: dict[tuple[int, int], tuple[int, int]] = {}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def keep(self, constraint: int, seed: int, move: Array) -> None:
+        data = zlib.compress(move.tobytes(), 1) if move.size > _WORTH_COMPRESSING else move.tobytes()
+        self._places[constraint, seed] = self._file.seek(0, 2), len(data)
+        self._file.write(data)
+
+    def read(self, constraint: int, seeds: Array, like: Tensor) -> Tensor:
+        """In the shape and type of `like`."""
+        data = bytearray()
+        for seed in seeds.tolist():
+            start, length = self._places[constraint, seed]
+            self._file.seek(start)
+            stored = self._file.read(length)
+            data += zlib.decompress(stored) if like[0].numel() > _WORTH_COMPRESSING else stored
+        return like.new_tensor(np.frombuffer(data, f"f{like.element_size()}")).reshape(like.shape)
 
 
 class FindingRecorder:
@@ -26,7 +57,7 @@ class FindingRecorder:
         predictions: SeedPredictions,
         verifier: Verifier,
         writer: RunWriter,
-        guide: Guide | None,
+        guide: CoverageGuide | None,
     ) -> None:
         self._context = context
         self._predictions = predictions
@@ -151,7 +182,7 @@ class FindingRecorder:
         progress.found[finding.seed_index] = finding
         self._writer.revise(finding, value, self._extras(finding.seed_index))
 
-    def take_over(self, progress: ConstraintProgress, finding: Finding, value: Array, on_event: Listener) -> None:
+    def resume_finding(self, progress: ConstraintProgress, finding: Finding, value: Array, on_event: Listener) -> None:
         """Readies a finding from an earlier part of the run for shrinking, by working its move out again."""
         context = self._context
         constraint = progress.constraint

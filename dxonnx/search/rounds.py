@@ -12,7 +12,7 @@ from dxonnx.search.ascent import Ascent, AscentState
 from dxonnx.search.attack import Work
 from dxonnx.search.batch import BatchState
 from dxonnx.search.context import SearchContext
-from dxonnx.search.engine import Done, Search
+from dxonnx.search.engine import FinishedWork, Search
 from dxonnx.search.loop import Loop
 
 
@@ -35,9 +35,9 @@ class FurtherRounds(Search):
     """
 
     def __init__(self, context: SearchContext, writer: RunWriter, calls: int, earlier_seconds: float) -> None:
-        done = Done(set(writer.logs.seeds))
+        done = FinishedWork(set(writer.logs.seeds))
         super().__init__(context, np.arange(len(context.seeds)), writer, done, ignore, earlier_seconds)
-        self._loop = _RestartingLoop(self.tools, self._tell)
+        self._loop = _RestartingLoop(self.tools, self._report_progress)
         self._calls = calls
 
     def _search(self, unshrunk: Sequence[Finding], read: Callable[[Finding], Array] | None) -> StopReason:

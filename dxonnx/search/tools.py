@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dxonnx.search.clock import Clock
 from dxonnx.search.context import SearchContext
-from dxonnx.search.guide import Guide
+from dxonnx.search.guide import CoverageGuide
 from dxonnx.search.predictions import SeedPredictions
 from dxonnx.search.recorder import FindingRecorder
 from dxonnx.search.verifier import Verifier
@@ -32,6 +32,6 @@ class SearchTools:
     predictions: SeedPredictions
     verifier: Verifier
     recorder: FindingRecorder
-    guide: Guide | None
+    guide: CoverageGuide | None
     clock: Clock
     usage: Usage

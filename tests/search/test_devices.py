@@ -21,18 +21,18 @@ from dxonnx.runs.writer import RunWriter
 from dxonnx.search import loop
 from dxonnx.search.ascent import BOLD
 from dxonnx.search.attack import Work
-from dxonnx.search.attacks.boundary import Aim, BoundaryAttack
+from dxonnx.search.attacks.boundary import BoundaryAttack, CrossingGoal
 from dxonnx.search.attacks.margin import MarginAttack
-from dxonnx.search.engine import Done, Search
-from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.engine import FinishedWork, Search
+from dxonnx.search.progress import fresh_progress
 from dxonnx.search.setup import devices
 from dxonnx.search.setup.context import build_constraints, build_context
 from dxonnx.search.setup.torch_set import load_torch_set
 from dxonnx.search.strategies.deepxplore import DeepXploreAttack
-from dxonnx.search.targets.aimed import Targets
-from dxonnx.search.targets.hold import Hold
-from dxonnx.search.targets.reach import Reach
-from dxonnx.search.targets.sweep import Sweep
+from dxonnx.search.targets.base import Targets
+from dxonnx.search.targets.coverage_sweep import CoverageSweep
+from dxonnx.search.targets.hold import HoldAttack
+from dxonnx.search.targets.reach import ReachAttack
 from tests.support import builders
 from tests.support.sessions import load
 
@@ -56,11 +56,11 @@ def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
     # Whether a model is flat is read from values, which this device lacks.
     vars(context)["with_gradients"] = [0, 1]
     rows = np.arange(4)
-    search = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), Done(), ignore)
+    search = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), FinishedWork(), ignore)
     search.judge_seeds()
-    tools, progress = search.tools, ConstraintProgress.fresh(context.constraints[0], 0, 0, 4)
+    tools, progress = search.tools, fresh_progress(context)[0]
     for attack in (
-        BoundaryAttack(tools, progress, Aim(0, rows % 3), BOLD, None, print),
+        BoundaryAttack(tools, progress, CrossingGoal(0, rows % 3), BOLD, None, print),
         MarginAttack(tools, progress, BOLD),
         DeepXploreAttack(tools, progress),
     ):
@@ -82,14 +82,14 @@ def test_steps_towards_uncovered_cells_never_leave_the_device(name):
     # Whether a model is flat is read from values, which this device lacks.
     vars(context)["with_gradients"] = [0, 1]
     rows = np.arange(4)
-    search = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), Done(), ignore)
+    search = Search(context, rows, RunWriter(MemoryStorage(), loaded.seeds.form), FinishedWork(), ignore)
     search.judge_seeds()
-    tools, progress = search.tools, ConstraintProgress.fresh(context.constraints[0], 0, 0, 4)
+    tools, progress = search.tools, fresh_progress(context)[0]
     targets = Targets(0, criterion, rows, rows, torch.zeros(4, 11, device=META), rows, rows.copy())
     for attack in (
-        Reach(tools, progress, targets, BOLD, 4),
-        Hold(tools, progress, targets, rows, BOLD),
-        Sweep(tools, progress, {0: criterion}, {0: rows}),
+        ReachAttack(tools, progress, targets, BOLD, 4),
+        HoldAttack(tools, progress, targets, rows, BOLD),
+        CoverageSweep(tools, progress, {0: criterion}, {0: rows}),
     ):
         batch = loop.Loop(tools, print)._fill(Work(attack, rows, 5), rows, np.full(4, 5))
         attack.advance(batch)

@@ -14,13 +14,13 @@ from dxonnx.runs.storage import MemoryStorage
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.attack import Work
 from dxonnx.search.clock import OutOfTime
-from dxonnx.search.engine import Done, Search
+from dxonnx.search.engine import FinishedWork, Search
 from dxonnx.search.loop import Loop
-from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.progress import fresh_progress
 from dxonnx.search.setup.context import build_constraints, build_context
 from dxonnx.search.setup.torch_set import load_torch_set
 from dxonnx.search.strategies.deepxplore import DeepXploreAttack
-from dxonnx.search.targets import sweep
+from dxonnx.search.targets import coverage_sweep
 from dxonnx.search.targets.search import TargetSearch
 from tests.support import builders, judge
 from tests.support.sessions import load
@@ -101,9 +101,9 @@ def first_step(layers, seeds, lambda2):
     torch_set = load_torch_set(session, torch.device("cpu"), ignore)
     context = build_context(torch_set, build_constraints(session, ignore), session.config.search, "snac", ignore)
     rows = np.arange(len(seeds))
-    search = Search(context, rows, RunWriter(MemoryStorage(), session.seeds.form), Done(), ignore)
+    search = Search(context, rows, RunWriter(MemoryStorage(), session.seeds.form), FinishedWork(), ignore)
     search.judge_seeds()
-    attack = DeepXploreAttack(search.tools, ConstraintProgress.fresh(context.constraints[0], 0, 0, len(rows)))
+    attack = DeepXploreAttack(search.tools, fresh_progress(context)[0])
     with torch.no_grad():
         batch = Loop(search.tools, print)._fill(Work(attack, rows, 5), rows, np.full(len(rows), 5))
         attack.advance(batch)
@@ -199,7 +199,7 @@ def test_a_sweep_covers_more_than_one_that_only_seeks_a_disagreement(criterion, 
 
     guided = gained()
     # An infinitely soft count has no slope.
-    monkeypatch.setattr(sweep, "_SOFTNESS", np.inf)
+    monkeypatch.setattr(coverage_sweep, "_SOFTNESS", np.inf)
     assert guided > 1.05 * gained() > 0
 
 

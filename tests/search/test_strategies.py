@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dxonnx
-from dxonnx.search.ascent import Schedule
+from dxonnx.search.ascent import StepSchedule
 from dxonnx.search.attacks.boundary import BoundaryAttack
 from dxonnx.search.strategies import STRATEGIES, crossings
 from dxonnx.tasks import TASKS
@@ -65,10 +65,10 @@ def test_it_keeps_to_its_steps_and_searches_a_seed_whatever_the_others(strategy)
 
 def test_tries_side_by_side_keep_to_the_steps_and_give_one_finding_a_seed(monkeypatch):
     """The first tries are kept from crossing, so that the findings fall to the late retries."""
-    retry = crossings.Crossings._retry
-    monkeypatch.setattr(crossings, "BOLD", Schedule(first_size=0.01, last_size=0.01))
+    retry = crossings.CrossingPlanner._retry
+    monkeypatch.setattr(crossings, "BOLD", StepSchedule(first_size=0.01, last_size=0.01))
     monkeypatch.setattr(crossings, "_RETRY_LIMIT", 1e4)
-    monkeypatch.setattr(crossings.Crossings, "_retry", lambda own, steps, _, index: retry(own, steps, 6, index))
+    monkeypatch.setattr(crossings.CrossingPlanner, "_retry", lambda own, steps, _, index: retry(own, steps, 6, index))
     models, seeds = builders.twins(6, 64, 8), builders.rows(60, 6)
     arguments = {"steps": 250, "shrink": False, "jobs": 1, "constraints": {"noise": {"linf": 0.2}}}
     tried_together = set()

@@ -11,14 +11,16 @@ from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import MemoryStorage
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.context import SearchContext
-from dxonnx.search.engine import Done, Search
+from dxonnx.search.engine import FinishedWork, Search
 from dxonnx.search.setup import measurements as measuring
 from dxonnx.search.setup.torch_set import TorchModelSet
 
 
 def judged_search(run: RunData, writer: RunWriter, context: SearchContext, indexes: Array, events: Listener) -> Search:
     """A search of what the run doesn't hold yet, which has judged its seeds and knows what the run covers."""
-    search = Search(context, indexes, writer, Done.from_logs(writer.logs), events, run.info.timing.search_seconds)
+    search = Search(
+        context, indexes, writer, FinishedWork.from_logs(writer.logs), events, run.info.timing.search_seconds
+    )
     started = time.perf_counter()
     try:
         if search.tools.guide and run.findings:
@@ -42,16 +44,14 @@ def search_here(
     """Searches what the run doesn't hold yet, and adds the time and the queries to the run's."""
     info = run.info
     search = judged_search(run, writer, context, indexes, events)
-    tools = search.tools
     try:
         search.run(unshrunk, run.input)
     finally:
         writer.flush()
         info.stopped = search.stopped
         info.batch_size = search.batch_size
-        info.queries += tools.usage.queries
-        info.timing.search_seconds += tools.clock.elapsed()
-        info.timing.model_seconds += search.model_seconds
+        info.timing.search_seconds += search.tools.clock.elapsed()
+        search.cost().add_to(info)
 
 
 def search_in_memory(torch_set: TorchModelSet, context: SearchContext, indexes: Array) -> RunData:

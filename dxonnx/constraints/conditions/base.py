@@ -18,8 +18,6 @@ PATTERNS = tuple({"pattern": number} for number in range(16))
 _AMOUNT_DIGITS = 6
 _PROBES = 6
 """A slope is taken over one such part of the range, since a single step may round to no change."""
-_STRIDE_GAIN = 4
-"""For DeepXplore's stride, the range counts as a quarter of the pixels', as lighting's default is."""
 
 
 class Condition(Graded):
@@ -123,7 +121,7 @@ class Condition(Graded):
             ahead = ahead.maximum(elsewhere)
         # From the seed, the only way is up.
         rises = (ahead >= gain(steps - reach, variants)) | (steps.round() == 0)
-        size = pull.size if pull.stride is None else pull.stride / (self.form.high - self.form.low) * _STRIDE_GAIN
+        size = pull.size if pull.stride is None else self.stride_share(pull.stride)
         steps = (steps + (2 * rises - 1) * size * self._steps).clamp(0, self._steps)
         return torch.stack([steps, variants], dim=1)
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from dxonnx.config.condition_specs import GammaSpec, JpegSpec, LowResolutionSpec, MotionBlurSpec, SensorNoiseSpec
 from dxonnx.constraints.conditions.base import PATTERNS, Condition
-from dxonnx.constraints.conditions.drawing import by_channel, random_numbers, strokes
+from dxonnx.constraints.conditions.shapes import by_channel, random_numbers, strokes
 from dxonnx.inputs.form import Array
 
 # Blur and noise happen to light, which is about the square of a stored level.

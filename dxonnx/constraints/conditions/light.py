@@ -6,7 +6,7 @@ import numpy as np
 
 from dxonnx.config.condition_specs import GlareSpec, ShadowSpec
 from dxonnx.constraints.conditions.base import PATTERNS
-from dxonnx.constraints.conditions.drawing import clouds, places, random_numbers
+from dxonnx.constraints.conditions.shapes import clouds, places, random_numbers
 from dxonnx.constraints.conditions.veil import Veil
 from dxonnx.inputs.form import Array
 

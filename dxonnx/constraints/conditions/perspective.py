@@ -9,7 +9,7 @@ from PIL import Image
 from dxonnx.config.condition_specs import PerspectiveSpec
 from dxonnx.constraints.base import Witness
 from dxonnx.constraints.conditions.base import Condition
-from dxonnx.constraints.conditions.drawing import by_channel
+from dxonnx.constraints.conditions.shapes import by_channel
 from dxonnx.inputs.form import Array
 
 _SIDES = ("right", "bottom right", "bottom", "bottom left", "left", "top left", "top", "top right")

@@ -7,7 +7,7 @@ import numpy as np
 
 from dxonnx.config.condition_specs import FogSpec, RainSpec, SnowSpec
 from dxonnx.constraints.conditions.base import PATTERNS
-from dxonnx.constraints.conditions.drawing import clouds, random_numbers, strokes
+from dxonnx.constraints.conditions.shapes import clouds, random_numbers, strokes
 from dxonnx.constraints.conditions.veil import Veil
 from dxonnx.inputs.form import Array
 
@@ -41,7 +41,7 @@ class Fog(Veil):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sheet:
+class DropLayer:
     """The drops or flakes at one distance. Nearer ones are fewer, larger and further out of focus."""
 
     count: int
@@ -52,12 +52,12 @@ class Sheet:
     opacity: float
 
 
-class _Falling(Veil):
+class _Precipitation(Veil):
     """Sheets of drops in front of a haze, which stands for all those that are too far away to be seen."""
 
     amount = "intensity"
     variants = PATTERNS
-    sheets: tuple[Sheet, ...]
+    sheets: tuple[DropLayer, ...]
     most_slant: float
     """In radians from the vertical, for the wind of a whole picture."""
     flutter: float
@@ -75,7 +75,7 @@ class _Falling(Veil):
         haze = self.haze * amount
         return between * (1 - haze), between * haze * self.tint(self.haze_colour) + (1 - between) * self.colour
 
-    def _cover(self, sheet: Sheet, rng: np.random.RandomState, wind: float, intensity: float) -> Array:
+    def _cover(self, sheet: DropLayer, rng: np.random.RandomState, wind: float, intensity: float) -> Array:
         from scipy.ndimage import gaussian_filter
 
         centres = rng.uniform(-_OVERSCAN, 1 + _OVERSCAN, (sheet.count, 2)) * self.form.shape[:2]
@@ -92,13 +92,13 @@ class _Falling(Veil):
         return np.asarray(gaussian_filter(layer, sigma))
 
 
-class Rain(_Falling):
+class Rain(_Precipitation):
     kind = "rain"
     Settings = RainSpec
     sheets = (
-        Sheet(count=1800, length=0.045, radius=0.001, opacity=0.4),
-        Sheet(count=450, length=0.1, radius=0.0016, opacity=0.5),
-        Sheet(count=50, length=0.22, radius=0.003, opacity=0.45),
+        DropLayer(count=1800, length=0.045, radius=0.001, opacity=0.4),
+        DropLayer(count=450, length=0.1, radius=0.0016, opacity=0.5),
+        DropLayer(count=50, length=0.22, radius=0.003, opacity=0.45),
     )
     most_slant = 0.4
     flutter = 0.03
@@ -107,13 +107,13 @@ class Rain(_Falling):
     haze = 0.45
 
 
-class Snow(_Falling):
+class Snow(_Precipitation):
     kind = "snow"
     Settings = SnowSpec
     sheets = (
-        Sheet(count=2000, length=0.006, radius=0.0018, opacity=1.8),
-        Sheet(count=380, length=0.014, radius=0.0035, opacity=2.4),
-        Sheet(count=36, length=0.025, radius=0.008, opacity=1.8),
+        DropLayer(count=2000, length=0.006, radius=0.0018, opacity=1.8),
+        DropLayer(count=380, length=0.014, radius=0.0035, opacity=2.4),
+        DropLayer(count=36, length=0.025, radius=0.008, opacity=1.8),
     )
     most_slant = 0.8
     flutter = 0.35

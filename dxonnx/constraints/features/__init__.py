@@ -3,8 +3,8 @@
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.constraints.base import Constraint
 from dxonnx.constraints.features.base import FeaturesConstraint
-from dxonnx.constraints.features.flips import Flips
-from dxonnx.constraints.features.mixed import Mixed
+from dxonnx.constraints.features.flips import FlagFlips
+from dxonnx.constraints.features.mixed import MixedChanges
 from dxonnx.constraints.features.rules import resolve_rules
 from dxonnx.events import Listener
 from dxonnx.inputs.form import FeatureType, InputSpec
@@ -19,5 +19,5 @@ class FeatureChanges(FeaturesConstraint):
         rules = resolve_rules(form, settings, on_event)
         only_flags = (rules.types[rules.movable] == FeatureType.BINARY).all()
         if only_flags and not rules.groups and not rules.relations:
-            return Flips(form, settings, rules)
-        return Mixed(form, settings, rules)
+            return FlagFlips(form, settings, rules)
+        return MixedChanges(form, settings, rules)

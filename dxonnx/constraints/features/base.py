@@ -10,7 +10,7 @@ import numpy as np
 
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.constraints.base import Constraint, Witness
-from dxonnx.constraints.features.checking import broken_link, broken_rule
+from dxonnx.constraints.features.rule_check import broken_link, broken_rule
 from dxonnx.constraints.features.rules import Rules
 from dxonnx.constraints.lazy import Tensor, torch
 from dxonnx.events import Caution, Listener

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dxonnx.config.feature_specs import FeaturesSpec
-from dxonnx.constraints.base import GradientStep, Witness
+from dxonnx.constraints.base import GradientStep, Witness, at_least_one
 from dxonnx.constraints.features.base import LEAST_EXPLORING_WEIGHT, FeaturesConstraint
 from dxonnx.constraints.features.rules import Rules
 from dxonnx.constraints.lazy import Streams, Tensor, torch
@@ -23,7 +23,7 @@ _MUTATED_SHARE = 0.5
 """A mutation of full size keeps half of the flips, so that it is still a neighbour."""
 
 
-class Flips(FeaturesConstraint):
+class FlagFlips(FeaturesConstraint):
     smooth = False
 
     def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
@@ -78,8 +78,7 @@ class Flips(FeaturesConstraint):
         return torch.where(self._directions(seeds.gather(1, places), *allowed) != 0, places, -1).to(seeds)
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
-        draws = streams.uniform(self._slots)
-        redrawn = (draws < size[:, None] * _MUTATED_SHARE) | (draws == draws.amin(dim=1, keepdim=True))
+        redrawn = at_least_one(streams.uniform(self._slots), size[:, None] * _MUTATED_SHARE)
         return torch.where(redrawn, self.sample(seeds, streams), moves)
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:

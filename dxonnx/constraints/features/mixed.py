@@ -3,10 +3,10 @@
 import numpy as np
 
 from dxonnx.config.feature_specs import FeaturesSpec
-from dxonnx.constraints.base import TINY, GradientStep, over_rms, ramp
+from dxonnx.constraints.base import TINY, GradientStep, at_least_one, over_rms, ramp
 from dxonnx.constraints.features.base import LEAST_EXPLORING_WEIGHT, Bounds, FeaturesConstraint
-from dxonnx.constraints.features.repair import Repair
-from dxonnx.constraints.features.rules import Rules, choices_seen
+from dxonnx.constraints.features.rules import Rules, add_seen_categories
+from dxonnx.constraints.features.solver import RelationSolver
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array, FeatureType, InputSpec
@@ -22,7 +22,7 @@ _RAMP_WIDTH = 0.25
 """Wider than an image's: a row has few units, so each has to come in gradually."""
 
 
-class Mixed(FeaturesConstraint):
+class MixedChanges(FeaturesConstraint):
     """A *unit* changes as a whole: a feature, or a one-hot group, which goes by its first column."""
 
     def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
@@ -43,7 +43,7 @@ class Mixed(FeaturesConstraint):
         self.blind = bool(self._categorical or rules.relations)
 
     def review(self, seeds: Seeds, on_event: Listener) -> Array | None:
-        choices_seen(self.rules, {place: seeds.column(place) for place in self._categorical})
+        add_seen_categories(self.rules, {place: seeds.column(place) for place in self._categorical})
         return super().review(seeds, on_event)
 
     def _snap(self, seeds: Tensor, current: Tensor, wish: Tensor, bounds: Bounds) -> Tensor:
@@ -63,15 +63,15 @@ class Mixed(FeaturesConstraint):
             rows = rows.index_copy(1, places, torch.zeros_like(own, dtype=rows.dtype).scatter(1, best, 1))
         return rows
 
-    def _by_unit(self, values: Tensor) -> Tensor:
+    def _sum_by_unit(self, values: Tensor) -> Tensor:
         """Each unit's sum, in its first column."""
         return torch.zeros_like(values).index_add(1, self.on(values, self._units), values.nan_to_num())
 
-    def _spread(self, values: Tensor) -> Tensor:
+    def _broadcast_units(self, values: Tensor) -> Tensor:
         """Each unit's value, from its first column to all of them."""
         return values[:, self.on(values, self._units)]
 
-    def _settle(
+    def _enforce_rules(
         self,
         seeds: Tensor,
         valid: Tensor,
@@ -82,15 +82,15 @@ class Mixed(FeaturesConstraint):
     ) -> Tensor:
         """`rows` brought within `max_changed`, keeping the units of most `worth`, and within the relations."""
         if self._limit is not None:
-            costs = self._by_unit(((rows - seeds).abs() > 0).to(rows))
+            costs = self._sum_by_unit(((rows - seeds).abs() > 0).to(rows))
             order = worth.argsort(dim=1, descending=True, stable=True)
             kept = torch.zeros_like(costs, dtype=torch.bool).scatter(
                 1, order, costs.gather(1, order).cumsum(1) <= self._limit
             )
-            rows = torch.where(self._spread(kept), rows, seeds)
+            rows = torch.where(self._broadcast_units(kept), rows, seeds)
         if not self.rules.relations:
             return rows
-        repair = Repair(self.rules.relations, *bounds, self._solvable, backwards)
+        repair = RelationSolver(self.rules.relations, *bounds, self._solvable, backwards)
         rows = repair(rows, valid)
         fine = repair.holds(rows) & (self.distance(seeds, rows) <= (self._limit or rows.shape[1]))
         for group in self.rules.groups:
@@ -103,7 +103,7 @@ class Mixed(FeaturesConstraint):
     def mended(self, seeds: Tensor, valid: Tensor, rows: Tensor) -> Tensor:
         if not self.rules.relations:
             return rows
-        return self._settle(seeds, valid, rows, self._by_unit((rows - valid).abs()), self.bounds(seeds))
+        return self._enforce_rules(seeds, valid, rows, self._sum_by_unit((rows - valid).abs()), self.bounds(seeds))
 
     def start(self, seeds: Tensor) -> Tensor:
         return seeds.clone()
@@ -122,13 +122,13 @@ class Mixed(FeaturesConstraint):
         length = torch.where(self.on(seeds, self.whole), (length + streams.uniform(moves.shape[1])).floor(), length)
         rows = self._snap(seeds, moves, moves + gradient.sign() * length, bounds)
         rows = self._pick_members(seeds, rows, gradient + TINY * moves, bounds)
-        worth = self._by_unit(gradient * (rows - seeds))
+        worth = self._sum_by_unit(gradient * (rows - seeds))
         if not self.smooth:
-            gains = self._by_unit(gradient * (rows - moves))
+            gains = self._sum_by_unit(gradient * (rows - moves))
             gains = gains * (LEAST_EXPLORING_WEIGHT + streams.uniform(moves.shape[1])) if pull.explore else gains
             best = torch.zeros_like(gains, dtype=torch.bool).scatter(1, gains.argmax(dim=1, keepdim=True), True)
-            rows = torch.where(self._spread(best), rows, moves)
-            worth = self._by_unit(gradient * (rows - seeds)).masked_fill(best, torch.inf)
+            rows = torch.where(self._broadcast_units(best), rows, moves)
+            worth = self._sum_by_unit(gradient * (rows - seeds)).masked_fill(best, torch.inf)
         if pull.explore and self._categorical:
             redrawn = self._with_categories(seeds, rows, streams)
             rows = torch.where(
@@ -136,7 +136,7 @@ class Mixed(FeaturesConstraint):
             )
         for place in self._categorical:
             worth[:, place] = torch.finfo(worth.dtype).max
-        return self._settle(seeds, moves, rows, worth, bounds, pull.explore)
+        return self._enforce_rules(seeds, moves, rows, worth, bounds, pull.explore)
 
     def _with_categories(self, seeds: Tensor, rows: Tensor, streams: Streams) -> Tensor:
         rows = rows.clone()
@@ -158,19 +158,23 @@ class Mixed(FeaturesConstraint):
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
         bounds = self.bounds(seeds)
-        return self._settle(seeds, seeds, self._draw(seeds, bounds, streams), streams.uniform(seeds.shape[1]), bounds)
+        return self._enforce_rules(
+            seeds, seeds, self._draw(seeds, bounds, streams), streams.uniform(seeds.shape[1]), bounds
+        )
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         bounds = self.bounds(seeds)
         drawn = self._draw(seeds, bounds, streams)
-        draws = streams.uniform(seeds.shape[1]).masked_fill(self._by_unit((drawn - moves).abs()) == 0, 2)
+        draws = streams.uniform(seeds.shape[1]).masked_fill(self._sum_by_unit((drawn - moves).abs()) == 0, 2)
         share = size[:, None] * min((self._limit or np.inf) / self._movable.sum(), 1)
-        chosen = (draws < share) | (draws == draws.amin(dim=1, keepdim=True))
+        chosen = at_least_one(draws, share)
         worth = streams.uniform(seeds.shape[1]) + chosen
-        return self._settle(seeds, moves, torch.where(self._spread(chosen), drawn, moves), worth, bounds)
+        return self._enforce_rules(
+            seeds, moves, torch.where(self._broadcast_units(chosen), drawn, moves), worth, bounds
+        )
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
         bounds = self.bounds(seeds)
-        come = self._spread(ramp(share, streams.uniform(seeds.shape[1]), width=_RAMP_WIDTH)).to(near)
+        come = self._broadcast_units(ramp(share, streams.uniform(seeds.shape[1]), width=_RAMP_WIDTH)).to(near)
         rows = self._snap(seeds, torch.where(come > 0.5, far, near), torch.lerp(near, far, come), bounds)
-        return self._settle(seeds, near, rows, come, bounds)
+        return self._enforce_rules(seeds, near, rows, come, bounds)

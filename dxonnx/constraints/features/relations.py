@@ -72,7 +72,7 @@ class _Parser:
         self._depth = 0
 
     def whole(self) -> Term:
-        term = self._either()
+        term = self._disjunction()
         if self._tokens:
             self._fail(f"{self._tokens[-1][1]!r} is out of place")
         return self._condition(term)
@@ -111,7 +111,7 @@ class _Parser:
             parts.append(read())
         return parts[0] if len(parts) == 1 else Term(word, tuple(map(self._condition, parts)))
 
-    def _either(self) -> Term:
+    def _disjunction(self) -> Term:
         return self._joined("or", lambda: self._joined("and", self._comparison))
 
     def _comparison(self) -> Term:
@@ -136,7 +136,7 @@ class _Parser:
             self._fail(f"{text.text!r} is no category of that column", suggest(text.text, categories))
         return Term(sign, (feature, Term("number", value=categories.index(text.text))))
 
-    def _run(self, kind: str, signs: str, inverse: str, read: Callable[[], Term]) -> Term:
+    def _operator_chain(self, kind: str, signs: str, inverse: str, read: Callable[[], Term]) -> Term:
         parts = [read()]
         while sign := self._take(*signs):
             part = self._amount(read())
@@ -144,7 +144,9 @@ class _Parser:
         return parts[0] if len(parts) == 1 else Term(kind, (self._amount(parts[0]), *parts[1:]))
 
     def _sum(self) -> Term:
-        return self._run("sum", "+-", "neg", lambda: self._run("product", "*/", "inverse", self._atom))
+        return self._operator_chain(
+            "sum", "+-", "neg", lambda: self._operator_chain("product", "*/", "inverse", self._atom)
+        )
 
     def _atom(self) -> Term:
         if not self._tokens:
@@ -153,7 +155,7 @@ class _Parser:
         if word == "-":
             return Term("neg", (self._amount(self._nested(self._atom)),))
         if word == "(":
-            return self._closed(self._nested(self._either))
+            return self._closed(self._nested(self._disjunction))
         if kind == "number":
             return Term("number", value=float(word))
         if kind == "text":

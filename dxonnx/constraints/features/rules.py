@@ -42,7 +42,7 @@ class Rules:
         return np.asarray((self.up | self.down) & (self.reach > 0))
 
 
-class _Matcher:
+class _NameMatcher:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self.places = {name: place for place, name in enumerate(names)}
@@ -76,7 +76,7 @@ class _Matcher:
 
 def matching(patterns: Sequence[str], names: Sequence[str]) -> Array:
     """The places of the features that any of the names or globs stands for."""
-    matcher = _Matcher(names)
+    matcher = _NameMatcher(names)
     return np.unique(np.array([place for pattern in patterns for place in matcher.one(pattern)], np.intp))
 
 
@@ -84,7 +84,7 @@ def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Ru
     features = form.features
     assert features is not None
     count = len(features.names)
-    matcher = _Matcher(features.names)
+    matcher = _NameMatcher(features.names)
     unset = (np.full(count, np.nan) for _ in range(4))
     rules = Rules(features.types.copy(), np.ones(count, bool), np.ones(count, bool), *unset)  # type: ignore[arg-type]
     rules.max_changed = spec.max_changed
@@ -92,7 +92,7 @@ def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Ru
     for rule in spec.rules:
         limiting = rule.may in (None, "stay") or (rule.min, rule.max, rule.within, rule.values) != (None,) * 4
         places = matcher.all(rule.match, not limiting, on_event)
-        _lay_over(rules, rule, places, features)
+        _apply_rule(rules, rule, places, features)
         typed[places] |= bool(rule.type or rule.values)
     rules.groups = [matcher.all(patterns, False, on_event) for patterns in spec.one_hot]
     _check_groups(rules, spec)
@@ -101,12 +101,12 @@ def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Ru
         FeatureType.INTEGER
     )
     rules.relations = [parse_relation(text, features, matcher.places) for text in spec.relations]
-    _fill_in(rules, form, features, spec, typed, on_event)
+    _fill_defaults(rules, form, features, spec, typed, on_event)
     _check_movement(rules, features)
     return rules
 
 
-def _lay_over(rules: Rules, rule: FeatureRule, places: Array, features: Features) -> None:
+def _apply_rule(rules: Rules, rule: FeatureRule, places: Array, features: Features) -> None:
     if rule.type is not None:
         rules.types[places] = FeatureType[rule.type.upper()]
     if rule.may is not None:
@@ -121,10 +121,10 @@ def _lay_over(rules: Rules, rule: FeatureRule, places: Array, features: Features
         rules.share[places] = amount if is_share else np.nan
     for place in places.tolist() if rule.values else ():
         rules.types[place] = FeatureType.CATEGORICAL
-        rules.choices[place] = _stored(rule.values or (), features.categories.get(place), features.names[place])
+        rules.choices[place] = _stored_values(rule.values or (), features.categories.get(place), features.names[place])
 
 
-def _stored(values: Sequence[float | str], categories: Sequence[str] | None, name: str) -> Array:
+def _stored_values(values: Sequence[float | str], categories: Sequence[str] | None, name: str) -> Array:
     stored = []
     for value in values:
         try:
@@ -145,7 +145,7 @@ def _check_groups(rules: Rules, spec: FeaturesSpec) -> None:
         rules.types[group] = FeatureType.BINARY
 
 
-def _fill_in(
+def _fill_defaults(
     rules: Rules, form: InputSpec, features: Features, spec: FeaturesSpec, typed: Array, on_event: Listener
 ) -> None:
     """What the rules leave open comes from the seeds."""
@@ -196,7 +196,7 @@ def _check_movement(rules: Rules, features: Features) -> None:
         raise ConfigError(f"features: the rules allow no change: {why}.", "Loosen `may`, `min`, `max` or `within`.")
 
 
-def choices_seen(rules: Rules, values: Mapping[int, Array]) -> None:
+def add_seen_categories(rules: Rules, values: Mapping[int, Array]) -> None:
     """Gives numeric categories that list no `values` the ones that occur."""
     for place, column in values.items():
         rules.choices.setdefault(place, np.unique(column[~np.isnan(column)]).astype(np.float64))

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from dxonnx.constraints.texts.edits import EditConstraint, Site
-from dxonnx.constraints.texts.words import changed_words, words_in
+from dxonnx.constraints.texts.edits import EditConstraint, Site, changed_words, words_in
 
 
-class Case(EditConstraint):
+class LetterCase(EditConstraint):
     kind = "case"
 
     def sites(self, text: str) -> Iterator[Site]:

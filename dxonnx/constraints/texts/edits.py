@@ -1,5 +1,7 @@
 """What the constraints on texts share: a move picks a few of the edits that its seed allows."""
 
+import itertools
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ import numpy as np
 
 from dxonnx.config.section import Section
 from dxonnx.config.text_specs import EditsSpec
-from dxonnx.constraints.base import Constraint, GradientStep, Witness
+from dxonnx.constraints.base import Constraint, GradientStep, Witness, at_least_one
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.texts.codes import to_codes, to_text, to_texts
@@ -32,7 +34,7 @@ class Site:
     replacements: Sequence[str]
 
 
-class Menu:
+class EditMenu:
     """The edits that one text allows, numbered site by site."""
 
     def __init__(self, text: str, sites: Iterable[Site], longest: int) -> None:
@@ -90,7 +92,7 @@ class Menu:
 
 
 class EditConstraint(Constraint):
-    """A move has `max` slots, each with the number of an edit in its seed's `Menu`, or `NO_EDIT`.
+    """A move has `max` slots, each with the number of an edit in its seed's `EditMenu`, or `NO_EDIT`.
 
     Texts are edited on the host, which costs little beside the models that read them.
     """
@@ -107,7 +109,7 @@ class EditConstraint(Constraint):
         super().__init__(form, settings)
         self.most = settings.max
         self.greedy_steps = 2 * self.most + 2
-        self.menu = lru_cache(_MENUS_KEPT)(lambda text: Menu(text, self.sites(text), form.shape[0]))
+        self.menu = lru_cache(_MENUS_KEPT)(lambda text: EditMenu(text, self.sites(text), form.shape[0]))
 
     @abstractmethod
     def sites(self, text: str) -> Iterable[Site]:
@@ -123,7 +125,7 @@ class EditConstraint(Constraint):
     def loosen(self) -> str:
         return f"the `max` of {self.kind}"
 
-    def menus(self, seeds: Tensor) -> list[Menu]:
+    def menus(self, seeds: Tensor) -> list[EditMenu]:
         return [self.menu(text) for text in to_texts(seeds.cpu().numpy())]
 
     def start(self, seeds: Tensor) -> Tensor:
@@ -158,8 +160,7 @@ class EditConstraint(Constraint):
         return seeds.new_tensor(moves)
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
-        draws = streams.uniform(self.most)
-        redrawn = (draws < size[:, None]) | (draws == draws.amin(dim=1, keepdim=True))
+        redrawn = at_least_one(streams.uniform(self.most), size[:, None])
         return torch.where(redrawn, self.sample(seeds, streams), moves)
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
@@ -194,3 +195,16 @@ class EditConstraint(Constraint):
         if count > self.most:
             return f"it changes {counted(count, self.changed_part)}, past the {self.most} allowed"
         return None
+
+
+def words_in(text: str) -> Iterator[tuple[int, str]]:
+    """Each run of letters, with where it starts."""
+    letters = "".join("a" if character.isalpha() else " " for character in text)
+    return ((match.start(), text[match.start() : match.end()]) for match in re.finditer("a+", letters))
+
+
+def changed_words(seed: str, found: str) -> list[tuple[str, str]] | None:
+    """Each changed run of letters, before and after. None where anything else has changed."""
+    before, after = (["".join(run) for _, run in itertools.groupby(text, str.isalpha)] for text in (seed, found))
+    changed = [(old, new) for old, new in itertools.zip_longest(before, after, fillvalue="") if old != new]
+    return changed if all(old.isalpha() and new.isalpha() for old, new in changed) else None

@@ -33,7 +33,7 @@ def _cased_like(word: str, replacement: str) -> str:
     return replacement[0].upper() + replacement[1:] if word[0].isupper() else replacement
 
 
-def _carries_on(character: str) -> bool:
+def _is_word_character(character: str) -> bool:
     return bool(character) and (character.isalnum() or character in _JOINERS)
 
 
@@ -75,19 +75,19 @@ class Substitute(EditConstraint):
         fewest[0][0] = 0
         for at in range(len(seed)):
             for there, count in fewest[at].items():
-                for old, new, cost in self._ways_on(seed, at, found, there):
+                for old, new, cost in self._next_matches(seed, at, found, there):
                     reached = fewest[at + old]
                     reached[there + new] = min(reached.get(there + new, count + cost), count + cost)
         return fewest[-1].get(len(found), "it makes a change that the list of words doesn't hold")
 
-    def _ways_on(self, seed: str, at: int, found: str, there: int) -> Iterator[tuple[int, int, int]]:
+    def _next_matches(self, seed: str, at: int, found: str, there: int) -> Iterator[tuple[int, int, int]]:
         """How far each text goes on, and by how many substitutions."""
         if found.startswith(seed[at], there):
             yield 1, 1, 0
-        if _carries_on(seed[max(at - 1, 0) : at]):
+        if _is_word_character(seed[max(at - 1, 0) : at]):
             return
         for length in self._lengths:
-            if at + length > len(seed) or _carries_on(seed[at + length : at + length + 1]):
+            if at + length > len(seed) or _is_word_character(seed[at + length : at + length + 1]):
                 continue
             for other in self._words.get(seed[at : at + length].lower(), ()):
                 for size in {len(other), len(other.upper())}:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from dxonnx.constraints.texts.edits import EditConstraint, Site
-from dxonnx.constraints.texts.words import changed_words, words_in
+from dxonnx.constraints.texts.edits import EditConstraint, Site, changed_words, words_in
 
 _KEYBOARD = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 _SHORTEST_WORD = 3
@@ -24,7 +23,7 @@ def _keys_beside(letter: str) -> str:
     return ""
 
 
-def _slips(word: str) -> Iterator[str]:
+def _typos_of(word: str) -> Iterator[str]:
     for place, letter in enumerate(word):
         head = word[:place]
         tail = word[place + 1 :]
@@ -41,7 +40,7 @@ def _keys_touch(first: str, second: str) -> bool:
     return all(abs(a - b) <= 1 for a, b in zip(centres[first.lower()], centres[second.lower()], strict=True))
 
 
-def _is_one_slip(old: str, new: str) -> bool:
+def _is_one_typo(old: str, new: str) -> bool:
     at = next((place for place, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
     if len(new) < len(old):
         return old[at + 1 :] == new[at:]
@@ -59,7 +58,7 @@ class Typos(EditConstraint):
     def sites(self, text: str) -> Iterator[Site]:
         for start, word in words_in(text):
             if len(word) >= _SHORTEST_WORD:
-                yield Site(start, start + len(word), list(_slips(word)))
+                yield Site(start, start + len(word), list(_typos_of(word)))
 
     def count_edits(self, seed: str, found: str) -> int | str:
         changed = changed_words(seed, found)
@@ -68,6 +67,6 @@ class Typos(EditConstraint):
         for old, new in changed:
             if len(old) < _SHORTEST_WORD:
                 return f"{old!r} is too short for a typo"
-            if not _is_one_slip(old, new):
+            if not _is_one_typo(old, new):
                 return f"{new!r} is not one typo away from {old!r}"
         return len(changed)

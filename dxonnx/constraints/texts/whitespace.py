@@ -4,8 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from dxonnx.constraints.texts.edits import EditConstraint, Site
-from dxonnx.constraints.texts.words import words_in
+from dxonnx.constraints.texts.edits import EditConstraint, Site, words_in
 
 _GAPS = ("", " ", "  ", "\t", "\N{NO-BREAK SPACE}")
 _SHORTEST_PIECE = 2

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from dxonnx.inputs.form import Array
-from dxonnx.search.ascent import Schedule
+from dxonnx.search.ascent import StepSchedule
 from dxonnx.search.attack import Attack, FollowUp, Settled
 from dxonnx.search.attacks.margin import MarginAttack, directions_of
 from dxonnx.search.batch import BatchState
@@ -19,10 +19,10 @@ _HALVINGS_FOR_A_WIDE_MARGIN = 5
 """The push apart does the work then, and needs only a rough start."""
 _HALVINGS = 11
 """A model and its close copy part only in a band of about a thousandth of the way."""
-_NUDGE = Schedule(first_size=0.08, last_size=0.02)
+_NUDGE = StepSchedule(first_size=0.08, last_size=0.02)
 _NUDGE_STEPS = 10
 """On the boundary, a small step in the right direction is enough."""
-_PUSH = Schedule(first_size=0.3, last_size=0.03)
+_PUSH = StepSchedule(first_size=0.3, last_size=0.03)
 _PUSH_STEPS = 40
 
 

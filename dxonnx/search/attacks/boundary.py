@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from dxonnx.inputs.form import Array
-from dxonnx.search.ascent import Ascent, AscentState, Schedule
-from dxonnx.search.attack import FollowUp, Rest
+from dxonnx.search.ascent import Ascent, AscentState, StepSchedule
+from dxonnx.search.attack import DeferredStep, FollowUp
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
 from dxonnx.tasks.base import ObjectiveValue
@@ -18,7 +18,7 @@ _STEPS_BEFORE_GIVING_UP = 2
 
 
 @dataclass(frozen=True)
-class Aim:
+class CrossingGoal:
     """Arrays have an entry for each row of the work."""
 
     model: int
@@ -47,8 +47,8 @@ class BoundaryAttack(Ascent[BoundaryState]):
         self,
         tools: SearchTools,
         progress: ConstraintProgress,
-        aim: Aim,
-        schedule: Schedule,
+        aim: CrossingGoal,
+        schedule: StepSchedule,
         follow_up: FollowUp | None,
         report: Callable[[Array, Array], None],
     ) -> None:
@@ -65,7 +65,7 @@ class BoundaryAttack(Ascent[BoundaryState]):
         if self._aim.restarts is not None:
             self.restart(batch, self.context.on_device(self._aim.restarts[places]))
 
-    def advance(self, batch: BoundaryState) -> Rest:
+    def advance(self, batch: BoundaryState) -> DeferredStep:
         """In a large model's small batch, all the rows often cross at once, and need no further gradient."""
         return self.look(batch)
 

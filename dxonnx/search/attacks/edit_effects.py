@@ -8,7 +8,7 @@ may matter, combines those that did, and after an overshoot tries milder edits o
 
 import numpy as np
 
-from dxonnx.constraints.texts.edits import NO_EDIT, Menu
+from dxonnx.constraints.texts.edits import NO_EDIT, EditMenu
 from dxonnx.inputs.form import Array
 
 _CANDIDATES = 400
@@ -28,7 +28,7 @@ _EMPTY_SHARE = 0.15
 
 
 class EditEffects:
-    def __init__(self, menu: Menu, most: int, seed_level: float, can_overshoot: bool) -> None:
+    def __init__(self, menu: EditMenu, most: int, seed_level: float, can_overshoot: bool) -> None:
         self.menu = menu
         self._most = most
         self._seed_level = seed_level

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dxonnx.inputs.form import Array
-from dxonnx.search.ascent import Ascent, AscentState, Schedule
+from dxonnx.search.ascent import Ascent, AscentState, StepSchedule
 from dxonnx.search.context import SearchContext
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
@@ -42,7 +42,7 @@ class MarginAttack(Ascent[AscentState]):
         self,
         tools: SearchTools,
         progress: ConstraintProgress,
-        schedule: Schedule,
+        schedule: StepSchedule,
         direction: int | None = None,
         restarts: bool = False,
         guided: bool = True,

@@ -24,7 +24,7 @@ def scan(tools: SearchTools, progress: ConstraintProgress, listing: Tensor) -> I
         yield one_pass(attack, steps)
 
 
-def _far_apart(points: Array, most: int) -> list[int]:
+def _furthest_first(points: Array, most: int) -> list[int]:
     """The corners first, then always the point that is furthest from the origin and from those taken."""
     apart = np.linalg.norm(points, axis=1)
     order: list[int] = []
@@ -44,7 +44,7 @@ class Scan(Attack[ScanState]):
 
     def __init__(self, tools: SearchTools, progress: ConstraintProgress, listing: Tensor) -> None:
         super().__init__(tools, progress)
-        self.moves = listing[_far_apart(listing.numpy(), self.context.steps)].to(self.context.device)
+        self.moves = listing[_furthest_first(listing.numpy(), self.context.steps)].to(self.context.device)
 
     def prepare(self, batch: ScanState, places: Array) -> None:
         batch.tried = self.context.on_device(self.progress.spent[batch.index])

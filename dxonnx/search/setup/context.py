@@ -18,7 +18,7 @@ from dxonnx.oracles.properties.task import PropertyTask
 from dxonnx.search.context import SearchContext
 from dxonnx.search.setup.torch_set import TorchModelSet
 from dxonnx.search.strategies import STRATEGIES
-from dxonnx.search.tables.trying import can_try_values
+from dxonnx.search.tables.value_attack import can_try_values
 from dxonnx.session import Session
 from dxonnx.text import some
 

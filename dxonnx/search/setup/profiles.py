@@ -16,7 +16,6 @@ from dxonnx.models.torch_model import TorchModel
 from dxonnx.session import Session
 
 _MAKE_ONE = "`dxonnx coverage --profile DATA --save-profile FILE`"
-_PROGRESS_UNITS = 1000
 
 
 def profile_key(model: Model) -> str:
@@ -70,7 +69,7 @@ def _profile_data(
             for torch_model, profiler in profilers.items():
                 profiler.update(torch_model.activations(torch_model.tensor(data.take(rows)), data.take_extras(rows)))
             done = share((start + len(rows)) / len(data))
-            on_event(Progress("profiling", round(_PROGRESS_UNITS * done), _PROGRESS_UNITS))
+            on_event(Progress.of_share("profiling", done))
     profiles = {profile_key(torch_model.model): profiler.finish() for torch_model, profiler in profilers.items()}
     if any(not np.isfinite(profile.low).all() for profile in profiles.values()):
         raise SeedError(f"The models' neurons are not finite on {path}.", "Check that it is their training data.")

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from dxonnx.constraints.texts.edits import EditConstraint
 from dxonnx.search.attack import Pass
-from dxonnx.search.attacks.editing import edit_passes
 from dxonnx.search.attacks.evolution import evolve, opening_steps
 from dxonnx.search.attacks.scan import scan
+from dxonnx.search.attacks.text_edits import edit_passes
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.strategies.boundary import margin_passes
-from dxonnx.search.strategies.crossings import Crossings
+from dxonnx.search.strategies.crossings import CrossingPlanner
 from dxonnx.search.strategies.random import CHANCE_SHARE, random_passes
 from dxonnx.search.tools import SearchTools
 
@@ -33,14 +33,20 @@ class BlackBox(Strategy):
             yield from scan(tools, progress, listing)
             return
         yield evolve(tools, progress, opening_steps(context.steps) if progress.constraint.blind else 0)
-        if tools.predictions.has_rivals:
-            yield from Crossings(tools, progress, context.steps // _BRIEF_SHARE).passes()
-        elif len(context.movers) > 1 or len(context.movers) == len(context.torch_models):
-            yield from margin_passes(tools, progress)
+        yield from borrowed_gradient_passes(tools, progress, context.steps // _BRIEF_SHARE)
         yield evolve(tools, progress, context.steps // _BRIEF_SHARE)
         yield from random_passes(tools, progress, context.steps // CHANCE_SHARE)
         for _ in range(_LONG_EVOLUTIONS):
             yield evolve(tools, progress, context.steps)
+
+
+def borrowed_gradient_passes(tools: SearchTools, progress: ConstraintProgress, steps: int) -> Iterator[Pass]:
+    """Follows the gradients of those models that have them, since what moves one model often parts it from another."""
+    context = tools.context
+    if tools.predictions.has_rivals:
+        yield from CrossingPlanner(tools, progress, steps).passes()
+    elif len(context.followed_models) > 1 or len(context.followed_models) == len(context.torch_models):
+        yield from margin_passes(tools, progress)
 
 
 STRATEGY = BlackBox()

@@ -6,13 +6,13 @@ from dataclasses import replace
 from dxonnx.constraints.texts.edits import EditConstraint
 from dxonnx.search.ascent import BOLD
 from dxonnx.search.attack import Pass, one_pass
-from dxonnx.search.attacks.editing import edit_passes
 from dxonnx.search.attacks.evolution import evolve, opening_steps
 from dxonnx.search.attacks.margin import MarginAttack, directions_of
 from dxonnx.search.attacks.scan import scan
+from dxonnx.search.attacks.text_edits import edit_passes
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
-from dxonnx.search.strategies.crossings import QUICK_STEPS, Crossings
+from dxonnx.search.strategies.crossings import QUICK_STEPS, CrossingPlanner
 from dxonnx.search.strategies.random import CHANCE_SHARE, random_passes
 from dxonnx.search.tools import SearchTools
 
@@ -35,7 +35,7 @@ class Boundary(Strategy):
         if constraint.blind:
             yield evolve(tools, progress, opening_steps(budget))
         if tools.predictions.has_rivals:
-            yield from Crossings(tools, progress, budget // 2 if constraint.blind else budget).passes()
+            yield from CrossingPlanner(tools, progress, budget // 2 if constraint.blind else budget).passes()
         if tools.context.task.needs_wide_margin:
             yield from margin_passes(tools, progress)
         if constraint.blind:

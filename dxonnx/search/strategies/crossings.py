@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dxonnx.inputs.form import Array
-from dxonnx.search.ascent import BOLD, Schedule
+from dxonnx.search.ascent import BOLD, StepSchedule
 from dxonnx.search.attack import Pass, Work
 from dxonnx.search.attacks.bisection import after_overshoot
-from dxonnx.search.attacks.boundary import Aim, BoundaryAttack
+from dxonnx.search.attacks.boundary import BoundaryAttack, CrossingGoal
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
 
@@ -27,7 +27,7 @@ _BUDGET_A_RETRY = 20
 """Most retries end early, so the budget pays for one with each so many steps."""
 _PATIENCE = 4
 """A short try gives up where the gap is more than this many steps of its recent progress."""
-_THOROUGH = Schedule(first_size=0.8, last_size=0.03, momentum=0.75, explore=True)
+_THOROUGH = StepSchedule(first_size=0.8, last_size=0.03, momentum=0.75, explore=True)
 """For a retry, whose seed came close: finer steps, and more momentum to get past small bumps."""
 _LEAST_REACH = 0.001
 """As a share of the margin: what a try that gained nothing counts as having taken."""
@@ -38,7 +38,7 @@ _MOST_COST_AT_ONCE = 50_000_000
 and long retries, and most of those fail, so a seed has several side by side."""
 
 _USUAL_BUDGET = 600
-_LEAST_HOPE = 0.5
+_LEAST_LIMIT_SCALE = 0.5
 """The limits below are for the usual budget. They grow with it, and fall with it down to this share."""
 _PROBE_LIMIT = 0.9
 _RETRY_LIMIT = 0.3
@@ -59,7 +59,7 @@ class _Tries(NamedTuple):
     """How many tries that rival has had before."""
 
 
-class Crossings:
+class CrossingPlanner:
     """Arrays are `(seeds, movers, rivals)`.
 
     A try's *shortfall* is the lead that was left over the lead that it took away, so it compares across models:
@@ -70,36 +70,36 @@ class Crossings:
         self._tools = tools
         self._progress = progress
         self._budget = budget
-        self._hope = max(budget / _USUAL_BUDGET, _LEAST_HOPE)
-        self._movers = tools.context.movers
+        self._limit_scale = max(budget / _USUAL_BUDGET, _LEAST_LIMIT_SCALE)
+        self._models = tools.context.followed_models
         self._smooth = progress.constraint.smooth
         self._follow_up = after_overshoot(tools, progress)
-        shape = (len(progress.open), len(self._movers), tools.predictions.leads.shape[2])
+        shape = (len(progress.open), len(self._models), tools.predictions.leads.shape[2])
         self._least_gap = np.full(shape, np.inf, np.float32)
         self._tries = np.zeros(shape, np.int16)
-        cost = max((tools.context.torch_model(model).cost for model in self._movers), default=0)
+        cost = max((tools.context.torch_model(model).cost for model in self._models), default=0)
         self._at_once = _TRIES_AT_ONCE if cost < _MOST_COST_AT_ONCE else 1
 
     def passes(self) -> Iterator[Pass]:
         """Each model's nearest boundary, a short retry, probes of other rivals, and then long retries."""
-        if not self._movers:
+        if not self._models:
             return
         greedy = self._progress.constraint.greedy_steps
-        quick = min(QUICK_STEPS if self._smooth else greedy, max(self._budget // len(self._movers), _FEWEST_STEPS))
-        for turn in range(len(self._movers)):
+        quick = min(QUICK_STEPS if self._smooth else greedy, max(self._budget // len(self._models), _FEWEST_STEPS))
+        for turn in range(len(self._models)):
             yield partial(self._nearest, turn, quick)
         steps = _RETRY_STEPS if self._smooth else 2 * greedy
         retries = math.ceil(self._budget / min(steps, _BUDGET_A_RETRY))
         if not retries:
             return
         yield partial(self._retry, steps // 2, 1)
-        for _ in range(min(_MOST_PROBES, self._tries[0].size - len(self._movers))):
+        for _ in range(min(_MOST_PROBES, self._tries[0].size - len(self._models))):
             yield partial(self._probe, _PROBE_STEPS if self._smooth else greedy)
         for _ in range(retries - 1):
             yield partial(self._retry, steps, self._at_once)
 
     def _leads(self, index: Array) -> Array:
-        leads = self._tools.predictions.leads[index][:, self._movers]
+        leads = self._tools.predictions.leads[index][:, self._models]
         return np.asarray(leads.clip(0) + self._tools.context.task.threshold)
 
     def _reach(self, index: Array) -> Array:
@@ -109,18 +109,20 @@ class Crossings:
 
     def _nearest(self, turn: int, steps: int, index: Array) -> Iterator[Work]:
         """Each seed's softest model that has had no try yet, towards whichever answer is nearest."""
-        torch_models = [self._tools.context.torch_model(model) for model in self._movers]
+        torch_models = [self._tools.context.torch_model(model) for model in self._models]
         stiffness = np.array([each.stiffness if len(torch_models) > 1 else 1 for each in torch_models])
         mover = (self._leads(index)[:, :, 0] * stiffness).argsort(axis=1, kind="stable")[:, turn]
-        for tries in self._by_mover(index, mover, np.zeros_like(mover), np.zeros_like(mover)):
-            aim = Aim(self._movers[tries.mover], np.full_like(tries.ranks, -1), patience=_PATIENCE * self._smooth)
+        for tries in self._group_by_model(index, mover, np.zeros_like(mover), np.zeros_like(mover)):
+            aim = CrossingGoal(
+                self._models[tries.mover], np.full_like(tries.ranks, -1), patience=_PATIENCE * self._smooth
+            )
             yield self._work(tries, aim, BOLD, steps)
 
     def _probe(self, steps: int, index: Array) -> Iterator[Work]:
         """The untried rivals that look best if they give way as easily as their model's others did."""
         rating = np.where(self._tries[index] == 0, self._leads(index) / self._reach(index) - 1, np.inf)
         for tries in self._best(index, rating[..., None], _PROBE_LIMIT, steps, 1):
-            aim = Aim(self._movers[tries.mover], self._rivals(tries), patience=_PATIENCE * self._smooth)
+            aim = CrossingGoal(self._models[tries.mover], self._rivals(tries), patience=_PATIENCE * self._smooth)
             yield self._work(tries, aim, BOLD, steps)
 
     def _retry(self, steps: int, at_once: int, index: Array) -> Iterator[Work]:
@@ -131,7 +133,9 @@ class Crossings:
         may_restart = self._smooth and self._progress.constraint.gains_from_restarts
         limit = _RETRY_LIMIT if self._smooth else _GREEDY_RETRY_LIMIT
         for tries in self._best(index, rating, limit, steps, at_once):
-            aim = Aim(self._movers[tries.mover], self._rivals(tries), restarts=(tries.earlier > 1) & may_restart)
+            aim = CrossingGoal(
+                self._models[tries.mover], self._rivals(tries), restarts=(tries.earlier > 1) & may_restart
+            )
             yield self._work(tries, aim, _THOROUGH, steps)
 
     def _best(self, index: Array, rating: Array, limit: float, steps: int, at_once: int) -> Iterator[_Tries]:
@@ -143,13 +147,13 @@ class Crossings:
         own = rating[np.arange(len(index)), mover].reshape(len(index), -1)
         best = own.argsort(axis=1, kind="stable")[:, :at_once]
         spent = self._progress.spent[index, None] + steps * np.arange(best.shape[1])
-        hopeful = (np.take_along_axis(own, best, 1) < limit * self._hope) & (spent < self._budget)
+        hopeful = (np.take_along_axis(own, best, 1) < limit * self._limit_scale) & (spent < self._budget)
         # Where a try has crossed before, the next will soon too, and end those beside it for nothing.
         hopeful[:, 1:] &= self._least_gap[index].min(axis=(1, 2))[:, None] > 0
         rows = hopeful.nonzero()[0]
-        return self._by_mover(index[rows], mover[rows], *np.divmod(best[hopeful], rating.shape[3]))
+        return self._group_by_model(index[rows], mover[rows], *np.divmod(best[hopeful], rating.shape[3]))
 
-    def _by_mover(self, index: Array, mover: Array, ranks: Array, repeats: Array) -> Iterator[_Tries]:
+    def _group_by_model(self, index: Array, mover: Array, ranks: Array, repeats: Array) -> Iterator[_Tries]:
         """Counts the tries. `repeats` says how many of the same come before each, among these."""
         earlier = self._tries[index, mover, ranks] + repeats
         np.add.at(self._tries, (index, mover, ranks), 1)
@@ -158,9 +162,9 @@ class Crossings:
             yield _Tries(place, index[own], ranks[own], earlier[own])
 
     def _rivals(self, tries: _Tries) -> Array:
-        return np.asarray(self._tools.predictions.rivals[tries.seeds, self._movers[tries.mover], tries.ranks])
+        return np.asarray(self._tools.predictions.rivals[tries.seeds, self._models[tries.mover], tries.ranks])
 
-    def _work(self, tries: _Tries, aim: Aim, schedule: Schedule, steps: int) -> Work:
+    def _work(self, tries: _Tries, aim: CrossingGoal, schedule: StepSchedule, steps: int) -> Work:
         def report(places: Array, gaps: Array) -> None:
             np.minimum.at(self._least_gap[:, tries.mover], (tries.seeds[places], tries.ranks[places]), gaps)
 

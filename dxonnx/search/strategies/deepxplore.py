@@ -38,7 +38,7 @@ class DeepXplore(Strategy):
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         """The paper draws another model each time that it comes round to a seed. Here each model has one turn."""
-        for turn in range(len(tools.context.movers)):
+        for turn in range(len(tools.context.followed_models)):
             yield one_pass(DeepXploreAttack(tools, progress, turn), tools.context.steps)
 
 
@@ -64,19 +64,19 @@ class DeepXploreAttack(Ascent[DeepXploreState]):
 
     def prepare(self, batch: DeepXploreState, places: Array) -> None:
         super().prepare(batch, places)
-        movers = torch.tensor(self.context.movers, device=self.context.device)
+        followed_models = torch.tensor(self.context.followed_models, device=self.context.device)
         # The same draw at every turn, so that a seed's turns go through the models.
         key = mix(
             self.context.on_device(batch.index), self.context.settings.rng_seed, self.progress.id, self.progress.cycle
         )
-        batch.mover = movers[(Streams(key).integers(len(movers)) + self._turn) % len(movers)]
+        batch.mover = followed_models[(Streams(key).integers(len(followed_models)) + self._turn) % len(followed_models)]
         batch.signs = batch.streams().signs()
         batch.idle = torch.zeros_like(batch.age)
 
     def watch(self, batch: DeepXploreState, gap: Tensor) -> None:
         """A climb that has come to a stop leaves its steps to the next model's turn."""
         batch.idle = torch.where(gap < batch.best_gap - _PROGRESS * gap.abs(), 0, batch.idle + 1)
-        if self._turn < len(self.context.movers) - 1:
+        if self._turn < len(self.context.followed_models) - 1:
             batch.hopeless = batch.idle >= _PATIENCE
         super().watch(batch, gap)
 

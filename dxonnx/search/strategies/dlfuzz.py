@@ -44,11 +44,11 @@ class DLFuzz(Strategy):
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         """With several models, the seeds take turns at which one is fuzzed."""
-        movers = tools.context.movers
+        followed_models = tools.context.followed_models
 
         def by_model(index: Array) -> Iterator[Work]:
-            for place, model in enumerate(movers):
-                own = index[(index + progress.cycle) % len(movers) == place]
+            for place, model in enumerate(followed_models):
+                own = index[(index + progress.cycle) % len(followed_models) == place]
                 yield Work(DLFuzzAttack(tools, progress, model), own, tools.context.steps)
 
         yield by_model
@@ -116,7 +116,7 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
         place = joins[:, None] & (torch.arange(_QUEUE_LENGTH, device=x.device) == batch.queued[:, None])
         batch.queue = torch.where(place[..., None], batch.moves[:, None], batch.queue)
         batch.queued = batch.queued + joins
-        if _at_turn(batch).any():
+        if _is_mutants_last_step(batch).any():
             batch.next_targets = self.choose_targets(criterion, readings.detach(), batch)
 
     def advance(self, batch: DLFuzzState) -> None:
@@ -124,14 +124,16 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
         super().advance(batch)
         if self._criterion is None:
             return
-        pops = _at_turn(batch) & (batch.queued > 0)
+        pops = _is_mutants_last_step(batch) & (batch.queued > 0)
         batch.moves = choose(pops, batch.queue[:, 0], batch.moves)
         batch.queue = choose(pops, batch.queue.roll(-1, dims=1), batch.queue)
         batch.queued = batch.queued - pops.long()
-        batch.targets = {self._model: choose(_at_turn(batch), batch.next_targets, batch.targets[self._model])}
+        batch.targets = {
+            self._model: choose(_is_mutants_last_step(batch), batch.next_targets, batch.targets[self._model])
+        }
 
 
-def _at_turn(batch: BatchState) -> Tensor:
+def _is_mutants_last_step(batch: BatchState) -> Tensor:
     return batch.age % _STEPS_A_MUTANT == _STEPS_A_MUTANT - 1
 
 

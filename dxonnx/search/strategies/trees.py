@@ -7,11 +7,9 @@ from dxonnx.inputs.form import InputSpec
 from dxonnx.search.attack import Pass
 from dxonnx.search.attacks.evolution import evolve
 from dxonnx.search.progress import ConstraintProgress
-from dxonnx.search.strategies.blackbox import BlackBox
-from dxonnx.search.strategies.boundary import margin_passes
-from dxonnx.search.strategies.crossings import Crossings
+from dxonnx.search.strategies.blackbox import BlackBox, borrowed_gradient_passes
 from dxonnx.search.strategies.random import CHANCE_SHARE, random_passes
-from dxonnx.search.tables.trying import can_try_values, value_passes
+from dxonnx.search.tables.value_attack import can_try_values, value_passes
 from dxonnx.search.tools import SearchTools
 
 _TRIES_A_STEP = 8
@@ -38,10 +36,7 @@ class Trees(BlackBox):
             yield from random_passes(tools, progress, chance)
             return
         steps = min(context.steps // _SINGLE_SHARE, _SINGLE_STEPS)
-        if tools.predictions.has_rivals:
-            yield from Crossings(tools, progress, steps).passes()
-        elif len(context.movers) > 1 or len(context.movers) == len(context.torch_models):
-            yield from margin_passes(tools, progress)
+        yield from borrowed_gradient_passes(tools, progress, steps)
         yield from value_passes(tools, progress, constraint, _LEVELS, spared=steps + chance)
         yield from random_passes(tools, progress, chance)
         # A smooth model may disagree only between two of the values that were tried.

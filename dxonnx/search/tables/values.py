@@ -10,7 +10,7 @@ from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.models.thresholds import Span, Thresholds, find_thresholds, thinned
 from dxonnx.search.context import SearchContext
 from dxonnx.search.tables.options import Options, Unit
-from dxonnx.search.tables.rounding import roundest
+from dxonnx.search.tables.round_numbers import roundest
 
 _VALUES_AT_ONCE = 2**20
 MOST_OPTIONS = 8192
@@ -23,7 +23,7 @@ _HAIR = (1e-11, 1e-9)
 
 
 @dataclass(frozen=True)
-class _Crossings:
+class _FeatureThresholds:
     """One feature's thresholds, of all the models. Arrays are sorted, and have one entry a threshold."""
 
     last: Array
@@ -50,7 +50,7 @@ class FeatureValues:
         numeric = rules.movable & ~categorical
         for group in rules.groups:
             numeric[group] = False
-        self._crossings = self._find(self._spans(np.flatnonzero(numeric)))
+        self._thresholds = self._find(self._spans(np.flatnonzero(numeric)))
 
     def _bounds(self, seeds: Array) -> tuple[Array, Array]:
         low, high = self._constraint.bounds(self._context.tensor(seeds))
@@ -69,7 +69,7 @@ class FeatureValues:
         whole = self._constraint.whole
         return [Span(at, float(low[at]), float(high[at]), bool(whole[at])) for at in features.tolist()]
 
-    def _find(self, spans: Sequence[Span]) -> dict[int, _Crossings]:
+    def _find(self, spans: Sequence[Span]) -> dict[int, _FeatureThresholds]:
         context = self._context
         first = np.zeros(1, np.intp)
         row = np.nan_to_num(context.seeds.take(first)[0]).astype(np.float64)
@@ -82,7 +82,10 @@ class FeatureValues:
             for each in context.tree_models
         ]
         has_original = any(model.file.original for model in context.model_set.models)
-        return {span.feature: _joined(span, own, has_original) for span, *own in zip(spans, *by_model, strict=True)}
+        return {
+            span.feature: _merged_thresholds(span, own, has_original)
+            for span, *own in zip(spans, *by_model, strict=True)
+        }
 
     def options(self, seeds: Array) -> list[Options]:
         """For each of `(batch, features)`."""
@@ -94,7 +97,7 @@ class FeatureValues:
 
     def _units(self, seed: Array, low: Array, high: Array) -> list[Unit]:
         units = [
-            Unit(at, self._numbers(at, seed[at], low[at], high[at])) for at in self._crossings if low[at] <= high[at]
+            Unit(at, self._numbers(at, seed[at], low[at], high[at])) for at in self._thresholds if low[at] <= high[at]
         ]
         units += [Unit(at, self._categories(at, seed[at])) for at in self._categorical]
         for group in self._constraint.rules.groups if self._constraint.rules.max_changed != 1 else ():
@@ -104,7 +107,7 @@ class FeatureValues:
         return [unit for unit in units if len(unit.values)]
 
     def _numbers(self, feature: int, own: float, low: float, high: float) -> Array:
-        crossings = self._crossings[feature]
+        crossings = self._thresholds[feature]
         start, middle, end = crossings.last.searchsorted([low, own, high])
         values = np.concatenate([crossings.below[start:middle], crossings.above[middle:end]])
         if not crossings.complete:
@@ -112,7 +115,7 @@ class FeatureValues:
             hairs = crossings.hairs[(low <= crossings.hairs) & (crossings.hairs <= high)]
             values = np.unique(np.concatenate([values, even, hairs]))
         values = values.clip(low, high)
-        return thinned(values[values != own], max(MOST_OPTIONS // len(self._crossings), _LEAST_OF_A_FEATURE))
+        return thinned(values[values != own], max(MOST_OPTIONS // len(self._thresholds), _LEAST_OF_A_FEATURE))
 
     def _categories(self, feature: int, own: float) -> Array:
         rules = self._constraint.rules
@@ -120,25 +123,25 @@ class FeatureValues:
         return np.asarray(choices[((choices > own) & rules.up[feature]) | ((choices < own) & rules.down[feature])])
 
 
-def _joined(span: Span, by_model: Sequence[Thresholds], has_original: bool) -> _Crossings:
+def _merged_thresholds(span: Span, by_model: Sequence[Thresholds], has_original: bool) -> _FeatureThresholds:
     last = np.unique(np.concatenate([each.below for each in by_model]))
     complete = all(each.complete for each in by_model)
     if span.whole:
         # A whole number may lie right on a threshold, and only the export has it on the seed's side.
         hairs = [last, last + 1] if has_original else []
-        return _Crossings(last, last, last + 1, np.concatenate([np.zeros(0), *hairs]), complete)
+        return _FeatureThresholds(last, last, last + 1, np.concatenate([np.zeros(0), *hairs]), complete)
     widths = np.diff([span.low, *last, span.high])
-    hairs = [_beside(last, side * np.abs(last), _HAIR) for side in (-1, 1) if has_original]
-    return _Crossings(
+    hairs = [_round_numbers_along(last, side * np.abs(last), _HAIR) for side in (-1, 1) if has_original]
+    return _FeatureThresholds(
         last=last,
-        below=_beside(last, -widths[:-1], _INTO_AN_INTERVAL),
-        above=_beside(np.nextafter(last, np.inf), widths[1:], _INTO_AN_INTERVAL),
+        below=_round_numbers_along(last, -widths[:-1], _INTO_AN_INTERVAL),
+        above=_round_numbers_along(np.nextafter(last, np.inf), widths[1:], _INTO_AN_INTERVAL),
         hairs=np.concatenate([np.zeros(0), *hairs]),
         complete=complete,
     )
 
 
-def _beside(starts: Array, ways: Array, shares: tuple[float, float]) -> Array:
+def _round_numbers_along(starts: Array, ways: Array, shares: tuple[float, float]) -> Array:
     """For each start, a round number between the two `shares` of its way from there."""
     ends = np.sort(starts[:, None] + ways[:, None] * shares, axis=1)
     return np.array([roundest(low, high) for low, high in ends.tolist()])

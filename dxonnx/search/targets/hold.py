@@ -11,7 +11,7 @@ from dxonnx.search.attack import Settled
 from dxonnx.search.attacks.margin import push_nearest
 from dxonnx.search.batch import choose
 from dxonnx.search.gradients import gradient_of, unit
-from dxonnx.search.targets.aimed import SURE, AimedAttack, AimedState, Position
+from dxonnx.search.targets.base import SURE, Position, TargetAttack, TargetState
 from dxonnx.search.verifier import Candidates
 from dxonnx.tasks.base import ObjectiveValue
 
@@ -19,15 +19,15 @@ _HALVINGS = 6
 """They find the target's share of a step to one part in 64."""
 
 
-class Hold(AimedAttack[AimedState]):
+class HoldAttack(TargetAttack[TargetState]):
     """A row ends with a disagreement that covers its target or, at its last step, with the one that came nearest.
 
     Either is kept only if it covers something new.
     """
 
-    state = AimedState
+    state = TargetState
 
-    def climb(self, batch: AimedState, position: Position) -> None:
+    def climb(self, batch: TargetState, position: Position) -> None:
         push = self._push(batch, position)
         towards_target = position.towards_target()
         apart = gradient_of(push.value, position.x)
@@ -44,7 +44,7 @@ class Hold(AimedAttack[AimedState]):
             else:
                 batch.moves = self._step(batch, position, self.with_momentum(batch, apart), towards_target)
 
-    def _push(self, batch: AimedState, position: Position) -> ObjectiveValue:
+    def _push(self, batch: TargetState, position: Position) -> ObjectiveValue:
         context = self.context
         extras = context.extras(batch.index)
         scores = {self.targets.model: position.activations.scores}
@@ -53,7 +53,7 @@ class Hold(AimedAttack[AimedState]):
                 scores[model] = context.torch_model(model).scores(position.x, extras)
         return push_nearest(context, dict(sorted(scores.items())), batch.reference)
 
-    def _step(self, batch: AimedState, position: Position, apart: Tensor, towards_target: Tensor) -> Tensor:
+    def _step(self, batch: TargetState, position: Position, apart: Tensor, towards_target: Tensor) -> Tensor:
         """Gives the target the least share of the step that its gradient says will hold it, found by bisection.
 
         In a narrow cell the share may be below 0, to make up for a push that would carry the input out at the far side.
@@ -75,7 +75,7 @@ class Hold(AimedAttack[AimedState]):
             high = torch.where(holds, share, high)
         return moved(high)
 
-    def settle(self, batch: AimedState, rows: Array, candidates: Candidates) -> Settled:
+    def settle(self, batch: TargetState, rows: Array, candidates: Candidates) -> Settled:
         subject = self.criterion.subject
         places = batch.target[rows]
         aims = [

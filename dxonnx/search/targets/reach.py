@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from dxonnx.inputs.form import Array
-from dxonnx.search.ascent import Schedule
+from dxonnx.search.ascent import StepSchedule
 from dxonnx.search.batch import choose
 from dxonnx.search.progress import ConstraintProgress
-from dxonnx.search.targets.aimed import SURE, AimedAttack, AimedState, Position, Targets
+from dxonnx.search.targets.base import SURE, Position, TargetAttack, Targets, TargetState
 from dxonnx.search.tools import SearchTools
 
 _STEPS_BEFORE_GIVING_UP = 3
@@ -17,19 +17,24 @@ _FADING = 0.7
 """At each step, an earlier gain counts this much less."""
 
 
-class ReachState(AimedState):
+class ReachState(TargetState):
     recent_gain: Tensor
     active: Tensor
     """Whether the target's neuron was ever anything but 0."""
 
 
-class Reach(AimedAttack[ReachState]):
+class ReachAttack(TargetAttack[ReachState]):
     """Makes no findings. Its results are `least`, `active` and `moves`, by target."""
 
     state = ReachState
 
     def __init__(
-        self, tools: SearchTools, progress: ConstraintProgress, targets: Targets, schedule: Schedule, patience: float
+        self,
+        tools: SearchTools,
+        progress: ConstraintProgress,
+        targets: Targets,
+        schedule: StepSchedule,
+        patience: float,
     ) -> None:
         """A row is dropped once its shortfall is more than `patience` times its recent gain."""
         count = len(targets.cells)

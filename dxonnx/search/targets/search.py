@@ -11,32 +11,32 @@ from dxonnx.inputs.form import Array
 from dxonnx.memory import in_batches
 from dxonnx.runs.records import Attempt, Finding
 from dxonnx.runs.writer import RunWriter
-from dxonnx.search.ascent import BOLD, Schedule
+from dxonnx.search.ascent import BOLD, StepSchedule
 from dxonnx.search.attack import Work
-from dxonnx.search.guide import Guide
+from dxonnx.search.guide import CoverageGuide
 from dxonnx.search.loop import Loop
-from dxonnx.search.progress import ConstraintProgress
-from dxonnx.search.targets.agenda import Agenda
-from dxonnx.search.targets.aimed import Targets
-from dxonnx.search.targets.hold import Hold
-from dxonnx.search.targets.reach import Reach
-from dxonnx.search.targets.starts import Starts
-from dxonnx.search.targets.sweeping import Sweeping
+from dxonnx.search.progress import ConstraintProgress, fresh_progress
+from dxonnx.search.targets.base import Targets
+from dxonnx.search.targets.coverage_sweep import SweepScheduler
+from dxonnx.search.targets.hold import HoldAttack
+from dxonnx.search.targets.reach import ReachAttack
+from dxonnx.search.targets.starts import StartSeeds
+from dxonnx.search.targets.target_queue import TargetQueue
 from dxonnx.search.tools import SearchTools
 
 
 @dataclass(frozen=True)
 class _Effort:
-    reach: Schedule
+    reach: StepSchedule
     reach_steps: int
     patience: float
-    hold: Schedule
+    hold: StepSchedule
     hold_steps: int
 
 
-_FIRST = _Effort(BOLD, 12, 6, Schedule(first_size=0.6, last_size=0.05), 16)
+_FIRST = _Effort(BOLD, 12, 6, StepSchedule(first_size=0.6, last_size=0.05), 16)
 """Most cells that can be covered at all are covered by one short try."""
-_THOROUGH = Schedule(first_size=0.6, last_size=0.02, momentum=0.75, explore=True)
+_THOROUGH = StepSchedule(first_size=0.6, last_size=0.02, momentum=0.75, explore=True)
 _AGAIN = _Effort(_THOROUGH, 32, 30, replace(_THOROUGH, first_size=0.4), 32)
 _LAST_SHARE = 0.95
 """The rest of the budget would go in batches of a few rows, which take far longer for each."""
@@ -47,17 +47,17 @@ _LEAST_LEFT = 1e-4
 
 
 @dataclass(frozen=True)
-class _Model:
+class _TargetedModel:
     place: int
     criterion: Criterion
-    starts: Starts
-    agenda: Agenda
+    starts: StartSeeds
+    queue: TargetQueue
 
 
 class TargetSearch:
     """For after the plain search of the seeds at `indexes`. After any sweeps, the models take turns at cells."""
 
-    def __init__(self, tools: SearchTools, guide: Guide, loop: Loop, writer: RunWriter, indexes: Array) -> None:
+    def __init__(self, tools: SearchTools, guide: CoverageGuide, loop: Loop, writer: RunWriter, indexes: Array) -> None:
         context = tools.context
         self._tools = tools
         self._context = context
@@ -65,10 +65,7 @@ class TargetSearch:
         self._loop = loop
         self._writer = writer
         self._indexes = indexes
-        self._progresses = [
-            ConstraintProgress.fresh(constraint, place, 0, len(context.seeds), unfit)
-            for place, (constraint, unfit) in enumerate(zip(context.constraints, context.unfit, strict=True))
-        ]
+        self._progresses = fresh_progress(context)
         self._budget = (context.settings.coverage_steps or 0) * len(indexes) * len(context.constraints)
         self._spent = 0
 
@@ -93,7 +90,7 @@ class TargetSearch:
             model = waiting.pop(0)
             if self._guide.is_enough(model.criterion):
                 continue
-            cells = model.agenda.take(self._turn_size(len(waiting) + 1))
+            cells = model.queue.take(self._turn_size(len(waiting) + 1))
             if not len(cells):
                 continue
             if not self._turn(model, cells):
@@ -117,18 +114,18 @@ class TargetSearch:
 
         in_batches(count, self._loop.batch_size, batch)
 
-    def _models(self, attempts: Sequence[Attempt]) -> list[_Model]:
+    def _models(self, attempts: Sequence[Attempt]) -> list[_TargetedModel]:
         """Measures the seeds, and gives the models that have cells and seeds to start from."""
         context = self._context
         models = []
         for place in context.with_gradients:
             criterion = self._guide.criterion(context.torch_model(place))
             if criterion is not None:
-                starts = Starts(criterion)
+                starts = StartSeeds(criterion)
                 rng = np.random.default_rng([context.settings.rng_seed, place, int(self._indexes[0]), len(attempts)])
-                agenda = Agenda(criterion, starts, self._progresses, rng)
-                agenda.add(attempt for attempt in attempts if attempt.model == criterion.subject.name)
-                models.append(_Model(place, criterion, starts, agenda))
+                queue = TargetQueue(criterion, starts, self._progresses, rng)
+                queue.add(attempt for attempt in attempts if attempt.model == criterion.subject.name)
+                models.append(_TargetedModel(place, criterion, starts, queue))
 
         def measure(rows: slice) -> None:
             seeds = self._indexes[rows]
@@ -139,7 +136,7 @@ class TargetSearch:
                 model.starts.add(seeds, activations, self._tools.predictions.searchable[seeds])
 
         self._timed("measuring seeds", len(self._indexes), measure)
-        return [model for model in models if model.agenda.constraints]
+        return [model for model in models if model.queue.constraints]
 
     def _cover_findings(self, read: Callable[[Finding], Array]) -> None:
         """As they are saved, since shrinking changes what a finding covers."""
@@ -153,10 +150,10 @@ class TargetSearch:
 
         self._timed("measuring findings", len(findings), measure)
 
-    def _sweep(self, models: Sequence[_Model]) -> None:
-        sweeping = Sweeping(self._tools, self._guide, self._loop, self._writer, self._progresses, self._indexes)
-        agendas = {model.place: model.agenda for model in models}
-        while self.share < _MOST_SWEPT and (steps := sweeping.next(agendas, self._budget - self._spent)):
+    def _sweep(self, models: Sequence[_TargetedModel]) -> None:
+        sweeping = SweepScheduler(self._tools, self._guide, self._loop, self._writer, self._progresses, self._indexes)
+        queues = {model.place: model.queue for model in models}
+        while self.share < _MOST_SWEPT and (steps := sweeping.next(queues, self._budget - self._spent)):
             self._spent += steps
 
     def _turn_size(self, models: int) -> int:
@@ -164,14 +161,14 @@ class TargetSearch:
         steps = (_FIRST.reach_steps + _FIRST.hold_steps) * len(self._progresses)
         return max(min((self._budget - self._spent) // (steps * models), self._loop.batch_size), 1)
 
-    def _turn(self, model: _Model, cells: Array) -> bool:
+    def _turn(self, model: _TargetedModel, cells: Array) -> bool:
         """Searches for the cells under each constraint in turn. False if the budget pays for none of them."""
         spent = self._spent
-        for progress in model.agenda.constraints:
+        for progress in model.queue.constraints:
             wanted = [
                 (cell, number)
-                for cell in model.agenda.uncovered(cells).tolist()
-                for number in model.agenda.next_tries(cell, progress.id)
+                for cell in model.queue.uncovered(cells).tolist()
+                for number in model.queue.next_tries(cell, progress.id)
             ]
             first = [(cell, number) for cell, number in wanted if not number]
             again = [(cell, number) for cell, number in wanted if number]
@@ -181,7 +178,9 @@ class TargetSearch:
                     self._search(model, progress, effort, *np.array(own[:affordable], np.int64).T.copy())
         return self._spent > spent
 
-    def _search(self, model: _Model, progress: ConstraintProgress, effort: _Effort, cells: Array, tries: Array) -> None:
+    def _search(
+        self, model: _TargetedModel, progress: ConstraintProgress, effort: _Effort, cells: Array, tries: Array
+    ) -> None:
         usable = np.flatnonzero(progress.open[model.starts.seeds])
         shortfalls = model.starts.shortfalls(cells)
         columns = np.arange(len(cells))
@@ -197,19 +196,21 @@ class TargetSearch:
             tries=tries,
             steps=np.zeros(len(cells), np.int64),
         )
-        reach = Reach(self._tools, progress, targets, effort.reach, effort.patience)
+        reach = ReachAttack(self._tools, progress, targets, effort.reach, effort.patience)
         self._loop.run([Work(reach, targets.seeds, effort.reach_steps)])
         if reach.moves:
             reached = np.array(list(reach.moves))
-            hold = Hold(self._tools, progress, targets, reached, effort.hold)
+            hold = HoldAttack(self._tools, progress, targets, reached, effort.hold)
             moves = torch.stack(list(reach.moves.values()))
             self._loop.run([Work(hold, targets.seeds[reached], effort.hold_steps, moves)])
         attempts = self._attempts(model, progress, reach, shortfalls[rows, columns])
         self._writer.add_attempts(attempts)
-        model.agenda.add(attempts)
+        model.queue.add(attempts)
         self._spent += int(targets.steps.sum())
 
-    def _attempts(self, model: _Model, progress: ConstraintProgress, reach: Reach, at_start: Array) -> list[Attempt]:
+    def _attempts(
+        self, model: _TargetedModel, progress: ConstraintProgress, reach: ReachAttack, at_start: Array
+    ) -> list[Attempt]:
         targets = reach.targets
         neurons = model.criterion.neurons(self._context.on_device(targets.cells))
         active = reach.active | (neurons is None or model.starts.active[neurons].cpu().numpy())

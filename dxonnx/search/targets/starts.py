@@ -14,7 +14,7 @@ _MOST_VALUES = 30_000_000
 _VALUES_AT_ONCE = 2_000_000
 
 
-class Starts:
+class StartSeeds:
     def __init__(self, criterion: Criterion) -> None:
         self._criterion = criterion
         neurons = sum(criterion.subject.sizes)

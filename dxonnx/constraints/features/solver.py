@@ -55,7 +55,7 @@ def _holds(term: Term, columns: Columns) -> Tensor:
     return {"<": torch.lt, "<=": torch.le, ">": torch.gt, ">=": torch.ge}[term.kind](left, right)
 
 
-class Repair:
+class RelationSolver:
     """For one batch. `low` and `high` are its rows' bounds, and `solvable` says which features are whole."""
 
     def __init__(

@@ -37,7 +37,7 @@ def propose(options: Options, budget: int, rng: np.random.Generator) -> Proposal
     """Every choice where the `budget` of tries pays for that, and else those that breeding leads to."""
     everything = options.every_choice(budget)
     if everything is None:
-        yield from _Breeding(options, budget, rng).run()
+        yield from _GeneticSearch(options, budget, rng).run()
         return
     shuffled = rng.permutation(everything)
     fewest_changes_first = shuffled[options.cost(shuffled).argsort(kind="stable")]
@@ -45,7 +45,7 @@ def propose(options: Options, budget: int, rng: np.random.Generator) -> Proposal
         yield fewest_changes_first[start : start + GENERATION]
 
 
-class _Breeding:
+class _GeneticSearch:
     def __init__(self, options: Options, budget: int, rng: np.random.Generator) -> None:
         self._options = options
         self._budget = budget

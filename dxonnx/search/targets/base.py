@@ -12,7 +12,7 @@ from dxonnx.constraints.base import GradientStep, per_row
 from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
 from dxonnx.models.activations import Activations
-from dxonnx.search.ascent import Schedule
+from dxonnx.search.ascent import StepSchedule
 from dxonnx.search.attack import Attack
 from dxonnx.search.batch import BatchState
 from dxonnx.search.gradients import dot, gradient_of, unit
@@ -39,7 +39,7 @@ class Targets:
     """The steps that each has had in this search. The attacks add to it."""
 
 
-class AimedState(BatchState):
+class TargetState(BatchState):
     target: Array
     """Each row's place among the targets."""
     cell: Tensor
@@ -49,7 +49,7 @@ class AimedState(BatchState):
     velocity: Tensor
 
 
-State = TypeVar("State", bound=AimedState)
+State = TypeVar("State", bound=TargetState)
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,11 @@ class Position:
         return torch.zeros_like(self.x) if gradient is None else -gradient
 
 
-class AimedAttack(Attack[State]):
+class TargetAttack(Attack[State]):
     budgeted = False
 
     def __init__(
-        self, tools: SearchTools, progress: ConstraintProgress, targets: Targets, chosen: Array, schedule: Schedule
+        self, tools: SearchTools, progress: ConstraintProgress, targets: Targets, chosen: Array, schedule: StepSchedule
     ) -> None:
         """`chosen` has the target of each place in the work."""
         super().__init__(tools, progress)

@@ -1,6 +1,7 @@
 """Aims at many uncovered cells of every model at once, for criteria that have too many to search for one by one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,18 +10,22 @@ from torch import Tensor
 from dxonnx.constraints.base import GradientStep, per_row
 from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
-from dxonnx.runs.records import Target
-from dxonnx.search.ascent import Schedule
-from dxonnx.search.attack import Attack, Settled
+from dxonnx.runs.records import Swept, Target
+from dxonnx.runs.writer import RunWriter
+from dxonnx.search.ascent import StepSchedule
+from dxonnx.search.attack import Attack, Settled, Work
 from dxonnx.search.attacks.margin import push_nearest
 from dxonnx.search.batch import BatchState, choose
 from dxonnx.search.gradients import gradient_of, unit
+from dxonnx.search.guide import CoverageGuide
+from dxonnx.search.loop import Loop
 from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.targets.target_queue import TargetQueue
 from dxonnx.search.tools import SearchTools
 from dxonnx.search.verifier import Candidates
 
 STEPS = 8
-_SCHEDULE = Schedule(first_size=1.2, last_size=0.25, explore=True)
+_SCHEDULE = StepSchedule(first_size=1.2, last_size=0.25, explore=True)
 _CELLS_A_ROW = 1024
 """Of each model. Every row draws its own, so the rows of a batch go different ways."""
 _SOFTNESS = 0.07
@@ -28,6 +33,10 @@ _SOFTNESS = 0.07
 _PUSH_WHILE_AGREED = 1.5
 _PUSH_ONCE_APART = 0.4
 """The weight of the disagreement, against 1 for the cells."""
+_MANY_CELLS = 2000
+"""Fewer uncovered cells than this, in all the models, are better searched for one by one."""
+_LEAST_GAIN = 0.15
+"""In cells a step: about what the searches for single cells gain."""
 
 
 class SweepState(BatchState):
@@ -39,7 +48,7 @@ class SweepState(BatchState):
     velocity: Tensor
 
 
-class Sweep(Attack[SweepState]):
+class CoverageSweep(Attack[SweepState]):
     """Climbs a soft count of uncovered cells and the disagreement. A row ends with its best disagreement."""
 
     state = SweepState
@@ -115,3 +124,58 @@ class Sweep(Attack[SweepState]):
         aims = [Target(criterion=self.context.criterion)] * len(rows)
         over = self.tools.recorder.record_aimed(self.progress, candidates, aims, np.full(len(rows), STEPS))
         return Settled(over, np.zeros_like(over))
+
+
+class SweepScheduler:
+    def __init__(
+        self,
+        tools: SearchTools,
+        guide: CoverageGuide,
+        loop: Loop,
+        writer: RunWriter,
+        progresses: Sequence[ConstraintProgress],
+        indexes: Array,
+    ) -> None:
+        self._tools = tools
+        self._guide = guide
+        self._loop = loop
+        self._writer = writer
+        self._history = list(writer.logs.sweeps)
+        self._constraints = len(progresses)
+        # A sweep is too short for a hard seed, so it takes those that have given a finding. Constraints take turns.
+        found = writer.logs.found_jobs()
+        easy = [np.array([i for i in indexes.tolist() if (i, each.id) in found], np.intp) for each in progresses]
+        self._jobs = [
+            (progress, seeds[start : start + loop.batch_size])
+            for start in range(0, len(indexes), loop.batch_size)
+            for progress, seeds in zip(progresses, easy, strict=True)
+            if start < len(seeds)
+        ]
+
+    def _still_gains(self) -> bool:
+        """Judged by the last sweep under each constraint."""
+        recent = self._history[-self._constraints :]
+        gained = sum(each.gained for each in recent)
+        return len(recent) < self._constraints or gained >= _LEAST_GAIN * sum(each.steps for each in recent)
+
+    def next(self, queues: Mapping[int, TargetQueue], steps_left: int) -> int:
+        """Sweeps one batch if that is worth it, and gives the steps that it took. `queues` are by model."""
+        # Reading a seed's own neurons takes one step more.
+        affordable = steps_left // (STEPS + 1)
+        if not self._jobs or affordable < 1 or not self._still_gains():
+            return 0
+        wanting = {model: each for model, each in queues.items() if not self._guide.is_enough(each.criterion)}
+        uncovered = {model: cells for model, each in wanting.items() if len(cells := each.sample())}
+        if sum(map(len, uncovered.values())) < _MANY_CELLS:
+            return 0
+        turn = len(self._history)
+        progress, seeds = self._jobs[turn % len(self._jobs)]
+        criteria = {model: queues[model].criterion for model in uncovered}
+        attack = CoverageSweep(self._tools, replace(progress, cycle=turn), criteria, uncovered)
+        covered = self._guide.covered()
+        queries = self._tools.usage.queries
+        self._loop.run([Work(attack, seeds[:affordable], STEPS)])
+        swept = Swept(steps=self._tools.usage.queries - queries, gained=self._guide.covered() - covered)
+        self._history.append(swept)
+        self._writer.add_sweep(swept)
+        return swept.steps

@@ -12,11 +12,11 @@ from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
 from dxonnx.runs.records import Attempt
 from dxonnx.search.progress import ConstraintProgress
-from dxonnx.search.targets.starts import Starts
+from dxonnx.search.targets.starts import StartSeeds
 
-_ROUNDS = (1, 3, 7)
+_TRIES_BY_ROUND = (1, 3, 7)
 """The tries that a cell has had under one constraint after each round. A round's tries run side by side."""
-_HOPE = (math.inf, 0.7, 0.3)
+_MAX_REMAINING_DISTANCE_BY_ROUND = (math.inf, 0.7, 0.3)
 """A cell gets each round if at most this share of the way to it was left."""
 _DRAWN = 65_536
 """Of more untried cells, this many are drawn at a time."""
@@ -26,11 +26,15 @@ _NEAR_MISS = 0.2
 """A cell whose first try left at most this share of the way is likelier to be covered than one that has had none."""
 
 
-class Agenda:
+class TargetQueue:
     """Near cells go first, and near misses get a second round at once. It follows from the attempts, and so resumes."""
 
     def __init__(
-        self, criterion: Criterion, starts: Starts, progresses: Sequence[ConstraintProgress], rng: np.random.Generator
+        self,
+        criterion: Criterion,
+        starts: StartSeeds,
+        progresses: Sequence[ConstraintProgress],
+        rng: np.random.Generator,
     ) -> None:
         self.criterion = criterion
         self._starts = starts
@@ -52,10 +56,10 @@ class Agenda:
     def next_tries(self, cell: int, constraint: int) -> range:
         """The numbers of the cell's next round of tries under this constraint. None are left once it is given up."""
         left = self._left.get(cell, {}).get(constraint, ())
-        turn = bisect.bisect_right(_ROUNDS, len(left))
-        if turn == len(_ROUNDS) or min(left, default=0) > _HOPE[turn]:
+        turn = bisect.bisect_right(_TRIES_BY_ROUND, len(left))
+        if turn == len(_TRIES_BY_ROUND) or min(left, default=0) > _MAX_REMAINING_DISTANCE_BY_ROUND[turn]:
             return range(0)
-        return range(len(left), _ROUNDS[turn])
+        return range(len(left), _TRIES_BY_ROUND[turn])
 
     def uncovered(self, cells: Array) -> Array:
         return np.asarray(cells[~self.criterion.covered[cells].cpu().numpy()])

@@ -12,7 +12,7 @@ from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.search.attack import Attack, Pass, one_pass
 from dxonnx.search.batch import BatchState
 from dxonnx.search.progress import ConstraintProgress
-from dxonnx.search.tables.breeding import GENERATION, Proposals, propose
+from dxonnx.search.tables.genetic_search import GENERATION, Proposals, propose
 from dxonnx.search.tables.options import Options
 from dxonnx.search.tables.values import MOST_OPTIONS, FeatureValues
 from dxonnx.search.tools import SearchTools
@@ -36,7 +36,7 @@ def value_passes(
     tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, levels: int, spared: int = 0
 ) -> Iterator[Pass]:
     """`levels` are as for `FeatureValues`. `spared` steps of each seed are left to other attacks."""
-    attack = TryingValues(tools, progress, constraint, levels, tools.context.steps - spared)
+    attack = ValueAttack(tools, progress, constraint, levels, tools.context.steps - spared)
     done = 0
     while done * GENERATION < tools.context.steps:
         generations = max(done, _FIRST_GENERATIONS)
@@ -53,18 +53,18 @@ def column_pass(tools: SearchTools, progress: ConstraintProgress) -> Pass:
     amounts = (rules.movable & np.isin(rules.types, (FeatureType.REAL, FeatureType.INTEGER))).sum()
     levels = max(round(_COLUMN_LEVELS ** (1 / max(amounts, 1))), _FEWEST_LEVELS)
     most = max(MOST_OPTIONS, tools.context.steps)
-    return one_pass(TryingValues(tools, progress, constraint, levels, most), most)
+    return one_pass(ValueAttack(tools, progress, constraint, levels, most), most)
 
 
 @dataclass
-class _Seed:
+class _SeedSearch:
     options: Options
     proposals: Proposals
     choices: Array
     """Those to try next."""
 
 
-class TryingValues(Attack[BatchState]):
+class ValueAttack(Attack[BatchState]):
     """Each row that is scored counts as one of its seed's steps, so a call of `advance` spends many."""
 
     state = BatchState
@@ -77,7 +77,7 @@ class TryingValues(Attack[BatchState]):
         self._features = constraint
         self._levels = levels
         self._most_spent = most
-        self._seeds: dict[int, _Seed | None] = {}
+        self._seeds: dict[int, _SeedSearch | None] = {}
         """They last from pass to pass. None stands for one that has nothing left to try."""
 
     def prepare(self, batch: BatchState, places: Array) -> None:
@@ -90,13 +90,13 @@ class TryingValues(Attack[BatchState]):
         each = prepared[FeatureValues].options(self.context.seeds.take(indexes))
         for index, options, key in zip(indexes.tolist(), each, keys, strict=True):
             proposals = propose(options, self._left(index), np.random.default_rng(key))
-            self._seeds[index] = _Seed(options, proposals, options.nothing()[None])
-            self._go_on(index, None)
+            self._seeds[index] = _SeedSearch(options, proposals, options.nothing()[None])
+            self._next_choices(index, None)
 
     def _left(self, index: int) -> int:
         return self._most_spent - int(self.progress.spent[index])
 
-    def _go_on(self, index: int, gaps: Array | None) -> None:
+    def _next_choices(self, index: int, gaps: Array | None) -> None:
         seed = self._seeds[index]
         assert seed is not None
         try:
@@ -145,7 +145,7 @@ class TryingValues(Attack[BatchState]):
             if verdicts.found[own].any():
                 found[index] = rows[own][depths[own].argmax()]
             self.progress.spent[index] += count
-            self._go_on(index, gaps[own])
+            self._next_choices(index, gaps[own])
         return found
 
     def retire(self, batch: BatchState, rows: Array) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.inputs.form import Array, FeatureType
-from dxonnx.search.tables.rounding import roundest
+from dxonnx.search.tables.round_numbers import roundest
 
 Trials = Generator[Array, Array | None, None]
 """Yields rows. For one that is still a finding it is sent that row, as its relations left it, and else None."""

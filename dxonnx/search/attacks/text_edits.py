@@ -25,7 +25,7 @@ _MOST_SATURATED = 0.98
 
 
 def edit_passes(tools: SearchTools, progress: ConstraintProgress, constraint: EditConstraint) -> Iterator[Pass]:
-    attack = Editing(tools, progress, constraint)
+    attack = TextEditAttack(tools, progress, constraint)
     done = 0
     while done < tools.context.steps:
         steps = max(done, _FIRST_STEPS)
@@ -33,7 +33,7 @@ def edit_passes(tools: SearchTools, progress: ConstraintProgress, constraint: Ed
         yield one_pass(attack, steps)
 
 
-class Editing(Attack[BatchState]):
+class TextEditAttack(Attack[BatchState]):
     """A step takes one model's gradient or tries one text, never both, so it costs no more calls than a random one."""
 
     state = BatchState
@@ -45,7 +45,9 @@ class Editing(Attack[BatchState]):
         """By seed. They last from pass to pass."""
         model_set = self.context.model_set
         # A float model's torch form is the faster one.
-        self._guide = min(self.context.movers, key=lambda place: model_set.models[place].file.quantized, default=None)
+        self._guide = min(
+            self.context.followed_models, key=lambda place: model_set.models[place].file.quantized, default=None
+        )
         self._can_overshoot = tools.predictions.has_rivals and len(model_set.models) > 1
         # Several outputs' closeness is counted from their thresholds already.
         self._threshold = self.task.threshold if len(self.task.parts) == 1 else 0

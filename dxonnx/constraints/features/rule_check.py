@@ -63,13 +63,13 @@ def broken_rule(seed: Array, found: Array, rules: Rules, features: Features) -> 
     if rules.max_changed is not None and len(changed) > rules.max_changed:
         return f"{len(changed)} features have changed"
     for place in changed:
-        if fault := _fault(float(seed[place]), float(found[place]), int(place), rules):
+        if fault := _broken_feature_rule(float(seed[place]), float(found[place]), int(place), rules):
             return f"{features.names[place]!r} {fault}"
     link = broken_link(found, rules, features)
     return link and f"it breaks {link}"
 
 
-def _fault(before: float, after: float, place: int, rules: Rules) -> str | None:
+def _broken_feature_rule(before: float, after: float, place: int, rules: Rules) -> str | None:
     kind = int(rules.types[place])
     if not (math.isfinite(before) and math.isfinite(after)):
         return "is or was missing"

@@ -11,7 +11,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.search.attack import Attack, Settled, Work
 from dxonnx.search.batch import BatchState, choose
 from dxonnx.search.progress import ConstraintProgress
-from dxonnx.search.tables.simplifying import Simplifier, Trials
+from dxonnx.search.tables.simplifier import Simplifier, Trials
 from dxonnx.search.tools import SearchTools
 from dxonnx.search.verifier import Candidates
 
@@ -36,10 +36,10 @@ _UNTIL_DONE = 2**62
 def shrink(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
     allowed = max(tools.context.steps // _SHARE_OF_BUDGET, _FEWEST_STEPS)
     if isinstance(progress.constraint, FeaturesConstraint):
-        yield Work(Simplifying(tools, progress, progress.constraint, allowed), progress.disagreements(), _UNTIL_DONE)
+        yield Work(SimplifyAttack(tools, progress, progress.constraint, allowed), progress.disagreements(), _UNTIL_DONE)
         return
     wanted = _UNEVEN_STEPS if progress.constraint.shrinks_unevenly else _HALVINGS
-    yield Work(Shrinking(tools, progress), progress.disagreements(), min(wanted, allowed))
+    yield Work(ShrinkAttack(tools, progress), progress.disagreements(), min(wanted, allowed))
 
 
 def _is_smaller(size: Tensor, best: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ def _is_smaller(size: Tensor, best: Tensor) -> Tensor:
     return ((distance < best_distance) | ((distance == best_distance) & (total < best_total))) & (total > 0)
 
 
-class ShrinkingState(BatchState):
+class ShrinkState(BatchState):
     size: Tensor
     """`Constraint.measure` of `moves`, the smallest that is known to be a finding."""
     floor: Tensor
@@ -58,22 +58,22 @@ class ShrinkingState(BatchState):
     tried_size: Tensor
 
 
-class Shrinking(Attack[ShrinkingState]):
+class ShrinkAttack(Attack[ShrinkState]):
     """Bisects between the seed and the smallest finding so far."""
 
-    state = ShrinkingState
+    state = ShrinkState
     budgeted = False
 
     def __init__(self, tools: SearchTools, progress: ConstraintProgress) -> None:
         super().__init__(tools, progress)
         self._smallest: dict[int, Candidates] = {}
 
-    def prepare(self, batch: ShrinkingState, places: Array) -> None:
+    def prepare(self, batch: ShrinkState, places: Array) -> None:
         batch.moves = self.tools.recorder.moves.read(self.progress.id, batch.index, batch.moves)
         batch.size = batch.tried_size = self.constraint.measure(batch.seeds, batch.moves)
         batch.floor = batch.tried_share = batch.full(0.0)
 
-    def advance(self, batch: ShrinkingState) -> None:
+    def advance(self, batch: ShrinkState) -> None:
         constraint = self.constraint
         share = (1 + batch.floor) / 2
         start = constraint.start(batch.seeds)
@@ -87,7 +87,7 @@ class Shrinking(Attack[ShrinkingState]):
             batch.floor = torch.where((1 - share) * best_distance < 1, _FRESH_FLOOR, share)
             batch.hopeless = batch.age >= _TRIES_A_PART * (best_distance + 1)
 
-    def _keep(self, batch: ShrinkingState, rows: Array, candidates: Candidates) -> Tensor:
+    def _keep(self, batch: ShrinkState, rows: Array, candidates: Candidates) -> Tensor:
         """Keeps the candidates that are still findings, and tells which rows of the batch have one."""
         holds = candidates.verdicts.found & ~candidates.verdicts.non_finite
         peaks = np.array([self.progress.found[index].peak_margin for index in candidates.index.tolist()])
@@ -103,13 +103,13 @@ class Shrinking(Attack[ShrinkingState]):
         batch.size = choose(better, batch.tried_size, batch.size)
         return better
 
-    def settle(self, batch: ShrinkingState, rows: Array, candidates: Candidates) -> Settled:
+    def settle(self, batch: ShrinkState, rows: Array, candidates: Candidates) -> Settled:
         better = self._keep(batch, rows, candidates)
         # The old floor, as a share of the shorter way.
         batch.floor = torch.where(better, (2 * batch.tried_share - 1) / batch.tried_share, batch.floor)
         return Settled.staying(len(rows))
 
-    def retire(self, batch: ShrinkingState, rows: Array) -> None:
+    def retire(self, batch: ShrinkState, rows: Array) -> None:
         for index in batch.index[rows].tolist():
             first = self.progress.found[index]
             smallest = self._smallest.pop(index, None)
@@ -127,7 +127,7 @@ class Shrinking(Attack[ShrinkingState]):
             self.tools.recorder.revise(self.progress, finding.model_copy(update=kept), smallest.inputs[0])
 
 
-class Simplifying(Shrinking):
+class SimplifyAttack(ShrinkAttack):
     """For a table's row: has the trials of its `Simplifier` judged, one a step."""
 
     def __init__(
@@ -140,7 +140,7 @@ class Simplifying(Shrinking):
         self._held: dict[int, Array] = {}
         """By seed, the last trial if it was a finding."""
 
-    def prepare(self, batch: ShrinkingState, places: Array) -> None:
+    def prepare(self, batch: ShrinkState, places: Array) -> None:
         super().prepare(batch, places)
         seeds = self.context.stored(batch.seeds)
         found = self.context.stored(self.constraint.apply(batch.seeds, batch.moves))
@@ -155,7 +155,7 @@ class Simplifying(Shrinking):
             del self._trials[index]
             return None
 
-    def advance(self, batch: ShrinkingState) -> None:
+    def advance(self, batch: ShrinkState) -> None:
         trials = list(map(self._next_trial, batch.index.tolist()))
         smallest = self.constraint.apply(batch.seeds, batch.moves)
         each = zip(self.context.stored(smallest), trials, strict=True)
@@ -165,7 +165,7 @@ class Simplifying(Shrinking):
         batch.ready = _is_smaller(batch.tried_size, batch.size)
         batch.hopeless = self.context.on_device(np.array([trial is None for trial in trials]))
 
-    def settle(self, batch: ShrinkingState, rows: Array, candidates: Candidates) -> Settled:
+    def settle(self, batch: ShrinkState, rows: Array, candidates: Candidates) -> Settled:
         for index in batch.index[self._keep(batch, rows, candidates).cpu().numpy()].tolist():
             self._held[index] = self._smallest[index].inputs[0]
         return Settled.staying(len(rows))

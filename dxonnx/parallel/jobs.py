@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dxonnx.event_log import EventLog
-from dxonnx.events import Caution, Event, Listener, Progress
+from dxonnx.events import Caution, Event, EventLog, Listener, Progress
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.machine import core_count, memory_bytes

@@ -70,7 +70,7 @@ class Profiler:
         values = activations.raw.cpu().numpy()
         self._low = np.fmin(self._low, np.fmin.reduce(values))
         self._high = np.fmax(self._high, np.fmax.reduce(values))
-        predicted = self._task.classify(activations.scores).tolist()
+        predicted = self._task.labels.classify(activations.scores).tolist()
         for row, place in zip(values, predicted, strict=True):
             if len(self._traces[place]) < self._room:
                 self._traces[place].append(row[self._slice].copy())

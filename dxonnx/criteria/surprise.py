@@ -57,7 +57,7 @@ class _Surprise(Criterion):
     def surprise(self, activations: Activations) -> Tensor:
         """`(batch,)`, NaN for an input of a class that the profile has too few of."""
         traces = activations.raw[:, self._slice].double()
-        predicted = self.subject.task.classify(activations.scores)
+        predicted = self.subject.task.labels.classify(activations.scores)
         values = torch.full_like(traces[:, 0], torch.nan)
         for place in set(predicted.tolist()).intersection(self.known):
             rows = (predicted == place).nonzero()[:, 0]

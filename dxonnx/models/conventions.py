@@ -189,7 +189,7 @@ def _feed_copies_alike(
         shared = chosen[original]
         if shared in answers[place]:
             said = answers[place][shared], answers[original][shared]
-            likeness = _kappa(*said, task.class_count) if task.class_count else task.label_fit(*said)
+            likeness = _kappa(*said, task.class_count) if task.class_count else task.labels.fit(*said)
             if likeness >= _LEAST_LIKENESS:
                 reasons[place] = f"as {models[original].name} is, though {chosen[place]} suits it better"
                 chosen[place] = shared
@@ -232,12 +232,14 @@ def choose_scales(
         for model, own in zip(models, options, strict=True):
             on_event(Progress("trying input scales", len(answers), len(models)))
             tried = own or {_scale_set_for(model): {}}
-            answers.append({name: task.top_answers(_scores(model, each, sample)) for name, each in tried.items()})
+            answers.append(
+                {name: task.labels.top_answers(_scores(model, each, sample)) for name, each in tried.items()}
+            )
         if truth is None:
             chosen = _by_agreement(answers, classes)
             reasons = ["by the models' agreement"] * len(models)
         else:
-            rated = [{name: task.label_fit(said[known], truth) for name, said in own.items()} for own in answers]
+            rated = [{name: task.labels.fit(said[known], truth) for name, said in own.items()} for own in answers]
             chosen = _pick_together(rated, len(truth))
             reasons = ["by the labels"] * len(models)
             slack = max(_CLOSE, min(len(truth) ** -0.5, _MOST_SLACK))

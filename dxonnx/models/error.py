@@ -62,7 +62,7 @@ class ErrorMeter:
             # Sums are taken from the first row, so that a large mean costs no digits.
             self._origin = first[0]
             self._sum = self._squares = self._errors = np.zeros_like(self._origin)
-            self._channels = self._task.channels(len(self._origin))
+            self._channels = self._task.fidelity.channels(len(self._origin))
         self._count += len(first)
         self._sum = self._sum + (first - self._origin).sum(axis=0)
         self._squares = self._squares + np.square(first - self._origin).sum(axis=0)
@@ -91,7 +91,7 @@ class ErrorMeter:
 
     def _pooled(self, amounts: Array) -> Array:
         """Channels that hold like amounts all take the largest of theirs."""
-        shared = np.broadcast_to(self._shared or self._task.shares_a_scale(self._original.head), amounts.shape)
+        shared = np.broadcast_to(self._shared or self._task.fidelity.shares_a_scale(self._original.head), amounts.shape)
         return np.where(shared, amounts[shared].max(initial=0), amounts)
 
     def _scales(self) -> Array:

@@ -52,7 +52,7 @@ def fit_outputs(
     for task in tasks:
         if task.choice.guessed:
             guess = f"The task of {task.choice.output!r} is a guess: {task.name}, because {task.choice.reason}."
-            on_event(Note(f"{guess} {task.hint}"))
+            on_event(Note(f"{guess} {task.wording.hint}"))
     return combine(tasks, len(models))
 
 

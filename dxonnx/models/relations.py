@@ -21,7 +21,7 @@ from dxonnx.models.opening import choose_pooling, open_model
 from dxonnx.models.saturation import warn_of_saturated_seeds
 from dxonnx.models.symptoms import refuse_random, warn_of_symptoms
 from dxonnx.runtimes import open_runtimes
-from dxonnx.tasks.base import Task
+from dxonnx.tasks.base import Calibration, Task
 
 
 class Relation:
@@ -56,12 +56,11 @@ class Relation:
         self._choose_scales(models, seeds.form, sample, None if labels is None else labels[rows], task, on_event)
         # Where inputs are placed among the seeds, no batch may move those.
         outputs = [model.raw(*sample, alone=task.keeps_seeds) for model in models]
-        task = task.among([seeds.names[row] for row in rows])
         for model, raws in zip(models, outputs, strict=True):
             for output, raw in zip(model.outputs, raws, strict=True):
                 output.head.learn_seeds(raw)
         scores = np.stack([model.scores_of(raws) for model, raws in zip(models, outputs, strict=True)], axis=1)
-        task = self._with_known_tolerances(task).calibrated(scores, on_event)
+        task = task.calibrated(Calibration(scores, [seeds.names[row] for row in rows], self._earlier_task(), on_event))
         for index, model in enumerate(models):
             record_outputs(model, task, on_event)
             warn_of_saturated_seeds(model, task, *sample, scores[:, index], on_event)
@@ -91,8 +90,9 @@ class Relation:
     ) -> None:
         choose_scales(models, form, sample, labels, task, on_event)
 
-    def _with_known_tolerances(self, task: Task) -> Task:
-        return task
+    def _earlier_task(self) -> Task | None:
+        """Gives the task that lends the tolerances which would otherwise be inferred."""
+        return None
 
     def _finish(self, model_set: ModelSet, on_event: Listener) -> None:
         """Refuses loaded models that the command can't test, and warns of doubtful ones."""
@@ -105,8 +105,8 @@ class Peers(Relation):
     baseline: Task | None = None
     """The task of an earlier run, which lends the tolerances that would be inferred."""
 
-    def _with_known_tolerances(self, task: Task) -> Task:
-        return task.calibrated_like(self.baseline) if self.baseline else task
+    def _earlier_task(self) -> Task | None:
+        return self.baseline
 
     def _finish(self, model_set: ModelSet, on_event: Listener) -> None:
         refuse_random(model_set)

@@ -81,7 +81,7 @@ def unlike_scores(model_set: ModelSet) -> Iterator[UnlikeScores]:
             meter = ErrorMeter(task, first.outputs[place], second.outputs[place], like_scales=True)
             meter.add(model_set.sample_outputs[i][place], model_set.sample_outputs[j][place])
             error = meter.result()
-            if error and task.gives_amounts and error.worst > _FAR_APART:
+            if error and task.fidelity.gives_amounts and error.worst > _FAR_APART:
                 yield UnlikeScores(f"{first.name} and {second.name}", task, error.worst)
 
 
@@ -140,7 +140,7 @@ def _fits_as_well(model: Model, task: Task, scores: Array, guessed: Array) -> bo
         return True
 
     def variety(own: Array) -> float:
-        shares = np.unique(task.top_answers(np.nan_to_num(own)), return_counts=True)[1] / len(own)
+        shares = np.unique(task.labels.top_answers(np.nan_to_num(own)), return_counts=True)[1] / len(own)
         return float(-(shares * np.log(shares)).sum())
 
     def sureness(own: Array) -> float:

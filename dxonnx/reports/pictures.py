@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Task
-from dxonnx.tasks.overlay import DrawnBox, Overlay
+from dxonnx.tasks.base import Task
+from dxonnx.tasks.geometry import DrawnBox, Overlay
+from dxonnx.tasks.head import Answer
 
 _SIDE = 160
 """In pixels: the size at which a card shows a picture."""
@@ -57,7 +58,7 @@ def embedded(levels: Array, side: int = _SIDE) -> str:
 def overlaid(levels: Array, task: Task, answers: Sequence[Answer], model: int) -> str | None:
     """A data URL, or None where there is nothing to draw. `levels` is the drawn input."""
     try:
-        overlay = task.overlay(answers, model)
+        overlay = task.geometry.overlay(answers, model) if task.geometry else None
         return embedded(draw(levels, overlay), _OVERLAY_SIDE) if overlay else None
     except _MALFORMED:
         return None
@@ -68,7 +69,7 @@ def overlaid_change(
 ) -> list[str | None]:
     """The same for one model, on a seed and on a changed input. What only one of the two has is red."""
     try:
-        overlays = task.overlays_of_change(*answers, moved)
+        overlays = task.geometry.overlays_of_change(*answers, moved) if task.geometry else (None, None)
         return [
             embedded(draw(own, each), _OVERLAY_SIDE) if each else None
             for own, each in zip(levels, overlays, strict=True)

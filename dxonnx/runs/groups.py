@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dxonnx.runs.records import Finding
-from dxonnx.tasks.base import Answer, Task
+from dxonnx.tasks.base import Task
+from dxonnx.tasks.head import Answer
 
 
 class Group(NamedTuple):
@@ -18,7 +19,9 @@ class Group(NamedTuple):
 
 
 def group_of(finding: Finding, task: Task) -> Group:
-    change = task.change(finding.seed_predictions, finding.predictions) if finding.kind == "disagreement" else None
+    change = (
+        task.labels.change(finding.seed_predictions, finding.predictions) if finding.kind == "disagreement" else None
+    )
     return Group(finding.kind, finding.odd_model, change, finding.constraint_id, finding.output)
 
 

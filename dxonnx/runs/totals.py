@@ -112,7 +112,7 @@ def _depth(info: RunInfo, generated: Sequence[Finding], searched: int) -> list[t
     for finding in generated:
         peak = math.inf if finding.margin is None else finding.peak_margin or finding.margin
         peaks[finding.seed_index] = max(peak, peaks.get(finding.seed_index, 0))
-    margins = task_of(info).depths() if searched and not info.properties else []
+    margins = task_of(info).wording.depths if searched and not info.properties else []
     return [(float(f"{m:.6g}"), sum(peak >= m for peak in peaks.values()) / searched) for m in margins]
 
 
@@ -135,7 +135,7 @@ def _score_labels(info: RunInfo, logs: Logs, totals: Totals) -> None:
     labelled = [record for record in logs.seeds.values() if record.label is not None]
     if labelled:
         answers = list(zip(*(record.predictions for record in labelled), strict=True))
-        scores = task_of(info).score_labels([record.label or 0 for record in labelled], answers)
+        scores = task_of(info).labels.score([record.label or 0 for record in labelled], answers)
         totals.accuracy = scores.accuracy
         totals.mean_squared_error = scores.mean_squared_error
 

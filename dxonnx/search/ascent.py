@@ -17,7 +17,7 @@ from dxonnx.search.batch import BatchState, choose
 from dxonnx.search.gradients import gradient_of, length, unit
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
-from dxonnx.tasks.base import ObjectiveValue
+from dxonnx.tasks.objective import ObjectiveValue
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ class Attack(ABC, Generic[State]):
         self.progress = progress
         self.follow_up = follow_up
         self.context = tools.context
-        self.task = tools.context.task
+        self.oracle = tools.context.oracle_of(progress.constraint)
         self.constraint = progress.constraint
 
     @property
@@ -101,7 +101,9 @@ class Attack(ABC, Generic[State]):
     def settle(self, batch: State, rows: Array, candidates: Candidates) -> Settled:
         """Takes the verdicts on `rows`."""
         over = self.tools.recorder.record(self.progress, candidates)
-        overshot = self.task.overshot(candidates.verdicts.scores, self.tools.predictions.reference[candidates.index])
+        overshot = self.oracle.objective.overshot(
+            candidates.verdicts.scores, self.tools.predictions.reference[candidates.index]
+        )
         return Settled(over, overshot & ~over & (self.follow_up is not None))
 
     def retire(self, batch: State, rows: Array) -> None:

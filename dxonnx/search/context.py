@@ -18,8 +18,9 @@ from dxonnx.inputs.types import input_type
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.torch_model import TorchModel
 from dxonnx.models.tree_model import TreeModel
+from dxonnx.oracles.base import Oracle
 from dxonnx.oracles.properties.base import Property
-from dxonnx.oracles.properties.task import PropertyTask
+from dxonnx.oracles.properties.oracle import PropertyOracle
 from dxonnx.tasks.base import Task
 
 _CACHED_VALUES = 4_000_000
@@ -39,7 +40,8 @@ class SearchContext:
     """Each model's torch form, where it has one."""
     tree_models: Sequence[TreeModel | None]
     """Each model's trees, where it has any."""
-    task: Task
+    oracles: Sequence[Oracle]
+    """One for all the constraints, or one for each."""
     constraints: Sequence[Constraint]
     unfit: Sequence[Array | None]
     """For each constraint, the seeds that break its rules untouched."""
@@ -49,6 +51,19 @@ class SearchContext:
     criterion: str
     """The one that guides."""
     device: torch.device
+
+    @property
+    def oracle(self) -> Oracle:
+        """Gives the first oracle, for what all of a run's have in common."""
+        return self.oracles[0]
+
+    def oracle_of(self, constraint: Constraint) -> Oracle:
+        """Gives the oracle that judges the inputs made under a constraint."""
+        return self.oracles[self.constraints.index(constraint)] if self.oracle.has_own_constraint else self.oracle
+
+    @property
+    def task(self) -> Task:
+        return self.oracle.task
 
     @property
     def steps(self) -> int:
@@ -61,11 +76,11 @@ class SearchContext:
     @property
     def properties(self) -> Sequence[Property]:
         """One for each constraint, where the run tests properties."""
-        return self.task.properties if isinstance(self.task, PropertyTask) else ()
+        return [oracle.tested for oracle in self.oracles if isinstance(oracle, PropertyOracle)]
 
     @property
     def seeks_largest_gap(self) -> bool:
-        return not self.properties and all(part.seeks_largest_gap for part in self.task.parts)
+        return self.oracle.objective.seeks_largest_gap
 
     @cached_property
     def repeats(self) -> Array:
@@ -84,8 +99,7 @@ class SearchContext:
 
     def follows(self, constraint: Constraint) -> bool:
         """Whether the seeds' answers count in a verdict, and have to move with the pixels under this constraint."""
-        held_to_seeds = len(self.torch_models) == 1 or self.task.target is not None
-        return held_to_seeds and constraint.moves_pixels and any(part.is_spatial for part in self.task.parts)
+        return constraint.moves_pixels and self.oracle.follows_pixels
 
     def torch_model(self, place: int) -> TorchModel:
         torch_model = self.torch_models[place]

@@ -142,8 +142,7 @@ class Loop:
         moves = batch.candidates if everyone else batch.candidates[rows]
         index = batch.index[rows]
         inputs = self._context.stored(attack.constraint.apply(seeds, moves))
-        verifier = self._tools.verifier
-        verdicts = verifier.judge(index, inputs, verifier.reference(attack.constraint, index, moves))
+        verdicts = self._tools.verifier.judge(attack.constraint, index, moves, inputs)
         candidates = Candidates(index, moves, inputs, verdicts)
         settled = attack.settle(batch, rows, candidates)
         if attack.follow_up and settled.handed_on.any():

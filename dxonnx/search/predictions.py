@@ -3,21 +3,21 @@
 import numpy as np
 
 from dxonnx.inputs.form import Array
-from dxonnx.oracles.properties.task import PropertyTask
 from dxonnx.search.context import SearchContext
-from dxonnx.tasks.base import Answer, Verdicts
+from dxonnx.tasks.base import Verdicts
+from dxonnx.tasks.head import Answer
 
 
 class SeedPredictions:
-    """Arrays have one entry a seed, filled in as the seeds are judged."""
+    """Keeps what the search needs of each seed. Its arrays have one entry a seed, filled in as seeds are judged."""
 
     def __init__(self, context: SearchContext) -> None:
-        self._task = context.task
-        self._searches_findings_too = context.seeks_largest_gap or bool(context.properties)
+        self._oracles = context.oracles
+        self._oracle = oracle = context.oracle
         count = len(context.seeds)
         scores = context.model_set.sample_scores[:1]
-        reference = self._task.reference(scores)
-        rivals = self._task.rivals(scores, reference)
+        reference = oracle.remember(scores)
+        rivals = oracle.objective.rivals(scores, reference)
 
         def like(values: Array) -> Array:
             return np.zeros((count, *values.shape[1:]), values.dtype)
@@ -29,26 +29,31 @@ class SeedPredictions:
         self.reference = like(reference)
         self.rivals = like(rivals.answers)
         self.leads = like(rivals.leads)
+        self._broken = np.zeros((count, len(self._oracles) if oracle.has_own_constraint else 0), bool)
 
     @property
     def has_rivals(self) -> bool:
-        """Whether the answers are choices, with boundaries between them."""
+        """Tells whether the answers are choices, with boundaries between them."""
         return bool(self.rivals.shape[2])
 
     def broken_untouched(self, indexes: Array) -> Array:
-        """Bool `(seeds, properties)`: those that each seed breaks as it is."""
-        if not isinstance(self._task, PropertyTask):
-            return np.zeros((len(indexes), 0), bool)
-        return (self._task.untouched_excess(self.reference[indexes]) > 0) & self.searchable[indexes, None]
+        """Tells, as `(seeds, constraints)`, where a seed already fails an oracle that has a constraint of its own."""
+        return np.asarray(self._broken[indexes])
 
     def add(self, indexes: Array, verdicts: Verdicts) -> None:
-        task = self._task
-        reference = task.reference(verdicts.scores)
-        rivals = task.rivals(verdicts.scores, reference)
-        settled = verdicts.non_finite if self._searches_findings_too else verdicts.found
-        self.searchable[indexes] = ~settled & task.searchable(verdicts.scores, reference)
-        self.answers.update(zip(indexes.tolist(), map(task.predictions, verdicts.scores), strict=True))
-        self.closeness[indexes] = task.closeness(verdicts.scores, reference)
+        """Stores what the verdicts on the seeds at `indexes` tell of them."""
+        oracle = self._oracle
+        objective = oracle.objective
+        scores = verdicts.scores
+        reference = oracle.remember(scores)
+        rivals = objective.rivals(scores, reference)
+        settled = verdicts.non_finite if objective.seeks_largest_gap or oracle.has_own_constraint else verdicts.found
+        self.searchable[indexes] = ~settled & objective.searchable(scores, reference)
+        if oracle.has_own_constraint:
+            found = np.column_stack([other.judge(scores).found for other in self._oracles])
+            self._broken[indexes] = found & self.searchable[indexes, None]
+        self.answers.update(zip(indexes.tolist(), map(oracle.task.predictions, scores), strict=True))
+        self.closeness[indexes] = objective.closeness(scores, reference)
         self.reference[indexes] = reference
         self.rivals[indexes] = rivals.answers
         self.leads[indexes] = rivals.leads

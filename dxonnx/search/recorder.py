@@ -73,7 +73,7 @@ class FindingRecorder:
     def record_seeds(self, indexes: Array, logged: Collection[int]) -> None:
         """Has untouched seeds judged, and logs those that aren't `logged` yet."""
         inputs = self._context.seeds.take(indexes)
-        verdicts = self._verifier.judge(indexes, inputs, None)
+        verdicts = self._verifier.judge_seeds(indexes, inputs)
         self._predictions.add(indexes, verdicts)
         if self._guide:
             self._guide.meter.add(inputs, self._context.extras(indexes))

@@ -4,7 +4,7 @@ Nothing else in the search makes a `Finding`.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,14 @@ from dxonnx.constraints.base import Constraint
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
-from dxonnx.oracles.properties.task import PropertyTask
+from dxonnx.oracles.base import Expectation, Oracle
 from dxonnx.runs.records import Change, Finding
 from dxonnx.search.clock import Clock
 from dxonnx.search.context import SearchContext
 from dxonnx.search.predictions import SeedPredictions
 from dxonnx.search.progress import ConstraintProgress
-from dxonnx.tasks.base import Label, Verdicts
+from dxonnx.tasks.base import Verdicts
+from dxonnx.tasks.labels import Label
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Candidates:
 @dataclass(frozen=True)
 class Verified:
     row: int
-    """Its place among the candidates."""
+    """Its index among the candidates."""
     finding: Finding
     seed: Array
     move: Array
@@ -61,45 +62,55 @@ class Verifier:
         self._jitter = 2 * max(model.jitter for model in context.model_set.models)
         self._warned_of: set[int] = set()
 
+    def expect(
+        self, constraint: Constraint, indexes: Array, moves: Tensor | None = None, inputs: Array | None = None
+    ) -> Expectation:
+        """Gives what inputs are held to. Their `moves` count where pixels move, and the `inputs` under a property."""
+        context = self._context
+
+        def motions(moves: Tensor) -> list[Array | None]:
+            witnesses = map(constraint.witness, context.seeds.take(indexes), moves.cpu().numpy())
+            return list(map(constraint.motion, witnesses))
+
+        return context.oracle_of(constraint).expect(
+            self._predictions.reference[indexes],
+            motions=(lambda: motions(moves)) if moves is not None and constraint.moves_pixels else None,
+            values=None if inputs is None else lambda: (context.seeds.take(indexes), inputs),
+        )
+
     def reference(self, constraint: Constraint, indexes: Array, moves: Tensor) -> Array:
-        """What is remembered of the seeds, with any boxes and masks where the moves take them."""
-        context = self._context
-        reference: Array = self._predictions.reference[indexes]
-        if context.properties:
-            seeds = context.tensor(context.seeds.take(indexes))
-            return self.reference_of(constraint, indexes, context.stored(constraint.apply(seeds, moves)))
-        if not context.follows(constraint):
-            return reference
-        witnesses = map(constraint.witness, context.seeds.take(indexes), moves.cpu().numpy())
-        return context.task.followed(reference, list(map(constraint.motion, witnesses)))
+        """Gives what is remembered of the seeds, with any boxes and masks where the moves take them."""
+        return self.expect(constraint, indexes, moves).reference
 
-    def reference_of(self, constraint: Constraint, indexes: Array, inputs: Array) -> Array:
-        """The same from stored inputs, where no pixels move. It holds them to the constraint's property, if any."""
-        context = self._context
-        reference: Array = self._predictions.reference[indexes]
-        if not isinstance(context.task, PropertyTask):
-            return reference
-        place = context.constraints.index(constraint)
-        return context.task.held_to(place, reference, context.seeds.take(indexes), inputs)
+    def _scores(self, indexes: Array, inputs: Array, alone: bool = False) -> Array:
+        return self._context.model_set.scores(inputs, self._context.extras(indexes), alone=alone)
 
-    def judge(self, indexes: Array, inputs: Array, reference: Array | None) -> Verdicts:
-        """The runtimes' verdicts, on seeds if there is no `reference`.
-
-        Those that another batch could undo are taken from each input alone.
-        """
-        context = self._context
-        scores = context.model_set.scores(inputs, context.extras(indexes))
-        verdicts = context.task.judge(scores, reference)
-        thin = np.flatnonzero(context.task.thin(verdicts, self._jitter))
+    def judge(self, constraint: Constraint, indexes: Array, moves: Tensor, inputs: Array) -> Verdicts:
+        """Gives the runtimes' verdicts on inputs. Those that another batch could undo come from each input alone."""
+        oracle = self._context.oracle_of(constraint)
+        expected = self.expect(constraint, indexes, moves, inputs)
+        scores = self._scores(indexes, inputs)
+        verdicts = oracle.judge(scores, expected)
+        thin = np.flatnonzero(oracle.thin(verdicts, self._jitter))
         if not thin.size:
             return verdicts
-        scores[thin] = context.model_set.scores(inputs[thin], context.extras(indexes[thin]), alone=True)
-        if reference is not None and isinstance(context.task, PropertyTask):
-            # A property goes by the seed's own scores, which another batch may move too.
-            of_seeds = context.model_set.scores(context.seeds.take(indexes[thin]), context.extras(indexes[thin]), True)
-            reference = reference.copy()
-            reference[thin] = context.task.with_seed_scores(reference[thin], of_seeds)
-        return context.task.judge(scores, reference)
+        scores[thin] = self._scores(indexes[thin], inputs[thin], alone=True)
+        if oracle.compares_seed_scores:
+            seed_scores = self._scores(indexes[thin], self._context.seeds.take(indexes[thin]), alone=True)
+            expected.reference[thin] = oracle.remember(seed_scores)
+        return oracle.judge(scores, expected)
+
+    def judge_seeds(self, indexes: Array, seeds: Array) -> Verdicts:
+        """Gives the verdicts on untouched seeds, as `judge` does. A seed is a finding if any oracle says so."""
+        oracles = self._context.oracles
+        scores = self._scores(indexes, seeds)
+        verdicts = [oracle.judge(scores) for oracle in oracles]
+        are_thin = [oracle.thin(own, self._jitter) for oracle, own in zip(oracles, verdicts, strict=True)]
+        thin = np.flatnonzero(np.any(are_thin, axis=0))
+        if thin.size:
+            scores[thin] = self._scores(indexes[thin], seeds[thin], alone=True)
+            verdicts = [oracle.judge(scores) for oracle in oracles]
+        return replace(verdicts[0], found=np.asarray(np.any([own.found for own in verdicts], axis=0)))
 
     def verify(self, progress: ConstraintProgress, candidates: Candidates, rows: Array) -> list[Verified]:
         """Of `rows`, on which the models disagree, those that differ from their seeds and keep to the constraint."""
@@ -114,79 +125,71 @@ class Verifier:
         change = np.subtract(found, seeds, dtype=np.promote_types(seeds.dtype, np.float32))
         change = np.abs(np.nan_to_num(change)).reshape(len(rows), -1)
         verified = []
-        for place, (row, distance) in enumerate(zip(rows.tolist(), _distances(change), strict=True)):
+        for position, (row, distance) in enumerate(zip(rows.tolist(), _distances(change), strict=True)):
             index = int(candidates.index[row])
-            witness = constraint.witness(seeds[place], moves[place])
-            if fault := constraint.check(seeds[place], found[place], witness):
+            witness = constraint.witness(seeds[position], moves[position])
+            if fault := constraint.check(seeds[position], found[position], witness):
                 progress.dropped.add(index)
                 self._warn(progress, fault)
             elif distance["l0"]:
+                expected = self.expect(constraint, candidates.index[[row]], inputs=found[[position]])
                 finding = self._finding(
                     index,
-                    candidates.verdicts,
-                    row,
-                    self.reference(constraint, candidates.index[[row]], candidates.moves[row : row + 1]),
+                    context.oracle_of(constraint),
+                    candidates.verdicts.take(slice(row, row + 1)),
+                    expected,
                     id=f"{index:06d}-{progress.id}" + (f"-r{progress.cycle}" if progress.cycle else ""),
                     origin="generated",
                     constraint=constraint.kind,
                     constraint_id=progress.id,
-                    size=constraint.size(seeds[place], found[place], witness) or sizes[place],
+                    size=constraint.size(seeds[position], found[position], witness) or sizes[position],
                     distance=distance,
                     move=witness,
-                    changes=self._changes(seeds[place], found[place], change[place]),
+                    changes=self._changes(seeds[position], found[position], change[position]),
                     steps=int(progress.spent[index]),
                     shrunk=False,
                 )
-                verified.append(Verified(row, finding, seeds[place], moves[place]))
+                verified.append(Verified(row, finding, seeds[position], moves[position]))
         return verified
 
     def untouched(self, index: int, verdicts: Verdicts, row: int) -> list[Finding]:
-        """For a seed that is a finding as it is. One that breaks properties gives a finding for each."""
+        """Gives the findings of a seed that fails as it is: one, or one for each property that it breaks."""
         context = self._context
-        if not context.properties or verdicts.non_finite[row]:
-            return [self._finding(index, verdicts, row, None, id=f"{index:06d}-seed", origin="seed")]
-        indexes = np.array([index])
+        of_seed = verdicts.take(slice(row, row + 1))
+        if not context.oracle.has_own_constraint or verdicts.non_finite[row]:
+            return [self._finding(index, context.oracle, of_seed, None, id=f"{index:06d}-seed", origin="seed")]
         findings = []
-        for place in np.flatnonzero(self._predictions.broken_untouched(indexes)).tolist():
-            constraint = context.constraints[place]
-            reference = self.reference_of(constraint, indexes, context.seeds.take(indexes))
-            own = context.task.judge(verdicts.scores[row : row + 1], reference)
-            fields = {"origin": "seed", "constraint": constraint.kind, "constraint_id": place}
-            findings.append(self._finding(index, own, 0, reference, id=f"{index:06d}-{place}", **fields))
+        for number in np.flatnonzero(self._predictions.broken_untouched(np.array([index]))).tolist():
+            oracle = context.oracles[number]
+            fields = {"origin": "seed", "constraint": context.constraints[number].kind, "constraint_id": number}
+            failed = oracle.judge(of_seed.scores)
+            findings.append(self._finding(index, oracle, failed, None, id=f"{index:06d}-{number}", **fields))
         return findings
 
     def label(self, index: int) -> Label | None:
         labels = self._context.model_set.labels
         if labels is None or math.isnan(labels[index]):
             return None
-        return self._context.task.label(labels[index])
+        return self._context.task.labels.saved(labels[index])
 
     def _warn(self, progress: ConstraintProgress, fault: str) -> None:
         if progress.id not in self._warned_of:
             self._warned_of.add(progress.id)
             self._on_event(Caution(f"{progress.constraint.kind}: a candidate was dropped by the rule check: {fault}."))
 
-    def _finding(self, index: int, verdicts: Verdicts, row: int, reference: Array | None, **fields: Any) -> Finding:
+    def _finding(
+        self, index: int, oracle: Oracle, verdict: Verdicts, expected: Expectation | None, **fields: Any
+    ) -> Finding:
+        """Makes the finding of seed `index`, from the verdicts on a batch of one."""
         context = self._context
-        scores = verdicts.scores[row]
-        margin = None if verdicts.non_finite[row] else float(verdicts.margin[row])
-        fields["kind"] = "non_finite" if margin is None else "disagreement"
-        if margin is not None and reference is not None and isinstance(context.task, PropertyTask):
-            fields["kind"] = "property"
-            fields["property"] = context.task.property_of(reference).title
-            fields["scores"] = context.task.evidence(scores[None], reference)
         return Finding(
-            output=context.task.disagreeing_output(verdicts.scores[row : row + 1], reference),
             seed=context.seeds.names[index],
             seed_index=index,
-            predictions=context.task.predictions(scores),
-            confidences=context.model_set.confidences(scores),
+            confidences=context.model_set.confidences(verdict.scores[0]),
             seed_predictions=self._predictions.answers[index],
             label=self.label(index),
-            margin=margin,
-            peak_margin=margin,
-            odd_model=context.task.odd_one(scores),
             seconds=round(self._clock.run_seconds(), 4),
+            **oracle.describe(verdict, expected),
             **fields,
         )
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,12 +15,15 @@ from dxonnx.config.task_settings import ClassificationSettings, OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Direction, Fit, Label, LabelScores, ObjectiveValue, Rivals, Task, Weight
+from dxonnx.tasks.base import Calibration, Clue, Fit, Task, Weight, Wording
 from dxonnx.tasks.class_head import fit_heads, read_kind
 from dxonnx.tasks.classes import Classes
-from dxonnx.tasks.head import Head, OutputSample
+from dxonnx.tasks.fidelity import Fidelity, clear_margin
+from dxonnx.tasks.head import Answer, Head, OutputSample
+from dxonnx.tasks.labels import ClassLabelRules, LabelRules
 from dxonnx.tasks.margins import DefaultMargin
-from dxonnx.tasks.outputs import are_amounts, as_number, balanced, clear_margin
+from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue, Rivals, balanced, model_pairs
+from dxonnx.tasks.outputs import are_amounts, as_number
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -70,14 +72,11 @@ class Classification(Task):
     """Scores are logits or log-probabilities, and a seed's reference is its class."""
 
     name = "classification"
-    has_scores = True
-    margin_name = "margin"
-    metric = "accuracy"
+    scores_are = "probabilities"
 
     classes: Classes
     from_class: int | None = None
     to_class: int | None = None
-    climbs_logits: bool = False
     winner: Literal["highest", "lowest"] | None = None
     open_margin: DefaultMargin | None = field(default=None, compare=False)
     """Set until `calibrated` has scaled a margin that the config leaves open."""
@@ -134,32 +133,12 @@ class Classification(Task):
     def settings(self) -> OracleSettings:
         return OracleSettings(classification=ClassificationSettings(min_margin=self.threshold, winner=self.winner))
 
-    def calibrated(self, scores: Array, on_event: Listener) -> Self:
+    def calibrated(self, sample: Calibration) -> Self:
         if self.open_margin is None:
             return self
-        ranked = np.sort(scores, axis=2)
-        margin = self.open_margin.scaled(ranked[..., -1] - ranked[..., -2], ranked[..., -1], on_event)
+        ranked = np.sort(sample.scores, axis=2)
+        margin = self.open_margin.scaled(ranked[..., -1] - ranked[..., -2], ranked[..., -1], self.name, sample)
         return replace(self, threshold=margin, open_margin=None)
-
-    def calibrated_like(self, earlier: Task) -> Self:
-        if self.open_margin is None or earlier.name != self.name:
-            return self
-        return replace(self, open_margin=self.open_margin.like(earlier.threshold))
-
-    @property
-    def hint(self) -> str:
-        return "For amounts, pass --task regression. For costs, set `oracle: {classification: {winner: lowest}}`."
-
-    def shares_a_scale(self, head: Head) -> bool:
-        return head.kind in ("probs", "sigmoid", "label")
-
-    def noise(self, scores: Array) -> Array:
-        behind = (scores - scores.max(axis=2, keepdims=True)).clip(-_SURE)
-        top_two = np.argsort(-behind[:, 0], axis=1, kind="stable")[:, :2]
-        return np.asarray(np.ptp(np.take_along_axis(behind[:, 0] - behind[:, 1], top_two, axis=1), axis=1))
-
-    def clearly_differ(self, margin: Array, noise: float) -> Array:
-        return margin >= max(self.threshold, clear_margin(noise))
 
     def aimed(self, target: int | None, from_class: int | str | None, to_class: int | str | None) -> Self:
         source = None if from_class is None else self.classes.index(from_class, "--from-class")
@@ -189,9 +168,8 @@ class Classification(Task):
             margin = _at(scores[:, 0], tops[:, 0]) - _at(scores[:, 0], reference)
             return margin if self.to_class is None else margin * (tops[:, 0] == self.to_class)
         directed = reference is not None and (self.target, self.to_class) != (None, None)
-        pairs = [(each.mover, each.other) for each in self.pairs(count)]
         margin = np.zeros(len(scores))
-        for i, j in pairs if directed else itertools.combinations(range(count), 2):
+        for i, j in model_pairs(count, self.target) if directed else itertools.combinations(range(count), 2):
             mover_prefers = _at(scores[:, i], tops[:, i]) - _at(scores[:, i], tops[:, j])
             other_prefers = _at(scores[:, j], tops[:, j]) - _at(scores[:, j], tops[:, i])
             weaker = np.minimum(mover_prefers, other_prefers)
@@ -200,14 +178,14 @@ class Classification(Task):
             margin = np.maximum(margin, weaker)
         return margin
 
-    def answer_change(self, scores: Array, of_seeds: Array) -> Array:
+    def class_change(self, scores: Array, seed_scores: Array) -> Array:
         """The lead between the two classes has to swing by the margin. A tie goes to the first, as a label does."""
-        before = of_seeds.argmax(axis=1)
+        before = seed_scores.argmax(axis=1)
         after = scores.argmax(axis=1)
         gained = _at(scores, after) - _at(scores, before)
-        lost = _at(of_seeds, before) - _at(of_seeds, after)
+        lost = _at(seed_scores, before) - _at(seed_scores, after)
         changed = (after != before) & (gained + lost >= self.threshold)
-        kept = self._leads(scores[:, None], before)[:, 0].clip(min=0)
+        kept = self.leads(scores[:, None], before)[:, 0].clip(min=0)
         return np.where(changed, np.minimum(gained, lost).clip(min=_LEAST_CHANGE), -kept)
 
     def deep_enough(self, margin: Array) -> Array:
@@ -219,16 +197,6 @@ class Classification(Task):
         behind = known - known.max(axis=2, keepdims=True)
         return np.asarray(((behind == 0).sum(axis=1) + 0.5 * np.exp(behind.mean(axis=1))).argmax(axis=1))
 
-    def searchable(self, scores: Array, reference: Array) -> Array:
-        wanted = np.asarray(reference != self.to_class)
-        if self.from_class is not None:
-            wanted &= reference == self.from_class
-        if scores.shape[1] == 1:
-            # Where a lone model's top two classes tie, it has no answer to be held to.
-            ahead = np.diff(np.sort(scores[:, 0], axis=1)[:, -2:], axis=1)[:, 0]
-            wanted &= ~(ahead < min(_DEFAULT_MARGIN.usual, self.threshold))
-        return wanted
-
     def predictions(self, scores: Array) -> list[Answer]:
         tops = zip(scores.argmax(axis=1).tolist(), np.isnan(scores[:, 0]).tolist(), strict=True)
         return [None if broken else top for top, broken in tops]
@@ -239,7 +207,7 @@ class Classification(Task):
         clear = len(answers) > 2 and len(counts) == 2 and counts[1][1] == 1
         return answers.index(counts[1][0]) if clear else None
 
-    def _leads(self, scores: Array, reference: Array) -> Array:
+    def leads(self, scores: Array, reference: Array) -> Array:
         """`(batch, models)`: by how much each model prefers the seed's class to its rival."""
         rows = np.arange(len(scores))
         others = scores.copy()
@@ -247,31 +215,85 @@ class Classification(Task):
         rival = others.max(axis=2) if self.to_class is None else scores[:, :, self.to_class]
         return np.asarray(scores[rows, :, reference] - rival)
 
+    @property
+    def class_count(self) -> int:
+        return self.width
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return self.classes.names
+
+    def read_labels(self, labels: Sequence[str] | None, on_event: Listener) -> tuple[Self, Array | None]:
+        classes, indexes = self.classes.read_labels(labels, on_event)
+        return replace(self, classes=classes), indexes
+
+    def show(self, answer: Answer) -> str:
+        names = self.classes.names or ()
+        return names[int(answer)] if isinstance(answer, int | float) and 0 <= answer < len(names) else str(answer)
+
+    @property
+    def wording(self) -> Wording:
+        return Wording(
+            "margin",
+            depths=[self.threshold, *(depth for depth in _DEPTHS if depth > self.threshold)],
+            loosen="--min-margin" if self.threshold > _DEFAULT_MARGIN.usual else None,
+            hint="For amounts, pass --task regression. For costs, set `oracle: {classification: {winner: lowest}}`.",
+        )
+
+    @property
+    def objective(self) -> Objective:
+        return ClassObjective(self)
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return ClassFidelity()
+
+    @property
+    def labels(self) -> LabelRules:
+        return ClassLabelRules(self.width)
+
+
+class ClassObjective(Objective):
+    """Lowers the lead of the seed's class in one model, while another model keeps it."""
+
+    task: Classification
+
+    def __init__(self, task: Classification, climbs_logits: bool = False) -> None:
+        super().__init__(task)
+        self.climbs_logits = climbs_logits
+        self.needs_wide_margin = task.threshold > _WIDE_MARGIN
+
+    def on_logits(self) -> Objective:
+        return ClassObjective(self.task, climbs_logits=True)
+
+    def searchable(self, scores: Array, reference: Array) -> Array:
+        wanted = np.asarray(reference != self.task.to_class)
+        if self.task.from_class is not None:
+            wanted &= reference == self.task.from_class
+        if scores.shape[1] == 1:
+            # Where a lone model's top two classes tie, it has no answer to be held to.
+            ahead = np.diff(np.sort(scores[:, 0], axis=1)[:, -2:], axis=1)[:, 0]
+            wanted &= ~(ahead < min(_DEFAULT_MARGIN.usual, self.threshold))
+        return wanted
+
     def closeness(self, scores: Array, reference: Array) -> Array:
-        leads = self._leads(np.nan_to_num(scores), reference)
+        leads = self.task.leads(np.nan_to_num(scores), reference)
         if leads.shape[1] == 1:
             return -leads[:, 0]
-        apart = [np.minimum(-leads[:, each.mover], leads[:, each.other]) for each in self.pairs(leads.shape[1])]
+        pairs = model_pairs(leads.shape[1], self.task.target)
+        apart = [np.minimum(-leads[:, mover], leads[:, other]) for mover, other in pairs]
         return np.asarray(np.max(apart, axis=0) - _TIE_BREAK * leads.clip(0, _SURE).mean(axis=1))
-
-    def overshot(self, scores: Array, reference: Array) -> Array:
-        return np.asarray((self._leads(scores, reference) < 0).all(axis=1) & (scores.shape[1] > 1))
-
-    def past_disagreement(self, scores: Array, reference: Array) -> Array:
-        # The middle of the band lies where the models' leads sum to nothing.
-        leads = self._leads(scores, reference)
-        return np.asarray(leads.min(axis=1) + leads.max(axis=1) < 0)
 
     def directions(self, models: Sequence[int], count: int) -> list[Direction]:
         if count == 1:
             return [Direction(0, 1)]
-        return [each for each in self.pairs(count) if each.mover in models and each.other in models]
+        return [Direction(*pair) for pair in model_pairs(count, self.task.target) if set(pair) <= set(models)]
 
     def _left(self, scores: Tensor, reference: Tensor) -> Tensor:
         """By how much a model has left the seed's class, or reached `to_class`."""
-        if self.to_class is None:
+        if self.task.to_class is None:
             return -lead(scores, reference)
-        return lead(scores, reference.new_full(reference.shape, self.to_class))
+        return lead(scores, reference.new_full(reference.shape, self.task.to_class))
 
     def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
         moved = self._left(scores[direction.mover], reference)
@@ -279,9 +301,6 @@ class Classification(Task):
             return ObjectiveValue(moved, self.threshold - moved)
         stayed = lead(scores[direction.other], reference)
         return ObjectiveValue(balanced(moved, stayed), self.threshold - moved.minimum(stayed))
-
-    def on_logits(self) -> Self:
-        return replace(self, climbs_logits=True)
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
         if self.climbs_logits:
@@ -291,7 +310,7 @@ class Classification(Task):
             shares = scores.double().softmax(dim=1)
             # A sure model's own probability rounds to 1 and loses its gradient. The others' keep theirs.
             own = 1 - shares.scatter(1, reference[:, None], 0).sum(dim=1)
-        return own if self.to_class is None else own - shares[:, self.to_class]
+        return own if self.task.to_class is None else own - shares[:, self.task.to_class]
 
     def departure(self, scores: Tensor, model: int, reference: Tensor, rivals: Tensor, signs: Tensor) -> ObjectiveValue:
         shares = _DLFUZZ_RIVAL_WEIGHT * scores if self.climbs_logits else scores.double().softmax(dim=1)
@@ -302,81 +321,37 @@ class Classification(Task):
         rows = np.arange(len(scores))
         leads = scores[rows, :, reference][..., None] - scores
         leads[rows, :, reference] = np.inf
-        if self.to_class is None:
-            answers = leads.argsort(axis=2, kind="stable")[..., : min(self.width - 1, _MOST_RIVALS)]
+        if self.task.to_class is None:
+            answers = leads.argsort(axis=2, kind="stable")[..., : min(self.task.width - 1, _MOST_RIVALS)]
         else:
-            answers = np.full((*scores.shape[:2], 1), self.to_class)
+            answers = np.full((*scores.shape[:2], 1), self.task.to_class)
         return Rivals(answers.astype(np.int32), np.take_along_axis(leads, answers, axis=2).astype(np.float32))
 
     def crossing(self, scores: Tensor, reference: Tensor, rival: Tensor) -> ObjectiveValue:
-        if self.to_class is not None:
+        if self.task.to_class is not None:
             reached = self._left(scores, reference)
             return ObjectiveValue(reached, self.threshold - reached)
         return ObjectiveValue(-lead(scores, reference, rival), lead(scores.detach(), reference) + self.threshold)
 
-    @property
-    def needs_wide_margin(self) -> bool:
-        return self.threshold > _WIDE_MARGIN
+    def overshot(self, scores: Array, reference: Array) -> Array:
+        return np.asarray((self.task.leads(scores, reference) < 0).all(axis=1) & (scores.shape[1] > 1))
 
-    @property
-    def class_count(self) -> int:
-        return self.width
+    def past_disagreement(self, scores: Array, reference: Array) -> Array:
+        # The middle of the band lies where the models' leads sum to nothing.
+        leads = self.task.leads(scores, reference)
+        return np.asarray(leads.min(axis=1) + leads.max(axis=1) < 0)
 
-    @property
-    def class_names(self) -> Sequence[str] | None:
-        return self.classes.names
 
-    def classify(self, scores: Tensor) -> Tensor:
-        return scores.argmax(dim=1)
+class ClassFidelity(Fidelity):
+    """Measures a copy's noise on the lead of the top class over the second."""
 
-    def read_labels(self, labels: Sequence[str] | None, on_event: Listener) -> tuple[Self, Array | None]:
-        classes, indexes = self.classes.read_labels(labels, on_event)
-        return replace(self, classes=classes), indexes
+    def shares_a_scale(self, head: Head) -> bool:
+        return head.kind in ("probs", "sigmoid", "label")
 
-    def label(self, value: float) -> Label:
-        return int(value)
+    def noise(self, scores: Array) -> Array:
+        behind = (scores - scores.max(axis=2, keepdims=True)).clip(-_SURE)
+        top_two = np.argsort(-behind[:, 0], axis=1, kind="stable")[:, :2]
+        return np.asarray(np.ptp(np.take_along_axis(behind[:, 0] - behind[:, 1], top_two, axis=1), axis=1))
 
-    def check_trainable(self, model: str) -> None:
-        """A class is one label."""
-
-    def top_answers(self, scores: Array) -> Array:
-        return np.asarray(scores.argmax(axis=1))
-
-    def evaluate(self, answers: Array, labels: Array) -> float:
-        return float(np.mean(answers == labels))
-
-    def label_fit(self, answers: Array, labels: Array) -> float:
-        return self.evaluate(answers, labels)
-
-    def score_labels(self, labels: Sequence[Label], answers: Sequence[Sequence[Answer]]) -> LabelScores:
-        right = [[label == said for label, said in zip(labels, own, strict=True)] for own in answers]
-        return LabelScores(accuracy=[statistics.fmean(own) for own in right])
-
-    def is_wrong(self, answer: Answer, label: Label | None) -> bool | None:
-        return None if label is None else bool(answer != label)
-
-    def vote(self, answers: Sequence[Answer]) -> Label | None:
-        counts = Counter(each for each in answers if isinstance(each, int | float)).most_common(2)
-        tied = len(counts) == 2 and counts[0][1] == counts[1][1]
-        return counts[0][0] if counts and not tied else None
-
-    def show(self, answer: Answer) -> str:
-        names = self.classes.names or ()
-        return names[int(answer)] if isinstance(answer, int | float) and 0 <= answer < len(names) else str(answer)
-
-    def differ(self, first: Answer, second: Answer) -> bool:
-        return bool(first != second)
-
-    def change(self, before: Sequence[Answer], after: Sequence[Answer]) -> tuple[Answer, Answer] | None:
-        was = [each for each in before if isinstance(each, int)]
-        now = [each for each in after if isinstance(each, int)]
-        if not (was and now):
-            return None
-        usual = Counter(was).most_common(1)[0][0]
-        return usual, next((answer for answer in now if answer != usual), usual)
-
-    def depths(self) -> list[float]:
-        return [self.threshold, *(depth for depth in _DEPTHS if depth > self.threshold)]
-
-    def loosen(self) -> str | None:
-        return "--min-margin" if self.threshold > _DEFAULT_MARGIN.usual else None
+    def beyond_rounding(self, margin: Array, noise: float) -> Array:
+        return margin >= clear_margin(noise)

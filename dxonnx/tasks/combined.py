@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -14,16 +14,18 @@ from dxonnx.config.task_settings import OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Direction, Fit, Label, LabelScores, ObjectiveValue, Rivals, Task, Verdicts
-from dxonnx.tasks.head import OutputSample
-from dxonnx.tasks.overlay import Overlay
+from dxonnx.tasks.base import Calibration, Fit, Task, Verdicts, Wording
+from dxonnx.tasks.geometry import Geometry, Overlay
+from dxonnx.tasks.head import Answer, OutputSample
+from dxonnx.tasks.labels import LabelRules
+from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue, Rivals
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 def combine(tasks: Sequence[Task], models: int) -> Task:
-    """`tasks` start with that of the main output, which labels and class names are for."""
+    """Makes one task of several outputs' tasks. The first is the main output's, which labels and classes are for."""
     if len(tasks) == 1:
         return tasks[0]
     width = sum(task.width for task in tasks)
@@ -32,22 +34,26 @@ def combine(tasks: Sequence[Task], models: int) -> Task:
     )
 
 
+def output_columns(task: Task) -> list[slice]:
+    """Gives the columns that each of the task's outputs has among the scores."""
+    return _side_by_side([part.width for part in task.parts])
+
+
+def _side_by_side(widths: Sequence[int]) -> list[slice]:
+    return [slice(end - width, end) for width, end in zip(widths, itertools.accumulate(widths), strict=True)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Combined(Task):
-    """Scores and references are the parts', side by side. An answer is a dict by output.
+    """The task of several outputs. Scores and references are theirs side by side, and an answer is a dict by output.
 
     A margin is that of the output which disagrees, in that output's own units.
     """
 
     name = "several"
-    margin_name = "margin"
 
     tasks: tuple[Task, ...]
     models: int
-
-    @classmethod
-    def recognise(cls, sample: OutputSample) -> Clue | None:
-        return None
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
@@ -61,197 +67,91 @@ class Combined(Task):
     def parts(self) -> Sequence[Task]:
         return self.tasks
 
-    @property
-    def main(self) -> Task:
-        return self.tasks[0]
+    @cached_property
+    def columns(self) -> list[slice]:
+        """Gives the columns that each output has among the scores."""
+        return output_columns(self)
 
     @cached_property
-    def _slices(self) -> list[slice]:
-        ends = itertools.accumulate(task.width for task in self.tasks)
-        return [slice(end - task.width, end) for task, end in zip(self.tasks, ends, strict=True)]
-
-    @cached_property
-    def _references(self) -> list[tuple[slice, Array]]:
-        """Where each part's reference lies, and one row of its shape and type."""
+    def reference_layout(self) -> list[tuple[slice, Array]]:
+        """Gives the columns that each output has in a reference, and one row of its own shape and type."""
         rows = [task.reference(np.zeros((1, self.models, task.width))) for task in self.tasks]
-        ends = itertools.accumulate(row.size for row in rows)
-        return [(slice(end - row.size, end), row) for row, end in zip(rows, ends, strict=True)]
+        return list(zip(_side_by_side([row.size for row in rows]), rows, strict=True))
 
-    def _reference(self, part: int, reference: Array) -> Array:
-        columns, row = self._references[part]
+    def reference_of(self, part: int, reference: Array) -> Array:
+        """Picks one output's reference from that of all."""
+        columns, row = self.reference_layout[part]
         return reference[:, columns].reshape(len(reference), *row.shape[1:]).astype(row.dtype)
 
-    def _tensor_reference(self, part: int, reference: Tensor) -> Tensor:
-        columns, row = self._references[part]
-        own = reference[:, columns].reshape(len(reference), *row.shape[1:])
-        return own if row.dtype.kind == "f" else own.long()
+    def _by_output(self, scores: Array) -> Iterator[tuple[Task, Array]]:
+        return ((task, scores[..., columns]) for task, columns in zip(self.tasks, self.columns, strict=True))
 
-    def _each(self, scores: Array) -> Iterator[tuple[Task, Array]]:
-        return ((task, scores[..., columns]) for task, columns in zip(self.tasks, self._slices, strict=True))
-
-    def _main(self, scores: Array, reference: Array) -> tuple[Array, Array]:
-        return scores[..., self._slices[0]], self._reference(0, reference)
-
-    def _with(self, tasks: Sequence[Task]) -> Self:
-        return replace(self, tasks=tuple(tasks), threshold=tasks[0].threshold, target=tasks[0].target)
+    def _with_tasks(self, main: Task, *others: Task) -> Self:
+        return replace(self, tasks=(main, *others), threshold=main.threshold, target=main.target)
 
     def settings(self) -> OracleSettings:
-        """Each output's are saved with that output."""
+        """Gives no section, since each output's is saved with that output."""
         return OracleSettings()
-
-    def among(self, seeds: Sequence[str]) -> Self:
-        return self._with([task.among(seeds) for task in self.tasks])
 
     @property
     def keeps_seeds(self) -> bool:
         return any(task.keeps_seeds for task in self.tasks)
 
-    def calibrated(self, scores: Array, on_event: Listener) -> Self:
-        return self._with([task.calibrated(own, on_event) for task, own in self._each(scores)])
+    def calibrated(self, sample: Calibration) -> Self:
+        earlier = {part.choice.output: part for part in sample.earlier.parts} if sample.earlier else {}
+        tasks = (
+            task.calibrated(replace(sample, scores=scores, earlier=earlier.get(task.choice.output)))
+            for task, scores in self._by_output(sample.scores)
+        )
+        return self._with_tasks(*tasks)
 
-    def calibrated_like(self, earlier: Task) -> Self:
-        theirs = {part.choice.output: part for part in earlier.parts}
-        return self._with([task.calibrated_like(theirs.get(task.choice.output, task)) for task in self.tasks])
+    def read_labels(self, labels: Sequence[str] | None, on_event: Listener) -> tuple[Self, Array | None]:
+        main, numbers = self.tasks[0].read_labels(labels, on_event)
+        return self._with_tasks(main, *self.tasks[1:]), numbers
 
     def aimed(self, target: int | None, from_class: int | str | None, to_class: int | str | None) -> Self:
         if to_class is not None:
             raise ConfigError("--to-class needs one output.", "Name it with `output_name` in the config.")
         others = [task.aimed(target, None, None) for task in self.tasks[1:]]
-        return self._with([self.main.aimed(target, from_class, None), *others])
+        return self._with_tasks(self.tasks[0].aimed(target, from_class, None), *others)
 
-    def symptoms(self, scores: Array, labels: Array | None) -> dict[int, str]:
-        return self.main.symptoms(scores[..., self._slices[0]], labels)
-
-    def _verdicts(self, scores: Array, reference: Array | None) -> list[Verdicts]:
-        return [
-            task.judge(own, None if reference is None else self._reference(part, reference))
-            for part, (task, own) in enumerate(self._each(scores))
-        ]
-
-    @staticmethod
-    def _worst(verdicts: Sequence[Verdicts]) -> Array:
-        """For each row, the first output that is not finite, else the first that disagrees."""
-        return np.asarray(np.argmax([2 * each.non_finite + each.found for each in verdicts], axis=0))
+    def reference(self, scores: Array) -> Array:
+        references = [task.reference(own).reshape(len(own), -1) for task, own in self._by_output(scores)]
+        return np.hstack(references, dtype=float)
 
     def judge(self, scores: Array, reference: Array | None = None) -> Verdicts:
-        each = self._verdicts(scores, reference)
-        margin = np.stack([x.margin for x in each])[self._worst(each), np.arange(len(scores))]
-        found = np.asarray(np.any([x.found for x in each], axis=0))
-        return Verdicts(scores, margin, found, np.asarray(np.any([x.non_finite for x in each], axis=0)))
+        """Gives each row the verdict of its first output that is not finite, or else of its first that disagrees."""
+        verdicts = [
+            task.judge(own, None if reference is None else self.reference_of(part, reference))
+            for part, (task, own) in enumerate(self._by_output(scores))
+        ]
+        found = np.stack([output.found for output in verdicts])
+        non_finite = np.stack([output.non_finite for output in verdicts])
+        worst = np.argmax(2 * non_finite + found, axis=0)
+        at = (worst, np.arange(len(scores)))
+        return Verdicts(scores, np.stack([output.margin for output in verdicts])[at], found[at], non_finite[at], worst)
 
     def margin(self, scores: Array, reference: Array | None) -> Array:
         return self.judge(scores, reference).margin
 
     def thin(self, verdicts: Verdicts, jitter: float) -> Array:
-        """A margin doesn't say whose it is, so it has to be thick for every output."""
+        """Calls a finding thin if any output's task would."""
         return np.asarray(np.any([task.thin(verdicts, jitter) for task in self.tasks], axis=0))
 
-    def disagreeing_output(self, scores: Array, reference: Array | None) -> str:
-        return self.tasks[int(self._worst(self._verdicts(scores, reference))[0])].choice.output
-
-    def reference(self, scores: Array) -> Array:
-        return np.hstack([task.reference(own).reshape(len(own), -1) for task, own in self._each(scores)], dtype=float)
-
-    def followed(self, reference: Array, motions: Sequence[Array | None]) -> Array:
-        each = (task.followed(self._reference(part, reference), motions) for part, task in enumerate(self.tasks))
-        return np.hstack([own.reshape(len(own), -1) for own in each], dtype=reference.dtype)
-
-    def searchable(self, scores: Array, reference: Array) -> Array:
-        return self.main.searchable(*self._main(scores, reference))
-
-    def predictions(self, scores: Array) -> list[Answer]:
-        answers = {task.choice.output: task.predictions(own) for task, own in self._each(scores)}
-        return [{name: own[model] for name, own in answers.items()} for model in range(len(scores))]
-
     def odd_one(self, scores: Array) -> int | None:
-        odd = {task.odd_one(own) for task, own in self._each(scores) if task.judge(own[None]).found[0]}
+        odd = {task.odd_one(own) for task, own in self._by_output(scores) if task.judge(own[None]).found[0]}
         return odd.pop() if len(odd) == 1 else None
 
-    def closeness(self, scores: Array, reference: Array) -> Array:
-        parts = enumerate(self._each(scores))
-        each = [task.closeness(own, self._reference(part, reference)) - task.threshold for part, (task, own) in parts]
-        return np.asarray(np.max(each, axis=0))
+    def symptoms(self, scores: Array, labels: Array | None) -> dict[int, str]:
+        return self.tasks[0].symptoms(scores[..., self.columns[0]], labels)
 
-    def gap(self, scores: Array, reference: Array) -> Array:
-        return -self.closeness(scores, reference)
-
-    def overshot(self, scores: Array, reference: Array) -> Array:
-        return self.main.overshot(*self._main(scores, reference))
-
-    def past_disagreement(self, scores: Array, reference: Array) -> Array:
-        return self.main.past_disagreement(*self._main(scores, reference))
-
-    def rivals(self, scores: Array, reference: Array) -> Rivals:
-        return self.main.rivals(*self._main(scores, reference))
-
-    def crossing(self, scores: Tensor, reference: Tensor, rival: Tensor) -> ObjectiveValue:
-        return self.main.crossing(scores[:, self._slices[0]], self._tensor_reference(0, reference), rival)
-
-    def directions(self, models: Sequence[int], count: int) -> list[Direction]:
-        parts = enumerate(self.tasks)
-        return [replace(each, part=part) for part, task in parts for each in task.directions(models, count)]
-
-    def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
-        part = direction.part
-        own = {model: each[:, self._slices[part]] for model, each in scores.items()}
-        return self.tasks[part].push_apart(own, direction, self._tensor_reference(part, reference))
-
-    def on_logits(self) -> Self:
-        return replace(self, tasks=tuple(task.on_logits() for task in self.tasks))
-
-    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        first, *others = (
-            task.support(scores[:, self._slices[part]], self._tensor_reference(part, reference), signs)
-            for part, task in enumerate(self.tasks)
-        )
-        return sum(others, first)
-
-    def departure(self, scores: Tensor, model: int, reference: Tensor, rivals: Tensor, signs: Tensor) -> ObjectiveValue:
-        """Only the main output has rivals, so the others only lose support. Every step is judged."""
-        main = self.main.departure(
-            scores[:, self._slices[0]], model, self._tensor_reference(0, reference), rivals, signs
-        )
-        return ObjectiveValue(main.value - self.support(scores, reference, signs), main.gap.clamp(max=0))
-
-    @property
-    def class_count(self) -> int:
-        return self.main.class_count
-
-    @property
-    def class_names(self) -> Sequence[str] | None:
-        return self.main.class_names
-
-    def classify(self, scores: Tensor) -> Tensor:
-        return self.main.classify(scores[:, self._slices[0]])
-
-    def read_labels(self, labels: Sequence[str] | None, on_event: Listener) -> tuple[Self, Array | None]:
-        main, numbers = self.main.read_labels(labels, on_event)
-        return self._with([main, *self.tasks[1:]]), numbers
-
-    def label(self, value: float) -> Label:
-        return self.main.label(value)
-
-    def top_answers(self, scores: Array) -> Array:
-        return self.main.top_answers(scores[:, self._slices[0]])
-
-    def label_fit(self, answers: Array, labels: Array) -> float:
-        return self.main.label_fit(answers, labels)
-
-    def main_answers(self, answers: Sequence[Answer]) -> list[Answer]:
-        return [each.get(self.main.choice.output) if isinstance(each, dict) else None for each in answers]
-
-    def score_labels(self, labels: Sequence[Label], answers: Sequence[Sequence[Answer]]) -> LabelScores:
-        return self.main.score_labels(labels, [self.main_answers(own) for own in answers])
-
-    def is_wrong(self, answer: Answer, label: Label | None) -> bool | None:
-        return self.main.is_wrong(self.main_answers([answer])[0], label)
-
-    def vote(self, answers: Sequence[Answer]) -> Label | None:
-        return self.main.vote(self.main_answers(answers))
+    def predictions(self, scores: Array) -> list[Answer]:
+        answers = {task.choice.output: task.predictions(own) for task, own in self._by_output(scores)}
+        return [{name: own[model] for name, own in answers.items()} for model in range(len(scores))]
 
     def show(self, answer: Answer) -> str:
         if not isinstance(answer, dict):
-            return self.main.show(answer)
+            return self.tasks[0].show(answer)
         shown = ((task, answer.get(task.choice.output)) for task in self.tasks)
         return "; ".join(f"{t.choice.output}: {'not finite' if own is None else t.show(own)}" for t, own in shown)
 
@@ -260,18 +160,118 @@ class Combined(Task):
             return bool(first != second)
         return any(task.differ(first.get(task.choice.output), second.get(task.choice.output)) for task in self.tasks)
 
-    def overlay(self, answers: Sequence[Answer], model: int) -> Overlay | None:
-        """Of the first output that has one."""
-        each = (task.overlay([own[task.choice.output] for own in answers], model) for task in self.tasks)
-        return next(filter(None, each), None)
+    @property
+    def class_count(self) -> int:
+        return self.tasks[0].class_count
 
-    def overlays_of_change(self, before: Answer, after: Answer, moved: bool) -> list[Overlay | None]:
-        each = (t.overlays_of_change(before[t.choice.output], after[t.choice.output], moved) for t in self.tasks)
-        return next(filter(any, each), [None, None])
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return self.tasks[0].class_names
 
-    def depths(self) -> list[float]:
-        """The outputs' margins share no scale."""
-        return []
+    @property
+    def objective(self) -> Objective:
+        return CombinedObjective(self, (task.objective for task in self.tasks))
 
-    def loosen(self) -> str | None:
-        return None
+    @property
+    def labels(self) -> LabelRules:
+        return replace(self.tasks[0].labels, output=self.tasks[0].choice.output)
+
+    @property
+    def geometry(self) -> Geometry | None:
+        return CombinedGeometry(self) if any(task.geometry for task in self.tasks) else None
+
+    @property
+    def wording(self) -> Wording:
+        """Gives no depths, since the outputs' margins share no scale."""
+        return Wording("margin", depths=[], loosen=None)
+
+
+class CombinedObjective(Objective):
+    """Pushes the models apart on any output. Only the main output's boundaries are crossed."""
+
+    task: Combined
+
+    def __init__(self, task: Combined, parts: Iterable[Objective]) -> None:
+        super().__init__(task)
+        self._parts = list(parts)
+        self.threshold = 0.0
+        self.seeks_largest_gap = all(part.seeks_largest_gap for part in self._parts)
+
+    def _arrays(self, part: int, scores: Array, reference: Array) -> tuple[Array, Array]:
+        """Picks one output's scores and reference."""
+        return scores[..., self.task.columns[part]], self.task.reference_of(part, reference)
+
+    def _tensor_reference(self, part: int, reference: Tensor) -> Tensor:
+        columns, row = self.task.reference_layout[part]
+        own = reference[:, columns].reshape(len(reference), *row.shape[1:])
+        return own if row.dtype.kind == "f" else own.long()
+
+    def _tensors(self, part: int, scores: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+        """Picks one output's scores and reference."""
+        return scores[:, self.task.columns[part]], self._tensor_reference(part, reference)
+
+    def searchable(self, scores: Array, reference: Array) -> Array:
+        return self._parts[0].searchable(*self._arrays(0, scores, reference))
+
+    def closeness(self, scores: Array, reference: Array) -> Array:
+        parts = enumerate(self._parts)
+        excesses = [part.closeness(*self._arrays(index, scores, reference)) - part.threshold for index, part in parts]
+        return np.asarray(np.max(excesses, axis=0))
+
+    def directions(self, models: Sequence[int], count: int) -> list[Direction]:
+        parts = enumerate(self._parts)
+        return [replace(way, part=index) for index, part in parts for way in part.directions(models, count)]
+
+    def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
+        part = direction.part
+        of_output = {model: own[:, self.task.columns[part]] for model, own in scores.items()}
+        return self._parts[part].push_apart(of_output, direction, self._tensor_reference(part, reference))
+
+    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
+        parts = enumerate(self._parts)
+        first, *others = (part.support(*self._tensors(index, scores, reference), signs) for index, part in parts)
+        return sum(others, first)
+
+    def departure(self, scores: Tensor, model: int, reference: Tensor, rivals: Tensor, signs: Tensor) -> ObjectiveValue:
+        """Raises the main output's rivals, and lowers every output's support. Every step is a candidate."""
+        main_scores, main_reference = self._tensors(0, scores, reference)
+        main = self._parts[0].departure(main_scores, model, main_reference, rivals, signs)
+        return ObjectiveValue(main.value - self.support(scores, reference, signs), main.gap.clamp(max=0))
+
+    def on_logits(self) -> Objective:
+        return CombinedObjective(self.task, (part.on_logits() for part in self._parts))
+
+    def rivals(self, scores: Array, reference: Array) -> Rivals:
+        return self._parts[0].rivals(*self._arrays(0, scores, reference))
+
+    def crossing(self, scores: Tensor, reference: Tensor, rival: Tensor) -> ObjectiveValue:
+        return self._parts[0].crossing(*self._tensors(0, scores, reference), rival)
+
+    def overshot(self, scores: Array, reference: Array) -> Array:
+        return self._parts[0].overshot(*self._arrays(0, scores, reference))
+
+    def past_disagreement(self, scores: Array, reference: Array) -> Array:
+        return self._parts[0].past_disagreement(*self._arrays(0, scores, reference))
+
+
+class CombinedGeometry(Geometry):
+    """Moves the answers of every output that has positions, and draws those of the first."""
+
+    def __init__(self, task: Combined) -> None:
+        self._task = task
+        self._output, self._first = next((part.choice.output, part.geometry) for part in task.parts if part.geometry)
+
+    def move_one(self, reference: Array, motion: Array) -> Array:
+        moved = reference.copy()
+        for index, part in enumerate(self._task.parts):
+            if part.geometry:
+                columns, _ = self._task.reference_layout[index]
+                own = self._task.reference_of(index, reference[None])
+                moved[columns] = part.geometry.move(own, [motion]).ravel()
+        return moved
+
+    def overlay(self, answers: Sequence[Answer], model: int) -> Overlay:
+        return self._first.overlay([answer[self._output] for answer in answers], model)
+
+    def overlays_of_change(self, before: Answer, after: Answer, moved: bool) -> list[Overlay]:
+        return self._first.overlays_of_change(before[self._output], after[self._output], moved)

@@ -13,10 +13,12 @@ import numpy as np
 from dxonnx.config.task_settings import CustomSettings, OracleSettings, TaskName
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Fit, Verdicts
-from dxonnx.tasks.head import OutputSample, PlainHead
+from dxonnx.tasks.base import Fit, Verdicts, Wording, multiples
+from dxonnx.tasks.fidelity import Fidelity
+from dxonnx.tasks.head import Answer, OutputSample, PlainHead
+from dxonnx.tasks.objective import Objective
 from dxonnx.tasks.outputs import common_width
-from dxonnx.tasks.pairwise import PairwiseTask
+from dxonnx.tasks.pairwise import PairwiseObjective, PairwiseTask
 from dxonnx.text import amount, some, suggest
 
 if TYPE_CHECKING:
@@ -80,17 +82,12 @@ class Custom(PairwiseTask):
     """Answers are saved in words, so a run opens and makes its report where the user's class is unknown."""
 
     name = "custom"
-    margin_name = "distance"
 
     registered_as: str | None
 
     @cached_property
-    def _own(self) -> CustomTask:
+    def rule(self) -> CustomTask:
         return _registered(self.registered_as)()
-
-    @classmethod
-    def recognise(cls, sample: OutputSample) -> Clue | None:
-        return None
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
@@ -112,16 +109,12 @@ class Custom(PairwiseTask):
     def settings(self) -> OracleSettings:
         return OracleSettings(custom=CustomSettings(name=self.registered_as, tolerance=self.threshold))
 
-    @property
-    def has_own_rule(self) -> bool:
-        return True
-
     def distance(self, first: Array, second: Array) -> Array:
         return np.asarray(np.maximum(self._one_way(first, second), self._one_way(second, first)))
 
     def _one_way(self, first: Array, second: Array) -> Array:
         # Copies, since the user's code may work in place.
-        distance = np.asarray(self._own.distance(first.copy(), second.copy()), np.float64)
+        distance = np.asarray(self.rule.distance(first.copy(), second.copy()), np.float64)
         if distance.shape != (len(first),):
             problem = f"{self._subject} gave the shape {distance.shape} for outputs of the shape {first.shape}."
             raise ConfigError(problem, "Give one number for each row.")
@@ -138,17 +131,10 @@ class Custom(PairwiseTask):
             raise ConfigError(f"{self._subject} gave NaN or infinity.", "Give a finite number for any two outputs.")
         return verdicts
 
-    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        return self._own.separation(mover, other)
-
-    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        seed = reference[:, 0].to(scores)
-        return -self._own.separation(scores, seed).where(signs > 0, self._own.separation(seed, scores))
-
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
         own = np.broadcast_to(summaries[model], summaries.shape)
         others = np.flatnonzero(self.deep_enough(self.distance(own, summaries)))
-        return {"shown": str(self._own.show(own[0].copy())), "model": model, "disagrees_with": others.tolist()}
+        return {"shown": str(self.rule.show(own[0].copy())), "model": model, "disagrees_with": others.tolist()}
 
     def describe(self, answer: Mapping[str, Answer]) -> str:
         return str(answer["shown"])
@@ -159,3 +145,35 @@ class Custom(PairwiseTask):
         except (LookupError, TypeError):
             # An output that wasn't finite has no answer.
             return super().differ(first, second)
+
+    @property
+    def wording(self) -> Wording:
+        return Wording("distance", multiples(self.threshold))
+
+    @property
+    def objective(self) -> Objective:
+        return CustomObjective(self)
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return CustomFidelity()
+
+
+class CustomObjective(PairwiseObjective):
+    """Climbs the user's own `separation`."""
+
+    task: Custom
+
+    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
+        return self.task.rule.separation(mover, other)
+
+    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
+        seed = reference[:, 0].to(scores)
+        return -self.task.rule.separation(scores, seed).where(signs > 0, self.task.rule.separation(seed, scores))
+
+
+class CustomFidelity(Fidelity):
+    """Leaves the verdict on a copy to the user's rule."""
+
+    def has_own_rule(self, stated: bool) -> bool:
+        return True

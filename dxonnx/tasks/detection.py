@@ -12,15 +12,17 @@ from dxonnx.config.task_settings import DetectionSettings, OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array
 from dxonnx.tasks import box_objectives, boxes
-from dxonnx.tasks.base import Answer, Clue, Direction, Fit, ObjectiveValue, Verdicts, Weight
+from dxonnx.tasks.base import Clue, Fit, Verdicts, Weight, Wording, multiples
 from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, PROPOSALS, RIVAL, SCORE, AnchorHead, BoxHead
 from dxonnx.tasks.box_layouts import read_head, table_of
 from dxonnx.tasks.box_motion import are_excused, follow
 from dxonnx.tasks.classes import paired_by_name
-from dxonnx.tasks.head import Head, OutputSample
+from dxonnx.tasks.fidelity import Fidelity
+from dxonnx.tasks.geometry import DrawnBox, Geometry, Overlay
+from dxonnx.tasks.head import Answer, Head, OutputSample
+from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue
 from dxonnx.tasks.outputs import common_width
-from dxonnx.tasks.overlay import DrawnBox, Overlay
-from dxonnx.tasks.pairwise import PairwiseTask
+from dxonnx.tasks.pairwise import PairwiseObjective, PairwiseTask
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -67,9 +69,6 @@ class Detection(PairwiseTask):
     """
 
     name = "detection"
-    margin_name = "margin"
-    is_spatial = True
-    pieces = "boxes"
 
     own: DetectionSettings
     names: tuple[str, ...] | None
@@ -112,13 +111,13 @@ class Detection(PairwiseTask):
         return self.names
 
     @property
-    def _bar(self) -> float:
+    def score_threshold(self) -> float:
         return self.own.score_threshold or _USUAL_THRESHOLD
 
     def symptoms(self, scores: Array, labels: Array | None) -> dict[int, str]:
         best = np.nan_to_num(scores[..., SCORE::COLUMNS]).max(axis=(0, 2))
         symptom = "finds no box on the seeds. Unless they are empty, it is broken or fed wrongly"
-        return dict.fromkeys(np.flatnonzero(best < self._bar).tolist(), symptom)
+        return dict.fromkeys(np.flatnonzero(best < self.score_threshold).tolist(), symptom)
 
     def summarise(self, scores: Array) -> Array:
         return scores.astype(np.float32)
@@ -129,7 +128,7 @@ class Detection(PairwiseTask):
 
     def sureness(self, proposals: Array) -> Array:
         """How far each is ahead of both the threshold and its box's other classes."""
-        return np.asarray(proposals[:, SCORE] - proposals[:, RIVAL].clip(self._bar))
+        return np.asarray(proposals[:, SCORE] - proposals[:, RIVAL].clip(self.score_threshold))
 
     def detect(self, proposals: Array) -> Array:
         """Those that are left after the threshold and suppression, the best first."""
@@ -143,7 +142,7 @@ class Detection(PairwiseTask):
         if not len(found):
             return np.zeros(0)
         # A box that isn't among the other's proposals may score as much as the last of them.
-        absent = other[:, SCORE].min() - self._bar
+        absent = other[:, SCORE].min() - self.score_threshold
         near = other[(found[:, [CLASS]] == other[:, CLASS]).any(axis=0) & (self.sureness(other) > absent)]
         matches = boxes.overlaps(found[:, :BOX], near[:, :BOX]) >= self.own.iou_threshold
         matches &= found[:, [CLASS]] == near[:, CLASS]
@@ -163,18 +162,58 @@ class Detection(PairwiseTask):
         """Without any box, it tells how far the likeliest is from the threshold."""
         likeliest = np.maximum(first[:, SCORE::COLUMNS].max(axis=1), second[:, SCORE::COLUMNS].max(axis=1))
         each = [self._both_ways(*pair) for pair in zip(first, second, strict=True)]
-        return np.array([max(own, default=min(best - self._bar, 0)) for own, best in zip(each, likeliest, strict=True)])
+        return np.array(
+            [max(own, default=min(best - self.score_threshold, 0)) for own, best in zip(each, likeliest, strict=True)]
+        )
 
-    def thresholded(self, scores: Array) -> Array:
-        return scores[:, SCORE::COLUMNS]
+    def answer(self, summaries: Array, model: int) -> dict[str, object]:
+        """`boxes` has corners, score and class. It starts with the `unmatched` ones, which another model lacks."""
+        proposals = summaries.reshape(len(summaries), -1, COLUMNS)
+        found = self.detect(proposals[model])
+        unmatched = np.zeros(len(found), bool)
+        for other in np.delete(proposals, model, axis=0):
+            unmatched |= self.deep_enough(self._margins(found, other))
+        saved = found[np.argsort(~unmatched, kind="stable")[:_SAVED_BOXES], :RIVAL].astype(np.float64)
+        return {"count": len(found), "unmatched": int(unmatched.sum()), "boxes": saved.round(3).tolist()}
 
-    def follow(self, summary: Array, motion: Array) -> Array:
-        return follow(summary.reshape(-1, COLUMNS), motion, self._bar).ravel()
+    def caption(self, box: Sequence[float]) -> str:
+        label = int(box[CLASS])
+        return f"{self.names[label] if self.names and label < len(self.names) else label} ({box[SCORE]:.0%})"
+
+    def describe(self, answer: Mapping[str, Answer]) -> str:
+        count = answer["count"]
+        if not count:
+            return "no box"
+        named = [self.caption(box) for box in answer["boxes"][:_NAMED_BOXES]]
+        named = [text + " unmatched" * (place < answer["unmatched"]) for place, text in enumerate(named)]
+        return f"{count} box{'es' * (count > 1)}: {', '.join(named)}{', …' * (count > len(named))}"
+
+    @property
+    def wording(self) -> Wording:
+        return Wording("margin", multiples(self.threshold), "`oracle.detection.min_margin`")
+
+    @property
+    def objective(self) -> Objective:
+        return BoxObjective(self)
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return BoxFidelity(self)
+
+    @property
+    def geometry(self) -> Geometry:
+        return BoxGeometry(self)
+
+
+class BoxObjective(PairwiseObjective):
+    """Raises a box in one model that the other has no match for."""
+
+    task: Detection
 
     def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
         having = box_objectives.best_of(mover)
         lacking = box_objectives.best_of(other)
-        return box_objectives.toward_unmatched(having, lacking, self._bar, self.own)
+        return box_objectives.toward_unmatched(having, lacking, self.task.score_threshold, self.task.own)
 
     def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
         """A lone model gains a box on its seed in one direction, and loses one in the other."""
@@ -188,36 +227,36 @@ class Detection(PairwiseTask):
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
         """For the seed's likeliest box, or against it where that is below the threshold."""
         likeliest = box_objectives.best_of(reference[:, 0].to(scores.dtype), 1)
-        lead = box_objectives.held(likeliest, box_objectives.best_of(scores), self._bar, self.own)
-        return (lead.sigmoid() * (2 * (likeliest[..., SCORE] >= self._bar) - 1))[:, 0]
+        lead = box_objectives.held(likeliest, box_objectives.best_of(scores), self.task.score_threshold, self.task.own)
+        return (lead.sigmoid() * (2 * (likeliest[..., SCORE] >= self.task.score_threshold) - 1))[:, 0]
+
+
+@dataclass(frozen=True)
+class BoxFidelity(Fidelity):
+    """Takes each of an anchor's numbers for a channel, and measures all class scores on one scale."""
+
+    task: Detection
+    pieces = "boxes"
+
+    def thresholded(self, scores: Array) -> Array:
+        return scores[:, SCORE::COLUMNS]
 
     def channels(self, count: int) -> Array:
-        return np.asarray(np.arange(count) % self.anchor_width)
+        return np.asarray(np.arange(count) % self.task.anchor_width)
 
     def shares_a_scale(self, head: Head) -> Array:
-        return np.asarray(np.arange(self.anchor_width) >= BOX)
+        return np.asarray(np.arange(self.task.anchor_width) >= BOX)
 
-    def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        """`boxes` has corners, score and class. It starts with the `unmatched` ones, which another model lacks."""
-        proposals = summaries.reshape(len(summaries), -1, COLUMNS)
-        found = self.detect(proposals[model])
-        unmatched = np.zeros(len(found), bool)
-        for other in np.delete(proposals, model, axis=0):
-            unmatched |= self.deep_enough(self._margins(found, other))
-        saved = found[np.argsort(~unmatched, kind="stable")[:_SAVED_BOXES], :RIVAL].astype(np.float64)
-        return {"count": len(found), "unmatched": int(unmatched.sum()), "boxes": saved.round(3).tolist()}
 
-    def _caption(self, box: Sequence[float]) -> str:
-        label = int(box[CLASS])
-        return f"{self.names[label] if self.names and label < len(self.names) else label} ({box[SCORE]:.0%})"
+@dataclass(frozen=True)
+class BoxGeometry(Geometry):
+    """Moves and draws boxes."""
 
-    def describe(self, answer: Mapping[str, Answer]) -> str:
-        count = answer["count"]
-        if not count:
-            return "no box"
-        named = [self._caption(box) for box in answer["boxes"][:_NAMED_BOXES]]
-        named = [text + " unmatched" * (place < answer["unmatched"]) for place, text in enumerate(named)]
-        return f"{count} box{'es' * (count > 1)}: {', '.join(named)}{', …' * (count > len(named))}"
+    task: Detection
+
+    def move_one(self, reference: Array, motion: Array) -> Array:
+        by_model = reference.reshape(len(reference), -1, COLUMNS)
+        return np.array([follow(proposals, motion, self.task.score_threshold).ravel() for proposals in by_model])
 
     def overlay(self, answers: Sequence[Answer], model: int) -> Overlay:
         answer = answers[model]
@@ -225,11 +264,13 @@ class Detection(PairwiseTask):
         for place, box in enumerate(answer["boxes"][:_SAVED_BOXES]):
             left, top, right, bottom = map(float, box[:BOX])
             drawn.append(
-                DrawnBox((left, top, right, bottom), int(box[CLASS]), self._caption(box), place < answer["unmatched"])
+                DrawnBox(
+                    (left, top, right, bottom), int(box[CLASS]), self.task.caption(box), place < answer["unmatched"]
+                )
             )
         return Overlay(boxes=drawn)
 
-    def overlays_of_change(self, before: Answer, after: Answer, moved: bool) -> list[Overlay | None]:
+    def overlays_of_change(self, before: Answer, after: Answer, moved: bool) -> list[Overlay]:
         """Saved answers hold no proposals, so a box is marked where the other answer has no box like it."""
         old = self.overlay([before], 0).boxes
         new = self.overlay([after], 0).boxes
@@ -237,13 +278,12 @@ class Detection(PairwiseTask):
         def are_alike(box: DrawnBox, other: DrawnBox) -> bool:
             if moved or box.label != other.label:
                 return box.label == other.label
-            return bool(boxes.overlaps(np.array([box.corners]), np.array([other.corners])) >= self.own.iou_threshold)
+            return bool(
+                boxes.overlaps(np.array([box.corners]), np.array([other.corners])) >= self.task.own.iou_threshold
+            )
 
         def marked(own: Sequence[DrawnBox], others: Sequence[DrawnBox]) -> Overlay:
             each = [replace(box, disputed=not any(are_alike(box, other) for other in others)) for box in own]
             return Overlay(boxes=sorted(each, key=lambda box: not box.disputed))
 
         return [marked(old, new), marked(new, old)]
-
-    def loosen(self) -> str | None:
-        return "`oracle.detection.min_margin`"

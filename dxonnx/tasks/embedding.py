@@ -13,11 +13,13 @@ import numpy as np
 
 from dxonnx.config.task_settings import EmbeddingSettings, NeighboursSettings, OracleSettings
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Fit, Weight
+from dxonnx.tasks.base import Clue, Fit, Weight, Wording, multiples
 from dxonnx.tasks.class_head import are_shares
-from dxonnx.tasks.head import Head, OutputSample, PlainHead
+from dxonnx.tasks.fidelity import Fidelity
+from dxonnx.tasks.head import Answer, Head, OutputSample, PlainHead
 from dxonnx.tasks.neighbours import Neighbours
-from dxonnx.tasks.pairwise import PairwiseTask
+from dxonnx.tasks.objective import Objective
+from dxonnx.tasks.pairwise import PairwiseObjective, PairwiseTask
 from dxonnx.text import amount
 
 if TYPE_CHECKING:
@@ -51,7 +53,6 @@ class Embedding(PairwiseTask):
     """The margin is 1 less the cosine."""
 
     name = "embedding"
-    margin_name = "cosine distance"
 
     given: EmbeddingSettings
 
@@ -86,22 +87,8 @@ class Embedding(PairwiseTask):
     def settings(self) -> OracleSettings:
         return OracleSettings(embedding=self.given)
 
-    @property
-    def neighbourhood(self) -> EmbeddingSettings:
-        return self.given
-
     def distance(self, first: Array, second: Array) -> Array:
         return 1 - cosine(first, second)
-
-    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        return (_unit(mover) - _unit(other)).square().sum(dim=1) / 2
-
-    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        seed = _unit(reference[:, 0].float())
-        return (_unit(scores) * (seed + _SIDEWAYS * signs[:, None] * seed.roll(1, dims=1))).sum(dim=1)
-
-    def shares_a_scale(self, head: Head) -> bool:
-        return True
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
         start = summaries[model, :_SHOWN_VALUES].tolist()
@@ -111,5 +98,41 @@ class Embedding(PairwiseTask):
         start = f"({', '.join(map(amount, answer['starts']))}, …)"
         return start if answer["cosine"] == 1 else f"{start}, cosine {answer['cosine']:.3f} to the first"
 
-    def loosen(self) -> str | None:
-        return "the cosine distance allowed, by raising `min_cosine`"
+    @property
+    def wording(self) -> Wording:
+        return Wording(
+            "cosine distance", multiples(self.threshold), "the cosine distance allowed, by raising `min_cosine`"
+        )
+
+    @property
+    def objective(self) -> Objective:
+        return EmbeddingObjective(self)
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return EmbeddingFidelity(self)
+
+
+class EmbeddingObjective(PairwiseObjective):
+    """Turns two models' vectors away from each other."""
+
+    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
+        return (_unit(mover) - _unit(other)).square().sum(dim=1) / 2
+
+    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
+        seed = _unit(reference[:, 0].float())
+        return (_unit(scores) * (seed + _SIDEWAYS * signs[:, None] * seed.roll(1, dims=1))).sum(dim=1)
+
+
+@dataclass(frozen=True)
+class EmbeddingFidelity(Fidelity):
+    """Compares the seeds' nearest neighbours too, and measures all dimensions on one scale."""
+
+    task: Embedding
+
+    @property
+    def neighbourhood(self) -> EmbeddingSettings:
+        return self.task.given
+
+    def shares_a_scale(self, head: Head) -> bool:
+        return True

@@ -6,7 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from dxonnx.graphs.graph import Graph
 
+Answer = Any
+"""One model's answer on one input, as plain JSON. None stands for an output that was not finite."""
 Holds = Literal["boxes and scores", "listed boxes"]
 
 
@@ -136,7 +138,7 @@ class Head(ABC):
         return TorchHead(output, lambda values: values)
 
     def amounts(self, scores: Array) -> Array:
-        """From `scores`, the probabilities or values as the model gives them, for a task that `has_scores`."""
+        """From `scores`, the probabilities or values as the model gives them, for a task with `scores_are`."""
         return scores
 
     def confidence(self, scores: Array) -> float | None:

@@ -1,13 +1,13 @@
 """The default margin of a task whose answers are choices, scaled to the models' outputs."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from dxonnx.events import Listener, Note
+from dxonnx.events import Note
 from dxonnx.inputs.form import Array
+from dxonnx.tasks.base import Calibration
 
 _ROUNDING = 1e-6
 """As a share of a score: about eight float32 roundings."""
@@ -21,22 +21,19 @@ class DefaultMargin:
 
     usual: float
     """For models that lead by a logit or more."""
-    lent: float | None = None
-    """The margin of an earlier run that this one is to be compared with."""
 
-    def like(self, earlier: float) -> Self:
-        return replace(self, lent=earlier)
-
-    def scaled(self, leads: Array, sizes: Array, on_event: Listener) -> float:
+    def scaled(self, leads: Array, sizes: Array, task: str, sample: Calibration) -> float:
         """Gives a power of ten that is small beside every model's typical lead, and clear of its rounding.
 
         Both arrays are `(seeds, models)`: how far each answer is from changing, and the score that gives it.
+        An earlier run of the same `task` lends its margin, unless that would hide disagreements.
         """
         own = min(map(self._of_one_model, leads.T, sizes.T))
-        if self.lent and self.lent < _LENT_UP_TO * own:
-            return self.lent
+        earlier = sample.earlier
+        if earlier and earlier.name == task and 0 < earlier.threshold < _LENT_UP_TO * own:
+            return earlier.threshold
         if own != self.usual:
-            on_event(Note(f"The margin is {own:g}, to suit the size of the models' scores on the seeds."))
+            sample.on_event(Note(f"The margin is {own:g}, to suit the size of the models' scores on the seeds."))
         return own
 
     def _of_one_model(self, leads: Array, sizes: Array) -> float:

@@ -10,15 +10,16 @@ import numpy as np
 
 from dxonnx.config.settings import OutputKind
 from dxonnx.config.task_settings import MultilabelSettings, OracleSettings
-from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Fit, Task, Weight
+from dxonnx.tasks.base import Calibration, Clue, Fit, Weight, Wording
 from dxonnx.tasks.class_head import are_shares, score_source
 from dxonnx.tasks.classes import own_names, shared_order
-from dxonnx.tasks.head import Head, OutputSample, TorchHead, blank_if_not_finite
+from dxonnx.tasks.fidelity import Fidelity, clear_margin
+from dxonnx.tasks.head import Answer, Head, OutputSample, TorchHead, blank_if_not_finite
 from dxonnx.tasks.margins import DefaultMargin
-from dxonnx.tasks.outputs import balanced, clear_margin, common_width, per_column
-from dxonnx.tasks.pairwise import PairwiseTask
+from dxonnx.tasks.objective import Objective, balanced
+from dxonnx.tasks.outputs import common_width, per_column
+from dxonnx.tasks.pairwise import PairwiseObjective, PairwiseTask
 from dxonnx.text import some
 
 if TYPE_CHECKING:
@@ -72,8 +73,7 @@ class MultilabelHead(Head):
 @dataclass(frozen=True, kw_only=True)
 class Multilabel(PairwiseTask):
     name = "multilabel"
-    has_scores = True
-    margin_name = "margin"
+    scores_are = "probabilities"
 
     cutoff: float | tuple[float, ...]
     names: tuple[str, ...] | None
@@ -114,16 +114,11 @@ class Multilabel(PairwiseTask):
     def settings(self) -> OracleSettings:
         return OracleSettings(multilabel=MultilabelSettings(cutoff=self.cutoff, min_margin=self.threshold))
 
-    def calibrated(self, scores: Array, on_event: Listener) -> Self:
+    def calibrated(self, sample: Calibration) -> Self:
         if self.open_margin is None:
             return self
-        leads = np.median(np.abs(scores), axis=2)
-        return replace(self, threshold=self.open_margin.scaled(leads, leads, on_event), open_margin=None)
-
-    def calibrated_like(self, earlier: Task) -> Self:
-        if self.open_margin is None or earlier.name != self.name:
-            return self
-        return replace(self, open_margin=self.open_margin.like(earlier.threshold))
+        leads = np.median(np.abs(sample.scores), axis=2)
+        return replace(self, threshold=self.open_margin.scaled(leads, leads, self.name, sample), open_margin=None)
 
     @property
     def class_names(self) -> Sequence[str] | None:
@@ -131,6 +126,29 @@ class Multilabel(PairwiseTask):
 
     def distance(self, first: Array, second: Array) -> Array:
         return np.asarray(np.maximum(np.minimum(first, -second), np.minimum(-first, second)).max(axis=1))
+
+    def answer(self, summaries: Array, model: int) -> dict[str, object]:
+        return {"labels": np.flatnonzero(summaries[model] > 0).tolist()}
+
+    def describe(self, answer: Mapping[str, Answer]) -> str:
+        return some([self.names[label] if self.names else label for label in answer["labels"]], 8) or "no label"
+
+    @property
+    def wording(self) -> Wording:
+        depths = [self.threshold, *(depth for depth in (0.1, 0.5, 1.0, 2.0, 4.0) if depth > self.threshold)]
+        return Wording("margin", depths, "--min-margin" if self.threshold > _DEFAULT_MARGIN.usual else None)
+
+    @property
+    def objective(self) -> Objective:
+        return MultilabelObjective(self)
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return MultilabelFidelity()
+
+
+class MultilabelObjective(PairwiseObjective):
+    """Pushes the label that is nearest to a disagreement to opposite sides of its cutoff."""
 
     def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
         nearest = mover.minimum(-other).argmax(dim=1, keepdim=True)
@@ -142,6 +160,10 @@ class Multilabel(PairwiseTask):
         nearest = seed.abs().argmin(dim=1, keepdim=True)
         return (scores * (2 * (seed > 0) - 1)).gather(1, nearest)[:, 0]
 
+
+class MultilabelFidelity(Fidelity):
+    """Measures a copy's noise on the label that is nearest to its cutoff."""
+
     def shares_a_scale(self, head: Head) -> bool:
         return head.kind == "sigmoid"
 
@@ -149,17 +171,5 @@ class Multilabel(PairwiseTask):
         nearest = np.abs(scores[:, 0]).argmin(axis=1)[:, None]
         return np.asarray(np.abs(np.take_along_axis(scores[:, 0] - scores[:, 1], nearest, axis=1))[:, 0])
 
-    def clearly_differ(self, margin: Array, noise: float) -> Array:
-        return margin > max(self.threshold, clear_margin(noise))
-
-    def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        return {"labels": np.flatnonzero(summaries[model] > 0).tolist()}
-
-    def describe(self, answer: Mapping[str, Answer]) -> str:
-        return some([self.names[label] if self.names else label for label in answer["labels"]], 8) or "no label"
-
-    def depths(self) -> list[float]:
-        return [self.threshold, *(depth for depth in (0.1, 0.5, 1.0, 2.0, 4.0) if depth > self.threshold)]
-
-    def loosen(self) -> str | None:
-        return "--min-margin" if self.threshold > _DEFAULT_MARGIN.usual else None
+    def beyond_rounding(self, margin: Array, noise: float) -> Array:
+        return margin > clear_margin(noise)

@@ -12,10 +12,12 @@ from dxonnx.config.settings import OutputKind
 from dxonnx.config.task_settings import NeighboursSettings, OracleSettings
 from dxonnx.errors import SeedError
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Fit, Verdicts
-from dxonnx.tasks.head import Head, OutputSample, TorchHead, blank_if_not_finite
+from dxonnx.tasks.base import Calibration, Fit, Verdicts, Wording
+from dxonnx.tasks.fidelity import Fidelity
+from dxonnx.tasks.head import Answer, Head, OutputSample, TorchHead, blank_if_not_finite
 from dxonnx.tasks.nearest import FEWEST_SEEDS, neighbours_among, ranked, unit_vectors
-from dxonnx.tasks.pairwise import PairwiseTask
+from dxonnx.tasks.objective import Objective
+from dxonnx.tasks.pairwise import PairwiseObjective, PairwiseTask
 from dxonnx.text import counted, some
 
 if TYPE_CHECKING:
@@ -65,17 +67,10 @@ class Neighbours(PairwiseTask):
     """The margin is the share of an input's nearest seeds that the two models don't have in common."""
 
     name = "neighbours"
-    margin_name = "share of other neighbours"
-    gives_amounts = False
 
     given: NeighboursSettings
     seeds: tuple[str, ...] = field(default=(), compare=False)
     """The names of those that inputs are placed among."""
-
-    @classmethod
-    def recognise(cls, sample: OutputSample) -> Clue | None:
-        """No one output shows it. Embeddings of different widths are given this task."""
-        return None
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
@@ -90,7 +85,8 @@ class Neighbours(PairwiseTask):
     def settings(self) -> OracleSettings:
         return OracleSettings(neighbours=self.given)
 
-    def among(self, seeds: Sequence[str]) -> Self:
+    def calibrated(self, sample: Calibration) -> Self:
+        seeds = sample.seed_names
         if len(seeds) < FEWEST_SEEDS:
             problem = f"Neighbours can't be compared among {counted(len(seeds), 'seed')}."
             raise SeedError(problem, f"Pass at least {FEWEST_SEEDS}, and better a hundred.")
@@ -107,10 +103,6 @@ class Neighbours(PairwiseTask):
     def class_names(self) -> Sequence[str] | None:
         return self.seeds or None
 
-    @property
-    def neighbourhood(self) -> NeighboursSettings:
-        return self.given
-
     def distance(self, first: Array, second: Array) -> Array:
         """A seed that both rank first is left out: as a rule it is the input's own, and no sign of agreement."""
         count = self.given.neighbours
@@ -126,18 +118,6 @@ class Neighbours(PairwiseTask):
         """However large its margin, a finding may rest on two seeds that are nearly as near."""
         return verdicts.found
 
-    def _pull(self, scores: Tensor) -> Tensor:
-        """Weights that set the nearest seeds' scores against those of all."""
-        nearest = scores.topk(self.given.neighbours + 1, dim=1).indices
-        present = scores.new_tensor(np.arange(scores.shape[1]) < (len(self.seeds) or scores.shape[1]))
-        return scores.new_zeros(scores.shape).scatter(1, nearest, 1 / nearest.shape[1]) - present / present.sum()
-
-    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        return ((other - mover) * self._pull(other.detach())).sum(dim=1)
-
-    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        return (scores * self._pull(reference[:, 0].float())).sum(dim=1)
-
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
         nearest = ranked(summaries[model : model + 1], self.given.neighbours + 1)[0]
         overlap = 1 - float(self.distance(summaries[:1], summaries[model : model + 1])[0])
@@ -147,9 +127,47 @@ class Neighbours(PairwiseTask):
         nearest = f"near {some([self.seeds[place] for place in answer['nearest']], _SHOWN_SEEDS)}"
         return nearest if answer["overlap"] == 1 else f"{nearest}; {answer['overlap']:.0%} in common with the first"
 
-    def depths(self) -> list[float]:
+    @property
+    def wording(self) -> Wording:
         count = self.given.neighbours
-        return [self.threshold, *(x / count for x in range(count) if x / count > self.threshold + 1e-9)]
+        depths = [self.threshold, *(x / count for x in range(count) if x / count > self.threshold + 1e-9)]
+        loosen = "the share of other neighbours allowed, by raising `min_overlap`"
+        return Wording("share of other neighbours", depths, loosen)
 
-    def loosen(self) -> str | None:
-        return "the share of other neighbours allowed, by raising `min_overlap`"
+    @property
+    def objective(self) -> Objective:
+        return NeighboursObjective(self)
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return NeighboursFidelity(self)
+
+
+class NeighboursObjective(PairwiseObjective):
+    """Moves one model's vector away from the seeds that are nearest in the other model."""
+
+    task: Neighbours
+
+    def _pull(self, scores: Tensor) -> Tensor:
+        """Weights that set the nearest seeds' scores against those of all."""
+        nearest = scores.topk(self.task.given.neighbours + 1, dim=1).indices
+        present = scores.new_tensor(np.arange(scores.shape[1]) < (len(self.task.seeds) or scores.shape[1]))
+        return scores.new_zeros(scores.shape).scatter(1, nearest, 1 / nearest.shape[1]) - present / present.sum()
+
+    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
+        return ((other - mover) * self._pull(other.detach())).sum(dim=1)
+
+    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
+        return (scores * self._pull(reference[:, 0].float())).sum(dim=1)
+
+
+@dataclass(frozen=True)
+class NeighboursFidelity(Fidelity):
+    """Compares only the seeds' nearest neighbours, since the vectors lie in different spaces."""
+
+    task: Neighbours
+    gives_amounts = False
+
+    @property
+    def neighbourhood(self) -> NeighboursSettings:
+        return self.task.given

@@ -1,24 +1,14 @@
 """What several tasks need to make sense of raw outputs and of labels."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.tasks.head import OutputSample
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-_CLEAR_OF_NOISE = 4
-"""Two models share a lead's movement between them, so this is five standard deviations of it."""
-_ALWAYS_CLEAR = 0.25
 
 
 def common_width(samples: Sequence[OutputSample], widths: Sequence[int | None], unit: str) -> int | None:
@@ -50,14 +40,3 @@ def per_column(setting: float | tuple[float, ...], width: int, key: str) -> Arra
         problem = f"`{key}` has {len(setting)} values, but the output has {width}."
         raise ConfigError(problem, "Give one value, or one for each column.")
     return np.broadcast_to(np.array(setting, np.float64), width).copy()
-
-
-def clear_margin(noise: float) -> float:
-    """In logits. Rounding that moves the typical seed's lead by `noise` changes an answer only by less than this."""
-    return min(_CLEAR_OF_NOISE * noise, _ALWAYS_CLEAR)
-
-
-def balanced(first: Tensor, second: Tensor) -> Tensor:
-    """Raises two margins together: most of the push goes to whichever is behind."""
-    weight = (second - first).detach().sigmoid()
-    return weight * first + (1 - weight) * second

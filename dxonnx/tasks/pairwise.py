@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Direction, ObjectiveValue, Task
+from dxonnx.tasks.base import Task
+from dxonnx.tasks.head import Answer
+from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,10 +32,6 @@ class PairwiseTask(Task):
         """`(batch,)`, from two models' summaries. It is the same either way round."""
 
     @abstractmethod
-    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        """`(batch,)`: what to climb, from two models' scores. `seed` is the mover's summary of the seed."""
-
-    @abstractmethod
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
         """One model's, from one row's `(models, ...)`."""
 
@@ -42,17 +40,6 @@ class PairwiseTask(Task):
 
     def reference(self, scores: Array) -> Array:
         return self.summarise(np.nan_to_num(scores))
-
-    def follow(self, summary: Array, motion: Array) -> Array:
-        """One model's summary of one seed, after its pixels have moved."""
-        return summary
-
-    def followed(self, reference: Array, motions: Sequence[Array | None]) -> Array:
-        followed = reference.copy()
-        for row, motion in enumerate(motions):
-            if motion is not None:
-                followed[row] = [self.follow(summary, motion) for summary in reference[row]]
-        return followed
 
     def margin(self, scores: Array, reference: Array | None) -> Array:
         summaries = self.summarise(scores)
@@ -79,15 +66,32 @@ class PairwiseTask(Task):
         odd = [model for model, others in enumerate(rest) if not self.judge(others).found[0]]
         return odd[0] if len(odd) == 1 else None
 
+    def show(self, answer: Answer) -> str:
+        try:
+            return self.describe(answer)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            # A run folder that was edited may hold anything.
+            return str(answer)[:80]
+
+
+class PairwiseObjective(Objective):
+    """Climbs a smooth stand-in for a `PairwiseTask`'s distance, and takes the gap from the distance itself."""
+
+    task: PairwiseTask
+
+    @abstractmethod
+    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
+        """`(batch,)`: what to climb, from two models' scores. `seed` is the mover's summary of the seed."""
+
     def _gap(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> Tensor:
         """By the verdict's own code, on torch's scores."""
 
         def summary(model: int) -> Array:
             if model not in scores:
                 return reference[:, direction.mover].cpu().numpy()
-            return self.summarise(scores[model].detach().cpu().numpy()[:, None])[:, 0]
+            return self.task.summarise(scores[model].detach().cpu().numpy()[:, None])[:, 0]
 
-        distance = self.distance(summary(direction.mover), summary(direction.other))
+        distance = self.task.distance(summary(direction.mover), summary(direction.other))
         return scores[direction.mover].new_tensor(self.threshold - distance)
 
     def directions(self, models: Sequence[int], count: int) -> list[Direction]:
@@ -109,13 +113,3 @@ class PairwiseTask(Task):
         lone = reference.shape[1] == 1
         gap = self._gap({0: scores}, Direction(0, 1), reference) if lone else scores.new_zeros(len(scores))
         return ObjectiveValue(-self.support(scores, reference, signs), gap)
-
-    def show(self, answer: Answer) -> str:
-        try:
-            return self.describe(answer)
-        except (LookupError, TypeError, ValueError, AttributeError):
-            # A run folder that was edited may hold anything.
-            return str(answer)[:80]
-
-    def differ(self, first: Answer, second: Answer) -> bool:
-        return bool(first != second)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -14,8 +13,10 @@ from dxonnx.config.task_settings import OracleSettings, RegressionSettings
 from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Direction, Fit, Label, LabelScores, ObjectiveValue, Task, Weight
-from dxonnx.tasks.head import OutputSample, PlainHead
+from dxonnx.tasks.base import Calibration, Clue, Fit, Task, Weight, Wording
+from dxonnx.tasks.head import Answer, OutputSample, PlainHead
+from dxonnx.tasks.labels import AmountLabelRules, LabelRules
+from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue
 from dxonnx.tasks.outputs import are_amounts, as_number, common_width, per_column
 from dxonnx.text import amount, some
 
@@ -40,8 +41,8 @@ class Regression(Task):
     """With `opposite_signs`, the models also may not all be of one sign. A threshold of 0 is not calibrated yet."""
 
     name = "regression"
-    has_scores = True
-    answers_are_amounts = True
+    scores_are = "values"
+
     opposite_signs: bool = False
     tolerances: tuple[float, ...] | None = None
     """One for each column, where they differ. Margins are then in tolerances, and the threshold is 1."""
@@ -89,37 +90,27 @@ class Regression(Task):
         own = RegressionSettings(tolerance=self.tolerances or self.threshold, opposite_signs=self.opposite_signs)
         return OracleSettings(regression=own)
 
-    @property
-    def hint(self) -> str:
-        return "If it is a logit, set `output: logit`." if self.width == 1 else super().hint
-
-    def calibrated(self, scores: Array, on_event: Listener) -> Self:
+    def calibrated(self, sample: Calibration) -> Self:
         if self.threshold:
             return self
-        tolerances = _default_tolerances(scores)
+        if isinstance(earlier := sample.earlier, Regression) and earlier.width == self.width and earlier.threshold:
+            return replace(self, threshold=earlier.threshold, tolerances=earlier.tolerances)
+        tolerances = _default_tolerances(sample.scores)
         listed = some([f"{tolerance:g}" for tolerance in tolerances])
         assumed = f"Outputs disagree past a tolerance of {listed}, a tenth of their spread on the seeds."
-        on_event(Note(f"{assumed} Set `oracle.regression.tolerance`."))
+        sample.on_event(Note(f"{assumed} Set `oracle.regression.tolerance`."))
         if len(set(tolerances)) == 1:
             return replace(self, threshold=tolerances[0])
         return replace(self, threshold=1.0, tolerances=tolerances)
-
-    def calibrated_like(self, earlier: Task) -> Self:
-        if self.threshold or not isinstance(earlier, Regression) or earlier.width != self.width:
-            return self
-        return replace(self, threshold=earlier.threshold, tolerances=earlier.tolerances)
 
     def _scaled(self, values: Array) -> Array:
         """In the units of the margin."""
         return values if self.tolerances is None else np.asarray(values / np.array(self.tolerances))
 
-    def _scaled_tensor(self, values: Tensor) -> Tensor:
-        return values if self.tolerances is None else values / values.new_tensor(self.tolerances)
-
     def reference(self, scores: Array) -> Array:
         return self._scaled(scores)
 
-    def _gaps(self, scores: Array, reference: Array | None) -> tuple[Array, Array]:
+    def gaps(self, scores: Array, reference: Array | None) -> tuple[Array, Array]:
         """For each row and output, the widest gap that counts, and how far the outputs straddle zero."""
         scores = self._scaled(scores)
         if scores.shape[1] == 1 and reference is not None:
@@ -134,7 +125,7 @@ class Regression(Task):
         return np.maximum(high - own, own - low) * (moved[:, self.target] >= moved.max(axis=1)), straddle
 
     def margin(self, scores: Array, reference: Array | None) -> Array:
-        gaps, straddle = self._gaps(scores, reference)
+        gaps, straddle = self.gaps(scores, reference)
         if self.opposite_signs:
             gaps = gaps * (straddle > _SIGNLESS * self.threshold)
         return np.asarray(gaps.max(axis=1))
@@ -147,38 +138,6 @@ class Regression(Task):
 
         return [answer(values) for values in scores]
 
-    def closeness(self, scores: Array, reference: Array) -> Array:
-        gaps, straddle = self._gaps(np.nan_to_num(scores), reference)
-        return np.asarray((gaps + np.minimum(straddle, 0) * _SIGN_WEIGHT * self.opposite_signs).max(axis=1))
-
-    def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
-        count = reference.shape[1]
-        values = {model: self._scaled_tensor(own) for model, own in scores.items()}
-        if count == 1:
-            values[1] = reference[:, 0].float()
-        high = values[direction.mover]
-        low = values[direction.other]
-        gaps = objectives = high - low
-        if self.target is not None and len(scores) == count > 1:
-            rises = direction.mover == self.target
-            held = direction.other if rises else direction.mover
-            seed = reference[:, held].float()
-            objectives = (high - seed if rises else seed - low) - _HOLD_WEIGHT * (values[held] - seed).abs()
-        if self.opposite_signs:
-            one_sided = high.minimum(-low).clamp(max=_SIGN_CLEARANCE * self.threshold)
-            objectives = objectives + _SIGN_WEIGHT * one_sided
-            gaps = gaps.where(one_sided > 0, gaps.clamp(max=self.threshold) + one_sided)
-        return ObjectiveValue(objectives.amax(dim=1), self.threshold - gaps.amax(dim=1))
-
-    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        return self._scaled_tensor(scores).mean(dim=1) * signs
-
-    def departure(self, scores: Tensor, model: int, reference: Tensor, rivals: Tensor, signs: Tensor) -> ObjectiveValue:
-        moved = self._scaled_tensor(scores) - reference[:, model].float()
-        # Among several models, any move may be a finding, since the others move too.
-        reach = self.threshold if reference.shape[1] == 1 else 0.0
-        return ObjectiveValue(moved.mean(dim=1) * signs, reach - moved.abs().amax(dim=1))
-
     def read_labels(self, labels: Sequence[str] | None, on_event: Listener) -> tuple[Self, Array | None]:
         distinct = sorted(set(labels or ()) - {""})
         if labels is None or not distinct:
@@ -188,21 +147,6 @@ class Regression(Task):
             return self, None
         return self, np.array([as_number(label) for label in labels], np.float64)
 
-    def check_trainable(self, model: str) -> None:
-        if self.width > 1:
-            super().check_trainable(model)
-
-    def score_labels(self, labels: Sequence[Label], answers: Sequence[Sequence[Answer]]) -> LabelScores:
-        if not all(isinstance(said, int | float) for own in answers for said in own):
-            return LabelScores()
-        errors = [[float(label) - said for label, said in zip(labels, own, strict=True)] for own in answers]
-        return LabelScores(mean_squared_error=[sum(error * error for error in own) / len(own) for own in errors])
-
-    def vote(self, answers: Sequence[Answer]) -> Label | None:
-        """The median. Of two models, neither outvotes the other."""
-        votes = [each for each in answers if isinstance(each, int | float)]
-        return statistics.median(votes) if len(votes) not in (0, 2) else None
-
     def show(self, answer: Answer) -> str:
         return some([amount(value) for value in answer], 4) if isinstance(answer, list) else amount(answer)
 
@@ -211,6 +155,19 @@ class Regression(Task):
         if len(shapes) > 1 or not all(isinstance(each, int | float | list) for each in (first, second)):
             return bool(first != second)
         return bool(self._scaled(np.abs(np.subtract(first, second))).max(initial=0) > self.threshold)
+
+    @property
+    def wording(self) -> Wording:
+        usual = super().wording
+        return replace(usual, hint="If it is a logit, set `output: logit`.") if self.width == 1 else usual
+
+    @property
+    def objective(self) -> Objective:
+        return RegressionObjective(self)
+
+    @property
+    def labels(self) -> LabelRules:
+        return AmountLabelRules(self.width)
 
 
 def _default_tolerances(scores: Array) -> tuple[float, ...]:
@@ -228,3 +185,44 @@ def _default_tolerances(scores: Array) -> tuple[float, ...]:
     spreads = np.where(spreads > _SIGNLESS * sizes, spreads, sizes)
     tolerances = [float(f"{_SPREAD_TOLERATED * (each or spreads.max() or 1):.2g}") for each in spreads]
     return tuple(tolerances)
+
+
+class RegressionObjective(Objective):
+    """Raises one model's value and lowers another's."""
+
+    task: Regression
+
+    def _scaled_tensor(self, values: Tensor) -> Tensor:
+        return values if self.task.tolerances is None else values / values.new_tensor(self.task.tolerances)
+
+    def closeness(self, scores: Array, reference: Array) -> Array:
+        gaps, straddle = self.task.gaps(np.nan_to_num(scores), reference)
+        return np.asarray((gaps + np.minimum(straddle, 0) * _SIGN_WEIGHT * self.task.opposite_signs).max(axis=1))
+
+    def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
+        count = reference.shape[1]
+        values = {model: self._scaled_tensor(own) for model, own in scores.items()}
+        if count == 1:
+            values[1] = reference[:, 0].float()
+        high = values[direction.mover]
+        low = values[direction.other]
+        gaps = objectives = high - low
+        if self.task.target is not None and len(scores) == count > 1:
+            rises = direction.mover == self.task.target
+            held = direction.other if rises else direction.mover
+            seed = reference[:, held].float()
+            objectives = (high - seed if rises else seed - low) - _HOLD_WEIGHT * (values[held] - seed).abs()
+        if self.task.opposite_signs:
+            one_sided = high.minimum(-low).clamp(max=_SIGN_CLEARANCE * self.threshold)
+            objectives = objectives + _SIGN_WEIGHT * one_sided
+            gaps = gaps.where(one_sided > 0, gaps.clamp(max=self.threshold) + one_sided)
+        return ObjectiveValue(objectives.amax(dim=1), self.threshold - gaps.amax(dim=1))
+
+    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
+        return self._scaled_tensor(scores).mean(dim=1) * signs
+
+    def departure(self, scores: Tensor, model: int, reference: Tensor, rivals: Tensor, signs: Tensor) -> ObjectiveValue:
+        moved = self._scaled_tensor(scores) - reference[:, model].float()
+        # Among several models, any move may be a finding, since the others move too.
+        reach = self.threshold if reference.shape[1] == 1 else 0.0
+        return ObjectiveValue(moved.mean(dim=1) * signs, reach - moved.abs().amax(dim=1))

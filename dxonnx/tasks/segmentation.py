@@ -15,14 +15,16 @@ from dxonnx.config.settings import OutputKind
 from dxonnx.config.task_settings import OracleSettings, SegmentationSettings
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Fit, Verdicts, Weight
+from dxonnx.tasks.base import Clue, Fit, Verdicts, Weight, Wording, multiples
 from dxonnx.tasks.class_head import are_shares
 from dxonnx.tasks.classes import paired_by_name
-from dxonnx.tasks.head import Head, OutputSample
+from dxonnx.tasks.fidelity import Fidelity
+from dxonnx.tasks.geometry import Geometry, Overlay
+from dxonnx.tasks.head import Answer, Head, OutputSample
 from dxonnx.tasks.mask_head import PLANES, MaskHead, borders, measured_pixels, spaced
+from dxonnx.tasks.objective import Objective
 from dxonnx.tasks.outputs import common_width
-from dxonnx.tasks.overlay import Overlay
-from dxonnx.tasks.pairwise import PairwiseTask
+from dxonnx.tasks.pairwise import PairwiseObjective, PairwiseTask
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -89,9 +91,6 @@ class Segmentation(PairwiseTask):
     """The margin is the share of the pixels that change. A summary is each pixel's class, or -1 where it is unsure."""
 
     name = "segmentation"
-    margin_name = "share of pixels"
-    is_spatial = True
-    pieces = "foreground pixels"
 
     classes: int | None
     size: tuple[int, int]
@@ -173,17 +172,53 @@ class Segmentation(PairwiseTask):
     def distance(self, first: Array, second: Array) -> Array:
         return np.asarray(_changed(first, second).mean(axis=1))
 
-    def follow(self, summary: Array, motion: Array) -> Array:
-        """A mask can move only by whole pixels of its own, so its borders are unsure. So is all that comes in."""
-        from scipy.ndimage import map_coordinates
+    def answer(self, summaries: Array, model: int) -> dict[str, object]:
+        """`mask` is a small copy, as 16-bit classes row by row, through zlib and base64."""
+        own = summaries[model]
+        labels, counts = np.unique(own[own != _UNSURE], return_counts=True)
+        largest = np.argsort(-counts, kind="stable")[:_SHOWN_CLASSES]
+        rows, columns = (spaced(side, _SAVED_SIDE) for side in self.size)
+        small = own.reshape(self.size)[rows[:, None], columns].astype(_SAVED_TYPE)
+        return {
+            "classes": [[int(labels[at]), round(float(counts[at] / len(own)), 4)] for at in largest],
+            "changed": round(float(_changed(summaries[0], own).mean()), 6),
+            "mask": base64.b64encode(zlib.compress(small.tobytes())).decode(),
+        }
 
-        mask = summary.reshape(self.size)
-        height, width = self.size
-        to_shares = np.array([[0, 1 / width, 0.5 / width], [1 / height, 0, 0.5 / height], [0, 0, 1]])
-        back = np.linalg.inv(to_shares) @ np.linalg.inv(motion) @ to_shares
-        sources = back @ np.vstack([np.indices(self.size).reshape(2, -1), np.ones(mask.size)])
-        inner = np.where(borders(mask), _UNSURE, mask)
-        return np.asarray(map_coordinates(inner, sources[:2] / sources[2], order=0, mode="grid-constant", cval=_UNSURE))
+    def describe(self, answer: Mapping[str, Answer]) -> str:
+        names = dict(enumerate(self.names or ()))
+        shares = [f"{names.get(label, f'class {label}')}: {share:.0%}" for label, share in answer["classes"]]
+        changed = f"; {answer['changed']:.2%} of the pixels unlike the first" if answer["changed"] else ""
+        return (", ".join(shares) or "no sure pixel") + changed
+
+    @property
+    def wording(self) -> Wording:
+        return Wording("share of pixels", multiples(self.threshold), "`max_changed_pixels`")
+
+    @property
+    def objective(self) -> Objective:
+        return MaskObjective(self)
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return MaskFidelity(self)
+
+    @property
+    def geometry(self) -> Geometry:
+        return MaskGeometry(self)
+
+
+def _changed(first: Array, second: Array) -> Array:
+    return np.asarray((first != second) & (first != _UNSURE) & (second != _UNSURE))
+
+
+def commonest(mask: Array) -> int:
+    labels, counts = np.unique(mask, return_counts=True)
+    return int(labels[counts.argmax()])
+
+
+class MaskObjective(PairwiseObjective):
+    """Climbs a soft count of the pixels that change their class."""
 
     def _holds(self, scores: Tensor, seed: Tensor) -> Tensor:
         """`(batch, pixels)`, from 0 to 1: softly, whether each pixel has the seed's class."""
@@ -199,28 +234,42 @@ class Segmentation(PairwiseTask):
         seed = reference[:, 0]
         return (self._holds(scores, seed) * (seed != _UNSURE)).mean(dim=1)
 
+
+@dataclass(frozen=True)
+class MaskFidelity(Fidelity):
+    """Takes each class for a channel."""
+
+    task: Segmentation
+    pieces = "foreground pixels"
+
     def channels(self, count: int) -> Array:
-        return np.asarray(np.arange(count) // measured_pixels(self.size))
+        return np.asarray(np.arange(count) // measured_pixels(self.task.size))
 
     def shares_a_scale(self, head: Head) -> bool:
         """A class that the seeds never show hardly varies, and its error matters only beside the others'."""
         return True
 
-    def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        """`mask` is a small copy, as 16-bit classes row by row, through zlib and base64."""
-        own = summaries[model]
-        labels, counts = np.unique(own[own != _UNSURE], return_counts=True)
-        largest = np.argsort(-counts, kind="stable")[:_SHOWN_CLASSES]
-        rows, columns = (spaced(side, _SAVED_SIDE) for side in self.size)
-        small = own.reshape(self.size)[rows[:, None], columns].astype(_SAVED_TYPE)
-        return {
-            "classes": [[int(labels[at]), round(float(counts[at] / len(own)), 4)] for at in largest],
-            "changed": round(float(_changed(summaries[0], own).mean()), 6),
-            "mask": base64.b64encode(zlib.compress(small.tobytes())).decode(),
-        }
+
+@dataclass(frozen=True)
+class MaskGeometry(Geometry):
+    """Moves and draws masks."""
+
+    task: Segmentation
+
+    def move_one(self, reference: Array, motion: Array) -> Array:
+        """A mask can move only by whole pixels of its own, so its borders are unsure. So is all that comes in."""
+        from scipy.ndimage import map_coordinates
+
+        height, width = self.task.size
+        to_shares = np.array([[0, 1 / width, 0.5 / width], [1 / height, 0, 0.5 / height], [0, 0, 1]])
+        back = np.linalg.inv(to_shares) @ np.linalg.inv(motion) @ to_shares
+        sources = back @ np.vstack([np.indices(self.task.size).reshape(2, -1), np.ones(height * width)])
+        pixels = sources[:2] / sources[2]
+        inner = (np.where(borders(mask), _UNSURE, mask) for mask in reference.reshape(-1, height, width))
+        return np.array([map_coordinates(mask, pixels, order=0, mode="grid-constant", cval=_UNSURE) for mask in inner])
 
     def _saved_mask(self, answer: Mapping[str, Answer]) -> Array:
-        shape = [min(side, _SAVED_SIDE) for side in self.size]
+        shape = [min(side, _SAVED_SIDE) for side in self.task.size]
         data = zlib.decompressobj().decompress(
             base64.b64decode(answer["mask"]), math.prod(shape) * _SAVED_TYPE.itemsize
         )
@@ -231,21 +280,3 @@ class Segmentation(PairwiseTask):
         own = self._saved_mask(answers[model])
         disputed = np.any([_changed(own, other) for other in masks], axis=0)
         return Overlay(mask=np.where(own == commonest(masks[0]), _UNSURE, own), disputed=np.asarray(disputed))
-
-    def describe(self, answer: Mapping[str, Answer]) -> str:
-        names = dict(enumerate(self.names or ()))
-        shares = [f"{names.get(label, f'class {label}')}: {share:.0%}" for label, share in answer["classes"]]
-        changed = f"; {answer['changed']:.2%} of the pixels unlike the first" if answer["changed"] else ""
-        return (", ".join(shares) or "no sure pixel") + changed
-
-    def loosen(self) -> str | None:
-        return "`max_changed_pixels`"
-
-
-def _changed(first: Array, second: Array) -> Array:
-    return np.asarray((first != second) & (first != _UNSURE) & (second != _UNSURE))
-
-
-def commonest(mask: Array) -> int:
-    labels, counts = np.unique(mask, return_counts=True)
-    return int(labels[counts.argmax()])

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from dxonnx.config.task_settings import OracleSettings, ValuesSettings
-from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.base import Answer, Clue, Fit, Task, Weight
-from dxonnx.tasks.head import OutputSample, PlainHead
+from dxonnx.tasks.base import Calibration, Clue, Fit, Weight, Wording
+from dxonnx.tasks.fidelity import Fidelity
+from dxonnx.tasks.head import Answer, OutputSample, PlainHead
+from dxonnx.tasks.objective import Objective
 from dxonnx.tasks.outputs import common_width, per_column
-from dxonnx.tasks.pairwise import PairwiseTask
+from dxonnx.tasks.pairwise import PairwiseObjective, PairwiseTask
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,9 +40,7 @@ class Values(PairwiseTask):
     """The margin is the largest difference, as a share of `scale`. A threshold of 0 is not calibrated yet."""
 
     name = "values"
-    has_scores = True
-    answers_are_amounts = True
-    seeks_largest_gap = True
+    scores_are = "values"
 
     scale: float | tuple[float, ...] | None
     channel_count: int = field(default=0, compare=False)
@@ -75,50 +74,37 @@ class Values(PairwiseTask):
     def settings(self) -> OracleSettings:
         return OracleSettings(values=ValuesSettings(tolerance=self.threshold, scale=self.scale))
 
-    def calibrated(self, scores: Array, on_event: Listener) -> Self:
-        asked_for = self.choice.stated
-        threshold = self.threshold or (_CLOSE if asked_for else _ROUGHLY_EQUAL)
-        return replace(self, threshold=threshold, scale=self.scale or _size_of(np.nan_to_num(scores[:, 0])))
+    def calibrated(self, sample: Calibration) -> Self:
+        earlier = sample.earlier if isinstance(sample.earlier, Values) and sample.earlier.width == self.width else self
+        threshold = self.threshold or earlier.threshold or (_CLOSE if self.choice.stated else _ROUGHLY_EQUAL)
+        scale = self.scale or earlier.scale or _size_of(np.nan_to_num(sample.scores[:, 0]))
+        return replace(self, threshold=threshold, scale=scale)
 
-    def calibrated_like(self, earlier: Task) -> Self:
-        if not isinstance(earlier, Values) or earlier.width != self.width:
-            return self
-        return replace(self, threshold=self.threshold or earlier.threshold, scale=self.scale or earlier.scale)
-
-    def _sizes(self) -> Array:
+    def sizes(self) -> Array:
         return np.array(self.scale or 1.0)
 
     def distance(self, first: Array, second: Array) -> Array:
-        return np.asarray((np.abs(first - second) / self._sizes()).max(axis=1))
-
-    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        return ((mover - other) / mover.new_tensor(self._sizes())).amax(dim=1)
-
-    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        """For the value that is largest on the seed."""
-        sizes = scores.new_tensor(self._sizes())
-        largest = (reference[:, 0].abs() / sizes).argmax(dim=1, keepdim=True)
-        return (scores / sizes).gather(1, largest)[:, 0] * signs
-
-    def channels(self, count: int) -> Array:
-        return np.asarray(np.arange(count) * (self.channel_count or count) // count)
-
-    def noise(self, scores: Array) -> Array:
-        return self.distance(scores[:, 0], scores[:, 1])
-
-    def clearly_differ(self, margin: Array, noise: float) -> Array:
-        return margin > max(self.threshold, _ROUGHLY_EQUAL, min(_CLEAR_OF_NOISE * noise, _CLEAR))
+        return np.asarray((np.abs(first - second) / self.sizes()).max(axis=1))
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
         """Its value at the place where the models differ most."""
-        place = int((np.ptp(summaries, axis=0) / self._sizes()).argmax())
+        place = int((np.ptp(summaries, axis=0) / self.sizes()).argmax())
         return {"at": place, "value": float(summaries[model, place])}
 
     def describe(self, answer: Mapping[str, Answer]) -> str:
         return f"{answer['value']:.6g} at {answer['at']}"
 
-    def depths(self) -> list[float]:
-        return [self.threshold * times for times in (1, 3, 10, 30, 100)]
+    @property
+    def wording(self) -> Wording:
+        return Wording("gap", [self.threshold * times for times in (1, 3, 10, 30, 100)])
+
+    @property
+    def objective(self) -> Objective:
+        return ValuesObjective(self)
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return ValuesFidelity(self)
 
 
 def _size_of(values: Array) -> float | tuple[float, ...]:
@@ -127,3 +113,35 @@ def _size_of(values: Array) -> float | tuple[float, ...]:
     if values.shape[1] > _MOST_COLUMNS or np.abs(values).max() <= 1:
         return float(f"{overall:.2g}")
     return tuple(float(f"{size or overall:.2g}") for size in np.sqrt(np.square(values).mean(axis=0)))
+
+
+class ValuesObjective(PairwiseObjective):
+    """Widens the largest difference between two models' values, for as long as the search goes on."""
+
+    task: Values
+    seeks_largest_gap = True
+
+    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
+        return ((mover - other) / mover.new_tensor(self.task.sizes())).amax(dim=1)
+
+    def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
+        """For the value that is largest on the seed."""
+        sizes = scores.new_tensor(self.task.sizes())
+        largest = (reference[:, 0].abs() / sizes).argmax(dim=1, keepdim=True)
+        return (scores / sizes).gather(1, largest)[:, 0] * signs
+
+
+@dataclass(frozen=True)
+class ValuesFidelity(Fidelity):
+    """Takes the output's first axis for its channels."""
+
+    task: Values
+
+    def channels(self, count: int) -> Array:
+        return np.asarray(np.arange(count) * (self.task.channel_count or count) // count)
+
+    def noise(self, scores: Array) -> Array:
+        return self.task.distance(scores[:, 0], scores[:, 1])
+
+    def beyond_rounding(self, margin: Array, noise: float) -> Array:
+        return margin > max(_ROUGHLY_EQUAL, min(_CLEAR_OF_NOISE * noise, _CLEAR))

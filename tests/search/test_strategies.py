@@ -16,7 +16,7 @@ from tests.support.task_examples import SEEDS, example
 
 AIMED = [name for name in STRATEGIES if name != "random"]
 # A task that seeks the largest gap keeps its deepest input, and tests/tasks/test_outputs.py holds it to that.
-SHRUNK = [name for name, task in TASKS.items() if not task.seeks_largest_gap]
+SHRUNK = [name for name in TASKS if name != "values"]
 
 
 def generated(run):

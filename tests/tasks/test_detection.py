@@ -314,7 +314,9 @@ def test_a_lone_detectors_lost_box_is_red_and_the_box_that_stays_is_not():
 def test_a_box_that_moves_with_the_pixels_is_not_marked(moved):
     task = dxonnx.fuzz([detector("v8")], scenes(1), constraints="lighting", steps=1).task
     before, after = ({"count": 1, "unmatched": 0, "boxes": [[x, 0, x + 0.2, 0.2, 0.9, 1]]} for x in (0, 0.5))
-    assert [each.boxes[0].disputed for each in task.overlays_of_change(before, after, moved)] == [not moved] * 2
+    assert [each.boxes[0].disputed for each in task.geometry.overlays_of_change(before, after, moved)] == [
+        not moved
+    ] * 2
 
 
 def test_reports_mark_the_unmatched_box_and_need_no_torch(tmp_path):

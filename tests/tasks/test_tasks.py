@@ -53,11 +53,11 @@ def test_pushing_apart_leads_to_findings_and_its_gap_tells_when(fitted):
     task, seeds, _ = fitted
     reference = task.reference(seeds)
     scores = torch.tensor(seeds, dtype=torch.float32, requires_grad=True)
-    directions = task.directions([0, 1], 2)
+    directions = task.objective.directions([0, 1], 2)
     optimiser = torch.optim.Adam([scores], 0.05, maximize=True)
     for _ in range(100):
         by_model = dict(enumerate(scores.unbind(dim=1)))
-        pushes = [task.push_apart(by_model, each, torch.from_numpy(reference)) for each in directions]
+        pushes = [task.objective.push_apart(by_model, each, torch.from_numpy(reference)) for each in directions]
         found = task.judge(scores.detach().double().numpy(), reference).found
         assert (torch.stack([push.gap for push in pushes]).amin(dim=0)[found] <= 1e-5).all()
         optimiser.zero_grad()

@@ -35,9 +35,11 @@ class OutputComparison:
         self._seeds = seeds
         self._labels = model_set.labels if part == 0 and task.class_count else None
         self._meter = ErrorMeter(task, self.original, self.copy, like_scales)
-        one_scale = bool(np.all(task.shares_a_scale(self.original.head)))
+        one_scale = bool(np.all(task.fidelity.shares_a_scale(self.original.head)))
         self.raw = RawMeter(original.whole(self.original), copy.whole(self.copy), len(seeds), like_scales, one_scale)
-        self._vectors = task.neighbourhood and VectorComparison(task.neighbourhood, one_space=task.gives_amounts)
+        self._vectors = task.fidelity.neighbourhood and VectorComparison(
+            task.fidelity.neighbourhood, one_space=task.fidelity.gives_amounts
+        )
         self.seen = 0
         self.compared = np.zeros(len(seeds), bool)
         self._non_finite = np.zeros(len(seeds), bool)
@@ -78,16 +80,16 @@ class OutputComparison:
         self._changed[rows] = self._non_finite[rows] = broken[:, 0] != broken[:, 1]
         self._found[rows] = verdicts.found & finite
         self._margins[rows] = verdicts.margin
-        self._noise[rows] = self.task.noise(np.nan_to_num(scores))
+        self._noise[rows] = self.task.fidelity.noise(np.nan_to_num(scores))
         if finite.any():
             self._add_finite(
                 rows[finite], scores[finite], first[self.raw.original][finite], second[self.raw.copy][finite]
             )
         for model, own in enumerate(each):
-            levels = np.union1d(self._levels[model], self.task.thresholded(np.nan_to_num(own)))
+            levels = np.union1d(self._levels[model], self.task.fidelity.thresholded(np.nan_to_num(own)))
             self._levels[model] = levels[:COUNTED_LEVELS]
             if self._labels is not None:
-                self._right[rows, model] = ~broken[:, model] & (self.task.top_answers(own) == self._labels[rows])
+                self._right[rows, model] = ~broken[:, model] & (self.task.labels.top_answers(own) == self._labels[rows])
         for row in np.lexsort((errors, self._changed[rows], self._non_finite[rows]))[-_WORST_SEEDS:].tolist():
             index = int(rows[row])
             badness = (bool(self._non_finite[index]), bool(self._changed[index]), float(errors[row]))
@@ -119,7 +121,7 @@ class OutputComparison:
 
     def error(self) -> Error | None:
         """Gives None for labels, which are no amounts, so that only their agreement counts."""
-        amounts = self.original.is_float and self.copy.is_float and self.task.gives_amounts
+        amounts = self.original.is_float and self.copy.is_float and self.task.fidelity.gives_amounts
         return self._meter.result() if amounts else None
 
     def equality(self, rounding: Rounding | None) -> Equality:
@@ -134,7 +136,8 @@ class OutputComparison:
         agreed = compared - int(self._changed.sum())
         finite = self.compared & ~self._non_finite
         typical = float(np.median(self._noise[finite])) if finite.any() else 0.0
-        clear = self._found & self.task.clearly_differ(self._margins, typical)
+        clear = self.task.deep_enough(self._margins) & self.task.fidelity.beyond_rounding(self._margins, typical)
+        clear &= self._found
         error = self.error()
         losses = self._seed_losses()
         mean, deviation = (float(losses.mean()), float(losses.std())) if len(losses) else (0.0, 0.0)
@@ -184,12 +187,12 @@ class OutputComparison:
         return labelled_drop(right[:, 0], right[:, 1]) if len(right) else None
 
     def _by_pieces(self) -> PieceAgreement | None:
-        if self.task.pieces is None:
+        if self.task.fidelity.pieces is None:
             return None
         shares = self._kept[~np.isnan(self._kept)]
         counts = (float(shares.sum()), len(shares))
         return PieceAgreement(
-            pieces=self.task.pieces, seeds=len(shares), agreement=rate(*counts), interval=interval(*counts)
+            pieces=self.task.fidelity.pieces, seeds=len(shares), agreement=rate(*counts), interval=interval(*counts)
         )
 
     def _worst_seed(self, badness: tuple[bool, bool, float], index: int, scores: Array) -> WorstSeed:

@@ -47,7 +47,7 @@ def output_gates(
         yield doubt(subject, "finite", f"neither model's output is finite on {seeds}. {_CHECK_THE_SEEDS}")
     if output.compared == output.non_finite:
         return
-    own_rule = comparison.task.has_own_rule
+    own_rule = comparison.task.fidelity.has_own_rule(comparison.task.choice.stated)
     if limits.exact and not own_rule:
         yield _equal_gate(subject, output, equality)
         if output.equal and not shown_equal and output.error is None:

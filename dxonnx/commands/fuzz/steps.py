@@ -202,7 +202,7 @@ class FuzzPipeline:
         add_up(info, run.logs)
         totals = info.totals
         is_suspect = totals.seeds >= _SEEDS_FOR_A_RATE and (totals.seed_rate or 0) > _SUSPECT_SEED_RATE
-        if is_suspect and not info.properties and not all(part.seeks_largest_gap for part in run.task.parts):
+        if is_suspect and not info.properties and not run.task.objective.seeks_largest_gap:
             share = f"{totals.seed_rate:.0%} of the untouched seeds"
             self._events(Caution(f"The models disagree on {share}. Check each one's preprocessing and class order."))
         if info.stopped != "interrupted":

@@ -22,8 +22,9 @@ from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.relations import Replayed
 from dxonnx.models.requirements import settings_for
+from dxonnx.oracles import build_oracles
+from dxonnx.oracles.base import Oracle
 from dxonnx.oracles.properties import build_properties
-from dxonnx.oracles.properties.task import PropertyTask
 from dxonnx.runs.kept_files import kept_seeds
 from dxonnx.runs.records import Finding, Prediction
 from dxonnx.runs.run import RunData
@@ -31,8 +32,6 @@ from dxonnx.runtimes import can_use_gpu, is_gpu, versions_of
 from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.session import RunSources, Session
 from dxonnx.tasks.base import Task
-from dxonnx.tasks.classification import Classification
-from dxonnx.tasks.multilabel import Multilabel
 from dxonnx.text import some
 
 _SCALE = {"divide": None, "mean": None, "std": None}
@@ -80,7 +79,7 @@ def load_model_set(
     doubts = []
     for place, (model, own) in enumerate(zip(model_set.models, given, strict=True)):
         if are_new[place] and model_set.task.class_count:
-            answers = run.task.main_answers([finding.seed_predictions[place] for finding in findings])
+            answers = run.task.labels.main_answers([finding.seed_predictions[place] for finding in findings])
             if scale := _choose_scale(model, seeds, answers, model_set.task, own, on_event):
                 doubts.append(f"That {model.name} takes {scale} is a guess. Write its scale in --config.")
         # Beside one of the run's own models, a new one that doesn't do the job can't make the findings go away.
@@ -95,8 +94,8 @@ def _does_the_job(run: RunData, model_set: ModelSet, index: int, findings: Seque
     scores = model_set.models[index].scores(seeds.take(np.arange(len(seeds))), seeds.extras)
     if not task.class_count:
         return len(seeds.distinct()) == 1 or bool(np.ptp(scores, axis=0).any())
-    answers = task.top_answers(np.nan_to_num(scores)).tolist()
-    kept = [now in task.main_answers(then.seed_predictions) for now, then in zip(answers, findings, strict=True)]
+    answers = task.labels.top_answers(np.nan_to_num(scores)).tolist()
+    kept = [now in task.labels.main_answers(then.seed_predictions) for now, then in zip(answers, findings, strict=True)]
     return bool(np.mean(kept) >= _LEAST_AGREEMENT)
 
 
@@ -119,34 +118,31 @@ class Judged:
     predictions: list[Prediction]
 
 
-def _with_properties(run: RunData, model_set: ModelSet) -> Task:
-    if not run.info.properties:
-        return model_set.task
+def _oracles(run: RunData, model_set: ModelSet) -> list[Oracle]:
+    """Gives the run's oracles, over these models."""
     origin = Origin(run.storage.describe("run.json"))
-    settings = [origin.validate(PropertySettings, each.settings) for each in run.info.properties]
-    return PropertyTask.over(model_set.task, build_properties(settings, model_set, run.form))
+    settings = [origin.validate(PropertySettings, stored.settings) for stored in run.info.properties]
+    return build_oracles(model_set.task, len(model_set.models), build_properties(settings, model_set, run.form))
 
 
 def judge_saved(run: RunData, findings: Sequence[Finding], model_set: ModelSet) -> Iterator[Judged]:
     """Reads each finding from its file, and has the models judge it alone."""
-    task = _with_properties(run, model_set)
+    oracles = _oracles(run, model_set)
     rechecker = Rechecker(run)
-    for part, inputs, seeds, extras in run.batches(findings, _READ_AT_ONCE):
-        # A lone model is held to its own answer on the seed.
-        reference = task.reference(model_set.scores(seeds, extras, alone=True)) if len(model_set.models) == 1 else None
-        if reference is not None and isinstance(task, PropertyTask):
-            for row, finding in enumerate(part):
-                own = slice(row, row + 1)
-                reference[own] = task.held_to(finding.constraint_id or 0, reference[own], seeds[own], inputs[own])
-        elif reference is not None and any(each.is_spatial for each in task.parts):
-            reference = task.followed(reference, [rechecker.motion(finding) for finding in part])
-        verdicts = task.judge(model_set.scores(inputs, extras, alone=True), reference)
-        differ = verdicts.found
-        if isinstance(task, Classification | Multilabel) and not task.loosen():
-            differ = differ | (verdicts.margin > 0)
-        for row, finding in enumerate(part):
-            predictions = task.predictions(verdicts.scores[row])
-            yield Judged(finding, inputs[row], seeds[row], bool(verdicts.found[row]), bool(differ[row]), predictions)
+
+    def judged(finding: Finding, found: Array, seed: Array, scores: Array, seed_scores: Array | None) -> Judged:
+        oracle = oracles[finding.constraint_id or 0] if oracles[0].has_own_constraint else oracles[0]
+        expected = None
+        if seed_scores is not None:
+            reference = oracle.remember(seed_scores[None])
+            expected = oracle.expect(reference, lambda: [rechecker.motion(finding)], lambda: (seed[None], found[None]))
+        verdicts = oracle.judge(scores[None], expected)
+        differ = bool(oracle.fails_at_all(verdicts)[0])
+        return Judged(finding, found, seed, bool(verdicts.found[0]), differ, oracle.task.predictions(scores))
+
+    for batch, inputs, seeds, extras in run.batches(findings, _READ_AT_ONCE):
+        seed_scores = model_set.scores(seeds, extras, alone=True) if oracles[0].needs_seeds else [None] * len(batch)
+        yield from map(judged, batch, inputs, seeds, model_set.scores(inputs, extras, alone=True), seed_scores)
 
 
 def _on_cuda(run: RunData, on_event: Listener) -> bool:
@@ -197,7 +193,7 @@ def _choose_scale(
     def agreement(settings: ModelSettings) -> float:
         model.configure(settings)
         scores = np.nan_to_num(model.scores(seeds.take(np.arange(len(seeds))), seeds.extras))
-        return task.label_fit(task.top_answers(scores), np.array(answers))
+        return task.labels.fit(task.labels.top_answers(scores), np.array(answers))
 
     inherited = model.settings
     blank = inherited.model_copy(update=given.model_dump(include=set(_SCALE)))

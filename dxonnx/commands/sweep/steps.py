@@ -58,7 +58,7 @@ class SweepPipeline:
         self._conditions = {
             name: build_condition(name, own, self._seeds.form, rng_seed, self._events) for name, own in entries.items()
         }
-        self._pieces = next((part.pieces for part in self._task.parts if part.pieces), None)
+        self._pieces = next((part.fidelity.pieces for part in self._task.parts if part.fidelity.pieces), None)
         self._has_pieces = np.zeros(len(self._model_set.models), bool)
         self._responds = np.zeros(len(self._model_set.models), bool)
         """By model, whether any picture has given other scores than the first seed."""
@@ -78,7 +78,7 @@ class SweepPipeline:
         if "accuracy" in limits and not (self._labelled and self._task.class_count):
             remedy = "Put the images in a folder for each class, or use --min-kept, which needs no labels."
             raise ConfigError("--min-accuracy needs classifiers, and seeds with labels.", remedy)
-        if any(part.is_spatial for part in self._task.parts):
+        if self._task.geometry:
             for link in (link for each in self._conditions.values() for link in each.links):
                 link.check_motion()
 

@@ -1,6 +1,5 @@
 """How each model fares on each seed under one condition, by the tasks' own verdicts."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,22 +8,23 @@ from dxonnx.commands.sweep.conditions import SweptCondition
 from dxonnx.commands.sweep.records import SweepRow
 from dxonnx.inputs.form import Array
 from dxonnx.models.model_set import ModelSet
+from dxonnx.oracles.answers import ModelsOracle, SeedOracle
 from dxonnx.rates import interval
 from dxonnx.tasks.base import Task
+from dxonnx.tasks.combined import output_columns
 
 
 def by_output(task: Task, *scores: Array) -> Iterator[tuple[Task, list[Array]]]:
     """Each output's task, with its columns of each of `scores`."""
-    ends = itertools.accumulate(part.width for part in task.parts)
-    for part, end in zip(task.parts, ends, strict=True):
-        yield part, [each[..., end - part.width : end] for each in scores]
+    for part, columns in zip(task.parts, output_columns(task), strict=True):
+        yield part, [values[..., columns] for values in scores]
 
 
 def pieces_kept(model_set: ModelSet, clean: Array, changed: Array) -> Array:
     """`(batch, models)`, for the first output whose answers have pieces. NaN where there are none."""
     parts = by_output(model_set.task, np.nan_to_num(clean), np.nan_to_num(changed))
     for index, (part, (before, after)) in enumerate(parts):
-        if part.pieces:
+        if part.fidelity.pieces:
             first = model_set.models[0]
             loss = first.loss_on(part, first.outputs[index], model_set.sample_outputs[0][index])
             changes = (loss.measure(*pair) for pair in zip(before.swapaxes(0, 1), after.swapaxes(0, 1), strict=True))
@@ -52,10 +52,12 @@ class Tally:
         kept = np.asarray(~np.isnan(clean).any(axis=2))
         agreed = np.ones_like(kept)
         for part, (before, after) in by_output(self._task, clean, changed):
+            by_seed = SeedOracle(part, part.objective)
+            by_first_model = ModelsOracle(part, part.objective)
             for model in range(clean.shape[1]):
-                reference = part.followed(part.reference(np.nan_to_num(before[:, [model]])), motions)
-                kept[:, model] &= ~part.judge(after[:, [model]], reference).found
-                agreed[:, model] &= ~part.judge(after[:, [0, model] if model else [0]]).found
+                expected = by_seed.expect(by_seed.remember(np.nan_to_num(before[:, [model]])), lambda: motions)
+                kept[:, model] &= ~by_seed.judge(after[:, [model]], expected).found
+                agreed[:, model] &= ~by_first_model.judge(after[:, [0, model] if model else [0]]).found
         self.kept[severity, rows] = kept
         self._agreed[severity, rows] = agreed
         self._non_finite[severity, rows] = np.isnan(changed).any(axis=2)
@@ -67,7 +69,7 @@ class Tally:
 
     def _score(self, severity: int, index: int, scores: Array, label: float) -> None:
         for model, answer in enumerate(self._task.predictions(scores)):
-            scored = self._task.score_labels([self._task.label(label)], [[answer]])
+            scored = self._task.labels.score([self._task.labels.saved(label)], [[answer]])
             self._right[severity, index, model] = (scored.accuracy or [np.nan])[0]
             self._squared_errors[severity, index, model] = (scored.mean_squared_error or [np.nan])[0]
 

@@ -29,8 +29,10 @@ def sample_scores(model: Model, task: Task, samples: Samples) -> Array:
     model.try_out(samples.inputs.take(rows), samples.inputs.take_extras(rows))
     parts = np.array_split(samples.rows, math.ceil(len(samples.rows) / _SCORED_AT_ONCE))
     scores = np.concatenate([model.scores(samples.inputs.take(p), samples.inputs.take_extras(p)) for p in parts])
-    pairs = zip(task.top_answers(np.nan_to_num(scores))[:, None], samples.labels[samples.rows, None], strict=True)
-    return np.array([task.evaluate(answer, label) for answer, label in pairs])
+    pairs = zip(
+        task.labels.top_answers(np.nan_to_num(scores))[:, None], samples.labels[samples.rows, None], strict=True
+    )
+    return np.array([task.labels.evaluate(answer, label) for answer, label in pairs])
 
 
 def drop_gate(task: Task, before: Array, after: Array, limit: float) -> GateResult:

@@ -1,7 +1,8 @@
 """The label that a finding gets as a training sample."""
 
 from dxonnx.runs.records import Finding
-from dxonnx.tasks.base import Label, Task
+from dxonnx.tasks.base import Task
+from dxonnx.tasks.labels import Label
 
 
 def label_of(finding: Finding, task: Task) -> Label | None:
@@ -12,4 +13,4 @@ def label_of(finding: Finding, task: Task) -> Label | None:
     if finding.label is not None:
         return finding.label
     lone = len(finding.predictions) == 1
-    return task.vote(finding.seed_predictions if lone else finding.predictions)
+    return task.labels.vote(finding.seed_predictions if lone else finding.predictions)

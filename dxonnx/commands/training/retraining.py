@@ -135,7 +135,7 @@ def retrain_model(request: RetrainRequest, events: EventLog) -> Retrained:
         outcome=outcome([blend.gate]),
         gates=[blend.gate],
         change_kept=blend.change_kept,
-        metric=session.model_set.task.metric,
+        metric=session.model_set.task.labels.metric,
         training_samples=len(data.rows),
         held_out=blend.held_out,
         findings=blend.findings,
@@ -195,7 +195,9 @@ def _load(
     """A model of the run is fed as it was there, and the training data is read as the run's seeds were."""
     sources = RunSources([file], train, training=True, run=run) if run else Sources([file], train, training=True)
     session = Session.open(sources, config, on_event)
-    session.model_set.task.check_trainable(file.name)
+    if not (task := session.model_set.task).labels.hold_an_answer:
+        problem = f"{file.name} is read as {task.name} with {task.width} outputs, and a label holds one."
+        raise ConfigError(problem, "Check that the findings are of this model, or train its source.")
     return session, reader_of_form(session.reader(on_event), session.seeds.form)
 
 

@@ -19,12 +19,14 @@ from dxonnx.inputs.reading import SeedSource
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.reader import ModelSource
+from dxonnx.oracles import build_oracles
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.search.setup.context import build_constraints, build_context
 from dxonnx.search.setup.devices import choose_devices
 from dxonnx.search.setup.torch_set import load_torch_set
 from dxonnx.session import Session, Sources
+from dxonnx.tasks.classification import Classification
 
 _TRUSTED = 0
 _SUSPECT = 1
@@ -110,7 +112,11 @@ class _Prober:
 
     def search(self, pair: Pair, mover: int, rows: Array) -> tuple[RunData, list[Finding]]:
         """From the samples at `rows`, the inputs on which only the model `mover` gives the pair's other class."""
-        context = replace(self._context, task=self._context.task.toward(mover, pair.true_class, pair.given_class))
+        task = self._context.task
+        aim = task.toward if isinstance(task, Classification) else task.aimed
+        logits = self._context.settings.objective == "logits"
+        oracles = build_oracles(aim(mover, pair.true_class, pair.given_class), models=2, logits=logits)
+        context = replace(self._context, oracles=oracles)
         run = search_in_memory(self._torch_set, context, rows)
         wanted = [pair.true_class, pair.true_class]
         wanted[mover] = pair.given_class

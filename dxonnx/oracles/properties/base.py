@@ -10,6 +10,7 @@ from dxonnx.config.property_specs import PropertySettings
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.models.model_set import ModelSet
+from dxonnx.tasks.combined import output_columns
 from dxonnx.text import some, suggest
 
 _ROUNDING = 2e-6
@@ -29,14 +30,14 @@ class Property(ABC):
         self.settings = settings
         self.model_name = model_set.models[0].name
         parts = model_set.task.parts
-        place = self._place_of_output([part.choice.output for part in parts])
-        self.task = parts[place]
-        start = sum(part.width for part in parts[:place])
-        self.own = slice(start, start + self.task.width)
+        self.part = self._output_index([part.choice.output for part in parts])
+        """The index of the output that it is about."""
+        self.task = parts[self.part]
+        self.output_columns = output_columns(model_set.task)[self.part]
         """Where its output's scores lie among all."""
-        self._head = model_set.models[0].outputs[place].head
+        self._head = model_set.models[0].outputs[self.part].head
         self.counted = self._counted()
-        """The places, within its output, of the scores that it is about."""
+        """The indexes, within its output, of the scores that it is about."""
         self.columns = self._columns(form)
         """The features that it changes. It has none if it is searched under the run's constraints."""
 
@@ -51,7 +52,7 @@ class Property(ABC):
     def error(self, problem: str, remedy: str) -> ConfigError:
         return ConfigError(f"properties: {self.kind}: {problem}", remedy.strip())
 
-    def _place_of_output(self, names: Sequence[str]) -> int:
+    def _output_index(self, names: Sequence[str]) -> int:
         named = self.settings.output
         if named is None and len(names) > 1:
             raise self.error(f"{self.model_name} has the outputs {some(names)}.", "Name one as `output`.")
@@ -62,17 +63,17 @@ class Property(ABC):
 
     def _counted(self) -> Array:
         named = self.settings.of
-        places = [str(place) for place in range(self.task.width)]
+        indexes = [str(index) for index in range(self.task.width)]
         if named is None:
             return np.array([1]) if self.task.class_count == 2 else np.arange(self.task.width)
-        names = next((each for each in (self.task.class_names or (), places) if named in each), None)
+        names = next((each for each in (self.task.class_names or (), indexes) if named in each), None)
         if names is None:
-            known = self.task.class_names or places
+            known = self.task.class_names or indexes
             raise self.error(f"{self.model_name} has no class or value {named!r}.", f"It has {some(known)}.")
         return np.array([names.index(named)])
 
     def require_amounts(self) -> None:
-        if not self.task.has_scores:
+        if not self.task.scores_are:
             problem = f"{self.task.choice.output!r} is read as {self.task.name}, which has no score to hold to it."
             raise self.error(problem, "Name another `output`, or pass --task values.")
 
@@ -92,26 +93,26 @@ class Property(ABC):
 
     def amounts(self, scores: Array) -> Array:
         """`(batch, counted)`: probabilities or values."""
-        return self._head.amounts(scores[:, self.own])[:, self.counted]
+        return self._head.amounts(scores[:, self.output_columns])[:, self.counted]
 
     def allowance(self, amounts: Array) -> Array:
         """The tolerance, and a little more, so that no finding hangs on rounding."""
         size = np.ones_like(amounts) if self.task.class_count else np.abs(amounts)
         return np.asarray((self.settings.tolerance or 0.0) + _ROUNDING * size)
 
-    def ways(self, seeds: Array, inputs: Array) -> Array:
+    def trend(self, seeds: Array, inputs: Array) -> Array:
         """`(batch,)`: all that `excesses` has to know of how each input differs from its seed."""
         return np.zeros(len(seeds))
 
     @abstractmethod
-    def excesses(self, scores: Array, of_seeds: Array, ways: Array) -> Array:
+    def excesses(self, scores: Array, seed_scores: Array, trend: Array) -> Array:
         """`(batch, counted)`: how far each score is past what is allowed. Above 0, the property is broken."""
 
-    def excess(self, scores: Array, of_seeds: Array, ways: Array) -> Array:
+    def excess(self, scores: Array, seed_scores: Array, trend: Array) -> Array:
         """`(batch,)`."""
-        return np.asarray(self.excesses(scores, of_seeds, ways).max(axis=1))
+        return np.asarray(self.excesses(scores, seed_scores, trend).max(axis=1))
 
-    def evidence(self, scores: Array, of_seeds: Array, ways: Array) -> tuple[float, float] | None:
+    def evidence(self, scores: Array, seed_scores: Array, trend: Array) -> tuple[float, float] | None:
         """For a batch of one finding: the score that breaks it most, on the seed and on the finding."""
-        worst = self.excesses(scores, of_seeds, ways)[0].argmax()
-        return float(self.amounts(of_seeds)[0, worst]), float(self.amounts(scores)[0, worst])
+        worst = self.excesses(scores, seed_scores, trend)[0].argmax()
+        return float(self.amounts(seed_scores)[0, worst]), float(self.amounts(scores)[0, worst])

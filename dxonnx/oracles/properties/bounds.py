@@ -27,5 +27,5 @@ class Bounds(Property):
         limit = np.array(self.limits[side])
         return np.asarray(side * (self.amounts(scores) - limit) - self.allowance(limit))
 
-    def excesses(self, scores: Array, of_seeds: Array, ways: Array) -> Array:
+    def excesses(self, scores: Array, seed_scores: Array, trend: Array) -> Array:
         return np.asarray(np.max([self.past(scores, side) for side in self.limits], axis=0))

@@ -7,6 +7,7 @@ import numpy as np
 from dxonnx.config.property_specs import PropertySettings
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.oracles.properties.columns import ColumnProperty
+from dxonnx.tasks.classification import Classification
 from dxonnx.text import some
 
 
@@ -23,7 +24,7 @@ class Invariant(ColumnProperty):
 
     @property
     def _of_scores(self) -> bool:
-        return (self.settings.tolerance, self.settings.of) != (None, None) or self.task.answers_are_amounts
+        return (self.settings.tolerance, self.settings.of) != (None, None) or self.task.scores_are == "values"
 
     def _columns(self, form: InputSpec) -> Array:
         if self._of_scores:
@@ -33,14 +34,18 @@ class Invariant(ColumnProperty):
     def _subject(self) -> str:
         return some(self.settings.invariant or ())
 
-    def excesses(self, scores: Array, of_seeds: Array, ways: Array) -> Array:
-        before = self.amounts(of_seeds)
+    def excesses(self, scores: Array, seed_scores: Array, trend: Array) -> Array:
+        before = self.amounts(seed_scores)
         return np.asarray(np.abs(self.amounts(scores) - before) - self.allowance(before))
 
-    def excess(self, scores: Array, of_seeds: Array, ways: Array) -> Array:
+    def excess(self, scores: Array, seed_scores: Array, trend: Array) -> Array:
         if self._of_scores:
-            return super().excess(scores, of_seeds, ways)
-        return self.task.answer_change(scores[:, self.own], of_seeds[:, self.own])
+            return super().excess(scores, seed_scores, trend)
+        after = scores[:, self.output_columns]
+        before = seed_scores[:, self.output_columns]
+        if isinstance(self.task, Classification):
+            return self.task.class_change(after, before)
+        return self.task.margin(after[:, None], self.task.reference(before[:, None])) - self.task.threshold
 
-    def evidence(self, scores: Array, of_seeds: Array, ways: Array) -> tuple[float, float] | None:
-        return super().evidence(scores, of_seeds, ways) if self.task.has_scores else None
+    def evidence(self, scores: Array, seed_scores: Array, trend: Array) -> tuple[float, float] | None:
+        return super().evidence(scores, seed_scores, trend) if self.task.scores_are else None

@@ -41,11 +41,11 @@ class Monotonic(ColumnProperty):
     def _subject(self) -> str:
         return " ".join(self._rule)
 
-    def ways(self, seeds: Array, inputs: Array) -> Array:
+    def trend(self, seeds: Array, inputs: Array) -> Array:
         """1 where the score may not fall, and -1 where it may not rise."""
         moved = np.sign(np.nan_to_num(inputs[:, self.columns[0]] - seeds[:, self.columns[0]]))
         return np.asarray(moved if self._rule[1] == "increasing" else -moved)
 
-    def excesses(self, scores: Array, of_seeds: Array, ways: Array) -> Array:
-        before = self.amounts(of_seeds)
-        return np.asarray((before - self.amounts(scores)) * ways[:, None] - self.allowance(before))
+    def excesses(self, scores: Array, seed_scores: Array, trend: Array) -> Array:
+        before = self.amounts(seed_scores)
+        return np.asarray((before - self.amounts(scores)) * trend[:, None] - self.allowance(before))

@@ -28,7 +28,7 @@ _PUSH_STEPS = 40
 
 def after_overshoot(tools: SearchTools, progress: ConstraintProgress) -> FollowUp:
     """Bisects towards the seed, and then pushes the models apart from their common boundary."""
-    wide = tools.context.task.needs_wide_margin
+    wide = tools.context.oracle.objective.needs_wide_margin
     push = None
     if directions_of(tools.context):
         attack = MarginAttack(tools, progress, _PUSH if wide else _NUDGE)
@@ -60,7 +60,7 @@ class Bisection(Attack[BisectionState]):
     def settle(self, batch: BisectionState, rows: Array, candidates: Candidates) -> Settled:
         over = self.tools.recorder.record(self.progress, candidates)
         reference = self.tools.predictions.reference[batch.index]
-        past = self.context.on_device(self.task.past_disagreement(candidates.verdicts.scores, reference))
+        past = self.context.on_device(self.oracle.objective.past_disagreement(candidates.verdicts.scores, reference))
         share = (batch.near + batch.far) / 2
         batch.near = torch.where(past, batch.near, share)
         batch.far = torch.where(past, share, batch.far)

@@ -11,7 +11,7 @@ from dxonnx.search.ascent import Ascent, AscentState, StepSchedule
 from dxonnx.search.attack import DeferredStep, FollowUp
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
-from dxonnx.tasks.base import ObjectiveValue
+from dxonnx.tasks.objective import ObjectiveValue
 
 _STEPS_BEFORE_GIVING_UP = 2
 """Progress shows only from the second step on."""
@@ -73,7 +73,7 @@ class BoundaryAttack(Ascent[BoundaryState]):
         return self.context.torch_model(model).rough_scores(x, self.context.extras(batch.index))
 
     def objective(self, batch: BoundaryState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
-        return self.task.crossing(scores[self._aim.model], batch.reference, batch.rival)
+        return self.oracle.objective.crossing(scores[self._aim.model], batch.reference, batch.rival)
 
     def watch(self, batch: BoundaryState, gap: Tensor) -> None:
         if self._aim.patience:

@@ -51,7 +51,8 @@ class Evolution(Attack[EvolutionState]):
 
     def settle(self, batch: EvolutionState, rows: Array, candidates: Candidates) -> Settled:
         reference = self.tools.verifier.reference(self.constraint, candidates.index, candidates.moves)
-        closeness = torch.from_numpy(self.task.closeness(candidates.verdicts.scores, reference)).to(batch.closeness)
+        reached = self.oracle.objective.closeness(candidates.verdicts.scores, reference)
+        closeness = torch.from_numpy(reached).to(batch.closeness)
         batch.moves = choose(closeness >= batch.closeness, candidates.moves, batch.moves)
         batch.closeness = batch.closeness.maximum(closeness)
         return super().settle(batch, rows, candidates)

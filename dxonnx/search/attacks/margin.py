@@ -10,27 +10,29 @@ from dxonnx.search.ascent import Ascent, AscentState, StepSchedule
 from dxonnx.search.context import SearchContext
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
-from dxonnx.tasks.base import Direction, ObjectiveValue, Task
+from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue
 
 
 def directions_of(context: SearchContext) -> list[Direction]:
     """The ways to push apart the models that have gradients."""
     if not context.with_gradients:
         return []
-    return context.task.directions(context.with_gradients, len(context.torch_models))
+    return context.oracle.objective.directions(context.with_gradients, len(context.torch_models))
 
 
 def push_apart(
-    task: Task, scores: Mapping[int, Tensor], directions: Sequence[Direction], reference: Tensor
+    objective: Objective, scores: Mapping[int, Tensor], directions: Sequence[Direction], reference: Tensor
 ) -> ObjectiveValue:
     """In every direction: each field is `(batch, directions)`."""
-    each = [task.push_apart(scores, direction, reference) for direction in directions]
+    each = [objective.push_apart(scores, direction, reference) for direction in directions]
     return ObjectiveValue(torch.stack([x.value for x in each], dim=1), torch.stack([x.gap for x in each], dim=1))
 
 
-def push_nearest(context: SearchContext, scores: Mapping[int, Tensor], reference: Tensor) -> ObjectiveValue:
+def push_nearest(
+    context: SearchContext, objective: Objective, scores: Mapping[int, Tensor], reference: Tensor
+) -> ObjectiveValue:
     """In whichever direction is nearest a finding, row by row."""
-    pushes = push_apart(context.task, scores, directions_of(context), reference)
+    pushes = push_apart(objective, scores, directions_of(context), reference)
     gap, nearest = pushes.gap.detach().min(dim=1, keepdim=True)
     return ObjectiveValue(pushes.value.gather(1, nearest)[:, 0], gap[:, 0])
 
@@ -60,6 +62,6 @@ class MarginAttack(Ascent[AscentState]):
 
     def objective(self, batch: AscentState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
         if self._direction is None:
-            return push_nearest(self.context, scores, batch.reference)
-        pushes = push_apart(self.task, scores, self.directions, batch.reference)
+            return push_nearest(self.context, self.oracle.objective, scores, batch.reference)
+        pushes = push_apart(self.oracle.objective, scores, self.directions, batch.reference)
         return ObjectiveValue(pushes.value[:, self._direction], pushes.gap.amin(dim=1))

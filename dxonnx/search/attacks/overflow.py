@@ -11,7 +11,7 @@ from dxonnx.search.ascent import BOLD, Ascent, AscentState, Outputs
 from dxonnx.search.attack import Pass, one_pass
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
-from dxonnx.tasks.base import ObjectiveValue
+from dxonnx.tasks.objective import ObjectiveValue
 
 _STEPS = 6
 _OUT_OF_REACH = math.log(16)

@@ -49,10 +49,9 @@ class TextEditAttack(Attack[BatchState]):
             self.context.followed_models, key=lambda place: model_set.models[place].file.quantized, default=None
         )
         self._can_overshoot = tools.predictions.has_rivals and len(model_set.models) > 1
-        # Several outputs' closeness is counted from their thresholds already.
-        self._threshold = self.task.threshold if len(self.task.parts) == 1 else 0
+        self._threshold = self.oracle.objective.threshold
         scores = np.nan_to_num(model_set.sample_scores)
-        distances = np.abs(self.task.closeness(scores, self.task.reference(scores)) - self._threshold)
+        distances = np.abs(self.oracle.objective.closeness(scores, self.oracle.remember(scores)) - self._threshold)
         self._saturation = _HEADROOM * float(np.quantile(distances, _SURE_QUANTILE)) or 1.0
 
     def _levels(self, closeness: Array) -> Array:
@@ -101,9 +100,9 @@ class TextEditAttack(Attack[BatchState]):
             with torch.enable_grad():
                 scores = self.context.torch_model(self._guide).scores(x, {})
                 if self.tools.predictions.has_rivals:
-                    value = self.task.crossing(scores, batch.reference, batch.full(-1)).value
+                    value = self.oracle.objective.crossing(scores, batch.reference, batch.full(-1)).value
                 else:
-                    value = self.task.support(scores, batch.reference, batch.full(1.0))
+                    value = self.oracle.objective.support(scores, batch.reference, batch.full(1.0))
             gradients = gradient_of(value, x)
         found = np.zeros(x.shape) if gradients is None else gradients.cpu().numpy()
         for effects, gradient, move in zip(rows, found, moves, strict=True):
@@ -111,9 +110,9 @@ class TextEditAttack(Attack[BatchState]):
 
     def settle(self, batch: BatchState, rows: Array, candidates: Candidates) -> Settled:
         scores = np.nan_to_num(candidates.verdicts.scores)
-        reference = self.tools.verifier.reference_of(self.constraint, candidates.index, candidates.inputs)
-        levels = self._levels(self.task.closeness(scores, reference))
-        levels = np.where(self.task.overshot(scores, reference), -levels, levels)
+        reference = self.tools.predictions.reference[candidates.index]
+        levels = self._levels(self.oracle.objective.closeness(scores, reference))
+        levels = np.where(self.oracle.objective.overshot(scores, reference), -levels, levels)
         for index, move, level in zip(candidates.index.tolist(), candidates.moves.cpu().numpy(), levels, strict=True):
             self._effects[index].learn(move, level)
         return super().settle(batch, rows, candidates)

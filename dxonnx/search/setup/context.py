@@ -13,8 +13,8 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
 from dxonnx.models.indexes import refuse_nudging_ids
 from dxonnx.models.requirements import place_of
+from dxonnx.oracles import build_oracles
 from dxonnx.oracles.properties.base import Property
-from dxonnx.oracles.properties.task import PropertyTask
 from dxonnx.search.context import SearchContext
 from dxonnx.search.setup.torch_set import TorchModelSet
 from dxonnx.search.strategies import STRATEGIES
@@ -55,7 +55,6 @@ def build_context(
     target = None if settings.target_model is None else place_of(settings.target_model, session.files)
     task = session.model_set.task.aimed(target, settings.from_class, settings.to_class)
     if constraint_set.properties:
-        task = PropertyTask.over(task, constraint_set.properties)
         settings = settings.model_copy(update={"coverage_steps": 0})
     if settings.until_coverage and (not measured or criterion == "tknp"):
         why = "tknp is a count with no ceiling" if measured else "no model has neurons to measure"
@@ -73,7 +72,7 @@ def build_context(
         model_set=session.model_set,
         torch_models=torch_set.models,
         tree_models=torch_set.tree_models,
-        task=task.on_logits() if settings.objective == "logits" else task,
+        oracles=build_oracles(task, len(torch_set.models), constraint_set.properties, settings.objective == "logits"),
         constraints=constraint_set.constraints,
         unfit=constraint_set.unfit,
         settings=settings.model_copy(update={"batch_size": torch_set.batch_size}),

@@ -36,7 +36,7 @@ class Boundary(Strategy):
             yield evolve(tools, progress, opening_steps(budget))
         if tools.predictions.has_rivals:
             yield from CrossingPlanner(tools, progress, budget // 2 if constraint.blind else budget).passes()
-        if tools.context.task.needs_wide_margin:
+        if tools.context.oracle.objective.needs_wide_margin:
             yield from margin_passes(tools, progress)
         if constraint.blind:
             yield from random_passes(tools, progress, budget // CHANCE_SHARE)

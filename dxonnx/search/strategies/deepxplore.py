@@ -16,7 +16,7 @@ from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.tools import SearchTools
 from dxonnx.streams import Streams, mix
-from dxonnx.tasks.base import ObjectiveValue
+from dxonnx.tasks.objective import ObjectiveValue
 
 _IMAGES = {"lambda1": 1.0, "lambda2": 0.1}
 _STEP_IN_LEVELS = 10
@@ -84,13 +84,13 @@ class DeepXploreAttack(Ascent[DeepXploreState]):
         settings = self.context.settings
         precise = {model: own.double() for model, own in scores.items()}
         supports = [
-            self.task.support(own, batch.reference, batch.signs)
+            self.oracle.objective.support(own, batch.reference, batch.signs)
             * torch.where(batch.mover == model, -(settings.lambda1 or 0.0), 1.0)
             for model, own in precise.items()
         ]
         value = torch.stack(supports, dim=1).sum(dim=1)
         with torch.no_grad():
-            gap = push_apart(self.task, scores, self._directions, batch.reference).gap.amin(dim=1)
+            gap = push_apart(self.oracle.objective, scores, self._directions, batch.reference).gap.amin(dim=1)
         return ObjectiveValue(with_unit_slope(value, list(precise.values())), gap)
 
 

@@ -17,7 +17,7 @@ from dxonnx.search.gradients import with_unit_slope
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.tools import SearchTools
-from dxonnx.tasks.base import ObjectiveValue
+from dxonnx.tasks.objective import ObjectiveValue
 
 _LAMBDA = 0.5
 _STEPS_A_MUTANT = 5
@@ -99,7 +99,7 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
 
     def objective(self, batch: DLFuzzState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
         own = scores[self._model].double()
-        departure = self.task.departure(own, self._model, batch.reference, batch.rivals, batch.signs)
+        departure = self.oracle.objective.departure(own, self._model, batch.reference, batch.rivals, batch.signs)
         return ObjectiveValue(with_unit_slope(departure.value, [own]), departure.gap.float())
 
     @torch.no_grad()

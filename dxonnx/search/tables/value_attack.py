@@ -134,9 +134,9 @@ class ValueAttack(Attack[BatchState]):
         if self._features.rules.relations:
             seeds = context.tensor(context.seeds.take(owners))
             rows = context.stored(self._features.mended(seeds, seeds, context.tensor(rows)))
-        reference = self.tools.verifier.reference_of(self.constraint, owners, rows)
-        verdicts = self.task.judge(context.model_set.scores(rows, context.extras(owners)), reference)
-        gaps = self.task.gap(verdicts.scores, reference)
+        expected = self.tools.verifier.expect(self.constraint, owners, inputs=rows)
+        verdicts = self.oracle.judge(context.model_set.scores(rows, context.extras(owners)), expected)
+        gaps = self.oracle.gap(verdicts.scores, expected)
         depths = np.where(verdicts.non_finite, np.inf, np.where(verdicts.found, verdicts.margin, -np.inf))
         self.tools.usage.queries += len(rows)
         found = {}

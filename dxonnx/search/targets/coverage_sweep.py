@@ -102,7 +102,7 @@ class CoverageSweep(Attack[SweepState]):
         x = self.constraint.apply(batch.seeds, batch.moves).requires_grad_()
         with self.tools.usage.in_torch(), torch.enable_grad():
             scores, count = self._forward(batch, x)
-            push = push_nearest(self.context, scores, batch.reference)
+            push = push_nearest(self.context, self.context.oracle.objective, scores, batch.reference)
             wider = gradient_of(count, x, keep_graph=True)
             apart = gradient_of(push.value, x)
         # Scores that are not finite are a finding too.

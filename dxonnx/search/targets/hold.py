@@ -13,7 +13,7 @@ from dxonnx.search.batch import choose
 from dxonnx.search.gradients import gradient_of, unit
 from dxonnx.search.targets.base import SURE, Position, TargetAttack, TargetState
 from dxonnx.search.verifier import Candidates
-from dxonnx.tasks.base import ObjectiveValue
+from dxonnx.tasks.objective import ObjectiveValue
 
 _HALVINGS = 6
 """They find the target's share of a step to one part in 64."""
@@ -51,7 +51,7 @@ class HoldAttack(TargetAttack[TargetState]):
         for model in context.with_gradients:
             if model not in scores:
                 scores[model] = context.torch_model(model).scores(position.x, extras)
-        return push_nearest(context, dict(sorted(scores.items())), batch.reference)
+        return push_nearest(context, context.oracle.objective, dict(sorted(scores.items())), batch.reference)
 
     def _step(self, batch: TargetState, position: Position, apart: Tensor, towards_target: Tensor) -> Tensor:
         """Gives the target the least share of the step that its gradient says will hold it, found by bisection.

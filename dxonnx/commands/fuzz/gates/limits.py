@@ -83,7 +83,7 @@ def _asked_for(run: RunData) -> set[int]:
     return {
         index
         for index, record in run.logs.seeds.items()
-        for answer in run.task.main_answers(record.predictions)
+        for answer in run.task.labels.main_answers(record.predictions)
         if answer is None or (main.from_class in (None, answer) and answer != main.to_class)
     }
 

@@ -52,7 +52,7 @@ def _on_the_rate(run: RunData, blame: Blame) -> Iterator[str]:
     info = run.info
     totals = info.totals
     # Where an answer is a choice and any margin will do, a finding need only lie between two models' boundaries.
-    any_crossing_counts = any(part.pieces or not part.needs_wide_margin for part in run.task.parts)
+    any_crossing_counts = any(part.fidelity.pieces or not part.objective.needs_wide_margin for part in run.task.parts)
     are_close_calls = any_crossing_counts and blame.basis is not Basis.NON_FINITE
     if info.models[1:] and are_close_calls and (totals.finding_rate or 0) >= _HIGH_RATE:
         if are_twins(info):
@@ -115,5 +115,5 @@ def _how_to_look_further(run: RunData) -> str:
     text = (
         f"To look further, raise {listed(['--max-time' if info.stopped == 'max_time' else '--steps', *loosen], 'or')}"
     )
-    setting = None if info.properties else run.task.loosen()
+    setting = None if info.properties else run.task.wording.loosen
     return f"{text}, or lower {setting}." if setting else f"{text}."

@@ -82,14 +82,14 @@ def _basis(run: RunData) -> Basis:
     if len(run.info.models) > 2:
         return Basis.MAJORITY
     generated = (finding for finding in findings if finding.origin == "generated")
-    has_classes = any(run.task.change(finding.seed_predictions, finding.predictions) for finding in generated)
+    has_classes = any(run.task.labels.change(finding.seed_predictions, finding.predictions) for finding in generated)
     return Basis.SEED if has_classes else Basis.NONE
 
 
 def label_decides(finding: Finding, task: Task) -> bool:
     """A label is for one output. It says nothing where the models agree on that one, and differ on another."""
-    main = task.main_answers(finding.predictions)
-    can_tell = task.is_wrong(finding.predictions[0], finding.label) is not None
+    main = task.labels.main_answers(finding.predictions)
+    can_tell = task.labels.is_wrong(finding.predictions[0], finding.label) is not None
     return can_tell and any(answer != main[0] for answer in main)
 
 
@@ -105,7 +105,7 @@ def _at_fault(finding: Finding, basis: Basis, task: Task) -> tuple[int, ...]:
     if finding.kind == "non_finite":
         return tuple(place for place, answer in answers if _is_broken(answer))
     if basis is Basis.LABELS and label_decides(finding, task):
-        return tuple(place for place, answer in answers if task.is_wrong(answer, finding.label))
+        return tuple(place for place, answer in answers if task.labels.is_wrong(answer, finding.label))
     if basis is Basis.MAJORITY and finding.odd_model is not None:
         return (finding.odd_model,)
     if basis is Basis.SEED:

@@ -99,7 +99,7 @@ class Cards:
 def _overlays(run: RunData, finding: Finding, seed: Array, found: Array) -> list[tuple[str, str]]:
     """Each model's answer on the finding. A lone model's is set against its own on the seed."""
     task = run.task
-    if not any(part.is_spatial for part in task.parts):
+    if not task.geometry:
         return []
     draw = input_type(run.form).draw
     if run.info.models[1:]:
@@ -149,7 +149,8 @@ def _facts(finding: Finding, run: RunData) -> list[str]:
             if (finding.peak_margin or 0) > finding.margin * _NOTABLY_DEEPER
             else ""
         )
-        facts.append(f"{run.task.part_for(finding.output).margin_name} {amount(finding.margin)}{deeper}")
+        task = next((part for part in run.task.parts if part.choice.output == finding.output), run.task.parts[0])
+        facts.append(f"{task.wording.margin_name} {amount(finding.margin)}{deeper}")
     return facts
 
 
@@ -159,7 +160,7 @@ def _answers(finding: Finding, run: RunData) -> list[Answer]:
     high = max(outputs, default=0.0)
     answers = []
     for place, (model, said) in enumerate(zip(run.info.models, finding.predictions, strict=True)):
-        wrong = run.task.is_wrong(said, finding.label)
+        wrong = run.task.labels.is_wrong(said, finding.label)
         remark = "odd one out" * (place == finding.odd_model) if wrong is None else "wrong" * wrong
         answers.append(
             Answer(

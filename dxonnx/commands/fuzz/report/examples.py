@@ -28,7 +28,7 @@ def _margin(finding: Finding) -> float:
 
 def _once_right(run: RunData, findings: list[Finding]) -> list[Finding]:
     """Without those whose seed a model already got wrong, if that leaves any. There the change may even mend it."""
-    is_wrong = run.task.is_wrong
+    is_wrong = run.task.labels.is_wrong
     right = [each for each in findings if not any(is_wrong(answer, each.label) for answer in each.seed_predictions)]
     return right or findings
 

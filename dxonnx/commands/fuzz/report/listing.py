@@ -63,7 +63,9 @@ def outcome(finding: Finding, run: RunData) -> str:
         return "An output is NaN or infinite"
     if finding.kind == "property":
         return f"Breaks {finding.property}"
-    classes = [name_of(each, run.task) for each in run.task.change(finding.seed_predictions, finding.predictions) or ()]
+    classes = [
+        name_of(each, run.task) for each in run.task.labels.change(finding.seed_predictions, finding.predictions) or ()
+    ]
     if run.info.models[1:]:
         return " against ".join(classes) or "The answers differ"
     return " becomes ".join(classes) or "The answer changes"

@@ -83,7 +83,9 @@ def model_pairs(run: RunData) -> Grid | None:
 def class_pairs(run: RunData) -> Table | None:
     """Those that come up more than once."""
     disagreements = [finding for finding in run.findings if finding.kind == "disagreement"]
-    pairs = Counter(filter(None, (run.task.change(each.seed_predictions, each.predictions) for each in disagreements)))
+    pairs = Counter(
+        filter(None, (run.task.labels.change(each.seed_predictions, each.predictions) for each in disagreements))
+    )
     rows = [
         [*map(run.task.show, pair), out_of(count, len(run.findings))]
         for pair, count in pairs.most_common(_COMMON_PAIRS)

@@ -57,7 +57,7 @@ def _margins(run: RunData, found: Sequence[Finding]) -> Chart | None:
     ordered = sorted(peaks.values())
     searched = run.info.totals.searched_seeds
     points = [(peak, (len(ordered) - rank) / searched) for rank, peak in enumerate(ordered)]
-    word = run.task.margin_name
+    word = run.task.wording.margin_name
     return line_chart(f"Seeds with a finding, by {word}", f"{word} of at least", {"all constraints": _thinned(points)})
 
 

@@ -140,7 +140,7 @@ def margin_table(info: RunInfo) -> Table | None:
         return None
     margins, rates = zip(*info.totals.depth, strict=True)
     header = [
-        f"{task_of(info).margin_name.capitalize()} of at least",
+        f"{task_of(info).wording.margin_name.capitalize()} of at least",
         *map(amount, margins),
     ]
     return Table(header, [["Finding rate", *map(percent, rates)]], "How wide the disagreements get")

@@ -31,6 +31,8 @@ _MOST_COLUMNS = 64
 """Up to this many values may each be a quantity of its own, and the worst counts. More are taken together."""
 _CONSTANT = 1e-5
 """A column whose spread is below this share of its size doesn't vary, and is measured by its size."""
+_LEAST_BOX_SIDE = 18
+"""In the model's pixels. The overlap of smaller boxes turns on fractions of a pixel, which no label resolves."""
 _SUM_ROUNDING = 0.02
 _LEAST_PROBABILITY = 1e-45
 _LABEL_LEAD = 20
@@ -92,6 +94,8 @@ class Loss(ABC):
     """The default of `--max-loss`."""
     of: ClassVar[str]
     """What is lost. It follows "2% of"."""
+    most_trials: ClassVar[int] = 1
+    """How many independent trials a seed with several answers counts as. They often fail together, so it is few."""
     is_error: ClassVar[bool] = False
     """Whether it is the numerical error in another unit, so that `--tolerance` replaces it."""
     scores_classes: ClassVar[bool] = False
@@ -293,13 +297,13 @@ class BoxLoss(Loss):
 
     limit = 0.03
     of = "the boxes"
+    most_trials = 2
     task: Detection
 
     def __init__(self, reference: Reference) -> None:
         super().__init__(reference)
         down, across = reference.image_size or (math.inf, math.inf)
-        # No box is labelled more finely than a pixel, and the overlap of thinner ones is all noise.
-        self._pixel = np.array([-1 / across, -1 / down, 1 / across, 1 / down])
+        self._least_sides = _LEAST_BOX_SIDE / np.array([across, down])
 
     def measure(self, original: Array, copy: Array) -> Changes:
         pairs = zip(original.reshape(len(copy), -1, COLUMNS), copy.reshape(len(copy), -1, COLUMNS), strict=True)
@@ -329,8 +333,13 @@ class BoxLoss(Loss):
 
     def _overlaps(self, found: Array, other: Array) -> Array:
         """Gives the intersection over the union of each two boxes that match, and 0 for the others."""
-        overlaps = boxes.overlaps(found[:, :BOX] + self._pixel, other[:, :BOX] + self._pixel)
+        overlaps = boxes.overlaps(self._grown(found), self._grown(other))
         return np.asarray(overlaps * (overlaps >= self.task.own.iou_threshold) * (found[:, [CLASS]] == other[:, CLASS]))
+
+    def _grown(self, proposals: Array) -> Array:
+        """Gives the boxes' corners, with each side that is too short grown about its centre."""
+        missing = (self._least_sides - (proposals[:, 2:BOX] - proposals[:, :2])).clip(min=0) / 2
+        return np.asarray(proposals[:, :BOX] + np.hstack([-missing, missing]))
 
     def _score_moved(self, unmatched: Array, proposals: Array) -> float:
         """Sums how far each box's score lies above that of the other model's best proposal for it."""

@@ -22,6 +22,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from benchmarks import copies
 from dxonnx.sample_models import demo_models, demo_seeds, recipe
 from tests.support import builders, text_models, vision_models
 from tests.support.builders import node, port
@@ -137,21 +138,21 @@ def the_clones_demo():
 
 @makes("bert", "embedder", "sentences.txt")
 def texts():
-    Path("sentences.txt").write_text("\n".join(text_models.TEXTS + [text[::-1] for text in text_models.TEXTS]), "utf-8")
+    sentences = [f"{first}, {second}" for first in text_models.TEXTS for second in [*text_models.TEXTS, "so", "no"]]
+    Path("sentences.txt").write_text("\n".join(sentences), "utf-8")
     for folder, output, width in (("bert", "logits", 2), ("embedder", "last_hidden_state", 16)):
         text_models.tokenizer(f"{folder}/tokenizer.json")
-        for name, jitter in (("float", 0), ("int8", 0.001)):
-            text_models.reader(f"{folder}/{name}.onnx", text_models.table(width, jitter), output)
+        original = text_models.reader(f"{folder}/float.onnx", text_models.table(width), output)
+        copies.halved(original, f"{folder}/int8.onnx")
 
 
 @makes("detector.onnx", "detector_int8.onnx", "segmenter.onnx", "segmenter_int8.onnx", "frames")
 def detectors_and_segmenters():
-    scenes = vision_models.scenes(8)
+    scenes = vision_models.scenes(100)
     for place, scene in enumerate(scenes):
         recipe.save_png(scene, Path(f"frames/{place}.png"))
-    tensors = scenes.transpose(0, 3, 1, 2) / 255
-    _quantize(vision_models.detector("v8", path="detector.onnx"), "detector_int8.onnx", tensors)
-    _quantize(vision_models.segmenter(path="segmenter.onnx"), "segmenter_int8.onnx", tensors)
+    copies.halved(vision_models.detector("v8", path="detector.onnx"), "detector_int8.onnx")
+    copies.halved(vision_models.segmenter(path="segmenter.onnx"), "segmenter_int8.onnx")
 
 
 def _of_pictures(path, side, outputs, jitter):

@@ -141,6 +141,8 @@ class OutputComparison:
         error = self.error()
         losses = self._seed_losses()
         mean, deviation = (float(losses.mean()), float(losses.std())) if len(losses) else (0.0, 0.0)
+        answers = sum(len(each.classes) for each in self._answers)
+        trials = float(np.clip(answers / max(len(losses), 1), 1, self.loss.most_trials))
         max_loss = self.loss.limit if limits.given.max_loss is None else limits.given.max_loss
         return OutputDiff(
             output=self.task.choice.output,
@@ -150,11 +152,11 @@ class OutputComparison:
             agreement=rate(agreed, compared),
             agreement_interval=interval(agreed, compared),
             loss=mean if len(losses) else None,
-            loss_interval=loss_bounds(mean, deviation, len(losses)),
+            loss_interval=loss_bounds(mean, deviation, len(losses), trials),
             loss_of=self.loss.of,
             loss_seeds=len(losses),
             max_loss=max_loss,
-            seeds_needed=seeds_needed(mean, deviation, max_loss) if limits.lossy else None,
+            seeds_needed=seeds_needed(mean, deviation, trials, max_loss) if limits.lossy else None,
             labelled=self._labelled(),
             lost_classes=lost_classes(Answers.joined(self._answers), self.task.class_names) if self._answers else [],
             clear_changes=int(clear.sum()),

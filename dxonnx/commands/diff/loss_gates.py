@@ -26,11 +26,14 @@ _ALIKE_SURENESS = 2
 """Answers are about as sure as each other within this factor."""
 
 
-def loss_bounds(mean: float, deviation: float, seeds: int) -> Interval:
+def loss_bounds(mean: float, deviation: float, seeds: int, trials_a_seed: float) -> Interval:
     """Gives one-sided 95% bounds. The upper one allows for whole answers lost on seeds that weren't drawn."""
-    low, high = interval(mean * seeds, seeds, 1 - CONFIDENCE)
+    trials = round(seeds * trials_a_seed)
+    low = interval(mean * seeds, seeds, 1 - CONFIDENCE)[0]
+    high = interval(mean * trials, trials, 1 - CONFIDENCE)[1]
     if seeds >= _FEWEST_FOR_NORMAL_BOUNDS:
-        low = max(low, normal_bounds(mean, deviation, seeds)[0])
+        normal = normal_bounds(mean, deviation, seeds)
+        low, high = max(low, normal[0]), max(high, min(normal[1], 1))
     return low, high
 
 
@@ -38,10 +41,12 @@ def _settles(mean: float, bounds: Interval, limit: float) -> bool:
     return bounds[0] > limit if mean > limit else bounds[1] <= EXCLUDED * limit
 
 
-def seeds_needed(mean: float, deviation: float, limit: float) -> int | None:
+def seeds_needed(mean: float, deviation: float, trials_a_seed: float, limit: float) -> int | None:
     """Gives how many seeds with this mean loss would settle the verdict. None where it takes too many to ask for."""
     counts = range(1, _MOST_SEEDS_ASKED_FOR)
-    at = bisect.bisect(counts, False, key=lambda count: _settles(mean, loss_bounds(mean, deviation, count), limit))
+    at = bisect.bisect(
+        counts, False, key=lambda count: _settles(mean, loss_bounds(mean, deviation, count, trials_a_seed), limit)
+    )
     return counts[at] if at < len(counts) else None
 
 

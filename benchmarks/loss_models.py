@@ -79,7 +79,7 @@ def _trained(name: str, layers: Callable[[], list[nn.Module]], samples: Any, los
         inputs = inputs[:, None] / 255 if inputs.dtype == torch.uint8 else inputs
         with training.seeded(0):
             network = nn.Sequential(*layers())
-            schedule = training.Schedule(epochs, batch_size=32, learning_rate=5e-3)
+            schedule = training.AdamSchedule(epochs, batch_size=32, learning_rate=5e-3)
             training.fit(network, lambda batch: loss(network(inputs[batch]), targets[batch]), len(inputs), schedule)
         _export(network, inputs.shape[1:], _path(name))
     return _path(name)

@@ -26,7 +26,7 @@ _WORD_END = re.compile(r"\w{0,20}\Z")
 
 
 @dataclass(frozen=True)
-class Decoder:
+class TextDecoder:
     """Turns the user's files into text, and raises their faults as `error`."""
 
     error: type[DxonnxError]
@@ -83,11 +83,11 @@ def read_bytes(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYT
 
 
 def read_text(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYTES) -> str:
-    return Decoder(error).text(path, most)
+    return TextDecoder(error).text(path, most)
 
 
 def read_lines(path: Path, error: type[DxonnxError], on_event: Listener = ignore) -> list[str]:
-    return Decoder(error, on_event).lines(path)
+    return TextDecoder(error, on_event).lines(path)
 
 
 def folded(name: str) -> str:

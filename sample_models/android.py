@@ -68,7 +68,7 @@ def train_android(
     with training.seeded(rng_seed):
         first = SparseLinear(features, HIDDEN[name][0])
         network = nn.Sequential(first, nn.ReLU(), *training.dense(*HIDDEN[name], 2))
-        schedule = training.Schedule(epochs or max(2, STEPS * BATCH_SIZE // count), BATCH_SIZE, LEARNING_RATE)
+        schedule = training.AdamSchedule(epochs or max(2, STEPS * BATCH_SIZE // count), BATCH_SIZE, LEARNING_RATE)
         training.fit(network, loss, count, schedule, listener)
     network[0] = first.as_dense()
     del first

@@ -105,7 +105,7 @@ def train_dave(
 
     with training.seeded(rng_seed):
         network = training.channels_last(DAVES[name]())
-        training.fit(network, loss, len(frames), training.Schedule(epochs, BATCH_SIZE, LEARNING_RATE), listener)
+        training.fit(network, loss, len(frames), training.AdamSchedule(epochs, BATCH_SIZE, LEARNING_RATE), listener)
     return training.export(network, (3, SIDE, SIDE), out)
 
 

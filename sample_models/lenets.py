@@ -58,7 +58,7 @@ def train_lenet(
     """
     with training.seeded(rng_seed):
         network = training.channels_last(lenet(name, extra_filters))
-        schedule = training.Schedule(epochs, learning_rate=LEARNING_RATE)
+        schedule = training.AdamSchedule(epochs, learning_rate=LEARNING_RATE)
         training.fit_classifier(network, as_input(images), labels, schedule, listener)
     return training.export(network.append(nn.Softmax(dim=1)), (1, 28, 28), out)
 

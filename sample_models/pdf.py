@@ -67,7 +67,7 @@ def train_pdf(
     standardise = training.Standardise(train.values.mean(axis=0), np.where(spread > 0, spread, 1))
     with training.seeded(rng_seed):
         network = nn.Sequential(standardise, *training.dense(len(train.features), *HIDDEN[name], 2))
-        schedule = training.Schedule(epochs, learning_rate=LEARNING_RATE)
+        schedule = training.AdamSchedule(epochs, learning_rate=LEARNING_RATE)
         training.fit_classifier(network, train.values.astype(np.float32), train.labels, schedule, listener)
     return training.export(network.append(nn.Softmax(dim=1)), (len(train.features),), out)
 

@@ -132,7 +132,7 @@ def train(scenes: Scenes, epochs: int, listener: Listener = ignore, detector: De
         # Few pixels are ink, so their mean loss is small beside the anchors'.
         return (classes + boxes) / held.sum() + 10 * pixels
 
-    schedule = training.Schedule(epochs, batch_size=16, learning_rate=1e-2)
+    schedule = training.AdamSchedule(epochs, batch_size=16, learning_rate=1e-2)
     training.fit(segmenter, loss, len(scenes.images), schedule, listener)
     return segmenter
 

@@ -23,7 +23,7 @@ BatchLoss = Callable[[Array], Tensor]
 
 
 @dataclass(frozen=True)
-class Schedule:
+class AdamSchedule:
     """Adam, with a learning rate that rises to `learning_rate` and then falls to nearly nothing."""
 
     epochs: int
@@ -52,7 +52,7 @@ def channels_last(network: nn.Sequential) -> nn.Sequential:
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
 
-def fit(network: nn.Module, loss: BatchLoss, count: int, schedule: Schedule, listener: Listener = ignore) -> None:
+def fit(network: nn.Module, loss: BatchLoss, count: int, schedule: AdamSchedule, listener: Listener = ignore) -> None:
     """Train `network` in place on `count` samples. `loss` takes the indices of one batch."""
     steps = schedule.epochs * math.ceil(count / schedule.batch_size)
     optimisers = _optimisers(network, schedule.learning_rate)
@@ -83,7 +83,7 @@ def _one_cycle(step: int, steps: int, peak: float = 0.15) -> float:
 
 
 def fit_classifier(
-    network: nn.Module, inputs: Array, labels: Array, schedule: Schedule, listener: Listener = ignore
+    network: nn.Module, inputs: Array, labels: Array, schedule: AdamSchedule, listener: Listener = ignore
 ) -> None:
     """Train a network that gives logits, on float32 `inputs` and class numbers."""
     targets = labels.astype(np.int64)

@@ -12,7 +12,7 @@ from dxonnx.config.settings import Config
 from dxonnx.config.yaml_text import Document, Place
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, ignore
-from dxonnx.text import Decoder, suggest
+from dxonnx.text import TextDecoder, suggest
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 Entry = dict[str, Any]
@@ -29,7 +29,7 @@ def load_config(source: ConfigSource, on_event: Listener | None = None) -> Confi
     if isinstance(source, Config):
         return load_config(source.model_dump(exclude_none=True))
     path = Path(source)
-    document = Document(Decoder(ConfigError, on_event or ignore).text(path, limits.YAML_BYTES), str(path))
+    document = Document(TextDecoder(ConfigError, on_event or ignore).text(path, limits.YAML_BYTES), str(path))
     return _parse(document.data, Origin(str(path), document), path.resolve().parent)
 
 

@@ -17,7 +17,7 @@ from dxonnx.inputs.folders import folder_labels
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.sampling import is_sorted, stratified_order
 from dxonnx.inputs.seeds import Extras, Seeds
-from dxonnx.text import Decoder
+from dxonnx.text import TextDecoder
 
 Cell = int | float | str | None
 """A value as the user knows it. None is a missing one."""
@@ -36,8 +36,8 @@ class ReadOptions:
     """The sorted indexes of the seeds that the limit takes, where the source's own labels are not to decide."""
 
     @property
-    def decoder(self) -> Decoder:
-        return Decoder(SeedError, self.on_event, self.settings.encoding, _NAME_THE_ENCODING)
+    def decoder(self) -> TextDecoder:
+        return TextDecoder(SeedError, self.on_event, self.settings.encoding, _NAME_THE_ENCODING)
 
     def chosen(self, count: int, labels: Sequence[str] | None = None) -> list[int]:
         """The sorted indexes of the seeds that the limit takes: the first ones or, if they are sorted, each label's."""

@@ -33,7 +33,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Grid:
+class Heatmap:
     """Shares of trouble, which a page shades: the higher, the darker."""
 
     title: str

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dxonnx.model_files.options import DEFAULT_RUNTIME
-from dxonnx.runs.records import ModelInfo, RunInfo, TaskInfo
-from dxonnx.runs.records.header import DiffModel, ResultHeader
+from dxonnx.runs.header import ResultHeader
+from dxonnx.runs.records import ModelRecord, RunInfo, TaskInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runtimes import is_installed
 
@@ -20,7 +20,7 @@ def command(*words: str | Path) -> str:
     return shlex.join(f"./{word}" if isinstance(word, Path) and str(word)[0] == "-" else str(word) for word in words)
 
 
-def _needs_python(tasks: Sequence[TaskInfo], models: Sequence[ModelInfo | DiffModel]) -> bool:
+def _needs_python(tasks: Sequence[TaskInfo], models: Sequence[ModelRecord]) -> bool:
     """A user's own task or runtime is known only to the process that has registered it."""
     runtimes = {model.settings.get("runtime", DEFAULT_RUNTIME) for model in models}
     return any(each.task == "custom" for each in tasks) or not all(map(is_installed, runtimes))
@@ -45,7 +45,7 @@ def replay_on_new_version(run: RunData, place: int) -> str:
     return command("dxonnx", "replay", run.folder or "RUN", f"{name}={_NEW_MODEL}")
 
 
-def _is_for_the_shell(run: RunData, models: Sequence[ModelInfo]) -> bool:
+def _is_for_the_shell(run: RunData, models: Sequence[ModelRecord]) -> bool:
     return all(model.path for model in models) and not _needs_python(run.info.tasks, run.info.models)
 
 
@@ -56,7 +56,7 @@ def _replay_call(run: RunData, arguments: str) -> str:
 def follow_up(
     result: RunInfo | ResultHeader,
     name: str,
-    models: Sequence[ModelInfo | DiffModel],
+    models: Sequence[ModelRecord],
     *flags: str | Path,
     keep: Collection[str] = (),
 ) -> str | None:
@@ -78,7 +78,7 @@ def _typed(path: str) -> Path:
     return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole
 
 
-def _model_argument(model: ModelInfo | DiffModel) -> Path:
+def _model_argument(model: ModelRecord) -> Path:
     path = _typed(model.path or "")
     settings = ",".join(f"{key}={value}" for key, value in model.settings.items())
     return Path(f"{path}@{settings}") if settings else path

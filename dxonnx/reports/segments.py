@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dxonnx.reports.blocks import Block, Table, percent, span
-from dxonnx.runs.records import Breakdown, Condition
+from dxonnx.runs.records import Breakdown, FeatureCondition
 
 _NAMED_CATEGORIES = 6
 
@@ -40,7 +40,7 @@ def segment_panel(breakdown: Breakdown | None, what: str, counted_as: str) -> Pa
     return Panel(table, f"These groups were {halves}.")
 
 
-def in_words(condition: Condition) -> str:
+def in_words(condition: FeatureCondition) -> str:
     name = condition.feature
     if condition.not_among is not None:
         return f"{name} is not {_listed(condition.not_among)}"

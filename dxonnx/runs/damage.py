@@ -55,7 +55,7 @@ def _missing_part(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
     saved = {finding.seed_index for finding in logs.findings.values() if finding.origin == "seed"}
     if lost := [index for index, record in logs.seeds.items() if record.status == "split" and index not in saved]:
         return f"{FINDINGS} lacks {len(lost):,} of the seeds that the models disagree on"
-    if info.extent and info.extent.fully_searched_seeds != len(fully_searched_seeds(info, logs)):
+    if info.extent.fully_searched_seeds != len(fully_searched_seeds(info, logs)):
         return f"{ROUNDS} doesn't list the {info.extent.fully_searched_seeds:,} seeds that were fully searched"
     if info.totals.accuracy != count_totals(info, logs).accuracy:
         return f"the answers in {SEEDS} don't give the accuracy in run.json"

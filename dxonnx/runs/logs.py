@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from dxonnx.errors import RunError
 from dxonnx.runs.records import Attempt, Finding, Miss, Record, Round, SeedRecord, Swept
-from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, ROUNDS, SEEDS, SWEEPS, RunStorage
+from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, ROUNDS, SEEDS, SWEEPS, RunStorage, damaged
 
 Kind = TypeVar("Kind", bound=Record)
 
@@ -22,8 +22,8 @@ def parse(kind: type[Kind], data: bytes, where: str) -> Kind:
         return kind.model_validate_json(data)
     except ValidationError as error:
         fault = error.errors()[0]
-        place = "".join(f"{part}: " for part in fault["loc"][:1])
-        raise RunError(f"{where} is damaged: {place}{fault['msg']}.", "Get a whole copy of the run.") from None
+        key = "".join(f"{part}: " for part in fault["loc"][:1])
+        raise damaged(where, f"{key}{fault['msg']}") from None
 
 
 def _read(storage: RunStorage, name: str, kind: type[Kind]) -> list[Kind]:

@@ -5,7 +5,7 @@ from typing import Any
 from dxonnx.model_files.options import DEFAULT_RUNTIME
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
-from dxonnx.runs.records.header import DiffModel, PaddingEffect
+from dxonnx.runs.header import DiffModel, PaddingEffect
 
 
 def runtime_fields(model: Model) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds, compact, stack
 from dxonnx.runs.damage import find_damage
-from dxonnx.runs.drift import ranked_layers, read_drift
 from dxonnx.runs.logs import Logs, parse
+from dxonnx.runs.migration import migrate
 from dxonnx.runs.records import FORMAT, CoverageEntry, Finding, RunInfo
-from dxonnx.runs.storage import FORM, INFO, FolderStorage, RunStorage
+from dxonnx.runs.storage import FORM, INFO, FolderStorage, RunStorage, damaged
 from dxonnx.runs.stored_task import task_of
 from dxonnx.runs.totals import add_up
 from dxonnx.tasks.base import Task
@@ -67,8 +67,7 @@ class RunData:
         try:
             return saving.form_from_json(json.loads(self.storage.read(FORM)))
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-            problem = f"{self.storage.describe(FORM)} is damaged: {reason(error)}."
-            raise RunError(problem, "Get a whole copy of the run.") from error
+            raise damaged(self.storage.describe(FORM), reason(error)) from error
 
     def _load(self, name: str) -> tuple[Array, dict[str, Array]]:
         return saving.decode(self.storage.read(name), self.form, self.storage.describe(name))
@@ -105,10 +104,11 @@ class RunData:
         return Seeds(self.form, stack(parts, self.form), names, extras=joined, source=str(self.folder))
 
     def save_info(self) -> None:
+        self.info.format = FORMAT
         self.storage.replace(INFO, self.info.model_dump_json(indent=1).encode() + b"\n")
 
 
-def read_info(storage: RunStorage) -> RunInfo:
+def _read_info(storage: RunStorage) -> RunInfo:
     if not storage.has(INFO):
         raise RunError(f"{storage.folder} is not a run folder: it has no {INFO}.", "Pass the --out of a run.")
     data = storage.read(INFO)
@@ -125,21 +125,17 @@ def read_run(folder: str | os.PathLike[str] | RunData) -> RunData:
     """Reads a run folder, also one whose search was cut off. A run that is open already is given back."""
     if isinstance(folder, RunData):
         return folder
-    storage = FolderStorage(Path(folder))
-    info = read_info(storage)
+    return read_stored(FolderStorage(Path(folder)))
+
+
+def read_stored(storage: RunStorage) -> RunData:
+    """Reads a run of any format, refuses it if it is damaged, and counts its totals from its logs."""
+    info = _read_info(storage)
     logs = Logs.read(storage)
+    migrate(info, logs, storage)
     if fault := find_damage(info, logs, storage):
-        raise RunError(f"{folder} is damaged: {fault}.", "Get a whole copy of the run, or run the search again.")
-    if info.extent is None and info.cut_short:
-        _doubt_passes(info)
+        raise RunError(
+            f"{storage.folder} is damaged: {fault}.", "Get a whole copy of the run, or run the search again."
+        )
     add_up(info, logs)
-    info.layer_drift = info.layer_drift or ranked_layers(read_drift(storage))
     return RunData(info, logs, storage)
-
-
-def _doubt_passes(info: RunInfo) -> None:
-    """A run without an `extent` judged its gates on whichever seeds came first, so only its coverage stands."""
-    for gate in info.gates:
-        if gate.passed and gate.name != "min_coverage":
-            gate.passed = gate.settled = False
-            gate.detail += ", but the run was cut short: finish it with --resume"

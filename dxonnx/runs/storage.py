@@ -39,6 +39,11 @@ def input_files(names: Iterable[bytes]) -> list[str]:
     return list(dict.fromkeys(name.decode() for name in names if _INPUT_FILE.fullmatch(name)))
 
 
+def damaged(file: str, cause: str) -> RunError:
+    """Gives the error for a file of a run that can't be made sense of."""
+    return RunError(f"{file} is damaged: {cause}.", "Get a whole copy of the run.")
+
+
 class RunStorage(ABC):
     """Names are relative, with forward slashes."""
 

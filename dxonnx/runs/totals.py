@@ -47,10 +47,10 @@ def unsettled_seeds(info: RunInfo, logs: Logs) -> set[int]:
 def add_up(info: RunInfo, logs: Logs) -> None:
     """Fills in `totals` and `extent`."""
     info.totals = count_totals(info, logs)
-    info.extent = extent(info, logs)
+    info.extent = _extent(info, logs)
 
 
-def extent(info: RunInfo, logs: Logs) -> Extent:
+def _extent(info: RunInfo, logs: Logs) -> Extent:
     totals = info.totals
     shard, shards = info.shard or (1, 1)
     whole = fully_searched_seeds(info, logs)

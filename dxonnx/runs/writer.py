@@ -12,11 +12,13 @@ from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.runs.logs import Logs, as_lines
-from dxonnx.runs.records import Attempt, Finding, Miss, Round, SeedRecord, Swept
+from dxonnx.runs.records import Attempt, Finding, Miss, Record, Round, SeedRecord, Swept
+from dxonnx.runs.run import read_stored
 from dxonnx.runs.storage import (
     ATTEMPTS,
     FINDINGS,
     FORM,
+    INFO,
     MISSES,
     ROUNDS,
     SEEDS,
@@ -40,7 +42,7 @@ class RunWriter:
     def __init__(self, storage: RunStorage, form: InputSpec) -> None:
         self.storage = storage
         self.form = form
-        self.logs = Logs.read(storage)
+        self.logs = read_stored(storage).logs if storage.has(INFO) else Logs()
         self._suffix = saving.suffix(form)
         self._saved_seeds = {finding.seed_file for finding in self.logs.findings.values()}
         self._thread = ThreadPoolExecutor(1, "dxonnx-writer")
@@ -97,41 +99,31 @@ class RunWriter:
         """Seconds of writing that are still to do."""
         return self._pace * sum(files for future, files in self._waiting if not future.done())
 
-    def add_seeds(self, records: Sequence[SeedRecord]) -> None:
+    def _log(self, name: str, records: Iterable[Record], remember: Callable[[], None]) -> None:
+        """Appends `records` to the log `name`, and only then lets `remember` add them to `logs`."""
+
         def write() -> None:
-            self.storage.append(SEEDS, as_lines(records))
-            self.logs.seeds.update((record.index, record) for record in records)
+            self.storage.append(name, as_lines(records))
+            remember()
 
         self._submit(write)
+
+    def add_seeds(self, records: Sequence[SeedRecord]) -> None:
+        self._log(SEEDS, records, lambda: self.logs.seeds.update((record.index, record) for record in records))
 
     def add_misses(self, misses: Sequence[Miss]) -> None:
-        def write() -> None:
-            self.storage.append(MISSES, as_lines(misses))
-            self.logs.misses.update(((miss.seed_index, miss.constraint_id), miss) for miss in misses)
-
-        self._submit(write)
+        by_job = {(miss.seed_index, miss.constraint_id): miss for miss in misses}
+        self._log(MISSES, misses, lambda: self.logs.misses.update(by_job))
 
     def add_round(self, seeds: Collection[int]) -> None:
-        def write() -> None:
-            self.storage.append(ROUNDS, as_lines([Round(seeds=sorted(seeds))]))
-            self.logs.fully_searched.update(seeds)
-
-        self._submit(write)
+        self._log(ROUNDS, [Round(seeds=sorted(seeds))], lambda: self.logs.fully_searched.update(seeds))
 
     def add_attempts(self, attempts: Sequence[Attempt]) -> None:
-        def write() -> None:
-            self.storage.append(ATTEMPTS, as_lines(attempts))
-            self.logs.attempts.extend(attempts)
-
         if attempts:
-            self._submit(write)
+            self._log(ATTEMPTS, attempts, lambda: self.logs.attempts.extend(attempts))
 
     def add_sweep(self, swept: Swept) -> None:
-        def write() -> None:
-            self.storage.append(SWEEPS, as_lines([swept]))
-            self.logs.sweeps.append(swept)
-
-        self._submit(write)
+        self._log(SWEEPS, [swept], lambda: self.logs.sweeps.append(swept))
 
     def _encode(self, value: Array, extras: Extras) -> bytes:
         return saving.encode(value, self.form, extras)

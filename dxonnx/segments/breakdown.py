@@ -8,13 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxonnx.errors import RunError
 from dxonnx.inputs.form import Array, Features
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.rates import interval, rate
-from dxonnx.runs.records import Breakdown, Condition, Segment
+from dxonnx.runs.records import Breakdown, FeatureCondition, Segment
 from dxonnx.runs.run import RunData
-from dxonnx.runs.storage import RunStorage
+from dxonnx.runs.storage import RunStorage, damaged
 from dxonnx.runs.totals import fully_searched_seeds
 from dxonnx.segments.tree import Leaf, Rows, Split, confirmed_leaves
 from dxonnx.text import reason
@@ -88,7 +87,7 @@ class SeedTable:
             conditions=conditions, rows=leaf.rows, count=leaf.hits, rate=rate(*counts), interval=interval(*counts)
         )
 
-    def _condition(self, column: int, steps: Sequence[tuple[Split, bool]], values: Array) -> Condition:
+    def _condition(self, column: int, steps: Sequence[tuple[Split, bool]], values: Array) -> FeatureCondition:
         """All that a path asks of one feature, in the fewest words."""
         place = int(self.places[column])
         name = self.features.names[place]
@@ -97,15 +96,15 @@ class SeedTable:
         if texts := self.features.categories.get(place):
             inside, outside = ([texts[int(level)] for level in levels[side]] for side in (meets, ~meets))
             if len(inside) <= len(outside):
-                return Condition(feature=name, among=inside)
-            return Condition(feature=name, not_among=outside)
+                return FeatureCondition(feature=name, among=inside)
+            return FeatureCondition(feature=name, not_among=outside)
         missing = bool(meets[-1] and np.isnan(levels[-1]))
         present = levels[meets & ~np.isnan(levels)].tolist()
         if len(present) < 2:
-            return Condition(feature=name, among=present, or_missing=missing)
+            return FeatureCondition(feature=name, among=present, or_missing=missing)
         above = max((split.cut for split, first in steps if not first), default=None)
         at_most = min((split.cut for split, first in steps if first and math.isfinite(split.cut)), default=None)
-        return Condition(feature=name, above=above, at_most=at_most, or_missing=missing)
+        return FeatureCondition(feature=name, above=above, at_most=at_most, or_missing=missing)
 
 
 def find_segments(run: RunData, table: SeedTable | None) -> None:
@@ -151,6 +150,5 @@ def _kept_table(storage: RunStorage, features: Features, seeds: Sequence[int]) -
         if not (fits and set(table.places.tolist()) <= set(range(len(features.names)))):
             raise ValueError("its rows are not the run's seeds")
     except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        problem = f"{storage.describe(_SHARD_ROWS)} is damaged: {reason(error)}."
-        raise RunError(problem, "Get a whole copy of the run.") from error
+        raise damaged(storage.describe(_SHARD_ROWS), reason(error)) from error
     return table

@@ -17,7 +17,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import dxonnx
 from dxonnx.commands.diff import report as diff
 from dxonnx.commands.fuzz.report.blame import assign_blame
-from dxonnx.commands.fuzz.report.examples import telling_findings
+from dxonnx.commands.fuzz.report.listing import telling_findings
 from dxonnx.commands.fuzz.report.opening import opening
 from dxonnx.commands.fuzz.report.overview import overview
 from dxonnx.commands.sweep import report as sweep

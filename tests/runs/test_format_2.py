@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import dxonnx
+from dxonnx.runs.records import FORMAT
 from tests.support import FIXTURES, judge
 
 FORMAT_2 = FIXTURES / "format-2.zip"
@@ -31,7 +32,8 @@ def holds(now, then):
         return all(key in now and holds(now[key], value) for key, value in then.items())
     if isinstance(then, list):
         return len(now) == len(then) and all(map(holds, now, then))
-    return now == then
+    # Intervals are computed again on reading, and their last digit depends on the library.
+    return now == (pytest.approx(then, rel=1e-12) if isinstance(then, float) else then)
 
 
 def test_it_opens_replays_and_merges(cli, written):
@@ -43,7 +45,7 @@ def test_it_opens_replays_and_merges(cli, written):
     cli("report", "run")
     assert run.findings[-1].id in Path("run/report.html").read_text()
     merged = cli("merge", "run", "--out", "merged", "--json").json
-    assert holds(merged["totals"], written["totals"])
+    assert merged["format"] == FORMAT and holds(merged["totals"], written["totals"])
     assert [entry["covered"] for entry in merged["coverage"]] == [entry["covered"] for entry in written["coverage"]]
 
 

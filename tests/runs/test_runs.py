@@ -14,6 +14,7 @@ import dxonnx
 from dxonnx.errors import DxonnxError, RunError
 from dxonnx.outputs import Claim
 from dxonnx.runs.layout import RunLayout
+from dxonnx.runs.records import FORMAT
 from dxonnx.runs.storage import FolderStorage
 from tests.support import FIXTURES, builders, judge
 
@@ -203,9 +204,22 @@ def test_a_run_folder_of_format_1_opens_whole(cli):
     cli("coverage", *job, "--criterion", "kmnc", "--profile", "old/profile.npz")
 
 
+def test_a_run_of_format_1_that_was_cut_short_keeps_no_pass_and_is_shrunk_on_resume(cli):
+    shutil.copytree(FORMAT_1, "old")
+    gate = {"name": "max_rate", "passed": True, "value": 0.5, "limit": 1, "detail": "within the limit"}
+    path = Path("old/run/run.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"stopped": "max_time", "gates": [gate]}))
+    run = dxonnx.open_run("old/run")
+    assert run.outcome == "could not tell"
+    assert {finding.shrunk for finding in run.findings if finding.origin == "generated"} == {False, True}
+    job = ["old/m0.onnx", "old/m1.onnx", "--seeds", "old/seeds.csv", "--config", "old/config.yaml"]
+    assert cli("fuzz", *job, "--out", "old/run", "--resume", "--json").json["format"] == FORMAT
+    assert all(line["shrunk"] for line in judge.findings("old/run", "generated"))
+
+
 def test_a_newer_format_is_refused(cli):
     shutil.copytree(FORMAT_1 / "run", "run")
-    Path("run/run.json").write_text('{"format": 4}')
+    Path("run/run.json").write_text(json.dumps({"format": FORMAT + 1}))
     assert "Upgrade" in cli("report", "run", code=2).err
 
 

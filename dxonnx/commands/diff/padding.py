@@ -14,8 +14,8 @@ from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.text_model import TextModel
 from dxonnx.rates import interval
+from dxonnx.runs.header import PaddingEffect
 from dxonnx.runs.records import GateResult
-from dxonnx.runs.records.header import PaddingEffect
 
 _MOST_SEEDS = 64
 """Padding that matters moves nearly every text, and each try costs as much as the longest text."""

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from dxonnx.runs.header import ResultHeader
 from dxonnx.runs.records import Breakdown, GateResult, Prediction, Record
-from dxonnx.runs.records.header import ResultHeader
 
 Precision = Literal["full", "half", "int8"]
 COUNTED_LEVELS = 50

@@ -56,16 +56,9 @@ def carry_over(earlier: RunInfo, info: RunInfo) -> None:
     info.tasks = earlier.tasks or info.tasks
 
 
-def unshrunk_findings(run: RunData, earlier: RunInfo) -> list[Finding]:
+def unshrunk_findings(run: RunData) -> list[Finding]:
     """The findings from before a resume that shrinking has not had its turn on."""
     if not run.info.section("search").get("shrink"):
         return []
-
-    def waits(finding: Finding) -> bool:
-        if finding.target is not None:
-            return False
-        if finding.shrunk is None:
-            return earlier.cut_short and "-shrunk" not in finding.file
-        return not finding.shrunk
-
-    return [f for f in run.findings if f.origin == "generated" and f.kind != "non_finite" and waits(f)]
+    waiting = (finding for finding in run.findings if not finding.shrunk and finding.target is None)
+    return [finding for finding in waiting if finding.origin == "generated" and finding.kind != "non_finite"]

@@ -154,7 +154,7 @@ class FuzzPipeline:
 
     def _search(self, run: RunData, writer: RunWriter, prepared: _Prepared) -> None:
         context = prepared.context
-        unshrunk = resuming.unshrunk_findings(run, prepared.earlier) if prepared.earlier else []
+        unshrunk = resuming.unshrunk_findings(run) if prepared.earlier else []
         indexes = self._seed_order(context)
         jobs = 1 if self._request.ray else job_count(self._request.jobs, context, len(indexes), self._events)
         if jobs == 1 and not self._request.ray:
@@ -165,7 +165,7 @@ class FuzzPipeline:
         with self._workers(prepared, judged, writer, jobs) as workers:
             workers.search(indexes, run.info)
         if workers.last_loss and not context.settings.until_coverage:
-            unshrunk = resuming.unshrunk_findings(run, run.info)
+            unshrunk = resuming.unshrunk_findings(run)
         if run.info.stopped != "finished":
             return
         # What needs all the findings in one place is left to the driver.

@@ -108,6 +108,7 @@ def _joined_info(shards: Sequence[RunData]) -> RunInfo:
         "queries": sum(info.queries for info in infos),
         "stopped": max(infos, key=lambda info: (info.cut_short, info.stopped != "finished")).stopped,
         "timing": Timing(**{key: sum(getattr(info.timing, key) for info in infos) for key in Timing.model_fields}),
+        "doubts": list(dict.fromkeys(text for info in infos for text in info.doubts)),
         "warnings": list(dict.fromkeys(text for info in infos for text in info.warnings)),
     }
     return infos[0].model_copy(update=joined, deep=True)

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import Field
 
+from dxonnx.runs.header import ResultHeader
 from dxonnx.runs.records import GateResult, Prediction, Record
-from dxonnx.runs.records.header import ResultHeader
 
 
 class SweepRow(Record):

@@ -12,7 +12,7 @@ from dxonnx.junit import Case
 from dxonnx.rates import interval
 from dxonnx.reports.blocks import (
     Block,
-    Grid,
+    Heatmap,
     Opening,
     Share,
     Step,
@@ -154,7 +154,7 @@ def sweep_csv(result: SweepResult) -> str:
     return write_rows([_COLUMNS, *(["" if cell is None else cell for cell in row] for row in rows)])
 
 
-def _overview(result: SweepResult) -> Grid:
+def _overview(result: SweepResult) -> Heatmap:
     """The hardest condition first."""
     names = [model.name for model in result.models]
 
@@ -166,7 +166,7 @@ def _overview(result: SweepResult) -> Grid:
     rows = [(condition, [share(condition, name) for name in names]) for condition in result.conditions]
     rows.sort(key=lambda row: -sum(each.share or 0 for each in row[1]))
     remark = f"The share of the seeds on which that model loses its clean answer at severity {_severities(result)[-1]}."
-    return Grid("Changed answers", ["Condition", *names], rows, remark)
+    return Heatmap("Changed answers", ["Condition", *names], rows, remark)
 
 
 def _charts(result: SweepResult, condition: str) -> Iterator[Chart]:

@@ -19,7 +19,7 @@ from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_task import task_of
-from dxonnx.runs.totals import extent, searchable_seeds
+from dxonnx.runs.totals import searchable_seeds
 
 CHANCE = 0.005
 """A figure fails where chance alone would make it this much worse less often than this."""
@@ -92,10 +92,10 @@ def _weaker_search(info: RunInfo, old: RunInfo) -> Iterator[str]:
 
 
 def _unjudged(run: RunData) -> set[int]:
-    if len(run.logs.seeds) >= extent(run.info, run.logs).seeds:
+    if len(run.logs.seeds) >= run.info.extent.seeds:
         return set()
     shard, shards = run.info.shard or (1, 1)
-    return {shard - 1 + place * shards for place in range(extent(run.info, run.logs).seeds)} - run.logs.seeds.keys()
+    return {shard - 1 + place * shards for place in range(run.info.extent.seeds)} - run.logs.seeds.keys()
 
 
 def _found(run: RunData, constraint: int) -> _Results:

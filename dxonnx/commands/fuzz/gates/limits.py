@@ -8,7 +8,7 @@ from dxonnx.gates.results import RESUME, at_most
 from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData
-from dxonnx.runs.totals import extent, unsettled_seeds
+from dxonnx.runs.totals import unsettled_seeds
 from dxonnx.tasks.classification import Classification
 
 _UNSEARCHED = {
@@ -23,27 +23,27 @@ _DIGITS = 12
 
 def finding_rate_gate(run: RunData, limit: float) -> GateResult:
     totals = run.info.totals
-    reach = extent(run.info, run.logs)
+    extent = run.info.extent
     found = totals.seeds_with_findings
-    unjudged = reach.seeds - totals.seeds
-    everyone = reach.searchable_seeds + unjudged
+    unjudged = extent.seeds - totals.seeds
+    everyone = extent.searchable_seeds + unjudged
     if not everyone:
         detail = "no seed could be searched, so there is no finding rate"
         return GateResult(name="max_rate", passed=False, settled=False, value=None, limit=limit, detail=detail)
     # These bounds are certain: a finding stays one, and any seed that is still open might give one.
     low = found / everyone
     high = (found + len(unsettled_seeds(run.info, run.logs)) + unjudged) / everyone
-    value = rate(reach.fully_searched_with_findings, reach.fully_searched_seeds)
+    value = rate(extent.fully_searched_with_findings, extent.fully_searched_seeds)
     if low == high or low > limit or high <= limit:
         value = low
         figure = f"the finding rate is {'' if low == high else 'at least '}{low:.2%} ({found:,} of {everyone:,} seeds)"
     else:
-        low, high = reach.finding_rate_interval
-        figure = f"{reach.fully_searched_seeds:,} of {everyone:,} seeds had a whole round of tries"
+        low, high = extent.finding_rate_interval
+        figure = f"{extent.fully_searched_seeds:,} of {everyone:,} seeds had a whole round of tries"
         if value is not None:
             figure += f", and their finding rate is {value:.2%} (95% interval {low:.2%} to {high:.2%})"
     result = at_most("max_rate", figure, value, (low, high), limit, how_to_finish(run.info))
-    result.interval = reach.finding_rate_interval
+    result.interval = extent.finding_rate_interval
     doubts = [doubt for index in range(len(run.info.constraints)) for doubt in unsearched_doubts(run, index)]
     return unless_doubted([result], doubts)[0]
 
@@ -90,18 +90,18 @@ def _asked_for(run: RunData) -> set[int]:
 
 def seed_rate_gate(run: RunData, limit: float) -> GateResult:
     totals = run.info.totals
-    reach = extent(run.info, run.logs)
-    everyone = max(reach.seeds, 1)
+    extent = run.info.extent
+    everyone = max(extent.seeds, 1)
     bounds = totals.split_seeds / everyone, (totals.split_seeds + everyone - totals.seeds) / everyone
-    figure = f"the seed rate is {totals.seed_rate or 0:.2%} on {totals.seeds:,} of {reach.seeds:,} seeds"
+    figure = f"the seed rate is {totals.seed_rate or 0:.2%} on {totals.seeds:,} of {extent.seeds:,} seeds"
     result = at_most("max_seed_rate", figure, totals.seed_rate, bounds, limit, RESUME)
-    result.interval = reach.seed_rate_interval
+    result.interval = extent.seed_rate_interval
     return result
 
 
 def accuracy_gate(run: RunData, limit: float) -> GateResult:
     totals = run.info.totals
-    seeds = extent(run.info, run.logs).seeds
+    seeds = run.info.extent.seeds
     labelled = sum(record.label is not None for record in run.logs.seeds.values())
     drop = round(totals.accuracy[0] - min(totals.accuracy[1:]), _DIGITS) if totals.accuracy else None
     bounds = (-1.0, 1.0) if drop is None else (drop, drop)

@@ -21,7 +21,7 @@ from dxonnx.gates.doubts import baseline_scale_doubts, scale_doubts, unless_doub
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData, read_run
 from dxonnx.runs.stored_task import task_of
-from dxonnx.runs.totals import add_up, extent
+from dxonnx.runs.totals import add_up
 
 
 def read_gates(values: Mapping[str, Any]) -> GateSettings:
@@ -77,7 +77,7 @@ def _without_repeats(run: RunData) -> RunData | None:
     """Gives the run as if it had had each distinct seed once, if that is another run and all its seeds are judged."""
     logs = run.logs
     kept = {index: record for index, record in logs.seeds.items() if not record.repeat}
-    if len(kept) in (0, len(logs.seeds)) or len(logs.seeds) < extent(run.info, logs).seeds:
+    if len(kept) in (0, len(logs.seeds)) or len(logs.seeds) < run.info.extent.seeds:
         return None
     logs = replace(
         logs,

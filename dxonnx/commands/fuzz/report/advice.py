@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
-from dxonnx.commands.fuzz.report.examples import telling_findings
+from dxonnx.commands.fuzz.report.listing import telling_findings
 from dxonnx.rates import interval
 from dxonnx.reports.blocks import Step, listed, span
 from dxonnx.reports.commands import command, follow_up, replay_finding, replay_on_new_version
-from dxonnx.runs.records import Extent, RunInfo
+from dxonnx.runs.records import RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted
 
@@ -23,7 +23,7 @@ def caveats(run: RunData, blame: Blame) -> Iterator[str]:
     if totals.searched_seeds and not totals.findings:
         yield _nothing_found(run)
     yield from _on_the_rate(run, blame)
-    extent = info.extent or Extent()
+    extent = info.extent
     if totals.searched_seeds and extent.fully_searched_seeds < extent.searchable_seeds:
         whole = f"{extent.fully_searched_seeds:,} of {counted(extent.searchable_seeds, 'seed')}"
         yield f"The search was cut short: {whole} had a whole round of tries, so a whole run may find more."

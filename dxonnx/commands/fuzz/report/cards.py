@@ -28,7 +28,7 @@ _NOTABLY_DEEPER = 1.1
 
 
 @dataclass(frozen=True)
-class Answer:
+class ModelAnswer:
     model: str
     before: str
     after: str
@@ -44,7 +44,7 @@ class Card:
     seed: str
     facts: str
     changes: Sequence[Sequence[str]]
-    answers: Sequence[Answer]
+    answers: Sequence[ModelAnswer]
     command: str
     texts: Sequence[tuple[str, Sequence[Passage]]] = ()
     pictures: Sequence[tuple[str, str]] = ()
@@ -154,7 +154,7 @@ def _facts(finding: Finding, run: RunData) -> list[str]:
     return facts
 
 
-def _answers(finding: Finding, run: RunData) -> list[Answer]:
+def _answers(finding: Finding, run: RunData) -> list[ModelAnswer]:
     outputs = [x for x in (*finding.predictions, *finding.seed_predictions) if isinstance(x, float)]
     low = min(outputs, default=0.0)
     high = max(outputs, default=0.0)
@@ -163,7 +163,7 @@ def _answers(finding: Finding, run: RunData) -> list[Answer]:
         wrong = run.task.labels.is_wrong(said, finding.label)
         remark = "odd one out" * (place == finding.odd_model) if wrong is None else "wrong" * wrong
         answers.append(
-            Answer(
+            ModelAnswer(
                 model.name,
                 name_of(finding.seed_predictions[place], run.task),
                 name_of(said, run.task),

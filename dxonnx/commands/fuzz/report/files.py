@@ -7,8 +7,7 @@ from dxonnx.commands.fuzz.report import plots, summary
 from dxonnx.commands.fuzz.report.blame import assign_blame
 from dxonnx.commands.fuzz.report.listing import listing
 from dxonnx.commands.fuzz.report.opening import opening, verdict
-from dxonnx.commands.fuzz.report.overview import by_model, class_pairs, model_pairs, overview
-from dxonnx.commands.fuzz.report.uncovered import uncovered_advice, uncovered_table
+from dxonnx.commands.fuzz.report.overview import blames_some_models, class_pairs, model_pairs, overview
 from dxonnx.junit import Case
 from dxonnx.outputs import write_junit
 from dxonnx.reports.gates import gate_case, gate_table
@@ -40,7 +39,7 @@ def html_report(run: RunData) -> str:
     blame = assign_blame(run)
     tables = (summary.constraint_table(info), summary.model_table(info), class_pairs(run))
     coverage = Panel(table, _WHAT_A_NEURON_IS) if (table := summary.coverage_table(info)) else None
-    uncovered = Panel(table, uncovered_advice(info) or "") if (table := uncovered_table(info)) else None
+    uncovered = Panel(table, summary.uncovered_advice(info) or "") if (table := summary.uncovered_table(info)) else None
     return render(
         "report.html",
         info=info,
@@ -52,7 +51,7 @@ def html_report(run: RunData) -> str:
         size_charts=plots.size_charts(run),
         panels=summary.run_panels(info),
         listing=listing(run, blame),
-        blamed=f"Model that {blame.basis.value}" if by_model(blame) else None,
+        blamed=f"Model that {blame.basis.value}" if blames_some_models(blame) else None,
         tables=list(filter(None, tables)),
         figure_panels=list(filter(None, (coverage, uncovered))),
         pairs=model_pairs(run),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dxonnx.commands.fuzz.report.blame import Basis, Blame
 from dxonnx.rates import rate
-from dxonnx.reports.blocks import Grid, Share, Table, out_of
+from dxonnx.reports.blocks import Heatmap, Share, Table, out_of
 from dxonnx.runs.records import Finding, RunInfo
 from dxonnx.runs.run import RunData
 
@@ -25,7 +25,7 @@ _MEANINGS = {
 }
 
 
-def constraint_name(info: RunInfo, place: int | None) -> str:
+def constraint_label(info: RunInfo, place: int | None) -> str:
     """Its kind, with its bounds where the run has several of that kind."""
     if place is None:
         return UNTOUCHED
@@ -34,16 +34,16 @@ def constraint_name(info: RunInfo, place: int | None) -> str:
     return f"{kind} ({bounds})" if has_namesake else kind
 
 
-def by_model(blame: Blame) -> bool:
+def blames_some_models(blame: Blame) -> bool:
     """Whether the findings count against some models and not others."""
     return blame.basis in _TITLES and any(blame.counts)
 
 
-def overview(run: RunData, blame: Blame) -> Grid | None:
+def overview(run: RunData, blame: Blame) -> Heatmap | None:
     info = run.info
     if not run.findings:
         return None
-    models = range(len(info.models) if by_model(blame) else 0)
+    models = range(len(info.models) if blames_some_models(blame) else 0)
     searched: dict[int | None, int] = {None: info.totals.seeds} if info.totals.untouched_findings else {}
     searched |= {each.constraint_id: each.searched for each in info.totals.constraints}
     rows = []
@@ -54,16 +54,16 @@ def overview(run: RunData, blame: Blame) -> Grid | None:
             _share([f for f in own if model in blame.models[f.id]], seeds, where | {"model": str(model)})
             for model in models
         ]
-        rows.append((constraint_name(info, place), [*shares, _share(own, seeds, where)]))
+        rows.append((constraint_label(info, place), [*shares, _share(own, seeds, where)]))
     subject = "Property" if info.properties else "Constraint"
     if not models:
         remark = "The share of the seeds searched that gave a finding."
-        return Grid("Seeds with a finding", [subject, _only_column(info)], rows, remark)
+        return Heatmap("Seeds with a finding", [subject, _only_column(info)], rows, remark)
     remark = f"The share of the seeds that gave a finding in which that model {_MEANINGS[blame.basis]}."
-    return Grid(_TITLES[blame.basis], [subject, *(model.name for model in info.models), "Any finding"], rows, remark)
+    return Heatmap(_TITLES[blame.basis], [subject, *(model.name for model in info.models), "Any finding"], rows, remark)
 
 
-def model_pairs(run: RunData) -> Grid | None:
+def model_pairs(run: RunData) -> Heatmap | None:
     """Two models are one pair, which has every finding."""
     names = [model.name for model in run.info.models]
     findings = run.findings
@@ -77,7 +77,9 @@ def model_pairs(run: RunData) -> Grid | None:
         return Share(count / len(findings), f"{count:,}")
 
     rows = [(name, [share(first, second) for second in range(len(names))]) for first, name in enumerate(names)]
-    return Grid("Who disagrees with whom", ["Model", *names], rows, "The findings on which two models' answers differ.")
+    return Heatmap(
+        "Who disagrees with whom", ["Model", *names], rows, "The findings on which two models' answers differ."
+    )
 
 
 def class_pairs(run: RunData) -> Table | None:

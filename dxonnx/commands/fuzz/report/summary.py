@@ -3,13 +3,12 @@
 from dxonnx.commands.fuzz.report.advice import only_tries_columns
 from dxonnx.commands.fuzz.report.blame import assign_blame
 from dxonnx.commands.fuzz.report.opening import opening
-from dxonnx.commands.fuzz.report.overview import UNTOUCHED, by_model, overview
-from dxonnx.commands.fuzz.report.uncovered import uncovered_advice, uncovered_table
+from dxonnx.commands.fuzz.report.overview import UNTOUCHED, blames_some_models, overview
 from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, measure, out_of, percent, span, task_sentences
 from dxonnx.reports.gates import gate_table
 from dxonnx.reports.segments import Panel, segment_panel
-from dxonnx.runs.records import ChangedFeature, Extent, RunInfo
+from dxonnx.runs.records import ChangedFeature, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_task import task_of
 from dxonnx.text import amount, counted
@@ -24,6 +23,19 @@ _STOPS = {
     "interrupted": "Interrupted",
     "running": "Unfinished",
 }
+_UNCOVERED_REASONS = {
+    "impossible": "Impossible",
+    "dead": "Dead",
+    "out_of_reach": "Out of reach",
+    "no_disagreement": "No disagreement",
+    "not_tried": "Not tried",
+}
+_UNCOVERED_MEANINGS = {
+    "impossible": "Impossible items are ruled out by the criterion's definition.",
+    "dead": "Dead neurons were 0 on every input tried.",
+    "out_of_reach": "Items out of reach may take other seeds or looser constraints.",
+    "no_disagreement": "Those with no disagreement were reached, but only by inputs that are no findings.",
+}
 
 
 def summarise(run: RunData, warnings: bool = True) -> list[Block]:
@@ -32,7 +44,7 @@ def summarise(run: RunData, warnings: bool = True) -> list[Block]:
     blocks = opening(run, blame).blocks
     blocks += filter(None, (gate_table(info.gates), constraint_table(info)))
     # Without a column for each model, the grid repeats the table above.
-    if by_model(blame) and (grid := overview(run, blame)):
+    if blames_some_models(blame) and (grid := overview(run, blame)):
         blocks += [grid.table, grid.remark]
     for panel in filter(None, [layer_panel(info, _LAYERS_IN_THE_SUMMARY), *run_panels(info, _FEATURES_IN_THE_SUMMARY)]):
         blocks += panel.blocks
@@ -54,7 +66,7 @@ def _with_interval(share: float | None, bounds: Interval) -> str:
 
 def seed_sentence(info: RunInfo) -> str:
     totals = info.totals
-    extent = info.extent or Extent()
+    extent = info.extent
     left_out = (info.seeds.available or 0) - info.seeds.count - len(info.seeds.skipped)
     parts = [f"Judged {totals.seeds:,} of {counted(extent.seeds, 'seed')}."]
     if left_out > 0:
@@ -104,7 +116,7 @@ def model_table(info: RunInfo) -> Table | None:
     columns = {}
     if totals.accuracy:
         columns["Accuracy on seeds"] = [percent(share) for share in totals.accuracy]
-        if info.extent and info.extent.accuracy_intervals:
+        if info.extent.accuracy_intervals:
             columns["95% interval"] = [span(bounds) for bounds in info.extent.accuracy_intervals]
     if totals.mean_squared_error:
         columns["Mean squared error"] = [amount(error) for error in totals.mean_squared_error]
@@ -148,7 +160,7 @@ def margin_table(info: RunInfo) -> Table | None:
 
 def stop_sentence(info: RunInfo) -> str:
     totals = info.totals
-    extent = info.extent or Extent()
+    extent = info.extent
     strategy = "" if only_tries_columns(info) else f" with the {info.strategy} strategy"
     shown = _with_interval(totals.finding_rate, interval(totals.seeds_with_findings, totals.searched_seeds))
     return (
@@ -182,3 +194,30 @@ def _feature_panel(info: RunInfo, most: int | None) -> Panel | None:
 def _directions(feature: ChangedFeature) -> list[str]:
     """Text has none."""
     return [f"{feature.up:,}", f"{feature.down:,}"] if feature.up or feature.down else ["-", "-"]
+
+
+def _uncovered_counts(info: RunInfo) -> dict[tuple[str, str], dict[str, int]]:
+    """By model and criterion, and with only the reasons that some model has."""
+    counts = {(e.model, e.criterion): e.uncovered.model_dump() for e in info.coverage if e.uncovered}
+    reasons = [reason for reason in _UNCOVERED_REASONS if any(own[reason] for own in counts.values())]
+    return {key: {reason: own[reason] for reason in reasons} for key, own in counts.items() if reasons}
+
+
+def uncovered_table(info: RunInfo) -> Table | None:
+    counts = _uncovered_counts(info)
+    if not counts:
+        return None
+    header = ["Uncovered in", "Criterion", *(_UNCOVERED_REASONS[reason] for reason in next(iter(counts.values())))]
+    rows = [[*key, *(f"{count:,}" for count in own.values())] for key, own in counts.items()]
+    return Table(header, rows, "Left uncovered", 2)
+
+
+def uncovered_advice(info: RunInfo) -> str | None:
+    meanings = _UNCOVERED_MEANINGS | {"not_tried": f"To try the rest, {_how_to_try_more(info)}."}
+    return " ".join(meanings[reason] for reason in next(iter(_uncovered_counts(info).values()), ())) or None
+
+
+def _how_to_try_more(info: RunInfo) -> str:
+    if info.stopped == "max_time":
+        return "raise --max-time, or go on with --resume"
+    return "raise --until-coverage" if info.stopped == "coverage_reached" else "raise --coverage-steps"

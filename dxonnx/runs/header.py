@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from dxonnx.runs.records.base import Record
-from dxonnx.runs.records.info import RuntimeInfo, TaskInfo
+from dxonnx.runs.records import ModelRecord, Record, TaskInfo
 
 
 class PaddingEffect(Record):
@@ -17,12 +16,7 @@ class PaddingEffect(Record):
     loss: float = 0.0
 
 
-class DiffModel(RuntimeInfo):
-    name: str
-    path: str | None
-    sha256: str
-    preprocessing: dict[str, object]
-    guessed: bool
+class DiffModel(ModelRecord):
     padding: PaddingEffect | None = None
 
 

@@ -1,4 +1,4 @@
-"""What 0.1.0 offered keeps working. The fixture is its output of `tests.support.interface`, and never changes."""
+"""What the manual of 0.1.0 shows keeps working. The fixture is that release's output of `tests.support.interface`."""
 
 import json
 from pathlib import Path
@@ -8,14 +8,9 @@ import pytest
 import torch
 
 import dxonnx
-from dxonnx.config.image_specs import ImageSpec
+from dxonnx import GradientStep, ImageSpec, Parametric, Redrawable, Section, Streams, Witness, over_rms, per_row
 from dxonnx.config.kinds import SPECS
-from dxonnx.config.section import Section
 from dxonnx.constraints import CONSTRAINTS
-from dxonnx.constraints.base import GradientStep, Witness, over_rms, per_row
-from dxonnx.constraints.image import Redrawable
-from dxonnx.constraints.parametric import Parametric
-from dxonnx.streams import Streams
 from tests.support import builders
 from tests.support.interface import interface
 

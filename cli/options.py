@@ -7,14 +7,13 @@ import click
 
 from dxonnx.cli.helping import Decorator, topic
 from dxonnx.strategy_names import STRATEGY_NAMES
+from dxonnx.task_table import TASK_TABLE
 
 PATH = click.Path(path_type=Path)
 SHARE = click.FloatRange(0, 1)
 COUNT = click.IntRange(min=1)
 POSITIVE = click.FloatRange(min=0, min_open=True)
-TASKS = click.Choice(
-    ["classification", "multilabel", "regression", "embedding", "neighbours", "detection", "segmentation", "values"]
-)
+TASKS = click.Choice([name for name in TASK_TABLE if name != "custom"])
 STRATEGIES = click.Choice(STRATEGY_NAMES)
 
 

@@ -99,8 +99,8 @@ def with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:
 
 def with_task(config: Config, task: str | None, min_margin: float | None = None) -> Config:
     if task in CUSTOM_TASKS:
-        given = config.oracle.custom
-        own = CustomSettings(name=task, tolerance=given.tolerance if given and given.name in (None, task) else None)
+        given = config.oracle.section(CustomSettings)
+        own = CustomSettings(name=task, tolerance=given.tolerance if given.name in (None, task) else None)
         oracle = config.oracle.model_copy(update={"custom": own})
         config = config.model_copy(update={"task": "custom", "oracle": oracle})
     elif task is not None:

@@ -1,22 +1,18 @@
 """What counts as a disagreement under each task: the sections of the config's `oracle`."""
 
-from typing import Annotated, Literal
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, create_model
 
 from dxonnx.config.section import Section
+from dxonnx.task_table import TASK_TABLE
 
-TaskName = Literal[
-    "classification",
-    "multilabel",
-    "regression",
-    "embedding",
-    "neighbours",
-    "detection",
-    "segmentation",
-    "values",
-    "custom",
-]
+if TYPE_CHECKING:
+    TaskName = str
+else:
+    TaskName = Literal[*TASK_TABLE]
+AnySection = TypeVar("AnySection", bound=Section)
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -91,18 +87,25 @@ class CustomSettings(Section):
     """In place of that task's own."""
 
 
-class OracleSettings(Section):
+_SECTIONS = {name: resolve_name(f"dxonnx.config.{entry.settings}") for name, entry in TASK_TABLE.items()}
+if TYPE_CHECKING:
+    _OneSectionATask = Section
+else:
+    _fields = {name: (kind | None, None) for name, kind in _SECTIONS.items()}
+    _OneSectionATask = create_model("_OneSectionATask", __base__=Section, **_fields)
+
+
+class OracleSettings(_OneSectionATask):
     """What counts as a disagreement. Naming one section alone also says that it is the main output's task."""
 
-    classification: ClassificationSettings | None = None
-    multilabel: MultilabelSettings | None = None
-    regression: RegressionSettings | None = None
-    embedding: EmbeddingSettings | None = None
-    neighbours: NeighboursSettings | None = None
-    detection: DetectionSettings | None = None
-    segmentation: SegmentationSettings | None = None
-    values: ValuesSettings | None = None
-    custom: CustomSettings | None = None
+    @classmethod
+    def of(cls, section: Section) -> Self:
+        """Gives the settings that hold one task's section, and no other."""
+        return cls.model_validate({name: section for name, kind in _SECTIONS.items() if type(section) is kind})
+
+    def section(self, kind: type[AnySection]) -> AnySection:
+        """Gives one task's section, with its defaults where the config leaves it out."""
+        return next((section for _, section in self if type(section) is kind), None) or kind()
 
     @property
     def named(self) -> list[str]:

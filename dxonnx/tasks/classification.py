@@ -109,7 +109,7 @@ class Classification(Task):
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        own = given.classification or ClassificationSettings()
+        own = given.section(ClassificationSettings)
         for sample in (each for each in samples if not (each.flat or each.settings.output)):
             problem = (
                 f"The output {sample.name!r} of {sample.file.name} has the shape {sample.shape}, not one score a class."
@@ -127,11 +127,11 @@ class Classification(Task):
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
         classes = Classes(width, tuple(names) if names else None)
-        winner = given.classification.winner if given.classification else None
+        winner = given.section(ClassificationSettings).winner
         return cls(threshold=threshold, width=width, classes=classes, winner=winner)
 
     def settings(self) -> OracleSettings:
-        return OracleSettings(classification=ClassificationSettings(min_margin=self.threshold, winner=self.winner))
+        return OracleSettings.of(ClassificationSettings(min_margin=self.threshold, winner=self.winner))
 
     def calibrated(self, sample: Calibration) -> Self:
         if self.open_margin is None:

@@ -6,13 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from dxonnx.config.task_settings import CustomSettings, OracleSettings, TaskName
+from dxonnx.config.task_settings import CustomSettings, OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array
+from dxonnx.task_table import TASK_TABLE
 from dxonnx.tasks.base import Fit, Verdicts, Wording, multiples
 from dxonnx.tasks.fidelity import Fidelity
 from dxonnx.tasks.head import Answer, OutputSample, PlainHead
@@ -62,7 +63,7 @@ def register_task(task: Registered) -> Registered:
     if not (issubclass(task, CustomTask) and isinstance(name, str) and 0 < getattr(task, "tolerance", 0) < np.inf):
         remedy = "Subclass dxonnx.CustomTask, and give it a `name` and a `tolerance` above 0."
         raise ConfigError(f"{task.__name__} can't be registered as a task.", remedy)
-    if name in get_args(TaskName):
+    if name in TASK_TABLE:
         raise ConfigError(f"{name!r} is a built-in task.", "Give yours another `name`.")
     CUSTOM_TASKS[name] = task
     return task
@@ -91,7 +92,7 @@ class Custom(PairwiseTask):
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        own = given.custom or CustomSettings()
+        own = given.section(CustomSettings)
         default_tolerance = _registered(own.name).tolerance
         width = common_width(samples, [sample.raw.shape[1] for sample in samples], "values") or 0
         task = cls.stored(given, own.tolerance or default_tolerance, width, None)
@@ -104,10 +105,10 @@ class Custom(PairwiseTask):
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        return cls(threshold=threshold, width=width, registered_as=(given.custom or CustomSettings()).name)
+        return cls(threshold=threshold, width=width, registered_as=given.section(CustomSettings).name)
 
     def settings(self) -> OracleSettings:
-        return OracleSettings(custom=CustomSettings(name=self.registered_as, tolerance=self.threshold))
+        return OracleSettings.of(CustomSettings(name=self.registered_as, tolerance=self.threshold))
 
     def distance(self, first: Array, second: Array) -> Array:
         return np.asarray(np.maximum(self._one_way(first, second), self._one_way(second, first)))

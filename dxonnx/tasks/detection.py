@@ -88,23 +88,23 @@ class Detection(PairwiseTask):
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        own = given.detection or DetectionSettings()
+        own = given.section(DetectionSettings)
         heads = [read_head(sample, samples[0], own.classes) for sample in samples]
         own = _filled(own, samples, heads)
         names, orders = paired_by_name(samples, own.classes)
         heads = [replace(head, order=order) for head, order in zip(heads, orders, strict=True)]
-        task = cls.stored(OracleSettings(detection=own), own.min_margin, PROPOSALS * COLUMNS, names)
+        task = cls.stored(OracleSettings.of(own), own.min_margin, PROPOSALS * COLUMNS, names)
         if aligned := _aligned(heads):
             return Fit(replace(task, anchor_width=BOX + aligned[0].classes), aligned)
         return Fit(task, heads)
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        own = given.detection or DetectionSettings()
+        own = given.section(DetectionSettings)
         return cls(threshold=threshold, width=width, own=own, names=tuple(names) if names else None)
 
     def settings(self) -> OracleSettings:
-        return OracleSettings(detection=self.own)
+        return OracleSettings.of(self.own)
 
     @property
     def class_names(self) -> Sequence[str] | None:

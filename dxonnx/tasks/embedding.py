@@ -75,17 +75,17 @@ class Embedding(PairwiseTask):
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
         width, *other_widths = {sample.raw.shape[1] for sample in samples}
         if other_widths:
-            shared = NeighboursSettings(**(given.embedding or EmbeddingSettings()).model_dump(exclude={"min_cosine"}))
-            return Neighbours.fit(samples, OracleSettings(neighbours=given.neighbours or shared))
-        threshold = round(1 - (given.embedding or EmbeddingSettings()).min_cosine, 12)
+            shared = NeighboursSettings(**given.section(EmbeddingSettings).model_dump(exclude={"min_cosine"}))
+            return Neighbours.fit(samples, given if "neighbours" in given.named else OracleSettings.of(shared))
+        threshold = round(1 - given.section(EmbeddingSettings).min_cosine, 12)
         return Fit(cls.stored(given, threshold, width, None), [PlainHead() for _ in samples])
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        return cls(threshold=threshold, width=width, given=given.embedding or EmbeddingSettings())
+        return cls(threshold=threshold, width=width, given=given.section(EmbeddingSettings))
 
     def settings(self) -> OracleSettings:
-        return OracleSettings(embedding=self.given)
+        return OracleSettings.of(self.given)
 
     def distance(self, first: Array, second: Array) -> Array:
         return 1 - cosine(first, second)

@@ -8,11 +8,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import ClassVar
 
 import numpy as np
 
 from dxonnx.inputs.form import Array
+from dxonnx.task_table import TASK_TABLE
 from dxonnx.tasks import boxes
 from dxonnx.tasks.base import Task
 from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, SCORE
@@ -378,24 +380,16 @@ class PixelLoss(Loss):
         return float(lost / foreground), float(1 - changed.sum() / foreground), float(changed.mean()), answers
 
 
-LOSSES: dict[str, type[Loss]] = {
-    "classification": ClassLoss,
-    "multilabel": LabelLoss,
-    "regression": VarianceLoss,
-    "embedding": NeighbourLoss,
-    "neighbours": NeighbourLoss,
-    "detection": BoxLoss,
-    "segmentation": PixelLoss,
-    "values": VarianceLoss,
-}
-"""By the task's name. Any other task loses each answer that it calls changed."""
+def loss_of_values(reference: Reference) -> Loss:
+    """Picks the measure for an output that isn't understood, by what its values look like."""
+    if not reference.is_float:
+        return AnswerLoss(reference)
+    if not reference.task.choice.stated and _holds_lines(reference):
+        return LineLoss(reference)
+    return VarianceLoss(reference)
 
 
 def loss_for(reference: Reference) -> Loss:
-    """Picks the measure for one output."""
-    task = reference.task
-    if task.name == "values" and not reference.is_float:
-        return AnswerLoss(reference)
-    if task.name == "values" and not task.choice.stated and _holds_lines(reference):
-        return LineLoss(reference)
-    return LOSSES.get(task.name, AnswerLoss)(reference)
+    """Gives the measure that the table of tasks names for one output."""
+    make: Callable[[Reference], Loss] = resolve_name(f"dxonnx.tasks.{TASK_TABLE[reference.task.name].loss}")
+    return make(reference)

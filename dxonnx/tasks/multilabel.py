@@ -92,7 +92,7 @@ class Multilabel(PairwiseTask):
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        own = given.multilabel or MultilabelSettings()
+        own = given.section(MultilabelSettings)
         width = common_width(samples, [sample.raw.shape[1] for sample in samples], "labels") or 0
         names, orders = shared_order(samples, [own_names(sample, width) for sample in samples], width)
         heads = []
@@ -108,11 +108,11 @@ class Multilabel(PairwiseTask):
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        cutoff = (given.multilabel or MultilabelSettings()).cutoff
+        cutoff = given.section(MultilabelSettings).cutoff
         return cls(threshold=threshold, width=width, cutoff=cutoff, names=tuple(names) if names else None)
 
     def settings(self) -> OracleSettings:
-        return OracleSettings(multilabel=MultilabelSettings(cutoff=self.cutoff, min_margin=self.threshold))
+        return OracleSettings.of(MultilabelSettings(cutoff=self.cutoff, min_margin=self.threshold))
 
     def calibrated(self, sample: Calibration) -> Self:
         if self.open_margin is None:

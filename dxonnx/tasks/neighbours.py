@@ -74,16 +74,16 @@ class Neighbours(PairwiseTask):
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        threshold = round(1 - (given.neighbours or NeighboursSettings()).min_overlap, 12)
+        threshold = round(1 - given.section(NeighboursSettings).min_overlap, 12)
         return Fit(cls.stored(given, threshold, _MOST_SEEDS, None), [NeighboursHead(each.raw) for each in samples])
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        own = given.neighbours or NeighboursSettings()
+        own = given.section(NeighboursSettings)
         return cls(threshold=threshold, width=width, given=own, seeds=tuple(names or ()))
 
     def settings(self) -> OracleSettings:
-        return OracleSettings(neighbours=self.given)
+        return OracleSettings.of(self.given)
 
     def calibrated(self, sample: Calibration) -> Self:
         seeds = sample.seed_names

@@ -74,13 +74,13 @@ class Regression(Task):
             if sample.settings.cutoff:
                 problem = f"{sample.file.name} has a `cutoff`, but no scores for exactly two classes."
                 raise ConfigError(problem, "Remove the cutoff.")
-        tolerance = (given.regression or RegressionSettings()).tolerance or 0.0
+        tolerance = given.section(RegressionSettings).tolerance or 0.0
         threshold = 1.0 if isinstance(tolerance, tuple) else tolerance
         return Fit(cls.stored(given, threshold, width, None), [PlainHead() for _ in samples])
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        own = given.regression or RegressionSettings()
+        own = given.section(RegressionSettings)
         tolerances = None
         if isinstance(own.tolerance, tuple):
             tolerances = tuple(per_column(own.tolerance, width, "oracle.regression.tolerance").tolist())
@@ -88,7 +88,7 @@ class Regression(Task):
 
     def settings(self) -> OracleSettings:
         own = RegressionSettings(tolerance=self.tolerances or self.threshold, opposite_signs=self.opposite_signs)
-        return OracleSettings(regression=own)
+        return OracleSettings.of(own)
 
     def calibrated(self, sample: Calibration) -> Self:
         if self.threshold:

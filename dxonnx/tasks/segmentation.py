@@ -119,12 +119,12 @@ class Segmentation(PairwiseTask):
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
         """The masks are compared at the finest one's size."""
-        own = given.segmentation or SegmentationSettings()
+        own = given.section(SegmentationSettings)
         heads = [_head(sample) for sample in samples]
         classes = common_width(samples, list(map(_class_count, samples, heads)), "scores a pixel") or own.classes
         size = own.size or max((head.size for head in heads), key=math.prod)
         labels = any(head.kind == "label" for head in heads)
-        filled = OracleSettings(segmentation=own.model_copy(update={"classes": classes, "size": size}))
+        filled = OracleSettings.of(own.model_copy(update={"classes": classes, "size": size}))
         names, orders = paired_by_name(samples, classes)
         task = cls.stored(filled, own.max_changed_pixels, PLANES * math.prod(size), names)
         pairs = zip(heads, orders, strict=True)
@@ -132,7 +132,7 @@ class Segmentation(PairwiseTask):
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        own = given.segmentation or SegmentationSettings()
+        own = given.section(SegmentationSettings)
         return cls(
             threshold=threshold,
             width=width,
@@ -146,7 +146,7 @@ class Segmentation(PairwiseTask):
         own = SegmentationSettings(
             max_changed_pixels=self.threshold, min_margin=self.sureness, classes=self.classes, size=self.size
         )
-        return OracleSettings(segmentation=own)
+        return OracleSettings.of(own)
 
     @property
     def class_names(self) -> Sequence[str] | None:

@@ -57,7 +57,7 @@ class Values(PairwiseTask):
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
         width = common_width(samples, [sample.raw.shape[1] for sample in samples], "values") or 0
-        task = cls.stored(given, (given.values or ValuesSettings()).tolerance or 0.0, width, None)
+        task = cls.stored(given, given.section(ValuesSettings).tolerance or 0.0, width, None)
         if not any(sample.floats for sample in samples):
             # Whole numbers and texts are equal or they aren't.
             task = replace(task, scale=task.scale or 1.0)
@@ -66,13 +66,13 @@ class Values(PairwiseTask):
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        scale = (given.values or ValuesSettings()).scale
+        scale = given.section(ValuesSettings).scale
         if isinstance(scale, tuple):
             per_column(scale, width, "oracle.values.scale")
         return cls(threshold=threshold, width=width, scale=scale)
 
     def settings(self) -> OracleSettings:
-        return OracleSettings(values=ValuesSettings(tolerance=self.threshold, scale=self.scale))
+        return OracleSettings.of(ValuesSettings(tolerance=self.threshold, scale=self.scale))
 
     def calibrated(self, sample: Calibration) -> Self:
         earlier = sample.earlier if isinstance(sample.earlier, Values) and sample.earlier.width == self.width else self

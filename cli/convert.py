@@ -1,20 +1,14 @@
 """`dxonnx convert`."""
 
-import json
 import os
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from dxonnx.cli import console, options, results
 from dxonnx.cli.helping import Command
-
-if TYPE_CHECKING:
-    from dxonnx.converters.frameworks import Conversion
-
-_FILE = click.Path(path_type=Path)
 
 _EXAMPLES = """
 # Export a scikit-learn model, and check the export on rows of your own.
@@ -28,8 +22,8 @@ dxonnx convert net.py:build --weights w.pt --input-shape 1,28,28 -o net.onnx
     "convert", cls=Command, epilog=_EXAMPLES, short_help="Export a model from its framework, and check the export."
 )
 @click.argument("source")
-@click.option("-o", "--out", required=True, type=_FILE, metavar="OUT.onnx", help="The file to write.")
-@click.option("--weights", type=_FILE, help="Weights for a PyTorch, Keras or JAX model that is given as code.")
+@click.option("-o", "--out", required=True, type=options.PATH, metavar="OUT.onnx", help="The file to write.")
+@click.option("--weights", type=options.PATH, help="Weights for a PyTorch, Keras or JAX model that is given as code.")
 @click.option(
     "--input-shape",
     "input_shapes",
@@ -37,13 +31,9 @@ dxonnx convert net.py:build --weights w.pt --input-shape 1,28,28 -o net.onnx
     metavar="SHAPE[:TYPE]",
     help="One input without its batch axis, such as 3,224,224 or 28,28,1:uint8. Repeat for each input.",
 )
-@click.option("--example", type=_FILE, help="Real inputs to check on (.npy, .npz or .csv), not random ones.")
+@click.option("--example", type=options.PATH, help="Real inputs to check on (.npy, .npz or .csv), not random ones.")
 @click.option("--opset", type=click.IntRange(min=7), default=18, show_default=True, help="The ONNX opset.")
-@click.option(
-    "--tolerance",
-    type=click.FloatRange(min=0),
-    help="The largest difference allowed, as a share of the output's size.  [default: 0.001; float16: 0.01]",
-)
+@options.copy_tolerances
 @click.option(
     "--missing-values/--no-missing-values",
     default=True,
@@ -51,10 +41,10 @@ dxonnx convert net.py:build --weights w.pt --input-shape 1,28,28 -o net.onnx
     help="Also check copies of the rows with a value missing, where the source takes that.",
 )
 @click.option("--allow-code", is_flag=True, help="Load a format that can run code, such as pickle or joblib.")
-@click.option("--overwrite", is_flag=True, help="Replace OUT.onnx if it exists.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
-def command(source: str, out: Path, as_json: bool, **options: Any) -> None:
-    """Export SOURCE to ONNX with a free batch axis, and check it against SOURCE in onnxruntime.
+@click.option("--report", type=options.PATH, metavar="FILE.html", help="Also write the report of `diff` there.")
+@options.together(options.overwrite, options.junit, options.as_json)
+def command(as_json: bool, **given: Any) -> int:
+    """Export SOURCE to ONNX with a free batch axis, and write it if `diff` passes it against SOURCE.
 
     \b
     SOURCE is one of:
@@ -68,31 +58,10 @@ def command(source: str, out: Path, as_json: bool, **options: Any) -> None:
 
     Of the files, all but .keras and the last three can run code when they are loaded, and need --allow-code.
     """
-    from dxonnx.converters.frameworks import convert
+    from dxonnx.commands.convert.api import convert
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # Frameworks and users' factories print, and stdout is for the result alone.
-    with redirect_stdout(sys.stderr):
-        result = convert(source, out, **options)
-    click.echo(json.dumps(result.to_json(), indent=2) if as_json else _summary(result))
-
-
-def _summary(result: "Conversion") -> str:
-    beside = f", with its weights in {result.weights_file}" if result.weights_file else ""
-    inputs = f"your examples ({result.rows:,} of {result.rows:,})"
-    if result.checked_on == "random":
-        inputs = f"{result.rows:,} random inputs"
-    sizes = " and ".join(map(str, result.batch_sizes))
-    lines = [
-        f"Wrote {result.path} ({result.framework}, opset {result.opset}){beside}.",
-        *(f"  in   {tensor}" for tensor in result.inputs),
-        *(f"  out  {tensor}" for tensor in result.outputs),
-        f"It matches the source on {inputs} at batch sizes {sizes}, within {result.difference:.1e}.",
-    ]
-    if result.rows_with_missing_values:
-        lines.append(f"It also matches on {result.rows_with_missing_values:,} copies with a value missing.")
-    if result.unchecked_outputs:
-        lines.append(f"Not checked, as the source has no such output: {', '.join(result.unchecked_outputs)}.")
-    if result.checked_on == "random":
-        lines.append("Random inputs can miss a fault that real ones show: give those with --example.")
-    return "\n".join(lines)
+    with redirect_stdout(sys.stderr), console.listener() as on_event:
+        result = convert(on_event=on_event, **given)
+    return results.show(result, as_json)

@@ -78,7 +78,7 @@ task = click.option(
     type=TASKS,
     help="What the outputs mean.  [default: worked out for each]",
 )
-copy_limits = together(
+copy_tolerances = together(
     click.option(
         "--max-loss",
         type=SHARE,
@@ -93,6 +93,9 @@ copy_limits = together(
         help="The largest error in any channel of an output, as a share of how much it varies between seeds. "
         "With it, a float32 copy need not be equal.",
     ),
+)
+copy_limits = together(
+    copy_tolerances,
     click.option(
         "--min-agreement",
         type=SHARE,

@@ -1,6 +1,1 @@
-"""Export models from their frameworks to ONNX, and check the export."""
-
-from dxonnx.converters.frameworks.conversion import Conversion, convert
-from dxonnx.converters.frameworks.tensors import TensorInfo
-
-__all__ = ["Conversion", "TensorInfo", "convert"]
+"""Loads models in their own frameworks (`originals`), and exports them to ONNX (`exports`)."""

@@ -1,9 +1,7 @@
-"""Work out the columns that a fitted scikit-learn estimator takes, and make rows to check it on."""
+"""Works out the columns that a fitted scikit-learn estimator takes, and makes rows to check it on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +9,7 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
-from dxonnx.converters.frameworks.examples import Array, filled_rows, is_csv
-from dxonnx.converters.frameworks.job import Job, blamed_on
-from dxonnx.errors import ConfigError
+from dxonnx.converters.frameworks.job import Array
 
 # Rows of a table are cheap, and a wrong split deep in a tree shows on few of them.
 _RANDOM_ROWS = 500
@@ -49,7 +45,7 @@ class Column:
         return (*self.choices, "nan") if self.missing_is_category else tuple(self.choices)
 
     def random(self, rng: np.random.Generator) -> Array:
-        """Plausible values."""
+        """Draws plausible values."""
         if self.choices is not None:
             return np.resize(rng.permutation(self.choices), _RANDOM_ROWS).astype(self.dtype)
         mean, deviation = self.scale or (0.0, 1.0)
@@ -61,21 +57,21 @@ class Column:
 
 
 def columns_of(estimator: Any) -> list[Column]:
-    """The estimator's input columns, in the order in which it was fitted on them."""
+    """Gives the estimator's input columns, in the order in which it was fitted on them."""
     columns = named_columns(getattr(estimator, "feature_names_in_", ()), estimator.n_features_in_)
     _survey([estimator], columns)
     return columns
 
 
 def named_columns(names: Sequence[str], count: int) -> list[Column]:
-    """LightGBM calls the columns of an array `Column_0` and so on."""
+    """Gives columns of these names, or unnamed ones. LightGBM calls the columns of an array `Column_0` and so on."""
     if len(names) and names[0] != "Column_0":
         return [Column(str(name)) for name in names]
     return [Column(f"x{place}", named=False) for place in range(count)]
 
 
 def _survey(steps: Sequence[Any], columns: Sequence[Column]) -> None:
-    """Follow `columns` through `steps` for as long as they keep their places."""
+    """Follows `columns` through `steps` for as long as they keep their places."""
     step, rest = steps[0], steps[1:]
     if hasattr(step, "best_estimator_"):
         _survey([step.best_estimator_, *rest], columns)
@@ -118,50 +114,14 @@ def _note(step: Any, columns: Sequence[Column]) -> None:
             column.scale = (step.data_min_[place] + step.data_range_[place] / 2, step.data_range_[place] / 4)
 
 
-def column_samples(columns: Sequence[Column], job: Job) -> list[Array]:
-    """An array (rows,) for each column, as the estimator takes it: from the example, or made up."""
-    if job.example is None:
-        rng = np.random.default_rng(0)
-        return [column.random(rng) for column in columns]
-    subject = job.example if isinstance(job.example, str | PathLike) else "The example"
-    with blamed_on(f"{subject} doesn't fit {job.name}", "Give rows like those it was fitted on: .csv or .npy."):
-        frame = _read_frame(job.example, columns)
-        missing = [column.name for column in columns if column.used and column.name not in frame]
-        if missing:
-            raise ConfigError(
-                f"{subject} lacks columns that {job.name} takes: {', '.join(missing[:10])}.",
-                "Give rows like those it was fitted on, with the same header.",
-            )
-        return [_values(frame, column) for column in columns]
-
-
-def _read_frame(example: Any, columns: Sequence[Column]) -> pd.DataFrame:
-    names = [column.name for column in columns]
-    if isinstance(example, str | PathLike) and Path(example).suffix.lower() == ".npy":
-        example = np.load(example, mmap_mode="r")
-    elif isinstance(example, str | PathLike):
-        # Text is read as written, so that a code such as "007" or "NA" keeps its spelling.
-        text = {column.name: str for column in columns if column.dtype is object}
-        filled = {number - 1 for number, _ in filled_rows(example)} if is_csv(example) else None
-        example = pd.read_csv(example, converters=text, skiprows=(lambda row: row not in filled) if filled else None)
-    frame = pd.DataFrame(example)
-    nameless = not columns[0].named or not any(isinstance(name, str) for name in frame.columns)
-    return frame.set_axis(names, axis=1) if nameless and not set(names) <= set(frame.columns) else frame
-
-
-def _values(frame: pd.DataFrame, column: Column) -> Array:
-    if not column.used:
-        return np.zeros(len(frame), np.float32)
-    cells = frame[column.name]
-    if column.dtype is object:
-        return as_text(cells.to_numpy(), column)
-    # The source gets the user's own precision: what float32 loses is part of the export's error.
-    values: Array = cells.to_numpy()
-    return values if values.dtype.kind in "if" else cells.to_numpy(float, na_value=np.nan)
+def random_table(columns: Sequence[Column]) -> pd.DataFrame:
+    """Makes up rows like those that the estimator was fitted on."""
+    rng = np.random.default_rng(0)
+    return pd.DataFrame({column.name: column.random(rng) for column in columns})
 
 
 def as_text(cells: Array, column: Column) -> Array:
-    """With NaN where a cell is missing, or is one of the ways to write that for an encoder that knows it."""
+    """Gives texts, with NaN for a missing cell, however that is written for an encoder that knows it."""
     text: Array = np.array([str(cell) for cell in cells], object)
     missing = pd.isna(cells)
     if column.missing_is_category and column.choices is not None:

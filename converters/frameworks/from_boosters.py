@@ -5,17 +5,15 @@ import importlib
 import json
 from typing import Any
 
-import numpy as np
 import onnx
 import skl2onnx
 from skl2onnx.common import shape_calculator
 from skl2onnx.common.data_types import FloatTensorType
 
-from dxonnx.converters.frameworks.columns import named_columns
-from dxonnx.converters.frameworks.examples import Examples
-from dxonnx.converters.frameworks.job import ML_OPSET, Export, Job, require
+from dxonnx.converters.frameworks.columns import named_columns, random_table
+from dxonnx.converters.frameworks.exports import Export
+from dxonnx.converters.frameworks.job import ML_OPSET, Job, require
 from dxonnx.converters.frameworks.originals.boosters import Booster, load
-from dxonnx.converters.frameworks.tables import LARGEST_BATCH, table_reference, table_samples
 
 _CLASSES = {
     "xgboost": ("XGBClassifier", "XGBRFClassifier", "XGBRegressor", "XGBRFRegressor"),
@@ -27,22 +25,17 @@ _NEWEST_OPSET = 15
 
 
 def export(source: Any, job: Job) -> Export:
-    """The graph takes one matrix, and names its columns where the booster does."""
+    """Exports a booster. The graph takes one matrix, and names its columns where the booster does."""
     original = load(source, job)
-    columns = named_columns(original.feature_names, original.width)
-    for column in columns:
-        column.used = True
-    rows = np.column_stack(table_samples(columns, job))
     trace = _trace_xgboost if original.framework == "xgboost" else _trace_lightgbm
     model = trace(original, job.opset)
     if original.feature_names:
         model.metadata_props.add(key="feature_names", value=json.dumps(original.feature_names))
-    names = [[column.name for column in columns]]
-    return Export(model, Examples([rows], [rows.dtype]), table_reference(original), names, LARGEST_BATCH)
+    return Export(model, original, random_table(named_columns(original.feature_names, original.width)))
 
 
 def register_converters(package: str) -> None:
-    """Teach skl2onnx the scikit-learn classes of `xgboost` or `lightgbm`."""
+    """Teaches skl2onnx the scikit-learn classes of `xgboost` or `lightgbm`."""
     require(package, "onnxmltools")
     convert = _convert_xgboost if package == "xgboost" else _convert_lightgbm
     for name in _CLASSES[package]:

@@ -1,6 +1,6 @@
 """JAX functions, and Flax and Equinox modules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,25 +8,23 @@ import jax
 import jax2onnx
 import numpy as np
 
-from dxonnx.converters.frameworks.examples import TRACED_ROWS, Array
-from dxonnx.converters.frameworks.job import BATCH, Export, Job, blamed_on, numbered
+from dxonnx.converters.frameworks.exports import Export
+from dxonnx.converters.frameworks.job import BATCH, Job, blamed_on, numbered
+from dxonnx.converters.frameworks.originals.functions import Function
 from dxonnx.converters.frameworks.samples import tensor_samples
 from dxonnx.errors import ConfigError
 
 
 def export(source: Any, job: Job) -> Export:
-    """Export a function of batches. With weights, it is called as `source(parameters, *inputs)`."""
+    """Exports a function of batches. With weights, it is called as `source(parameters, *inputs)`."""
     function = _bound(source, job)
-    examples = tensor_samples(job)
-    inputs = examples.first(TRACED_ROWS)
+    samples = tensor_samples(job)
+    inputs = samples.to_trace()
 
     def flat(*arrays: Any) -> Any:
-        return tuple(jax.tree.leaves(function(*arrays)))
+        return tuple(jax.tree.leaves(function(*map(jax.numpy.asarray, arrays))))
 
-    def reference(batch: Sequence[Array]) -> list[Array]:
-        return [np.asarray(answer) for answer in flat(*map(jax.numpy.asarray, batch))]
-
-    outputs = len(reference(inputs))
+    outputs = len(flat(*inputs))
     model = jax2onnx.to_onnx(
         flat,
         [jax.ShapeDtypeStruct((BATCH, *array.shape[1:]), array.dtype) for array in inputs],
@@ -34,7 +32,7 @@ def export(source: Any, job: Job) -> Export:
         input_names=numbered("input", len(inputs)),
         output_names=numbered("output", outputs),
     )
-    return Export(model, examples, reference)
+    return Export(model, Function(flat), samples)
 
 
 def _bound(source: Any, job: Job) -> Callable[..., Any]:
@@ -55,7 +53,7 @@ def _bound(source: Any, job: Job) -> Callable[..., Any]:
 
 
 def _read_parameters(path: Path) -> Any:
-    """Nested dicts of arrays. In a .npz, slashes nest: `dense/kernel`."""
+    """Reads nested dicts of arrays. In a .npz, slashes nest: `dense/kernel`."""
     from flax import serialization, traverse_util
 
     if path.suffix.lower() != ".npz":

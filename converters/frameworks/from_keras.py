@@ -5,14 +5,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from dxonnx.converters.frameworks.exports import Export
 from dxonnx.converters.frameworks.from_tensorflow import export_function
-from dxonnx.converters.frameworks.job import Export, Job
+from dxonnx.converters.frameworks.job import Job
 from dxonnx.converters.frameworks.originals.keras_models import load
 from dxonnx.errors import ModelError
 
 
 def export(source: Any, job: Job) -> Export:
-    """Export the model as it behaves at inference."""
+    """Exports the model as it behaves at inference."""
     if keras.backend.backend() != "tensorflow":
         raise ModelError(
             f"Keras is running on {keras.backend.backend()}, and is exported from TensorFlow.",
@@ -20,4 +21,4 @@ def export(source: Any, job: Job) -> Export:
         )
     model = load(source, job)
     specs = [tf.TensorSpec((None, *spec.shape), spec.dtype, spec.name) for spec in model.inputs]
-    return export_function(model.call, specs, job)
+    return export_function(model, model.call, specs, job)

@@ -11,13 +11,16 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.tree import BaseDecisionTree
 
-from dxonnx.converters.frameworks.causes import SPARSE
-from dxonnx.converters.frameworks.examples import Examples
+from dxonnx.converters.frameworks.columns import random_table
+from dxonnx.converters.frameworks.exports import Export
 from dxonnx.converters.frameworks.from_boosters import register_converters
-from dxonnx.converters.frameworks.job import ML_OPSET, Export, Job
+from dxonnx.converters.frameworks.job import ML_OPSET, Job
 from dxonnx.converters.frameworks.originals.estimators import BOOSTING, Estimator, package_of
-from dxonnx.converters.frameworks.tables import LARGEST_BATCH, table_reference, table_samples
 
+_SPARSE = (
+    "XGBoost reads the zeros that a sparse matrix leaves out as missing, and the export reads them as zeros. "
+    "Fit it on dense rows: OneHotEncoder(sparse_output=False), or ColumnTransformer(sparse_threshold=0)."
+)
 _TYPES: dict[type, Any] = {
     np.float32: data_types.FloatTensorType,
     np.int64: data_types.Int64TensorType,
@@ -26,29 +29,23 @@ _TYPES: dict[type, Any] = {
 
 
 def export(source: Any, job: Job) -> Export:
+    """Exports an estimator, with an input for each column where it tells them apart, and else with one matrix."""
     estimator = Estimator(source, job)
     columns = estimator.columns
-    values = table_samples(columns, job)
     if estimator.apart:
-        used = [column for column in columns if column.used]
-        arrays = [one[:, None] for column, one in zip(columns, values, strict=True) if column.used]
-        types = {column.name: _TYPES[column.dtype]([None, 1]) for column in used}
-        names = [[column.name] for column in used]
+        types = {column.name: _TYPES[column.dtype]([None, 1]) for column in columns if column.used}
     else:
-        arrays = [np.column_stack(values)]
         types = {"input": _TYPES[columns[0].dtype]([None, len(columns)])}
-        names = [[column.name for column in columns]]
-    examples = Examples(arrays, [array.dtype for array in arrays])
     packages = set(map(package_of, estimator.parts))
     for package in packages.intersection(BOOSTING):
         register_converters(package)
     sparse = "xgboost" in packages and _feeds_sparse(estimator.estimator)
     model = _trace(estimator.estimator, types, job.opset)
-    return Export(model, examples, table_reference(estimator), names, LARGEST_BATCH, SPARSE if sparse else None)
+    return Export(model, estimator, random_table(columns), _SPARSE if sparse else None)
 
 
 def _feeds_sparse(pipeline: Any) -> bool:
-    """Whether the last encoder before the model hands on a sparse matrix."""
+    """Tells whether the last encoder before the model hands on a sparse matrix."""
     steps = [step for _, step in getattr(pipeline, "steps", ())]
     says = (getattr(step, key, None) for step in reversed(steps) for key in ("sparse_output_", "sparse_output"))
     return bool(next((each for each in says if each is not None), False))
@@ -68,7 +65,7 @@ def _trace(estimator: Any, types: dict[str, Any], opset: int) -> onnx.ModelProto
 
 
 def _route_missing_values(model: onnx.ModelProto, estimator: Any) -> None:
-    """Send NaN down the side of each split that scikit-learn's tree or forest does. skl2onnx sends it right."""
+    """Sends NaN down the side of each split that scikit-learn's tree or forest does. skl2onnx sends it right."""
     nodes = [node for node in model.graph.node if node.op_type.startswith("TreeEnsemble")]
     trees = getattr(estimator, "estimators_", [estimator])
     if len(nodes) != 1 or not all(isinstance(tree, BaseDecisionTree) for tree in trees):
@@ -81,7 +78,7 @@ def _route_missing_values(model: onnx.ModelProto, estimator: Any) -> None:
 
 
 def _rename_inputs(model: onnx.ModelProto, names: Sequence[str]) -> None:
-    """Undo skl2onnx's respelling of `loan amount` as `loan_amount`, since columns are matched by name."""
+    """Undoes skl2onnx's respelling of `loan amount` as `loan_amount`, since columns are matched by name."""
     taken = {output for node in model.graph.node for output in node.output}
     pairs = zip(model.graph.input, names, strict=True)
     renames = {value.name: name for value, name in pairs if name not in taken}

@@ -8,23 +8,24 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
-from dxonnx.converters.frameworks.examples import TRACED_ROWS, Array
-from dxonnx.converters.frameworks.job import Export, Job, in_batches_of, numbered
+from dxonnx.converters.frameworks.exports import Export
+from dxonnx.converters.frameworks.job import Job, numbered
+from dxonnx.converters.frameworks.originals.base import Original
 from dxonnx.converters.frameworks.originals.saved_models import load
 from dxonnx.converters.frameworks.samples import Spec, tensor_samples
 
 
 def export(source: Any, job: Job) -> Export:
-    """Export a SavedModel's serving signature, or any function of tensors."""
+    """Exports a SavedModel's serving signature, or any function of tensors."""
     loaded = load(source, job)
-    return export_function(loaded.call, loaded.declared, job)
+    return export_function(loaded, loaded.call, loaded.declared, job)
 
 
-def export_function(function: Callable[..., Any], declared: Sequence[Any], job: Job) -> Export:
-    """Export a function of tensors. `declared` has the `tf.TensorSpec` of each, where they are known."""
+def export_function(original: Original, function: Callable[..., Any], declared: Sequence[Any], job: Job) -> Export:
+    """Exports a function of tensors. `declared` has the `tf.TensorSpec` of each, where they are known."""
     declared = declared if all(spec.shape.rank for spec in declared) else ()
-    examples = tensor_samples(job, [Spec(tuple(spec.shape[1:]), spec.dtype.name, spec.name) for spec in declared])
-    inputs = examples.first(TRACED_ROWS)
+    samples = tensor_samples(job, [Spec(tuple(spec.shape[1:]), spec.dtype.name, spec.name) for spec in declared])
+    inputs = samples.to_trace()
     names = numbered("input", len(inputs))
     shapes = [array.shape for array in inputs]
     for index, spec in enumerate(declared):
@@ -33,17 +34,12 @@ def export_function(function: Callable[..., Any], declared: Sequence[Any], job: 
         tf.TensorSpec((None, *shape[1:]), array.dtype, name)
         for name, shape, array in zip(names, shapes, inputs, strict=True)
     ]
-
-    def reference(batch: Sequence[Array]) -> list[Array]:
-        return [np.asarray(answer) for answer in tf.nest.flatten(function(*map(tf.constant, batch)))]
-
-    fixed = declared[0].shape[0] if declared else None
-    return Export(_trace(function, signature, job.opset), examples, in_batches_of(fixed, reference))
+    return Export(_trace(function, signature, job.opset), original, samples)
 
 
 def _trace(function: Callable[..., Any], signature: Sequence[Any], opset: int) -> onnx.ModelProto:
     def named(*tensors: Any) -> dict[str, Any]:
-        # tf2onnx names the outputs by these keys. Flattening sorts them, as it does in the reference.
+        # tf2onnx names the outputs by these keys. Flattening sorts them, as it does in the original.
         answers = function(*tensors)
         flat = tf.nest.flatten(answers)
         keyed = isinstance(answers, dict) and len(answers) == len(flat)
@@ -61,7 +57,7 @@ def _trace(function: Callable[..., Any], signature: Sequence[Any], opset: int) -
 
 
 def _erfc(graph: Any, node: Any, name: str, args: Any) -> None:
-    """Write `1 - erf(x)`. Exact GELU uses Erfc, which ONNX lacks and tf2onnx would copy into the file."""
+    """Writes `1 - erf(x)`. Exact GELU uses Erfc, which ONNX lacks and tf2onnx would copy into the file."""
     dtype = onnx.helper.tensor_dtype_to_np_dtype(graph.get_dtype(node.input[0]))
     one = graph.make_const(tf2onnx.utils.make_name("one"), np.ones((), dtype))
     erf = graph.make_node("Erf", [node.input[0]])

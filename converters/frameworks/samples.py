@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.converters.frameworks.examples import FEWEST_ROWS, Array, Examples, filled_rows, is_csv
-from dxonnx.converters.frameworks.job import Job, blamed_on
+from dxonnx.converters.frameworks.job import Array, Job, blamed_on
 from dxonnx.errors import ConfigError
 
+_TRACED_ROWS = 2
+_RANDOM_ROWS = 5
+"""More than are traced, so that the check shows a batch size that was baked into the graph."""
 _DTYPES = ("float32", "float64", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")
 _HOW = "Pass --input-shape, without the batch axis (such as 3,224,224), or real inputs with --example."
 
@@ -26,18 +28,42 @@ class Spec:
     name: str | None = None
 
 
-def tensor_samples(job: Job, declared: Sequence[Spec] = ()) -> Examples:
-    """The rows to trace and check on. `declared` is what the source itself says of its inputs."""
+@dataclass(frozen=True)
+class Samples:
+    """An array `(rows, ...)` for each input of a network. It may be mapped from a file that is larger than memory."""
+
+    arrays: Sequence[Array]
+    specs: Sequence[Spec]
+
+    def __post_init__(self) -> None:
+        counts = sorted({len(array) for array in self.arrays})
+        if len(counts) != 1 or counts == [0]:
+            raise ConfigError(
+                f"The example's inputs have {' and '.join(map(str, counts)) or 'no'} rows.",
+                "Give every input the same rows, at least one, along its first axis.",
+            )
+
+    @classmethod
+    def random(cls, specs: Sequence[Spec]) -> "Samples":
+        """Makes up a few rows for each input."""
+        rng = np.random.default_rng(0)
+        return cls([_random(spec, rng) for spec in specs], specs)
+
+    def to_trace(self) -> list[Array]:
+        """Gives the first rows of each input, in the type that the source takes."""
+        rows = np.arange(_TRACED_ROWS) % len(self.arrays[0])
+        return [np.asarray(array[rows], spec.dtype) for array, spec in zip(self.arrays, self.specs, strict=True)]
+
+
+def tensor_samples(job: Job, declared: Sequence[Spec] = ()) -> Samples:
+    """Gives the rows to trace and check on. `declared` is what the source itself says of its inputs."""
     asked = [_parse_shape(shape) for shape in job.input_shapes]
     arrays = [] if job.example is None else _read_example(job.example, [spec.name for spec in declared])
     shown = [Spec(array.shape[1:], _usual_dtype(array)) for array in arrays]
     specs = _agree(job, _agree(job, declared, asked), shown)
     if not specs or any(None in spec.shape for spec in specs):
         raise ConfigError(f"{job.name} doesn't say how large its inputs are.", _HOW)
-    if not arrays:
-        rng = np.random.default_rng(0)
-        arrays = [_random(spec, rng) for spec in specs]
-    return Examples(arrays, [spec.dtype or array.dtype for spec, array in zip(specs, arrays, strict=True)])
+    return Samples(arrays, specs) if arrays else Samples.random(specs)
 
 
 def _parse_shape(shape: str | Sequence[int]) -> Spec:
@@ -52,7 +78,7 @@ def _parse_shape(shape: str | Sequence[int]) -> Spec:
 
 
 def _agree(job: Job, known: Sequence[Spec], given: Sequence[Spec]) -> Sequence[Spec]:
-    """`known`, with its gaps filled from `given`."""
+    """Gives `known`, with its gaps filled from `given`."""
     if not known or not given:
         return known or given
     if len(known) != len(given) or not all(map(_fits, known, given)):
@@ -75,7 +101,7 @@ def _usual_dtype(array: Array) -> str:
 
 
 def _random(spec: Spec, rng: np.random.Generator) -> Array:
-    shape, dtype = (FEWEST_ROWS, *(size or 1 for size in spec.shape)), np.dtype(spec.dtype or "float32")
+    shape, dtype = (_RANDOM_ROWS, *(size or 1 for size in spec.shape)), np.dtype(spec.dtype or "float32")
     if dtype.kind == "f":
         return rng.random(shape).astype(dtype)
     # Other integers are mostly indices, of which only 0 and 1 are sure to be valid.
@@ -97,28 +123,8 @@ def _read_example(example: Any, names: Sequence[str | None]) -> list[Array]:
 
 
 def _read_file(path: Path) -> Array | dict[str, Array]:
-    if is_csv(path):
-        return _read_numbers(path)
     loaded = np.load(path, mmap_mode="r")
     if isinstance(loaded, np.ndarray):
         return loaded
     with loaded:
         return dict(loaded)
-
-
-def _read_numbers(path: Path) -> Array:
-    rows = (row for _, row in filled_rows(path))
-    first = next(rows, [])
-    try:
-        start = [_numbers(first)]
-    except ValueError:  # The first row is a header.
-        start = []
-    table = np.array([*start, *map(_numbers, rows)])
-    # A comma at the end of every line adds no column.
-    trailing = table.size and not first[-1].strip() and np.isnan(table[:, -1]).all()
-    return table[:, :-1] if trailing else table
-
-
-def _numbers(cells: Sequence[str]) -> Array:
-    """An empty cell is a missing value."""
-    return np.array([cell.strip() or "nan" for cell in cells], float)

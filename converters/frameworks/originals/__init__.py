@@ -23,7 +23,9 @@ _FRAMEWORKS = {
 
 
 def load_original(source: Any, job: Job) -> Original:
-    """`source` is whatever `convert` takes, or any callable."""
+    """Loads whatever `convert` takes, or any callable. One that is loaded already is given back."""
+    if isinstance(source, Original):
+        return source
     framework, model = sources.load(source, job, any_callable=True)
     module, packages = _FRAMEWORKS[framework]
     require(framework, *packages, subject=job.name)

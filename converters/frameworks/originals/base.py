@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from dxonnx.converters.frameworks.examples import Array
+from dxonnx.converters.frameworks.job import Array
 from dxonnx.converters.frameworks.samples import Spec
 
 Differentiable = Callable[[Sequence[Any]], dict[str, Any]]

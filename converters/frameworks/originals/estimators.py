@@ -15,8 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, NuSVC
 
 from dxonnx.converters.frameworks.columns import as_text, columns_of
-from dxonnx.converters.frameworks.examples import Array
-from dxonnx.converters.frameworks.job import Job
+from dxonnx.converters.frameworks.job import Array, Job
 from dxonnx.converters.frameworks.originals.base import Original
 from dxonnx.converters.frameworks.samples import Spec
 from dxonnx.errors import ModelError

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.converters.frameworks.examples import Array
-from dxonnx.converters.frameworks.job import Job
+from dxonnx.converters.frameworks.job import Array, Job
 from dxonnx.converters.frameworks.originals.base import Original, named_outputs
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import keras
 
-from dxonnx.converters.frameworks.examples import Array
-from dxonnx.converters.frameworks.job import Job, blamed_on
+from dxonnx.converters.frameworks.job import Array, Job, blamed_on
 from dxonnx.converters.frameworks.originals.base import Original, named_outputs, precision_of
 from dxonnx.converters.frameworks.samples import Spec
 

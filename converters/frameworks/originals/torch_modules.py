@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from dxonnx.converters.frameworks.examples import Array
-from dxonnx.converters.frameworks.job import Job, blamed_on, require
+from dxonnx.converters.frameworks.job import Array, Job, blamed_on, require
 from dxonnx.converters.frameworks.originals.base import Differentiable, Original, named_outputs, precision_of
 from dxonnx.converters.frameworks.samples import Spec
 from dxonnx.converters.tf32 import without_tf32

@@ -1,0 +1,1 @@
+"""`convert` exports a model from its framework, and writes the file if `diff` passes it."""

@@ -1,0 +1,143 @@
+"""Holds an exported file to its source through `diff`, and says why one is refused."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from dxonnx.commands.convert.causes import likely_cause
+from dxonnx.commands.convert.seeds import example_seeds, made_up_seeds, with_missing_values
+from dxonnx.commands.diff.limits import GivenLimits
+from dxonnx.commands.diff.report import Diff, diff_page
+from dxonnx.commands.diff.steps import DiffPipeline
+from dxonnx.config import Config
+from dxonnx.converters.frameworks.exports import Export
+from dxonnx.converters.frameworks.job import Job
+from dxonnx.errors import ModelError
+from dxonnx.events import Caution, Listener, ignore
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.reading import SeedSource
+from dxonnx.model_files.file import open_file
+from dxonnx.session import Sources
+from dxonnx.text import some
+
+_MOST_NAMED = 10
+"""As many rows or columns as fit on a line of a message."""
+_SHARE_OF_THE_WORST = 1e-3
+"""A seed whose difference is a smaller share of the worst seed's is taken to show only rounding, and is not named."""
+_MISSING_VALUES = (
+    "Likely cause: the exporter left out the source's rule for missing values. Fill them before they reach "
+    "the model. If your inputs never have any, pass --no-missing-values (in Python, missing_values=False)."
+)
+
+
+@dataclass(frozen=True)
+class CheckedSeeds:
+    """One `diff` of the source against its export."""
+
+    pipeline: DiffPipeline
+    result: Diff
+    is_random: bool
+
+    def wrong_seeds(self) -> Array:
+        """Gives the indexes of the seeds on which the export differs."""
+        (comparisons,) = self.pipeline.comparisons.values()
+        differences = np.max([comparison.raw.differences for comparison in comparisons], axis=0)
+        changed = np.any([comparison.badness() for comparison in comparisons], axis=0)
+        worst = differences.max(where=np.isfinite(differences), initial=0)
+        return np.flatnonzero(changed | (differences > _SHARE_OF_THE_WORST * worst))
+
+    def reasons(self) -> list[str]:
+        """Gives a sentence for each gate that didn't pass."""
+        return [f"{gate.name}: {gate.detail}." for gate in self.result.gates if not gate.passed]
+
+    def unchecked_outputs(self) -> tuple[str, ...]:
+        """Gives the names of the export's outputs that were compared with nothing."""
+        export = self.pipeline.model_set.models[1]
+        checked = {output.spec.name for output in (*export.outputs, *export.own_labels)}
+        return tuple(spec.name for spec in export.file.outputs if spec.name not in checked)
+
+    def page(self) -> str:
+        """Gives the HTML report."""
+        return diff_page(self.result, self.pipeline.seeds)
+
+
+class ExportCheck:
+    """The diffs that an export has to pass. Each method raises `ModelError` where it doesn't."""
+
+    def __init__(self, path: Path, export: Export, job: Job, limits: GivenLimits, on_event: Listener) -> None:
+        self._export = export
+        self._job = job
+        self._limits = limits
+        self._on_event = on_event
+        self._files = [replace(open_file(export.original), name=job.name), open_file(path)]
+        self.batch_sizes: set[int] = set()
+        """Those that the export has been run at."""
+        self.deciding: CheckedSeeds | None = None
+        """The diff that refused the export, or else the one that passed it."""
+
+    def on_examples(self, names: Sequence[str] | None) -> CheckedSeeds:
+        """Checks every example. Where there is none, or they show no fault but can't tell, random inputs decide."""
+        unsettled = None
+        if self._job.example is not None:
+            self.deciding = self._diff(example_seeds(self._export, self._job.example, names), self._on_event)
+            if self.deciding.result.passed:
+                return self.deciding
+            if self.deciding.result.outcome == "failed" or self.deciding.result.copies[0].lossy:
+                self._refuse(self.deciding)
+            unsettled = " ".join(self.deciding.reasons())
+        self.deciding = self._diff(made_up_seeds(self._export), ignore, is_random=True)
+        (copy,) = self.deciding.result.copies
+        if not self.deciding.result.passed:
+            self._refuse(self.deciding)
+        if copy.lossy and copy.grade != "equal":
+            problem = f"Random inputs can't show what the export of {self._job.name} loses on real ones."
+            raise ModelError(problem, "Give those with --example.")
+        if unsettled:
+            self._on_event(Caution(f"The examples show no fault, but random inputs had to decide. {unsettled}"))
+        return self.deciding
+
+    def on_missing_values(self, checked: CheckedSeeds) -> int:
+        """Checks copies of those seeds that each lack a value, and gives their number."""
+        seeds = with_missing_values(checked.pipeline.seeds, checked.pipeline.model_set.models[0])
+        if seeds is None:
+            return 0
+        problem = f"The export of {self._job.name} differs from it when a value is missing"
+        try:
+            gapped = self._diff(seeds, ignore)
+        except ModelError as error:
+            raise ModelError(f"{problem}. {error.problem}", _MISSING_VALUES) from error
+        # The examples have earned the pass, so these few seeds can only take it away.
+        if gapped.result.outcome == "failed":
+            self.deciding = gapped
+            columns = list(dict.fromkeys(seeds.names[index] for index in gapped.wrong_seeds()))
+            where = f" in {some(columns, _MOST_NAMED)}" if columns else ""
+            raise ModelError(f"{problem}{where}.", _MISSING_VALUES)
+        return len(seeds)
+
+    def _diff(self, seeds: SeedSource, on_event: Listener, is_random: bool = False) -> CheckedSeeds:
+        pipeline = DiffPipeline(Sources(self._files, seeds), Config(), self._limits, on_event)
+        pipeline.model_set.models[1].alter_feed = self._note_batch_size
+        return CheckedSeeds(pipeline, pipeline.run(), is_random)
+
+    def _note_batch_size(self, feed: dict[str, Array]) -> dict[str, Array]:
+        self.batch_sizes.add(len(next(iter(feed.values()))))
+        return feed
+
+    def _refuse(self, checked: CheckedSeeds) -> NoReturn:
+        subject = f"The export of {self._job.name}"
+        if checked.result.outcome == "could not tell":
+            lines = [f"{subject} may or may not be the same model.", *checked.reasons()]
+            raise ModelError("\n".join(lines), "Give more real inputs with --example, and varied ones.")
+        wrong = checked.wrong_seeds()
+        if not len(wrong):
+            remedy = "Write the model so that neither its shapes nor its answers depend on the batch."
+            raise ModelError("\n".join([f"{subject} differs from it.", *checked.reasons()]), remedy)
+        names = some([checked.pipeline.seeds.names[index] for index in wrong], _MOST_NAMED)
+        kind = "random inputs" if checked.is_random else f"examples: {names}"
+        where = f"{len(wrong):,} of {checked.result.distinct_seeds:,} {kind}"
+        cause = self._export.known_cause or likely_cause(checked.pipeline, wrong)
+        lines = [f"{subject} differs from it on {where}.", *checked.reasons()]
+        raise ModelError("\n".join(lines), f"Likely cause: {cause}")

@@ -12,8 +12,7 @@ from benchmarks import common
 from benchmarks.domains import JOBS
 from dxonnx.cli import console
 from dxonnx.commands.fuzz.report.summary import summarise
-from dxonnx.commands.sweep.records import SweepResult
-from dxonnx.commands.sweep.report import summarise_sweep
+from dxonnx.commands.sweep.report import Sweep
 from dxonnx.config.condition_specs import CONDITION_SPECS
 from dxonnx.constraints import build_constraint
 from dxonnx.inputs.form import InputSpec
@@ -39,7 +38,7 @@ def driving() -> None:
         angles = {row["frame_id"]: float(row["steering_angle"]) for row in csv.DictReader(file)}
     labels = [angles[path.stem] for path in job["seeds"]]
     result = dxonnx.sweep(**job, labels=labels, conditions=WEATHER, out=common.RESULTS / "weather", overwrite=True)
-    console.show(summarise_sweep(result))
+    console.show(result.summary())
     run = dxonnx.fuzz(**job, constraints=WEATHER, steps=32, out=common.RESULTS / "runs/weather", overwrite=True)
     console.show(summarise(run))
     dxonnx.replay(run, expect="reproduced").check()
@@ -71,7 +70,7 @@ def curves(sweep_json: Path) -> None:
     """Plot the curves of a sweep, without its pictures."""
     from matplotlib import pyplot, ticker
 
-    result = SweepResult.model_validate_json(sweep_json.read_text())
+    result = Sweep.model_validate_json(sweep_json.read_text())
     count = len(result.conditions)
     figure, axes = pyplot.subplots(
         1, count, figsize=(3.4 * count, 3.2), sharey=True, layout="constrained", squeeze=False

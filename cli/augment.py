@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from dxonnx.cli import console, options
-from dxonnx.cli.helping import Command
+from dxonnx.cli import options, results
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Write the findings as images in a folder for each class, to add to the training data.
@@ -13,7 +13,13 @@ dxonnx augment dxonnx-run --out extra/
 """
 
 
-@click.command("augment", cls=Command, epilog=_EXAMPLES, short_help="Write a run's findings as a labelled data set.")
+@click.command(
+    "augment",
+    cls=Command,
+    purpose=Purpose.IMPROVE,
+    epilog=_EXAMPLES,
+    short_help="Write a run's findings as a labelled data set.",
+)
 @click.argument("run", type=options.PATH)
 @click.option("-o", "--out", type=options.PATH, help="A folder, a .csv or a .npz.  [default: dxonnx-augmented]")
 @click.option(
@@ -22,18 +28,8 @@ dxonnx augment dxonnx-run --out extra/
     help="How to write them.  [default: by --out, else as the seeds]",
 )
 @options.together(options.overwrite, options.as_json)
-def command(as_json: bool, **given: Any) -> None:
+def command(as_json: bool, **given: Any) -> int:
     """Write the findings with labels: the seed's own where it has one, else the models' majority vote."""
     from dxonnx.commands.training.augment import augment
 
-    result = augment(**given)
-    if as_json:
-        console.print_json(result.model_dump(mode="json"))
-        return
-    console.show(
-        [
-            f"Wrote {result.written:,} labelled inputs to {result.out}.",
-            f"{result.own_labels:,} have their seed's label, and {result.voted_labels:,} are model-labelled by vote.",
-            f"{result.ties:,} are left out, because the vote is tied.",
-        ]
-    )
+    return results.show(augment(**given), as_json)

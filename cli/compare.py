@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Does dxonnx's own search find more than DeepXplore's, with as many model calls?
@@ -14,7 +14,11 @@ dxonnx compare a.onnx b.onnx --seeds seeds/ --strategy boundary --strategy deepx
 
 
 @click.command(
-    "compare", cls=Command, epilog=_EXAMPLES, short_help="Compare search strategies and criteria at equal cost."
+    "compare",
+    cls=Command,
+    purpose=Purpose.MEASURE,
+    epilog=_EXAMPLES,
+    short_help="Compare search strategies and criteria at equal cost.",
 )
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.constraints, options.limit)
 @click.option(

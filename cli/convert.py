@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Export a scikit-learn model, and check the export on rows of your own.
@@ -19,7 +19,11 @@ dxonnx convert net.py:build --weights w.pt --input-shape 1,28,28 -o net.onnx
 
 
 @click.command(
-    "convert", cls=Command, epilog=_EXAMPLES, short_help="Export a model from its framework, and check the export."
+    "convert",
+    cls=Command,
+    purpose=Purpose.COPIES,
+    epilog=_EXAMPLES,
+    short_help="Export a model from its framework, and check the export.",
 )
 @click.argument("source")
 @click.option("-o", "--out", required=True, type=options.PATH, metavar="OUT.onnx", help="The file to write.")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Which share of a model's neurons do the seeds activate?
@@ -16,7 +16,11 @@ dxonnx coverage a.onnx --seeds seeds/ --criterion kmnc --profile train/
 
 
 @click.command(
-    "coverage", cls=Command, epilog=_EXAMPLES, short_help="Measure the coverage of a test set, with no search."
+    "coverage",
+    cls=Command,
+    purpose=Purpose.MEASURE,
+    epilog=_EXAMPLES,
+    short_help="Measure the coverage of a test set, with no search.",
 )
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.limit, options.criteria)
 @click.option(
@@ -34,6 +38,6 @@ def command(**given: Any) -> int:
 
     --seeds may be a run folder. Its saved seeds and its findings are then measured, as ssc, svc, vsc and vvc need.
     """
-    from dxonnx.commands.coverage.api import coverage
+    from dxonnx.commands.coverage import coverage
 
     return results.run_and_show(coverage, "dxonnx-coverage", **given)

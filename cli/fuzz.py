@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Search for inputs on which three models disagree, then open dxonnx-run/report.html.
@@ -17,7 +17,13 @@ dxonnx fuzz float.onnx int8.onnx --seeds seeds/ --max-time 60 --max-seed-rate 0.
 """
 
 
-@click.command("fuzz", cls=Command, epilog=_EXAMPLES, short_help="Search for inputs on which the models disagree.")
+@click.command(
+    "fuzz",
+    cls=Command,
+    purpose=Purpose.SEARCH,
+    epilog=_EXAMPLES,
+    short_help="Search for inputs on which the models disagree.",
+)
 @options.models
 @options.seeds
 @options.search

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Write the config, check and edit it, then search with it.
@@ -15,7 +15,13 @@ dxonnx fuzz a.onnx b.onnx --seeds seeds/ --config dxonnx.yaml
 """
 
 
-@click.command("init", cls=Command, epilog=_EXAMPLES, short_help="Write a commented config for some models and seeds.")
+@click.command(
+    "init",
+    cls=Command,
+    purpose=Purpose.START,
+    epilog=_EXAMPLES,
+    short_help="Write a commented config for some models and seeds.",
+)
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.limit)
 @click.option(
     "-o",

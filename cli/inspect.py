@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dxonnx.cli import console, options
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 if TYPE_CHECKING:
-    from dxonnx.commands.inspect.api import Inspection
+    from dxonnx.commands.inspect import Inspection
     from dxonnx.reports.blocks import Block
 
 _EXAMPLES = """
@@ -20,13 +20,17 @@ dxonnx inspect vendor.onnx
 
 
 @click.command(
-    "inspect", cls=Command, epilog=_EXAMPLES, short_help="Show models' inputs, outputs, layers and gradients."
+    "inspect",
+    cls=Command,
+    purpose=Purpose.START,
+    epilog=_EXAMPLES,
+    short_help="Show models' inputs, outputs, layers and gradients.",
 )
 @options.together(options.models, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
 def command(models: tuple[Path, ...], as_json: bool, **granted: Any) -> None:
     """Show what each model takes and gives, its layers and neurons, and whether it has gradients or why not."""
-    from dxonnx.commands.inspect.api import inspect
+    from dxonnx.commands.inspect import inspect
 
     found = inspect(models, **granted)
     if as_json:

@@ -11,8 +11,8 @@ from contextlib import suppress
 import click
 
 from dxonnx.cli.console import plain_lines
-from dxonnx.cli.helping import COMMANDS as COMMANDS
-from dxonnx.cli.helping import Commands
+from dxonnx.cli.help_layout import COMMANDS as COMMANDS
+from dxonnx.cli.help_layout import Commands
 from dxonnx.errors import ConfigError, DxonnxError
 from dxonnx.memory import is_out_of_memory
 from dxonnx.outputs import Claim

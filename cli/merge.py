@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Search each half of the seeds, on two machines if you like, and join the halves.
@@ -15,12 +15,14 @@ dxonnx merge shard-1 shard-2 --out whole
 """
 
 
-@click.command("merge", cls=Command, epilog=_EXAMPLES, short_help="Join the runs of `fuzz --shard` into one.")
+@click.command(
+    "merge", cls=Command, purpose=Purpose.RUNS, epilog=_EXAMPLES, short_help="Join the runs of `fuzz --shard` into one."
+)
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
 @click.option("--out", required=True, type=options.PATH, metavar="DIR", help="The folder of the joined run.")
 @options.together(options.overwrite, options.junit, options.as_json, options.gates)
 def command(as_json: bool, **given: Any) -> int:
     """Join all the runs of --shard 1/N to N/N into one, and judge its gates."""
-    from dxonnx.commands.merge.api import merge
+    from dxonnx.commands.merge import merge
 
     return results.show(merge(**given), as_json)

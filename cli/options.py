@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from dxonnx.cli.helping import Decorator, topic
+from dxonnx.cli.help_layout import Decorator, topic
 from dxonnx.strategy_names import STRATEGY_NAMES
 from dxonnx.task_table import TASK_TABLE
 

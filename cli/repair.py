@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Mend a copy that fails `diff`, and check the result.
@@ -14,7 +14,13 @@ dxonnx diff float.onnx mended.onnx --seeds seeds/
 """
 
 
-@click.command("repair", cls=Command, epilog=_EXAMPLES, short_help="Mend a quantized or fp16 copy that fails `diff`.")
+@click.command(
+    "repair",
+    cls=Command,
+    purpose=Purpose.COPIES,
+    epilog=_EXAMPLES,
+    short_help="Mend a quantized or fp16 copy that fails `diff`.",
+)
 @click.argument("original", type=options.PATH)
 @click.argument("copy", type=options.PATH)
 @click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `diff`, or a run folder's findings.")

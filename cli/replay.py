@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Check that every finding reproduces from its file.
@@ -18,7 +18,11 @@ dxonnx replay dxonnx-run a=new.onnx
 
 
 @click.command(
-    "replay", cls=Command, epilog=_EXAMPLES, short_help="Check a run's findings again, on the same models or new ones."
+    "replay",
+    cls=Command,
+    purpose=Purpose.RUNS,
+    epilog=_EXAMPLES,
+    short_help="Check a run's findings again, on the same models or new ones.",
 )
 @click.argument("run", type=options.PATH)
 @click.argument("models", nargs=-1, metavar="[MODEL|OLD=NEW]...")

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Write the reports of a run again, with its gates as JUnit XML.
@@ -13,7 +13,7 @@ dxonnx report dxonnx-run --junit junit.xml
 """
 
 
-@click.command("report", cls=Command, epilog=_EXAMPLES, short_help="Write a run's reports again.")
+@click.command("report", cls=Command, purpose=Purpose.RUNS, epilog=_EXAMPLES, short_help="Write a run's reports again.")
 @click.argument("run", type=options.PATH)
 @options.junit
 @options.as_json

@@ -11,8 +11,6 @@ from dxonnx.outputs import DefaultFolder
 if TYPE_CHECKING:
     from dxonnx.results import Result
 
-EXIT_CODES = {"passed": 0, "failed": 1, "could not tell": 2}
-
 
 def show(result: "Result", as_json: bool) -> int:
     """Prints the result, says where its report is, and gives the exit code."""

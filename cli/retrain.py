@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Search near the training data, then fine-tune a.onnx on what was found.
@@ -15,7 +15,11 @@ dxonnx retrain a.onnx --train train/ --findings run -o better.onnx
 
 
 @click.command(
-    "retrain", cls=Command, epilog=_EXAMPLES, short_help="Fine-tune an ONNX file on its training data and findings."
+    "retrain",
+    cls=Command,
+    purpose=Purpose.IMPROVE,
+    epilog=_EXAMPLES,
+    short_help="Fine-tune an ONNX file on its training data and findings.",
 )
 @click.argument("model", type=options.PATH)
 @click.option("--train", required=True, type=options.PATH, metavar="DATA", help="The labelled training data.")
@@ -39,6 +43,7 @@ dxonnx retrain a.onnx --train train/ --findings run -o better.onnx
     metavar="D",
     help="The accuracy that may be given up for the findings.",
 )
+@click.option("--report", type=options.PATH, metavar="FILE.html", help="Also write the result as a page there.")
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.junit, options.as_json)
 @options.op_libraries
 def command(rng_seed: int | None, **given: Any) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # How many answers do fog and JPEG compression change?
@@ -14,7 +14,11 @@ dxonnx sweep float.onnx int8.onnx --seeds seeds/ --condition fog --condition jpe
 
 
 @click.command(
-    "sweep", cls=Command, epilog=_EXAMPLES, short_help="Measure image models in bad weather and behind a poor camera."
+    "sweep",
+    cls=Command,
+    purpose=Purpose.SEARCH,
+    epilog=_EXAMPLES,
+    short_help="Measure image models in bad weather and behind a poor camera.",
 )
 @options.models
 @click.option("--seeds", required=True, type=options.PATH, help="A folder of images, or a .npy or .npz file of them.")

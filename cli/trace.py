@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.helping import Command
+from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # a.onnx is trusted. Which samples in train/ may have taught b.onnx a wrong label?
@@ -13,7 +13,9 @@ dxonnx trace a.onnx b.onnx --train train/
 """
 
 
-@click.command("trace", cls=Command, epilog=_EXAMPLES, short_help="Find mislabelled training samples.")
+@click.command(
+    "trace", cls=Command, purpose=Purpose.IMPROVE, epilog=_EXAMPLES, short_help="Find mislabelled training samples."
+)
 @click.argument("trusted", type=options.PATH)
 @click.argument("suspect", type=options.PATH)
 @click.option(

@@ -5,7 +5,9 @@ Each function does what the command of its name does. Names load on first use, b
 
 import importlib
 import os
+import re
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dxonnx.version import __version__ as __version__
@@ -19,59 +21,30 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if "onnxruntime" in sys.modules and os.environ["ORT_DISABLE_TELEMETRY"] != "0":
     sys.modules["onnxruntime"].disable_telemetry_events()
 
-_NAMES_BY_MODULE = {
-    "commands.compare.api": ["compare"],
-    "commands.coverage.api": ["coverage"],
-    "commands.demo": ["demo"],
-    "commands.diff.api": ["diff"],
-    "commands.fuzz.api": ["fuzz"],
-    "commands.fuzz.run": ["Interrupted", "Run", "open_run"],
-    "commands.init": ["init"],
-    "commands.inspect.api": ["inspect"],
-    "commands.merge.api": ["merge"],
-    "commands.repair.api": ["repair"],
-    "commands.replay.api": ["replay"],
-    "commands.report": ["report"],
-    "commands.sweep.api": ["sweep"],
-    "commands.training.augment": ["augment"],
-    "commands.training.retrain": ["retrain"],
-    "commands.training.trace": ["trace"],
-    "config.image_specs": ["ImageSpec"],
-    "config.section": ["Section"],
-    "constraints": ["register_constraint"],
-    "constraints.base": ["Constraint", "GradientStep", "Witness", "over_rms", "per_row"],
-    "constraints.image": ["ImageConstraint", "Redrawable"],
-    "constraints.parametric": ["Parametric"],
-    "converters.frameworks": ["convert"],
-    "errors": ["DxonnxError"],
-    "inputs.form": ["InputSpec"],
-    "runs.records": ["Finding"],
-    "runtimes": ["register_runtime"],
-    "runtimes.base": ["Runtime", "RuntimeSetup"],
-    "streams": ["Streams"],
-    "tasks.custom": ["CustomTask", "register_task"],
-}
-_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-
+# This is the one table of the public names. Type checkers read it as imports, and `_homes` reads it as text.
+# isort: off
 if TYPE_CHECKING:
-    from dxonnx.commands.compare.api import compare as compare
-    from dxonnx.commands.coverage.api import coverage as coverage
+    # A function that has a module of its name in `cli` is also a command. `--help` lists them in this order.
     from dxonnx.commands.demo import demo as demo
-    from dxonnx.commands.diff.api import diff as diff
-    from dxonnx.commands.fuzz.api import fuzz as fuzz
-    from dxonnx.commands.fuzz.run import Interrupted as Interrupted
-    from dxonnx.commands.fuzz.run import Run as Run
-    from dxonnx.commands.fuzz.run import open_run as open_run
+    from dxonnx.commands.inspect import inspect as inspect
     from dxonnx.commands.init import init as init
-    from dxonnx.commands.inspect.api import inspect as inspect
-    from dxonnx.commands.merge.api import merge as merge
+    from dxonnx.commands.diff.api import diff as diff
     from dxonnx.commands.repair.api import repair as repair
+    from dxonnx.commands.convert.api import convert as convert
+    from dxonnx.commands.fuzz.api import fuzz as fuzz
+    from dxonnx.commands.sweep.api import sweep as sweep
     from dxonnx.commands.replay.api import replay as replay
     from dxonnx.commands.report import report as report
-    from dxonnx.commands.sweep.api import sweep as sweep
+    from dxonnx.commands.merge import merge as merge
+    from dxonnx.commands.coverage import coverage as coverage
+    from dxonnx.commands.compare.api import compare as compare
     from dxonnx.commands.training.augment import augment as augment
     from dxonnx.commands.training.retrain import retrain as retrain
     from dxonnx.commands.training.trace import trace as trace
+
+    from dxonnx.commands.fuzz.run import Interrupted as Interrupted
+    from dxonnx.commands.fuzz.run import Run as Run
+    from dxonnx.commands.fuzz.run import open_run as open_run
     from dxonnx.config.image_specs import ImageSpec as ImageSpec
     from dxonnx.config.section import Section as Section
     from dxonnx.constraints import register_constraint as register_constraint
@@ -83,7 +56,6 @@ if TYPE_CHECKING:
     from dxonnx.constraints.image import ImageConstraint as ImageConstraint
     from dxonnx.constraints.image import Redrawable as Redrawable
     from dxonnx.constraints.parametric import Parametric as Parametric
-    from dxonnx.converters.frameworks import convert as convert
     from dxonnx.errors import DxonnxError as DxonnxError
     from dxonnx.inputs.form import InputSpec as InputSpec
     from dxonnx.runs.records import Finding as Finding
@@ -94,14 +66,21 @@ if TYPE_CHECKING:
     from dxonnx.tasks.custom import CustomTask as CustomTask
     from dxonnx.tasks.custom import register_task as register_task
 else:
-    __all__ = sorted(_HOMES)
+
+    def _homes() -> dict[str, str]:
+        """Gives the module of each public name."""
+        table = Path(__file__).read_text("utf-8")
+        return {name: module for module, name in re.findall(r"^    from (\S+) import (\w+) as \2$", table, re.M)}
+
+    _HOMES = _homes()
+    __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:
         if name in ("converters", "sample_models"):
             return importlib.import_module(f"dxonnx.{name}")
-        if name not in __all__:
+        if name not in _HOMES:
             raise AttributeError(f"module 'dxonnx' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"dxonnx.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 from pydantic import PrivateAttr
 
 from dxonnx.errors import ConfigError
-from dxonnx.gates.results import outcome
+from dxonnx.gates.results import Outcome, outcome
 from dxonnx.junit import Case
-from dxonnx.outputs import Claim, ReportLayout, write_junit
+from dxonnx.outputs import Claim, Location, ReportLayout, write_junit
 from dxonnx.reports.blocks import Block, Opening, Verdict
 from dxonnx.reports.gates import gate_case
 from dxonnx.reports.markdown import markdown
@@ -18,11 +18,11 @@ from dxonnx.reports.page import render
 from dxonnx.runs.records import GateResult, Record
 from dxonnx.runs.storage import REPORT, SUMMARY
 
-EXIT_CODES = {"passed": 0, "failed": 1, "could not tell": 2}
+EXIT_CODES: dict[Outcome, int] = {"passed": 0, "failed": 1, "could not tell": 2}
 
 
 class Result(ABC):
-    """The exit code and `check()` both follow from `deciding_gates`, so they can't differ."""
+    """What a command gives. The exit code and `check()` both follow from `deciding_gates`, so they can't differ."""
 
     how_to_gate: ClassVar[str] = "This command gives no verdict."
     """The remedy for a `check()` with no gate."""
@@ -108,6 +108,11 @@ class RecordResult(Result, Record):
             whole = Case(self.command, self.subject(), self._verdict().text)
             write_junit(claim.junit, [whole, *map(gate_case, self.deciding_gates())], getattr(self, "seconds", 0.0))
         return self
+
+    def write_page(self, claim: Claim, path: Location, page: str | None = None) -> None:
+        """Writes the report of a command that has no folder to a claimed file. By default it is the summary."""
+        claim.write(path, (page or self._standard_file(REPORT)).encode())
+        self._page = Path(path)
 
     def _standard_file(self, name: str) -> str:
         if name == SUMMARY:

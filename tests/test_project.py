@@ -1,7 +1,6 @@
 """The shape of the project: its imports, its packages, its public names and its manual."""
 
 import ast
-import configparser
 import inspect
 import re
 from pathlib import Path
@@ -55,13 +54,6 @@ def test_every_ranking_is_stable():
         and not {"kind='stable'", "stable=True"} & set(map(ast.unparse, call.keywords))
     ]
     assert not unstable
-
-
-def test_setup_lists_every_package():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
-    packages = {name.removesuffix(".__init__") for name in SOURCES if name.endswith("__init__")}
-    assert set(setup["options"]["packages"].split()) == packages
 
 
 def test_the_public_names_are_listed_and_documented():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from dxonnx.cli.helping import COMMANDS, JOBS
+from dxonnx.cli.help_layout import COMMANDS, commands_by_purpose
 from dxonnx.cli.main import dxonnx
 from dxonnx.converters.operators import OPERATORS
 
@@ -24,7 +24,8 @@ def operators() -> str:
 
 
 def commands() -> str:
-    rows = (f"| {job} | {', '.join(f'[`{name}`](#{name})' for name in names)} |\n" for job, names in JOBS.items())
+    jobs = commands_by_purpose()
+    rows = (f"| {job} | {', '.join(f'[`{name}`](#{name})' for name in names)} |\n" for job, names in jobs.items())
     parts = ["\n| To do this | Use |\n| --- | --- |\n", *rows]
     for name in COMMANDS:
         parent = click.Context(dxonnx, None, "dxonnx", **dxonnx.context_settings)

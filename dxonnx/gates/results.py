@@ -1,12 +1,11 @@
 """What a gate can come to, and what all of a run's gates come to together."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from dxonnx.rates import Interval
+from dxonnx.runs.header import Outcome as Outcome
 from dxonnx.runs.records import GateResult
 
-Outcome = Literal["passed", "failed", "could not tell"]
 RESUME = "Finish the run with --resume"
 
 

@@ -4,6 +4,8 @@ from typing import Literal
 
 from dxonnx.runs.records import ModelRecord, Record, TaskInfo
 
+Outcome = Literal["passed", "failed", "could not tell"]
+
 
 class PaddingEffect(Record):
     """How a text model's outputs move when its texts are padded."""
@@ -27,7 +29,7 @@ class ResultHeader(Record):
     created: str
     versions: dict[str, str]
     cpu: dict[str, object]
-    outcome: Literal["passed", "failed", "could not tell"]
+    outcome: Outcome
     passed: bool
     models: list[DiffModel]
     """The others are held against the first."""

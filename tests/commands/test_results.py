@@ -78,7 +78,7 @@ def test_a_command_says_where_its_report_is_and_replaces_only_its_own_files(cli,
 @pytest.mark.parametrize("command", WITH_A_FOLDER)
 def test_a_place_that_cannot_be_written_is_refused_before_any_work(cli, jobs, command, monkeypatch):
     monkeypatch.setattr("onnxruntime.InferenceSession", None)
-    monkeypatch.setattr("dxonnx.commands.merge.api.open_run", None)
+    monkeypatch.setattr("dxonnx.commands.merge.open_run", None)
     assert "seeds.npy/out can't be written" in cli(*jobs[command], "--out", "seeds.npy/out", code=2).err
     if command in WITH_A_VERDICT:
         error = cli(*jobs[command], "--out", "new/out", "--junit", "seeds.npy/j.xml", code=2).err

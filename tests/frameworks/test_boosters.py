@@ -4,6 +4,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -12,6 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import dxonnx
+from dxonnx.converters.frameworks.exports import export_model
+from dxonnx.converters.frameworks.job import Job
 from dxonnx.errors import ModelError
 
 pytestmark = pytest.mark.slow
@@ -24,8 +27,11 @@ ROWS = pd.DataFrame({"ab": RNG.integers(0, 50, 300), "c": RNG.integers(-90, 90, 
 ROWS = ROWS.astype({"d": int})
 AMOUNT = (ROWS.ab / 10 + ROWS.c / 4 + ROWS.d).to_numpy()
 TARGETS = {"binary": np.int64(AMOUNT > 4), "multiclass": np.digitize(AMOUNT, [1, 4]), "regression": AMOUNT}
-ANY_EXPORT = 1e9
-"""A tolerance that lets `convert` write what it would refuse, as a user's own export script would."""
+
+
+def export_unchecked(fitted):
+    """Writes what `convert` would refuse, as a user's own export script would."""
+    onnx.save(export_model("sklearn", fitted, Job("m")).model, "m.onnx")
 
 
 def estimator(package, job, **options):
@@ -131,7 +137,7 @@ def test_xgboost_reads_a_sparse_encoders_zeros_as_missing():
     fitted = encoded(estimator("xgboost", "binary", n_estimators=30), sparse=True).fit(frame, labels)
     with pytest.raises(ModelError, match="zeros that a sparse matrix leaves out"):
         dxonnx.convert(fitted, "m.onnx", example=frame)
-    dxonnx.convert(fitted, "m.onnx", tolerance=ANY_EXPORT)
+    export_unchecked(fitted)
     changed = changed_rows(fitted, frame)
     assert changed.mean() > 0.2
     assert_diff_fails_on(changed, fitted, frame)
@@ -143,7 +149,7 @@ def test_lightgbms_thresholds_on_unix_times_do_not_fit_float32():
     fitted = estimator("lightgbm", "binary", n_estimators=30).fit(frame, frame.time // 600 % 2)
     with pytest.raises(ModelError, match="float32"):
         dxonnx.convert(fitted, "m.onnx", example=frame)
-    dxonnx.convert(fitted, "m.onnx", tolerance=ANY_EXPORT)
+    export_unchecked(fitted)
     changed = changed_rows(fitted, frame)
     assert changed.any()
     assert_diff_fails_on(changed, fitted, frame)
@@ -158,7 +164,7 @@ def test_the_credit_pipelines_export_scales_in_float32_and_fuzz_finds_what_a_swe
     steps = make_column_transformer((OneHotEncoder(sparse_output=False), texts), (StandardScaler(), numbers))
     fitted = make_pipeline(steps, xgboost.XGBClassifier()).fit(train[list(rows)], train.risk)
     joblib.dump(fitted, "m.joblib")
-    dxonnx.convert(fitted, "m.onnx", tolerance=ANY_EXPORT)
+    export_unchecked(fitted)
     untouched = changed_rows(fitted, rows)
     assert untouched.any()
     assert_diff_fails_on(untouched, fitted, rows)

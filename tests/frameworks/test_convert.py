@@ -82,9 +82,9 @@ class Frozen(torch.nn.Module):
 @pytest.mark.parametrize(
     ("run", "expected"),
     [
-        (lambda x: torch.where(x > 5, x * x, x), r"(?s)2 of 100 examples: rows 40, 99 .*Python branch"),
+        (lambda x: torch.where(x > 5, x * x, x), r"(?s)2 of 100 examples: row 42, row 101.*Python branch"),
         (torch.nan_to_num, "missing in column 0 of 'input', column 1"),
-        (lambda x: x + torch.rand_like(x), "asked again"),
+        (lambda x: x + torch.rand_like(x), "asked twice"),
         (lambda x: x * 1.003, "rounding"),
     ],
 )
@@ -150,7 +150,7 @@ def test_every_example_is_checked(other_python, framework):
     np.save("rows.npy", late_outliers())
     source = f"{factories.__file__}:{framework}_with_a_frozen_branch"
     _, err = finish(start("convert", source, "--example", "rows.npy", "-o", "out.onnx", python=other_python), code=2)
-    assert "2 of 100 examples: rows 40, 99" in err
+    assert "2 of 100 examples: x[40], x[99]" in err
 
 
 def test_jax(other_python):

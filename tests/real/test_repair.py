@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import copies, repair
 from dxonnx.commands.diff.limits import GivenLimits
-from dxonnx.commands.diff.steps import DiffPipeline, DiffRequest
+from dxonnx.commands.diff.steps import DiffPipeline
 from dxonnx.commands.repair.pairing import Pairing
 from dxonnx.commands.repair.splicing import Plan, splice
 from dxonnx.commands.repair.trials import Trials
@@ -43,9 +43,7 @@ def test_any_block_can_go_back_to_float_without_harm(data, original, copy, count
     # The zoo's copy was calibrated on grey levels.
     seeds = np.load(data / "mnist/mnist.npz")["x_test"][:32] if "mnist" in copy else "random:32"
     config = load_config({"models": {"default": {"divide": 1}}} if "mnist" in copy else None)
-    diff = DiffPipeline(
-        DiffRequest(sources=Sources(models=models, seeds=seeds), config=config, limits=GivenLimits(tolerance=1)), None
-    )
+    diff = DiffPipeline(Sources(models=models, seeds=seeds), config, GivenLimits(tolerance=1), None)
     pairing = Pairing(*diff.model_set.models, diff.seeds)
     trials = Trials(diff, pairing, diff.seeds, true_halves=False)
     blocks = frozenset(pairing.blocks)

@@ -3,12 +3,15 @@
 import statistics
 from collections.abc import Sequence
 
-from dxonnx.reports.blocks import Opening, Step, Table, Verdict
+from dxonnx.outputs import ReportLayout
+from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict
 from dxonnx.reports.charts import Chart, line_chart
 from dxonnx.reports.page import render
+from dxonnx.results import RecordResult
 from dxonnx.runs.records import Record
 from dxonnx.text import amount, counted, some
 
+PAGE = "compare.html"
 _TWO_DIGITS = 99
 """Above this, two significant digits would be written with an exponent."""
 _SEEDS = "untouched seeds"
@@ -107,7 +110,12 @@ class Contestant(Record):
         return own | {f"{name} gained": x for name, x in self.coverage_gained.items()}
 
 
-class Comparison(Record):
+class Comparison(RecordResult):
+    """What `dxonnx compare --json` prints."""
+
+    command = "compare"
+    layout = ReportLayout("compare.json", "rng_seeds", [PAGE])
+
     seeds: int
     steps: int | None
     max_time: float | None
@@ -116,6 +124,9 @@ class Comparison(Record):
     rng_seeds: list[int]
     results: list[Contestant]
     planted: Planted | None = None
+
+    def blocks(self) -> list[Block]:
+        return [*self.opening().blocks, self.table()]
 
     def budget(self) -> str:
         calls = f" Each run has about {self.calls:,} model calls" if self.calls else " Each run has one round"

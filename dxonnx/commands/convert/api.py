@@ -16,9 +16,9 @@ from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.converters.frameworks import sources
 from dxonnx.converters.frameworks.exports import TABLE_FRAMEWORKS, export_model
 from dxonnx.converters.frameworks.job import Job
-from dxonnx.errors import ConfigError
-from dxonnx.event_log import EventLog
-from dxonnx.events import Listener
+from dxonnx.errors import ConfigError, ModelError
+from dxonnx.events import EventLog, Listener
+from dxonnx.gates.results import Outcome
 from dxonnx.lfs import refuse_pointer
 from dxonnx.outputs import Claim, Location, check_new, remove_files
 from dxonnx.reports.blocks import Block, Verdict
@@ -60,6 +60,9 @@ class Conversion(RecordResult):
     opset: int
     inputs: tuple[ExportedTensor, ...]
     outputs: tuple[ExportedTensor, ...]
+    outcome: Outcome = "passed"
+    passed: bool = True
+    """Any other outcome raises instead."""
     grade: str
     """`equal`, or `close` within a limit that was given."""
     difference: float
@@ -143,9 +146,11 @@ def convert(
             try:
                 checked = check.on_examples(table.names if table else None)
                 gapped_rows = check.on_missing_values(checked) if missing_values else 0
-            finally:
-                if report is not None and check.deciding:
-                    claim.write(report, check.deciding.page().encode())
+            except ModelError as error:
+                if report is None or check.deciding is None:
+                    raise
+                claim.write(report, check.deciding.page().encode())
+                raise ModelError(error.problem, f"{error.remedy}\nOpen {report}") from error
             weights_file = _move_into_place(staged, out, overwrite)
         (copy,) = checked.result.copies
         result = Conversion(
@@ -165,7 +170,8 @@ def convert(
             gates=copy.gates,
             warnings=events.warnings,
         )
-        result._page = None if report is None else Path(report)
+        if report is not None:
+            result.write_page(claim, report, checked.page())
         return result.publish(claim)
 
 

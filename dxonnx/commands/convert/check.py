@@ -19,7 +19,7 @@ from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener, ignore
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedSource
-from dxonnx.model_files.file import open_file
+from dxonnx.model_files.reader import open_files
 from dxonnx.session import Sources
 from dxonnx.text import some
 
@@ -40,6 +40,11 @@ class CheckedSeeds:
     pipeline: DiffPipeline
     result: Diff
     is_random: bool
+
+    @property
+    def is_equal(self) -> bool:
+        """Tells whether every value matches on these seeds, even if they are too few to be evidence."""
+        return all(output.equal for output in self.result.copies[0].outputs)
 
     def wrong_seeds(self) -> Array:
         """Gives the indexes of the seeds on which the export differs."""
@@ -72,7 +77,8 @@ class ExportCheck:
         self._job = job
         self._limits = limits
         self._on_event = on_event
-        self._files = [replace(open_file(export.original), name=job.name), open_file(path)]
+        original, exported = open_files([export.original, path])
+        self._files = [replace(original, name=job.name), exported]
         self.batch_sizes: set[int] = set()
         """Those that the export has been run at."""
         self.deciding: CheckedSeeds | None = None
@@ -85,14 +91,13 @@ class ExportCheck:
             self.deciding = self._diff(example_seeds(self._export, self._job.example, names), self._on_event)
             if self.deciding.result.passed:
                 return self.deciding
-            if self.deciding.result.outcome == "failed" or self.deciding.result.copies[0].lossy:
+            if self.deciding.result.outcome == "failed" or not self.deciding.is_equal:
                 self._refuse(self.deciding)
             unsettled = " ".join(self.deciding.reasons())
         self.deciding = self._diff(made_up_seeds(self._export), ignore, is_random=True)
-        (copy,) = self.deciding.result.copies
         if not self.deciding.result.passed:
             self._refuse(self.deciding)
-        if copy.lossy and copy.grade != "equal":
+        if self.deciding.result.copies[0].lossy and not self.deciding.is_equal:
             problem = f"Random inputs can't show what the export of {self._job.name} loses on real ones."
             raise ModelError(problem, "Give those with --example.")
         if unsettled:
@@ -128,7 +133,7 @@ class ExportCheck:
 
     def _refuse(self, checked: CheckedSeeds) -> NoReturn:
         subject = f"The export of {self._job.name}"
-        if checked.result.outcome == "could not tell":
+        if checked.result.outcome == "could not tell" and (checked.is_equal or checked.result.copies[0].lossy):
             lines = [f"{subject} may or may not be the same model.", *checked.reasons()]
             raise ModelError("\n".join(lines), "Give more real inputs with --example, and varied ones.")
         wrong = checked.wrong_seeds()

@@ -12,31 +12,15 @@ from dxonnx.commands.arguments import (
     with_tokenizers,
 )
 from dxonnx.commands.diff.limits import GivenLimits
-from dxonnx.commands.diff.records import DiffResult
-from dxonnx.commands.diff.report import diff_page, summarise_diff
-from dxonnx.commands.diff.steps import DiffPipeline, DiffRequest
+from dxonnx.commands.diff.report import Diff, diff_page
+from dxonnx.commands.diff.steps import DiffPipeline
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
-from dxonnx.outputs import Claim, ReportLayout
-from dxonnx.reports.blocks import Block
-from dxonnx.results import RecordResult
-from dxonnx.runs.storage import REPORT, SUMMARY
+from dxonnx.outputs import Claim
+from dxonnx.runs.storage import REPORT
 from dxonnx.session import Models, Sources
-
-
-class Diff(DiffResult, RecordResult):
-    """What `dxonnx diff --json` prints."""
-
-    command = "diff"
-    layout = ReportLayout("diff.json", "copies", [REPORT, SUMMARY])
-
-    def blocks(self) -> list[Block]:
-        return summarise_diff(self, warnings=False)
-
-    def subject(self) -> str:
-        return " against ".join(model.name for model in self.models)
 
 
 @grants_libraries
@@ -69,9 +53,8 @@ def diff(
         sources = Sources(models=models, seeds=seeds, labels=labels, limit=limit)
         settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
         limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
-        request = DiffRequest(sources=sources, config=settings, limits=limits)
-        pipeline = DiffPipeline(request, on_event)
-        result = Diff(**dict(pipeline.run()))
+        pipeline = DiffPipeline(sources, settings, limits, on_event)
+        result = pipeline.run()
         result.flags = as_flags(
             config=config,
             tokenizer=tokenizer,

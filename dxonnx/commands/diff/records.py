@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from dxonnx.runs.header import ResultHeader
 from dxonnx.runs.records import Breakdown, GateResult, Prediction, Record
 
 Precision = Literal["full", "half", "int8"]
@@ -137,14 +136,3 @@ class CopyDiff(Record):
     gates: list[GateResult]
     advice: str | None = None
     """For a copy whose numbers fail, where `repair` can take it."""
-
-
-class DiffResult(ResultHeader):
-    distinct_seeds: int
-    """Seeds that give the models the same inputs count once."""
-    copies: list[CopyDiff]
-    gates: list[GateResult]
-    """Those of all the copies."""
-    seconds: float
-    notes: list[str] = Field(default_factory=list)
-    warnings: list[str] = Field(default_factory=list)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
-from dxonnx.commands.diff.records import CopyDiff, DiffResult, VectorDiff, WorstSeed
+from dxonnx.commands.diff.records import CopyDiff, VectorDiff, WorstSeed
 from dxonnx.inputs.base import Passage
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
+from dxonnx.outputs import ReportLayout
 from dxonnx.reports.blocks import (
     Block,
     Opening,
@@ -27,6 +29,10 @@ from dxonnx.reports.gates import gate_table
 from dxonnx.reports.page import render, shortened
 from dxonnx.reports.pictures import embedded, overlaid
 from dxonnx.reports.segments import Panel, segment_panel
+from dxonnx.results import RecordResult
+from dxonnx.runs.header import ResultHeader
+from dxonnx.runs.records import GateResult
+from dxonnx.runs.storage import REPORT, SUMMARY
 from dxonnx.runs.stored_task import stored_task
 from dxonnx.text import counted
 
@@ -40,7 +46,31 @@ _SEEDS_IN_THE_SUMMARY = 3
 _ROLES = ("original", "copy")
 
 
-def verdict(result: DiffResult) -> Verdict:
+class Diff(ResultHeader, RecordResult):
+    """What `dxonnx diff --json` prints."""
+
+    command = "diff"
+    layout = ReportLayout("diff.json", "copies", [REPORT, SUMMARY])
+
+    distinct_seeds: int
+    """Seeds that give the models the same inputs count once."""
+    copies: list[CopyDiff]
+    gates: list[GateResult]
+    """Those of all the copies."""
+    seconds: float
+    notes: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+
+    def blocks(self) -> list[Block]:
+        blocks: list[Block] = [*opening(self).blocks, output_table(self), *remarks(self)]
+        blocks += [block for panel in _panels(self) for block in panel.blocks]
+        return [*blocks, *filter(None, [_worst_table(self)])]
+
+    def subject(self) -> str:
+        return " against ".join(model.name for model in self.models)
+
+
+def verdict(result: Diff) -> Verdict:
     original = result.models[0].name
     grades = "; ".join(f"{copy.name} {_GRADES[copy.grade].format(original)}" for copy in result.copies)
     seeds = f"{result.distinct_seeds:,} of {counted(result.available_seeds or result.seeds, 'seed')}"
@@ -51,7 +81,7 @@ def _error(error: float | None) -> str:
     return "-" if error is None else f"{error:.2g}"
 
 
-def output_table(result: DiffResult) -> Table:
+def output_table(result: Diff) -> Table:
     rows = [
         [
             copy.name,
@@ -68,7 +98,7 @@ def output_table(result: DiffResult) -> Table:
     return Table(["Copy", "Output", "Task", "Agreement", "Loss", "Bounds", "Error"], rows, "Outputs", 3)
 
 
-def opening(result: DiffResult) -> Opening:
+def opening(result: Diff) -> Opening:
     original, *copies = (model.name for model in result.models)
     seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
     sentences = [f"Compared {listed(copies)} with {original} on {seeds}, unchanged."]
@@ -76,7 +106,7 @@ def opening(result: DiffResult) -> Opening:
     return Opening(verdict(result), sentences, steps=list(_next_steps(result)))
 
 
-def _next_steps(result: DiffResult) -> Iterator[Step]:
+def _next_steps(result: Diff) -> Iterator[Step]:
     original, *models = result.models
     for copy, model in zip(result.copies, models, strict=True):
         out = Path(f"{Path(model.path or '').stem}-repaired.onnx")
@@ -87,7 +117,7 @@ def _next_steps(result: DiffResult) -> Iterator[Step]:
         yield Step("To search near these seeds for inputs on which they disagree:", fuzz)
 
 
-def remarks(result: DiffResult) -> Iterator[str]:
+def remarks(result: Diff) -> Iterator[str]:
     """Yields what the table of outputs leaves out."""
     for copy in result.copies:
         for each in copy.outputs:
@@ -120,7 +150,7 @@ def _vectors(vectors: VectorDiff) -> str:
     return f"the cosine is {vectors.mean_cosine:.4f} on average and {vectors.least_cosine:.4f} at least; {neighbours}"
 
 
-def _worst_table(result: DiffResult) -> Table | None:
+def _worst_table(result: Diff) -> Table | None:
     rows = [
         [copy.name, each.output, seed.seed, *seed.shown, _error(seed.error)]
         for copy in result.copies
@@ -132,16 +162,9 @@ def _worst_table(result: DiffResult) -> Table | None:
     return Table(header, rows, "Worst seeds", 5) if rows else None
 
 
-def _panels(result: DiffResult) -> list[Panel]:
+def _panels(result: Diff) -> list[Panel]:
     panels = [segment_panel(copy.segments, f"{copy.name} disagrees", "Disagree") for copy in result.copies]
     return [panel for panel in panels if panel]
-
-
-def summarise_diff(result: DiffResult, warnings: bool = True) -> list[Block]:
-    blocks = [*opening(result).blocks, output_table(result), *remarks(result)]
-    blocks += [block for panel in _panels(result) for block in panel.blocks]
-    blocks += filter(None, [_worst_table(result)])
-    return blocks + [f"Warning: {text}" for text in result.warnings if warnings]
 
 
 @dataclass(frozen=True)
@@ -152,7 +175,7 @@ class Gallery:
     """Each with its picture, where the input type has one, and with both answers drawn over it, where they can be."""
 
 
-def diff_page(result: DiffResult, seeds: Seeds) -> str:
+def diff_page(result: Diff, seeds: Seeds) -> str:
     kind = input_type(seeds.form)
 
     tasks = {info.output: stored_task(info) for info in result.tasks}

@@ -5,7 +5,7 @@ import platform
 import time
 from collections.abc import Iterator, Sequence
 from copy import copy as shallow_copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -18,7 +18,8 @@ from dxonnx.commands.diff.gates import doubt, fault, output_gates
 from dxonnx.commands.diff.limits import GivenLimits, Limits
 from dxonnx.commands.diff.overflow import hides_overflows, overflow_gates
 from dxonnx.commands.diff.padding import Padding
-from dxonnx.commands.diff.records import CopyDiff, DiffResult, OutputDiff
+from dxonnx.commands.diff.records import CopyDiff, OutputDiff
+from dxonnx.commands.diff.report import Diff
 from dxonnx.commands.diff.signature import signature_differences
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
@@ -60,13 +61,6 @@ _CLEARLY_ABOVE = 1.5
 _SCALE = {"divide", "mean", "std"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class DiffRequest:
-    sources: Sources
-    config: Config
-    limits: GivenLimits
-
-
 class _DiffSources(Sources):
     """Sources of two models or more, whose seeds may be random."""
 
@@ -84,12 +78,13 @@ class _DiffSources(Sources):
 
 
 class DiffPipeline:
-    def __init__(self, request: DiffRequest, on_event: Listener | None) -> None:
-        self._request = request
+    def __init__(self, sources: Sources, config: Config, limits: GivenLimits, on_event: Listener | None) -> None:
+        self._limits = limits
+        self._has_random_seeds = bool(count_asked_for(sources.seeds))
         self._events = EventLog(on_event)
         self._started = time.perf_counter()
-        relation = Copies(lossy=request.limits != GivenLimits(allow_narrower=request.limits.allow_narrower))
-        session = Session.open(_DiffSources(**vars(request.sources)), request.config, self._events, relation)
+        relation = Copies(lossy=limits != GivenLimits(allow_narrower=limits.allow_narrower))
+        session = Session.open(_DiffSources(**vars(sources)), config, self._events, relation)
         self.seeds, model_set = session.seeds, session.model_set
         self.rows = self.seeds.distinct()
         if repeats := len(self.seeds) - len(self.rows):
@@ -112,7 +107,7 @@ class DiffPipeline:
         """By model, on how many seeds its own label is not its top score's class."""
 
     def limits_of(self, copy: Model) -> Limits:
-        return Limits.of(self._original.file, copy.file, self._request.limits)
+        return Limits.of(self._original.file, copy.file, self._limits)
 
     def comparisons_of(self, copy: Model, seeds: Seeds) -> list[OutputComparison]:
         """Logits are the same as probabilities only where the config says that one of them is meant."""
@@ -131,7 +126,7 @@ class DiffPipeline:
     def batch_size(self) -> int:
         return min(max(_VALUES_A_BATCH // self.values_a_seed, 1), _MOST_ROWS)
 
-    def run(self) -> DiffResult:
+    def run(self) -> Diff:
         self.compare(self.rows)
         padding = Padding.measure(self.model_set, self.seeds)
         padding.warn(self._events)
@@ -253,7 +248,7 @@ class DiffPipeline:
         yield from vocabulary_doubts([self._original, copy], self.seeds, self.rows)
         if not self._exhaustive:
             yield from variety_doubts(self.comparisons[copy], len(self.rows))
-        if limits.lossy and count_asked_for(self._request.sources.seeds) and not all(each.equal for each in outputs):
+        if limits.lossy and self._has_random_seeds and not all(each.equal for each in outputs):
             yield "random inputs can't show what it loses on real ones. Pass real seeds"
 
     def _segments(self, copy: Model) -> Breakdown | None:
@@ -300,11 +295,11 @@ class DiffPipeline:
             kinds = f"{self._original.name} gives {output.output!r} as {first}, and {comparison.copy.file.name}"
             self._events(Caution(f"{kinds} as {second}. If that is meant, set their `output` in the config."))
 
-    def _result(self, copies: Sequence[CopyDiff], padding: Padding) -> DiffResult:
+    def _result(self, copies: Sequence[CopyDiff], padding: Padding) -> Diff:
         models = self.model_set.models
         gates = [gate for copy in copies for gate in copy.gates]
         runtimes = versions_of(model.runtime for model in models)
-        return DiffResult(
+        return Diff(
             created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes},
             cpu=describe_cpu(),

@@ -4,11 +4,9 @@ from pathlib import Path
 
 from dxonnx.commands.arguments import Location, Tokenizers, grants_libraries, with_task, with_tokenizers
 from dxonnx.commands.diff.limits import GivenLimits
-from dxonnx.commands.diff.steps import DiffRequest
 from dxonnx.commands.fuzz.run import as_run
-from dxonnx.commands.repair.records import RepairResult
-from dxonnx.commands.repair.report import repair_page, summarise_repair, verdict
-from dxonnx.commands.repair.steps import RepairPipeline, RepairRequest
+from dxonnx.commands.repair.report import Repair, repair_page
+from dxonnx.commands.repair.steps import RepairPipeline
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from dxonnx.events import Listener
@@ -16,32 +14,7 @@ from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.outputs import Claim, remove_files
-from dxonnx.reports.blocks import Block
-from dxonnx.results import RecordResult
-from dxonnx.runs.records import GateResult
 from dxonnx.session import Sources
-
-
-class Repair(RepairResult, RecordResult):
-    """What `dxonnx repair --json` prints. It passes where a repair was found, or none is needed."""
-
-    command = "repair"
-
-    @property
-    def passed(self) -> bool:
-        return self.outcome in ("repaired", "not needed")
-
-    def deciding_gates(self) -> list[GateResult]:
-        settled = self.passed or self.outcome == "not found"
-        reasons = [] if self.passed else [f"{gate.name}: {gate.detail}" for gate in self.failed_gates]
-        detail = "\n".join([verdict(self).text, *reasons])
-        return [GateResult(name="repair", passed=self.passed, settled=settled, value=None, limit=None, detail=detail)]
-
-    def blocks(self) -> list[Block]:
-        return summarise_repair(self)
-
-    def subject(self) -> str:
-        return f"{self.original.name} against {self.before.name}"
 
 
 @grants_libraries
@@ -81,24 +54,25 @@ def repair(
         sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
         settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
         limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
-        request = RepairRequest(
-            diff=DiffRequest(sources=sources, config=settings, limits=limits),
+        pipeline = RepairPipeline(
+            sources,
+            settings,
+            limits,
+            on_event,
             name="the repaired copy" if out is None else Path(out).name,
             max_nodes=max_nodes,
             float_only=float_only,
             rng_seed=rng_seed or 0,
         )
-        result, repaired = RepairPipeline(request, on_event).run()
+        result, repaired = pipeline.run()
         # An earlier page would vouch for a model that may now fail to be written.
         remove_files([Path(report)] if report is not None and overwrite else [])
         if out is not None and repaired is not None:
             claim.write(out, repaired)
             result = result.model_copy(update={"path": str(out)})
-        published = Repair(**dict(result))
         if report is not None:
-            claim.write(report, repair_page(result).encode())
-            published._page = Path(report)
-        return published.publish(claim)
+            result.write_page(claim, report, repair_page(result))
+        return result.publish(claim)
 
 
 def _own_files(original: ModelSource, copy: ModelSource) -> list[Path]:

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from dxonnx.commands.diff.records import OutputDiff, Precision
-from dxonnx.runs.records import GateResult, Record
+from dxonnx.commands.diff.records import OutputDiff
+from dxonnx.runs.records import Record
 
 RepairOutcome = Literal["repaired", "not needed", "not found", "could not tell"]
 
@@ -37,28 +37,3 @@ class ModelFigures(Record):
     milliseconds: float
     """For a seed, in the runtime."""
     outputs: list[OutputDiff]
-
-
-class RepairResult(Changes):
-    """Where no repair was found, the changes and `after` are those of the best attempt."""
-
-    format: int = 1
-    outcome: RepairOutcome
-    path: str | None = None
-    """Of the file that was written."""
-    original: ModelFigures
-    before: ModelFigures
-    after: ModelFigures
-    precision: Precision
-    tolerance: float | None
-    max_nodes: int | None
-    choosing_seeds: int
-    held_out_seeds: int
-    faults: list[GateResult]
-    """What the copy fails in `diff`, on all the seeds."""
-    failed_gates: list[GateResult]
-    """What the best attempt still fails."""
-    trials: int
-    seconds: float
-    notes: list[str]
-    warnings: list[str]

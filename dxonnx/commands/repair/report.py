@@ -3,16 +3,64 @@
 import json
 from collections.abc import Iterator
 
-from dxonnx.commands.repair.records import ModelFigures, RepairResult
+from dxonnx.commands.diff.records import Precision
+from dxonnx.commands.repair.records import Changes, ModelFigures, RepairOutcome
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, percent
 from dxonnx.reports.page import render
+from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult
 from dxonnx.text import amount, counted
 
 _RANGES_SHOWN = 8
 
 
-def verdict(result: RepairResult) -> Verdict:
+class Repair(Changes, RecordResult):
+    """What `dxonnx repair --json` prints. It passes where a repair was found, or none is needed.
+
+    Where none was found, the changes and `after` are those of the best attempt.
+    """
+
+    command = "repair"
+
+    format: int = 1
+    outcome: RepairOutcome
+    path: str | None = None
+    """Of the file that was written."""
+    original: ModelFigures
+    before: ModelFigures
+    after: ModelFigures
+    precision: Precision
+    tolerance: float | None
+    max_nodes: int | None
+    choosing_seeds: int
+    held_out_seeds: int
+    faults: list[GateResult]
+    """What the copy fails in `diff`, on all the seeds."""
+    failed_gates: list[GateResult]
+    """What the best attempt still fails."""
+    trials: int
+    seconds: float
+    notes: list[str]
+    warnings: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome in ("repaired", "not needed")
+
+    def deciding_gates(self) -> list[GateResult]:
+        settled = self.passed or self.outcome == "not found"
+        reasons = [] if self.passed else [f"{gate.name}: {gate.detail}" for gate in self.failed_gates]
+        detail = "\n".join([verdict(self).text, *reasons])
+        return [GateResult(name="repair", passed=self.passed, settled=settled, value=None, limit=None, detail=detail)]
+
+    def blocks(self) -> list[Block]:
+        return [*opening(self).blocks, _figure_table(self), _remark(self), *_change_blocks(self)]
+
+    def subject(self) -> str:
+        return f"{self.original.name} against {self.before.name}"
+
+
+def verdict(result: Repair) -> Verdict:
     copy = result.before.name
     if result.outcome == "not needed":
         passes = f"{copy} passes `diff` against {result.original.name} on {counted(result.held_out_seeds, 'seed')}"
@@ -26,7 +74,7 @@ def verdict(result: RepairResult) -> Verdict:
     return Verdict(f"Repaired: {result.path or result.after.name} passes `diff`, with {_changes(result)}.", True)
 
 
-def _changes(result: RepairResult) -> str:
+def _changes(result: Repair) -> str:
     ranges = f"{counted(len(result.ranges), 'range')} calibrated again"
     nodes = f"{counted(len(result.nodes), 'node')} back in float"
     if result.ranges:
@@ -42,7 +90,7 @@ def _size(count: int) -> str:
     return f"{amount(count / 1e6)} MB" if count >= 1e6 else f"{amount(count / 1e3)} kB"
 
 
-def _figure_table(result: RepairResult) -> Table:
+def _figure_table(result: Repair) -> Table:
     def row(role: str, own: ModelFigures) -> list[str]:
         error = "-" if own.error is None else f"{own.error:.2g}"
         if own.non_finite:
@@ -63,7 +111,7 @@ def _figure_table(result: RepairResult) -> Table:
     return Table(["", "Model", "Agreement", "Loss", "Error", "Size", "ms a seed"], rows, "Figures", 2)
 
 
-def _range_blocks(result: RepairResult) -> Iterator[Block]:
+def _range_blocks(result: Repair) -> Iterator[Block]:
     spans = [(each.tensor, each.before, each.after) for each in result.ranges[:_RANGES_SHOWN]]
     rows = [[name, *(" to ".join(map(amount, span)) for span in both)] for name, *both in spans]  # type: ignore[arg-type]
     yield Table(["Tensor", "Range before", "Range after"], rows, "Ranges")
@@ -72,7 +120,7 @@ def _range_blocks(result: RepairResult) -> Iterator[Block]:
     yield "These ranges didn't fit the seeds. Calibrate on data like them, with the same preprocessing."
 
 
-def _node_blocks(result: RepairResult) -> Iterator[Block]:
+def _node_blocks(result: Repair) -> Iterator[Block]:
     if result.precision == "full":
         yield f"The copy is at full precision, and these were taken from the original: {', '.join(result.nodes)}."
         return
@@ -84,7 +132,7 @@ def _node_blocks(result: RepairResult) -> Iterator[Block]:
         yield f"{argument}={json.dumps(result.nodes_to_exclude, ensure_ascii=False)}"
 
 
-def opening(result: RepairResult) -> Opening:
+def opening(result: Repair) -> Opening:
     if result.outcome == "not needed":
         return Opening(verdict(result), [], steps=[Step("To ask for more, lower --max-loss, or pass --tolerance.")])
     seeds = counted(result.choosing_seeds + result.held_out_seeds, "seed")
@@ -100,24 +148,20 @@ def opening(result: RepairResult) -> Opening:
     return Opening(verdict(result), sentences, steps=[Step(more)])
 
 
-def _remark(result: RepairResult) -> str:
+def _remark(result: Repair) -> str:
     seeds = counted(result.held_out_seeds, "seed")
     if result.outcome == "not needed":
         return f"The figures are from all {seeds}."
     return f"The figures are from {seeds} that played no part in the choice."
 
 
-def _change_blocks(result: RepairResult) -> list[Block]:
+def _change_blocks(result: Repair) -> list[Block]:
     if result.outcome != "repaired":
         return []
     return [*(_range_blocks(result) if result.ranges else ()), *(_node_blocks(result) if result.nodes else ())]
 
 
-def summarise_repair(result: RepairResult) -> list[Block]:
-    return [*opening(result).blocks, _figure_table(result), _remark(result), *_change_blocks(result)]
-
-
-def repair_page(result: RepairResult) -> str:
+def repair_page(result: Repair) -> str:
     return render(
         "repair.html",
         opening=opening(result),

@@ -1,22 +1,25 @@
 """`repair` from start to end: run `diff`, choose a repair on half the seeds, and verify it on the rest."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.overflow import hides_overflows
 from dxonnx.commands.diff.padding import Padding
 from dxonnx.commands.diff.records import CopyDiff, OutputDiff
-from dxonnx.commands.diff.steps import DiffPipeline, DiffRequest
+from dxonnx.commands.diff.steps import DiffPipeline
 from dxonnx.commands.repair.figures import changes_of, figures_of, milliseconds_a_seed
 from dxonnx.commands.repair.pairing import Block, Pairing
 from dxonnx.commands.repair.ranges import Survey, survey
-from dxonnx.commands.repair.records import Changes, RepairOutcome, RepairResult
+from dxonnx.commands.repair.records import Changes, RepairOutcome
+from dxonnx.commands.repair.report import Repair
 from dxonnx.commands.repair.search import Measure, RepairSearch, loses_little
 from dxonnx.commands.repair.seed_split import SeedSplit, split_seeds
 from dxonnx.commands.repair.splicing import Plan, splice
 from dxonnx.commands.repair.trials import Measurement, Trials, holds
+from dxonnx.config import Config
 from dxonnx.errors import ModelError, SeedError
 from dxonnx.events import Caution, EventLog, Listener, Note, Progress
 from dxonnx.inputs.seeds import Seeds
@@ -24,6 +27,7 @@ from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of
 from dxonnx.runs.records import GateResult
 from dxonnx.runtimes import open_runtimes
+from dxonnx.session import Sources
 from dxonnx.text import counted
 
 _FEWEST_SEEDS = 8
@@ -34,29 +38,33 @@ _USUAL_TRIALS = 40
 """For the progress bar. How many it will take isn't known."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class RepairRequest:
-    diff: DiffRequest
-    name: str
-    """Of the repaired file."""
-    max_nodes: int | None
-    float_only: bool
-    rng_seed: int
-
-
 class RepairPipeline:
-    def __init__(self, request: RepairRequest, on_event: Listener | None) -> None:
-        self._request = request
+    def __init__(
+        self,
+        sources: Sources,
+        config: Config,
+        limits: GivenLimits,
+        on_event: Listener | None,
+        *,
+        name: str,
+        max_nodes: int | None,
+        float_only: bool,
+        rng_seed: int,
+    ) -> None:
+        """`name` is that of the repaired file."""
+        self._name = name
+        self._float_only = float_only
+        self._rng_seed = rng_seed
         self._events = EventLog(on_event)
         self._started = time.perf_counter()
-        self._diff = DiffPipeline(request.diff, self._events)
+        self._diff = DiffPipeline(sources, config, limits, self._events)
         self._original, self._copy = self._diff.model_set.models
         self._seeds = self._diff.seeds
         self._faults: list[GateResult] = []
         self._trial_count = 0
-        self._max_nodes = request.max_nodes
+        self._max_nodes = max_nodes
 
-    def run(self) -> tuple[RepairResult, bytes | None]:
+    def run(self) -> tuple[Repair, bytes | None]:
         """With the repaired file, if there is one."""
         if len(self._diff.rows) < _FEWEST_SEEDS:
             problem = f"{counted(len(self._diff.rows), 'distinct seed')} can't both choose a repair and verify it."
@@ -71,7 +79,7 @@ class RepairPipeline:
             problem = f"{doubts[0].name}: {doubts[0].detail}."
             raise ModelError(problem, "Until `dxonnx diff` can tell, no repair can be verified.")
         badness = np.max([each.badness() for each in self._diff.comparisons[self._copy]], axis=0)
-        split = split_seeds(self._diff.rows, badness, self._diff.values_a_seed, self._request.rng_seed)
+        split = split_seeds(self._diff.rows, badness, self._diff.values_a_seed, self._rng_seed)
         pairing = Pairing(self._original, self._copy, self._seeds)
         return self._verify(whole, pairing, *self._choose(pairing, split), split)
 
@@ -86,7 +94,7 @@ class RepairPipeline:
         few = len(split.screening) < len(choosing)
         screen = self._measure_on(pairing, self._seeds.subset(split.screening), true_halves) if few else measure
         search = RepairSearch(pairing.blocks, measure, screen, self._max_nodes)
-        plan = search.run([] if self._request.float_only else found.recalibrations)
+        plan = search.run([] if self._float_only else found.recalibrations)
         if search.cut_short:
             self._events(Note("The harm is spread over many nodes, and the search ended early: fewer may do."))
         return plan, changes_of(pairing, plan, self._to_exclude(pairing, plan, measure))
@@ -125,10 +133,10 @@ class RepairPipeline:
 
     def _verify(
         self, whole: CopyDiff, pairing: Pairing, plan: Plan, changes: Changes, split: SeedSplit
-    ) -> tuple[RepairResult, bytes | None]:
+    ) -> tuple[Repair, bytes | None]:
         """The very bytes that are written have to pass `diff` on all the seeds, and to hold on the held-out ones."""
         self._events(Progress("verifying", 0, 1))
-        file = replace(self._copy.file.edited(splice(pairing, plan)), name=self._request.name)
+        file = replace(self._copy.file.edited(splice(pairing, plan)), name=self._name)
         repaired = self._copy.running(file, open_runtimes([file], False, self._events)[0])
         few = sample_of(self._seeds, _SEEDS_TRIED_IN_A_BATCH)
         repaired.try_out(self._seeds.take(few), self._seeds.take_extras(few))
@@ -163,9 +171,9 @@ class RepairPipeline:
         changes: Changes,
         choosing: int,
         failed: list[GateResult],
-    ) -> RepairResult:
+    ) -> Repair:
         times = milliseconds_a_seed([self._original, self._copy, repaired], self._seeds)
-        return RepairResult(
+        return Repair(
             **dict(changes),
             outcome=outcome,
             original=figures_of(self._original, [], times[self._original]),

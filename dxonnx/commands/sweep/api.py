@@ -4,36 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from dxonnx.commands.arguments import Location, as_flags, grants_libraries, several, with_options, with_task
-from dxonnx.commands.sweep.records import SweepResult
-from dxonnx.commands.sweep.report import summarise_sweep, sweep_csv, sweep_page
-from dxonnx.commands.sweep.steps import SweepPipeline, SweepRequest
+from dxonnx.commands.sweep.report import TABLE, Sweep, sweep_csv, sweep_page
+from dxonnx.commands.sweep.steps import SweepPipeline
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.config.condition_specs import WORST_SEVERITY
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
-from dxonnx.outputs import Claim, ReportLayout
-from dxonnx.reports.blocks import Block
-from dxonnx.results import RecordResult
-from dxonnx.runs.storage import REPORT, SUMMARY
+from dxonnx.outputs import Claim
+from dxonnx.runs.storage import REPORT
 from dxonnx.session import Models, Sources
-
-_TABLE = "sweep.csv"
-
-
-class Sweep(SweepResult, RecordResult):
-    """What `dxonnx sweep --json` prints."""
-
-    command = "sweep"
-    layout = ReportLayout("sweep.json", "conditions", [REPORT, SUMMARY, _TABLE])
-    how_to_gate = "Pass `min_kept`, `min_agreement` or `min_accuracy`."
-
-    def blocks(self) -> list[Block]:
-        return summarise_sweep(self, warnings=False)
-
-    def subject(self) -> str:
-        return ", ".join(model.name for model in self.models)
 
 
 @grants_libraries
@@ -69,17 +50,17 @@ def sweep(
             raise ConfigError(
                 f"`max_severity` is {max_severity!r}.", f"Give a whole number from 1 to {WORST_SEVERITY}."
             )
-        request = SweepRequest(
-            sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
-            config=with_options(with_task(load_config(config, on_event), task), search={"rng_seed": rng_seed}),
+        pipeline = SweepPipeline(
+            Sources(models=models, seeds=seeds, labels=labels, limit=limit),
+            with_options(with_task(load_config(config, on_event), task), search={"rng_seed": rng_seed}),
+            on_event,
             conditions=several(conditions),
             max_severity=int(max_severity),
             limits=_limits(kept=min_kept, agreement=min_agreement, accuracy=min_accuracy),
         )
-        pipeline = SweepPipeline(request, on_event)
-        result = Sweep(**dict(pipeline.run()))
+        result = pipeline.run()
         result.flags = as_flags(config=config, task=task, limit=limit, op_library=op_libraries, allow_code=allow_code)
-        return result.publish(claim, lambda: {REPORT: sweep_page(result, pipeline.drawn), _TABLE: sweep_csv(result)})
+        return result.publish(claim, lambda: {REPORT: sweep_page(result, pipeline.drawn), TABLE: sweep_csv(result)})
 
 
 def _limits(**given: float | None) -> dict[str, float]:

@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field
-
-from dxonnx.runs.header import ResultHeader
-from dxonnx.runs.records import GateResult, Prediction, Record
+from dxonnx.runs.records import Prediction, Record
 
 
 class SweepRow(Record):
@@ -27,7 +24,7 @@ class SweepRow(Record):
     mean_squared_error: float | None = None
     """Both are of the seeds that have labels."""
     pieces_kept: float | None = None
-    """The mean share of a seed's `SweepResult.pieces` that the model keeps. None where pixels move."""
+    """The mean share of a seed's `Sweep.pieces` that the model keeps. None where pixels move."""
     non_finite: int
     """The seeds on which an output is NaN or infinite. They count as neither kept nor agreed."""
 
@@ -49,21 +46,3 @@ class SweepSample(Record):
     seed: str
     seed_index: int
     pictures: list[SamplePicture]
-
-
-class SweepResult(ResultHeader):
-    labelled_seeds: int
-    rng_seed: int
-    pieces: str | None = None
-    """What an answer is made of, such as `boxes`, where it has many parts."""
-    conditions: list[str]
-    results: list[SweepRow]
-    samples: list[SweepSample]
-    gates: list[GateResult]
-    seconds: float
-    notes: list[str] = Field(default_factory=list)
-    warnings: list[str] = Field(default_factory=list)
-
-    def curve(self, condition: str, model: str) -> list[SweepRow]:
-        """By severity."""
-        return [row for row in self.results if (row.condition, row.model) == (condition, model)]

@@ -4,11 +4,13 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from dxonnx.commands.sweep.records import SamplePicture, SweepResult, SweepRow, SweepSample
+from pydantic import Field
+
+from dxonnx.commands.sweep.records import SamplePicture, SweepRow, SweepSample
 from dxonnx.config.condition_specs import SEARCHED_SEVERITY
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.tables.delimited import write_rows
-from dxonnx.junit import Case
+from dxonnx.outputs import ReportLayout
 from dxonnx.rates import interval
 from dxonnx.reports.blocks import (
     Block,
@@ -25,16 +27,52 @@ from dxonnx.reports.blocks import (
 )
 from dxonnx.reports.charts import Chart, line_chart
 from dxonnx.reports.commands import follow_up
-from dxonnx.reports.gates import gate_case, gate_table
+from dxonnx.reports.gates import gate_table
 from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded, overlaid
+from dxonnx.results import RecordResult
+from dxonnx.runs.header import ResultHeader
+from dxonnx.runs.records import GateResult
+from dxonnx.runs.storage import REPORT, SUMMARY
 from dxonnx.runs.stored_task import stored_task
 from dxonnx.tasks.combined import combine
 from dxonnx.text import amount, counted, some
 
+TABLE = "sweep.csv"
 _PICTURE_SIDE = 224
 """Six fit across the page, and a photo of the usual size keeps its grain."""
 _COLUMNS = "condition severity amount model kept agreement accuracy mean_squared_error pieces_kept non_finite".split()
+
+
+class Sweep(ResultHeader, RecordResult):
+    """What `dxonnx sweep --json` prints."""
+
+    command = "sweep"
+    layout = ReportLayout("sweep.json", "conditions", [REPORT, SUMMARY, TABLE])
+    how_to_gate = "Pass `min_kept`, `min_agreement` or `min_accuracy`."
+
+    labelled_seeds: int
+    rng_seed: int
+    pieces: str | None = None
+    """What an answer is made of, such as `boxes`, where it has many parts."""
+    conditions: list[str]
+    results: list[SweepRow]
+    samples: list[SweepSample]
+    gates: list[GateResult]
+    seconds: float
+    notes: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+
+    def curve(self, condition: str, model: str) -> list[SweepRow]:
+        """By severity."""
+        return [row for row in self.results if (row.condition, row.model) == (condition, model)]
+
+    def blocks(self) -> list[Block]:
+        tables = [_table(self, figure) for figure in _figures(self)]
+        return [*opening(self).blocks, *tables, *_remarks(self)]
+
+    def subject(self) -> str:
+        return ", ".join(model.name for model in self.models)
 
 
 @dataclass(frozen=True)
@@ -47,7 +85,7 @@ class Figure:
     is_share: bool = True
 
 
-def _figures(result: SweepResult) -> list[Figure]:
+def _figures(result: Sweep) -> list[Figure]:
     """Those that were measured."""
     figures = [
         Figure("kept", "Keeps its clean answer"),
@@ -59,18 +97,18 @@ def _figures(result: SweepResult) -> list[Figure]:
     return [figure for figure in figures if any(_curves(result, figure, name) for name in result.conditions)]
 
 
-def _curves(result: SweepResult, figure: Figure, condition: str) -> dict[str, list[float | None]]:
+def _curves(result: Sweep, figure: Figure, condition: str) -> dict[str, list[float | None]]:
     """By model, and then by severity."""
     models = (model.name for model in result.models[figure.first_model :])
     curves = {model: [getattr(row, figure.field) for row in result.curve(condition, model)] for model in models}
     return {model: values for model, values in curves.items() if any(value is not None for value in values)}
 
 
-def _severities(result: SweepResult) -> range:
+def _severities(result: Sweep) -> range:
     return range(max(row.severity for row in result.results) + 1)
 
 
-def verdict(result: SweepResult) -> Verdict:
+def verdict(result: Sweep) -> Verdict:
     seeds = counted(result.seeds, "seed")
     if result.gates:
         open_gates = [gate for gate in result.gates if not gate.passed]
@@ -81,19 +119,19 @@ def verdict(result: SweepResult) -> Verdict:
     return Verdict(_hardest(result))
 
 
-def _worst_curve(result: SweepResult) -> list[SweepRow]:
+def _worst_curve(result: Sweep) -> list[SweepRow]:
     curves = (result.curve(condition, model.name) for condition in result.conditions for model in result.models)
     return min(curves, key=lambda curve: statistics.fmean(row.kept for row in curve))
 
 
-def _hardest(result: SweepResult) -> str:
+def _hardest(result: Sweep) -> str:
     worst = _worst_curve(result)[-1]
     kept = f"at severity {worst.severity}, {worst.model} keeps its clean answer on {percent(worst.kept)}"
     lead = f"The hardest condition is {worst.condition}" if result.conditions[1:] else f"Under {worst.condition}"
     return f"{lead}: {kept} of {counted(result.seeds, 'seed')}."
 
 
-def opening(result: SweepResult) -> Opening:
+def opening(result: Sweep) -> Opening:
     names = listed([model.name for model in result.models])
     seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
     conditions = counted(len(result.conditions), "condition") if result.conditions[3:] else listed(result.conditions)
@@ -114,7 +152,7 @@ def opening(result: SweepResult) -> Opening:
     return Opening(verdict(result), sentences, list(_caveats(result)), steps)
 
 
-def _caveats(result: SweepResult) -> Iterator[str]:
+def _caveats(result: Sweep) -> Iterator[str]:
     reach = 100 * (interval(result.seeds / 2, result.seeds)[1] - 0.5)
     sure = f"a share's 95% interval reaches up to {reach:.0f} points to each side"
     of_all = f" of the {result.available_seeds:,} there are" if (result.available_seeds or 0) > result.seeds else ""
@@ -123,7 +161,7 @@ def _caveats(result: SweepResult) -> Iterator[str]:
         yield f"Only {result.labelled_seeds:,} of the seeds have labels."
 
 
-def _table(result: SweepResult, figure: Figure) -> Table:
+def _table(result: Sweep, figure: Figure) -> Table:
     show = percent if figure.is_share else amount
     rows = [
         [condition, model, *map(show, values)]
@@ -134,27 +172,16 @@ def _table(result: SweepResult, figure: Figure) -> Table:
     return Table(header, rows, figure.title, text_columns=2)
 
 
-def _remarks(result: SweepResult) -> list[str]:
+def _remarks(result: Sweep) -> list[str]:
     return ["A table's numbered columns are severities.", *task_sentences(result.tasks)]
 
 
-def summarise_sweep(result: SweepResult, warnings: bool = True) -> list[Block]:
-    tables = [_table(result, figure) for figure in _figures(result)]
-    blocks = [*opening(result).blocks, *tables, *_remarks(result)]
-    return blocks + [f"Warning: {text}" for text in result.warnings if warnings]
-
-
-def sweep_cases(result: SweepResult) -> list[Case]:
-    whole = Case("sweep", ", ".join(model.name for model in result.models), verdict(result).text)
-    return [whole, *map(gate_case, result.gates)]
-
-
-def sweep_csv(result: SweepResult) -> str:
+def sweep_csv(result: Sweep) -> str:
     rows = ([getattr(row, column) for column in _COLUMNS] for row in result.results)
     return write_rows([_COLUMNS, *(["" if cell is None else cell for cell in row] for row in rows)])
 
 
-def _overview(result: SweepResult) -> Heatmap:
+def _overview(result: Sweep) -> Heatmap:
     """The hardest condition first."""
     names = [model.name for model in result.models]
 
@@ -169,7 +196,7 @@ def _overview(result: SweepResult) -> Heatmap:
     return Heatmap("Changed answers", ["Condition", *names], rows, remark)
 
 
-def _charts(result: SweepResult, condition: str) -> Iterator[Chart]:
+def _charts(result: Sweep, condition: str) -> Iterator[Chart]:
     for figure in _figures(result):
         series = {
             model: [(severity, value) for severity, value in enumerate(values) if value is not None]
@@ -188,7 +215,7 @@ class Section:
     """Each with its amount in words, and its data URL."""
 
 
-def sweep_page(result: SweepResult, drawn: Callable[[SweepSample], Sequence[Array]]) -> str:
+def sweep_page(result: Sweep, drawn: Callable[[SweepSample], Sequence[Array]]) -> str:
     """`drawn` gives a sample's pictures, as grey levels."""
     task = combine([stored_task(info) for info in result.tasks], len(result.models))
 

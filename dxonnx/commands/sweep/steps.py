@@ -4,14 +4,14 @@ import datetime
 import platform
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import PIL
 
 from dxonnx.commands.sweep.conditions import build_condition, condition_entries
 from dxonnx.commands.sweep.gates import sweep_gates
-from dxonnx.commands.sweep.records import SamplePicture, SweepResult, SweepRow, SweepSample
+from dxonnx.commands.sweep.records import SamplePicture, SweepRow, SweepSample
+from dxonnx.commands.sweep.report import Sweep
 from dxonnx.commands.sweep.tally import Tally, pieces_kept
 from dxonnx.config import Config
 from dxonnx.errors import ConfigError
@@ -33,28 +33,28 @@ _VALUES_A_BATCH = 2_000_000
 _MOST_ROWS = 256
 
 
-@dataclass(frozen=True, kw_only=True)
-class SweepRequest:
-    sources: Sources
-    config: Config
-    conditions: Sequence[str] | None
-    max_severity: int
-    limits: Mapping[str, float]
-    """The gates, by the field of `SweepRow` that each one holds up."""
-
-
 class SweepPipeline:
-    def __init__(self, request: SweepRequest, on_event: Listener | None) -> None:
-        self._request = request
+    def __init__(
+        self,
+        sources: Sources,
+        config: Config,
+        on_event: Listener | None,
+        *,
+        conditions: Sequence[str] | None,
+        max_severity: int,
+        limits: Mapping[str, float],
+    ) -> None:
+        """`limits` are the gates, by the field of `SweepRow` that each one holds up."""
+        self._limits = limits
         self._events = EventLog(on_event)
         self._started = time.perf_counter()
-        self._severities = range(request.max_severity + 1)
-        entries = condition_entries(request.conditions, request.config)
-        session = Session.open(request.sources, request.config, self._events)
+        self._severities = range(max_severity + 1)
+        entries = condition_entries(conditions, config)
+        session = Session.open(sources, config, self._events)
         self._seeds = session.seeds
         self._model_set = session.model_set
         self._task = session.model_set.task
-        rng_seed = request.config.search.rng_seed
+        self._rng_seed = rng_seed = config.search.rng_seed
         self._conditions = {
             name: build_condition(name, own, self._seeds.form, rng_seed, self._events) for name, own in entries.items()
         }
@@ -64,15 +64,15 @@ class SweepPipeline:
         """By model, whether any picture has given other scores than the first seed."""
         self._changing: set[str] = set()
         """The conditions that have changed a pixel."""
-        self._check_request()
+        self._check_gates_apply()
 
     @property
     def _labelled(self) -> int:
         labels = self._model_set.labels
         return 0 if labels is None else int((~np.isnan(labels)).sum())
 
-    def _check_request(self) -> None:
-        limits = self._request.limits
+    def _check_gates_apply(self) -> None:
+        limits = self._limits
         if "agreement" in limits and len(self._model_set.models) == 1:
             raise ConfigError("--min-agreement needs two models or more.", "For one model, use --min-kept.")
         if "accuracy" in limits and not (self._labelled and self._task.class_count):
@@ -82,7 +82,7 @@ class SweepPipeline:
             for link in (link for each in self._conditions.values() for link in each.links):
                 link.check_motion()
 
-    def run(self) -> SweepResult:
+    def run(self) -> Sweep:
         count = len(self._seeds)
         tallies = [Tally(each, self._model_set, count, len(self._severities)) for each in self._conditions.values()]
         values = len(self._model_set.models) * self._task.width + int(np.prod(self._seeds.form.shape))
@@ -150,7 +150,7 @@ class SweepPipeline:
             return dict.fromkeys(self._conditions, f"every picture gets the same output from {some(dead)}")
         return {name: f"{name} changes no pixel of any seed" for name in self._conditions.keys() - self._changing}
 
-    def _result(self, rows: list[SweepRow], samples: list[SweepSample]) -> SweepResult:
+    def _result(self, rows: list[SweepRow], samples: list[SweepSample]) -> Sweep:
         models = self._model_set.models
         doubts = self._doubts()
         for doubt in sorted(doubts.values()):
@@ -158,13 +158,13 @@ class SweepPipeline:
         if (worst := max(rows, key=lambda row: row.non_finite)).non_finite:
             where = f"under {worst.condition} at severity {worst.severity}"
             self._events(Caution(f"{worst.model} is not finite on {counted(worst.non_finite, 'seed')} {where}."))
-        gates = list(sweep_gates(rows, self._request.limits, doubts))
+        gates = list(sweep_gates(rows, self._limits, doubts))
         if gates:
             gates = unless_doubted(gates, workload_doubts(self._seeds, self._model_set))
-        if "accuracy" in self._request.limits:
+        if "accuracy" in self._limits:
             gates = unless_doubted(gates, label_doubts(self._labelled, len(self._seeds)))
         runtimes = versions_of(model.runtime for model in models)
-        return SweepResult(
+        return Sweep(
             created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             versions={
                 "dxonnx": __version__,
@@ -180,7 +180,7 @@ class SweepPipeline:
             seeds=len(self._seeds),
             available_seeds=self._seeds.available,
             labelled_seeds=self._labelled,
-            rng_seed=self._request.config.search.rng_seed,
+            rng_seed=self._rng_seed,
             tasks=task_infos(self._task),
             pieces=self._pieces,
             conditions=list(self._conditions),

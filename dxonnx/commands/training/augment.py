@@ -12,7 +12,8 @@ from dxonnx.commands.training.labelled_findings import labelled
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.types import input_type
 from dxonnx.outputs import Claim, Layout, entries_in_use, remove_if_empty, write_new
-from dxonnx.runs.records import Record
+from dxonnx.reports.blocks import Block, Verdict
+from dxonnx.results import RecordResult
 
 _MARK = ".dxonnx-augment"
 """Lists the files of a folder that `augment` made. In any other folder, its files join what is there for good."""
@@ -36,7 +37,11 @@ class _ClassFolders(Layout):
             raise ConfigError(f"{folder} is an input of this command.", "Choose another place to write to.")
 
 
-class Augmented(Record):
+class Augmented(RecordResult):
+    """What `dxonnx augment --json` prints."""
+
+    command = "augment"
+
     out: str
     format: str
     written: int
@@ -46,6 +51,13 @@ class Augmented(Record):
     ties: int
     """Findings that were left out, for want of a label."""
     classes: dict[str, int]
+
+    def blocks(self) -> list[Block]:
+        return [
+            Verdict(f"Wrote {self.written:,} labelled inputs to {self.out}."),
+            f"{self.own_labels:,} have their seed's label, and {self.voted_labels:,} are model-labelled by vote.",
+            f"{self.ties:,} are left out, because the vote is tied.",
+        ]
 
 
 def augment(

@@ -20,7 +20,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import dxonnx
-from dxonnx.errors import ModelError
+from dxonnx.errors import ModelError, SeedError
 
 X = np.random.default_rng(0).normal(size=(200, 3))
 Y = (X[:, 0] + X[:, 1] > 0).astype(int)
@@ -38,7 +38,7 @@ def refusal(source, **options):
 
 
 def named_rows(message):
-    return [int(row) for row in re.search(r"rows? (\d+(?:, \d+)*)", message)[1].split(", ")]
+    return [int(row) for row in re.findall(r"(?:row |x\[)(\d+)", message)]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "npy"])
@@ -56,7 +56,7 @@ def test_rows_at_a_threshold_are_named_wherever_they_are(cli, suffix):
     first = 4 if suffix == "csv" else 0
     err = cli("convert", "m.joblib", "--allow-code", "--example", f"rows.{suffix}", "-o", "out.onnx", code=2).err
     message = " ".join(err.split())
-    assert f"{len(wrong)} of 1,600 examples" in message and named_rows(message) == list(first + wrong[:10])
+    assert f"{len(wrong)} of 200 examples" in message and named_rows(message) == list(first + wrong[:10])
     assert "float32" in message and "threshold" in message and not Path("out.onnx").exists()
     assert "threshold" in refusal(fitted)
 
@@ -114,8 +114,8 @@ def test_a_row_that_the_source_refuses_is_named():
     fitted = LogisticRegression().fit(X, Y)
     rows = X.copy()
     rows[150, 1] = np.nan
-    message = refusal(fitted, example=rows)
-    assert "itself fails" in message and named_rows(message) == [150]
+    with pytest.raises(SeedError, match="seed 150"):
+        dxonnx.convert(fitted, "out.onnx", example=rows)
     assert dxonnx.convert(fitted, "out.onnx", example=X).rows_with_missing_values == 0
 
 
@@ -126,11 +126,10 @@ def test_k_means_is_asked_in_the_precision_that_it_was_fitted_in(precision):
 
 @pytest.mark.parametrize("text", ["1,\n3,4\n", "a,b\n1,\n,\n \n3,4\n", "a,b,\n1,,\n3,4,\n"])
 def test_a_networks_csv_keeps_its_gaps_and_gains_none(text):
-    from dxonnx.converters.frameworks.job import Job
-    from dxonnx.converters.frameworks.samples import tensor_samples
+    from dxonnx.commands.convert.seeds import read_csv
 
     Path("rows.csv").write_text(text)
-    np.testing.assert_array_equal(tensor_samples(Job("m", example="rows.csv")).arrays, [[[1, np.nan], [3, 4]]])
+    np.testing.assert_array_equal(read_csv("rows.csv", print).values, [[1, np.nan], [3, 4]])
 
 
 def test_an_output_that_the_source_lacks_is_called_unchecked():
@@ -138,15 +137,21 @@ def test_an_output_that_the_source_lacks_is_called_unchecked():
     assert result.unchecked_outputs == (result.outputs[1].name,)
 
 
-def test_neither_an_outlier_nor_many_right_rows_hide_a_wrong_one():
-    from dxonnx.converters.frameworks.differences import Differences
+@pytest.mark.parametrize("steps", [[], [StandardScaler()]])
+def test_convert_and_diff_agree_about_one_export(steps):
+    even = np.arange(0.0, 200, 2)[:, None]
+    fitted = make_pipeline(*steps, DecisionTreeRegressor(random_state=0)).fit(even, even[:, 0] % 4)
+    passed = dxonnx.diff([fitted, to_onnx(fitted, np.float32(even))], even + 1).passed
+    assert passed == (not steps)
+    options = {"example": even + 1, "missing_values": False, "report": "page.html", "junit": "junit.xml"}
+    if passed:
+        assert dxonnx.convert(fitted, "out.onnx", **options).check().grade == "equal"
+    else:
+        assert "Open page.html" in refusal(fitted, **options)
+    assert ("is equal to" in Path("page.html").read_text()) == passed
+    assert ('errors="0"' in Path("junit.xml").read_text()) == passed
 
-    def wrong_rows(expected, found, tolerance=None):
-        differences = Differences("y", len(expected), tolerance)
-        differences.add(np.arange(len(expected)), np.array(expected), np.array(found))
-        return list(differences.wrong_rows())
 
-    assert wrong_rows([1e9, 1.0, 1.0, 1e-9, 1.0], [1e9 + 99, 1.0, 1.1, 1e-6, np.nan]) == [2, 4]
-    assert wrong_rows([np.nan, np.inf, np.nan, np.inf], [np.nan, np.inf, 0.0, -np.inf]) == [2, 3]
-    assert wrong_rows([0] * 5000, [0] * 4999 + [1]) == [4999]
-    assert wrong_rows([0] * 5000, [0] * 4999 + [1], tolerance=0.01) == []
+def test_random_inputs_decide_where_the_examples_are_too_few():
+    result = dxonnx.convert(LogisticRegression().fit(X, Y), "out.onnx", example=X[:1])
+    assert result.checked_on == "random" and "1 distinct seed" in result.warnings[0]

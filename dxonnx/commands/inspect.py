@@ -1,15 +1,16 @@
-"""What a model takes and gives, and how dxonnx sees it, as random inputs show."""
-
-from collections.abc import Sequence
+"""`dxonnx.inspect` says what a model takes and gives, and how dxonnx sees it, as random inputs show."""
 
 import torch
 from pydantic import Field
 
+from dxonnx.commands.arguments import grants_libraries
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import DxonnxError
 from dxonnx.events import ignore
 from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.libraries import Libraries
+from dxonnx.model_files.reader import open_files
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.models.random_seeds import random_seeds
 from dxonnx.models.relations import Relation
@@ -19,7 +20,7 @@ from dxonnx.runs.records import Record, TaskInfo
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import open_runtimes
 from dxonnx.runtimes.base import Runtime
-from dxonnx.session import Session, Sources
+from dxonnx.session import Models, Session, Sources
 
 _ROWS = 4
 """More than one, so that a model which mixes the rows of a batch shows it."""
@@ -59,7 +60,10 @@ class Inspection(Record):
     leaves: int = 0
 
 
-def inspect_files(files: Sequence[ModelFile]) -> list[Inspection]:
+@grants_libraries
+def inspect(models: Models, *, op_libraries: Libraries = None, allow_code: bool = False) -> list[Inspection]:
+    """Gives each model's inputs, outputs and layers, and whether it has gradients, as random inputs show them."""
+    files = open_files(models)
     runtimes = open_runtimes(files, False, ignore)
     return [_inspect(file, runtime) for file, runtime in zip(files, runtimes, strict=True)]
 

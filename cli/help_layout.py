@@ -1,23 +1,30 @@
-"""Lays out `--help`: the commands by job, a long list of options by topic, and examples at the end."""
+"""Lays out `--help`: the commands by purpose, a long list of options by topic, and examples at the end."""
 
 import importlib
 from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 import click
 
+import dxonnx
+
 Decorator = Callable[[Any], Any]
 
-JOBS = {
-    "Get started": ("demo", "inspect", "init"),
-    "Check a converted or quantized copy": ("diff", "repair", "convert"),
-    "Find inputs on which models go wrong": ("fuzz", "sweep"),
-    "Work with a finished run": ("replay", "report", "merge"),
-    "Measure coverage and searches": ("coverage", "compare"),
-    "Improve a model": ("augment", "retrain", "trace"),
-}
-COMMANDS = tuple(name for names in JOBS.values() for name in names)
-"""Each is the `command` of the module of its name."""
+COMMANDS = tuple(name for name in vars(dxonnx)["__all__"] if Path(__file__).with_name(f"{name}.py").is_file())
+"""The public functions that have a module of their name here. Each module has a `command`."""
+
+
+class Purpose(StrEnum):
+    """The heading under which `--help` lists a command."""
+
+    START = "Get started"
+    COPIES = "Check a converted or quantized copy"
+    SEARCH = "Find inputs on which models go wrong"
+    RUNS = "Work with a finished run"
+    MEASURE = "Measure coverage and searches"
+    IMPROVE = "Improve a model"
 
 
 def topic(heading: str, *options: Decorator) -> Decorator:
@@ -35,7 +42,11 @@ def topic(heading: str, *options: Decorator) -> Decorator:
 
 
 class Command(click.Command):
-    """Its `epilog` holds its examples: each is a comment, and then a command line. `topic` sorts its options."""
+    """A subcommand. Its `epilog` holds its examples: each is a comment, and then a command line."""
+
+    def __init__(self, name: str, *, purpose: Purpose, **settings: Any) -> None:
+        super().__init__(name, **settings)
+        self.purpose = purpose
 
     def get_help_option_names(self, ctx: click.Context) -> list[str]:
         # click would take them from the first context that it meets, which may lack the group's settings.
@@ -58,6 +69,8 @@ class Command(click.Command):
 
 
 class Commands(click.Group):
+    """The `dxonnx` command, which imports a subcommand only when it is named."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -66,11 +79,16 @@ class Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
-        for job, names in JOBS.items():
-            with formatter.section(job):
+        for purpose, names in commands_by_purpose().items():
+            with formatter.section(purpose):
                 formatter.write_dl([(name.ljust(width), _load(name).short_help or "") for name in names])
 
 
-def _load(name: str) -> click.Command:
-    command: click.Command = importlib.import_module(f"dxonnx.cli.{name}").command
+def commands_by_purpose() -> dict[Purpose, list[str]]:
+    """Gives the commands' names under each heading."""
+    return {purpose: [name for name in COMMANDS if _load(name).purpose == purpose] for purpose in Purpose}
+
+
+def _load(name: str) -> Command:
+    command: Command = importlib.import_module(f"dxonnx.cli.{name}").command
     return command

@@ -1,22 +1,26 @@
-"""Joins the shards of one search into one run."""
+"""`dxonnx.merge` joins the shards of one search into one run."""
 
 import functools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from dxonnx.commands.arguments import Location, several, with_options
 from dxonnx.commands.fuzz.gates.baseline import check_comparable
 from dxonnx.commands.fuzz.gates.verdict import check_usable, judge_gates
 from dxonnx.commands.fuzz.report.files import write_reports
+from dxonnx.commands.fuzz.run import Run, open_run
 from dxonnx.commands.replay.constraints import CONSTRAINTS
+from dxonnx.config import Config
 from dxonnx.config.differences import first_difference
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import GateSettings
 from dxonnx.criteria.state import State, dump_states, load_states
 from dxonnx.errors import RunError
+from dxonnx.outputs import Claim, Layout
 from dxonnx.runs.drift import ranked_layers, read_drift
 from dxonnx.runs.kept_files import kept_names
-from dxonnx.runs.layout import start_anew
+from dxonnx.runs.layout import RunLayout, start_anew, storage_in
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import Drift, RunInfo, Timing
 from dxonnx.runs.run import RunData, read_run
@@ -31,8 +35,48 @@ _LISTED_SHARDS = 10_000
 """Missing shards are looked for up to here, since the count comes from a file."""
 
 
-def merge_shards(shards: Sequence[RunData], gates: GateSettings, storage: RunStorage, junit: Path | None) -> RunData:
-    """`shards` have passed `check_whole`, and `storage` is claimed."""
+class _MergedLayout(RunLayout):
+    """A run whose inputs are other runs, and which can't be resumed."""
+
+    remedy = Layout.remedy
+
+    def check_place(self, folder: Path, inputs: Sequence[Path]) -> None:
+        if any(folder.resolve().is_relative_to(shard.resolve()) for shard in inputs):
+            raise RunError(f"{folder} is one of the shards, or lies in one.", "Choose another --out.")
+        super().check_place(folder, inputs)
+
+
+def merge(
+    runs: Sequence[Location | Run],
+    *,
+    out: Location | None = None,
+    overwrite: bool = False,
+    junit: Location | None = None,
+    max_rate: float | None = None,
+    max_seed_rate: float | None = None,
+    max_accuracy_drop: float | None = None,
+    min_coverage: float | None = None,
+    baseline: Location | None = None,
+) -> Run:
+    """Makes one run from all N shards, judged by the gates given here, laid over the shards' own."""
+    given = {
+        "max_rate": max_rate,
+        "max_seed_rate": max_seed_rate,
+        "max_accuracy_drop": max_accuracy_drop,
+        "min_coverage": min_coverage,
+        "baseline": baseline,
+    }
+    named = several(runs) or ()
+    inputs = [run.folder if isinstance(run, Run) else run for run in named]
+    with Claim(out, _MergedLayout(), junit=junit, overwrite=overwrite, inputs=inputs) as claim:
+        shards = [open_run(run) for run in named]
+        _check_whole(shards)
+        gates = with_options(Config(gates=_own_gates(shards)), gates=given).gates
+        return Run.of(_merge_shards(shards, gates, storage_in(claim), claim.junit))
+
+
+def _merge_shards(shards: Sequence[RunData], gates: GateSettings, storage: RunStorage, junit: Path | None) -> RunData:
+    """Writes the joined run. `shards` have passed `_check_whole`, and `storage` is claimed."""
     info = _joined_info(shards)
     if gates.baseline:
         check_comparable(info, read_run(gates.baseline))
@@ -70,7 +114,7 @@ def _copy_results(shards: Sequence[RunData], storage: RunStorage) -> Logs:
     return writer.logs
 
 
-def check_whole(shards: Sequence[RunData]) -> None:
+def _check_whole(shards: Sequence[RunData]) -> None:
     """Refuses anything but each shard of one search, once and finished."""
     if not shards:
         raise RunError("There is nothing to merge.", "Name the shards' folders.")
@@ -114,8 +158,8 @@ def _joined_info(shards: Sequence[RunData]) -> RunInfo:
     return infos[0].model_copy(update=joined, deep=True)
 
 
-def own_gates(shards: Sequence[RunData]) -> GateSettings:
-    """A shard's own baseline is a path outside its folder, and so is never followed."""
+def _own_gates(shards: Sequence[RunData]) -> GateSettings:
+    """Gives the gates that the shards were run with. A baseline is a path outside its shard, and is never followed."""
     return Origin("the shards' gates").validate(GateSettings, shards[0].info.section("gates") | {"baseline": None})
 
 

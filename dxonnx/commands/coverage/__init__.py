@@ -1,1 +1,0 @@
-"""`coverage`: measures how much of a model some inputs reach."""

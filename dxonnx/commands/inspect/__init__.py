@@ -1,1 +1,0 @@
-"""`inspect`: says what a model takes and gives."""

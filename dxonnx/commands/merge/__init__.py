@@ -1,1 +1,0 @@
-"""`merge`: joins the shards of a run."""

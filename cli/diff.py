@@ -9,7 +9,7 @@ from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Is the int8 copy the same model? Exits with 0 for yes, 1 for no, and 2 where it can't tell.
-dxonnx diff float.onnx int8.onnx --seeds seeds/
+dxonnx diff float.onnx int8.onnx --seeds samples/
 # Do onnxruntime's optimizations change the answers?
 dxonnx diff float.onnx@opt=none float.onnx@opt=all --seeds seeds/
 """

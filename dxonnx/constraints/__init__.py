@@ -53,7 +53,7 @@ def register_constraint(constraint: Registered) -> Registered:
 
     It may take the place of a weather or camera condition, such as `fog`, but of no other built-in.
     """
-    if constraint.kind in (CHAIN, *(each.kind for each in _BUILT_IN)):
+    if constraint.kind in (CHAIN, *(constraint_class.kind for constraint_class in _BUILT_IN)):
         raise ConfigError(f"{constraint.kind!r} is a built-in constraint.", "Give yours another `kind`.")
     CONSTRAINTS[constraint.kind] = constraint
     SPECS[constraint.kind] = constraint.Settings
@@ -61,7 +61,7 @@ def register_constraint(constraint: Registered) -> Registered:
 
 
 def build_constraint(entry: Mapping[str, Any], form: InputSpec, on_event: Listener = ignore) -> Constraint:
-    """From an entry of a loaded config."""
+    """Builds the constraint that one entry of a loaded config names."""
     ((kind, settings),) = entry.items()
     if kind == CHAIN:
         links = [build_constraint(link, form, on_event) for link in settings]
@@ -70,7 +70,7 @@ def build_constraint(entry: Mapping[str, Any], form: InputSpec, on_event: Listen
 
 
 def entry_of(constraint: Constraint) -> dict[str, Any]:
-    """The config entry, with the defaults that scale with the seeds filled in."""
+    """Gives a constraint's config entry, with the defaults that scale with the seeds filled in."""
     if isinstance(constraint, Chain):
         return {CHAIN: [entry_of(link) for link in constraint.links]}
     settings = constraint.settings

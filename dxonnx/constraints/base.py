@@ -24,22 +24,22 @@ _RAMP_WIDTH = 0.1
 
 
 def working_dtype(form: InputSpec) -> "torch.dtype":
-    """The type that the search holds inputs in: it represents every stored value exactly."""
+    """Gives the type that the search holds inputs in, which represents every stored value exactly."""
     return torch.float64 if form.dtype in ("float64", "int32", "int64", "uint32", "uint64") else torch.float32
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:
-    """`(batch,)` shaped to broadcast against `like`."""
+    """Reshapes `(batch,)` values so that they broadcast against `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
 def over_rms(gradient: Tensor) -> Tensor:
-    """Each row divided by its root mean square, as DeepXplore scales a step."""
+    """Divides each row by its root mean square, as DeepXplore scales a step."""
     return gradient / per_row(gradient.flatten(1).square().mean(dim=1).sqrt().clamp(min=TINY), gradient)
 
 
 def ramp(share: Tensor, draws: Tensor, width: float = _RAMP_WIDTH) -> Tensor:
-    """How far each part of a move has come, when the parts join one after another in the order of `draws`."""
+    """Gives how far each part of a move has come, from 0 to 1, when the parts join in the order of `draws`."""
     return ((per_row(share, draws) * (1 + width) - draws) / width).clamp(0, 1)
 
 
@@ -50,7 +50,7 @@ def at_least_one(draws: Tensor, share: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class GradientStep:
-    """Where the objective rises, for each row of a batch."""
+    """Tells a constraint in which direction and how far to step, for each row of a batch."""
 
     gradient: Tensor
     """With respect to the input that the moves give, `(batch, *form.shape)`, in stored units."""
@@ -119,11 +119,12 @@ class Constraint(ABC):
 
     @classmethod
     def from_settings(cls, form: InputSpec, settings: Any, on_event: Listener) -> "Constraint":
-        """How a config's entry is built. Override it to pick a subclass, or to report on the settings."""
+        """Builds the constraint from a config's entry. Override it to pick a subclass, or to report on the settings."""
         return cls(form, settings)
 
     @classmethod
     def check_input_type(cls, form: InputSpec) -> None:
+        """Raises `ConfigError` unless the constraint takes seeds of this input type."""
         if cls.input_types is None or form.kind in cls.input_types:
             return
         taken = " or ".join(INPUT_TYPES[name].needed_as for name in cls.input_types)
@@ -131,7 +132,10 @@ class Constraint(ABC):
         raise ConfigError(problem, f"Use one that takes them, such as `{input_type(form).default_constraints[0]}`.")
 
     def on(self, like: Tensor, array: Array) -> Tensor:
-        """One of this constraint's arrays on `like`'s device, copied there once. Floats take its type."""
+        """Gives one of this constraint's arrays as a tensor on `like`'s device, copied there once.
+
+        Floats take `like`'s type.
+        """
         key = (id(array), like.device, like.dtype)
         if key not in self._tensors:
             dtype = like.dtype if array.dtype.kind == "f" else None
@@ -144,66 +148,69 @@ class Constraint(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """The bounds in a few words, such as `linf 16`."""
+        """States the bounds in a few words, such as `linf 16`."""
 
     def loosen(self) -> str:
-        """What a user might raise when nothing is found."""
+        """Names the settings that a user might raise when nothing is found."""
         return f"the bounds of {self.kind}"
 
     @abstractmethod
     def start(self, seeds: Tensor) -> Tensor:
-        """The moves that change nothing."""
+        """Gives the moves that change nothing."""
 
     @abstractmethod
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
-        """The inputs that the moves give: rounded, clipped and valid as they are. Needs no gradient."""
+        """Gives the inputs that the moves make of the seeds: rounded, clipped and valid. It needs no gradient."""
 
     @abstractmethod
     def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
-        """The next moves, along the gradient that `pull` holds."""
+        """Gives the next moves, along the gradient that `pull` holds."""
 
     @abstractmethod
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
-        """Random moves that use the bounds in full: the best that a blind search can do."""
+        """Draws random moves that use the bounds in full, which is the best that a search without scores can do."""
 
     @abstractmethod
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
-        """Moves `share` `(batch,)` of the way from `near` (at 0) to `far` (at 1).
+        """Gives the moves that lie `share` `(batch,)` of the way from `near` (at 0) to `far` (at 1).
 
         `near` is `start`, or an earlier result on the way from there to `far`. Rounding is dithered, so that
         the input changes a little at a time, and with equal streams a larger share is never nearer the seed.
         """
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
-        """Random neighbours, for a search without gradients. `size` `(batch,)` is the share to redraw."""
+        """Draws a random neighbour of each move, for a search without gradients.
+
+        `size` `(batch,)` is the share to redraw.
+        """
         return self.sample(seeds, streams)
 
     def listing(self) -> Tensor | None:
-        """Every move there is, `(count, size)`, with like moves next to each other; None if there are many."""
+        """Lists every move, `(count, size)`, with like moves next to each other. Gives None if there are many."""
         return None
 
     def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
-        """`(batch,)`: the size of each change. Shrinking makes this small."""
+        """Gives the size of each change, `(batch,)`. Shrinking makes this small."""
         return (inputs - seeds).nan_to_num().flatten(1).abs().amax(dim=1)
 
     def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:
-        """`(batch, 2)`: each move's `distance`, and its total change to break ties."""
+        """Gives each move's `distance`, and its total change to break ties, as `(batch, 2)`."""
         inputs = self.apply(seeds, moves)
         total = (inputs - seeds).nan_to_num_().abs_().flatten(1).sum(dim=1)
         return torch.stack([self.distance(seeds, inputs), total], dim=1)
 
     def size(self, seed: Array, found: Array, witness: Witness) -> float | None:
-        """The size of one finding's change, where the witness tells it better than `distance` does."""
+        """Gives the size of one finding's change, or None to leave that to `distance`."""
         return None
 
     def witness(self, seed: Array, move: Array) -> Witness:
-        """What one move does, for people and for `check`."""
+        """Describes one move as plain JSON, for people and for `check`."""
         return {}
 
     def motion(self, witness: Witness) -> Array | None:
-        """Where one move takes each point: a `(3, 3)` projective map of x, y and 1, in shares of width and height.
+        """Gives where a move takes each point: a `(3, 3)` projective map of x, y and 1, in shares of width and height.
 
-        None where nothing moves.
+        It gives None where nothing moves.
         """
         return None
 
@@ -212,7 +219,7 @@ class Constraint(ABC):
         return
 
     def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:
-        """Guesses at the move that made `found`, each a batch of one as `seed` is. The caller tests them.
+        """Yields guesses at the move that made `found`, each a batch of one as `seed` is. The caller tests them.
 
         A resumed run needs it to shrink earlier findings. By default, a move is the change or the input itself.
         """
@@ -222,7 +229,7 @@ class Constraint(ABC):
 
     @abstractmethod
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
-        """The rule that `found` breaks, or None. Plain NumPy that shares no code with the moves.
+        """Names the rule that `found` breaks, or gives None. It is plain NumPy that shares no code with the moves.
 
         Both inputs are `form.shape` of `form.dtype`. The witness is a claim to verify, not to trust.
         """

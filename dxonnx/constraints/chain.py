@@ -14,7 +14,10 @@ from dxonnx.inputs.form import Array, InputSpec
 
 
 class Chain(Constraint):
-    """A move is its links' moves, side by side. Every link steps along the gradient at the final image."""
+    """Applies its links in order.
+
+    A move is its links' moves, side by side. Every link steps along the gradient at the final image.
+    """
 
     kind = "chain"
 
@@ -30,6 +33,7 @@ class Chain(Constraint):
 
     @cached_property
     def _widths(self) -> list[int]:
+        """Gives how many numbers each link's move has."""
         blank = torch.zeros(1, *self.form.shape, dtype=working_dtype(self.form))
         return [link.start(blank).shape[1] for link in self.links]
 
@@ -37,9 +41,9 @@ class Chain(Constraint):
         return ", then ".join(f"{link.kind} {link.describe()}" for link in self.links)
 
     def _map_links(self, seeds: Tensor, make: Callable[..., Tensor], *moves: Tensor) -> Tensor:
-        """Calls `make(link, its input, *its parts of moves)` down the chain."""
+        """Calls `make(link, the link's input, *its parts of moves)` for each link, and joins the results."""
         made = []
-        for link, *parts in zip(self.links, *(each.split(self._widths, dim=1) for each in moves), strict=True):
+        for link, *parts in zip(self.links, *(whole.split(self._widths, dim=1) for whole in moves), strict=True):
             made.append(make(link, seeds, *parts))
             if link is not self.links[-1]:
                 seeds = link.apply(seeds, made[-1])
@@ -76,8 +80,8 @@ class Chain(Constraint):
     def motion(self, witness: Witness) -> Array | None:
         whole = None
         for link, claim in zip(self.links, witness["links"], strict=True):
-            if (own := link.motion(claim)) is not None:
-                whole = own if whole is None else own @ whole
+            if (link_motion := link.motion(claim)) is not None:
+                whole = link_motion if whole is None else link_motion @ whole
         return whole
 
     def check_motion(self) -> None:
@@ -102,7 +106,7 @@ class Chain(Constraint):
 
 
 class CombinedConditions(Chain):
-    """Its links share a scale, so its size is that of the most severe one."""
+    """A chain of conditions, such as `fog+jpeg`. They share a scale, so its size is that of the most severe."""
 
     unit = Condition.unit
     shrinks_unevenly = True
@@ -112,8 +116,8 @@ class CombinedConditions(Chain):
 
     def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:
         parts = zip(self.links, moves.split(self._widths, dim=1), strict=True)
-        each = torch.stack([link.measure(seeds, part)[:, 0] for link, part in parts], dim=1)
-        return torch.stack([each.amax(dim=1), each.sum(dim=1)], dim=1)
+        severities = torch.stack([link.measure(seeds, part)[:, 0] for link, part in parts], dim=1)
+        return torch.stack([severities.amax(dim=1), severities.sum(dim=1)], dim=1)
 
     def size(self, seed: Array, found: Array, witness: Witness) -> float:
         return float(max(claim["severity"] for claim in witness["links"]))

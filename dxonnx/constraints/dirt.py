@@ -18,6 +18,8 @@ _LEAN_TO_BEST = 2
 
 
 class Dirt(Redrawable):
+    """Blacks out up to `count` small rectangles, like dirt on a lens."""
+
     kind = "dirt"
     Settings = DirtSpec
     unit = "pixels"

@@ -18,10 +18,13 @@ _SHIFTS_A_SIDE = 14
 
 
 class _Geometric(Parametric):
+    """A constraint that moves the whole image by an affine map."""
+
     moves_pixels = True
 
     @abstractmethod
-    def _map(self, witness: Witness) -> Array: ...
+    def _map(self, witness: Witness) -> Array:
+        """Gives the first two rows of `motion`."""
 
     def motion(self, witness: Witness) -> Array | None:
         return np.vstack([self._map(witness), [0, 0, 1]]) if any(witness[name] for name in self.names) else None

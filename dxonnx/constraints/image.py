@@ -34,7 +34,7 @@ _LEAN_TO_BEST = 3
 
 
 def free_area(form: InputSpec, spec: ImageSpec, kind: str) -> Array | None:
-    """`(height, width, 1)` bool: the pixels that may change, or None for all."""
+    """Gives the pixels that may change, as `(height, width, 1)` bool, or None for all."""
     if spec.region is None and spec.mask is None:
         return None
     grid = input_type(form).pixel_grid
@@ -65,7 +65,7 @@ def free_area(form: InputSpec, spec: ImageSpec, kind: str) -> Array | None:
 
 
 def whole_steps(amount: float, form: InputSpec, key: str) -> float:
-    """The most of `amount` that valid values can make use of."""
+    """Rounds `amount` down to whole steps of the stored values, and refuses one that is in the wrong unit."""
     span = form.high - form.low
     if amount < form.quantum * (1 - ROUNDING):
         problem = f"{key} is {amount:g}, but the seeds' values move in steps of {form.quantum:g}."
@@ -77,12 +77,14 @@ def whole_steps(amount: float, form: InputSpec, key: str) -> float:
 
 
 def to_grid(values: Tensor, quantum: float) -> Tensor:
+    """Rounds values to multiples of `quantum`. A quantum of 0 leaves them as they are."""
     if quantum == 1:
         return values.round()
     return (values / quantum).round() / round(1 / quantum) if quantum else values
 
 
 def invalid_values(found: Array, form: InputSpec) -> str | None:
+    """Says how an input's values are out of range or between two levels, or gives None."""
     if not (np.isfinite(found).all() and found.min() >= form.low and found.max() <= form.high):
         return "a value is outside the valid range"
     if found.dtype.kind == "f" and form.quantum:
@@ -101,6 +103,7 @@ class ImageConstraint(Constraint):
         self.area = free_area(form, settings, self.kind)
 
     def where(self) -> str:
+        """Gives the words that `describe` ends with where only some pixels may change."""
         return "" if self.area is None else f", in {int(self.area.sum()):,} pixels"
 
     def check_motion(self) -> None:
@@ -109,7 +112,7 @@ class ImageConstraint(Constraint):
             raise ConfigError(problem, "Leave the region out, or compare two models without --target-model.")
 
     def finish(self, seeds: Tensor, drawn: Tensor) -> Tensor:
-        """Valid pixels from exact ones."""
+        """Rounds and clips exact images to valid pixels, and puts the seeds back outside the free area."""
         valid = to_grid(drawn, self.form.quantum).clamp(self.form.low, self.form.high).to(seeds.dtype)
         return valid if self.area is None else torch.where(self.on(seeds, self.area), valid, seeds)
 
@@ -119,18 +122,19 @@ class Redrawable(ImageConstraint):
 
     @abstractmethod
     def objection(self, witness: Witness) -> str | None:
-        """The bound that the witness breaks, if any."""
+        """Names the bound that the witness breaks, or gives None."""
 
     @abstractmethod
     def redraw(self, seed: Array, witness: Witness) -> Array:
-        """The exact result in float64, before clipping and rounding."""
+        """Draws what the witness describes, in float64, before clipping and rounding."""
 
     def expected(self, seed: Array, witness: Witness) -> Array:
+        """Gives `redraw`'s result clipped and kept to the free area, but not yet rounded."""
         drawn = self.redraw(seed.astype(np.float64), witness).clip(self.form.low, self.form.high)
         return drawn if self.area is None else np.where(self.area, drawn, seed)
 
     def drawn(self, seed: Array, witness: Witness) -> Array:
-        """The valid input that the witness describes."""
+        """Gives the valid input that the witness describes."""
         exact = self.expected(seed, witness)
         quantum = self.form.quantum
         return (np.rint(exact / quantum) * quantum if quantum else exact).astype(seed.dtype)
@@ -149,11 +153,11 @@ class Graded(Redrawable):
 
     @abstractmethod
     def at_severity(self, severity: int, rng: np.random.Generator) -> Witness:
-        """One such change. With equal generators, the severities are one change that grows."""
+        """Draws one change of this severity. With equal generators, the severities are one change that grows."""
 
     @abstractmethod
     def describe_severity(self, severity: int) -> str:
-        """In a few words, such as `quality 10`."""
+        """Says in a few words what a severity stands for, such as `quality 10`."""
 
     def stride_share(self, stride: float) -> float:
         """Converts DeepXplore's stride, in stored units, to a share of a parameter's range."""
@@ -183,12 +187,12 @@ class Placer:
         self._offsets = (np.arange(size[0])[:, None] * width + np.arange(size[1])).reshape(-1)
 
     def sums(self, gains: Tensor) -> Tensor:
-        """From a gain for each pixel, `(batch, height, width)`, the mean gain of each place."""
+        """Averages a gain for each pixel, `(batch, height, width)`, over the rectangle at each place."""
         down = torch.nn.functional.avg_pool2d(gains[:, None], (self.size[0], 1), stride=1)
         return torch.nn.functional.avg_pool2d(down, (1, self.size[1]), stride=1).flatten(1)
 
     def best(self, sums: Tensor, draws: Tensor | None) -> Tensor:
-        """The most promising place, or with `draws` `(batch,)` one of the good ones."""
+        """Gives the place with the largest of `sums`, or with `draws` `(batch,)` one of the good ones."""
         places = self._constraint.on(sums, self.places)
         if draws is None:
             return places[sums[:, places].argmax(dim=1)]
@@ -196,22 +200,27 @@ class Placer:
         return places[good.gather(1, (draws[:, None] ** _LEAN_TO_BEST * good.shape[1]).long())[:, 0]]
 
     def random(self, draws: Tensor) -> Tensor:
+        """Gives the allowed place that each uniform draw picks."""
         return self._constraint.on(draws, self.places)[(draws.double() * len(self.places)).long()]
 
     def pixels(self, places: Tensor) -> Tensor:
-        """The flat pixel indexes that each place covers, along a new last axis."""
+        """Gives the flat pixel indexes that each place covers, along a new last axis."""
         corners = places.long() // self.columns * self._constraint.form.shape[1] + places.long() % self.columns
         return corners[..., None] + self._constraint.on(places, self._offsets)
 
     def corner(self, place: float) -> list[int]:
+        """Gives the top and the left of the rectangle at a place."""
         return list(divmod(int(place), self.columns))
 
     def place(self, top: int, left: int) -> int:
+        """Gives the place of the rectangle with this top left corner."""
         return top * self.columns + left
 
     def allows(self, top: int, left: int) -> bool:
+        """Tells whether a rectangle with this top left corner lies within the free area."""
         return 0 <= top < self.fits.shape[0] and 0 <= left < self.fits.shape[1] and bool(self.fits[top, left])
 
 
 def changed_pixels(seeds: Tensor, inputs: Tensor) -> Tensor:
+    """Counts the pixels of each image in which any channel differs from the seed's."""
     return (seeds != inputs).any(dim=3).sum(dim=(1, 2)).to(seeds.dtype)

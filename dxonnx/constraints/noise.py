@@ -40,6 +40,8 @@ def _default_linf(form: InputSpec) -> float:
 
 
 class Noise(Constraint):
+    """Lets every value change, within an L-infinity or L2 distance of the seed."""
+
     kind = "noise"
     Settings = NoiseSpec
     input_types = ("image", "table", "array")
@@ -66,6 +68,7 @@ class Noise(Constraint):
             self._linf = max(self._linf - slack, 0)
 
     def _plan_table(self, form: InputSpec) -> None:
+        """Works out which of a table's features may change, which are whole, and their bounds."""
         assert form.features is not None
         types = form.features.types
         self._whole = types != FeatureType.REAL
@@ -87,6 +90,7 @@ class Noise(Constraint):
         return torch.zeros_like(seeds).flatten(1)
 
     def _project(self, seeds: Tensor, moves: Tensor) -> Tensor:
+        """Brings moves back within the distance, the valid range and the free values."""
         flat = seeds.flatten(1)
         if self._free is not None:
             moves = moves * self.on(seeds, self._free)
@@ -102,7 +106,7 @@ class Noise(Constraint):
         return moves
 
     def _rounded(self, moves: Tensor) -> Tensor:
-        """Under an l2 bound, rounding may only shorten a move."""
+        """Rounds moves to valid steps. Under an l2 bound, rounding may only shorten a move."""
         quantum = self.form.quantum
         if self._whole is not None:
             whole = (moves * (1 + _BACK_TO_WHOLE)).trunc() if self._l2 or self._linf % 1 else moves.round()

@@ -23,6 +23,8 @@ _SHARE_OF_A_SIDE = 1 / 5
 
 
 class Occlusion(ImageConstraint):
+    """Lets the pixels inside one rectangle take any value."""
+
     kind = "occlusion"
     Settings = OcclusionSpec
     unit = "pixels"
@@ -47,16 +49,19 @@ class Occlusion(ImageConstraint):
         return "occlusion's `size`"
 
     def _under(self, images: Tensor, places: Tensor) -> Tensor:
-        """`(batch, pixels, channels)`: what lies under each row's rectangle."""
+        """Gives what lies under each row's rectangle, as `(batch, pixels, channels)`."""
         return images.flatten(1, 2).gather(1, self._index(places))
 
     def _index(self, places: Tensor) -> Tensor:
+        """Gives the index with which to gather or scatter each row's rectangle."""
         return self._placer.pixels(places)[..., None].expand(-1, *self._patch)
 
     def _changes(self, moves: Tensor) -> Tensor:
+        """Gives the part of the moves that changes values, as `(batch, pixels, channels)`."""
         return moves[:, 1:].reshape(-1, *self._patch)
 
     def _move(self, seeds: Tensor, places: Tensor, changes: Tensor) -> Tensor:
+        """Packs places and changes into moves, with the changes clipped to the valid range."""
         under = self._under(seeds, places)
         changes = changes.clamp(self.form.low - under, self.form.high - under)
         return torch.cat([places[:, None].to(seeds), changes.flatten(1).to(seeds)], dim=1)

@@ -40,7 +40,7 @@ class Parametric(Graded):
 
     @abstractmethod
     def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
-        """The exact images for `amounts` `(batch, parameters)`, which are float64."""
+        """Draws the exact images for `amounts` `(batch, parameters)`, which are float64."""
 
     def start(self, seeds: Tensor) -> Tensor:
         return seeds.new_zeros(len(seeds), len(self.names))
@@ -78,7 +78,7 @@ class Parametric(Graded):
         return {name: int(x) if x.is_integer() else x for name, x in zip(self.names, amounts, strict=True)}
 
     def at_severity(self, severity: int, rng: np.random.Generator) -> Witness:
-        """The worst severity is the bound, to either side."""
+        """Scales the bound by the severity, so that the worst is the bound itself, to a random side."""
         signs = rng.choice([-1 if self.signed else 1, 1], len(self.names))
         return self.witness(np.zeros(self.form.shape), signs * self._notches * severity / WORST_SEVERITY)
 

@@ -72,7 +72,7 @@ class Contrast(Parametric):
 
 
 class Blur(Parametric):
-    """A Gaussian blur. Near an edge, the weights that fall inside the image are scaled to sum to 1."""
+    """Blurs with a Gaussian. Near an edge, the weights that fall inside the image are scaled to sum to 1."""
 
     kind = "blur"
     Settings = BlurSpec
@@ -89,8 +89,8 @@ class Blur(Parametric):
 
     def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
         def weights(length: int) -> Tensor:
-            places = torch.arange(length, device=seeds.device)
-            apart = (places[:, None] - places) / amounts.clamp(min=_LEAST_SIGMA)[:, :, None]
+            positions = torch.arange(length, device=seeds.device)
+            apart = (positions[:, None] - positions) / amounts.clamp(min=_LEAST_SIGMA)[:, :, None]
             return (-apart.square() / 2).softmax(dim=2)[:, None]
 
         planes = seeds.double().permute(0, 3, 1, 2)

@@ -40,11 +40,14 @@ class Subject:
 
     @property
     def sizes(self) -> list[int]:
+        """Gives each layer's number of neurons."""
         return [layer.neurons for layer in self.layers]
 
 
 class Criterion(ABC):
-    """Coverage is a set of *cells*, such as neurons or sections of their ranges. A cell is known by its number.
+    """Measures one model's coverage.
+
+    Coverage is a set of *cells*, such as neurons or sections of their ranges. A cell is known by its number.
 
     An implementation has to keep to this, and `tests/criteria/test_criteria.py` checks it for each criterion:
 
@@ -77,7 +80,7 @@ class Criterion(ABC):
 
     @abstractmethod
     def cells(self, activations: Activations) -> Tensor:
-        """`(batch, any)`: the cells that each input reaches, padded with -1."""
+        """Gives the cells that each input reaches, as `(batch, any)`, padded with -1."""
 
     def update(self, activations: Activations, seeds: Activations | None = None) -> Tensor:
         """Adds a batch, and tells which rows reach something that earlier batches didn't."""
@@ -87,6 +90,7 @@ class Criterion(ABC):
         return new.any(dim=1)
 
     def state(self) -> State:
+        """Gives a snapshot of what is covered, which can be saved and merged."""
         return State(self.subject.name, self.name, self.parts, self.covered.cpu().numpy().copy())
 
     def restore(self, state: State) -> None:
@@ -94,10 +98,11 @@ class Criterion(ABC):
         self.covered = torch.from_numpy(self.state().merge(state).covered).to(self.subject.device)
 
     def count(self) -> int:
+        """Counts the covered cells."""
         return int(self.covered.sum())
 
     def fork(self) -> Self:
-        """A copy that goes on by itself."""
+        """Gives a copy whose coverage grows apart from this one's."""
         forked = copy.copy(self)
         forked.covered = self.covered.clone()
         return forked
@@ -106,30 +111,30 @@ class Criterion(ABC):
 
     @abstractmethod
     def readings(self, activations: Activations) -> Tensor:
-        """`(batch, any)`, differentiable: all that `shortfall` has to know of an input."""
+        """Gives all that `shortfall` has to know of each input, as `(batch, any)`. It is differentiable."""
 
     @abstractmethod
     def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
-        """How far each row is from each of its `cells`, `(batch, count)`. 1 is about a neuron's whole range.
+        """Gives how far each row is from each of its `cells`, `(batch, count)`. 1 is about a neuron's whole range.
 
         `of_seeds` are the readings of each row's seed.
         """
 
     def possible(self) -> Tensor:
-        """One bool a cell: False where the criterion's own definition rules it out."""
+        """Tells for each cell whether it can be covered, as far as the criterion's definition goes."""
         return torch.ones((), dtype=torch.bool, device=self.covered.device).expand_as(self.covered)
 
     def impossible_by_layer(self) -> list[int]:
-        """How many uncovered cells of each of `parts` are not `possible`."""
+        """Counts the uncovered cells of each of `parts` that are not `possible`."""
         ruled_out = ~(self.possible() | self.covered)
         return [int(cells.sum()) for cells in ruled_out.split([size for _, size in self.parts])]
 
     def neurons(self, cells: Tensor) -> Tensor | None:
-        """The neuron that has to be active for each cell, where a cell has one."""
+        """Gives the neuron that has to be active for each cell, or None where cells have none."""
         return None
 
     def choose(self, readings: Tensor, streams: Streams) -> Tensor:
-        """`(batch, count)`: uncovered cells for a seed's own search to aim at, or -1. Near ones are likelier."""
+        """Draws uncovered cells for each seed's search to aim at, `(batch, count)`, or -1. Near ones are likelier."""
         count = len(self.covered)
         if count <= _ALL_WEIGHED:
             cells = torch.arange(count, device=readings.device).expand(len(readings), -1)
@@ -140,32 +145,33 @@ class Criterion(ABC):
         return pick(cells, self.effort(readings, cells).masked_fill(closed, torch.inf), streams)
 
     def effort(self, readings: Tensor, cells: Tensor) -> Tensor:
-        """What `choose` weighs the cells by."""
+        """Estimates how hard each cell is to reach. `choose` favours the easy ones."""
         return self.shortfall(readings, cells, readings).clamp(min=0)
 
     def term(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
-        """`(batch,)`: rises as the inputs near the cells that `choose` gave."""
+        """Gives the objective's coverage term, `(batch,)`, which rises as the inputs near the cells of `choose`."""
         return -(self.shortfall(readings, cells.clamp(min=0), of_seeds).nan_to_num() * (cells >= 0)).sum(dim=1)
 
 
 def pick(cells: Tensor, effort: Tensor, streams: Streams) -> Tensor:
-    """`(batch, 1)`: one of each row's `cells` that takes little `effort`, or -1 where none is finite."""
+    """Draws one of each row's `cells` that takes little `effort`, `(batch, 1)`, or -1 where none is finite."""
     rating = (effort + _LEAST_EFFORT) * (_LEAST_LUCK + streams.uniform(cells.shape[1]))
-    least, places = rating.nan_to_num(torch.inf, torch.inf).min(dim=1, keepdim=True)
-    return cells.gather(1, places).masked_fill(least.isinf(), -1)
+    least, columns = rating.nan_to_num(torch.inf, torch.inf).min(dim=1, keepdim=True)
+    return cells.gather(1, columns).masked_fill(least.isinf(), -1)
 
 
 def column_indexes(values: Tensor) -> Tensor:
-    """Each element's column."""
+    """Gives each element's column index, in the shape of `values`."""
     return torch.arange(values.shape[1], device=values.device).expand_as(values)
 
 
 def per_neuron(subject: Subject, cells: int = 1) -> list[tuple[str, int]]:
+    """Gives the `parts` of a criterion that has so many cells for each neuron."""
     return [(layer.name, layer.neurons * cells) for layer in subject.layers]
 
 
 def layer_scales(subject: Subject, values: Tensor) -> Tensor:
-    """For each neuron of each row, the largest size of a value in its layer, and never 0. It has no gradient."""
+    """Gives for each neuron of each row the largest magnitude in its layer, and never 0. It has no gradient."""
     layers = values.detach().abs().split(subject.sizes, dim=1)
-    scales = torch.cat([own.amax(dim=1, keepdim=True).expand_as(own) for own in layers], dim=1)
+    scales = torch.cat([layer.amax(dim=1, keepdim=True).expand_as(layer) for layer in layers], dim=1)
     return scales.masked_fill(scales == 0, 1)

@@ -18,7 +18,10 @@ Measured = Sequence[tuple[TorchModel, Subject]]
 
 
 class LeafCoverage:
-    """It only measures: a leaf has no gradient to guide a search by. Each ensemble counts as a layer."""
+    """Counts the leaves of a model's trees that some input ends in.
+
+    Each ensemble counts as a layer. A leaf has no gradient, so it guides no search.
+    """
 
     def __init__(self, tree_model: TreeModel) -> None:
         self._tree_model = tree_model
@@ -28,9 +31,9 @@ class LeafCoverage:
         self._covered = np.zeros(sum(sizes), bool)
 
     def cells(self, inputs: Array, extras: Extras) -> Array:
-        """`(batch, trees)`."""
-        each = self._tree_model.leaves(inputs, extras)
-        return np.hstack([start + leaves for start, leaves in zip(self._starts, each, strict=True)])
+        """Gives the leaf that each input reaches in each tree, as `(batch, trees)`."""
+        by_ensemble = self._tree_model.leaves(inputs, extras)
+        return np.hstack([start + leaves for start, leaves in zip(self._starts, by_ensemble, strict=True)])
 
     def update(self, inputs: Array, extras: Extras) -> Array:
         """Adds a batch, and tells which rows reach a leaf that earlier batches didn't."""
@@ -40,13 +43,17 @@ class LeafCoverage:
         return np.asarray(new)
 
     def count(self) -> int:
+        """Counts the covered leaves."""
         return int(self._covered.sum())
 
     def state(self) -> State:
+        """Gives a snapshot of what is covered, which can be saved and merged."""
         return State(self._tree_model.name, LEAVES, self._parts, self._covered.copy())
 
 
 class Meter:
+    """Measures the coverage of stored inputs, under several criteria and on several models at once."""
+
     def __init__(self, models: Measured, names: Sequence[str], trees: Sequence[TreeModel] = ()) -> None:
         self._leaves = [LeafCoverage(tree_model) for tree_model in trees]
         self.criteria: dict[TorchModel, list[Criterion]] = {
@@ -54,10 +61,14 @@ class Meter:
         }
 
     def all(self) -> list[Criterion]:
-        """Those of neurons. `states`, `counts` and `cells` have the trees' leaves after them."""
-        return [criterion for own in self.criteria.values() for criterion in own]
+        """Lists every model's criteria of neurons.
+
+        `states`, `counts` and `cells` have the trees' leaves after these.
+        """
+        return [criterion for criteria in self.criteria.values() for criterion in criteria]
 
     def counts(self) -> list[int]:
+        """Counts each criterion's covered cells."""
         return [each.count() for each in self.all()] + [each.count() for each in self._leaves]
 
     @torch.no_grad()
@@ -80,7 +91,7 @@ class Meter:
 
     @torch.no_grad()
     def cells(self, inputs: Array, extras: Extras) -> list[Tensor]:
-        """For each criterion, the cells that the inputs reach."""
+        """Gives, for each criterion, the cells that the inputs reach, without covering them."""
         found = []
         for torch_model, criteria in self.criteria.items():
             activations = torch_model.activations(torch_model.tensor(inputs), extras)
@@ -88,4 +99,5 @@ class Meter:
         return found + [torch.from_numpy(leaves.cells(inputs, extras)) for leaves in self._leaves]
 
     def states(self) -> list[State]:
+        """Gives a snapshot of each criterion."""
         return [each.state() for each in self.all()] + [each.state() for each in self._leaves]

@@ -18,7 +18,7 @@ _BEST_OF = 10
 
 
 class NeuronCoverage(Criterion):
-    """Neurons whose scaled value was above the threshold."""
+    """Covers each neuron whose scaled value has been above the threshold."""
 
     name = "nc"
 
@@ -46,7 +46,7 @@ class NeuronCoverage(Criterion):
         return forked
 
     def readings(self, activations: Activations) -> Tensor:
-        """The scaled values. A neuron that is off reads as its input, which is below 0 and has a gradient."""
+        """Gives the scaled values. A neuron that is off reads as its input, which is below 0 and has a gradient."""
         below = activations.before / layer_scales(self.subject, activations.before)
         return torch.where(activations.off & (activations.scaled == 0), below, activations.scaled)
 
@@ -57,11 +57,11 @@ class NeuronCoverage(Criterion):
         return cells
 
     def effort(self, readings: Tensor, cells: Tensor) -> Tensor:
-        """Any uncovered neuron is as likely as another, as in the paper."""
+        """Makes any uncovered neuron as likely as another, as in the paper."""
         return torch.ones_like(cells, dtype=readings.dtype)
 
     def choose_by_rules(self, readings: Tensor, rules: Sequence[str], streams: Streams) -> Tensor:
-        """DLFuzz's choice: several neurons, shared out among its rules, each drawn from that rule's best."""
+        """Chooses several neurons as DLFuzz does: shared out among its rules, each drawn from that rule's best."""
         off = (readings - self.subject.settings.neuron_threshold).abs()
         merits = {"often": self._times, "rarely": -self._times, "weights": self._weights, "threshold": -off}
         chosen = []

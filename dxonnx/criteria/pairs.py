@@ -15,7 +15,10 @@ _BLEND = 0.05
 
 
 class _Pairs(Criterion):
-    """A cell is a neuron a and a neuron b one layer later, both taken before their activation."""
+    """A criterion on pairs of neurons.
+
+    A cell is a neuron a and a neuron b one layer later, both taken before their activation.
+    """
 
     pairwise = True
     by_sign: ClassVar[tuple[bool, bool]]
@@ -36,7 +39,7 @@ class _Pairs(Criterion):
         self._table = torch.tensor(rows, device=subject.device).reshape(-1, 5).T.contiguous()
 
     def cells(self, activations: Activations) -> Tensor:
-        """An input by itself reaches no pair."""
+        """Gives no cell, since an input reaches a pair only against its seed."""
         return torch.full((len(activations.scores), 1), -1, device=self.subject.device)
 
     def update(self, activations: Activations, seeds: Activations | None = None) -> Tensor:
@@ -65,7 +68,7 @@ class _Pairs(Criterion):
         return activations.before
 
     def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
-        """That of the condition which is furthest from being met."""
+        """Gives the shortfall of the pair's condition that is furthest from being met."""
         if not self._slices:
             return readings[:, :1].expand_as(cells) * 0
         _, start, first, second, width = self._table[:, torch.bucketize(cells.contiguous(), self._table[0], right=True)]
@@ -81,17 +84,17 @@ class _Pairs(Criterion):
         ]
         if not self.subject.settings.relaxed_pairs:
             conditions.append(self._other_flips(now).gather(1, causes))
-        each = torch.stack(conditions, dim=2)
-        blended = _BLEND * (each / _BLEND).logsumexp(dim=2)
-        return each.amax(dim=2).detach() + (blended - blended.detach())
+        by_condition = torch.stack(conditions, dim=2)
+        blended = _BLEND * (by_condition / _BLEND).logsumexp(dim=2)
+        return by_condition.amax(dim=2).detach() + (blended - blended.detach())
 
     def _short_of_ratio(self, now: Tensor, then: Tensor) -> Tensor:
-        """A value may grow by the ratio, or shrink by it without changing its sign."""
+        """Gives how far a value is from having grown by the ratio, or shrunk by it with the same sign."""
         ratio = self.subject.settings.value_ratio
         return torch.minimum(ratio * then - now, torch.maximum(now - then / ratio, -now))
 
     def _other_flips(self, now: Tensor) -> Tensor:
-        """For each neuron, how far the others of its layer have gone past zero, at most."""
+        """Gives for each neuron how far the others of its layer have gone past zero, at most."""
         furthest = []
         for past in (-now).split(self.subject.sizes, dim=1):
             padded = torch.nn.functional.pad(past, (0, 1), value=-1)
@@ -106,20 +109,28 @@ class _Pairs(Criterion):
 
 
 class SignSign(_Pairs):
+    """Covers a pair when both neurons change their signs."""
+
     name = "ssc"
     by_sign = (True, True)
 
 
 class SignValue(_Pairs):
+    """Covers a pair when the first neuron changes its sign, and the second its value by the ratio."""
+
     name = "svc"
     by_sign = (True, False)
 
 
 class ValueSign(_Pairs):
+    """Covers a pair when the first neuron changes its value by the ratio, and the second its sign."""
+
     name = "vsc"
     by_sign = (False, True)
 
 
 class ValueValue(_Pairs):
+    """Covers a pair when both neurons change their values by the ratio."""
+
     name = "vvc"
     by_sign = (False, False)

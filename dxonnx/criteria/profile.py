@@ -28,31 +28,34 @@ _TRACE_VALUES = 50_000_000
 
 @dataclass(frozen=True)
 class Profile:
-    """One model's. `traces` are the surprise layer's neurons for some inputs of each predicted class."""
+    """The range of each neuron of one model on its training data.
+
+    `traces` are the surprise layer's neurons for some inputs of each predicted class.
+    """
 
     low: Array
     high: Array
     traces: Array
     classes: Array
     layer: Array
-    """The surprise layer's place."""
+    """The surprise layer's index."""
     layering: int = LAYERING
     """The rules that its layers were found by."""
 
 
 def surprise_layer(layers: Sequence[Layer], name: str | None) -> int:
-    """The place of the named layer, else of the last hidden one."""
+    """Gives the index of the named layer, or else of the last hidden one."""
     if name is None:
-        return max(max((place for place, layer in enumerate(layers) if layer.weighted), default=0) - 1, 0)
-    for place, layer in enumerate(layers):
+        return max(max((index for index, layer in enumerate(layers) if layer.weighted), default=0) - 1, 0)
+    for index, layer in enumerate(layers):
         if name in (layer.name, *layer.name.split(":", 1)):
-            return place
+            return index
     names = [layer.name for layer in layers]
     raise ConfigError(f"There is no layer {name!r}.{suggest(name, names)}", "`dxonnx inspect` lists them.")
 
 
 class Profiler:
-    """Its memory doesn't grow with the data, except for a bounded number of traces where they are wanted."""
+    """Builds one model's profile, in memory that doesn't grow with the data but for a bounded number of traces."""
 
     def __init__(self, layers: Sequence[Layer], layer_name: str | None, task: Task, keep_traces: bool) -> None:
         self._layer = surprise_layer(layers, layer_name)
@@ -67,22 +70,24 @@ class Profiler:
         self._traces: dict[int, list[Array]] = defaultdict(list)
 
     def update(self, activations: Activations) -> None:
+        """Widens the ranges by one batch, and keeps its traces while their classes have room."""
         values = activations.raw.cpu().numpy()
         self._low = np.fmin(self._low, np.fmin.reduce(values))
         self._high = np.fmax(self._high, np.fmax.reduce(values))
         predicted = self._task.labels.classify(activations.scores).tolist()
-        for row, place in zip(values, predicted, strict=True):
-            if len(self._traces[place]) < self._room:
-                self._traces[place].append(row[self._slice].copy())
+        for row, index in zip(values, predicted, strict=True):
+            if len(self._traces[index]) < self._room:
+                self._traces[index].append(row[self._slice].copy())
 
     def finish(self) -> Profile:
+        """Gives the profile of all the batches so far."""
         traces = np.array([row for rows in self._traces.values() for row in rows], np.float32)
-        classes = np.array([place for place, rows in self._traces.items() for _ in rows], np.int64)
+        classes = np.array([index for index, rows in self._traces.items() for _ in rows], np.int64)
         return Profile(self._low, self._high, traces, classes, np.array(self._layer))
 
 
 def dump_profiles(profiles: Mapping[str, Profile]) -> bytes:
-    """`profiles` is keyed on each model's hash and preprocessing."""
+    """Serialises profiles as an `.npz` file. They are keyed on each model's hash and preprocessing."""
     arrays = {f"{key}.{f.name}": getattr(p, f.name) for key, p in profiles.items() for f in fields(Profile)}
     buffer = io.BytesIO()
     np.savez_compressed(buffer, **arrays, **{_MARK: np.array(FORMAT)})  # type: ignore[arg-type]
@@ -95,7 +100,7 @@ def _read_profile(archive: Mapping[str, Array], key: str) -> Profile:
 
 
 def load_profiles(path: Path) -> dict[str, Profile] | None:
-    """None where the path is not a saved profile, and so may be data."""
+    """Reads saved profiles. Gives None where the path is no such file, and so may be training data."""
     try:
         if not path.is_file() or not zipfile.is_zipfile(path):
             return None

@@ -11,6 +11,8 @@ _ROUNDING = 1e-5
 
 
 class _Ranged(Criterion):
+    """A criterion with a fixed number of cells for each neuron's profiled range."""
+
     needs = "ranges"
 
     def __init__(self, subject: Subject, cells: int) -> None:
@@ -26,14 +28,14 @@ class _Ranged(Criterion):
         self.unit = torch.where(self.span > 0, self.span, widest)
 
     def readings(self, activations: Activations) -> Tensor:
-        """The neurons' values. One that is off reads as its input, which is below 0 and has a gradient."""
+        """Gives the neurons' values. One that is off reads as its input, which is below 0 and has a gradient."""
         return torch.where(activations.off & (self.low >= 0), activations.before, activations.raw)
 
     def neurons(self, cells: Tensor) -> Tensor:
         return cells // self._cells_a_neuron
 
     def effort(self, readings: Tensor, cells: Tensor) -> Tensor:
-        """A neuron that never moved in the profile lies right at its bound, and yet is unlikely to pass it."""
+        """Makes a neuron that never moved in the profile harder: it lies at its bound, yet is unlikely to pass it."""
         return super().effort(readings, cells) + (self.span == 0)[self.neurons(cells)]
 
     def _short_of_high(self, readings: Tensor, neurons: Tensor) -> Tensor:
@@ -41,7 +43,7 @@ class _Ranged(Criterion):
 
 
 class Multisection(_Ranged):
-    """Of k equal sections of each range, those hit. A neuron whose range is one point has none to hit."""
+    """Covers the k equal sections of each neuron's range. A neuron whose range is one point has none."""
 
     name = "kmnc"
     two_sided = True
@@ -68,7 +70,7 @@ class Multisection(_Ranged):
 
 
 class StrongActivation(_Ranged):
-    """Neurons seen above their range."""
+    """Covers each neuron that has been above its range."""
 
     name = "snac"
 
@@ -83,7 +85,7 @@ class StrongActivation(_Ranged):
 
 
 class NeuronBoundary(_Ranged):
-    """Neurons seen below their range, plus those seen above it.
+    """Covers two cells for each neuron: one below its range, and one above.
 
     A ReLU can't go below a `low` of 0. That cell stays in the total, as DeepGauge has it, and is no target.
     """

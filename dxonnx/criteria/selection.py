@@ -12,20 +12,20 @@ _KEPT_CELLS = 5_000_000
 
 
 def select_subset(batches: Iterable[Sequence[Tensor]]) -> list[int]:
-    """From each batch's cells under each criterion, the indexes of a greedy set cover, most useful first."""
+    """Gives the seeds of a greedy set cover, most useful first, from each batch's cells under each criterion."""
     candidates: dict[int, set[int]] = {}
     numbers: dict[Cell, int] = {}
     held = index = 0
     for batch in batches:
         for rows in zip(*(cells.tolist() for cells in batch), strict=True):
             known = len(numbers)
-            own = {
+            reached = {
                 numbers.setdefault((k, cell), len(numbers)) for k, row in enumerate(rows) for cell in row if cell >= 0
             }
             # Once memory is short, only a seed that adds something stays in the running.
             if len(numbers) > known or held < _KEPT_CELLS:
-                candidates[index] = own
-                held += len(own)
+                candidates[index] = reached
+                held += len(reached)
             index += 1
     queue = [(-len(cells), index) for index, cells in candidates.items()]
     heapq.heapify(queue)

@@ -18,12 +18,14 @@ LEAVES = "leaves"
 
 
 def guiding(names: Iterable[str]) -> list[str]:
-    """Of the criteria that were named, those that can guide a search."""
+    """Keeps those of the named criteria that can guide a search."""
     return [name for name in names if name != LEAVES]
 
 
 @dataclass(frozen=True, eq=False)
 class State:
+    """A snapshot of what one criterion has covered in one model."""
+
     model: str
     criterion: str
     parts: tuple[tuple[str, int], ...]
@@ -33,17 +35,21 @@ class State:
 
     @property
     def total(self) -> int | None:
+        """Gives the number of cells, or None for a criterion that counts patterns."""
         return len(self.covered) if self.parts else None
 
     @property
     def count(self) -> int:
+        """Counts the covered cells or patterns."""
         return int(np.count_nonzero(self.covered)) if self.parts else len(self.covered)
 
     def by_layer(self) -> list[int]:
+        """Counts the covered cells of each of `parts`."""
         ends = np.cumsum([size for _, size in self.parts])[:-1]
         return [int(np.count_nonzero(cells)) for cells in np.split(self.covered, ends)] if self.parts else []
 
     def merge(self, other: "State") -> "State":
+        """Gives what either state covers. Both have to be of one criterion and the same layers."""
         if (self.criterion, self.parts) != (other.criterion, other.parts):
             raise RunError(f"The {self.criterion} coverage of {self.model} is of other layers.", "Use one config.")
         both = self.covered | other.covered if self.parts else np.union1d(self.covered, other.covered)
@@ -51,6 +57,7 @@ class State:
 
 
 def dump_states(states: Sequence[State]) -> bytes:
+    """Serialises states as an `.npz` file."""
     buffer = io.BytesIO()
     index = json.dumps([[state.model, state.criterion, state.parts] for state in states])
     arrays = [np.packbits(state.covered) if state.parts else state.covered for state in states]
@@ -59,12 +66,13 @@ def dump_states(states: Sequence[State]) -> bytes:
 
 
 def load_states(data: bytes, name: str) -> list[State]:
+    """Reads what `dump_states` wrote. `name` is what an error calls the file."""
     states = []
     try:
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-            for place, (model, criterion, listed) in enumerate(json.loads(str(archive["index"]))):
+            for index, (model, criterion, listed) in enumerate(json.loads(str(archive["index"]))):
                 parts = tuple((layer, int(size)) for layer, size in listed)
-                array = archive[f"arr_{place}"]
+                array = archive[f"arr_{index}"]
                 cells = np.unpackbits(array)[: sum(size for _, size in parts)].astype(bool) if parts else array
                 states.append(State(model, criterion, parts, cells))
     except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -26,6 +26,8 @@ _LARGEST_RATIO = 2.0
 
 
 class _Surprise(Criterion):
+    """A criterion whose cells are equal buckets of one number, an input's surprise."""
+
     needs = "traces"
     two_sided = True
 
@@ -39,7 +41,7 @@ class _Surprise(Criterion):
         self.traces = torch.tensor(profile.traces, device=subject.device).double()
         self.classes = torch.tensor(profile.classes, device=subject.device)
         counts = torch.bincount(self.classes, minlength=max(subject.task.class_count, 1)).tolist()
-        self.known = [place for place, count in enumerate(counts) if count >= _FEWEST_TRACES]
+        self.known = [label for label, count in enumerate(counts) if count >= _FEWEST_TRACES]
         if len(self.known) < _LEAST_KNOWN_SHARE * len(counts):
             problem = (
                 f"The profile is too small for {self.name}: {subject.name} puts {_FEWEST_TRACES} of its inputs in "
@@ -51,21 +53,21 @@ class _Surprise(Criterion):
         self.depth = 0.5 / subject.settings.buckets
 
     @abstractmethod
-    def within_class(self, traces: Tensor, place: int) -> Tensor:
-        """The surprise of traces that are predicted to be of one class."""
+    def within_class(self, traces: Tensor, label: int) -> Tensor:
+        """Gives the surprise of traces that are all predicted to be of one class."""
 
     def surprise(self, activations: Activations) -> Tensor:
-        """`(batch,)`, NaN for an input of a class that the profile has too few of."""
+        """Gives each input's surprise, or NaN where the profile has too few inputs of its class."""
         traces = activations.raw[:, self._slice].double()
         predicted = self.subject.task.labels.classify(activations.scores)
         values = torch.full_like(traces[:, 0], torch.nan)
-        for place in set(predicted.tolist()).intersection(self.known):
-            rows = (predicted == place).nonzero()[:, 0]
-            values = values.index_copy(0, rows, self.within_class(traces[rows], place))
+        for label in set(predicted.tolist()).intersection(self.known):
+            rows = (predicted == label).nonzero()[:, 0]
+            values = values.index_copy(0, rows, self.within_class(traces[rows], label))
         return values
 
     def readings(self, activations: Activations) -> Tensor:
-        """The surprise, as a share of the way from the first bucket to the end of the last."""
+        """Gives the surprise as a share of the way from the first bucket to the end of the last."""
         return ((self.surprise(activations) - self.low) / (self.high - self.low))[:, None]
 
     def cells(self, activations: Activations) -> Tensor:
@@ -77,7 +79,7 @@ class _Surprise(Criterion):
 
 
 class LikelihoodSurprise(_Surprise):
-    """Minus the log of a Gaussian kernel density with Scott's bandwidth.
+    """Measures surprise as minus the log of a Gaussian kernel density with Scott's bandwidth.
 
     The buckets run from the least surprise among the profiled inputs to three times as far as their 99th
     percentile, with each of those left out of its own density.
@@ -87,18 +89,21 @@ class LikelihoodSurprise(_Surprise):
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)
-        self._kernels = {place: self._fit(self.traces[self.classes == place]) for place in self.known}
-        own = []
+        self._kernels = {label: self._fit(self.traces[self.classes == label]) for label in self.known}
+        profiled = []
         for _, _, points, constant in self._kernels.values():
             exponents = (-torch.cdist(points[:_SAMPLED_TRACES], points).square() / 2).fill_diagonal_(-torch.inf)
-            own.append(constant - exponents.logsumexp(dim=1))
+            profiled.append(constant - exponents.logsumexp(dim=1))
         # A profiled input itself, with its own kernel, is at most as surprising as `constant`.
-        self.low = min(float(torch.cat(own).min()), min(kernel[3] for kernel in self._kernels.values()))
-        self.high = self.low + _REACH * max(float(torch.cat(own).quantile(_USUAL_QUANTILE)) - self.low, 1e-6)
+        self.low = min(float(torch.cat(profiled).min()), min(kernel[3] for kernel in self._kernels.values()))
+        self.high = self.low + _REACH * max(float(torch.cat(profiled).quantile(_USUAL_QUANTILE)) - self.low, 1e-6)
 
     @staticmethod
     def _fit(traces: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
-        """The neurons kept, the matrix that makes the kernel round, the points under it, and the normaliser."""
+        """Fits one class's kernel.
+
+        It gives the neurons kept, the whitening matrix, the whitened points and the normaliser.
+        """
         spread = traces.var(dim=0)
         count = len(traces)
         size = max(min(int((spread > _LEAST_VARIANCE).sum()), count // 2), 1)
@@ -111,13 +116,13 @@ class LikelihoodSurprise(_Surprise):
         constant = math.log(count) + size / 2 * math.log(2 * math.pi) + float(root.diagonal().log().sum())
         return kept, whiten, points @ whiten, constant
 
-    def within_class(self, traces: Tensor, place: int) -> Tensor:
-        kept, whiten, points, constant = self._kernels[place]
+    def within_class(self, traces: Tensor, label: int) -> Tensor:
+        kept, whiten, points, constant = self._kernels[label]
         return constant - (-torch.cdist(traces[:, kept] @ whiten, points).square() / 2).logsumexp(dim=1)
 
 
 class DistanceSurprise(_Surprise):
-    """The distance to the nearest profiled point of the class, over that point's distance to another class.
+    """Measures surprise as the distance to the class's nearest trace, over that one's to another class.
 
     The buckets run from 0 to 2.
     """
@@ -129,9 +134,9 @@ class DistanceSurprise(_Surprise):
             raise ConfigError(f"dsc needs classes, and the task of {subject.name} is {subject.task.name}.", "Use lsc.")
         super().__init__(subject)
 
-    def within_class(self, traces: Tensor, place: int) -> Tensor:
-        own = self.traces[self.classes == place]
-        nearest = own[torch.cdist(traces.detach(), own).argmin(dim=1)]
-        apart = torch.cdist(nearest, self.traces).masked_fill(self.classes == place, torch.inf).amin(dim=1)
+    def within_class(self, traces: Tensor, label: int) -> Tensor:
+        of_class = self.traces[self.classes == label]
+        nearest = of_class[torch.cdist(traces.detach(), of_class).argmin(dim=1)]
+        apart = torch.cdist(nearest, self.traces).masked_fill(self.classes == label, torch.inf).amin(dim=1)
         ratio: Tensor = (traces - nearest).norm(dim=1) / apart.clamp(min=1e-12)
         return ratio

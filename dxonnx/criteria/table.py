@@ -26,12 +26,13 @@ CRITERIA: dict[str, type[Criterion]] = {each.name: each for each in _ALL}
 
 
 def create(name: str, subject: Subject) -> Criterion:
+    """Builds the named criterion for one model."""
     build: Callable[[Subject], Criterion] = CRITERIA[name]  # type: ignore[assignment]
     return build(subject)
 
 
 def reported(names: Iterable[str], has_profile: bool) -> list[str]:
-    """`nc`, then the other criteria of neurons, each checked."""
+    """Lists the criteria of neurons to report, `nc` first. Refuses unknown ones, and those that lack a profile."""
     listed = list(dict.fromkeys(["nc", *guiding(names)]))
     for name in listed:
         if name not in CRITERIA:

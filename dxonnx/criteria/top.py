@@ -13,7 +13,7 @@ from dxonnx.streams import Streams, mix
 
 
 def _top_neurons(subject: Subject, raw: Tensor) -> Tensor:
-    """`(batch, any)`: every layer's top neurons, by their place among all neurons."""
+    """Gives every layer's top neurons, `(batch, any)`, by their index among all neurons."""
     chosen = []
     start = 0
     for values in raw.split(subject.sizes, dim=1):
@@ -23,8 +23,10 @@ def _top_neurons(subject: Subject, raw: Tensor) -> Tensor:
 
 
 class _Ranked(Criterion):
+    """A criterion on which neurons are the highest of their layers."""
+
     def readings(self, activations: Activations) -> Tensor:
-        """How far each neuron is ahead of the one that it has to beat to be among the top."""
+        """Gives how far each neuron is ahead of the one that it has to beat to be among the top."""
         top_k = self.subject.settings.top_k
         raw = activations.raw
         to_beat = []
@@ -35,15 +37,15 @@ class _Ranked(Criterion):
             last_in, first_out = values.topk(top_k + 1, dim=1).values[:, -2:].split(1, dim=1)
             to_beat.append(torch.where(values >= last_in, first_out, last_in))
         # A neuron that is off reads as its input, which has a gradient.
-        own = torch.where(activations.off, activations.before, raw)
-        return (own - torch.cat(to_beat, dim=1)) / layer_scales(self.subject, raw)
+        effective = torch.where(activations.off, activations.before, raw)
+        return (effective - torch.cat(to_beat, dim=1)) / layer_scales(self.subject, raw)
 
     def shortfall(self, readings: Tensor, cells: Tensor, of_seeds: Tensor) -> Tensor:
         return -readings.gather(1, cells)
 
 
 class TopNeurons(_Ranked):
-    """Neurons that were ever among their layer's top k."""
+    """Covers each neuron that has been among its layer's top k."""
 
     name = "tknc"
 
@@ -58,7 +60,7 @@ class TopNeurons(_Ranked):
 
 
 class TopPatterns(_Ranked):
-    """How many distinct tuples of the layers' top sets there were. A cell is a 63-bit hash of one.
+    """Counts the distinct tuples of the layers' top sets. A cell is a 63-bit hash of one.
 
     There is no list of the tuples that are missing, so its term aims at neurons, as that of `tknc` does.
     """
@@ -93,5 +95,5 @@ class TopPatterns(_Ranked):
         return forked
 
     def choose(self, readings: Tensor, streams: Streams) -> Tensor:
-        """A neuron that is not among the input's top ones."""
+        """Draws a neuron that is not among the input's top ones."""
         return pick(column_indexes(readings), (-readings).masked_fill(readings > 0, torch.inf), streams)

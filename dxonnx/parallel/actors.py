@@ -18,6 +18,8 @@ _POLL_SECONDS = 0.5
 
 @dataclass(eq=False)
 class _Actor:
+    """What the pool knows of one Ray actor."""
+
     handle: Any
     call: Any
     """What it is working on, which is first its loading. None while it is idle."""
@@ -32,11 +34,14 @@ class _Actor:
 
     @property
     def silent(self) -> bool:
+        """Tells whether its ping has gone unanswered for too long."""
         return self.ping is not None and time.monotonic() - self.pinged > _SILENT_SECONDS
 
 
 class ActorPool:
-    """`create` makes an actor with the methods `ready` and `ping`, which answers a ping while it works.
+    """A pool of Ray actors.
+
+    `create` makes one with the methods `ready` and `ping`, which answers a ping while it works.
 
     An actor gets work only once it is ready, so none waits for an actor that Ray can't place.
     """
@@ -48,44 +53,54 @@ class ActorPool:
         self._actors: list[_Actor] = []
 
     def add(self, tries: int = 1) -> None:
+        """Starts one more actor, and has it load the models."""
         handle = self._create()
         self._actors.append(_Actor(handle, handle.ready.remote(), tries, handle.ping.remote()))
 
     def close(self) -> None:
+        """Kills the actors."""
         while self._actors:
             self._ray.kill(self._actors.pop().handle)
 
     @property
     def loaded(self) -> int:
+        """Counts the actors that are ready, whether busy or not."""
         return sum(actor.loaded for actor in self._actors)
 
     @property
     def loading(self) -> int:
+        """Counts the actors that are not ready yet."""
         return len(self._actors) - self.loaded
 
     @property
     def busy(self) -> int:
+        """Counts the actors that are searching a part."""
         return sum(actor.part is not None for actor in self._actors)
 
     @property
     def exhausted(self) -> bool:
-        """Whether no actor runs, and there is no reason to think that one will."""
+        """Tells whether no actor runs, and there is no reason to think that one will."""
         if any(actor.started for actor in self._actors):
             return False
         return all(actor.silent for actor in self._actors) or not self._ray.cluster_resources().get(self._resource)
 
     def submit(self, part: Part, method: str, *arguments: object) -> None:
+        """Calls a method of an idle actor, which holds `part` until it answers."""
         actor = next(actor for actor in self._actors if actor.call is None)
         actor.part = part
         actor.call = getattr(actor.handle, method).remote(*arguments)
 
     def poll(self) -> list[FinishedPart | LostWorker]:
-        """Waits a moment for news. An error that an actor's own code raised is raised here."""
+        """Waits a moment, and gives the parts finished and the actors lost.
+
+        An error in an actor's code is raised here.
+        """
         if pending := [ref for actor in self._actors for ref in (actor.call, actor.ping) if ref is not None]:
             self._ray.wait(pending, timeout=_POLL_SECONDS)
         return [outcome for actor in list(self._actors) if (outcome := self._check(actor))]
 
     def _check(self, actor: _Actor) -> FinishedPart | LostWorker | None:
+        """Takes an actor's result if it has come, and replaces the actor if it is dead or silent."""
         errors = self._ray.exceptions
         try:
             if self._arrived(actor.call):
@@ -103,8 +118,9 @@ class ActorPool:
         return ref is not None and bool(self._ray.wait([ref], timeout=0)[0])
 
     def _collect(self, actor: _Actor) -> FinishedPart | None:
-        value = self._ray.get(actor.call)
-        answer = FinishedPart(actor.part, value) if actor.loaded else None
+        """Takes the result of an actor's call. Its first call is its loading, which finishes no part."""
+        result = self._ray.get(actor.call)
+        answer = FinishedPart(actor.part, result) if actor.loaded else None
         actor.started = actor.loaded = True
         actor.call = actor.part = None
         return answer
@@ -119,6 +135,7 @@ class ActorPool:
             actor.pinged = time.monotonic()
 
     def _replace(self, actor: _Actor, what: str, cause: str) -> LostWorker:
+        """Kills an actor and starts another, unless loading has failed `TRIES` times."""
         self._actors.remove(actor)
         self._ray.kill(actor.handle)
         if actor.loaded:

@@ -1,4 +1,4 @@
-"""The search on Ray."""
+"""Runs the search on a Ray cluster."""
 
 import math
 import time
@@ -31,7 +31,7 @@ _LOADING_SECONDS = 600.0
 
 
 class Cluster(Dispatcher):
-    """An actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
+    """Dispatches to an actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
 
     worker = "Ray worker"
     pool: ActorPool
@@ -84,6 +84,7 @@ class Cluster(Dispatcher):
         return self._ray.remote(**options)(Worker).remote(self._shared)
 
     def search(self, indexes: Array, info: RunInfo) -> None:
+        """Starts the workers, has them search the seeds at `indexes`, and adds their cost to `info`."""
         workers = min(int(self._ray.available_resources().get(self._resource, 0)), len(indexes))
         if len(indexes) and not workers:
             problem = f"The Ray cluster has no free {self._resource}."
@@ -95,10 +96,10 @@ class Cluster(Dispatcher):
         self._await_loading()
         even_share = math.ceil(len(indexes) / max(workers * _PARTS_A_WORKER, 1))
         size = max(min(even_share, _BATCHES_A_PART * self.context.batch_size), 1)
-        self.dispatch([Part(indexes[at : at + size]) for at in range(0, len(indexes), size)], info)
+        self.dispatch([Part(indexes[start : start + size]) for start in range(0, len(indexes), size)], info)
 
     def _await_loading(self) -> None:
-        """Loading is no part of the search's time. Workers that are late join the search when they are ready."""
+        """Waits for the workers to load, which is no part of the search's time. Late ones join when they are ready."""
         deadline = time.perf_counter() + _LOADING_SECONDS
         while self.pool.loading and time.perf_counter() < deadline:
             for outcome in self.pool.poll():

@@ -33,7 +33,7 @@ class Part:
 
     indexes: Array
     constraint: int | None = None
-    """The place of the only constraint to search under."""
+    """The index of the only constraint to search under."""
     tries: int = 1
 
 
@@ -50,12 +50,16 @@ class PartResult:
 
 @dataclass(frozen=True)
 class FinishedPart:
+    """A part, with the result that its worker sent."""
+
     part: Part
     result: PartResult
 
 
 @dataclass(frozen=True)
 class LostWorker:
+    """A worker that died or stopped answering, with the part that it held."""
+
     part: Part | None
     """None for a worker that was idle or loading."""
     what: str
@@ -64,22 +68,28 @@ class LostWorker:
 
 
 class Pool(Protocol):
+    """What a dispatcher needs of its workers, which are forked processes or Ray actors."""
+
     @property
     def loaded(self) -> int:
-        """The workers that are ready, whether `busy` or not."""
+        """Counts the workers that are ready, whether `busy` or not."""
 
     @property
-    def busy(self) -> int: ...
+    def busy(self) -> int:
+        """Counts the workers that are searching a part."""
 
     def poll(self) -> Sequence[FinishedPart | LostWorker]:
-        """Waits a moment for news. An error that a worker's own code raised is raised here."""
+        """Waits a moment, and gives the parts finished and the workers lost.
+
+        An error in a worker's code is raised here.
+        """
 
     def close(self) -> None:
         """Kills the workers."""
 
 
 class Dispatcher(ABC):
-    """A lost worker's part goes to the next that is free."""
+    """Hands parts to a pool, and writes their results. A lost worker's part goes to the next that is free."""
 
     worker: str
     """What one is called in a message."""
@@ -102,13 +112,14 @@ class Dispatcher(ABC):
         """Has an idle worker search `part` for `seconds` at most. The run has searched for `elapsed` so far."""
 
     def check_workers_left(self) -> None:  # noqa: B027
-        """Raises where none is left, and none will come."""
+        """Raises `RunError` if no worker is left, and none will come."""
 
     def share_under_way(self) -> float:
-        """How many parts' worth the busy workers have done, if they tell."""
+        """Gives how many parts' worth the busy workers have done, if they report that."""
         return 0.0
 
     def dispatch(self, parts: Sequence[Part], info: RunInfo) -> None:
+        """Has the workers search all the parts, and records in `info` how long that took and why it stopped."""
         started = time.perf_counter()
         try:
             info.stopped = self._work(deque(parts), info, started)
@@ -117,6 +128,7 @@ class Dispatcher(ABC):
             info.timing.search_seconds += time.perf_counter() - started
 
     def _work(self, waiting: deque[Part], info: RunInfo, started: float) -> StopReason:
+        """Keeps the workers busy until the parts or the time run out, and gives the reason for stopping."""
         pool = self.pool
         budget = self.context.settings.max_time
         total = len(waiting)
@@ -150,17 +162,19 @@ class Dispatcher(ABC):
         return stopped
 
     def adopt(self, result: PartResult, info: RunInfo) -> None:
+        """Adds a worker's findings, cost and warnings to the run."""
         self.writer.adopt(result.storage, result.logs)
         result.cost.add_to(info, workers=max(self.pool.loaded, 1))
         for text in result.warnings:
             self.on_event(Caution(text))
 
     def note_loss(self, loss: LostWorker) -> None:
+        """Warns of a lost worker, and remembers it for the error in case it was the last."""
         self.last_loss = loss
         self.on_event(Caution(f"A {self.worker} {loss.what}. Its seeds go to the next that is free."))
 
     def _part_to_retry(self, loss: LostWorker) -> list[Part]:
-        """The lost worker's part, if it had one."""
+        """Gives the lost worker's part, if it had one. Raises once that part has killed `TRIES` workers."""
         if loss.part is None:
             return []
         if loss.part.tries == TRIES:

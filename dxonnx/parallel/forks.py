@@ -1,4 +1,4 @@
-"""Runs calls in copies of this process. A copy has all that is imported and loaded here, and starts at once."""
+"""Runs calls in forked child processes. A child has all that is imported and loaded here, and starts at once."""
 
 import ctypes
 import os
@@ -18,7 +18,7 @@ from dxonnx.parallel.dispatch import FinishedPart, LostWorker, Part, PartResult
 _SET_PARENT_DEATH_SIGNAL = 1
 """Its number for Linux's `prctl`."""
 WIND_UP = getattr(signal, "SIGUSR1", signal.SIGTERM)
-"""Asks a copy for its result now. It stays blocked until the copy's call has a handler for it."""
+"""Asks a child for its result now. It stays blocked until the child's call has a handler for it."""
 _POLL_SECONDS = 0.2
 """Short enough for a progress bar."""
 
@@ -32,7 +32,7 @@ class _Child:
 
 
 class ForkPool:
-    """A copy for each call, and at most `loaded` at a time. `on_message` gets what they send before their result."""
+    """Forks a child for each call, `loaded` at a time at most. `on_message` gets what they send before a result."""
 
     def __init__(self, size: int, on_message: Callable[[Part, Any], None]) -> None:
         self.loaded = size
@@ -41,19 +41,22 @@ class ForkPool:
 
     @property
     def busy(self) -> int:
+        """Counts the children that are running."""
         return len(self._children)
 
     @property
     def under_way(self) -> list[Part]:
-        return [copy.part for copy in self._children.values()]
+        """Lists the parts that are being searched."""
+        return [child.part for child in self._children.values()]
 
     def submit(self, part: Part, call: Callable[[Send], PartResult]) -> None:
+        """Forks a child that runs `call`, which is given a function to send messages with."""
         ours, theirs = Pipe(duplex=False)
         parent = os.getpid()
-        # Until the copy has handlers of its own, a signal would unwind it through the driver's code.
+        # Until the child has handlers of its own, a signal would unwind it through the driver's code.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, WIND_UP})
         try:
-            # Python warns of forking beside threads. A copy uses none of them, and none of their locks.
+            # Python warns of forking beside threads. A child uses none of them, and none of their locks.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 pid = os.fork()
             if not pid:
@@ -64,10 +67,12 @@ class ForkPool:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def poll(self) -> list[FinishedPart | LostWorker]:
+        """Waits a moment, and gives the parts finished and the children lost. An error in a child is raised here."""
         ready = wait(list(self._children), _POLL_SECONDS) if self._children else []
         return [outcome for pipe in list(self._children) if pipe in ready and (outcome := self._receive(pipe))]
 
     def _receive(self, pipe: Connection) -> FinishedPart | LostWorker | None:
+        """Reads one message from a child, and ends the child if that was its last."""
         part = self._children[pipe].part
         try:
             message = pipe.recv()
@@ -88,15 +93,16 @@ class ForkPool:
         return None
 
     def _end(self, pipe: Connection) -> int:
+        """Kills and reaps a child, and gives its wait status."""
         pid = self._children.pop(pipe).pid
         pipe.close()
         os.kill(pid, signal.SIGKILL)
         return os.waitpid(pid, 0)[1]
 
     def wind_up(self, seconds: float) -> list[FinishedPart]:
-        """Gives the results that come within `seconds`."""
-        for copy in self._children.values():
-            os.kill(copy.pid, WIND_UP)
+        """Asks the children to stop, and gives the results that come within `seconds`."""
+        for child in self._children.values():
+            os.kill(child.pid, WIND_UP)
         deadline = time.perf_counter() + seconds
         answers: list[FinishedPart] = []
         while self._children and time.perf_counter() < deadline:
@@ -104,12 +110,16 @@ class ForkPool:
         return answers
 
     def close(self) -> None:
+        """Kills the children."""
         for pipe in list(self._children):
             self._end(pipe)
 
 
 def _child_main(parent: int, call: Callable[[Send], PartResult], pipe: Connection) -> NoReturn:
-    """A copy's whole life. Ctrl-C stays blocked, since the driver answers it."""
+    """Runs the call in the child, sends its result or error, and exits.
+
+    Ctrl-C stays blocked, since the driver answers it.
+    """
     try:
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -121,5 +131,5 @@ def _child_main(parent: int, call: Callable[[Send], PartResult], pipe: Connectio
     except Exception as error:
         pipe.send(MemoryError() if is_out_of_memory(error) else RuntimeError(f"In a worker:\n{traceback.format_exc()}"))
     finally:
-        # The driver's exit handlers and open files are not the copy's to close.
+        # The driver's exit handlers and open files are not the child's to close.
         os._exit(0)

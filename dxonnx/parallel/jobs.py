@@ -45,24 +45,25 @@ _WINDING_UP_SECONDS = 3.0
 
 @dataclass(frozen=True)
 class Write:
-    """A call of one of `RunWriter`'s methods."""
+    """A call of one of `RunWriter`'s methods, as a message."""
 
     method: str
     arguments: tuple[Any, ...]
 
     def apply(self, writer: RunWriter) -> None:
+        """Makes the call on the run's writer."""
         getattr(writer, self.method)(*self.arguments)
 
 
 class RelayWriter(RunWriter):
-    """It keeps nothing, so its `logs` stay empty."""
+    """A worker's writer: it encodes the files, and sends each write on to the driver. Its `logs` stay empty."""
 
     def __init__(self, form: InputSpec, send: Callable[[Write], None]) -> None:
         super().__init__(MemoryStorage(), form)
         self._send = send
 
     def add(self, entries: Sequence[Entry]) -> None:
-        files = [(finding, self._encode(x, own), self._encode(seed, own)) for finding, x, seed, own in entries]
+        files = [(finding, self._encode(x, extras), self._encode(seed, extras)) for finding, x, seed, extras in entries]
         if files:
             self._send(Write("add_files", (files,)))
 
@@ -77,25 +78,25 @@ class RelayWriter(RunWriter):
 
 
 def _why_no_fork(context: SearchContext) -> str | None:
-    """Why this process can't be copied, if it can't."""
+    """Says why this process can't be forked, or gives None if it can."""
     if sys.platform != "linux":
         return "workers need Linux"
     if torch.cuda.is_available():
-        # Once autograd has a thread for the GPU, it refuses to work in a copy.
+        # Once autograd has a thread for the GPU, it refuses to work in a child.
         return "torch sees a GPU"
     stuck = (model for model in context.model_set.models if not model.runtime.survives_fork)
     return next((f"{model.name} is run by {model.runtime.name}" for model in stuck), None)
 
 
 def job_count(asked: int | None, context: SearchContext, seeds: int, on_event: Listener) -> int:
-    """How many workers search `seeds` seeds. With 1, the driver does, on all its threads."""
+    """Decides how many workers search `seeds` seeds. With 1, the driver does, on all its threads."""
     if obstacle := _why_no_fork(context):
         if asked and asked > 1:
             on_event(Caution(f"--jobs {asked} is left unused, since {obstacle}."))
         return 1
     if asked:
         return max(min(asked, seeds), 1)
-    cost = sum(each.cost for each in context.torch_models if each)
+    cost = sum(torch_model.cost for torch_model in context.torch_models if torch_model)
     weights = sum(sum(model.file.weight_sizes) for model in context.model_set.models)
     if cost > _MOST_COST or weights > _MOST_WEIGHTS or (context.settings.max_time or math.inf) < _LEAST_SECONDS:
         return 1
@@ -105,14 +106,14 @@ def job_count(asked: int | None, context: SearchContext, seeds: int, on_event: L
 
 @dataclass
 class _Report:
-    """What a worker has done since its last."""
+    """What a worker has written since its last report, and the share of its part that is done."""
 
     writes: list[Write] = field(default_factory=list)
     share: float = 0.0
 
 
 class _Reporter:
-    """A worker's end of the pipe."""
+    """Gathers a worker's writes and progress, and sends them to the driver at intervals."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
@@ -120,21 +121,24 @@ class _Reporter:
         self._sent = time.perf_counter()
 
     def write(self, write: Write) -> None:
+        """Queues a write for the next report."""
         self._report.writes.append(write)
 
     def on_event(self, event: Event) -> None:
+        """Sends a report at a step of the search, if one is due."""
         if isinstance(event, Progress) and time.perf_counter() - self._sent > _REPORT_SECONDS:
             self._report.share = event.done / event.total if event.stage == "searching" else 1.0
             self.flush()
 
     def flush(self) -> None:
+        """Sends the report now."""
         self._send(self._report)
         self._report = _Report()
         self._sent = time.perf_counter()
 
 
 class Jobs(Dispatcher):
-    """Workers are copies of the driver, which has judged the seeds in `parent`. They hand in findings as they come."""
+    """Dispatches to forks of the driver, which has judged the seeds in `parent`. They send findings as they come."""
 
     worker = "worker"
     pool: ForkPool
@@ -148,6 +152,7 @@ class Jobs(Dispatcher):
         """By seed, the constraints under which it has had a whole round."""
 
     def search(self, indexes: Array, info: RunInfo) -> None:
+        """Has the workers search the seeds at `indexes`. On Ctrl-C it keeps what they have found."""
         info.batch_size = self.context.batch_size
         try:
             self.dispatch(self._parts(indexes), info)
@@ -159,19 +164,19 @@ class Jobs(Dispatcher):
             self.writer.flush(in_order=True)
 
     def _parts(self, indexes: Array) -> list[Part]:
-        """A step on few seeds costs as much as one on many, so workers rather share out the constraints.
+        """Splits the search into parts, by constraint where it can, since a step on few seeds costs as much as on many.
 
         Not so under a time limit, where the constraints have to take turns. The last constraint is shared out by seeds,
         so that the workers end together. Scans come last, since their batches stay full in any slice.
         """
         constraints = self.context.constraints
-        places: list[int | None] = [None]
+        order: list[int | None] = [None]
         if not self.context.settings.max_time and len(constraints) > 1:
-            places = [*sorted(range(len(constraints)), key=lambda place: constraints[place].listing() is not None)]
-        counts = [math.ceil(self.pool.loaded / len(places))] * (len(places) - 1) + [self.pool.loaded]
+            order = [*sorted(range(len(constraints)), key=lambda index: constraints[index].listing() is not None)]
+        counts = [math.ceil(self.pool.loaded / len(order))] * (len(order) - 1) + [self.pool.loaded]
         return [
-            Part(np.array(indexes[first::count]), place)
-            for place, count in zip(places, counts, strict=True)
+            Part(np.array(indexes[first::count]), index)
+            for index, count in zip(order, counts, strict=True)
             for first in range(min(count, len(indexes)))
         ]
 
@@ -206,6 +211,7 @@ class Jobs(Dispatcher):
         self.pool.submit(part, work)
 
     def _take_report(self, part: Part, report: _Report) -> None:
+        """Applies a worker's writes to the run, and notes its progress."""
         self._shares[id(part)] = report.share
         for write in report.writes:
             if write.method == "add_round" and part.constraint is not None:
@@ -214,6 +220,7 @@ class Jobs(Dispatcher):
                 write.apply(self.writer)
 
     def _end_round(self, constraint: int, seeds: list[int]) -> None:
+        """Logs a round for each of the seeds that has now had one under every constraint."""
         for seed in seeds:
             self._finished[seed].add(constraint)
         self.writer.add_round([seed for seed in seeds if len(self._finished[seed]) == len(self.context.constraints)])

@@ -18,6 +18,7 @@ _QUIET = {"log_to_driver": False, "logging_level": "error"}
 
 
 def import_ray() -> Any:
+    """Imports Ray without letting it change the environment, or raises `ConfigError` if it is not installed."""
     try:
         with _environment({}):
             import ray
@@ -28,7 +29,7 @@ def import_ray() -> Any:
 
 @contextmanager
 def connection(ray: Any, address: str) -> Iterator[None]:
-    """A connection that the caller has made already is used, and left open."""
+    """Connects to Ray for the length of the block. A connection that the caller has made is used, and left open."""
     if address == "auto":
         # Ray would follow this variable itself, also where it says `local`.
         address = os.environ.get("RAY_ADDRESS") or address
@@ -52,7 +53,7 @@ def connection(ray: Any, address: str) -> Iterator[None]:
 
 
 def _start_head(ray: Any, stack: ExitStack) -> None:
-    """`stack` gets what has to be undone once Ray has been shut down."""
+    """Starts a Ray head that talks to this machine alone. `stack` gets what has to be undone after its shutdown."""
     # Unless its home has this file, a head asks the clouds' metadata addresses where it runs. It does so even with
     # the dashboard and the usage statistics off.
     home = tempfile.mkdtemp(prefix="dxonnx-ray-")
@@ -83,6 +84,7 @@ def _start_head(ray: Any, stack: ExitStack) -> None:
 
 
 def _switch_off(module: Any, name: str, stack: ExitStack) -> None:
+    """Sets a flag of a module to False until `stack` is closed."""
     stack.callback(setattr, module, name, getattr(module, name))
     setattr(module, name, False)
 

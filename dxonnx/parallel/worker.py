@@ -65,6 +65,8 @@ def run_part(search: Search, writer: RunWriter, events: EventLog) -> PartResult:
 
 
 class Worker:
+    """The Ray actor: it loads the models once, and searches one part at a time."""
+
     def __init__(self, setup: WorkerSetup) -> None:
         self._setup = setup
         self._folder = tempfile.TemporaryDirectory(prefix="dxonnx-")
@@ -72,7 +74,7 @@ class Worker:
 
     def _load(self) -> SearchContext:
         setup = self._setup
-        files = [self._local_copy(place) for place in range(len(setup.files))]
+        files = [self._local_copy(index) for index in range(len(setup.files))]
         claim_process()
         torch.set_num_threads(1)
         device = choose_devices(setup.device, ignore).gradients
@@ -84,22 +86,24 @@ class Worker:
             torch_set, setup.constraint_set, config.search, next(iter(guiding(config.coverage.criteria)), None), ignore
         )
 
-    def _local_copy(self, place: int) -> ModelFile:
-        """The driver's paths may not exist on this machine."""
-        file = self._setup.files[place]
-        folder = Path(self._folder.name, str(place))
-        for name, data in self._setup.contents[place].items():
+    def _local_copy(self, index: int) -> ModelFile:
+        """Writes one model's files to this machine, where the driver's paths may not exist."""
+        file = self._setup.files[index]
+        folder = Path(self._folder.name, str(index))
+        for name, data in self._setup.contents[index].items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
         return replace(file, source=folder / file.path.name) if file.path else file
 
     def ping(self) -> None:
-        """That it returns shows that the process still runs."""
+        """Does nothing: that it returns shows that the process still runs."""
 
     def ready(self) -> None:
+        """Loads the models, unless that is done."""
         self._context = self._context or self._load()
 
     def search(self, part: Part, done: FinishedWork, seconds: float | None, elapsed: float) -> PartResult:
+        """Searches one part in memory, for `seconds` at most."""
         self.ready()
         assert self._context is not None
         writer = RunWriter(MemoryStorage(), self._context.seeds.form)

@@ -21,7 +21,9 @@ _PROBES = 6
 
 
 class Condition(Graded):
-    """A subclass gives `render`, which defines the condition: the search, `sweep` and the check all draw with it.
+    """A weather or camera effect on a scale of severity.
+
+    A subclass gives `render`, which the search, `sweep` and the check all draw with.
 
     So the check holds a finding's witness to the bounds, and the finding to what that witness draws.
     """
@@ -46,9 +48,13 @@ class Condition(Graded):
 
     @abstractmethod
     def render(self, image: Array, amount: float, **variant: Any) -> Array:
-        """`(height, width, channels)` from 0 to 1, as `image` is. It may overshoot."""
+        """Draws the condition on `image`, which is `(height, width, channels)` from 0 to 1.
+
+        The result may overshoot.
+        """
 
     def amount_at(self, severity: float) -> float:
+        """Gives the physical amount at a severity, interpolated between the settings' `amounts`."""
         amounts = (self.neutral, *self.settings.amounts)
         return round(float(np.interp(severity, range(WORST_SEVERITY + 1), amounts)), _AMOUNT_DIGITS)
 
@@ -105,7 +111,7 @@ class Condition(Graded):
         return torch.from_numpy(images).to(seeds.device)
 
     def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
-        """Up or down in severity, and to a random other variant where the gradient prefers that one."""
+        """Steps up or down in severity, and to a random other variant where the gradient prefers that one."""
 
         def gain(steps: Tensor, variants: Tensor) -> Tensor:
             probe = torch.stack([steps.clamp(0, self._steps), variants], dim=1)
@@ -136,7 +142,7 @@ class Condition(Graded):
         return torch.cartesian_prod(torch.arange(1.0, self._steps + 1), torch.arange(float(len(self.variants))))
 
     def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:
-        """By severity, since a milder JPEG, say, may well change some pixel more."""
+        """Measures a move by its severity, since a milder JPEG, say, may well change some pixel more."""
         return moves[:, [0, 0]].round()
 
     def moves_to(self, seed: Tensor, found: Tensor, witness: Witness) -> Iterator[Tensor]:

@@ -22,7 +22,10 @@ _SHARED_NOISE = 0.6
 
 
 class MotionBlur(Condition):
-    """The smear is centred, so boxes and masks stay where they are. `degrees` count anticlockwise from level."""
+    """Smears the image along a line.
+
+    The smear is centred, so boxes and masks stay where they are. `degrees` count anticlockwise from level.
+    """
 
     kind = "motion_blur"
     Settings = MotionBlurSpec
@@ -42,7 +45,7 @@ class MotionBlur(Condition):
 
 
 class SensorNoise(Condition):
-    """Shot noise, which grows with the root of the light, and read noise, which doesn't."""
+    """Adds shot noise, which grows with the root of the light, and read noise, which doesn't."""
 
     kind = "sensor_noise"
     Settings = SensorNoiseSpec
@@ -59,6 +62,8 @@ class SensorNoise(Condition):
 
 
 class Jpeg(Condition):
+    """Saves the image as a JPEG of some quality, and reads it back."""
+
     kind = "jpeg"
     Settings = JpegSpec
     amount = "quality"
@@ -79,6 +84,8 @@ class Jpeg(Condition):
 
 
 class Gamma(Condition):
+    """Raises every value to a power, which makes the middle tones darker or brighter."""
+
     kind = "gamma"
     Settings = GammaSpec
     amount = "exponent"
@@ -90,6 +97,8 @@ class Gamma(Condition):
 
 
 class LowResolution(Condition):
+    """Scales the image down by a factor, and up again."""
+
     kind = "low_resolution"
     Settings = LowResolutionSpec
     amount = "factor"

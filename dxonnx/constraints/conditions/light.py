@@ -34,6 +34,8 @@ _GHOST_EDGE = 8
 
 
 class Shadow(Veil):
+    """Darkens a part of the image, with the straight edge of a wall's shadow or the ragged one of a tree's."""
+
     kind = "shadow"
     Settings = ShadowSpec
     amount = "darkness"
@@ -52,7 +54,10 @@ class Shadow(Veil):
 
 
 class Glare(Veil):
-    """A bright core in a halo, with a star of rays and a row of ghosts. `x` and `y` are shares of width and height."""
+    """Adds a sun: a bright core in a halo, with a star of rays and a row of ghosts.
+
+    `x` and `y` are shares of width and height.
+    """
 
     kind = "glare"
     Settings = GlareSpec
@@ -69,8 +74,8 @@ class Glare(Veil):
         bearing = np.arctan2(y - sun_y, x - sun_x) + variant["x"] + variant["y"]
         rays = np.cos(_BLADES * bearing) ** _RAY_SHARPNESS * (1.5 + np.cos(3 * bearing)) / 2
         light = _SUN_BRIGHTNESS * (1 + _RAY_BRIGHTNESS * rays) / (away**2 + _SUN_CORE**2)
-        for place, radius in _GHOSTS:
-            within = np.hypot(y - sun_y * (1 - place), x - sun_x * (1 - place)) / (radius * amount)
+        for position, radius in _GHOSTS:
+            within = np.hypot(y - sun_y * (1 - position), x - sun_x * (1 - position)) / (radius * amount)
             light += _GHOST_BRIGHTNESS / (1 + within**_GHOST_EDGE)
         through = np.exp(-light[..., None] * self.tint(_SUNLIGHT))
         return through, 1 - through

@@ -29,7 +29,7 @@ class Perspective(Condition):
     moves_pixels = True
 
     def _source(self, degrees: float, far: str) -> Array:
-        """`(3, 3)`: from a point of the result to the point of the seed that it shows, as x and y in pixels."""
+        """Gives the `(3, 3)` map from a point of the result to the point of the seed that it shows, in pixels."""
         height, width = self.form.shape[:2]
         halves = np.array([width, height]) / 2
         bearing = 2 * math.pi * _SIDES.index(far) / len(_SIDES)

@@ -15,19 +15,22 @@ _MARKS_A_PIXEL = 2
 
 
 def random_numbers(kind: str, pattern: int) -> np.random.RandomState:
-    """NumPy keeps this generator's numbers the same in every release, so a saved finding can be drawn again."""
+    """Gives the generator of one pattern.
+
+    NumPy keeps its numbers the same in every release, so a saved finding can be drawn again.
+    """
     return np.random.RandomState([zlib.crc32(kind.encode()), pattern])
 
 
 def places(shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Each pixel's y and x from the centre, in sides, as a column and a row."""
+    """Gives each pixel's y and x from the centre, in shares of the image's side, as a column and a row."""
     height, width = shape[:2]
     side = np.sqrt(height * width)
     return (np.arange(height) - (height - 1) / 2)[:, None] / side, (np.arange(width) - (width - 1) / 2)[None] / side
 
 
 def clouds(rng: np.random.RandomState, shape: tuple[int, ...], smoothness: float, stretch: float = 1) -> Array:
-    """A random layer of about unit variance, whose waves fade as their frequency to the power of `smoothness`."""
+    """Draws a random layer of about unit variance, whose waves fade as their frequency to the power of `smoothness`."""
     waves = np.arange(_WAVES)
     frequency = np.hypot(waves[:, None], waves * stretch)
     weights = rng.standard_normal(frequency.shape) * (frequency > 0) / frequency.clip(2) ** smoothness
@@ -38,7 +41,7 @@ def clouds(rng: np.random.RandomState, shape: tuple[int, ...], smoothness: float
 
 
 def strokes(shape: tuple[int, ...], centres: Array, spans: Array, ink: Array) -> Array:
-    """Straight lines without jagged edges. `centres` and `spans` are `(count, 2)`, y and x in pixels.
+    """Draws antialiased straight lines on a new layer. `centres` and `spans` are `(count, 2)`, y and x in pixels.
 
     Each line adds its `ink` to the layer's sum, less what falls outside.
     """
@@ -57,6 +60,6 @@ def strokes(shape: tuple[int, ...], centres: Array, spans: Array, ink: Array) ->
 
 
 def by_channel(image: Array, change: Callable[[Image.Image], Image.Image]) -> Array:
-    """Pillow keeps fractions of a level only in pictures of one channel."""
+    """Applies a Pillow operation to each channel, since Pillow keeps fractions of a level only in those."""
     planes = np.ascontiguousarray(image.transpose(2, 0, 1), np.float32)
     return np.stack([np.asarray(change(Image.fromarray(plane))) for plane in planes], axis=2, dtype=np.float64)

@@ -15,7 +15,7 @@ _VALUES_KEPT = 2**21
 
 
 class Veil(Condition):
-    """It lets a share of the scene's light through, and adds light of its own."""
+    """A condition that lets a share of the scene's light through, and adds light of its own."""
 
     def __init__(self, form: InputSpec, settings: ConditionSpec) -> None:
         super().__init__(form, settings)
@@ -23,10 +23,10 @@ class Veil(Condition):
 
     @abstractmethod
     def layers(self, amount: float, **variant: Any) -> tuple[Array, Array]:
-        """The share that comes through, and the light that is added. Both broadcast against an image."""
+        """Gives the share that comes through, and the light that is added. Both broadcast against an image."""
 
     def tint(self, colour: tuple[float, float, float]) -> Array:
-        """The colour for RGB seeds, and its grey for any others."""
+        """Gives the colour for RGB seeds, and its grey for any others."""
         return np.array(colour) if self.form.shape[2] == len(colour) else np.full(1, np.mean(colour))
 
     def render(self, image: Array, amount: float, **variant: Any) -> Array:

@@ -26,7 +26,7 @@ _BRIGHTNESSES = (0.35, 1.0)
 
 
 class Fog(Veil):
-    """Koschmieder's law: the scene's light fades with distance, and the fog's own light takes its place."""
+    """Adds fog by Koschmieder's law: the scene's light fades with distance, and the fog's light takes its place."""
 
     kind = "fog"
     Settings = FogSpec
@@ -76,6 +76,7 @@ class _Precipitation(Veil):
         return between * (1 - haze), between * haze * self.tint(self.haze_colour) + (1 - between) * self.colour
 
     def _cover(self, sheet: DropLayer, rng: np.random.RandomState, wind: float, intensity: float) -> Array:
+        """Draws one layer of drops, and gives how much it hides of each pixel."""
         from scipy.ndimage import gaussian_filter
 
         centres = rng.uniform(-_OVERSCAN, 1 + _OVERSCAN, (sheet.count, 2)) * self.form.shape[:2]
@@ -93,6 +94,8 @@ class _Precipitation(Veil):
 
 
 class Rain(_Precipitation):
+    """Adds long, thin streaks in front of a dark haze."""
+
     kind = "rain"
     Settings = RainSpec
     sheets = (
@@ -108,6 +111,8 @@ class Rain(_Precipitation):
 
 
 class Snow(_Precipitation):
+    """Adds short, fluttering flakes in front of a bright haze."""
+
     kind = "snow"
     Settings = SnowSpec
     sheets = (

@@ -11,7 +11,7 @@ from dxonnx.inputs.form import FeatureType, InputSpec
 
 
 class FeatureChanges(FeaturesConstraint):
-    """Builds the form of the constraint that suits the rules."""
+    """Stands for `features` in the table, and builds the subclass that suits the rules."""
 
     @classmethod
     def from_settings(cls, form: InputSpec, settings: FeaturesSpec, on_event: Listener) -> Constraint:

@@ -1,4 +1,4 @@
-"""What both forms of the `features` constraint share."""
+"""What `FlagFlips` and `MixedChanges`, the two kinds of the `features` constraint, share."""
 
 import copy
 from collections import defaultdict
@@ -27,6 +27,8 @@ _MOST_REPORTED = 200
 
 
 class FeaturesConstraint(Constraint):
+    """Changes a table row's features within their `Rules`."""
+
     kind = "features"
     Settings = FeaturesSpec
     input_types = ("table",)
@@ -48,7 +50,7 @@ class FeaturesConstraint(Constraint):
         return "the features' `max_changed`" if self.rules.max_changed else "the features' `may`, `within` or bounds"
 
     def bounds(self, seeds: Tensor) -> Bounds:
-        """Each cell's lowest and highest new value. The two cross for a cell that has no valid one."""
+        """Gives each cell's lowest and highest new value. The two cross for a cell that has no valid one."""
         rules = self.rules
         share = self.on(seeds, rules.share)
         reach = torch.where(share.isnan(), self.on(seeds, rules.reach), share * seeds.abs())
@@ -66,11 +68,11 @@ class FeaturesConstraint(Constraint):
         return torch.where(binary, low.clamp(min=0), low), torch.where(binary, high.clamp(max=1), high)
 
     def moves_for(self, seeds: Tensor, rows: Tensor) -> Tensor:
-        """The moves that give `rows`, which keep to the rules."""
+        """Gives the moves that turn the seeds into `rows`, which have to keep to the rules."""
         raise NotImplementedError
 
     def mended(self, seeds: Tensor, valid: Tensor, rows: Tensor) -> Tensor:
-        """`rows` with the relations restored, as they are where they break none, and `valid` where that fails."""
+        """Gives `rows` with any broken relations restored, and the row of `valid` wherever that fails."""
         return rows
 
     def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
@@ -80,7 +82,7 @@ class FeaturesConstraint(Constraint):
         return broken_rule(seed, found, self.rules, self.features)
 
     def with_choices(self, choices: Mapping[int, Array]) -> Self:
-        """A copy for `check`, in which these categorical features may change to these values."""
+        """Gives a copy for `check`, in which these categorical features may change to these values."""
         changed = copy.copy(self)
         changed.rules = replace(self.rules, choices={**self.rules.choices, **choices})
         return changed
@@ -99,17 +101,18 @@ class FeaturesConstraint(Constraint):
         return np.array([index for indexes in breakers.values() for index in indexes], np.intp)
 
     def _report_values(self, seeds: Seeds, on_event: Listener) -> None:
+        """Warns of seeds whose values break their features' types or bounds."""
         rules = self.rules
         shown = self.features
         numeric = rules.types != FeatureType.CATEGORICAL
         whole = numeric & (rules.types != FeatureType.REAL)
         outside = numeric & ((shown.low < rules.low) | (shown.high > rules.high))
         faults = []
-        for place in np.flatnonzero(outside | (whole & (shown.types == FeatureType.REAL)))[:_MOST_REPORTED].tolist():
-            column = seeds.column(int(place))
+        for feature in np.flatnonzero(outside | (whole & (shown.types == FeatureType.REAL)))[:_MOST_REPORTED].tolist():
+            column = seeds.column(int(feature))
             rows = np.flatnonzero(
-                (column < rules.low[place]) | (column > rules.high[place]) | (whole[place] & (column % 1 > 0))
+                (column < rules.low[feature]) | (column > rules.high[feature]) | (whole[feature] & (column % 1 > 0))
             )
-            faults.append(f"{shown.names[place]!r} in {some([seeds.names[row] for row in rows.tolist()], 2)}")
+            faults.append(f"{shown.names[feature]!r} in {some([seeds.names[row] for row in rows.tolist()], 2)}")
         if faults:
             on_event(Caution(f"Some seeds break their features' types or bounds. They get no worse: {some(faults)}."))

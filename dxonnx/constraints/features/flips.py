@@ -24,6 +24,8 @@ _MUTATED_SHARE = 0.5
 
 
 class FlagFlips(FeaturesConstraint):
+    """The `features` constraint where every feature that may change is 0 or 1, and none is related to another."""
+
     smooth = False
 
     def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
@@ -40,16 +42,16 @@ class FlagFlips(FeaturesConstraint):
 
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
         # Unused slots repeat the row's last flip, or rewrite feature 0 as it is where there is none.
-        places = torch.where(moves < 0, moves.amax(dim=1, keepdim=True), moves).long()
-        values = seeds.gather(1, places.clamp(min=0))
-        return seeds.scatter(1, places.clamp(min=0), torch.where(places < 0, values, 1 - values))
+        features = torch.where(moves < 0, moves.amax(dim=1, keepdim=True), moves).long()
+        values = seeds.gather(1, features.clamp(min=0))
+        return seeds.scatter(1, features.clamp(min=0), torch.where(features < 0, values, 1 - values))
 
     def moves_for(self, seeds: Tensor, rows: Tensor) -> Tensor:
-        changes, places = (rows - seeds).nan_to_num_().abs_().topk(self._slots, dim=1)
-        return torch.where(changes > 0, places, -1).to(seeds)
+        changes, features = (rows - seeds).nan_to_num_().abs_().topk(self._slots, dim=1)
+        return torch.where(changes > 0, features, -1).to(seeds)
 
     def _directions(self, values: Tensor, may_set: Tensor, may_clear: Tensor) -> Tensor:
-        """1 where a value may be set, -1 where it may be cleared, else 0."""
+        """Gives 1 where a value may be set, -1 where it may be cleared, and else 0."""
         return torch.where(values == 0, may_set, torch.where(values == 1, -may_clear, 0))
 
     def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
@@ -59,23 +61,23 @@ class FlagFlips(FeaturesConstraint):
         held = moves.clamp(min=0).long()
         worth = gains.gather(1, held).masked_fill(moves < 0, -torch.inf)
         gains.scatter_add_(1, held, torch.where(moves < 0, 0, -torch.inf).to(gains))
-        best, places = gains.topk(min(_SHORTLIST, gains.shape[1]), dim=1)
+        best, features = gains.topk(min(_SHORTLIST, gains.shape[1]), dim=1)
         if pull.explore:
             best, order = (best * (LEAST_EXPLORING_WEIGHT + streams.uniform(best.shape[1]))).sort(
                 dim=1, descending=True
             )
-            places = places.gather(1, order)
+            features = features.gather(1, order)
         wanted = torch.arange(best.shape[1], device=best.device) == 0
         if pull.gap is not None and self._slots > _FEW:
             wanted = wanted | (best.cumsum(dim=1) - best < pull.gap[:, None])
         rank = torch.cat([torch.where(wanted & (best > 0), torch.inf, -torch.inf).to(worth), worth], dim=1)
         rank, kept = rank.topk(self._slots, dim=1)
-        return torch.cat([places.to(moves), moves], dim=1).gather(1, kept).masked_fill(rank.isneginf(), -1)
+        return torch.cat([features.to(moves), moves], dim=1).gather(1, kept).masked_fill(rank.isneginf(), -1)
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
-        places = self.on(seeds, self._free)[streams.integers(len(self._free), self._slots)]
-        allowed = (self.on(seeds, self._may_set)[places], self.on(seeds, self._may_clear)[places])
-        return torch.where(self._directions(seeds.gather(1, places), *allowed) != 0, places, -1).to(seeds)
+        features = self.on(seeds, self._free)[streams.integers(len(self._free), self._slots)]
+        allowed = (self.on(seeds, self._may_set)[features], self.on(seeds, self._may_clear)[features])
+        return torch.where(self._directions(seeds.gather(1, features), *allowed) != 0, features, -1).to(seeds)
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         redrawn = at_least_one(streams.uniform(self._slots), size[:, None] * _MUTATED_SHARE)
@@ -88,7 +90,7 @@ class FlagFlips(FeaturesConstraint):
         yield self.moves_for(seed, found)
 
     def measure(self, seeds: Tensor, moves: Tensor) -> Tensor:
-        """From the moves alone, however wide the table. One feature may be listed twice."""
+        """Counts the flips from the moves alone, however wide the table. One feature may be listed twice."""
         ordered = moves.sort(dim=1).values
         fresh = ordered.diff(dim=1, prepend=ordered.new_full((len(moves), 1), -1)) > 0
         return fresh.sum(dim=1, keepdim=True).to(seeds).expand(-1, 2)

@@ -23,7 +23,10 @@ _RAMP_WIDTH = 0.25
 
 
 class MixedChanges(FeaturesConstraint):
-    """A *unit* changes as a whole: a feature, or a one-hot group, which goes by its first column."""
+    """The `features` constraint in general.
+
+    A *unit* changes as a whole: a feature, or a one-hot group, which goes by its first column.
+    """
 
     def __init__(self, form: InputSpec, settings: FeaturesSpec, rules: Rules) -> None:
         super().__init__(form, settings, rules)
@@ -34,8 +37,8 @@ class MixedChanges(FeaturesConstraint):
             self._units[group] = group[0]
             self._numeric[group] = False
         self._categorical = np.flatnonzero(rules.movable & (rules.types == FeatureType.CATEGORICAL)).tolist()
-        related = {place for relation in rules.relations for place in relation.condition.features()}
-        self._solvable = {place: bool(self.whole[place]) for place in related if self._numeric[place]}
+        related = {feature for relation in rules.relations for feature in relation.condition.features()}
+        self._solvable = {feature: bool(self.whole[feature]) for feature in related if self._numeric[feature]}
         self._limit = rules.max_changed if (rules.max_changed or np.inf) < rules.movable.sum() else None
         self.smooth = self._limit is None
         self.greedy_steps = min(self._limit or 0, _MOST_GREEDY_STEPS) + _SPARE_STEPS
@@ -43,32 +46,32 @@ class MixedChanges(FeaturesConstraint):
         self.blind = bool(self._categorical or rules.relations)
 
     def review(self, seeds: Seeds, on_event: Listener) -> Array | None:
-        add_seen_categories(self.rules, {place: seeds.column(place) for place in self._categorical})
+        add_seen_categories(self.rules, {feature: seeds.column(feature) for feature in self._categorical})
         return super().review(seeds, on_event)
 
     def _snap(self, seeds: Tensor, current: Tensor, wish: Tensor, bounds: Bounds) -> Tensor:
-        """`current`, with its plain numeric features as near to `wish` as they may be."""
+        """Gives `current` with its plain numeric features as near to `wish` as their types and bounds allow."""
         value = torch.where(self.on(seeds, self.whole), wish.round(), wish).clamp(*bounds)
         value = torch.where(wish == seeds, seeds, value)
         return torch.where(self.on(seeds, self._numeric) & (bounds[0] <= bounds[1]) & wish.isfinite(), value, current)
 
     def _pick_members(self, seeds: Tensor, rows: Tensor, merit: Tensor, bounds: Bounds) -> Tensor:
-        """Each one-hot group set to its allowed member of most merit."""
+        """Sets each one-hot group to its allowed member of most `merit`."""
         for group in self.rules.groups:
-            places = self.on(seeds, group)
-            own = seeds[:, places] == 1
-            may_leave = (own & (bounds[0][:, places] <= 0)).any(dim=1, keepdim=True)
-            allowed = own | (may_leave & (bounds[1][:, places] >= 1))
-            best = merit[:, places].masked_fill(~allowed, -torch.inf).argmax(dim=1, keepdim=True)
-            rows = rows.index_copy(1, places, torch.zeros_like(own, dtype=rows.dtype).scatter(1, best, 1))
+            columns = self.on(seeds, group)
+            seed_values = seeds[:, columns] == 1
+            may_leave = (seed_values & (bounds[0][:, columns] <= 0)).any(dim=1, keepdim=True)
+            allowed = seed_values | (may_leave & (bounds[1][:, columns] >= 1))
+            best = merit[:, columns].masked_fill(~allowed, -torch.inf).argmax(dim=1, keepdim=True)
+            rows = rows.index_copy(1, columns, torch.zeros_like(seed_values, dtype=rows.dtype).scatter(1, best, 1))
         return rows
 
     def _sum_by_unit(self, values: Tensor) -> Tensor:
-        """Each unit's sum, in its first column."""
+        """Sums each unit's values into its first column."""
         return torch.zeros_like(values).index_add(1, self.on(values, self._units), values.nan_to_num())
 
     def _broadcast_units(self, values: Tensor) -> Tensor:
-        """Each unit's value, from its first column to all of them."""
+        """Copies each unit's value from its first column to all of them."""
         return values[:, self.on(values, self._units)]
 
     def _enforce_rules(
@@ -80,7 +83,10 @@ class MixedChanges(FeaturesConstraint):
         bounds: Bounds,
         backwards: bool = False,
     ) -> Tensor:
-        """`rows` brought within `max_changed`, keeping the units of most `worth`, and within the relations."""
+        """Brings `rows` within `max_changed` and the relations.
+
+        It keeps the units of most `worth`, and falls back on `valid`.
+        """
         if self._limit is not None:
             costs = self._sum_by_unit(((rows - seeds).abs() > 0).to(rows))
             order = worth.argsort(dim=1, descending=True, stable=True)
@@ -90,9 +96,9 @@ class MixedChanges(FeaturesConstraint):
             rows = torch.where(self._broadcast_units(kept), rows, seeds)
         if not self.rules.relations:
             return rows
-        repair = RelationSolver(self.rules.relations, *bounds, self._solvable, backwards)
-        rows = repair(rows, valid)
-        fine = repair.holds(rows) & (self.distance(seeds, rows) <= (self._limit or rows.shape[1]))
+        solver = RelationSolver(self.rules.relations, *bounds, self._solvable, backwards)
+        rows = solver(rows, valid)
+        fine = solver.holds(rows) & (self.distance(seeds, rows) <= (self._limit or rows.shape[1]))
         for group in self.rules.groups:
             fine &= rows[:, self.on(seeds, group)].sum(dim=1) == 1
         return torch.where(fine[:, None], rows, valid)
@@ -134,23 +140,26 @@ class MixedChanges(FeaturesConstraint):
             rows = torch.where(
                 pull.first[:, None] & (streams.uniform(moves.shape[1]) < _REDRAWN_CATEGORIES), redrawn, rows
             )
-        for place in self._categorical:
-            worth[:, place] = torch.finfo(worth.dtype).max
+        for feature in self._categorical:
+            worth[:, feature] = torch.finfo(worth.dtype).max
         return self._enforce_rules(seeds, moves, rows, worth, bounds, pull.explore)
 
     def _with_categories(self, seeds: Tensor, rows: Tensor, streams: Streams) -> Tensor:
+        """Draws each categorical feature at random from its allowed values."""
         rows = rows.clone()
-        for place in self._categorical:
-            if not len(choices := self.rules.choices.get(place, ())):
+        for feature in self._categorical:
+            if not len(choices := self.rules.choices.get(feature, ())):
                 continue
-            own = seeds[:, place]
-            drawn = self.on(seeds, self.rules.choices[place])[streams.integers(len(choices))]
-            allowed = ((drawn > own) & bool(self.rules.up[place])) | ((drawn < own) & bool(self.rules.down[place]))
-            rows[:, place] = torch.where(allowed, drawn, own)
+            seed_values = seeds[:, feature]
+            drawn = self.on(seeds, self.rules.choices[feature])[streams.integers(len(choices))]
+            allowed = ((drawn > seed_values) & bool(self.rules.up[feature])) | (
+                (drawn < seed_values) & bool(self.rules.down[feature])
+            )
+            rows[:, feature] = torch.where(allowed, drawn, seed_values)
         return rows
 
     def _draw(self, seeds: Tensor, bounds: Bounds, streams: Streams) -> Tensor:
-        """Every unit at random. Half of the numbers lie on a bound, where the change is largest."""
+        """Draws every unit at random. Half of the numbers lie on a bound, where the change is largest."""
         where = (streams.uniform(seeds.shape[1]) * 2 - 0.5).clamp(0, 1).to(seeds)
         rows = self._snap(seeds, seeds, torch.lerp(*bounds, where), bounds)
         rows = self._pick_members(seeds, rows, streams.uniform(seeds.shape[1]), bounds)

@@ -23,7 +23,9 @@ MOST_SUGGESTED = 20_000
 
 @dataclass(frozen=True)
 class Term:
-    """`kind` is `number` or `feature` (by index) with a `value`; else an operator on `parts`.
+    """A node of a relation's syntax tree.
+
+    `kind` is `number` or `feature` (by index) with a `value`; else an operator on `parts`.
 
     A `sum` and a `product` take any number of parts, which `neg` and `inverse` turn into the other two operations.
     """
@@ -35,9 +37,11 @@ class Term:
 
     @property
     def is_condition(self) -> bool:
+        """Tells whether the term is true or false, and not a number."""
         return self.kind in _OPPOSITES
 
     def features(self) -> Iterator[int]:
+        """Yields the index of each feature that the term mentions."""
         if self.kind == "feature":
             yield int(self.value)
         for part in self.parts:
@@ -46,16 +50,18 @@ class Term:
 
 @dataclass(frozen=True)
 class Relation:
+    """A condition that a row has to meet, with the text that the user wrote for it."""
+
     text: str
     condition: Term
 
 
-def parse_relation(text: str, features: Features, places: Mapping[str, int]) -> Relation:
-    """`places` gives each feature's index by name."""
+def parse_relation(text: str, features: Features, indexes: Mapping[str, int]) -> Relation:
+    """Parses one relation, or raises `ConfigError`. `indexes` gives each feature's index by name."""
     if len(text) > limits.RELATION_CHARACTERS:
         problem = f"The relation {text[:40]!r}... is past the limit of {limits.RELATION_CHARACTERS:,} characters."
         raise ConfigError(problem, "Split it into several.")
-    return Relation(text, _Parser(text, features, places).whole())
+    return Relation(text, _Parser(text, features, indexes).whole())
 
 
 def _negated(term: Term) -> Term:
@@ -64,14 +70,17 @@ def _negated(term: Term) -> Term:
 
 
 class _Parser:
-    def __init__(self, text: str, features: Features, places: Mapping[str, int]) -> None:
+    """Parses one relation by recursive descent."""
+
+    def __init__(self, text: str, features: Features, indexes: Mapping[str, int]) -> None:
         self._text = text
         self._features = features
-        self._places = places
+        self._places = indexes
         self._tokens = [(str(match.lastgroup), match[0].strip()) for match in _TOKEN.finditer(text)][::-1]
         self._depth = 0
 
     def whole(self) -> Term:
+        """Parses the whole text, which has to be one condition."""
         term = self._disjunction()
         if self._tokens:
             self._fail(f"{self._tokens[-1][1]!r} is out of place")
@@ -82,14 +91,17 @@ class _Parser:
         raise ConfigError(f"In the relation {self._text[:200]!r}: {problem}.", remedy.strip() or usual)
 
     def _take(self, *signs: str) -> str | None:
+        """Consumes and gives the next token if it is one of `signs`."""
         return self._tokens.pop()[1] if self._tokens and self._tokens[-1][1] in signs else None
 
     def _condition(self, term: Term) -> Term:
+        """Gives the term, after checking that it is a condition."""
         if not term.is_condition:
             self._fail("a comparison is missing")
         return term
 
     def _amount(self, term: Term) -> Term:
+        """Gives the term, after checking that it is a number."""
         if term.is_condition or term.kind == "text" or self._categories(term):
             self._fail("only numbers can be computed with or ordered")
         return term
@@ -98,6 +110,7 @@ class _Parser:
         return self._features.categories.get(int(term.value), ()) if term.kind == "feature" else ()
 
     def _nested(self, read: Callable[[], Term]) -> Term:
+        """Calls `read` one level deeper, within the limit on nesting."""
         self._depth += 1
         if self._depth > limits.RELATION_DEPTH:
             self._fail(f"it is past the limit of {limits.RELATION_DEPTH} levels of nesting", "Simplify it.")
@@ -106,6 +119,7 @@ class _Parser:
         return term
 
     def _joined(self, word: str, read: Callable[[], Term]) -> Term:
+        """Parses conditions that `word` joins, which is `and` or `or`."""
         parts = [read()]
         while self._take(word):
             parts.append(read())
@@ -128,6 +142,7 @@ class _Parser:
         return links[0] if len(links) == 1 else Term("and", tuple(links))
 
     def _compare(self, sign: str, left: Term, right: Term) -> Term:
+        """Builds one comparison, with a quoted category turned into its stored number."""
         feature, text = (right, left) if left.kind == "text" else (left, right)
         if text.kind != "text" or sign not in ("==", "!="):
             return Term(sign, (self._amount(left), self._amount(right)))
@@ -137,6 +152,7 @@ class _Parser:
         return Term(sign, (feature, Term("number", value=categories.index(text.text))))
 
     def _operator_chain(self, kind: str, signs: str, inverse: str, read: Callable[[], Term]) -> Term:
+        """Parses a sum or a product. A part after the second of `signs` is wrapped in `inverse`."""
         parts = [read()]
         while sign := self._take(*signs):
             part = self._amount(read())
@@ -178,6 +194,7 @@ class _Parser:
         return Term(name, tuple(parts))
 
     def _closed(self, term: Term) -> Term:
+        """Consumes the closing bracket after a term."""
         if not self._take(")"):
             self._fail("a bracket is not closed")
         return term

@@ -16,6 +16,7 @@ _ABSOLUTE_TOLERANCE = 1e-9
 
 
 def _value(term: Term, row: Array) -> float:
+    """Evaluates an arithmetic term on one row."""
     if term.kind in ("number", "feature"):
         return term.value if term.kind == "number" else float(row[int(term.value)])
     if term.kind == "product":
@@ -39,7 +40,10 @@ def _value(term: Term, row: Array) -> float:
 
 
 def holds(term: Term, row: Array) -> bool:
-    """A comparison with a missing value, or after a division by zero, is false."""
+    """Tells whether a row meets a condition.
+
+    A comparison with a missing value, or after a division by zero, is false.
+    """
     if term.kind in ("and", "or"):
         return (all if term.kind == "and" else any)(holds(part, row) for part in term.parts)
     left, right = (_value(part, row) for part in term.parts)
@@ -50,7 +54,7 @@ def holds(term: Term, row: Array) -> bool:
 
 
 def broken_link(row: Array, rules: Rules, features: Features) -> str | None:
-    """The relation or one-hot group that a row breaks."""
+    """Names the relation or one-hot group that a row breaks, or gives None."""
     for group in rules.groups:
         if sorted(row[group].tolist()) != [0] * (len(group) - 1) + [1]:
             return f"the one-hot group of {features.names[group[0]]!r}"
@@ -58,28 +62,30 @@ def broken_link(row: Array, rules: Rules, features: Features) -> str | None:
 
 
 def broken_rule(seed: Array, found: Array, rules: Rules, features: Features) -> str | None:
-    places = np.flatnonzero(seed != found)
-    changed = places[~(np.isnan(seed[places]) & np.isnan(found[places]))].tolist()
+    """Names the first rule that the change from `seed` to `found` breaks, or gives None."""
+    differing = np.flatnonzero(seed != found)
+    changed = differing[~(np.isnan(seed[differing]) & np.isnan(found[differing]))].tolist()
     if rules.max_changed is not None and len(changed) > rules.max_changed:
         return f"{len(changed)} features have changed"
-    for place in changed:
-        if fault := _broken_feature_rule(float(seed[place]), float(found[place]), int(place), rules):
-            return f"{features.names[place]!r} {fault}"
+    for feature in changed:
+        if fault := _broken_feature_rule(float(seed[feature]), float(found[feature]), int(feature), rules):
+            return f"{features.names[feature]!r} {fault}"
     link = broken_link(found, rules, features)
     return link and f"it breaks {link}"
 
 
-def _broken_feature_rule(before: float, after: float, place: int, rules: Rules) -> str | None:
-    kind = int(rules.types[place])
+def _broken_feature_rule(before: float, after: float, feature: int, rules: Rules) -> str | None:
+    """Says how one feature's change breaks its direction, type or bounds, or gives None."""
+    kind = int(rules.types[feature])
     if not (math.isfinite(before) and math.isfinite(after)):
         return "is or was missing"
-    if not (rules.up[place] if after > before else rules.down[place]):
+    if not (rules.up[feature] if after > before else rules.down[feature]):
         return f"may not {'increase' if after > before else 'decrease'}"
     if kind == FeatureType.CATEGORICAL:
-        return None if after in rules.choices[place] else "is not one of its categories"
+        return None if after in rules.choices[feature] else "is not one of its categories"
     if (kind == FeatureType.INTEGER and after % 1) or (kind == FeatureType.BINARY and after not in (0, 1)):
         return f"is {after:g}, which its type doesn't allow"
-    if not min(rules.low[place], before) <= after <= max(rules.high[place], before):
+    if not min(rules.low[feature], before) <= after <= max(rules.high[feature], before):
         return f"is {after:g}, outside its bounds"
-    reach = rules.reach[place] if math.isnan(rules.share[place]) else rules.share[place] * abs(before)
+    reach = rules.reach[feature] if math.isnan(rules.share[feature]) else rules.share[feature] * abs(before)
     return f"has moved by more than {reach:g}" if abs(after - before) > reach else None

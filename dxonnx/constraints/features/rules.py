@@ -1,4 +1,4 @@
-"""From a config's patterns to what each feature may do."""
+"""Resolves a config's patterns into what each feature may do."""
 
 import fnmatch
 import re
@@ -20,7 +20,7 @@ _DEFAULT_REACH = 0.1
 
 @dataclass
 class Rules:
-    """Arrays have one entry a feature."""
+    """What each feature of a table may do. Arrays have one entry a feature."""
 
     types: Array
     up: Array
@@ -39,48 +39,56 @@ class Rules:
 
     @property
     def movable(self) -> Array:
+        """Tells for each feature whether it may change at all."""
         return np.asarray((self.up | self.down) & (self.reach > 0))
 
 
 class _NameMatcher:
+    """Finds features by name or glob."""
+
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self.places = {name: place for place, name in enumerate(names)}
+        self.places = {name: index for index, name in enumerate(names)}
 
     def one(self, pattern: str) -> list[int]:
+        """Gives the indexes of the features that one pattern matches."""
         if pattern == "*":
             return list(range(len(self.names)))
         if pattern in self.places and len(self.places) == len(self.names):
             return [self.places[pattern]]
         fits = re.compile(re.escape(pattern) + r"\Z" if pattern in self.places else fnmatch.translate(pattern)).match
-        return [place for place, name in enumerate(self.names) if fits(name)] or self._in_other_case(pattern)
+        return [index for index, name in enumerate(self.names) if fits(name)] or self._in_other_case(pattern)
 
     def _in_other_case(self, pattern: str) -> list[int]:
-        """What the pattern matches but for letter case, unless that leaves two of those features with one name."""
+        """Matches the pattern whatever the letter case, unless two of those features then have one name."""
         fits = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match
         key = folded(pattern)
-        places = [place for place, name in enumerate(self.names) if fits(name) or folded(name) == key]
-        return places if len({folded(self.names[place]) for place in places}) == len(places) else []
+        indexes = [index for index, name in enumerate(self.names) if fits(name) or folded(name) == key]
+        return indexes if len({folded(self.names[index]) for index in indexes}) == len(indexes) else []
 
     def all(self, patterns: Sequence[str], only_permits: bool, on_event: Listener) -> Array:
-        """A pattern that matches nothing is an error, unless missing it can only make the rules stricter."""
+        """Gives the indexes that any pattern matches.
+
+        A pattern that matches nothing is an error, unless missing it can only make the rules stricter.
+        """
         found = {pattern: self.one(pattern) for pattern in patterns}
-        for pattern in (pattern for pattern, places in found.items() if not places):
+        for pattern in (pattern for pattern, indexes in found.items() if not indexes):
             problem = f"features: the pattern {pattern!r} matches no feature."
             if not (only_permits and any(found.values())):
                 remedy = f"{suggest(pattern, self.names[:MOST_SUGGESTED])} The features: {some(self.names, 8)}."
                 raise ConfigError(problem, remedy.strip())
             on_event(Caution(problem))
-        return np.unique(np.array([place for places in found.values() for place in places], np.intp))
+        return np.unique(np.array([index for indexes in found.values() for index in indexes], np.intp))
 
 
 def matching(patterns: Sequence[str], names: Sequence[str]) -> Array:
-    """The places of the features that any of the names or globs stands for."""
+    """Gives the indexes of the features that any of the names or globs stands for."""
     matcher = _NameMatcher(names)
-    return np.unique(np.array([place for pattern in patterns for place in matcher.one(pattern)], np.intp))
+    return np.unique(np.array([index for pattern in patterns for index in matcher.one(pattern)], np.intp))
 
 
 def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Rules:
+    """Works out each feature's rules from the config and the seeds, and reports what it had to assume."""
     features = form.features
     assert features is not None
     count = len(features.names)
@@ -91,9 +99,9 @@ def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Ru
     typed = np.zeros(count, bool)
     for rule in spec.rules:
         limiting = rule.may in (None, "stay") or (rule.min, rule.max, rule.within, rule.values) != (None,) * 4
-        places = matcher.all(rule.match, not limiting, on_event)
-        _apply_rule(rules, rule, places, features)
-        typed[places] |= bool(rule.type or rule.values)
+        indexes = matcher.all(rule.match, not limiting, on_event)
+        _apply_rule(rules, rule, indexes, features)
+        typed[indexes] |= bool(rule.type or rule.values)
     rules.groups = [matcher.all(patterns, False, on_event) for patterns in spec.one_hot]
     _check_groups(rules, spec)
     # A column that happens to hold only 0 and 1 is a count if its rule reaches further.
@@ -106,25 +114,27 @@ def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Ru
     return rules
 
 
-def _apply_rule(rules: Rules, rule: FeatureRule, places: Array, features: Features) -> None:
+def _apply_rule(rules: Rules, rule: FeatureRule, indexes: Array, features: Features) -> None:
+    """Writes what one rule of the config sets over the rules of the features that it matches."""
     if rule.type is not None:
-        rules.types[places] = FeatureType[rule.type.upper()]
+        rules.types[indexes] = FeatureType[rule.type.upper()]
     if rule.may is not None:
-        rules.up[places] = rule.may in ("increase", "change")
-        rules.down[places] = rule.may in ("decrease", "change")
+        rules.up[indexes] = rule.may in ("increase", "change")
+        rules.down[indexes] = rule.may in ("decrease", "change")
     for bounds, bound in ((rules.low, rule.min), (rules.high, rule.max)):
         if bound is not None:
-            bounds[places] = bound
+            bounds[indexes] = bound
     if rule.within is not None:
         amount, is_share = split_within(rule.within)
-        rules.reach[places] = np.inf if is_share else amount
-        rules.share[places] = amount if is_share else np.nan
-    for place in places.tolist() if rule.values else ():
-        rules.types[place] = FeatureType.CATEGORICAL
-        rules.choices[place] = _stored_values(rule.values or (), features.categories.get(place), features.names[place])
+        rules.reach[indexes] = np.inf if is_share else amount
+        rules.share[indexes] = amount if is_share else np.nan
+    for index in indexes.tolist() if rule.values else ():
+        rules.types[index] = FeatureType.CATEGORICAL
+        rules.choices[index] = _stored_values(rule.values or (), features.categories.get(index), features.names[index])
 
 
 def _stored_values(values: Sequence[float | str], categories: Sequence[str] | None, name: str) -> Array:
+    """Converts a rule's `values` to the numbers that stand for them in a row."""
     stored = []
     for value in values:
         try:
@@ -136,6 +146,7 @@ def _stored_values(values: Sequence[float | str], categories: Sequence[str] | No
 
 
 def _check_groups(rules: Rules, spec: FeaturesSpec) -> None:
+    """Refuses one-hot groups that overlap or have one column, and makes the others' columns binary."""
     seen: set[int] = set()
     for patterns, group in zip(spec.one_hot, rules.groups, strict=True):
         if len(group) < 2 or not seen.isdisjoint(group.tolist()):
@@ -148,7 +159,7 @@ def _check_groups(rules: Rules, spec: FeaturesSpec) -> None:
 def _fill_defaults(
     rules: Rules, form: InputSpec, features: Features, spec: FeaturesSpec, typed: Array, on_event: Listener
 ) -> None:
-    """What the rules leave open comes from the seeds."""
+    """Fills in from the seeds what the rules leave open, and notes what was assumed."""
     rules.types[list(features.categories)] = FeatureType.CATEGORICAL
     binary = rules.types == FeatureType.BINARY
     categorical = rules.types == FeatureType.CATEGORICAL
@@ -171,17 +182,18 @@ def _fill_defaults(
         rules.reach = np.where(rules.types == FeatureType.REAL, tenth, np.ceil(tenth).clip(1))
         rules.reach[categorical] = np.inf
         reach = f" Each number may move by {_DEFAULT_REACH:.0%} of that range."
-    for place, texts in features.categories.items():
-        rules.choices.setdefault(place, np.array([i for i, text in enumerate(texts) if text], np.float64))
+    for index, texts in features.categories.items():
+        rules.choices.setdefault(index, np.array([i for i, text in enumerate(texts) if text], np.float64))
     kinds = np.bincount(rules.types[~typed & rules.movable], minlength=len(FeatureType))
     if kinds.any():
         listed = ", ".join(f"{n:,} {kind.name.lower()}" for kind, n in zip(FeatureType, kinds, strict=True) if n)
         on_event(Note(f"Feature types are assumed from the seeds: {listed}."))
-    if names := [features.names[place] for place in np.flatnonzero(open_ended).tolist()]:
+    if names := [features.names[index] for index in np.flatnonzero(open_ended).tolist()]:
         on_event(Note(f"These features are assumed to keep to the seeds' range: {some(names)}.{reach}"))
 
 
 def _check_movement(rules: Rules, features: Features) -> None:
+    """Raises `ConfigError` if the rules let no feature change."""
     whole = np.isin(rules.types, (FeatureType.INTEGER, FeatureType.BINARY))
     room = (rules.up & (rules.high > features.low)) | (rules.down & (rules.low < features.high))
     free = rules.movable & (room | (rules.types == FeatureType.CATEGORICAL)) & ~(whole & (rules.reach < 1))
@@ -191,12 +203,12 @@ def _check_movement(rules: Rules, features: Features) -> None:
         problem = "features: the rules allow no change, because the seeds show no range to move in."
         raise ConfigError(problem, "Pass more seeds, or give the features `within` in the config.")
     if not free.any():
-        stuck = [features.names[place] for place in np.flatnonzero(rules.up | rules.down).tolist()]
+        stuck = [features.names[index] for index in np.flatnonzero(rules.up | rules.down).tolist()]
         why = f"their bounds leave no room for {some(stuck)}" if stuck else "every feature has `may: stay`"
         raise ConfigError(f"features: the rules allow no change: {why}.", "Loosen `may`, `min`, `max` or `within`.")
 
 
 def add_seen_categories(rules: Rules, values: Mapping[int, Array]) -> None:
-    """Gives numeric categories that list no `values` the ones that occur."""
-    for place, column in values.items():
-        rules.choices.setdefault(place, np.unique(column[~np.isnan(column)]).astype(np.float64))
+    """Lets each numeric category that lists no `values` take those that occur in the seeds."""
+    for index, column in values.items():
+        rules.choices.setdefault(index, np.unique(column[~np.isnan(column)]).astype(np.float64))

@@ -22,6 +22,7 @@ _CLEARANCE = 1e-7
 
 
 def _amount(term: Term, columns: Columns) -> Tensor:
+    """Evaluates an arithmetic term on every row."""
     if term.kind == "feature":
         return columns[int(term.value)]
     if term.kind == "number":
@@ -44,9 +45,10 @@ def _amount(term: Term, columns: Columns) -> Tensor:
 
 
 def _holds(term: Term, columns: Columns) -> Tensor:
+    """Tells which rows meet a condition, with room to spare for the check's tolerance."""
     if term.kind in ("and", "or"):
-        each = torch.stack([_holds(part, columns) for part in term.parts])
-        return each.all(dim=0) if term.kind == "and" else each.any(dim=0)
+        results = torch.stack([_holds(part, columns) for part in term.parts])
+        return results.all(dim=0) if term.kind == "and" else results.any(dim=0)
     left, right = (_amount(part, columns) for part in term.parts)
     if term.kind in ("==", "!="):
         apart = (left - right).abs()
@@ -56,7 +58,10 @@ def _holds(term: Term, columns: Columns) -> Tensor:
 
 
 class RelationSolver:
-    """For one batch. `low` and `high` are its rows' bounds, and `solvable` says which features are whole."""
+    """Mends one batch of rows.
+
+    `low` and `high` are their bounds. `solvable` has the features that it may change, and whether each is whole.
+    """
 
     def __init__(
         self,
@@ -71,29 +76,31 @@ class RelationSolver:
         self._high = high
         self._solvable = solvable
         self._backwards = backwards
-        self._places = sorted({place for term in self._conditions for place in term.features()})
+        self._places = sorted({feature for term in self._conditions for feature in term.features()})
 
     def _columns(self, rows: Tensor) -> Columns:
-        """Key -1 holds a column to take the shape from."""
-        return {place: rows[:, place].double() for place in (-1, *self._places)}
+        """Gives the related features' columns by index. Key -1 holds a column to take the shape from."""
+        return {feature: rows[:, feature].double() for feature in (-1, *self._places)}
 
     def holds(self, rows: Tensor) -> Tensor:
+        """Tells which rows meet every relation."""
         return _holds(Term("and", tuple(self._conditions)), self._columns(rows))
 
     def __call__(self, rows: Tensor, valid: Tensor) -> Tensor:
-        """`rows` mended as far as that works. The features of a relation that resists go back to `valid`."""
+        """Mends `rows` as far as that works. The features of a relation that stays broken go back to `valid`."""
         columns = self._columns(rows)
         for term in self._conditions * min(len(self._conditions), _MOST_ROUNDS):
             columns = self._mend(term, columns)
         for term in self._conditions * min(len(self._conditions), _MOST_ROUNDS):
             kept = _holds(term, columns)
-            columns |= {place: torch.where(kept, columns[place], valid[:, place]) for place in term.features()}
+            columns |= {feature: torch.where(kept, columns[feature], valid[:, feature]) for feature in term.features()}
         rows = rows.clone()
-        for place in self._places:
-            rows[:, place] = columns[place]
+        for feature in self._places:
+            rows[:, feature] = columns[feature]
         return rows
 
     def _mend(self, term: Term, columns: Columns) -> Columns:
+        """Makes a condition hold, by solving each of its comparisons for one feature after another."""
         if term.kind == "and":
             return functools.reduce(lambda so_far, part: self._mend(part, so_far), term.parts, columns)
         if term.kind == "or":
@@ -102,29 +109,29 @@ class RelationSolver:
                 take = ~_holds(term, columns) & _holds(part, tried)
                 columns = columns | {p: torch.where(take, tried[p], columns[p]) for p in part.features()}
             return columns
-        places = [place for place in dict.fromkeys(term.features()) if place in self._solvable]
-        for place in places[::-1] if self._backwards else places:
-            columns = columns | {place: self._solve(term, columns, place)}
+        features = [feature for feature in dict.fromkeys(term.features()) if feature in self._solvable]
+        for feature in features[::-1] if self._backwards else features:
+            columns = columns | {feature: self._solve(term, columns, feature)}
         return columns
 
-    def _solve(self, term: Term, columns: Columns, place: int) -> Tensor:
-        """The feature's value that satisfies a comparison, or comes nearest to that within its bounds."""
+    def _solve(self, term: Term, columns: Columns, feature: int) -> Tensor:
+        """Gives the feature's value that satisfies a comparison, or comes nearest to that within its bounds."""
 
         def gap(value: Tensor) -> Tensor:
-            changed = columns | {place: value}
+            changed = columns | {feature: value}
             return _amount(term.parts[0], changed) - _amount(term.parts[1], changed)
 
-        best = root = columns[place]
+        best = root = columns[feature]
         for _ in range(_NEWTON_STEPS):
             nudge = _NUDGE * (1 + root.abs())
             here = gap(root)
             root = root - (here * nudge / (gap(root + nudge) - here)).nan_to_num(0, 0, 0)
-        spacing = 1.0 if self._solvable[place] else _CLEARANCE * (1 + root.abs())
-        root = root.round() if self._solvable[place] else root
-        low = self._low[:, place].double()
-        high = self._high[:, place].double()
+        spacing = 1.0 if self._solvable[feature] else _CLEARANCE * (1 + root.abs())
+        root = root.round() if self._solvable[feature] else root
+        low = self._low[:, feature].double()
+        high = self._high[:, feature].double()
         for option in (root, root - spacing, root + spacing):
             option = torch.where(low <= high, option.clamp(low, high), best)
-            better = _holds(term, columns | {place: option}) | (gap(option).abs() < gap(best).abs())
-            best = torch.where(better & ~_holds(term, columns | {place: best}), option, best)
+            better = _holds(term, columns | {feature: option}) | (gap(option).abs() < gap(best).abs())
+            best = torch.where(better & ~_holds(term, columns | {feature: best}), option, best)
         return best

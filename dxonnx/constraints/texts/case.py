@@ -6,6 +6,8 @@ from dxonnx.constraints.texts.edits import EditConstraint, Site, changed_words, 
 
 
 class LetterCase(EditConstraint):
+    """Changes the case of up to `max` words."""
+
     kind = "case"
 
     def sites(self, text: str) -> Iterator[Site]:

@@ -42,48 +42,56 @@ class EditMenu:
         self.sites: list[Site] = []
         self._longest = longest
         for site in sites:
-            changes = [each for each in dict.fromkeys(site.replacements) if each != text[site.start : site.end]]
+            changes = [
+                replacement
+                for replacement in dict.fromkeys(site.replacements)
+                if replacement != text[site.start : site.end]
+            ]
             if changes:
                 self.sites.append(Site(site.start, site.end, changes))
         self.counts = np.array([len(site.replacements) for site in self.sites], np.intp)
         self.firsts = np.cumsum(self.counts) - self.counts
         self.site_of = np.repeat(np.arange(len(self.sites)), self.counts)
-        self.replacements = [each for site in self.sites for each in site.replacements]
+        self.replacements = [replacement for site in self.sites for replacement in site.replacements]
 
     def made(self, move: Array) -> list[tuple[Site, str]]:
-        """From the left. A site takes only its first edit, and one for which the text has no room is left out."""
+        """Gives the edits that a move makes, from the left.
+
+        A site takes only its first edit, and one for which the text has no room is left out.
+        """
         chosen: dict[int, str] = {}
         length = len(self.text)
         for edit in move[move > NO_EDIT].astype(int).tolist():
-            place = int(self.site_of[edit])
-            site = self.sites[place]
+            site_index = int(self.site_of[edit])
+            site = self.sites[site_index]
             growth = len(self.replacements[edit]) - (site.end - site.start)
-            if place not in chosen and length + growth <= self._longest:
-                chosen[place] = self.replacements[edit]
+            if site_index not in chosen and length + growth <= self._longest:
+                chosen[site_index] = self.replacements[edit]
                 length += growth
-        return [(self.sites[place], chosen[place]) for place in sorted(chosen)]
+        return [(self.sites[site_index], chosen[site_index]) for site_index in sorted(chosen)]
 
     def edited(self, move: Array) -> str:
+        """Gives the text with a move's edits made."""
         text = self.text
         for site, replacement in reversed(self.made(move)):
             text = text[: site.start] + replacement + text[site.end :]
         return text
 
     def edits_at(self, sites: Array, draws: Array) -> Array:
-        """For each site, the one of its edits that a number from 0 to 1 picks."""
+        """Gives, for each site, the one of its edits that a number from 0 to 1 picks."""
         return np.asarray(self.firsts[sites] + (draws * self.counts[sites]).astype(np.intp))
 
     def weights(self, gradient: Array) -> Array:
-        """How much each site matters, up to 1, from the gradient at this text's characters.
+        """Rates how much each site matters, up to 1, from the gradient at this text's characters.
 
         A site between words has no token of its own, and takes after the characters beside it.
         """
         sizes = np.abs(np.nan_to_num(gradient))
-        own = [sizes[x.start : x.end].sum() or sizes[max(x.start - 1, 0) : x.end + 1].sum() for x in self.sites]
-        return np.asarray(np.maximum(np.array(own) / (max(own, default=0) or 1), _LEAST_WEIGHT))
+        site_sizes = [sizes[x.start : x.end].sum() or sizes[max(x.start - 1, 0) : x.end + 1].sum() for x in self.sites]
+        return np.asarray(np.maximum(np.array(site_sizes) / (max(site_sizes, default=0) or 1), _LEAST_WEIGHT))
 
     def at_the_seed(self, gradient: Array, move: Array) -> Array:
-        """A gradient at the characters of the edited text, moved to those of the seed."""
+        """Maps a gradient at the characters of the edited text onto those of the seed."""
         for site, replacement in self.made(move):
             end = site.start + len(replacement)
             spread = np.full(site.end - site.start, gradient[site.start : end].sum() / max(site.end - site.start, 1))
@@ -92,7 +100,9 @@ class EditMenu:
 
 
 class EditConstraint(Constraint):
-    """A move has `max` slots, each with the number of an edit in its seed's `EditMenu`, or `NO_EDIT`.
+    """A constraint on texts.
+
+    A move has `max` slots, each with the number of an edit in its seed's `EditMenu`, or `NO_EDIT`.
 
     Texts are edited on the host, which costs little beside the models that read them.
     """
@@ -113,11 +123,11 @@ class EditConstraint(Constraint):
 
     @abstractmethod
     def sites(self, text: str) -> Iterable[Site]:
-        """From the left, and without overlaps."""
+        """Gives the stretches of a text that may be edited, from the left and without overlaps."""
 
     @abstractmethod
     def count_edits(self, seed: str, found: str) -> int | str:
-        """How many edits make `found`, or else the rule that it breaks. It shares no code with `sites`."""
+        """Counts the edits that make `found`, or names the rule that it breaks. It shares no code with `sites`."""
 
     def describe(self) -> str:
         return f"at most {counted(self.most, self.changed_part)}"
@@ -126,6 +136,7 @@ class EditConstraint(Constraint):
         return f"the `max` of {self.kind}"
 
     def menus(self, seeds: Tensor) -> list[EditMenu]:
+        """Gives the edits that each seed allows."""
         return [self.menu(text) for text in to_texts(seeds.cpu().numpy())]
 
     def start(self, seeds: Tensor) -> Tensor:
@@ -164,7 +175,7 @@ class EditConstraint(Constraint):
         return torch.where(redrawn, self.sample(seeds, streams), moves)
 
     def between(self, seeds: Tensor, near: Tensor, far: Tensor, share: Tensor, streams: Streams) -> Tensor:
-        """The edits join in a random order, so that a share of a half always keeps half of them."""
+        """Adds the edits in a random order, so that a share of a half always keeps half of them."""
         made = far > NO_EDIT
         ranks = (streams.uniform(self.most) + ~made).argsort(dim=1, stable=True).argsort(dim=1, stable=True)
         return torch.where(ranks + 1 <= share[:, None] * made.sum(dim=1, keepdim=True), far, near)
@@ -198,13 +209,16 @@ class EditConstraint(Constraint):
 
 
 def words_in(text: str) -> Iterator[tuple[int, str]]:
-    """Each run of letters, with where it starts."""
+    """Yields each run of letters, with where it starts. It serves for making edits."""
     letters = "".join("a" if character.isalpha() else " " for character in text)
     return ((match.start(), text[match.start() : match.end()]) for match in re.finditer("a+", letters))
 
 
 def changed_words(seed: str, found: str) -> list[tuple[str, str]] | None:
-    """Each changed run of letters, before and after. None where anything else has changed."""
+    """Gives each changed run of letters, before and after, or None if anything else changed.
+
+    It serves the checks, so it shares no code with `words_in`.
+    """
     before, after = (["".join(run) for _, run in itertools.groupby(text, str.isalpha)] for text in (seed, found))
     changed = [(old, new) for old, new in itertools.zip_longest(before, after, fillvalue="") if old != new]
     return changed if all(old.isalpha() and new.isalpha() for old, new in changed) else None

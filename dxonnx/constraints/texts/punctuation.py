@@ -11,7 +11,7 @@ _REPEATS = (1, 3)
 
 
 class Punctuation(EditConstraint):
-    """Only the marks before a space or the end change, so that `3.5` and `don't` stay whole."""
+    """Changes the marks before a space or the end, and no others, so that `3.5` and `don't` stay whole."""
 
     kind = "punctuation"
     Settings = PunctuationSpec

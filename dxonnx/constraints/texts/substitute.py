@@ -17,8 +17,9 @@ _JOINERS = "_'\N{RIGHT SINGLE QUOTATION MARK}"
 
 
 def _read_groups(path: Path) -> dict[str, list[str]]:
+    """Reads a file with a group of exchangeable words on each line, and gives each word's replacements."""
     words: dict[str, list[str]] = {}
-    for line in (each for each in read_lines(path, ConfigError) if not each.startswith("#")):
+    for line in (text_part for text_part in read_lines(path, ConfigError) if not text_part.startswith("#")):
         group = [word for cell in re.split(r"[,;\t]", line) if (word := cell.strip(' "'))]
         if len(group) == 1:
             raise ConfigError(f"{path}: nothing is listed that may replace {group[0]!r:.60}.", _HOW)
@@ -38,7 +39,10 @@ def _is_word_character(character: str) -> bool:
 
 
 class Substitute(EditConstraint):
-    """Words and phrases match whole and in any case. Its settings hold the list itself, so a run needs no file."""
+    """Replaces words from the user's list.
+
+    Words and phrases match whole and in any case. Its settings hold the list itself, so a run needs no file.
+    """
 
     kind = "substitute"
     Settings = SubstituteSpec
@@ -59,18 +63,20 @@ class Substitute(EditConstraint):
         return f"{super().describe()}, from a list of {counted(len(self._words), 'word')}"
 
     def sites(self, text: str) -> Iterator[Site]:
-        """Of phrases that overlap, the one that starts first, and then the longest."""
+        """Yields the listed words and phrases. Of those that overlap, the one that starts first and is longest wins."""
         breaks = [match.start() for match in re.finditer(rf"(?![\w{_JOINERS}])", text)]
         ends = set(breaks)
         taken = 0
-        for start in (0, *(place + 1 for place in breaks)):
+        for start in (0, *(position + 1 for position in breaks)):
             words = (text[start : start + length] for length in self._lengths if start + length in ends)
-            if start >= taken and (word := next((each for each in words if each.lower() in self._words), None)):
+            if start >= taken and (
+                word := next((text_part for text_part in words if text_part.lower() in self._words), None)
+            ):
                 taken = start + len(word)
-                yield Site(start, taken, [_cased_like(word, each) for each in self._words[word.lower()]])
+                yield Site(start, taken, [_cased_like(word, text_part) for text_part in self._words[word.lower()]])
 
     def count_edits(self, seed: str, found: str) -> int | str:
-        """By the fewest substitutions that lead to each pair of places in the two texts."""
+        """Finds the fewest substitutions by dynamic programming over pairs of positions in the two texts."""
         fewest: list[dict[int, int]] = [{} for _ in range(len(seed) + 1)]
         fewest[0][0] = 0
         for at in range(len(seed)):
@@ -81,7 +87,7 @@ class Substitute(EditConstraint):
         return fewest[-1].get(len(found), "it makes a change that the list of words doesn't hold")
 
     def _next_matches(self, seed: str, at: int, found: str, there: int) -> Iterator[tuple[int, int, int]]:
-        """How far each text goes on, and by how many substitutions."""
+        """Yields each way to match on from here: the characters taken from each text, and the substitutions."""
         if found.startswith(seed[at], there):
             yield 1, 1, 0
         if _is_word_character(seed[max(at - 1, 0) : at]):

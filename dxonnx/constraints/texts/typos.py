@@ -12,21 +12,21 @@ _SHORTEST_WORD = 3
 
 @cache
 def _keys_beside(letter: str) -> str:
-    """In the letter's own case. Each row of keys starts a little to the right of the one above."""
+    """Gives the keys around a letter, in its case. Each row of keys starts a little to the right of the one above."""
     for row, keys in enumerate(_KEYBOARD):
-        if letter.isascii() and (place := keys.find(letter.lower())) >= 0:
-            left = max(place - 1, 0)
-            above = _KEYBOARD[row - 1][place : place + 2] if row else ""
-            below = _KEYBOARD[row + 1][left : place + 1] if row + 1 < len(_KEYBOARD) else ""
-            beside = keys[left:place] + keys[place + 1 : place + 2] + above + below
+        if letter.isascii() and (index := keys.find(letter.lower())) >= 0:
+            left = max(index - 1, 0)
+            above = _KEYBOARD[row - 1][index : index + 2] if row else ""
+            below = _KEYBOARD[row + 1][left : index + 1] if row + 1 < len(_KEYBOARD) else ""
+            beside = keys[left:index] + keys[index + 1 : index + 2] + above + below
             return beside.upper() if letter.isupper() else beside
     return ""
 
 
 def _typos_of(word: str) -> Iterator[str]:
-    for place, letter in enumerate(word):
-        head = word[:place]
-        tail = word[place + 1 :]
+    for index, letter in enumerate(word):
+        head = word[:index]
+        tail = word[index + 1 :]
         yield head + tail
         yield head + letter + letter + tail
         yield head + tail[:1] + letter + tail[1:]
@@ -34,14 +34,14 @@ def _typos_of(word: str) -> Iterator[str]:
 
 
 def _keys_touch(first: str, second: str) -> bool:
-    centres = {key: (row, place + row / 2) for row, keys in enumerate(_KEYBOARD) for place, key in enumerate(keys)}
+    centres = {key: (row, index + row / 2) for row, keys in enumerate(_KEYBOARD) for index, key in enumerate(keys)}
     if first.isupper() != second.isupper() or not {first.lower(), second.lower()} <= centres.keys():
         return False
     return all(abs(a - b) <= 1 for a, b in zip(centres[first.lower()], centres[second.lower()], strict=True))
 
 
 def _is_one_typo(old: str, new: str) -> bool:
-    at = next((place for place, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    at = next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
     if len(new) < len(old):
         return old[at + 1 :] == new[at:]
     if len(new) > len(old):
@@ -51,7 +51,7 @@ def _is_one_typo(old: str, new: str) -> bool:
 
 
 class Typos(EditConstraint):
-    """A letter is dropped, doubled, swapped with the next, or replaced by a key beside it."""
+    """Makes typos: a letter is dropped, doubled, swapped with the next, or replaced by a key beside it."""
 
     kind = "typos"
 

@@ -12,6 +12,8 @@ _SHORTEST_PIECE = 2
 
 
 class Whitespace(EditConstraint):
+    """Changes, drops or adds up to `max` spaces, but never joins or cuts numbers."""
+
     kind = "whitespace"
     changed_part = "space"
 
@@ -19,16 +21,17 @@ class Whitespace(EditConstraint):
         return sorted([*self._gaps(text), *self._cuts(text)], key=lambda site: (site.start, site.end))
 
     def _gaps(self, text: str) -> Iterator[Site]:
+        """Yields the whitespace between words."""
         for gap in re.finditer(r"(?<=\S)\s+(?=\S)", text):
             between_numbers = text[gap.start() - 1].isdigit() and text[gap.end()].isdigit()
-            yield Site(gap.start(), gap.end(), [each for each in _GAPS if each or not between_numbers])
+            yield Site(gap.start(), gap.end(), [spacing for spacing in _GAPS if spacing or not between_numbers])
 
     def _cuts(self, text: str) -> Iterator[Site]:
-        """Within a word, and between it and a mark that follows."""
+        """Yields where a space may be added: within a word, and between it and a mark that follows."""
         for start, word in words_in(text):
             end = start + len(word)
-            places = range(_SHORTEST_PIECE, len(word) - _SHORTEST_PIECE + 1)
-            yield Site(start, end, [f"{word[:place]} {word[place:]}" for place in places])
+            cuts = range(_SHORTEST_PIECE, len(word) - _SHORTEST_PIECE + 1)
+            yield Site(start, end, [f"{word[:cut]} {word[cut:]}" for cut in cuts])
             if text.startswith(tuple(".,!?;:"), end):
                 yield Site(end, end, [" "])
 

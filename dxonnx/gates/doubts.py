@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.conventions import rival_scale
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
-from dxonnx.models.symptoms import contradicts_own_label, is_constant, rival_scale, unlike_scores
+from dxonnx.models.symptoms import contradicts_own_label, is_constant, unlike_scores
 from dxonnx.runs.records import GateResult, ModelInfo, RunInfo
 from dxonnx.text import some
 
@@ -71,7 +72,7 @@ def _model_doubts(seeds: Seeds, model_set: ModelSet) -> Iterator[str]:
             yield f"{model.name} gives the same output on every seed. Check its preprocessing, or add other seeds"
         elif index in symptoms and (labels_are_mixed or model.guessed or not task.class_count):
             yield f"{model.name} {symptoms[index]}"
-        elif model.guessed and (rival := rival_scale(model_set, index, seeds)):
+        elif model.guessed and (rival := rival_scale(model, seeds.batch(model_set.sample_rows), task)):
             guess = f"the scale of {model.name} is a guess: {rival} fits the seeds as well, and gives other answers"
             yield f"{guess}. {STATE_THE_SCALE}"
         if contradicts_own_label(model_set, index, seeds):

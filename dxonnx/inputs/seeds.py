@@ -11,6 +11,8 @@ from dxonnx.inputs.form import Array, InputSpec
 
 Extras = Mapping[str, Array]
 """What travels with inputs unchanged, batch first: a model's other inputs, or a table's label and id columns."""
+Sample = tuple[Array, Extras]
+"""Some stored inputs, with their values for a model's other inputs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,7 @@ class Seeds:
         values = self.values[:, [place]]
         return np.asarray(values.toarray() if self.form.sparse else values)[:, 0]
 
-    def batch(self, rows: Array) -> tuple[Array, Extras]:
+    def batch(self, rows: Array) -> Sample:
         """Gives the seeds at `rows`, and their values for a model's other inputs."""
         return self.take(rows), self.take_extras(rows)
 
@@ -117,3 +119,8 @@ def stack(parts: Sequence[Any], form: InputSpec) -> Any:
     from scipy.sparse import vstack
 
     return vstack(parts, format="csr")
+
+
+def rows_of(sample: Sample, rows: Array | slice) -> Sample:
+    """Gives some of a sample's inputs."""
+    return sample[0][rows], {name: values[rows] for name, values in sample[1].items()}

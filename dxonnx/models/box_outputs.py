@@ -1,16 +1,21 @@
 """A detector's boxes as one output, where the graph spreads them over several or gives a varying number of them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Sample
 from dxonnx.models.outputs import Output
-from dxonnx.tasks.box_heads import BOX, CLASS, PROPOSALS, SCORE
+from dxonnx.tasks.box_heads import BOX, CLASS, PROPOSALS, SCORE, BoxHead
 from dxonnx.tasks.class_head import are_shares
+from dxonnx.tasks.head import TorchHead
+
+if TYPE_CHECKING:
+    from dxonnx.models.torch_form import TorchForm
 
 Call = Mapping[str, Any]
 """What the runtime gave for one input, by name."""
@@ -55,6 +60,17 @@ class BoxesAndScores(_Joined):
     def compared_in_torch(self) -> Sequence[Output]:
         return self.members
 
+    def torch_head(self, form: "TorchForm", sample: Sample, raw: Callable[[Output], Array]) -> TorchHead | None:
+        import torch
+
+        head = self.head.for_torch(form.graph.index, self.spec.name, form.constant)
+        queries = (self.shape or (1,))[0]
+
+        def side_by_side(*members: torch.Tensor) -> torch.Tensor:
+            return head.scores(torch.cat([each.unflatten(1, (queries, -1)) for each in members], dim=2).flatten(1))
+
+        return TorchHead(head.source, side_by_side, beside=tuple(self.reads[1:]))
+
     def learn_batch_axis(self, value: Any, alone: Array) -> bool:
         return all(len(each) == len(alone) for each in value) and sum(each.size for each in value) == alone.size
 
@@ -69,6 +85,7 @@ class BoxList(_Joined):
     """The boxes that a model has chosen itself, as rows of a box, a score and a class. Zeros fill the list up."""
 
     holds = "listed boxes"
+    is_selected = True
 
     widths: Sequence[int]
     """How many columns each member has. One more member, if there is one, counts the rows that are real."""
@@ -77,6 +94,12 @@ class BoxList(_Joined):
     @property
     def compared_in_torch(self) -> Sequence[Output]:
         return []
+
+    def torch_head(self, form: "TorchForm", sample: Sample, raw: Callable[[Output], Array]) -> TorchHead | None:
+        from dxonnx.models.before_suppression import anchors_head
+
+        listed = self.head.scores(raw(self), self.file.name)
+        return anchors_head(form.candidate_tensors(*sample), listed, cast(BoxHead, self.head))
 
     @property
     def chooses(self) -> bool:

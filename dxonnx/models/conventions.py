@@ -1,17 +1,20 @@
-"""Works out the scale that each model wants its images in, where the config is silent."""
+"""Works out the scale that each model wants its images in, if the config is silent. No other module guesses one."""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dxonnx.config.settings import ModelSettings
 from dxonnx.events import Listener, Note, Progress
-from dxonnx.inputs.form import Array, InputSpec
-from dxonnx.inputs.seeds import Extras
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Sample, rows_of
 from dxonnx.inputs.types import input_type
+from dxonnx.models.adapters.base import Adapter
 from dxonnx.models.described import scale_of
-from dxonnx.models.model import Model
+from dxonnx.models.model import NO_SCALE, Model
 from dxonnx.models.requirements import image_shape
 from dxonnx.tasks.base import Task
 
@@ -40,136 +43,154 @@ _IMAGENET_CLASSES = (1000, 1001)
 """Without a class for the background, and with one."""
 _LEAST_LIKENESS = 0.5
 """A copy that agrees with its original by less than this, beyond chance, doesn't work at that scale."""
+_OTHER_ANSWERS = 0.1
+"""A scale that changes no more of a model's answers than this tests much the same model."""
+_CLEARLY_BETTER = 0.15
+"""How much more of an old model's answers another scale has to give, to be more than luck on few seeds."""
+
+Scales = dict[str, dict[str, Any]]
+"""Input scales by name, each as the settings that feed a model so."""
 
 
-def _white_to_scale(model: Model, form: InputSpec) -> float | None:
-    """The seeds' value of white, if they are pixels whose scale for this model is still open."""
-    settings = model.settings
-    if (settings.divide, settings.mean, settings.std) != (None, None, None) or form.saved_as.get("preprocessed"):
+def _white_to_scale(adapter: Adapter) -> float | None:
+    """Gives the seeds' value of white, if they are pixels whose scale for this model is still open."""
+    settings = adapter.settings
+    if (settings.divide, settings.mean, settings.std) != (None, None, None) or adapter.form.saved_as.get(
+        "preprocessed"
+    ):
         return None
-    takes_images = image_shape(model.preprocessor.spec, settings) is not None
-    return input_type(form).white_level(model_takes_images=takes_images)
+    takes_images = image_shape(adapter.preprocessor.spec, settings) is not None
+    return input_type(adapter.form).white_level(model_takes_images=takes_images)
 
 
-def _described(owner: Model, model: Model, form: InputSpec) -> dict[str, dict[str, Any]]:
-    """The scale in `owner`'s description, if `model` can be fed so. An integer input scales its pixels itself."""
-    top = _white_to_scale(model, form)
-    shapes = [image_shape(each.preprocessor.spec, each.settings) for each in (owner, model)]
-    if top is None or not (shapes[0] and shapes[1]) or shapes[0][2] != shapes[1][2]:
+def _described(owner: Adapter, adapter: Adapter) -> Scales:
+    """Gives the scale in `owner`'s description, if `adapter` can feed so. An integer input scales its pixels itself."""
+    white = _white_to_scale(adapter)
+    shapes = [image_shape(each.preprocessor.spec, each.settings) for each in (owner, adapter)]
+    if white is None or not (shapes[0] and shapes[1]) or shapes[0][2] != shapes[1][2]:
         return {}
-    options = scale_of(owner.file, top)
+    options = scale_of(owner.file, white)
     for own in options.values():
-        if "int" in model.preprocessor.spec.dtype and (own["divide"] != top / 255 or "mean" in own):
+        if "int" in adapter.preprocessor.spec.dtype and (own["divide"] != white / 255 or "mean" in own):
             return {}
-        if model.settings.channels:
+        if adapter.settings.channels:
             own.pop("channels", None)
     return options
 
 
-def conventions(model: Model, form: InputSpec, classes: int) -> dict[str, dict[str, Any]]:
-    """The settings to try by name, the default first. Empty where there is nothing to choose."""
-    shape = image_shape(model.preprocessor.spec, model.settings)
-    top = _white_to_scale(model, form)
-    if top is None:
+def conventions(adapter: Adapter, classes: int) -> Scales:
+    """Gives the usual scales by name, the default first, or none where there is nothing to choose."""
+    shape = image_shape(adapter.preprocessor.spec, adapter.settings)
+    white = _white_to_scale(adapter)
+    if white is None:
         return {}
-    if described := _described(model, model, form):
+    if described := _described(adapter, adapter):
         return described
-    if "int" in model.preprocessor.spec.dtype:
-        return {RAW: {"divide": top / 255, "mean": 128.0 if model.preprocessor.spec.dtype == "int8" else None}}
-    options: dict[str, dict[str, Any]] = {
-        UNIT: {"divide": top},
-        RAW: {"divide": top / 255},
-        "-1 to 1": {"divide": top, "mean": 0.5, "std": 0.5},
+    if "int" in adapter.preprocessor.spec.dtype:
+        return {RAW: {"divide": white / 255, "mean": 128.0 if adapter.preprocessor.spec.dtype == "int8" else None}}
+    options: Scales = {
+        UNIT: {"divide": white},
+        RAW: {"divide": white / 255},
+        "-1 to 1": {"divide": white, "mean": 0.5, "std": 0.5},
     }
-    grid = input_type(form).pixel_grid
+    grid = input_type(adapter.form).pixel_grid
     if grid is None or ((shape and shape[2]) or grid[2]) != 3:
-        return options | {"MNIST's mean and std": {"divide": top, "mean": 0.1307, "std": 0.3081}}
-    options[IMAGENET] = {"divide": top, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+        return options | {"MNIST's mean and std": {"divide": white, "mean": 0.1307, "std": 0.3081}}
+    options[IMAGENET] = {"divide": white, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
     if classes in _IMAGENET_CLASSES:
-        caffe = {"divide": top / 255, "mean": (103.939, 116.779, 123.68), "channels": "bgr"}
+        caffe = {"divide": white / 255, "mean": (103.939, 116.779, 123.68), "channels": "bgr"}
         return {IMAGENET: options[IMAGENET], **options, "Caffe's BGR less the mean": caffe}
-    cifar = {"divide": top, "mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616)}
+    cifar = {"divide": white, "mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616)}
     return options | {"CIFAR-10's mean and std": cifar}
 
 
-def default_convention(model: Model, form: InputSpec, classes: int = 0) -> dict[str, Any]:
-    return next(iter(conventions(model, form, classes).values()), {})
+def default_convention(adapter: Adapter) -> dict[str, Any]:
+    """Gives the settings of the likeliest scale, before anything is known of the outputs."""
+    return next(iter(conventions(adapter, classes=0).values()), {})
 
 
 def _entropy(predicted: Array, classes: int) -> float:
+    """Gives the entropy of the predicted classes, as a share of the most that there can be."""
     shares = np.bincount(predicted) / len(predicted)
     return -sum(p * math.log(p) for p in shares if p) / math.log(max(min(classes, len(predicted)), 2))
 
 
-def _kappa(first: Array, second: Array, classes: int) -> float:
+def _cohens_kappa(first: Array, second: Array, classes: int) -> float:
     chance = np.bincount(first, minlength=classes) @ np.bincount(second, minlength=classes) / len(first) ** 2
     return 0.0 if chance > 1 - 1e-9 else float(((first == second).mean() - chance) / (1 - chance))
 
 
-def _harmony(predicted: Array, others: Sequence[Array], classes: int) -> float:
-    """Agreement beyond chance, times the spread of the classes: models fed wrongly agree on one class."""
+def _weighted_kappa(predicted: Array, others: Sequence[Array], classes: int) -> float:
+    """Gives the agreement beyond chance, times the spread of the classes: models fed wrongly agree on one class."""
     spread = _entropy(predicted, classes)
-    return float(np.mean([_kappa(predicted, o, classes) * min(spread, _entropy(o, classes)) for o in others]))
+    return float(np.mean([_cohens_kappa(predicted, o, classes) * min(spread, _entropy(o, classes)) for o in others]))
 
 
 def _pick(scores: Mapping[str, float], seeds: int) -> str:
-    """The best, unless the default is nearly as good."""
+    """Names the best, unless the default is nearly as good."""
     best = max(scores, key=lambda name: scores[name])
     default = next(iter(scores))
     return default if scores[default] >= scores[best] - max(_CLOSE, min(2 / seeds, _MOST_SLACK)) else best
 
 
-def _pick_together(rated: Sequence[Mapping[str, float]], seeds: int) -> list[str]:
-    """Each model's pick. Models that could swap picks share one, so that chance doesn't feed copies differently."""
-    picks = [_pick(own, seeds) for own in rated]
+def _as_good_as(pick: str, ratings: Mapping[str, float], seeds: int) -> list[str]:
+    """Names the scales whose ratings are below that of `pick` by no more than chance explains."""
     slack = max(_CLOSE, min(seeds**-0.5, _MOST_SLACK))
-    suits = [{name for name in own if own[name] >= own[pick] - slack} for own, pick in zip(rated, picks, strict=True)]
+    return [name for name, rating in ratings.items() if rating >= ratings[pick] - slack]
 
-    def shared(place: int) -> str:
-        peers = [i for i in range(len(rated)) if picks[i] in suits[place] and picks[place] in suits[i]]
-        names = [name for name in rated[place] if any(picks[i] == name for i in peers)]
+
+def _pick_together(rated: Sequence[Mapping[str, float]], seeds: int) -> list[str]:
+    """Picks for each model. Those that could swap picks share one, so that chance doesn't feed copies differently."""
+    picks = [_pick(own, seeds) for own in rated]
+    suits = [_as_good_as(pick, ratings, seeds) for ratings, pick in zip(rated, picks, strict=True)]
+
+    def shared(index: int) -> str:
+        peers = [i for i in range(len(rated)) if picks[i] in suits[index] and picks[index] in suits[i]]
+        names = [name for name in rated[index] if any(picks[i] == name for i in peers)]
         return _pick({name: float(np.mean([rated[i].get(name, -math.inf) for i in peers])) for name in names}, seeds)
 
-    return [shared(place) for place in range(len(rated))]
+    return [shared(index) for index in range(len(rated))]
 
 
 def _by_agreement(answers: Sequence[Mapping[str, Array]], classes: int) -> list[str]:
-    def ratings(place: int, chosen: Sequence[str]) -> dict[str, float]:
-        others = [answers[other][name] for other, name in enumerate(chosen) if other != place]
-        return {name: _harmony(predicted, others, classes) for name, predicted in answers[place].items()}
+    """Picks for each model the scale at which it agrees best with the others."""
+
+    def ratings(index: int, chosen: Sequence[str]) -> dict[str, float]:
+        others = [answers[other][name] for other, name in enumerate(chosen) if other != index]
+        return {name: _weighted_kappa(predicted, others, classes) for name, predicted in answers[index].items()}
 
     def climb(start: str) -> list[str]:
         chosen = [start if start in own else next(iter(own)) for own in answers]
-        for place in [*range(len(answers))] * 2:
-            rated = ratings(place, chosen)
-            chosen[place] = max(rated, key=lambda name: rated[name])
+        for index in [*range(len(answers))] * 2:
+            rated = ratings(index, chosen)
+            chosen[index] = max(rated, key=lambda name: rated[name])
         return chosen
 
     def rating(chosen: Sequence[str]) -> float:
-        return float(np.mean([ratings(place, chosen)[name] for place, name in enumerate(chosen)]))
+        return float(np.mean([ratings(index, chosen)[name] for index, name in enumerate(chosen)]))
 
     count = len(next(iter(answers[0].values())))
     defaults = [next(iter(own)) for own in answers]
     chosen = max((climb(name) for name in dict.fromkeys(name for own in answers for name in own)), key=rating)
     if _pick({"default": rating(defaults), "best": rating(chosen)}, count) == "default" and len(answers) == 2:
         return defaults
-    for place in range(len(answers)):
-        chosen[place] = _pick(ratings(place, chosen), count)
+    for index in range(len(answers)):
+        chosen[index] = _pick(ratings(index, chosen), count)
     return chosen
 
 
-def _original_of(models: Sequence[Model], place: int) -> int | None:
-    """The first model with the same layers."""
-    sizes = models[place].file.weight_sizes
-    return next((other for other in range(place) if sizes and models[other].file.weight_sizes == sizes), None)
+def _original_of(models: Sequence[Model], index: int) -> int | None:
+    """Gives the index of the first earlier model with the same layers."""
+    sizes = models[index].file.weight_sizes
+    return next((other for other in range(index) if sizes and models[other].file.weight_sizes == sizes), None)
 
 
 def _scale_set_for(model: Model) -> str:
     return f"the scale that is set for {model.name}"
 
 
-def _set_for_twins(models: Sequence[Model], copy: Model) -> dict[str, dict[str, Any]]:
-    """The scales that the config gives to models with the same layers."""
+def _set_for_twins(models: Sequence[Model], copy: Model) -> Scales:
+    """Gives the scales that the config gives to models with the same layers."""
     scales = {}
     for model in models:
         own = model.settings.model_dump(include={"divide", "mean", "std"}, exclude_none=True)
@@ -181,134 +202,229 @@ def _set_for_twins(models: Sequence[Model], copy: Model) -> dict[str, dict[str, 
 def _feed_copies_alike(
     models: Sequence[Model], answers: Sequence[Mapping[str, Array]], chosen: list[str], reasons: list[str], task: Task
 ) -> None:
-    """A scale of its own can hide a copy's fault: pixels 255 times as large drown a broken bias."""
-    for place, copy in enumerate(models):
-        original = _original_of(models, place)
-        if original is None or chosen[original] == chosen[place] or len(answers[place]) < 2:
+    """Changes `chosen` so that a copy is fed as its original, wherever it works so.
+
+    A scale of its own can hide a copy's fault: pixels 255 times as large drown a broken bias.
+    """
+    for index, copy in enumerate(models):
+        original = _original_of(models, index)
+        if original is None or chosen[original] == chosen[index] or len(answers[index]) < 2:
             continue
         shared = chosen[original]
-        if shared in answers[place]:
-            said = answers[place][shared], answers[original][shared]
-            likeness = _kappa(*said, task.class_count) if task.class_count else task.labels.fit(*said)
+        if shared in answers[index]:
+            said = answers[index][shared], answers[original][shared]
+            likeness = _cohens_kappa(*said, task.class_count) if task.class_count else task.labels.fit(*said)
             if likeness >= _LEAST_LIKENESS:
-                reasons[place] = f"as {models[original].name} is, though {chosen[place]} suits it better"
-                chosen[place] = shared
+                reasons[index] = f"as {models[original].name} is, though {chosen[index]} suits it better"
+                chosen[index] = shared
                 continue
         copy.scale_choice = "apart"
 
 
-def choose_scales(
-    models: Sequence[Model],
-    form: InputSpec,
-    sample: tuple[Array, Extras],
-    labels: Array | None,
-    task: Task,
-    on_event: Listener,
-    weigh: bool = False,
-) -> None:
-    """Configures each model with the convention that does best on the sample, and says which.
+@dataclass(frozen=True)
+class ScaleChooser:
+    """Configures models with the convention that does best on a sample of the seeds, and says which."""
 
-    With `weigh`, the one model also gets its `other_scales`.
-    """
-    classes = task.class_count
-    options = [conventions(model, form, classes) for model in models]
-    if not any(options):
-        return
-    origins = [model.file.description.scale if _described(model, model, form) else None for model in models]
-    for place, model in enumerate(models):
-        if not origins[place]:
-            # A copy often travels without its original's files.
-            offered = {name: own for other in models for name, own in _described(other, model, form).items()}
-            twins = _set_for_twins(models, model) if len(options[place]) > 1 else {}
-            options[place] = twins | offered | options[place]
-    known = np.zeros(0, bool) if labels is None else ~np.isnan(labels)
-    truth = labels[known] if labels is not None and len(set(labels[known])) > 1 else None
-    one_class = labels is not None and truth is None
-    comparable = len(models) > 1 and classes > 0 and not one_class and len(sample[0]) >= _FEWEST_TO_COMPARE
-    reasons = ["a guess"] * len(models)
-    fitting: list[str] = []
-    if (truth is not None or comparable) and not all(origins):
-        answers: list[dict[str, Array]] = []
-        for model, own in zip(models, options, strict=True):
-            on_event(Progress("trying input scales", len(answers), len(models)))
-            tried = own or {_scale_set_for(model): {}}
-            answers.append(
-                {name: task.labels.top_answers(_scores(model, each, sample)) for name, each in tried.items()}
-            )
-        if truth is None:
-            chosen = _by_agreement(answers, classes)
-            reasons = ["by the models' agreement"] * len(models)
+    sample: Sample
+    labels: Array | None
+    """The sample's, with NaN for a seed that has none."""
+    task: Task
+    on_event: Listener
+
+    def choose(self, models: Sequence[Model]) -> None:
+        """Goes by the labels, else by the models' agreement, else takes the default."""
+        options = [self._options(model, models) for model in models]
+        if not any(options):
+            return
+        can_compare = len(models) > 1 and self.task.class_count and len(self.sample[0]) >= _FEWEST_TO_COMPARE
+        has_evidence = self._labels_differ if self.labels is not None else can_compare
+        if has_evidence and not all(_described(model.adapter, model.adapter) for model in models):
+            answers = self._answers(models, options)
+            if self._labels_differ:
+                chosen = _pick_together([self._label_fits(said) for said in answers], len(self._truth))
+            else:
+                chosen = _by_agreement(answers, self.task.class_count)
+            reasons = ["by the labels" if self._labels_differ else "by the models' agreement"] * len(models)
+            _feed_copies_alike(models, answers, chosen, reasons, self.task)
         else:
-            rated = [{name: task.labels.fit(said[known], truth) for name, said in own.items()} for own in answers]
-            chosen = _pick_together(rated, len(truth))
-            reasons = ["by the labels"] * len(models)
-            slack = max(_CLOSE, min(len(truth) ** -0.5, _MOST_SLACK))
-            fitting = [name for name, fit in rated[0].items() if fit >= rated[0][chosen[0]] - slack]
-        _feed_copies_alike(models, answers, chosen, reasons, task)
-    elif weigh and len(options[0]) > 1:
-        fitting = fitting_scales(models[0], options[0], sample, task)
-        chosen = fitting[:1]
-    else:
-        chosen = [_first_that_responds(model, own, sample) for model, own in zip(models, options, strict=True)]
-    if weigh and options[0]:
-        models[0].other_scales = {name: options[0][name] for name in fitting if name != chosen[0]}
-    for model, own, name, why, stated in zip(models, options, chosen, reasons, origins, strict=True):
-        if own:
-            if len(own) == 1:
-                why = f"as {stated.origin} says" if stated else "by its input type"
-            model.configure(model.settings.model_copy(update=own[name]))
-            model.guessed = truth is None and len(own) > 1
-            if len(own) > 1:
-                model.scale_choice = model.scale_choice or "own"
-            on_event(Note(f"{model.name} is fed {name} ({why})."))
+            chosen = [self._first_that_responds(*pair) for pair in zip(models, options, strict=True)]
+            reasons = ["a guess"] * len(models)
+        for choice in zip(models, options, chosen, reasons, strict=True):
+            self._apply(*choice)
+
+    def choose_for_original(self, model: Model) -> None:
+        """Goes by the labels, else by how well each scale fits, and keeps those as good in `other_scales`."""
+        options = self._options(model, [model])
+        if len(options) < 2:
+            self.choose([model])
+            return
+        if self._labels_differ:
+            rated = self._label_fits(self._answers([model], [options])[0])
+            chosen = _pick(rated, len(self._truth))
+            fitting = _as_good_as(chosen, rated, len(self._truth))
+        else:
+            fitting = _likely_scales(model, options, self.sample, self.task)
+            chosen = fitting[0]
+        model.other_scales = {name: options[name] for name in fitting if name != chosen}
+        self._apply(model, options, chosen, "by the labels" if self._labels_differ else "a guess")
+
+    @property
+    def _truth(self) -> Array:
+        return np.zeros(0) if self.labels is None else self.labels[~np.isnan(self.labels)]
+
+    @property
+    def _labels_differ(self) -> bool:
+        return len(set(self._truth)) > 1
+
+    def _options(self, model: Model, models: Sequence[Model]) -> Scales:
+        """Gives the usual scales, after the other models' own: a copy often travels without its original's files."""
+        usual = conventions(model.adapter, self.task.class_count)
+        if _described(model.adapter, model.adapter):
+            return usual
+        offered = {name: scale for other in models for name, scale in _described(other.adapter, model.adapter).items()}
+        return (_set_for_twins(models, model) if len(usual) > 1 else {}) | offered | usual
+
+    def _answers(self, models: Sequence[Model], options: Sequence[Scales]) -> list[dict[str, Array]]:
+        """Gives each model's answers on the sample, at each of its scales."""
+        answers: list[dict[str, Array]] = []
+        for model, scales in zip(models, options, strict=True):
+            self.on_event(Progress("trying input scales", len(answers), len(models)))
+            tried = {name: model.rescaled(scale) for name, scale in scales.items()} or {_scale_set_for(model): model}
+            answers.append({name: _top_answers(fed, self.sample, self.task) for name, fed in tried.items()})
+        return answers
+
+    def _label_fits(self, answers: Mapping[str, Array]) -> dict[str, float]:
+        assert self.labels is not None
+        return {name: self.task.labels.fit(said[~np.isnan(self.labels)], self._truth) for name, said in answers.items()}
+
+    def _first_that_responds(self, model: Model, options: Scales) -> str:
+        """Names the default, unless it leaves the model one output for all seeds, as too small a scale can for int8."""
+        few = rows_of(self.sample, slice(_PROBE_ROWS))
+        for name, scale in options.items():
+            if np.ptp(np.nan_to_num(model.rescaled(scale).scores(*few)), axis=0).any():
+                return name
+        return next(iter(options), "")
+
+    def _apply(self, model: Model, options: Scales, name: str, reason: str) -> None:
+        if not options:
+            return
+        if len(options) > 1:
+            model.guessed = not self._labels_differ
+            model.scale_choice = model.scale_choice or "own"
+        elif (stated := model.file.description.scale) and _described(model.adapter, model.adapter):
+            reason = f"as {stated.origin} says"
+        else:
+            reason = "by its input type"
+        model.configure(**options[name])
+        self.on_event(Note(f"{model.name} is fed {name} ({reason})."))
 
 
-def fitting_scales(
-    model: Model, options: Mapping[str, Mapping[str, Any]], sample: tuple[Array, Extras], task: Task
-) -> list[str]:
-    """Names the scales that may be one model's own, the likeliest first. The default is among them if it works at all.
+def feed_like_original(original: Model, copy: Model) -> None:
+    """Gives a copy its original's scale. One that needs another is another model, unless its input's type says so."""
+    first, second = (model.file.description.scale for model in (original, copy))
+    if first and second and first.value != second.value:
+        # It ships with a scale of its own, and is tested as it will be fed.
+        return
+    given = copy.settings
+    scale = set(NO_SCALE)
+    whole = ["int" in model.preprocessor.spec.dtype for model in (original, copy)]
+    if not given.model_dump(include=scale, exclude_none=True) and whole[0] == whole[1]:
+        inherited = original.settings.model_dump(include={*scale, "channels"}, exclude_none=True)
+        copy.configure(**inherited | {"channels": given.channels or inherited.get("channels")})
+        copy.guessed = original.guessed
 
-    A model that is fed wrongly overflows, gives one output for all seeds, or tells them apart less well.
+
+def rival_scale(model: Model, sample: Sample, task: Task) -> str | None:
+    """Names a usual scale that fits the seeds as well as a model's guessed one, and gives it other answers."""
+    usual = conventions(model.rescaled({}).adapter, task.class_count)
+    rivals = list(usual)
+    if task.class_count and (own := _ScaleFit.of(model, sample, task)):
+        information = _contenders(_fits(model, usual, sample, task), own)
+        rivals = [name for name, held in information.items() if held >= _AS_WELL * own.information]
+    scores = model.scores(*sample)
+    for name in rivals:
+        other = model.rescaled(usual[name]).scores(*sample)
+        works = not (np.isnan(other).any() or task.symptoms(other[:, None], None))
+        if works and task.judge(np.stack([scores, other], axis=1)).found.mean() > _OTHER_ANSWERS:
+            return name
+    return None
+
+
+def match_old_answers(
+    model: Model, given: ModelSettings, sample: Sample, old: Array, task: Task
+) -> tuple[str | None, float]:
+    """Feeds a new model at another scale than it inherited, where that gives far more of the `old` model's answers.
+
+    Gives that scale's name, if there is one, and the share of the old answers that the model gives.
     """
-    rows = np.linspace(0, len(sample[0]) - 1, min(len(sample[0]), _WEIGHED_ROWS)).astype(np.intp)
-    few = sample[0][rows], {name: values[rows] for name, values in sample[1].items()}
-    fits = {}
-    for name, scale in options.items():
-        output = model.outputs[0]
-        (raw,) = model.rescaled(scale).raw(*few, outputs=[output])
-        scores = output.head.scores(raw, model.name)
-        if not np.isnan(scores).any() and np.ptp(scores, axis=0).any():
-            fits[name] = _ScaleFit.of(model.loss_on(task.parts[0], output, raw).class_logits(scores))
+    share = task.labels.fit(_top_answers(model, sample, task), old)
+    options = conventions(model.rescaled(given.model_dump(include=set(NO_SCALE))).adapter, task.class_count)
+    rated = {
+        name: task.labels.fit(_top_answers(model.rescaled(scale), sample, task), old) for name, scale in options.items()
+    }
+    best = max(rated, key=lambda name: rated[name], default=None)
+    if best is None or rated[best] <= share + _CLEARLY_BETTER:
+        return None, share
+    model.configure(**NO_SCALE | options[best])
+    return best, rated[best]
+
+
+def _top_answers(model: Model, sample: Sample, task: Task) -> Array:
+    return task.labels.top_answers(np.nan_to_num(model.scores(*sample)))
+
+
+def _likely_scales(model: Model, options: Scales, sample: Sample, task: Task) -> list[str]:
+    """Names the scales that may be one model's own, the likeliest first. The default is one if it works at all."""
+    fits = _fits(model, options, sample, task)
     if not fits:
         return list(options)[:1]
-    default = next(iter(fits))
-    usual = fits[default]
-    if default != RAW and (usual.information > _BLIND or usual.sureness > _AS_WELL):
-        # Pixels 255 times too large make any classifier sure, which would pass for a good fit.
-        fits.pop(RAW, None)
-    # Seeds of one class hold no information at the right scale, and some at a wrong one, which makes a model unsure.
-    information = {
-        name: fit.information
-        for name, fit in fits.items()
-        if fit.sureness >= _NEARLY * usual.sureness or fit.information >= _VARIED
-    }
+    default, usual = next(iter(fits.items()))
+    information = {default: usual.information} | _contenders(fits, usual)
     best = max(information, key=lambda name: information[name])
     chosen = default if usual.information >= _CLEARLY_WORSE * information[best] else best
-    others = [name for name, own in information.items() if own >= _AS_WELL * information[chosen]]
+    others = [name for name, held in information.items() if held >= _AS_WELL * information[chosen]]
     return list(dict.fromkeys([chosen, *others, default]))
 
 
+def _fits(model: Model, options: Scales, sample: Sample, task: Task) -> dict[str, "_ScaleFit"]:
+    """Measures each scale at which the model works at all."""
+    fits = {name: _ScaleFit.of(model.rescaled(scale), sample, task) for name, scale in options.items()}
+    return {name: fit for name, fit in fits.items() if fit}
+
+
+def _contenders(fits: Mapping[str, "_ScaleFit"], usual: "_ScaleFit") -> dict[str, float]:
+    """Gives the information of each scale whose figure can be held against that of the `usual` one."""
+    # Pixels 255 times too large make any classifier sure, which would pass for a good fit.
+    trusts_raw = usual.information <= _BLIND and usual.sureness <= _AS_WELL
+    # Seeds of one class hold no information at the right scale, and some at a wrong one, which makes a model unsure.
+    return {
+        name: fit.information
+        for name, fit in fits.items()
+        if (name != RAW or trusts_raw) and (fit.sureness >= _NEARLY * usual.sureness or fit.information >= _VARIED)
+    }
+
+
 class _ScaleFit(NamedTuple):
+    """How well a model does at one scale. One that is fed wrongly tells the seeds apart less well."""
+
     information: float
     """The mutual information of seeds and classes, as a share of the most that there can be."""
     sureness: float
     """The mean probability of the top class."""
 
     @classmethod
-    def of(cls, logits: Array | None) -> "_ScaleFit":
-        """Without classes, every scale does equally well."""
+    def of(cls, model: Model, sample: Sample, task: Task) -> "_ScaleFit | None":
+        """Gives None if the model overflows or has one output for all seeds. Without classes, all scales tie."""
         from scipy.special import entr, softmax
 
+        count = len(sample[0])
+        few = rows_of(sample, np.linspace(0, count - 1, min(count, _WEIGHED_ROWS)).astype(np.intp))
+        output = model.outputs[0]
+        (raw,) = model.raw(*few, outputs=[output])
+        scores = output.head.scores(raw, model.name)
+        if np.isnan(scores).any() or not np.ptp(scores, axis=0).any():
+            return None
+        logits = model.loss_on(task.parts[0], output, raw).class_logits(scores)
         if logits is None:
             return cls(1, 1)
         if np.median(np.ptp(np.sort(logits, axis=1)[:, -2:], axis=1)) > _OVERDRIVEN:
@@ -316,18 +432,3 @@ class _ScaleFit(NamedTuple):
         shares = softmax(logits, axis=1)
         information = entr(shares.mean(axis=0)).sum() - entr(shares).sum(axis=1).mean()
         return cls(float(information / math.log(max(min(logits.shape), 2))), float(shares.max(axis=1).mean()))
-
-
-def _first_that_responds(model: Model, options: Mapping[str, Mapping[str, Any]], sample: tuple[Array, Extras]) -> str:
-    """The default, unless it leaves the model with one output for all seeds, as too small a scale can for int8."""
-    few = sample[0][:_PROBE_ROWS], {name: values[:_PROBE_ROWS] for name, values in sample[1].items()}
-    responsive = (name for name, own in options.items() if np.ptp(_scores(model, own, few), axis=0).any())
-    return next(responsive, next(iter(options), ""))
-
-
-def _scores(model: Model, convention: Mapping[str, Any], sample: tuple[Array, Extras]) -> Array:
-    given = model.settings
-    model.configure(given.model_copy(update=convention))
-    scores = np.nan_to_num(model.scores(*sample))
-    model.configure(given)
-    return scores

@@ -60,12 +60,12 @@ def _listed(values: Sequence[float]) -> str:
     return f"{values[0]:g}" if len(set(values)) == 1 else f"[{', '.join(f'{value:g}' for value in values)}]"
 
 
-def recorded(file: ModelFile, settings: ModelSettings, layout: str | None, classes: int) -> ModelSettings:
-    """The settings with the rest of what was read, so that a run from them needs none of the files."""
+def recorded(file: ModelFile, settings: ModelSettings, layout: str | None, classes: int) -> dict[str, Any]:
+    """Gives the rest of what was read as changes to the settings, so that a run from them needs none of the files."""
     description = file.description
     update: dict[str, Any] = {}
     if description.channel_count and not settings.layout:
         update["layout"] = layout
     if description.class_names and not settings.labels and len(description.class_names.value) == classes:
         update["labels"] = description.class_names.value
-    return settings.model_copy(update=update)
+    return update

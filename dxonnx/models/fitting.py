@@ -7,7 +7,7 @@ from pathlib import Path
 from dxonnx.config.settings import Config, OutputSettings
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
-from dxonnx.inputs.seeds import Extras
+from dxonnx.inputs.seeds import Sample
 from dxonnx.model_files.descriptions.label_lists import read_labels
 from dxonnx.models.model import Model
 from dxonnx.models.outputs import Output
@@ -16,8 +16,6 @@ from dxonnx.tasks.base import Task
 from dxonnx.tasks.combined import combine
 from dxonnx.tasks.head import OutputSample
 from dxonnx.tasks.inference import infer_task
-
-Sample = tuple[Array, Extras]
 
 
 def fit_outputs(
@@ -59,7 +57,7 @@ def fit_outputs(
 def _sample(model: Model, output: Output, raw: Array, main: bool) -> OutputSample:
     settings = settings_of(model, output, main)
     frame = model.preprocessor.frame
-    pooled = output.spec.name in model.pooled
+    pooled = output.spec.name in model.adapter.pooled
     return OutputSample(
         model.file,
         output.spec,
@@ -139,4 +137,4 @@ def record_outputs(model: Model, task: Task, on_event: Listener) -> None:
         }
         ignored = {name: own for name, own in (model.settings.outputs or {}).items() if own.ignore}
         update = {"output": None, "cutoff": None, "labels": None, "outputs": outputs | ignored}
-    model.configure(model.settings.model_copy(update=update))
+    model.configure(**update)

@@ -1,6 +1,5 @@
 """Plants faults in the models under test, and tells which inputs catch them."""
 
-import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -118,11 +117,7 @@ def _open(group: Sequence[Mutant]) -> dict[Mutant, Model]:
     files = {mutant: file for mutant in group if (file := mutant.mutator.mutant(mutant.mutation))}
     original = group[0].model
     runtimes = open_runtimes(list(files.values()), original.runtime.setup.on_gpu, ignore)
-    opened = {}
-    for mutant, runtime in zip(files, runtimes, strict=True):
-        opened[mutant] = copy.copy(original)
-        opened[mutant].runtime = runtime
-    return opened
+    return {mutant: original.running(original.file, runtime) for mutant, runtime in zip(files, runtimes, strict=True)}
 
 
 def _disagreements(

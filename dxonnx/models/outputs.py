@@ -1,17 +1,21 @@
 """Takes each input's values out of what a runtime gives for a batch, however the model lays that out."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Sample
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tensors import TensorSpec
-from dxonnx.tasks.head import Head, Holds, PlainHead
+from dxonnx.tasks.head import Head, Holds, PlainHead, TorchHead
+
+if TYPE_CHECKING:
+    from dxonnx.models.torch_form import TorchForm
 
 _ROOM_TO_GROW = 4
 _LEAST_ROOM = 1024
@@ -23,6 +27,8 @@ class Output:
     """One tensor that a model gives: an output of its graph, or one item of an output that is a sequence."""
 
     holds: ClassVar[Holds | None] = None
+    is_selected: ClassVar[bool] = False
+    """Whether the graph selects its rows from candidates, which are then what its gradients come from."""
 
     file: ModelFile
     spec: TensorSpec
@@ -54,6 +60,12 @@ class Output:
     def compared_in_torch(self) -> Sequence["Output"]:
         """The tensors by which a torch form is checked against the runtime."""
         return [self]
+
+    def torch_head(self, form: "TorchForm", sample: Sample, raw: Callable[["Output"], Array]) -> TorchHead | None:
+        """Gives the way to its scores in torch, if there is one. `raw` runs the runtime on `sample`."""
+        if self.spec.name not in form.graph.output_names:
+            return None
+        return self.head.for_torch(form.graph.index, self.spec.name, form.constant)
 
     @property
     def whole(self) -> "Output":

@@ -38,7 +38,7 @@ class Probe:
     def tensors(self, seeds: Seeds, row: int) -> dict[str, Array]:
         """On one seed, with the model's inputs. Sequences and maps are left out."""
         rows = np.array([row])
-        feed = self._model.feed_of(seeds.take(rows), seeds.take_extras(rows))
+        feed = self._model.adapter.feed_of(seeds.take(rows), seeds.take_extras(rows))
         given = zip(self._names, self._runtime.run(self._names, feed), strict=False)
         return feed | {name: value for name, value in given if isinstance(value, np.ndarray)}
 

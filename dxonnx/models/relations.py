@@ -2,26 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from dxonnx.config.settings import Config, ModelSettings
 from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener, Note
-from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
-from dxonnx.models.conventions import choose_scales, default_convention
+from dxonnx.model_files.tokenizers import pools_the_first_token
+from dxonnx.models.adapters import open_adapter
+from dxonnx.models.adapters.base import Adapter
+from dxonnx.models.conventions import ScaleChooser, default_convention, feed_like_original
 from dxonnx.models.described import recorded, warn_of_unused_names
-from dxonnx.models.fitting import Sample, fit_outputs, record_outputs
+from dxonnx.models.fitting import fit_outputs, record_outputs
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import FEW_SEEDS, ModelSet, sample_of
-from dxonnx.models.opening import choose_pooling, open_model
+from dxonnx.models.pooling import has_token_vectors, token_vectors
 from dxonnx.models.saturation import warn_of_saturated_seeds
 from dxonnx.models.symptoms import refuse_random, warn_of_symptoms
 from dxonnx.runtimes import open_runtimes
 from dxonnx.tasks.base import Calibration, Task
+from dxonnx.text import some
 
 
 class Relation:
@@ -44,16 +48,16 @@ class Relation:
         """Loads the models, and works out whatever their settings leave open."""
         settings = self._adjusted(files, settings, on_event)
         loaded = zip(files, open_runtimes(files, cuda, on_event), settings, strict=True)
-        models = [open_model(file, runtime, given, seeds, config, on_event) for file, runtime, given in loaded]
-        for model in models:
-            _check_whole(model, seeds)
-            model.declare_outputs(*seeds.batch(sample_of(seeds, 1)))
-        choose_pooling(models, config, on_event)
-        task, labels = _fit_task(models, seeds, config, self.main_only, on_event).read_labels(seeds.labels, on_event)
+        adapters = [open_adapter(file, runtime, given, seeds, config.input.tensor) for file, runtime, given in loaded]
+        for adapter, given in zip(adapters, settings, strict=True):
+            adapter.announce(given, seeds, on_event)
+            _refuse_rounding(adapter)
+        models, task = self._fit_task(_with_pooling(adapters, config, on_event), settings, seeds, config, on_event)
+        task, labels = task.read_labels(seeds.labels, on_event)
         warn_of_unused_names(files, task.class_count, on_event)
         rows = sample_of(seeds, width=max(task.width, *(model.output_size for model in models)))
         sample = seeds.batch(rows)
-        self._choose_scales(models, seeds.form, sample, None if labels is None else labels[rows], task, on_event)
+        self._choose_scales(models, ScaleChooser(sample, None if labels is None else labels[rows], task, on_event))
         # Where inputs are placed among the seeds, no batch may move those.
         outputs = [model.raw(*sample, alone=task.keeps_seeds) for model in models]
         for model, raws in zip(models, outputs, strict=True):
@@ -68,6 +72,30 @@ class Relation:
         self._finish(model_set, on_event)
         return model_set
 
+    def _fit_task(
+        self,
+        adapters: Sequence[Adapter],
+        settings: Sequence[ModelSettings],
+        seeds: Seeds,
+        config: Config,
+        on_event: Listener,
+    ) -> tuple[list[Model], Task]:
+        """Looks at the outputs with each model at its likeliest scale, since the right one isn't known yet."""
+        few = seeds.batch(sample_of(seeds, FEW_SEEDS))
+        models: list[Model] = []
+        for adapter, given in zip(adapters, settings, strict=True):
+            if given.divide == 255 and input_type(seeds.form).has_unit_pixels:
+                name = adapter.file.name
+                on_event(Caution(f"The seeds already run from 0 to 1, and {name} is set to divide them by 255."))
+            likeliest = adapter.with_settings(**default_convention(adapter))
+            models.append(Model(likeliest, given, few, config.task, models[0].all_outputs if models else ()))
+        labels = frozenset(seeds.labels or ()) - {""}
+        task = fit_outputs(models, few, seeds.batch(sample_of(seeds)), labels, config, self.main_only, on_event)
+        for model, adapter in zip(models, adapters, strict=True):
+            model.try_out(*few)
+            model.configure(**dict(adapter.settings))
+        return models, task
+
     def _adjusted(
         self, files: Sequence[ModelFile], settings: Sequence[ModelSettings], on_event: Listener
     ) -> list[ModelSettings]:
@@ -79,16 +107,8 @@ class Relation:
                 adjusted[index] = given.model_copy(update={"output": "label"})
         return adjusted
 
-    def _choose_scales(
-        self,
-        models: Sequence[Model],
-        form: InputSpec,
-        sample: Sample,
-        labels: Array | None,
-        task: Task,
-        on_event: Listener,
-    ) -> None:
-        choose_scales(models, form, sample, labels, task, on_event)
+    def _choose_scales(self, models: Sequence[Model], chooser: ScaleChooser) -> None:
+        chooser.choose(models)
 
     def _earlier_task(self) -> Task | None:
         """Gives the task that lends the tolerances which would otherwise be inferred."""
@@ -113,7 +133,7 @@ class Peers(Relation):
         warn_of_symptoms(model_set, on_event)
         classes = len(model_set.task.class_names or ())
         for model in model_set.models:
-            model.configure(recorded(model.file, model.settings, model.preprocessor.spec.layout, classes))
+            model.configure(**recorded(model.file, model.settings, model.preprocessor.spec.layout, classes))
 
 
 @dataclass(frozen=True)
@@ -144,21 +164,15 @@ class Copies(Relation):
         inherited = {"letterbox": settings[0].letterbox}
         return [given.model_copy(update=inherited) if given.letterbox is None else given for given in settings]
 
-    def _choose_scales(
-        self,
-        models: Sequence[Model],
-        form: InputSpec,
-        sample: Sample,
-        labels: Array | None,
-        task: Task,
-        on_event: Listener,
-    ) -> None:
+    def _choose_scales(self, models: Sequence[Model], chooser: ScaleChooser) -> None:
         original, *copies = models
-        weigh = self.lossy or any(model.file.quantized or model.file.has_halves for model in models)
-        choose_scales([original], form, sample, labels, task, on_event, weigh)
+        if self.lossy or any(model.file.quantized or model.file.has_halves for model in models):
+            chooser.choose_for_original(original)
+        else:
+            chooser.choose([original])
         for copy in copies:
-            _feed_alike(original, copy)
-        choose_scales(copies, form, sample, labels, task, on_event)
+            feed_like_original(original, copy)
+        chooser.choose(copies)
 
     def _finish(self, model_set: ModelSet, on_event: Listener) -> None:
         if (original := model_set.models[0]).is_random:
@@ -166,46 +180,33 @@ class Copies(Relation):
             raise ModelError(problem, "Export it in inference mode, without dropout or noise.")
 
 
-def _check_whole(model: Model, seeds: Seeds) -> None:
+def _refuse_rounding(adapter: Adapter) -> None:
     """Rounding a feature for an integer input would make findings of dxonnx's own doing."""
-    settings = model.settings
+    settings = adapter.settings
     if (settings.divide, settings.mean, settings.std) != (None, None, None):
         return
-    for spec, places in model.preprocessor.integer_inputs():
-        if (feature := input_type(seeds.form).feature_unfit_for(spec.dtype, places)) is not None:
-            problem = f"{model.name} takes {spec.dtype}, but the seeds' {feature!r} holds other values."
+    for spec, features in adapter.preprocessor.integer_inputs():
+        if (feature := input_type(adapter.form).feature_unfit_for(spec.dtype, features)) is not None:
+            problem = f"{adapter.file.name} takes {spec.dtype}, but the seeds' {feature!r} holds other values."
             raise ModelError(problem, "Mend the column, or scale it with `divide` in the config.")
 
 
-def _fit_task(models: Sequence[Model], seeds: Seeds, config: Config, main_only: bool, on_event: Listener) -> Task:
-    """Looks at the outputs with each model at its likeliest scale, since the right one isn't known yet."""
-    given = [model.settings for model in models]
-    few = seeds.batch(sample_of(seeds, FEW_SEEDS))
-    for model, own in zip(models, given, strict=True):
-        if own.divide == 255 and input_type(seeds.form).has_unit_pixels:
-            on_event(Caution(f"The seeds already run from 0 to 1, and {model.name} is set to divide them by 255."))
-        model.configure(own.model_copy(update=default_convention(model, seeds.form)))
-        model.learn_outputs(*few, config.task, models[0].all_outputs)
-    labels = frozenset(seeds.labels or ()) - {""}
-    task = fit_outputs(models, few, seeds.batch(sample_of(seeds)), labels, config, main_only, on_event)
-    for model, own in zip(models, given, strict=True):
-        model.try_out(*few)
-        model.configure(own)
-    return task
-
-
-def _feed_alike(original: Model, copy: Model) -> None:
-    """A copy that needs another scale than its original is not the same model, unless its input's type says so."""
-    first, second = (model.file.description.scale for model in (original, copy))
-    if first and second and first.value != second.value:
-        # It ships with a scale of its own, and is tested as it will be fed.
-        return
-    given = copy.settings
-    scale = {"divide", "mean", "std"}
-    whole = ["int" in model.preprocessor.spec.dtype for model in (original, copy)]
-    if not given.model_dump(include=scale, exclude_none=True) and whole[0] == whole[1]:
-        inherited = original.settings.model_dump(include={*scale, "channels"}, exclude_none=True)
-        copy.configure(
-            copy.settings.model_copy(update=inherited | {"channels": given.channels or inherited.get("channels")})
-        )
-        copy.guessed = original.guessed
+def _with_pooling(adapters: Sequence[Adapter], config: Config, on_event: Listener) -> list[Adapter]:
+    """Chooses a pooling where the settings leave it open. An output that is compared value by value has none."""
+    files = [adapter.file for adapter in adapters]
+    names = {name for file in files for name in token_vectors(file)}
+    undecided = [one for one in adapters if not one.settings.pooling and has_token_vectors(one.file, files)]
+    listed = [(name, own) for adapter in adapters for name, own in (adapter.settings.outputs or {}).items()]
+    tasks = {config.task, *(own.task for name, own in listed if name in names)}
+    tokenizers = (Path(adapter.settings.tokenizer) for adapter in adapters if adapter.settings.tokenizer)
+    pooling = "cls" if pools_the_first_token(next(tokenizers, None)) else "mean"
+    if "values" in tasks or config.oracle.named == ["values"]:
+        pooling = "none"
+    decided = {adapter: adapter.with_settings(pooling=pooling) for adapter in undecided}
+    if pooled := [repr(name) for adapter in decided.values() for name in adapter.pooled]:
+        subject = some(list(dict.fromkeys(pooled)))
+        if pooling == "cls":
+            on_event(Note(f"{subject} is pooled by its first token, as the model's pooling config says."))
+        else:
+            on_event(Note(f"{subject} is pooled by the mean of its tokens. For the first, set `pooling: cls`."))
+    return [decided.get(adapter, adapter) for adapter in adapters]

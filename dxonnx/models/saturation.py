@@ -1,6 +1,5 @@
 """Whether a quantized model's answers depend on int8 kernels that saturate."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -20,11 +19,7 @@ def with_exact_kernels(model: Model, on_event: Listener) -> Model | None:
     except ModelError as error:
         on_event(Caution(f"This CPU's int8 kernels can saturate, and the effect can't be measured. {error.problem}"))
         return None
-    if runtime is None:
-        return None
-    exact = copy.copy(model)
-    exact.runtime = runtime
-    return exact
+    return None if runtime is None else model.running(model.file, runtime)
 
 
 def exact_name(model: Model) -> str:

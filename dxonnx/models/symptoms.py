@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,9 +9,7 @@ import numpy as np
 
 from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener
-from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.models.conventions import conventions
 from dxonnx.models.error import ErrorMeter
 from dxonnx.models.fitting import label_mismatches
 from dxonnx.models.model import Model
@@ -27,10 +24,6 @@ _FAR_APART = 0.3
 """As a share of an output's spread. No rounding moves a float copy's scores so far."""
 _ROUNDING = 1e-6
 """As a share of a score: how far another batch may move it."""
-_OTHER_ANSWERS = 0.1
-"""A scale that changes no more of a model's answers than this tests much the same model."""
-_AS_WELL = 0.95
-"""A scale fits worse if it keeps less than this share of a classifier's confidence, or of its answers' entropy."""
 
 
 def refuse_random(model_set: ModelSet) -> None:
@@ -41,7 +34,7 @@ def refuse_random(model_set: ModelSet) -> None:
 
 def depends_on_batch(model: Model) -> bool:
     """By more than its way of computing explains."""
-    return model.batch_effect > _BATCH_EFFECT and not model.scales_by_batch
+    return model.batch_effect > _BATCH_EFFECT and not model.adapter.scales_by_batch
 
 
 def warn_of_symptoms(model_set: ModelSet, on_event: Listener) -> None:
@@ -109,41 +102,3 @@ def contradicts_own_label(model_set: ModelSet, index: int, seeds: Seeds) -> bool
     outputs = model.raw(seeds.take(rows), seeds.take_extras(rows), alone=True, outputs=model.all_outputs)
     raws = dict(zip(model.all_outputs, outputs, strict=True))
     return any(label_mismatches(raws[output], model.outputs, raws) for output in labels)
-
-
-def rival_scale(model_set: ModelSet, index: int, seeds: Seeds) -> str | None:
-    """Names a usual input scale that fits the seeds as well as a model's guessed one, and gives it other answers."""
-    model = model_set.models[index]
-    task = model_set.task
-    rows = model_set.sample_rows
-    own = model_set.sample_scores[:, index]
-    guessed = model.settings
-    unscaled = guessed.model_copy(update={"divide": None, "mean": None, "std": None})
-    model.configure(unscaled)
-    try:
-        for name, convention in conventions(model, seeds.form, task.class_count).items():
-            model.configure(unscaled.model_copy(update=convention))
-            other = model.scores(seeds.take(rows), seeds.take_extras(rows))
-            changed = task.judge(np.stack([own, other], axis=1)).found.mean()
-            if changed > _OTHER_ANSWERS and _fits_as_well(model, task, other, own):
-                return name
-    finally:
-        model.configure(guessed)
-    return None
-
-
-def _fits_as_well(model: Model, task: Task, scores: Array, guessed: Array) -> bool:
-    """A model that is fed wrongly overflows, sees nothing, is unsure, or crowds the seeds into a few classes."""
-    if np.isnan(scores).any() or task.symptoms(scores[:, None], None):
-        return False
-    if not task.class_count:
-        return True
-
-    def variety(own: Array) -> float:
-        shares = np.unique(task.labels.top_answers(np.nan_to_num(own)), return_counts=True)[1] / len(own)
-        return float(-(shares * np.log(shares)).sum())
-
-    def sureness(own: Array) -> float:
-        return statistics.fmean(model.head.confidence(row[: task.class_count]) or 0 for row in own)
-
-    return all(measure(scores) >= _AS_WELL * measure(guessed) for measure in (variety, sureness))

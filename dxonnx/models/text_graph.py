@@ -4,7 +4,7 @@ Characters have no gradient. What stands in for one is the length of the gradien
 among the token's characters.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,12 @@ from torch import Tensor
 
 from dxonnx.converters import to_torch
 from dxonnx.graphs.graph import Graph
+from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.texts.codes import to_texts
+from dxonnx.model_files.file import ModelFile
 from dxonnx.models.layers import Layer, find_layers
-from dxonnx.models.text_model import TextModel
-from dxonnx.models.tokenizing import Tokens
+from dxonnx.models.tokenizing import TextPreprocessor, Tokens
+from dxonnx.models.torch_form import TorchForm
 
 _PROBE = "dxonnx::embedding_probe"
 _KEEPS_IDS = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
@@ -61,50 +63,64 @@ class _Probe(torch.autograd.Function):
         return shares, None, None
 
 
-class TextGraph:
-    def __init__(self, model: TextModel, device: torch.device, trainable: bool) -> None:
-        self._model = model
-        self._device = device
-        source = model.file.for_torch()
+class TextGraph(TorchForm):
+    """Runs a text model's graph on each text alone."""
+
+    runs_batches = False
+    _preprocessor: TextPreprocessor
+
+    def __init__(
+        self,
+        file: ModelFile,
+        preprocessor: TextPreprocessor,
+        token_rows: Mapping[str, int | None],
+        device: torch.device,
+        trainable: bool,
+    ) -> None:
+        """`token_rows` has each output with a row for each token, and the rows to fill it to unless it is pooled."""
+        source = file.for_torch()
         proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, format="protobuf")
-        self._width = _add_probe(proto, model.preprocessor.spec.name)
-        self.graph = to_torch(proto, trainable=trainable).to(device)
+        self._width = _add_probe(proto, preprocessor.spec.name)
+        super().__init__(to_torch(proto, trainable=trainable).to(device), preprocessor, device)
+        self.has_numeric_input = False
+        self._token_rows = token_rows
         self._neurons: dict[str, tuple[int, bool]] = {}
         """For each tensor of a layer: its neurons, and whether they are its last axis."""
 
-    def _feed(self, tokens: Tokens, characters: Tensor) -> list[Tensor]:
-        feed = [torch.tensor(values, device=self._device) for values in tokens.feed.values()]
+    def _token_feed(self, tokens: Tokens, characters: Tensor) -> list[Tensor]:
+        feed = [torch.tensor(values, device=self.device) for values in tokens.feed.values()]
         if self._width is None:
             return feed
         return [*feed, _Probe.apply(characters, tokens.spans, self._width)]  # type: ignore[no-untyped-call]
 
-    def find_layers(self, characters: Tensor) -> list[Layer]:
+    def find_layers(self, x: Tensor, extras: Extras, output: str) -> list[Layer]:
         """From one text. The layers that it gives are laid out as `run` gives their tensors."""
-        tokens = self._model.preprocessor.tokens(to_texts(characters[None].cpu().numpy())[0])
-        equal_rows = [torch.cat([values, values]) for values in self._feed(tokens, characters)]
+        characters = x[0]
+        tokens = self._preprocessor.tokens(to_texts(characters[None].cpu().numpy())[0])
+        equal_rows = [torch.cat([values, values]) for values in self._token_feed(tokens, characters)]
 
         def relaid(layer: Layer) -> Layer:
             for name, inner in zip((layer.tensor, layer.before), layer.inner, strict=True):
                 self._neurons[name] = (layer.neurons, inner == 1)
             return replace(layer, inner=(1, 1), outer=1, alternative=layer.alternative and relaid(layer.alternative))
 
-        return [relaid(layer) for layer in find_layers(self.graph, equal_rows, self._model.outputs[0].spec.name)]
+        return [relaid(layer) for layer in find_layers(self.graph, equal_rows, output)]
 
-    def run(self, x: Tensor, names: Sequence[str]) -> tuple[Tensor, ...]:
+    def run(self, x: Tensor, extras: Extras, names: Sequence[str]) -> tuple[Tensor, ...]:
         """Tensors with a row for each token are filled to one length with each text's mean over its tokens.
 
         That leaves their means, minima and maxima as they are, which is all that pooling and coverage take.
         """
         rows = []
         for characters, text in zip(x, to_texts(x.detach().cpu().numpy()), strict=True):
-            tokens = self._model.preprocessor.tokens(text)
-            tensors = zip(names, self.graph.run(self._feed(tokens, characters), names), strict=True)
+            tokens = self._preprocessor.tokens(text)
+            tensors = zip(names, self.graph.run(self._token_feed(tokens, characters), names), strict=True)
             rows.append([self._unpadded(name, values, tokens) for name, values in tensors])
         return tuple(self._joined(name, own) for name, own in zip(names, zip(*rows, strict=True), strict=True))
 
     def _unpadded(self, name: str, values: Tensor, tokens: Tokens) -> Tensor:
         """`(places, values)`."""
-        if name in self._model.token_outputs:
+        if name in self._token_rows:
             places = values.reshape(len(tokens.real), -1)
         elif name in self._neurons:
             neurons, come_last = self._neurons[name]
@@ -115,8 +131,7 @@ class TextGraph:
         return places[torch.from_numpy(tokens.real)].float() if padded else places.float()
 
     def _joined(self, name: str, rows: Sequence[Tensor]) -> Tensor:
-        as_it_is = name in self._model.token_outputs and name not in self._model.pooled
-        length = self._model.token_rows if as_it_is else max(map(len, rows))
+        length = self._token_rows.get(name) or max(map(len, rows))
 
         def filled(places: Tensor) -> Tensor:
             if len(places) >= length:

@@ -2,32 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from onnx import TensorProto
 from torch import Tensor
 
-from dxonnx.converters import to_torch
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.inputs.form import Array
-from dxonnx.inputs.seeds import Extras
+from dxonnx.inputs.seeds import Extras, rows_of
 from dxonnx.machine import has_bfloat16
-from dxonnx.model_files.selection import before_selection
 from dxonnx.models.activations import Activations
-from dxonnx.models.before_suppression import anchors_head
-from dxonnx.models.layers import Layer, find_layers
+from dxonnx.models.layers import Layer
 from dxonnx.models.model import Model
 from dxonnx.models.outputs import Output
-from dxonnx.models.own_gradients import own_graph
-from dxonnx.models.preprocessing import Backend
-from dxonnx.models.text_graph import TextGraph
-from dxonnx.models.text_model import TextModel
-from dxonnx.tasks.box_heads import BoxHead
-from dxonnx.tasks.head import TorchHead
 from dxonnx.text import reason
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -53,79 +42,25 @@ class TorchModel:
         self.model = model
         self.name = model.name
         self.device = device
-        vocabularies = model.preprocessor.vocabularies
-        self._unchosen: list[str] = []
-        """For a detector that chooses its boxes itself: the last tensors before it does."""
-        self._texts = TextGraph(model, device, trainable) if isinstance(model, TextModel) else None
-        own = self._texts.graph if self._texts else None if trainable else own_graph(model.file, device)
-        self.graph = own or to_torch(self._source(), trainable=trainable, vocabularies=vocabularies).to(device)
-        self._constants: dict[int, tuple[Array, Tensor]] = {}
-        self._backend = Backend(self._constant, self._cast, torch.permute, lambda indexes, _: indexes)
+        self.form = model.adapter.torch_form(model.outputs, device, trainable)
+        self.graph = self.form.graph
         self.sample = sample
-        self._batch_first = set(model.preprocessor.batch_axes.values()) == {0}
         self._heads = {
-            output: self._head(output)
+            output: head
             for output in model.outputs
-            if not output.gradient_blocker and (output.holds or output.spec.name in self.graph.output_names)
+            if not output.gradient_blocker and (head := output.torch_head(self.form, sample, self._raw_on_sample))
         }
         # A CPU convolution is compiled for each new batch size, which takes as long as dozens of small inputs.
-        self._pads = device.type == "cpu" and not trainable and any("Conv" in node.op_type for node in self.graph.nodes)
+        convolves = any("Conv" in node.op_type for node in self.graph.nodes)
+        self._pads = convolves and device.type == "cpu" and self.form.runs_batches and not trainable
 
-    def _source(self) -> Path | onnx.ModelProto:
-        """The graph to convert, cut off before any choice of boxes."""
-        if not any(output.holds == "listed boxes" for output in self.model.outputs):
-            return self.model.file.for_torch()
-        proto = self.model.file.editable()
-        self._unchosen = before_selection(proto)
-        return proto
-
-    def _head(self, output: Output) -> TorchHead:
-        if output.holds == "listed boxes":
-            return self._head_before_suppression(output)
-        head = output.head.for_torch(self.graph.index, output.spec.name, self._constant)
-        if not output.holds:
-            return head
-        queries = (output.shape or (1,))[0]
-
-        def side_by_side(*members: Tensor) -> Tensor:
-            return head.scores(torch.cat([each.unflatten(1, (queries, -1)) for each in members], dim=2).flatten(1))
-
-        return TorchHead(head.source, side_by_side, beside=tuple(output.reads[1:]))
-
-    def _head_before_suppression(self, output: Output) -> TorchHead:
-        inputs, extras = self.sample
-        live = self.graph.index.data
-        names = [name for name in self._unchosen if name in live]
-        with torch.enable_grad():
-            tensors = self.graph.run(self._feed(self.tensor(inputs).requires_grad_(), extras), names)
-        listed = output.head.scores(self.model.raw(inputs, extras, outputs=[output])[0], self.name)
-        return anchors_head(dict(zip(names, tensors, strict=True)), listed, cast(BoxHead, output.head))
-
-    def _constant(self, array: Array) -> Tensor:
-        if id(array) not in self._constants:
-            self._constants[id(array)] = array, torch.tensor(array.copy(), device=self.device)
-        return self._constants[id(array)][1]
-
-    def _cast(self, x: Any, dtype: str) -> Tensor:
-        """Whole numbers that follow from the searched input stay floats, so that gradients reach it."""
-        if not isinstance(x, Tensor):
-            return torch.tensor(np.asarray(x, dtype), device=self.device)
-        if "float" not in dtype:
-            return x + (x.round() - x).detach()
-        return x.double() if dtype == "float64" else x.float()
-
-    def _feed(self, x: Tensor, extras: Extras) -> list[Tensor]:
-        feed = self.model.preprocessor(x, extras, self._backend)
-        if self._batch_first:
-            return list(feed.values())
-        # The graph maps itself over a further axis in front, so each row is a batch of one in the file's own layout.
-        axes = self.model.preprocessor.batch_axes.values()
-        return [own if at is None else own.unsqueeze(1 + at) for own, at in zip(feed.values(), axes, strict=True)]
+    def _raw_on_sample(self, output: Output) -> Array:
+        return self.model.raw(*self.sample, outputs=[output])[0]
 
     def scores(self, x: Tensor, extras: Extras) -> Tensor:
         """`(batch, width)`, taken before any final softmax or sigmoid. An output without gradients gives zeros."""
         rows = len(x)
-        if self._pads and not (extras or self._texts) and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
+        if self._pads and not extras and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
             x = torch.cat([x, x[:spare].detach()])
         return self._scores(self._run(x, extras), len(x))[:rows]
 
@@ -140,7 +75,7 @@ class TorchModel:
 
     @cached_property
     def _gains_from_bfloat16(self) -> bool:
-        is_able = self.device.type == "cpu" and not (self.graph.quantized or self._texts)
+        is_able = self.device.type == "cpu" and self.form.runs_batches and not self.graph.quantized
         if not (is_able and self.cost >= _LEAST_COST_FOR_BFLOAT16 and has_bfloat16()):
             return False
         inputs, extras = self.sample
@@ -160,16 +95,15 @@ class TorchModel:
         """The tensors that the scores come from, and `others`, by name."""
         sources = (name for head in self._heads.values() for name in (head.source, *head.beside))
         names = list(dict.fromkeys([*sources, *others]))
-        tensors = self._texts.run(x, names) if self._texts else self.graph.run(self._feed(x, extras), names)
-        return dict(zip(names, tensors, strict=True))
+        return dict(zip(names, self.form.run(x, extras, names), strict=True))
 
     def _rows(self, output: Output, tensors: Mapping[str, Any], name: str, rows: int) -> Tensor:
         """`(rows, values)`. A graph of a fixed batch runs here with the real batch in front."""
         values = tensors[name] if output.item is None or name != output.spec.name else tensors[name][output.item]
-        values = self.model.pool(name, values)
-        if output.spec.name in self.model.file.constant_outputs and not self._texts:
+        values = self.model.adapter.pool(name, values)
+        if output.spec.name in self.model.file.constant_outputs and self.form.runs_batches:
             values = values.reshape(1, -1).expand(rows, -1)
-        as_in_the_file = self.model.takes_any_batch and self._batch_first
+        as_in_the_file = self.form.batch_first and not self.model.adapter.fixed_batch
         by_row: Tensor = output.by_row(values, rows) if as_in_the_file else values.reshape(rows, -1)
         return by_row
 
@@ -186,10 +120,7 @@ class TorchModel:
     @cached_property
     def layers(self) -> list[Layer]:
         inputs, extras = self.sample
-        if self._texts:
-            return self._texts.find_layers(self.tensor(inputs[0]))
-        equal_rows = self._feed(self.tensor(inputs[[0, 0]]), {name: x[[0, 0]] for name, x in extras.items()})
-        return find_layers(self.graph, equal_rows, self.model.outputs[0].spec.name)
+        return self.form.find_layers(self.tensor(inputs[:1]), extras, self.model.outputs[0].spec.name)
 
     @cached_property
     def halves(self) -> list[str]:
@@ -201,7 +132,7 @@ class TorchModel:
             return []
         x = self.tensor(self.sample[0]).requires_grad_()
         with torch.enable_grad():
-            tensors = graph.run(self._feed(x, self.sample[1]), names)
+            tensors = self.form.run(x, self.sample[1], names)
         return [
             name
             for name, values in zip(names, tensors, strict=True)
@@ -210,7 +141,7 @@ class TorchModel:
 
     def largest_half(self, x: Tensor, extras: Extras) -> Tensor:
         """`(batch,)`: the size of the largest value in `halves`."""
-        tensors = self.graph.run(self._feed(x, extras), self.halves)
+        tensors = self.form.run(x, extras, self.halves)
         return torch.stack([values.reshape(len(x), -1).abs().amax(dim=1) for values in tensors]).amax(dim=0)
 
     @cached_property
@@ -256,12 +187,12 @@ class TorchModel:
         return Activations(layers, tensors, self._scores(tensors, len(x)))
 
     def tensor(self, inputs: Array) -> Tensor:
-        return torch.tensor(inputs, device=self.device).to(torch.promote_types(torch.float32, _kind(inputs)))
+        return self.form.tensor(inputs)
 
     def mismatch(self) -> str | None:
         """Why this form can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
         outputs, slope = self._trial
-        if slope is None and not (self.model.preprocessor.vocabularies or self._texts):
+        if slope is None and self.form.has_numeric_input:
             return "no gradient reaches its input"
         allowed = _HALF_TOLERANCE if self.model.file.has_halves or self.graph.has_halves else _FLOAT_TOLERANCE
         raws = self.model.raw(*self.sample, outputs=list(outputs)) if outputs else []
@@ -281,10 +212,6 @@ class TorchModel:
         return float((difference.mean() if self.graph.quantized or labels else difference.max()) / size)
 
 
-def _kind(inputs: Array) -> torch.dtype:
-    return torch.float64 if inputs.dtype.itemsize == 8 else torch.float32
-
-
 def load_torch_model(
     model: Model, sample: tuple[Array, Extras], device: torch.device
 ) -> tuple[TorchModel | None, list[str]]:
@@ -292,10 +219,9 @@ def load_torch_model(
     blockers = [output.gradient_blocker for output in model.outputs]
     if all(blockers):
         return None, list(dict.fromkeys(map(str, blockers)))
-    inputs, extras = sample
-    count = _CHECKED_SEEDS if inputs[0].size < 100_000 else 2
+    count = _CHECKED_SEEDS if sample[0][0].size < 100_000 else 2
     try:
-        torch_model = TorchModel(model, (inputs[:count], {name: x[:count] for name, x in extras.items()}), device)
+        torch_model = TorchModel(model, rows_of(sample, slice(count)), device)
         mismatch = torch_model.mismatch()
         return (None, [mismatch]) if mismatch or not torch_model.cost else (torch_model, [])  # type: ignore[list-item]
     except UnsupportedGraphError as error:

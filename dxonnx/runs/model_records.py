@@ -44,5 +44,5 @@ def run_provider(model_set: ModelSet) -> str:
 
 def verdicts_on_gpu(model_set: ModelSet) -> bool:
     """Whether the run's own `--device` put them there. A model's settings, or an original's weights, may do so too."""
-    unplaced = (model for model in model_set.models if not (model.file.options.is_placed or model.file.original))
+    unplaced = (model for model in model_set.models if model.adapter.has_graph and not model.file.options.is_placed)
     return any(model.runtime.setup.on_gpu for model in unplaced)

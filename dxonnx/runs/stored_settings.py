@@ -8,11 +8,10 @@ from dxonnx.config.messages import Origin
 from dxonnx.config.settings import ModelSettings, OutputSettings
 from dxonnx.errors import RunError
 from dxonnx.model_files.file import ModelFile
+from dxonnx.models.model import NO_SCALE
 from dxonnx.runs.kept_files import with_kept_tokenizer
 from dxonnx.runs.records import ModelInfo
 from dxonnx.runs.run import RunData
-
-_NO_SCALE = {"divide": None, "mean": None, "std": None}
 
 
 def stored_config(run: RunData, reading: bool = False) -> Config:
@@ -41,7 +40,7 @@ def fed_as_in_run(run: RunData, index: int, file: ModelFile, given: ModelSetting
         unknown["outputs"] = _inherit_output_settings(stored, file)
         if sorted(file.class_names or ()) == sorted(stored.labels or ()):
             unknown["labels"] = file.class_names
-        update = unknown | (_NO_SCALE if update.keys() & _NO_SCALE.keys() else {}) | update
+        update = unknown | (NO_SCALE if update.keys() & NO_SCALE.keys() else {}) | update
     kept = None if given.tokenizer else with_kept_tokenizer(run, index, file)
     if kept is None:
         update = {"tokenizer": None} | update

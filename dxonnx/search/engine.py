@@ -119,7 +119,7 @@ class Search:
         return SearchCost(usage.queries, usage.torch_seconds + self._runtime_seconds() - self._runtime_seconds_before)
 
     def _runtime_seconds(self) -> float:
-        return sum(model.seconds for model in self._context.model_set.models)
+        return sum(model.adapter.seconds for model in self._context.model_set.models)
 
     def judge_seeds(self) -> None:
         """Every untouched seed is judged before the clock starts, whatever the budget."""

@@ -200,7 +200,7 @@ class Rounding:
         except ModelError:
             # It has no graph, or is too large to edit, which leaves its inputs.
             edit = model.running(model.file, model.runtime)
-        edit.alter_feed = lambda feed: {name: _nudged(values, rng) for name, values in feed.items()}
+        edit.adapter.alter_feed = lambda feed: {name: _nudged(values, rng) for name, values in feed.items()}
         return edit
 
 

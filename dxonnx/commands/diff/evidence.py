@@ -26,7 +26,7 @@ def covers_every_input(original: Model, seeds: Seeds, rows: Array) -> bool:
         or original.preprocessor.vocabularies.keys() != original.file.known_texts.keys()
     ):
         return False
-    feed = original.tensors_of(seeds.take(rows), seeds.take_extras(rows))
+    feed = original.adapter.tensors_of(seeds.take(rows), seeds.take_extras(rows))
     are_known = [np.isin(values.reshape(len(rows)), texts) for values, texts in zip(feed.values(), known, strict=True)]
     return bool(np.all(are_known, axis=0).sum() >= combinations)
 
@@ -44,10 +44,10 @@ def variety_doubts(comparisons: Sequence[OutputComparison], seeds: int) -> Itera
 def vocabulary_doubts(models: Sequence[Model], seeds: Seeds, rows: Array) -> Iterator[str]:
     """Yields a doubt where the seeds' words or categories are mostly unknown to the models, which then ignore them."""
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_SEEDS)).astype(np.intp)]
-    if (share := models[0].unknown_tokens(seeds.take(rows))) > 0.5:
+    if (share := models[0].adapter.unknown_share(seeds.take(rows))) > 0.5:
         yield f"{share:.0%} of the seeds' tokens are unknown to the tokenizer. Check that it is the model's own"
     # An original that its framework runs has no graph, and its export has the same encoders.
-    model = next((model for model in models if not model.file.original), None)
+    model = next((model for model in models if model.adapter.has_graph), None)
     if model is None or not any(kind in model.file.operators for kind in _ENCODERS):
         return
     graph = model.file.graph()

@@ -49,14 +49,14 @@ def exercise(
     has_state = any(spec.is_state for model in (original, copy) for spec in model.file.inputs)
     picked = rows[:_STEPS] if has_state else rows[np.linspace(0, len(rows) - 1, min(len(rows), _SEEDS)).astype(np.intp)]
     feeds = {
-        model: [model.tensors_of(seeds.take(row), seeds.take_extras(row)) for row in picked[:, None]]
+        model: [model.adapter.tensors_of(seeds.take(row), seeds.take_extras(row)) for row in picked[:, None]]
         for model in (original, copy)
     }
     pair = _Pair(original, copy, comparisons, feeds, exact)
-    for size in _BATCHES if copy.declares_any_batch else ():
+    for size in _BATCHES if copy.adapter.declares_any_batch else ():
         if not pair.compare("batch", f"a batch of {size}", _in_a_batch(size), has_to_run=True):
             break
-    for axis, (name, sizes) in enumerate(copy.other_sizes(feeds[copy][0])):
+    for axis, (name, sizes) in enumerate(copy.adapter.other_sizes(feeds[copy][0])):
         for alternatives in sizes:
             any(pair.compare("size", f"a {name} of {size:,}", _resized(axis, size)) for size in alternatives)
     for name, values in feeds[copy][0].items():
@@ -93,7 +93,7 @@ class _Pair:
         try:
             expected = run(self._original, self._feeds[self._original])
         except ModelError:
-            if not has_to_run or self._original.declares_any_batch:
+            if not has_to_run or self._original.adapter.declares_any_batch:
                 return False
             expected = []
         self.tried.append(what)
@@ -191,12 +191,12 @@ class _Pair:
 
 
 def _is_flat(model: Model, output: Output) -> bool:
-    return output.shape is not None and len(output.shape) <= 1 and output.spec.name not in model.pooled
+    return output.shape is not None and len(output.shape) <= 1 and output.spec.name not in model.adapter.pooled
 
 
 def _call(model: Model, feed: Feed) -> Call:
     names = [spec.name for spec in model.file.outputs]
-    return dict(zip(names, model.runtime.run(names, model.as_called(feed)), strict=True))
+    return dict(zip(names, model.runtime.run(names, model.adapter.as_called(feed)), strict=True))
 
 
 def _alone(model: Model, feeds: Sequence[Feed]) -> list[Call]:
@@ -205,7 +205,7 @@ def _alone(model: Model, feeds: Sequence[Feed]) -> list[Call]:
 
 def _in_a_batch(size: int) -> Exercise:
     def run(model: Model, feeds: Sequence[Feed]) -> list[Call]:
-        if not model.declares_any_batch:
+        if not model.adapter.declares_any_batch:
             raise ModelError(f"{model.name} takes no other batch.", "Feed it its own.")
         alike = [feed for feed in feeds if all(feed[name].shape == feeds[0][name].shape for name in feed)]
         batch = [alike[index % len(alike)] for index in range(size)]
@@ -216,7 +216,7 @@ def _in_a_batch(size: int) -> Exercise:
 
 def _resized(axis: int, size: int) -> Exercise:
     def run(model: Model, feeds: Sequence[Feed]) -> list[Call]:
-        return _alone(model, [model.resized(feed, axis, size) for feed in feeds[:_SEEDS]])
+        return _alone(model, [model.adapter.resized(feed, axis, size) for feed in feeds[:_SEEDS]])
 
     return run
 
@@ -246,7 +246,7 @@ def _carrying(model: Model, feeds: Sequence[Feed]) -> list[Call]:
     calls = []
     state: Feed = {}
     for step in range(_STEPS):
-        feed = model.as_called(feeds[step % len(feeds)]) | state
+        feed = model.adapter.as_called(feeds[step % len(feeds)]) | state
         calls.append(dict(zip(names, model.runtime.run(names, feed), strict=True)))
         state = dict(_next_state(model, feed, calls[-1]))
     return calls[1:]

@@ -26,7 +26,7 @@ _SEEDS_LOOKED_INTO = 3
 
 
 def hides_overflows(copy: Model) -> bool:
-    return copy.file.has_halves and copy.runtime.widens_halves and not copy.file.original
+    return copy.file.has_halves and copy.runtime.widens_halves and copy.adapter.has_graph
 
 
 class TrueHalves:

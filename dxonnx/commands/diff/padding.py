@@ -12,7 +12,6 @@ from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.error import ErrorMeter
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
-from dxonnx.models.text_model import TextModel
 from dxonnx.rates import interval
 from dxonnx.runs.header import PaddingEffect
 from dxonnx.runs.records import GateResult
@@ -38,7 +37,7 @@ class Padding:
     def warn(self, on_event: Listener) -> None:
         for model, effect in self.effects.items():
             if effect.changed or effect.error > _ROUNDING:
-                cause = " Dynamic quantization takes its scales from the padding too." * model.scales_by_batch
+                cause = " Dynamic quantization takes its scales from the padding too." * model.adapter.scales_by_batch
                 depends = f"The answers of {model.name} depend on padding: {_describe(effect)}.{cause}"
                 on_event(Caution(f"{depends} Each text is judged alone here."))
 
@@ -61,11 +60,11 @@ def _describe(effect: PaddingEffect) -> str:
 
 def _effect(place: int, model_set: ModelSet, seeds: Seeds) -> PaddingEffect | None:
     model = model_set.models[place]
-    if not isinstance(model, TextModel) or model.is_random:
+    if model.is_random:
         return None
     count = len(model_set.sample_rows)
     picked = np.linspace(0, count - 1, min(count, _MOST_SEEDS)).astype(np.intp)
-    padded = model.raw_with_padding(seeds.take(model_set.sample_rows[picked]))
+    padded = model.adapter.raw_with_padding(seeds.take(model_set.sample_rows[picked]), model.outputs)
     if padded is None:
         return None
     plain = [raw[picked] for raw in model_set.sample_outputs[place]]

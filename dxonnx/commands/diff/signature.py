@@ -16,7 +16,7 @@ class Difference:
 
 
 def signature_differences(original: Model, copy: Model) -> list[Difference]:
-    if original.file.original or copy.file.original:
+    if not (original.adapter.has_graph and copy.adapter.has_graph):
         # A framework declares little, and what it is fed here is borrowed from the export.
         return []
     return [*_input_differences(original, copy), *_output_differences(original, copy)]

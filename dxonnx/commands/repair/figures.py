@@ -37,9 +37,9 @@ def milliseconds_a_seed(models: Sequence[Model], seeds: Seeds) -> dict[Model, fl
     inputs, extras = seeds.take(rows), seeds.take_extras(rows)
     best = dict.fromkeys(models, math.inf)
     for model in [*best] * _TIMINGS:
-        earlier = model.seconds
+        earlier = model.adapter.seconds
         model.raw(inputs, extras)
-        best[model] = min(best[model], 1000 * (model.seconds - earlier) / len(rows))
+        best[model] = min(best[model], 1000 * (model.adapter.seconds - earlier) / len(rows))
     return best
 
 

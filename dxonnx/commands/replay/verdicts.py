@@ -17,7 +17,7 @@ from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
-from dxonnx.models.conventions import conventions
+from dxonnx.models.conventions import match_old_answers
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.relations import Replayed
@@ -34,7 +34,6 @@ from dxonnx.session import RunSources, Session
 from dxonnx.tasks.base import Task
 from dxonnx.text import some
 
-_SCALE = {"divide": None, "mean": None, "std": None}
 _READ_AT_ONCE = 16
 """Few enough findings that large images take little memory."""
 _THIN = "Findings with a thin margin may come out differently."
@@ -43,8 +42,6 @@ _SAMPLE_VALUES = 5_000_000
 _FEWEST_SAMPLED = 8
 _MOST_SAMPLED = 100
 """Enough seeds to tell one way of feeding a model from another."""
-_CLEARLY_BETTER = 0.15
-"""How much more of the old answers another scale has to give, to be more than luck on so few seeds."""
 _LEAST_AGREEMENT = 0.7
 """A model that does the old one's job gives its answer on more of the seeds than this."""
 
@@ -190,23 +187,8 @@ def _choose_scale(
 ) -> str | None:
     """Feeds a new model at another scale than the run's where that fits far better, and then gives its name."""
 
-    def agreement(settings: ModelSettings) -> float:
-        model.configure(settings)
-        scores = np.nan_to_num(model.scores(seeds.take(np.arange(len(seeds))), seeds.extras))
-        return task.labels.fit(task.labels.top_answers(scores), np.array(answers))
-
-    inherited = model.settings
-    blank = inherited.model_copy(update=given.model_dump(include=set(_SCALE)))
-    model.configure(blank)
-    options = {
-        name: blank.model_copy(update=own) for name, own in conventions(model, seeds.form, task.class_count).items()
-    }
-    rated = {name: agreement(settings) for name, settings in options.items()}
-    share = agreement(inherited)
-    best = None
-    if rated and max(rated.values()) > share + _CLEARLY_BETTER:
-        best = max(rated, key=lambda name: rated[name])
-        share = agreement(options[best])
+    best, share = match_old_answers(model, given, seeds.batch(np.arange(len(seeds))), np.array(answers), task)
+    if best:
         on_event(Note(f"{model.name} is fed {best}, which fits the saved seeds better than the run's scale."))
     if share < _LEAST_AGREEMENT:
         on_event(Caution(f"{model.name} gives the old answer on only {share:.0%} of the seeds. Is it fed rightly?"))

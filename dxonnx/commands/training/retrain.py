@@ -182,7 +182,7 @@ def _blends(
     before = [sample_scores(old, task, samples) for samples in (held_out, findings)]
     for kept in _CHANGES_KEPT:
         proto = with_weights(old.file, {name: start[name].lerp(end[name], kept) for name in start})
-        new = _fed_like(old, proto, session)
+        new = _fed_like(old, proto)
         after = [sample_scores(new, task, samples) for samples in (held_out, findings)]
         on_held_out, on_findings = (
             Figure(samples=len(was), before=was.mean(), after=now.mean())
@@ -204,14 +204,11 @@ def _furthest(blends: Iterator[_Blend]) -> _Blend:
     return best
 
 
-def _fed_like(old: Model, source: ModelSource, session: Session) -> Model:
+def _fed_like(old: Model, source: ModelSource) -> Model:
     """The retrained graph, fed and read as the old one was."""
     (file,) = open_files(source)
     runtime = old.runtime.open_edit(replace(file, options=old.file.options))
-    file = replace(file, tokenizer=old.file.tokenizer)
-    model = type(old)(file, runtime, old.settings, session.seeds.form, session.config.input.tensor)
-    model.outputs = model.all_outputs = old.outputs
-    return model
+    return old.running(replace(file, tokenizer=old.file.tokenizer), runtime)
 
 
 def _load(

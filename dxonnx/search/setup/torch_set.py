@@ -73,7 +73,7 @@ def load_torch_set(
         on_event(Progress("converting models", len(torch_set.models), len(session.model_set.models)))
         torch_model, blockers = load_torch_model(model, sample, device)
         tree_model = load_tree_model(model, sample)
-        if torch_model is None and tree_model is None and not model.file.original:
+        if torch_model is None and tree_model is None and model.adapter.has_graph:
             on_event(Caution(f"{model.name} has no gradients and no coverage: {'; '.join(blockers)}."))
         torch_set.models.append(torch_model)
         torch_set.blockers.append(blockers)

@@ -81,7 +81,7 @@ class FeatureValues:
             find_thresholds(each, spans, row, context.extras(first)) if each and spans else unknown
             for each in context.tree_models
         ]
-        has_original = any(model.file.original for model in context.model_set.models)
+        has_original = not all(model.adapter.has_graph for model in context.model_set.models)
         return {
             span.feature: _merged_thresholds(span, own, has_original)
             for span, *own in zip(spans, *by_model, strict=True)

@@ -38,11 +38,11 @@ Listener = Callable[[Event], None]
 
 
 def ignore(event: Event) -> None:
-    """The listener for callers who want no events."""
+    """Drops the event, for a caller who wants none."""
 
 
 class EventLog:
-    """A listener that remembers notes and warnings, and passes each on once."""
+    """A listener that keeps a command's notes and warnings for its result, and passes each on once."""
 
     def __init__(self, on_event: Listener | None) -> None:
         self._on_event = on_event or ignore

@@ -8,7 +8,7 @@ from onnx.external_data_helper import _get_all_tensors, uses_external_data
 
 
 def with_external_data(tensor: onnx.TensorProto, model: Path | None) -> onnx.TensorProto:
-    """A copy that holds its values. Raises `OSError` or `ValueError`.
+    """Gives a copy of `tensor` with its values read from their file. Raises `OSError` or `ValueError`.
 
     As in onnxruntime, a link may lead into the model's folder, or into that of the file that the model links to.
     """
@@ -30,7 +30,7 @@ def with_external_data(tensor: onnx.TensorProto, model: Path | None) -> onnx.Ten
 
 
 def load_whole(path: Path) -> onnx.ModelProto:
-    """The model with all its weights in it."""
+    """Reads a model with all its external weights in it."""
     proto = onnx.load(path, format="protobuf", load_external_data=False)
     for tensor in filter(uses_external_data, _get_all_tensors(proto)):
         tensor.CopyFrom(with_external_data(tensor, path))

@@ -9,7 +9,10 @@ POINTER_START = b"version https://git-lfs"
 
 
 def refuse_pointer(path: str | os.PathLike[str], error: type[DxonnxError]) -> None:
-    """Any other fault of the file is left to its reader. A pipe is not opened, since that would use it up."""
+    """Raises `error` if the file is a Git LFS pointer.
+
+    Any other fault of the file is left to its reader. A pipe is not opened, since that would use it up.
+    """
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
@@ -17,5 +20,6 @@ def refuse_pointer(path: str | os.PathLike[str], error: type[DxonnxError]) -> No
 
 
 def refuse_pointer_data(data: bytes, name: object, error: type[DxonnxError]) -> None:
+    """Raises `error` if `data`, from the file `name`, is a Git LFS pointer."""
     if data.startswith(POINTER_START):
         raise error(f"{name} is a Git LFS pointer, not the file itself.", "Fetch it with `git lfs pull`.")

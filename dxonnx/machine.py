@@ -9,13 +9,13 @@ _CONTROL_GROUP = Path("/sys/fs/cgroup")
 
 
 def _numbers(*names: str) -> list[int]:
-    """The limits in these files of the control group. One that isn't set is missing, `max` or -1."""
+    """Reads the limits in these files of the control group. One that isn't set is missing, `max` or -1."""
     paths = (_CONTROL_GROUP / name for name in names)
     return [int(word) for path in paths if path.exists() for word in path.read_text().split() if word.isdigit()]
 
 
 def core_count() -> int:
-    """`OMP_NUM_THREADS`, or else what the affinity and the CPU quota allow."""
+    """Gives the number of cores to use: `OMP_NUM_THREADS`, or else what the affinity and the CPU quota allow."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdigit() and int(asked):
         return int(asked)
@@ -27,10 +27,11 @@ def core_count() -> int:
 
 
 def memory_bytes() -> int:
+    """Gives the installed memory, or the container's limit where that is lower."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([installed, *_numbers("memory.max", "memory/memory.limit_in_bytes")])
 
 
 def has_bfloat16() -> bool:
-    """Whether the CPU multiplies them itself, as far as Linux says. Emulated, they are slower than float32."""
+    """Tells whether Linux says that the CPU multiplies bfloat16 itself. Emulated, it is slower than float32."""
     return _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text()

@@ -9,7 +9,7 @@ _SIGNS = ("out of memory", "can't allocate memory", "cannot allocate memory", "f
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch and onnxruntime raise errors of their own, which only their text tells apart."""
+    """Tells whether `error` means that memory ran out. For torch and onnxruntime, only its text shows that."""
     if isinstance(error, DxonnxError):
         return False
     named = "OutOfMemory" in type(error).__name__
@@ -18,6 +18,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def memory_errors_as(kind: type[DxonnxError], doing: str, remedy: str) -> Iterator[None]:
+    """Turns running out of memory within the block into a `kind` of error that says what dxonnx was `doing`."""
     try:
         yield
     except Exception as error:

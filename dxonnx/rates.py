@@ -9,6 +9,7 @@ CONFIDENCE = 0.95
 
 
 def rate(count: float, total: int) -> float | None:
+    """Gives `count / total`, or None where there is nothing to divide by."""
     return count / total if total else None
 
 

@@ -36,15 +36,19 @@ class TextDecoder:
     remedy: str = "Save it as UTF-8 text."
 
     def text(self, path: Path, most: int = limits.TEXT_BYTES) -> str:
+        """Reads a whole file, gzipped or not, of at most `most` bytes."""
         return self.decode(read_bytes(path, self.error, most), path)
 
     def lines(self, path: Path) -> list[str]:
-        """The lines that hold something, stripped. Only CR and LF end a line: names may hold other breaks."""
+        """Reads the lines that hold something, stripped. Only CR and LF end a line: names may hold other breaks."""
         lines = self.text(path).replace("\r", "\n").split("\n")
         return [stripped for line in lines if (stripped := line.strip())]
 
     def decode(self, data: bytes, path: Path, whole: bool = True) -> str:
-        """Data that is not `whole` may end within a character."""
+        """Decodes `data` from `path`, and warns of a guessed code page.
+
+        Unless `whole`, it may end within a character.
+        """
         import chardet
 
         found = self.encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
@@ -63,7 +67,7 @@ class TextDecoder:
 
 
 def read_bytes(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYTES, first: int | None = None) -> bytes:
-    """A file's bytes, gzipped or not: all of them, or only the `first`."""
+    """Reads a file's bytes, gzipped or not: all of them, or only the `first`."""
     refuse_pointer(path, error)
     try:
         with path.open("rb") as file:
@@ -83,20 +87,22 @@ def read_bytes(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYT
 
 
 def read_text(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYTES) -> str:
+    """Reads a text file in whichever encoding it has, and raises its faults as `error`."""
     return TextDecoder(error).text(path, most)
 
 
 def read_lines(path: Path, error: type[DxonnxError], on_event: Listener = ignore) -> list[str]:
+    """Reads a text file's lines that hold something, stripped, and raises its faults as `error`."""
     return TextDecoder(error, on_event).lines(path)
 
 
 def folded(name: str) -> str:
-    """A name without what varies when it is typed again: letter case, and spaces, hyphens or underscores."""
+    """Gives a name without what varies when it is typed again: letter case, and spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 def spelled_as(name: str, names: Sequence[str]) -> str:
-    """The one of `names` that `name` stands for. With none or several to choose from, `name` itself."""
+    """Gives the one of `names` that `name` stands for or, with none or several to choose from, `name` itself."""
     if name in names:
         return name
     key = folded(name)
@@ -105,30 +111,31 @@ def spelled_as(name: str, names: Sequence[str]) -> str:
 
 
 def reason(error: BaseException) -> str:
-    """A library's error in one short line."""
+    """Gives a library's error as one short line, with no full stop."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return " ".join(text.split()).rstrip(".")[:400]
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """` Did you mean 'x'?` for the nearest of `choices`, or nothing."""
+    """Gives ` Did you mean 'x'?` for the nearest of `choices`, or nothing where none is near."""
     by_case = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(str(word).lower(), by_case, n=1)
     return f" Did you mean {by_case[near[0]]!r}?" if near else ""
 
 
 def some(names: Sequence[object], most: int = 5) -> str:
-    """`a, b, c and 12 more`."""
+    """Lists the first few names, as in `a, b, c and 12 more`."""
     shown = ", ".join(str(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def counted(count: int, noun: str) -> str:
+    """Gives a count with its noun, as in `1 seed` or `1,200 seeds`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def plain(text: object) -> str:
-    """Text in which nothing can move the cursor, change colours or reorder the line."""
+    """Escapes every character that could move the cursor, change colours or reorder the line."""
     if str(text).isprintable():
         return str(text)
     return "".join(
@@ -138,6 +145,7 @@ def plain(text: object) -> str:
 
 
 def amount(value: float | None) -> str:
+    """Formats a number to three digits, or whole from 1,000 on. None is a dash."""
     if value is None:
         return "-"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"

@@ -11,10 +11,10 @@ _DEMO = Path(__file__).resolve().parent / "demo"
 
 
 def demo_models() -> list[Path]:
-    """LeNet-1, -4 and -5. Each takes (batch, 1, 28, 28), grey levels / 255, and gives ten probabilities."""
+    """Gives LeNet-1, -4 and -5. Each takes (batch, 1, 28, 28), grey levels / 255, and gives ten probabilities."""
     return [_DEMO / f"lenet{number}.onnx" for number in (1, 4, 5)]
 
 
 def demo_seeds() -> Path:
-    """A folder of 100 MNIST digits that the demo's models weren't trained on, in a subfolder a class."""
+    """Gives a folder of 100 MNIST digits that the demo's models weren't trained on, with a subfolder a class."""
     return _DEMO / "digits"

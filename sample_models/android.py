@@ -37,7 +37,7 @@ class SparseLinear(nn.Module):
         return sums + self.bias
 
     def as_dense(self) -> nn.Linear:
-        """The same function as an ordinary layer."""
+        """Gives an ordinary layer that computes the same."""
         layer = nn.Linear(self.table.num_embeddings, self.table.embedding_dim, device="meta")
         layer.weight = nn.Parameter(self.table.weight.detach().T.contiguous())
         layer.bias = self.bias
@@ -86,6 +86,7 @@ def _write_seeds(test: Apps, out: Path, as_table: bool) -> None:
 
 
 def _score(path: Path, test: Apps) -> str:
+    """Says how accurate an exported model is on the held-out apps, in all and for each class."""
     right = training.predict(path, test.rows, batch_size=128).argmax(axis=1) == test.labels
     malware = right[test.labels == 1].mean()
     benign = right[test.labels == 0].mean()

@@ -25,7 +25,7 @@ _FAMILIES = "sha256_family.csv"
 
 @dataclass(frozen=True)
 class Apps:
-    """`rows` is a sparse (apps, features) array of ones, in `vocabulary`'s order; a label of 1 is malware."""
+    """Labelled apps. `rows` is a sparse (apps, features) array of ones in `vocabulary`'s order, and 1 is malware."""
 
     names: list[str]
     vocabulary: list[str]
@@ -38,7 +38,7 @@ class Apps:
             raise ValueError(f"{malware} of its {len(self.labels)} apps are malware, and both classes are needed")
 
     def take(self, mask: NDArray[np.bool_]) -> "Apps":
-        """The apps that `mask` picks."""
+        """Selects the apps that `mask` picks."""
         kept = np.flatnonzero(mask)
         return Apps([self.names[index] for index in kept], self.vocabulary, self.rows[kept], self.labels[kept])
 
@@ -56,6 +56,7 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def _sparse(apps: Sequence[Sequence[int] | NDArray[Any]], width: int) -> csr_array:
+    """Builds sparse rows of ones from each app's columns."""
     columns = np.concatenate([np.sort(np.asarray(app, np.int64)) for app in apps])
     starts = np.cumsum([0, *map(len, apps)])
     return csr_array((np.ones(len(columns), np.float32), columns, starts), shape=(len(apps), width))
@@ -76,13 +77,14 @@ def read_drebin(folder: Path) -> Apps:
 
 
 def _features(path: Path) -> list[str]:
+    """Reads the distinct features that an app's file lists."""
     # Bytes split only at real line ends, where text would split at form feeds inside a name too.
     names = {line.strip().decode("utf-8", "surrogateescape") for line in path.read_bytes().splitlines()}
     return sorted(names - {""})
 
 
 def read_tuandromd(path: Path) -> Apps:
-    """The distinct apps of `TUANDROMD.csv`. Most rows are repeats, which would leak into any test set."""
+    """Reads the distinct apps of `TUANDROMD.csv`. Most rows are repeats, which would leak into any test set."""
     with reading(path, "TUANDROMD.csv: a 0 or 1 for each feature, and a Label of malware or goodware"):
         rows = [row for row in read_rows(path) if row["Label"]]
         vocabulary = [name for name in rows[0] if name != "Label"]
@@ -96,7 +98,7 @@ def read_tuandromd(path: Path) -> Apps:
 
 
 def generate_apps(count: int = 20_000, features: int = DREBIN_FEATURES, rng_seed: int = 0) -> Apps:
-    """Made-up apps of Drebin's shape. A tenth are malware, and each has 48 features drawn by Zipf's law.
+    """Makes up apps of Drebin's shape. A tenth are malware, and each has 48 features drawn by Zipf's law.
 
     The two classes rank the features alike, except that a random tenth of them trade places.
     """
@@ -119,6 +121,7 @@ def generate_apps(count: int = 20_000, features: int = DREBIN_FEATURES, rng_seed
 
 
 def _distinct_ranks(cumulative: NDArray[Any], rng: np.random.Generator) -> list[int]:
+    """Draws one app's distinct ranks from a `cumulative` distribution."""
     ranks: set[int] = set()
     while missing := FEATURES_AN_APP - len(ranks):
         ranks.update(np.searchsorted(cumulative, rng.random(missing) * cumulative[-1]).tolist())

@@ -31,11 +31,12 @@ class Angle(nn.Module):
 
 
 def _dave(layers: list[nn.Module]) -> nn.Sequential:
+    """Puts standardisation before the layers, and the steering angle after them."""
     return nn.Sequential(training.Standardise(0.5, 0.25), *layers, Angle())
 
 
 def dave_orig() -> nn.Sequential:
-    """From (batch, 3, 100, 100), RGB from 0 to 1, to (batch, 1) radians, as are the other two."""
+    """Builds DAVE-2. Like the other two, it maps (batch, 3, 100, 100), RGB from 0 to 1, to (batch, 1) radians."""
     layers: list[nn.Module] = []
     for shape in ((3, 24, 5, 2), (24, 36, 5, 2), (36, 48, 5, 2), (48, 64, 3, 1), (64, 64, 3, 1)):
         layers += [nn.Conv2d(*shape), nn.ReLU()]
@@ -43,7 +44,7 @@ def dave_orig() -> nn.Sequential:
 
 
 def dave_norminit() -> nn.Sequential:
-    """`dave_orig`, with its dense layers started from a truncated normal distribution."""
+    """Builds `dave_orig`, with its dense layers started from a truncated normal distribution."""
     network = dave_orig()
     for layer in network:
         if isinstance(layer, nn.Linear):
@@ -53,7 +54,7 @@ def dave_norminit() -> nn.Sequential:
 
 
 def dave_dropout() -> nn.Sequential:
-    """Fewer layers, with pooling and dropout."""
+    """Builds a DAVE of fewer layers, with pooling and dropout."""
     layers: list[nn.Module] = []
     for inputs, outputs in ((3, 16), (16, 32), (32, 64)):
         layers += [nn.Conv2d(inputs, outputs, 3), nn.ReLU(), nn.MaxPool2d(2)]
@@ -70,7 +71,7 @@ DAVES: dict[str, Callable[[], nn.Sequential]] = {
 
 
 def as_input(frames: Array) -> Array:
-    """(count, 100, 100, 3) grey levels as the models take them: (count, 3, 100, 100), from 0 to 1."""
+    """Turns (count, 100, 100, 3) grey levels into the models' input: (count, 3, 100, 100), from 0 to 1."""
     return (frames.astype(np.float32) / 255).transpose(0, 3, 1, 2)
 
 

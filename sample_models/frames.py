@@ -30,7 +30,7 @@ class Drive:
 
 
 def read_drive(frames: Path, steering: Path) -> Drive:
-    """The frames, from a folder or a zip file, that `steering` has an angle for."""
+    """Reads the frames, from a folder or a zip file, that `steering` has an angle for."""
     with reading(steering, _ANGLES):
         angles = _read_angles(steering)
     with reading(frames, "a folder or zip file of frames, each named by its time"), ExitStack() as stack:
@@ -54,6 +54,7 @@ def _read_angles(path: Path) -> dict[str, float]:
 
 
 def _listing(source: Path, stack: ExitStack) -> tuple[list[str], Callable[[str], IO[Any]]]:
+    """Lists the images of a folder or a zip file, with the function that opens one."""
     opener: Callable[[str], IO[Any]]
     if source.is_dir():
         files = [path.as_posix() for path in source.rglob("*")]
@@ -71,11 +72,11 @@ def _read_frame(file: IO[bytes]) -> NDArray[np.uint8]:
 
 
 def split_by_time(count: int, blocks: int = 25) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The indices of the training frames and of the held-out ones: the middle block of every five.
+    """Gives the indexes of the training frames and of the held-out ones: the middle block of every five.
 
     Neighbouring frames are near copies, so a tenth of a block on each side of a held-out one is left unused.
     """
     if count < 2 * blocks:
         raise SeedError(f"{count} frames are too few to split by time.", f"Give at least {2 * blocks}.")
-    place = np.arange(count) * blocks / count % 5
-    return np.flatnonzero((place < 1.9) | (place >= 3.1)), np.flatnonzero((place >= 2) & (place < 3))
+    block = np.arange(count) * blocks / count % 5
+    return np.flatnonzero((block < 1.9) | (block >= 3.1)), np.flatnonzero((block >= 2) & (block < 3))

@@ -84,7 +84,7 @@ def load_pretrained(name: str) -> Pretrained:
 
 
 def file_names(names: Sequence[str]) -> dict[str, str]:
-    """The model for each file. `vit=owner/model` names its file; `timm/resnet18.a1_in1k` is resnet18.onnx."""
+    """Gives the model for each file. `vit=owner/model` names its file; `timm/resnet18.a1_in1k` is resnet18.onnx."""
     files: dict[str, str] = {}
     for text in names:
         stem, _, name = text.rpartition("=")
@@ -99,7 +99,7 @@ def file_names(names: Sequence[str]) -> dict[str, str]:
 
 
 def _labels(model: Pretrained) -> dict[str, str]:
-    """ImageNet's class names, unless the model has some other number of classes."""
+    """Gives the setting for ImageNet's class names, unless the model has some other number of classes."""
     with torch.no_grad():
         classes = model.network.eval()(torch.zeros(1, 3, model.side, model.side)).shape[1]
     return {"labels": "imagenet"} if classes == _CLASSES else {}

@@ -24,7 +24,7 @@ LEARNING_RATE = 6e-3
 
 
 def lenet(name: str, extra_filters: int = 0) -> nn.Sequential:
-    """An untrained network from (batch, 1, 28, 28) to ten logits."""
+    """Builds an untrained network from (batch, 1, 28, 28) to ten logits."""
     if name not in LENETS:
         raise ConfigError(f"There is no LeNet called {name!r}.", f"Choose from {', '.join(LENETS)}.")
     filters, hidden = LENETS[name]
@@ -37,7 +37,7 @@ def lenet(name: str, extra_filters: int = 0) -> nn.Sequential:
 
 
 def as_input(images: Array) -> Array:
-    """(count, 28, 28) grey levels as the LeNets take them: (count, 1, 28, 28), from 0 to 1."""
+    """Turns (count, 28, 28) grey levels into the LeNets' input: (count, 1, 28, 28), from 0 to 1."""
     return images.reshape(-1, 1, 28, 28).astype(np.float32) / 255
 
 

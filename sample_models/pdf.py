@@ -25,7 +25,7 @@ _TRUTHS = {"true": "1", "false": "0"}
 
 @dataclass(frozen=True)
 class Documents:
-    """`values` is (count, features), raw and float64; a label of 1 is malicious."""
+    """Labelled PDF files. `values` is (count, features), raw and float64; a label of 1 is malicious."""
 
     features: list[str]
     values: Array
@@ -33,7 +33,7 @@ class Documents:
 
 
 def read_documents(folder: Path) -> tuple[Documents, Documents]:
-    """The training and the test documents, with the same columns in the same order."""
+    """Reads the training and the test documents, with the same columns in the same order."""
     with recipe.reading(folder, _EXPECTED):
         train = _rows(folder, "train", _TRAIN)
         features = [name for name in train[0] if name not in ("class", "label", "filename")]
@@ -41,6 +41,7 @@ def read_documents(folder: Path) -> tuple[Documents, Documents]:
 
 
 def _rows(folder: Path, part: str, published: tuple[str, ...]) -> list[dict[str, str]]:
+    """Reads `train.csv` or `test.csv`, or else the files that were `published` for that part."""
     paths = sorted(folder.glob(f"{part}.csv*"))[:1] or [folder / name for name in published]
     return [row for path in paths for row in recipe.read_rows(path)]
 

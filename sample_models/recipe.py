@@ -28,7 +28,7 @@ rng_seed_option = click.option("--rng-seed", type=click.IntRange(min=0), default
 
 
 def epochs_option(default: int) -> Callable[[_Function], _Function]:
-    """The `--epochs` option."""
+    """Gives the `--epochs` option, with a recipe's default."""
     return click.option("--epochs", type=click.IntRange(min=1), default=default, show_default=True)
 
 
@@ -75,7 +75,7 @@ def save_png(pixels: NDArray[np.uint8], path: Path) -> None:
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
-    """The rows of a CSV file with a header, gzipped or not."""
+    """Reads the rows of a CSV file with a header, gzipped or not."""
     opener: Callable[..., Any] = gzip.open if path.suffix == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
         rows = list(csv.DictReader(file, restval=""))

@@ -32,6 +32,8 @@ _SEEDS = 100
 
 @dataclass(frozen=True)
 class Scenes:
+    """Pictures of digits, with the right answers for a segmenter and a detector."""
+
     images: Array
     """`(count, SIDE, SIDE)`, grey levels."""
     masks: Array
@@ -41,23 +43,23 @@ class Scenes:
 
 
 def compose(digits: Digits, count: int, rng: np.random.Generator) -> Scenes:
-    """One to four digits of random sizes and brightness, on a blotchy ground."""
+    """Draws scenes of one to four digits of random sizes and brightness, on a blotchy ground."""
     shape = (count, SIDE, SIDE)
     scenes = Scenes(np.zeros(shape, np.uint8), np.zeros(shape, np.uint8), np.zeros((count, 5, _CELLS, _CELLS), "f4"))
-    for place in range(count):
+    for index in range(count):
         blotches = Image.fromarray(rng.integers(0, 90, (6, 6), np.uint8))
-        scenes.images[place] = blotches.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+        scenes.images[index] = blotches.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
         for quarter in rng.permutation(4)[: 1 + rng.binomial(3, _FILLED)]:
-            _add_digit(scenes, place, digits, int(quarter), rng)
+            _add_digit(scenes, index, digits, int(quarter), rng)
     return scenes
 
 
-def _add_digit(scenes: Scenes, place: int, digits: Digits, quarter: int, rng: np.random.Generator) -> None:
+def _add_digit(scenes: Scenes, index: int, digits: Digits, quarter: int, rng: np.random.Generator) -> None:
     pick = rng.integers(len(digits.labels))
     side = int(rng.integers(*_DIGIT_SIDES))
     ink = np.asarray(Image.fromarray(digits.images[pick]).resize((side, side), Image.Resampling.BILINEAR))
     top, left = np.array(divmod(quarter, 2)) * SIDE // 2 + rng.integers(0, SIDE // 2 - side + 1, 2)
-    window = (place, slice(top, top + side), slice(left, left + side))
+    window = (index, slice(top, top + side), slice(left, left + side))
     scenes.images[window] = np.maximum(scenes.images[window], ink * rng.uniform(0.7, 1))
     scenes.masks[window] = (ink >= _INK) * (digits.labels[pick] + 1)
     inked = np.argwhere(ink >= _INK) + np.array([top, left])
@@ -66,7 +68,7 @@ def _add_digit(scenes: Scenes, place: int, digits: Digits, quarter: int, rng: np
     # The four anchors around its centre answer for it.
     row, column = (max(round(at / _STRIDE) - 1, 0) for at in (y, x))
     answer = np.array([x, y, width, height, digits.labels[pick] + 1])
-    scenes.anchors[place, :, row : row + 2, column : column + 2] = answer[:, None, None]
+    scenes.anchors[index, :, row : row + 2, column : column + 2] = answer[:, None, None]
 
 
 def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -88,6 +90,7 @@ class Detector(nn.Module):
         self.origins = nn.Buffer(torch.cat([torch.stack(torch.meshgrid(steps, steps, indexing="xy")), usual_size]))
 
     def decode(self, features: Tensor) -> Tensor:
+        """Gives each anchor's box, as centre and size in pixels."""
         boxes: Tensor = (self.boxes(features) + self.origins) * _STRIDE
         return boxes
 
@@ -106,6 +109,7 @@ class Segmenter(nn.Module):
         self.where = nn.Conv2d(12, 1 + _CLASSES, 1)
 
     def decode(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        """Gives each pixel's logits, from the detector's fine and coarse features."""
         logits: Tensor = self.where(fine) + functional.interpolate(self.which(coarse), scale_factor=4, mode="bilinear")
         return logits
 
@@ -115,7 +119,7 @@ class Segmenter(nn.Module):
 
 
 def train(scenes: Scenes, epochs: int, listener: Listener = ignore, detector: Detector | None = None) -> Segmenter:
-    """Both at once, since they share their features. `detector` is one with other layers than the usual."""
+    """Trains a segmenter with its detector, whose features it shares. `detector` may be one of other layers."""
     detector = detector or Detector()
     segmenter = Segmenter(detector)
 
@@ -151,8 +155,8 @@ def command(mnist: Path, out: Path, count: int, epochs: int, rng_seed: int) -> N
     with training.seeded(rng_seed):
         segmenter = train(compose(known, count, rng), epochs, recipe.show)
     tests = compose(unseen, _SEEDS, rng)
-    for place, image in enumerate(tests.images):
-        recipe.save_png(image, out / "seeds" / f"{place:03d}.png")
+    for index, image in enumerate(tests.images):
+        recipe.save_png(image, out / "seeds" / f"{index:03d}.png")
     inputs = tests.images[:, None] / 255
     shares = training.predict(training.export(segmenter.detector, (1, SIDE, SIDE), out / "detector.onnx"), inputs)
     digits = tests.anchors[:, 4].reshape(_SEEDS, -1)

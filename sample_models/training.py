@@ -40,7 +40,7 @@ def seeded(rng_seed: int) -> Iterator[None]:
 
 
 def dense(*widths: int) -> list[nn.Module]:
-    """Dense layers from `widths[0]` inputs to `widths[-1]` outputs, with a ReLU between each two."""
+    """Builds dense layers from `widths[0]` inputs to `widths[-1]` outputs, with a ReLU between each two."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
@@ -48,7 +48,7 @@ def dense(*widths: int) -> list[nn.Module]:
 
 
 def channels_last(network: nn.Sequential) -> nn.Sequential:
-    """`network`, with its filters in the memory order that convolves fastest on a CPU."""
+    """Puts a network's filters in the memory order that convolves fastest on a CPU."""
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
 
@@ -70,7 +70,7 @@ def fit(network: nn.Module, loss: BatchLoss, count: int, schedule: AdamSchedule,
 
 
 def _optimisers(network: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
-    """Tables with sparse gradients get an optimiser that touches only the rows that a batch used."""
+    """Gives Adam and, for tables with sparse gradients, an optimiser that touches only a batch's rows."""
     tables = [w for layer in network.modules() if getattr(layer, "sparse", False) for w in layer.parameters()]
     others = [weight for weight in network.parameters() if not any(weight is table for table in tables)]
     adam = torch.optim.Adam(others, rate, fused=True)
@@ -78,6 +78,7 @@ def _optimisers(network: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
 
 
 def _one_cycle(step: int, steps: int, peak: float = 0.15) -> float:
+    """Gives the share of the learning rate at a step: it rises until `peak` of the way, and then falls to 0."""
     share = (step + 0.5) / steps
     return max(0.0, min(share / peak, (1 - share) / (1 - peak)))
 
@@ -108,7 +109,7 @@ class Standardise(nn.Module):
 
 
 def held_out(labels: Array, share: float, rng_seed: int) -> NDArray[np.bool_]:
-    """A random `share` of each class, as a mask."""
+    """Picks a random `share` of each class, as a mask."""
     rng = np.random.default_rng(rng_seed)
     mask = np.zeros(len(labels), bool)
     for label in np.unique(labels):
@@ -145,7 +146,7 @@ def export(network: nn.Module, shape: tuple[int, ...], path: Path) -> Path:
 
 
 def predict(path: Path, inputs: Array, batch_size: int = 256) -> Array:
-    """The exported file's answers in onnxruntime, so that a recipe's figures describe what it wrote."""
+    """Runs the exported file in onnxruntime, so that a recipe's figures describe what it wrote."""
     file = open_file(path)
     (runtime,) = open_runtimes([file], False, ignore)
     output = file.outputs[0].name
@@ -158,5 +159,5 @@ def predict(path: Path, inputs: Array, batch_size: int = 256) -> Array:
 
 
 def accuracy(path: Path, inputs: Array, labels: Array, batch_size: int = 256) -> float:
-    """The share of `inputs` that the exported classifier gets right."""
+    """Gives the share of `inputs` that the exported classifier gets right."""
     return float(np.mean(predict(path, inputs, batch_size).argmax(axis=1) == labels))

@@ -10,7 +10,7 @@ _USUAL_MARGINS = {"oracle.classification.min_margin": 0.001, "oracle.multilabel.
 
 
 def without_folders(value: Any) -> Any:
-    """Settings with only the names of their files, since CI checks a project out in a new place each time."""
+    """Gives settings with only the names of their files, since CI checks a project out in a new place each time."""
     if isinstance(value, dict):
         files = ("mask", "vocabulary", "profile")
         return {
@@ -19,12 +19,12 @@ def without_folders(value: Any) -> Any:
     return [without_folders(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def first_difference(old: Any, new: Any, place: str = "") -> str | None:
-    """The key at which they differ, such as `search.steps`."""
-    if place in _FREE or (new is None and old == _USUAL_MARGINS.get(place)):
+def first_difference(old: Any, new: Any, key_path: str = "") -> str | None:
+    """Gives the first key at which two configs differ, such as `search.steps`, or None if they ask the same."""
+    if key_path in _FREE or (new is None and old == _USUAL_MARGINS.get(key_path)):
         return None
     if not (isinstance(old, dict) and isinstance(new, dict)):
-        key = place.rpartition(".")[2]
-        return None if without_folders({key: old}) == without_folders({key: new}) else place or "version"
-    differences = (first_difference(old.get(key), new.get(key), f"{place}.{key}".lstrip(".")) for key in old | new)
+        key = key_path.rpartition(".")[2]
+        return None if without_folders({key: old}) == without_folders({key: new}) else key_path or "version"
+    differences = (first_difference(old.get(key), new.get(key), f"{key_path}.{key}".lstrip(".")) for key in old | new)
     return next(filter(None, differences), None)

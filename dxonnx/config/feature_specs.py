@@ -9,7 +9,7 @@ from dxonnx.config.section import Section
 
 
 def _as_name(value: Any) -> Any:
-    """YAML reads the column `1` as a number."""
+    """Turns a whole number into text, since YAML reads the column `1` as a number."""
     return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
@@ -18,7 +18,7 @@ def _as_list(value: Any) -> Any:
 
 
 def split_within(within: float | str) -> tuple[float, bool]:
-    """The amount, and whether it is a share: `5` gives `(5.0, False)` and `10%` gives `(0.1, True)`."""
+    """Gives the amount, and whether it is a share: `5` is `(5.0, False)`, and `10%` is `(0.1, True)`."""
     if isinstance(within, str) and within.rstrip().endswith("%"):
         return float(within.rstrip()[:-1]) / 100, True
     return float(within), False

@@ -17,6 +17,8 @@ Size = Annotated[
 
 
 class Region(Section):
+    """A rectangle of an image, in pixels."""
+
     at: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
     """The row and column of the top left corner."""
     size: Size

@@ -9,7 +9,7 @@ from dxonnx import limits
 from dxonnx.config.kinds import CHAIN, JOIN, SPECS
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import Config
-from dxonnx.config.yaml_text import Document, Place
+from dxonnx.config.yaml_text import Document, KeyPath
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener, ignore
 from dxonnx.text import TextDecoder, suggest
@@ -23,7 +23,7 @@ IMAGENET_LABELS = _BUILTIN / "imagenet.txt"
 
 
 def load_config(source: ConfigSource, on_event: Listener | None = None) -> Config:
-    """From a YAML file, or a mapping of the same shape. Paths in a file are relative to that file."""
+    """Reads a YAML file, or a mapping of the same shape. Paths in a file are relative to that file."""
     if source is None or isinstance(source, Mapping):
         return _parse(dict(source or {}), Origin("the config"), Path.cwd())
     if isinstance(source, Config):
@@ -34,11 +34,12 @@ def load_config(source: ConfigSource, on_event: Listener | None = None) -> Confi
 
 
 def builtin_names() -> list[str]:
+    """Lists the names that stand for a constraint with its defaults, or for a built-in set of them."""
     return sorted({path.stem for path in _BUILTIN.glob("*.yaml")} | set(SPECS))
 
 
 def named_constraints(names: Iterable[str | Mapping[str, Any]], config: Config) -> tuple[Entry, ...]:
-    """What `--constraint` selects: the config's own entries of that kind, else the built-in of that name."""
+    """Gives what `--constraint` selects: the config's own entries of each kind, else the built-in of that name."""
     entries: list[Entry] = []
     for name in names:
         if links := _joined(name):
@@ -50,19 +51,20 @@ def named_constraints(names: Iterable[str | Mapping[str, Any]], config: Config) 
 
 
 def _joined(item: Any) -> list[str]:
-    """The names in `fog+jpeg`, and none for any other item."""
+    """Splits `fog+jpeg` into its names, and gives none for any other item."""
     joined = isinstance(item, str) and JOIN in item and item not in SPECS
     return [name.strip() for name in item.split(JOIN)] if joined else []
 
 
 def override(config: Config, section: str, **values: Any) -> Config:
-    """The config with some of a section's settings replaced. None leaves a setting as it is."""
+    """Gives the config with some of a section's settings replaced. None leaves a setting as it is."""
     current = getattr(config, section)
     merged = current.model_dump() | {key: value for key, value in values.items() if value is not None}
     return config.model_copy(update={section: Origin("the options").validate(type(current), merged)})
 
 
 def _parse(data: Any, origin: Origin, folder: Path) -> Config:
+    """Checks a config's data, expands its constraints, and resolves its paths against `folder`."""
     if not isinstance(data, dict):
         return origin.validate(Config, data)
     if str(data.get("version", 1)) != "1":
@@ -85,32 +87,32 @@ def _parse(data: Any, origin: Origin, folder: Path) -> Config:
     return _with_absolute_paths(config, folder).model_copy(update={"constraints": tuple(entries)})
 
 
-def _entries(item: Any, origin: Origin, place: Place, folder: Path) -> list[Entry]:
-    """The constraints that one item of the list stands for."""
+def _entries(item: Any, origin: Origin, key_path: KeyPath, folder: Path) -> list[Entry]:
+    """Checks one item of `constraints`, and gives the entries that it stands for."""
     if names := _joined(item):
         item = {CHAIN: names}
     if isinstance(item, str):
         if item not in builtin_names():
             known = f"{suggest(item, builtin_names())} The built-in ones: {', '.join(builtin_names())}."
-            raise origin.error(place, f"no constraint is named {item!r}", known)
+            raise origin.error(key_path, f"no constraint is named {item!r}", known)
         if (file := _BUILTIN / f"{item}.yaml").exists():
             return list(load_config(file).constraints)
         item = {item: {}}
     if not isinstance(item, Mapping) or len(item) != 1:
         remedy = "Write `- noise: {linf: 16}`, with the settings inside the braces or indented below."
-        raise origin.error(place, "a constraint is one kind with its settings", remedy)
+        raise origin.error(key_path, "a constraint is one kind with its settings", remedy)
     ((kind, settings),) = item.items()
-    place = (*place, kind)
+    key_path = (*key_path, kind)
     if kind == CHAIN:
         if not isinstance(settings, list | tuple) or len(settings) < 2:
-            raise origin.error(place, "a chain is a list of two or more constraints", "List them in order.")
-        links = [e for i, link in enumerate(settings) for e in _entries(link, origin, (*place, i), folder)]
+            raise origin.error(key_path, "a chain is a list of two or more constraints", "List them in order.")
+        links = [e for i, link in enumerate(settings) for e in _entries(link, origin, (*key_path, i), folder)]
         return [{CHAIN: links}]
     if kind not in SPECS:
         kinds = [*SPECS, CHAIN]
         remedy = f"{suggest(kind, kinds)} The kinds: {', '.join(kinds)}."
-        raise origin.error(place, f"unknown constraint {kind!r}", remedy)
-    checked = origin.validate(SPECS[kind], settings, place).model_dump(mode="json", exclude_none=True)
+        raise origin.error(key_path, f"unknown constraint {kind!r}", remedy)
+    checked = origin.validate(SPECS[kind], settings, key_path).model_dump(mode="json", exclude_none=True)
     file_key = "words" if kind == "substitute" else "mask"
     if isinstance(checked.get(file_key), str):
         checked[file_key] = str(folder / checked[file_key])

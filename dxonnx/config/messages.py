@@ -1,4 +1,4 @@
-"""Turns pydantic's findings into a message with the line, the key and the nearest valid spelling."""
+"""The messages for a faulty config, with the line, the key and the nearest valid spelling."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from dxonnx.config.yaml_text import Document, Place
+from dxonnx.config.yaml_text import Document, KeyPath
 from dxonnx.errors import ConfigError
 from dxonnx.text import suggest
 
@@ -21,39 +21,42 @@ class Origin:
     name: str
     document: Document | None = None
 
-    def error(self, place: Place, problem: str, remedy: str) -> ConfigError:
-        line = self.document.line_of(place) if self.document else None
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    def error(self, key_path: KeyPath, problem: str, remedy: str) -> ConfigError:
+        """Gives the error for a problem at a key, with the file and the line where they are known."""
+        line = self.document.line_of(key_path) if self.document else None
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key_path).lstrip(".")
         where = self.name + (f", line {line}" if line else "") + (f", at {key}" if key else "")
         return ConfigError(f"{where}: {problem}.", remedy.strip())
 
-    def validate(self, model: type[Settings], data: Any, place: Place = ()) -> Settings:
+    def validate(self, model: type[Settings], data: Any, key_path: KeyPath = ()) -> Settings:
+        """Checks `data` against a section's class, and raises `ConfigError` for its first fault."""
         try:
             return model.model_validate({} if data is None else data)
         except ValidationError as error:
             faults = error.errors()
             fault = next((f for f in faults if f["type"] == "extra_forbidden"), faults[0])
             inner = _in_data(fault["loc"], data, keep_last=fault["type"] == "missing")
-            raise self.error((*place, *inner), *_explain(dict(fault), model, inner)) from None
+            raise self.error((*key_path, *inner), *_explain(dict(fault), model, inner)) from None
 
 
-def _in_data(location: Place, data: Any, keep_last: bool) -> Place:
-    """The location without the labels that pydantic adds for the members of a union."""
-    place: list[str | int] = []
+def _in_data(location: KeyPath, data: Any, keep_last: bool) -> KeyPath:
+    """Gives a fault's key path without the labels that pydantic adds for the members of a union."""
+    key_path: list[str | int] = []
     for part in location:
         if (isinstance(data, dict) and part in data) or (
             isinstance(data, list | tuple) and isinstance(part, int) and part < len(data)
         ):
-            place.append(part)
+            key_path.append(part)
             data = data[part]  # type: ignore[index]
-    return (*place, location[-1]) if keep_last else tuple(place)
+    return (*key_path, location[-1]) if keep_last else tuple(key_path)
 
 
-def _explain(fault: dict[str, Any], model: type[BaseModel], place: Place) -> tuple[str, str]:
+def _explain(fault: dict[str, Any], model: type[BaseModel], key_path: KeyPath) -> tuple[str, str]:
+    """Puts one of pydantic's faults into words: the problem, and the remedy."""
     given = fault["input"]
     if fault["type"] == "extra_forbidden":
-        keys = _keys_at(model, place[:-1])
-        return f"unknown key {place[-1]!r}", f"{suggest(place[-1], keys)} The keys here: {', '.join(keys)}."
+        keys = _keys_at(model, key_path[:-1])
+        return f"unknown key {key_path[-1]!r}", f"{suggest(key_path[-1], keys)} The keys here: {', '.join(keys)}."
     if fault["type"] == "missing":
         return "a value is missing", "Add it."
     if fault["type"] == "value_error":
@@ -66,14 +69,16 @@ def _explain(fault: dict[str, Any], model: type[BaseModel], place: Place) -> tup
     return f"{expected}, but got {given!r:.60}", suggest(given, choices) or "Correct the value."
 
 
-def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
-    for part in place:
+def _keys_at(model: type[BaseModel], key_path: KeyPath) -> list[str]:
+    """Lists the keys that the section at `key_path` takes."""
+    for part in key_path:
         if isinstance(part, str) and part in model.model_fields:
             model = next(_sections(model.model_fields[part].annotation), model)
     return list(model.model_fields)
 
 
 def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    """Yields the section classes within a type annotation."""
     if not get_args(annotation) and isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for part in get_args(annotation):

@@ -11,6 +11,8 @@ KINDS = ("invariant", "monotonic", "bounds")
 
 
 class BoundsSettings(Section):
+    """The range that a score has to stay in."""
+
     min: float | None = None
     max: float | None = None
 
@@ -49,4 +51,5 @@ class PropertySettings(Section):
 
     @property
     def kind(self) -> str:
+        """Names the one of `invariant`, `monotonic` and `bounds` that is set."""
         return next(kind for kind in KINDS if getattr(self, kind) is not None)

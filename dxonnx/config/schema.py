@@ -13,6 +13,7 @@ from dxonnx.config.settings import Config
 
 
 def json_schema() -> dict[str, Any]:
+    """Builds the schema of the config, with every kind of constraint."""
     models: list[Any] = [Config, *SPECS.values()]
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]

@@ -34,6 +34,7 @@ def _mentions_float(annotation: Any) -> bool:
 
 
 def _divided(value: Any) -> Any:
+    """Reads a fraction such as `1/255` as a number, also within a list."""
     if isinstance(value, list):
         return [_divided(item) for item in value]
     if isinstance(value, str) and (match := _FRACTION.fullmatch(value)) and float(match[2]):

@@ -96,6 +96,8 @@ class ModelSettings(Section):
 
 
 class SearchSettings(Section):
+    """How the search goes about its work, and when it stops."""
+
     strategy: StrategyName = "boundary"
     steps: PositiveInt | None = None
     max_time: PositiveFloat | None = None
@@ -119,6 +121,8 @@ class SearchSettings(Section):
 
 
 class CoverageSettings(Section):
+    """Which coverage criteria are measured, and their parameters."""
+
     criteria: tuple[str, ...] = ()
     """Reported after `nc`. The first one named guides the search."""
     neuron_threshold: float = Field(default=0.25, ge=0, lt=1)
@@ -132,6 +136,8 @@ class CoverageSettings(Section):
 
 
 class GateSettings(Section):
+    """The limits that a run has to keep to in order to pass."""
+
     max_rate: float | None = Field(default=None, ge=0, le=1)
     max_seed_rate: float | None = Field(default=None, ge=0, le=1)
     max_accuracy_drop: float | None = Field(default=None, ge=0, le=1)
@@ -140,6 +146,8 @@ class GateSettings(Section):
 
 
 class Config(Section):
+    """All the settings of one command."""
+
     version: int = Field(default=1, ge=1, le=1)
     input: InputSettings = InputSettings()
     models: dict[str, ModelSettings] = Field(default_factory=dict)

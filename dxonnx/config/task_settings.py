@@ -17,6 +17,8 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class ClassificationSettings(Section):
+    """When two classifiers disagree."""
+
     min_margin: PositiveFloat | None = None
     """In logits. By default 0.001, and less for models whose classes lie closer together."""
     winner: Literal["highest", "lowest"] | None = None
@@ -24,6 +26,8 @@ class ClassificationSettings(Section):
 
 
 class MultilabelSettings(Section):
+    """When two models disagree on which labels hold."""
+
     cutoff: Share | tuple[Share, ...] = 0.5
     """The probability above which a label holds: one for all, or one for each."""
     min_margin: PositiveFloat | None = None
@@ -31,12 +35,16 @@ class MultilabelSettings(Section):
 
 
 class RegressionSettings(Section):
+    """When two regressors disagree."""
+
     tolerance: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     """One for all the columns, or one for each."""
     opposite_signs: bool = False
 
 
 class NeighbourhoodSettings(Section):
+    """How embeddings are compared by their nearest seeds."""
+
     neighbours: PositiveInt = 10
     """How many of an input's nearest seeds are compared. It is lowered to a quarter of the seeds."""
     min_mean_overlap: float = Field(default=0.5, ge=0, le=1)
@@ -44,15 +52,21 @@ class NeighbourhoodSettings(Section):
 
 
 class EmbeddingSettings(NeighbourhoodSettings):
+    """When two embeddings in one space disagree."""
+
     min_cosine: float = Field(default=0.98, gt=-1, lt=1)
 
 
 class NeighboursSettings(NeighbourhoodSettings):
+    """When two embeddings in different spaces disagree."""
+
     min_overlap: float = Field(default=0.3, gt=0, le=1)
     """Two models disagree on an input when they have less than this share of its neighbours in common."""
 
 
 class DetectionSettings(Section):
+    """When two detectors disagree."""
+
     score_threshold: Share | None = None
     """0.25, or a model's own where that is higher."""
     iou_threshold: Share = 0.5
@@ -65,6 +79,8 @@ class DetectionSettings(Section):
 
 
 class SegmentationSettings(Section):
+    """When two masks disagree."""
+
     max_changed_pixels: Share = 0.01
     min_margin: PositiveFloat = 0.001
     """In logits: how sure each model has to be of a pixel for it to count."""
@@ -74,6 +90,8 @@ class SegmentationSettings(Section):
 
 
 class ValuesSettings(Section):
+    """When two outputs of plain numbers disagree."""
+
     tolerance: PositiveFloat | None = None
     """As a share of `scale`."""
     scale: PositiveFloat | tuple[PositiveFloat, ...] | None = None
@@ -81,6 +99,8 @@ class ValuesSettings(Section):
 
 
 class CustomSettings(Section):
+    """Which task of the user's own compares the answers."""
+
     name: str | None = None
     """Of a task that was registered with `dxonnx.register_task`."""
     tolerance: PositiveFloat | None = None
@@ -109,4 +129,5 @@ class OracleSettings(_OneSectionATask):
 
     @property
     def named(self) -> list[str]:
+        """Lists the tasks that have a section."""
         return [name for name, section in self if section is not None]

@@ -9,7 +9,7 @@ import yaml
 from dxonnx import limits
 from dxonnx.errors import ConfigError
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _PASTED_SPACES = re.compile(r"(?:^|[:,])[ \xa0-]+", re.MULTILINE)
@@ -18,11 +18,11 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 
 class Document:
-    """`data` is made of dicts, lists, texts and None."""
+    """A parsed YAML file. `data` is made of dicts, lists, texts and None."""
 
     def __init__(self, text: str, name: str) -> None:
         self._name = name
-        self._lines: dict[Place, int] = {}
+        self._lines: dict[KeyPath, int] = {}
         self._values = 0
         text = _PASTED_SPACES.sub(lambda spaces: spaces[0].replace("\xa0", " "), text)
         try:
@@ -32,13 +32,13 @@ class Document:
             raise self._syntax_error(text, error) from error
         self.data = None if root is None else self._build(root, ())
 
-    def line_of(self, place: Sequence[str | int]) -> int | None:
-        """The line of a key, or of the nearest one above it that is in the file."""
-        known = (self._lines.get(tuple(place[:length])) for length in range(len(place), 0, -1))
+    def line_of(self, key_path: Sequence[str | int]) -> int | None:
+        """Gives the line of a key, or of the nearest one above it that is in the file."""
+        known = (self._lines.get(tuple(key_path[:length])) for length in range(len(key_path), 0, -1))
         return next(filter(None, known), None)
 
     def _check_size(self, text: str) -> None:
-        """Done on the stream of events, because building a deep document overflows the stack."""
+        """Refuses too much nesting or too many aliases before building, since a deep document overflows the stack."""
         depth = aliases = 0
         for event in yaml.parse(text, _Loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -49,34 +49,37 @@ class Document:
                 raise self._past(f"{limits.YAML_ALIASES:,} aliases")
 
     def _past(self, limit: str) -> ConfigError:
+        """Gives the error for a file that is past a limit."""
         return ConfigError(f"{self._name} is past the limit of {limit}.", "Write it out more plainly.")
 
-    def _build(self, node: yaml.Node, place: Place) -> Any:
+    def _build(self, node: yaml.Node, key_path: KeyPath) -> Any:
+        """Turns a node into plain data, and notes its line."""
         self._values += 1
-        if len(place) > limits.YAML_DEPTH:
+        if len(key_path) > limits.YAML_DEPTH:
             raise self._past(f"{limits.YAML_DEPTH} levels of nesting")
         if self._values > limits.YAML_VALUES:
             raise self._past(f"{limits.YAML_VALUES:,} values, with its aliases expanded")
-        self._lines.setdefault(place, node.start_mark.line + 1)
+        self._lines.setdefault(key_path, node.start_mark.line + 1)
         if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
             raise self._at(node, f"the tag {node.tag!r} means nothing here", "Remove it, or quote the text.")
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, place)
+            return self._mapping(node, key_path)
         if isinstance(node, yaml.ScalarNode):
             return None if not node.style and node.value in _NULLS else node.value
-        return [self._build(item, (*place, index)) for index, item in enumerate(node.value)]
+        return [self._build(item, (*key_path, index)) for index, item in enumerate(node.value)]
 
-    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
+    def _mapping(self, node: yaml.MappingNode, key_path: KeyPath) -> dict[str, Any]:
+        """Turns a mapping into a dict. It applies `<<` merges, and refuses a repeated key."""
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self._at(key, "a key must be plain text", "Check the brackets.")
             if key.value in own:
-                first = self._lines[(*place, key.value)]
+                first = self._lines[(*key_path, key.value)]
                 raise self._at(key, f"the key {key.value!r} is also on line {first}", "Keep one of the two.")
-            self._lines[(*place, key.value)] = key.start_mark.line + 1
-            built = self._build(value, (*place, key.value))
+            self._lines[(*key_path, key.value)] = key.start_mark.line + 1
+            built = self._build(value, (*key_path, key.value))
             sources = built if isinstance(built, list) else [built]
             if key.tag.endswith(":merge") and all(isinstance(source, dict) for source in sources):
                 for source in sources:
@@ -86,6 +89,7 @@ class Document:
         return merged | own
 
     def _at(self, node: yaml.Node, problem: str, remedy: str) -> ConfigError:
+        """Gives the error for a problem at a node's line."""
         return ConfigError(f"{self._name}, line {node.start_mark.line + 1}: {problem}.", remedy)
 
     def _syntax_error(self, text: str, error: yaml.YAMLError) -> ConfigError:

@@ -10,6 +10,7 @@ from dxonnx.text import some
 
 
 def check_measurable(named: Sequence[str] | None) -> None:
+    """Refuses a gate on coverage where none of the `named` criteria is a share."""
     if set(named or ()) == {"tknp"}:
         raise ConfigError("--min-coverage needs a share, and tknp is a count.", "Name another criterion too.")
 
@@ -17,7 +18,7 @@ def check_measurable(named: Sequence[str] | None) -> None:
 def coverage_gate(
     entries: Sequence[CoverageEntry], named: Sequence[str] | None, limit: float, models: Sequence[str]
 ) -> GateResult:
-    """Every model has to reach the limit under each criterion that was named, or under `nc`. Trees go by leaves.
+    """Holds every model to `limit` under each criterion that was named, or under `nc`. Trees go by leaves.
 
     The gate doesn't pass where one of `models` was not measured.
     """

@@ -49,12 +49,14 @@ def scale_doubts(models: Sequence[Model | ModelInfo]) -> Iterator[str]:
 
 
 def baseline_scale_doubts(info: RunInfo, baseline: RunInfo) -> Iterator[str]:
+    """Yields a doubt for each model for which dxonnx chose another input scale than the baseline had."""
     for model, old in zip(info.models, baseline.models, strict=True):
         if model.scale_choice and any(model.preprocessing.get(key) != old.preprocessing.get(key) for key in _SCALE):
             yield f"{model.name} was given another scale than the baseline's {old.name}. {STATE_THE_SCALE}"
 
 
 def seed_doubts(seeds: Seeds) -> Iterator[str]:
+    """Yields a doubt where most seeds could not be read, or a column of text reaches no model."""
     if seeds.unreadable > len(seeds):
         yield f"{seeds.unreadable:,} of {seeds.unreadable + len(seeds):,} seeds could not be read. Mend or remove them"
     if seeds.unused_texts:
@@ -62,6 +64,7 @@ def seed_doubts(seeds: Seeds) -> Iterator[str]:
 
 
 def _model_doubts(seeds: Seeds, model_set: ModelSet) -> Iterator[str]:
+    """Yields a doubt for each model whose answers suggest that it is broken, or fed or read wrongly."""
     task = model_set.task
     symptoms = task.symptoms(model_set.sample_scores, model_set.labels)
     labels = np.zeros(0) if model_set.labels is None else model_set.labels[~np.isnan(model_set.labels)]

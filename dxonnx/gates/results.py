@@ -1,4 +1,4 @@
-"""What a gate can come to, and what all of a run's gates come to together."""
+"""What a gate can come to, and what several gates come to together."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,17 @@ RESUME = "Finish the run with --resume"
 
 
 def outcome(gates: Sequence[GateResult]) -> Outcome:
-    """One failure is enough to fail, whatever the other gates leave open."""
+    """Gives what the gates come to together. One failure is enough to fail, whatever the others leave open."""
     if any(gate.settled and not gate.passed for gate in gates):
         return "failed"
     return "passed" if all(gate.passed for gate in gates) else "could not tell"
 
 
 def at_most(name: str, figure: str, value: float | None, bounds: Interval, limit: float, remedy: str) -> GateResult:
-    """`bounds` hold the value that a whole run would give. `figure` says what is known, in words."""
+    """Holds a share to an upper limit: it passes or fails only if all of `bounds` lies on one side.
+
+    `bounds` hold the value that a whole run would give. `figure` says what is known, in words.
+    """
     low, high = bounds
     if high <= limit:
         detail = f"{figure}, within the limit of {limit:.2%}"

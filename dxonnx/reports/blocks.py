@@ -15,6 +15,8 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text under a header."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     title: str = ""
@@ -24,7 +26,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Share:
-    """One field of a grid."""
+    """One cell of a heatmap."""
 
     share: float | None
     detail: str = ""
@@ -43,12 +45,15 @@ class Heatmap:
 
     @property
     def table(self) -> Table:
+        """Gives the shares as a plain table."""
         rows = [[name, *(percent(each.share) for each in shares)] for name, shares in self.rows]
         return Table([self.title, *self.header[1:]], rows, self.title)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A result's first line. `passed` is None where there was nothing to pass."""
+
     text: str
     passed: bool | None = None
 
@@ -76,20 +81,22 @@ class Opening:
 
     @property
     def blocks(self) -> list[Block]:
+        """Gives the opening in reading order."""
         return [self.verdict, *self.sentences, *self.caveats, *self.steps]
 
 
 def short_name(path: str) -> str:
+    """Gives the last part of a path."""
     return PurePath(path).name or path
 
 
 def listed(names: Sequence[str], last: str = "and") -> str:
-    """`a, b and c`."""
+    """Joins names as in `a, b and c`."""
     return f"{', '.join(names[:-1])} {last} {names[-1]}" if names[1:] else "".join(names)
 
 
 def percent(share: float | None) -> str:
-    """With as many digits as it takes not to read as none or all, unless it is."""
+    """Formats a share, with as many digits as it takes not to read as none or all, unless it is."""
     if share is None:
         return "-"
     nearest = min(abs(share), abs(1 - share))
@@ -98,7 +105,7 @@ def percent(share: float | None) -> str:
 
 
 def span(bounds: Interval) -> str:
-    """An interval may reach none or all. It gets more digits only where it would read as nothing but that."""
+    """Formats an interval of shares, with more digits only where both ends would read as none or as all."""
     low, high = bounds
     if low < 0.001 and high > 0.01:
         low = round(low, 3)
@@ -108,15 +115,18 @@ def span(bounds: Interval) -> str:
 
 
 def out_of(count: int, total: int | None) -> str:
+    """Formats a count as in `3/12 (25.0%)`, or alone where there is no total."""
     return f"{count:,}/{total:,} ({percent(count / total)})" if total else f"{count:,}"
 
 
 def measure(size: float, unit: str) -> str:
+    """Formats a size with its unit, as in `1 pixel` or `2.5 levels`."""
     shown = amount(size)
     return f"{shown} {unit.removesuffix('s') if shown == '1' else unit}"
 
 
 def task_sentences(tasks: Sequence[TaskInfo]) -> list[str]:
+    """Says for each output how it was compared, and why."""
     return [
         f"Compared {each.output!r} as {each.task}{', a guess,' if each.guessed else ''} because {each.reason}."
         for each in tasks
@@ -124,4 +134,5 @@ def task_sentences(tasks: Sequence[TaskInfo]) -> list[str]:
 
 
 def name_of(answer: Prediction, task: Task) -> str:
+    """Puts a model's answer into words."""
     return "not finite" if answer is None else task.show(answer)

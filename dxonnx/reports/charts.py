@@ -23,7 +23,7 @@ _HUGE = 1e300
 
 @dataclass(frozen=True)
 class Chart:
-    """In SVG units. A tick is its place and its label."""
+    """A line chart, laid out in SVG units. A tick is its position and its label."""
 
     title: str
     x_label: str
@@ -35,7 +35,7 @@ class Chart:
 
 
 def _ticks(top: float) -> list[float]:
-    """Round values from 0 to the first at or above `top`."""
+    """Gives round values from 0 to the first at or above `top`."""
     top = min(max(top, _TINY), _HUGE)
     power = 10 ** math.floor(math.log10(top / _STEPS))
     step = next(power * factor for factor in _ROUND_FACTORS if power * factor * _MOST_STEPS >= top)
@@ -51,7 +51,10 @@ def line_chart(
     x_ticks: Sequence[float] = (),
     y_top: float = 0,
 ) -> Chart | None:
-    """The axes fit the points, unless `x_ticks` and `y_top` fix them, so that charts compare."""
+    """Lays out a line for each of `series`, or gives None if they have no points.
+
+    The axes fit the points, unless `x_ticks` and `y_top` fix them, so that charts compare.
+    """
     points = [point for line in series.values() for point in line]
     if not points:
         return None

@@ -16,25 +16,27 @@ _NEW_MODEL = "NEW.onnx"
 
 
 def command(*words: str | Path) -> str:
-    """A path can't pass for a flag."""
+    """Quotes words for a shell, so that no path can pass for a flag."""
     return shlex.join(f"./{word}" if isinstance(word, Path) and str(word)[0] == "-" else str(word) for word in words)
 
 
 def _needs_python(tasks: Sequence[TaskInfo], models: Sequence[ModelRecord]) -> bool:
-    """A user's own task or runtime is known only to the process that has registered it."""
+    """Tells whether a task or a runtime is the user's own, which only a process that registers it knows."""
     runtimes = {model.settings.get("runtime", DEFAULT_RUNTIME) for model in models}
     return any(each.task == "custom" for each in tasks) or not all(map(is_installed, runtimes))
 
 
 def replay_finding(run: RunData, finding: str) -> str:
+    """Gives the command, or else the Python call, that replays one finding."""
     if _is_for_the_shell(run, run.info.models):
         return command("dxonnx", "replay", run.folder or "RUN", "--finding", finding)
     models = "" if all(model.path for model in run.info.models) else "models, "
     return _replay_call(run, f"{models}findings={finding!r}")
 
 
-def replay_on_new_version(run: RunData, place: int) -> str:
-    name = run.info.models[place].name
+def replay_on_new_version(run: RunData, index: int) -> str:
+    """Gives the command, or else the Python call, that replays a run with the model at `index` replaced."""
+    name = run.info.models[index].name
     others = [model for model in run.info.models if model.name != name]
     if not _is_for_the_shell(run, others):
         in_memory = "".join(f", {model.name!r}: ..." for model in others if not model.path)
@@ -60,9 +62,9 @@ def follow_up(
     *flags: str | Path,
     keep: Collection[str] = (),
 ) -> str | None:
-    """Another command on a result's seeds, which reads them as that did. It also takes over the flags in `keep`.
+    """Gives the command `name` on a result's seeds, read as they were then, and with its flags in `keep` too.
 
-    None unless the seeds and all the models are on disk, as seen from here.
+    It gives None unless the seeds and all the models are on disk, as seen from here.
     """
     seeds = result.seeds.source if isinstance(result, RunInfo) else result.source
     on_disk = all(path and os.path.exists(path) for path in (seeds, *(model.path for model in models)))
@@ -73,12 +75,13 @@ def follow_up(
 
 
 def _typed(path: str) -> Path:
-    """As one would type it here."""
+    """Gives a path relative to the working directory, where it lies below that."""
     whole = Path(path)
     return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole
 
 
 def _model_argument(model: ModelRecord) -> Path:
+    """Gives a model as the command line names it, with its settings after `@`."""
     path = _typed(model.path or "")
     settings = ",".join(f"{key}={value}" for key, value in model.settings.items())
     return Path(f"{path}@{settings}") if settings else path

@@ -9,6 +9,7 @@ from dxonnx.runs.records import GateResult
 
 
 def gate_case(gate: GateResult) -> Case:
+    """Gives a gate as a JUnit case: a failure if it failed, and an error if it could not tell."""
     if gate.passed:
         return Case("gates", gate.name, gate.detail)
     if gate.settled:
@@ -17,5 +18,6 @@ def gate_case(gate: GateResult) -> Case:
 
 
 def gate_table(gates: Sequence[GateResult]) -> Table | None:
+    """Tabulates each gate's outcome and the reason, if there are gates."""
     rows = [[gate.name, "passed" if gate.passed else outcome([gate]).upper(), gate.detail] for gate in gates]
     return Table(["Gate", "Result", "Why"], rows, "Gates", text_columns=3) if rows else None

@@ -15,6 +15,7 @@ _LINKS = re.compile(r"(?i)@(?=\w)|:(?=[\w/+])|www(?=\.)")
 
 
 def escape(text: str) -> str:
+    """Escapes text so that GitHub shows it as it is, with no markup, link, mention or emoji."""
     text = plain(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _LINKS.sub(r"\g<0>&#8288;", _MARKUP.sub(r"\\\g<0>", text))
 
@@ -31,16 +32,17 @@ def _block(block: Block) -> str:
         return f"{escape(block.text)}\n\n    {plain(block.command)}" if block.command else escape(block.text)
     if not isinstance(block, Table):
         return escape(block)
-    rule = ["---" if place < block.text_columns else "---:" for place in range(len(block.header))]
+    rule = ["---" if index < block.text_columns else "---:" for index in range(len(block.header))]
     return "\n".join([_row(map(escape, block.header)), _row(rule), *(_row(map(escape, row)) for row in block.rows)])
 
 
 def markdown(blocks: Sequence[Block], title: str = "dxonnx") -> str:
+    """Renders blocks as a section under `title`."""
     return "\n\n".join([f"## {title}", *map(_block, blocks)]) + "\n"
 
 
 def write_step_summary(blocks: Sequence[Block]) -> None:
-    """Adds to the page of a GitHub Actions job, where there is one."""
+    """Adds blocks to the page of a GitHub Actions job, where there is one."""
     if not (name := os.environ.get("GITHUB_STEP_SUMMARY")):
         return
     try:

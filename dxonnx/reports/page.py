@@ -19,11 +19,12 @@ _VISIBLE = str.maketrans(
 
 
 def _moment(created: str) -> str:
+    """Formats an ISO time for a reader."""
     return created.replace("T", " ").replace("+00:00", " UTC")
 
 
 def _unquoted(text: str) -> str:
-    """The terminal's backquotes around a command's name look like stray marks on a page."""
+    """Drops the backquotes around a command's name, which look like stray marks on a page."""
     return re.sub(r"`((?:dxonnx )?(?:diff|fuzz|repair))`", r"\1", text)
 
 
@@ -42,11 +43,12 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **values: Any) -> str:
+    """Fills one of the templates with `values`, and escapes their text."""
     return _environment().get_template(template).render(values)
 
 
 def shortened(passages: Sequence[Passage]) -> list[Passage]:
-    """Changed whitespace gets a sign, and nothing can reorder the line."""
+    """Cuts the middle out of long passages, gives changed whitespace a sign, and escapes what could reorder a line."""
 
     def shown(passage: Passage) -> str:
         text = passage.text.translate(_VISIBLE) if passage.changed else passage.text

@@ -1,4 +1,4 @@
-"""Drawn inputs as small pictures inside a page."""
+"""Inputs as small pictures inside a page, with a model's boxes or mask drawn over them. What is disputed is red."""
 
 import base64
 import io
@@ -45,7 +45,7 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError,
 
 
 def embedded(levels: Array, side: int = _SIDE) -> str:
-    """A data URL of `(height, width, 1 or 3)` levels from 0 to 255."""
+    """Encodes `(height, width, 1 or 3)` levels from 0 to 255 as a data URL, at most `side` pixels wide and high."""
     pixels = np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     kind = "png" if max(image.size) <= _LARGEST_EXACT else "jpeg"
@@ -56,7 +56,7 @@ def embedded(levels: Array, side: int = _SIDE) -> str:
 
 
 def overlaid(levels: Array, task: Task, answers: Sequence[Answer], model: int) -> str | None:
-    """A data URL, or None where there is nothing to draw. `levels` is the drawn input."""
+    """Draws one model's answer over the picture `levels`. Gives a data URL, or None if there is nothing to draw."""
     try:
         overlay = task.geometry.overlay(answers, model) if task.geometry else None
         return embedded(draw(levels, overlay), _OVERLAY_SIDE) if overlay else None
@@ -67,7 +67,7 @@ def overlaid(levels: Array, task: Task, answers: Sequence[Answer], model: int) -
 def overlaid_change(
     levels: Sequence[Array], task: Task, answers: tuple[Answer, Answer], moved: bool
 ) -> list[str | None]:
-    """The same for one model, on a seed and on a changed input. What only one of the two has is red."""
+    """Draws one model's answers over a seed and a changed input, as data URLs. What only one of them has is red."""
     try:
         overlays = task.geometry.overlays_of_change(*answers, moved) if task.geometry else (None, None)
         return [
@@ -79,6 +79,7 @@ def overlaid_change(
 
 
 def draw(levels: Array, overlay: Overlay) -> Array:
+    """Scales a picture to the overlays' size, and paints a mask and boxes on it."""
     height, width, _ = levels.shape
     scale = _OVERLAY_SIDE / max(height, width)
     size = (max(round(width * scale), 1), max(round(height * scale), 1))

@@ -1,4 +1,4 @@
-"""Where in a table the models disagree, and which features the findings change."""
+"""Where in a table something happens, in words."""
 
 from dataclasses import dataclass
 
@@ -17,10 +17,12 @@ class Panel:
 
     @property
     def blocks(self) -> list[Block]:
+        """Gives the table, if there is one, and then the remark."""
         return [self.table, self.remark] if self.table else [self.remark]
 
 
 def segment_panel(breakdown: Breakdown | None, what: str, counted_as: str) -> Panel | None:
+    """Tabulates the groups of rows by how often `what` happens in them, or says that none stands out."""
     if breakdown is None:
         return None
     if not breakdown.segments:
@@ -41,6 +43,7 @@ def segment_panel(breakdown: Breakdown | None, what: str, counted_as: str) -> Pa
 
 
 def in_words(condition: FeatureCondition) -> str:
+    """Writes a condition as a reader would, as in `30 < age <= 45`."""
     name = condition.feature
     if condition.not_among is not None:
         return f"{name} is not {_listed(condition.not_among)}"
@@ -58,6 +61,7 @@ def in_words(condition: FeatureCondition) -> str:
 
 
 def _listed(values: list[str] | list[float] | list[str | float]) -> str:
+    """Writes one value, or several as `one of (a, b)`."""
     shown = [_shown(value) for value in values[:_NAMED_CATEGORIES]]
     if len(values) > len(shown):
         shown.append(f"{len(values) - len(shown):,} more")
@@ -65,7 +69,7 @@ def _listed(values: list[str] | list[float] | list[str | float]) -> str:
 
 
 def _shown(value: str | float | None) -> str:
-    """With every digit, so that the group can be counted again."""
+    """Writes a value with every digit, so that the group can be counted again."""
     if isinstance(value, float):
         return f"{int(value):,}" if value.is_integer() and abs(value) < 1e16 else f"{value:,}"
     return value or "missing"

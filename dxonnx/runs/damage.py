@@ -1,4 +1,4 @@
-"""Whether a run folder is whole: its logs and files have to bear out what `run.json` says."""
+"""The check that a run folder is whole: its logs and files have to bear out what `run.json` says."""
 
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import RunInfo, Totals
@@ -7,7 +7,7 @@ from dxonnx.runs.totals import count_totals, fully_searched_seeds
 
 
 def find_damage(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
-    """`info` is as it was saved."""
+    """Says what is wrong with a run folder, or gives None if it is whole. `info` has the totals that were saved."""
     if fault := _foreign_record(info, logs):
         return fault
     # A run that is going on, or was killed, has logged more than it had when it last wrote run.json.
@@ -21,7 +21,7 @@ def find_damage(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
 
 
 def _counts(totals: Totals) -> dict[tuple[str, str], int]:
-    """By the log that each is taken from."""
+    """Gives the totals that a log can confirm, by that log's name and what is counted."""
     counts = {
         (FINDINGS, "generated findings"): totals.findings,
         (FINDINGS, "seeds with findings"): totals.seeds_with_findings,
@@ -34,6 +34,7 @@ def _counts(totals: Totals) -> dict[tuple[str, str], int]:
 
 
 def _foreign_record(info: RunInfo, logs: Logs) -> str | None:
+    """Names a finding or a seed that doesn't fit the run's models or constraints, if there is one."""
     models = range(len(info.models))
     constraints = range(len(info.constraints))
     for finding in logs.findings.values():
@@ -52,6 +53,7 @@ def _foreign_record(info: RunInfo, logs: Logs) -> str | None:
 
 
 def _missing_part(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
+    """Names a file or a log's line that a finished run has to have and lacks, if there is one."""
     saved = {finding.seed_index for finding in logs.findings.values() if finding.origin == "seed"}
     if lost := [index for index, record in logs.seeds.items() if record.status == "split" and index not in saved]:
         return f"{FINDINGS} lacks {len(lost):,} of the seeds that the models disagree on"

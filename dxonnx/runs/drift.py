@@ -15,17 +15,19 @@ _CLEAR_JUMP = 1.5
 
 
 def layer_at_fault(ranked: Sequence[LayerDrift]) -> str | None:
+    """Gives the first of the ranked layers, if its drift jumps by more than rounding explains."""
     return ranked[0].layer if ranked and ranked[0].jump >= _CLEAR_JUMP else None
 
 
 def read_drift(storage: RunStorage) -> Drift:
+    """Reads the drift that a run has saved, which is empty where none was measured."""
     if not storage.has(DRIFT):
         return Drift(layers=[], findings={})
     return parse(Drift, storage.read(DRIFT), storage.describe(DRIFT))
 
 
 def ranked_layers(drift: Drift, ids: Iterable[str] | None = None) -> list[LayerDrift]:
-    """The largest jump first. It is taken from the findings with those `ids`, or else from all that were measured."""
+    """Ranks the layers, the largest jump in drift first, by the findings with those `ids` or else by all."""
     measured = drift.findings.values() if ids is None else (drift.findings.get(each, []) for each in ids)
     rows = [row for row in measured if len(row) == len(drift.layers) > 0]
     if not rows:
@@ -33,6 +35,6 @@ def ranked_layers(drift: Drift, ids: Iterable[str] | None = None) -> list[LayerD
     typical = np.abs(np.median(rows, axis=0))
     jumps = typical / (np.maximum.accumulate([0, *typical[:-1]]) + _NOISE_FLOOR)
     return [
-        LayerDrift(layer=drift.layers[place], drift=float(typical[place]), jump=float(jumps[place]))
-        for place in np.argsort(-jumps, kind="stable")
+        LayerDrift(layer=drift.layers[index], drift=float(typical[index]), jump=float(jumps[index]))
+        for index in np.argsort(-jumps, kind="stable")
     ]

@@ -1,4 +1,4 @@
-"""Findings sorted into kinds."""
+"""Findings sorted into groups that probably share a cause."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ from dxonnx.tasks.head import Answer
 
 
 class Group(NamedTuple):
+    """What the findings of one group have in common."""
+
     kind: str
     odd_model: int | None
     change: tuple[Answer, Answer] | None
@@ -19,6 +21,7 @@ class Group(NamedTuple):
 
 
 def group_of(finding: Finding, task: Task) -> Group:
+    """Gives the group that a finding belongs to."""
     change = (
         task.labels.change(finding.seed_predictions, finding.predictions) if finding.kind == "disagreement" else None
     )
@@ -26,11 +29,12 @@ def group_of(finding: Finding, task: Task) -> Group:
 
 
 def _gravity(finding: Finding) -> tuple[float, float]:
+    """Gives the sort key that puts the widest margin first, and then the smallest change."""
     return -(finding.peak_margin or finding.margin or 0), finding.size
 
 
 def grouped(findings: Iterable[Finding], task: Task) -> list[list[Finding]]:
-    """The largest group first. Within one, the deepest lead."""
+    """Sorts findings into their groups: the largest group first, and within each the widest margin first."""
     groups = defaultdict(list)
     for finding in sorted(findings, key=_gravity):
         groups[group_of(finding, task)].append(finding)

@@ -1,4 +1,4 @@
-"""What the results of the commands that hold models against a first one begin with."""
+"""The records that `diff.json` and `sweep.json` share."""
 
 from typing import Literal
 
@@ -19,6 +19,8 @@ class PaddingEffect(Record):
 
 
 class DiffModel(ModelRecord):
+    """A model that `diff` or `sweep` compared."""
+
     padding: PaddingEffect | None = None
 
 

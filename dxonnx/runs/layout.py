@@ -26,11 +26,13 @@ _FILE_IN_A_LINE = re.compile(rb'"(?:seed_)?file": ?"([^"]+)"')
 
 
 class RunLayout(Layout):
+    """The files that a run writes in its folder."""
+
     names = (*_FOLDERS, INFO, FINDINGS, REPORT, SUMMARY)
     remedy = "Pass --resume to go on with it, --overwrite to replace it, or another --out."
 
     def earlier_files(self, folder: Path) -> list[Path]:
-        """The verdict goes first, and the state, which shows that the folder is a run's, last."""
+        """Lists the earlier run's files in order of removal: the verdict first, and the state that marks it last."""
         if not is_run(folder):
             return []
         storage = FolderStorage(folder)
@@ -40,6 +42,7 @@ class RunLayout(Layout):
         return [*(folder / name for name in names), *_state_files(folder)]
 
     def check_place(self, folder: Path, inputs: Sequence[Path]) -> None:
+        """Refuses a folder that holds links in place of a run's folders, or that overlaps the run's `inputs`."""
         if any((folder / name).is_symlink() for name in _FOLDERS):
             raise RunError(f"{folder} holds links in place of a run's own folders.", "Choose another --out.")
         for path in (each.resolve() for each in inputs):
@@ -51,7 +54,7 @@ class RunLayout(Layout):
 
 
 def is_run(folder: Path) -> bool:
-    """Also true of a run that died before it wrote `run.json`."""
+    """Tells whether `folder` holds a run, also one that died before it wrote `run.json`."""
     return bool(_state_files(folder)) or ((folder / INFO).exists() and (folder / "state").is_dir())
 
 

@@ -14,10 +14,12 @@ Kind = TypeVar("Kind", bound=Record)
 
 
 def as_lines(records: Iterable[Record]) -> bytes:
+    """Encodes records as JSON Lines."""
     return "".join(f"{record.model_dump_json()}\n" for record in records).encode()
 
 
 def parse(kind: type[Kind], data: bytes, where: str) -> Kind:
+    """Decodes one record from JSON, and raises `RunError` if the file `where` is damaged."""
     try:
         return kind.model_validate_json(data)
     except ValidationError as error:
@@ -27,7 +29,7 @@ def parse(kind: type[Kind], data: bytes, where: str) -> Kind:
 
 
 def _read(storage: RunStorage, name: str, kind: type[Kind]) -> list[Kind]:
-    """A last line without its end was cut off by a crash, and was never logged."""
+    """Reads a log. A last line without its end was cut off by a crash, and counts as never logged."""
     *lines, last = storage.read(name).split(b"\n") if storage.has(name) else [b""]
     where = storage.describe(name)
     records = [parse(kind, line, f"{where}, line {n},") for n, line in enumerate(lines, 1) if line.strip()]
@@ -39,6 +41,8 @@ def _read(storage: RunStorage, name: str, kind: type[Kind]) -> list[Kind]:
 
 @dataclass
 class Logs:
+    """All the lines of a run's logs. A *job* is a seed's index with a constraint's."""
+
     findings: dict[str, Finding] = field(default_factory=dict)
     seeds: dict[int, SeedRecord] = field(default_factory=dict)
     misses: dict[tuple[int, int], Miss] = field(default_factory=dict)
@@ -49,6 +53,7 @@ class Logs:
 
     @classmethod
     def read(cls, storage: RunStorage) -> "Logs":
+        """Reads every log. One that is missing is empty."""
         return cls(
             {finding.id: finding for finding in _read(storage, FINDINGS, Finding)},
             {record.index: record for record in _read(storage, SEEDS, SeedRecord)},
@@ -59,7 +64,9 @@ class Logs:
         )
 
     def found_jobs(self) -> set[tuple[int, int]]:
+        """Gives the jobs that have a finding."""
         return {(f.seed_index, f.constraint_id) for f in self.findings.values() if f.constraint_id is not None}
 
     def finished_jobs(self) -> set[tuple[int, int]]:
+        """Gives the jobs that a resumed run need not take up again."""
         return self.found_jobs() | {job for job, miss in self.misses.items() if miss.finished}

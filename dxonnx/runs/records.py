@@ -11,6 +11,8 @@ StopReason = Literal["finished", "max_time", "coverage_reached", "coverage_stall
 
 
 class Record(BaseModel):
+    """The base of every record. It keeps fields that it doesn't know, and refuses NaN and infinity."""
+
     model_config = ConfigDict(extra="allow", protected_namespaces=(), allow_inf_nan=False)
 
 
@@ -66,7 +68,7 @@ class Finding(Record):
     peak_margin: float | None = None
     """The largest margin verified for this seed and constraint, before any shrinking."""
     odd_model: int | None = None
-    """The place of the one model that differs from the others, where three or more make that clear."""
+    """The index of the one model that differs from the others, where three or more make that clear."""
     size: float = 0.0
     """The change from the seed, in its constraint's unit."""
     distance: dict[str, float] = Field(default_factory=dict)
@@ -155,6 +157,8 @@ class UncoveredCells(Record):
 
 
 class LayerCoverage(Record):
+    """How many of one layer's cells are covered."""
+
     layer: str
     total: int | None
     covered: int
@@ -163,6 +167,8 @@ class LayerCoverage(Record):
 
 
 class CoverageEntry(Record):
+    """One model's coverage under one criterion."""
+
     model: str
     criterion: str
     total: int | None
@@ -177,6 +183,8 @@ class CoverageEntry(Record):
 
 
 class ConstraintTotals(Record):
+    """What the search came to under one constraint."""
+
     constraint_id: int
     constraint: str
     searched: int
@@ -196,7 +204,7 @@ class ChangedFeature(Record):
 
 
 class FeatureCondition(Record):
-    """On one feature: a range, or some values. An empty text is a missing one."""
+    """What a segment asks of one feature: a range, or some values. An empty text is a missing one."""
 
     feature: str
     above: float | None = None
@@ -227,7 +235,7 @@ class Breakdown(Record):
 
 
 class Totals(Record):
-    """Rates run from 0 to 1, and are None where there is nothing to divide by."""
+    """A run's counts and rates. Rates run from 0 to 1, and are None where there is nothing to divide by."""
 
     seeds: int = 0
     split_seeds: int = 0
@@ -253,7 +261,7 @@ class Totals(Record):
 
     @property
     def all_findings(self) -> int:
-        """The lines of `findings.jsonl`."""
+        """Counts the lines of `findings.jsonl`."""
         return self.findings + self.untouched_findings
 
 
@@ -273,6 +281,8 @@ class Extent(Record):
 
 
 class Timing(Record):
+    """Where a run's time went."""
+
     load_seconds: float = 0.0
     seed_seconds: float = 0.0
     """Judging the untouched seeds, which comes before the search."""
@@ -283,6 +293,8 @@ class Timing(Record):
 
 
 class GateResult(Record):
+    """How one gate came out, with the figure that it held to its limit, and the reason in words."""
+
     name: str
     passed: bool
     value: float | None
@@ -332,13 +344,18 @@ class RuntimeInfo(Record):
     """Those that the provider left to the CPU."""
 
     def run_as(self) -> tuple[object, ...]:
-        """Equal for two parts of one run. onnxruntime's precision is the file's own, and older runs lack it."""
+        """Gives the settings that have to be equal in two parts of one run.
+
+        onnxruntime's precision is left out: it is the file's own, and older runs lack it.
+        """
         others = {key: value for key, value in self.settings.items() if key not in ("opt", "int8", "runtime")}
         precision = None if self.runtime == "onnxruntime" else self.precision
         return self.runtime, self.optimization, self.int8, precision, others
 
 
 class ModelRecord(RuntimeInfo):
+    """Which model a command used, and how it was fed and run."""
+
     name: str
     """Unique within the run."""
     path: str | None = None
@@ -350,6 +367,8 @@ class ModelRecord(RuntimeInfo):
 
 
 class ModelInfo(ModelRecord):
+    """A model of a run, with what the search could use of it."""
+
     scale_choice: Literal["own", "apart"] | None = None
     """Set where dxonnx chose its scale. It is `apart` for a copy that works only at another than its original's."""
     gradients: bool = True
@@ -385,6 +404,8 @@ class PropertyInfo(Record):
 
 
 class ConstraintInfo(Record):
+    """One of a run's constraints, in the words that reports use."""
+
     kind: str
     bounds: str
     unit: str
@@ -394,7 +415,7 @@ class ConstraintInfo(Record):
     property: PropertyInfo | None = None
 
     def shown(self) -> tuple[str, str]:
-        """Its kind and its bounds or, where it tests a property, those of the property."""
+        """Gives its kind and its bounds or, where it tests a property, those of the property."""
         if self.property is None:
             return self.kind, self.bounds
         under = "" if self.property.by_columns else f", under {self.kind} {self.bounds}"
@@ -402,6 +423,8 @@ class ConstraintInfo(Record):
 
 
 class SeedsInfo(Record):
+    """Where a run's seeds came from, with a fingerprint that tells whether another run has the same."""
+
     source: str
     kind: str
     count: int
@@ -413,7 +436,7 @@ class SeedsInfo(Record):
 
 
 class RunInfo(Record):
-    """`run.json`."""
+    """`run.json`: how a run was set up, with its figures."""
 
     format: int = 1
     created: str
@@ -466,18 +489,20 @@ class RunInfo(Record):
 
     @property
     def unfinished(self) -> bool:
+        """Tells whether the search is still going, or was interrupted or killed."""
         return self.stopped in ("running", "interrupted")
 
     @property
     def cut_short(self) -> bool:
-        """Whether the search ended with tries left to make."""
+        """Tells whether the search ended with tries left to make."""
         return self.stopped not in ("finished", "coverage_stalled")
 
     @property
     def properties(self) -> list[PropertyInfo]:
-        """One for each constraint, or none."""
+        """Lists the properties that were tested: one for each constraint, or none."""
         return [each.property for each in self.constraints if each.property]
 
     def section(self, name: str) -> dict[str, Any]:
+        """Gives one section of the resolved config, which is empty if the run lacks it."""
         found = self.config.get(name)
         return found if isinstance(found, dict) else {}

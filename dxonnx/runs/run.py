@@ -29,7 +29,7 @@ _READ_AT_ONCE = 32
 
 @dataclass(repr=False, eq=False)
 class RunData:
-    """`info` is `run.json`."""
+    """A run's `run.json` as `info`, its logs, and the storage that holds its files."""
 
     info: RunInfo
     logs: Logs
@@ -37,33 +37,37 @@ class RunData:
 
     @property
     def folder(self) -> Path | None:
+        """Gives the run's folder, or None for a run in memory."""
         return self.storage.folder
 
     @property
     def findings(self) -> list[Finding]:
-        """As logged: the generated ones, and the seeds that the models disagree on untouched."""
+        """Lists the generated findings and the seeds that the models disagree on untouched, as they were logged."""
         return list(self.logs.findings.values())
 
     @property
     def finding_rate(self) -> float | None:
-        """The share of the searched seeds that gave a finding."""
+        """Gives the share of the searched seeds that gave a finding."""
         return self.info.totals.finding_rate
 
     @property
     def seed_rate(self) -> float | None:
-        """The share of the seeds that the models disagree on untouched."""
+        """Gives the share of the seeds that the models disagree on untouched."""
         return self.info.totals.seed_rate
 
     @property
     def coverage(self) -> list[CoverageEntry]:
+        """Lists the coverage of each model under each criterion."""
         return self.info.coverage
 
     @cached_property
     def task(self) -> Task:
+        """Gives the task by which the run compared answers."""
         return task_of(self.info)
 
     @cached_property
     def form(self) -> InputSpec:
+        """Gives the shape, the type and the range of the run's inputs."""
         try:
             return saving.form_from_json(json.loads(self.storage.read(FORM)))
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
@@ -73,16 +77,17 @@ class RunData:
         return saving.decode(self.storage.read(name), self.form, self.storage.describe(name))
 
     def input(self, finding: Finding) -> Array:
-        """A finding's input in its stored form, read back from its file."""
+        """Reads a finding's input back from its file, in the seeds' own form."""
         return self._load(finding.file)[0]
 
     def seed(self, finding: Finding) -> Array:
+        """Reads the seed that a finding was made from."""
         return self._load(finding.seed_file)[0]
 
     def batches(
         self, findings: Sequence[Finding], size: int
     ) -> Iterator[tuple[Sequence[Finding], Array, Array, Extras]]:
-        """Findings with their inputs, their seeds, and what travels with those."""
+        """Yields the findings `size` at a time, with their inputs, their seeds, and the inputs that don't change."""
         for start in range(0, len(findings), size):
             part = findings[start : start + size]
             inputs, extras = zip(*(self._load(finding.file) for finding in part), strict=True)
@@ -90,10 +95,11 @@ class RunData:
             yield part, np.stack(inputs), np.stack([self.seed(finding) for finding in part]), stacked
 
     def one_a_seed(self) -> list[Finding]:
+        """Gives one finding for each seed that has any."""
         return list({finding.seed_index: finding for finding in self.findings}.values())
 
     def as_seeds(self, findings: Sequence[Finding], originals: bool = False) -> Seeds:
-        """One or more findings' inputs, or with `originals` their seeds, as a set of inputs."""
+        """Gives one or more findings' inputs, or with `originals` their seeds, as a set of seeds."""
         parts = []
         carried = []
         for _, inputs, seeds, extras in self.batches(findings, _READ_AT_ONCE):
@@ -104,6 +110,7 @@ class RunData:
         return Seeds(self.form, stack(parts, self.form), names, extras=joined, source=str(self.folder))
 
     def save_info(self) -> None:
+        """Writes `run.json`, in the newest format."""
         self.info.format = FORMAT
         self.storage.replace(INFO, self.info.model_dump_json(indent=1).encode() + b"\n")
 

@@ -45,35 +45,42 @@ def damaged(file: str, cause: str) -> RunError:
 
 
 class RunStorage(ABC):
-    """Names are relative, with forward slashes."""
+    """Holds a run's files by name. Names are relative, with forward slashes."""
 
     folder: Path | None = None
 
     @abstractmethod
-    def has(self, name: str) -> bool: ...
+    def has(self, name: str) -> bool:
+        """Tells whether there is a file of that name."""
 
     @abstractmethod
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str) -> bytes:
+        """Reads a whole file."""
 
     @abstractmethod
     def write(self, name: str, data: bytes) -> None:
-        """For a file that nothing refers to yet."""
+        """Writes a file that nothing refers to yet, so that a crash may leave half of it."""
 
     def replace(self, name: str, data: bytes) -> None:
-        """Leaves the old file or the new one, whenever the process dies."""
+        """Writes a file so that the old one or the new one is left, whenever the process dies."""
         self.write(name, data)
 
     @abstractmethod
-    def append(self, name: str, data: bytes) -> None: ...
+    def append(self, name: str, data: bytes) -> None:
+        """Adds to the end of a file, which it makes if need be."""
 
     @abstractmethod
-    def remove(self, name: str) -> None: ...
+    def remove(self, name: str) -> None:
+        """Removes a file, if it is there."""
 
     def describe(self, name: str) -> str:
+        """Names a file for a message."""
         return str(self.folder / name) if self.folder else name
 
 
 class MemoryStorage(RunStorage):
+    """Keeps the files of a run that has no folder."""
+
     def __init__(self) -> None:
         self._files: dict[str, bytearray] = {}
 
@@ -94,13 +101,15 @@ class MemoryStorage(RunStorage):
 
 
 class FolderStorage(RunStorage):
+    """Keeps a run's files in a folder, and refuses any name or link that leads out of it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._root = os.path.realpath(folder)
         self._parents: dict[str, str] = {}
 
     def _path(self, name: str) -> str:
-        """The name's place, once its folder is known to lie within the run's. Its last part may be a link."""
+        """Gives a name's path, once its folder is known to lie within the run's. Its last part may be a link."""
         parent, _, own = name.rpartition("/")
         if parent not in self._parents and "\0" not in name and not name.startswith("/"):
             real = os.path.realpath(os.path.join(self._root, parent))
@@ -131,6 +140,7 @@ class FolderStorage(RunStorage):
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[str]:
+        """Yields a name's path, and turns a failure to write there into a `RunError`."""
         try:
             yield self._path(name)
         except OSError as error:
@@ -141,6 +151,7 @@ class FolderStorage(RunStorage):
 
     @staticmethod
     def _put(path: str, data: bytes, mode: int, sync: bool = False) -> None:
+        """Writes all of `data` with the `os.open` flag `mode`, and never through a link."""
         flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
         handle = os.open(path, flags | mode, 0o666)
         try:

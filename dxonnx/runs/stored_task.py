@@ -12,6 +12,7 @@ from dxonnx.tasks.combined import combine
 
 
 def task_infos(task: Task) -> list[TaskInfo]:
+    """Gives the record of each output that `task` compares."""
     return [
         TaskInfo(
             output=part.choice.output,
@@ -28,6 +29,7 @@ def task_infos(task: Task) -> list[TaskInfo]:
 
 
 def task_of(info: RunInfo) -> Task:
+    """Builds a run's task from `run.json`. A run that lists no `tasks` compared one output."""
     only = TaskInfo(
         output="",
         task=info.task,
@@ -40,6 +42,7 @@ def task_of(info: RunInfo) -> Task:
 
 
 def stored_task(info: TaskInfo) -> Task:
+    """Builds the task of one output from its record."""
     if info.task not in TASKS:
         raise RunError(f"The run's task is {info.task!r}, which this dxonnx doesn't have.", "Upgrade dxonnx.")
     given = Origin("run.json").validate(OracleSettings, info.oracle)

@@ -25,27 +25,30 @@ _RANKED_FEATURES = 20
 
 
 def searched_seeds(logs: Logs) -> set[int]:
+    """Gives the seeds that were searched under any constraint, with or without a finding."""
     return {seed for seed, _ in logs.found_jobs() | logs.misses.keys()}
 
 
 def searchable_seeds(logs: Logs) -> set[int]:
+    """Gives the seeds that the models agree on, and that nothing excludes from the search."""
     return {index for index, record in logs.seeds.items() if record.status == "agreed"}
 
 
 def fully_searched_seeds(info: RunInfo, logs: Logs) -> set[int]:
+    """Gives the searched seeds that have had every try that the strategy makes."""
     searched = searched_seeds(logs)
     return searched & logs.fully_searched if info.cut_short else searched
 
 
 def unsettled_seeds(info: RunInfo, logs: Logs) -> set[int]:
-    """The judged seeds without a finding that would still have been searched, given the time."""
+    """Gives the judged seeds without a finding that would still have been searched, given the time."""
     if not info.cut_short:
         return set()
     return searchable_seeds(logs) - logs.fully_searched - {seed for seed, _ in logs.found_jobs()}
 
 
 def add_up(info: RunInfo, logs: Logs) -> None:
-    """Fills in `totals` and `extent`."""
+    """Fills in the `totals` and the `extent` of `info`, from the logs."""
     info.totals = count_totals(info, logs)
     info.extent = _extent(info, logs)
 
@@ -68,6 +71,7 @@ def _extent(info: RunInfo, logs: Logs) -> Extent:
 
 
 def count_totals(info: RunInfo, logs: Logs) -> Totals:
+    """Counts the seeds, the findings and their rates in the logs."""
     generated = [finding for finding in logs.findings.values() if finding.constraint_id is not None]
     statuses = Counter(record.status for record in logs.seeds.values())
     searched = searched_seeds(logs)
@@ -84,8 +88,8 @@ def count_totals(info: RunInfo, logs: Logs) -> Totals:
         non_finite=sum(finding.kind == "non_finite" for finding in logs.findings.values()),
         seed_rate=rate(statuses["split"], len(logs.seeds)),
         finding_rate=rate(len(found), len(searched)),
-        odd_one_out=[odd[place] for place in range(len(info.models))] if len(info.models) > 2 else [],
-        constraints=[_by_constraint(info, logs, generated, place) for place in range(len(info.constraints))],
+        odd_one_out=[odd[index] for index in range(len(info.models))] if len(info.models) > 2 else [],
+        constraints=[_by_constraint(info, logs, generated, index) for index in range(len(info.constraints))],
         depth=_depth(info, generated, len(searched)),
         changed_features=_changed_features(generated),
     )
@@ -93,13 +97,14 @@ def count_totals(info: RunInfo, logs: Logs) -> Totals:
     return totals
 
 
-def _by_constraint(info: RunInfo, logs: Logs, generated: Sequence[Finding], place: int) -> ConstraintTotals:
-    own = [finding for finding in generated if finding.constraint_id == place]
+def _by_constraint(info: RunInfo, logs: Logs, generated: Sequence[Finding], index: int) -> ConstraintTotals:
+    """Counts the totals under the constraint at `index`."""
+    own = [finding for finding in generated if finding.constraint_id == index]
     found = {finding.seed_index for finding in own}
-    searched = found | {seed for seed, constraint in logs.misses if constraint == place}
+    searched = found | {seed for seed, constraint in logs.misses if constraint == index}
     return ConstraintTotals(
-        constraint_id=place,
-        constraint=info.constraints[place].kind,
+        constraint_id=index,
+        constraint=info.constraints[index].kind,
         searched=len(searched),
         findings=len(own),
         finding_rate=rate(len(found), len(searched)),
@@ -108,6 +113,7 @@ def _by_constraint(info: RunInfo, logs: Logs, generated: Sequence[Finding], plac
 
 
 def _depth(info: RunInfo, generated: Sequence[Finding], searched: int) -> list[tuple[float, float]]:
+    """Gives, for each of the task's margins, the share of the searched seeds whose findings reached it."""
     peaks: dict[int, float] = {}
     for finding in generated:
         peak = math.inf if finding.margin is None else finding.peak_margin or finding.margin
@@ -117,6 +123,7 @@ def _depth(info: RunInfo, generated: Sequence[Finding], searched: int) -> list[t
 
 
 def _changed_features(generated: Sequence[Finding]) -> list[ChangedFeature]:
+    """Ranks a table's features by how many findings change them."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for changes in (finding.changes or () for finding in generated):
         for change in changes:
@@ -132,6 +139,7 @@ def _changed_features(generated: Sequence[Finding]) -> list[ChangedFeature]:
 
 
 def _score_labels(info: RunInfo, logs: Logs, totals: Totals) -> None:
+    """Fills in each model's accuracy or mean squared error on the labelled seeds."""
     labelled = [record for record in logs.seeds.values() if record.label is not None]
     if labelled:
         answers = list(zip(*(record.predictions for record in labelled), strict=True))
@@ -141,10 +149,10 @@ def _score_labels(info: RunInfo, logs: Logs, totals: Totals) -> None:
 
 
 def coverage_entries(states: Sequence[State], of_seeds: Sequence[State] | None = None) -> list[CoverageEntry]:
-    """`of_seeds` is what the seeds alone covered, where the states hold findings too."""
+    """Gives the record of each coverage state. `of_seeds` has the seeds' own, where `states` hold findings too."""
     entries = []
-    for place, state in enumerate(states):
-        before = of_seeds[place] if of_seeds else None
+    for index, state in enumerate(states):
+        before = of_seeds[index] if of_seeds else None
         earlier = before.by_layer() if before else [None] * len(state.parts)
         layers = [
             LayerCoverage(layer=name, total=size, covered=now, covered_by_seeds=then)

@@ -14,7 +14,7 @@ Impossible = Mapping[str, Sequence[int]]
 
 
 def aimed_criterion(info: RunInfo) -> str | None:
-    """The criterion whose cells the run was to search for, if any."""
+    """Gives the criterion whose cells the run was to search for, if any."""
     if not info.section("search").get("coverage_steps"):
         return None
     return str(next(iter(guiding(info.section("coverage").get("criteria") or ())), "nc"))
@@ -36,6 +36,7 @@ def explain_uncovered(info: RunInfo, logs: Logs, states: Sequence[State], imposs
 
 
 def _by_layer(state: State, attempts: Iterable[Attempt], constraints: Set[int]) -> list[Counter[str]]:
+    """Counts each layer's uncovered cells that were tried, by the reason why they stayed uncovered."""
     by_cell = defaultdict(list)
     for attempt in attempts:
         if attempt.cell < len(state.covered) and not state.covered[attempt.cell]:
@@ -49,7 +50,7 @@ def _by_layer(state: State, attempts: Iterable[Attempt], constraints: Set[int]) 
 
 
 def _reason(attempts: Sequence[Attempt], constraints: Set[int]) -> str | None:
-    """None where a constraint that might reach the cell has had no try."""
+    """Says why a cell stayed uncovered, or gives None where a constraint that might reach it has had no try."""
     if any(attempt.left == 0 for attempt in attempts):
         return "no_disagreement"
     if constraints - {attempt.constraint_id for attempt in attempts}:
@@ -58,7 +59,7 @@ def _reason(attempts: Sequence[Attempt], constraints: Set[int]) -> str | None:
 
 
 def impossible_in(shards: Sequence[RunInfo]) -> Impossible:
-    """The shards have one profile, so the same cells are ruled out in each."""
+    """Gives the cells that the shards rule out. They have one profile, so these are the same in each."""
     return {
         entry.model: [layer.uncovered.impossible if layer.uncovered else 0 for layer in entry.layers]
         for shard in shards

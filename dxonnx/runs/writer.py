@@ -37,7 +37,7 @@ _LARGE = 2**14
 
 
 class RunWriter:
-    """The search's sink. `logs` is whole once `flush` has returned."""
+    """Saves a search's results, after any that the storage holds. `logs` is whole once `flush` has returned."""
 
     def __init__(self, storage: RunStorage, form: InputSpec) -> None:
         self.storage = storage
@@ -75,6 +75,8 @@ class RunWriter:
         self.storage.append(UNLOGGED, "".join(f"{name}\n" for name in names).encode())
 
     def _submit(self, job: Callable[[], None], files: int = 0) -> None:
+        """Does a `job` that writes so many `files`: at once, or for large inputs on the thread."""
+
         def run() -> None:
             started = time.perf_counter()
             try:
@@ -96,7 +98,7 @@ class RunWriter:
             raise self._failure
 
     def backlog(self) -> float:
-        """Seconds of writing that are still to do."""
+        """Estimates the seconds of writing that are still to do."""
         return self._pace * sum(files for future, files in self._waiting if not future.done())
 
     def _log(self, name: str, records: Iterable[Record], remember: Callable[[], None]) -> None:
@@ -109,31 +111,37 @@ class RunWriter:
         self._submit(write)
 
     def add_seeds(self, records: Sequence[SeedRecord]) -> None:
+        """Logs the models' answers on untouched seeds."""
         self._log(SEEDS, records, lambda: self.logs.seeds.update((record.index, record) for record in records))
 
     def add_misses(self, misses: Sequence[Miss]) -> None:
+        """Logs searches that ended without a finding."""
         by_job = {(miss.seed_index, miss.constraint_id): miss for miss in misses}
         self._log(MISSES, misses, lambda: self.logs.misses.update(by_job))
 
     def add_round(self, seeds: Collection[int]) -> None:
+        """Logs that these seeds have had all their tries."""
         self._log(ROUNDS, [Round(seeds=sorted(seeds))], lambda: self.logs.fully_searched.update(seeds))
 
     def add_attempts(self, attempts: Sequence[Attempt]) -> None:
+        """Logs searches for single uncovered cells."""
         if attempts:
             self._log(ATTEMPTS, attempts, lambda: self.logs.attempts.extend(attempts))
 
     def add_sweep(self, swept: Swept) -> None:
+        """Logs a batch that was aimed at many uncovered cells."""
         self._log(SWEEPS, [swept], lambda: self.logs.sweeps.append(swept))
 
     def _encode(self, value: Array, extras: Extras) -> bytes:
         return saving.encode(value, self.form, extras)
 
     def add(self, entries: Sequence[Entry]) -> None:
+        """Saves new findings, each with its input and its seed."""
         files = [(f, partial(self._encode, x, own), partial(self._encode, seed, own)) for f, x, seed, own in entries]
         self._submit(partial(self._write, files), len(files))
 
     def add_files(self, encoded: Sequence[tuple[Finding, bytes, bytes]]) -> None:
-        """Findings, each with its own file and its seed's."""
+        """Saves new findings whose inputs and seeds are encoded already."""
         files = [(finding, partial(bytes, data), partial(bytes, seed)) for finding, data, seed in encoded]
         self._submit(partial(self._write, files), len(files))
 
@@ -150,6 +158,7 @@ class RunWriter:
         self.add_attempts(logs.attempts)
 
     def _write(self, files: Sequence[tuple[Finding, Callable[[], bytes], Callable[[], bytes]]]) -> None:
+        """Writes the files of the findings that aren't logged yet, and then logs them."""
         files = [each for each in files if each[0].id not in self.logs.findings]
         for finding, _, _ in files:
             finding.file = f"findings/{finding.id}{self._suffix}"
@@ -164,11 +173,15 @@ class RunWriter:
         self.logs.findings.update((finding.id, finding) for finding, _, _ in files)
 
     def revise(self, finding: Finding, value: Array | None, extras: Extras) -> None:
-        """A smaller or deeper input goes into a new file. The old one holds until `flush` has replaced the log."""
+        """Replaces a finding's record and, unless `value` is None, its input.
+
+        The input goes into a new file. The old one holds until `flush` has replaced the log.
+        """
         data = None if value is None else partial(self._encode, value, extras)
         self._submit(partial(self._replace, finding, data), value is not None)
 
     def revise_file(self, finding: Finding, data: bytes | None) -> None:
+        """Does what `revise` does, for an input that is encoded already."""
         self._submit(partial(self._replace, finding, None if data is None else partial(bytes, data)), data is not None)
 
     def _replace(self, finding: Finding, data: Callable[[], bytes] | None) -> None:
@@ -184,7 +197,7 @@ class RunWriter:
             self._replaced.append(old.file)
 
     def flush(self, in_order: bool = False) -> None:
-        """`in_order` sorts the findings, which several workers hand in by chance."""
+        """Finishes all writing. `in_order` sorts the findings, which several workers hand in by chance."""
         self._thread.shutdown()
         self._thread = ThreadPoolExecutor(1, "dxonnx-writer")
         if self._failure is not None:

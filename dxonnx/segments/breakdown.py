@@ -32,7 +32,7 @@ class SeedTable:
     """Some seeds' values of some features."""
 
     features: Features
-    places: Array
+    feature_indexes: Array
     """Of the columns, among the features."""
     indexes: Array
     """Of the rows, among the seeds, in rising order."""
@@ -40,19 +40,22 @@ class SeedTable:
 
     @classmethod
     def of(cls, seeds: Seeds) -> "SeedTable | None":
-        """None for seeds that have no features."""
+        """Takes a table's values, or a sparse one's commonest columns. Gives None for seeds without features."""
         features = seeds.form.features
         if features is None:
             return None
-        places = np.arange(len(features.names))
+        feature_indexes = np.arange(len(features.names))
         values = seeds.values
         if seeds.form.sparse:
-            places = np.argsort(-np.bincount(values.indices), kind="stable")[:_SPARSE_COLUMNS]
-            values = values[:, places].toarray()
-        return cls(features, places, np.arange(len(seeds)), values)
+            feature_indexes = np.argsort(-np.bincount(values.indices), kind="stable")[:_SPARSE_COLUMNS]
+            values = values[:, feature_indexes].toarray()
+        return cls(features, feature_indexes, np.arange(len(seeds)), values)
 
     def break_down(self, indexes: Array, hits: Array) -> Breakdown | None:
-        """`hits` has an entry for each of the seeds at `indexes`. None where there is nothing to tell apart."""
+        """Finds the groups of rows in which `hits` are more or less common, or None if there is nothing to tell apart.
+
+        `hits` has an entry for each of the seeds at `indexes`.
+        """
         if hits.all() or not hits.any():
             return None
         rows = self._distinct_rows(indexes, hits)
@@ -60,23 +63,28 @@ class SeedTable:
             return None
         is_held_out = np.arange(len(rows)) % 2 == 0
         held_out = rows.where(is_held_out)
-        texts = {column for column, place in enumerate(self.places.tolist()) if place in self.features.categories}
+        texts = {
+            column
+            for column, feature in enumerate(self.feature_indexes.tolist())
+            if feature in self.features.categories
+        }
         leaves = confirmed_leaves(rows.where(~is_held_out), held_out, texts)
         segments = [self._segment(leaf, rows) for leaf in leaves if leaf.path and leaf.rows]
         segments.sort(key=lambda segment: -(segment.rate or 0))
         return Breakdown(chosen_on=len(rows) - len(held_out), counted_on=len(held_out), segments=segments)
 
     def _distinct_rows(self, indexes: Array, hits: Array) -> Rows:
-        """In a random order. A repeated row counts once: in both halves, it would confirm itself."""
-        most = max(_MOST_CELLS // max(len(self.places), 1), _FEWEST_ROWS)
+        """Gives the rows in a random order. A repeated row counts once: in both halves, it would confirm itself."""
+        most = max(_MOST_CELLS // max(len(self.feature_indexes), 1), _FEWEST_ROWS)
         order = np.argsort(indexes, kind="stable")[np.random.default_rng(0).permutation(len(indexes))[:most]]
         values = self.values[np.searchsorted(self.indexes, indexes[order])].astype(np.float64)
-        firsts = {row.tobytes(): place for place, row in enumerate(values)}
-        # By a new draw, since the place at which a row was met tells how often it is repeated.
+        firsts = {row.tobytes(): index for index, row in enumerate(values)}
+        # By a new draw, since the index at which a row was met tells how often it is repeated.
         kept = np.random.default_rng(1).permutation(np.fromiter(firsts.values(), np.intp))
         return Rows(values, hits[order]).where(kept)
 
     def _segment(self, leaf: Leaf, rows: Rows) -> Segment:
+        """Gives the record of one leaf of the tree."""
         columns = dict.fromkeys(split.column for split, _ in leaf.path)
         conditions = [
             self._condition(column, [step for step in leaf.path if step[0].column == column], rows.values[:, column])
@@ -88,12 +96,12 @@ class SeedTable:
         )
 
     def _condition(self, column: int, steps: Sequence[tuple[Split, bool]], values: Array) -> FeatureCondition:
-        """All that a path asks of one feature, in the fewest words."""
-        place = int(self.places[column])
-        name = self.features.names[place]
+        """Gives all that a path asks of one feature, in the fewest words."""
+        feature = int(self.feature_indexes[column])
+        name = self.features.names[feature]
         levels = np.unique(values)
         meets = np.all([split.is_first(levels) == first for split, first in steps], axis=0)
-        if texts := self.features.categories.get(place):
+        if texts := self.features.categories.get(feature):
             inside, outside = ([texts[int(level)] for level in levels[side]] for side in (meets, ~meets))
             if len(inside) <= len(outside):
                 return FeatureCondition(feature=name, among=inside)
@@ -120,34 +128,37 @@ def find_segments(run: RunData, table: SeedTable | None) -> None:
 
 
 def keep_for_merge(run: RunData, table: SeedTable | None) -> None:
-    """A shard keeps its seeds' rows, since `merge` is given no seeds."""
+    """Saves a shard's rows of the table, since `merge` is given no seeds."""
     if table is None or not run.info.shard:
         return
     indexes = np.array(sorted(run.logs.seeds), np.intp)
     buffer = io.BytesIO()
-    np.savez(buffer, places=table.places, indexes=indexes, values=table.values[indexes])
+    np.savez(buffer, places=table.feature_indexes, indexes=indexes, values=table.values[indexes])
     run.storage.replace(_SHARD_ROWS, buffer.getvalue())
 
 
 def joined_table(shards: Sequence[RunData]) -> SeedTable | None:
-    """None where a shard has kept no rows."""
+    """Joins the rows that the shards have kept, or gives None where one has kept none."""
     features = shards[0].form.features
     if features is None or not all(shard.storage.has(_SHARD_ROWS) for shard in shards):
         return None
     parts = [_kept_table(shard.storage, features, sorted(shard.logs.seeds)) for shard in shards]
-    if any(not np.array_equal(part.places, parts[0].places) for part in parts):
+    if any(not np.array_equal(part.feature_indexes, parts[0].feature_indexes) for part in parts):
         return None
     indexes = np.concatenate([part.indexes for part in parts])
     order = np.argsort(indexes, kind="stable")
-    return SeedTable(features, parts[0].places, indexes[order], np.concatenate([part.values for part in parts])[order])
+    return SeedTable(
+        features, parts[0].feature_indexes, indexes[order], np.concatenate([part.values for part in parts])[order]
+    )
 
 
 def _kept_table(storage: RunStorage, features: Features, seeds: Sequence[int]) -> SeedTable:
+    """Reads the rows that a shard has kept, which have to be those of its `seeds`."""
     try:
         with np.load(io.BytesIO(storage.read(_SHARD_ROWS))) as kept:
             table = SeedTable(features, kept["places"], kept["indexes"], kept["values"])
-        fits = table.indexes.tolist() == seeds and table.values.shape == (len(seeds), len(table.places))
-        if not (fits and set(table.places.tolist()) <= set(range(len(features.names)))):
+        fits = table.indexes.tolist() == seeds and table.values.shape == (len(seeds), len(table.feature_indexes))
+        if not (fits and set(table.feature_indexes.tolist()) <= set(range(len(features.names)))):
             raise ValueError("its rows are not the run's seeds")
     except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise damaged(storage.describe(_SHARD_ROWS), reason(error)) from error

@@ -19,7 +19,7 @@ _ROWS_FOR_DEPTH_3 = 2000
 
 @dataclass(frozen=True)
 class Split:
-    """The *first* side has the values up to `cut`, or for a text column those `among` some categories."""
+    """A test on one column. The *first* side has the values up to `cut`, or the categories `among` some."""
 
     column: int
     cut: float = math.inf
@@ -27,7 +27,7 @@ class Split:
     among: frozenset[int] | None = None
 
     def is_first(self, values: Array) -> Array:
-        """From its column's values."""
+        """Tells for each of its column's values whether it lies on the first side."""
         if self.among is not None:
             return np.isin(values, list(self.among))
         return np.where(np.isnan(values), self.missing_first, values <= self.cut)
@@ -35,6 +35,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Rows:
+    """Rows of a table, each with whether the event of interest happened on it."""
+
     values: Array
     """`(rows, columns)`, with NaN for a missing cell."""
     hits: Array
@@ -44,15 +46,19 @@ class Rows:
         return len(self.hits)
 
     def where(self, kept: Array) -> "Rows":
+        """Selects rows by a mask or by their indexes."""
         return Rows(self.values[kept], self.hits[kept])
 
     def sides(self, split: Split) -> tuple["Rows", "Rows"]:
+        """Gives the rows on the first side of a split, and those on the second."""
         first = split.is_first(self.values[:, split.column])
         return self.where(first), self.where(~first)
 
 
 @dataclass(frozen=True)
 class Leaf:
+    """A group of rows that the tree doesn't split further."""
+
     path: tuple[tuple[Split, bool], ...]
     """Each split above it, with whether it lies on the first side."""
     rows: int
@@ -61,7 +67,7 @@ class Leaf:
 
 
 def confirmed_leaves(growing: Rows, held_out: Rows, text_columns: Collection[int]) -> list[Leaf]:
-    """The leaves that are left once every split that the held-out rows don't bear out is undone. One means none."""
+    """Grows a tree, undoes each split that the held-out rows don't bear out, and gives the leaves that are left."""
     depth = 3 if len(growing) >= _ROWS_FOR_DEPTH_3 else 2
     level = FALSE_ALARMS / (2**depth - 1)
     fewest = max(_FEWEST_ROWS, math.ceil(_LEAST_SHARE * len(growing)))
@@ -82,7 +88,7 @@ def confirmed_leaves(growing: Rows, held_out: Rows, text_columns: Collection[int
 
 
 def _chance_of(part: Rows, whole: Rows) -> float:
-    """Fisher's one-sided test: that as many rows, drawn at random from the whole, have at least as many hits."""
+    """Gives the chance that as many random rows of the whole have at least as many hits: Fisher's one-sided test."""
     # `scipy.stats` takes longer to import than most diffs take to run.
     from scipy.special import gammaln
 
@@ -96,6 +102,7 @@ def _chance_of(part: Rows, whole: Rows) -> float:
 
 
 def _best_split(rows: Rows, text_columns: Collection[int], fewest: int) -> Split | None:
+    """Finds the likeliest split that leaves the `fewest` rows or more on each side, if there is one."""
     if rows.hits.all() or not rows.hits.any():
         return None
     found = [
@@ -107,7 +114,7 @@ def _best_split(rows: Rows, text_columns: Collection[int], fewest: int) -> Split
 
 
 def _number_splits(column: int, values: Array, hits: Array, fewest: int) -> Iterator[tuple[float, Split]]:
-    """The best with the missing cells on the second side, and if there are any, on the first."""
+    """Yields a column's best split with the missing cells on the second side and, if there are any, on the first."""
     levels, groups = np.unique(values, return_inverse=True)
     counts = np.stack([np.bincount(groups), np.bincount(groups, hits)])
     for missing_first in (False, True) if np.isnan(levels[-1]) else (False,):
@@ -120,7 +127,7 @@ def _number_splits(column: int, values: Array, hits: Array, fewest: int) -> Iter
 
 
 def _text_splits(column: int, values: Array, hits: Array, fewest: int) -> Iterator[tuple[float, Split]]:
-    """Sorted by their rates, the categories have their best split among the cuts (Breiman's theorem).
+    """Yields the best split of a column's categories, which is a cut in their order by rate (Breiman's theorem).
 
     Rare ones go together: with a rate each, they would fit any noise.
     """
@@ -137,7 +144,7 @@ def _text_splits(column: int, values: Array, hits: Array, fewest: int) -> Iterat
 
 
 def _best_cut(counts: Array, fewest: int) -> tuple[float, int] | None:
-    """From ordered groups' rows and hits, `(2, groups)`: its log-likelihood, and the last group before it."""
+    """Gives the best cut's log-likelihood and the last group before it, from `(2, groups)` rows and hits in order."""
     from scipy.special import xlogy
 
     first = counts.cumsum(axis=1)[:, :-1]
@@ -151,7 +158,7 @@ def _best_cut(counts: Array, fewest: int) -> tuple[float, int] | None:
 
 
 def _round_number(low: float, high: float) -> float:
-    """The number of the fewest digits from `low` up to, but not including, `high`. Any cuts the rows alike."""
+    """Gives the number of the fewest digits from `low` up to, but not including, `high`. Any cuts the rows alike."""
     if math.isnan(high):
         return math.inf
     if low.is_integer() and high - low <= 1:

@@ -28,15 +28,17 @@ class Run(RunData, Result):
 
     @classmethod
     def of(cls, data: RunData) -> Self:
+        """Wraps a run's data, and shares it."""
         return cls(data.info, data.logs, data.storage)
 
     @property
     def outcome(self) -> Outcome:
-        """`passed`, `failed` or `could not tell`, by the gates that the run was given."""
+        """Gives `passed`, `failed` or `could not tell`, by the gates that the run was given."""
         return outcome(self.deciding_gates())
 
     @property
     def passed(self) -> bool:
+        """Tells whether the run is finished and all its gates have passed."""
         return self.outcome == "passed"
 
     def check(self, **gates: float | str | os.PathLike[str]) -> Self:
@@ -63,7 +65,7 @@ class Run(RunData, Result):
         return None if self.folder is None else f"The findings are in {self.folder}. Open {self.folder / REPORT}"
 
     def to_frame(self, findings: Sequence[Finding] | None = None, *, originals: bool = False) -> Any:
-        """A table's findings as a pandas data frame, with the seeds' own columns, types and index.
+        """Gives a table's findings as a pandas data frame, with the seeds' own columns, types and index.
 
         It has a row for each of `findings`, by default all, in their order. `originals` gives their seeds instead.
         """
@@ -78,7 +80,7 @@ class Run(RunData, Result):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a search. `run` holds what was found until then."""
+    """What `fuzz` raises on Ctrl-C. `run` holds what was found until then."""
 
     def __init__(self, run: Run) -> None:
         super().__init__()
@@ -91,7 +93,7 @@ def open_run(folder: str | os.PathLike[str] | Run) -> Run:
 
 
 def as_run(source: object) -> Run | None:
-    """For an argument that is a run, a run's folder, or else some inputs."""
+    """Opens an argument that is a run or a run's folder, and gives None for anything else, such as seeds."""
     if isinstance(source, Run) or (isinstance(source, str | Path) and is_run(Path(source))):
         return open_run(source)
     return None

@@ -41,6 +41,7 @@ class _Results:
 
 
 def check_comparable(info: RunInfo, baseline: RunData) -> None:
+    """Raises `RunError` unless the baseline is a finished run of the same search on the same seeds."""
     old = baseline.info
 
     def aims(each: RunInfo) -> list[Any]:
@@ -64,7 +65,7 @@ def check_comparable(info: RunInfo, baseline: RunData) -> None:
 
 
 def against_baseline(run: RunData, baseline: RunData) -> list[GateResult]:
-    """`baseline` has passed `check_comparable`."""
+    """Gives a gate for each figure that both runs have. `baseline` has passed `check_comparable`."""
     remedy = "Raise --max-time until both runs finish, or bound them by --steps"
     info = run.info
     results = []
@@ -92,14 +93,15 @@ def _weaker_search(info: RunInfo, old: RunInfo) -> Iterator[str]:
 
 
 def _unjudged(run: RunData) -> set[int]:
+    """Gives the seeds that the run ended before judging."""
     if len(run.logs.seeds) >= run.info.extent.seeds:
         return set()
     shard, shards = run.info.shard or (1, 1)
-    return {shard - 1 + place * shards for place in range(run.info.extent.seeds)} - run.logs.seeds.keys()
+    return {shard - 1 + index * shards for index in range(run.info.extent.seeds)} - run.logs.seeds.keys()
 
 
 def _found(run: RunData, constraint: int) -> _Results:
-    """A seed that the models now disagree on untouched is no better than one that gave a finding."""
+    """Tells for each seed whether it has a finding under one constraint. A disagreement untouched counts as one."""
     logs = run.logs
     found = {finding.seed_index for finding in run.findings if finding.constraint_id in (None, constraint)}
     waiting = searchable_seeds(logs) - logs.fully_searched - found if run.info.cut_short else set()
@@ -109,17 +111,19 @@ def _found(run: RunData, constraint: int) -> _Results:
 
 
 def _disagreed(run: RunData) -> _Results:
+    """Tells for each seed whether the models disagree on it untouched."""
     bad = {index: record.status == "split" for index, record in run.logs.seeds.items()}
     return _Results(bad, _unjudged(run), bad.keys())
 
 
-def _wrong(run: RunData, place: int) -> _Results:
-    bad = {i: r.predictions[place] != r.label for i, r in run.logs.seeds.items() if r.label is not None}
+def _wrong(run: RunData, index: int) -> _Results:
+    """Tells for each labelled seed whether the model at `index` gets it wrong."""
+    bad = {i: r.predictions[index] != r.label for i, r in run.logs.seeds.items() if r.label is not None}
     return _Results(bad, _unjudged(run), bad.keys())
 
 
 def _changes(now: _Results, then: _Results, seeds: Set[int], open_are_worse: bool = False) -> tuple[int, int, float]:
-    """How many of `seeds` got worse, how many better, and how often chance alone would do as badly."""
+    """Counts how many of `seeds` got worse and how many better, and how often chance alone would do as badly."""
     from scipy.stats import binomtest
 
     pairs = [(now.bad.get(seed, open_are_worse), then.bad.get(seed, not open_are_worse)) for seed in seeds]
@@ -130,6 +134,7 @@ def _changes(now: _Results, then: _Results, seeds: Set[int], open_are_worse: boo
 
 
 def _paired(subject: str, now: _Results, then: _Results, remedy: str) -> GateResult:
+    """Gives the gate on one figure, from its results seed by seed in this run and in the baseline."""
     seeds = (now.bad.keys() | now.open) & (then.bad.keys() | then.open)
     sample = now.sample & then.sample
     worse, better, chance = _changes(now, then, sample)

@@ -1,4 +1,4 @@
-"""The gates on the finding rate and on the seed rate."""
+"""The gates that hold a run to a fixed limit: on the finding rate, the seed rate, accuracy and coverage."""
 
 from collections import Counter
 
@@ -22,6 +22,7 @@ _DIGITS = 12
 
 
 def finding_rate_gate(run: RunData, limit: float) -> GateResult:
+    """Holds the finding rate to `limit`: by certain bounds where they settle it, and else by its 95% interval."""
     totals = run.info.totals
     extent = run.info.extent
     found = totals.seeds_with_findings
@@ -89,6 +90,7 @@ def _asked_for(run: RunData) -> set[int]:
 
 
 def seed_rate_gate(run: RunData, limit: float) -> GateResult:
+    """Holds the seed rate to `limit`, whichever way the seeds that are not judged yet come out."""
     totals = run.info.totals
     extent = run.info.extent
     everyone = max(extent.seeds, 1)
@@ -100,6 +102,7 @@ def seed_rate_gate(run: RunData, limit: float) -> GateResult:
 
 
 def accuracy_gate(run: RunData, limit: float) -> GateResult:
+    """Holds to `limit` how much less accurate than the first model any other is."""
     totals = run.info.totals
     seeds = run.info.extent.seeds
     labelled = sum(record.label is not None for record in run.logs.seeds.values())
@@ -116,12 +119,13 @@ def accuracy_gate(run: RunData, limit: float) -> GateResult:
 
 
 def named_criteria(info: RunInfo) -> list[str]:
+    """Lists the coverage criteria that the run's config names."""
     named = info.section("coverage").get("criteria")
     return list(map(str, named)) if isinstance(named, list) else []
 
 
 def run_coverage_gate(info: RunInfo, limit: float) -> GateResult:
-    """Coverage only grows, so a run that was cut short can pass, but not fail."""
+    """Holds the least coverage to `limit`. Coverage only grows, so a run that was cut short can pass but not fail."""
     result = coverage_gate(info.coverage, named_criteria(info), limit, [model.name for model in info.models])
     if info.cut_short and result.settled and not result.passed:
         result.settled = False
@@ -130,6 +134,7 @@ def run_coverage_gate(info: RunInfo, limit: float) -> GateResult:
 
 
 def how_to_finish(info: RunInfo) -> str:
+    """Says what would let a search that was cut short run to its end."""
     if info.unfinished:
         return RESUME
     if info.stopped == "coverage_reached":

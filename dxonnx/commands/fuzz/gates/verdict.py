@@ -25,6 +25,7 @@ from dxonnx.runs.totals import add_up
 
 
 def read_gates(values: Mapping[str, Any]) -> GateSettings:
+    """Checks the gates that were passed as keyword arguments. A run stands for its folder."""
     given = {key: getattr(x, "folder", None) or x for key, x in values.items()}
     plain = {key: os.fspath(x) if isinstance(x, os.PathLike) else x for key, x in given.items()}
     return override(Config(), "gates", **plain).gates
@@ -61,6 +62,7 @@ def judge_gates(run: RunData, gates: GateSettings) -> list[GateResult]:
 
 
 def _results(run: RunData, gates: GateSettings, baseline: RunData | None) -> list[GateResult]:
+    """Judges each gate that is set, before any doubt on the whole run is applied."""
     results = []
     if gates.max_rate is not None:
         results.append(finding_rate_gate(run, gates.max_rate))

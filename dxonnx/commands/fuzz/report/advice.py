@@ -18,6 +18,7 @@ _IMAGENET_CLASSES = (1000, 1001)
 
 
 def caveats(run: RunData, blame: Blame) -> Iterator[str]:
+    """Yields a sentence for each way in which the run's figures mean less than they seem to."""
     info = run.info
     totals = info.totals
     if totals.searched_seeds and not totals.findings:
@@ -32,11 +33,12 @@ def caveats(run: RunData, blame: Blame) -> Iterator[str]:
 
 
 def only_tries_columns(info: RunInfo) -> bool:
-    """Whether the run's strategy played no part."""
+    """Tells whether the run only tried the values of some columns, so that its strategy played no part."""
     return bool(info.properties) and all(each.by_columns for each in info.properties)
 
 
 def _nothing_found(run: RunData) -> str:
+    """Says how much was tried by a search that found nothing."""
     info = run.info
     if only_tries_columns(info):
         return f"The properties held in {info.queries:,} tries from these seeds. Other rows may still break them."
@@ -49,6 +51,7 @@ def _nothing_found(run: RunData) -> str:
 
 
 def _on_the_rate(run: RunData, blame: Blame) -> Iterator[str]:
+    """Yields the caveats on the finding rate."""
     info = run.info
     totals = info.totals
     # Where an answer is a choice and any margin will do, a finding need only lie between two models' boundaries.
@@ -69,6 +72,7 @@ def _on_the_rate(run: RunData, blame: Blame) -> Iterator[str]:
 
 
 def _on_the_blame(info: RunInfo, blame: Blame) -> Iterator[str]:
+    """Yields the caveats on which model is at fault."""
     if info.totals.accuracy and blame.basis in (Basis.MAJORITY, Basis.SEED, Basis.NONE):
         yield "The seeds' labels decide too few of the findings to show which model is right."
     elif blame.basis is Basis.SEED:
@@ -89,6 +93,7 @@ def _on_the_blame(info: RunInfo, blame: Blame) -> Iterator[str]:
 
 
 def next_steps(run: RunData, blame: Blame) -> Iterator[Step]:
+    """Yields what to do next, each with its command where there is one."""
     info = run.info
     if info.unfinished and run.folder:
         yield Step("To finish the run, give the same command again with:", command("--out", run.folder, "--resume"))

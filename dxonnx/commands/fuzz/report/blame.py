@@ -28,9 +28,11 @@ class Basis(Enum):
 
 @dataclass(frozen=True)
 class Blame:
+    """Which models a run's findings count against, and on what basis."""
+
     basis: Basis
     models: dict[str, tuple[int, ...]]
-    """By a finding's id, the places of the models that it counts against: none, one or several."""
+    """By a finding's id, the indexes of the models that it counts against: none, one or several."""
     counts: list[int]
     """The findings against each model."""
     leader: int | None
@@ -38,33 +40,35 @@ class Blame:
 
     @property
     def weak_model(self) -> int | None:
-        """The leader, where the basis shows a fault."""
+        """Gives the leader, where the basis shows a fault."""
         return self.leader if self.basis in (Basis.NON_FINITE, Basis.LABELS, Basis.MAJORITY) else None
 
     @property
     def ranking(self) -> list[int]:
-        return sorted(range(len(self.counts)), key=lambda place: -self.counts[place])
+        """Lists the models' indexes, the one with the most findings against it first."""
+        return sorted(range(len(self.counts)), key=lambda index: -self.counts[index])
 
 
 def assign_blame(run: RunData) -> Blame:
+    """Counts each finding against the models at fault, on the firmest basis that the run has."""
     findings = run.findings
     basis = _basis(run)
     models = {finding.id: _at_fault(finding, basis, run.task) for finding in findings}
-    tally = Counter(place for places in models.values() for place in places)
-    counts = [tally[place] for place in range(len(run.info.models))]
+    tally = Counter(index for indexes in models.values() for index in indexes)
+    counts = [tally[index] for index in range(len(run.info.models))]
     is_fair = _searched_alike(run.info) or basis is Basis.NON_FINITE
     fair = [finding for finding in findings if is_fair or finding.origin == "seed"]
     return Blame(basis, models, counts, _leader(fair, models, counts))
 
 
 def _searched_alike(info: RunInfo) -> bool:
-    """Otherwise the search decides which model gives way, and only the untouched seeds compare them fairly."""
+    """Tells whether the search pushed all models alike. If not, only the untouched seeds compare them fairly."""
     tilted = len({model.gradients for model in info.models}) > 1 and info.strategy != "random"
     return not (tilted or info.section("search").get("target_model") or are_twins(info))
 
 
 def are_twins(info: RunInfo) -> bool:
-    """Whether the models are one and a close copy: every layer matches, or they are one file, run in two ways."""
+    """Tells whether there are two models whose layers all match closely, or that are one file run in two ways."""
     if len(info.models) != 2:
         return False
     is_close = max((each.drift for each in info.layer_drift), default=1) < _TWINS_DRIFT
@@ -72,6 +76,7 @@ def are_twins(info: RunInfo) -> bool:
 
 
 def _basis(run: RunData) -> Basis:
+    """Chooses the firmest basis that decides most of the run's findings."""
     findings = run.findings
     if len(run.info.models) == 1:
         return Basis.ALONE
@@ -87,34 +92,41 @@ def _basis(run: RunData) -> Basis:
 
 
 def label_decides(finding: Finding, task: Task) -> bool:
-    """A label is for one output. It says nothing where the models agree on that one, and differ on another."""
+    """Tells whether the seed's label shows which model is wrong.
+
+    A label is for one output. It says nothing where the models agree on that one, and differ on another.
+    """
     main = task.labels.main_answers(finding.predictions)
     can_tell = task.labels.is_wrong(finding.predictions[0], finding.label) is not None
     return can_tell and any(answer != main[0] for answer in main)
 
 
 def _is_broken(answer: Prediction) -> bool:
-    """With several outputs, an answer holds one for each."""
+    """Tells whether an answer is not finite, in any of its outputs."""
     return answer is None or (isinstance(answer, dict) and None in answer.values())
 
 
 def _at_fault(finding: Finding, basis: Basis, task: Task) -> tuple[int, ...]:
+    """Gives the indexes of the models that a finding counts against."""
     answers = list(enumerate(finding.predictions))
     if basis is Basis.ALONE:
         return (0,)
     if finding.kind == "non_finite":
-        return tuple(place for place, answer in answers if _is_broken(answer))
+        return tuple(index for index, answer in answers if _is_broken(answer))
     if basis is Basis.LABELS and label_decides(finding, task):
-        return tuple(place for place, answer in answers if task.labels.is_wrong(answer, finding.label))
+        return tuple(index for index, answer in answers if task.labels.is_wrong(answer, finding.label))
     if basis is Basis.MAJORITY and finding.odd_model is not None:
         return (finding.odd_model,)
     if basis is Basis.SEED:
-        return tuple(place for place, answer in answers if answer != finding.seed_predictions[place])
+        return tuple(index for index, answer in answers if answer != finding.seed_predictions[index])
     return ()
 
 
 def _leader(findings: Sequence[Finding], models: dict[str, tuple[int, ...]], counts: Sequence[int]) -> int | None:
-    """A sign test against each other model. A seed's findings tend to go together, so each seed has one vote."""
+    """Gives the model that is at fault more than each other one by a sign test, if any is.
+
+    A seed's findings tend to go together, so each seed has one vote.
+    """
     by_seed: dict[int, Counter[int]] = defaultdict(Counter)
     for finding in findings:
         by_seed[finding.seed_index].update(models[finding.id])
@@ -125,5 +137,5 @@ def _leader(findings: Sequence[Finding], models: dict[str, tuple[int, ...]], cou
         fewer = sum(own[first] < own[other] for own in by_seed.values())
         return counts[first] > counts[other] and interval(more, more + fewer)[0] > 0.5
 
-    others = [place for place in range(len(counts)) if place != first]
+    others = [index for index in range(len(counts)) if index != first]
     return first if counts[first] and all(map(is_ahead_of, others)) else None

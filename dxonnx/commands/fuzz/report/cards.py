@@ -29,17 +29,21 @@ _NOTABLY_DEEPER = 1.1
 
 @dataclass(frozen=True)
 class ModelAnswer:
+    """One model's answers on a seed and on its finding, in words."""
+
     model: str
     before: str
     after: str
     confidence: float | None
-    place: float | None
+    position: float | None
     """For a regressor, where its output lies among the others', from 0 to 1."""
     remark: str
 
 
 @dataclass(frozen=True)
 class Card:
+    """All that the page shows of one finding."""
+
     finding: Finding
     seed: str
     facts: str
@@ -53,7 +57,7 @@ class Card:
 
 
 def change_of(finding: Finding, run: RunData) -> str:
-    """Its size, where anything was changed."""
+    """Gives the size of a finding's change with its unit, or nothing for an untouched seed."""
     if finding.constraint_id is None or finding.origin == "seed":
         return ""
     return measure(finding.size, run.info.constraints[finding.constraint_id].unit)
@@ -68,6 +72,7 @@ class Cards:
         self._seed_pictures: dict[str, str] = {}
 
     def of(self, finding: Finding) -> Card:
+        """Makes a finding's card."""
         run = self._run
         inputs = input_type(run.form)
         facts = _facts(finding, run)
@@ -97,7 +102,7 @@ class Cards:
 
 
 def _overlays(run: RunData, finding: Finding, seed: Array, found: Array) -> list[tuple[str, str]]:
-    """Each model's answer on the finding. A lone model's is set against its own on the seed."""
+    """Draws each model's boxes or mask over the finding. A lone model's are set against its own on the seed."""
     task = run.task
     if not task.geometry:
         return []
@@ -105,17 +110,18 @@ def _overlays(run: RunData, finding: Finding, seed: Array, found: Array) -> list
     if run.info.models[1:]:
         levels = draw(found)
         names = enumerate(model.name for model in run.info.models)
-        drawn = [(name, overlaid(levels, task, finding.predictions, place)) for place, name in names]
+        drawn = [(name, overlaid(levels, task, finding.predictions, index)) for index, name in names]
     else:
         answers = (finding.seed_predictions[0], finding.predictions[0])
-        place = finding.constraint_id
-        moved = place is not None and run.info.constraints[place].moves_pixels is not False
+        index = finding.constraint_id
+        moved = index is not None and run.info.constraints[index].moves_pixels is not False
         pictures = overlaid_change((draw(seed), draw(found)), task, answers, moved)
         drawn = list(zip(("on the seed", "on the finding"), pictures, strict=True))
     return [(caption, data) for caption, data in drawn if data]
 
 
 def _texts(inputs: InputType, finding: Finding, seed: Array, found: Array) -> list[tuple[str, Sequence[Passage]]]:
+    """Gives the seed's text and the finding's, with their differences marked."""
     spelled = {"Seed": inputs.spell(seed, found)}
     if finding.origin == "generated":
         spelled["Finding"] = inputs.spell(found, seed)
@@ -123,6 +129,7 @@ def _texts(inputs: InputType, finding: Finding, seed: Array, found: Array) -> li
 
 
 def _changes(finding: Finding) -> list[list[str]]:
+    """Gives a row for each of the first changed features: its name, and its values before and after."""
     changes = [
         [c.feature[:_LONGEST_NAME], str(c.before)[:_LONGEST_VALUE], str(c.after)[:_LONGEST_VALUE]]
         for c in (finding.changes or ())[:_CHANGES]
@@ -133,6 +140,7 @@ def _changes(finding: Finding) -> list[list[str]]:
 
 
 def _facts(finding: Finding, run: RunData) -> list[str]:
+    """Lists what heads a card: the seed, its label, the size of the change, and the margin or the score."""
     facts = [finding.seed[:_LONGEST_SEED]]
     if finding.label is not None:
         facts.append(f"label {name_of(finding.label, run.task)}")
@@ -159,15 +167,15 @@ def _answers(finding: Finding, run: RunData) -> list[ModelAnswer]:
     low = min(outputs, default=0.0)
     high = max(outputs, default=0.0)
     answers = []
-    for place, (model, said) in enumerate(zip(run.info.models, finding.predictions, strict=True)):
+    for index, (model, said) in enumerate(zip(run.info.models, finding.predictions, strict=True)):
         wrong = run.task.labels.is_wrong(said, finding.label)
-        remark = "odd one out" * (place == finding.odd_model) if wrong is None else "wrong" * wrong
+        remark = "odd one out" * (index == finding.odd_model) if wrong is None else "wrong" * wrong
         answers.append(
             ModelAnswer(
                 model.name,
-                name_of(finding.seed_predictions[place], run.task),
+                name_of(finding.seed_predictions[index], run.task),
                 name_of(said, run.task),
-                finding.confidences[place] if finding.confidences else None,
+                finding.confidences[index] if finding.confidences else None,
                 (said - low) / (high - low) if isinstance(said, float) and high > low else None,
                 remark,
             )

@@ -27,6 +27,7 @@ _WHAT_A_NEURON_IS = (
 
 
 def write_reports(run: RunData, junit: Path | None = None) -> None:
+    """Writes the summary and the page into the run's folder if it has one, and the JUnit file if one is named."""
     if run.folder is not None:
         run.storage.replace(SUMMARY, markdown(summary.summarise(run)).encode())
         run.storage.replace(REPORT, html_report(run).encode())
@@ -35,6 +36,7 @@ def write_reports(run: RunData, junit: Path | None = None) -> None:
 
 
 def html_report(run: RunData) -> str:
+    """Renders `report.html`."""
     info = run.info
     blame = assign_blame(run)
     tables = (summary.constraint_table(info), summary.model_table(info), class_pairs(run))
@@ -61,12 +63,13 @@ def html_report(run: RunData) -> str:
 
 
 def junit_cases(run: RunData) -> Iterator[Case]:
+    """Yields a test case for the run, each constraint and each gate. Findings alone fail nothing."""
     info = run.info
     name = " against ".join(model.name for model in info.models)
     text = "\n".join([summary.stop_sentence(info), verdict(run, assign_blame(run)).text, summary.seed_sentence(info)])
     yield Case("run", name, text, "error" if info.unfinished else None)
     table = summary.constraint_table(info)
     # The row of untouched seeds is no constraint.
-    for place, row in enumerate(table.rows[bool(info.totals.untouched_findings) :]):
-        yield Case("constraints", f"{place}: {row[0]}", ", ".join(map(": ".join, zip(table.header, row, strict=True))))
+    for index, row in enumerate(table.rows[bool(info.totals.untouched_findings) :]):
+        yield Case("constraints", f"{index}: {row[0]}", ", ".join(map(": ".join, zip(table.header, row, strict=True))))
     yield from map(gate_case, info.gates)

@@ -1,4 +1,4 @@
-"""The findings that the report lists, as many as fit its size."""
+"""The findings that the report shows: a handful that tell the most, and a list of as many as fit its size."""
 
 import itertools
 from collections.abc import Container, Iterator, Sequence
@@ -22,6 +22,8 @@ _LEADING_CONSTRAINTS = 3
 
 @dataclass(frozen=True)
 class Row:
+    """One finding in the report's list."""
+
     outcome: str
     change: str
     models: tuple[int, ...]
@@ -31,6 +33,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Listing:
+    """The findings that the page shows, of `total` in the run."""
+
     total: int
     telling: list[tuple[str, Card]]
     """Each with the reason for showing it."""
@@ -40,14 +44,15 @@ class Listing:
 
 
 def listing(run: RunData, blame: Blame) -> Listing:
+    """Chooses the findings to show, and makes their cards."""
     cards = Cards(run)
     by_constraint: dict[int | None, list[Finding]] = {}
     for finding in sorted(run.findings, key=lambda each: (each.kind != "non_finite", each.size, -(each.margin or 0))):
         by_constraint.setdefault(finding.constraint_id, []).append(finding)
-    places = sorted(by_constraint, key=lambda place: -1 if place is None else place)
-    names = {place: constraint_label(run.info, place) for place in places}
+    indexes = sorted(by_constraint, key=lambda index: -1 if index is None else index)
+    names = {index: constraint_label(run.info, index) for index in indexes}
     # The constraints take turns, so that each is there when the room runs out.
-    turns = filter(None, itertools.chain(*itertools.zip_longest(*(by_constraint[place] for place in places))))
+    turns = filter(None, itertools.chain(*itertools.zip_longest(*(by_constraint[index] for index in indexes))))
     rows = []
     room = _PICTURE_BYTES
     for finding in itertools.islice(turns, _ROWS):
@@ -76,7 +81,10 @@ def _what_went_wrong(finding: Finding, run: RunData) -> str:
 
 
 def telling_findings(run: RunData) -> list[tuple[str, Finding]]:
-    """The most telling first. One fragile seed often has the smallest change of every kind, so each seed shows once."""
+    """Chooses the handful of findings that tell a reader the most, each with the reason for showing it.
+
+    One fragile seed often has the smallest change of every kind, so each seed shows once.
+    """
     chosen: dict[int, tuple[str, Finding]] = {}
     for reason, finding in _candidates(run, chosen):
         chosen.setdefault(finding.seed_index, (reason, finding))
@@ -90,14 +98,14 @@ def _margin(finding: Finding) -> float:
 
 
 def _once_right(run: RunData, findings: list[Finding]) -> list[Finding]:
-    """Without those whose seed a model already got wrong, if that leaves any. There the change may even mend it."""
+    """Drops the findings whose seed a model already got wrong, if that leaves any. A change may even mend those."""
     is_wrong = run.task.labels.is_wrong
     right = [each for each in findings if not any(is_wrong(answer, each.label) for answer in each.seed_predictions)]
     return right or findings
 
 
 def _candidates(run: RunData, shown: Container[int]) -> Iterator[tuple[str, Finding]]:
-    """`shown` has the seeds that were taken so far."""
+    """Yields findings worth showing, the most telling first. `shown` has the seeds that were taken so far."""
     info = run.info
     broken = [finding for finding in run.findings if finding.kind == "non_finite"]
     finite = [finding for finding in run.findings if finding.kind != "non_finite"]
@@ -129,11 +137,11 @@ def _candidates(run: RunData, shown: Container[int]) -> Iterator[tuple[str, Find
 
 
 def _by_constraint(run: RunData, findings: Sequence[Finding]) -> list[tuple[str, list[Finding]]]:
-    """The constraint with the most findings first, and within each the smallest change first."""
+    """Groups findings by constraint: the largest group first, and within each the smallest change first."""
     ordered = sorted(findings, key=lambda finding: (finding.size, -_margin(finding)))
     groups = []
-    for place, each in enumerate(run.info.constraints):
-        where = f"{'that breaks' if each.property else 'under'} {constraint_label(run.info, place)}"
-        if own := [finding for finding in ordered if finding.constraint_id == place]:
+    for index, each in enumerate(run.info.constraints):
+        where = f"{'that breaks' if each.property else 'under'} {constraint_label(run.info, index)}"
+        if own := [finding for finding in ordered if finding.constraint_id == index]:
             groups.append((where, own))
     return sorted(groups, key=lambda group: -len(group[1]))

@@ -16,12 +16,14 @@ from dxonnx.text import counted
 
 
 def opening(run: RunData, blame: Blame) -> Opening:
+    """Gives the sentences that a run's report opens with."""
     sentences = [_what_was_tested(run.info), *_what_was_found(run.info), *_who(run.info, blame), *_how(run, blame)]
     sentences += _where(run.info)
     return Opening(verdict(run, blame), sentences, list(caveats(run, blame)), list(next_steps(run, blame)))
 
 
 def verdict(run: RunData, blame: Blame) -> Verdict:
+    """Gives the report's first line: how the gates came out, what was found, and the weak model."""
     info = run.info
     text = _headline(run)
     if blame.weak_model is not None:
@@ -40,6 +42,7 @@ def verdict(run: RunData, blame: Blame) -> Verdict:
 
 
 def _headline(run: RunData) -> str:
+    """Says in one sentence what the run found, and on how many seeds."""
     info = run.info
     totals = info.totals
     name = info.models[0].name
@@ -68,7 +71,7 @@ def _headline(run: RunData) -> str:
 
 
 def _are_all_broken(info: RunInfo) -> bool:
-    """Whether every finding is an output that is not finite, which is no disagreement where all models have it."""
+    """Tells whether every finding is an output that is not finite, which is no disagreement if all models have it."""
     return info.totals.non_finite == info.totals.all_findings
 
 
@@ -112,10 +115,11 @@ def _are_untouched(count: int) -> str:
 
 
 def _who(info: RunInfo, blame: Blame) -> Iterator[str]:
+    """Yields the sentence on which model the findings count against, if they count against any."""
     if blame.basis in (Basis.ALONE, Basis.NONE) or not any(blame.counts):
         return
     first, *others = blame.ranking
-    rest = listed([f"{info.models[place].name} in {blame.counts[place]:,}" for place in others])
+    rest = listed([f"{info.models[index].name} in {blame.counts[index]:,}" for index in others])
     text = f"{info.models[first].name} {blame.basis.value} in {counted(blame.counts[first], 'finding')}, {rest}."
     if blame.basis is Basis.LABELS:
         text = f"By the seeds' labels, {text}"
@@ -128,7 +132,7 @@ def _who(info: RunInfo, blame: Blame) -> Iterator[str]:
 
 
 def _how(run: RunData, blame: Blame) -> Iterator[str]:
-    """The constraint that works most often: on the weak model, if there is one."""
+    """Yields the sentence on the constraint that works most often: on the weak model, if there is one."""
     info = run.info
     weak = blame.weak_model
     found: dict[int, list[Finding]] = {}
@@ -137,9 +141,9 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
             found.setdefault(finding.constraint_id, []).append(finding)
     if not found:
         return
-    seeds = {place: len({finding.seed_index for finding in own}) for place, own in found.items()}
+    seeds = {index: len({finding.seed_index for finding in own}) for index, own in found.items()}
     # By the interval's lower end, so that 1 of 1 doesn't come before 90 of 100.
-    best = max(sorted(found), key=lambda place: interval(seeds[place], info.totals.constraints[place].searched)[0])
+    best = max(sorted(found), key=lambda index: interval(seeds[index], info.totals.constraints[index].searched)[0])
     constraint = info.constraints[best]
     which = "{} ({})".format(*constraint.shown())
     most = " most often" if info.constraints[1:] else ""
@@ -156,6 +160,7 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
 
 
 def _where(info: RunInfo) -> list[str]:
+    """Gives the sentence on the layer at which a model and its copy drift apart, if that was measured."""
     if len(info.layer_drift) < 2:
         return []
     if layer := layer_at_fault(info.layer_drift):
@@ -164,6 +169,7 @@ def _where(info: RunInfo) -> list[str]:
 
 
 def _how_small(sizes: list[float], unit: str) -> str:
+    """Gives the clause on the median and the least size of the changes."""
     if not sizes:
         return ", with no change at all"
     least = measure(min(sizes), unit)

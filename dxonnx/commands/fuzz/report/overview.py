@@ -25,21 +25,22 @@ _MEANINGS = {
 }
 
 
-def constraint_label(info: RunInfo, place: int | None) -> str:
-    """Its kind, with its bounds where the run has several of that kind."""
-    if place is None:
+def constraint_label(info: RunInfo, index: int | None) -> str:
+    """Names a constraint for a reader: its kind, with its bounds where the run has several of that kind."""
+    if index is None:
         return UNTOUCHED
-    kind, bounds = info.constraints[place].shown()
+    kind, bounds = info.constraints[index].shown()
     has_namesake = sum(other.shown()[0] == kind for other in info.constraints) > 1
     return f"{kind} ({bounds})" if has_namesake else kind
 
 
 def blames_some_models(blame: Blame) -> bool:
-    """Whether the findings count against some models and not others."""
+    """Tells whether the findings count against some models and not others."""
     return blame.basis in _TITLES and any(blame.counts)
 
 
 def overview(run: RunData, blame: Blame) -> Heatmap | None:
+    """Gives the share of the seeds with a finding, by constraint and by the model at fault."""
     info = run.info
     if not run.findings:
         return None
@@ -47,14 +48,14 @@ def overview(run: RunData, blame: Blame) -> Heatmap | None:
     searched: dict[int | None, int] = {None: info.totals.seeds} if info.totals.untouched_findings else {}
     searched |= {each.constraint_id: each.searched for each in info.totals.constraints}
     rows = []
-    for place, seeds in searched.items():
-        own = [finding for finding in run.findings if finding.constraint_id == place]
-        where = {"constraint": str(place)}
+    for index, seeds in searched.items():
+        own = [finding for finding in run.findings if finding.constraint_id == index]
+        where = {"constraint": str(index)}
         shares = [
             _share([f for f in own if model in blame.models[f.id]], seeds, where | {"model": str(model)})
             for model in models
         ]
-        rows.append((constraint_label(info, place), [*shares, _share(own, seeds, where)]))
+        rows.append((constraint_label(info, index), [*shares, _share(own, seeds, where)]))
     subject = "Property" if info.properties else "Constraint"
     if not models:
         remark = "The share of the seeds searched that gave a finding."
@@ -64,7 +65,7 @@ def overview(run: RunData, blame: Blame) -> Heatmap | None:
 
 
 def model_pairs(run: RunData) -> Heatmap | None:
-    """Two models are one pair, which has every finding."""
+    """Gives the share of the findings on which each two models differ, where there are three or more."""
     names = [model.name for model in run.info.models]
     findings = run.findings
     if len(names) < 3 or not findings:
@@ -83,7 +84,7 @@ def model_pairs(run: RunData) -> Heatmap | None:
 
 
 def class_pairs(run: RunData) -> Table | None:
-    """Those that come up more than once."""
+    """Lists the commonest pairs of answers that the findings mix up, of those that come up more than once."""
     disagreements = [finding for finding in run.findings if finding.kind == "disagreement"]
     pairs = Counter(
         filter(None, (run.task.labels.change(each.seed_predictions, each.predictions) for each in disagreements))
@@ -101,6 +102,7 @@ def _only_column(info: RunInfo) -> str:
 
 
 def _share(findings: Sequence[Finding], seeds: int, filters: dict[str, str]) -> Share:
+    """Gives the share of so many `seeds` that have one of the findings."""
     count = len({finding.seed_index for finding in findings})
     total = max(seeds, count)
     return Share(rate(count, total), f"{count:,} of {total:,}", filters if count else {})

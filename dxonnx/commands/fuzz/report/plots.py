@@ -11,31 +11,34 @@ _POINTS = 60
 
 
 def _thinned(points: Sequence[Point]) -> list[Point]:
+    """Keeps about `_POINTS` evenly spaced points, and the last."""
     return [*points[: -1 : max(len(points) // _POINTS, 1)], *points[-1:]]
 
 
 def _steps(points: Sequence[Point]) -> list[Point]:
-    """A count that rises from 0 at each point, and not between them."""
+    """Gives the corners of a staircase that rises from 0 at each point."""
     heights = [0.0, *(y for _, y in points)]
     corners = (corner for (x, y), before in zip(points, heights, strict=False) for corner in ((x, before), (x, y)))
     return [(0.0, 0.0), *corners]
 
 
 def _generated(run: RunData) -> list[Finding]:
-    """Properties share no scale of margin, and the size of a change says little of one."""
+    """Lists the findings to plot. Properties have none: they share no scale, and a change's size says little."""
     return [] if run.info.properties else [finding for finding in run.findings if finding.origin == "generated"]
 
 
 def size_charts(run: RunData) -> list[Chart]:
+    """Plots the share of the seeds with a finding against the size of the change."""
     return list(filter(None, _sizes(run, _generated(run))))
 
 
 def other_charts(run: RunData) -> list[Chart]:
+    """Plots the findings' margins, and coverage by layer and over time."""
     return list(filter(None, [_margins(run, _generated(run)), *_coverage(run.coverage)]))
 
 
 def _sizes(run: RunData, found: Sequence[Finding]) -> Iterator[Chart | None]:
-    """A chart for each unit, since levels and pixels share no axis."""
+    """Yields a chart for each unit, since levels and pixels share no axis."""
     constraints = list(zip(run.info.constraints, run.info.totals.constraints, strict=False))
     for unit in dict.fromkeys(each.unit for each, _ in constraints):
         series = {}
@@ -51,6 +54,7 @@ def _sizes(run: RunData, found: Sequence[Finding]) -> Iterator[Chart | None]:
 
 
 def _margins(run: RunData, found: Sequence[Finding]) -> Chart | None:
+    """Plots the share of the seeds whose findings reach each margin."""
     peaks: dict[int, float] = {}
     for finding in found:
         peaks[finding.seed_index] = max(finding.peak_margin or 0, peaks.get(finding.seed_index, 0))
@@ -62,6 +66,7 @@ def _margins(run: RunData, found: Sequence[Finding]) -> Chart | None:
 
 
 def _coverage(entries: Sequence[CoverageEntry]) -> Iterator[Chart | None]:
+    """Yields each criterion's charts: by layer, and over time."""
     for criterion in dict.fromkeys(entry.criterion for entry in entries):
         own = [entry for entry in entries if entry.criterion == criterion]
         layers = {

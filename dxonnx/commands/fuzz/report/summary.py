@@ -39,6 +39,7 @@ _UNCOVERED_MEANINGS = {
 
 
 def summarise(run: RunData, warnings: bool = True) -> list[Block]:
+    """Gives a run's opening and its tables, for the terminal and `summary.md`."""
     info = run.info
     blame = assign_blame(run)
     blocks = opening(run, blame).blocks
@@ -57,6 +58,7 @@ def summarise(run: RunData, warnings: bool = True) -> list[Block]:
 
 
 def details(info: RunInfo) -> list[str]:
+    """Says how the outputs were compared, how many seeds were judged, and how the search ended."""
     return [*task_sentences(info.tasks), seed_sentence(info), stop_sentence(info)]
 
 
@@ -65,6 +67,7 @@ def _with_interval(share: float | None, bounds: Interval) -> str:
 
 
 def seed_sentence(info: RunInfo) -> str:
+    """Says how many seeds were judged, and how many of them are findings untouched or were left out."""
     totals = info.totals
     extent = info.extent
     left_out = (info.seeds.available or 0) - info.seeds.count - len(info.seeds.skipped)
@@ -87,6 +90,7 @@ def seed_sentence(info: RunInfo) -> str:
 
 
 def constraint_table(info: RunInfo) -> Table:
+    """Tabulates the seeds, the findings and their rate under each constraint or property."""
     rows = [
         [
             *each.shown(),
@@ -112,6 +116,7 @@ def constraint_table(info: RunInfo) -> Table:
 
 
 def model_table(info: RunInfo) -> Table | None:
+    """Tabulates each model's accuracy or error on the seeds, where they have labels."""
     totals = info.totals
     columns = {}
     if totals.accuracy:
@@ -125,6 +130,7 @@ def model_table(info: RunInfo) -> Table | None:
 
 
 def layer_panel(info: RunInfo, most: int) -> Panel | None:
+    """Tabulates the `most` layers at which a model and its copy drift apart the most."""
     rows = [[each.layer, percent(each.drift), f"{amount(each.jump)}x"] for each in info.layer_drift[:most]]
     if not rows:
         return None
@@ -136,6 +142,7 @@ def layer_panel(info: RunInfo, most: int) -> Panel | None:
 
 
 def coverage_table(info: RunInfo) -> Table | None:
+    """Tabulates each model's coverage, by the seeds alone and with the findings."""
     rows = [
         [e.model, e.criterion, out_of(e.covered_by_seeds or 0, e.total), out_of(e.covered, e.total)]
         for e in info.coverage
@@ -148,6 +155,7 @@ def coverage_table(info: RunInfo) -> Table | None:
 
 
 def margin_table(info: RunInfo) -> Table | None:
+    """Tabulates the finding rate at wider and wider margins."""
     if not (info.totals.findings and info.totals.depth):
         return None
     margins, rates = zip(*info.totals.depth, strict=True)
@@ -159,6 +167,7 @@ def margin_table(info: RunInfo) -> Table | None:
 
 
 def stop_sentence(info: RunInfo) -> str:
+    """Says why the search ended, and how far it had come."""
     totals = info.totals
     extent = info.extent
     strategy = "" if only_tries_columns(info) else f" with the {info.strategy} strategy"
@@ -170,6 +179,7 @@ def stop_sentence(info: RunInfo) -> str:
 
 
 def run_panels(info: RunInfo, most_features: int | None = None) -> list[Panel]:
+    """Gives a table's panels: where the models disagree, where findings lie, and the features changed most."""
     untouched = "the models disagree untouched" if info.models[1:] else "an untouched seed is a finding"
     panels = [
         segment_panel(info.seed_segments, untouched, "Disagree" if info.models[1:] else "Findings"),
@@ -192,18 +202,19 @@ def _feature_panel(info: RunInfo, most: int | None) -> Panel | None:
 
 
 def _directions(feature: ChangedFeature) -> list[str]:
-    """Text has none."""
+    """Gives how often a feature went up and down, or dashes for text."""
     return [f"{feature.up:,}", f"{feature.down:,}"] if feature.up or feature.down else ["-", "-"]
 
 
 def _uncovered_counts(info: RunInfo) -> dict[tuple[str, str], dict[str, int]]:
-    """By model and criterion, and with only the reasons that some model has."""
+    """Counts the uncovered cells by model and criterion, for only the reasons that some model has."""
     counts = {(e.model, e.criterion): e.uncovered.model_dump() for e in info.coverage if e.uncovered}
     reasons = [reason for reason in _UNCOVERED_REASONS if any(own[reason] for own in counts.values())]
     return {key: {reason: own[reason] for reason in reasons} for key, own in counts.items() if reasons}
 
 
 def uncovered_table(info: RunInfo) -> Table | None:
+    """Tabulates why the search for targets left cells uncovered."""
     counts = _uncovered_counts(info)
     if not counts:
         return None
@@ -213,6 +224,7 @@ def uncovered_table(info: RunInfo) -> Table | None:
 
 
 def uncovered_advice(info: RunInfo) -> str | None:
+    """Explains the reasons in `uncovered_table`, and what a user can do about them."""
     meanings = _UNCOVERED_MEANINGS | {"not_tried": f"To try the rest, {_how_to_try_more(info)}."}
     return " ".join(meanings[reason] for reason in next(iter(_uncovered_counts(info).values()), ())) or None
 

@@ -36,7 +36,7 @@ class Candidates:
     verdicts: Verdicts
 
     def one(self, row: int) -> "Candidates":
-        """A copy, which keeps none of the other rows alive."""
+        """Gives a copy of one row, which keeps none of the other rows alive."""
         rows = slice(row, row + 1)
         return Candidates(
             self.index[rows], self.moves[rows].clone(), self.inputs[rows].copy(), self.verdicts.take(rows)
@@ -45,6 +45,8 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Verified:
+    """A candidate that has become a finding, with its seed and its move."""
+
     row: int
     """Its index among the candidates."""
     finding: Finding
@@ -53,6 +55,8 @@ class Verified:
 
 
 class Verifier:
+    """Has the models' own runtimes judge inputs under the oracle, and makes findings of those that pass the checks."""
+
     def __init__(self, context: SearchContext, predictions: SeedPredictions, clock: Clock, on_event: Listener) -> None:
         self._context = context
         self._predictions = predictions
@@ -113,7 +117,7 @@ class Verifier:
         return replace(verdicts[0], found=np.asarray(np.any([own.found for own in verdicts], axis=0)))
 
     def verify(self, progress: ConstraintProgress, candidates: Candidates, rows: Array) -> list[Verified]:
-        """Of `rows`, on which the models disagree, those that differ from their seeds and keep to the constraint."""
+        """Makes findings of those failing `rows` that differ from their seeds and obey the constraint."""
         if not rows.size:
             return []
         context = self._context
@@ -167,12 +171,14 @@ class Verifier:
         return findings
 
     def label(self, index: int) -> Label | None:
+        """Gives a seed's label as a run saves it, if it has one."""
         labels = self._context.model_set.labels
         if labels is None or math.isnan(labels[index]):
             return None
         return self._context.task.labels.saved(labels[index])
 
     def _warn(self, progress: ConstraintProgress, fault: str) -> None:
+        """Warns, once for each constraint, that a candidate broke its rules."""
         if progress.id not in self._warned_of:
             self._warned_of.add(progress.id)
             self._on_event(Caution(f"{progress.constraint.kind}: a candidate was dropped by the rule check: {fault}."))
@@ -194,6 +200,7 @@ class Verifier:
         )
 
     def _changes(self, seed: Array, found: Array, change: Array) -> list[Change] | None:
+        """Lists the features or words that changed, for input types that have such."""
         changes = input_type(self._context.seeds.form).changes(seed, found, change)
         if changes is None:
             return None
@@ -201,7 +208,7 @@ class Verifier:
 
 
 def _distances(change: Array) -> list[dict[str, float]]:
-    """From the absolute change of each value, `(rows, values)`."""
+    """Gives each row's L0, L1, L2 and Linf norms, from the `(rows, values)` absolute changes."""
     norms = {
         "l0": np.count_nonzero(change, axis=1),
         "l1": change.sum(axis=1),

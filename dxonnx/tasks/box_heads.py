@@ -41,14 +41,16 @@ Activation = Literal["none", "objectness", "sigmoid", "softmax"]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BoxHead(Head):
+    """Reads a detector's output as `PROPOSALS` proposals, the likeliest first."""
+
     boxes: BoxFormat
     frame: Frame | None
     kind: OutputKind = "probs"
     order: Array | None = None
-    """For each class of the run, its place among the model's own, where those differ."""
+    """For each class of the run, its index among the model's own, where those differ."""
 
     def _corners(self, boxes: Any, constant: Callable[[Array], Any]) -> Any:
-        """From `(batch, count, 4)` as the model gives them, in an array or a tensor."""
+        """Turns the model's `(batch, count, 4)` boxes, in an array or a tensor, into corners in the stored image."""
         corners = boxes @ constant(TO_CORNERS[self.boxes])
         if self.frame is None:
             return corners
@@ -58,7 +60,7 @@ class BoxHead(Head):
         return (pixels - constant(np.tile(self.frame.at[::-1], 2))) / constant(np.tile(self.frame.filled[::-1], 2))
 
     def values(self, raw: Array, model: str) -> Array:
-        """A coarse map of the best score at each place, since the order of the boxes means nothing."""
+        """Gives a coarse map of the best score at each position, since the order of the boxes means nothing."""
         best = self.scores(raw, model).reshape(len(raw), PROPOSALS, COLUMNS)[:, :_HEAT_PROPOSALS]
         cells = np.arange(_HEAT_CELLS)
         edges = (best[..., :BOX, None] * _HEAT_CELLS - cells).clip(0, 1)
@@ -68,6 +70,7 @@ class BoxHead(Head):
 
 
 def _padded(proposals: Array, raw: Array) -> Array:
+    """Fills the proposals up to `PROPOSALS` and flattens them. A row is NaN where `raw` is not finite."""
     scores = np.zeros((len(proposals), PROPOSALS, COLUMNS))
     scores[:, : proposals.shape[1]] = proposals
     scores[~np.isfinite(raw).all(axis=1)] = np.nan
@@ -76,7 +79,7 @@ def _padded(proposals: Array, raw: Array) -> Array:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ListHead(BoxHead):
-    """For boxes that the model has chosen itself, each as its coordinates, its score and its class."""
+    """Reads boxes that the model has chosen itself, each as its coordinates, its score and its class."""
 
     def scores(self, raw: Array, model: str) -> Array:
         listed = np.nan_to_num(raw.astype(np.float64), posinf=0, neginf=0).reshape(len(raw), -1, RIVAL)
@@ -96,7 +99,7 @@ class ListHead(BoxHead):
 
 
 def _rivals(listed: Array) -> Array:
-    """Suppression within each class may list one box under several."""
+    """Gives each box's best score under another class. Suppression by class may list a box under several."""
     real = listed[: np.count_nonzero(listed[:, SCORE])]
     same = (real[:, None, :BOX] == real[:, :BOX]).all(axis=2) & (real[:, None, CLASS] != real[:, CLASS])
     return np.pad((same * real[:, SCORE]).max(axis=1, initial=0), (0, len(listed) - len(real)))
@@ -104,7 +107,7 @@ def _rivals(listed: Array) -> Array:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AnchorHead(BoxHead):
-    """For a box and then each class's score, at every anchor or query."""
+    """Reads a box and then each class's score, at every anchor or query."""
 
     anchors: int
     columns: int
@@ -119,16 +122,18 @@ class AnchorHead(BoxHead):
 
     @property
     def classes(self) -> int:
+        """Gives the number of classes, without objectness or a background that comes last."""
         last_is_background = self.background == self.columns - BOX - 1
         return self.columns - BOX - (self.activation == "objectness") - last_is_background
 
     def _table(self, values: Any) -> Any:
+        """Reshapes an array or a tensor to `(batch, anchors, columns)`."""
         if self.by_column:
             return values.reshape(len(values), self.columns, self.anchors).swapaxes(1, 2)
         return values.reshape(len(values), self.anchors, self.columns)
 
     def _objects(self, shares: Any, constant: Callable[[Array], Any]) -> Any:
-        """The probabilities of the run's classes."""
+        """Gives the probabilities of the run's classes, with objectness and the background taken out."""
         if self.activation == "objectness":
             shares = shares[..., 1:] * shares[..., :1]
         elif self.background is not None:
@@ -136,7 +141,7 @@ class AnchorHead(BoxHead):
         return shares if self.order is None else shares[..., self.order.tolist()]
 
     def _read(self, raw: Array) -> tuple[Array, Array]:
-        """Each anchor's corners, and its probability for each class."""
+        """Gives each anchor's corners, and its probability for each class."""
         from scipy.special import expit, softmax
 
         table = self._table(np.nan_to_num(raw.astype(np.float32), posinf=0, neginf=0))
@@ -163,6 +168,7 @@ class AnchorHead(BoxHead):
         return _padded(np.stack([self._proposals(*each) for each in zip(*self._read(raw), strict=True)]), raw)
 
     def _proposals(self, corners: Array, shares: Array) -> Array:
+        """Picks one input's likeliest pairs of an anchor and a class."""
         flat = shares.ravel()
         count = min(PROPOSALS, len(flat))
         # All that tie for the last place are ranked, since a partition picks among them differently on each CPU.
@@ -177,6 +183,7 @@ class AnchorHead(BoxHead):
         return TorchHead(output, self.torch_scores)
 
     def torch_scores(self, values: Tensor) -> Tensor:
+        """Does what `scores` does, in torch."""
         import torch
 
         table = self._table(values)

@@ -17,7 +17,7 @@ _MOSTLY = 0.5
 
 
 def table_of(sample: OutputSample) -> tuple[Array, bool] | None:
-    """`(seeds, anchors, columns)` for an output of boxes and probabilities, and whether it runs column by column."""
+    """Gives an output of boxes and probabilities as `(seeds, anchors, columns)`, and whether it runs by column."""
     if sample.shape is None or len(sample.shape) != 2 or not sample.floats:
         return None
     table = sample.finite.reshape(-1, *sample.shape)
@@ -26,7 +26,10 @@ def table_of(sample: OutputSample) -> tuple[Array, bool] | None:
 
 
 def read_head(sample: OutputSample, first: OutputSample, classes: int | None) -> BoxHead:
-    """A copy may be too broken to show its layout, so one of the first model's shape is read as that is."""
+    """Makes a detector's head.
+
+    A copy may be too broken to show its layout, so one of the `first` model's shape is read as that is.
+    """
     alike = (sample.shape, sample.holds) == (first.shape, first.holds)
     shown = first if alike else sample
     head: BoxHead
@@ -41,11 +44,15 @@ def read_head(sample: OutputSample, first: OutputSample, classes: int | None) ->
 
 
 def box_format(boxes: Array) -> BoxFormat:
-    """Of every anchor's box. A centre often lies past its box's size, but a left edge never lies past the right."""
+    """Tells anchors' boxes of corners from those of a centre and a size.
+
+    A centre often lies past its box's size, but a left edge never lies past the right.
+    """
     return "xyxy" if (boxes[..., 2:] > boxes[..., :2]).all(axis=-1).mean() >= _NEARLY_ALL else "cxcywh"
 
 
 def _list_format(sample: OutputSample) -> BoxFormat:
+    """Does as `box_format`, for a list of chosen boxes that may be padded."""
     listed = sample.finite.reshape(-1, RIVAL)
     real = listed[(listed[:, SCORE] > 0) & (listed[:, CLASS] >= 0), :BOX]
     # A box that was clipped to the picture may have no width.
@@ -53,6 +60,7 @@ def _list_format(sample: OutputSample) -> BoxFormat:
 
 
 def _yolo_head(sample: OutputSample, classes: int | None) -> AnchorHead:
+    """Makes the head for one table of boxes and probabilities, as YOLO gives."""
     found = table_of(sample)
     if found is None:
         problem = f"The output {sample.name!r} of {sample.file.name}, of shape {sample.shape}, holds no boxes."
@@ -74,7 +82,10 @@ def _yolo_head(sample: OutputSample, classes: int | None) -> AnchorHead:
 
 
 def _pair_head(sample: OutputSample) -> AnchorHead:
-    """DETR's logits end in a class for no object, SSD's start with one, and RT-DETR's are sigmoids' and have none."""
+    """Makes the head for a pair of outputs, boxes and scores.
+
+    DETR's logits end in a class for no object, SSD's start with one, and RT-DETR's are sigmoids' and have none.
+    """
     from scipy.special import softmax
 
     anchors, columns = sample.shape or ()

@@ -1,6 +1,6 @@
 """What becomes of a seed's proposals when its pixels move.
 
-Where the frame cuts an object, or pixels come in from outside, nobody can say which boxes are right. Such a place
+Where the frame cuts an object, or pixels come in from outside, nobody can say which boxes are right. Such a region
 stays among the proposals as one of the class `_UNKNOWN`, and a box that lies mostly in it needs no match.
 """
 
@@ -19,8 +19,8 @@ _MOSTLY = 0.5
 _FRAME = np.array([0.0, 0.0, 1.0, 1.0])
 
 
-def follow(proposals: Array, motion: Array, threshold: float) -> Array:
-    """`motion` is a `(3, 3)` projective map of x, y and 1."""
+def moved_proposals(proposals: Array, motion: Array, threshold: float) -> Array:
+    """Gives a seed's proposals after its pixels have moved by `motion`, a `(3, 3)` projective map of x, y and 1."""
     before = proposals[:, :BOX].clip(0, 1)
     after = moved(before, motion)
     seen = after.clip(0, 1)
@@ -30,16 +30,16 @@ def follow(proposals: Array, motion: Array, threshold: float) -> Array:
     followed = proposals.copy()
     followed[:, :BOX] = np.where(spoilt[:, None], smeared, seen)
     followed[spoilt, CLASS] = _UNKNOWN
-    margins = _margins(motion)
-    weakest = np.argsort(proposals[:, SCORE], kind="stable")[: len(margins)]
-    followed[weakest, :BOX] = margins
+    strips = _edge_strips(motion)
+    weakest = np.argsort(proposals[:, SCORE], kind="stable")[: len(strips)]
+    followed[weakest, :BOX] = strips
     followed[weakest, CLASS] = _UNKNOWN
     followed[weakest, SCORE] = proposals[weakest, SCORE].max()
     return followed
 
 
-def _margins(motion: Array) -> Array:
-    """A strip along each edge, which between them hold all that came in from outside."""
+def _edge_strips(motion: Array) -> Array:
+    """Gives a strip along each edge, which between them hold all that came in from outside."""
     corners = motion @ np.array([[0, 1, 0, 1], [0, 0, 1, 1], [1, 1, 1, 1]])
     x, y = corners[:2] / corners[2]
     left, top, right, bottom = np.clip([max(x[0], x[2]), max(y[0], y[1]), min(x[1], x[3]), min(y[2], y[3])], 0, 1)
@@ -47,7 +47,7 @@ def _margins(motion: Array) -> Array:
 
 
 def are_excused(found: Array, other: Array) -> Array:
-    """Which of the boxes lie mostly in a place that `other` knows nothing of."""
+    """Tells which of the boxes lie mostly in a region that `other` knows nothing of."""
     seen = found[:, :BOX].clip(0, 1)
     shared = intersections(seen, other[other[:, CLASS] == _UNKNOWN, :BOX])
     return np.asarray((shared > _MOSTLY * areas(seen)[:, None]).any(axis=1))

@@ -24,7 +24,8 @@ _FOCUS = 4.0
 """How strongly the boxes nearest to a finding are favoured. At 1, many faint ones outweigh them between them."""
 
 
-def best_of(scores: Tensor, most: int = _FOLLOWED) -> Tensor:
+def likeliest_proposals(scores: Tensor, most: int = _FOLLOWED) -> Tensor:
+    """Picks the `most` likeliest proposals from `(batch, width)` scores, or fewer where the rest are faint."""
     proposals = scores.reshape(len(scores), -1, COLUMNS)
     count = int((proposals[..., SCORE] > _FAINT * proposals[..., SCORE].amax(dim=1, keepdim=True)).sum(dim=1).max())
     count = min(max(count, 1), most)
@@ -32,13 +33,13 @@ def best_of(scores: Tensor, most: int = _FOLLOWED) -> Tensor:
 
 
 def leads(proposals: Tensor, threshold: float) -> Tensor:
-    """In logits, which don't saturate: how far each is ahead of both the threshold and its box's other classes."""
+    """Gives how far each proposal is ahead of the threshold and its box's other classes, in unsaturated logits."""
     bar = proposals[..., RIVAL].clamp(min=threshold)
     return proposals[..., SCORE].logit(_LEAST_SHARE) - bar.logit(_LEAST_SHARE)
 
 
-def held(wanted: Tensor, proposals: Tensor, threshold: float, settings: DetectionSettings) -> Tensor:
-    """For each of `wanted`, a soft maximum of the leads of the `proposals` that match it."""
+def matched_lead(wanted: Tensor, proposals: Tensor, threshold: float, settings: DetectionSettings) -> Tensor:
+    """Gives, for each of `wanted`, a soft maximum of the leads of the `proposals` that match it."""
     first = wanted.detach()[:, :, None]
     second = proposals.detach()[:, None]
     across, down = (
@@ -54,12 +55,12 @@ def held(wanted: Tensor, proposals: Tensor, threshold: float, settings: Detectio
 
 
 def toward_unmatched(having: Tensor, lacking: Tensor, threshold: float, settings: DetectionSettings) -> Tensor:
-    """`(batch,)`: a soft maximum, over the boxes, of the logarithm of the chance that only `having` has it.
+    """Gives a `(batch,)` soft maximum, over the boxes, of the logarithm of the chance that only `having` has it.
 
     It rises with an extra box in `having`, and with a missed or relabelled one in `lacking`.
     """
     from torch.nn.functional import logsigmoid
 
     sure = logsigmoid(leads(having, threshold) / _SOFTNESS)
-    missing = logsigmoid(-held(having, lacking, threshold, settings) / _SOFTNESS)
+    missing = logsigmoid(-matched_lead(having, lacking, threshold, settings) / _SOFTNESS)
     return (_FOCUS * (sure + missing)).logsumexp(dim=1) / _FOCUS

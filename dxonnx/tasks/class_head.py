@@ -38,22 +38,25 @@ _PROBABILITIES = ("sigmoid", "probs")
 
 @dataclass(frozen=True)
 class ClassHead(Head):
+    """Reads a classifier's logits, probabilities, single score or label as one score for each class."""
+
     kind: OutputKind
     cutoff: float | None = None
     texts: tuple[str, ...] = ()
     """The classes' names, in the model's own order."""
     order: Array | None = None
-    """For each class of the run, its place in the model's own order."""
+    """For each class of the run, its index in the model's own order."""
     negated: bool = False
     """For costs, of which the lowest wins."""
 
     @property
     def _shift(self) -> float:
-        """Taken from the positive class's score, so that the top class follows the cutoff."""
+        """Gives what is taken from the positive class's score, so that the top class follows the cutoff."""
         return 0.0 if self.cutoff is None else math.log(self.cutoff / (1 - self.cutoff))
 
     @property
     def _positive(self) -> int:
+        """Gives the index that the model's positive class has in the run's order."""
         return 1 if self.order is None else int(self.order.argmax())
 
     @property
@@ -79,7 +82,7 @@ class ClassHead(Head):
         return self._ordered(raw.astype(np.float64).clip(min=math.log(_FLOOR) if self.kind == "log_probs" else -np.inf))
 
     def shared_values(self, raw: Array, model: str) -> Array:
-        """Probabilities."""
+        """Gives the classes' probabilities."""
         scores = replace(self, cutoff=None).scores(raw, model)
         if self.kind == "label":
             return scores
@@ -128,7 +131,7 @@ class ClassHead(Head):
         return TorchHead(source, logits)
 
     def amounts(self, scores: Array) -> Array:
-        """Whatever the cutoff. A label counts as certain."""
+        """Gives the classes' probabilities, whatever the cutoff. A label counts as certain."""
         if self.kind == "label":
             return scores
         own = scores.copy()
@@ -161,7 +164,7 @@ class ClassHead(Head):
 
 
 def score_source(graph: Graph, output: str, kind: str) -> tuple[str, str]:
-    """The tensor to take gradients from, and what kind of output that is."""
+    """Gives the tensor before any final softmax or sigmoid, to take gradients from, and what kind of output it is."""
 
     def last_step(name: str) -> Node | None:
         return graph.producers.get(graph.source(name, (*PASS_THROUGH, "Normalizer")))
@@ -182,11 +185,12 @@ def score_source(graph: Graph, output: str, kind: str) -> tuple[str, str]:
 
 
 def are_shares(values: Array) -> bool:
+    """Tells whether there are values, and all lie from 0 to 1 within rounding."""
     return bool(values.size and values.min() >= -_FLOAT_ROUNDING and values.max() <= 1 + _SHARE_ROUNDING)
 
 
 def read_kind(sample: OutputSample) -> OutputKind:
-    """How a classifier's output is to be read, from how the graph ends and its values on some seeds."""
+    """Works out how a classifier's output is to be read, from how the graph ends and its values on some seeds."""
     if sample.settings.output not in (None, "values"):
         return sample.settings.output or "logits"
     if not sample.floats:
@@ -202,7 +206,7 @@ def read_kind(sample: OutputSample) -> OutputKind:
 
 
 def fit_heads(samples: Sequence[OutputSample], negated: bool) -> tuple[list[ClassHead], tuple[str, ...] | None]:
-    """Each model's head, and the run's class names."""
+    """Gives each classifier's head, and the run's class names."""
     kinds = [read_kind(sample) for sample in samples]
     widths = [_class_count(sample, kind) for sample, kind in zip(samples, kinds, strict=True)]
     count = common_width(samples, widths, "classes") or _count_from_labels(samples)
@@ -228,6 +232,7 @@ def _class_count(sample: OutputSample, kind: str) -> int | None:
 
 
 def _count_from_labels(samples: Sequence[OutputSample]) -> int:
+    """Guesses the number of classes of models that give only a label."""
     if any(sample.raw.dtype.kind not in "iub" for sample in samples):
         raise ModelError(f"{samples[0].file.name} gives only a label.", "List its classes as `labels` in the config.")
     return max(2, *(max(int(sample.raw.max()) + 1, sample.file.argmax_width) for sample in samples))

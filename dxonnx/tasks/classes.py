@@ -18,7 +18,7 @@ from dxonnx.text import some, suggest
 
 
 def own_names(sample: OutputSample, count: int | None) -> tuple[str, ...] | None:
-    """A model's class names in its own order: from the config, else from its file."""
+    """Gives a model's class names in its own order: from the config, else from its file."""
     given = sample.settings.labels
     if given is None:
         names = sample.file.map_keys.get(sample.spec.name) or sample.file.class_names
@@ -34,30 +34,30 @@ def own_names(sample: OutputSample, count: int | None) -> tuple[str, ...] | None
 
 
 def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
-    """ImageNet has two classes named `crane`: repeats are told apart by their order."""
+    """Pairs each name with its count so far, to tell repeats apart, such as ImageNet's two `crane`s."""
     seen: dict[str, int] = {}
-    for_each = []
+    numbered = []
     for name in names:
         seen[name] = seen.get(name, 0) + 1
-        for_each.append((name, seen[name]))
-    return for_each
+        numbered.append((name, seen[name]))
+    return numbered
 
 
 def shared_order(
     samples: Sequence[OutputSample], names: Sequence[tuple[str, ...] | None], count: int
 ) -> tuple[tuple[str, ...] | None, list[Array | None]]:
-    """The run's class names, and for each model the place of each class in its own order."""
+    """Gives the run's class names, and for each model the index of each class in its own order."""
     indexes = tuple(str(index) for index in range(count))
     named = [own for own in names if own and set(own) != set(indexes)]
     shared = named[0] if named else names[0] or indexes
     orders: list[Array | None] = []
     for sample, own in zip(samples, names, strict=True):
         target = shared if own is None or own in named or not named else indexes
-        places = {name: place for place, name in enumerate(_numbered(own or target))}
-        if lacking := [name for name in _numbered(target) if name not in places]:
+        own_indexes = {name: index for index, name in enumerate(_numbered(own or target))}
+        if lacking := [name for name in _numbered(target) if name not in own_indexes]:
             problem = f"{sample.file.name} has no class {lacking[0][0]!r}, which another model has."
             raise ModelError(problem + suggest(lacking[0][0], own or ()), "Spell the `labels` of all alike.")
-        order = np.array([places[name] for name in _numbered(target)])
+        order = np.array([own_indexes[name] for name in _numbered(target)])
         orders.append(None if np.array_equal(order, np.arange(count)) else order)
     return None if shared == indexes else shared, orders
 
@@ -65,14 +65,14 @@ def shared_order(
 def paired_by_name(
     samples: Sequence[OutputSample], count: int | None
 ) -> tuple[tuple[str, ...] | None, list[Array | None]]:
-    """As `shared_order`, for outputs that may hold only labels, and so not show their `count` of classes."""
+    """Does as `shared_order`, for outputs that may hold only labels, and so not show their `count` of classes."""
     names = [own_names(sample, count) for sample in samples]
     count = count or common_width(samples, [len(own) if own else None for own in names], "class names")
     return shared_order(samples, names, count) if count else (None, [None] * len(samples))
 
 
 def relabelled(labels: Array, order: Array | None) -> Array:
-    """A model's own labels as the run's. One that has no name, such as 255 for "ignore", stays as it is."""
+    """Turns a model's own labels into the run's. One that has no name, such as 255 for "ignore", stays as it is."""
     if order is None:
         return labels
     named = (labels >= 0) & (labels < len(order))
@@ -81,11 +81,13 @@ def relabelled(labels: Array, order: Array | None) -> Array:
 
 @dataclass(frozen=True)
 class Classes:
+    """A run's classes, against which users' names and labels are read."""
+
     count: int
     names: tuple[str, ...] | None = None
 
     def index(self, name: int | str, what: str) -> int:
-        """A class that the user named by its name or its index."""
+        """Gives the index of a class that the user gave by name or by index. `what` is the flag, for errors."""
         names = self.names or ()
         if str(name) in names:
             return names.index(str(name))
@@ -95,7 +97,7 @@ class Classes:
         raise ConfigError(problem, f"Use an index from 0 to {self.count - 1}{', or a name' * bool(names)}.")
 
     def read_labels(self, labels: Sequence[str] | None, on_event: Listener) -> tuple["Classes", Array | None]:
-        """The labels as class indexes, NaN where a seed has none. Text labels may name the classes."""
+        """Gives the classes, which text labels may name, and the labels as indexes, NaN where a seed has none."""
         distinct = sorted(set(labels or ()) - {""})
         if labels is None or not distinct:
             return self, None
@@ -107,12 +109,13 @@ class Classes:
         return classes, np.array([mapping.get(label, math.nan) for label in labels], np.float64)
 
     def _mapping(self, distinct: list[str], on_event: Listener) -> tuple["Classes", dict[str, float] | None]:
+        """Gives the classes and each distinct label's index, or None for that where the labels don't fit."""
         numbers = {label: as_number(label) for label in distinct}
         values = set(numbers.values())
         by_name = {name.lower(): float(index) for index, name in enumerate(self.names or ())}
         spelled = {label: by_name.get(label.lower(), by_name.get(f"{numbers[label]:g}")) for label in distinct}
         if None not in spelled.values():
-            return self, {label: place or 0.0 for label, place in spelled.items()}
+            return self, {label: index or 0.0 for label, index in spelled.items()}
         if values <= set(range(self.count)):
             return self, numbers
         if self.count == 2 and values <= {-1, 1}:

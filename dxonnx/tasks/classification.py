@@ -46,7 +46,8 @@ _FEWEST_TO_JUDGE_FEEDING = 20
 _ONE_CLASS_SHARE = 0.95
 
 
-def _at(scores: Array, classes: Array) -> Array:
+def _score_of(scores: Array, classes: Array) -> Array:
+    """Picks one class's score from each row of `(batch, classes)`."""
     return np.asarray(scores[np.arange(len(scores)), classes])
 
 
@@ -60,7 +61,7 @@ def _are_classes(labels: frozenset[str], count: int) -> bool:
 
 
 def lead(scores: Tensor, own: Tensor, rival: Tensor | None = None) -> Tensor:
-    """How far class `own` is ahead of `rival`, or of the next best where that is None or -1."""
+    """Gives how far class `own` is ahead of `rival`, or of the next best where that is None or -1."""
     best = scores.scatter(1, own[:, None], -math.inf).amax(dim=1)
     if rival is not None:
         best = best.where(rival < 0, scores.gather(1, rival.clamp(min=0)[:, None])[:, 0])
@@ -69,7 +70,7 @@ def lead(scores: Tensor, own: Tensor, rival: Tensor | None = None) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Classification(Task):
-    """Scores are logits or log-probabilities, and a seed's reference is its class."""
+    """The task of a classifier. Scores are logits or log-probabilities, and a seed's reference is its class."""
 
     name = "classification"
     scores_are = "probabilities"
@@ -109,20 +110,20 @@ class Classification(Task):
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        own = given.section(ClassificationSettings)
+        section = given.section(ClassificationSettings)
         for sample in (each for each in samples if not (each.flat or each.settings.output)):
             problem = (
                 f"The output {sample.name!r} of {sample.file.name} has the shape {sample.shape}, not one score a class."
             )
             raise ConfigError(problem, "Name its task with --task.")
-        heads, names = fit_heads(samples, negated=own.winner == "lowest")
-        margin = own.min_margin or _DEFAULT_MARGIN.usual
+        heads, names = fit_heads(samples, negated=section.winner == "lowest")
+        margin = section.min_margin or _DEFAULT_MARGIN.usual
         for sample, head in zip(samples, heads, strict=True):
             if head.kind == "label" and margin > 1:
                 problem = f"{sample.file.name} gives only a label, so its margin is always 1."
                 raise ConfigError(problem, "Lower --min-margin.")
         task = cls.stored(given, margin, len(heads[0].texts), names)
-        return Fit(replace(task, open_margin=None if own.min_margin else _DEFAULT_MARGIN), heads)
+        return Fit(replace(task, open_margin=None if section.min_margin else _DEFAULT_MARGIN), heads)
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
@@ -148,6 +149,7 @@ class Classification(Task):
         return self.toward(target, source, goal)
 
     def toward(self, target: int | None, from_class: int | None, to_class: int | None) -> Self:
+        """Gives the task that `aimed` would, from the classes' indexes."""
         return replace(self, target=target, from_class=from_class, to_class=to_class)
 
     def symptoms(self, scores: Array, labels: Array | None) -> dict[int, str]:
@@ -165,13 +167,13 @@ class Classification(Task):
         tops = scores.argmax(axis=2)
         count = scores.shape[1]
         if count == 1 and reference is not None:
-            margin = _at(scores[:, 0], tops[:, 0]) - _at(scores[:, 0], reference)
+            margin = _score_of(scores[:, 0], tops[:, 0]) - _score_of(scores[:, 0], reference)
             return margin if self.to_class is None else margin * (tops[:, 0] == self.to_class)
         directed = reference is not None and (self.target, self.to_class) != (None, None)
         margin = np.zeros(len(scores))
         for i, j in model_pairs(count, self.target) if directed else itertools.combinations(range(count), 2):
-            mover_prefers = _at(scores[:, i], tops[:, i]) - _at(scores[:, i], tops[:, j])
-            other_prefers = _at(scores[:, j], tops[:, j]) - _at(scores[:, j], tops[:, i])
+            mover_prefers = _score_of(scores[:, i], tops[:, i]) - _score_of(scores[:, i], tops[:, j])
+            other_prefers = _score_of(scores[:, j], tops[:, j]) - _score_of(scores[:, j], tops[:, i])
             weaker = np.minimum(mover_prefers, other_prefers)
             if directed:
                 weaker = weaker * (tops[:, j] == reference) * (self.to_class is None or tops[:, i] == self.to_class)
@@ -179,11 +181,15 @@ class Classification(Task):
         return margin
 
     def class_change(self, scores: Array, seed_scores: Array) -> Array:
-        """The lead between the two classes has to swing by the margin. A tie goes to the first, as a label does."""
+        """Gives how deeply one model's class differs from that on the seed: above 0 where it is another.
+
+        Both scores are `(batch, classes)`. The lead between the two classes has to swing by the margin. A tie goes to
+        the first class, as a label does.
+        """
         before = seed_scores.argmax(axis=1)
         after = scores.argmax(axis=1)
-        gained = _at(scores, after) - _at(scores, before)
-        lost = _at(seed_scores, before) - _at(seed_scores, after)
+        gained = _score_of(scores, after) - _score_of(scores, before)
+        lost = _score_of(seed_scores, before) - _score_of(seed_scores, after)
         changed = (after != before) & (gained + lost >= self.threshold)
         kept = self.leads(scores[:, None], before)[:, 0].clip(min=0)
         return np.where(changed, np.minimum(gained, lost).clip(min=_LEAST_CHANGE), -kept)
@@ -192,7 +198,7 @@ class Classification(Task):
         return margin >= self.threshold
 
     def reference(self, scores: Array) -> Array:
-        """The class that most models give, and among equals the one that they prefer most."""
+        """Gives the class that most models give, and among equals the one that they prefer most."""
         known = np.nan_to_num(scores)
         behind = known - known.max(axis=2, keepdims=True)
         return np.asarray(((behind == 0).sum(axis=1) + 0.5 * np.exp(behind.mean(axis=1))).argmax(axis=1))
@@ -208,7 +214,7 @@ class Classification(Task):
         return answers.index(counts[1][0]) if clear else None
 
     def leads(self, scores: Array, reference: Array) -> Array:
-        """`(batch, models)`: by how much each model prefers the seed's class to its rival."""
+        """Gives by how much each model prefers the seed's class to its rival, as `(batch, models)`."""
         rows = np.arange(len(scores))
         others = scores.copy()
         others[rows, :, reference] = -np.inf
@@ -289,14 +295,14 @@ class ClassObjective(Objective):
             return [Direction(0, 1)]
         return [Direction(*pair) for pair in model_pairs(count, self.task.target) if set(pair) <= set(models)]
 
-    def _left(self, scores: Tensor, reference: Tensor) -> Tensor:
-        """By how much a model has left the seed's class, or reached `to_class`."""
+    def _departure_margin(self, scores: Tensor, reference: Tensor) -> Tensor:
+        """Gives by how much a model has left the seed's class, or reached `to_class`."""
         if self.task.to_class is None:
             return -lead(scores, reference)
         return lead(scores, reference.new_full(reference.shape, self.task.to_class))
 
     def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
-        moved = self._left(scores[direction.mover], reference)
+        moved = self._departure_margin(scores[direction.mover], reference)
         if direction.other not in scores:
             return ObjectiveValue(moved, self.threshold - moved)
         stayed = lead(scores[direction.other], reference)
@@ -329,7 +335,7 @@ class ClassObjective(Objective):
 
     def crossing(self, scores: Tensor, reference: Tensor, rival: Tensor) -> ObjectiveValue:
         if self.task.to_class is not None:
-            reached = self._left(scores, reference)
+            reached = self._departure_margin(scores, reference)
             return ObjectiveValue(reached, self.threshold - reached)
         return ObjectiveValue(-lead(scores, reference, rival), lead(scores.detach(), reference) + self.threshold)
 

@@ -42,14 +42,20 @@ class CustomTask(ABC):
 
     @abstractmethod
     def distance(self, first: Array, second: Array) -> Array:
-        """`(batch,)`, in NumPy. Every verdict comes from this. It is taken both ways round, and the larger counts."""
+        """Gives how far apart two models' outputs are, as `(batch,)` in NumPy.
+
+        Every verdict comes from this. It is taken both ways round, and the larger counts.
+        """
 
     def separation(self, first: Tensor, second: Tensor) -> Tensor:
-        """`(batch,)`, in torch: what the search climbs, both ways round, to raise the distance. It never decides."""
+        """Gives what the search climbs to raise the distance, as `(batch,)` in torch.
+
+        It is tried both ways round, and never decides.
+        """
         return (first - second).amax(dim=1)
 
     def show(self, output: Array) -> str:
-        """One model's `(values,)` on one input, in a few words for the reports."""
+        """Puts one model's `(values,)` on one input in a few words for the reports."""
         return some([amount(value) for value in output.tolist()], _SHOWN_VALUES)
 
 
@@ -70,6 +76,7 @@ def register_task(task: Registered) -> Registered:
 
 
 def _registered(name: str | None) -> type[CustomTask]:
+    """Gives the class that was registered under a name, or raises a `ConfigError`."""
     if name is None:
         raise ConfigError("The task is `custom`, but which one isn't said.", "Set `oracle.custom.name`.")
     if name not in CUSTOM_TASKS:
@@ -80,7 +87,10 @@ def _registered(name: str | None) -> type[CustomTask]:
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(PairwiseTask):
-    """Answers are saved in words, so a run opens and makes its report where the user's class is unknown."""
+    """The task that judges by a user's `CustomTask`.
+
+    Answers are saved in words, so a run opens and makes its report where the user's class is unknown.
+    """
 
     name = "custom"
 
@@ -88,18 +98,19 @@ class Custom(PairwiseTask):
 
     @cached_property
     def rule(self) -> CustomTask:
+        """Gives an instance of the user's class, made on first use."""
         return _registered(self.registered_as)()
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        own = given.section(CustomSettings)
-        default_tolerance = _registered(own.name).tolerance
+        section = given.section(CustomSettings)
+        default_tolerance = _registered(section.name).tolerance
         width = common_width(samples, [sample.raw.shape[1] for sample in samples], "values") or 0
-        task = cls.stored(given, own.tolerance or default_tolerance, width, None)
+        task = cls.stored(given, section.tolerance or default_tolerance, width, None)
         outputs = PlainHead().scores(samples[0].raw, samples[0].file.name)
         twice = task.judge(np.stack([outputs, outputs], axis=1))
         if (twice.found & ~twice.non_finite).any():
-            problem = f"Under the task {own.name!r}, {samples[0].file.name} disagrees with itself."
+            problem = f"Under the task {section.name!r}, {samples[0].file.name} disagrees with itself."
             raise ConfigError(problem, "Have `distance` give 0 for equal outputs.")
         return Fit(task, [PlainHead() for _ in samples])
 
@@ -115,6 +126,7 @@ class Custom(PairwiseTask):
 
     def _one_way(self, first: Array, second: Array) -> Array:
         # Copies, since the user's code may work in place.
+        """Calls the user's `distance` once, and checks the shape of its result."""
         distance = np.asarray(self.rule.distance(first.copy(), second.copy()), np.float64)
         if distance.shape != (len(first),):
             problem = f"{self._subject} gave the shape {distance.shape} for outputs of the shape {first.shape}."

@@ -15,7 +15,7 @@ from dxonnx.tasks import box_objectives, boxes
 from dxonnx.tasks.base import Clue, Fit, Verdicts, Weight, Wording, multiples
 from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, PROPOSALS, RIVAL, SCORE, AnchorHead, BoxHead
 from dxonnx.tasks.box_layouts import read_head, table_of
-from dxonnx.tasks.box_motion import are_excused, follow
+from dxonnx.tasks.box_motion import are_excused, moved_proposals
 from dxonnx.tasks.classes import paired_by_name
 from dxonnx.tasks.fidelity import Fidelity
 from dxonnx.tasks.geometry import DrawnBox, Geometry, Overlay
@@ -34,27 +34,34 @@ _SAVED_BOXES = 30
 _NAMED_BOXES = 3
 
 
-def _filled(own: DetectionSettings, samples: Sequence[OutputSample], heads: Sequence[BoxHead]) -> DetectionSettings:
-    """A model that chooses its boxes itself hides the rest, so all are held to the strictest such model's limits."""
+def _with_defaults(
+    section: DetectionSettings, samples: Sequence[OutputSample], heads: Sequence[BoxHead]
+) -> DetectionSettings:
+    """Fills in the settings that the config leaves open.
+
+    A model that chooses its boxes itself hides the rest, so all are held to the strictest such model's limits.
+    """
     limits = [sample.file.box_limits for sample in samples if sample.holds == "listed boxes"]
-    threshold = max([own.score_threshold or _USUAL_THRESHOLD, *(each.score or 0 for each in limits)])
-    if own.min_margin >= min(threshold, 1 - threshold):
-        problem = f"No score can be {own.min_margin:g} clear of the threshold of {threshold:g} on both sides."
+    threshold = max([section.score_threshold or _USUAL_THRESHOLD, *(each.score or 0 for each in limits)])
+    if section.min_margin >= min(threshold, 1 - threshold):
+        problem = f"No score can be {section.min_margin:g} clear of the threshold of {threshold:g} on both sides."
         raise ConfigError(problem, "Lower `min_margin`, or move `score_threshold`.")
     overlapping = any(isinstance(head, AnchorHead) and not _predicts_a_set(head) for head in heads)
     iou = min((each.iou for each in limits if each.iou), default=_USUAL_NMS_IOU if overlapping else 1.0)
     counts = [head.classes if isinstance(head, AnchorHead) else None for head in heads]
-    classes = common_width(samples, counts, "classes") or own.classes
-    return own.model_copy(update={"score_threshold": threshold, "nms_iou": own.nms_iou or iou, "classes": classes})
+    classes = common_width(samples, counts, "classes") or section.classes
+    return section.model_copy(
+        update={"score_threshold": threshold, "nms_iou": section.nms_iou or iou, "classes": classes}
+    )
 
 
 def _predicts_a_set(head: AnchorHead) -> bool:
-    """DETR and its kin give one query to each object, in no fixed order, and need no suppression."""
+    """Tells whether a model is of DETR's kind: one query an object, in no fixed order, with no suppression."""
     return head.kind == "logits" and head.background != 0
 
 
 def _aligned(heads: Sequence[BoxHead]) -> list[AnchorHead]:
-    """The heads, if all have the same anchors in one order."""
+    """Gives the heads marked as aligned if all have the same anchors in one order, and otherwise none."""
     fixed = [
         replace(head, aligned=True) for head in heads if isinstance(head, AnchorHead) and not _predicts_a_set(head)
     ]
@@ -63,14 +70,15 @@ def _aligned(heads: Sequence[BoxHead]) -> list[AnchorHead]:
 
 @dataclass(frozen=True, kw_only=True)
 class Detection(PairwiseTask):
-    """The margin is the lesser of how sure one model is of a box, and how far the other is from having it.
+    """The task of a detector.
 
-    Boxes are matched one to one with the other model's proposals before suppression, so a tie in that is no finding.
+    The margin is the lesser of how sure one model is of a box, and how far the other is from having it. Boxes are
+    matched one to one with the other model's proposals before suppression, so a tie in that is no finding.
     """
 
     name = "detection"
 
-    own: DetectionSettings
+    given: DetectionSettings
     names: tuple[str, ...] | None
     anchor_width: int = field(default=1, compare=False)
     """How many of `Head.values` an anchor has, where those come anchor by anchor."""
@@ -88,23 +96,23 @@ class Detection(PairwiseTask):
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        own = given.section(DetectionSettings)
-        heads = [read_head(sample, samples[0], own.classes) for sample in samples]
-        own = _filled(own, samples, heads)
-        names, orders = paired_by_name(samples, own.classes)
+        section = given.section(DetectionSettings)
+        heads = [read_head(sample, samples[0], section.classes) for sample in samples]
+        section = _with_defaults(section, samples, heads)
+        names, orders = paired_by_name(samples, section.classes)
         heads = [replace(head, order=order) for head, order in zip(heads, orders, strict=True)]
-        task = cls.stored(OracleSettings.of(own), own.min_margin, PROPOSALS * COLUMNS, names)
+        task = cls.stored(OracleSettings.of(section), section.min_margin, PROPOSALS * COLUMNS, names)
         if aligned := _aligned(heads):
             return Fit(replace(task, anchor_width=BOX + aligned[0].classes), aligned)
         return Fit(task, heads)
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        own = given.section(DetectionSettings)
-        return cls(threshold=threshold, width=width, own=own, names=tuple(names) if names else None)
+        section = given.section(DetectionSettings)
+        return cls(threshold=threshold, width=width, given=section, names=tuple(names) if names else None)
 
     def settings(self) -> OracleSettings:
-        return OracleSettings.of(self.own)
+        return OracleSettings.of(self.given)
 
     @property
     def class_names(self) -> Sequence[str] | None:
@@ -112,7 +120,8 @@ class Detection(PairwiseTask):
 
     @property
     def score_threshold(self) -> float:
-        return self.own.score_threshold or _USUAL_THRESHOLD
+        """Gives the score from which a proposal is a detection."""
+        return self.given.score_threshold or _USUAL_THRESHOLD
 
     def symptoms(self, scores: Array, labels: Array | None) -> dict[int, str]:
         best = np.nan_to_num(scores[..., SCORE::COLUMNS]).max(axis=(0, 2))
@@ -123,20 +132,20 @@ class Detection(PairwiseTask):
         return scores.astype(np.float32)
 
     def thin(self, verdicts: Verdicts, jitter: float) -> Array:
-        """An overlap may hang on rounding, however deep the margin."""
+        """Calls every finding thin, since an overlap may hang on rounding however deep the margin."""
         return verdicts.found
 
     def sureness(self, proposals: Array) -> Array:
-        """How far each is ahead of both the threshold and its box's other classes."""
+        """Gives how far each proposal is ahead of both the threshold and its box's other classes."""
         return np.asarray(proposals[:, SCORE] - proposals[:, RIVAL].clip(self.score_threshold))
 
     def detect(self, proposals: Array) -> Array:
-        """Those that are left after the threshold and suppression, the best first."""
+        """Gives the proposals that are left after the threshold and suppression, the best first."""
         above = proposals[(self.sureness(proposals) >= 0) & (proposals[:, CLASS] >= 0)]
-        return above[boxes.suppress(above[:, :BOX], above[:, SCORE], above[:, CLASS], self.own.nms_iou or 1.0)]
+        return above[boxes.suppress(above[:, :BOX], above[:, SCORE], above[:, CLASS], self.given.nms_iou or 1.0)]
 
-    def _margins(self, found: Array, other: Array) -> Array:
-        """For each box that one model has `found`, under the matching that leaves the fewest of them findings."""
+    def _box_margins(self, found: Array, other: Array) -> Array:
+        """Gives the margin of each box in `found`, under the matching that leaves the fewest of them findings."""
         from scipy.optimize import linear_sum_assignment
 
         if not len(found):
@@ -144,7 +153,7 @@ class Detection(PairwiseTask):
         # A box that isn't among the other's proposals may score as much as the last of them.
         absent = other[:, SCORE].min() - self.score_threshold
         near = other[(found[:, [CLASS]] == other[:, CLASS]).any(axis=0) & (self.sureness(other) > absent)]
-        matches = boxes.overlaps(found[:, :BOX], near[:, :BOX]) >= self.own.iou_threshold
+        matches = boxes.overlaps(found[:, :BOX], near[:, :BOX]) >= self.given.iou_threshold
         matches &= found[:, [CLASS]] == near[:, CLASS]
         held = np.where(matches, self.sureness(near), absent)[:, matches.any(axis=0)]
         held = np.hstack([held, np.full((len(found), len(found)), absent)])
@@ -152,31 +161,34 @@ class Detection(PairwiseTask):
         chosen = margins[linear_sum_assignment(margins + 2 * len(found) * self.deep_enough(margins))]
         return np.asarray(np.where(are_excused(found, other), np.minimum(chosen, 0), chosen))
 
-    def _both_ways(self, first: Array, second: Array) -> Array:
-        """From two models' summaries of one input, the margins of the boxes of both."""
+    def _margins_of_both(self, first: Array, second: Array) -> Array:
+        """Gives the margins of both models' boxes, from their summaries of one input."""
         first = first.reshape(-1, COLUMNS)
         second = second.reshape(-1, COLUMNS)
-        return np.concatenate([self._margins(self.detect(first), second), self._margins(self.detect(second), first)])
+        return np.concatenate(
+            [self._box_margins(self.detect(first), second), self._box_margins(self.detect(second), first)]
+        )
 
     def distance(self, first: Array, second: Array) -> Array:
-        """Without any box, it tells how far the likeliest is from the threshold."""
+        """Gives the largest margin of any box or, without a box, how far the likeliest is from the threshold."""
         likeliest = np.maximum(first[:, SCORE::COLUMNS].max(axis=1), second[:, SCORE::COLUMNS].max(axis=1))
-        each = [self._both_ways(*pair) for pair in zip(first, second, strict=True)]
+        each = [self._margins_of_both(*pair) for pair in zip(first, second, strict=True)]
         return np.array(
             [max(own, default=min(best - self.score_threshold, 0)) for own, best in zip(each, likeliest, strict=True)]
         )
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        """`boxes` has corners, score and class. It starts with the `unmatched` ones, which another model lacks."""
+        """Gives `boxes` as corners, score and class, starting with the `unmatched` ones, which another model lacks."""
         proposals = summaries.reshape(len(summaries), -1, COLUMNS)
         found = self.detect(proposals[model])
         unmatched = np.zeros(len(found), bool)
         for other in np.delete(proposals, model, axis=0):
-            unmatched |= self.deep_enough(self._margins(found, other))
+            unmatched |= self.deep_enough(self._box_margins(found, other))
         saved = found[np.argsort(~unmatched, kind="stable")[:_SAVED_BOXES], :RIVAL].astype(np.float64)
         return {"count": len(found), "unmatched": int(unmatched.sum()), "boxes": saved.round(3).tolist()}
 
     def caption(self, box: Sequence[float]) -> str:
+        """Names a saved box by its class and score, such as `dog (87%)`."""
         label = int(box[CLASS])
         return f"{self.names[label] if self.names and label < len(self.names) else label} ({box[SCORE]:.0%})"
 
@@ -185,7 +197,7 @@ class Detection(PairwiseTask):
         if not count:
             return "no box"
         named = [self.caption(box) for box in answer["boxes"][:_NAMED_BOXES]]
-        named = [text + " unmatched" * (place < answer["unmatched"]) for place, text in enumerate(named)]
+        named = [text + " unmatched" * (index < answer["unmatched"]) for index, text in enumerate(named)]
         return f"{count} box{'es' * (count > 1)}: {', '.join(named)}{', …' * (count > len(named))}"
 
     @property
@@ -211,12 +223,12 @@ class BoxObjective(PairwiseObjective):
     task: Detection
 
     def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        having = box_objectives.best_of(mover)
-        lacking = box_objectives.best_of(other)
-        return box_objectives.toward_unmatched(having, lacking, self.task.score_threshold, self.task.own)
+        having = box_objectives.likeliest_proposals(mover)
+        lacking = box_objectives.likeliest_proposals(other)
+        return box_objectives.toward_unmatched(having, lacking, self.task.score_threshold, self.task.given)
 
     def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
-        """A lone model gains a box on its seed in one direction, and loses one in the other."""
+        """Separates two models. A lone one gains a box on its seed in one direction, and loses one in the other."""
         if direction.other in scores:
             return super().push_apart(scores, direction, reference)
         own = scores[direction.mover]
@@ -225,9 +237,11 @@ class BoxObjective(PairwiseObjective):
         return ObjectiveValue(value, self._gap(scores, direction, reference))
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        """For the seed's likeliest box, or against it where that is below the threshold."""
-        likeliest = box_objectives.best_of(reference[:, 0].to(scores.dtype), 1)
-        lead = box_objectives.held(likeliest, box_objectives.best_of(scores), self.task.score_threshold, self.task.own)
+        """Supports the seed's likeliest box, or opposes it where that is below the threshold."""
+        likeliest = box_objectives.likeliest_proposals(reference[:, 0].to(scores.dtype), 1)
+        lead = box_objectives.matched_lead(
+            likeliest, box_objectives.likeliest_proposals(scores), self.task.score_threshold, self.task.given
+        )
         return (lead.sigmoid() * (2 * (likeliest[..., SCORE] >= self.task.score_threshold) - 1))[:, 0]
 
 
@@ -256,22 +270,24 @@ class BoxGeometry(Geometry):
 
     def move_one(self, reference: Array, motion: Array) -> Array:
         by_model = reference.reshape(len(reference), -1, COLUMNS)
-        return np.array([follow(proposals, motion, self.task.score_threshold).ravel() for proposals in by_model])
+        return np.array(
+            [moved_proposals(proposals, motion, self.task.score_threshold).ravel() for proposals in by_model]
+        )
 
     def overlay(self, answers: Sequence[Answer], model: int) -> Overlay:
         answer = answers[model]
         drawn = []
-        for place, box in enumerate(answer["boxes"][:_SAVED_BOXES]):
+        for index, box in enumerate(answer["boxes"][:_SAVED_BOXES]):
             left, top, right, bottom = map(float, box[:BOX])
             drawn.append(
                 DrawnBox(
-                    (left, top, right, bottom), int(box[CLASS]), self.task.caption(box), place < answer["unmatched"]
+                    (left, top, right, bottom), int(box[CLASS]), self.task.caption(box), index < answer["unmatched"]
                 )
             )
         return Overlay(boxes=drawn)
 
     def overlays_of_change(self, before: Answer, after: Answer, moved: bool) -> list[Overlay]:
-        """Saved answers hold no proposals, so a box is marked where the other answer has no box like it."""
+        """Marks each box that the other answer has no box like, since saved answers hold no proposals."""
         old = self.overlay([before], 0).boxes
         new = self.overlay([after], 0).boxes
 
@@ -279,7 +295,7 @@ class BoxGeometry(Geometry):
             if moved or box.label != other.label:
                 return box.label == other.label
             return bool(
-                boxes.overlaps(np.array([box.corners]), np.array([other.corners])) >= self.task.own.iou_threshold
+                boxes.overlaps(np.array([box.corners]), np.array([other.corners])) >= self.task.given.iou_threshold
             )
 
         def marked(own: Sequence[DrawnBox], others: Sequence[DrawnBox]) -> Overlay:

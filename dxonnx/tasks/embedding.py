@@ -37,7 +37,7 @@ _SIDEWAYS = 0.1
 
 
 def cosine(first: Array, second: Array) -> Array:
-    """Along the last axis. Two vectors of zeros are alike, and unlike any other."""
+    """Gives the cosine along the last axis. Two vectors of zeros are alike, and unlike any other."""
     lengths = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
     alike = (first == second).all(axis=-1)
     return np.where(alike, 1.0, (first * second).sum(axis=-1) / np.where(lengths > 0, lengths, 1))
@@ -50,7 +50,7 @@ def _unit(vectors: Tensor) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Embedding(PairwiseTask):
-    """The margin is 1 less the cosine."""
+    """The task of a model that gives a vector. The margin is 1 less the cosine."""
 
     name = "embedding"
 

@@ -33,7 +33,7 @@ class OutputSample:
     file: ModelFile
     spec: TensorSpec
     name: str
-    """The graph's, or for one tensor of a sequence `name[place]`."""
+    """The graph's, or for one tensor of a sequence `name[index]`."""
     settings: OutputSettings
     raw: Array
     """`(seeds, values)`, of whatever type the model gives."""
@@ -50,26 +50,27 @@ class OutputSample:
 
     @property
     def ending(self) -> str:
-        """The last operator that does more than reshape or cast it."""
+        """Gives the last operator that does more than reshape or cast the output."""
         return self.file.endings[self.spec.name]
 
     @property
     def floats(self) -> bool:
+        """Tells whether the values are floating-point numbers."""
         return bool(self.raw.dtype.kind == "f")
 
     @property
     def flat(self) -> bool:
-        """Whether it is one value or one row of them for each seed."""
+        """Tells whether the output is one value, or one row of them, for each seed."""
         return self.shape is not None and len(self.shape) <= 1
 
     @property
     def finite(self) -> Array:
-        """The rows that have only finite values, in float64."""
+        """Gives the rows that have only finite values, in float64."""
         return np.asarray(self.raw[np.isfinite(self.raw).all(axis=1)], np.float64)
 
     @property
     def image_size(self) -> tuple[int | None, ...] | None:
-        """Height and width, for a model that takes images."""
+        """Gives the height and width of the model's input, if it takes images."""
         for spec in self.file.inputs:
             shape = spec.item_shape
             if shape is not None and len(shape) == 3:
@@ -77,6 +78,7 @@ class OutputSample:
         return None
 
     def is_named(self, *words: str) -> bool:
+        """Tells whether the output's name contains any of the words, in any case."""
         return any(word in self.name.lower() for word in words)
 
 
@@ -102,14 +104,17 @@ class Head(ABC):
 
     @abstractmethod
     def scores(self, raw: Array, model: str) -> Array:
-        """float64 `(batch, width)`. A row is all NaN where the output was not finite. `model` is for errors."""
+        """Decodes the output into float64 `(batch, width)`.
+
+        A row is all NaN where the output was not finite. `model` is for errors.
+        """
 
     def values(self, raw: Array, model: str) -> Array:
-        """The output's own numbers, on their own scale, in the order that the other models' heads give theirs."""
+        """Gives the output's own numbers, on their own scale, in the order that the other models' heads use."""
         return self.scores(raw, model)
 
     def shared_values(self, raw: Array, model: str) -> Array:
-        """The same on a scale that all `kind`s of this task's heads share."""
+        """Gives `values` on a scale that all `kind`s of this task's heads share."""
         return self.values(raw, model)
 
     def every_value(self, raw: Array, model: str) -> Array:
@@ -120,41 +125,42 @@ class Head(ABC):
         """Sees the output on a sample of the seeds, once the model is fed as it will be."""
 
     def vectors(self, raw: Array) -> Array:
-        """For a task with a `neighbourhood`: the points that inputs are near each other as."""
+        """Gives the points between which nearness is measured, for a task that compares neighbours."""
         return self.values(raw, "")
 
     @property
     def names(self) -> tuple[str, ...] | None:
-        """The classes in the model's own order, where reading its output takes them."""
+        """Gives the classes in the model's own order, where reading its output takes them."""
         return None
 
     @property
     def gradient_blocker(self) -> str | None:
-        """Why these scores have no gradient, if they can have none."""
+        """Says why these scores have no gradient, if they can have none."""
         return None
 
     def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
-        """`constant` puts an array on the graph's device."""
+        """Gives the same decoding for the model's torch graph. `constant` puts an array on the graph's device."""
         return TorchHead(output, lambda values: values)
 
     def amounts(self, scores: Array) -> Array:
-        """From `scores`, the probabilities or values as the model gives them, for a task with `scores_are`."""
+        """Turns scores back into the model's own probabilities or values, where `Task.scores_are` such."""
         return scores
 
     def confidence(self, scores: Array) -> float | None:
-        """For one row, the model's own probability for its answer."""
+        """Gives the model's own probability for its answer, from one row of scores."""
         return None
 
     def label_mismatches(self, raw: Array, labels: Array, model: str) -> int:
-        """On how many rows the label that the model gives beside this output is not this head's answer."""
+        """Counts the rows on which the label that the model gives beside this output is not this head's answer."""
         return len(labels)
 
     def training_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """Gives the loss that retraining lowers, which by default is the mean squared error."""
         return (scores[:, 0] - labels.float()).square().mean()
 
 
 class PlainHead(Head):
-    """The output's values as they are."""
+    """Takes the output's values as they are."""
 
     kind: OutputKind = "values"
 
@@ -166,6 +172,6 @@ class PlainHead(Head):
 
 
 def blank_if_not_finite(scores: Array) -> Array:
-    """In place."""
+    """Sets each row that has a NaN or an infinity to all NaN, in place, and gives the array."""
     scores[~np.isfinite(scores).all(axis=1)] = np.nan
     return scores

@@ -14,7 +14,7 @@ _BY_THE_CONFIG = "the config says so"
 
 
 def infer_task(samples: Sequence[OutputSample], config: Config, main: bool) -> Fit:
-    """`samples` has the same output of each model. `main` says that it is the one which labels are for."""
+    """Chooses and fits an output's task, from that output of each model. `main` says that labels are for it."""
     output = samples[0].name
     oracle = next((sample.settings.oracle for sample in samples if sample.settings.oracle), config.oracle)
     if name := _stated_task(samples, config, main):
@@ -29,28 +29,32 @@ def infer_task(samples: Sequence[OutputSample], config: Config, main: bool) -> F
 
 
 def _stated_task(samples: Sequence[OutputSample], config: Config, main: bool) -> str | None:
+    """Gives the task that the config names or implies for an output, if any."""
     settings = [sample.settings for sample in samples]
-    named = list(dict.fromkeys(own.task for own in settings if own.task))
+    named = list(dict.fromkeys(given.task for given in settings if given.task))
     if len(named) > 1:
         raise ConfigError(f"The output {samples[0].name!r} is given the tasks {some(named)}.", "Give it one.")
     if named or config.task:
         return named[0] if named else config.task
-    sections = next((own.oracle.named for own in settings if own.oracle), config.oracle.named if main else [])
+    sections = next((given.oracle.named for given in settings if given.oracle), config.oracle.named if main else [])
     if len(sections) == 1:
         return sections[0]
-    if any(own.output == "values" for own in settings):
+    if any(given.output == "values" for given in settings):
         return "regression"
     one_score = all(sample.raw.shape[1] == 1 for sample in samples)
-    if any(own.output == "sigmoid" for own in settings) and not any(sample.raw.shape[1] == 1 for sample in samples):
+    if any(given.output == "sigmoid" for given in settings) and not any(sample.raw.shape[1] == 1 for sample in samples):
         return "multilabel"
-    if samples[0].flat and any(own.output or own.cutoff or (own.labels and one_score) for own in settings):
+    if samples[0].flat and any(given.output or given.cutoff or (given.labels and one_score) for given in settings):
         return "classification"
     return None
 
 
 def _best_clue(samples: Sequence[OutputSample], main: bool) -> tuple[str, Clue]:
-    """The first model's. A copy may be broken, so it counts only where it is certain and the first shows little."""
-    if main and (stated := next((each.file for each in samples if each.file.stated_task in TASKS), None)):
+    """Gives the task that the first model's output points to, with the clue.
+
+    A copy may be broken, so its clue counts only where it is certain and the first model shows little.
+    """
+    if main and (stated := next((sample.file for sample in samples if sample.file.stated_task in TASKS), None)):
         return str(stated.stated_task), Clue(Weight.GRAPH, f"{stated.name} describes itself so", certain=True)
     first, *others = map(_strongest, samples)
     if any(sample.settings.labels for sample in samples) and samples[0].flat and first[0] != "multilabel":
@@ -61,5 +65,6 @@ def _best_clue(samples: Sequence[OutputSample], main: bool) -> tuple[str, Clue]:
 
 
 def _strongest(sample: OutputSample) -> tuple[str, Clue]:
+    """Gives the task with the weightiest clue in one model's output, and that clue."""
     clues = [(name, clue) for name, task in TASKS.items() if (clue := task.recognise(sample))]
     return max(clues, key=lambda each: (each[1].weight, each[1].certain))

@@ -328,7 +328,9 @@ class BoxLoss(Loss):
         if not len(expected) + len(given):
             return math.nan, math.nan, answers
         # The copy's error in place adds to the original's own as a square.
-        misplaced = np.square((1 - overlaps[ours, theirs]) / (1 - self.task.own.iou_threshold)) @ expected[ours, SCORE]
+        misplaced = (
+            np.square((1 - overlaps[ours, theirs]) / (1 - self.task.given.iou_threshold)) @ expected[ours, SCORE]
+        )
         lost = misplaced + self._score_moved(expected[~kept], copy) + self._score_moved(invented, original)
         at_stake = max(expected[:, SCORE].sum() + invented[:, SCORE].sum(), 1)
         return float(lost / at_stake), len(ours) / (len(expected) + len(invented)), answers
@@ -336,7 +338,9 @@ class BoxLoss(Loss):
     def _overlaps(self, found: Array, other: Array) -> Array:
         """Gives the intersection over the union of each two boxes that match, and 0 for the others."""
         overlaps = boxes.overlaps(self._grown(found), self._grown(other))
-        return np.asarray(overlaps * (overlaps >= self.task.own.iou_threshold) * (found[:, [CLASS]] == other[:, CLASS]))
+        return np.asarray(
+            overlaps * (overlaps >= self.task.given.iou_threshold) * (found[:, [CLASS]] == other[:, CLASS])
+        )
 
     def _grown(self, proposals: Array) -> Array:
         """Gives the boxes' corners, with each side that is too short grown about its centre."""

@@ -37,6 +37,7 @@ class DefaultMargin:
         return own
 
     def _of_one_model(self, leads: Array, sizes: Array) -> float:
+        """Gives the margin that suits one model, from its `(seeds,)` leads and scores."""
         decided = leads > 0
         if not decided.any():
             return self.usual

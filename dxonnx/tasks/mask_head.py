@@ -36,30 +36,33 @@ _MEASURED_SIDE = 64
 
 
 def spaced(length: int, most: int) -> Array:
-    """Up to `most` places, spread evenly."""
+    """Picks up to `most` indexes, spread evenly over `length`."""
     count = min(length, most)
     return ((np.arange(count) + 0.5) * length / count).astype(np.intp)
 
 
 def measured_pixels(size: tuple[int, int]) -> int:
+    """Gives how many of a mask's pixels `diff` measures its error on."""
     return math.prod(min(side, _MEASURED_SIDE) for side in size)
 
 
 def borders(labels: Array) -> Array:
-    """Of `(height, width)`, the pixels that have a neighbour of another class."""
+    """Tells which pixels of a `(height, width)` mask have a neighbour of another class."""
     from scipy.ndimage import maximum_filter, minimum_filter
 
     return np.asarray(maximum_filter(labels, 3) != minimum_filter(labels, 3))
 
 
 def _weights(old: int, new: int, start: float, share: float) -> Array:
-    """`(new, old)`: bilinear sampling of the `share` of a side that begins at `start`, as masks are scaled up."""
+    """Gives the `(new, old)` weights that sample bilinearly the `share` of a side that begins at `start`."""
     centres = ((start + (np.arange(new) + 0.5) / new * share) * old - 0.5).clip(0, old - 1)
     return np.asarray(np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(old))), np.float32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MaskHead(Head):
+    """Reads a segmenter's output as each pixel's two best classes, and the first's lead."""
+
     kind: OutputKind
     own_size: tuple[int, int]
     channels_last: bool
@@ -71,7 +74,7 @@ class MaskHead(Head):
     chosen_from_scores: bool = False
     """For labels: whether the graph ends by taking each pixel's best class."""
     order: Array | None = None
-    """For each class of the run, its place among the model's own, where those differ."""
+    """For each class of the run, its index among the model's own, where those differ."""
 
     @property
     def gradient_blocker(self) -> str | None:
@@ -79,6 +82,7 @@ class MaskHead(Head):
 
     @cached_property
     def _resize(self) -> tuple[Array, Array] | None:
+        """Gives the matrices that take rows and columns to the shared grid, or None if they are on it."""
         window = self.frame.window if self.frame else ((0.0, 1.0), (0.0, 1.0))
         if self.size == self.own_size and all(share == 1 for _, share in window):
             return None
@@ -88,13 +92,13 @@ class MaskHead(Head):
         return rows, columns.T
 
     def _planes(self, values: Any, channels_last: bool) -> Any:
-        """`(batch, classes, height, width)`, from an array or a tensor."""
+        """Reshapes an array or a tensor to `(batch, classes, height, width)`."""
         if channels_last:
             return values.reshape(len(values), *self.own_size, -1).swapaxes(1, 3).swapaxes(2, 3)
         return values.reshape(len(values), -1, *self.own_size)
 
     def _on_the_grid(self, row: Array) -> Array:
-        """One input's own numbers, as `(classes, height, width)`."""
+        """Resizes one input's own numbers to the shared grid, as `(classes, height, width)`."""
         planes: Array = self._planes(row[None].astype(np.float32), self.channels_last)[0]
         if self._resize is None:
             return planes
@@ -104,7 +108,7 @@ class MaskHead(Head):
         return np.asarray(rows @ planes @ columns)
 
     def _in_order(self, planes: Any) -> Any:
-        """For an array or a tensor that ends in `(classes, height, width)`. A lone score stays as it is."""
+        """Puts `(..., classes, height, width)` in the run's order of classes. A lone score stays as it is."""
         return planes if self.order is None or planes.shape[-3] == 1 else planes[..., self.order.tolist(), :, :]
 
     def _logits(self, planes: Array) -> Array:
@@ -114,6 +118,7 @@ class MaskHead(Head):
         return np.asarray(self._in_order(logits))
 
     def _top_two(self, row: Array) -> Array:
+        """Gives one input's three planes: the best class, the second, and the lead."""
         planes = self._on_the_grid(row)
         if self.kind == "label":
             leads = np.full(self.size, _CERTAIN)
@@ -129,23 +134,24 @@ class MaskHead(Head):
         np.put_along_axis(logits, first[None], -np.inf, axis=0)
         return np.stack([first, logits.argmax(axis=0), best - logits.max(axis=0)])
 
-    def _each(self, raw: Array, read: Callable[[Array], Array]) -> Array:
-        """Row by row, since one input's logits may take a hundred megabytes."""
+    def _row_by_row(self, raw: Array, read: Callable[[Array], Array]) -> Array:
+        """Reads the outputs one input at a time, since one input's logits may take a hundred megabytes."""
         finite = np.asarray(np.isfinite(raw).all(axis=1))
         rows = [read(row if good else np.zeros_like(row)).ravel() for row, good in zip(raw, finite, strict=True)]
         return np.where(finite[:, None], np.array(rows, np.float64), np.nan)
 
     def scores(self, raw: Array, model: str) -> Array:
-        return self._each(raw, self._top_two)
+        return self._row_by_row(raw, self._top_two)
 
     def _sampled(self, planes: Array) -> Array:
+        """Picks the pixels that `diff` measures its error on."""
         rows, columns = (spaced(side, _MEASURED_SIDE) for side in self.size)
         return np.asarray(planes[:, rows[:, None], columns])
 
     def values(self, raw: Array, model: str) -> Array:
         if self.beside_labels:
-            return self._each(raw, lambda row: self._sampled(self._top_two(row)[:1]))
-        return self._each(raw, lambda row: self._in_order(self._sampled(self._on_the_grid(row))))
+            return self._row_by_row(raw, lambda row: self._sampled(self._top_two(row)[:1]))
+        return self._row_by_row(raw, lambda row: self._in_order(self._sampled(self._on_the_grid(row))))
 
     def every_value(self, raw: Array, model: str) -> Array:
         planes = self._planes(raw.astype(np.float64), self.channels_last)
@@ -157,10 +163,10 @@ class MaskHead(Head):
 
         if self.beside_labels:
             return self.values(raw, model)
-        return self._each(raw, lambda row: softmax(self._logits(self._sampled(self._on_the_grid(row))), axis=0))
+        return self._row_by_row(raw, lambda row: softmax(self._logits(self._sampled(self._on_the_grid(row))), axis=0))
 
     def _source(self, graph: Graph, output: str) -> tuple[str, str, bool]:
-        """The tensor to take gradients from, what kind it is, and whether its classes come last."""
+        """Gives the tensor to take gradients from, what kind it is, and whether its classes come last."""
         if self.kind != "label":
             return *score_source(graph, output, self.kind), self.channels_last
         chooser = graph.producers[graph.source(output, PASS_THROUGH)]

@@ -39,7 +39,7 @@ def _logit(shares: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class MultilabelHead(Head):
-    """Gives each label's logit less that of its cutoff, so that a label holds above 0."""
+    """Reads each label's logit less that of its cutoff, so that a label holds above 0."""
 
     kind: OutputKind
     cutoffs: Array
@@ -72,6 +72,8 @@ class MultilabelHead(Head):
 
 @dataclass(frozen=True, kw_only=True)
 class Multilabel(PairwiseTask):
+    """The task of a model that gives any number of labels, each by a score of its own."""
+
     name = "multilabel"
     scores_are = "probabilities"
 
@@ -92,7 +94,7 @@ class Multilabel(PairwiseTask):
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        own = given.section(MultilabelSettings)
+        section = given.section(MultilabelSettings)
         width = common_width(samples, [sample.raw.shape[1] for sample in samples], "labels") or 0
         names, orders = shared_order(samples, [own_names(sample, width) for sample in samples], width)
         heads = []
@@ -100,11 +102,11 @@ class Multilabel(PairwiseTask):
             shares = sample.ending == "Sigmoid" or are_shares(sample.finite)
             if sample.settings.output:
                 shares = sample.settings.output in ("sigmoid", "probs")
-            cutoffs = _logit(per_column(sample.settings.cutoff or own.cutoff, width, "oracle.multilabel.cutoff"))
-            places = np.arange(width) if order is None else order
-            heads.append(MultilabelHead("sigmoid" if shares else "logits", cutoffs, places))
-        task = cls.stored(given, own.min_margin or _DEFAULT_MARGIN.usual, width, names)
-        return Fit(replace(task, open_margin=None if own.min_margin else _DEFAULT_MARGIN), heads)
+            cutoffs = _logit(per_column(sample.settings.cutoff or section.cutoff, width, "oracle.multilabel.cutoff"))
+            indexes = np.arange(width) if order is None else order
+            heads.append(MultilabelHead("sigmoid" if shares else "logits", cutoffs, indexes))
+        task = cls.stored(given, section.min_margin or _DEFAULT_MARGIN.usual, width, names)
+        return Fit(replace(task, open_margin=None if section.min_margin else _DEFAULT_MARGIN), heads)
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
@@ -155,7 +157,7 @@ class MultilabelObjective(PairwiseObjective):
         return balanced(mover.gather(1, nearest), -other.gather(1, nearest))[:, 0]
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        """For the label that is nearest to its cutoff on the seed."""
+        """Supports the label that is nearest to its cutoff on the seed."""
         seed = reference[:, 0]
         nearest = seed.abs().argmin(dim=1, keepdim=True)
         return (scores * (2 * (seed > 0) - 1)).gather(1, nearest)[:, 0]

@@ -12,20 +12,23 @@ _DIGITS = 12
 
 
 def unit_vectors(vectors: Array) -> Array:
+    """Scales each row to length 1. A row of zeros stays as it is."""
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
 
 
 def neighbours_among(seeds: int, wanted: int) -> int:
+    """Gives how many neighbours to compare: those `wanted`, or fewer where there are few seeds."""
     return min(wanted, (seeds - 1) // _SEEDS_A_NEIGHBOUR)
 
 
 def ranked(cosines: Array, count: int) -> Array:
-    """`(rows, count)`: the places of each row's highest, the highest first."""
+    """Gives the `(rows, count)` indexes of each row's highest cosines, the highest first."""
     return np.argsort(-np.round(cosines.astype(np.float64), _DIGITS), axis=1, kind="stable")[:, :count]
 
 
 def cosines_among(vectors: Array) -> Array:
+    """Gives the `(rows, rows)` cosines between each two vectors."""
     unit = unit_vectors(vectors.astype(np.float64))
     return np.asarray(unit @ unit.T)
 

@@ -28,12 +28,12 @@ if TYPE_CHECKING:
 _MOST_SEEDS = 200
 """The seeds that an input is placed among. A run keeps them, so that it can be replayed."""
 _ABSENT = -2.0
-"""The score of a place for which there is no seed: below any cosine."""
+"""The score of a index for which there is no seed: below any cosine."""
 _SHOWN_SEEDS = 3
 
 
 class NeighboursHead(Head):
-    """Its scores are an input's cosines to the model's own vectors of the seeds."""
+    """Reads a vector as its cosines to the model's own vectors of the seeds."""
 
     kind: OutputKind = "values"
 
@@ -64,7 +64,10 @@ class NeighboursHead(Head):
 
 @dataclass(frozen=True, kw_only=True)
 class Neighbours(PairwiseTask):
-    """The margin is the share of an input's nearest seeds that the two models don't have in common."""
+    """The task of embedders whose vectors have no cosine, which `Embedding.fit` falls back on.
+
+    The margin is the share of an input's nearest seeds that the two models don't have in common.
+    """
 
     name = "neighbours"
 
@@ -79,8 +82,8 @@ class Neighbours(PairwiseTask):
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        own = given.section(NeighboursSettings)
-        return cls(threshold=threshold, width=width, given=own, seeds=tuple(names or ()))
+        section = given.section(NeighboursSettings)
+        return cls(threshold=threshold, width=width, given=section, seeds=tuple(names or ()))
 
     def settings(self) -> OracleSettings:
         return OracleSettings.of(self.given)
@@ -104,7 +107,10 @@ class Neighbours(PairwiseTask):
         return self.seeds or None
 
     def distance(self, first: Array, second: Array) -> Array:
-        """A seed that both rank first is left out: as a rule it is the input's own, and no sign of agreement."""
+        """Gives the share of the nearest seeds that differ.
+
+        A seed that both rank first is left out: as a rule it is the input's own, and no sign of agreement.
+        """
         count = self.given.neighbours
         ours = ranked(first, count + 1)
         theirs = ranked(second, count + 1)
@@ -115,7 +121,7 @@ class Neighbours(PairwiseTask):
         return np.asarray(np.round(1 - shared / count, 12))
 
     def thin(self, verdicts: Verdicts, jitter: float) -> Array:
-        """However large its margin, a finding may rest on two seeds that are nearly as near."""
+        """Calls every finding thin, since any may rest on two seeds that are nearly as near."""
         return verdicts.found
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
@@ -124,7 +130,7 @@ class Neighbours(PairwiseTask):
         return {"nearest": nearest.tolist(), "overlap": round(overlap, 6)}
 
     def describe(self, answer: Mapping[str, Answer]) -> str:
-        nearest = f"near {some([self.seeds[place] for place in answer['nearest']], _SHOWN_SEEDS)}"
+        nearest = f"near {some([self.seeds[index] for index in answer['nearest']], _SHOWN_SEEDS)}"
         return nearest if answer["overlap"] == 1 else f"{nearest}; {answer['overlap']:.0%} in common with the first"
 
     @property
@@ -148,17 +154,17 @@ class NeighboursObjective(PairwiseObjective):
 
     task: Neighbours
 
-    def _pull(self, scores: Tensor) -> Tensor:
-        """Weights that set the nearest seeds' scores against those of all."""
+    def _neighbour_weights(self, scores: Tensor) -> Tensor:
+        """Gives weights that set the nearest seeds' scores against those of all."""
         nearest = scores.topk(self.task.given.neighbours + 1, dim=1).indices
         present = scores.new_tensor(np.arange(scores.shape[1]) < (len(self.task.seeds) or scores.shape[1]))
         return scores.new_zeros(scores.shape).scatter(1, nearest, 1 / nearest.shape[1]) - present / present.sum()
 
     def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        return ((other - mover) * self._pull(other.detach())).sum(dim=1)
+        return ((other - mover) * self._neighbour_weights(other.detach())).sum(dim=1)
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        return (scores * self._pull(reference[:, 0].float())).sum(dim=1)
+        return (scores * self._neighbour_weights(reference[:, 0].float())).sum(dim=1)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dxonnx.tasks.head import OutputSample
 
 
 def common_width(samples: Sequence[OutputSample], widths: Sequence[int | None], unit: str) -> int | None:
-    """The width that every model has, among those whose width is known."""
+    """Gives the width that all models of known width have, and refuses models that differ in it."""
     known = [(sample.file.name, width) for sample, width in zip(samples, widths, strict=True) if width]
     for (first, one), (second, other) in itertools.pairwise(known):
         if one != other:
@@ -22,7 +22,7 @@ def common_width(samples: Sequence[OutputSample], widths: Sequence[int | None], 
 
 
 def as_number(label: str) -> float:
-    """NaN for a label that is no number."""
+    """Reads a label as a number, and gives NaN for one that is none."""
     try:
         return float({"true": "1", "false": "0"}.get(label.lower(), label))
     except ValueError:
@@ -30,12 +30,13 @@ def as_number(label: str) -> float:
 
 
 def are_amounts(labels: frozenset[str]) -> bool:
+    """Tells whether labels are all numbers, and not all whole ones."""
     numbers = [as_number(label) for label in labels]
     return all(map(math.isfinite, numbers)) and not all(number.is_integer() for number in numbers)
 
 
 def per_column(setting: float | tuple[float, ...], width: int, key: str) -> Array:
-    """A setting that is one value for all the columns, or one for each."""
+    """Gives a value for each column, from a setting that is one value for all or one for each."""
     if isinstance(setting, tuple) and len(setting) != width:
         problem = f"`{key}` has {len(setting)} values, but the output has {width}."
         raise ConfigError(problem, "Give one value, or one for each column.")

@@ -21,22 +21,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class PairwiseTask(Task):
-    """A subclass says how far apart two models' answers are, and what to climb to take them further apart."""
+    """A task whose margin is the distance between two models' answers, which a subclass defines."""
 
     def summarise(self, scores: Array) -> Array:
-        """From `(batch, models, width)`, all that `distance` needs. It is also what is remembered of a seed."""
+        """Reduces `(batch, models, width)` to all that `distance` needs, which is also a seed's reference."""
         return scores
 
     @abstractmethod
     def distance(self, first: Array, second: Array) -> Array:
-        """`(batch,)`, from two models' summaries. It is the same either way round."""
+        """Gives the `(batch,)` distance between two models' summaries. It is the same either way round."""
 
     @abstractmethod
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        """One model's, from one row's `(models, ...)`."""
+        """Gives one model's answer as plain JSON, from one row's `(models, ...)` summaries."""
 
     @abstractmethod
-    def describe(self, answer: Mapping[str, Answer]) -> str: ...
+    def describe(self, answer: Mapping[str, Answer]) -> str:
+        """Puts a well-formed answer in a few words."""
 
     def reference(self, scores: Array) -> Array:
         return self.summarise(np.nan_to_num(scores))
@@ -81,10 +82,10 @@ class PairwiseObjective(Objective):
 
     @abstractmethod
     def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        """`(batch,)`: what to climb, from two models' scores. `seed` is the mover's summary of the seed."""
+        """Gives the `(batch,)` value to climb, from two models' scores. `seed` is the mover's summary of the seed."""
 
     def _gap(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> Tensor:
-        """By the verdict's own code, on torch's scores."""
+        """Gives how far each row is from a finding, by the verdict's own distance on torch's scores."""
 
         def summary(model: int) -> Array:
             if model not in scores:
@@ -100,7 +101,7 @@ class PairwiseObjective(Objective):
         return super().directions(models, count)
 
     def push_apart(self, scores: Mapping[int, Tensor], direction: Direction, reference: Tensor) -> ObjectiveValue:
-        """A lone model leaves its answer on the seed to either side, which the sign of `other` says."""
+        """Separates two models. A lone one leaves its seed's answer to the side that the sign of `other` says."""
         own = scores[direction.mover]
         if direction.other in scores:
             value = self.separation(own, scores[direction.other], reference[:, direction.mover])

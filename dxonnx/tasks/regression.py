@@ -38,7 +38,10 @@ _HOLD_WEIGHT = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class Regression(Task):
-    """With `opposite_signs`, the models also may not all be of one sign. A threshold of 0 is not calibrated yet."""
+    """The task of a regressor. With `opposite_signs`, the models also may not all be of one sign.
+
+    A threshold of 0 is not calibrated yet.
+    """
 
     name = "regression"
     scores_are = "values"
@@ -80,15 +83,15 @@ class Regression(Task):
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        own = given.section(RegressionSettings)
+        section = given.section(RegressionSettings)
         tolerances = None
-        if isinstance(own.tolerance, tuple):
-            tolerances = tuple(per_column(own.tolerance, width, "oracle.regression.tolerance").tolist())
-        return cls(threshold=threshold, width=width, opposite_signs=own.opposite_signs, tolerances=tolerances)
+        if isinstance(section.tolerance, tuple):
+            tolerances = tuple(per_column(section.tolerance, width, "oracle.regression.tolerance").tolist())
+        return cls(threshold=threshold, width=width, opposite_signs=section.opposite_signs, tolerances=tolerances)
 
     def settings(self) -> OracleSettings:
-        own = RegressionSettings(tolerance=self.tolerances or self.threshold, opposite_signs=self.opposite_signs)
-        return OracleSettings.of(own)
+        section = RegressionSettings(tolerance=self.tolerances or self.threshold, opposite_signs=self.opposite_signs)
+        return OracleSettings.of(section)
 
     def calibrated(self, sample: Calibration) -> Self:
         if self.threshold:
@@ -104,14 +107,14 @@ class Regression(Task):
         return replace(self, threshold=1.0, tolerances=tolerances)
 
     def _scaled(self, values: Array) -> Array:
-        """In the units of the margin."""
+        """Puts values in the units of the margin."""
         return values if self.tolerances is None else np.asarray(values / np.array(self.tolerances))
 
     def reference(self, scores: Array) -> Array:
         return self._scaled(scores)
 
     def gaps(self, scores: Array, reference: Array | None) -> tuple[Array, Array]:
-        """For each row and output, the widest gap that counts, and how far the outputs straddle zero."""
+        """Gives the widest gap that counts for each row and column, and how far the values straddle zero."""
         scores = self._scaled(scores)
         if scores.shape[1] == 1 and reference is not None:
             scores = np.concatenate([scores, reference], axis=1)
@@ -171,7 +174,7 @@ class Regression(Task):
 
 
 def _default_tolerances(scores: Array) -> tuple[float, ...]:
-    """For each column, a tenth of its spread on the seeds, to two digits. One that doesn't vary goes by its size."""
+    """Gives each column a tenth of its spread on the seeds, to two digits. One that doesn't vary goes by its size."""
     finite = scores[~np.isnan(scores).any(axis=(1, 2))]
     if not len(finite):
         return (_SPREAD_TOLERATED,) * int(scores.shape[2])
@@ -193,6 +196,7 @@ class RegressionObjective(Objective):
     task: Regression
 
     def _scaled_tensor(self, values: Tensor) -> Tensor:
+        """Puts values in the units of the margin."""
         return values if self.task.tolerances is None else values / values.new_tensor(self.task.tolerances)
 
     def closeness(self, scores: Array, reference: Array) -> Array:

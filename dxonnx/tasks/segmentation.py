@@ -44,7 +44,7 @@ _SAVED_TYPE = np.dtype("<i2")
 
 
 def _class_axis(sample: OutputSample) -> int | None:
-    """0 or 2, for an output of three axes. None for a map with one value a pixel."""
+    """Gives the classes' axis, 0 or 2, in an output of three axes, and None for a map with one value a pixel."""
     shape = sample.shape or ()
     if len(shape) != 3:
         return None
@@ -54,6 +54,7 @@ def _class_axis(sample: OutputSample) -> int | None:
 
 
 def _kind(sample: OutputSample) -> OutputKind:
+    """Works out whether a mask holds logits, probabilities or labels."""
     if sample.settings.output in ("logit", "sigmoid", "label") and _class_axis(sample) is None:
         return sample.settings.output
     shares = sample.floats and are_shares(sample.finite)
@@ -65,12 +66,12 @@ def _kind(sample: OutputSample) -> OutputKind:
 
 
 def _head(sample: OutputSample) -> MaskHead:
-    """Its grid is its own pixels, less those of a letterbox's bars."""
+    """Makes a model's head, whose grid is the model's own pixels less those of a letterbox's bars."""
     if sample.shape is None or len(sample.shape) not in (2, 3):
         problem = f"The output {sample.name!r} of {sample.file.name} has the shape {sample.shape}, which is no mask."
         raise ModelError(problem, "A mask is (classes, height, width), channels last, or (height, width).")
     axis = _class_axis(sample)
-    height, width = (size for place, size in enumerate(sample.shape) if place != axis)
+    height, width = (size for index, size in enumerate(sample.shape) if index != axis)
     (_, down), (_, across) = sample.frame.window if sample.frame else ((0, 1), (0, 1))
     return MaskHead(
         kind=_kind(sample),
@@ -88,7 +89,10 @@ def _class_count(sample: OutputSample, head: MaskHead) -> int | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Segmentation(PairwiseTask):
-    """The margin is the share of the pixels that change. A summary is each pixel's class, or -1 where it is unsure."""
+    """The task of a segmenter.
+
+    The margin is the share of the pixels that change. A summary is each pixel's class, or -1 where it is unsure.
+    """
 
     name = "segmentation"
 
@@ -103,7 +107,7 @@ class Segmentation(PairwiseTask):
         if sample.image_size is None or len(shape) not in (2, 3) or sample.raw.dtype.kind not in "fiub":
             return None
         axis = _class_axis(sample)
-        sides = [size for place, size in enumerate(shape) if place != axis]
+        sides = [size for index, size in enumerate(shape) if index != axis]
         image = sample.frame.size if sample.frame else sample.image_size
         scales = [(whole or side) / side for whole, side in zip(image, sides, strict=True)]
         if min(sides) < _FEWEST_SIDE or not 1 <= min(scales) <= max(scales) <= min(_COARSEST, 1.1 * min(scales)):
@@ -118,35 +122,35 @@ class Segmentation(PairwiseTask):
 
     @classmethod
     def fit(cls, samples: Sequence[OutputSample], given: OracleSettings) -> Fit:
-        """The masks are compared at the finest one's size."""
-        own = given.section(SegmentationSettings)
+        """Fits the task to compare the masks at the finest one's size."""
+        section = given.section(SegmentationSettings)
         heads = [_head(sample) for sample in samples]
-        classes = common_width(samples, list(map(_class_count, samples, heads)), "scores a pixel") or own.classes
-        size = own.size or max((head.size for head in heads), key=math.prod)
+        classes = common_width(samples, list(map(_class_count, samples, heads)), "scores a pixel") or section.classes
+        size = section.size or max((head.size for head in heads), key=math.prod)
         labels = any(head.kind == "label" for head in heads)
-        filled = OracleSettings.of(own.model_copy(update={"classes": classes, "size": size}))
+        filled = OracleSettings.of(section.model_copy(update={"classes": classes, "size": size}))
         names, orders = paired_by_name(samples, classes)
-        task = cls.stored(filled, own.max_changed_pixels, PLANES * math.prod(size), names)
+        task = cls.stored(filled, section.max_changed_pixels, PLANES * math.prod(size), names)
         pairs = zip(heads, orders, strict=True)
         return Fit(task, [replace(head, size=size, beside_labels=labels, order=order) for head, order in pairs])
 
     @classmethod
     def stored(cls, given: OracleSettings, threshold: float, width: int, names: Sequence[str] | None) -> Self:
-        own = given.section(SegmentationSettings)
+        section = given.section(SegmentationSettings)
         return cls(
             threshold=threshold,
             width=width,
-            classes=own.classes,
-            size=own.size or (1, width // PLANES),
-            sureness=own.min_margin,
+            classes=section.classes,
+            size=section.size or (1, width // PLANES),
+            sureness=section.min_margin,
             names=tuple(names) if names else None,
         )
 
     def settings(self) -> OracleSettings:
-        own = SegmentationSettings(
+        section = SegmentationSettings(
             max_changed_pixels=self.threshold, min_margin=self.sureness, classes=self.classes, size=self.size
         )
-        return OracleSettings.of(own)
+        return OracleSettings.of(section)
 
     @property
     def class_names(self) -> Sequence[str] | None:
@@ -158,7 +162,7 @@ class Segmentation(PairwiseTask):
         return dict.fromkeys(np.flatnonzero(np.ptp(best, axis=(0, 2)) == 0).tolist(), symptom)
 
     def thin(self, verdicts: Verdicts, jitter: float) -> Array:
-        """A pixel or two may hang on rounding."""
+        """Calls a finding thin below twice the threshold, since a pixel or two may hang on rounding."""
         return np.asarray(verdicts.found & (verdicts.margin < 2 * self.threshold))
 
     def summarise(self, scores: Array) -> Array:
@@ -173,7 +177,7 @@ class Segmentation(PairwiseTask):
         return np.asarray(_changed(first, second).mean(axis=1))
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        """`mask` is a small copy, as 16-bit classes row by row, through zlib and base64."""
+        """Gives the largest classes and `mask`, a small copy as 16-bit classes row by row, in zlib and base64."""
         own = summaries[model]
         labels, counts = np.unique(own[own != _UNSURE], return_counts=True)
         largest = np.argsort(-counts, kind="stable")[:_SHOWN_CLASSES]
@@ -209,10 +213,12 @@ class Segmentation(PairwiseTask):
 
 
 def _changed(first: Array, second: Array) -> Array:
+    """Tells which pixels have two different classes, of which both models are sure."""
     return np.asarray((first != second) & (first != _UNSURE) & (second != _UNSURE))
 
 
 def commonest(mask: Array) -> int:
+    """Gives the class that most of a mask's pixels have."""
     labels, counts = np.unique(mask, return_counts=True)
     return int(labels[counts.argmax()])
 
@@ -221,13 +227,13 @@ class MaskObjective(PairwiseObjective):
     """Climbs a soft count of the pixels that change their class."""
 
     def _holds(self, scores: Tensor, seed: Tensor) -> Tensor:
-        """`(batch, pixels)`, from 0 to 1: softly, whether each pixel has the seed's class."""
+        """Tells softly, as `(batch, pixels)` from 0 to 1, whether each pixel has the seed's class."""
         first, _, lead = scores.reshape(len(scores), PLANES, -1).unbind(dim=1)
         # A class that is not among the best two is at least as far behind as the second.
         return (lead.where(first == seed, -lead) / _SOFTNESS).sigmoid()
 
     def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
-        """A soft count of the pixels at which the mover has left the seed's class, and the other has not."""
+        """Counts softly the pixels at which the mover has left the seed's class, and the other has not."""
         return ((1 - self._holds(mover, seed)) * self._holds(other, seed) * (seed != _UNSURE)).mean(dim=1)
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
@@ -246,7 +252,7 @@ class MaskFidelity(Fidelity):
         return np.asarray(np.arange(count) // measured_pixels(self.task.size))
 
     def shares_a_scale(self, head: Head) -> bool:
-        """A class that the seeds never show hardly varies, and its error matters only beside the others'."""
+        """Puts all classes on one scale: one that the seeds never show matters only beside the others."""
         return True
 
 
@@ -257,7 +263,7 @@ class MaskGeometry(Geometry):
     task: Segmentation
 
     def move_one(self, reference: Array, motion: Array) -> Array:
-        """A mask can move only by whole pixels of its own, so its borders are unsure. So is all that comes in."""
+        """Moves each mask by whole pixels of its own, so its borders become unsure. So is all that comes in."""
         from scipy.ndimage import map_coordinates
 
         height, width = self.task.size

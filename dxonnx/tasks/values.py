@@ -37,7 +37,10 @@ _MOST_COLUMNS = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Values(PairwiseTask):
-    """The margin is the largest difference, as a share of `scale`. A threshold of 0 is not calibrated yet."""
+    """The task of an output that is compared number by number.
+
+    The margin is the largest difference, as a share of `scale`. A threshold of 0 is not calibrated yet.
+    """
 
     name = "values"
     scores_are = "values"
@@ -81,15 +84,16 @@ class Values(PairwiseTask):
         return replace(self, threshold=threshold, scale=scale)
 
     def sizes(self) -> Array:
+        """Gives what differences are divided by: one size for all the columns, or one for each."""
         return np.array(self.scale or 1.0)
 
     def distance(self, first: Array, second: Array) -> Array:
         return np.asarray((np.abs(first - second) / self.sizes()).max(axis=1))
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        """Its value at the place where the models differ most."""
-        place = int((np.ptp(summaries, axis=0) / self.sizes()).argmax())
-        return {"at": place, "value": float(summaries[model, place])}
+        """Gives the model's value at the index where the models differ most."""
+        index = int((np.ptp(summaries, axis=0) / self.sizes()).argmax())
+        return {"at": index, "value": float(summaries[model, index])}
 
     def describe(self, answer: Mapping[str, Answer]) -> str:
         return f"{answer['value']:.6g} at {answer['at']}"
@@ -108,7 +112,7 @@ class Values(PairwiseTask):
 
 
 def _size_of(values: Array) -> float | tuple[float, ...]:
-    """The root mean square of `(seeds, width)`, to two digits: by column, where those may be unlike quantities."""
+    """Gives the root mean square of `(seeds, width)`, to two digits: by column, where those may be unlike amounts."""
     overall = float(np.sqrt(np.square(values).mean())) or 1.0
     if values.shape[1] > _MOST_COLUMNS or np.abs(values).max() <= 1:
         return float(f"{overall:.2g}")
@@ -125,7 +129,7 @@ class ValuesObjective(PairwiseObjective):
         return ((mover - other) / mover.new_tensor(self.task.sizes())).amax(dim=1)
 
     def support(self, scores: Tensor, reference: Tensor, signs: Tensor) -> Tensor:
-        """For the value that is largest on the seed."""
+        """Supports the value that is largest on the seed."""
         sizes = scores.new_tensor(self.task.sizes())
         largest = (reference[:, 0].abs() / sizes).argmax(dim=1, keepdim=True)
         return (scores / sizes).gather(1, largest)[:, 0] * signs

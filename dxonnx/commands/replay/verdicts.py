@@ -74,13 +74,13 @@ def load_model_set(
     model_set = replace(model_set, task=run.task) if run.info.tasks else model_set
     are_new = [file.sha256 != old.sha256 for file, old in zip(files, run.info.models, strict=True)]
     doubts = []
-    for place, (model, own) in enumerate(zip(model_set.models, given, strict=True)):
-        if are_new[place] and model_set.task.class_count:
-            answers = run.task.labels.main_answers([finding.seed_predictions[place] for finding in findings])
+    for index, (model, own) in enumerate(zip(model_set.models, given, strict=True)):
+        if are_new[index] and model_set.task.class_count:
+            answers = run.task.labels.main_answers([finding.seed_predictions[index] for finding in findings])
             if scale := _choose_scale(model, seeds, answers, model_set.task, own, on_event):
                 doubts.append(f"That {model.name} takes {scale} is a guess. Write its scale in --config.")
         # Beside one of the run's own models, a new one that doesn't do the job can't make the findings go away.
-        if all(are_new) and not _does_the_job(run, model_set, place, findings, seeds):
+        if all(are_new) and not _does_the_job(run, model_set, index, findings, seeds):
             doubts.append(f"{model.name} doesn't answer the seeds as the run's models did. Is it fed rightly?")
     return model_set, doubts
 
@@ -97,7 +97,7 @@ def _does_the_job(run: RunData, model_set: ModelSet, index: int, findings: Seque
 
 
 def _sampled_findings(run: RunData) -> list[Finding]:
-    """Findings of different seeds, from all over the run."""
+    """Picks findings of different seeds, from all over the run."""
     findings = run.one_a_seed()
     fitting = _SAMPLE_VALUES // max(math.prod(run.form.shape), 1)
     count = max(min(fitting, _MOST_SAMPLED), _FEWEST_SAMPLED)
@@ -106,6 +106,8 @@ def _sampled_findings(run: RunData) -> list[Finding]:
 
 @dataclass(frozen=True)
 class Judged:
+    """A saved finding with the models' present verdict on it."""
+
     finding: Finding
     input: Array
     seed: Array
@@ -143,6 +145,7 @@ def judge_saved(run: RunData, findings: Sequence[Finding], model_set: ModelSet) 
 
 
 def _on_cuda(run: RunData, on_event: Listener) -> bool:
+    """Tells whether to judge on the GPU, as the run did, and warns where that can't be."""
     if not is_gpu(run.info.provider):
         return False
     if can_use_gpu():
@@ -152,6 +155,7 @@ def _on_cuda(run: RunData, on_event: Listener) -> bool:
 
 
 def _warn_of_another_runtime(run: RunData, model_set: ModelSet, on_event: Listener) -> None:
+    """Warns where the runtime's version or the CPU differs from the run's in a way that may change answers."""
     for name, version in versions_of(model.runtime for model in model_set.models).items():
         recorded = run.info.versions.get(name, "of an unknown version")
         took_part = name in run.info.versions or any(old.runtime == name for old in run.info.models)
@@ -173,6 +177,7 @@ def _warn_of_another_runtime(run: RunData, model_set: ModelSet, on_event: Listen
 
 
 def _cpu_kind(cpu: Mapping[str, Any]) -> str:
+    """Describes a CPU by what decides its int8 results."""
     kernels = "saturate" if cpu.get("int8_saturates") else "don't saturate"
     return f"a CPU whose int8 kernels {kernels} ({cpu.get('name')}, {cpu.get('architecture')})"
 

@@ -1,4 +1,4 @@
-"""How each model fares on each seed under one condition, by the tasks' own verdicts."""
+"""How each model fares on each seed under one condition, by the oracles' verdicts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,13 +15,16 @@ from dxonnx.tasks.combined import output_columns
 
 
 def by_output(task: Task, *scores: Array) -> Iterator[tuple[Task, list[Array]]]:
-    """Each output's task, with its columns of each of `scores`."""
+    """Yields each output's task, with its columns of each of `scores`."""
     for part, columns in zip(task.parts, output_columns(task), strict=True):
         yield part, [values[..., columns] for values in scores]
 
 
 def pieces_kept(model_set: ModelSet, clean: Array, changed: Array) -> Array:
-    """`(batch, models)`, for the first output whose answers have pieces. NaN where there are none."""
+    """Gives the `(batch, models)` share of the boxes or pixels that a change leaves, or NaN without any.
+
+    It is of the first output that has such pieces.
+    """
     parts = by_output(model_set.task, np.nan_to_num(clean), np.nan_to_num(changed))
     for index, (part, (before, after)) in enumerate(parts):
         if part.fidelity.pieces:
@@ -33,7 +36,7 @@ def pieces_kept(model_set: ModelSet, clean: Array, changed: Array) -> Array:
 
 
 class Tally:
-    """Its arrays are `(severities, seeds, models)`, and NaN stands for what wasn't measured."""
+    """Collects one condition's results in `(severities, seeds, models)` arrays, with NaN for what wasn't measured."""
 
     def __init__(self, condition: SweptCondition, model_set: ModelSet, seeds: int, severities: int) -> None:
         self.condition = condition
@@ -48,7 +51,7 @@ class Tally:
         self._squared_errors = np.full(shape, np.nan)
 
     def add(self, severity: int, rows: Array, clean: Array, changed: Array, motions: Sequence[Array | None]) -> None:
-        """From the scores, `(batch, models, width)`, of the seeds at `rows` as they are and at that severity."""
+        """Counts the seeds at `rows`, from their `(batch, models, width)` scores untouched and at that severity."""
         kept = np.asarray(~np.isnan(clean).any(axis=2))
         agreed = np.ones_like(kept)
         for part, (before, after) in by_output(self._task, clean, changed):
@@ -68,13 +71,14 @@ class Tally:
                 self._score(severity, rows[row], changed[row], labels[rows[row]])
 
     def _score(self, severity: int, index: int, scores: Array, label: float) -> None:
+        """Holds each model's answer on one changed seed to the seed's label."""
         for model, answer in enumerate(self._task.predictions(scores)):
             scored = self._task.labels.score([self._task.labels.saved(label)], [[answer]])
             self._right[severity, index, model] = (scored.accuracy or [np.nan])[0]
             self._squared_errors[severity, index, model] = (scored.mean_squared_error or [np.nan])[0]
 
     def typical_seed(self) -> int:
-        """Of the seeds on which an answer changes, if any, the one whose own curves lie nearest their mean ones."""
+        """Picks, of the seeds on which an answer changes, the one whose curves lie nearest their mean ones."""
         seeds = np.flatnonzero(~self.kept.all(axis=(0, 2)))
         if not seeds.size:
             return 0
@@ -108,4 +112,5 @@ class Tally:
 
 
 def _mean(values: Array) -> float | None:
+    """Gives the mean, or None where there are no values or some weren't measured."""
     return float(values.mean()) if values.size and np.isfinite(values).all() else None

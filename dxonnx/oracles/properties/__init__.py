@@ -14,7 +14,7 @@ PROPERTIES: dict[str, type[Property]] = {each.kind: each for each in (Invariant,
 
 
 def build_properties(settings: Sequence[PropertySettings], model_set: ModelSet, form: InputSpec) -> list[Property]:
-    """One or more for each of `settings`: each is of one output, and is counted by itself."""
+    """Builds one or more properties for each of `settings`. Each is of one output, and is counted by itself."""
     outputs = [part.choice.output for part in model_set.task.parts]
     return [
         PROPERTIES[each.kind](own, model_set, form)

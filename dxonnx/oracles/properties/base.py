@@ -1,4 +1,4 @@
-"""What the search asks of a property."""
+"""The interface of a property: a rule that one model's output has to keep to."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from dxonnx.config.property_specs import PropertySettings
+from dxonnx.constraints.features.rules import matching
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.models.model_set import ModelSet
@@ -43,16 +44,19 @@ class Property(ABC):
 
     @classmethod
     def split(cls, settings: PropertySettings, outputs: Sequence[str]) -> list[PropertySettings]:
-        """One entry of the config, as the properties that it stands for."""
+        """Splits one entry of the config into the properties that it stands for."""
         return [settings]
 
     def _columns(self, form: InputSpec) -> Array:
+        """Gives the indexes of the features that it changes."""
         return np.zeros(0, np.intp)
 
     def error(self, problem: str, remedy: str) -> ConfigError:
+        """Makes the error for a mistake in this property's settings."""
         return ConfigError(f"properties: {self.kind}: {problem}", remedy.strip())
 
     def _output_index(self, names: Sequence[str]) -> int:
+        """Gives the index of the output that the settings name."""
         named = self.settings.output
         if named is None and len(names) > 1:
             raise self.error(f"{self.model_name} has the outputs {some(names)}.", "Name one as `output`.")
@@ -62,6 +66,7 @@ class Property(ABC):
         return 0 if named is None else names.index(named)
 
     def _counted(self) -> Array:
+        """Gives the indexes, within its output, of the scores that the settings name."""
         named = self.settings.of
         indexes = [str(index) for index in range(self.task.width)]
         if named is None:
@@ -73,46 +78,58 @@ class Property(ABC):
         return np.array([names.index(named)])
 
     def require_amounts(self) -> None:
+        """Refuses an output whose scores are neither probabilities nor values."""
         if not self.task.scores_are:
             problem = f"{self.task.choice.output!r} is read as {self.task.name}, which has no score to hold to it."
             raise self.error(problem, "Name another `output`, or pass --task values.")
 
     @property
     def title(self) -> str:
-        """Such as `monotonic (duration decreasing, tolerance 0.01)`."""
+        """Names the property for reports, such as `monotonic (duration decreasing, tolerance 0.01)`."""
         return f"{self.kind} ({self.describe()})"
 
     def describe(self) -> str:
+        """Puts its settings in a few words."""
         given = self.settings
         details = {"tolerance": given.tolerance and f"{given.tolerance:g}", "of": given.of, "output": given.output}
         return ", ".join([self._subject(), *(f"{key} {text}" for key, text in details.items() if text is not None)])
 
     @abstractmethod
     def _subject(self) -> str:
-        """What the config says under its key, in a few words."""
+        """Puts what the config says under its key in a few words."""
 
     def amounts(self, scores: Array) -> Array:
-        """`(batch, counted)`: probabilities or values."""
+        """Gives the `(batch, counted)` probabilities or values that it is about."""
         return self._head.amounts(scores[:, self.output_columns])[:, self.counted]
 
     def allowance(self, amounts: Array) -> Array:
-        """The tolerance, and a little more, so that no finding hangs on rounding."""
+        """Gives the tolerance, and a little more, so that no finding hangs on rounding."""
         size = np.ones_like(amounts) if self.task.class_count else np.abs(amounts)
         return np.asarray((self.settings.tolerance or 0.0) + _ROUNDING * size)
 
     def trend(self, seeds: Array, inputs: Array) -> Array:
-        """`(batch,)`: all that `excesses` has to know of how each input differs from its seed."""
+        """Gives the way each input's score has to go from its seed's: 1 for up, -1 for down, and 0 for either."""
         return np.zeros(len(seeds))
 
     @abstractmethod
     def excesses(self, scores: Array, seed_scores: Array, trend: Array) -> Array:
-        """`(batch, counted)`: how far each score is past what is allowed. Above 0, the property is broken."""
+        """Gives how far each of `(batch, counted)` scores is past what is allowed. Above 0, it is broken."""
 
     def excess(self, scores: Array, seed_scores: Array, trend: Array) -> Array:
-        """`(batch,)`."""
+        """Gives each row's largest excess."""
         return np.asarray(self.excesses(scores, seed_scores, trend).max(axis=1))
 
     def evidence(self, scores: Array, seed_scores: Array, trend: Array) -> tuple[float, float] | None:
-        """For a batch of one finding: the score that breaks it most, on the seed and on the finding."""
+        """Gives the score that breaks it most, on the seed and on the finding, for a batch of one finding."""
         worst = self.excesses(scores, seed_scores, trend)[0].argmax()
         return float(self.amounts(seed_scores)[0, worst]), float(self.amounts(scores)[0, worst])
+
+    def columns_matching(self, patterns: Sequence[str], form: InputSpec) -> Array:
+        """Gives the indexes of the table's columns that match the patterns, and refuses one that matches none."""
+        if form.features is None:
+            raise self.error(f"it is about a table's columns, and the seeds are {form.kind}s.", "Use `bounds`.")
+        names = form.features.names
+        for pattern in (each for each in patterns if not matching([each], names).size):
+            problem = f"{self.model_name} takes no column {pattern!r}."
+            raise self.error(problem, f"{suggest(pattern, names)} Its columns: {some(names, 8)}.")
+        return matching(patterns, names)

@@ -9,6 +9,8 @@ from dxonnx.oracles.properties.base import Property
 
 
 class Bounds(Property):
+    """Holds probabilities or values to a `min`, a `max` or both."""
+
     kind = "bounds"
 
     def __init__(self, settings: PropertySettings, model_set: ModelSet, form: InputSpec) -> None:
@@ -23,7 +25,7 @@ class Bounds(Property):
         return " and ".join(f"at {'most' if side > 0 else 'least'} {limit:g}" for side, limit in self.limits.items())
 
     def past(self, scores: Array, side: int) -> Array:
-        """`(batch, counted)`: the excess over one of `limits`."""
+        """Gives the `(batch, counted)` excess over one of `limits`."""
         limit = np.array(self.limits[side])
         return np.asarray(side * (self.amounts(scores) - limit) - self.allowance(limit))
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from dxonnx.config.property_specs import PropertySettings
 from dxonnx.inputs.form import Array, InputSpec
-from dxonnx.oracles.properties.columns import ColumnProperty
+from dxonnx.oracles.properties.base import Property
 from dxonnx.tasks.classification import Classification
 from dxonnx.text import some
 
 
-class Invariant(ColumnProperty):
-    """Where a tolerance or a class is named, and where the answer is an amount, the scores may not move."""
+class Invariant(Property):
+    """Holds the answer to that on the seed while some columns change."""
 
     kind = "invariant"
 
@@ -24,12 +24,13 @@ class Invariant(ColumnProperty):
 
     @property
     def _of_scores(self) -> bool:
+        """Tells whether the scores may not move: a tolerance or a class is named, or the answer is an amount."""
         return (self.settings.tolerance, self.settings.of) != (None, None) or self.task.scores_are == "values"
 
     def _columns(self, form: InputSpec) -> Array:
         if self._of_scores:
             self.require_amounts()
-        return self.matching(self.settings.invariant or (), form)
+        return self.columns_matching(self.settings.invariant or (), form)
 
     def _subject(self) -> str:
         return some(self.settings.invariant or ())

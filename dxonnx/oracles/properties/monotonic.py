@@ -6,12 +6,12 @@ import numpy as np
 
 from dxonnx.config.property_specs import PropertySettings
 from dxonnx.inputs.form import Array, InputSpec
-from dxonnx.oracles.properties.columns import ColumnProperty
+from dxonnx.oracles.properties.base import Property
 from dxonnx.text import some
 
 
-class Monotonic(ColumnProperty):
-    """It is broken in either direction: by a higher value that moves the score the wrong way, and by a lower one."""
+class Monotonic(Property):
+    """Holds a score to one direction as a column changes. A higher value can break it, and so can a lower one."""
 
     kind = "monotonic"
 
@@ -21,7 +21,7 @@ class Monotonic(ColumnProperty):
 
     @property
     def _rule(self) -> tuple[str, str]:
-        """The column, and the way that the score may go."""
+        """Gives the column, and the way that the score may go."""
         (rule,) = (self.settings.monotonic or {}).items()
         return rule
 
@@ -31,7 +31,7 @@ class Monotonic(ColumnProperty):
             known = some(self.task.class_names or range(self.task.width))
             raise self.error(f"{self.model_name} gives {self.task.width} scores.", f"Name one as `of`: {known}.")
         name = self._rule[0]
-        columns = self.matching([name], form)
+        columns = self.columns_matching([name], form)
         if len(columns) > 1:
             raise self.error(f"{name!r} matches {len(columns):,} columns.", "Name each one.")
         if form.features and columns[0] in form.features.categories:
@@ -42,7 +42,7 @@ class Monotonic(ColumnProperty):
         return " ".join(self._rule)
 
     def trend(self, seeds: Array, inputs: Array) -> Array:
-        """1 where the score may not fall, and -1 where it may not rise."""
+        """Gives 1 where the score may not fall, and -1 where it may not rise."""
         moved = np.sign(np.nan_to_num(inputs[:, self.columns[0]] - seeds[:, self.columns[0]]))
         return np.asarray(moved if self._rule[1] == "increasing" else -moved)
 

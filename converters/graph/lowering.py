@@ -1,4 +1,4 @@
-"""Bring a graph down to operators that we can run, folding whatever doesn't depend on the inputs."""
+"""Brings a graph down to operators that we can run, folding whatever doesn't depend on the inputs."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,14 +8,15 @@ import torch
 from onnx import TensorProto
 from torch import Tensor
 
-from dxonnx.converters.graph.pipelines import Texts, rewrite_pipeline_node
 from dxonnx.converters.graph.program import Program, Tensors
-from dxonnx.converters.graph.quantizers import split_packed, split_quantizer
 from dxonnx.converters.graph.reader import Reader
+from dxonnx.converters.graph.rewrites import Texts, rewrite_pipeline_node, split_packed, split_quantizer
 from dxonnx.converters.graph.schemas import function_body, output_types, schema_of
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import to_tensor
 from dxonnx.graphs.graph import SHAPE_READERS, Graph, Node, needed_for
+
+_NEWEST_OPSETS: Mapping[str, int] = {"": 29, "ai.onnx.ml": 5}
 
 
 class Lowering:
@@ -30,11 +31,13 @@ class Lowering:
         self._take_constants(reader.graph.nodes)
 
     def lower(self, graph: Graph) -> Graph:
+        """Gives the graph in the table's operators, without the nodes that were folded or that no output needs."""
         self.tensors.live.update(graph.inputs)
         nodes = self._lower_all(needed_for(graph.nodes, graph.outputs))
         return replace(graph, nodes=needed_for(nodes, graph.outputs))
 
     def _take_constants(self, nodes: Sequence[Node]) -> None:
+        """Moves the arrays that the reader has gathered into torch tensors, with texts as numbers."""
         while self._reader.arrays:
             name, array = self._reader.arrays.popitem()
             if self.tensors.types[name] == TensorProto.STRING:
@@ -52,6 +55,7 @@ class Lowering:
         ]
 
     def _lower(self, node: Node) -> list[Node]:
+        """Gives the nodes that stand for one: itself, its function's body, or none where it is folded."""
         types = self.tensors.types
         operator = OPERATORS.get(node.kind)
         if operator is None and (body := function_body(node, types)) is not None:
@@ -70,6 +74,7 @@ class Lowering:
         return [node] if reasons or not self._fold(node) else []
 
     def _fold(self, node: Node) -> bool:
+        """Computes a node whose inputs are all constant, and tells whether that was possible."""
         constants = self.tensors.constants
         if any(name not in constants or name in self._weights for name in node.reads) or self.blockers:
             return False
@@ -83,11 +88,8 @@ class Lowering:
 
 
 def _too_new(node: Node) -> list[str]:
-    """A later version of an operator may change its meaning and keep its attributes."""
+    """Objects to a newer version of an operator than ours, which may keep its attributes and change its meaning."""
     schema = schema_of(node)
     if schema is not None and schema.since_version > _NEWEST_OPSETS.get(node.domain, schema.since_version):
         return [f"version {schema.since_version} is newer than the ones implemented"]
     return []
-
-
-_NEWEST_OPSETS: Mapping[str, int] = {"": 29, "ai.onnx.ml": 5}

@@ -8,7 +8,7 @@ import torch
 from onnx import TensorProto
 from torch import Tensor, nn
 
-from dxonnx.converters.graph.batching import MISFITS, AnyBatch, Batching, baked_shape, loosen
+from dxonnx.converters.graph.batches import MISFITS, AnyBatch, Batching, baked_shape, loosen
 from dxonnx.converters.graph.program import Program, Tensors
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import FLOATS, torch_dtype
@@ -29,6 +29,7 @@ class Port:
     text_numbers: Tensor | None = None
 
     def prepare(self, x: Tensor) -> Tensor:
+        """Brings a caller's tensor to the input's type, and a vocabulary's indexes to the model's text numbers."""
         if self.text_numbers is not None:
             return self.text_numbers.to(x.device)[x.detach().round().long()]
         if self.element_type in FLOATS:
@@ -38,7 +39,7 @@ class Port:
 
 @dataclass
 class _Plan:
-    """All that is kept for one tuple of names."""
+    """The compiled programs that give one tuple of tensors."""
 
     graph: Graph
     exact: Program
@@ -70,24 +71,24 @@ class TorchGraph(nn.Module):
         self.eval()
 
     def constant(self, name: str) -> Tensor | None:
-        """The value of an initializer or folded tensor that some node reads, else None."""
+        """Gives the value of an initializer or folded tensor that some node reads, and else None."""
         return self._tensors.constants.get(name)
 
     def element_type(self, name: str) -> int:
-        """A tensor's ONNX type in the file, or 0 where that isn't known."""
+        """Gives a tensor's ONNX type in the file, or 0 where that isn't known."""
         return self._tensors.types.get(name, 0)
 
     def weights(self) -> dict[str, nn.Parameter]:
-        """The trainable initializers by name. Empty unless converted with `trainable=True`."""
+        """Gives the trainable initializers by name. There are none unless it was converted with `trainable=True`."""
         return dict(zip(self._weight_names, self._weights, strict=True))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """The graph's outputs in its order, from its inputs in its order."""
+        """Gives the graph's outputs in its order, from its inputs in its order."""
         with without_tf32(self._tensors.device):
             return self._run(inputs, self.output_names, batch_first=False)
 
     def run(self, inputs: Sequence[Tensor], names: Sequence[str]) -> tuple[Tensor, ...]:
-        """Any tensors of the top-level graph. Where the file fixes the batch size, the batch comes first."""
+        """Gives any tensors of the top-level graph. Where the file fixes the batch size, the batch comes first."""
         with without_tf32(self._tensors.device):
             return self._run(inputs, tuple(names), batch_first=True)
 
@@ -107,7 +108,7 @@ class TorchGraph(nn.Module):
         return self._run_free(plan, batching, inputs)
 
     def _run_free(self, plan: _Plan, batching: Batching, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """A file can declare a free batch axis and still work at a batch of 1 only."""
+        """Runs a graph that declares a free batch axis, and in chunks if it works only at a batch of 1 after all."""
         if not plan.batch_is_baked:
             try:
                 return plan.exact(*inputs)
@@ -125,6 +126,7 @@ class TorchGraph(nn.Module):
         return shape[0] if shape else None
 
     def _batching(self, inputs: Sequence[Tensor]) -> Batching | None:
+        """Works out how these inputs would be cut into chunks. Gives None where they have no rows."""
         if not inputs or not all(isinstance(x, Tensor) for x in inputs) or not inputs[0].ndim:
             return None
         extra = tuple(p.shape is not None and x.ndim == len(p.shape) + 1 for p, x in self._paired(inputs))
@@ -150,6 +152,7 @@ class TorchGraph(nn.Module):
         return plan.batchers[batching]
 
     def _plan(self, names: tuple[str, ...]) -> _Plan:
+        """Compiles and keeps the part of the graph that gives the tensors `names`."""
         tensors = self._tensors
         known = {*self.input_names, *tensors.constants, *self.index.producers}
         if unknown := [name for name in names if name not in known]:
@@ -162,7 +165,7 @@ class TorchGraph(nn.Module):
         return self._plans[names]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """What `.to()` and its kin call. Only the device follows: the file decides the element types."""
+        """Moves the module for `.to()` and its kin. Only the device follows: the file decides the element types."""
         device = fn(torch.empty(0, device=self._tensors.device)).device
         super()._apply(lambda tensor: tensor.to(device), recurse)  # type: ignore[no-untyped-call]
         constants: Mapping[str, Tensor] = self._tensors.constants
@@ -176,5 +179,5 @@ class TorchGraph(nn.Module):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """Plans hold closures over this module's weights, so a copy makes its own."""
+        """Leaves the plans out of a copy, since they hold closures over this module's weights."""
         return {**super().__getstate__(), "_plans": {}}  # type: ignore[no-untyped-call]

@@ -35,7 +35,7 @@ class _Step(NamedTuple):
 
 
 class Program:
-    """Call it with the graph's inputs to get its outputs. A tensor is dropped after its last reader."""
+    """Runs a graph: it takes the inputs and gives the outputs. A tensor is dropped after its last user."""
 
     def __init__(self, graph: Graph, tensors: Tensors) -> None:
         self._tensors = tensors
@@ -73,6 +73,7 @@ class Program:
         return len(self._start) - 1
 
     def _read(self, name: str) -> int:
+        """Gives the slot that holds a tensor, and a new one to a constant that has none yet."""
         if name not in self._slots:
             self._slots[name] = self._new_slot(self._tensors.constants[name] if name else None)
         return self._slots[name]
@@ -105,6 +106,8 @@ class Program:
 
 
 def _with_host_values(call: Call, converters: dict[int, Call]) -> Call:
+    """Wraps a call so that the arguments which it takes as Python values are converted at each run."""
+
     def run(*arguments: Any) -> Any:
         values = list(arguments)
         for index, convert in converters.items():
@@ -115,6 +118,7 @@ def _with_host_values(call: Call, converters: dict[int, Call]) -> Call:
 
 
 def _with_subgraphs(call: Call, node: Node, captured: tuple[str, ...], tensors: Tensors) -> Call:
+    """Wraps a control-flow operator so that it gets each subgraph as a function of that one's inputs."""
     programs = {
         key: Program(Graph((*captured, *graph.inputs), graph.outputs, graph.nodes), tensors)
         for key, graph in node.subgraphs.items()
@@ -129,7 +133,7 @@ def _with_subgraphs(call: Call, node: Node, captured: tuple[str, ...], tensors: 
 
 
 def _on_one_device(call: Call, constant: Sequence[bool], device: torch.device) -> Call:
-    """Shape arithmetic stays on the host. Where it meets data, it is sent over; a constant only once."""
+    """Wraps a call so that the host's shape arithmetic is sent over where it meets data; a constant only once."""
     sent: dict[int, Tensor] = {}
 
     def send(index: int, value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""From protobuf to plain graphs: functions inlined, nodes sorted, constants in one table."""
+"""Reads a protobuf into a `Graph` for the converter: functions inlined, names unique, constants in one table."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,6 +28,7 @@ class Scope:
     callers: tuple[str, ...] = ()
 
     def resolve(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Gives the model-wide names of tensors that are named within this scope."""
         return tuple(self.names.get(name, name) for name in names)
 
 
@@ -44,7 +45,7 @@ class Reader:
         self.graph = self._graph(model.graph, Scope(self._opsets))
 
     def inline(self, call: Node, function: onnx.FunctionProto, callers: tuple[str, ...] = ()) -> list[Node]:
-        """The nodes of `function`'s body, wired in the place of `call`."""
+        """Gives the nodes of `function`'s body, wired in the place of `call`."""
         if call.kind in callers:
             raise ModelError(f"its function {call.kind} calls itself")
         names = self._fresh(call.name, (name for node in function.node for name in node.output))
@@ -61,6 +62,7 @@ class Reader:
         return [*self._nodes(function.node, scope), *passed_on]
 
     def _fresh(self, prefix: str, names: Iterable[str]) -> dict[str, str]:
+        """Maps the names within one function call or subgraph to names that nothing else has."""
         serial = next(self._serial)
         return {name: f"{prefix}#{serial}/{name}" for name in names if name}
 
@@ -112,6 +114,7 @@ class Reader:
         return values
 
     def _value(self, value: Any, scope: Scope) -> Any:
+        """Decodes an attribute's value, with its external data and within its scope."""
         match value:
             case bytes():
                 return value.decode(errors="replace")
@@ -139,9 +142,9 @@ class Reader:
 
     def _dense(self, sparse: onnx.SparseTensorProto) -> NDArray[Any]:
         values = self._array(sparse.values)
-        places = self._array(sparse.indices)
+        indexes = self._array(sparse.indices)
         dense = np.zeros(tuple(sparse.dims), values.dtype)
-        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = values
+        dense.flat[indexes if indexes.ndim == 1 else np.ravel_multi_index(tuple(indexes.T), dense.shape)] = values
         return dense
 
     def _keep(self, name: str, array: NDArray[Any]) -> None:
@@ -150,6 +153,7 @@ class Reader:
 
 
 def element_type(array: NDArray[Any]) -> int:
+    """Gives the ONNX type of an array's elements."""
     if array.dtype.kind in "OUS":
         return onnx.TensorProto.STRING
     return int(onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
@@ -160,6 +164,7 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def _trim(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Drops the left-out inputs or outputs at the end."""
     while names and not names[-1]:
         names = names[:-1]
     return names

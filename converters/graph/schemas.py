@@ -14,6 +14,7 @@ _TYPES_BY_NAME = {f"tensor({name.lower()})": number for name, number in TensorPr
 
 
 def schema_of(node: Node) -> defs.OpSchema | None:
+    """Gives ONNX's schema of a node's operator at its opset, or None for an operator that ONNX doesn't define."""
     try:
         return defs.get_schema(node.op_type, node.opset, node.domain)
     except defs.SchemaError:
@@ -21,7 +22,7 @@ def schema_of(node: Node) -> defs.OpSchema | None:
 
 
 def output_types(node: Node, known: Mapping[str, int]) -> dict[str, int]:
-    """The element type of each output, 0 where it can't be told.
+    """Gives the element type of each output, and 0 where it can't be told.
 
     ONNX's shape inference would tell more, but it copies every weight and stops at contributed operators.
     """
@@ -42,10 +43,12 @@ def output_types(node: Node, known: Mapping[str, int]) -> dict[str, int]:
 
 
 def _formal(parameters: Sequence[Any], index: int) -> Any:
+    """Gives the schema's parameter at an index. The last one may be variadic, and so stands for all after it."""
     return parameters[min(index, len(parameters) - 1)]
 
 
 def _stated_type(node: Node, known: Mapping[str, int]) -> int:
+    """Gives the output type that a node's attributes or its scale state, or 0."""
     if node.kind == "ConstantOfShape":
         return element_type(node.attributes.get("value", np.zeros(1, np.float32)))
     for key in ("to", "dtype", "output_dtype", "output_datatype"):
@@ -55,7 +58,7 @@ def _stated_type(node: Node, known: Mapping[str, int]) -> int:
 
 
 def to_proto(node: Node) -> onnx.NodeProto:
-    """A node without subgraphs as protobuf again."""
+    """Writes a node without subgraphs as protobuf again."""
     attributes: dict[str, Any] = {
         key: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
         for key, value in node.attributes.items()
@@ -65,7 +68,7 @@ def to_proto(node: Node) -> onnx.NodeProto:
 
 
 def function_body(node: Node, known: Mapping[str, int]) -> onnx.FunctionProto | None:
-    """The specification's definition of `node` in simpler operators, with its attributes' defaults."""
+    """Gives the specification's definition of `node` in simpler operators, with its attributes' defaults."""
     schema: Any = schema_of(node)
     if schema is None or node.subgraphs or not set(node.attributes) <= set(schema.attributes):
         return None

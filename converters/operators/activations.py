@@ -66,7 +66,7 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 
 def _along(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: int | None, opset: int) -> Tensor:
-    """Before opset 13 these work on all the axes from `axis` on, taken as one."""
+    """Applies a softmax or its kin along an axis. Before opset 13, that is all the axes from `axis` on, as one."""
     if opset >= 13:
         return function(x, -1 if axis is None else axis)
     axis = 1 if axis is None else axis

@@ -50,9 +50,9 @@ BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Mul": torch.mul,
     "Or": torch.logical_or,
     "Sub": torch.sub,
-    "BitwiseAnd": lambda a, b: _whole(a) & _whole(b),
-    "BitwiseOr": lambda a, b: _whole(a) | _whole(b),
-    "BitwiseXor": lambda a, b: _whole(a) ^ _whole(b),
+    "BitwiseAnd": lambda a, b: _as_integers(a) & _as_integers(b),
+    "BitwiseOr": lambda a, b: _as_integers(a) | _as_integers(b),
+    "BitwiseXor": lambda a, b: _as_integers(a) ^ _as_integers(b),
 }
 
 VARIADIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -63,7 +63,7 @@ VARIADIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def unary(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """Give one of torch's built-in functions a signature that the table can read."""
+    """Gives one of torch's built-in functions a signature that the table can read."""
     return lambda x: function(x)
 
 
@@ -83,7 +83,7 @@ for _kind, _two in VARIADIC.items():
     operator(_kind)(_variadic(_two))
 
 
-def _whole(x: Tensor) -> Tensor:
+def _as_integers(x: Tensor) -> Tensor:
     return x.long() if x.is_floating_point() else x
 
 
@@ -127,17 +127,17 @@ def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tenso
     return x if min is None and max is None else x.clamp(min, max)
 
 
-def _known_width(node: Node, types: Ints) -> str | None:
+def _check_integer_type(node: Node, types: Ints) -> str | None:
     if types[0] not in INTEGERS:
         return "the integer type of the input can't be told"
     return "uint64 is not handled" if types[0] == TensorProto.UINT64 else None
 
 
-@operator("BitwiseNot", check=_known_width)
+@operator("BitwiseNot", check=_check_integer_type)
 def bitwise_not(x: Tensor, *, types: Ints) -> Tensor:
     return wrap(~x.long(), types[0])
 
 
-@operator("BitShift", check=_known_width)
+@operator("BitShift", check=_check_integer_type)
 def bit_shift(x: Tensor, y: Tensor, *, direction: Literal["LEFT", "RIGHT"], types: Ints) -> Tensor:
     return wrap(x.long() << y.long() if direction == "LEFT" else x.long() >> y.long(), types[0])

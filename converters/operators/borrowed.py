@@ -17,6 +17,7 @@ SOURCE = "onnx2torch"
 
 @cache
 def _module(kind: str, opset: int, count: int, **attributes: Any) -> Callable[..., Tensor]:
+    """Converts one operator with `count` inputs through onnx2torch."""
     # It takes seconds to import, and most models need none of it.
     with warnings.catch_warnings(action="ignore"):
         from onnx2torch import convert
@@ -28,12 +29,12 @@ def _module(kind: str, opset: int, count: int, **attributes: Any) -> Callable[..
     return module.eval()
 
 
-def _plain(kind: str) -> Callable[..., Tensor]:
+def _without_attributes(kind: str) -> Callable[..., Tensor]:
     return lambda *inputs: _module(kind, 7, len(inputs))(*inputs)
 
 
 for _kind in ("Acos", "Asin", "Tan", "Xor"):
-    operator(_kind, source=SOURCE)(_plain(_kind))
+    operator(_kind, source=SOURCE)(_without_attributes(_kind))
 
 
 @operator("Celu", source=SOURCE)
@@ -46,11 +47,11 @@ def is_infinite(x: Tensor, *, detect_negative: Literal[1] = 1, detect_positive: 
     return _module("IsInf", 10, 1)(x)
 
 
-def _odd_size(node: Node, types: Ints) -> str | None:
-    """torch puts the spare channel of an even window on the other side."""
+def _check_odd_size(node: Node, types: Ints) -> str | None:
+    """Refuses an even window, whose spare channel torch puts on the other side."""
     return None if node.attributes.get("size", 0) % 2 else "an even size is not handled"
 
 
-@operator("LRN", check=_odd_size, source=SOURCE)
+@operator("LRN", check=_check_odd_size, source=SOURCE)
 def local_response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
     return _module("LRN", 13, 1, size=size, alpha=alpha, beta=beta, bias=bias)(x.contiguous())

@@ -22,7 +22,7 @@ RoundMode = Literal["up", "down", "nearest"]  # Only for float8e8m0, which is re
 
 
 def round_to_float(x: Tensor, to: int, saturate: bool = True) -> Tensor:
-    """The float32 values that a narrower float type would hold."""
+    """Gives the float32 values that the narrower float type `to` would hold."""
     x = x.float()
     dtype = NARROW_FLOATS[to]
     if saturate and to not in FLOATS:

@@ -1,4 +1,4 @@
-"""The linear and scaling parts of `ai.onnx.ml`. Texts arrive as numbers: see `graph.pipelines`."""
+"""The linear and scaling parts of `ai.onnx.ml`. Texts arrive as numbers: see `graph.rewrites`."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ Transform = Literal["NONE", "SOFTMAX", "LOGISTIC"]
 Table = Tensor | None
 
 
-def _first(*tables: Table) -> Tensor:
+def _first_given(*tables: Table) -> Tensor:
     return next(table for table in tables if table is not None)
 
 
@@ -21,12 +21,12 @@ def _as_rows(x: Tensor) -> Tensor:
 
 
 def _linear(x: Tensor, coefficients: Tensor, intercepts: Table) -> Tensor:
-    """Like onnxruntime, it passes over coefficients that the inputs have no use for."""
+    """Computes a linear model's scores. Like onnxruntime, it passes over coefficients that the inputs don't use."""
     matrix = coefficients.reshape(-1, x.shape[-1])[: None if intercepts is None else len(intercepts)]
     return torch.nn.functional.linear(_as_rows(x), matrix, intercepts)
 
 
-def _transformed(scores: Tensor, transform: str) -> Tensor:
+def _post_transform(scores: Tensor, transform: str) -> Tensor:
     if transform == "SOFTMAX":
         return scores.softmax(-1)
     return scores.sigmoid() if transform == "LOGISTIC" else scores
@@ -41,7 +41,7 @@ def linear_regressor(
     post_transform: Transform = "NONE",
     targets: int = 1,
 ) -> Tensor:
-    return _transformed(_linear(x, coefficients, intercepts), post_transform)
+    return _post_transform(_linear(x, coefficients, intercepts), post_transform)
 
 
 @operator("ai.onnx.ml.LinearClassifier")
@@ -60,7 +60,7 @@ def linear_classifier(
     if scores.shape[1] == 1:
         raise NotImplementedError("one row of coefficients for two classes")
     top = scores.argmax(dim=1)
-    return top if classlabels_ints is None else classlabels_ints[top], _transformed(scores, post_transform)
+    return top if classlabels_ints is None else classlabels_ints[top], _post_transform(scores, post_transform)
 
 
 @operator("ai.onnx.ml.Scaler")
@@ -91,7 +91,7 @@ def imputer(
 ) -> Tensor:
     marker = replaced_value_int64 if imputed_value_floats is None else replaced_value_float
     missing = x.isnan() if marker != marker else x == marker
-    return torch.where(missing, _first(imputed_value_floats, imputed_value_int64s).to(x.dtype), x)
+    return torch.where(missing, _first_given(imputed_value_floats, imputed_value_int64s).to(x.dtype), x)
 
 
 @operator("ai.onnx.ml.ArrayFeatureExtractor")
@@ -109,11 +109,11 @@ def feature_vectorizer(*inputs: Tensor, inputdimensions: Ints) -> Tensor:
 
 @operator("ai.onnx.ml.OneHotEncoder")
 def one_hot_encoder(x: Tensor, *, cats_int64s: Table = None, cats_strings: Table = None, zeros: int = 1) -> Tensor:
-    return (x.long().unsqueeze(-1) == _first(cats_int64s, cats_strings)).float()
+    return (x.long().unsqueeze(-1) == _first_given(cats_int64s, cats_strings)).float()
 
 
 def _look_up(x: Tensor, keys: Tensor, values: Tensor, default: Tensor | float) -> Tensor:
-    """Of equal keys, the last holds."""
+    """Maps each element to its key's value, or to `default`. Of equal keys, the last holds."""
     x = x.unsqueeze(-1)
     matches = (x == keys) | ((x != x) & (keys != keys))
     last = len(keys) - 1 - matches.flip(-1).int().argmax(-1)
@@ -137,8 +137,8 @@ def label_encoder(
     default_string: int = -1,
     default_tensor: Table = None,
 ) -> Tensor:
-    keys = _first(keys_floats, keys_int64s, keys_strings, keys_tensor)
-    values = _first(values_floats, values_int64s, values_strings, values_tensor)
+    keys = _first_given(keys_floats, keys_int64s, keys_strings, keys_tensor)
+    values = _first_given(values_floats, values_int64s, values_strings, values_tensor)
     default_whole = default_int64 if values_strings is None else default_string
     plain = default_float if values.is_floating_point() else default_whole
     return _look_up(x, keys, values, plain if default_tensor is None else default_tensor.reshape(()))

@@ -34,11 +34,11 @@ def loop(
     return *carried, *(torch.stack(own) if own else torch.empty(0) for own in collected)
 
 
-def _without_batch_axis(node: Node, types: Ints) -> str | None:
+def _check_scan_opset(node: Node, types: Ints) -> str | None:
     return "the form of opset 8 is not handled" if node.opset < 9 else None
 
 
-@operator("Scan", check=_without_batch_axis)
+@operator("Scan", check=_check_scan_opset)
 def scan(
     *inputs: Tensor,
     body: Body,
@@ -84,7 +84,7 @@ def sequence_insert(items: list[Tensor], item: Tensor, position: int | None = No
 
 @operator("SequenceErase")
 def sequence_erase(items: list[Tensor], position: int = -1) -> list[Tensor]:
-    return [item for place, item in enumerate(items) if place != position % len(items)]
+    return [item for index, item in enumerate(items) if index != position % len(items)]
 
 
 @operator("SequenceAt")

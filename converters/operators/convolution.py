@@ -15,7 +15,10 @@ _CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {1: torch.conv1d, 2: torch.con
 
 
 class _OneChannel(torch.autograd.Function):
-    """On a CPU, torch's backward pass pads one input channel to a whole vector. Depthwise, it takes a third."""
+    """Convolves one input channel, with a depthwise backward pass. On a CPU that takes a third of torch's time.
+
+    torch's own pads the channel to a whole vector.
+    """
 
     generate_vmap_rule = True
 
@@ -35,7 +38,7 @@ class _OneChannel(torch.autograd.Function):
         return (spread.permute(0, 2, 3, 1) @ weight.new_ones(len(weight)))[:, None], None, None, None
 
 
-def _frozen(*tensors: Tensor | None) -> bool:
+def _need_no_gradient(*tensors: Tensor | None) -> bool:
     return not any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
@@ -63,7 +66,7 @@ def conv(
         and x.shape[1] == 1
         and x.is_cpu
         and x.requires_grad
-        and _frozen(weight, bias)
+        and _need_no_gradient(weight, bias)
         and not torch.is_autocast_enabled("cpu")
     ):
         result: Tensor = _OneChannel.apply(x, weight, bias, padding)

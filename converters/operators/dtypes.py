@@ -34,11 +34,12 @@ _WIDENED = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
 
 
 def torch_dtype(element_type: int) -> torch.dtype:
+    """Gives the torch type in which an ONNX element type is held."""
     return _HELD_AS.get(element_type, torch.int8 if element_type in INTEGERS else torch.float32)
 
 
 def to_tensor(array: NDArray[Any]) -> Tensor:
-    """A tensor that shares the array's memory, unless its type has to be widened."""
+    """Gives a tensor that shares the array's memory, unless its type has to be widened."""
     name = array.dtype.name
     if name in _WIDENED:
         array = array.astype(_WIDENED[name])
@@ -50,12 +51,13 @@ def to_tensor(array: NDArray[Any]) -> Tensor:
 
 
 def integer_range(element_type: int) -> tuple[int, int]:
+    """Gives the lowest and the highest value of an ONNX integer type."""
     bits, signed = INTEGERS[element_type]
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
 
 
 def wrap(x: Tensor, element_type: int) -> Tensor:
-    """Integers `x`, overflowing as `element_type` does."""
+    """Casts integers to `element_type`, overflowing as that does."""
     if INTEGERS[element_type][0] < 64:
         low, high = integer_range(element_type)
         x = ((x.long() - low) & (high - low)) + low
@@ -63,7 +65,7 @@ def wrap(x: Tensor, element_type: int) -> Tensor:
 
 
 def straight_through(x: Tensor, value: Tensor) -> Tensor:
-    """Exactly `value`, with the gradient that `x` would get."""
+    """Gives exactly `value`, with the gradient that `x` would get."""
     if not torch.is_grad_enabled():
         return value
     result = x.clone()

@@ -15,16 +15,16 @@ from dxonnx.converters.operators.windows import AutoPad
 from dxonnx.graphs.graph import Node
 
 
-def _known_activation(node: Node, types: Ints) -> str | None:
+def _check_activation(node: Node, types: Ints) -> str | None:
     name = node.attributes.get("activation") or "Identity"
     return None if name in ACTIVATIONS else f"the activation {name} is not handled"
 
 
-def _plus(x: Tensor, other: Tensor | None) -> Tensor:
+def _add_if_given(x: Tensor, other: Tensor | None) -> Tensor:
     return x if other is None else x + other
 
 
-@operator("com.microsoft.FusedConv", check=_known_activation)
+@operator("com.microsoft.FusedConv", check=_check_activation)
 def fused_conv(
     x: Tensor,
     weight: Tensor,
@@ -42,10 +42,10 @@ def fused_conv(
 ) -> Tensor:
     function, names = ACTIVATIONS[activation or "Identity"]
     result = conv(x, weight, bias, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
-    return function(_plus(result, residual), **dict(zip(names, activation_params, strict=False)))
+    return function(_add_if_given(result, residual), **dict(zip(names, activation_params, strict=False)))
 
 
-@operator("com.microsoft.FusedGemm", check=_known_activation)
+@operator("com.microsoft.FusedGemm", check=_check_activation)
 def fused_gemm(
     a: Tensor,
     b: Tensor,
@@ -87,7 +87,7 @@ def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
 
 @operator("com.microsoft.FastGelu")
 def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return gelu(_plus(x, bias), approximate="tanh")
+    return gelu(_add_if_given(x, bias), approximate="tanh")
 
 
 @operator("com.microsoft.QuickGelu")
@@ -105,7 +105,7 @@ def skip_layer_norm(
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Tensor, ...]:
-    total = _plus(x + skip, bias)
+    total = _add_if_given(x + skip, bias)
     return *layer_norm(total, scale, shift, epsilon=epsilon, outputs=3), total
 
 
@@ -118,25 +118,28 @@ def _attend(
     causal: int,
     filler: float,
 ) -> Tensor:
-    """Query, key and value are `(batch, time, heads * size)`. `mask` has each row's length, or 1 for a key in use."""
+    """Computes multi-head attention from `parts`, the query, key and value.
+
+    Query, key and value are `(batch, time, heads * size)`. `mask` has each row's length, or 1 for a key in use.
+    """
     query, key, value = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
     times = torch.arange(key.shape[2], device=key.device)
     if mask is not None:
         if mask.ndim > 3 or len(mask) != len(query):
             raise NotImplementedError(f"a mask of shape {tuple(mask.shape)}")
         used = times < mask[:, None] if mask.ndim == 1 else mask > 0
-        bias = _plus(~used.reshape(len(used), 1, -1, len(times)) * filler, bias)
+        bias = _add_if_given(~used.reshape(len(used), 1, -1, len(times)) * filler, bias)
     if causal:
-        bias = _plus(torch.where(times > times[-query.shape[2] :, None], -torch.inf, 0), bias)
+        bias = _add_if_given(torch.where(times > times[-query.shape[2] :, None], -torch.inf, 0), bias)
     mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=scale or None)
     return mixed.transpose(1, 2).flatten(2)
 
 
-def _no_past(node: Node, types: Ints) -> str | None:
+def _check_no_past(node: Node, types: Ints) -> str | None:
     return "past states are not handled" if any(node.inputs[4:5]) or node.outputs[1:] else None
 
 
-@operator("com.microsoft.Attention", check=_no_past)
+@operator("com.microsoft.Attention", check=_check_no_past)
 def attention(
     x: Tensor,
     weights: Tensor,
@@ -152,7 +155,7 @@ def attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> Tensor:
-    parts = _plus(x @ weights, bias).split(list(qkv_hidden_sizes) or weights.shape[1] // 3, dim=2)
+    parts = _add_if_given(x @ weights, bias).split(list(qkv_hidden_sizes) or weights.shape[1] // 3, dim=2)
     return _attend(list(parts), num_heads, mask, attention_bias, scale, unidirectional, mask_filter_value)
 
 

@@ -12,7 +12,7 @@ _WIDE = 50_000
 
 
 class _WideProduct(torch.autograd.Function):
-    """`a @ b` for rows of flags, which reads only the weights of the columns in use. The gradient is for all."""
+    """Multiplies rows of flags by `b`, and reads only the weights of the columns in use. The gradient is for all."""
 
     @staticmethod
     def forward(a: Tensor, b: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ class _WideProduct(torch.autograd.Function):
 
 
 def _wide(a: Tensor, b: Tensor) -> bool:
-    """On a GPU, finding the columns would stall the queue."""
+    """Tells whether `_WideProduct` pays. On a GPU, finding the columns would stall the queue."""
     return a.ndim == b.ndim == 2 and a.shape[1] >= _WIDE and len(a) > 0 and a.is_cpu and not b.requires_grad
 
 

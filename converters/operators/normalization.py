@@ -10,6 +10,7 @@ from dxonnx.converters.operators.table import at_most_outputs, operator
 
 
 def _per_channel(values: Tensor, x: Tensor) -> Tensor:
+    """Shapes one value for each channel so that it broadcasts against `x`."""
     return values.reshape(-1, *[1] * (x.ndim - 2))
 
 
@@ -73,7 +74,7 @@ def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5,
 
 
 def divide_or_keep(x: Tensor, norm: Tensor) -> Tensor:
-    """`x / norm`, and `x` itself where the norm is zero."""
+    """Gives `x / norm`, and `x` itself where the norm is zero."""
     return x / torch.where(norm == 0, 1, norm)
 
 

@@ -11,7 +11,7 @@ _BYTE = 8
 
 
 def _unpack(packed: Tensor, bits: int) -> Tensor:
-    """`(rows, values)`. A byte's lowest bits come first."""
+    """Unpacks bytes into `(rows, values)`. A byte's lowest bits come first."""
     shifts = torch.arange(0, _BYTE, bits, dtype=torch.uint8, device=packed.device)
     values: Tensor = (packed[..., None] >> shifts) & (2**bits - 1)
     return values.flatten(1).float()
@@ -31,7 +31,7 @@ def matmul_nbits_weights(
     bits: Literal[2, 4, 8] = 4,
     accuracy_level: int = 0,
 ) -> Tensor:
-    """The `(K, N)` weights alone. `split_packed` has moved the product to a node of its own, so they unpack once."""
+    """Gives the `(K, N)` weights alone. `split_packed` has moved the product to its own node, so they unpack once."""
     blocks = torch.arange(K, device=packed.device) // block_size if groups is None else groups[:K].long()
     steps = _unpack(packed.reshape(N, -1), bits)[:, :K]
     if zeros is None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from dxonnx.converters.operators.activations import leaky_relu, softmax
 from dxonnx.converters.operators.convolution import conv
 from dxonnx.converters.operators.linear import gemm, matmul
-from dxonnx.converters.operators.pooling import average_pool, global_average_pool
+from dxonnx.converters.operators.pools import average_pool, global_average_pool
 from dxonnx.converters.operators.quantization import along, centre, dequantize, quantize
 from dxonnx.converters.operators.table import Ints, operator
 from dxonnx.converters.operators.windows import AutoPad
@@ -22,7 +22,7 @@ Zero = Tensor | None
 
 
 def _rows(values: Zero) -> Zero:
-    """A matrix's scales or zero points, where there is one for each row."""
+    """Shapes a matrix's scales or zero points as a column, where there is one for each row."""
     return values if values is None or values.ndim != 1 or len(values) == 1 else values[:, None]
 
 
@@ -157,6 +157,8 @@ def qlinear_conv(
 
 
 def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    """Wraps a binary function so that it dequantizes its two inputs first."""
+
     def run(
         a: Tensor,
         a_scale: Tensor,

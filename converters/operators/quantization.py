@@ -14,7 +14,10 @@ _HELD_TYPES = {torch.uint8: Type.UINT8, torch.int8: Type.INT8}
 
 
 def quantize(x: Tensor, scale: Tensor, zero: Tensor | None, element_type: int) -> Tensor:
-    """`scale` and `zero` broadcast against `x`. An `element_type` of 0 is read off `zero`."""
+    """Rounds `x` to a quantized type's steps, held as floats.
+
+    `scale` and `zero` broadcast against `x`. An `element_type` of 0 is read off `zero`.
+    """
     element_type = element_type or (Type.UINT8 if zero is None else _HELD_TYPES[zero.dtype])
     steps = x / scale
     if element_type in NARROW_FLOATS:
@@ -27,15 +30,17 @@ def quantize(x: Tensor, scale: Tensor, zero: Tensor | None, element_type: int) -
 
 
 def centre(x: Tensor, zero: Tensor | None) -> Tensor:
+    """Gives quantized values as floats, less their zero point."""
     return x.float() if zero is None else x.float() - zero
 
 
 def dequantize(x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    """Gives the real values that quantized ones stand for."""
     return centre(x, zero) * scale
 
 
 def along(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
-    """Scales or zero points for the whole tensor, an axis or blocks, shaped to broadcast against `x`."""
+    """Shapes the scales or zero points of a whole tensor, an axis or blocks to broadcast against `x`."""
     if values.numel() == 1:
         return values.reshape(())
     if block_size:

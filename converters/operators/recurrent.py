@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dxonnx.converters.operators.activations import ACTIVATIONS
-from dxonnx.converters.operators.indexing import reverse_within
+from dxonnx.converters.operators.indices import reverse_within
 from dxonnx.converters.operators.quantization import dequantize
 from dxonnx.converters.operators.table import Floats, Ints, operator
 from dxonnx.graphs.graph import Node
@@ -20,13 +20,13 @@ Step = Callable[[int, Tensor, States], States]
 """From the direction, the input's share of the gates and the states, to the next states. The output leads."""
 
 
-def _known_activations(node: Node, types: Ints) -> str | None:
+def _check_activations(node: Node, types: Ints) -> str | None:
     unknown = [name for name in node.attributes.get("activations", ()) if name not in ACTIVATIONS]
     return f"the activation {unknown[0]} is not handled" if unknown else None
 
 
 def _functions(names: Sequence[str], alphas: Floats, betas: Floats, clip: float | None) -> list[Function]:
-    """Each activation takes the next alpha and beta, if it has a use for them."""
+    """Builds the activation functions. Each takes the next alpha and beta, if it has a use for them."""
     waiting = (list(alphas), list(betas))
     functions = []
     for name in names:
@@ -41,6 +41,8 @@ def _clipped(function: Function, clip: float | None, x: Tensor) -> Tensor:
 
 
 class _Layer(NamedTuple):
+    """What RNN, GRU and LSTM share: the input's weights, the directions and the layout."""
+
     weights: Tensor
     bias: Tensor | None
     """What is added to the input's share of the gates."""
@@ -49,6 +51,7 @@ class _Layer(NamedTuple):
     layout: int
 
     def run(self, step: Step, x: Tensor, lengths: Tensor | None, initial: Sequence[Tensor | None]) -> States:
+        """Runs `step` over a sequence in each direction, and gives the outputs and the last states."""
         x = x.transpose(0, self.layout)
         blank = x.new_zeros(len(self.weights), x.shape[1], self.hidden)
         starts = [blank if state is None else state.transpose(0, self.layout) for state in initial]
@@ -80,10 +83,11 @@ class _Layer(NamedTuple):
 
 
 def _both_biases(bias: Tensor | None) -> Tensor | None:
+    """Sums the input's and the state's biases, which ONNX stores side by side."""
     return None if bias is None else bias.unflatten(1, (2, -1)).sum(1)
 
 
-@operator("RNN", check=_known_activations)
+@operator("RNN", check=_check_activations)
 def rnn(
     x: Tensor,
     weights: Tensor,
@@ -108,7 +112,7 @@ def rnn(
     return _Layer(weights, _both_biases(bias), recurrence.shape[2], direction, layout).run(step, x, lengths, [hidden])
 
 
-@operator("GRU", check=_known_activations)
+@operator("GRU", check=_check_activations)
 def gru(
     x: Tensor,
     weights: Tensor,
@@ -141,7 +145,7 @@ def gru(
     return _Layer(weights, outer, size, direction, layout).run(step, x, lengths, [hidden])
 
 
-@operator("LSTM", check=_known_activations)
+@operator("LSTM", check=_check_activations)
 def lstm(
     x: Tensor,
     weights: Tensor,
@@ -165,8 +169,8 @@ def lstm(
     unclipped = _functions(activations, activation_alpha, activation_beta, None)
 
     def step(side: int, share: Tensor, states: States) -> States:
-        def gate(value: Tensor, place: int, memory: Tensor) -> Tensor:
-            return functions[3 * side](value if peepholes is None else value + peepholes[side].chunk(3)[place] * memory)
+        def gate(value: Tensor, index: int, memory: Tensor) -> Tensor:
+            return functions[3 * side](value if peepholes is None else value + peepholes[side].chunk(3)[index] * memory)
 
         enter, leave, forget, fresh = (share + states[0] @ recurrence[side].T).chunk(4, dim=1)
         enter = gate(enter, 0, states[1])
@@ -179,12 +183,12 @@ def lstm(
 
 
 def _dequantized(weights: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    """From `(directions, inputs, gates)` in whole steps to LSTM's own `(directions, gates, inputs)`."""
+    """Turns `(directions, inputs, gates)` in whole steps into LSTM's own `(directions, gates, inputs)`."""
     shape = (len(weights), 1, -1)
     return dequantize(weights, scale.reshape(shape), zero.reshape(shape)).transpose(1, 2)
 
 
-@operator("com.microsoft.DynamicQuantizeLSTM", check=_known_activations, quantized=True)
+@operator("com.microsoft.DynamicQuantizeLSTM", check=_check_activations, quantized=True)
 def dynamic_quantize_lstm(
     x: Tensor,
     weights: Tensor,

@@ -10,7 +10,7 @@ from dxonnx.converters.operators.table import Ints, operator
 Reducer = Callable[[Tensor, tuple[int, ...]], Tensor]
 
 
-def _real(x: Tensor) -> Tensor:
+def _as_floats(x: Tensor) -> Tensor:
     return x if x.is_floating_point() else x.double()
 
 
@@ -21,6 +21,7 @@ def _product(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 
 def _extreme(x: Tensor, axes: tuple[int, ...], largest: bool) -> Tensor:
+    """Gives the maximum or the minimum along `axes`, and the type's limit for an empty tensor."""
     if x.numel():
         return x.amax(axes, keepdim=True) if largest else x.amin(axes, keepdim=True)
     if x.dtype == torch.bool:
@@ -38,11 +39,11 @@ def _extreme(x: Tensor, axes: tuple[int, ...], largest: bool) -> Tensor:
 # Each keeps the reduced axes.
 REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, axes: x.abs().sum(axes, keepdim=True),
-    "ReduceL2": lambda x, axes: torch.linalg.vector_norm(_real(x), dim=axes, keepdim=True),
-    "ReduceLogSum": lambda x, axes: _real(x).sum(axes, keepdim=True).log(),
-    "ReduceLogSumExp": lambda x, axes: _real(x).logsumexp(axes, keepdim=True),
+    "ReduceL2": lambda x, axes: torch.linalg.vector_norm(_as_floats(x), dim=axes, keepdim=True),
+    "ReduceLogSum": lambda x, axes: _as_floats(x).sum(axes, keepdim=True).log(),
+    "ReduceLogSumExp": lambda x, axes: _as_floats(x).logsumexp(axes, keepdim=True),
     "ReduceMax": lambda x, axes: _extreme(x, axes, largest=True),
-    "ReduceMean": lambda x, axes: _real(x).mean(axes, keepdim=True),
+    "ReduceMean": lambda x, axes: _as_floats(x).mean(axes, keepdim=True),
     "ReduceMin": lambda x, axes: _extreme(x, axes, largest=False),
     "ReduceProd": _product,
     "ReduceSum": lambda x, axes: x.sum(axes, keepdim=True),
@@ -51,6 +52,8 @@ REDUCERS: dict[str, Reducer] = {
 
 
 def _reduction(reducer: Reducer) -> Callable[..., Tensor]:
+    """Builds a Reduce operator from a function that keeps the reduced axes."""
+
     def reduce(x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
         if not axes and (noop_with_empty_axes or not x.ndim):
             # No axis is reduced, but the square, logarithm or magnitude still applies.
@@ -67,6 +70,8 @@ for _kind, _reducer in REDUCERS.items():
 
 
 def _arg_extreme(find: Callable[[Tensor, int, bool], Tensor]) -> Callable[..., Tensor]:
+    """Builds ArgMax or ArgMin from torch's function."""
+
     def locate(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         if select_last_index:
             return x.shape[axis] - 1 - find(x.flip(axis), axis, bool(keepdims))
@@ -80,6 +85,8 @@ operator("ArgMin")(_arg_extreme(torch.argmin))
 
 
 def _running(accumulate: Callable[[Tensor, int], Tensor], neutral: int) -> Callable[..., Tensor]:
+    """Builds a cumulative operator. `neutral` is what an exclusive one starts from."""
+
     def run(x: Tensor, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         x = x.flip(axis) if reverse else x
         if exclusive and x.shape[axis]:

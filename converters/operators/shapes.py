@@ -113,7 +113,7 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "
 
 
 def pad_constant(x: Tensor, before: Ints, after: Ints, value: float = 0) -> Tensor:
-    """Pad the last `len(before)` axes. Negative amounts crop."""
+    """Pads the last `len(before)` axes. Negative amounts crop."""
     amounts = [amount for pair in zip(reversed(before), reversed(after), strict=True) for amount in pair]
     if min(amounts, default=0) < 0 < max(amounts):
         # A crop may reach past the data, into the other side's padding.
@@ -141,17 +141,18 @@ def pad(
     x = pad_constant(x, [min(amount, 0) for amount in before], [min(amount, 0) for amount in after])
     for axis, length in enumerate(x.shape):
         if before[axis] > 0 or after[axis] > 0:
-            places = torch.arange(-max(before[axis], 0), length + max(after[axis], 0), device=x.device)
-            x = x.index_select(axis, _fold_inside(places, length, mode))
+            positions = torch.arange(-max(before[axis], 0), length + max(after[axis], 0), device=x.device)
+            x = x.index_select(axis, _fold_inside(positions, length, mode))
     return x
 
 
-def _fold_inside(places: Tensor, length: int, mode: str) -> Tensor:
+def _fold_inside(positions: Tensor, length: int, mode: str) -> Tensor:
+    """Maps indexes beyond an axis's ends to those that the padding mode copies from."""
     if mode == "wrap":
-        return places % length
+        return positions % length
     if mode == "edge" or length == 1:
-        return places.clamp(0, length - 1)
-    return length - 1 - (places % (2 * length - 2) - (length - 1)).abs()
+        return positions.clamp(0, length - 1)
+    return length - 1 - (positions % (2 * length - 2) - (length - 1)).abs()
 
 
 @operator("CenterCropPad")

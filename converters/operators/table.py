@@ -38,7 +38,7 @@ _TO_HOST: dict[Any, Callable[[Tensor], Any]] = {
 
 @dataclass(frozen=True)
 class Operator:
-    """`check` gives a reason to refuse a node that the signature can't express."""
+    """One entry of the table. `check` gives a reason to refuse a node that the signature can't express."""
 
     function: Callable[..., Any]
     check: Check | None = None
@@ -67,7 +67,7 @@ class Operator:
         return {p.name: _without_none(p.annotation) for p in named}
 
     def objections(self, node: Node, types: Mapping[str, int]) -> list[str]:
-        """Every reason why this operator can't stand for `node`."""
+        """Gives every reason why this operator can't stand for `node`."""
         reasons = []
         for key, value in node.attributes.items():
             if key not in self.attributes:
@@ -82,7 +82,7 @@ class Operator:
         return reasons
 
     def bind(self, node: Node, types: Mapping[str, int], live: bool, device: torch.device) -> Callable[..., Any]:
-        """The function of the node's inputs alone."""
+        """Fills in the node's attributes and context, and gives a function of its inputs alone."""
         known = (node.opset, len(node.outputs), tuple(types.get(name, 0) for name in node.inputs), live)
         settings = {key: value for key, value in zip(_CONTEXT, known, strict=True) if key in self._parameters}
         for key, value in node.attributes.items():
@@ -107,7 +107,7 @@ OPERATORS: dict[str, Operator] = {}
 def operator(
     *kinds: str, check: Check | None = None, quantized: bool = False, source: str = "dxonnx"
 ) -> Callable[[Function], Function]:
-    """Enter the decorated function in the table under each of `kinds`."""
+    """Enters the decorated function in the table under each of `kinds`."""
 
     def enter(function: Function) -> Function:
         OPERATORS.update(dict.fromkeys(kinds, Operator(function, check, quantized, source)))
@@ -117,4 +117,5 @@ def operator(
 
 
 def at_most_outputs(count: int) -> Check:
+    """Gives a check that refuses a node with more than `count` outputs."""
     return lambda node, _: f"outputs after the first {count} are not handled" if node.outputs[count:] else None

@@ -19,6 +19,7 @@ class Window(NamedTuple):
 
     @property
     def spans(self) -> list[int]:
+        """The cells that the dilated kernel reaches across, on each axis."""
         return [(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilations, strict=True)]
 
 
@@ -30,7 +31,7 @@ def window(
     strides: Ints | None = None,
     dilations: Ints | None = None,
 ) -> Window:
-    """The window over spatial `sizes`, with the defaults filled in and `auto_pad` worked out."""
+    """Gives the window over spatial `sizes`, with the defaults filled in and `auto_pad` worked out."""
     rank = len(kernel)
     pads = list(pads) if pads and auto_pad != "VALID" else [0] * 2 * rank
     found = Window(list(kernel), list(strides or [1] * rank), list(dilations or [1] * rank), pads[:rank], pads[rank:])
@@ -44,6 +45,7 @@ def window(
 
 
 def share_padding(found: Window, totals: Ints, more_after: bool) -> Window:
+    """Splits each axis's total padding between its two ends. `more_after` says which gets an odd cell."""
     less = [total // 2 for total in totals]
     more = [total - total // 2 for total in totals]
     return found._replace(before=less, after=more) if more_after else found._replace(before=more, after=less)

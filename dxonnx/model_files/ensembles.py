@@ -17,8 +17,8 @@ Array = NDArray[Any]
 OPERATORS = frozenset({"TreeEnsembleClassifier", "TreeEnsembleRegressor", "TreeEnsemble"})
 
 
-class Comparison(IntEnum):
-    """Numbered as the operator `TreeEnsemble` numbers its modes."""
+class BranchMode(IntEnum):
+    """The test at a branch, numbered as the operator `TreeEnsemble` numbers its modes."""
 
     LEQ = 0
     LT = 1
@@ -35,7 +35,10 @@ _HOLDS = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1, 0,
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """Arrays have one entry a branch. A root or a child is a branch's number, or `~number` for a leaf."""
+    """The trees of one node, as arrays with one entry a branch.
+
+    A root or a child is a branch's number, or `~number` for a leaf.
+    """
 
     name: str
     source: str
@@ -52,7 +55,7 @@ class Ensemble:
     """For each branch that tests membership, its values."""
 
     def leaves(self, columns: Array) -> Array:
-        """`(batch, trees)`: the leaf that each row of `(batch, columns)` ends in."""
+        """Gives the leaf that each row of `(batch, columns)` ends in, as `(batch, trees)`."""
         at = np.tile(self.roots, len(columns))
         walking = np.flatnonzero(at >= 0)
         while walking.size:
@@ -63,31 +66,33 @@ class Ensemble:
         return ~at.reshape(len(columns), -1)
 
     def _holds(self, branch: Array, values: Array) -> Array:
+        """Tells, for each value, whether its branch's test is true."""
         threshold = self.threshold[branch]
         comparison = self.comparison[branch]
         holds: Array = _HOLDS[comparison, (values >= threshold).astype(np.intp) + (values > threshold)]
-        for place in np.flatnonzero(comparison == Comparison.MEMBER).tolist():
-            holds[place] = values[place] in self.members[int(branch[place])]
-        missing_holds = self.missing_is_true[branch] | (comparison == Comparison.NEQ)
+        for index in np.flatnonzero(comparison == BranchMode.MEMBER).tolist():
+            holds[index] = values[index] in self.members[int(branch[index])]
+        missing_holds = self.missing_is_true[branch] | (comparison == BranchMode.NEQ)
         return np.where(np.isnan(values), missing_holds, holds)
 
     def turning_values(self, column: int) -> Array:
-        """Sorted: each float64 at which a branch on `column` goes another way than at the float64 below it."""
-        own = self.column == column
-        below, at, above = _HOLDS[self.comparison[own]].T
-        thresholds = self.threshold[own]
-        listed = [values for branch, values in self.members.items() if own[branch]]
+        """Gives, sorted, each float64 at which a branch on `column` goes another way than just below it."""
+        on_column = self.column == column
+        below, at, above = _HOLDS[self.comparison[on_column]].T
+        thresholds = self.threshold[on_column]
+        listed = [values for branch, values in self.members.items() if on_column[branch]]
         passed = np.concatenate([thresholds[at != above], *listed])
         return np.unique(np.concatenate([thresholds[below != at], *listed, np.nextafter(passed, np.inf)]))
 
 
 def read_ensembles(graph: Graph) -> list[Ensemble]:
+    """Reads every tree ensemble of a graph, each under a name that no other has."""
     nodes = graph.nodes_of_type(*OPERATORS)
     names = [node.name or node.op_type for node in nodes]
     ensembles = []
-    for place, (node, name) in enumerate(zip(nodes, names, strict=True)):
+    for index, (node, name) in enumerate(zip(nodes, names, strict=True)):
         read = _from_branch_list if node.op_type == "TreeEnsemble" else _from_node_list
-        unique = name if names.count(name) == 1 else f"{name}#{place + 1}"
+        unique = name if names.count(name) == 1 else f"{name}#{index + 1}"
         given = {key.removesuffix("_as_tensor"): np.asarray(value) for key, value in node.attributes.items()}
         ensembles.append(read(unique, node.input(0), given))
     return ensembles
@@ -99,9 +104,9 @@ def _missing_is_true(given: Mapping[str, Array]) -> Array:
 
 
 def _from_node_list(name: str, source: str, given: Mapping[str, Array]) -> Ensemble:
-    """The classifier and the regressor list branches and leaves together, each known by its tree and its id there."""
+    """Reads the classifier or the regressor, which list branches and leaves together, by tree and id."""
     modes, mode_of_node = np.unique(given["nodes_modes"], return_inverse=True)
-    numbered = [Comparison.__members__.get(mode.removeprefix("BRANCH_"), -1) for mode in modes]
+    numbered = [BranchMode.__members__.get(mode.removeprefix("BRANCH_"), -1) for mode in modes]
     comparison = np.array(numbered)[mode_of_node]
     is_branch = comparison >= 0
     number = np.where(is_branch, is_branch.cumsum() - 1, ~((~is_branch).cumsum() - 1))
@@ -130,7 +135,7 @@ def _from_node_list(name: str, source: str, given: Mapping[str, Array]) -> Ensem
 
 
 def _from_branch_list(name: str, source: str, given: Mapping[str, Array]) -> Ensemble:
-    """`TreeEnsemble` lists only branches, and ends each one's set of members with a NaN."""
+    """Reads a `TreeEnsemble`, which lists only branches, and ends each set of members with a NaN."""
     comparison = given["nodes_modes"].astype(np.intp)
     listed = given.get("membership_values", np.zeros(0)).astype(np.float64)
     sets = [part[~np.isnan(part)] for part in np.split(listed, np.flatnonzero(np.isnan(listed)))]
@@ -145,7 +150,7 @@ def _from_branch_list(name: str, source: str, given: Mapping[str, Array]) -> Ens
         if_true=np.where(given["nodes_trueleafs"], ~given["nodes_truenodeids"], given["nodes_truenodeids"]),
         if_false=np.where(given["nodes_falseleafs"], ~given["nodes_falsenodeids"], given["nodes_falsenodeids"]),
         missing_is_true=_missing_is_true(given),
-        members=dict(zip(np.flatnonzero(comparison == Comparison.MEMBER).tolist(), sets, strict=False)),
+        members=dict(zip(np.flatnonzero(comparison == BranchMode.MEMBER).tolist(), sets, strict=False)),
     )
 
 

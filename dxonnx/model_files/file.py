@@ -29,10 +29,12 @@ _QUANTIZED_MARKS = ("NBits", "Quantize", "Dequantize", "QLinear", "Integer", "QG
 
 @dataclass(frozen=True)
 class ModelFile:
+    """One model as it was opened: its source, its inputs and outputs, and how it is to be run."""
+
     name: str
     source: Path | bytes
     sha256: str
-    """Of the file, followed by its external data."""
+    """The digest of the file, followed by its external data."""
     inputs: tuple[TensorSpec, ...]
     producer: str
     operators: Mapping[str, int]
@@ -77,27 +79,28 @@ class ModelFile:
 
     @property
     def stated_task(self) -> str | None:
-        """What its own description says that it does, by dxonnx's name for the task."""
+        """The task that its own description names, by dxonnx's name for it."""
         return self.description.task.value if self.description.task else None
 
     @property
     def takes_missing(self) -> bool:
-        """An original can't be looked into, so the models beside it decide."""
+        """Whether it handles NaN as a missing value. An original is opaque, so the models beside it decide."""
         handled = any(kind in ("Imputer", "IsNaN") or kind.startswith("TreeEnsemble") for kind in self.operators)
         return handled or self.original is not None
 
     def fixed_batch(self, declared: int | None) -> int | None:
-        """The number of rows that every call has to have, if there is one. `declared` is the graph's own."""
+        """Gives the number of rows that every call has to have, if any. `declared` is the graph's own."""
         if declared and self.options.batch not in (None, declared):
             raise ModelError(f"{self.name} takes only batches of {declared}.", "Leave out `batch`.")
         return declared or self.options.batch
 
     def with_outputs(self, outputs: tuple[TensorSpec, ...]) -> "ModelFile":
+        """Gives an original's outline with the outputs that running it has shown."""
         return replace(self, outputs=outputs, endings={spec.name: "" for spec in outputs})
 
     @property
     def layer_count(self) -> int:
-        """The operators that multiply by weights."""
+        """The number of nodes that multiply by weights."""
         return sum(count for kind, count in self.operators.items() if any(mark in kind for mark in _LAYER_MARKS))
 
     @property
@@ -110,17 +113,18 @@ class ModelFile:
         return any(kind == "QuantizeLinear" or kind.startswith("QLinear") for kind in self.operators)
 
     def is_coarser_than(self, other: "ModelFile") -> bool:
-        """Quantized is coarser than half precision, and that than full."""
+        """Tells whether its precision is lower: quantized is below half precision, and that below full."""
         return (self.quantized, self.has_halves) > (other.quantized, other.has_halves)
 
     def contents(self) -> dict[str, bytes]:
-        """The file and its external data, by name. Empty for a model that is held in memory, or is an original."""
+        """Reads the file and its external data, by name. A model in memory and an original have none."""
         if self.path is None or self.original:
             return {}
         names = (self.path.name, *self.external_files)
         return {name: (self.path.parent / name).read_bytes() for name in names}
 
     def for_torch(self) -> Path | onnx.ModelProto:
+        """Gives the path or the protobuf that `to_torch` converts. An original has neither, and raises."""
         if self.original:
             remedy = "Export it with `dxonnx convert`, and name that file."
             raise UnsupportedGraphError(f"{self.name} has no ONNX graph.", remedy, [f"it is run by {self.runtime}"])
@@ -129,7 +133,7 @@ class ModelFile:
         return self.path or onnx.ModelProto.FromString(self.source)  # type: ignore[arg-type]
 
     def editable(self) -> onnx.ModelProto:
-        """A copy of the graph that holds its weights."""
+        """Reads the model again with all its weights, as a protobuf that the caller may change."""
         source = self.for_torch()
         return source if isinstance(source, onnx.ModelProto) else load_whole(source)
 
@@ -138,7 +142,7 @@ class ModelFile:
         return Graph.from_model(self.editable())
 
     def edited(self, proto: onnx.ModelProto, options: RuntimeOptions | None = None) -> "ModelFile":
-        """Another graph that is fed and read as this one is."""
+        """Gives the outline of an edited graph that is fed and read as this one is."""
         try:
             data = proto.SerializeToString()
         except (EncodeError, ValueError) as error:

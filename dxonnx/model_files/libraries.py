@@ -15,7 +15,7 @@ _granted: ContextVar[tuple[str, ...]] = ContextVar("op_libraries", default=())
 
 @contextmanager
 def granting(libraries: Libraries) -> Iterator[None]:
-    """The model files that are opened within it get these libraries in their `RuntimeOptions`."""
+    """Grants these libraries to the model files that are opened within it, through their `RuntimeOptions`."""
     listed = [libraries] if isinstance(libraries, str | os.PathLike) else list(libraries or ())
     for path in listed:
         if not os.path.isfile(path):
@@ -30,4 +30,5 @@ def granting(libraries: Libraries) -> Iterator[None]:
 
 
 def granted() -> tuple[str, ...]:
+    """Gives the absolute paths of the libraries that the caller has granted."""
     return _granted.get()

@@ -26,20 +26,24 @@ _MOST_BYTES = 2_000_000_000
 
 @dataclass(frozen=True)
 class Mutation:
+    """One fault: what is done, and to which neurons of which layer."""
+
     kind: MutationKind
     layer: int
-    """Its place in `Mutator.layers`."""
+    """Its index in `Mutator.layers`."""
     neurons: tuple[int, ...]
     """Two for a swap, and else one."""
     rng_seed: int
-    """For the noise."""
+    """What the noise is drawn from."""
 
 
 @dataclass(frozen=True)
 class _Weights:
+    """A stored tensor that has one slice for each neuron of a layer."""
+
     tensor: TensorProto
     axis: int
-    """The one that runs over the neurons."""
+    """The axis that runs over the neurons."""
 
     @property
     def width(self) -> int:
@@ -48,13 +52,15 @@ class _Weights:
 
 @dataclass(frozen=True)
 class WeightedLayer:
+    """A Conv, Gemm or MatMul whose weights can be changed in the file."""
+
     name: str
     weights: _Weights
     bias: _Weights | None
 
 
 class Mutator:
-    """Holds one file's weights in memory. A file that has none to change raises `ModelError`."""
+    """Makes mutants of one file, whose weights it holds. A file that has none to change raises `ModelError`."""
 
     def __init__(self, file: ModelFile) -> None:
         self._file = file
@@ -77,15 +83,15 @@ class Mutator:
         )
 
     def mutations(self, rng: np.random.Generator) -> Iterator[Mutation]:
-        """Each kind on each neuron once, in a random order."""
+        """Yields each kind of fault on each neuron once, in a random order."""
         kinds = get_args(MutationKind)
         widths = [layer.weights.width for layer in self.layers]
         starts = np.cumsum([0, *widths])
         swapped = set()
         for drawn in rng.permutation(len(kinds) * int(starts[-1])):
-            place, kind = divmod(int(drawn), len(kinds))
-            layer = int(np.searchsorted(starts, place, side="right")) - 1
-            neurons = [place - int(starts[layer])]
+            index, kind = divmod(int(drawn), len(kinds))
+            layer = int(np.searchsorted(starts, index, side="right")) - 1
+            neurons = [index - int(starts[layer])]
             if kinds[kind] == "swap":
                 if widths[layer] == 1:
                     continue
@@ -96,7 +102,7 @@ class Mutator:
             yield Mutation(kinds[kind], layer, tuple(neurons), int(drawn))
 
     def mutant(self, mutation: Mutation) -> ModelFile | None:
-        """A copy in memory. None where the mutation changes nothing, as on a neuron that was pruned away."""
+        """Gives a faulty copy in memory, or None where the mutation changes nothing, as on a pruned neuron."""
         layer = self.layers[mutation.layer]
         parts = [layer.weights] if layer.bias is None or mutation.kind == "noise" else [layer.weights, layer.bias]
         before = [numpy_helper.to_array(part.tensor) for part in parts]
@@ -111,6 +117,7 @@ class Mutator:
 
 
 def _store(parts: Sequence[_Weights], arrays: Sequence[np.ndarray]) -> None:
+    """Writes the arrays into the protobuf's tensors."""
     for part, values in zip(parts, arrays, strict=True):
         part.tensor.CopyFrom(numpy_helper.from_array(values, part.tensor.name))
 
@@ -119,18 +126,18 @@ def _mutated(values: np.ndarray, axis: int, mutation: Mutation) -> np.ndarray:
     changed = values.copy()
     by_neuron = np.moveaxis(changed, axis, 0)
     chosen = list(mutation.neurons)
-    own = by_neuron[chosen].astype(np.float64)
+    before = by_neuron[chosen].astype(np.float64)
     match mutation.kind:
         case "zero":
             by_neuron[chosen] = 0
         case "flip":
-            by_neuron[chosen] = -own
+            by_neuron[chosen] = -before
         case "swap":
-            by_neuron[chosen] = own[::-1]
+            by_neuron[chosen] = before[::-1]
         case "noise":
             # As large as the weights themselves, so that it means the same in every layer.
-            size = np.sqrt(np.mean(own**2))
-            by_neuron[chosen] = own + np.random.default_rng(mutation.rng_seed).normal(0, size, own.shape)
+            size = np.sqrt(np.mean(before**2))
+            by_neuron[chosen] = before + np.random.default_rng(mutation.rng_seed).normal(0, size, before.shape)
     return changed
 
 

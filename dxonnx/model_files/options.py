@@ -31,7 +31,7 @@ _HOW = (
 
 @dataclass(frozen=True)
 class RuntimeOptions:
-    """None is a setting that was left open."""
+    """The settings that say how one model is run. None is a setting that was left open."""
 
     opt: str | None = None
     """The graph optimisation level."""
@@ -51,7 +51,7 @@ class RuntimeOptions:
 
     @classmethod
     def of(cls, settings: Mapping[str, str], subject: object) -> Self:
-        """From what `settings` gives. `subject` is the model, for errors."""
+        """Checks settings as they were written, and gives them as options. `subject` names the model in errors."""
         for key, value in settings.items():
             if not _is_valid(key, value, own_runtime=settings.get("runtime", DEFAULT_RUNTIME) != DEFAULT_RUNTIME):
                 raise unknown_setting(subject, value if key in _WORDS else f"{key}={value}")
@@ -70,12 +70,12 @@ class RuntimeOptions:
 
     @property
     def settings(self) -> dict[str, str]:
-        """Those that were given, as a run records them."""
+        """The settings that were given, as a run records them."""
         return {key: str(value) for key in KEYS if (value := getattr(self, key))} | dict(self.extra)
 
     @property
     def suffix(self) -> str:
-        """As it ends a model's name."""
+        """The settings as they end a model's name, such as `@cuda,opt=none`."""
         given = ",".join(value if key in _WORDS else f"{key}={value}" for key, value in self.settings.items())
         return f"@{given}" if given else ""
 
@@ -94,6 +94,7 @@ def _is_valid(key: str, value: str, own_runtime: bool) -> bool:
 
 
 def unknown_setting(subject: object, setting: str, runtimes: tuple[str, ...] = ()) -> ModelError:
+    """Gives the error for a setting that doesn't exist, with the nearest one that does."""
     pairs = [f"{key}={value}" for key, values in CHOICES.items() for value in values if key not in _WORDS]
     near = suggest(setting, [*pairs, *CHOICES["device"], *runtimes])
     installed = f" The runtimes here: {', '.join(runtimes)}." if runtimes else ""
@@ -101,12 +102,12 @@ def unknown_setting(subject: object, setting: str, runtimes: tuple[str, ...] = (
 
 
 def is_code(source: str | os.PathLike[str]) -> bool:
-    """Whether it is written `file.py:name` or `module:name`."""
+    """Tells whether a model is named as `file.py:name` or `module:name`."""
     return not os.path.lexists(source) and bool(re.fullmatch(r"(.+\.py|[\w.]+):[A-Za-z_][\w.]*", os.fspath(source)))
 
 
 def split_options(source: str | os.PathLike[str]) -> tuple[Path, RuntimeOptions]:
-    """A model's file and its settings. A path that exists is never split."""
+    """Splits `m.onnx@opt=none` into the file and its settings. A path that exists is never split."""
     whole = Path(source)
     name, _, written = whole.name.rpartition("@")
     path = whole.parent / name

@@ -26,7 +26,7 @@ _code_allowed: ContextVar[bool] = ContextVar("allow_code", default=False)
 
 @contextlib.contextmanager
 def allowing_code(allowed: bool) -> Iterator[None]:
-    """The originals that are opened within it may run code as they are loaded."""
+    """Lets the originals that are opened within it run code as they are loaded, if `allowed`."""
     token = _code_allowed.set(allowed or _code_allowed.get())
     try:
         yield
@@ -35,6 +35,7 @@ def allowing_code(allowed: bool) -> Iterator[None]:
 
 
 def names_an_original(path: Path) -> bool:
+    """Tells whether a path is a framework's own file or folder, or Python code, and so not ONNX."""
     if not is_framework_file(path):
         return is_code(path)
     if path.is_dir():
@@ -46,7 +47,7 @@ def names_an_original(path: Path) -> bool:
 
 
 def location(path: Path) -> Path:
-    """What names the same original from any folder. `module:name` is no path, and stays as it is."""
+    """Gives what names the same original from any folder. `module:name` is no path, and stays as it is."""
     is_module = is_code(path) and not _code_file(path)
     return path if is_module else Path(os.path.abspath(path))
 
@@ -57,7 +58,7 @@ def _code_file(path: Path) -> Path | None:
 
 
 def load(source: object, name: str) -> Original:
-    """`source` is a path that names an original, or a live model."""
+    """Loads an original in its own framework, from a path or from a live model."""
     job = Job(name, allow_code=_code_allowed.get())
     if isinstance(source, Path) and is_code(source):
         if (code := _code_file(source)) and not code.is_file():
@@ -73,7 +74,10 @@ def load(source: object, name: str) -> Original:
 
 
 def digest(source: object, original: Original) -> str:
-    """The SHA-256 of its files, and for code or a live model of its weights. Where there are none, a random one."""
+    """Gives the SHA-256 of an original's files and, for code or a live model, of its weights.
+
+    A live model that shows no weights gets a random one.
+    """
     if not isinstance(source, Path):
         return hashlib.sha256(original.contents() or secrets.token_bytes()).hexdigest()
     hashed = hashlib.sha256()

@@ -15,11 +15,12 @@ LOAD_ENTRIES = {"session.load_model_format": "ORT"}
 
 
 def is_ort(data: bytes) -> bool:
+    """Tells from a file's first bytes whether it is in onnxruntime's own format."""
     return data[4:8] == b"ORTM"
 
 
 def graph_of(path: Path, libraries: Sequence[str]) -> onnx.ModelProto:
-    """The graph that a session holds once it has loaded the file. Verdicts still come from the file itself."""
+    """Gives the graph that a session holds once it has loaded the file. Verdicts still come from the file itself."""
     with tempfile.TemporaryDirectory(prefix="dxonnx-") as folder:
         written = Path(folder, "graph.onnx")
         options = onnxruntime.SessionOptions()

@@ -42,24 +42,27 @@ _FRAMEWORK_MARKS = (b"PK\x03\x04", b"\x89HDF", b"\x80\x02", b"\x80\x03", b"\x80\
 
 
 def open_files(sources: ModelSource | Sequence[ModelSource] | Sequence[ModelFile]) -> list[ModelFile]:
-    """The files in order, each with a name that no other has."""
+    """Opens models in order, and gives each a name that no other has. Opened ones are passed through."""
     several = isinstance(sources, Iterable) and not (isinstance(sources, str) or is_live_model(sources))
     listed: list[Any] = list(sources) if several else [sources]  # type: ignore[arg-type]
     if not listed:
         raise ModelError("No model was given.", "Name one or more ONNX files.")
     if all(isinstance(source, ModelFile) for source in listed):
         return listed
-    files = with_borrowed_inputs([open_file(source, f"model{place + 1}") for place, source in enumerate(listed)])
+    files = with_borrowed_inputs([open_file(source, f"model{index + 1}") for index, source in enumerate(listed)])
     names = [_distinct_name(file, files) for file in files]
     named = [
-        replace(file, name=name if names.count(name) == 1 else f"{name}#{place + 1}")
-        for place, (file, name) in enumerate(zip(files, names, strict=True))
+        replace(file, name=name if names.count(name) == 1 else f"{name}#{index + 1}")
+        for index, (file, name) in enumerate(zip(files, names, strict=True))
     ]
     return _with_like_classes(named)
 
 
 def _with_like_classes(files: list[ModelFile]) -> list[ModelFile]:
-    """Described names give way to those in a graph, unless these are bare indexes, and then to an earlier model's."""
+    """Drops described class names that clash with a graph's, or else with an earlier model's.
+
+    Bare indexes don't count as names.
+    """
     having = [file for file in files if not all(name.isdecimal() for name in file.class_names or ())]
     if not having:
         return files
@@ -69,6 +72,7 @@ def _with_like_classes(files: list[ModelFile]) -> list[ModelFile]:
 
 
 def _distinct_name(file: ModelFile, files: Sequence[ModelFile]) -> str:
+    """Gives the shortest end of a model's path that tells it from the others."""
     if file.path is None:
         return file.name
     parts, others = file.path.parts, [f.path.parts for f in files if f.path and f.path != file.path]
@@ -77,6 +81,7 @@ def _distinct_name(file: ModelFile, files: Sequence[ModelFile]) -> str:
 
 
 def open_file(source: ModelSource, name: str = "model") -> ModelFile:
+    """Opens one model and gives its outline. `name` is for a model that has no path."""
     if isinstance(source, onnx.ModelProto):
         data = source.SerializeToString()
         outlined = _outline(source, name, data, hashlib.sha256(data).hexdigest())
@@ -105,6 +110,7 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
 
 
 def _outline_original(source: object, name: str, options: RuntimeOptions) -> ModelFile:
+    """Loads a framework's own model, and outlines what it declares."""
     if options.runtime:
         raise ModelError(f"{name} is run by its own framework.", f"Export it to run it in {options.runtime}.")
     original = originals.load(source, name)
@@ -130,13 +136,14 @@ def _outline_original(source: object, name: str, options: RuntimeOptions) -> Mod
 
 
 def with_borrowed_inputs(files: Sequence[ModelFile]) -> list[ModelFile]:
-    """An original that doesn't say what it takes is fed as the first model that does, an ONNX file if there is one."""
+    """Gives each original that declares no inputs those of the first model that does, an ONNX file if possible."""
     declared = [file for file in files if not file.original or file.original.inputs]
     lender = min(declared, key=lambda file: file.original is not None, default=None)
     return [_borrowing(file, lender) if lender and file.original else file for file in files]
 
 
 def _borrowing(file: ModelFile, lender: ModelFile) -> ModelFile:
+    """Gives an original the lender's inputs if it has none, and the lender's scale if they take one shape."""
     if file.original and not file.original.inputs:
         inputs = [replace(spec, dtype=AS_STORED) if "float" in spec.dtype else spec for spec in lender.inputs]
         first = inputs[0]
@@ -151,6 +158,7 @@ def _borrowing(file: ModelFile, lender: ModelFile) -> ModelFile:
 
 
 def _parse(path: Path, libraries: Sequence[str]) -> tuple[onnx.ModelProto, bytes]:
+    """Reads a file's protobuf, without its external data, and its bytes. Says why another kind of file won't do."""
     export = f"Export it first: dxonnx convert {path} -o {path.stem}.onnx"
     if path.is_dir():
         raise ModelError(f"{path} is a folder, not an ONNX file.", f"Is it a SavedModel? {export}")
@@ -183,6 +191,7 @@ def _external_files(graph: onnx.GraphProto) -> Iterator[str]:
 
 
 def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: str) -> ModelFile:
+    """Reads all that a protobuf and the files beside it show without a run."""
     try:
         graph = Graph.from_model(proto)
     except ModelError as error:

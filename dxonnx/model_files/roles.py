@@ -8,7 +8,7 @@ from dataclasses import replace
 from dxonnx.graphs.graph import Graph, Node
 from dxonnx.model_files.tensors import TensorSpec
 
-_SAME_PLACES = frozenset(
+_KEEPS_CHANNELS = frozenset(
     "Identity Cast Add Sub Mul Div Clip Pad BatchNormalization QuantizeLinear DequantizeLinear "
     "DynamicQuantizeLinear".split()
 )
@@ -17,7 +17,7 @@ _SAME_VALUES = frozenset("Identity Cast Reshape Flatten Squeeze Unsqueeze Transp
 _SOME_VALUES = _SAME_VALUES | {"Slice", "Split", "Gather", "Concat", "Clip", "Pad"}
 _CONVERSIONS = ("DequantizeLinear", "Cast", "Identity")
 _KERNELS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
-"""The place of the weights among each operator's inputs."""
+"""The index of the weights among each operator's inputs."""
 _TABLES = {
     ("Gather", 1): 0,
     ("GatherND", 1): 0,
@@ -27,7 +27,7 @@ _TABLES = {
     ("QEmbedLayerNormalization", 0): 2,
     ("QEmbedLayerNormalization", 1): 4,
 }
-"""For an operator and the place of its indexes, the place of the table that they pick from."""
+"""For an operator and the index of its indexes, the index of the table that they pick from."""
 _RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 _INITIAL_STATES = (5, 6)
 _TO_CHANNELS_FIRST = [0, 3, 1, 2]
@@ -58,7 +58,7 @@ def _weight_shape(graph: Graph, name: str) -> Sequence[int]:
 def with_roles(
     graph: Graph, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], channels: int | None
 ) -> tuple[TensorSpec, ...]:
-    """The inputs with all that the graph shows of them. `channels` is what the model's description says of images."""
+    """Gives the inputs with all that the graph shows of them. `channels` is what the description says of images."""
     shapes = {value.name: value.type.tensor_type.shape.dim for value in graph.model.graph.input}
     found = []
     for spec in inputs:
@@ -72,10 +72,10 @@ def with_roles(
 
 
 def _with_channels(graph: Graph, spec: TensorSpec, described: int | None) -> TensorSpec:
-    """An export may call the channel axis free, though the first convolution takes one size."""
+    """Fills in a channel axis that the export calls free, though the first convolution takes one size."""
     if spec.shape is None or len(spec.shape) != 4 or spec.layout:
         return spec
-    uses = _uses(graph, spec.name, _SAME_PLACES)
+    uses = _uses(graph, spec.name, _KEEPS_CHANNELS)
     turned = [node.outputs[0] for node, _ in uses if node.attributes.get("perm") == _TO_CHANNELS_FIRST]
     axis = 3 if turned else 1
     channels = _kernel_channels(graph, turned[0] if turned else spec.name) or described
@@ -85,8 +85,9 @@ def _with_channels(graph: Graph, spec: TensorSpec, described: int | None) -> Ten
 
 
 def _kernel_channels(graph: Graph, name: str) -> int | None:
-    for node, place in _uses(graph, name, _SAME_PLACES):
-        if node.op_type in _KERNELS and place == 0:
+    """Gives the number of channels that the first convolution of a tensor takes."""
+    for node, index in _uses(graph, name, _KEEPS_CHANNELS):
+        if node.op_type in _KERNELS and index == 0:
             kernel = _weight_shape(graph, node.input(_KERNELS[node.op_type]))
             if len(kernel) == 4:
                 return kernel[1] * int(node.attributes.get("group", 1))
@@ -94,26 +95,29 @@ def _kernel_channels(graph: Graph, name: str) -> int | None:
 
 
 def _index_count(graph: Graph, spec: TensorSpec) -> int | None:
-    """Pixels that go through a look-up table are still quantities, and so is a row of floats with one id in it."""
+    """Gives the rows of the smallest table that an input of ids picks from, or None for any other input.
+
+    Pixels that go through a look-up table are still quantities, and so is a row of floats with one id in it.
+    """
     if spec.layout or spec.dtype in ("str", "bool"):
         return None
     counts = []
-    for node, place in _uses(graph, spec.name, _SOME_VALUES if "int" in spec.dtype else _SAME_VALUES):
-        if (node.op_type, place) in _TABLES:
-            if table := _weight_shape(graph, node.input(_TABLES[node.op_type, place])):
+    for node, index in _uses(graph, spec.name, _SOME_VALUES if "int" in spec.dtype else _SAME_VALUES):
+        if (node.op_type, index) in _TABLES:
+            if table := _weight_shape(graph, node.input(_TABLES[node.op_type, index])):
                 counts.append(table[node.attributes.get("axis", 0) % len(table)])
-        elif (node.op_type, place) == ("OneHot", 0):
+        elif (node.op_type, index) == ("OneHot", 0):
             depth = graph.constant(node.input(1), _CONVERSIONS)
             counts += [] if depth is None else depth.astype(int).reshape(-1).tolist()
     return min(counts, default=0) or None
 
 
 def _is_state(graph: Graph, spec: TensorSpec, outputs: Sequence[TensorSpec], first: bool) -> bool:
-    """Whether it starts a recurrent operator, or comes back as an output to be fed in at the next step."""
+    """Tells whether an input starts a recurrent operator, or comes back as an output for the next step."""
     if "float" not in spec.dtype or spec.shape is None:
         return False
     uses = _uses(graph, spec.name, _SOME_VALUES)
-    if any(node.op_type in _RECURRENT and place in _INITIAL_STATES for node, place in uses):
+    if any(node.op_type in _RECURRENT and index in _INITIAL_STATES for node, index in uses):
         return True
     one_column = None not in spec.shape[1:] and math.prod(size or 1 for size in spec.shape) == 1
     if one_column or not any(_may_match(spec, output) for output in outputs):
@@ -122,6 +126,7 @@ def _is_state(graph: Graph, spec: TensorSpec, outputs: Sequence[TensorSpec], fir
 
 
 def _may_match(spec: TensorSpec, output: TensorSpec) -> bool:
+    """Tells whether an output's type and shape let it be fed to the input."""
     if spec.dtype != output.dtype or spec.shape is None or output.shape is None:
         return spec.dtype == output.dtype
     pairs = zip(spec.shape, output.shape, strict=False)
@@ -129,11 +134,14 @@ def _may_match(spec: TensorSpec, output: TensorSpec) -> bool:
 
 
 def _batch_axis(graph: Graph, spec: TensorSpec, symbols: Sequence[str]) -> int:
-    """ONNX's recurrent operators take `(steps, batch, features)`, and states of `(layers, batch, hidden)`."""
+    """Finds an input's batch axis by its name, or by a recurrent operator that reads it.
+
+    Those take `(steps, batch, features)`, and states of `(layers, batch, hidden)`.
+    """
     named = [axis for axis, symbol in enumerate(symbols) if symbol.lower() in ("batch", "batch_size")]
     if named or len(symbols) != 3:
         return named[0] if named else 0
-    for node, place in _uses(graph, spec.name, {"Identity", "Cast", "Slice", "Split"}):
-        if node.op_type in _RECURRENT and place in (0, *_INITIAL_STATES) and not node.attributes.get("layout"):
+    for node, index in _uses(graph, spec.name, {"Identity", "Cast", "Slice", "Split"}):
+        if node.op_type in _RECURRENT and index in (0, *_INITIAL_STATES) and not node.attributes.get("layout"):
             return 1
     return 0

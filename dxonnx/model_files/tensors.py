@@ -28,20 +28,23 @@ class TensorSpec:
 
     @property
     def item_shape(self) -> tuple[int | None, ...] | None:
+        """The shape without the batch axis."""
         return self.shape_without(self.batch_axis if self.has_batch else None)
 
     def shape_without(self, axis: int | None) -> tuple[int | None, ...] | None:
+        """Gives the shape without one axis, or whole where `axis` is None."""
         return self.shape if self.shape is None or axis is None else self.shape[:axis] + self.shape[axis + 1 :]
 
     @property
     def batch_size(self) -> int | None:
-        """None where it is free."""
+        """The number of rows that it takes, or None where that is free."""
         if not self.has_batch:
             return 1
         return self.shape[self.batch_axis] if self.shape else None
 
     @property
     def has_batch(self) -> bool:
+        """Whether one axis is a batch, as it isn't in a lone vector or a lone image."""
         shape = self.shape
         if shape is None or self.batch_axis or (shape and shape[0] in (None, 1)):
             return True

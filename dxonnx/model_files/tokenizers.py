@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dxonnx.errors import ModelError
+from dxonnx.model_files.descriptions import side_file
 from dxonnx.model_files.file import ModelFile
 from dxonnx.text import read_text
 
@@ -24,20 +25,19 @@ HOW_TO_GET_ONE = (
 
 
 def takes_tokens(file: ModelFile, named: str | None) -> bool:
-    """`named` is the tokenizer that the user gave it."""
+    """Tells whether a model reads token ids: by its inputs' names, or since the user `named` a tokenizer."""
     return bool(named) or any(word in spec.name for spec in file.inputs for word in _TOKEN_INPUTS)
 
 
 def find_tokenizer(file: ModelFile, named: str | None) -> Path | None:
-    """The file or folder that was named, else one beside the model or one folder up."""
+    """Gives the path of the tokenizer that was named, or else of one beside the model or one folder up."""
     if named:
         return Path(named, _NAME) if Path(named).is_dir() else Path(named)
-    folders = file.path.parents[:2] if file.path else ()
-    return next((folder / _NAME for folder in folders if (folder / _NAME).is_file()), None)
+    return side_file(file.path, _NAME) if file.path else None
 
 
 def with_tokenizer(file: ModelFile, named: str | None) -> ModelFile:
-    """A file that brings its tokenizer along, from a run folder or a cluster's driver, keeps that."""
+    """Gives the file with its tokenizer's text. One that has brought it along, as from a run folder, keeps that."""
     if file.tokenizer is not None:
         return file
     path = find_tokenizer(file, named)
@@ -61,6 +61,7 @@ def pools_the_first_token(tokenizer: Path | None) -> bool:
 
 
 def _stated(tokenizer: Path | None, name: str, key: str) -> object:
+    """Reads one key of a JSON file beside the tokenizer. Gives None where either is missing or damaged."""
     try:
         return tokenizer and json.loads(read_text(tokenizer.parent / name, ModelError))[key]
     except (ModelError, ValueError, LookupError, TypeError):

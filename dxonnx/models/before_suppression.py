@@ -32,7 +32,7 @@ _MOSTLY = 0.5
 
 @dataclass(frozen=True)
 class _Table:
-    """A tensor as `(batch, anchors, columns)`."""
+    """A tensor that is read as `(batch, anchors, columns)`."""
 
     name: str
     values: Tensor
@@ -43,12 +43,13 @@ class _Table:
         return (self.values.mT if self.by_column else self.values).flatten(1)
 
     def of(self, flat: Tensor) -> Tensor:
+        """Lays other values of this tensor, given as `(batch, values)`, out as the table is."""
         _, anchors, columns = self.values.shape
         return flat.reshape(-1, columns, anchors).mT if self.by_column else flat.reshape(-1, anchors, columns)
 
 
 def _tables(tensors: Mapping[str, object], rows: int) -> Iterator[_Table]:
-    """The latest first."""
+    """Yields both ways to read each differentiable tensor as a table, the latest tensor first."""
     for name, value in reversed(list(tensors.items())):
         if not isinstance(value, Tensor) or not value.requires_grad or value.shape[:1] != (rows,):
             continue
@@ -60,7 +61,7 @@ def _tables(tensors: Mapping[str, object], rows: int) -> Iterator[_Table]:
 
 
 def _likeness(proposals: Array, listed: Array) -> float:
-    """From 0 to 1: how well each of the best listed boxes turns up among the proposals."""
+    """Scores from 0 to 1 how well each of the best listed boxes turns up among the proposals."""
     each = []
     for own, wanted in zip(proposals, listed, strict=True):
         wanted = wanted[wanted[:, SCORE] > 0][:_CHECKED_BOXES]
@@ -80,20 +81,21 @@ class _Reading:
     """The run's class for each column of the scores."""
 
     def proposals(self, boxes: Tensor, scores: Tensor) -> Tensor:
-        """From those tensors as `(batch, values)`."""
+        """Gives the proposals from the values of its two tensors, each `(batch, values)`."""
         table = torch.cat([self.boxes.of(boxes), self.scores.of(scores)], dim=2)
         proposals = self.head.torch_scores(table).unflatten(1, (-1, COLUMNS))
         labels = table.new_tensor(self.labels)[proposals[..., [CLASS]].long()]
         return torch.cat([proposals[..., :CLASS], labels, proposals[..., CLASS + 1 :]], dim=2).flatten(1)
 
     def rank(self, listed: Array) -> tuple[float, int]:
-        """How like the `listed` boxes its proposals are. Of equals, that with every class beats that with the best."""
+        """Ranks it by how like the `listed` boxes its proposals are, and then by how many classes it has."""
         proposals = self.proposals(self.boxes.flat, self.scores.flat).cpu().numpy()
         likeness = _likeness(proposals.reshape(len(listed), -1, COLUMNS), listed.reshape(len(listed), -1, COLUMNS))
         return round(likeness, _DIGITS), len(self.labels)
 
 
 def _readings(tables: Sequence[_Table], own: BoxHead) -> Iterator[_Reading]:
+    """Yields every pair of tables that could be boxes and scores, in each box format and numbering of classes."""
     every_box = [each for each in tables if each.values.shape[2] == BOX]
     shares = [each for each in tables if each.values.min() >= 0 and each.values.max() <= 1]
     for boxes, scores, form, first in itertools.product(every_box, shares, TO_CORNERS, _FIRST_LABELS):
@@ -107,7 +109,10 @@ def _readings(tables: Sequence[_Table], own: BoxHead) -> Iterator[_Reading]:
 
 
 def anchors_head(tensors: Mapping[str, object], listed: Array, own: BoxHead) -> TorchHead:
-    """`tensors` are those before the choice, and `listed` the scores from the model's `own` head, on a few seeds."""
+    """Finds the anchors' boxes and scores among the `tensors` before the choice, and gives a head that reads them.
+
+    `listed` is what the model's `own` head gives on the same few seeds.
+    """
     readings = _readings(list(_tables(tensors, len(listed))), own)
     best = max(readings, key=lambda reading: reading.rank(listed), default=None)
     if best is None or best.rank(listed)[0] < _LEAST_LIKENESS:

@@ -17,7 +17,7 @@ from dxonnx.converters import TorchGraph
 from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
 from dxonnx.graphs.graph import SHAPE_READERS, Graph, Node
 
-# The place of the weights among each operator's inputs.
+# The index of the weights among each operator's inputs.
 _CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
 _DENSE = {"Gemm": 1, "MatMul": 1, "FusedGemm": 1, "FusedMatMul": 1, "MatMulInteger": 1, "QGemm": 3}
 _DENSE |= {"QLinearMatMul": 3, "DynamicQuantizeMatMul": 1, "MatMulIntegerToFloat": 1}
@@ -41,6 +41,8 @@ _ROUNDING_OF_LARGEST = 1e-4
 
 @dataclass(frozen=True)
 class Layer:
+    """One layer of a graph: the tensors that hold its neurons' values, their layout, and what it costs."""
+
     name: str
     tensor: str
     before: str
@@ -67,13 +69,15 @@ class Layer:
         return self.name.partition(":")[2]
 
     def view(self, values: Tensor, rows: int, before: bool = False) -> Tensor:
-        """`(rows, places, neurons, more places)`, without a copy where the memory allows."""
+        """Lays a tensor out as `(rows, positions, neurons, more positions)`, without a copy where the memory allows."""
         if self.outer > 1:
             values = values.reshape(self.outer, rows, -1).transpose(0, 1)
         return values.reshape(rows, -1, self.neurons, self.inner[before])
 
 
 class _Point(NamedTuple):
+    """A tensor, and where its channels lie."""
+
     tensor: str
     axis: int
     """The channel axis, counted from the end."""
@@ -90,7 +94,7 @@ class _Span:
 
 
 def find_layers(graph: TorchGraph, equal_rows: Sequence[Tensor], output: str) -> list[Layer]:
-    """`equal_rows` are the graph's inputs for a batch of two equal rows."""
+    """Finds a graph's layers by running it on `equal_rows`, its inputs for a batch of two equal rows."""
     live = graph.index.data
     # Scales that dynamic quantization computes follow from the data, but act as constants.
     scales = {name for node in graph.nodes if node.op_type == "DynamicQuantizeLinear" for name in node.outputs[1:]}
@@ -103,11 +107,14 @@ def find_layers(graph: TorchGraph, equal_rows: Sequence[Tensor], output: str) ->
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
     for name in _without_channels(graph, tensors):
         tensors[name] = tensors[name].unsqueeze(-1)
-    return _Finder(graph, tensors, live - scales).layers(output)
+    return _LayerFinder(graph, tensors, live - scales).layers(output)
 
 
 def _without_channels(graph: TorchGraph, tensors: Mapping[str, Tensor]) -> set[str]:
-    """A product with a vector of weights is one neuron, and has no axis for it. Nor has what follows value by value."""
+    """Gives the tensors that are one neuron and have no axis for it.
+
+    Those are a product with a vector of weights, and what follows from it value by value.
+    """
     found: set[str] = set()
     for node in graph.nodes:
         result = node.outputs[0]
@@ -138,7 +145,9 @@ def _branch_by_branch(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(ordered))
 
 
-class _Finder:
+class _LayerFinder:
+    """Walks a graph from each weighted node to the end of its layer. `live` tensors depend on the input."""
+
     def __init__(self, graph: TorchGraph, values: Mapping[str, Tensor], live: set[str]) -> None:
         self._graph = graph
         self._values = values
@@ -162,7 +171,10 @@ class _Finder:
         return found
 
     def _channel_axis(self, node: Node, start: str, output: str) -> int | None:
-        """Counted from the end, since a file with a fixed batch may come with an extra axis in front."""
+        """Gives the channel axis of a node that starts a layer, and None for any other.
+
+        It counts from the end, since a file with a fixed batch may come with an extra axis in front.
+        """
         kind = node.op_type
         rank = self._values[start].ndim
         if kind in _DENSE:
@@ -176,7 +188,7 @@ class _Finder:
         return -1 if kind.endswith("Softmax") and self._ends_in(start, output) else None
 
     def _weights_first(self, node: Node, start: str) -> int | None:
-        """For `weights @ x`, as MATLAB and some converters write a dense layer."""
+        """Gives the channel axis of `weights @ x`, as MATLAB and some converters write a dense layer."""
         if node.inputs[0] in self._live or self._values[start].ndim < 2:
             return None
         weights = self._graph.constant(node.inputs[0])
@@ -184,26 +196,27 @@ class _Finder:
 
     @staticmethod
     def _global_pool_axis(before: Sequence[int], after: Sequence[int]) -> int | None:
-        """For a mean over both image axes, which is how some exporters write a global pool."""
+        """Gives the channel axis of a mean over both image axes, as some exporters write a global pool."""
         if len(before) != 4 or math.prod(after) not in (before[0] * before[1], before[0] * before[3]):
             return None
         return -3 if tuple(after[2:]) == (1, 1) else -1
 
     def _ends_in(self, name: str, output: str) -> bool:
+        """Tells whether a tensor becomes the output through nodes that keep its size and have no weights."""
         size = self._values[name].numel()
         onward = (n.outputs[0] for n in self._users(name) if n.op_type not in _DENSE)
         same_size = (later for later in onward if later in self._values and self._values[later].numel() == size)
         return name == output or any(self._ends_in(later, output) for later in same_size)
 
-    def _weighted_layer(self, node: Node, start: _Point, place: int) -> Layer:
+    def _weighted_layer(self, node: Node, start: _Point, index: int) -> Layer:
         span = self._follow(start, lambda total: total not in self._taken and self._activated(total))
         other = self._follow(start, lambda _: not span.summed)
         self._taken.update(span.reached)
-        alternative = self._layer(node, other, place, weighted=True) if other.summed != span.summed else None
-        return replace(self._layer(node, span, place, weighted=True), alternative=alternative)
+        alternative = self._layer(node, other, index, weighted=True) if other.summed != span.summed else None
+        return replace(self._layer(node, span, index, weighted=True), alternative=alternative)
 
     def _follow(self, start: _Point, takes_sum: Callable[[str], bool]) -> _Span:
-        """Where the layer that begins at `start` ends. `takes_sum` says whether it runs on through a residual sum.
+        """Finds where the layer from `start` ends. `takes_sum` says whether it runs on through a residual sum.
 
         It grows a region of channel-wise nodes that read nothing else, and ends where that last narrowed to
         one tensor, so an activation written as several nodes counts whole.
@@ -239,11 +252,11 @@ class _Finder:
         return _Span(_Point(before, axes[before]), _Point(end, axes[end]), summed, tuple(axes))
 
     def _joins(self, node: Node, region: Collection[str]) -> bool:
-        """Whether the node also reads data from outside the region."""
+        """Tells whether the node also reads data from outside the region."""
         return any(name in self._live and name not in region for name in node.inputs)
 
     def _axis_after(self, node: Node, axes: Mapping[str, int], activated: bool) -> int | None:
-        """The channel axis of the node's output, or None where no layer can run on through it."""
+        """Gives the channel axis of the node's output, or None where no layer can run on through it."""
         kind = node.op_type
         result = node.outputs[0]
         source = next(name for name in node.reads if name in axes)
@@ -266,7 +279,7 @@ class _Finder:
         return axis if kind in _AFFINE or kind in _ACTIVATIONS else None
 
     def _activated(self, name: str) -> bool:
-        """Whether an activation follows, as it does the sum at the end of a residual block."""
+        """Tells whether an activation follows a tensor, as it does the sum at the end of a residual block."""
         node = self._only_user(name)
         if node is None:
             return False
@@ -274,10 +287,11 @@ class _Finder:
         return self._activates(node) or (passes_on and self._activated(node.outputs[0]))
 
     def _activates(self, node: Node) -> bool:
-        """Quantization tools drop a ReLU or ReLU6, and leave its work to a quantizer whose range starts at 0.
+        """Tells whether a node is an activation, or a quantizer that stands for one.
 
-        A range also starts there where the values just happen to be positive. Then the layer's own activation
-        or bias is still to come.
+        Quantization tools drop a ReLU or ReLU6, and leave its work to a quantizer whose range starts at 0. A range also
+        starts there where the values just happen to be positive. Then the layer's own activation or bias is still to
+        come.
         """
         if not self._clips_at_zero(node):
             return node.op_type in _ACTIVATIONS
@@ -290,6 +304,7 @@ class _Finder:
         return not is_bias and later.op_type not in _ACTIVATIONS
 
     def _clips_at_zero(self, node: Node) -> bool:
+        """Tells whether a node is a quantizer whose range starts at 0."""
         if node.op_type != "QuantizeLinear":
             return False
         zero_name = node.input(2)
@@ -307,7 +322,7 @@ class _Finder:
         users = self._users(name)
         return users[0] if len(users) == 1 else None
 
-    def _layer(self, node: Node, span: _Span, place: int, weighted: bool) -> Layer:
+    def _layer(self, node: Node, span: _Span, index: int, weighted: bool) -> Layer:
         value = self._values[span.end.tensor]
         neurons = value.shape[span.end.axis]
         inner = [math.prod(self._values[name].shape[axis:]) // neurons for name, axis in (span.end, span.before)]
@@ -319,7 +334,7 @@ class _Finder:
             sums = torch.linalg.vector_norm((kernel if by_row else kernel.mT).float().flatten(1), 1, dim=1)
             weights = sums.detach() if len(sums) == neurons else None
         operations = value.numel() // 2 * (kernel.numel() // neurons if kernel is not None else 1)
-        name = f"{place + 1}:{node.name}"
+        name = f"{index + 1}:{node.name}"
         outer = _outer(value, value.shape[-1] if span.end.axis == -1 else 1)
         if outer > 1 and span.end.axis != -1:
             inner = [max(size // 2, 1) for size in inner]
@@ -339,9 +354,9 @@ class _Finder:
 
 
 def _outer(value: Tensor, last: int) -> int:
-    """Finds the batch axis by where the two equal rows lie: first, or before the `last` values."""
-    places = max(value.numel() // (2 * last), 1)
-    for outer in (1, places):
+    """Gives `Layer.outer` from where the two equal rows lie: first, or before the `last` values."""
+    positions = max(value.numel() // (2 * last), 1)
+    for outer in (1, positions):
         if value.numel() % (2 * outer) == 0:
             pair = value.reshape(outer, 2, -1).float()
             if torch.allclose(

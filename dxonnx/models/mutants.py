@@ -29,7 +29,7 @@ InputSet = Callable[[], Iterable[tuple[Array, Extras]]]
 
 @dataclass(frozen=True)
 class Mutant:
-    """What it takes to make one again. Only a few at a time are held in memory."""
+    """What it takes to make one faulty copy again. Only a few at a time are held in memory."""
 
     model: Model
     mutator: Mutator
@@ -41,50 +41,52 @@ class Mutant:
 
 
 def plant(model_set: ModelSet, seeds: Seeds, count: int, rng_seed: int, on_event: Listener) -> list[Mutant]:
-    """At most `count` mutants that agree with their originals on nearly all seeds, shared out among the models."""
+    """Draws at most `count` mutants that agree with their originals on nearly all seeds, shared among the models."""
     mutators = dict(_mutators(model_set.models, on_event))
     rows = sample_of(seeds)
     sample = [(seeds.take(rows), seeds.take_extras(rows))]
     kept: list[Mutant] = []
-    for place, (model, mutator) in enumerate(mutators.items()):
-        wanted = len(range(place, count, len(mutators)))
+    for index, (model, mutator) in enumerate(mutators.items()):
+        wanted = len(range(index, count, len(mutators)))
         mutations = itertools.islice(
-            mutator.mutations(np.random.default_rng([rng_seed, place])), wanted * _TRIES_A_MUTANT
+            mutator.mutations(np.random.default_rng([rng_seed, index])), wanted * _TRIES_A_MUTANT
         )
-        own: list[Mutant] = []
-        while len(own) < wanted:
-            on_event(Progress("planting faults", len(kept) + len(own), count))
+        planted: list[Mutant] = []
+        while len(planted) < wanted:
+            on_event(Progress("planting faults", len(kept) + len(planted), count))
             # Twice as many as are missing, so that one opening is usually enough.
-            size = min(2 * (wanted - len(own)), _group_size(mutator))
+            size = min(2 * (wanted - len(planted)), _group_size(mutator))
             drawn = [Mutant(model, mutator, mutation) for mutation in itertools.islice(mutations, size)]
             if not drawn:
                 subtle = f"agree with it on {LEAST_AGREEMENT:.0%} of the seeds"
                 on_event(
-                    Caution(f"Of {wanted} mutants wanted of {model.name}, only {len(own)} were found that {subtle}.")
+                    Caution(
+                        f"Of {wanted} mutants wanted of {model.name}, only {len(planted)} were found that {subtle}."
+                    )
                 )
                 break
             opened = _open(drawn)
             agreement = 1 - _disagreements(model_set.task, model, list(opened.values()), sample).mean(axis=0)
-            own += itertools.compress(opened, agreement >= LEAST_AGREEMENT)
-        kept += own[:wanted]
+            planted += itertools.compress(opened, agreement >= LEAST_AGREEMENT)
+        kept += planted[:wanted]
     return kept
 
 
 def catches(task: Task, mutants: Sequence[Mutant], sets: Sequence[InputSet], on_event: Listener) -> list[Array]:
-    """For each set `(inputs, mutants)`: whether the mutant disagrees with its original on that input."""
+    """Gives, for each set, `(inputs, mutants)`: whether the mutant disagrees with its original on that input."""
     columns: list[list[Array]] = [[] for _ in sets]
     done = 0
     for group in _groups(mutants):
         opened = list(_open(group).values())
-        for place, inputs in enumerate(sets):
+        for index, inputs in enumerate(sets):
             on_event(Progress("running the mutants", done, len(mutants) * len(sets)))
-            columns[place].append(_disagreements(task, group[0].model, opened, inputs()))
+            columns[index].append(_disagreements(task, group[0].model, opened, inputs()))
             done += len(group)
-    return [np.concatenate(own, axis=1) for own in columns]
+    return [np.concatenate(parts, axis=1) for parts in columns]
 
 
 def expected_catch(caught: Array, size: int) -> float:
-    """From `(inputs, mutants)`, how many mutants `size` of the inputs catch, as the mean over all such subsets."""
+    """Gives how many mutants `size` inputs catch, as the mean over all such subsets of `(inputs, mutants)`."""
     drawn = np.arange(size)[:, None]
     missing = len(caught) - caught.sum(axis=0)
     all_miss = np.prod((missing - drawn).clip(0) / (len(caught) - drawn), axis=0)
@@ -92,6 +94,7 @@ def expected_catch(caught: Array, size: int) -> float:
 
 
 def _mutators(models: Sequence[Model], on_event: Listener) -> Iterator[tuple[Model, Mutator]]:
+    """Yields the models that faults can be planted in, and warns of the others."""
     for model in models:
         if model.is_random:
             on_event(Caution(f"{model.name} answers at random, which would pass for a fault. None are planted in it."))
@@ -107,13 +110,14 @@ def _group_size(mutator: Mutator) -> int:
 
 
 def _groups(mutants: Sequence[Mutant]) -> Iterator[list[Mutant]]:
+    """Yields the mutants in groups of one model that fit in memory together."""
     for mutator, of_one_model in itertools.groupby(mutants, lambda mutant: mutant.mutator):
         while group := list(itertools.islice(of_one_model, _group_size(mutator))):
             yield group
 
 
 def _open(group: Sequence[Mutant]) -> dict[Mutant, Model]:
-    """Each is fed and read just as its original is. One that equals its original is left out."""
+    """Opens mutants as models that are fed and read as their original is. One that equals it is left out."""
     files = {mutant: file for mutant in group if (file := mutant.mutator.mutant(mutant.mutation))}
     original = group[0].model
     runtimes = open_runtimes(list(files.values()), original.runtime.setup.on_gpu, ignore)
@@ -123,14 +127,14 @@ def _open(group: Sequence[Mutant]) -> dict[Mutant, Model]:
 def _disagreements(
     task: Task, original: Model, mutants: Sequence[Model], batches: Iterable[tuple[Array, Extras]]
 ) -> Array:
-    """`(inputs, mutants)`."""
+    """Tells, as `(inputs, mutants)`, where each mutant disagrees with the original."""
     parts = [np.zeros((0, len(mutants)), bool)]
     for inputs, extras in batches:
         scores = original.scores(inputs, extras)
         # Where the original's own output is not finite, there is no right answer for a mutant to miss.
         sound = ~task.judge(np.stack([scores, scores], axis=1)).found
         found = np.zeros((len(inputs), len(mutants)), bool)
-        for place, mutant in enumerate(mutants):
-            found[:, place] = sound & task.judge(np.stack([scores, mutant.scores(inputs, extras)], axis=1)).found
+        for index, mutant in enumerate(mutants):
+            found[:, index] = sound & task.judge(np.stack([scores, mutant.scores(inputs, extras)], axis=1)).found
         parts.append(found)
     return np.concatenate(parts)

@@ -17,6 +17,8 @@ from dxonnx.runtimes.onnx_runtime import OnnxRuntime
 
 @dataclass(frozen=True)
 class TensorType:
+    """The type and shape that a tensor had when the model was run."""
+
     dtype: np.dtype
     shape: tuple[int, ...]
     """On the first seed."""
@@ -27,6 +29,8 @@ class TensorType:
 
 
 class Probe:
+    """Runs a model, unoptimised, with the tensors `names` as further outputs."""
+
     def __init__(self, model: Model, graph: Graph, names: Iterable[str]) -> None:
         self._model = model
         self._names = [name for name in names if name not in graph.inputs]
@@ -36,7 +40,7 @@ class Probe:
         self._runtime = OnnxRuntime(model.file.edited(exposed, options), "none")
 
     def tensors(self, seeds: Seeds, row: int) -> dict[str, Array]:
-        """On one seed, with the model's inputs. Sequences and maps are left out."""
+        """Gives the model's inputs and the probed tensors on one seed. Sequences and maps are left out."""
         rows = np.array([row])
         feed = self._model.adapter.feed_of(seeds.take(rows), seeds.take_extras(rows))
         given = zip(self._names, self._runtime.run(self._names, feed), strict=False)
@@ -44,7 +48,7 @@ class Probe:
 
 
 def tensor_types(model: Model, graph: Graph, seeds: Seeds) -> dict[str, TensorType]:
-    """By running it, since shape inference stops at onnxruntime's own operators."""
+    """Finds each data tensor's type by running the model, since shape inference stops at onnxruntime's operators."""
     # NumPy has no type for some of what QuantizeLinear gives.
     names = [name for name, node in graph.producers.items() if name in graph.data and node.op_type != "QuantizeLinear"]
     tensors = Probe(model, graph, names).tensors(seeds, 0)

@@ -47,7 +47,7 @@ def _add_probe(model: onnx.ModelProto, ids: str) -> int | None:
 
 
 class _Probe(torch.autograd.Function):
-    """Zeros `(1, tokens, width)`, through which a gradient's lengths flow back to one text's characters."""
+    """Gives zeros `(1, tokens, width)`, through which a gradient's lengths flow back to one text's characters."""
 
     @staticmethod
     def forward(context: Any, characters: Tensor, spans: Sequence[tuple[int, int]], width: int) -> Tensor:
@@ -64,7 +64,7 @@ class _Probe(torch.autograd.Function):
 
 
 class TextGraph(TorchForm):
-    """Runs a text model's graph on each text alone."""
+    """The torch form of a text model, which takes characters and is differentiable in them."""
 
     runs_batches = False
     _preprocessor: TextPreprocessor
@@ -94,7 +94,7 @@ class TextGraph(TorchForm):
         return [*feed, _Probe.apply(characters, tokens.spans, self._width)]  # type: ignore[no-untyped-call]
 
     def find_layers(self, x: Tensor, extras: Extras, output: str) -> list[Layer]:
-        """From one text. The layers that it gives are laid out as `run` gives their tensors."""
+        """Finds the layers from one text, laid out as `run` gives their tensors."""
         characters = x[0]
         tokens = self._preprocessor.tokens(to_texts(characters[None].cpu().numpy())[0])
         equal_rows = [torch.cat([values, values]) for values in self._token_feed(tokens, characters)]
@@ -107,9 +107,10 @@ class TextGraph(TorchForm):
         return [relaid(layer) for layer in find_layers(self.graph, equal_rows, output)]
 
     def run(self, x: Tensor, extras: Extras, names: Sequence[str]) -> tuple[Tensor, ...]:
-        """Tensors with a row for each token are filled to one length with each text's mean over its tokens.
+        """Runs each text of a batch alone, and gives the tensors `names`.
 
-        That leaves their means, minima and maxima as they are, which is all that pooling and coverage take.
+        Tensors with a row for each token are filled to one length with each text's mean over its tokens. That leaves
+        their means, minima and maxima as they are, which is all that pooling and coverage take.
         """
         rows = []
         for characters, text in zip(x, to_texts(x.detach().cpu().numpy()), strict=True):
@@ -119,23 +120,24 @@ class TextGraph(TorchForm):
         return tuple(self._joined(name, own) for name, own in zip(names, zip(*rows, strict=True), strict=True))
 
     def _unpadded(self, name: str, values: Tensor, tokens: Tokens) -> Tensor:
-        """`(places, values)`."""
+        """Gives one text's tensor as `(positions, values)`, without the padding's rows."""
         if name in self._token_rows:
-            places = values.reshape(len(tokens.real), -1)
+            positions = values.reshape(len(tokens.real), -1)
         elif name in self._neurons:
             neurons, come_last = self._neurons[name]
-            places = values.reshape(-1, neurons) if come_last else values.reshape(neurons, -1).T
+            positions = values.reshape(-1, neurons) if come_last else values.reshape(neurons, -1).T
         else:
             return values.reshape(1, -1)
-        padded = len(places) == len(tokens.real) and not tokens.real.all()
-        return places[torch.from_numpy(tokens.real)].float() if padded else places.float()
+        padded = len(positions) == len(tokens.real) and not tokens.real.all()
+        return positions[torch.from_numpy(tokens.real)].float() if padded else positions.float()
 
     def _joined(self, name: str, rows: Sequence[Tensor]) -> Tensor:
+        """Stacks the texts' tensors, each filled up with its mean or cut to one length."""
         length = self._token_rows.get(name) or max(map(len, rows))
 
-        def filled(places: Tensor) -> Tensor:
-            if len(places) >= length:
-                return places[:length]
-            return torch.cat([places, places.mean(dim=0).expand(length - len(places), -1)])
+        def filled(positions: Tensor) -> Tensor:
+            if len(positions) >= length:
+                return positions[:length]
+            return torch.cat([positions, positions.mean(dim=0).expand(length - len(positions), -1)])
 
-        return torch.stack([filled(places) for places in rows])
+        return torch.stack([filled(positions) for positions in rows])

@@ -1,4 +1,4 @@
-"""Boxes as `(count, 4)`: left, top, right and bottom."""
+"""The geometry of boxes, which are `(count, 4)`: left, top, right and bottom."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from dxonnx.inputs.form import Array
 _THINNEST = 1e-9
 """As a share of a coordinate. No side is shorter, so equal boxes overlap wholly even where they have no area."""
 _BLOCK = 64
+"""Suppression settles this many boxes at a time, so that its table of overlaps stays small."""
 
 TO_CORNERS: dict[BoxFormat, Array] = {
     "xyxy": np.eye(4),
@@ -20,24 +21,25 @@ TO_CORNERS: dict[BoxFormat, Array] = {
 
 
 def areas(boxes: Any) -> Any:
-    """For an array or a tensor, with any axes in front."""
+    """Gives the area of each box in an array or a tensor, with any axes in front."""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
 def intersections(first: Array, second: Array) -> Array:
-    """`(first, second)`: the areas that they share."""
+    """Gives the area that each pair of boxes shares, as `(first, second)`."""
     widths = np.minimum(first[:, 2, None], second[:, 2]) - np.maximum(first[:, 0, None], second[:, 0])
     heights = np.minimum(first[:, 3, None], second[:, 3]) - np.maximum(first[:, 1, None], second[:, 1])
     return np.asarray(np.maximum(widths, 0) * np.maximum(heights, 0))
 
 
 def _solid(boxes: Array) -> Array:
+    """Gives the boxes in float64, with no side thinner than `_THINNEST`."""
     near = boxes[:, :2].astype(np.float64)
     return np.hstack([near, np.maximum(boxes[:, 2:], near + _THINNEST * np.maximum(np.abs(near), 1))])
 
 
 def overlaps(first: Array, second: Array) -> Array:
-    """`(first, second)`: the intersection over the union."""
+    """Gives each pair's intersection over its union, as `(first, second)`."""
     return _iou(_solid(first), _solid(second))
 
 
@@ -47,7 +49,7 @@ def _iou(first: Array, second: Array) -> Array:
 
 
 def suppress(boxes: Array, scores: Array, classes: Array, iou: float) -> Array:
-    """Non-maximum suppression within each class: the places of the boxes that stay, the best first."""
+    """Runs non-maximum suppression within each class, and gives the indexes of the boxes that stay, the best first."""
     order = np.argsort(-scores, kind="stable")
     stays = np.zeros(len(order), bool)
     for label in np.unique(classes):
@@ -57,12 +59,11 @@ def suppress(boxes: Array, scores: Array, classes: Array, iou: float) -> Array:
 
 
 def _survivors(boxes: Array, iou: float) -> Array:
-    """Of boxes that come best first."""
+    """Gives the indexes of those boxes, which come best first, that overlap no better survivor by more than `iou`."""
     boxes = _solid(boxes)
     waiting = np.arange(len(boxes))
     kept = []
     while len(waiting):
-        # A block of the best shares one table of overlaps, which is far cheaper than a row at a time.
         block = waiting[:_BLOCK]
         apart = _iou(boxes[block], boxes[block]) <= iou
         stays = np.ones(len(block), bool)
@@ -77,7 +78,7 @@ def _survivors(boxes: Array, iou: float) -> Array:
 
 
 def moved(boxes: Array, motion: Array) -> Array:
-    """Under a `(3, 3)` projective map. An object seldom fills its box's corners, so its ellipse is what is mapped."""
+    """Moves boxes by a `(3, 3)` projective map. An object seldom fills its box's corners, so its ellipse is mapped."""
     centres = np.column_stack([(boxes[:, :2] + boxes[:, 2:]) / 2, np.ones(len(boxes))]) @ motion.T
     axes = motion[:, :2] * (boxes[:, None, 2:] - boxes[:, None, :2]) / 2
     # The ellipse's dual conic, which gives its level and upright tangents.

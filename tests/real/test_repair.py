@@ -8,8 +8,8 @@ from benchmarks import copies, repair
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.steps import DiffPipeline
 from dxonnx.commands.repair.pairing import Pairing
-from dxonnx.commands.repair.splicing import Plan, splice
-from dxonnx.commands.repair.trials import Trials
+from dxonnx.commands.repair.splice import Plan, splice
+from dxonnx.commands.repair.trials import RepairTrials
 from dxonnx.config import load_config
 from dxonnx.session import Sources
 
@@ -45,7 +45,7 @@ def test_any_block_can_go_back_to_float_without_harm(data, original, copy, count
     config = load_config({"models": {"default": {"divide": 1}}} if "mnist" in copy else None)
     diff = DiffPipeline(Sources(models=models, seeds=seeds), config, GivenLimits(tolerance=1), None)
     pairing = Pairing(*diff.model_set.models, diff.seeds)
-    trials = Trials(diff, pairing, diff.seeds, true_halves=False)
+    trials = RepairTrials(diff, pairing, diff.seeds, true_halves=False)
     blocks = frozenset(pairing.blocks)
     assert len(blocks) == count and trials(Plan(blocks=blocks)).error < 1e-3
     most = 2 * trials(Plan()).error

@@ -76,7 +76,7 @@ def repair(
 
 
 def _own_files(original: ModelSource, copy: ModelSource) -> list[Path]:
-    """The two models' files with their external data, none of which may be written over."""
+    """Checks the two models, and gives their files and external data, none of which may be written over."""
     files = open_files([original, copy])
     for file in files:
         if file.original:

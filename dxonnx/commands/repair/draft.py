@@ -15,7 +15,7 @@ _FIRST_IR_WITHOUT_WEIGHT_INPUTS = 4
 
 
 class Draft:
-    """Edits only add and rewire. What they leave unused is dropped at the end."""
+    """Collects edits of a graph, which only add and rewire. What they leave unused is dropped at the end."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -26,18 +26,21 @@ class Draft:
         self.weights = dict(graph.initializers)
 
     def new_name(self, stem: str) -> str:
+        """Gives a name that starts with `stem`, and that nothing else in the graph has."""
         return f"{stem}{self._suffix}{next(self._serial)}"
 
     def edit(self, node: Node) -> onnx.NodeProto:
-        """The node as it stands in the draft, to read or change."""
+        """Gives a node as it stands in the draft, to read or change."""
         if node not in self._edited:
             self._edited[node] = deepcopy(node.proto)
         return self._edited[node]
 
     def add(self, proto: onnx.NodeProto) -> None:
+        """Adds a node. `finish` puts it in order."""
         self._added.append(proto)
 
     def add_weights(self, stem: str, values: Array) -> str:
+        """Adds an initializer, and gives its name."""
         name = self.new_name(stem)
         self.weights[name] = numpy_helper.from_array(np.asarray(values), name)
         return name
@@ -48,7 +51,7 @@ class Draft:
         outputs[list(outputs).index(name)] = self.new_name(name)
 
     def finish(self, lender: onnx.ModelProto) -> onnx.ModelProto:
-        """`lender` is the model that the added nodes come from."""
+        """Builds the edited model. `lender` is the model that the added nodes come from."""
         source = self._graph.model
         protos = [*(self._edited.get(node, node.proto) for node in self._graph.nodes), *self._added]
         nodes = needed_for(sort_nodes([Node.from_proto(proto) for proto in protos]), self._graph.outputs)
@@ -74,7 +77,7 @@ class Draft:
 
 
 def _header(source: onnx.ModelProto, lender: onnx.ModelProto, domains: set[str]) -> dict[str, Any]:
-    """All but the graph. The metadata may say how the model is fed."""
+    """Gives all of a model's fields but the graph, since the metadata may say how it is fed."""
     fields = {field.name: value for field, value in source.ListFields() if field.name != "graph"}
     lacking = domains - {entry.domain for entry in source.opset_import}
     return fields | {

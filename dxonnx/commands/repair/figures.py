@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 from dxonnx.commands.diff.records import OutputDiff
 from dxonnx.commands.repair.pairing import Block, Pairing
-from dxonnx.commands.repair.records import Changes, ModelFigures, NewRange
-from dxonnx.commands.repair.splicing import Plan
+from dxonnx.commands.repair.records import ModelFigures, NewRange, RepairChanges
+from dxonnx.commands.repair.splice import Plan
 from dxonnx.graphs.graph import Node
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
@@ -17,14 +17,16 @@ _TIMINGS = 10
 """Many short ones, since on a busy machine only a short one ever runs undisturbed."""
 
 
-def changes_of(pairing: Pairing, plan: Plan, to_exclude: Collection[Block]) -> Changes:
+def changes_of(pairing: Pairing, plan: Plan, to_exclude: Collection[Block]) -> RepairChanges:
+    """Gives a plan's nodes and ranges as they are reported."""
+
     def nodes_of(blocks: Collection[Block]) -> list[Node]:
         named = {node for block in blocks for node in block.named}
         return [node for node in pairing.original.nodes if node in named]
 
     names = [pairing.quantizer_name(node) for node in nodes_of(to_exclude)]
     ranges = sorted(plan.ranges, key=lambda each: (-each.loss, each.tensor))
-    return Changes(
+    return RepairChanges(
         nodes=[node.label for node in nodes_of(plan.blocks)],
         nodes_to_exclude=names if all(names) else None,
         ranges=[NewRange(tensor=each.tensor, before=each.before.span, after=each.after.span) for each in ranges],
@@ -32,7 +34,7 @@ def changes_of(pairing: Pairing, plan: Plan, to_exclude: Collection[Block]) -> C
 
 
 def milliseconds_a_seed(models: Sequence[Model], seeds: Seeds) -> dict[Model, float]:
-    """In the runtime. The models take turns and each keeps its best, so that a busy machine slows all alike."""
+    """Times each model in its runtime. They take turns and keep their best, so a busy machine slows all alike."""
     rows = sample_of(seeds, _TIMED_SEEDS)
     inputs, extras = seeds.take(rows), seeds.take_extras(rows)
     best = dict.fromkeys(models, math.inf)
@@ -44,7 +46,7 @@ def milliseconds_a_seed(models: Sequence[Model], seeds: Seeds) -> dict[Model, fl
 
 
 def figures_of(model: Model, outputs: list[OutputDiff], milliseconds: float) -> ModelFigures:
-    """The original has no `outputs`."""
+    """Gives a model's size, its speed and its worst output's figures. The original has no `outputs`."""
     source = model.file.source
     return ModelFigures(
         name=model.name,

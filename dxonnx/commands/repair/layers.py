@@ -7,7 +7,7 @@ from dxonnx.graphs.graph import Graph, Node
 from dxonnx.inputs.form import Array
 
 WEIGHTED = ("Conv", "ConvTranspose", "MatMul")
-BIAS_PLACES = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "FusedConv": 2, "FusedGemm": 2, "QLinearConv": 8, "QGemm": 6}
+BIAS_INPUTS = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "FusedConv": 2, "FusedGemm": 2, "QLinearConv": 8, "QGemm": 6}
 RELATED = 0.3
 """Quantized weights correlate with their originals far above this, and those of another training run near 0."""
 _MATMULS = ("Gemm", "QGemm", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits")
@@ -15,17 +15,21 @@ _WEIGHT_CONVERTERS = (DEQUANTIZE, QUANTIZE, "Cast", "Identity")
 
 
 def kind_of(node: Node) -> str:
-    """The float operator that it stands for. Tools turn Gemm into MatMul and back, so those are one."""
+    """Gives the float operator that a node stands for. Tools turn Gemm into MatMul and back, so those are one."""
     kind = node.op_type.removeprefix("QLinear").removeprefix("Fused").removesuffix("Integer")
     return "MatMul" if kind in _MATMULS else kind
 
 
 def has_bias(node: Node) -> bool:
-    return node.op_type in BIAS_PLACES and bool(node.input(BIAS_PLACES[node.op_type]))
+    """Tells whether a node is a layer with a bias among its inputs."""
+    return node.op_type in BIAS_INPUTS and bool(node.input(BIAS_INPUTS[node.op_type]))
 
 
 def quantizer_name(node: Node) -> str:
-    """As onnxruntime's quantizers knew it. They turn a Gemm into a MatMul of another name before they exclude any."""
+    """Gives the name by which onnxruntime's quantizers knew a node of the copy.
+
+    They turn a Gemm into a MatMul of another name before they exclude any.
+    """
     return node.name.removesuffix("_quant")
 
 
@@ -35,16 +39,16 @@ def _stored_weights(graph: Graph, node: Node) -> Array | None:
     return graph.constant(node.input(3 if node.op_type.startswith("Q") else 1), _WEIGHT_CONVERTERS)
 
 
-def weight_likeness(original: Graph, own: Node, copy: Graph, other: Node) -> float | None:
-    """The correlation of two layers' weights, which a scale doesn't change. None where they can't be compared."""
-    first, second = _stored_weights(original, own), _stored_weights(copy, other)
+def weight_likeness(original: Graph, node: Node, copy: Graph, other: Node) -> float | None:
+    """Gives the correlation of two layers' weights, which no scale changes, or None if they can't be compared."""
+    first, second = _stored_weights(original, node), _stored_weights(copy, other)
     if first is None or second is None:
         return None
     layouts = [each for each in (second, second.T) if each.shape == first.shape]
-    return max((abs(float(_standard(first) @ _standard(each))) for each in layouts), default=None)
+    return max((abs(float(_centred_unit_vector(first) @ _centred_unit_vector(each))) for each in layouts), default=None)
 
 
-def _standard(weights: Array) -> Array:
+def _centred_unit_vector(weights: Array) -> Array:
     flat = np.nan_to_num(weights.astype(np.float32), posinf=0, neginf=0).ravel()
     flat -= flat.mean()
     return flat / (np.linalg.norm(flat) or 1)

@@ -9,7 +9,7 @@ from onnx import inliner, version_converter
 
 from dxonnx.commands.repair.activations import Activation, CopyGraph
 from dxonnx.commands.repair.layers import RELATED, WEIGHTED, kind_of, quantizer_name, weight_likeness
-from dxonnx.commands.repair.matching import Matcher
+from dxonnx.commands.repair.matcher import Matcher
 from dxonnx.commands.repair.quantizers import find_quantizers
 from dxonnx.errors import ModelError
 from dxonnx.graphs.graph import Graph, Node
@@ -21,7 +21,7 @@ from dxonnx.text import reason
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Mostly one node of the original, with those that were folded into it."""
+    """The least that can go back to float: mostly one node of the original, with those that were folded into it."""
 
     results: tuple[str, ...]
     """The original's tensors that it gives, each of which the copy has too."""
@@ -34,6 +34,8 @@ class Block:
 
 
 class Pairing:
+    """An original and its copy, with what stands for what. Two unrelated models raise `ModelError`."""
+
     def __init__(self, original: Model, copy: Model, seeds: Seeds) -> None:
         self.copy_name = copy.name
         copy_graph = Graph.from_model(_inlined(copy.file.editable()))
@@ -41,19 +43,20 @@ class Pairing:
             _at_opset_of(copy_graph.model, _inlined(original.file.editable()), original.name)
         )
         self.types = tensor_types(original, self.original, seeds)
-        """Of the original's tensors."""
+        """The types of the original's tensors."""
         self.copy = CopyGraph(copy_graph, tensor_types(copy, copy_graph, seeds))
         self.quantizers = find_quantizers(self.copy)
         matcher = Matcher(self.original, self.types, self.copy)
         self.activations = {tensor: x for tensor, x in matcher.match().items() if self._is_convertible(tensor, x)}
-        """The copy's, by the original's tensor."""
+        """The copy's activations, by the original's tensor."""
         self.counterparts = matcher.counterparts
         self.folded = matcher.folded
         self.blocks = self._blocks()
-        """In the order in which they run."""
+        """The blocks, in running order."""
         self._check_related(original.name)
 
     def _is_convertible(self, tensor: str, activation: Activation) -> bool:
+        """Tells whether the original's tensor and the copy's activation can be made from one another."""
         if self.types[tensor].is_float:
             return self.copy.is_float(activation.root) or activation.root in self.quantizers
         return self.types[tensor].dtype == self.copy.types[activation.root].dtype
@@ -67,7 +70,7 @@ class Pairing:
         return [block for block in blocks if block]
 
     def _block(self, results: list[str]) -> Block | None:
-        """None where it would need an input that the copy lacks."""
+        """Gathers the original's nodes that give `results`. Gives None where they need an input that the copy lacks."""
         graph = self.original
         nodes = {graph.producers[name] for name in results}
         waiting = [name for node in nodes for name in node.reads]
@@ -87,25 +90,25 @@ class Pairing:
         return Block(tuple(results), tuple(sorted(sources)), ordered, named or computing)
 
     def halves_of(self, tensor: str) -> set[str]:
-        """The copy's half-precision forms of one of the original's tensors."""
+        """Gives the copy's half-precision forms of one of the original's tensors."""
         types = self.copy.types
         return {name for name in self.activations[tensor].forms if name in types and types[name].dtype == np.float16}
 
     def feeders(self, blocks: Collection[Block]) -> set[Block]:
-        """The blocks that give what those of `blocks` with weights take."""
+        """Gives the blocks that produce what those of `blocks` with weights take."""
         weighted = [block for block in blocks if any(kind_of(node) in WEIGHTED for node in block.named)]
         sources = {tensor for block in weighted for tensor in block.sources}
         return {block for block in self.blocks if not sources.isdisjoint(block.results)}
 
     def quantizer_name(self, node: Node) -> str:
-        """What the tool that made the copy called one of the original's nodes. Empty for a node without a name."""
-        own = quantizer_name(self.counterparts[node]) if node in self.counterparts else ""
-        return own if node.name and own.startswith(node.name) else node.name
+        """Gives the name by which the copy's tool knew a node of the original, or `""` for an unnamed node."""
+        known_as = quantizer_name(self.counterparts[node]) if node in self.counterparts else ""
+        return known_as if node.name and known_as.startswith(node.name) else node.name
 
     def _check_related(self, original: str) -> None:
-        each = (weight_likeness(self.original, a, self.copy.graph, b) for a, b in self.counterparts.items())
+        likenesses = (weight_likeness(self.original, a, self.copy.graph, b) for a, b in self.counterparts.items())
         compared = False
-        for likeness in each:
+        for likeness in likenesses:
             if likeness is not None and likeness >= RELATED:
                 return
             compared |= likeness is not None
@@ -123,12 +126,12 @@ def _opset(model: onnx.ModelProto) -> int | None:
 
 
 def _at_opset_of(copy: onnx.ModelProto, original: onnx.ModelProto, name: str) -> onnx.ModelProto:
-    """Quantizers raise the opset, and one file has only one."""
-    own, wanted = _opset(original), _opset(copy)
-    if own is None or wanted is None or own == wanted:
+    """Converts the original to the copy's opset, since quantizers raise it and one file has only one."""
+    current, wanted = _opset(original), _opset(copy)
+    if current is None or wanted is None or current == wanted:
         return original
     try:
         return version_converter.convert_version(original, wanted)
     except Exception as error:
-        problem = f"{name} can't be brought from opset {own} to its copy's {wanted}: {reason(error)}."
+        problem = f"{name} can't be brought from opset {current} to its copy's {wanted}: {reason(error)}."
         raise ModelError(problem, f"Export it at opset {wanted}, or name the file that was quantized.") from error

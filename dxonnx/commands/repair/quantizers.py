@@ -9,7 +9,7 @@ from dxonnx.commands.repair.activations import DEQUANTIZE, QUANTIZE, CopyGraph
 from dxonnx.graphs.graph import Node
 from dxonnx.inputs.form import Array
 
-_OUTPUT_SCALE_PLACES = {
+_OUTPUT_SCALE_INPUTS = {
     QUANTIZE: 1,
     "QLinearConcat": 0,
     **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", "QLinearReduceMean"), 3),
@@ -35,15 +35,17 @@ class Steps:
 
     @property
     def is_symmetric(self) -> bool:
+        """Whether zero lies in the middle of the range."""
         limits = np.iinfo(self.zero_point.dtype)
         return bool(abs(self.zero_point.item() - (limits.min + limits.max) / 2) < 1)
 
     def rounded(self, values: Array) -> Array:
+        """Gives the values as they come out of quantizing and dequantizing."""
         scale = self.scale.item()
         return (np.rint(values / scale) * scale).clip(*self.span) if scale > 0 else np.zeros_like(values)
 
     def fitted(self, low: float, high: float, symmetric: bool) -> "Steps":
-        """Of the same types, for another range."""
+        """Gives steps of the same types that span `low` to `high`, and zero."""
         limits = np.iinfo(self.zero_point.dtype)
         low, high = min(low, 0), max(high, 0)
         if symmetric:
@@ -60,7 +62,7 @@ class Slot:
     """Where a node names the scale of one of its integer tensors. The zero point comes next."""
 
     node: Node
-    place: int
+    index: int
     tensor: str
 
 
@@ -75,12 +77,12 @@ class Quantizer:
 
 
 def find_quantizers(copy: CopyGraph) -> dict[str, Quantizer]:
-    """By each integer tensor."""
+    """Gives the quantizer of each integer tensor of a copy."""
     found: dict[object, Quantizer] = {}
     for node in filter(copy.graph.computes_data, copy.graph.nodes):
         slots = list(_slots(copy, node))
         for slot in slots:
-            quantizer = _join(found, [slot.tensor, (node.input(slot.place), node.input(slot.place + 1))])
+            quantizer = _join(found, [slot.tensor, (node.input(slot.index), node.input(slot.index + 1))])
             quantizer.slots.append(slot)
         if not slots and (moved := [name for name in node.reads if name in found]):
             _join(found, moved + [name for name in node.outputs if _holds_steps(copy, name)])
@@ -91,19 +93,22 @@ def find_quantizers(copy: CopyGraph) -> dict[str, Quantizer]:
 
 
 def _slots(copy: CopyGraph, node: Node) -> Iterator[Slot]:
-    if node.op_type in (DEQUANTIZE, *_OUTPUT_SCALE_PLACES) and node.op_type != QUANTIZE:
+    """Yields each input of a node that is the scale of an activation."""
+    if node.op_type in (DEQUANTIZE, *_OUTPUT_SCALE_INPUTS) and node.op_type != QUANTIZE:
         first = int(node.op_type == "QLinearWhere")
-        places = [at for at in range(first, len(node.inputs)) if node.input(at) in copy.activations]
-        yield from (Slot(node, at + 1, node.input(at)) for at in places)
-    if (place := _OUTPUT_SCALE_PLACES.get(node.op_type)) is not None and node.input(place):
-        yield Slot(node, place, node.outputs[0])
+        indexes = [at for at in range(first, len(node.inputs)) if node.input(at) in copy.activations]
+        yield from (Slot(node, at + 1, node.input(at)) for at in indexes)
+    if (position := _OUTPUT_SCALE_INPUTS.get(node.op_type)) is not None and node.input(position):
+        yield Slot(node, position, node.outputs[0])
 
 
 def _holds_steps(copy: CopyGraph, name: str) -> bool:
+    """Tells whether a tensor holds integers of at most 16 bits."""
     return name in copy.types and copy.types[name].dtype.kind in "iu" and copy.types[name].dtype.itemsize <= 2
 
 
 def _join(found: dict[object, Quantizer], keys: Sequence[object]) -> Quantizer:
+    """Merges the quantizers of `keys`, which are tensors' names or pairs of a scale and a zero point."""
     first, *others = dict.fromkeys(found.setdefault(key, Quantizer()) for key in keys)
     for other in others:
         first.slots += other.slots
@@ -114,12 +119,13 @@ def _join(found: dict[object, Quantizer], keys: Sequence[object]) -> Quantizer:
 
 
 def _steps_of(copy: CopyGraph, quantizer: Quantizer) -> Steps | None:
+    """Reads a quantizer's scale and zero point. Gives None where they can't be changed."""
     made = [slot for slot in quantizer.slots if slot.tensor in slot.node.outputs]
     if not made or not quantizer.tensors.isdisjoint([*copy.graph.inputs, *copy.graph.outputs]):
         return None
-    node, place = made[0].node, made[0].place
-    scale = copy.graph.constant(node.input(place))
-    zero_point = copy.graph.constant(node.input(place + 1))
+    node, index = made[0].node, made[0].index
+    scale = copy.graph.constant(node.input(index))
+    zero_point = copy.graph.constant(node.input(index + 1))
     if scale is None or zero_point is None or scale.size != 1 or zero_point.dtype.kind not in "iu":
         return None
     return Steps(scale, zero_point)

@@ -21,6 +21,8 @@ _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 @dataclass(frozen=True, eq=False)
 class Recalibration:
+    """A range of the copy that doesn't fit the seeds, and the one that does."""
+
     tensor: str
     """The first of the original's tensors that have this range."""
     quantizer: Quantizer
@@ -32,6 +34,8 @@ class Recalibration:
 
 @dataclass(frozen=True)
 class Survey:
+    """What the original's values on the seeds show of the copy's ranges."""
+
     recalibrations: list[Recalibration]
     """For the wrong ranges, the worst first."""
     overflows: dict[str, float]
@@ -40,6 +44,8 @@ class Survey:
 
 @dataclass
 class _Tally:
+    """The running range of a tensor's values, and what rounding them to the copy's steps loses."""
+
     low: float = 0.0
     high: float = 0.0
     count: int = 0
@@ -61,6 +67,7 @@ class _Tally:
 
 
 def survey(pairing: Pairing, original: Model, seeds: Seeds, on_event: Listener) -> Survey:
+    """Runs the original on the seeds, and finds the copy's wrong ranges and the halves that overflow."""
     watched = list(_watched(pairing))
     tallies = {key: _Tally() for _, key in watched}
     if watched:
@@ -81,7 +88,7 @@ def survey(pairing: Pairing, original: Model, seeds: Seeds, on_event: Listener) 
 
 
 def _watched(pairing: Pairing) -> Iterator[tuple[str, Quantizer | str]]:
-    """The original's tensors, each with what its values count towards: a quantizer, or itself if held in halves."""
+    """Yields the original's tensors, each with what it counts towards: a quantizer, or itself if held in halves."""
     for tensor, activation in pairing.activations.items():
         if pairing.types[tensor].is_float:
             quantizers = dict.fromkeys(pairing.quantizers.get(name) for name in activation.forms)
@@ -91,7 +98,10 @@ def _watched(pairing: Pairing) -> Iterator[tuple[str, Quantizer | str]]:
 
 
 def _recalibration(tensor: str, quantizer: Quantizer, tally: _Tally, symmetric: bool) -> Recalibration | None:
-    """A copy whose ranges are all symmetric stays so, since its target may take no others."""
+    """Gives a better range for a quantizer whose own is wrong.
+
+    A copy whose ranges are all symmetric stays so, since its target may take no others.
+    """
     if quantizer.steps is None or not 0 < tally.squares < math.inf:
         return None
     fitted = quantizer.steps.fitted(tally.low, tally.high, symmetric)

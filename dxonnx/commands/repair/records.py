@@ -18,7 +18,9 @@ class NewRange(Record):
     after: tuple[float, float]
 
 
-class Changes(Record):
+class RepairChanges(Record):
+    """What a repair changes in the copy."""
+
     nodes: list[str] = Field(default_factory=list)
     """The original's nodes that went back to float. One without a name goes by its output's."""
     nodes_to_exclude: list[str] | None = Field(default_factory=list)
@@ -27,6 +29,8 @@ class Changes(Record):
 
 
 class ModelFigures(Record):
+    """One model's faithfulness, size and speed."""
+
     name: str
     agreement: float | None
     loss: float | None
@@ -35,5 +39,5 @@ class ModelFigures(Record):
     """Each is that of the worst output, on the held-out seeds."""
     bytes: int
     milliseconds: float
-    """For a seed, in the runtime."""
+    """The time that a seed takes in the runtime."""
     outputs: list[OutputDiff]

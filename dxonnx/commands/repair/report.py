@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from dxonnx.commands.diff.records import Precision
-from dxonnx.commands.repair.records import Changes, ModelFigures, RepairOutcome
+from dxonnx.commands.repair.records import ModelFigures, RepairChanges, RepairOutcome
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, percent
 from dxonnx.reports.page import render
 from dxonnx.results import RecordResult
@@ -14,7 +14,7 @@ from dxonnx.text import amount, counted
 _RANGES_SHOWN = 8
 
 
-class Repair(Changes, RecordResult):
+class Repair(RepairChanges, RecordResult):
     """What `dxonnx repair --json` prints. It passes where a repair was found, or none is needed.
 
     Where none was found, the changes and `after` are those of the best attempt.
@@ -25,7 +25,7 @@ class Repair(Changes, RecordResult):
     format: int = 1
     outcome: RepairOutcome
     path: str | None = None
-    """Of the file that was written."""
+    """The file that was written."""
     original: ModelFigures
     before: ModelFigures
     after: ModelFigures
@@ -61,6 +61,7 @@ class Repair(Changes, RecordResult):
 
 
 def verdict(result: Repair) -> Verdict:
+    """Says in one sentence what came of the repair."""
     copy = result.before.name
     if result.outcome == "not needed":
         passes = f"{copy} passes `diff` against {result.original.name} on {counted(result.held_out_seeds, 'seed')}"
@@ -75,6 +76,7 @@ def verdict(result: Repair) -> Verdict:
 
 
 def _changes(result: Repair) -> str:
+    """Says how many ranges and nodes were changed."""
     ranges = f"{counted(len(result.ranges), 'range')} calibrated again"
     nodes = f"{counted(len(result.nodes), 'node')} back in float"
     if result.ranges:
@@ -133,6 +135,7 @@ def _node_blocks(result: Repair) -> Iterator[Block]:
 
 
 def opening(result: Repair) -> Opening:
+    """Gives the verdict, its reasons and the next step."""
     if result.outcome == "not needed":
         return Opening(verdict(result), [], steps=[Step("To ask for more, lower --max-loss, or pass --tolerance.")])
     seeds = counted(result.choosing_seeds + result.held_out_seeds, "seed")
@@ -149,6 +152,7 @@ def opening(result: Repair) -> Opening:
 
 
 def _remark(result: Repair) -> str:
+    """Says which seeds the figures are from."""
     seeds = counted(result.held_out_seeds, "seed")
     if result.outcome == "not needed":
         return f"The figures are from all {seeds}."
@@ -162,6 +166,7 @@ def _change_blocks(result: Repair) -> list[Block]:
 
 
 def repair_page(result: Repair) -> str:
+    """Renders the result as an HTML page."""
     return render(
         "repair.html",
         opening=opening(result),

@@ -1,5 +1,6 @@
 """Chooses a repair: first the ranges, then as many blocks in float as it takes, then as few of both as will do."""
 
+import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -7,11 +8,11 @@ from typing import TypeVar
 
 from dxonnx.commands.repair.pairing import Block
 from dxonnx.commands.repair.ranges import Recalibration
-from dxonnx.commands.repair.splicing import Plan
-from dxonnx.commands.repair.suspects import Stretch, Suspects
+from dxonnx.commands.repair.splice import Plan
 from dxonnx.commands.repair.trials import Measurement
 
 Item = TypeVar("Item")
+Stretch = Sequence[Block]
 Measure = Callable[[Plan], Measurement]
 
 _HEALTHY = 1 / 3
@@ -28,9 +29,57 @@ _MOST_PRUNING_TRIALS = 80
 """Enough for a dozen faults. Harm that is spread over hundreds of nodes would take hours to sort out."""
 _RANGES_SINGLED_OUT = (1, 2, 4)
 """So many of the worst are tried without the rest. Where more matter, the whole calibration was wrong."""
+_EXPLAINED = 0.25
+"""Where neither half does this share of a stretch's harm, the fault needs both, as a tensor across the cut does."""
+_MOST_CUTS = 40
+"""Enough to single out five faults among a thousand blocks. After that, stretches come out whole."""
+
+
+class Suspects:
+    """Hands out every block once, the most harmful first, without a trial for each.
+
+    A stretch of the copy is measured with all the rest in float, where no other fault can hide it. The worst stretch
+    so far is halved, until single blocks are left. Those that can't be told apart come together.
+    """
+
+    def __init__(self, blocks: Stretch, damage_alone: Callable[[Stretch], float]) -> None:
+        self._damage_alone = damage_alone
+        self._serial = itertools.count()
+        self._waiting = [(-damage_alone(blocks), next(self._serial), blocks)]
+        self._cuts = 0
+
+    def take(self, count: int, least_damage: float = 0) -> list[Block]:
+        """Gives at least `count` more blocks, unless no stretch is left that does `least_damage`."""
+        taken: list[Block] = []
+        while len(taken) < count and self._waiting and -self._waiting[0][0] >= least_damage:
+            negated, _, stretch = heapq.heappop(self._waiting)
+            parts = []
+            if len(stretch) > 1 and self._cuts < _MOST_CUTS:
+                self._cuts += 1
+                parts = _cut(stretch, -negated, self._damage_alone)
+            for damage, part in parts:
+                heapq.heappush(self._waiting, (-damage, next(self._serial), part))
+            if not parts:
+                taken += stretch
+        return taken
+
+
+def _cut(stretch: Stretch, damage: float, damage_alone: Callable[[Stretch], float]) -> list[tuple[float, Stretch]]:
+    """Splits a stretch in two or three, each with its damage. Gives nothing where no part explains the whole's."""
+    half, quarter = len(stretch) // 2, len(stretch) // 4
+    ways = [[stretch[:half], stretch[half:]]]
+    if quarter:
+        ways.append([stretch[:quarter], stretch[quarter:-quarter], stretch[-quarter:]])
+    for parts in ways:
+        measured = [(damage_alone(part), part) for part in parts]
+        if max(own for own, _ in measured) >= _EXPLAINED * damage:
+            return measured
+    return []
 
 
 class RepairSearch:
+    """Looks for the smallest plan that makes a copy pass."""
+
     def __init__(self, blocks: Sequence[Block], measure: Measure, screen: Measure, max_nodes: int) -> None:
         """`measure` decides. `screen` does the same on fewer seeds, and orders what to try."""
         self._blocks = blocks
@@ -42,7 +91,7 @@ class RepairSearch:
         """Whether it ran out of trials while it was dropping nodes."""
 
     def run(self, ranges: Sequence[Recalibration]) -> Plan:
-        """The best plan within the limit, which need not pass. `ranges` are the wrong ones, the worst first."""
+        """Gives the best plan within the limit, which need not pass. `ranges` are the wrong ones, the worst first."""
         base = Plan(frozenset(ranges))
         plans = [self._completed(base)]
         if not self._try(base).enough and self._try(base).damage > _WORTH_A_RANGE * self._try(Plan()).damage:
@@ -53,11 +102,13 @@ class RepairSearch:
         return self._without_idle_ranges(best, ranges)
 
     def _completed(self, base: Plan) -> Plan:
+        """Adds blocks to a plan whose ranges alone leave too much error."""
         if self._is_healthy(base) or not self._max_nodes or len(self._blocks) < 2:
             return base
         return self._with_blocks(base)
 
     def _try(self, plan: Plan) -> Measurement:
+        """Measures a plan, and remembers it as one to fall back on."""
         self._tried[plan] = self._measure(plan)
         return self._tried[plan]
 
@@ -65,11 +116,11 @@ class RepairSearch:
         return self._try(plan).enough and self._try(plan).error <= _HEALTHY
 
     def _is_allowed(self, plan: Plan) -> bool:
-        """With every block in float, it would be the original."""
+        """Tells whether a plan keeps to the limit of nodes, and isn't simply the original."""
         return plan.node_count <= self._max_nodes and not (plan.blocks and len(plan.blocks) == len(self._blocks))
 
     def _next_best(self) -> Plan:
-        """The smallest that passes without room to spare, or else the least damaged."""
+        """Gives the smallest tried plan that passes without room to spare, or else the least damaged."""
 
         def rank(plan: Plan) -> tuple[bool, int, float]:
             own = self._tried[plan]
@@ -78,6 +129,8 @@ class RepairSearch:
         return min(filter(self._is_allowed, self._tried), key=rank)
 
     def _with_blocks(self, base: Plan) -> Plan:
+        """Adds the most harmful blocks until the copy passes, and then drops those that aren't needed."""
+
         def damage_alone(stretch: Stretch) -> float:
             return self._screen(replace(base, blocks=frozenset(self._blocks).difference(stretch))).damage
 
@@ -124,7 +177,7 @@ class RepairSearch:
         return plan
 
     def _without_harmful_ranges(self, plan: Plan, ranges: Sequence[Recalibration]) -> Plan:
-        """A range that clips rare values on purpose can be better than one that holds them all."""
+        """Drops the new ranges that do harm, as where the old one clipped rare values on purpose."""
         return self._drop_ranges(plan, ranges, lambda smaller, larger: smaller.damage < larger.damage)
 
     def _without_idle_ranges(self, plan: Plan, ranges: Sequence[Recalibration]) -> Plan:
@@ -149,6 +202,8 @@ class RepairSearch:
     def _drop_ranges(
         self, plan: Plan, ranges: Sequence[Recalibration], will_do: Callable[[Measurement, Measurement], bool]
     ) -> Plan:
+        """Drops each of the ranges without which the plan `will_do`."""
+
         def drop(some: Sequence[Recalibration]) -> bool:
             nonlocal plan
             smaller = replace(plan, ranges=plan.ranges.difference(some))
@@ -162,7 +217,7 @@ class RepairSearch:
 
 
 def loses_little(smaller: Measurement, larger: Measurement) -> bool:
-    """Whether a plan will do in place of one with more nodes in float."""
+    """Tells whether a plan will do in place of one with more nodes in float."""
     passes = smaller.enough or (smaller.passed and not larger.enough)
     return passes and smaller.error <= max(_HEALTHY, _WORTH_A_NODE * larger.error)
 

@@ -1,7 +1,7 @@
 """`repair` from start to end: run `diff`, choose a repair on half the seeds, and verify it on the rest."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,15 +13,15 @@ from dxonnx.commands.diff.steps import DiffPipeline
 from dxonnx.commands.repair.figures import changes_of, figures_of, milliseconds_a_seed
 from dxonnx.commands.repair.pairing import Block, Pairing
 from dxonnx.commands.repair.ranges import Survey, survey
-from dxonnx.commands.repair.records import Changes, RepairOutcome
+from dxonnx.commands.repair.records import RepairChanges, RepairOutcome
 from dxonnx.commands.repair.report import Repair
 from dxonnx.commands.repair.search import Measure, RepairSearch, loses_little
-from dxonnx.commands.repair.seed_split import SeedSplit, split_seeds
-from dxonnx.commands.repair.splicing import Plan, splice
-from dxonnx.commands.repair.trials import Measurement, Trials, holds
+from dxonnx.commands.repair.splice import Plan, splice
+from dxonnx.commands.repair.trials import Measurement, RepairTrials, holds
 from dxonnx.config import Config
 from dxonnx.errors import ModelError, SeedError
 from dxonnx.events import Caution, EventLog, Listener, Note, Progress
+from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of
@@ -36,9 +36,43 @@ _LEAST_NODE_LIMIT = 4
 _SEEDS_TRIED_IN_A_BATCH = 4
 _USUAL_TRIALS = 40
 """For the progress bar. How many it will take isn't known."""
+_CHOOSING_VALUES = 16_000_000
+"""About a hundred photos. Each plan is run on all of them."""
+_FEWEST_CHOOSING = 32
+_MOST_CHOOSING = 500
+_FEWEST_SCREENING = 24
+_SCREENING_SHARE = 4
+
+
+@dataclass(frozen=True)
+class SeedSplit:
+    """The indexes of the seeds that choose a repair, and of those that verify it."""
+
+    choosing: Array
+    screening: Array
+    """A few of `choosing`."""
+    held_out: Array
+
+
+def split_seeds(rows: Array, badness: Array, values_a_seed: int, rng_seed: int) -> SeedSplit:
+    """Splits the seeds so that each part has its share of the bad ones, and a rare fault is both seen and checked."""
+    shuffled = np.random.default_rng(rng_seed).permutation(rows)
+    ordered = shuffled[np.argsort(-badness[shuffled], kind="stable")]
+    most = min(max(_CHOOSING_VALUES // values_a_seed, _FEWEST_CHOOSING), _MOST_CHOOSING)
+    choosing = _spread(ordered[::2], most)
+    screening = _spread(choosing, max(len(choosing) // _SCREENING_SHARE, _FEWEST_SCREENING))
+    return SeedSplit(choosing, screening, np.setdiff1d(ordered, choosing))
+
+
+def _spread(rows: Array, most: int) -> Array:
+    """Picks at most `most` rows at even steps, from the first on."""
+    count = min(most, len(rows))
+    return rows[np.arange(count) * len(rows) // count]
 
 
 class RepairPipeline:
+    """Runs one repair."""
+
     def __init__(
         self,
         sources: Sources,
@@ -65,14 +99,16 @@ class RepairPipeline:
         self._max_nodes = max_nodes
 
     def run(self) -> tuple[Repair, bytes | None]:
-        """With the repaired file, if there is one."""
+        """Gives the result and, where a repair was found, the repaired file's bytes."""
         if len(self._diff.rows) < _FEWEST_SEEDS:
             problem = f"{counted(len(self._diff.rows), 'distinct seed')} can't both choose a repair and verify it."
             raise SeedError(problem, f"Pass at least {_FEWEST_SEEDS}, and better a few hundred.")
         (whole,) = self._diff.run().copies
         self._faults = [gate for gate in whole.gates if not gate.passed]
         if whole.grade in ("equal", "close"):
-            return self._result("not needed", whole, whole.outputs, whole.outputs, self._copy, Changes(), 0, []), None
+            return self._result(
+                "not needed", whole, whole.outputs, whole.outputs, self._copy, RepairChanges(), 0, []
+            ), None
         # More seeds may be needed to settle a loss above its limit, but they are not needed to look for its cause.
         doubts = [gate for gate in self._faults if gate.value is None or holds(gate)]
         if whole.grade == "unknown" and doubts:
@@ -83,7 +119,8 @@ class RepairPipeline:
         pairing = Pairing(self._original, self._copy, self._seeds)
         return self._verify(whole, pairing, *self._choose(pairing, split), split)
 
-    def _choose(self, pairing: Pairing, split: SeedSplit) -> tuple[Plan, Changes]:
+    def _choose(self, pairing: Pairing, split: SeedSplit) -> tuple[Plan, RepairChanges]:
+        """Searches for a plan on the choosing seeds."""
         choosing = self._seeds.subset(split.choosing)
         found = survey(pairing, self._original, choosing, self._events)
         self._refuse_overflowing_inputs(pairing, found)
@@ -100,7 +137,7 @@ class RepairPipeline:
         return plan, changes_of(pairing, plan, self._to_exclude(pairing, plan, measure))
 
     def _to_exclude(self, pairing: Pairing, plan: Plan, measure: Measure) -> frozenset[Block]:
-        """A quantizer shields no layer, so its list may have to be longer than the repair's."""
+        """Gives the blocks for `nodes_to_exclude`. A quantizer shields no layer, so it may need more than the plan."""
         if not (plan.blocks and self._copy.file.has_calibrated_ranges and measure(plan).passed):
             return plan.blocks
         bare = replace(plan, shielded=False)
@@ -113,7 +150,7 @@ class RepairPipeline:
         return plan.blocks | pairing.feeders(plan.blocks)
 
     def _measure_on(self, pairing: Pairing, seeds: Seeds, true_halves: bool) -> Measure:
-        trials = Trials(self._diff, pairing, seeds, true_halves)
+        trials = RepairTrials(self._diff, pairing, seeds, true_halves)
 
         def measure(plan: Plan) -> Measurement:
             self._trial_count += plan not in trials.measured
@@ -123,7 +160,7 @@ class RepairPipeline:
         return measure
 
     def _refuse_overflowing_inputs(self, pairing: Pairing, found: Survey) -> None:
-        """They are lost before any node sees them."""
+        """Refuses a copy whose inputs overflow, since they are lost before any node sees them."""
         for tensor, size in found.overflows.items():
             activation = pairing.activations[tensor]
             if activation.producer is None and activation.root in pairing.halves_of(tensor):
@@ -132,9 +169,9 @@ class RepairPipeline:
                 raise ModelError(f"{problem}, but the seeds reach {size:.3g}.", remedy)
 
     def _verify(
-        self, whole: CopyDiff, pairing: Pairing, plan: Plan, changes: Changes, split: SeedSplit
+        self, whole: CopyDiff, pairing: Pairing, plan: Plan, changes: RepairChanges, split: SeedSplit
     ) -> tuple[Repair, bytes | None]:
-        """The very bytes that are written have to pass `diff` on all the seeds, and to hold on the held-out ones."""
+        """Checks that the very bytes to be written hold on the held-out seeds, and pass `diff` on all of them."""
         self._events(Progress("verifying", 0, 1))
         file = replace(self._copy.file.edited(splice(pairing, plan)), name=self._name)
         repaired = self._copy.running(file, open_runtimes([file], False, self._events)[0])
@@ -168,7 +205,7 @@ class RepairPipeline:
         before: list[OutputDiff],
         after: list[OutputDiff],
         repaired: Model,
-        changes: Changes,
+        changes: RepairChanges,
         choosing: int,
         failed: list[GateResult],
     ) -> Repair:

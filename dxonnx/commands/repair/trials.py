@@ -9,7 +9,7 @@ from dxonnx.commands.diff.overflow import TrueHalves
 from dxonnx.commands.diff.records import OutputDiff
 from dxonnx.commands.diff.steps import DiffPipeline, raw_outputs
 from dxonnx.commands.repair.pairing import Pairing
-from dxonnx.commands.repair.splicing import Plan, splice
+from dxonnx.commands.repair.splice import Plan, splice
 from dxonnx.errors import ModelError
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.runs.records import GateResult
@@ -27,6 +27,8 @@ _USUAL_ERRORS = (0.15, 0.6)
 
 @dataclass(frozen=True)
 class Measurement:
+    """How a plan's model does on one set of seeds."""
+
     passed: bool
     enough: bool
     """Whether it passes with room to spare, and so should on other seeds too."""
@@ -45,8 +47,8 @@ def holds(gate: GateResult) -> bool:
     return gate.passed or (within and not gate.settled)
 
 
-class Trials:
-    """On one set of seeds. The original is run once, and so is each plan."""
+class RepairTrials:
+    """Measures plans on one set of seeds. The original is run once, and so is each plan."""
 
     def __init__(self, diff: DiffPipeline, pairing: Pairing, seeds: Seeds, true_halves: bool) -> None:
         """With `true_halves`, a tensor that overflows float16 does so whatever the runtime computes in."""
@@ -94,6 +96,7 @@ class Trials:
         return Measurement(passed, passed and roomy, error, error + max(map(_changes, outputs)))
 
     def _has_room(self, gate: GateResult) -> bool:
+        """Tells whether a gate's figure is far enough within its limit to hold on other seeds."""
         if gate.value is None or gate.limit is None:
             return True
         if gate.name.endswith(": agreement"):
@@ -102,4 +105,5 @@ class Trials:
 
 
 def _changes(output: OutputDiff) -> float:
+    """Gives the share of an output's answers that changed, with those that aren't finite weighing far more."""
     return 1 - output.judged_agreement + _NON_FINITE_DAMAGE * output.non_finite / max(output.compared, 1)

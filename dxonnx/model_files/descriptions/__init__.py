@@ -27,7 +27,7 @@ FILE_READERS: dict[str, Callable[[Path], Parts]] = {
 
 
 def read_description(entries: Mapping[str, str], path: Path | None) -> Description:
-    """Each part from the nearest source that states it. `entries` is the metadata, with its keys in lower case."""
+    """Reads each part from the nearest source that states it. `entries` is the metadata, with lower-case keys."""
     found: dict[str, Any] = {}
     faults = []
     for origin, read in _sources(entries, path):
@@ -45,6 +45,7 @@ def read_description(entries: Mapping[str, str], path: Path | None) -> Descripti
 
 
 def _sources(entries: Mapping[str, str], path: Path | None) -> Iterator[tuple[str, Callable[[], Parts]]]:
+    """Yields each source's name and the function that reads it, the nearest first."""
     for origin, from_metadata in METADATA_READERS.items():
         yield origin, partial(from_metadata, entries)
     if path is None:
@@ -56,5 +57,5 @@ def _sources(entries: Mapping[str, str], path: Path | None) -> Iterator[tuple[st
 
 
 def side_file(model: Path, name: str) -> Path | None:
-    """The file beside the model or one folder up. A link is not followed: its target may lie among nameless blobs."""
+    """Finds a file beside the model or one folder up. A link isn't followed, since it may lead among nameless blobs."""
     return next((folder / name for folder in model.parents[:2] if os.path.isfile(folder / name)), None)

@@ -30,7 +30,7 @@ class Shaping:
 
 @dataclass(frozen=True)
 class Scale:
-    """From levels of 0 to 255 to what the model takes. The fields are the keys of the config's `models`."""
+    """How levels of 0 to 255 become what the model takes. The fields are the keys of the config's `models`."""
 
     divide: float
     mean: tuple[float, ...] | None = None
@@ -40,6 +40,8 @@ class Scale:
 
 @dataclass(frozen=True)
 class Stated(Generic[_Value]):
+    """One part of a description, with its source."""
+
     value: _Value
     origin: str
     """Where it was read, as a note names that."""
@@ -47,7 +49,7 @@ class Stated(Generic[_Value]):
 
 @dataclass(frozen=True)
 class Description:
-    """Each part is None where nothing states it, or what is stated doesn't fit the model."""
+    """What a model says of itself. A part is None where nothing states it, or it doesn't fit the model."""
 
     shaping: Stated[Shaping] | None = None
     letterbox: Stated[bool] | None = None
@@ -65,7 +67,7 @@ Parts = dict[str, Any]
 
 
 def json_object(path: Path) -> dict[str, Any]:
-    """Raises `ValueError` or `ModelError`, as every reader does for what is damaged."""
+    """Reads a file that holds a JSON object. A damaged one raises `ValueError` or `ModelError`."""
     found = json.loads(read_text(path, ModelError, limits.DESCRIPTION_BYTES))
     if not isinstance(found, dict):
         raise ValueError("it holds no JSON object")
@@ -73,6 +75,7 @@ def json_object(path: Path) -> dict[str, Any]:
 
 
 def flag(given: Mapping[str, Any], key: str, default: bool) -> bool:
+    """Reads a key that is true or false, and gives `default` where it is missing or null."""
     value = given.get(key)
     if not isinstance(value, bool | None):
         raise ValueError(f"`{key}` is neither true nor false")
@@ -80,6 +83,7 @@ def flag(given: Mapping[str, Any], key: str, default: bool) -> bool:
 
 
 def number(value: Any, key: str, positive: bool = True) -> float:
+    """Checks that the value of `key` is a finite number, and gives it."""
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
     if not is_number or (positive and value <= 0):
         raise ValueError(f"`{key}` is not a {'positive ' * positive}number")
@@ -87,19 +91,20 @@ def number(value: Any, key: str, positive: bool = True) -> float:
 
 
 def numbers(value: Any, key: str, positive: bool = True) -> tuple[float, ...]:
-    """One number, or a list of them."""
+    """Checks one number or a list of them, and gives them as a tuple."""
     listed = value if isinstance(value, list | tuple) and value else [value]
     return tuple(number(each, key, positive) for each in listed)
 
 
 def whole(value: Any, key: str) -> int:
+    """Checks that the value of `key` is a positive whole number, and gives it."""
     if not number(value, key).is_integer():
         raise ValueError(f"`{key}` is not a whole number")
     return int(value)
 
 
 def sides(value: Any, key: str) -> tuple[int, int]:
-    """`(height, width)`, from one side, a list of both or a mapping."""
+    """Gives `(height, width)` from one side, a list of both or a mapping."""
     if isinstance(value, dict):
         value = [value.get("height"), value.get("width")]
     listed = value if isinstance(value, list | tuple) else [value]
@@ -109,7 +114,7 @@ def sides(value: Any, key: str) -> tuple[int, int]:
 
 
 def names_in_order(names: Any, key: str) -> tuple[str, ...]:
-    """From a list, or from a mapping of indexes to names in any order."""
+    """Gives class names by index, from a list or from a mapping of indexes to names in any order."""
     if isinstance(names, dict):
         by_index = {str(index): name for index, name in names.items()}
         if set(by_index) != set(map(str, range(len(names)))):

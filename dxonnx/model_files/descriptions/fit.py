@@ -16,13 +16,14 @@ _RANKS = {"detection": (3,), "segmentation": (3, 4)}
 
 
 def without(description: Description, parts: Sequence[str], why: str) -> Description:
-    """`why` is about the first of `parts`."""
+    """Drops parts of a description, and adds a warning with `why`, which is about the first of them."""
     fault = f"{getattr(description, parts[0]).origin} doesn't fit, and that part is left unused: {why}"
     dropped: dict[str, Any] = dict.fromkeys(parts)
     return replace(description, **dropped, faults=(*description.faults, fault))
 
 
 def fit_inputs(description: Description, inputs: Sequence[TensorSpec]) -> Description:
+    """Drops a stated scale or size that doesn't fit the model's image input."""
     image = next((spec for spec in inputs if spec.image_shape), None)
     if image is None or image.image_shape is None:
         return description
@@ -47,6 +48,7 @@ def fit_inputs(description: Description, inputs: Sequence[TensorSpec]) -> Descri
 
 
 def _flaw(shaping: Shaping) -> str | None:
+    """Gives the reason why no picture can be brought to size this way, if there is one."""
     resized = shaping.resize if isinstance(shaping.resize, tuple) else (shaping.resize or 0,) * 2
     crop = shaping.crop or (0, 0)
     if max(resized[0] * resized[1], crop[0] * crop[1]) > limits.STORED_PIXELS:
@@ -57,6 +59,7 @@ def _flaw(shaping: Shaping) -> str | None:
 
 
 def fit_outputs(description: Description, outputs: Sequence[TensorSpec], endings: Sequence[str]) -> Description:
+    """Drops stated classes, or a stated task, that none of the model's outputs fits."""
     task = description.task and description.task.value
     names = description.class_names
     counted = description.class_count
@@ -76,6 +79,7 @@ def fit_outputs(description: Description, outputs: Sequence[TensorSpec], endings
 
 
 def _has_classes(spec: TensorSpec, count: int) -> bool:
+    """Tells whether an output's shape allows for `count` classes."""
     sizes = spec.item_shape
     if sizes is None or "float" not in spec.dtype:
         return True
@@ -87,6 +91,7 @@ def _has_classes(spec: TensorSpec, count: int) -> bool:
 
 
 def _may_be(spec: TensorSpec, task: str, count: int | None) -> bool:
+    """Tells whether an output's shape allows for a task with `count` classes."""
     if spec.shape is None:
         return True
     if task not in _RANKS:
@@ -97,7 +102,7 @@ def _may_be(spec: TensorSpec, task: str, count: int | None) -> bool:
 
 
 def fit_other_names(description: Description, others: Sequence[str], owner: str) -> Description:
-    """Classes are paired by name only where the names are the same, in whatever order."""
+    """Drops stated class names unless they are `others` in some order, since only then can they pair classes."""
     if description.class_names is None or Counter(description.class_names.value) == Counter(others):
         return description
     why = f"its class names are not those of {owner}, so the classes are paired by their position"

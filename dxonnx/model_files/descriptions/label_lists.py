@@ -19,7 +19,7 @@ _QUOTED = re.compile(r'"([^"]*)",?')
 
 
 def read_labels(path: Path, on_event: Listener = ignore) -> tuple[str, ...]:
-    """The file that the config's `labels` names."""
+    """Reads the class names from the file that the config's `labels` names."""
     try:
         return names_listed(read_lines(path, ConfigError, on_event))
     except ValueError as error:
@@ -27,7 +27,7 @@ def read_labels(path: Path, on_event: Listener = ignore) -> tuple[str, ...]:
 
 
 def names_listed(lines: Sequence[str]) -> tuple[str, ...]:
-    """A name a line, perhaps after its index as in `0 cat`; all on one line; or JSON. Raises `ValueError`."""
+    """Parses names: one a line, perhaps numbered as in `0 cat`; all on one line; or JSON. May raise `ValueError`."""
     if not lines:
         raise ValueError("it lists no names")
     if lines[0].startswith(("[", "{")):
@@ -48,13 +48,13 @@ def names_listed(lines: Sequence[str]) -> tuple[str, ...]:
 
 
 def _from_json(names: object) -> tuple[str, ...]:
-    """A list, indexes to names, or names to indexes as Keras and torchvision keep them."""
+    """Takes a list, indexes to names, or names to indexes as Keras and torchvision keep them."""
     if isinstance(names, dict) and all(type(index) is int for index in names.values()):
         names = {index: name for name, index in names.items()}
     return names_in_order(names, "labels")
 
 
 def _unquoted(name: str) -> str:
-    """A spreadsheet quotes a name that holds a comma."""
+    """Strips the quotes that a spreadsheet puts round a name with a comma."""
     quoted = _QUOTED.fullmatch(name)
     return quoted[1] if quoted else name

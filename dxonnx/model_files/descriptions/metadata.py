@@ -20,7 +20,7 @@ _PIXEL_RANGES = {
 
 
 def _literal(metadata: Mapping[str, str], key: str) -> Any:
-    """Python's spelling of a value, which is parsed and never run."""
+    """Parses a value that is spelled as in Python, and never runs it."""
     try:
         if len(metadata[key]) > limits.DESCRIPTION_BYTES:
             raise ValueError
@@ -30,7 +30,7 @@ def _literal(metadata: Mapping[str, str], key: str) -> Any:
 
 
 def ultralytics(metadata: Mapping[str, str]) -> Parts:
-    """One such key alone may be another tool's."""
+    """Reads what Ultralytics' exporter records. One of its keys alone may be another tool's, and is ignored."""
     if len(_ULTRALYTICS_KEYS & set(metadata)) < 2 and "ultralytics" not in metadata.get("author", "").lower():
         return {}
     task = metadata.get("task")
@@ -51,6 +51,7 @@ def ultralytics(metadata: Mapping[str, str]) -> Parts:
 
 
 def onnx_image(metadata: Mapping[str, str]) -> Parts:
+    """Reads the pixel format and range that ONNX's own `Image.*` keys state."""
     pixels = metadata.get("image.bitmappixelformat", "").lower()
     levels = metadata.get("image.nominalpixelrange", "").lower()
     if pixels and pixels not in _PIXEL_FORMATS:

@@ -44,6 +44,7 @@ _HEADS = {
 
 
 def preprocessor_config(path: Path) -> Parts:
+    """Reads how a Hugging Face image processor resizes and scales a picture."""
     given = json_object(path)
     if not _IMAGE_KEYS & set(given):
         return {}
@@ -95,7 +96,7 @@ def _scale(given: Mapping[str, Any]) -> Scale:
 
 
 def model_config(path: Path) -> Parts:
-    """Many programs have a `config.json`. One with none of these keys states nothing."""
+    """Reads the classes, task and input from Hugging Face's or timm's `config.json`. Any other states nothing."""
     given = json_object(path)
     parts = _timm(given["pretrained_cfg"]) if isinstance(given.get("pretrained_cfg"), dict) else {}
     if key := next((key for key in ("id2label", "label_names") if given.get(key)), None):
@@ -119,6 +120,7 @@ def _task(given: Mapping[str, Any], classes: int | None) -> str | None:
 
 
 def _timm(given: Mapping[str, Any]) -> Parts:
+    """Reads the size and scale from timm's `pretrained_cfg`."""
     shape = given.get("input_size")
     if not (isinstance(shape, list) and len(shape) == 3):
         raise ValueError("`input_size` is not the channels, a height and a width")
@@ -136,6 +138,7 @@ def _timm(given: Mapping[str, Any]) -> Parts:
 
 
 def labels(path: Path) -> Parts:
+    """Reads the class names from a `labels.txt`."""
     events: list[Event] = []
     names = names_listed(read_lines(path, ModelError, events.append))
     return {"class_names": names, "faults": [event.text for event in events if isinstance(event, Caution)]}

@@ -7,7 +7,7 @@ import pytest
 
 from dxonnx.commands.repair.pairing import Block
 from dxonnx.commands.repair.search import RepairSearch
-from dxonnx.commands.repair.seed_split import split_seeds
+from dxonnx.commands.repair.steps import split_seeds
 from dxonnx.commands.repair.trials import Measurement
 from dxonnx.graphs.graph import Node
 

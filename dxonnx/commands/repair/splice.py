@@ -14,7 +14,7 @@ from dxonnx.commands.repair.activations import DEQUANTIZE, QUANTIZE, SHIELD, Act
 from dxonnx.commands.repair.draft import Draft
 from dxonnx.commands.repair.pairing import Block, Pairing
 from dxonnx.commands.repair.ranges import Recalibration
-from dxonnx.commands.repair.recalibrating import recalibrate
+from dxonnx.commands.repair.recalibration import recalibrate
 from dxonnx.graphs.edits import rename_tensors
 from dxonnx.graphs.graph import Node
 
@@ -23,6 +23,8 @@ _REQUANTIZED = ("Conv", "ConvTranspose", "Gemm")
 
 @dataclass(frozen=True)
 class Plan:
+    """One possible repair: the ranges to change, and the blocks to take from the original."""
+
     ranges: frozenset[Recalibration] = frozenset()
     blocks: frozenset[Block] = frozenset()
     """Those that go back to float."""
@@ -35,6 +37,7 @@ class Plan:
 
 
 def splice(pairing: Pairing, plan: Plan) -> onnx.ModelProto:
+    """Builds the model that a plan stands for."""
     draft = Draft(pairing.copy.graph)
     for change in sorted(plan.ranges, key=lambda each: (each.tensor, each.loss)):
         recalibrate(draft, pairing, change)
@@ -43,6 +46,8 @@ def splice(pairing: Pairing, plan: Plan) -> onnx.ModelProto:
 
 
 class _Splicer:
+    """Wires blocks of the original into a draft of the copy."""
+
     def __init__(self, pairing: Pairing, draft: Draft) -> None:
         self._pairing = pairing
         self._copy = pairing.copy
@@ -52,6 +57,7 @@ class _Splicer:
         self._dequantized = set(filter(self._copy.is_dequantized, self._copy.activations))
 
     def restore(self, blocks: list[Block], shielded: bool) -> None:
+        """Puts the original's nodes in the place of the copy's, with conversions at the edges."""
         results = [tensor for block in blocks for tensor in block.results]
         for tensor in results:
             self._hand_over(tensor, self._pairing.activations[tensor])
@@ -61,20 +67,21 @@ class _Splicer:
             proto = deepcopy(node.proto)
             rename_tensors(proto, self._name_of)
             # A node with several outputs may be needed for one, while another still comes from the copy.
-            for place, tensor in enumerate(node.outputs):
+            for index, tensor in enumerate(node.outputs):
                 if tensor in self._pairing.activations and tensor not in results:
-                    proto.output[place] = self._draft.new_name(tensor)
+                    proto.output[index] = self._draft.new_name(tensor)
             if shielded and node.op_type in _REQUANTIZED and proto.input[0] in self._dequantized:
                 proto.input[0] = self._shield(proto.input[0])
             self._draft.add(proto)
 
     def _shield(self, source: str) -> str:
-        """An Identity would be optimised away."""
+        """Passes a tensor through a Sum, which keeps the next layer in float. An Identity would be optimised away."""
         result = self._draft.new_name(source)
         self._draft.add(helper.make_node(SHIELD, [source], [result], self._draft.new_name("KeepInFloat")))
         return result
 
     def _name_of(self, tensor: str) -> str:
+        """Gives the draft's name for a tensor of the original, and brings its weights along."""
         if tensor not in self._names:
             name = self._names[tensor] = self._draft.new_name(tensor)
             if tensor in self._pairing.original.initializers:
@@ -99,12 +106,12 @@ class _Splicer:
         floats = [
             name for name in activation.forms if self._copy.is_float(name) and self._copy.types[name].dtype == dtype
         ]
-        for reader in (each for each in activation.readers if not self._copy.is_quantized(each)):
-            proto = self._draft.edit(reader)
+        for user in (each for each in activation.users if not self._copy.is_quantized(each)):
+            proto = self._draft.edit(user)
             proto.input[:] = [source if name in floats else name for name in proto.input]
 
     def _float_form(self, tensor: str, activation: Activation) -> str:
-        """An activation that the copy still computes, as the original's nodes take it."""
+        """Gives the name of an activation that the copy still computes, in the type that the original takes."""
         name = activation.root
         dtype = self._pairing.types[tensor].dtype
         if name in self._pairing.quantizers:
@@ -121,16 +128,19 @@ class _Splicer:
         return result
 
     def _needs_its_range(self, tensor: str, producer: Node) -> bool:
-        """A second reader would stop a QDQ node from being fused, and would miss a Relu that its range stands for."""
+        """Tells whether a tensor has to be read after its quantizer.
+
+        A second user would stop a QDQ node from being fused, and would miss a Relu that its range stands for.
+        """
         folded = self._pairing.original.producers.get(tensor) in self._pairing.folded
-        readers = [reader for name in producer.outputs for reader in self._copy.graph.data_users(name)]
-        return (folded or self._copy.is_quantized(producer)) and all(each.op_type == QUANTIZE for each in readers)
+        users = [user for name in producer.outputs for user in self._copy.graph.data_users(name)]
+        return (folded or self._copy.is_quantized(producer)) and all(each.op_type == QUANTIZE for each in users)
 
     def _convert(self, kind: str, source: str, result: str, integers: str) -> None:
-        """With the scale and zero point that the tensor `integers` has by now."""
+        """Adds a QuantizeLinear or DequantizeLinear with the scale of the tensor `integers`."""
         slots = self._pairing.quantizers[integers].slots
         slot = next((each for each in slots if each.tensor == integers), slots[0])
-        steps = self._draft.edit(slot.node).input[slot.place : slot.place + 2]
+        steps = self._draft.edit(slot.node).input[slot.index : slot.index + 2]
         self._draft.add(helper.make_node(kind, [source, *steps], [result], self._draft.new_name(kind)))
 
     def _cast(self, source: str, result: str, dtype: np.dtype) -> None:

@@ -1,4 +1,4 @@
-"""Run a graph that was written for one batch size at any other.
+"""Runs a graph that was written for one batch size at any other.
 
 Three ways are tried, fastest first: the graph with the batch size taken out of its shapes, `torch.vmap`,
 and a loop. One of the first two is used only after it has given the loop's answers on a probe.
@@ -40,19 +40,21 @@ class Batching:
     has_axis: bool = True
 
     def rows(self, inputs: Sequence[Tensor]) -> int:
+        """Gives the number of rows in the inputs."""
         return len(inputs[self.batched.index(True)])
 
     def map(self, change: Callable[[Tensor], Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Applies `change` to the inputs that have rows, and leaves the shared ones."""
         return [change(x) if batched else x for x, batched in zip(inputs, self.batched, strict=True)]
 
     def cut(self, x: Tensor) -> Tensor:
-        """(rows, ...) to (chunks, size, ...). The last chunk is filled up with copies of the last row."""
+        """Cuts `(rows, ...)` into `(chunks, size, ...)`. The last chunk is filled up with copies of the last row."""
         if missing := -len(x) % self.size:
             x = torch.cat([x, x[-1:].expand(missing, *x.shape[1:])])
         return x.unflatten(0, (-1, self.size)) if self.has_axis else x
 
     def join(self, x: Tensor, rows: int) -> Tensor:
-        """(chunks, *one chunk's shape) to (rows, ...)."""
+        """Joins `(chunks, *one chunk's shape)` into `(rows, ...)`."""
         if self.size == 1:
             return x.squeeze(1) if self.has_axis and x.ndim > 1 else x
         if self.size in x.shape[1:]:
@@ -86,6 +88,7 @@ class AnyBatch:
         return self._looped(*inputs)
 
     def _choose(self, inputs: Sequence[Tensor]) -> Runner | None:
+        """Gives the fastest way that agrees with the loop on a probe, or None where only the loop is left."""
         if self._proven is None and self._untried:
             with torch.no_grad():
                 probe = self._probe(inputs)
@@ -96,7 +99,7 @@ class AnyBatch:
         return self._proven
 
     def _probe(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Two chunks of the caller's rows, with noise: on equal rows, mixing them up would not show."""
+        """Gives two chunks of the caller's rows, with noise: on equal rows, mixing them up would not show."""
         rows = torch.arange(2 * self._batching.size) % self._batching.rows(inputs)
         probe = self._batching.map(lambda x: x[rows], inputs)
         generator = torch.Generator().manual_seed(0)
@@ -145,7 +148,7 @@ def _close(found: Tensor, expected: Tensor) -> bool:
 
 
 def baked_shape(node: Node, tensors: Tensors, size: int) -> list[int] | None:
-    """The constant shape of a Reshape of data, if it starts with the batch size."""
+    """Gives the constant shape of a Reshape of data, if that starts with the batch size."""
     if node.kind != "Reshape" or node.inputs[0] not in tensors.live or node.inputs[-1] not in tensors.constants:
         return None
     shape: list[int] = tensors.constants[node.inputs[1]].tolist()
@@ -153,7 +156,7 @@ def baked_shape(node: Node, tensors: Tensors, size: int) -> list[int] | None:
 
 
 def loosen(graph: Graph, tensors: Tensors, size: int) -> Graph:
-    """A guess at the graph with a free batch axis. Only a comparison can tell whether it is right."""
+    """Guesses the graph with a free batch axis. Only a comparison can tell whether the guess is right."""
     nodes = []
     for node in graph.nodes:
         if shape := baked_shape(node, tensors, size):

@@ -22,7 +22,7 @@ def _torch_can_pad(found: Window) -> bool:
 
 
 def _reach(sizes: Ints, found: Window, ceil_mode: int) -> list[int]:
-    """The padding at the end that the last window needs. In ceil mode no window starts in the padding."""
+    """Gives the padding at the end that the last window needs. In ceil mode no window starts in the padding."""
     if not ceil_mode:
         return found.after
     needed = []
@@ -34,7 +34,7 @@ def _reach(sizes: Ints, found: Window, ceil_mode: int) -> list[int]:
 
 
 def _patches(x: Tensor, found: Window) -> Tensor:
-    """Padded (batch, channels, *sizes) to (batch, channels, *output sizes, window elements)."""
+    """Cuts padded `(batch, channels, *sizes)` into `(batch, channels, *output sizes, window elements)`."""
     for axis, (span, stride, gap) in enumerate(zip(found.spans, found.strides, found.dilations, strict=True)):
         x = x.unfold(2 + axis, span, stride)[..., ::gap]
     return x.flatten(-len(found.kernel))
@@ -65,15 +65,16 @@ def max_pool(
         pooled = pool(padded, found.kernel, found.strides, 0, found.dilations)
         return pooled.to(x.dtype)
     pooled, chosen = _patches(padded, found).max(-1, keepdim=True)
-    places = _patches(pad_constant(_flat_indices(x, storage_order), found.before, after), found)
-    return pooled.squeeze(-1).to(x.dtype), places.gather(-1, chosen).squeeze(-1)
+    positions = _patches(pad_constant(_flat_indices(x, storage_order), found.before, after), found)
+    return pooled.squeeze(-1).to(x.dtype), positions.gather(-1, chosen).squeeze(-1)
 
 
 def _flat_indices(x: Tensor, column_major: int) -> Tensor:
-    places = torch.arange(x.numel(), device=x.device)
+    """Gives each element's index in the flattened tensor, as MaxPool reports it."""
+    positions = torch.arange(x.numel(), device=x.device)
     if not column_major:
-        return places.reshape(x.shape)
-    return places.reshape(*x.shape[:2], *x.shape[:1:-1]).permute(0, 1, *range(x.ndim - 1, 1, -1))
+        return positions.reshape(x.shape)
+    return positions.reshape(*x.shape[:2], *x.shape[:1:-1]).permute(0, 1, *range(x.ndim - 1, 1, -1))
 
 
 def _window_means(padded: Tensor, found: Window) -> Tensor:
@@ -83,14 +84,14 @@ def _window_means(padded: Tensor, found: Window) -> Tensor:
     return means
 
 
-def _well_defined(node: Node, types: Ints) -> str | None:
-    """onnxruntime and ONNX's reference count different cells in such a window."""
+def _check_well_defined(node: Node, types: Ints) -> str | None:
+    """Refuses a window in which onnxruntime and ONNX's reference count different cells."""
     given = node.attributes
     unclear = given.get("ceil_mode") and given.get("count_include_pad") and max(given.get("dilations", [1])) > 1
     return "dilations with ceil_mode and count_include_pad are not handled" if unclear else None
 
 
-@operator("AveragePool", check=_well_defined)
+@operator("AveragePool", check=_check_well_defined)
 def average_pool(
     x: Tensor,
     *,

@@ -28,6 +28,8 @@ Values = NDArray[np.float64]
 
 
 class _Axis(NamedTuple):
+    """One axis that is resized, with its old and new lengths."""
+
     old: int
     new: int
     scale: float
@@ -35,29 +37,32 @@ class _Axis(NamedTuple):
     coordinates: str
 
     def sources(self) -> Values:
-        """Where each new element lies among the old ones."""
-        places = np.arange(self.new, dtype=np.float64)
+        """Gives where each new element lies among the old ones."""
+        positions = np.arange(self.new, dtype=np.float64)
         exact = self.old * self.scale
         last = self.old - 1
-        centred = (places + 0.5) / self.scale - 0.5
+        centred = (positions + 0.5) / self.scale - 0.5
         match self.coordinates:
             case "asymmetric":
-                return places / self.scale
+                return positions / self.scale
             case "tf_half_pixel_for_nn":
                 return centred + 0.5
             case "align_corners":
-                return places * last / max(self.new - 1, 1)
+                return positions * last / max(self.new - 1, 1)
             case "pytorch_half_pixel":
                 return centred * (self.new > 1)
             case "half_pixel_symmetric":
                 return centred + self.old / 2 * (1 - self.new / exact)
             case "tf_crop_and_resize":
                 start, end = self.region
-                return (start + (end - start) * (places / (self.new - 1) if self.new > 1 else places + 0.5)) * last
+                return (
+                    start + (end - start) * (positions / (self.new - 1) if self.new > 1 else positions + 0.5)
+                ) * last
         return centred
 
 
 def _nearest(axis: _Axis, rounding: str) -> Tensor:
+    """Gives the index of the old element that each new one copies."""
     sources = axis.sources().round(5)
     rounded = {
         "floor": np.floor(sources),
@@ -70,7 +75,7 @@ def _nearest(axis: _Axis, rounding: str) -> Tensor:
 
 @lru_cache(maxsize=64)
 def _weights(axis: _Axis, cubic: float | None, antialias: bool, exclude_outside: bool) -> Values:
-    """`(old, new)`. Taps past an edge fall on the edge, unless they are excluded."""
+    """Gives the `(old, new)` weights of interpolation. Taps past an edge fall on it, unless they are excluded."""
     stretch = min(axis.scale, 1) if antialias else 1
     reach = math.ceil((1 if cubic is None else 2) / stretch)
     sources = axis.sources()[:, None]
@@ -91,6 +96,7 @@ def _weights(axis: _Axis, cubic: float | None, antialias: bool, exclude_outside:
 
 
 def _targets(old: Ints, scales: Floats | None, sizes: Ints | None, policy: str) -> Sequence[tuple[int, float]]:
+    """Gives each axis's new length and scale, from either `scales` or `sizes`."""
     if not sizes:
         pairs = zip(old, scales or (), strict=True)
         return [(int(np.float32(length) * np.float32(scale)), scale) for length, scale in pairs]
@@ -123,23 +129,23 @@ def resize(
         return upsample(x, roi or (), mode=mode)
     axes = axes or range(x.ndim)
     cropped = coordinate_transformation_mode == "tf_crop_and_resize"
-    targets = _targets([x.shape[place] for place in axes], scales, sizes, keep_aspect_ratio_policy)
+    targets = _targets([x.shape[position] for position in axes], scales, sizes, keep_aspect_ratio_policy)
     result = x
     outside = []
-    for index, (place, (new, scale)) in enumerate(zip(axes, targets, strict=True)):
+    for index, (position, (new, scale)) in enumerate(zip(axes, targets, strict=True)):
         region = (roi[index], roi[index + len(axes)]) if cropped and roi else (0.0, 1.0)
-        axis = _Axis(x.shape[place], new, scale, region, coordinate_transformation_mode)
+        axis = _Axis(x.shape[position], new, scale, region, coordinate_transformation_mode)
         if (scale, region) == (1, (0, 1)):
             continue
         if mode == "nearest":
-            result = result.index_select(place, _nearest(axis, nearest_mode).to(x.device))
+            result = result.index_select(position, _nearest(axis, nearest_mode).to(x.device))
         else:
             weights = _weights(axis, cubic_coeff_a if mode == "cubic" else None, bool(antialias), bool(exclude_outside))
             result = result if result.is_floating_point() else result.float()
-            result = (result.movedim(place, -1) @ torch.tensor(weights).to(result)).movedim(-1, place)
+            result = (result.movedim(position, -1) @ torch.tensor(weights).to(result)).movedim(-1, position)
         if cropped:
             beyond = torch.from_numpy((axis.sources() < 0) | (axis.sources() > axis.old - 1))
-            outside.append(beyond.to(x.device).reshape(-1, *[1] * (x.ndim - 1 - place % x.ndim)))
+            outside.append(beyond.to(x.device).reshape(-1, *[1] * (x.ndim - 1 - position % x.ndim)))
     for mask in outside:
         result = result.masked_fill(mask, extrapolation_value)
     return result.to(x.dtype)

@@ -12,7 +12,7 @@ Reduction = Literal["none", "add", "mul", "max", "min"]
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 
-def _from_start(indices: Tensor, length: int) -> Tensor:
+def _non_negative_indices(indices: Tensor, length: int) -> Tensor:
     indices = indices.long()
     return torch.where(indices < 0, indices + length, indices)
 
@@ -44,7 +44,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 @operator("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return x.gather(axis, _from_start(indices, x.shape[axis]))
+    return x.gather(axis, _non_negative_indices(indices, x.shape[axis]))
 
 
 @operator("GatherND")
@@ -64,7 +64,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Tensor:
-    indices = _from_start(indices, x.shape[axis])
+    indices = _non_negative_indices(indices, x.shape[axis])
     if reduction == "none":
         return x.scatter(axis, indices, updates.to(x.dtype))
     return x.scatter_reduce(axis, indices, updates.to(x.dtype), _REDUCTIONS[reduction])
@@ -75,11 +75,11 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduct
     depth = indices.shape[-1]
     rows = torch.zeros(indices.shape[:-1], dtype=torch.int64, device=x.device)
     for axis in range(depth):
-        rows = rows * x.shape[axis] + _from_start(indices[..., axis], x.shape[axis])
+        rows = rows * x.shape[axis] + _non_negative_indices(indices[..., axis], x.shape[axis])
     table = x.reshape(math.prod(x.shape[:depth]), math.prod(x.shape[depth:]))
     updates = updates.reshape(rows.numel(), table.shape[1])
-    places = rows.reshape(-1, 1).expand(updates.shape)
-    return scatter_elements(table, places, updates, reduction=reduction).reshape(x.shape)
+    indexes = rows.reshape(-1, 1).expand(updates.shape)
+    return scatter_elements(table, indexes, updates, reduction=reduction).reshape(x.shape)
 
 
 @operator("Compress")
@@ -95,7 +95,7 @@ def non_zero(x: Tensor) -> Tensor:
 
 @operator("OneHot")
 def one_hot(indices: Tensor, depth: int, values: Tensor, *, axis: int = -1) -> Tensor:
-    hot = _from_start(indices, depth).unsqueeze(-1) == torch.arange(depth, device=indices.device)
+    hot = _non_negative_indices(indices, depth).unsqueeze(-1) == torch.arange(depth, device=indices.device)
     return torch.where(hot, values[1], values[0]).movedim(-1, axis)
 
 
@@ -107,7 +107,7 @@ def top_k(x: Tensor, k: int, *, axis: int = -1, largest: int = 1, sorted: int = 
 
 
 def reverse_within(x: Tensor, lengths: Tensor) -> Tensor:
-    """Reverse the first `lengths[row]` steps of each row of `x`: (time, batch, ...)."""
+    """Reverses the first `lengths[row]` steps of each row of `x`, which is `(time, batch, ...)`."""
     time = torch.arange(len(x), device=x.device).unsqueeze(1)
     source = torch.where(time < lengths, lengths.long() - 1 - time, time)
     return x[source, torch.arange(x.shape[1], device=x.device)]

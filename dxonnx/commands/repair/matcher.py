@@ -20,6 +20,8 @@ _TOOL_SUFFIX = re.compile(r"_(quantized|QuantizeLinear_Input|DequantizeLinear_Ou
 
 
 class Matcher:
+    """Pairs a copy's activations and nodes with its original's."""
+
     def __init__(self, original: Graph, types: Mapping[str, TensorType], copy: CopyGraph) -> None:
         self._original = original
         self._types = types
@@ -35,7 +37,7 @@ class Matcher:
         return {node for nodes in self._folds.values() for node in nodes}
 
     def match(self) -> dict[str, Activation]:
-        """By the original's tensor."""
+        """Gives the copy's activation for each of the original's tensors that has one."""
         graph = self._copy.graph
         for tensor, name in _paired(self._original.inputs, graph.inputs):
             self._assign(self._copy.activations[name], tensor)
@@ -75,18 +77,18 @@ class Matcher:
                     return
 
     def _rescales(self, node: Node) -> bool:
-        """Whether it turns the sums of a dynamically quantized layer into floats."""
+        """Tells whether a node turns the sums of a dynamically quantized layer into floats."""
         before = self._copy.graph.producers.get(node.input(0))
         after_sums = before is not None and before.op_type.endswith("Integer")
         return after_sums or (not self._copy.dynamic_scales.isdisjoint(node.reads) and node.op_type == "Mul")
 
     def _continues(self, node: Node, sources: list[Activation]) -> bool:
-        """Whether it is a further step of the layer before it, such as the bias of a Gemm that became a MatMul."""
-        alone = len(sources) == 1 and sources[0].readers == [node] and sources[0].producer is not None
+        """Tells whether a node is a further step of the layer before it, as the bias of a Gemm made a MatMul is."""
+        alone = len(sources) == 1 and sources[0].users == [node] and sources[0].producer is not None
         return alone and sources[0] in self._tensors and kind_of(node) in (*_DROPPED, *_AFFINE)
 
     def _twin_of(self, node: Node, sources: list[Activation]) -> Node | None:
-        """The original's node of the same kind, on the same inputs."""
+        """Finds the original's node of the same kind, on the same inputs."""
         if not all(source in self._tensors for source in sources):
             return None
         wanted = {self._tensors[source] for source in sources}
@@ -101,13 +103,14 @@ class Matcher:
         return max(twins, key=lambda twin: self._likeness(twin, node) if twins[1:] else (), default=None)
 
     def _likeness(self, twin: Node, node: Node) -> tuple[float, ...]:
+        """Ranks a possible twin by its weights, its name, its output's name and its inputs, in that order."""
         same_name = bool(twin.name) and twin.name == quantizer_name(node)
         same_output = self._named(self._copy.activations[node.outputs[0]]) == twin.outputs[0]
         weights = weight_likeness(self._original, twin, self._copy.graph, node)
         return (round(weights or 0, 1), same_name, same_output, len(set(twin.reads) & set(node.reads)))
 
     def _named(self, activation: Activation) -> str | None:
-        """The original's tensor of the same name, if nothing else stands for it."""
+        """Finds the original's tensor of the same name, if nothing else stands for it."""
         names = [_TOOL_SUFFIX.sub("", name) for name in activation.forms]
         fitting = (name for name in names if name in self._original.data and self._same_shape(activation.root, name))
         return next((name for name in fitting if name not in self._tensors.values()), None)
@@ -117,22 +120,23 @@ class Matcher:
         return first is not None and second is not None and first.shape == second.shape
 
     def _assign(self, activation: Activation, tensor: str) -> None:
-        """Moves on past the original's nodes that were folded into the activation's producer."""
+        """Pairs an activation with `tensor`, or with a later one past the nodes that were folded into its producer."""
         followers = self._followers(activation, tensor)
-        places = [tensor, *(node.outputs[0] for node in followers)]
-        wanted = {kind_of(node) for node in activation.readers}
-        fitting = [at for at, name in enumerate(places) if wanted and wanted <= self._kinds_reading(name)]
+        candidates = [tensor, *(node.outputs[0] for node in followers)]
+        wanted = {kind_of(node) for node in activation.users}
+        fitting = [index for index, name in enumerate(candidates) if wanted and wanted <= self._kinds_reading(name)]
         named = self._named(activation)
-        least = places.index(named) if named in places else 0
-        count = next((at for at in fitting if at >= least), None)
+        least = candidates.index(named) if named in candidates else 0
+        count = next((index for index in fitting if index >= least), None)
         if count is None:
             count = least
             while count < len(followers) and followers[count].op_type in set(_FOLDED) - wanted:
                 count += 1
         self._folds[activation] = followers[:count]
-        self._claim(activation, places[count])
+        self._claim(activation, candidates[count])
 
     def _claim(self, activation: Activation, tensor: str) -> None:
+        """Pairs an activation with a tensor of its shape, which any other activation then loses."""
         if self._same_shape(activation.root, tensor):
             self._tensors = {other: name for other, name in self._tensors.items() if name != tensor}
             self._tensors[activation] = tensor
@@ -141,12 +145,12 @@ class Matcher:
         return {kind_of(node) for node in self._original.users[tensor]}
 
     def _followers(self, activation: Activation, tensor: str) -> list[Node]:
-        """The chain of nodes after `tensor` that may have been folded."""
+        """Gives the chain of nodes after `tensor` that may have been folded."""
         producer = activation.producer
         kinds = _DROPPED if producer is None else _FOLDED + _AFFINE * has_bias(producer)
         chain = []
-        while len(readers := self._original.data_users(tensor)) == 1 and tensor not in self._original.outputs:
-            node = readers[0]
+        while len(users := self._original.data_users(tensor)) == 1 and tensor not in self._original.outputs:
+            node = users[0]
             alone = self._original.data.intersection(node.reads) == {tensor}
             if not (alone and node.op_type in kinds and self._same_shape(activation.root, node.outputs[0])):
                 break
@@ -156,6 +160,6 @@ class Matcher:
 
 
 def _paired(first: Sequence[str], second: Sequence[str]) -> list[tuple[str, str]]:
-    """By name, and the rest in order."""
+    """Pairs two lists of tensors by name, and the rest in order."""
     rest = zip((x for x in first if x not in second), (x for x in second if x not in first), strict=False)
     return [*((name, name) for name in first if name in second), *rest]

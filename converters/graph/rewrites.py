@@ -1,6 +1,10 @@
-"""Rewrites for scikit-learn's pipelines: texts become numbers, and scores come out as plain tensors."""
+"""Rewrites of single nodes, before they are lowered.
 
-from collections.abc import Iterable, Mapping, Sequence
+In scikit-learn's pipelines, texts become numbers and scores come out as plain tensors. Quantized operators are taken
+apart, so that their real results and their weights have a name.
+"""
+
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +17,16 @@ from dxonnx.graphs.graph import Node
 _TRANSFORMS = {"SOFTMAX": ("Softmax", {"axis": -1}), "LOGISTIC": ("Sigmoid", {})}
 _SCORERS = ("ai.onnx.ml.LinearClassifier", "ai.onnx.ml.LinearRegressor")
 _ENCODERS = ("ai.onnx.ml.OneHotEncoder", "ai.onnx.ml.LabelEncoder", "ai.onnx.ml.CategoryMapper")
+# The index of the output's scale among each operator's inputs. Its zero point comes next.
+_OUTPUT_SCALES = {
+    "QLinearConv": 6,
+    "QLinearMatMul": 6,
+    "com.microsoft.QGemm": 7,
+    "com.microsoft.QLinearAdd": 6,
+    "com.microsoft.QLinearMul": 6,
+}
+_PACKED_BIAS = 5
+"""The index of the bias among MatMulNBits' inputs."""
 
 
 class Texts:
@@ -22,13 +36,15 @@ class Texts:
         self._numbers: dict[str, int] = {}
 
     def encode(self, texts: Iterable[str]) -> list[int]:
+        """Gives the number of each text, and a new one to a text that has none yet."""
         return [self._numbers.setdefault(str(text), len(self._numbers)) for text in texts]
 
     def encode_array(self, texts: NDArray[Any]) -> NDArray[np.int64]:
+        """Gives the texts' numbers in the array's shape."""
         return np.array(self.encode(texts.flat), np.int64).reshape(texts.shape)
 
     def encode_constant(self, name: str, texts: NDArray[Any], nodes: Sequence[Node]) -> NDArray[np.int64]:
-        """A list of texts that is only ever indexed holds class labels: those become the class index."""
+        """Numbers a constant's texts. A list that is only ever indexed holds class labels, and becomes indexes."""
         readers = [node for node in nodes if name in node.inputs]
         if readers and all(node.op_type in ("ArrayFeatureExtractor", "Gather") for node in readers):
             return np.arange(texts.size, dtype=np.int64).reshape(texts.shape)
@@ -36,7 +52,7 @@ class Texts:
 
 
 def rewrite_pipeline_node(node: Node, texts: Texts, types: Mapping[str, int]) -> list[Node]:
-    """The nodes that stand for `node`: itself, unless it deals in texts, maps or transformed scores."""
+    """Gives the nodes that stand for `node`: itself, unless it deals in texts, maps or transformed scores."""
     if node.kind == "ai.onnx.ml.ZipMap":
         return [Node(node.name, "Identity", "", node.inputs, node.outputs)]
     if node.kind in _ENCODERS:
@@ -61,7 +77,7 @@ def _with_numbered_texts(node: Node, texts: Texts, takes_text: bool) -> Node:
 
 
 def _with_raw_scores(node: Node) -> list[Node]:
-    """Split off the final Softmax or Sigmoid, so that gradients can be taken before it."""
+    """Splits off the final Softmax or Sigmoid, so that gradients can be taken before it."""
     attributes = dict(node.attributes)
     columns = len(attributes.get("intercepts", ()))
     if columns < 2:
@@ -73,3 +89,38 @@ def _with_raw_scores(node: Node) -> list[Node]:
         replace(node, outputs=(*node.outputs[:-1], raw), attributes=attributes),
         Node(f"{node.name}#{op_type}", op_type, "", (raw,), (scores,), settings),
     ]
+
+
+def split_quantizer(node: Node, types: MutableMapping[str, int]) -> list[Node]:
+    """Splits a QLinear operator into itself without its output's scale, which gives floats, and a QuantizeLinear."""
+    index = _OUTPUT_SCALES.get(node.kind)
+    if index is None or not node.input(index):
+        return [node]
+    real = f"{node.outputs[0]}#real"
+    types[real] = TensorProto.FLOAT
+    inputs = (*node.inputs[:index], "", "", *node.inputs[index + 2 :])
+    quantizer = Node(
+        f"{node.name}#quantize",
+        "QuantizeLinear",
+        "",
+        (real, *node.inputs[index : index + 2]),
+        node.outputs,
+        {"axis": -1},
+    )
+    return [replace(node, inputs=inputs, outputs=(real,)), quantizer]
+
+
+def split_packed(node: Node, types: MutableMapping[str, int]) -> list[Node]:
+    """Splits MatMulNBits into itself without its data, which gives the weights, a MatMul and the bias's Add."""
+    if node.kind != "com.microsoft.MatMulNBits":
+        return [node]
+    data = node.inputs[0]
+    bias = node.input(_PACKED_BIAS)
+    weights = f"{node.outputs[0]}#weights"
+    product = f"{node.outputs[0]}#product" if bias else node.outputs[0]
+    types[weights] = types[product] = types.get(data) or TensorProto.FLOAT
+    parts = [
+        replace(node, name=f"{node.name}#weights", inputs=("", *node.inputs[1:_PACKED_BIAS]), outputs=(weights,)),
+        Node(node.name, "MatMul", "", (data, weights), (product,), {}),
+    ]
+    return [*parts, Node(f"{node.name}#bias", "Add", "", (product, bias), node.outputs, {})] if bias else parts

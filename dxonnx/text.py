@@ -21,6 +21,8 @@ _ENCODINGS = (
     *("cp932", "gb18030", "big5", "cp949"),
 )
 """Unicode, and the code page that Windows saves each script in. Rarer ones would only be mistaken for these."""
+_PRIORS = {"Windows-1252": 1.3}
+"""Western European is the commonest code page, and on a few accents chardet rates it and its neighbours alike."""
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f][^\s,;|\"]{0,20}")
 _WORD_END = re.compile(r"\w{0,20}\Z")
 
@@ -49,9 +51,7 @@ class TextDecoder:
 
         Unless `whole`, it may end within a character.
         """
-        import chardet
-
-        found = self.encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+        found = self.encoding or _likeliest_encoding(data)
         encoding = codecs.lookup(found or "utf-8").name
         try:
             text = codecs.getincrementaldecoder(encoding)().decode(data, final=whole).removeprefix("\ufeff")
@@ -64,6 +64,13 @@ class TextDecoder:
             reading = f"{path} is not UTF-8, and is read as {found}, which gives {word!r}."
             self.on_event(Caution(f"{reading} Is that wrong? {self.remedy}"))
         return text
+
+
+def _likeliest_encoding(data: bytes) -> str | None:
+    import chardet
+
+    rated = chardet.detect_all(data, ignore_threshold=True, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    return max(rated, key=lambda found: found["confidence"] * _PRIORS.get(found["encoding"] or "", 1))["encoding"]
 
 
 def read_bytes(path: Path, error: type[DxonnxError], most: int = limits.TEXT_BYTES, first: int | None = None) -> bytes:

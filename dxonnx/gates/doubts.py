@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dxonnx.gates.vocabulary import vocabulary_doubts
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.conventions import rival_scale
 from dxonnx.models.model import Model
@@ -32,7 +33,9 @@ def unless_doubted(results: Sequence[GateResult], doubts: Sequence[str]) -> list
 
 def workload_doubts(seeds: Seeds, model_set: ModelSet) -> list[str]:
     """Gives the doubts that the seeds, and the models' answers on a sample of them, cast on every gate."""
-    return [*seed_doubts(seeds), *scale_doubts(model_set.models), *_model_doubts(seeds, model_set)]
+    models = model_set.models
+    unknown = (doubt for model in models for doubt in vocabulary_doubts([model], seeds, model_set.sample_rows))
+    return [*seed_doubts(seeds), *dict.fromkeys(unknown), *scale_doubts(models), *_model_doubts(seeds, model_set)]
 
 
 def label_doubts(labelled: int, seeds: int) -> list[str]:

@@ -169,6 +169,24 @@ def test_a_guessed_scale_passes_nothing_where_another_fits_as_well(cli, lenets, 
     cli("fuzz", lenets[0], *gate)
 
 
+def test_categories_that_the_model_does_not_know_pass_no_gate(cli):
+    nodes = [
+        builders.node("OneHotEncoder", ["city"], ["hot"], domain="ai.onnx.ml", cats_strings=["Oslo", "Bern"]),
+        builders.node("Flatten", ["hot"], ["flat"]),
+        builders.node("Concat", ["flat", "age"], ["row"], axis=1),
+        builders.node("MatMul", ["row", "w"], ["logits"]),
+    ]
+    ports = [builders.port("city", ["N", 1], "object"), builders.port("age", ["N", 1])]
+    weights = {"w": np.float32([[1, 0], [0, 1], [5, -5]])}
+    builders.model(nodes, ports, [builders.port("logits", ["N", 2])], weights, path="m.onnx")
+    Path("c.yaml").write_text("constraints: [{features: {rules: [{match: [age], min: -20, max: 20}]}}]")
+    for cities, code in ((["Oslo", "Bern"], 0), (["OSLO", "BERN"], 2)):
+        Path("t.csv").write_text("city,age\n" + "".join(f"{cities[age % 2]},{age - 9.5}\n" for age in range(20)))
+        options = ["--seeds", "t.csv", "--config", "c.yaml", "--steps", 1, "--strategy", "random", "--max-rate", 1]
+        said = " ".join(cli("fuzz", "m.onnx", *options, code=code).out.split())
+        assert ("have none of the categories" in said) == bool(code)
+
+
 def gates_against(old, new, old_options=(), **options):
     dxonnx.fuzz(old, ROWS, out="old", overwrite=True, **BRIEF | options | dict(old_options))
     run = dxonnx.fuzz(new, ROWS, baseline="old", **BRIEF | options)

@@ -12,7 +12,7 @@ import numpy as np
 
 from dxonnx.commands.diff.comparison import TELLING_OUTPUTS, OutputComparison
 from dxonnx.commands.diff.equality import Rounding
-from dxonnx.commands.diff.evidence import covers_every_input, variety_doubts, vocabulary_doubts
+from dxonnx.commands.diff.evidence import covers_every_input, variety_doubts
 from dxonnx.commands.diff.exercises import exercise
 from dxonnx.commands.diff.gates import doubt, fault, output_gates
 from dxonnx.commands.diff.limits import GivenLimits, Limits
@@ -27,6 +27,7 @@ from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, EventLog, Listener, Note, Progress
 from dxonnx.gates.doubts import STATE_THE_SCALE, seed_doubts
 from dxonnx.gates.results import outcome
+from dxonnx.gates.vocabulary import vocabulary_doubts
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.seeds import Seeds

@@ -43,9 +43,9 @@ _BUILT_IN: tuple[type[Constraint], ...] = (
     Substitute,
 )
 
-CONSTRAINTS: dict[str, type[Constraint]] = {each.kind: each for each in (*_BUILT_IN, *CONDITIONS)}
+CONSTRAINTS: dict[str, type[Constraint]] = {cls.kind: cls for cls in (*_BUILT_IN, *CONDITIONS)}
 """By `kind`, with those that users have registered."""
-SPECS.update({each.kind: each.Settings for each in _BUILT_IN})
+SPECS.update({cls.kind: cls.Settings for cls in _BUILT_IN})
 
 
 def register_constraint(constraint: Registered) -> Registered:

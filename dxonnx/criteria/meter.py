@@ -69,7 +69,7 @@ class Meter:
 
     def counts(self) -> list[int]:
         """Counts each criterion's covered cells."""
-        return [each.count() for each in self.all()] + [each.count() for each in self._leaves]
+        return [criterion.count() for criterion in self.all()] + [criterion.count() for criterion in self._leaves]
 
     @torch.no_grad()
     def add(self, inputs: Array, extras: Extras, seeds: Array | None = None) -> Array:
@@ -100,4 +100,4 @@ class Meter:
 
     def states(self) -> list[State]:
         """Gives a snapshot of each criterion."""
-        return [each.state() for each in self.all()] + [each.state() for each in self._leaves]
+        return [criterion.state() for criterion in self.all()] + [criterion.state() for criterion in self._leaves]

@@ -28,7 +28,7 @@ class NeuronCoverage(Criterion):
         self.alive = torch.zeros_like(self.covered)
         """Neurons that were ever anything but 0."""
         weights = [torch.zeros(x.neurons) if x.weights is None else x.weights for x in subject.layers]
-        self._weights = torch.cat([each.to(subject.device) for each in weights])
+        self._weights = torch.cat([of_layer.to(subject.device) for of_layer in weights])
 
     def cells(self, activations: Activations) -> Tensor:
         scaled = activations.scaled

@@ -22,7 +22,7 @@ _ALL = (
     surprise.LikelihoodSurprise,
     surprise.DistanceSurprise,
 )
-CRITERIA: dict[str, type[Criterion]] = {each.name: each for each in _ALL}
+CRITERIA: dict[str, type[Criterion]] = {criterion.name: criterion for criterion in _ALL}
 
 
 def create(name: str, subject: Subject) -> Criterion:

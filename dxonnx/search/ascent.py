@@ -33,6 +33,7 @@ class StepSchedule:
     """In place of the sizes: this many stored units times the gradient over its root mean square."""
 
     def size(self, batch: BatchState) -> Tensor:
+        """Gives each row's step size at its present age."""
         # The last step's gradient is never followed, so the last size is that of the one before.
         progress = batch.age / (batch.steps - 2).clamp(min=1)
         return self.first_size * (self.last_size / self.first_size) ** progress
@@ -43,6 +44,8 @@ BOLD = StepSchedule(first_size=1.2, last_size=0.15)
 
 
 class AscentState(BatchState):
+    """What a gradient ascent keeps for each row."""
+
     best_gap: Tensor
     velocity: Tensor | None
     targets: dict[int, Tensor]
@@ -90,9 +93,9 @@ class Ascent(Attack[State]):
 
     @abstractmethod
     def objective(self, batch: State, scores: Mapping[int, Tensor]) -> ObjectiveValue:
-        """From the scores, by model, of the inputs that the batch's moves give."""
+        """Gives the value to climb and the gap to a finding, from the scores, by model, of the batch's inputs."""
 
-    def prepare(self, batch: State, places: Array) -> None:
+    def prepare(self, batch: State, work_rows: Array) -> None:
         batch.best_gap = batch.full(torch.inf)
         batch.velocity = torch.zeros_like(batch.seeds) if self.schedule.momentum and self.constraint.smooth else None
         batch.targets = {}
@@ -104,13 +107,15 @@ class Ascent(Attack[State]):
                 batch.targets[model] = self.choose_targets(criterion, readings, batch)
 
     def criterion(self, model: int) -> Criterion | None:
-        """None where coverage doesn't guide, and for a model that has no neurons."""
+        """Gives the criterion that guides in one model. It is None where coverage doesn't guide, or without neurons."""
         return self.guide.criterion(self.context.torch_model(model)) if self.guide else None
 
     def choose_targets(self, criterion: Criterion, readings: Tensor, batch: State) -> Tensor:
+        """Draws the uncovered cells that each new row aims at."""
         return criterion.choose(readings, batch.streams())
 
     def activations(self, batch: State, model: int, x: Tensor) -> Activations:
+        """Runs one model on `x`, and gives its neurons before and after their activations."""
         return self.context.torch_model(model).activations(x, self.context.extras(batch.index), before=True)
 
     def restart(self, batch: State, chosen: Tensor) -> None:
@@ -121,6 +126,7 @@ class Ascent(Attack[State]):
         batch.moves = choose(chosen, moves, batch.moves)
 
     def forward(self, batch: State, x: Tensor) -> Outputs:
+        """Runs the attack's models on `x`, and gives their scores and coverage terms."""
         outputs = Outputs({}, [])
         for model in self.models:
             if criterion := self.criterion(model):
@@ -134,20 +140,22 @@ class Ascent(Attack[State]):
         return outputs
 
     def scores(self, batch: State, model: int, x: Tensor) -> Tensor:
+        """Runs one model on `x`, where its neurons aren't needed."""
         return self.context.torch_model(model).scores(x, self.context.extras(batch.index))
 
     def observe(self, batch: State, activations: Activations, readings: Tensor, x: Tensor) -> None:
-        """Sees each step's neurons, where coverage guides."""
+        """Lets a subclass see each step's neurons, where coverage guides."""
 
     def size(self, batch: State) -> Tensor:
+        """Gives each row's step size, as a share of what the constraint allows."""
         return self.schedule.size(batch)
 
     def advance(self, batch: State) -> DeferredStep | None:
-        self.look(batch)()
+        self.forward_step(batch)()
         return None
 
-    def look(self, batch: State) -> DeferredStep:
-        """The forward pass, which offers the candidates. Gives the backward pass and the move."""
+    def forward_step(self, batch: State) -> DeferredStep:
+        """Makes the forward pass, which offers the candidates, and gives the backward pass and move for later."""
         x = self.constraint.apply(batch.seeds, batch.moves).requires_grad_()
         if self.context.follows(self.constraint):
             followed = self.tools.verifier.reference(self.constraint, batch.index, batch.moves)
@@ -171,15 +179,22 @@ class Ascent(Attack[State]):
         return rest
 
     def _gradient(self, value: Tensor, terms: Sequence[Tensor], x: Tensor) -> Tensor | None:
-        """In the objective's own units, which a greedy constraint compares with the gap."""
+        """Adds the coverage terms' gradients to the objective's, in the units in which the gap is measured."""
         gradient = gradient_of(value, x, keep_graph=bool(terms))
-        pulls = [unit(own) for term in terms if (own := gradient_of(term, x, keep_graph=True)) is not None]
-        if gradient is None or not pulls or self.guide is None:
+        coverage_gradients = [
+            unit(term_gradient)
+            for term in terms
+            if (term_gradient := gradient_of(term, x, keep_graph=True)) is not None
+        ]
+        if gradient is None or not coverage_gradients or self.guide is None:
             return gradient
         size = length(gradient)
-        return gradient + self.guide.weight * size.masked_fill(size == 0, 1) * torch.stack(pulls).sum(dim=0)
+        return gradient + self.guide.weight * size.masked_fill(size == 0, 1) * torch.stack(coverage_gradients).sum(
+            dim=0
+        )
 
     def _step(self, batch: State, gradient: Tensor, gap: Tensor) -> None:
+        """Moves the rows along the gradient, with momentum where the constraint is smooth."""
         schedule = self.schedule
         if batch.velocity is not None:
             scale = torch.linalg.vector_norm(gradient.flatten(1), 1, dim=1).clamp(min=1e-30)

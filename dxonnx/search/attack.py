@@ -34,10 +34,10 @@ class Work:
 
     @cached_property
     def turns(self) -> Array:
-        """For each row, how many tries of its seed come before it."""
-        places = np.arange(len(self.index))
-        firsts = np.maximum.accumulate(np.where(np.diff(self.index, prepend=-1), places, 0))
-        return np.asarray((places - firsts) * self.attack.budgeted)
+        """Counts for each row how many tries of its seed come before it."""
+        positions = np.arange(len(self.index))
+        firsts = np.maximum.accumulate(np.where(np.diff(self.index, prepend=-1), positions, 0))
+        return np.asarray((positions - firsts) * self.attack.budgeted)
 
 
 DeferredStep = Callable[[], None]
@@ -57,18 +57,21 @@ class FollowUp:
 
 @dataclass(frozen=True)
 class Settled:
-    """Of the rows that were judged, those that leave the batch."""
+    """Which of the judged rows leave the batch: those that are `over`, and those `handed_on` to the follow-up."""
 
     over: Array
     handed_on: Array
 
     @classmethod
     def staying(cls, count: int) -> "Settled":
+        """Gives the outcome in which none of `count` rows leaves."""
         return cls(np.zeros(count, bool), np.zeros(count, bool))
 
 
 class Attack(ABC, Generic[State]):
-    """The loop calls `prepare` on new rows, and then `advance` once a step.
+    """One way of stepping a batch towards findings.
+
+    The loop calls `prepare` on new rows, and then `advance` once a step.
 
     After a step it has the runtimes judge the `candidates` of the rows that are `ready`, and passes the verdicts to
     `settle`. Rows leave when they are settled, `hopeless` or out of steps. An attack only proposes.
@@ -88,18 +91,18 @@ class Attack(ABC, Generic[State]):
 
     @property
     def kind(self) -> Hashable:
-        """Attacks of one kind take equally long for a row."""
+        """Names the attack for the clock. Attacks of one kind take equally long for a row."""
         return type(self)
 
-    def prepare(self, batch: State, places: Array) -> None:
-        """Fills in the state of new rows. `places` says where each lies in its `Work`."""
+    def prepare(self, batch: State, work_rows: Array) -> None:
+        """Fills in the state of new rows. `work_rows` says where each lies in its `Work`."""
 
     @abstractmethod
     def advance(self, batch: State) -> DeferredStep | None:
-        """One step. Sets `candidates` and `ready`."""
+        """Takes one step, and sets `candidates` and `ready`. It may give a remainder to run after the verdicts."""
 
     def settle(self, batch: State, rows: Array, candidates: Candidates) -> Settled:
-        """Takes the verdicts on `rows`."""
+        """Records the findings among the judged `rows`, and tells which rows leave."""
         over = self.tools.recorder.record(self.progress, candidates)
         overshot = self.oracle.objective.overshot(
             candidates.verdicts.scores, self.tools.predictions.reference[candidates.index]
@@ -107,9 +110,9 @@ class Attack(ABC, Generic[State]):
         return Settled(over, overshot & ~over & (self.follow_up is not None))
 
     def retire(self, batch: State, rows: Array) -> None:
-        """Sees the rows that leave."""
+        """Lets a subclass see the rows that leave the batch."""
 
 
 def one_pass(attack: Attack[Any], steps: int) -> Pass:
-    """The same work for every open seed."""
+    """Makes a pass that gives every open seed `steps` steps of one attack."""
     return lambda index: [Work(attack, index, steps)]

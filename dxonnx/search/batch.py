@@ -16,7 +16,9 @@ from dxonnx.streams import Streams, mix
 
 @dataclass(eq=False, repr=False)
 class BatchState:
-    """An attack that keeps more for each row declares it in a subclass, and fills it in `prepare`.
+    """The rows under search.
+
+    An attack that keeps more for each row declares it in a subclass, and fills it in `prepare`.
 
     Every attribute has one entry a row: it is an array, a tensor, a dict of tensors, or None.
     """
@@ -43,34 +45,39 @@ class BatchState:
         return len(self.index)
 
     def take(self, rows: Array) -> Self:
+        """Gives a batch of only these rows."""
         chosen = torch.from_numpy(rows).to(self.seeds.device)
-        return self._combined(self, lambda own, _: own[rows], lambda own, _: own.index_select(0, chosen))
+        return self._combined(self, lambda mine, _: mine[rows], lambda mine, _: mine.index_select(0, chosen))
 
     def join(self, other: Self) -> Self:
-        return self._combined(other, np.append, lambda own, theirs: torch.cat([own, theirs]))
+        """Gives a batch of this one's rows followed by the other's."""
+        return self._combined(other, np.append, lambda mine, theirs: torch.cat([mine, theirs]))
 
     def _combined(
         self, other: Self, arrays: Callable[[Array, Array], Array], tensors: Callable[[Tensor, Tensor], Tensor]
     ) -> Self:
-        def combine(own: Any, theirs: Any) -> Any:
-            if isinstance(own, Tensor):
-                return tensors(own, theirs)
-            if isinstance(own, dict):
-                return {key: combine(value, theirs[key]) for key, value in own.items()}
-            return None if own is None else arrays(own, theirs)
+        """Builds a batch whose every attribute is `arrays` or `tensors` of this batch's and the other's."""
+
+        def combine(mine: Any, theirs: Any) -> Any:
+            if isinstance(mine, Tensor):
+                return tensors(mine, theirs)
+            if isinstance(mine, dict):
+                return {key: combine(value, theirs[key]) for key, value in mine.items()}
+            return None if mine is None else arrays(mine, theirs)
 
         result = copy.copy(self)
         vars(result).update(combine(vars(self), vars(other)))
         return result
 
     def streams(self) -> Streams:
-        """Random numbers of each row's present step."""
+        """Gives the random numbers of each row's present step."""
         return Streams(lambda: mix(self.key, self.age))
 
     def full(self, value: float | bool) -> Tensor:
+        """Gives a `(batch,)` tensor filled with `value`."""
         return torch.full((len(self),), value, device=self.seeds.device)
 
 
 def choose(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
-    """Row by row."""
+    """Takes each row from `chosen` where `mask` `(batch,)` is true, and else from `other`."""
     return torch.where(per_row(mask, chosen), chosen, other)

@@ -27,21 +27,23 @@ class Clock:
         self._pace: dict[Hashable, float] = {}
 
     def restart(self) -> None:
+        """Starts the budget anew from now."""
         self._started = time.perf_counter()
 
     def stop(self) -> None:
-        """The time is up, whatever the budget."""
+        """Declares the time up, whatever the budget."""
         self._stopped = True
 
     def elapsed(self) -> float:
+        """Gives the seconds since the clock was started."""
         return time.perf_counter() - self._started
 
     def run_seconds(self) -> float:
-        """Since the search of the whole run began."""
+        """Gives the seconds since the search of the whole run began, with those before a resume."""
         return self._earlier_seconds + self.elapsed()
 
     def affords(self, kind: Hashable, rows: int) -> int:
-        """How many of `rows` there is time for. Raises `OutOfTime` for none."""
+        """Gives how many of `rows` there is time for, and raises `OutOfTime` for none."""
         if self._stopped:
             raise OutOfTime
         if self.budget == math.inf:
@@ -55,4 +57,5 @@ class Clock:
         return max(int(min(rows, left / max(pace, 1e-9))), 1)
 
     def record(self, kind: Hashable, rows: int, since: float) -> None:
+        """Learns the pace of one kind of work from `rows` that began at the elapsed time `since`."""
         self._pace[kind] = (self.elapsed() - since) / rows

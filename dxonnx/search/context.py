@@ -34,6 +34,8 @@ _MOST_ROWS = {"cpu": 256, "cuda": 4096}
 
 @dataclass(frozen=True)
 class SearchContext:
+    """The seeds, models, task, constraints and settings of a search. It doesn't change while that runs."""
+
     seeds: Seeds
     model_set: ModelSet
     torch_models: Sequence[TorchModel | None]
@@ -63,67 +65,78 @@ class SearchContext:
 
     @property
     def task(self) -> Task:
+        """Gives the task that the oracle judges by."""
         return self.oracle.task
 
     @property
     def steps(self) -> int:
+        """Gives the budget of steps for one seed under one constraint."""
         return self.settings.steps or 1
 
     @property
     def batch_size(self) -> int:
+        """Gives the number of rows that a batch starts with."""
         return self.settings.batch_size or 1
 
     @property
     def properties(self) -> Sequence[Property]:
-        """One for each constraint, where the run tests properties."""
+        """Gives each constraint's property, where the run tests properties."""
         return [oracle.tested for oracle in self.oracles if isinstance(oracle, PropertyOracle)]
 
     @property
     def seeks_largest_gap(self) -> bool:
+        """Tells whether the size of the models' gap is the result, so that findings are to be made deeper."""
         return self.oracle.objective.seeks_largest_gap
 
     @cached_property
     def repeats(self) -> Array:
-        """For each seed, whether an earlier one gives the models the same input."""
+        """Tells for each seed whether an earlier one gives the models the same input."""
         return np.isin(np.arange(len(self.seeds)), self.seeds.distinct(), invert=True)
 
     @cached_property
     def with_gradients(self) -> list[int]:
-        return [place for place, torch_model in enumerate(self.torch_models) if torch_model and not torch_model.is_flat]
+        """Lists the indexes of the models that have useful gradients."""
+        return [index for index, torch_model in enumerate(self.torch_models) if torch_model and not torch_model.is_flat]
 
     @cached_property
     def followed_models(self) -> list[int]:
-        """The models whose gradients may be followed: the target, or those that can stand in for it."""
+        """Lists the models whose gradients may be followed: the target, or those that can stand in for it."""
         able = self.with_gradients
-        return [place for place in able if place == self.task.target] or able
+        return [index for index in able if index == self.task.target] or able
 
     def follows(self, constraint: Constraint) -> bool:
-        """Whether the seeds' answers count in a verdict, and have to move with the pixels under this constraint."""
+        """Tells whether the seeds' answers count in a verdict, and have to move with this constraint's pixels."""
         return constraint.moves_pixels and self.oracle.follows_pixels
 
-    def torch_model(self, place: int) -> TorchModel:
-        torch_model = self.torch_models[place]
+    def torch_model(self, index: int) -> TorchModel:
+        """Gives the torch form of a model that has one."""
+        torch_model = self.torch_models[index]
         assert torch_model is not None
         return torch_model
 
     def extras(self, indexes: Array) -> Extras:
-        """The other tensors that the models take."""
+        """Gives the other tensors that the models take with the seeds at `indexes`."""
         names = {spec.name for model in self.model_set.models for spec in model.file.inputs}
         return {name: values[indexes] for name, values in self.seeds.extras.items() if name in names}
 
     def tensor(self, values: Array) -> Tensor:
+        """Converts stored inputs to the search's device and working type."""
         return torch.from_numpy(values).to(self.device, working_dtype(self.seeds.form))
 
     def on_device(self, values: Array | Tensor) -> Tensor:
+        """Moves values to the search's device, in their own type."""
         return torch.as_tensor(values).to(self.device)
 
     def stored(self, inputs: Tensor) -> Array:
+        """Converts inputs back to an array of the seeds' stored type."""
         return np.asarray(inputs.detach().cpu().numpy(), self.seeds.form.dtype)
 
 
 def batch_size_for(seeds: Seeds, torch_models: Sequence[TorchModel | None], device: torch.device) -> int:
-    """As many rows as keep a CPU's cache or a GPU's memory in use, and no more."""
-    inner = max((sum(layer.values for layer in each.layers) for each in torch_models if each), default=0)
+    """Gives as many rows as keep a CPU's cache or a GPU's memory in use, and no more."""
+    inner = max(
+        (sum(layer.values for layer in torch_model.layers) for torch_model in torch_models if torch_model), default=0
+    )
     values = _COPIES_OF_AN_INPUT * math.prod(seeds.form.shape) + inner
     if device.type == "cuda":
         rows = torch.cuda.mem_get_info(device)[0] // (values * _GPU_BYTES_A_VALUE)

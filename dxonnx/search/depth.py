@@ -30,6 +30,7 @@ _SHARE_FOR_A_GAP = 8
 
 
 def maximise_margin(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
+    """Yields a short climb from each finding, to measure its `peak_margin`, where that is affordable."""
     context = tools.context
     attack = DepthClimb(tools, progress, _CAUTIOUS, guided=False)
     constraint = progress.constraint
@@ -43,6 +44,7 @@ def maximise_margin(tools: SearchTools, progress: ConstraintProgress) -> Iterato
 
 
 def maximise_gap(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
+    """Yields a long climb from each finding, whose deepest input replaces it."""
     attack = GapClimb(tools, progress, _FAR, guided=False)
     steps = min(max(tools.context.steps // _SHARE_FOR_A_GAP, _FEWEST_STEPS), _MOST_STEPS_FOR_A_GAP)
     if attack.can_climb:
@@ -56,12 +58,13 @@ class DepthClimb(MarginAttack):
 
     @property
     def can_climb(self) -> bool:
+        """Tells whether every model has gradients to push them apart by, and no property's columns are searched."""
         if self.context.properties and self.context.properties[self.progress.id].columns.size:
             return False
         return bool(self.directions) and len(self.context.with_gradients) == len(self.context.torch_models)
 
-    def prepare(self, batch: AscentState, places: Array) -> None:
-        super().prepare(batch, places)
+    def prepare(self, batch: AscentState, work_rows: Array) -> None:
+        super().prepare(batch, work_rows)
         batch.moves = self.tools.recorder.moves.read(self.progress.id, batch.index, batch.moves)
 
     def watch(self, batch: AscentState, gap: Tensor) -> None:
@@ -73,16 +76,17 @@ class DepthClimb(MarginAttack):
         found = self.progress.found
         known = np.array([found[index].peak_margin for index in candidates.index.tolist()])
         deeper = np.flatnonzero(candidates.verdicts.found & (candidates.verdicts.margin > known))
-        for each in self.tools.verifier.verify(self.progress, candidates, deeper):
-            self.keep(found[each.finding.seed_index], each, candidates.inputs[each.row])
+        for verified in self.tools.verifier.verify(self.progress, candidates, deeper):
+            self.keep(found[verified.finding.seed_index], verified, candidates.inputs[verified.row])
         return Settled(over=np.ones(len(rows), bool), handed_on=np.zeros(len(rows), bool))
 
     def keep(self, first: Finding, deeper: Verified, value: Array) -> None:
+        """Records the deeper margin on the `first` finding."""
         self.tools.recorder.revise(self.progress, first.model_copy(update={"peak_margin": deeper.finding.margin}))
 
 
 class GapClimb(DepthClimb):
-    """The deepest point takes the finding's place."""
+    """Replaces each finding with the deepest input that it reaches."""
 
     def keep(self, first: Finding, deeper: Verified, value: Array) -> None:
         finding = deeper.finding.model_copy(update={"seconds": first.seconds, "steps": first.steps})

@@ -42,17 +42,18 @@ ends in small batches, so few constraints get long turns."""
 
 @dataclass(frozen=True)
 class FinishedWork:
-    """What an earlier part of the run has settled."""
+    """What an earlier part of the run has settled, which this search skips."""
 
     seeds: Collection[int] = ()
     jobs: Collection[tuple[int, int]] = ()
     """(seed, constraint)."""
     cycles: int = 0
     constraints: Collection[int] = ()
-    """The places of those that others search under."""
+    """The indexes of the constraints that other workers search under."""
 
     @classmethod
     def from_logs(cls, logs: Logs) -> "FinishedWork":
+        """Reads what is settled from a run's logs."""
         last = max((int(name.partition("-r")[2] or 0) for name in logs.findings), default=0)
         return cls(set(logs.seeds), logs.finished_jobs(), last and last + 1)
 
@@ -87,7 +88,7 @@ class Search:
         earlier_seconds: float = 0.0,
         parent: "Search | None" = None,
     ) -> None:
-        """`parent` is a search that has judged these seeds, and whose books this one goes on with."""
+        """Sets the search up. With a `parent`, it reuses that search's seed predictions and coverage state."""
         keep_freed_memory()
         settings = context.settings
         guided = (settings.lambda2 or settings.until_coverage or settings.coverage_steps) and context.measured
@@ -111,6 +112,7 @@ class Search:
 
     @property
     def batch_size(self) -> int:
+        """Gives the batch size in use, which is halved whenever memory runs out."""
         return self._loop.batch_size
 
     def cost(self) -> SearchCost:
@@ -122,7 +124,7 @@ class Search:
         return sum(model.adapter.seconds for model in self._context.model_set.models)
 
     def judge_seeds(self) -> None:
-        """Every untouched seed is judged before the clock starts, whatever the budget."""
+        """Judges every untouched seed, whatever the budget, and then restarts the clock."""
         indexes = np.sort(self._indexes[~self.tools.predictions.judged[self._indexes]])
 
         def judge(rows: slice) -> None:
@@ -134,7 +136,10 @@ class Search:
         self._runtime_seconds_before = self._runtime_seconds()
 
     def run(self, unshrunk: Sequence[Finding] = (), read: Callable[[Finding], Array] | None = None) -> None:
-        """`read` gives a saved finding's input. Without it, this is a part of a run that stops at the plain search.
+        """Searches until the work, the time or the coverage goal ends it.
+
+        `read` gives a saved finding's input. Without it, this is a worker's part, which stops before the search for
+        coverage.
 
         `unshrunk` are findings from an earlier part of the run.
         """
@@ -152,6 +157,7 @@ class Search:
             self.tools.recorder.moves.close()
 
     def _search(self, unshrunk: Sequence[Finding], read: Callable[[Finding], Array] | None) -> StopReason:
+        """Runs the strategy, refines the findings, and then searches for more coverage if that was asked for."""
         settings = self._context.settings
         guide = self.tools.guide
         progresses = self._cycle(0)
@@ -165,11 +171,11 @@ class Search:
             return "finished"
         # A criterion that only counts has no cells to aim at.
         if settings.coverage_steps and any(criterion.parts for criterion in guide.meter.all()):
-            return self._aim(guide, read)
+            return self._search_for_targets(guide, read)
         return self._repeat_for_coverage(guide) if settings.until_coverage else "finished"
 
-    def _aim(self, guide: CoverageGuide, read: Callable[[Finding], Array]) -> StopReason:
-        """Comes after shrinking, which would lose cells that were counted on."""
+    def _search_for_targets(self, guide: CoverageGuide, read: Callable[[Finding], Array]) -> StopReason:
+        """Searches for uncovered cells. It comes after shrinking, which would lose cells that were counted on."""
         self._stage = "searching for more coverage"
         self._targets = TargetSearch(self.tools, guide, self._loop, self._writer, self._indexes)
         ended = self._targets.run(read)
@@ -177,7 +183,7 @@ class Search:
         return "coverage_stalled" if ended and self._context.settings.until_coverage else "finished"
 
     def _repeat_for_coverage(self, guide: CoverageGuide) -> StopReason:
-        """Without a search for targets, the seeds go through the strategy for as long as that adds coverage."""
+        """Takes the seeds through the strategy again and again, for as long as that adds coverage."""
         for cycle in itertools.count(max(self._done.cycles, 1)):
             before = guide.covered()
             self._cycle(cycle)
@@ -204,18 +210,21 @@ class Search:
         return progresses
 
     def _start(self, cycle: int) -> list[ConstraintProgress]:
+        """Gives each constraint's progress at the start of a cycle, with the seeds closed that need no search."""
         progresses = fresh_progress(self._context, cycle)
-        for row, place in zip(*np.nonzero(self.tools.predictions.broken_untouched(self._indexes)), strict=True):
-            progresses[place].open[self._indexes[row]] = False
+        for row, constraint_id in zip(*np.nonzero(self.tools.predictions.broken_untouched(self._indexes)), strict=True):
+            progresses[constraint_id].open[self._indexes[row]] = False
         if cycle == 0:
-            for seed, place in self._done.jobs:
-                progresses[place].open[seed] = False
-            for place in self._done.constraints:
-                progresses[place].open[:] = False
+            for seed, constraint_id in self._done.jobs:
+                progresses[constraint_id].open[seed] = False
+            for constraint_id in self._done.constraints:
+                progresses[constraint_id].open[:] = False
         return progresses
 
     def _wave_size(self, done: int) -> int:
-        """A wave's seeds get all their passes before the next wave's get any, so that little is lost in a crash.
+        """Gives the number of seeds in the next wave.
+
+        A wave's seeds get all their passes before the next wave's get any, so that little is lost in a crash.
 
         Breadth first under a deadline, all the seeds are one wave: each gets the cheap passes before any gets more.
         """
@@ -244,7 +253,7 @@ class Search:
             yield (turn + 1) / turns
 
     def _plan(self, progress: ConstraintProgress) -> list[Pass]:
-        """An overflow is looked for first, since any other finding would close its seed."""
+        """Lists the passes under one constraint. Overflows come first, since any other finding would close a seed."""
         properties = self._context.properties
         if properties and properties[progress.id].columns.size:
             return [column_pass(self.tools, progress)]
@@ -253,15 +262,17 @@ class Search:
         return [*overflows, *strategy.plan(self.tools, progress)]
 
     def _open_seeds(self, progress: ConstraintProgress, seeds: Array) -> Array:
+        """Keeps those of `seeds` that are searchable, have no finding yet, and have steps left."""
         has_steps = progress.spent[seeds] < self._context.steps
         return np.asarray(seeds[progress.open[seeds] & self.tools.predictions.searchable[seeds] & has_steps])
 
     def _check_coverage(self) -> None:
+        """Raises `_CoverageReached` once every model has the coverage that was asked for."""
         if self.tools.guide and self.tools.guide.goal_reached():
             raise _CoverageReached
 
     def _refine_findings(self, progresses: Sequence[ConstraintProgress]) -> None:
-        """Shrinking and the climb for depth get the time that the search has left."""
+        """Shrinks the findings and climbs for their depth, in the time that the search has left."""
         stages = {"shrinking": shrink} if self._context.settings.shrink else {}
         if self._context.seeks_largest_gap:
             stages = {"widening the gaps": maximise_gap} | stages
@@ -270,8 +281,8 @@ class Search:
         with suppress(OutOfTime):
             for stage, plan in stages.items():
                 self._stage = stage
-                for place, progress in enumerate(progresses):
-                    self._share = place / len(progresses)
+                for constraint_id, progress in enumerate(progresses):
+                    self._share = constraint_id / len(progresses)
                     self._loop.run(plan(self.tools, progress))
 
     def _report_progress(self) -> None:

@@ -7,7 +7,7 @@ from dxonnx.search.context import SearchContext
 
 
 class CoverageGuide:
-    """`meter` holds what the seeds and the findings cover, and nothing else."""
+    """The coverage that guides a search. `meter` holds what the seeds and the findings cover, and nothing else."""
 
     def __init__(self, context: SearchContext) -> None:
         self.meter = Meter(context.measured, [context.criterion])
@@ -16,25 +16,28 @@ class CoverageGuide:
         self._forks: dict[TorchModel, Criterion] = {}
 
     def forget(self) -> None:
+        """Marks every cell as uncovered."""
         for criterion in self.meter.all():
             criterion.covered.zero_()
 
     def criterion(self, torch_model: TorchModel) -> Criterion | None:
-        """None for a model that has no neurons."""
+        """Gives one model's guiding criterion, or None for a model that has no neurons."""
         return self.meter.criteria.get(torch_model, [None])[0]
 
     def of_mutants(self, torch_model: TorchModel) -> Criterion | None:
-        """A copy of the criterion that may also be given inputs which are not kept."""
+        """Gives a copy of the criterion that may also be fed inputs which are not kept."""
         if torch_model not in self._forks and (criterion := self.criterion(torch_model)):
             self._forks[torch_model] = criterion.fork()
         return self._forks.get(torch_model)
 
     def covered(self) -> int:
+        """Counts the covered cells of all the models."""
         return sum(criterion.count() for criterion in self.meter.all())
 
     def is_enough(self, criterion: Criterion) -> bool:
-        """Whether one model has the coverage that `until_coverage` asks for."""
+        """Tells whether one model has the coverage that `until_coverage` asks for."""
         return self._goal is not None and criterion.count() / max(len(criterion.covered), 1) >= self._goal
 
     def goal_reached(self) -> bool:
+        """Tells whether `until_coverage` is set and every model has reached it."""
         return self._goal is not None and all(map(self.is_enough, self.meter.all()))

@@ -24,6 +24,8 @@ _Handovers = dict[FollowUp, list[tuple[Array, Tensor]]]
 
 
 class Loop:
+    """Runs attacks in batches, and calls `on_step` after each step."""
+
     def __init__(self, tools: SearchTools, on_step: Callable[[], None]) -> None:
         self._tools = tools
         self._context = tools.context
@@ -32,14 +34,15 @@ class Loop:
 
     @torch.no_grad()
     def run(self, works: Iterable[Work]) -> None:
-        """What the works hand on is pooled, so that the attacks which take it get full batches too."""
+        """Runs each work, and then the follow-ups, whose rows are pooled so that they get full batches."""
         handed: _Handovers = {}
         for work in works:
             self._drain(work, handed)
         while handed:
-            self._hand_on(min(handed, key=lambda each: each.attack.follow_up is None), handed)
+            self._hand_on(min(handed, key=lambda follow_up: follow_up.attack.follow_up is None), handed)
 
     def _drain(self, work: Work, handed: _Handovers) -> None:
+        """Steps one work until no row is left, and refills the batch as rows leave."""
         attack = work.attack
         clock = self._tools.clock
         steps = self._allowed_steps(work)
@@ -74,6 +77,7 @@ class Loop:
                 self._hand_on(attack.follow_up, handed)
 
     def _allowed_steps(self, work: Work) -> Array:
+        """Gives each row's steps: the work's, as far as its seed is open and has that many left."""
         steps = np.full(len(work.index), work.steps)
         if not work.attack.budgeted:
             return steps
@@ -82,37 +86,38 @@ class Loop:
         return np.asarray(np.minimum(steps, left) * progress.open[work.index])
 
     def _halve_batch_size(self, error: Exception) -> None:
+        """Halves the batch size if `error` says that memory ran out, and else raises it."""
         if not is_out_of_memory(error):
             raise error
         if self.batch_size == 1:
             raise ModelError("Memory ran out at a batch of one input.", "Use smaller seeds or models.") from error
         self.batch_size //= 2
 
-    def _fill(self, work: Work, places: Array, steps: Array) -> BatchState:
-        """New rows, for the seeds at `places` in the work."""
+    def _fill(self, work: Work, work_rows: Array, steps: Array) -> BatchState:
+        """Builds new rows for the seeds at `work_rows` in the work."""
         context = self._context
         on_device = context.on_device
         progress = work.attack.progress
-        index = work.index[places]
+        index = work.index[work_rows]
         seeds = context.tensor(context.seeds.take(index))
         start = progress.constraint.start(seeds)
         nothing = on_device(np.zeros(len(index), bool))
         # What a seed has spent tells its attacks apart, whatever else is in the batch or the shard.
-        spent = on_device(progress.spent[index] + work.turns[places] * work.steps)
+        spent = on_device(progress.spent[index] + work.turns[work_rows] * work.steps)
         batch: BatchState = work.attack.state(
             index=index,
-            steps_left=steps[places],
+            steps_left=steps[work_rows],
             seeds=seeds,
             reference=on_device(self._tools.verifier.reference(progress.constraint, index, start)),
-            moves=start if work.moves is None else on_device(work.moves[places]),
+            moves=start if work.moves is None else on_device(work.moves[work_rows]),
             candidates=start,
             ready=nothing,
             hopeless=nothing,
             age=on_device(np.zeros_like(index)),
-            steps=on_device(steps[places]),
+            steps=on_device(steps[work_rows]),
             key=mix(on_device(index), context.settings.rng_seed, progress.id, progress.cycle, spent),
         )
-        work.attack.prepare(batch, places)
+        work.attack.prepare(batch, work_rows)
         return batch
 
     def _step(self, attack: Attack[Any], batch: BatchState, handed: _Handovers) -> BatchState:
@@ -152,5 +157,6 @@ class Loop:
         return np.asarray(rows[settled.over | settled.handed_on])
 
     def _hand_on(self, follow_up: FollowUp, handed: _Handovers) -> None:
+        """Runs a follow-up on all the rows that wait for it."""
         indexes, moves = zip(*handed.pop(follow_up), strict=True)
         self._drain(Work(follow_up.attack, np.concatenate(indexes), follow_up.steps, torch.cat(moves)), handed)

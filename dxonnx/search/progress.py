@@ -13,11 +13,11 @@ from dxonnx.search.context import SearchContext
 
 @dataclass
 class ConstraintProgress:
-    """For one cycle through the seeds. Arrays have one entry a seed."""
+    """The state of one cycle through the seeds under one constraint. Arrays have one entry a seed."""
 
     constraint: Constraint
     id: int
-    """The constraint's place in the run."""
+    """The constraint's index in the run."""
     cycle: int
     open: Array
     """The seeds that have no finding yet, and may get one."""
@@ -30,7 +30,7 @@ class ConstraintProgress:
     """What attacks work out once for all the waves of seeds, by its type."""
 
     def disagreements(self) -> Array:
-        """The seeds whose finding has a margin, unlike one whose output is not finite."""
+        """Lists the seeds whose finding has a margin, which one whose output is not finite lacks."""
         return np.array(sorted(i for i, finding in self.found.items() if finding.kind != "non_finite"), np.intp)
 
 

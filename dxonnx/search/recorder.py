@@ -1,4 +1,4 @@
-"""Hands verified findings and the seeds' answers to the run's writer, and keeps the search's books on them."""
+"""Hands verified findings and the seeds' answers to the run's writer, and keeps the search's own record of them."""
 
 import itertools
 import tempfile
@@ -25,25 +25,27 @@ _WORTH_COMPRESSING = 200_000
 
 
 class MoveStore:
-    """By constraint and seed."""
+    """Keeps each finding's move for shrinking, by constraint and seed. It spills to disk, so memory stays flat."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
-        self._places: dict[tuple[int, int], tuple[int, int]] = {}
+        self._extents: dict[tuple[int, int], tuple[int, int]] = {}
 
     def close(self) -> None:
+        """Discards the moves."""
         self._file.close()
 
     def keep(self, constraint: int, seed: int, move: Array) -> None:
+        """Stores a move in place of any earlier one of this constraint and seed."""
         data = zlib.compress(move.tobytes(), 1) if move.size > _WORTH_COMPRESSING else move.tobytes()
-        self._places[constraint, seed] = self._file.seek(0, 2), len(data)
+        self._extents[constraint, seed] = self._file.seek(0, 2), len(data)
         self._file.write(data)
 
     def read(self, constraint: int, seeds: Array, like: Tensor) -> Tensor:
-        """In the shape and type of `like`."""
+        """Gives the stored moves of `seeds`, in the shape and type of `like`."""
         data = bytearray()
         for seed in seeds.tolist():
-            start, length = self._places[constraint, seed]
+            start, length = self._extents[constraint, seed]
             self._file.seek(start)
             stored = self._file.read(length)
             data += zlib.decompress(stored) if like[0].numel() > _WORTH_COMPRESSING else stored
@@ -51,6 +53,8 @@ class MoveStore:
 
 
 class FindingRecorder:
+    """Has candidates verified, and writes the seeds' answers, the findings and the misses to the run."""
+
     def __init__(
         self,
         context: SearchContext,
@@ -108,21 +112,23 @@ class FindingRecorder:
         if not verified:
             return kept
         # Of a seed's tries side by side, the first counts.
-        verified = [next(own) for _, own in itertools.groupby(verified, lambda each: each.finding.seed_index)]
+        verified = [
+            next(same_seed) for _, same_seed in itertools.groupby(verified, lambda checked: checked.finding.seed_index)
+        ]
         entries = []
-        for each in verified:
-            index = each.finding.seed_index
-            value = candidates.inputs[each.row]
+        for checked in verified:
+            index = checked.finding.seed_index
+            value = candidates.inputs[checked.row]
             if self._is_new(progress, index, value):
-                entries.append((each.finding, value, each.seed, self._extras(index)))
-            progress.found[index] = each.finding
+                entries.append((checked.finding, value, checked.seed, self._extras(index)))
+            progress.found[index] = checked.finding
             progress.open[index] = False
-            kept[each.row] = True
-            self.moves.keep(progress.id, index, each.move)
+            kept[checked.row] = True
+            self.moves.keep(progress.id, index, checked.move)
         self._writer.add(entries)
         self.count += len(entries)
         if self._guide:
-            seeds = np.stack([each.seed for each in verified])
+            seeds = np.stack([checked.seed for checked in verified])
             self._guide.meter.add(candidates.inputs[kept], self._context.extras(candidates.index[kept]), seeds)
         return kept
 
@@ -134,27 +140,27 @@ class FindingRecorder:
         verified = self._verifier.verify(progress, candidates, np.flatnonzero(candidates.verdicts.found))
         if not verified or not self._guide:
             return found
-        found[[each.row for each in verified]] = True
-        seeds = np.stack([each.seed for each in verified])
+        found[[checked.row for checked in verified]] = True
+        seeds = np.stack([checked.seed for checked in verified])
         adds = self._guide.meter.add(candidates.inputs[found], self._context.extras(candidates.index[found]), seeds)
         entries = []
-        for each in itertools.compress(verified, adds):
-            index = each.finding.seed_index
-            value = candidates.inputs[each.row]
+        for checked in itertools.compress(verified, adds):
+            index = checked.finding.seed_index
+            value = candidates.inputs[checked.row]
             if self._is_new(progress, index, value):
                 self._aimed += 1
-                own = {
+                fields = {
                     "id": f"{index:06d}-{progress.id}-t{self._aimed}",
-                    "target": targets[each.row],
-                    "steps": int(steps[each.row]),
+                    "target": targets[checked.row],
+                    "steps": int(steps[checked.row]),
                 }
-                entries.append((each.finding.model_copy(update=own), value, each.seed, self._extras(index)))
+                entries.append((checked.finding.model_copy(update=fields), value, checked.seed, self._extras(index)))
         self._writer.add(entries)
         self.count += len(entries)
         return found
 
     def _is_new(self, progress: ConstraintProgress, index: int, value: Array) -> bool:
-        """A later cycle, or the search for another target, may arrive at the very input of an earlier one."""
+        """Tells whether this input wasn't found before, as by an earlier cycle or the search for another target."""
         if not self._guide:
             return True
         count = len(self._seen)

@@ -17,10 +17,10 @@ from dxonnx.search.loop import Loop
 
 
 class _RestartingLoop(Loop):
-    """A smooth climb from the seed itself would arrive at the same finding in every round."""
+    """Starts smooth climbs from random moves, since from the seed they would end alike in every round."""
 
-    def _fill(self, work: Work, places: Array, steps: Array) -> BatchState:
-        batch = super()._fill(work, places, steps)
+    def _fill(self, work: Work, work_rows: Array, steps: Array) -> BatchState:
+        batch = super()._fill(work, work_rows, steps)
         attack = work.attack
         from_seed = work.moves is None and attack.constraint.smooth
         if from_seed and isinstance(attack, Ascent) and isinstance(batch, AscentState):

@@ -34,6 +34,7 @@ _UNTIL_DONE = 2**62
 
 
 def shrink(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
+    """Yields the work that shrinks one constraint's findings: by feature for a table's rules, and else by bisection."""
     allowed = max(tools.context.steps // _SHARE_OF_BUDGET, _FEWEST_STEPS)
     if isinstance(progress.constraint, FeaturesConstraint):
         yield Work(SimplifyAttack(tools, progress, progress.constraint, allowed), progress.disagreements(), _UNTIL_DONE)
@@ -43,13 +44,15 @@ def shrink(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
 
 
 def _is_smaller(size: Tensor, best: Tensor) -> Tensor:
-    """Both are as `Constraint.measure` gives them. The seed itself doesn't count."""
+    """Tells which sizes, as `Constraint.measure` gives them, are below `best`. The seed itself doesn't count."""
     distance, total = size.unbind(dim=1)
     best_distance, best_total = best.unbind(dim=1)
     return ((distance < best_distance) | ((distance == best_distance) & (total < best_total))) & (total > 0)
 
 
 class ShrinkState(BatchState):
+    """What shrinking keeps for each row."""
+
     size: Tensor
     """`Constraint.measure` of `moves`, the smallest that is known to be a finding."""
     floor: Tensor
@@ -68,7 +71,7 @@ class ShrinkAttack(Attack[ShrinkState]):
         super().__init__(tools, progress)
         self._smallest: dict[int, Candidates] = {}
 
-    def prepare(self, batch: ShrinkState, places: Array) -> None:
+    def prepare(self, batch: ShrinkState, work_rows: Array) -> None:
         batch.moves = self.tools.recorder.moves.read(self.progress.id, batch.index, batch.moves)
         batch.size = batch.tried_size = self.constraint.measure(batch.seeds, batch.moves)
         batch.floor = batch.tried_share = batch.full(0.0)
@@ -110,6 +113,7 @@ class ShrinkAttack(Attack[ShrinkState]):
         return Settled.staying(len(rows))
 
     def retire(self, batch: ShrinkState, rows: Array) -> None:
+        """Verifies each leaving row's smallest input, and puts it in the finding's place."""
         for index in batch.index[rows].tolist():
             first = self.progress.found[index]
             smallest = self._smallest.pop(index, None)
@@ -128,7 +132,7 @@ class ShrinkAttack(Attack[ShrinkState]):
 
 
 class SimplifyAttack(ShrinkAttack):
-    """For a table's row: has the trials of its `Simplifier` judged, one a step."""
+    """Shrinks a table's row by having the trials of its `Simplifier` judged, one a step."""
 
     def __init__(
         self, tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, budget: int
@@ -140,8 +144,8 @@ class SimplifyAttack(ShrinkAttack):
         self._held: dict[int, Array] = {}
         """By seed, the last trial if it was a finding."""
 
-    def prepare(self, batch: ShrinkState, places: Array) -> None:
-        super().prepare(batch, places)
+    def prepare(self, batch: ShrinkState, work_rows: Array) -> None:
+        super().prepare(batch, work_rows)
         seeds = self.context.stored(batch.seeds)
         found = self.context.stored(self.constraint.apply(batch.seeds, batch.moves))
         for index, seed, row in zip(batch.index.tolist(), seeds, found, strict=True):
@@ -149,6 +153,7 @@ class SimplifyAttack(ShrinkAttack):
             self._held.pop(index, None)
 
     def _next_trial(self, index: int) -> Array | None:
+        """Tells a seed's simplifier how its last trial went, and gives the next, or None at the end."""
         try:
             return self._trials[index].send(self._held.pop(index, None))
         except StopIteration:
@@ -158,8 +163,8 @@ class SimplifyAttack(ShrinkAttack):
     def advance(self, batch: ShrinkState) -> None:
         trials = list(map(self._next_trial, batch.index.tolist()))
         smallest = self.constraint.apply(batch.seeds, batch.moves)
-        each = zip(self.context.stored(smallest), trials, strict=True)
-        rows = self.context.tensor(np.stack([own if trial is None else trial for own, trial in each]))
+        pairs = zip(self.context.stored(smallest), trials, strict=True)
+        rows = self.context.tensor(np.stack([current if trial is None else trial for current, trial in pairs]))
         batch.candidates = self._features.moves_for(batch.seeds, self._features.mended(batch.seeds, smallest, rows))
         batch.tried_size = self.constraint.measure(batch.seeds, batch.candidates)
         batch.ready = _is_smaller(batch.tried_size, batch.size)

@@ -15,12 +15,15 @@ from dxonnx.search.verifier import Verifier
 
 @dataclass
 class Usage:
+    """What a search has spent so far."""
+
     queries: int = 0
     """Inputs that were put to the models."""
     torch_seconds: float = 0.0
 
     @contextmanager
     def in_torch(self) -> Iterator[None]:
+        """Adds the time that the block takes to `torch_seconds`."""
         started = time.perf_counter()
         yield
         self.torch_seconds += time.perf_counter() - started
@@ -28,6 +31,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class SearchTools:
+    """The parts of one search that its strategy and attacks share."""
+
     context: SearchContext
     predictions: SeedPredictions
     verifier: Verifier

@@ -66,7 +66,7 @@ def test_gradient_steps_never_leave_the_device(entry, lenets, digits):
     ):
         batch = loop.Loop(tools, print)._fill(Work(attack, rows, 5), rows, np.full(4, 5))
         for _ in range(2):
-            attack.look(batch)()
+            attack.forward_step(batch)()
         assert {value.device for value in vars(batch).values() if isinstance(value, torch.Tensor)} == {META}
 
 

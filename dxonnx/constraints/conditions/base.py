@@ -24,7 +24,6 @@ class Condition(Graded):
     """A weather or camera effect on a scale of severity.
 
     A subclass gives `render`, which the search, `sweep` and the check all draw with.
-
     So the check holds a finding's witness to the bounds, and the finding to what that witness draws.
     """
 

@@ -75,7 +75,7 @@ class _Parser:
     def __init__(self, text: str, features: Features, indexes: Mapping[str, int]) -> None:
         self._text = text
         self._features = features
-        self._places = indexes
+        self._indexes = indexes
         self._tokens = [(str(match.lastgroup), match[0].strip()) for match in _TOKEN.finditer(text)][::-1]
         self._depth = 0
 
@@ -181,9 +181,9 @@ class _Parser:
         if word in _FUNCTIONS and self._take("("):
             return self._closed(self._call(word))
         name = spelled_as(word.strip("`"), self._features.names)
-        if name not in self._places:
+        if name not in self._indexes:
             self._fail(f"there is no feature {name!r}", suggest(name, self._features.names[:MOST_SUGGESTED]))
-        return Term("feature", value=self._places[name])
+        return Term("feature", value=self._indexes[name])
 
     def _call(self, name: str) -> Term:
         parts = [self._amount(self._nested(self._sum))]

@@ -48,15 +48,15 @@ class _NameMatcher:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self.places = {name: index for index, name in enumerate(names)}
+        self.indexes = {name: index for index, name in enumerate(names)}
 
     def one(self, pattern: str) -> list[int]:
         """Gives the indexes of the features that one pattern matches."""
         if pattern == "*":
             return list(range(len(self.names)))
-        if pattern in self.places and len(self.places) == len(self.names):
-            return [self.places[pattern]]
-        fits = re.compile(re.escape(pattern) + r"\Z" if pattern in self.places else fnmatch.translate(pattern)).match
+        if pattern in self.indexes and len(self.indexes) == len(self.names):
+            return [self.indexes[pattern]]
+        fits = re.compile(re.escape(pattern) + r"\Z" if pattern in self.indexes else fnmatch.translate(pattern)).match
         return [index for index, name in enumerate(self.names) if fits(name)] or self._in_other_case(pattern)
 
     def _in_other_case(self, pattern: str) -> list[int]:
@@ -108,7 +108,7 @@ def resolve_rules(form: InputSpec, spec: FeaturesSpec, on_event: Listener) -> Ru
     rules.types[~typed & (rules.types == FeatureType.BINARY) & ((rules.high > 1) | (rules.low < 0))] = (
         FeatureType.INTEGER
     )
-    rules.relations = [parse_relation(text, features, matcher.places) for text in spec.relations]
+    rules.relations = [parse_relation(text, features, matcher.indexes) for text in spec.relations]
     _fill_defaults(rules, form, features, spec, typed, on_event)
     _check_movement(rules, features)
     return rules

@@ -76,11 +76,11 @@ class RelationSolver:
         self._high = high
         self._solvable = solvable
         self._backwards = backwards
-        self._places = sorted({feature for term in self._conditions for feature in term.features()})
+        self._features = sorted({feature for term in self._conditions for feature in term.features()})
 
     def _columns(self, rows: Tensor) -> Columns:
         """Gives the related features' columns by index. Key -1 holds a column to take the shape from."""
-        return {feature: rows[:, feature].double() for feature in (-1, *self._places)}
+        return {feature: rows[:, feature].double() for feature in (-1, *self._features)}
 
     def holds(self, rows: Tensor) -> Tensor:
         """Tells which rows meet every relation."""
@@ -95,7 +95,7 @@ class RelationSolver:
             kept = _holds(term, columns)
             columns |= {feature: torch.where(kept, columns[feature], valid[:, feature]) for feature in term.features()}
         rows = rows.clone()
-        for feature in self._places:
+        for feature in self._features:
             rows[:, feature] = columns[feature]
         return rows
 

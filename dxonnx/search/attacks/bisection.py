@@ -27,7 +27,10 @@ _PUSH_STEPS = 40
 
 
 def after_overshoot(tools: SearchTools, progress: ConstraintProgress) -> FollowUp:
-    """Bisects towards the seed, and then pushes the models apart from their common boundary."""
+    """Gives the follow-up for a move that changed every model's answer.
+
+    It bisects towards the seed, and then pushes the models apart from their common boundary.
+    """
     wide = tools.context.oracle.objective.needs_wide_margin
     push = None
     if directions_of(tools.context):
@@ -38,15 +41,19 @@ def after_overshoot(tools: SearchTools, progress: ConstraintProgress) -> FollowU
 
 
 class BisectionState(BatchState):
+    """What a bisection keeps for each row."""
+
     near: Tensor
     far: Tensor
     """The shares of the way from the seed between which the models part."""
 
 
 class Bisection(Attack[BisectionState]):
+    """Halves the way between the seed and a move, to find where only some models have changed their answer."""
+
     state = BisectionState
 
-    def prepare(self, batch: BisectionState, places: Array) -> None:
+    def prepare(self, batch: BisectionState, work_rows: Array) -> None:
         batch.near = batch.full(0.0)
         batch.far = batch.full(1.0)
 

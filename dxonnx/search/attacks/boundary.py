@@ -19,7 +19,7 @@ _STEPS_BEFORE_GIVING_UP = 2
 
 @dataclass(frozen=True)
 class CrossingGoal:
-    """Arrays have an entry for each row of the work."""
+    """Which model is to cross to which answer. Arrays have an entry for each row of the work."""
 
     model: int
     rivals: Array
@@ -31,7 +31,9 @@ class CrossingGoal:
 
 
 class BoundaryState(AscentState):
-    place: Array
+    """What a boundary attack keeps for each row."""
+
+    work_row: Array
     """Where each row lies in its work."""
     rival: Tensor
     recent_gain: Tensor
@@ -39,7 +41,10 @@ class BoundaryState(AscentState):
 
 
 class BoundaryAttack(Ascent[BoundaryState]):
-    """The other models are left out of the graph: most stay where they are, and the follow-up deals with the rest."""
+    """Climbs one model's gradient until its answer changes.
+
+    The other models are left out of the graph: most stay where they are, and the follow-up deals with the rest.
+    """
 
     state = BoundaryState
 
@@ -47,40 +52,41 @@ class BoundaryAttack(Ascent[BoundaryState]):
         self,
         tools: SearchTools,
         progress: ConstraintProgress,
-        aim: CrossingGoal,
+        goal: CrossingGoal,
         schedule: StepSchedule,
         follow_up: FollowUp | None,
         report: Callable[[Array, Array], None],
     ) -> None:
-        """`report` is told the places in the work of the rows that leave, with the least gap that each had."""
-        super().__init__(tools, progress, [aim.model], schedule, follow_up)
-        self._aim = aim
+        """`report` is told the indexes in the work of the rows that leave, with the least gap that each had."""
+        super().__init__(tools, progress, [goal.model], schedule, follow_up)
+        self._goal = goal
         self._report = report
 
-    def prepare(self, batch: BoundaryState, places: Array) -> None:
-        super().prepare(batch, places)
-        batch.place = places
-        batch.rival = self.context.on_device(self._aim.rivals[places]).long()
+    def prepare(self, batch: BoundaryState, work_rows: Array) -> None:
+        super().prepare(batch, work_rows)
+        batch.work_row = work_rows
+        batch.rival = self.context.on_device(self._goal.rivals[work_rows]).long()
         batch.recent_gain = batch.full(0.0)
-        if self._aim.restarts is not None:
-            self.restart(batch, self.context.on_device(self._aim.restarts[places]))
+        if self._goal.restarts is not None:
+            self.restart(batch, self.context.on_device(self._goal.restarts[work_rows]))
 
     def advance(self, batch: BoundaryState) -> DeferredStep:
-        """In a large model's small batch, all the rows often cross at once, and need no further gradient."""
-        return self.look(batch)
+        """Leaves the backward pass until after the verdicts, since a small batch's rows often all cross at once."""
+        return self.forward_step(batch)
 
     def scores(self, batch: BoundaryState, model: int, x: Tensor) -> Tensor:
         return self.context.torch_model(model).rough_scores(x, self.context.extras(batch.index))
 
     def objective(self, batch: BoundaryState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
-        return self.oracle.objective.crossing(scores[self._aim.model], batch.reference, batch.rival)
+        return self.oracle.objective.crossing(scores[self._goal.model], batch.reference, batch.rival)
 
     def watch(self, batch: BoundaryState, gap: Tensor) -> None:
-        if self._aim.patience:
+        """Offers the candidates, and gives up the rows whose gap is large beside their recent progress."""
+        if self._goal.patience:
             gained = (batch.best_gap - gap).nan_to_num(0, 0).clamp(min=0)
             batch.recent_gain = torch.maximum(batch.recent_gain / 2, gained)
-            batch.hopeless = (batch.age >= _STEPS_BEFORE_GIVING_UP) & (gap > self._aim.patience * batch.recent_gain)
+            batch.hopeless = (batch.age >= _STEPS_BEFORE_GIVING_UP) & (gap > self._goal.patience * batch.recent_gain)
         super().watch(batch, gap)
 
     def retire(self, batch: BoundaryState, rows: Array) -> None:
-        self._report(batch.place[rows], batch.best_gap.cpu().numpy()[rows])
+        self._report(batch.work_row[rows], batch.best_gap.cpu().numpy()[rows])

@@ -28,6 +28,8 @@ _EMPTY_SHARE = 0.15
 
 
 class EditEffects:
+    """A Gaussian model of how each edit moves one text's level, fitted to the tries so far."""
+
     def __init__(self, menu: EditMenu, most: int, seed_level: float, can_overshoot: bool) -> None:
         self.menu = menu
         self._most = most
@@ -42,27 +44,32 @@ class EditEffects:
 
     @property
     def tries(self) -> int:
+        """Counts the moves whose levels are known."""
         return len(self._levels)
 
     @property
     def nearest(self) -> Array:
-        """The move that has come nearest to a disagreement."""
+        """Gives the move that has come nearest to a disagreement."""
         if not self.tries or np.abs(self._levels).min() >= abs(self._seed_level):
             return np.full(self._most, NO_EDIT)
         return np.asarray(self._moves[np.abs(self._levels).argmin()])
 
     def weigh(self, gradient: Array, move: Array) -> None:
-        """Takes the gradient at the text that `move` makes. With one word gone, a model may lean on others."""
+        """Updates the sites' weights by the gradient at `move`'s text.
+
+        With one word gone, a model may lean on others.
+        """
         weights = self.menu.weights(self.menu.at_the_seed(gradient, move)) if gradient.any() else self._weights
         self._weights = np.maximum(weights, self._weights) if self.gradients else weights
         self.gradients += 1
 
     def learn(self, move: Array, level: float) -> None:
+        """Records the level that a move led to."""
         self._moves = np.vstack([self._moves, move.astype(np.intp)])
         self._levels = np.append(self._levels, level)
 
     def propose(self, rng: np.random.Generator) -> Array | None:
-        """A move that makes a new text, or None where it finds none."""
+        """Gives the most promising move that makes a new text, or None where it finds none."""
         weights = np.maximum(self._weights**2, _LEAST_WEIGHT)
         singles = np.full((len(weights), self._most), NO_EDIT)
         singles[:, 0] = self.menu.edits_at(np.arange(len(weights)), rng.random(len(weights)))
@@ -79,6 +86,7 @@ class EditEffects:
         return None
 
     def _draw(self, weights: Array, rng: np.random.Generator) -> Array:
+        """Draws moves to choose from, which mix edits at weighty sites with edits that were tried."""
         shape = (_CANDIDATES, self._most)
         moves = self.menu.edits_at(rng.choice(len(weights), shape, p=weights / weights.sum()), rng.random(shape))
         if self.tries:
@@ -90,10 +98,11 @@ class EditEffects:
         return np.where(repeated, NO_EDIT, moves)
 
     def _sites(self, moves: Array) -> Array:
+        """Gives the site of each edit of the moves."""
         return np.where(moves > NO_EDIT, self.menu.site_of[moves], NO_EDIT)
 
     def _predict(self, moves: Array, weights: Array) -> tuple[Array, Array]:
-        """The mean and the variance of each move's level, given the tries so far."""
+        """Gives the mean and the variance of each move's level, given the tries so far."""
 
         def sizes(of: Array) -> Array:
             return np.where(of > NO_EDIT, weights[self._sites(of)], 0)

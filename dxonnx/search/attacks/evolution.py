@@ -21,23 +21,28 @@ _OPENING_SHARE = 4
 
 
 def evolve(tools: SearchTools, progress: ConstraintProgress, steps: int) -> Pass:
+    """Makes a pass of `Evolution` with `steps` steps for each seed."""
     return one_pass(Evolution(tools, progress, after_overshoot(tools, progress)), steps)
 
 
 def opening_steps(budget: int) -> int:
-    """Where some moves have no gradient, a few steps find the easy ones before any gradient is taken."""
+    """Gives the few steps of evolution that come before any gradient, where some moves have none."""
     return min(_OPENING_STEPS, budget // _OPENING_SHARE)
 
 
 class EvolutionState(BatchState):
+    """What an evolution keeps for each row."""
+
     closeness: Tensor
     """Of `moves`, the best so far."""
 
 
 class Evolution(Attack[EvolutionState]):
+    """A (1+1) evolution strategy: it mutates each row's best move, and keeps the child unless that is worse."""
+
     state = EvolutionState
 
-    def prepare(self, batch: EvolutionState, places: Array) -> None:
+    def prepare(self, batch: EvolutionState, work_rows: Array) -> None:
         batch.closeness = batch.full(-torch.inf)
 
     def advance(self, batch: EvolutionState) -> None:

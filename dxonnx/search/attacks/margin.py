@@ -14,7 +14,7 @@ from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue
 
 
 def directions_of(context: SearchContext) -> list[Direction]:
-    """The ways to push apart the models that have gradients."""
+    """Lists the ways to push apart the models that have gradients."""
     if not context.with_gradients:
         return []
     return context.oracle.objective.directions(context.with_gradients, len(context.torch_models))
@@ -23,21 +23,23 @@ def directions_of(context: SearchContext) -> list[Direction]:
 def push_apart(
     objective: Objective, scores: Mapping[int, Tensor], directions: Sequence[Direction], reference: Tensor
 ) -> ObjectiveValue:
-    """In every direction: each field is `(batch, directions)`."""
-    each = [objective.push_apart(scores, direction, reference) for direction in directions]
-    return ObjectiveValue(torch.stack([x.value for x in each], dim=1), torch.stack([x.gap for x in each], dim=1))
+    """Gives the objective of pushing the models apart in every direction. Each field is `(batch, directions)`."""
+    pushes = [objective.push_apart(scores, direction, reference) for direction in directions]
+    return ObjectiveValue(torch.stack([x.value for x in pushes], dim=1), torch.stack([x.gap for x in pushes], dim=1))
 
 
 def push_nearest(
     context: SearchContext, objective: Objective, scores: Mapping[int, Tensor], reference: Tensor
 ) -> ObjectiveValue:
-    """In whichever direction is nearest a finding, row by row."""
+    """Gives each row's objective in whichever direction is nearest a finding."""
     pushes = push_apart(objective, scores, directions_of(context), reference)
     gap, nearest = pushes.gap.detach().min(dim=1, keepdim=True)
     return ObjectiveValue(pushes.value.gather(1, nearest)[:, 0], gap[:, 0])
 
 
 class MarginAttack(Ascent[AscentState]):
+    """Climbs the difference between the models' scores."""
+
     state = AscentState
 
     def __init__(
@@ -49,14 +51,17 @@ class MarginAttack(Ascent[AscentState]):
         restarts: bool = False,
         guided: bool = True,
     ) -> None:
-        """`direction` is a place in `directions_of`. Without one, each step follows that which is nearest a finding."""
+        """Follows one of `directions_of` by its index.
+
+        Without one, each step follows that which is nearest a finding.
+        """
         super().__init__(tools, progress, tools.context.with_gradients, schedule, guided=guided)
         self.directions = directions_of(tools.context)
         self._direction = direction
         self._restarts = restarts
 
-    def prepare(self, batch: AscentState, places: Array) -> None:
-        super().prepare(batch, places)
+    def prepare(self, batch: AscentState, work_rows: Array) -> None:
+        super().prepare(batch, work_rows)
         if self._restarts:
             self.restart(batch, batch.full(True))
 

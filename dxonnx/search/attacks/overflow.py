@@ -19,25 +19,28 @@ _OUT_OF_REACH = math.log(16)
 
 
 def overflow_passes(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
-    """One for each model that has 16-bit floats. A constraint that lists its moves has them all tried anyway."""
+    """Yields a pass for each model that has 16-bit floats.
+
+    It yields none for listed moves, which are all tried anyway.
+    """
     constraint = progress.constraint
     if constraint.listing() is not None:
         return
-    for place in tools.context.with_gradients:
-        if tools.context.torch_model(place).halves:
-            attack = OverflowAttack(tools, progress, [place], BOLD, guided=False)
+    for model in tools.context.with_gradients:
+        if tools.context.torch_model(model).halves:
+            attack = OverflowAttack(tools, progress, [model], BOLD, guided=False)
             yield one_pass(attack, _STEPS if constraint.smooth else constraint.greedy_steps)
 
 
 class OverflowAttack(Ascent[AscentState]):
-    """Its one "score" is the logarithm of the largest value."""
+    """Climbs the logarithm of a model's largest 16-bit value, which stands in for its scores."""
 
     state = AscentState
 
     def forward(self, batch: AscentState, x: Tensor) -> Outputs:
-        (place,) = self.models
-        largest = self.context.torch_model(place).largest_half(x, self.context.extras(batch.index))
-        return Outputs({place: largest.clamp(min=torch.finfo(largest.dtype).tiny).log()}, [])
+        (model,) = self.models
+        largest = self.context.torch_model(model).largest_half(x, self.context.extras(batch.index))
+        return Outputs({model: largest.clamp(min=torch.finfo(largest.dtype).tiny).log()}, [])
 
     def objective(self, batch: AscentState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
         (size,) = scores.values()

@@ -16,6 +16,7 @@ _FIRST_STEPS = 2
 
 
 def scan(tools: SearchTools, progress: ConstraintProgress, listing: Tensor) -> Iterator[Pass]:
+    """Yields passes that go through the listed moves, each of which doubles what has been tried."""
     attack = Scan(tools, progress, listing)
     done = 0
     while done < len(attack.moves):
@@ -25,7 +26,7 @@ def scan(tools: SearchTools, progress: ConstraintProgress, listing: Tensor) -> I
 
 
 def _furthest_first(points: Array, most: int) -> list[int]:
-    """The corners first, then always the point that is furthest from the origin and from those taken."""
+    """Orders up to `most` points so that each is the furthest from the origin and from those before it."""
     apart = np.linalg.norm(points, axis=1)
     order: list[int] = []
     while len(order) < most and apart.max() > 0:
@@ -35,23 +36,27 @@ def _furthest_first(points: Array, most: int) -> list[int]:
 
 
 class ScanState(BatchState):
+    """What a scan keeps for each row."""
+
     tried: Tensor
     """How many moves each seed had in earlier passes."""
 
 
 class Scan(Attack[ScanState]):
+    """Tries one listed move a step, the most different ones first."""
+
     state = ScanState
 
     def __init__(self, tools: SearchTools, progress: ConstraintProgress, listing: Tensor) -> None:
         super().__init__(tools, progress)
         self.moves = listing[_furthest_first(listing.numpy(), self.context.steps)].to(self.context.device)
 
-    def prepare(self, batch: ScanState, places: Array) -> None:
+    def prepare(self, batch: ScanState, work_rows: Array) -> None:
         batch.tried = self.context.on_device(self.progress.spent[batch.index])
 
     def advance(self, batch: ScanState) -> None:
-        place = batch.tried + batch.age
+        position = batch.tried + batch.age
         last = len(self.moves) - 1
-        batch.candidates = self.moves[place.clamp(max=last)].to(batch.seeds)
+        batch.candidates = self.moves[position.clamp(max=last)].to(batch.seeds)
         batch.ready = batch.full(True)
-        batch.hopeless = place >= last
+        batch.hopeless = position >= last

@@ -25,6 +25,7 @@ _MOST_SATURATED = 0.98
 
 
 def edit_passes(tools: SearchTools, progress: ConstraintProgress, constraint: EditConstraint) -> Iterator[Pass]:
+    """Yields passes of `TextEditAttack`, each of which doubles the steps that a seed has had."""
     attack = TextEditAttack(tools, progress, constraint)
     done = 0
     while done < tools.context.steps:
@@ -34,7 +35,10 @@ def edit_passes(tools: SearchTools, progress: ConstraintProgress, constraint: Ed
 
 
 class TextEditAttack(Attack[BatchState]):
-    """A step takes one model's gradient or tries one text, never both, so it costs no more calls than a random one."""
+    """Tries the edits that each seed's `EditEffects` proposes.
+
+    A step takes one model's gradient or tries one text, never both, so it costs no more calls than a random one.
+    """
 
     state = BatchState
 
@@ -46,7 +50,7 @@ class TextEditAttack(Attack[BatchState]):
         model_set = self.context.model_set
         # A float model's torch form is the faster one.
         self._guide = min(
-            self.context.followed_models, key=lambda place: model_set.models[place].file.quantized, default=None
+            self.context.followed_models, key=lambda model: model_set.models[model].file.quantized, default=None
         )
         self._can_overshoot = tools.predictions.has_rivals and len(model_set.models) > 1
         self._threshold = self.oracle.objective.threshold
@@ -55,10 +59,11 @@ class TextEditAttack(Attack[BatchState]):
         self._saturation = _HEADROOM * float(np.quantile(distances, _SURE_QUANTILE)) or 1.0
 
     def _levels(self, closeness: Array) -> Array:
+        """Converts the task's closeness to a finding into levels, on which the effects of edits add up."""
         shares = (closeness - self._threshold) / self._saturation
         return np.asarray(np.arctanh(shares.clip(-_MOST_SATURATED, _MOST_SATURATED)))
 
-    def prepare(self, batch: BatchState, places: Array) -> None:
+    def prepare(self, batch: BatchState, work_rows: Array) -> None:
         levels = self._levels(self.tools.predictions.closeness[batch.index])
         for index, menu, level in zip(batch.index.tolist(), self._edits.menus(batch.seeds), levels, strict=True):
             if index not in self._effects:
@@ -69,7 +74,7 @@ class TextEditAttack(Attack[BatchState]):
         moves = np.full((len(rows), self._edits.most), NO_EDIT)
         ready = np.zeros(len(rows), bool)
         weighing = np.array(
-            [self._wants_gradient(own, left) for own, left in zip(rows, self._left(batch), strict=True)]
+            [self._wants_gradient(effects, left) for effects, left in zip(rows, self._left(batch), strict=True)]
         )
         if weighing.any():
             self._weigh(batch.take(np.flatnonzero(weighing)), [rows[row] for row in np.flatnonzero(weighing)])
@@ -84,15 +89,17 @@ class TextEditAttack(Attack[BatchState]):
         batch.hopeless = self.context.on_device(~ready & ~weighing)
 
     def _left(self, batch: BatchState) -> list[int]:
+        """Gives the steps that each row's seed has left."""
         left: list[int] = (self.context.steps - self.progress.spent[batch.index]).tolist()
         return left
 
     def _wants_gradient(self, effects: EditEffects, steps_left: int) -> bool:
-        """Where there is a choice of sites, and steps are left to make use of it."""
+        """Tells whether a gradient is due, there is a choice of sites, and steps are left to make use of it."""
         due = effects.tries >= _TRIES_A_GRADIENT * (2**effects.gradients - 1)
         return self._guide is not None and due and len(effects.menu.sites) > 1 and steps_left >= _FIRST_STEPS
 
     def _weigh(self, batch: BatchState, rows: Sequence[EditEffects]) -> None:
+        """Takes a gradient at each row's nearest text so far, and updates its sites' weights."""
         assert self._guide is not None
         moves = np.stack([effects.nearest for effects in rows])
         x = self.constraint.apply(batch.seeds, batch.seeds.new_tensor(moves)).requires_grad_()

@@ -34,6 +34,7 @@ class ConstraintSet:
 
 
 def build_constraints(session: Session, on_event: Listener) -> ConstraintSet:
+    """Builds the config's constraints, or the input type's default ones, and checks the seeds against them."""
     config = session.config
     seeds = session.seeds
     entries = config.constraints or named_constraints(input_type(seeds.form).default_constraints, config)
@@ -49,7 +50,10 @@ def build_context(
     criterion: str | None,
     on_event: Listener,
 ) -> SearchContext:
-    """`criterion` is the one that was named to guide the search."""
+    """Settles the task, the strategy and its defaults, and gives the context.
+
+    `criterion` is the one that was named to guide the search.
+    """
     session = torch_set.session
     measured = torch_set.measured()
     target = None if settings.target_model is None else place_of(settings.target_model, session.files)
@@ -59,7 +63,7 @@ def build_context(
     if settings.until_coverage and (not measured or criterion == "tknp"):
         why = "tknp is a count with no ceiling" if measured else "no model has neurons to measure"
         raise ConfigError(f"--until-coverage can't be reached: {why}.", "Bound the search by --steps or --max-time.")
-    flat = [each.name for each in torch_set.models if each and each.is_flat]
+    flat = [model.name for model in torch_set.models if model and model.is_flat]
     if flat:
         on_event(Caution(f"The gradients of {some(flat)} are zero on the seeds, so the search goes without them."))
     if STRATEGIES[settings.strategy].needs_gradients and (flat or not all(torch_set.models)):
@@ -86,8 +90,11 @@ def build_context(
 
 
 def _without_gradients(asked: str, torch_set: TorchModelSet, constraint_set: ConstraintSet, on_event: Listener) -> str:
-    """The strategy that takes over. For trees that is no loss, unless the user asked for another by name."""
-    read = [each.name for each in torch_set.tree_models if each]
+    """Names the strategy that takes over where gradients are missing, and tells the user.
+
+    For trees that is no loss, unless the user asked for another by name.
+    """
+    read = [model.name for model in torch_set.tree_models if model]
     has_trees = read or any(file.original and file.original.has_trees for file in torch_set.session.files)
     instead = "trees" if has_trees and all(map(can_try_values, constraint_set.constraints)) else "blackbox"
     if instead == "trees" and asked == SearchSettings().strategy:

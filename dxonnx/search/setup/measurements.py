@@ -33,6 +33,8 @@ _HISTORY_POINTS = 40
 
 
 def cover_seeds(meter: Meter, seeds: Seeds, indexes: Array, size: int, on_event: Listener) -> None:
+    """Adds the seeds at `indexes` to the meter, in batches of `size`."""
+
     def cover(rows: slice) -> None:
         meter.add(seeds.take(indexes[rows]), seeds.take_extras(indexes[rows]))
         on_event(Progress("measuring coverage", rows.stop, len(indexes)))
@@ -56,6 +58,7 @@ def cover_findings(meter: Meter, run: RunData, size: int, on_event: Listener) ->
 
 
 def measure_coverage(run: RunData, torch_set: TorchModelSet, on_event: Listener) -> None:
+    """Measures what the seeds and the saved findings cover, and stores that and its history in the run."""
     started = time.perf_counter()
     meter = torch_set.meter(with_leaves=True)
     if not meter.counts():
@@ -68,20 +71,21 @@ def measure_coverage(run: RunData, torch_set: TorchModelSet, on_event: Listener)
     run.storage.replace(SEED_COVERAGE, dump_states(of_seeds))
     run.storage.replace(COVERAGE, dump_states(meter.states()))
     run.info.coverage = coverage_entries(meter.states(), of_seeds)
-    aimed = [each for each in meter.all() if each.parts and each.name == aimed_criterion(run.info)]
-    impossible = {each.subject.name: each.impossible_by_layer() for each in aimed}
+    aimed = [criterion for criterion in meter.all() if criterion.parts and criterion.name == aimed_criterion(run.info)]
+    impossible = {criterion.subject.name: criterion.impossible_by_layer() for criterion in aimed}
     explain_uncovered(run.info, run.logs, meter.states(), impossible)
-    for place, entry in enumerate(run.info.coverage):
-        entry.history = [(seconds, counts[place]) for seconds, counts in history]
+    for index, entry in enumerate(run.info.coverage):
+        entry.history = [(seconds, counts[index]) for seconds, counts in history]
     run.info.timing.coverage_seconds = time.perf_counter() - started
 
 
 def measure_drift(run: RunData, torch_set: TorchModelSet) -> None:
+    """Measures how far two like models' layers differ on the findings, and stores that in the run."""
     torch_models = torch_set.layered
     if len(torch_set.models) != 2 or len(torch_models) != 2 or not (pairs := paired_layers(*torch_models)):
         return
     groups = grouped((finding for finding in run.findings if finding.kind == "disagreement"), run.task)
-    chosen: Sequence[Finding] = [f for own in groups[:_DRIFT_GROUPS] for f in own[:_DRIFT_FINDINGS_A_GROUP]]
+    chosen: Sequence[Finding] = [f for group in groups[:_DRIFT_GROUPS] for f in group[:_DRIFT_FINDINGS_A_GROUP]]
     drifts: dict[str, list[float]] = {}
     for part, inputs, _, extras in run.batches(chosen, max(torch_set.batch_size // 2, 1)):
         rows = layer_drift(torch_models[0], torch_models[1], pairs, inputs, extras).round(_DRIFT_DIGITS).tolist()

@@ -19,7 +19,7 @@ _MAKE_ONE = "`dxonnx coverage --profile DATA --save-profile FILE`"
 
 
 def profile_key(model: Model) -> str:
-    """A profile holds for one file, fed in one way."""
+    """Gives the key of a model's profile, which holds for one file, fed in one way."""
     feeding = model.settings.model_dump_json(include={"divide", "mean", "std", "channels", "layout", "columns"})
     return hashlib.sha256(f"{model.file.sha256} {feeding}".encode()).hexdigest()[:32]
 
@@ -27,7 +27,7 @@ def profile_key(model: Model) -> str:
 def take_profiles(
     session: Session, torch_models: Sequence[TorchModel], batch_size: int, traces: bool, on_event: Listener
 ) -> dict[str, Profile]:
-    """From the config's `profile`, by `profile_key`."""
+    """Gives the profiles by `profile_key`, from the saved file or the training data that the config names."""
     path = Path(session.config.coverage.profile or "")
     saved = load_profiles(path)
     if saved is None:
@@ -38,6 +38,7 @@ def take_profiles(
 
 
 def _check_saved(profile: Profile | None, torch_model: TorchModel, path: Path) -> None:
+    """Raises `ConfigError` unless the saved profile is of this model and its layers."""
     layers = torch_model.layers
     if profile is None or len(profile.low) != sum(layer.neurons for layer in layers):
         problem = f"{path} holds no profile of {torch_model.name} with this run's preprocessing."
@@ -60,8 +61,11 @@ def _profile_data(
     traces: bool,
     on_event: Listener,
 ) -> dict[str, Profile]:
+    """Runs the models on the training data at `path`, and gives their profiles."""
     layer = session.config.coverage.surprise_layer
-    profilers = {each: Profiler(each.layers, layer, session.model_set.task, traces) for each in torch_models}
+    profilers = {
+        torch_model: Profiler(torch_model.layers, layer, session.model_set.task, traces) for torch_model in torch_models
+    }
     reader = session.reader(on_event, training=True)
     for data, share in read_in_parts(reader, path, session.seeds.form):
         for start in range(0, len(data), batch_size):

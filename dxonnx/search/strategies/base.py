@@ -33,16 +33,16 @@ class Strategy(ABC):
 
     @abstractmethod
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
-        """All the passes are taken from it before the first one runs."""
+        """Yields the passes under one constraint, the cheapest first. All are taken before the first one runs."""
 
     def defaults(self, form: InputSpec) -> dict[str, float]:
-        """Its own values for the settings that were left open."""
+        """Gives this strategy's values for settings that the user left open."""
         return {}
 
     def with_defaults(
         self, settings: SearchSettings, form: InputSpec, cost: int, criterion_named: bool
     ) -> SearchSettings:
-        """`cost` is the multiplications for one input in all the models."""
+        """Fills in the settings that were left open. `cost` is the multiplications for one input in all the models."""
         affordable = next((steps for limit, steps in _MOST_STEPS if cost < limit), _MOST_STEPS_OF_LARGE_MODELS)
         steps = settings.steps or min(self.steps, affordable)
         defaults = {
@@ -58,7 +58,7 @@ class Strategy(ABC):
         return settings.model_copy(update=filled if self.needs_gradients else filled | {"coverage_steps": 0})
 
     def _coverage_share(self, settings: SearchSettings, criterion_named: bool) -> int:
-        """The steps of the search for targets, for each of the plain search's. A `lambda2` of 0 asks for none."""
+        """Gives the steps of the search for targets for each of the plain search's. A `lambda2` of 0 asks for none."""
         if settings.lambda2 == 0:
             return 0
         return _UNTIL_COVERAGE_SHARE if settings.until_coverage else int(criterion_named)

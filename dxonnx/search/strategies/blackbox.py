@@ -21,6 +21,8 @@ _LONG_EVOLUTIONS = 3
 
 
 class BlackBox(Strategy):
+    """Searches by evolution and random moves, after any gradients that some of the models offer."""
+
     steps = 600
     needs_gradients = False
 

@@ -21,6 +21,8 @@ _BUDGET_A_LONG_PUSH = 80
 
 
 class Boundary(Strategy):
+    """Takes one model at a time across its decision boundary, and spends the steps left on random moves."""
+
     steps = 600
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
@@ -46,7 +48,10 @@ class Boundary(Strategy):
 
 
 def margin_passes(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
-    """The direction that is nearest a finding, then each in turn, then longer tries, some from random starts."""
+    """Yields passes that push the models apart.
+
+    The direction that is nearest a finding comes first, then each in turn, then longer tries, some from random starts.
+    """
     smooth = progress.constraint.smooth
     steps = QUICK_STEPS if smooth else progress.constraint.greedy_steps
     count = len(directions_of(tools.context))

@@ -49,18 +49,19 @@ _SHORTFALL_FLOOR = 0.02
 
 
 class _Tries(NamedTuple):
-    """Tries on one model. Arrays have an entry for each."""
+    """Some tries on one model. Arrays have an entry for each try."""
 
-    mover: int
+    model_slot: int
+    """The model's index among the followed models."""
     seeds: Array
     ranks: Array
-    """The rival's place among the seed's."""
+    """The rival's rank among the seed's."""
     earlier: Array
     """How many tries that rival has had before."""
 
 
 class CrossingPlanner:
-    """Arrays are `(seeds, movers, rivals)`.
+    """Plans boundary attacks by how near the earlier ones came. Arrays are `(seeds, followed models, rivals)`.
 
     A try's *shortfall* is the lead that was left over the lead that it took away, so it compares across models:
     0.1 came close, and 1 got halfway.
@@ -81,7 +82,7 @@ class CrossingPlanner:
         self._at_once = _TRIES_AT_ONCE if cost < _MOST_COST_AT_ONCE else 1
 
     def passes(self) -> Iterator[Pass]:
-        """Each model's nearest boundary, a short retry, probes of other rivals, and then long retries."""
+        """Yields the passes: each model's nearest boundary, a short retry, probes of other rivals, and long retries."""
         if not self._models:
             return
         greedy = self._progress.constraint.greedy_steps
@@ -99,74 +100,78 @@ class CrossingPlanner:
             yield partial(self._retry, steps, self._at_once)
 
     def _leads(self, index: Array) -> Array:
+        """Gives how far each rival is from winning on these seeds, with the margin that a finding needs."""
         leads = self._tools.predictions.leads[index][:, self._models]
         return np.asarray(leads.clip(0) + self._tools.context.task.threshold)
 
     def _reach(self, index: Array) -> Array:
-        """`(seeds, movers, 1)`: the most lead that a try has taken from each model."""
+        """Gives the most lead that a try has taken from each model, as `(seeds, followed models, 1)`."""
         taken = (self._leads(index) - self._least_gap[index]).max(axis=2, keepdims=True)
         return np.asarray(taken.clip(_LEAST_REACH * self._tools.context.task.threshold))
 
     def _nearest(self, turn: int, steps: int, index: Array) -> Iterator[Work]:
-        """Each seed's softest model that has had no try yet, towards whichever answer is nearest."""
+        """Yields a try on each seed's softest model that has had none yet, towards whichever answer is nearest."""
         torch_models = [self._tools.context.torch_model(model) for model in self._models]
-        stiffness = np.array([each.stiffness if len(torch_models) > 1 else 1 for each in torch_models])
-        mover = (self._leads(index)[:, :, 0] * stiffness).argsort(axis=1, kind="stable")[:, turn]
-        for tries in self._group_by_model(index, mover, np.zeros_like(mover), np.zeros_like(mover)):
-            aim = CrossingGoal(
-                self._models[tries.mover], np.full_like(tries.ranks, -1), patience=_PATIENCE * self._smooth
+        stiffness = np.array([torch_model.stiffness if len(torch_models) > 1 else 1 for torch_model in torch_models])
+        model_slot = (self._leads(index)[:, :, 0] * stiffness).argsort(axis=1, kind="stable")[:, turn]
+        for tries in self._group_by_model(index, model_slot, np.zeros_like(model_slot), np.zeros_like(model_slot)):
+            goal = CrossingGoal(
+                self._models[tries.model_slot], np.full_like(tries.ranks, -1), patience=_PATIENCE * self._smooth
             )
-            yield self._work(tries, aim, BOLD, steps)
+            yield self._work(tries, goal, BOLD, steps)
 
     def _probe(self, steps: int, index: Array) -> Iterator[Work]:
-        """The untried rivals that look best if they give way as easily as their model's others did."""
+        """Yields tries on the untried rivals that look best, if they give way as easily as their model's others did."""
         rating = np.where(self._tries[index] == 0, self._leads(index) / self._reach(index) - 1, np.inf)
         for tries in self._best(index, rating[..., None], _PROBE_LIMIT, steps, 1):
-            aim = CrossingGoal(self._models[tries.mover], self._rivals(tries), patience=_PATIENCE * self._smooth)
-            yield self._work(tries, aim, BOLD, steps)
+            goal = CrossingGoal(self._models[tries.model_slot], self._rivals(tries), patience=_PATIENCE * self._smooth)
+            yield self._work(tries, goal, BOLD, steps)
 
     def _retry(self, steps: int, at_once: int, index: Array) -> Iterator[Work]:
-        """A longer try where one came close, and then again from other starts."""
+        """Yields a longer try where one came close, and later ones from other starts."""
         shortfall = self._least_gap[index].clip(0) / self._reach(index)
         earlier = self._tries[index][..., None] + np.arange(at_once)
         rating = (shortfall[..., None] + _SHORTFALL_FLOOR) * earlier.clip(1)
         may_restart = self._smooth and self._progress.constraint.gains_from_restarts
         limit = _RETRY_LIMIT if self._smooth else _GREEDY_RETRY_LIMIT
         for tries in self._best(index, rating, limit, steps, at_once):
-            aim = CrossingGoal(
-                self._models[tries.mover], self._rivals(tries), restarts=(tries.earlier > 1) & may_restart
+            goal = CrossingGoal(
+                self._models[tries.model_slot], self._rivals(tries), restarts=(tries.earlier > 1) & may_restart
             )
-            yield self._work(tries, aim, _THOROUGH, steps)
+            yield self._work(tries, goal, _THOROUGH, steps)
 
     def _best(self, index: Array, rating: Array, limit: float, steps: int, at_once: int) -> Iterator[_Tries]:
-        """The tries with the lowest ratings under the limit. Those of one seed are all on one model.
+        """Picks the tries with the lowest ratings under the limit. Those of one seed are all on one model.
 
         `rating` has a further axis: for the next try of a rival, the one after that, and so on.
         """
-        mover = rating.min(axis=(2, 3)).argmin(axis=1)
-        own = rating[np.arange(len(index)), mover].reshape(len(index), -1)
-        best = own.argsort(axis=1, kind="stable")[:, :at_once]
+        model_slot = rating.min(axis=(2, 3)).argmin(axis=1)
+        of_model = rating[np.arange(len(index)), model_slot].reshape(len(index), -1)
+        best = of_model.argsort(axis=1, kind="stable")[:, :at_once]
         spent = self._progress.spent[index, None] + steps * np.arange(best.shape[1])
-        hopeful = (np.take_along_axis(own, best, 1) < limit * self._limit_scale) & (spent < self._budget)
+        hopeful = (np.take_along_axis(of_model, best, 1) < limit * self._limit_scale) & (spent < self._budget)
         # Where a try has crossed before, the next will soon too, and end those beside it for nothing.
         hopeful[:, 1:] &= self._least_gap[index].min(axis=(1, 2))[:, None] > 0
         rows = hopeful.nonzero()[0]
-        return self._group_by_model(index[rows], mover[rows], *np.divmod(best[hopeful], rating.shape[3]))
+        return self._group_by_model(index[rows], model_slot[rows], *np.divmod(best[hopeful], rating.shape[3]))
 
-    def _group_by_model(self, index: Array, mover: Array, ranks: Array, repeats: Array) -> Iterator[_Tries]:
-        """Counts the tries. `repeats` says how many of the same come before each, among these."""
-        earlier = self._tries[index, mover, ranks] + repeats
-        np.add.at(self._tries, (index, mover, ranks), 1)
-        for place in np.unique(mover).tolist():
-            own = mover == place
-            yield _Tries(place, index[own], ranks[own], earlier[own])
+    def _group_by_model(self, index: Array, model_slot: Array, ranks: Array, repeats: Array) -> Iterator[_Tries]:
+        """Counts the tries, and yields them by model. `repeats` says how many of the same come before each."""
+        earlier = self._tries[index, model_slot, ranks] + repeats
+        np.add.at(self._tries, (index, model_slot, ranks), 1)
+        for slot in np.unique(model_slot).tolist():
+            on_model = model_slot == slot
+            yield _Tries(slot, index[on_model], ranks[on_model], earlier[on_model])
 
     def _rivals(self, tries: _Tries) -> Array:
-        return np.asarray(self._tools.predictions.rivals[tries.seeds, self._models[tries.mover], tries.ranks])
+        """Gives the answer that each try is to cross to."""
+        return np.asarray(self._tools.predictions.rivals[tries.seeds, self._models[tries.model_slot], tries.ranks])
 
-    def _work(self, tries: _Tries, aim: CrossingGoal, schedule: StepSchedule, steps: int) -> Work:
-        def report(places: Array, gaps: Array) -> None:
-            np.minimum.at(self._least_gap[:, tries.mover], (tries.seeds[places], tries.ranks[places]), gaps)
+    def _work(self, tries: _Tries, goal: CrossingGoal, schedule: StepSchedule, steps: int) -> Work:
+        """Builds the attack for these tries, which reports back the least gap that each reached."""
 
-        attack = BoundaryAttack(self._tools, self._progress, aim, schedule, self._follow_up, report)
+        def report(work_rows: Array, gaps: Array) -> None:
+            np.minimum.at(self._least_gap[:, tries.model_slot], (tries.seeds[work_rows], tries.ranks[work_rows]), gaps)
+
+        attack = BoundaryAttack(self._tools, self._progress, goal, schedule, self._follow_up, report)
         return Work(attack, tries.seeds, steps)

@@ -29,6 +29,8 @@ _PROGRESS = 0.01
 
 
 class DeepXplore(Strategy):
+    """Climbs the paper's joint objective of disagreement and neuron coverage, with the paper's settings."""
+
     steps = 50
 
     def defaults(self, form: InputSpec) -> dict[str, float]:
@@ -37,13 +39,15 @@ class DeepXplore(Strategy):
         return _FLAGS if form.features and (form.features.types == FeatureType.BINARY).all() else _TABLES
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
-        """The paper draws another model each time that it comes round to a seed. Here each model has one turn."""
+        """Yields one pass for each model. The paper draws a model anew each time that it comes round to a seed."""
         for turn in range(len(tools.context.followed_models)):
             yield one_pass(DeepXploreAttack(tools, progress, turn), tools.context.steps)
 
 
 class DeepXploreState(AscentState):
-    mover: Tensor
+    """What a DeepXplore climb keeps for each row."""
+
+    moved_model: Tensor
     """The model that each row is to move."""
     signs: Tensor
     idle: Tensor
@@ -62,19 +66,21 @@ class DeepXploreAttack(Ascent[DeepXploreState]):
         self._directions = directions_of(context)
         self._turn = turn
 
-    def prepare(self, batch: DeepXploreState, places: Array) -> None:
-        super().prepare(batch, places)
+    def prepare(self, batch: DeepXploreState, work_rows: Array) -> None:
+        super().prepare(batch, work_rows)
         followed_models = torch.tensor(self.context.followed_models, device=self.context.device)
         # The same draw at every turn, so that a seed's turns go through the models.
         key = mix(
             self.context.on_device(batch.index), self.context.settings.rng_seed, self.progress.id, self.progress.cycle
         )
-        batch.mover = followed_models[(Streams(key).integers(len(followed_models)) + self._turn) % len(followed_models)]
+        batch.moved_model = followed_models[
+            (Streams(key).integers(len(followed_models)) + self._turn) % len(followed_models)
+        ]
         batch.signs = batch.streams().signs()
         batch.idle = torch.zeros_like(batch.age)
 
     def watch(self, batch: DeepXploreState, gap: Tensor) -> None:
-        """A climb that has come to a stop leaves its steps to the next model's turn."""
+        """Offers the candidates, and ends a climb that has stalled, which leaves its steps to the next model's turn."""
         batch.idle = torch.where(gap < batch.best_gap - _PROGRESS * gap.abs(), 0, batch.idle + 1)
         if self._turn < len(self.context.followed_models) - 1:
             batch.hopeless = batch.idle >= _PATIENCE
@@ -82,11 +88,11 @@ class DeepXploreAttack(Ascent[DeepXploreState]):
 
     def objective(self, batch: DeepXploreState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
         settings = self.context.settings
-        precise = {model: own.double() for model, own in scores.items()}
+        precise = {model: model_scores.double() for model, model_scores in scores.items()}
         supports = [
-            self.oracle.objective.support(own, batch.reference, batch.signs)
-            * torch.where(batch.mover == model, -(settings.lambda1 or 0.0), 1.0)
-            for model, own in precise.items()
+            self.oracle.objective.support(model_scores, batch.reference, batch.signs)
+            * torch.where(batch.moved_model == model, -(settings.lambda1 or 0.0), 1.0)
+            for model, model_scores in precise.items()
         ]
         value = torch.stack(supports, dim=1).sum(dim=1)
         with torch.no_grad():

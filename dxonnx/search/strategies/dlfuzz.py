@@ -37,24 +37,28 @@ _OLDEST = 20
 
 
 class DLFuzz(Strategy):
+    """Fuzzes one model for each seed, by the paper's objective and its queue of mutants."""
+
     steps = 50
 
     def defaults(self, form: InputSpec) -> dict[str, float]:
         return {"lambda2": _LAMBDA}
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
-        """With several models, the seeds take turns at which one is fuzzed."""
+        """Yields one pass, in which the seeds take turns at which model is fuzzed."""
         followed_models = tools.context.followed_models
 
         def by_model(index: Array) -> Iterator[Work]:
-            for place, model in enumerate(followed_models):
-                own = index[(index + progress.cycle) % len(followed_models) == place]
-                yield Work(DLFuzzAttack(tools, progress, model), own, tools.context.steps)
+            for position, model in enumerate(followed_models):
+                seeds = index[(index + progress.cycle) % len(followed_models) == position]
+                yield Work(DLFuzzAttack(tools, progress, model), seeds, tools.context.steps)
 
         yield by_model
 
 
 class DLFuzzState(AscentState):
+    """What a DLFuzz climb keeps for each row."""
+
     signs: Tensor
     rivals: Tensor
     # The rest is there only where coverage guides.
@@ -77,11 +81,11 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
         self._criterion = self.criterion(model)
 
     def criterion(self, model: int) -> Criterion | None:
-        """DLFuzz counts what every mutant covers, though only findings are kept."""
+        """Gives a copy of the criterion, since DLFuzz counts what every mutant covers, and not only findings."""
         return self.guide.of_mutants(self.context.torch_model(model)) if self.guide else None
 
-    def prepare(self, batch: DLFuzzState, places: Array) -> None:
-        super().prepare(batch, places)
+    def prepare(self, batch: DLFuzzState, work_rows: Array) -> None:
+        super().prepare(batch, work_rows)
         batch.signs = batch.streams().signs()
         batch.rivals = self.context.on_device(self.tools.predictions.rivals[batch.index, self._model]).long()
         if self._criterion is not None:
@@ -98,9 +102,11 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
         return (_FIRST_SIZE * _GROWTH ** batch.age.clamp(max=_OLDEST)).clamp(max=_LARGEST_SIZE)
 
     def objective(self, batch: DLFuzzState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
-        own = scores[self._model].double()
-        departure = self.oracle.objective.departure(own, self._model, batch.reference, batch.rivals, batch.signs)
-        return ObjectiveValue(with_unit_slope(departure.value, [own]), departure.gap.float())
+        model_scores = scores[self._model].double()
+        departure = self.oracle.objective.departure(
+            model_scores, self._model, batch.reference, batch.rivals, batch.signs
+        )
+        return ObjectiveValue(with_unit_slope(departure.value, [model_scores]), departure.gap.float())
 
     @torch.no_grad()
     def observe(self, batch: DLFuzzState, activations: Activations, readings: Tensor, x: Tensor) -> None:
@@ -113,14 +119,14 @@ class DLFuzzAttack(Ascent[DLFuzzState]):
         seeds = batch.seeds.nan_to_num().flatten(1)
         near = (x.nan_to_num().flatten(1) - seeds).norm(dim=1) < _NEAR * seeds.norm(dim=1)
         joins = criterion.update(activations, origin) & near & (batch.age > 0) & (batch.queued < _QUEUE_LENGTH)
-        place = joins[:, None] & (torch.arange(_QUEUE_LENGTH, device=x.device) == batch.queued[:, None])
-        batch.queue = torch.where(place[..., None], batch.moves[:, None], batch.queue)
+        slot = joins[:, None] & (torch.arange(_QUEUE_LENGTH, device=x.device) == batch.queued[:, None])
+        batch.queue = torch.where(slot[..., None], batch.moves[:, None], batch.queue)
         batch.queued = batch.queued + joins
         if _is_mutants_last_step(batch).any():
             batch.next_targets = self.choose_targets(criterion, readings.detach(), batch)
 
     def advance(self, batch: DLFuzzState) -> None:
-        """After a mutant's steps, the next in the queue has its turn. With none left, the climb goes on."""
+        """Steps, and after a mutant's last step goes on from the next in the queue, if there is one."""
         super().advance(batch)
         if self._criterion is None:
             return

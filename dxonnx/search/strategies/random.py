@@ -15,6 +15,8 @@ CHANCE_SHARE = 6
 
 
 class Random(Strategy):
+    """Tries independent random moves, and learns nothing from them."""
+
     steps = 100
     needs_gradients = False
 
@@ -34,6 +36,8 @@ def random_passes(tools: SearchTools, progress: ConstraintProgress, steps: int) 
 
 
 class RandomSearch(Attack[BatchState]):
+    """Offers a fresh random move for each row at every step."""
+
     state = BatchState
 
     def __init__(self, tools: SearchTools, progress: ConstraintProgress, drawn: int) -> None:
@@ -41,7 +45,7 @@ class RandomSearch(Attack[BatchState]):
         super().__init__(tools, progress)
         self._drawn = drawn
 
-    def prepare(self, batch: BatchState, places: Array) -> None:
+    def prepare(self, batch: BatchState, work_rows: Array) -> None:
         index = self.context.on_device(batch.index)
         batch.key = mix(index, self.context.settings.rng_seed, self.progress.id, self.progress.cycle, self._drawn)
 

@@ -22,7 +22,7 @@ _SINGLE_SHARE = 4
 
 
 class Trees(BlackBox):
-    """Under a constraint that isn't on a table's features, it is `blackbox`."""
+    """Searches a table's rows by the trees' thresholds. Under any other constraint, it is `blackbox`."""
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         context = tools.context
@@ -31,7 +31,7 @@ class Trees(BlackBox):
             yield from super().plan(tools, progress)
             return
         chance = context.steps // (CHANCE_SHARE * _TRIES_A_STEP)
-        if all(each and each.is_all_trees for each in context.tree_models):
+        if all(tree_model and tree_model.is_all_trees for tree_model in context.tree_models):
             yield from value_passes(tools, progress, constraint, _LEVELS, spared=chance)
             yield from random_passes(tools, progress, chance)
             return

@@ -34,7 +34,7 @@ _RESTART_AFTER = 16
 
 
 def propose(options: Options, budget: int, rng: np.random.Generator) -> Proposals:
-    """Every choice where the `budget` of tries pays for that, and else those that breeding leads to."""
+    """Proposes every choice where the `budget` of tries pays for that, and else those of a genetic search."""
     everything = options.every_choice(budget)
     if everything is None:
         yield from _GeneticSearch(options, budget, rng).run()
@@ -46,6 +46,8 @@ def propose(options: Options, budget: int, rng: np.random.Generator) -> Proposal
 
 
 class _GeneticSearch:
+    """Breeds choices for one row by crossover and mutation, and restarts when it stalls."""
+
     def __init__(self, options: Options, budget: int, rng: np.random.Generator) -> None:
         self._options = options
         self._budget = budget
@@ -55,6 +57,7 @@ class _GeneticSearch:
         """Cumulative: how likely each unit is to mutate."""
 
     def run(self) -> Proposals:
+        """Proposes single changes, to learn which units matter, and then one generation after another."""
         singles = self._singles()
         survey = np.vstack([self._options.nothing(), self._options.alone(singles)])
         survey_gaps = yield survey
@@ -72,14 +75,17 @@ class _GeneticSearch:
                 parents, gaps = _fittest(survey, survey_gaps)
 
     def _is_hopeless(self, at_seed: float, least: float, stalled: int) -> bool:
-        """The *shortfall* is the gap that is left over the gap that was closed. Scores that never move tell nothing."""
+        """Tells whether it has stalled too long for the gap that is left, measured against the gap that was closed.
+
+        Scores that never move tell nothing.
+        """
         if stalled < _LEAST_PATIENCE or least >= at_seed:
             return False
         shortfall = least / (at_seed - least)
         return stalled * self._size / self._budget * shortfall > _PATIENCE
 
     def _singles(self) -> Array:
-        """The options to try alone. Each unit's two ends come before any of its other values."""
+        """Picks the options to try alone. Each unit's two ends come before any of its other values."""
         options = self._options
         rank = self._rng.random(len(options))
         rank[options.starts] -= 1
@@ -88,13 +94,14 @@ class _GeneticSearch:
         return np.asarray(rank.argsort(kind="stable")[:count])
 
     def _weigh(self, singles: Array, effects: Array) -> None:
+        """Makes the units whose single changes had larger `effects` likelier to mutate."""
         largest = np.zeros(len(self._weights))
         np.maximum.at(largest, self._options.unit[singles], effects)
         by_effect = largest / largest.sum() if largest.any() else 0
         self._weights = np.cumsum(np.full(len(largest), (1 - _BY_EFFECT) / len(largest)) + _BY_EFFECT * by_effect)
 
     def _children(self, parents: Array) -> Array:
-        """A lone parent means that every choice so far scored alike, so there is nothing to breed from."""
+        """Breeds the next generation. A lone parent means that all choices scored alike, so then it is drawn anew."""
         rng = self._rng
         newcomers = self._size if len(parents) == 1 else int(_NEWCOMERS * self._size)
         count = self._size - newcomers
@@ -106,14 +113,14 @@ class _GeneticSearch:
         return self._options.within_limit(children, rng.random(children.shape) + mutated)
 
     def _drawn(self, count: int) -> Array:
-        """Half of the values lie at an end, where the change is largest."""
+        """Draws `count` random choices. Half of the values lie at an end, where the change is largest."""
         options = self._options
         where, chosen = self._rng.random((2, count, len(options.sizes)))
         values = options.starts + ((2 * where - 0.5) * options.sizes).astype(np.intp).clip(0, options.sizes - 1)
         return np.where(chosen < np.sqrt(self._rng.random((count, 1))), values, UNCHANGED)
 
     def _mutate(self, children: Array) -> Array:
-        """In place. Tells which units it changed."""
+        """Mutates the children in place, and tells which units it changed."""
         options = self._options
         rows = np.nonzero(self._rng.random((len(_MUTATIONS), len(children))) < np.array(_MUTATIONS)[:, None])[1]
         which, where, nearby = self._rng.random((3, len(rows)))
@@ -132,6 +139,6 @@ class _GeneticSearch:
 
 
 def _fittest(choices: Array, gaps: Array) -> tuple[Array, Array]:
-    """Of equal scores the first stands for all, so that a plateau can't fill the population."""
+    """Keeps the choices with the least gaps, and one of each gap, so that a plateau can't fill the population."""
     kept = np.unique(gaps, return_index=True)[1][:_SURVIVORS]
     return choices[kept], gaps[kept]

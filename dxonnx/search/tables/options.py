@@ -24,7 +24,10 @@ class Unit:
 
 
 class Options:
-    """Options are numbered through all the units. A *choice* has, for each unit, one of them or `UNCHANGED`."""
+    """The changes that one row allows.
+
+    Options are numbered through all the units. A *choice* has, for each unit, one of them or `UNCHANGED`.
+    """
 
     def __init__(self, seed: Array, units: Sequence[Unit], max_changed: int | None) -> None:
         self._seed = seed
@@ -46,19 +49,21 @@ class Options:
         return len(self.unit)
 
     def nothing(self) -> Array:
+        """Gives the choice that changes nothing."""
         return np.full(len(self.sizes), UNCHANGED, np.intp)
 
     def cost(self, choices: Array) -> Array:
+        """Counts the features that each choice changes."""
         return np.asarray((choices != UNCHANGED) @ self.costs)
 
     def alone(self, options: Array) -> Array:
-        """A choice for each of `options`, which changes nothing else."""
+        """Gives a choice for each of `options`, which changes nothing else."""
         choices = np.tile(self.nothing(), (len(options), 1))
         choices[np.arange(len(options)), self.unit[options]] = options
         return choices
 
     def within_limit(self, choices: Array, worth: Array) -> Array:
-        """With the changes of least `worth` left out, as far as `max_changed` asks."""
+        """Drops the changes of least `worth` from each choice, until it keeps to `max_changed`."""
         if self.max_changed >= self.costs.sum():
             return choices
         rows = np.arange(len(choices))[:, None]
@@ -68,7 +73,7 @@ class Options:
         return np.where(kept, choices, UNCHANGED)
 
     def every_choice(self, most: int) -> Array | None:
-        """All that change something. None if there are more than `most`."""
+        """Lists all the choices that change something, or gives None if there are more than `most`."""
         if self._count() > most:
             return None
         choices = self.nothing()[None]
@@ -79,7 +84,7 @@ class Options:
         return choices[1:]
 
     def _count(self) -> float:
-        """The choices, as far as their first few changes go: that is enough to tell few from too many."""
+        """Counts the choices as far as their first few changes go, which is enough to tell few from too many."""
         by_cost = np.zeros(min(self.max_changed, _COUNTED_CHANGES) + 1)
         by_cost[0] = 1
         for size, cost in zip(self.sizes.tolist(), self.costs.tolist(), strict=True):
@@ -87,7 +92,7 @@ class Options:
         return float(by_cost[1:].sum())
 
     def rows(self, choices: Array) -> Array:
-        """`(choices, features)`."""
+        """Gives the row that each choice makes of the seed, as `(choices, features)`."""
         rows = np.tile(self._seed, (len(choices), 1))
         row, unit = np.nonzero(choices != UNCHANGED)
         chosen = choices[row, unit]

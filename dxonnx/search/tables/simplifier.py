@@ -18,19 +18,25 @@ _MIDDLE = (0.375, 0.625)
 
 
 class Simplifier:
-    """When `trials` has ended, no changed feature can be put back alone. `budget` is the tries for the amounts."""
+    """Shrinks one row's change.
+
+    When `trials` has ended, no changed feature can be put back alone. `budget` is the tries for the amounts.
+    """
 
     def __init__(self, constraint: FeaturesConstraint, seed: Array, found: Array, budget: int) -> None:
         self._constraint = constraint
         self._seed = seed
         self._row = found
         self._budget = budget
-        related = [place for relation in constraint.rules.relations for place in relation.condition.features()]
-        self._places = np.union1d(np.flatnonzero(np.abs(found - seed) > 0), np.array(related, np.intp))
+        related = [feature for relation in constraint.rules.relations for feature in relation.condition.features()]
+        self._features = np.union1d(np.flatnonzero(np.abs(found - seed) > 0), np.array(related, np.intp))
         """The only features that a trial can differ in, which in a wide table are very few."""
 
     def trials(self) -> Trials:
-        """Features go back first, while the margin is wide. Once the amounts are cut, nearly each would be needed."""
+        """Yields the rows to try.
+
+        Features go back before amounts are cut, since after that nearly each would be needed.
+        """
         yield from self._put_back_chunks()
         yield from self._put_back_each()
         before = self._row
@@ -39,27 +45,31 @@ class Simplifier:
             yield from self._put_back_each()
 
     def _changed(self) -> Array:
+        """Lists the features in which the smallest finding so far differs from the seed."""
         return self._differing(self._row, self._seed)
 
     def _differing(self, row: Array, other: Array) -> Array:
-        return np.asarray(self._places[np.abs(row[self._places] - other[self._places]) > 0])
+        return np.asarray(self._features[np.abs(row[self._features] - other[self._features]) > 0])
 
     def _units(self) -> list[Array]:
-        """The changed features, with those of a one-hot group together."""
+        """Lists the changed features, with those of a one-hot group together."""
         changed = self._changed()
-        groups = [own for group in self._constraint.rules.groups if len(own := np.intersect1d(group, changed))]
+        groups = [members for group in self._constraint.rules.groups if len(members := np.intersect1d(group, changed))]
         alone = np.setdiff1d(changed, np.concatenate(groups)) if groups else changed
         return [*alone[:, None], *groups]
 
     def _related(self) -> list[Array]:
-        """For each relation its changed features, of which none may be able to go back without the others."""
+        """Lists each relation's changed features, of which none may be able to go back without the others."""
         changed = self._changed()
-        each = [np.intersect1d(list(own.condition.features()), changed) for own in self._constraint.rules.relations]
-        return [own for own in each if len(own) > 1]
+        groups = [
+            np.intersect1d(list(group.condition.features()), changed) for group in self._constraint.rules.relations
+        ]
+        return [group for group in groups if len(group) > 1]
 
-    def _try(self, places: Array, values: Array | float) -> Generator[Array, Array | None, bool]:
+    def _try(self, features: Array, values: Array | float) -> Generator[Array, Array | None, bool]:
+        """Proposes the row with these values, keeps it if it is still a finding, and tells whether it was."""
         trial = self._row.copy()
-        trial[places] = values
+        trial[features] = values
         if not (self._differing(trial, self._row).size and self._differing(trial, self._seed).size):
             return False
         held = yield trial
@@ -67,33 +77,34 @@ class Simplifier:
         return held is not None
 
     def _put_back_chunks(self) -> Trials:
-        """Halves, quarters and so on, since most of many changes are usually idle."""
+        """Tries to undo halves of the changes, then quarters and so on, since most of many are usually needless."""
         size = len(self._units()) // 2
         while size > 1:
             units = self._units()
             for start in range(0, len(units), size):
-                places = np.concatenate(units[start : start + size])
-                yield from self._try(places, self._seed[places])
+                features = np.concatenate(units[start : start + size])
+                yield from self._try(features, self._seed[features])
             size = min(size, len(self._units())) // 2
 
     def _put_back_each(self) -> Trials:
-        """Again after any success: a feature may have been needed only to offset one that has gone back since."""
+        """Tries to undo each change, and again after any success, since one may only have offset another."""
         before = None
         while self._row is not before:
             before = self._row
-            for places in (*self._units(), *self._related()):
-                yield from self._try(places, self._seed[places])
+            for features in (*self._units(), *self._related()):
+                yield from self._try(features, self._seed[features])
 
     def _cut_amounts(self) -> Trials:
+        """Bisects each changed number towards the seed's value, through round numbers."""
         changed = self._changed()
         amounts = changed[np.isin(self._constraint.rules.types[changed], (FeatureType.REAL, FeatureType.INTEGER))]
-        for place in amounts.tolist():
-            near = float(self._seed[place])
+        for feature in amounts.tolist():
+            near = float(self._seed[feature])
             for _ in range(min(self._budget // len(amounts), _MOST_HALVINGS)):
-                far = float(self._row[place])
+                far = float(self._row[feature])
                 middle = roundest(*sorted(near + share * (far - near) for share in _MIDDLE))
-                middle = round(middle) if self._constraint.whole[place] else middle
+                middle = round(middle) if self._constraint.whole[feature] else middle
                 if not min(near, far) < middle < max(near, far):
                     break
-                if not (yield from self._try(np.array([place]), middle)):
+                if not (yield from self._try(np.array([feature]), middle)):
                     near = middle

@@ -29,13 +29,17 @@ _FEWEST_LEVELS = 5
 
 
 def can_try_values(constraint: Constraint) -> TypeGuard[FeaturesConstraint]:
+    """Tells whether the constraint is on a table that is narrow enough for `ValueAttack`."""
     return isinstance(constraint, FeaturesConstraint) and constraint.form.shape[0] <= _MOST_FEATURES
 
 
 def value_passes(
     tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, levels: int, spared: int = 0
 ) -> Iterator[Pass]:
-    """`levels` are as for `FeatureValues`. `spared` steps of each seed are left to other attacks."""
+    """Yields passes of `ValueAttack` that double in length.
+
+    `levels` are as for `FeatureValues`, and `spared` steps of each seed are left to other attacks.
+    """
     attack = ValueAttack(tools, progress, constraint, levels, tools.context.steps - spared)
     done = 0
     while done * GENERATION < tools.context.steps:
@@ -46,7 +50,10 @@ def value_passes(
 
 
 def column_pass(tools: SearchTools, progress: ConstraintProgress) -> Pass:
-    """For a property of some columns. It tries all their values where it can, so few `steps` don't weaken a pass."""
+    """Makes the pass for a property of some columns.
+
+    It tries all their values where it can, so few `steps` don't weaken it.
+    """
     constraint = progress.constraint
     assert isinstance(constraint, FeaturesConstraint)
     rules = constraint.rules
@@ -58,6 +65,8 @@ def column_pass(tools: SearchTools, progress: ConstraintProgress) -> Pass:
 
 @dataclass
 class _SeedSearch:
+    """Where the search of one seed stands."""
+
     options: Options
     proposals: Proposals
     choices: Array
@@ -65,7 +74,10 @@ class _SeedSearch:
 
 
 class ValueAttack(Attack[BatchState]):
-    """Each row that is scored counts as one of its seed's steps, so a call of `advance` spends many."""
+    """Scores the rows that each seed's genetic search proposes.
+
+    Each row that is scored counts as one of its seed's steps, so a call of `advance` spends many.
+    """
 
     state = BatchState
     budgeted = False
@@ -80,23 +92,25 @@ class ValueAttack(Attack[BatchState]):
         self._seeds: dict[int, _SeedSearch | None] = {}
         """They last from pass to pass. None stands for one that has nothing left to try."""
 
-    def prepare(self, batch: BatchState, places: Array) -> None:
+    def prepare(self, batch: BatchState, work_rows: Array) -> None:
         prepared = self.progress.prepared
         if FeatureValues not in prepared:
             prepared[FeatureValues] = FeatureValues(self.context, self._features, self._levels)
         fresh = np.array([index not in self._seeds for index in batch.index.tolist()])
         indexes = batch.index[fresh]
         keys = batch.key.cpu().numpy().view(np.uint64)[fresh]
-        each = prepared[FeatureValues].options(self.context.seeds.take(indexes))
-        for index, options, key in zip(indexes.tolist(), each, keys, strict=True):
+        by_seed = prepared[FeatureValues].options(self.context.seeds.take(indexes))
+        for index, options, key in zip(indexes.tolist(), by_seed, keys, strict=True):
             proposals = propose(options, self._left(index), np.random.default_rng(key))
             self._seeds[index] = _SeedSearch(options, proposals, options.nothing()[None])
             self._next_choices(index, None)
 
     def _left(self, index: int) -> int:
+        """Gives the steps that a seed has left for this attack."""
         return self._most_spent - int(self.progress.spent[index])
 
     def _next_choices(self, index: int, gaps: Array | None) -> None:
+        """Sends a seed's search the gaps of its last choices, and takes its next, or ends it."""
         seed = self._seeds[index]
         assert seed is not None
         try:
@@ -127,10 +141,10 @@ class ValueAttack(Attack[BatchState]):
     def _try(self, indexes: Sequence[int]) -> dict[int, Array]:
         """Scores each seed's next choices. Gives the deepest row of each seed that has findings among them."""
         context = self.context
-        each = [seed.options.rows(seed.choices) for index in indexes if (seed := self._seeds[index])]
-        counts = list(map(len, each))
+        by_seed = [seed.options.rows(seed.choices) for index in indexes if (seed := self._seeds[index])]
+        counts = list(map(len, by_seed))
         owners = np.repeat(indexes, counts)
-        rows = np.concatenate(each)
+        rows = np.concatenate(by_seed)
         if self._features.rules.relations:
             seeds = context.tensor(context.seeds.take(owners))
             rows = context.stored(self._features.mended(seeds, seeds, context.tensor(rows)))
@@ -141,11 +155,11 @@ class ValueAttack(Attack[BatchState]):
         self.tools.usage.queries += len(rows)
         found = {}
         for index, end, count in zip(indexes, np.cumsum(counts), counts, strict=True):
-            own = slice(end - count, end)
-            if verdicts.found[own].any():
-                found[index] = rows[own][depths[own].argmax()]
+            of_seed = slice(end - count, end)
+            if verdicts.found[of_seed].any():
+                found[index] = rows[of_seed][depths[of_seed].argmax()]
             self.progress.spent[index] += count
-            self._next_choices(index, gaps[own])
+            self._next_choices(index, gaps[of_seed])
         return found
 
     def retire(self, batch: BatchState, rows: Array) -> None:

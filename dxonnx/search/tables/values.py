@@ -24,7 +24,7 @@ _HAIR = (1e-11, 1e-9)
 
 @dataclass(frozen=True)
 class _FeatureThresholds:
-    """One feature's thresholds, of all the models. Arrays are sorted, and have one entry a threshold."""
+    """One feature's thresholds in all the models. Arrays are sorted, and have one entry a threshold."""
 
     last: Array
     """The last value before it."""
@@ -38,7 +38,10 @@ class _FeatureThresholds:
 
 
 class FeatureValues:
-    """For one constraint. Where a model is not all trees, each feature also gets `levels` evenly spaced values."""
+    """Gives the values to try under one constraint.
+
+    Where a model is not all trees, each feature also gets `levels` evenly spaced values.
+    """
 
     def __init__(self, context: SearchContext, constraint: FeaturesConstraint, levels: int) -> None:
         self._context = context
@@ -57,19 +60,23 @@ class FeatureValues:
         return low.cpu().numpy(), high.cpu().numpy()
 
     def _spans(self, features: Array) -> list[Span]:
-        """What any seed can reach."""
+        """Gives for each feature the range that any seed can reach."""
         seeds = self._context.seeds
         low = self._constraint.features.low
         high = self._constraint.features.high
         size = max(_VALUES_AT_ONCE // len(low), 1)
         for start in range(0, len(seeds), size):
-            own_low, own_high = self._bounds(seeds.take(np.arange(start, min(start + size, len(seeds)))))
-            low = np.fmin(low, np.fmin.reduce(own_low))
-            high = np.fmax(high, np.fmax.reduce(own_high))
+            batch_low, batch_high = self._bounds(seeds.take(np.arange(start, min(start + size, len(seeds)))))
+            low = np.fmin(low, np.fmin.reduce(batch_low))
+            high = np.fmax(high, np.fmax.reduce(batch_high))
         whole = self._constraint.whole
-        return [Span(at, float(low[at]), float(high[at]), bool(whole[at])) for at in features.tolist()]
+        return [
+            Span(feature, float(low[feature]), float(high[feature]), bool(whole[feature]))
+            for feature in features.tolist()
+        ]
 
     def _find(self, spans: Sequence[Span]) -> dict[int, _FeatureThresholds]:
+        """Finds each feature's thresholds within its span, in all the models."""
         context = self._context
         first = np.zeros(1, np.intp)
         row = np.nan_to_num(context.seeds.take(first)[0]).astype(np.float64)
@@ -78,17 +85,17 @@ class FeatureValues:
             row[span.feature] = span.high
         unknown = [Thresholds(np.zeros(0), complete=False)] * len(spans)
         by_model = [
-            find_thresholds(each, spans, row, context.extras(first)) if each and spans else unknown
-            for each in context.tree_models
+            find_thresholds(tree_model, spans, row, context.extras(first)) if tree_model and spans else unknown
+            for tree_model in context.tree_models
         ]
         has_original = not all(model.adapter.has_graph for model in context.model_set.models)
         return {
-            span.feature: _merged_thresholds(span, own, has_original)
-            for span, *own in zip(spans, *by_model, strict=True)
+            span.feature: _merged_thresholds(span, found, has_original)
+            for span, *found in zip(spans, *by_model, strict=True)
         }
 
     def options(self, seeds: Array) -> list[Options]:
-        """For each of `(batch, features)`."""
+        """Gives the options of each seed of `(batch, features)`."""
         most = self._constraint.rules.max_changed
         return [
             Options(seed, self._units(seed, low, high), most)
@@ -96,36 +103,44 @@ class FeatureValues:
         ]
 
     def _units(self, seed: Array, low: Array, high: Array) -> list[Unit]:
+        """Lists the features and one-hot groups that one seed may change, each with its values."""
         units = [
-            Unit(at, self._numbers(at, seed[at], low[at], high[at])) for at in self._thresholds if low[at] <= high[at]
+            Unit(feature, self._numbers(feature, seed[feature], low[feature], high[feature]))
+            for feature in self._thresholds
+            if low[feature] <= high[feature]
         ]
-        units += [Unit(at, self._categories(at, seed[at])) for at in self._categorical]
+        units += [Unit(feature, self._categories(feature, seed[feature])) for feature in self._categorical]
         for group in self._constraint.rules.groups if self._constraint.rules.max_changed != 1 else ():
-            own = group[seed[group].argmax()]
-            others = group[(group != own) & (high[group] >= 1) & (low[own] <= 0)]
-            units.append(Unit(others, np.ones(len(others)), cleared=own))
+            member = group[seed[group].argmax()]
+            others = group[(group != member) & (high[group] >= 1) & (low[member] <= 0)]
+            units.append(Unit(others, np.ones(len(others)), cleared=member))
         return [unit for unit in units if len(unit.values)]
 
-    def _numbers(self, feature: int, own: float, low: float, high: float) -> Array:
+    def _numbers(self, feature: int, seed_value: float, low: float, high: float) -> Array:
+        """Gives the values to try for a numeric feature of one seed, within its bounds."""
         crossings = self._thresholds[feature]
-        start, middle, end = crossings.last.searchsorted([low, own, high])
+        start, middle, end = crossings.last.searchsorted([low, seed_value, high])
         values = np.concatenate([crossings.below[start:middle], crossings.above[middle:end]])
         if not crossings.complete:
             even = Span(feature, low, high, bool(self._constraint.whole[feature])).spread(self._levels)
             hairs = crossings.hairs[(low <= crossings.hairs) & (crossings.hairs <= high)]
             values = np.unique(np.concatenate([values, even, hairs]))
         values = values.clip(low, high)
-        return thinned(values[values != own], max(MOST_OPTIONS // len(self._thresholds), _LEAST_OF_A_FEATURE))
+        return thinned(values[values != seed_value], max(MOST_OPTIONS // len(self._thresholds), _LEAST_OF_A_FEATURE))
 
-    def _categories(self, feature: int, own: float) -> Array:
+    def _categories(self, feature: int, seed_value: float) -> Array:
+        """Gives the categories that one seed's feature may change to."""
         rules = self._constraint.rules
         choices = rules.choices.get(feature, np.zeros(0))
-        return np.asarray(choices[((choices > own) & rules.up[feature]) | ((choices < own) & rules.down[feature])])
+        return np.asarray(
+            choices[((choices > seed_value) & rules.up[feature]) | ((choices < seed_value) & rules.down[feature])]
+        )
 
 
 def _merged_thresholds(span: Span, by_model: Sequence[Thresholds], has_original: bool) -> _FeatureThresholds:
-    last = np.unique(np.concatenate([each.below for each in by_model]))
-    complete = all(each.complete for each in by_model)
+    """Merges the models' thresholds of one feature, and picks the values to try beside each."""
+    last = np.unique(np.concatenate([model.below for model in by_model]))
+    complete = all(model.complete for model in by_model)
     if span.whole:
         # A whole number may lie right on a threshold, and only the export has it on the seed's side.
         hairs = [last, last + 1] if has_original else []
@@ -142,6 +157,6 @@ def _merged_thresholds(span: Span, by_model: Sequence[Thresholds], has_original:
 
 
 def _round_numbers_along(starts: Array, ways: Array, shares: tuple[float, float]) -> Array:
-    """For each start, a round number between the two `shares` of its way from there."""
+    """Gives for each start a round number between the two `shares` of its way from there."""
     ends = np.sort(starts[:, None] + ways[:, None] * shares, axis=1)
     return np.array([roundest(low, high) for low, high in ends.tolist()])

@@ -26,7 +26,7 @@ SURE = -1e-4
 
 @dataclass(frozen=True)
 class Targets:
-    """Cells of one model. Arrays and tensors have an entry for each."""
+    """The cells of one model that are being searched for. Arrays and tensors have an entry for each."""
 
     model: int
     criterion: Criterion
@@ -40,8 +40,10 @@ class Targets:
 
 
 class TargetState(BatchState):
+    """What an attack on targets keeps for each row."""
+
     target: Array
-    """Each row's place among the targets."""
+    """Each row's index among the targets."""
     cell: Tensor
     seed_readings: Tensor
     least: Tensor
@@ -61,17 +63,20 @@ class Position:
     shortfall: Tensor
 
     def towards_target(self) -> Tensor:
+        """Gives the direction in which each row's shortfall falls fastest."""
         gradient = gradient_of(self.shortfall, self.x, keep_graph=True)
         return torch.zeros_like(self.x) if gradient is None else -gradient
 
 
 class TargetAttack(Attack[State]):
+    """Steps each row towards one uncovered cell. A subclass gives `climb`."""
+
     budgeted = False
 
     def __init__(
         self, tools: SearchTools, progress: ConstraintProgress, targets: Targets, chosen: Array, schedule: StepSchedule
     ) -> None:
-        """`chosen` has the target of each place in the work."""
+        """`chosen` has the target of each row of the work."""
         super().__init__(tools, progress)
         self.targets = targets
         self.criterion = targets.criterion
@@ -82,9 +87,9 @@ class TargetAttack(Attack[State]):
     def kind(self) -> Hashable:
         return type(self), self.targets.model
 
-    def prepare(self, batch: State, places: Array) -> None:
+    def prepare(self, batch: State, work_rows: Array) -> None:
         on_device = self.context.on_device
-        batch.target = self._chosen[places]
+        batch.target = self._chosen[work_rows]
         batch.cell = on_device(self.targets.cells[batch.target])
         batch.seed_readings = self.targets.seed_readings[on_device(batch.target)]
         batch.key = mix(batch.key, batch.cell, on_device(self.targets.tries[batch.target]))
@@ -94,7 +99,7 @@ class TargetAttack(Attack[State]):
 
     @abstractmethod
     def climb(self, batch: State, position: Position) -> None:
-        """One step from there."""
+        """Takes one step from `position`, and sets the batch's moves and candidates."""
 
     def advance(self, batch: State) -> None:
         self.targets.steps[batch.target] += 1
@@ -109,7 +114,7 @@ class TargetAttack(Attack[State]):
         batch.hopeless = batch.hopeless | self.criterion.covered[batch.cell]
 
     def with_momentum(self, batch: State, gradient: Tensor) -> Tensor:
-        """At a length of 1. A gradient that points back has been overshot, and starts the momentum anew."""
+        """Gives the step's direction at a length of 1. A gradient that points back starts the momentum anew."""
         if not self.constraint.smooth:
             return unit(gradient)
         kept = self.schedule.momentum * (dot(batch.velocity, gradient) > 0)
@@ -117,10 +122,10 @@ class TargetAttack(Attack[State]):
         return unit(batch.velocity)
 
     def moved(self, batch: State, direction: Tensor, size: Tensor) -> Tensor:
-        """The moves that a step would give. It calls no model."""
+        """Gives the moves that a step would lead to, without calling a model."""
         step = GradientStep(direction, size, batch.age == 0, self.schedule.explore)
         return self.constraint.step(batch.seeds, batch.moves, step, batch.streams())
 
     def gain(self, batch: State, moves: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
-        """What `moves` would take off the shortfall, if its `gradient` at `x` held all the way."""
+        """Estimates what `moves` would take off the shortfall, if its `gradient` at `x` held all the way."""
         return dot(self.constraint.apply(batch.seeds, moves) - x, gradient).float()

@@ -40,6 +40,8 @@ _LEAST_GAIN = 0.15
 
 
 class SweepState(BatchState):
+    """What a sweep keeps for each row."""
+
     cells: dict[int, Tensor]
     seed_readings: dict[int, Tensor]
     """Both by model."""
@@ -61,14 +63,16 @@ class CoverageSweep(Attack[SweepState]):
         criteria: Mapping[int, Criterion],
         uncovered: Mapping[int, Array],
     ) -> None:
-        """Both are by model. `progress.cycle` tells a seed's sweeps apart."""
+        """Takes `criteria` and their `uncovered` cells by model. `progress.cycle` tells a seed's sweeps apart."""
         super().__init__(tools, progress)
         self._criteria = criteria
         self._uncovered = {model: self.context.on_device(cells) for model, cells in uncovered.items()}
 
-    def prepare(self, batch: SweepState, places: Array) -> None:
+    def prepare(self, batch: SweepState, work_rows: Array) -> None:
         streams = batch.streams()
-        batch.cells = {model: own[streams.integers(len(own), _CELLS_A_ROW)] for model, own in self._uncovered.items()}
+        batch.cells = {
+            model: cells[streams.integers(len(cells), _CELLS_A_ROW)] for model, cells in self._uncovered.items()
+        }
         batch.seed_readings = {}
         batch.most = batch.full(-1.0)
         batch.velocity = torch.zeros_like(batch.seeds)
@@ -79,7 +83,7 @@ class CoverageSweep(Attack[SweepState]):
         self.tools.usage.queries += len(batch)
 
     def _forward(self, batch: SweepState, x: Tensor) -> tuple[dict[int, Tensor], Tensor]:
-        """The scores by model, and an estimate of how many uncovered cells each row reaches."""
+        """Gives the scores by model, and an estimate of how many uncovered cells each row reaches."""
         extras = self.context.extras(batch.index)
         scores = {}
         count = batch.full(0.0)
@@ -127,6 +131,8 @@ class CoverageSweep(Attack[SweepState]):
 
 
 class SweepScheduler:
+    """Decides which seeds get a sweep, and for how long sweeps are worth their steps."""
+
     def __init__(
         self,
         tools: SearchTools,
@@ -144,7 +150,9 @@ class SweepScheduler:
         self._constraints = len(progresses)
         # A sweep is too short for a hard seed, so it takes those that have given a finding. Constraints take turns.
         found = writer.logs.found_jobs()
-        easy = [np.array([i for i in indexes.tolist() if (i, each.id) in found], np.intp) for each in progresses]
+        easy = [
+            np.array([i for i in indexes.tolist() if (i, progress.id) in found], np.intp) for progress in progresses
+        ]
         self._jobs = [
             (progress, seeds[start : start + loop.batch_size])
             for start in range(0, len(indexes), loop.batch_size)
@@ -153,10 +161,10 @@ class SweepScheduler:
         ]
 
     def _still_gains(self) -> bool:
-        """Judged by the last sweep under each constraint."""
+        """Tells whether the last sweep under each constraint covered enough cells for its steps."""
         recent = self._history[-self._constraints :]
-        gained = sum(each.gained for each in recent)
-        return len(recent) < self._constraints or gained >= _LEAST_GAIN * sum(each.steps for each in recent)
+        gained = sum(swept.gained for swept in recent)
+        return len(recent) < self._constraints or gained >= _LEAST_GAIN * sum(swept.steps for swept in recent)
 
     def next(self, queues: Mapping[int, TargetQueue], steps_left: int) -> int:
         """Sweeps one batch if that is worth it, and gives the steps that it took. `queues` are by model."""
@@ -164,8 +172,8 @@ class SweepScheduler:
         affordable = steps_left // (STEPS + 1)
         if not self._jobs or affordable < 1 or not self._still_gains():
             return 0
-        wanting = {model: each for model, each in queues.items() if not self._guide.is_enough(each.criterion)}
-        uncovered = {model: cells for model, each in wanting.items() if len(cells := each.sample())}
+        wanting = {model: queue for model, queue in queues.items() if not self._guide.is_enough(queue.criterion)}
+        uncovered = {model: cells for model, queue in wanting.items() if len(cells := queue.sample())}
         if sum(map(len, uncovered.values())) < _MANY_CELLS:
             return 0
         turn = len(self._history)

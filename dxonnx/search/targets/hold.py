@@ -20,7 +20,9 @@ _HALVINGS = 6
 
 
 class HoldAttack(TargetAttack[TargetState]):
-    """A row ends with a disagreement that covers its target or, at its last step, with the one that came nearest.
+    """Pushes the models apart while it keeps a target covered.
+
+    A row ends with a disagreement that covers its target or, at its last step, with the one that came nearest.
 
     Either is kept only if it covers something new.
     """
@@ -45,6 +47,7 @@ class HoldAttack(TargetAttack[TargetState]):
                 batch.moves = self._step(batch, position, self.with_momentum(batch, apart), towards_target)
 
     def _push(self, batch: TargetState, position: Position) -> ObjectiveValue:
+        """Runs the other models too, and gives the objective of pushing them all apart."""
         context = self.context
         extras = context.extras(batch.index)
         scores = {self.targets.model: position.activations.scores}
@@ -77,12 +80,12 @@ class HoldAttack(TargetAttack[TargetState]):
 
     def settle(self, batch: TargetState, rows: Array, candidates: Candidates) -> Settled:
         subject = self.criterion.subject
-        places = batch.target[rows]
+        target_indexes = batch.target[rows]
         aims = [
             Target(model=subject.name, criterion=self.criterion.name, cell=cell)
-            for cell in self.targets.cells[places].tolist()
+            for cell in self.targets.cells[target_indexes].tolist()
         ]
-        over = self.tools.recorder.record_aimed(self.progress, candidates, aims, self.targets.steps[places])
+        over = self.tools.recorder.record_aimed(self.progress, candidates, aims, self.targets.steps[target_indexes])
         judged = self.context.on_device(np.isin(np.arange(len(batch)), rows))
         batch.least = batch.least.masked_fill(judged, torch.inf)
         return Settled(over, np.zeros_like(over))

@@ -18,13 +18,15 @@ _FADING = 0.7
 
 
 class ReachState(TargetState):
+    """What `ReachAttack` keeps for each row."""
+
     recent_gain: Tensor
     active: Tensor
     """Whether the target's neuron was ever anything but 0."""
 
 
 class ReachAttack(TargetAttack[ReachState]):
-    """Makes no findings. Its results are `least`, `active` and `moves`, by target."""
+    """Climbs until each target is covered. It makes no findings: its results are `least`, `active` and `moves`."""
 
     state = ReachState
 
@@ -46,8 +48,8 @@ class ReachAttack(TargetAttack[ReachState]):
         self.moves: dict[int, Tensor] = {}
         """For the targets that were reached."""
 
-    def prepare(self, batch: ReachState, places: Array) -> None:
-        super().prepare(batch, places)
+    def prepare(self, batch: ReachState, work_rows: Array) -> None:
+        super().prepare(batch, work_rows)
         batch.recent_gain = batch.full(0.0)
         batch.active = batch.full(False)
 
@@ -64,6 +66,7 @@ class ReachAttack(TargetAttack[ReachState]):
             batch.moves = self.moved(batch, direction, size * torch.where(gain > 0, needed.clamp(0, 1), 1))
 
     def _watch(self, batch: ReachState, position: Position, shortfall: Tensor) -> None:
+        """Keeps each row's nearest move so far, and ends the rows that have arrived or stalled."""
         neurons = self.criterion.neurons(batch.cell[:, None])
         batch.active = batch.active | (neurons is None or position.activations.raw.gather(1, neurons)[:, 0] != 0)
         gained = (batch.least - shortfall).nan_to_num(0, 0).clamp(min=0)

@@ -27,6 +27,8 @@ from dxonnx.search.tools import SearchTools
 
 @dataclass(frozen=True)
 class _Effort:
+    """The schedules and the steps of one try's two halves, the reach and the hold."""
+
     reach: StepSchedule
     reach_steps: int
     patience: float
@@ -48,14 +50,19 @@ _LEAST_LEFT = 1e-4
 
 @dataclass(frozen=True)
 class _TargetedModel:
-    place: int
+    """One model, with its criterion, its seeds to start from and its queue of cells."""
+
+    index: int
     criterion: Criterion
     starts: StartSeeds
     queue: TargetQueue
 
 
 class TargetSearch:
-    """For after the plain search of the seeds at `indexes`. After any sweeps, the models take turns at cells."""
+    """Searches for uncovered cells, after the plain search of the seeds at `indexes`.
+
+    After any sweeps, the models take turns at single cells.
+    """
 
     def __init__(self, tools: SearchTools, guide: CoverageGuide, loop: Loop, writer: RunWriter, indexes: Array) -> None:
         context = tools.context
@@ -71,15 +78,15 @@ class TargetSearch:
 
     @property
     def share(self) -> float:
-        """Of the budget, what is spent."""
+        """Gives the share of the budget that is spent."""
         return self._spent / max(self._budget, 1)
 
     @torch.no_grad()
     def run(self, read: Callable[[Finding], Array]) -> bool:
-        """Tells whether it came to its end within the budget. `read` gives a saved finding's input."""
+        """Searches, and tells whether it came to its end within the budget. `read` gives a saved finding's input."""
         self._writer.flush()
         attempts = self._writer.logs.attempts
-        self._spent = sum(each.steps for each in attempts) + sum(each.steps for each in self._writer.logs.sweeps)
+        self._spent = sum(entry.steps for entry in attempts) + sum(entry.steps for entry in self._writer.logs.sweeps)
         self._guide.forget()
         waiting = self._models(attempts)
         self._cover_findings(read)
@@ -99,7 +106,7 @@ class TargetSearch:
         return True
 
     def _timed(self, kind: str, count: int, work: Callable[[slice], None]) -> None:
-        """In batches, for as long as there is time."""
+        """Calls `work` on `count` rows in batches, and raises `OutOfTime` when the time is up."""
         clock = self._tools.clock
 
         def batch(rows: slice) -> None:
@@ -118,20 +125,20 @@ class TargetSearch:
         """Measures the seeds, and gives the models that have cells and seeds to start from."""
         context = self._context
         models = []
-        for place in context.with_gradients:
-            criterion = self._guide.criterion(context.torch_model(place))
+        for index in context.with_gradients:
+            criterion = self._guide.criterion(context.torch_model(index))
             if criterion is not None:
                 starts = StartSeeds(criterion)
-                rng = np.random.default_rng([context.settings.rng_seed, place, int(self._indexes[0]), len(attempts)])
+                rng = np.random.default_rng([context.settings.rng_seed, index, int(self._indexes[0]), len(attempts)])
                 queue = TargetQueue(criterion, starts, self._progresses, rng)
                 queue.add(attempt for attempt in attempts if attempt.model == criterion.subject.name)
-                models.append(_TargetedModel(place, criterion, starts, queue))
+                models.append(_TargetedModel(index, criterion, starts, queue))
 
         def measure(rows: slice) -> None:
             seeds = self._indexes[rows]
             x = context.tensor(context.seeds.take(seeds))
             for model in models:
-                activations = context.torch_model(model.place).activations(x, context.extras(seeds), before=True)
+                activations = context.torch_model(model.index).activations(x, context.extras(seeds), before=True)
                 model.criterion.update(activations)
                 model.starts.add(seeds, activations, self._tools.predictions.searchable[seeds])
 
@@ -139,7 +146,7 @@ class TargetSearch:
         return [model for model in models if model.queue.constraints]
 
     def _cover_findings(self, read: Callable[[Finding], Array]) -> None:
-        """As they are saved, since shrinking changes what a finding covers."""
+        """Adds what the findings cover as they are saved, since shrinking changes that."""
         context = self._context
         findings = [finding for finding in self._writer.logs.findings.values() if finding.origin == "generated"]
 
@@ -151,13 +158,14 @@ class TargetSearch:
         self._timed("measuring findings", len(findings), measure)
 
     def _sweep(self, models: Sequence[_TargetedModel]) -> None:
+        """Runs sweeps for as long as they gain enough, and have budget left."""
         sweeping = SweepScheduler(self._tools, self._guide, self._loop, self._writer, self._progresses, self._indexes)
-        queues = {model.place: model.queue for model in models}
+        queues = {model.index: model.queue for model in models}
         while self.share < _MOST_SWEPT and (steps := sweeping.next(queues, self._budget - self._spent)):
             self._spent += steps
 
     def _turn_size(self, models: int) -> int:
-        """A batch, or as many cells as one model's share of what is left of the budget is sure to pay for."""
+        """Gives the cells for one turn: a batch, or as many as one model's share of the budget is sure to pay for."""
         steps = (_FIRST.reach_steps + _FIRST.hold_steps) * len(self._progresses)
         return max(min((self._budget - self._spent) // (steps * models), self._loop.batch_size), 1)
 
@@ -172,15 +180,16 @@ class TargetSearch:
             ]
             first = [(cell, number) for cell, number in wanted if not number]
             again = [(cell, number) for cell, number in wanted if number]
-            for effort, own in ((_FIRST, first), (_AGAIN, again)):
+            for effort, group in ((_FIRST, first), (_AGAIN, again)):
                 affordable = max(self._budget - self._spent, 0) // (effort.reach_steps + effort.hold_steps)
-                if own and affordable:
-                    self._search(model, progress, effort, *np.array(own[:affordable], np.int64).T.copy())
+                if group and affordable:
+                    self._search(model, progress, effort, *np.array(group[:affordable], np.int64).T.copy())
         return self._spent > spent
 
     def _search(
         self, model: _TargetedModel, progress: ConstraintProgress, effort: _Effort, cells: Array, tries: Array
     ) -> None:
+        """Tries to reach each cell from a near seed, then to hold it in a disagreement, and logs the attempts."""
         usable = np.flatnonzero(progress.open[model.starts.seeds])
         shortfalls = model.starts.shortfalls(cells)
         columns = np.arange(len(cells))
@@ -188,7 +197,7 @@ class TargetSearch:
         rank = (tries - 1).clip(0) % len(usable)
         rows = usable[shortfalls[usable].argsort(axis=0, kind="stable")[rank, columns]]
         targets = Targets(
-            model=model.place,
+            model=model.index,
             criterion=model.criterion,
             cells=cells,
             seeds=model.starts.seeds[rows],
@@ -211,6 +220,7 @@ class TargetSearch:
     def _attempts(
         self, model: _TargetedModel, progress: ConstraintProgress, reach: ReachAttack, at_start: Array
     ) -> list[Attempt]:
+        """Gives the log's record of each try that ran, with the share of the way to its cell that it left."""
         targets = reach.targets
         neurons = model.criterion.neurons(self._context.on_device(targets.cells))
         active = reach.active | (neurons is None or model.starts.active[neurons].cpu().numpy())
@@ -219,12 +229,12 @@ class TargetSearch:
         return [
             Attempt(
                 model=model.criterion.subject.name,
-                cell=int(targets.cells[place]),
-                seed_index=int(targets.seeds[place]),
+                cell=int(targets.cells[index]),
+                seed_index=int(targets.seeds[index]),
                 constraint_id=progress.id,
-                steps=int(targets.steps[place]),
-                left=0 if place in reach.moves else max(round(float(shares[place]), 4), _LEAST_LEFT),
-                dead=not active[place],
+                steps=int(targets.steps[index]),
+                left=0 if index in reach.moves else max(round(float(shares[index]), 4), _LEAST_LEFT),
+                dead=not active[index],
             )
-            for place in np.flatnonzero(~np.isnan(reach.least)).tolist()
+            for index in np.flatnonzero(~np.isnan(reach.least)).tolist()
         ]

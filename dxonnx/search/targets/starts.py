@@ -15,6 +15,8 @@ _VALUES_AT_ONCE = 2_000_000
 
 
 class StartSeeds:
+    """Keeps one criterion's readings of a sample of the seeds, to tell which is nearest to a cell."""
+
     def __init__(self, criterion: Criterion) -> None:
         self._criterion = criterion
         neurons = sum(criterion.subject.sizes)
@@ -25,7 +27,7 @@ class StartSeeds:
         """The neurons that were anything but 0 on some seed."""
 
     def add(self, seeds: Array, activations: Activations, searchable: Array) -> None:
-        """The seeds have to come in a random order, since the first are kept."""
+        """Measures a batch of seeds. They have to come in a random order, since the first are kept."""
         self.active |= (activations.raw != 0).any(dim=0)
         rows = np.flatnonzero(searchable)[: self._room - len(self.seeds)]
         if len(rows):
@@ -34,14 +36,16 @@ class StartSeeds:
 
     @property
     def readings(self) -> Tensor:
-        """A row for each of `seeds`."""
+        """Gives the criterion's readings, with a row for each of `seeds`."""
         if len(self._parts) > 1:
             self._parts = [torch.cat(self._parts)]
         return self._parts[0]
 
     def shortfalls(self, cells: Array) -> Array:
-        """`(seeds, cells)`, and infinite where a seed has no reading."""
+        """Gives how far each seed is from each cell, as `(seeds, cells)`, and infinity where it has no reading."""
         wanted = torch.from_numpy(cells).to(self.readings.device)
         rows = max(_VALUES_AT_ONCE // max(self.readings.shape[1], len(cells)), 1)
-        parts = [self._criterion.shortfall(own, wanted.expand(len(own), -1), own) for own in self.readings.split(rows)]
+        parts = [
+            self._criterion.shortfall(part, wanted.expand(len(part), -1), part) for part in self.readings.split(rows)
+        ]
         return torch.cat(parts).nan_to_num(torch.inf, torch.inf).cpu().numpy()

@@ -17,7 +17,7 @@ from dxonnx.search.targets.starts import StartSeeds
 _TRIES_BY_ROUND = (1, 3, 7)
 """The tries that a cell has had under one constraint after each round. A round's tries run side by side."""
 _MAX_REMAINING_DISTANCE_BY_ROUND = (math.inf, 0.7, 0.3)
-"""A cell gets each round if at most this share of the way to it was left."""
+"""A cell gets a round of tries only if its best attempt left at most this share of the way to it."""
 _DRAWN = 65_536
 """Of more untried cells, this many are drawn at a time."""
 _WEIGHED = 1024
@@ -27,7 +27,10 @@ _NEAR_MISS = 0.2
 
 
 class TargetQueue:
-    """Near cells go first, and near misses get a second round at once. It follows from the attempts, and so resumes."""
+    """Orders one model's uncovered cells for search.
+
+    Near cells go first, and near misses get a second round at once. It follows from the attempts, and so resumes.
+    """
 
     def __init__(
         self,
@@ -46,15 +49,16 @@ class TargetQueue:
 
     @cached_property
     def constraints(self) -> list[ConstraintProgress]:
-        """Those whose rules some seed keeps to. It is for once the seeds are measured."""
+        """Lists the constraints whose rules some seed keeps to. Read it only once the seeds are measured."""
         return [progress for progress in self._progresses if progress.open[self._starts.seeds].any()]
 
     def add(self, attempts: Iterable[Attempt]) -> None:
+        """Notes how much of the way to its cell each attempt left."""
         for attempt in attempts:
             self._left[attempt.cell].setdefault(attempt.constraint_id, []).append(attempt.left)
 
     def next_tries(self, cell: int, constraint: int) -> range:
-        """The numbers of the cell's next round of tries under this constraint. None are left once it is given up."""
+        """Gives the numbers of a cell's next round of tries under a constraint, and none once it is given up."""
         left = self._left.get(cell, {}).get(constraint, ())
         turn = bisect.bisect_right(_TRIES_BY_ROUND, len(left))
         if turn == len(_TRIES_BY_ROUND) or min(left, default=0) > _MAX_REMAINING_DISTANCE_BY_ROUND[turn]:
@@ -62,20 +66,22 @@ class TargetQueue:
         return range(len(left), _TRIES_BY_ROUND[turn])
 
     def uncovered(self, cells: Array) -> Array:
+        """Keeps those of `cells` that are not covered yet."""
         return np.asarray(cells[~self.criterion.covered[cells].cpu().numpy()])
 
     def take(self, count: int) -> Array:
-        """At most `count` cells, and none once all are covered or given up."""
+        """Gives at most `count` cells to search for next, and none once all are covered or given up."""
         retries = self._retries()
         near_misses = [cell for cell in retries if self._rank(cell) <= (len(self.constraints), _NEAR_MISS)][:count]
         cells = [*near_misses, *self._take_untried(count - len(near_misses)).tolist()]
         return np.array(cells or retries[:count], np.int64)
 
     def sample(self) -> Array:
-        """The cells that can be covered and are not yet, or of many a random sample."""
+        """Gives the cells that can be covered and are not yet, or of many a random sample."""
         return self._draw(without=[])
 
     def _take_untried(self, count: int) -> Array:
+        """Takes the `count` nearest of the next untried cells."""
         self._untried = self.uncovered(self._untried)
         if not len(self._untried):
             self._untried = self._draw(without=list(self._left))
@@ -86,17 +92,19 @@ class TargetQueue:
         return weighed[:count]
 
     def _draw(self, without: list[int]) -> Array:
+        """Draws uncovered, possible cells in a random order, `without` those given."""
         wanted = (self.criterion.possible() & ~self.criterion.covered).cpu().numpy()
         wanted[without] = False
         cells = np.flatnonzero(wanted)
         return self._rng.choice(cells, min(len(cells), _DRAWN), replace=False)
 
     def _rank(self, cell: int) -> tuple[int, float]:
-        """How many tries it has had, and the least that one left."""
-        left = [share for own in self._left[cell].values() for share in own]
+        """Gives how many tries a cell has had, and the least share of the way that one left."""
+        left = [share for tries in self._left[cell].values() for share in tries]
         return len(left), min(left)
 
     def _retries(self) -> list[int]:
+        """Lists the uncovered cells that deserve another round, the least tried and nearest first."""
         cells = self.uncovered(np.array(list(self._left), np.int64)).tolist()
-        wanted = [cell for cell in cells if any(self.next_tries(cell, each.id) for each in self.constraints)]
+        wanted = [cell for cell in cells if any(self.next_tries(cell, progress.id) for progress in self.constraints)]
         return sorted(wanted, key=self._rank)

@@ -7,15 +7,14 @@ from typing import Any
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.events import Listener, Note, ignore
-from dxonnx.inputs.reading import SeedReader, SeedSource
+from dxonnx.inputs.reading import SeedReader, SeedSource, reader_of_form
 from dxonnx.inputs.saving import fingerprint
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.inputs.streaming import reader_of_form
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.models.model_set import ModelSet
-from dxonnx.models.relations import Peers, Relation
+from dxonnx.models.relations import ModelRelation, Peers
 from dxonnx.models.requirements import requirements_of, settings_for
 from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_settings import fed_as_in_run, stored_config
@@ -26,7 +25,7 @@ Models = ModelSource | Sequence[ModelSource]
 
 @dataclass(frozen=True)
 class Sources:
-    """The models and the seeds, as the user named them. Either may have been read already."""
+    """Names the models and the seeds, as the user did. Either may have been read already."""
 
     models: Models | Sequence[ModelFile]
     seeds: SeedSource | Seeds
@@ -63,7 +62,7 @@ class Sources:
 
 @dataclass(frozen=True, kw_only=True)
 class RunSources(Sources):
-    """Sources that go on from a stored run: its models are fed, and seeds are read and judged, as they were in it."""
+    """Goes on from a stored run: its models are fed, and seeds are read and judged, as they were in it."""
 
     run: RunData
     counterparts: Sequence[int] | None = None
@@ -88,7 +87,7 @@ class RunSources(Sources):
 
 @dataclass(frozen=True)
 class Session:
-    """The models of one command, loaded and tried on its seeds."""
+    """Holds the models of one command, loaded and tried on its seeds."""
 
     config: Config
     """Has all that was worked out about the seeds, the models and the oracle."""
@@ -97,7 +96,12 @@ class Session:
 
     @classmethod
     def open(
-        cls, sources: Sources, config: Config, on_event: Listener, relation: Relation | None = None, cuda: bool = False
+        cls,
+        sources: Sources,
+        config: Config,
+        on_event: Listener,
+        relation: ModelRelation | None = None,
+        cuda: bool = False,
     ) -> "Session":
         """Loads the models and the seeds, and works out whatever the config leaves open.
 

@@ -13,7 +13,7 @@ from dxonnx.model_files.libraries import Libraries
 from dxonnx.model_files.reader import open_files
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.models.random_seeds import random_seeds
-from dxonnx.models.relations import Relation
+from dxonnx.models.relations import ModelRelation
 from dxonnx.models.torch_model import load_torch_model
 from dxonnx.models.tree_model import load_tree_model
 from dxonnx.runs.records import Record, TaskInfo
@@ -90,7 +90,7 @@ def _inspect(file: ModelFile, runtime: Runtime) -> Inspection:
     try:
         seeds = random_seeds(file, _ROWS)
         model_set = Session.open(
-            Sources([file], seeds, settings=[ModelSettings()]), Config(), ignore, Relation()
+            Sources([file], seeds, settings=[ModelSettings()]), Config(), ignore, ModelRelation()
         ).model_set
     except DxonnxError as error:
         found.blocked_by = [f"it can't be tried without real seeds: {error.problem}"]

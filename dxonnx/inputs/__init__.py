@@ -1,1 +1,1 @@
-"""Seeds and findings in their stored form. `base` has the interface of an input type, and `types` names them all."""
+"""Reads seeds into their stored form, and saves findings. `base` says what an input type is, and `types` lists them."""

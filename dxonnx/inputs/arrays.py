@@ -1,17 +1,19 @@
-"""Arrays of any shape: the input type of numbers that are neither images nor rows."""
+"""Arrays are the input type of numbers that are neither images nor rows."""
 
 from typing import Any
 
 import numpy as np
 
 from dxonnx.inputs.base import InputType, ReadOptions
-from dxonnx.inputs.feeding import ModelInput
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.numpy_files import NUMPY_FORMATS, batch_arrays, check_finite
+from dxonnx.inputs.plans import ModelInput
 from dxonnx.inputs.seeds import Seeds
 
 
 class ArrayType(InputType):
+    """Stores inputs of any shape as they are."""
+
     name = "array"
     plural = "arrays"
     needed_as = "arrays"

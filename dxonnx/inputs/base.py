@@ -1,4 +1,4 @@
-"""What the rest of dxonnx asks of an input type. It knows nothing of pixels or columns itself."""
+"""Says what the rest of dxonnx asks of an input type. It knows nothing of pixels or columns itself."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,11 +12,11 @@ import numpy as np
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Listener, ignore
-from dxonnx.inputs.feeding import FeedingPlan, ModelInput
 from dxonnx.inputs.folders import folder_labels
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
-from dxonnx.inputs.sampling import is_sorted, stratified_order
+from dxonnx.inputs.plans import FeedingPlan, ModelInput
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.strata import is_sorted, stratified_order
 from dxonnx.text import TextDecoder
 
 Cell = int | float | str | None
@@ -28,6 +28,8 @@ _NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding in the config, as i
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """Says how seeds are to be read, for which models, and how many."""
+
     settings: InputSettings = InputSettings()  # noqa: RUF009
     requirements: InputRequirements = InputRequirements()  # noqa: RUF009
     limit: int | None = None
@@ -40,12 +42,12 @@ class ReadOptions:
         return TextDecoder(SeedError, self.on_event, self.settings.encoding, _NAME_THE_ENCODING)
 
     def chosen(self, count: int, labels: Sequence[str] | None = None) -> list[int]:
-        """The sorted indexes of the seeds that the limit takes: the first ones or, if they are sorted, each label's."""
+        """Gives the sorted indexes that the limit takes: the first seeds or, if they are sorted, each label's."""
         sorted_labels = labels if labels and self.limit and is_sorted(labels) else None
         return sorted(self._order(count, sorted_labels)[: self.limit])
 
     def file_order(self, names: Sequence[str]) -> Sequence[int]:
-        """The indexes of files in the order to read them in, so that a limit takes from every folder."""
+        """Gives the indexes of files in the order to read them in, so that a limit takes from every folder."""
         return self._order(len(names), folder_labels(names))
 
     def _order(self, count: int, labels: Sequence[str] | None) -> Sequence[int]:
@@ -62,6 +64,8 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Folder:
+    """Lists the files of a folder of seeds."""
+
     path: Path
     files: dict[str, Path]
     """At any depth, by their paths within the folder."""
@@ -69,7 +73,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class FileFormat:
-    """How one input and its extras, with no batch axis, become a file's bytes, and come back exactly."""
+    """Says how one input and its extras, with no batch axis, become a file's bytes, and come back exactly."""
 
     suffix: str
     encode: Callable[[Array, InputSpec, Extras], bytes]
@@ -82,7 +86,7 @@ class FileFormat:
 
 @dataclass(frozen=True)
 class Sheet:
-    """Inputs as the rows of a CSV."""
+    """Holds inputs as the rows of a CSV."""
 
     header: Sequence[str] | None
     rows: Sequence[Sequence[Cell]]
@@ -93,14 +97,14 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Passage:
-    """A stretch of an input that is shown as text. A changed one is empty where only the other input has something."""
+    """Holds a stretch of an input as text. A changed one is empty where only the other input has something."""
 
     text: str
     changed: bool
 
 
 class InputType(ABC):
-    """One kind of input: how it is read, stored, fed to a model, saved and shown.
+    """Stands for one kind of input: how it is read, stored, fed to a model, saved and shown.
 
     The class methods make seeds. The types are asked in the order of `INPUT_TYPES`, and each gives None, with no
     event, for what isn't its own. What it takes and can't read is a `SeedError` that names the file and the remedy.
@@ -138,12 +142,12 @@ class InputType(ABC):
 
     @classmethod
     def read(cls, source: Any, options: ReadOptions) -> Seeds | None:
-        """From the `Path` of a file, a `Folder`, or an object that was passed in Python."""
+        """Reads seeds from the `Path` of a file, a `Folder`, or an object that was passed in Python."""
         return None
 
     @classmethod
     def from_array(cls, array: Array, source: str, options: ReadOptions) -> tuple[InputSpec, Array] | None:
-        """The form and the stored values of numbers `(seeds, ...)` that came from NumPy."""
+        """Gives the form and the stored values of numbers `(seeds, ...)` that came from NumPy."""
         return None
 
     @classmethod
@@ -151,7 +155,7 @@ class InputType(ABC):
     def random(
         cls, target: ModelInput, requirements: InputRequirements, count: int, rng: np.random.Generator
     ) -> tuple[InputSpec, Array] | None:
-        """The form and the values of inputs that a model can be tried on, for want of seeds."""
+        """Gives the form and the values of inputs that a model can be tried on, for want of seeds."""
 
     def check_form(self) -> None:
         """Raises ValueError for a form, read from a file, that this type can't have made."""
@@ -161,15 +165,15 @@ class InputType(ABC):
     # Other data, such as a training set, in the same form
 
     def requirements_for_more(self, requirements: InputRequirements) -> InputRequirements:
-        """What to read other data with, so that it comes out in this form."""
+        """Gives what to read other data with, so that it comes out in this form."""
         return requirements
 
     def parts_of(self, path: Path) -> Sequence[Any]:
-        """Sources that together hold what `path` does, each small enough to read at once."""
+        """Gives sources that together hold what `path` does, each small enough to read at once."""
         return [path]
 
     def conform(self, data: Seeds) -> Seeds:
-        """The same inputs in this form."""
+        """Gives the same inputs in this form."""
         own = data.form
         form = self.form
         if (own.features is None) != (form.features is None) or own.shape != form.shape:
@@ -178,42 +182,44 @@ class InputType(ABC):
         return replace(data, form=replace(form, sparse=own.sparse), values=self.converted(data))
 
     def converted(self, data: Seeds) -> Any:
-        """For `conform`: the values of data of the right shape, on this form's scale and in its order."""
+        """Gives the values of data of the right shape on this form's scale and in its order, for `conform`."""
         return data.values
 
     def align(self, data: Seeds) -> Seeds:
-        """The same inputs with each number in the place that it has in this form. They may keep their own scale."""
+        """Gives the same inputs with each number where it is in this form. They may keep their own scale."""
         return data
 
     # Feeding a model
 
     def feeding_plan(self, target: ModelInput) -> FeedingPlan:
-        """The steps that bring a batch of values to what a model takes. Raises `ModelError` where none do."""
+        """Plans the steps from a batch of values to what a model takes. Raises `ModelError` where none do."""
         if target.columns:
             raise target.misfit(self.plural, self.form.shape)
         return FeedingPlan(self.form.shape)
 
     def white_level(self, model_takes_images: bool) -> float | None:
-        """The value of white, where the values are pixels on a known scale."""
+        """Gives the value of white, where the values are pixels on a known scale."""
         return None
 
-    def feature_unfit_for(self, dtype: str, places: Array) -> str | None:
-        """The name of a feature, among those at `places`, whose values the integer type would round or cut off."""
+    def feature_unfit_for(self, dtype: str, indexes: Array) -> str | None:
+        """Names a feature, among those at `indexes`, whose values the integer type would round or cut off."""
         return None
 
     @property
     def pixel_grid(self) -> tuple[int, int, int] | None:
-        """`(height, width, channels)`, where a value is laid out so, and neighbours belong together."""
+        """Gives `(height, width, channels)`, where a value is laid out so, and neighbours belong together."""
         return None
 
     @property
     def has_unit_pixels(self) -> bool:
-        """Whether the values are pixels that have been scaled down to at most 1 already."""
+        """Tells whether the values are pixels that have been scaled down to at most 1 already."""
         return self.pixel_grid is not None and self.form.high <= 1
 
     @property
     def is_wide(self) -> bool:
-        """Whether an input has so many numbers, nearly all of them idle, that a gradient costs more than it gives."""
+        """Tells whether an input has so many idle numbers that a gradient costs more than it
+        gives.
+        """
         return self.form.sparse
 
     # Saving
@@ -224,40 +230,43 @@ class InputType(ABC):
 
     def as_sheet(self, inputs: Seeds) -> Sheet:
         """Raises `ConfigError` where a CSV can't hold them."""
-        header = [str(place) for place in range(math.prod(self.form.shape))]
+        header = [str(index) for index in range(math.prod(self.form.shape))]
         return Sheet(header, inputs.values.reshape(len(inputs), -1).tolist())
 
     def as_frame(self, inputs: Seeds, seed_indexes: Sequence[int]) -> Any:
-        """A pandas data frame like the seeds' own. Each input has the index of the seed at its `seed_indexes`."""
+        """Gives a pandas data frame like the seeds' own. Each input has the index of the seed at its `seed_indexes`."""
         raise ConfigError(f"These findings are {self.plural}, not the rows of a table.", "Use `run.input(finding)`.")
 
     @abstractmethod
     def as_arrays(self, inputs: Seeds) -> dict[str, Any]:
-        """The members of a `.npz`. Raises `ConfigError` where one can't hold them."""
+        """Gives the members of a `.npz`. Raises `ConfigError` where one can't hold them."""
 
     # Showing and comparing
 
     def draw(self, value: Array) -> Array:
-        """A picture, `(height, width, 1 or 3)`, in levels from 0 to 255."""
+        """Gives a picture, `(height, width, 1 or 3)`, in levels from 0 to 255."""
         raise NotImplementedError
 
     def draw_change(self, seed: Array, found: Array) -> Array:
-        """A picture of where `found` differs from `seed`."""
+        """Gives a picture of where `found` differs from `seed`."""
         raise NotImplementedError
 
     def spell(self, value: Array, other: Array) -> list[Passage]:
-        """The value as text, with the passages marked in which it differs from `other`. Empty where it is no text."""
+        """Gives the value as text, with the passages marked in which it differs from `other`.
+
+        Empty where it is no text.
+        """
         return []
 
     def changes(self, seed: Array, found: Array, change: Array) -> list[tuple[str, Cell, Cell]] | None:
-        """Each changed part's name, with its value before and after. None where parts have no names.
+        """Gives each changed part's name, with its value before and after. None where parts have no names.
 
         `change` is flat, and is 0 where the two are equal.
         """
         return None
 
     def closeness(self, samples: Array, others: Array) -> Array:
-        """`(samples, others)`: the higher, the more alike. By default, minus the Euclidean distance."""
+        """Rates how alike inputs are, as `(samples, others)`. By default, that is minus the Euclidean distance."""
         import torch
 
         def points(batch: Array) -> torch.Tensor:
@@ -268,7 +277,7 @@ class InputType(ABC):
     # Writing a config
 
     def inferred_settings(self, given: InputSettings) -> dict[str, Any]:
-        """What was worked out on reading, as keys of the config's `input`."""
+        """Gives what was worked out on reading, as keys of the config's `input`."""
         return {}
 
     def starter_constraints(self, inline: Callable[[Any], str]) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""The files of a folder of seeds."""
+"""Lists and names the files of a folder of seeds."""
 
 import os
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ def _is_litter(name: str) -> bool:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Every file at any depth, sorted by path, without what file managers leave behind."""
+    """Lists every file at any depth, sorted by path, without what file managers leave behind."""
     found: list[Path] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent).resolve()
@@ -25,16 +25,16 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and without a `.gz` after it."""
+    """Gives a file's suffix in lower case, and without a `.gz` after it."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def seed_name(path: Path, folder: Path) -> str:
-    """The path within the folder. Bytes that are not UTF-8 are spelled out, so that JSON can hold it."""
+    """Gives the path within the folder. Bytes that are not UTF-8 are spelled out, so that JSON can hold it."""
     return os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace")
 
 
 def folder_labels(names: Sequence[str]) -> list[str] | None:
-    """The name of the folder that holds each file, where the files are in subfolders."""
+    """Gives the name of the folder that holds each file, where the files are in subfolders."""
     labels = [name.split("/")[-2] if "/" in name else "" for name in names]
     return labels if any(labels) else None

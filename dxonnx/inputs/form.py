@@ -1,4 +1,4 @@
-"""The stored form: what one valid input looks like. Bounds are measured in it and findings are saved in it."""
+"""The stored form says what one valid input looks like. Bounds are measured in it and findings are saved in it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +12,8 @@ Array = NDArray[Any]
 
 
 class FeatureType(IntEnum):
+    """Says which values a table's feature can take."""
+
     REAL = 0
     INTEGER = 1
     BINARY = 2
@@ -20,7 +22,7 @@ class FeatureType(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """A table's feature columns, with what the seeds show of each. Arrays have one entry a feature."""
+    """Describes a table's feature columns, with what the seeds show of each. Arrays have one entry a feature."""
 
     names: Sequence[str]
     types: NDArray[np.int8]
@@ -35,7 +37,9 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class InputSpec:
-    """An image is `(height, width, channels)`, a table row is `(features,)` and an array has any shape.
+    """Describes the stored form of one input.
+
+    An image is `(height, width, channels)`, a table row is `(features,)` and an array has any shape.
 
     Table rows are float64 with NaN for a missing cell, except that a sparse table's are float32.
     """
@@ -58,7 +62,7 @@ class InputSpec:
 
 @dataclass(frozen=True)
 class OtherInput:
-    """One of a model's inputs that is not searched."""
+    """Describes one of a model's inputs that is not searched."""
 
     shape: tuple[int | None, ...] | None = None
     """Without the batch axis."""
@@ -69,7 +73,7 @@ class OtherInput:
 
 @dataclass(frozen=True)
 class DescribedShaping:
-    """How a model's own description says to bring images to size."""
+    """Holds how a model's own description says to bring images to size."""
 
     settings: Mapping[str, Any]
     """As keys of the config's `input`."""
@@ -81,7 +85,7 @@ class DescribedShaping:
 
 @dataclass(frozen=True)
 class InputRequirements:
-    """What the models ask of the seeds, as far as their files say."""
+    """Holds what the models ask of the seeds, as far as their files say."""
 
     asked_by: str = "the model"
     """A model to name in errors."""

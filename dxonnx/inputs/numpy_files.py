@@ -1,4 +1,4 @@
-"""NumPy's arrays and files, in which seeds of any input type may come, and their findings then go."""
+"""Reads and writes NumPy's arrays and files, in which seeds of any input type may come, and their findings then go."""
 
 import io
 import math
@@ -37,7 +37,7 @@ _LABEL_KEYS = ("y", "labels", "label", "targets", "target")
 
 
 def load_arrays(path: Path) -> dict[str, Array]:
-    """The arrays of a `.npz`, or that of a `.npy` under the name `x`. Pickles are never run."""
+    """Gives the arrays of a `.npz`, or that of a `.npy` under the name `x`. Pickles are never run."""
     refuse_pointer(path, SeedError)
     try:
         if not zipfile.is_zipfile(path):
@@ -56,7 +56,7 @@ def load_arrays(path: Path) -> dict[str, Array]:
 def pick_arrays(
     arrays: Mapping[str, Array], source: str, settings: InputSettings, requirements: InputRequirements, training: bool
 ) -> tuple[str, str | None]:
-    """The keys of the inputs and of their labels."""
+    """Gives the keys of the inputs and of their labels."""
     by_case = {key.lower(): key for key in arrays}
     for key in (settings.tensor, settings.label):
         if key and key not in arrays and len(arrays) > 1:
@@ -74,7 +74,7 @@ def pick_arrays(
 
 
 def label_texts(labels: Any, count: int, source: str) -> list[str]:
-    """Labels as text. One-hot rows become class indexes."""
+    """Gives labels as text. One-hot rows become class indexes."""
     array = np.asarray(labels)
     if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "biuf":
         if not (np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all()):
@@ -92,7 +92,7 @@ def _label_text(item: object) -> str:
 
 
 def with_batch_axis(array: Array, source: str, requirements: InputRequirements) -> Array:
-    """The array with its seeds along the first axis."""
+    """Gives the array with its seeds along the first axis."""
     if array.dtype.kind == "U" and array.ndim == 1 and requirements.takes_tokens and array.size:
         return array
     if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
@@ -127,24 +127,25 @@ def _is_one_image(shape: tuple[int, ...], channels: int, source: str, requiremen
 
 
 def holds_rows(array: Array, requirements: InputRequirements) -> bool:
-    """Whether each seed of `(seeds, ...)` is one row of numbers, and the models take it as such."""
+    """Tells whether each seed of `(seeds, ...)` is one row of numbers, and the models take it as such."""
     seed_axes = sum(length > 1 for length in array.shape[1:])
     model_axes = sum(length != 1 for length in requirements.shape or ())
     return not requirements.channels and seed_axes <= 1 and model_axes <= 1
 
 
 def check_finite(array: Array, source: str, allow_missing: bool = False) -> None:
+    """Raises `SeedError` for the first value that is infinite or, unless that is allowed, missing."""
     flat = array.reshape(len(array), -1)
     bad = np.isinf(flat) if allow_missing else ~np.isfinite(flat)
     if bad.any():
-        row, place = np.argwhere(bad)[0]
-        problem = f"{source}, seed {row}, position {place}: {flat[row, place]} is not a valid input."
+        row, index = np.argwhere(bad)[0]
+        problem = f"{source}, seed {row}, position {index}: {flat[row, index]} is not a valid input."
         raise SeedError(problem, "Fill in the value, or drop the seed.")
 
 
 @lru_cache
 def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
-    """Writing it takes longer than a small input's values do."""
+    """Gives the header of a `.npy` file. Writing it takes longer than a small input's values do."""
     buffer = io.BytesIO()
     blank = np.zeros(shape, dtype)
     np.save(buffer, blank)
@@ -152,6 +153,7 @@ def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
 
 
 def encode_array(value: Array, form: InputSpec, extras: Extras) -> bytes:
+    """Gives one input, with its extras, as the bytes of a NumPy file."""
     laid_out = value.transpose(2, 0, 1) if form.saved_as.get("layout") == "nchw" else value
     laid_out = np.ascontiguousarray(laid_out).reshape(form.saved_as["shape"])
     if form.saved_as["format"] == "npy":
@@ -165,6 +167,7 @@ def encode_array(value: Array, form: InputSpec, extras: Extras) -> bytes:
 
 
 def decode_array(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
+    """Reads back what `encode_array` wrote."""
     loaded = np.load(io.BytesIO(data), allow_pickle=False)
     extras = dict(loaded) if form.saved_as["format"] == "npz" else {}
     value = extras.pop(form.saved_as["key"]) if extras else loaded
@@ -174,7 +177,7 @@ def decode_array(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]
 
 
 def batch_arrays(values: Array, form: InputSpec, others: Extras) -> dict[str, Array]:
-    """A batch under the name and in the layout that its seeds came in, with the models' other inputs."""
+    """Gives a batch under the name and in the layout that its seeds came in, with the models' other inputs."""
     saved = form.saved_as
     if saved.get("layout") == "nchw":
         values = values.transpose(0, 3, 1, 2)

@@ -1,4 +1,4 @@
-"""The tensors that come with each seed, for models with several inputs."""
+"""Reads the tensors that come with each seed, for models with several inputs."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from dxonnx.inputs.form import Array, InputRequirements, OtherInput
 def other_inputs(
     arrays: Mapping[str, Array], requirements: InputRequirements, count: int, source: str
 ) -> dict[str, Array]:
-    """Each as `(seeds, ...)`. A state or a pixel mask may be lacking: the models then fill it in."""
+    """Gives the other inputs' arrays as `(seeds, ...)`. The models fill in a lacking state or pixel mask."""
     found = {}
     for name in requirements.input_names[1:]:
         taken = requirements.other_inputs.get(name, OtherInput())
@@ -25,12 +25,16 @@ def other_inputs(
 
 
 def lacking(name: str, source: str) -> SeedError:
+    """Gives the error for seeds that lack one of the models' inputs."""
     problem = f"The models also take the input {name!r}, but {source} has no such array for each seed."
     return SeedError(problem, "Pass a .npz with an array for each input, named as the model names it.")
 
 
 def _by_seed(array: Array, taken: OtherInput, count: int) -> Array | None:
-    """It may be saved seed by seed, with the seeds along the model's own batch axis, or once for all."""
+    """Gives an array with a row for each seed.
+
+    It may be saved seed by seed, with the seeds along the model's own batch axis, or once for all.
+    """
     if taken.shape is None:
         return array if array.shape[:1] == (count,) else None
     axis = taken.batch_axis

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.events import Caution, Note
+from dxonnx.events import Caution, Event, Note, Progress
 from dxonnx.inputs import numpy_files, tensor_files
 from dxonnx.inputs.base import WHAT_TO_PASS, Folder, ReadOptions
 from dxonnx.inputs.folders import files_in, folder_labels, seed_name, suffix_of
-from dxonnx.inputs.form import Array
+from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.other_inputs import lacking, other_inputs
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import INPUT_TYPES, input_type
@@ -30,6 +30,8 @@ _NEVER_SEEDS = (".pkl", ".pickle", ".pt", ".zip", ".onnx")
 
 @dataclass(frozen=True)
 class SeedReader(ReadOptions):
+    """Reads seeds from any source, through the first input type that takes it."""
+
     training: bool = False
     """Take `x_train` from an archive that also has `x_test`."""
 
@@ -66,7 +68,7 @@ class SeedReader(ReadOptions):
         return self.out_of(seeds, len(labels))
 
     def _check_other_inputs(self, seeds: Seeds) -> None:
-        """Each comes with the seeds, takes its share of their columns, or is a state or a pixel mask."""
+        """Checks that each other input comes with the seeds, shares their columns, or is a state or a mask."""
         if input_type(seeds.form).tokenized:
             return
         requirements = self.requirements
@@ -81,7 +83,7 @@ class SeedReader(ReadOptions):
             self.on_event(Note(f"The seeds lack the state {some(states)}, which starts at zero. {advice}"))
 
     def _fills_all_inputs(self, shape: tuple[int, ...]) -> bool:
-        """Whether it is a row whose columns the inputs can share."""
+        """Tells whether it is a row whose columns the inputs can share."""
         needs = self.requirements
         counts = (needs.feature_count, needs.count_with_states, len(needs.feature_names))
         return len(shape) == 1 and shape[0] in counts
@@ -100,7 +102,7 @@ class SeedReader(ReadOptions):
         return self._arrays({"x": array}, "the array")
 
     def _offer(self, source: SeedSource) -> Seeds | None:
-        """The seeds as the first input type that takes them reads them."""
+        """Gives the seeds as the first input type that takes them reads them."""
         readings = (each.read(source, self) for each in INPUT_TYPES.values())
         return next((seeds for seeds in readings if seeds is not None), None)
 
@@ -149,7 +151,7 @@ class SeedReader(ReadOptions):
         return self.out_of(seeds, len(files))
 
     def _data_sets(self, sets: Mapping[str, Mapping[int, Path]], source: str) -> Seeds:
-        """ONNX's test inputs are what the model takes, so nothing scales or resizes them."""
+        """Reads ONNX's test inputs. They are what the model takes, so nothing scales or resizes them."""
         key = (*self.requirements.input_names, "x")[0]
         batches: list[dict[str, Array]] = []
         names: list[str] = []
@@ -206,3 +208,26 @@ class SeedReader(ReadOptions):
             if least < seeds.form.low or most > seeds.form.high:
                 problem = f"{seeds.source} holds values from {least:g} to {most:g}, outside `input.range`."
                 raise SeedError(problem, "Give the range in stored units, such as [0, 255] for image files.")
+
+
+def reader_of_form(reader: SeedReader, form: InputSpec) -> SeedReader:
+    """Gives a reader whose inputs come out in `form`."""
+    return replace(reader, requirements=input_type(form).requirements_for_more(reader.requirements))
+
+
+def read_in_parts(reader: SeedReader, path: Path, form: InputSpec) -> Iterator[tuple[Seeds, Callable[[float], float]]]:
+    """Yields a large set of inputs in parts, each with a map from its progress to the whole's."""
+    parts = input_type(form).parts_of(path)
+
+    def quietly(event: Event) -> None:
+        if not isinstance(event, Progress):
+            reader.on_event(event)
+
+    for index, part in enumerate(parts):
+        data = replace(reader_of_form(reader, form), on_event=quietly).read(part)
+        yield conform(data, form), lambda share, index=index: (index + share) / len(parts)  # type: ignore[misc]
+
+
+def conform(data: Seeds, form: InputSpec) -> Seeds:
+    """Gives the same inputs in `form`'s scale, order of columns and numbering of categories."""
+    return input_type(form).conform(data)

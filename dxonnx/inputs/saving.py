@@ -1,4 +1,4 @@
-"""One input as a file in its seeds' format, and the stored form as JSON."""
+"""Saves one input as a file in its seeds' format, and the stored form as JSON."""
 
 import csv
 import hashlib
@@ -20,15 +20,17 @@ _FAULTS = (OSError, ValueError, TypeError, LookupError, EOFError, SyntaxError, c
 
 
 def suffix(form: InputSpec) -> str:
+    """Gives the suffix of the files that inputs of this form are saved in."""
     return input_type(form).file_format.suffix
 
 
 def encode(value: Array, form: InputSpec, extras: Extras) -> bytes:
-    """`value` and `extras` are one input's, with no batch axis."""
+    """Gives the bytes of one input's file. `value` and `extras` are one input's, with no batch axis."""
     return input_type(form).file_format.encode(value, form, extras)
 
 
 def decode(data: bytes, form: InputSpec, name: str = "the file") -> tuple[Array, dict[str, Array]]:
+    """Reads one input and its extras back from a file's bytes."""
     try:
         return input_type(form).file_format.decode(data, form)
     except _FAULTS as error:
@@ -37,6 +39,7 @@ def decode(data: bytes, form: InputSpec, name: str = "the file") -> tuple[Array,
 
 
 def form_to_json(form: InputSpec) -> dict[str, Any]:
+    """Gives a stored form as plain data for JSON."""
     found = form.features
     features = found and {
         "names": list(found.names),
@@ -87,7 +90,7 @@ def _features_from_json(data: dict[str, Any]) -> Features:
 
 
 def fingerprint(seeds: Seeds) -> str:
-    """A hash of the stored values and labels, in order. Names and paths don't count."""
+    """Gives a hash of the stored values and labels, in order. Names and paths don't count."""
     digest = hashlib.sha256(json.dumps([seeds.form.shape, seeds.labels and list(seeds.labels)]).encode())
     values = seeds.values
     parts = [values.indptr, values.indices, values.data] if seeds.form.sparse else [values]

@@ -1,4 +1,4 @@
-"""A user's inputs, in their stored form."""
+"""Holds a user's inputs, in their stored form."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,8 @@ Sample = tuple[Array, Extras]
 
 @dataclass(frozen=True, eq=False)
 class Seeds:
+    """Holds inputs of one form, with their names, labels and extras."""
+
     form: InputSpec
     values: Any
     """`(seeds, *form.shape)` of `form.dtype`: an array, or a SciPy CSR array where `form.sparse`."""
@@ -40,11 +42,11 @@ class Seeds:
 
     @property
     def unreadable(self) -> int:
-        """How many of the files or rows that were offered as seeds were skipped."""
+        """Gives how many of the files or rows that were offered as seeds were skipped."""
         return len(self.skipped)
 
     def distinct(self) -> Array:
-        """The sorted indexes of the first of each set of seeds that give the models the same inputs."""
+        """Gives the sorted indexes of the first of each set of seeds that give the models the same inputs."""
         # Extras of Python objects are a table's label and id cells, which no model takes.
         other_inputs = [values for values in self.extras.values() if values.dtype != object]
         first: dict[bytes, int] = {}
@@ -56,7 +58,7 @@ class Seeds:
         return np.fromiter(first.values(), np.int64, len(first))
 
     def _stored_parts(self, index: int) -> list[Array]:
-        """One seed's values or, if it is sparse, the sorted indexes and the values of its features that aren't 0."""
+        """Gives one seed's values or, if it is sparse, the sorted indexes and values of those that aren't 0."""
         if not self.form.sparse:
             return [self.values[index]]
         row = slice(*self.values.indptr[index : index + 2])
@@ -66,13 +68,13 @@ class Seeds:
         return [features[order], values[order]]
 
     def take(self, indexes: Array) -> Array:
-        """A dense copy of some seeds, `(len(indexes), *form.shape)`."""
+        """Gives a dense copy of some seeds, `(len(indexes), *form.shape)`."""
         rows = self.values[indexes]
         return np.asarray(rows.toarray() if self.form.sparse else rows)
 
-    def column(self, place: int) -> Array:
-        """One feature of a table, for every seed."""
-        values = self.values[:, [place]]
+    def column(self, index: int) -> Array:
+        """Gives one feature of a table, for every seed."""
+        values = self.values[:, [index]]
         return np.asarray(values.toarray() if self.form.sparse else values)[:, 0]
 
     def batch(self, rows: Array) -> Sample:
@@ -80,14 +82,15 @@ class Seeds:
         return self.take(rows), self.take_extras(rows)
 
     def take_extras(self, indexes: Array) -> dict[str, Array]:
+        """Gives the extras of the seeds at `indexes`."""
         return {name: values[indexes] for name, values in self.extras.items()}
 
     def extras_of(self, index: int) -> dict[str, Array]:
-        """One seed's, with no batch axis."""
+        """Gives one seed's extras, with no batch axis."""
         return {name: values[index] for name, values in self.extras.items()}
 
     def subset(self, indexes: Array) -> "Seeds":
-        """Some seeds, in the form of the whole set."""
+        """Gives some seeds, in the form of the whole set."""
         return replace(
             self,
             values=self.values[indexes],
@@ -98,14 +101,14 @@ class Seeds:
 
 
 def _canonical_bytes(values: Array) -> bytes:
-    """The same bytes for equal values: there are two zeros, and many NaNs."""
+    """Gives the same bytes for equal values: there are two zeros, and many NaNs."""
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), np.nan, values + 0.0)
     return values.tobytes()
 
 
 def compact(values: Array, form: InputSpec) -> Any:
-    """A dense batch as `Seeds.values` holds it."""
+    """Gives a dense batch as `Seeds.values` holds it."""
     if not form.sparse:
         return values
     from scipy.sparse import csr_array
@@ -114,6 +117,7 @@ def compact(values: Array, form: InputSpec) -> Any:
 
 
 def stack(parts: Sequence[Any], form: InputSpec) -> Any:
+    """Joins batches of stored values, dense or sparse."""
     if not form.sparse:
         return np.concatenate(parts)
     from scipy.sparse import vstack

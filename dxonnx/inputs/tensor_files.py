@@ -1,4 +1,4 @@
-"""ONNX's test inputs: a `.pb` file of one tensor, and the model zoo's `test_data_set_N/input_K.pb` folders."""
+"""Reads ONNX's test inputs: a `.pb` file of one tensor, and the model zoo's `test_data_set_N/input_K.pb` folders."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ _INPUT_FILE = re.compile(r"(?:(.*)/)?input_([0-9]{1,6})\.pb")
 
 
 def read_tensor(path: Path) -> tuple[str, Array]:
-    """Its name, which may be empty, and its values."""
+    """Reads a `.pb` file, and gives its tensor's name, which may be empty, and its values."""
     refuse_pointer(path, SeedError)
     remedy = "Pass a serialised TensorProto, such as the model zoo's input_0.pb."
     try:
@@ -33,7 +33,7 @@ def read_tensor(path: Path) -> tuple[str, Array]:
 
 
 def data_sets(files: Mapping[str, Path]) -> dict[str, dict[int, Path]]:
-    """By folder, with 2 before 10: its input files by their numbers."""
+    """Finds the folders of test inputs, with 2 before 10, and in each its files by their numbers."""
     found: dict[str, dict[int, Path]] = defaultdict(dict)
     for name, path in files.items():
         if match := _INPUT_FILE.fullmatch(name):
@@ -42,13 +42,13 @@ def data_sets(files: Mapping[str, Path]) -> dict[str, dict[int, Path]]:
 
 
 def read_data_set(paths: Mapping[int, Path], requirements: InputRequirements) -> dict[str, Array]:
-    """By the models' names for their inputs. A tensor with another name, or none, goes by its file's number."""
+    """Reads one folder's tensors under the models' names. One with another name, or none, goes by its number."""
     order = requirements.input_order or ("x",)
     arrays = {}
-    for place, path in paths.items():
+    for index, path in paths.items():
         name, array = read_tensor(path)
-        if name not in order and place >= len(order):
+        if name not in order and index >= len(order):
             problem = f"{path} is for no input of {requirements.asked_by}, which takes {len(order)}."
             raise SeedError(problem, "Check that the test data is this model's.")
-        arrays[name if name in order else order[place]] = array
+        arrays[name if name in order else order[index]] = array
     return arrays

@@ -1,4 +1,4 @@
-"""The table of input types."""
+"""Holds the table of input types."""
 
 from dxonnx.inputs.arrays import ArrayType
 from dxonnx.inputs.base import InputType
@@ -12,4 +12,5 @@ INPUT_TYPES: dict[str, type[InputType]] = {each.name: each for each in (TextType
 
 
 def input_type(form: InputSpec) -> InputType:
+    """Gives the input type that serves a stored form."""
     return INPUT_TYPES[form.kind](form)

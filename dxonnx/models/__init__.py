@@ -1,1 +1,1 @@
-"""The models under test. Only `gradients` and `layers` import torch."""
+"""Loads and runs the models under test. Loading them doesn't import torch."""

@@ -1,4 +1,4 @@
-"""A model's neurons for a batch of inputs, worked out only as far as a criterion asks."""
+"""Gives a model's neurons for a batch of inputs, worked out only as far as a criterion asks."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -10,7 +10,10 @@ from dxonnx.models.layers import Layer
 
 
 class Activations:
-    """Each property is `(batch, neurons)` over all layers in order, averaged over space, and differentiable."""
+    """Holds a model's neurons on a batch.
+
+    Each property is `(batch, neurons)` over all layers in order, averaged over space, and differentiable.
+    """
 
     def __init__(self, layers: Sequence[Layer], tensors: Mapping[str, Tensor], scores: Tensor) -> None:
         self._layers = layers
@@ -18,12 +21,12 @@ class Activations:
         self.scores = scores
 
     def values(self, layer: Layer, before: bool = False) -> Tensor:
-        """A layer's whole tensor, as `Layer.view` lays it out."""
+        """Gives a layer's whole tensor, as `Layer.view` lays it out."""
         values = self._tensors[layer.before if before else layer.tensor]
         return layer.view(values.float(), len(self.scores), before)
 
     def settled(self) -> "Activations":
-        """Itself with only `before` left, which frees the layers' tensors."""
+        """Keeps only `before`, which frees the layers' tensors, and gives itself."""
         self.before = self.before.detach()
         self._tensors = {}
         return self
@@ -38,17 +41,17 @@ class Activations:
 
     @cached_property
     def before(self) -> Tensor:
-        """The values that enter each activation."""
+        """Gives the values that enter each activation."""
         return torch.cat([self.values(layer, before=True).mean(dim=(1, 3)) for layer in self._layers], dim=1)
 
     @cached_property
     def off(self) -> Tensor:
-        """Bool: the neurons that their activation holds at 0, as a ReLU does, and that so have no gradient."""
+        """Marks the neurons that their activation holds at 0, as a ReLU does, and that so have no gradient."""
         return (self.raw == 0) & (self.before < 0)
 
     @cached_property
     def scaled(self) -> Tensor:
-        """Each input's layer, scaled to [0, 1] by its own minimum and maximum.
+        """Gives each input's layer, scaled to [0, 1] by its own minimum and maximum.
 
         A layer of one value, or of equal ones, can't be scaled, and is clipped to [0, 1].
         """

@@ -1,4 +1,4 @@
-"""A detector's boxes as one output, where the graph spreads them over several or gives a varying number of them."""
+"""Reads a detector's boxes as one output, where the graph spreads them over several or varies their number."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from dxonnx.tasks.head import TorchHead
 if TYPE_CHECKING:
     from dxonnx.models.torch_form import TorchForm
 
-Call = Mapping[str, Any]
+NamedValues = Mapping[str, Any]
 """What the runtime gave for one input, by name."""
 
 _LISTED = 6
@@ -43,16 +43,16 @@ class _Joined(Output):
     def reads(self) -> list[str]:
         return [each.spec.name for each in self.members]
 
-    def pick(self, values: Call) -> Any:
+    def pick(self, values: NamedValues) -> Any:
         return self.arrays(values)
 
-    def arrays(self, values: Call) -> list[Array]:
+    def arrays(self, values: NamedValues) -> list[Array]:
         return [each.array(values[each.spec.name]) for each in self.members]
 
 
 @dataclass(eq=False, kw_only=True)
 class BoxesAndScores(_Joined):
-    """A box for each query, and its scores for each class, side by side as a model of one output has them."""
+    """Joins a box for each query, and its scores for each class, side by side as a model of one output has them."""
 
     holds = "boxes and scores"
 
@@ -82,7 +82,7 @@ class BoxesAndScores(_Joined):
 
 @dataclass(eq=False, kw_only=True)
 class BoxList(_Joined):
-    """The boxes that a model has chosen itself, as rows of a box, a score and a class. Zeros fill the list up."""
+    """Holds the boxes that a model has chosen itself, as rows of a box, a score and a class. Zeros fill the list up."""
 
     holds = "listed boxes"
     is_selected = True
@@ -115,7 +115,7 @@ class BoxList(_Joined):
         return False
 
     def listed(self, value: Any, rows: int) -> Array:
-        """`(rows, boxes, 6)`."""
+        """Gives the listed boxes as `(rows, boxes, 6)`."""
         columns = list(zip(value, self.widths, strict=False))
         count = value[0].size // (rows * self.widths[0])
         if any(each.size != rows * count * width for each, width in columns):
@@ -136,9 +136,13 @@ class BoxList(_Joined):
 
 
 def join_boxes(
-    outputs: Sequence[Output], free: Sequence[Output], calls: Sequence[Call], rows: int, earlier: Sequence[Output]
+    outputs: Sequence[Output],
+    free: Sequence[Output],
+    calls: Sequence[NamedValues],
+    rows: int,
+    earlier: Sequence[Output],
 ) -> list[Output]:
-    """`outputs`, with those of the `free` ones that make up a detector's boxes as one. Each call was fed `rows`.
+    """Gives `outputs`, with those of the `free` ones that make up a detector's boxes as one. Each call was fed `rows`.
 
     `earlier` has the outputs of the run's first model.
     """

@@ -13,7 +13,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Sample, rows_of
 from dxonnx.inputs.types import input_type
 from dxonnx.models.adapters.base import Adapter
-from dxonnx.models.described import scale_of
+from dxonnx.models.descriptions import scale_of
 from dxonnx.models.model import NO_SCALE, Model
 from dxonnx.models.requirements import image_shape
 from dxonnx.tasks.base import Task
@@ -405,7 +405,7 @@ def _contenders(fits: Mapping[str, "_ScaleFit"], usual: "_ScaleFit") -> dict[str
 
 
 class _ScaleFit(NamedTuple):
-    """How well a model does at one scale. One that is fed wrongly tells the seeds apart less well."""
+    """Says how well a model does at one scale. One that is fed wrongly tells the seeds apart less well."""
 
     information: float
     """The mutual information of seeds and classes, as a share of the most that there can be."""

@@ -1,4 +1,4 @@
-"""How far the layers of a model and a near copy of it lie apart."""
+"""Measures how far the layers of a model and a near copy of it lie apart."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ Pairs = Sequence[tuple[Layer, Layer]]
 
 
 def paired_layers(first: TorchModel, second: TorchModel) -> Pairs:
-    """The weighted layers that match, by name or else in order. Empty for models of different shapes."""
+    """Gives the weighted layers that match, by name or else in order. Empty for models of different shapes."""
     if len({(each.model.file.tokenizer, each.model.settings.max_tokens) for each in (first, second)}) > 1:
         return []
     own, other = ([layer for layer in torch_model.layers if layer.weighted] for torch_model in (first, second))
@@ -31,8 +31,8 @@ def paired_layers(first: TorchModel, second: TorchModel) -> Pairs:
                 other = [x for x in other if x is not alike[0]]
     pairs = [_at_the_same_place(layer, partners[layer.name]) for layer in own]
     # A layer that ends in a residual sum holds the shortcut's drift too, so it has to come after the shortcut.
-    places = {name: place for place, node in enumerate(first.graph.nodes) for name in node.outputs}
-    return sorted(pairs, key=lambda pair: places[pair[0].tensor])
+    indexes = {name: index for index, node in enumerate(first.graph.nodes) for name in node.outputs}
+    return sorted(pairs, key=lambda pair: indexes[pair[0].tensor])
 
 
 def _plain_name(layer: Layer) -> str:
@@ -40,7 +40,10 @@ def _plain_name(layer: Layer) -> str:
 
 
 def _at_the_same_place(own: Layer, other: Layer) -> tuple[Layer, Layer]:
-    """Two files may give a residual sum to different branches, or one may hide the activation after it."""
+    """Finds the layers of two models that can be compared.
+
+    Two files may give a residual sum to different branches, or one may hide the activation after it.
+    """
     if own.summed == other.summed:
         return own, other
     if other.alternative:
@@ -50,7 +53,7 @@ def _at_the_same_place(own: Layer, other: Layer) -> tuple[Layer, Layer]:
 
 @torch.no_grad()
 def layer_drift(first: TorchModel, second: TorchModel, pairs: Pairs, inputs: Array, extras: Extras) -> Array:
-    """`(batch, layers)`: 0 for layers that are equal up to scale and offset, and about 1.4 for unrelated ones."""
+    """Gives `(batch, layers)`: 0 for layers that are equal up to scale and offset, and about 1.4 for unrelated ones."""
     ours = first.activations_of([own for own, _ in pairs], first.tensor(inputs), extras)
     theirs = second.activations_of([other for _, other in pairs], second.tensor(inputs), extras)
     gaps = [(_standard(ours.values(a)) - _standard(theirs.values(b))).norm(dim=1) for a, b in pairs]
@@ -58,6 +61,9 @@ def layer_drift(first: TorchModel, second: TorchModel, pairs: Pairs, inputs: Arr
 
 
 def _standard(values: Tensor) -> Tensor:
-    """A quantized layer may hold whole steps in place of the values that they stand for."""
+    """Standardises a layer's values.
+
+    A quantized layer may hold whole steps in place of the values that they stand for.
+    """
     flat = values.transpose(1, 2).flatten(1)
     return torch.nn.functional.normalize(flat - flat.mean(dim=1, keepdim=True), dim=1)

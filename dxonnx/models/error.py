@@ -1,4 +1,4 @@
-"""How far a copy's numbers lie from its original's, measured by how much the original's vary from seed to seed."""
+"""Measures how far a copy's numbers lie from its original's, by how much the original's vary from seed to seed."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ _HIGH_PERCENTILE = 95
 
 @dataclass(frozen=True)
 class Error:
-    """Root mean square differences, over the original's spread across the seeds."""
+    """Holds root mean square differences, over the original's spread across the seeds."""
 
     seeds: int
     spread: float
@@ -35,7 +35,7 @@ class Error:
 
 
 class ErrorMeter:
-    """For one output. It takes the seeds a batch at a time, and keeps one number of each."""
+    """Measures the error of one output. It takes the seeds a batch at a time, and keeps one number of each."""
 
     def __init__(self, task: Task, original: Output, copy: Output, like_scales: bool) -> None:
         """With `like_scales`, logits and probabilities are both brought to probabilities."""
@@ -80,7 +80,7 @@ class ErrorMeter:
         return first, second
 
     def _by_channel(self, values: Array) -> Array:
-        """The root of each channel's mean."""
+        """Gives the root of each channel's mean."""
         return np.sqrt(np.bincount(self._channels, values.clip(0)) / np.bincount(self._channels))
 
     def _variances(self) -> Array:
@@ -103,7 +103,7 @@ class ErrorMeter:
         return np.where(scales > 0, scales, scales.max() or 1)
 
     def result(self) -> Error | None:
-        """None where no seed had finite outputs in both models."""
+        """Gives the error so far, or None where no seed had finite outputs in both models."""
         if not self._count:
             return None
         differences = self._by_channel(self._errors / self._count)

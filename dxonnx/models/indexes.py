@@ -1,4 +1,4 @@
-"""Ids, such as a text's tokens, are no quantities: the id next to a word's is no word like it."""
+"""Refuses small changes to ids, such as a text's tokens: the id next to a word's is no word like it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +8,10 @@ from dxonnx.models.model import Model
 
 
 def refuse_nudging_ids(models: Sequence[Model], constraints: Sequence[Mapping[str, Any]]) -> None:
-    """Rules for single features, and a user's own constraint, may know what the ids mean."""
+    """Raises `ConfigError` where a constraint would nudge a model's ids.
+
+    Rules for single features, and a user's own constraint, may know what the ids mean.
+    """
     if not any(map(_nudges, constraints)):
         return
     for model in models:

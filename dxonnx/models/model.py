@@ -1,4 +1,4 @@
-"""One model under test: the adapter that drives it, and the outputs that are compared."""
+"""A `Model` is one model under test: the adapter that drives it, and the outputs that are compared."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from dxonnx.models.adapters.base import ROUNDING, Adapter, joined, movement
 from dxonnx.models.box_outputs import join_boxes
 from dxonnx.models.outputs import Output
 from dxonnx.models.pooling import EveryToken
-from dxonnx.models.preprocessing import Preprocessor
+from dxonnx.models.preprocessor import Preprocessor
 from dxonnx.runtimes.base import Runtime
 from dxonnx.tasks.base import Task
 from dxonnx.tasks.head import Head
@@ -81,17 +81,17 @@ class Model:
 
     @property
     def head(self) -> Head:
-        """The main output's."""
+        """Gives the main output's head."""
         return self.outputs[0].head
 
     @property
     def output_size(self) -> int:
-        """How many values the compared outputs have for one input."""
+        """Counts how many values the compared outputs have for one input."""
         return sum(output.size for output in self.outputs)
 
     @property
     def own_labels(self) -> list[Output]:
-        """The labels that it gives beside the scores that are compared."""
+        """Gives the labels that it gives beside the scores that are compared."""
         return [output for output in self.all_outputs if output.is_label and output not in self.outputs]
 
     def whole(self, output: Output) -> Output:
@@ -103,19 +103,20 @@ class Model:
         return self._wholes[output]
 
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
-        """`(batch, width)` for stored inputs: each compared output's, as its head gives them, side by side."""
+        """Gives `(batch, width)` for stored inputs: the scores of each compared output, side by side."""
         # Call by call, since an output may be a hundred times the size of its scores.
         parts = self.adapter.raw_parts(inputs, extras, self.outputs, alone)
         return np.concatenate([self.scores_of(part) for part in parts])
 
     def scores_of(self, raws: Sequence[Array]) -> Array:
+        """Gives `scores` from the compared outputs' raw values."""
         each = [output.head.scores(raw, self.name) for output, raw in zip(self.outputs, raws, strict=True)]
         return each[0] if len(each) == 1 else np.hstack(each)
 
     def raw(
         self, inputs: Array, extras: Extras, alone: bool = False, outputs: Sequence[Output] | None = None
     ) -> list[Array]:
-        """`(batch, values)` for each of `outputs`, or of those that are compared."""
+        """Gives `(batch, values)` for each of `outputs`, or of those that are compared."""
         return joined(self.adapter.raw_parts(inputs, extras, self.outputs if outputs is None else outputs, alone))
 
     def configure(self, **changes: Any) -> None:
@@ -173,7 +174,7 @@ class Model:
         return join_boxes(outputs, free, calls, rows, earlier)
 
     def _is_set_apart(self, output: Output, is_only_output: bool) -> bool:
-        """Whether the config has it compared alone, as something other than boxes, or not at all."""
+        """Tells whether the config has it compared alone, as something other than boxes, or not at all."""
         own = (self.settings.outputs or {}).get(output.name)
         if own and (own.ignore or own.task not in (None, "detection")):
             return True

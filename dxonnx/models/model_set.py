@@ -1,4 +1,4 @@
-"""The models of one run, fitted to the seeds and to each other."""
+"""Holds the models of one run, fitted to the seeds and to each other."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ FEW_SEEDS = 4
 
 @dataclass(frozen=True)
 class ModelSet:
+    """Holds loaded models, the task that they share, and their answers on a sample of the seeds."""
+
     models: list[Model]
     task: Task
     labels: Array | None
@@ -31,7 +33,7 @@ class ModelSet:
     """Those seeds' indexes."""
 
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
-        """`(batch, models, width)` from the runtimes."""
+        """Gives `(batch, models, width)` from the runtimes."""
         return np.stack([model.scores(inputs, extras, alone) for model in self.models], axis=1)
 
     def with_models(self, models: Sequence[Model], seeds: Seeds) -> "ModelSet":
@@ -43,7 +45,7 @@ class ModelSet:
         return replace(self, models=list(models), sample_scores=scores, sample_outputs=outputs)
 
     def confidences(self, scores: Array) -> list[float | None] | None:
-        """From one row's `(models, width)`, for the main output."""
+        """Gives each model's confidence in its main output, from one input's `(models, width)` scores."""
         width = self.task.parts[0].width
         each = [model.head.confidence(own[:width]) for model, own in zip(self.models, scores, strict=True)]
         return each if any(confidence is not None for confidence in each) else None

@@ -86,7 +86,7 @@ def catches(task: Task, mutants: Sequence[Mutant], sets: Sequence[InputSet], on_
 
 
 def expected_catch(caught: Array, size: int) -> float:
-    """Gives how many mutants `size` inputs catch, as the mean over all such subsets of `(inputs, mutants)`."""
+    """Counts how many mutants `size` inputs catch, as the mean over all such subsets of `(inputs, mutants)`."""
     drawn = np.arange(size)[:, None]
     missing = len(caught) - caught.sum(axis=0)
     all_miss = np.prod((missing - drawn).clip(0) / (len(caught) - drawn), axis=0)

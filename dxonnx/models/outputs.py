@@ -24,7 +24,7 @@ _LEAST_ROOM = 1024
 
 @dataclass(eq=False)
 class Output:
-    """One tensor that a model gives: an output of its graph, or one item of an output that is a sequence."""
+    """Reads one tensor that a model gives: an output of its graph, or one item of an output that is a sequence."""
 
     holds: ClassVar[Holds | None] = None
     is_selected: ClassVar[bool] = False
@@ -49,16 +49,16 @@ class Output:
 
     @property
     def reads(self) -> list[str]:
-        """The graph's outputs that it is made from."""
+        """Names the graph's outputs that it is made from."""
         return [self.spec.name]
 
     def pick(self, values: Mapping[str, Any]) -> Any:
-        """Its own part of all that the runtime gave."""
+        """Takes its own part of all that the runtime gave."""
         return values[self.spec.name]
 
     @property
     def compared_in_torch(self) -> Sequence["Output"]:
-        """The tensors by which a torch form is checked against the runtime."""
+        """Gives the tensors by which a torch form is checked against the runtime."""
         return [self]
 
     def torch_head(self, form: "TorchForm", sample: Sample, raw: Callable[["Output"], Array]) -> TorchHead | None:
@@ -69,17 +69,17 @@ class Output:
 
     @property
     def whole(self) -> "Output":
-        """The output with all of its values, also those that its task leaves aside."""
+        """Gives the output with all of its values, also those that its task leaves aside."""
         return self
 
     @property
     def chooses(self) -> bool:
-        """Whether the graph picks and ranks rows, whose order may then hang on rounding."""
+        """Tells whether the graph picks and ranks rows, whose order may then hang on rounding."""
         return "NonMaxSuppression" in self.file.operators or "TopK" in self.file.operators
 
     @property
     def list_columns(self) -> int | None:
-        """For a table whose rows come in no fixed order: how many values a row has."""
+        """Counts how many values a row has, for a table whose rows come in no fixed order."""
         return self.shape[-1] if self.chooses and self.shape and len(self.shape) == 2 else None
 
     def arrays(self, values: Mapping[str, Any]) -> list[Array]:
@@ -88,12 +88,12 @@ class Output:
 
     @property
     def size(self) -> int:
-        """How many values an input gives."""
+        """Counts how many values an input gives."""
         return self.room or math.prod(self.shape or ())
 
     @property
     def is_label(self) -> bool:
-        """Whether it is a few whole numbers or texts, as a model gives beside its scores."""
+        """Tells whether it is a few whole numbers or texts, as a model gives beside its scores."""
         flat = self.shape is not None and len(self.shape) <= 1
         return flat and not self.is_float
 
@@ -103,20 +103,21 @@ class Output:
 
     @property
     def gradient_blocker(self) -> str | None:
+        """Says why no gradient can come from it, if none can."""
         if self.room:
             return "the size of its output varies"
         return self.head.gradient_blocker or ("it gives only texts" if self.spec.dtype == "str" else None)
 
     @classmethod
     def of(cls, file: ModelFile, spec: TensorSpec, values: Sequence[Any]) -> list[Self]:
-        """From what the runtime gave for some inputs, one at a time."""
+        """Makes the outputs that one of the graph's holds, from what the runtime gave for some inputs alone."""
         lengths = {len(value) for value in values} if spec.dtype == "sequence" else set()
         if len(lengths) == 1 and (count := lengths.pop()):
             return [cls(file, spec, item) for item in range(count)]
         return [cls(file, spec)]
 
     def array(self, value: Any) -> Array:
-        """From what the runtime gave under the graph's name."""
+        """Gives its values as one array, from what the runtime gave under the graph's name."""
         if self.item is not None:
             if self.item >= len(value):
                 raise self._changed_shape()
@@ -131,7 +132,7 @@ class Output:
         return np.asarray(value)
 
     def learn_shape(self, values: Sequence[Any], rows: int) -> None:
-        """From what the runtime gave for some inputs, each repeated `rows` times."""
+        """Sets `shape` or `room`, from what the runtime gave for some inputs, each repeated `rows` times."""
         shapes = {self.array(value).shape for value in values}
         free = sum(size is None for size in self.spec.shape or ())
         selects = free and any(kind in self.file.operators for kind in ("NonMaxSuppression", "NonZero", "Unique"))
@@ -168,7 +169,7 @@ class Output:
         return bool(options)
 
     def matrix(self, value: Any, rows: int) -> Array:
-        """`(rows, width)`, of whatever type the model gives."""
+        """Gives a batch's values as `(rows, width)`, of whatever type the model gives."""
         array = self.array(value)
         if self.room:
             if array.size > self.room:
@@ -185,7 +186,7 @@ class Output:
         return np.asarray(self.by_row(array, rows))
 
     def by_row(self, values: Any, rows: int) -> Any:
-        """For an array or a tensor."""
+        """Lays an array or a tensor out with a row for each input."""
         return _by_row(values, self.outer, rows)
 
     def _changed_shape(self) -> ModelError:

@@ -1,4 +1,4 @@
-"""Outputs with a vector for each token or patch, and the one vector that stands for them."""
+"""Finds outputs with a vector for each token or patch, and pools them into the one vector that stands for them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,12 +27,15 @@ def _by_token(file: ModelFile) -> list[TensorSpec]:
 
 
 def token_vectors(file: ModelFile) -> list[str]:
-    """The outputs that are `(batch, tokens, width)`, and by their name or width hold vectors."""
+    """Names the outputs that are `(batch, tokens, width)`, and by their name or width hold vectors."""
     return [spec.name for spec in _by_token(file) if _holds_vectors(spec, file.tokenizer is not None)]
 
 
 def has_token_vectors(file: ModelFile, run: Sequence[ModelFile]) -> bool:
-    """Also under a name that says nothing, where another model of the run shows them and has no other such output."""
+    """Tells whether a model gives a vector for each token.
+
+    Also under a name that says nothing, where another model of the run shows them and has no other such output.
+    """
     telling = {name: other for other in run for name in token_vectors(other)}
     plain = {spec.name for other in telling.values() for spec in other.outputs} - set(telling)
     own = {spec.name for spec in _by_token(file)}
@@ -40,14 +43,17 @@ def has_token_vectors(file: ModelFile, run: Sequence[ModelFile]) -> bool:
 
 
 def pooled_outputs(file: ModelFile, settings: ModelSettings) -> list[str]:
-    """Where the config asks for pooling and no output looks the part, it means any of that shape."""
+    """Names the outputs that are pooled.
+
+    Where the config asks for pooling and no output looks the part, it means any of that shape.
+    """
     if settings.pooling in (None, "none"):
         return []
     return token_vectors(file) or [spec.name for spec in _by_token(file)]
 
 
 def pool(values: Any, how: str | None) -> Any:
-    """From an array or a tensor `(..., tokens, width)` that holds no padding."""
+    """Gives one vector for an array or a tensor `(..., tokens, width)` that holds no padding."""
     return values[..., 0, :] if how == "cls" else values.mean(-2)
 
 
@@ -58,7 +64,7 @@ def before_pooling(name: str) -> str:
 
 @dataclass(eq=False)
 class EveryToken(Output):
-    """A pooled output as three vectors that miss no token's fault: the mean, the first, and a sum with random signs."""
+    """Reads a pooled output as three vectors that miss no token: the mean, the first, and a randomly signed sum."""
 
     @classmethod
     def of_pooled(cls, output: Output) -> "EveryToken":

@@ -1,4 +1,4 @@
-"""Inputs to try a model on, for want of seeds."""
+"""Makes inputs to try a model on, for want of seeds."""
 
 import os
 from dataclasses import replace
@@ -16,7 +16,7 @@ _MOST_SEEDS = 100_000
 
 
 def random_seeds(file: ModelFile, count: int) -> Seeds:
-    """Inputs that fit the model's declared shapes and types."""
+    """Makes inputs that fit the model's declared shapes and types."""
     rng = np.random.default_rng(0)
     settings = ModelSettings()
     requirements = requirements_of([file], [settings], None)
@@ -36,7 +36,7 @@ def random_seeds(file: ModelFile, count: int) -> Seeds:
 
 
 def count_asked_for(source: object) -> int | None:
-    """The N of a source of seeds that is written `random:N`, and is no file."""
+    """Gives the N of a source of seeds that is written `random:N`, and is no file."""
     text = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
     if not text.startswith("random:") or os.path.lexists(text):
         return None

@@ -16,10 +16,10 @@ from dxonnx.model_files.tokenizers import pools_the_first_token
 from dxonnx.models.adapters import open_adapter
 from dxonnx.models.adapters.base import Adapter
 from dxonnx.models.conventions import ScaleChooser, default_convention, feed_like_original
-from dxonnx.models.described import recorded, warn_of_unused_names
-from dxonnx.models.fitting import fit_outputs, record_outputs
+from dxonnx.models.descriptions import recorded, warn_of_unused_names
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import FEW_SEEDS, ModelSet, sample_of
+from dxonnx.models.output_tasks import fit_outputs, record_outputs
 from dxonnx.models.pooling import has_token_vectors, token_vectors
 from dxonnx.models.saturation import warn_of_saturated_seeds
 from dxonnx.models.symptoms import refuse_random, warn_of_symptoms
@@ -28,7 +28,7 @@ from dxonnx.tasks.base import Calibration, Task
 from dxonnx.text import some
 
 
-class Relation:
+class ModelRelation:
     """Loads models that are nothing to each other, and finds no fault with them. A subclass changes single steps."""
 
     @property
@@ -119,8 +119,8 @@ class Relation:
 
 
 @dataclass(frozen=True)
-class Peers(Relation):
-    """Models that do one job, of which none is trusted more than another."""
+class Peers(ModelRelation):
+    """Loads models that do one job, of which none is trusted more than another."""
 
     baseline: Task | None = None
     """The task of an earlier run, which lends the tolerances that would be inferred."""
@@ -137,8 +137,8 @@ class Peers(Relation):
 
 
 @dataclass(frozen=True)
-class Replayed(Relation):
-    """Models that stand for those of a stored run, and are compared on the same outputs."""
+class Replayed(ModelRelation):
+    """Loads models that stand for those of a stored run, and are compared on the same outputs."""
 
     outputs: int
     """How many outputs the run compared."""
@@ -152,8 +152,8 @@ class Replayed(Relation):
 
 
 @dataclass(frozen=True)
-class Copies(Relation):
-    """An original, which comes first, and its copies, which are fed as it is."""
+class Copies(ModelRelation):
+    """Loads an original, which comes first, and its copies, which are fed as it is."""
 
     lossy: bool
     """Whether the copies may differ from it even at full precision, so that a verdict may hang on its input scale."""
@@ -181,7 +181,7 @@ class Copies(Relation):
 
 
 def _refuse_rounding(adapter: Adapter) -> None:
-    """Rounding a feature for an integer input would make findings of dxonnx's own doing."""
+    """Refuses to round a feature for an integer input, which would make findings of dxonnx's own doing."""
     settings = adapter.settings
     if (settings.divide, settings.mean, settings.std) != (None, None, None):
         return

@@ -1,4 +1,4 @@
-"""What the model files and their settings ask of the seeds."""
+"""Works out what the model files and their settings ask of the seeds."""
 
 import math
 from collections.abc import Sequence
@@ -8,34 +8,35 @@ from typing import Any
 from dxonnx.config.settings import Config, ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener
-from dxonnx.inputs.feeding import ModelInput
 from dxonnx.inputs.form import InputRequirements, OtherInput
+from dxonnx.inputs.plans import ModelInput
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.model_files.tokenizers import find_tokenizer, takes_tokens
-from dxonnx.models.described import report_description, shaping_of
+from dxonnx.models.descriptions import report_description, shaping_of
 from dxonnx.text import some, suggest
 
 
 def answers_to(file: ModelFile, name: str) -> bool:
-    """Whether `name` is the model's name, its file's stem, or the end of its path."""
+    """Tells whether `name` is the model's name, its file's stem, or the end of its path."""
     parts = PurePath(name).parts
     by_path = file.path is not None and (name == file.path.stem or file.path.parts[-len(parts) :] == parts)
     return name == file.name or by_path
 
 
-def place_of(name: str, files: Sequence[ModelFile]) -> int:
-    exact = [place for place, file in enumerate(files) if file.name == name]
-    places = exact or [place for place, file in enumerate(files) if answers_to(file, name)]
-    if len(places) != 1:
+def index_of_model(name: str, files: Sequence[ModelFile]) -> int:
+    """Gives the index of the one model that answers to `name`, or raises `ConfigError`."""
+    exact = [index for index, file in enumerate(files) if file.name == name]
+    indexes = exact or [index for index, file in enumerate(files) if answers_to(file, name)]
+    if len(indexes) != 1:
         names = [file.name for file in files]
-        problem = f"{name!r} names {'several' if places else 'none'} of the models.{suggest(name, names)}"
+        problem = f"{name!r} names {'several' if indexes else 'none'} of the models.{suggest(name, names)}"
         raise ConfigError(problem, f"Use one of: {some(names, 10)}.")
-    return places[0]
+    return indexes[0]
 
 
 def settings_for(files: Sequence[ModelFile], config: Config, on_event: Listener) -> list[ModelSettings]:
-    """Each model's own section laid over `default`. The longer of two names that fit comes out on top."""
+    """Gives each model's own section laid over `default`. The longer of two names that fit comes out on top."""
     names = [file.name for file in files if not any(answers_to(file, key) for key in config.models)]
     for key in config.models:
         if key != "default" and not any(answers_to(file, key) for file in files):
@@ -52,34 +53,36 @@ def settings_for(files: Sequence[ModelFile], config: Config, on_event: Listener)
 
 
 def width_of(spec: TensorSpec) -> int | None:
+    """Counts the values that a tensor has for one input. Gives None where a size is free."""
     shape = spec.item_shape
     return None if shape is None or None in shape else math.prod(size or 0 for size in shape)
 
 
 def total_width(specs: Sequence[TensorSpec]) -> int | None:
+    """Counts the values that the tensors have together for one input. Gives None where a size is free."""
     widths = [width_of(spec) for spec in specs]
     return None if None in widths else sum(filter(None, widths))
 
 
 def data_inputs(file: ModelFile) -> list[TensorSpec]:
-    """All but the states."""
+    """Gives all of a model's inputs but its states."""
     return [spec for spec in file.inputs if not spec.is_state]
 
 
 def sharing_inputs(file: ModelFile, width: int) -> Sequence[TensorSpec]:
-    """The inputs, if several, that a row of this many columns fills one after the other."""
+    """Gives the inputs, if several, that a row of this many columns fills one after the other."""
     options = (specs for specs in (file.inputs, data_inputs(file)) if len(specs) > 1)
     return next((specs for specs in options if total_width(specs) == width), ())
 
 
 def takes_columns(file: ModelFile) -> bool:
-    """Whether the model has an input for each column of a table."""
+    """Tells whether the model has an input for each column of a table."""
     narrow = len(file.inputs) > 1 and all(width_of(spec) == 1 for spec in file.inputs)
     return narrow or any(spec.dtype == "str" for spec in file.inputs)
 
 
 def columns_of(file: ModelFile, settings: ModelSettings) -> tuple[str, ...]:
-    """The columns that the model takes, in order, where the config or the file names them."""
+    """Names the columns that the model takes, in order, where the config or the file names them."""
     if settings.columns:
         return settings.columns
     if takes_columns(file):
@@ -92,7 +95,7 @@ def columns_of(file: ModelFile, settings: ModelSettings) -> tuple[str, ...]:
 
 
 def input_columns(file: ModelFile, settings: ModelSettings) -> list[tuple[TensorSpec, tuple[str, ...]]]:
-    """The named columns, shared out among the inputs."""
+    """Gives the named columns, shared out among the inputs."""
     columns = columns_of(file, settings)
     shares = []
     widths = [width_of(spec) or len(columns) for spec in file.inputs]
@@ -106,7 +109,7 @@ def input_columns(file: ModelFile, settings: ModelSettings) -> list[tuple[Tensor
 
 
 def searched_input(file: ModelFile, tensor: str | None) -> TensorSpec:
-    """The input that `input.tensor` names, else the first that is an image, else the first of floats.
+    """Gives the input that `input.tensor` names, else the first that is an image, else the first of floats.
 
     States and attention masks come last.
     """
@@ -119,7 +122,7 @@ def searched_input(file: ModelFile, tensor: str | None) -> TensorSpec:
 
 
 def batch_axis(spec: TensorSpec, searched: TensorSpec) -> int | None:
-    """Where one of a model's inputs has its batch, if anywhere."""
+    """Gives the axis on which one of a model's inputs has its batch, if it has one."""
     if not searched.has_batch or spec.shape == ():
         return None
     if spec is searched or spec.batch_axis or spec.shape is None:
@@ -131,12 +134,13 @@ def batch_axis(spec: TensorSpec, searched: TensorSpec) -> int | None:
 
 
 def other_input(spec: TensorSpec, searched: TensorSpec) -> OtherInput:
+    """Describes an input that is not searched, as the reader of seeds needs to know it."""
     axis = batch_axis(spec, searched)
     return OtherInput(spec.shape_without(axis), axis, spec.is_state, spec.is_pixel_mask)
 
 
 def image_shape(spec: TensorSpec, settings: ModelSettings) -> tuple[int | None, int | None, int | None] | None:
-    """`(height, width, channels)`, for an input that takes images."""
+    """Gives `(height, width, channels)`, for an input that takes images."""
     layout = settings.layout or spec.layout
     shape = spec.item_shape
     if not layout or shape is None or len(shape) != 3:
@@ -145,7 +149,7 @@ def image_shape(spec: TensorSpec, settings: ModelSettings) -> tuple[int | None, 
 
 
 def model_input(file: ModelFile, spec: TensorSpec, settings: ModelSettings) -> ModelInput:
-    """One of the file's inputs, as an input type needs to know it."""
+    """Describes one of the file's inputs, as an input type needs to know it."""
     usual_layout = "nchw" if spec.shape is None else "nhwc"
     return ModelInput(
         model=file.name,
@@ -165,6 +169,7 @@ def model_input(file: ModelFile, spec: TensorSpec, settings: ModelSettings) -> M
 def requirements_of(
     files: Sequence[ModelFile], settings: Sequence[ModelSettings], tensor: str | None
 ) -> InputRequirements:
+    """Gives what all the models together ask of the seeds. `tensor` names the searched input."""
     pairs = list(zip(files, settings, strict=True))
     specs = [searched_input(file, tensor) for file in files]
     images = [shape for spec, own in zip(specs, settings, strict=True) if (shape := image_shape(spec, own))]
@@ -200,7 +205,7 @@ def requirements_of(
 
 
 def _text_features(pairs: Sequence[tuple[ModelFile, ModelSettings]]) -> dict[str, tuple[str, ...]]:
-    """Each text column, with the categories that every model's encoder knows."""
+    """Gives each text column, with the categories that every model's encoder knows."""
     texts: dict[str, tuple[str, ...]] = {}
     for file, settings in pairs:
         for spec, names in input_columns(file, settings) if takes_columns(file) else ():

@@ -1,4 +1,4 @@
-"""Whether a quantized model's answers depend on int8 kernels that saturate."""
+"""Measures whether a quantized model's answers depend on int8 kernels that saturate."""
 
 from dataclasses import replace
 
@@ -13,7 +13,10 @@ from dxonnx.tasks.base import Task
 
 
 def with_exact_kernels(model: Model, on_event: Listener) -> Model | None:
-    """The same model, fed and read the same way. None where its own kernels don't saturate, or it has no others."""
+    """Gives the same model, fed and read the same way.
+
+    None where its own kernels don't saturate, or it has no others.
+    """
     try:
         runtime = model.runtime.with_exact_kernels()
     except ModelError as error:
@@ -23,7 +26,7 @@ def with_exact_kernels(model: Model, on_event: Listener) -> Model | None:
 
 
 def exact_name(model: Model) -> str:
-    """What to write for the model, to get the exact kernels."""
+    """Gives what to write for the model, to get the exact kernels."""
     options = model.file.options
     path = model.name.removesuffix(options.suffix) if model.file.path else "MODEL.onnx"
     return path + replace(options, int8="exact").suffix
@@ -32,7 +35,7 @@ def exact_name(model: Model) -> str:
 def warn_of_saturated_seeds(
     model: Model, task: Task, inputs: Array, extras: Extras, scores: Array, on_event: Listener
 ) -> None:
-    """`scores` are the model's own on `inputs`."""
+    """Warns where exact kernels would change a model's outputs. `scores` are the model's own on `inputs`."""
     exact = with_exact_kernels(model, on_event)
     if exact is None:
         return

@@ -1,4 +1,4 @@
-"""What a few seeds show of a model that can't be trusted, or is fed wrongly."""
+"""Finds what a few seeds show of a model that can't be trusted, or is fed wrongly."""
 
 import itertools
 import math
@@ -11,9 +11,9 @@ from dxonnx.errors import ModelError
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.error import ErrorMeter
-from dxonnx.models.fitting import label_mismatches
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
+from dxonnx.models.output_tasks import label_mismatches
 from dxonnx.tasks.base import Task
 
 _BATCH_EFFECT = 0.02
@@ -27,17 +27,19 @@ _ROUNDING = 1e-6
 
 
 def refuse_random(model_set: ModelSet) -> None:
+    """Raises `ModelError` for a model that answers differently when it is asked twice."""
     for model in (each for each in model_set.models if each.is_random):
         problem = f"{model.name} answers differently when it is asked twice about one input, so no finding would hold."
         raise ModelError(problem, "Export it in inference mode, without dropout or noise.")
 
 
 def depends_on_batch(model: Model) -> bool:
-    """By more than its way of computing explains."""
+    """Tells whether a model's outputs move with the batch by more than its way of computing explains."""
     return model.batch_effect > _BATCH_EFFECT and not model.adapter.scales_by_batch
 
 
 def warn_of_symptoms(model_set: ModelSet, on_event: Listener) -> None:
+    """Warns of models that depend on the batch, are identical, or seem to be fed or exported wrongly."""
     scores = model_set.sample_scores
     for model in filter(depends_on_batch, model_set.models):
         moved = f"its outputs move by {model.batch_effect:.0%} of their size"
@@ -50,11 +52,13 @@ def warn_of_symptoms(model_set: ModelSet, on_event: Listener) -> None:
         differ = f"The scores of {unlike.models} differ far more than their answers"
         size = f"by {unlike.error:.2g} times the spread of {unlike.task.choice.output!r}"
         on_event(Caution(f"{differ}: {size}. If one is a copy of the other, run `dxonnx diff`."))
-    for place, symptom in model_set.task.symptoms(scores, model_set.labels).items():
-        on_event(Caution(f"{model_set.models[place].name} {symptom}."))
+    for index, symptom in model_set.task.symptoms(scores, model_set.labels).items():
+        on_event(Caution(f"{model_set.models[index].name} {symptom}."))
 
 
 class UnlikeScores(NamedTuple):
+    """Names an output on which two models give the same answers with very different scores."""
+
     models: str
     """The two models' names."""
     task: Task
@@ -70,9 +74,9 @@ def unlike_scores(model_set: ModelSet) -> Iterator[UnlikeScores]:
             continue
         if model_set.task.judge(model_set.sample_scores[:, [i, j]]).found.mean() > 1 - _NEARLY_ALL:
             continue
-        for place, task in enumerate(model_set.task.parts):
-            meter = ErrorMeter(task, first.outputs[place], second.outputs[place], like_scales=True)
-            meter.add(model_set.sample_outputs[i][place], model_set.sample_outputs[j][place])
+        for index, task in enumerate(model_set.task.parts):
+            meter = ErrorMeter(task, first.outputs[index], second.outputs[index], like_scales=True)
+            meter.add(model_set.sample_outputs[i][index], model_set.sample_outputs[j][index])
             error = meter.result()
             if error and task.fidelity.gives_amounts and error.worst > _FAR_APART:
                 yield UnlikeScores(f"{first.name} and {second.name}", task, error.worst)

@@ -18,7 +18,7 @@ from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.texts.codes import to_texts
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.layers import Layer, find_layers
-from dxonnx.models.tokenizing import TextPreprocessor, Tokens
+from dxonnx.models.text_preprocessor import TextPreprocessor, Tokens
 from dxonnx.models.torch_form import TorchForm
 
 _PROBE = "dxonnx::embedding_probe"

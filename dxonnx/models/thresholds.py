@@ -1,4 +1,4 @@
-"""Where along each feature of a table the trees go another way, in the units of the seeds.
+"""Finds where along each feature of a table the trees go another way, in the units of the seeds.
 
 The thresholds in a file refer to scaled, binned or encoded columns. Nothing here knows those steps: it runs them, and
 bisects on the feature until it has the two neighbouring values between which a column passes a threshold.
@@ -27,7 +27,7 @@ _HALVINGS = 60
 
 @dataclass(frozen=True)
 class Span:
-    """The values that one feature can take."""
+    """Holds the values that one feature can take."""
 
     feature: int
     low: float
@@ -35,12 +35,15 @@ class Span:
     whole: bool
 
     def spread(self, count: int) -> Array:
+        """Gives at most `count` evenly spaced values that the feature can take."""
         values = np.linspace(self.low, self.high, count)
         return np.unique(np.rint(values) if self.whole else values)
 
 
 @dataclass(frozen=True)
 class Thresholds:
+    """Holds the values of one feature at which a model's trees go another way."""
+
     below: Array
     """Sorted: the last value before each threshold."""
     complete: bool
@@ -48,7 +51,7 @@ class Thresholds:
 
 
 class _Columns:
-    """The columns that one model's trees test, side by side, as functions of one row's features."""
+    """Gives the columns that one model's trees test, side by side, as functions of one row's features."""
 
     def __init__(self, tree_model: TreeModel, row: Array, extras: Extras) -> None:
         self._tree_model = tree_model
@@ -69,18 +72,18 @@ class _Columns:
         return np.hstack([own[:, tested] for own, tested in zip(each, self._tested, strict=True)])
 
     def following(self, feature: int, values: Array) -> Array:
-        """One bool a column: whether it moves with the feature."""
+        """Marks the columns that move with the feature."""
         found = np.nan_to_num(self._along(feature, values))
         return np.asarray((found != found[0]).any(axis=0))
 
     def intervals(self, feature: int, values: Array, columns: Array) -> Array:
-        """`(values, columns)`: how many of its thresholds each column has passed."""
+        """Gives `(values, columns)`: how many of its thresholds each column has passed."""
         found = self._along(feature, values)
         return np.stack([self._turns[at].searchsorted(found[:, at], side="right") for at in columns.tolist()], axis=1)
 
 
 def find_thresholds(tree_model: TreeModel, spans: Sequence[Span], row: Array, extras: Extras) -> list[Thresholds]:
-    """For each span. `row` is any valid input without missing values, and `extras` are those of one seed."""
+    """Finds the thresholds within each span. `row` is a valid input with no missing value, and `extras` one seed's."""
     columns = _Columns(tree_model, row, extras)
     count = min(max(_FIRST_CELLS // (len(spans) * len(row)), _FEWEST_FIRST_VALUES), _FIRST_VALUES)
     follows = np.stack([columns.following(span.feature, span.spread(count)) for span in spans])
@@ -120,7 +123,7 @@ def _bisect(columns: _Columns, span: Span, values: Array, own: Array, most: int)
 
 
 def thinned(values: Array, most: int) -> Array:
-    """Evenly, with both ends."""
+    """Takes some of the values, evenly and with both ends."""
     return values if len(values) <= most else values[np.linspace(0, len(values) - 1, most).astype(np.intp)]
 
 
@@ -129,5 +132,5 @@ def _crossing(at_ends: Array) -> Array:
 
 
 def _halves(ends: Array, middle: Array) -> Array:
-    """From `(gaps, 2, ...)`, the ends of each gap's two halves, in order."""
+    """Gives the ends of each gap's two halves, in order, from `(gaps, 2, ...)`."""
     return np.stack([ends[:, 0], middle, middle, ends[:, 1]], axis=1).reshape(-1, *ends.shape[1:])

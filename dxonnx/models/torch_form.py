@@ -1,4 +1,4 @@
-"""A model's graph in torch, with the way from stored inputs to its tensors."""
+"""Holds a model's graph in torch, with the way from stored inputs to its tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from dxonnx.inputs.seeds import Extras
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.selection import before_selection
 from dxonnx.models.layers import Layer, find_layers
-from dxonnx.models.preprocessing import Backend, Preprocessor
+from dxonnx.models.preprocessor import Backend, Preprocessor
 
 
 class TorchForm:
@@ -66,7 +66,7 @@ class TorchForm:
         return self._constants[id(array)][1]
 
     def _cast(self, x: Any, dtype: str) -> Tensor:
-        """Whole numbers that follow from the searched input stay floats, so that gradients reach it."""
+        """Casts a tensor. Whole numbers that follow from the searched input stay floats, so that gradients reach it."""
         if not isinstance(x, Tensor):
             return torch.tensor(np.asarray(x, dtype), device=self.device)
         if "float" not in dtype:
@@ -93,7 +93,7 @@ def convert(
 
 
 class OriginalGraph(TorchGraph):
-    """A torch original in the place of a converted graph. It has no nodes to look into, and so no layers."""
+    """Stands for a converted graph, and runs a torch original. It has no nodes to look into, and so no layers."""
 
     def __init__(self, file: ModelFile, forward: Differentiable) -> None:
         names = [tuple(spec.name for spec in specs) for specs in (file.inputs, file.outputs)]

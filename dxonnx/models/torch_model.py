@@ -1,4 +1,4 @@
-"""A model's torch form, which proposes candidates. It never decides."""
+"""Gives a model's scores and neurons in torch, with gradients. These propose candidates, and never decide."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -58,14 +58,17 @@ class TorchModel:
         return self.model.raw(*self.sample, outputs=[output])[0]
 
     def scores(self, x: Tensor, extras: Extras) -> Tensor:
-        """`(batch, width)`, taken before any final softmax or sigmoid. An output without gradients gives zeros."""
+        """Gives `(batch, width)`, taken before any final softmax or sigmoid.
+
+        An output without gradients gives zeros.
+        """
         rows = len(x)
         if self._pads and not extras and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
             x = torch.cat([x, x[:spare].detach()])
         return self._scores(self._run(x, extras), len(x))[:rows]
 
     def rough_scores(self, x: Tensor, extras: Extras) -> Tensor:
-        """`scores` in bfloat16, where that is faster. They show the way to a boundary, but not where it lies."""
+        """Gives `scores` in bfloat16, where that is faster. They show the way to a boundary, but not where it lies."""
         return self._bfloat16_scores(x, extras) if self._gains_from_bfloat16 else self.scores(x, extras)
 
     def _bfloat16_scores(self, x: Tensor, extras: Extras) -> Tensor:
@@ -92,13 +95,13 @@ class TorchModel:
         return bool(torch.cosine_similarity(slopes[0], slopes[1], dim=0, eps=0) >= _LEAST_BFLOAT16_COSINE)
 
     def _run(self, x: Tensor, extras: Extras, others: Sequence[str] = ()) -> dict[str, Any]:
-        """The tensors that the scores come from, and `others`, by name."""
+        """Gives the tensors that the scores come from, and `others`, by name."""
         sources = (name for head in self._heads.values() for name in (head.source, *head.beside))
         names = list(dict.fromkeys([*sources, *others]))
         return dict(zip(names, self.form.run(x, extras, names), strict=True))
 
     def _rows(self, output: Output, tensors: Mapping[str, Any], name: str, rows: int) -> Tensor:
-        """`(rows, values)`. A graph of a fixed batch runs here with the real batch in front."""
+        """Gives `(rows, values)`. A graph of a fixed batch runs here with the real batch in front."""
         values = tensors[name] if output.item is None or name != output.spec.name else tensors[name][output.item]
         values = self.model.adapter.pool(name, values)
         if output.spec.name in self.model.file.constant_outputs and self.form.runs_batches:
@@ -119,12 +122,16 @@ class TorchModel:
 
     @cached_property
     def layers(self) -> list[Layer]:
+        """Gives the layers whose neurons coverage counts."""
         inputs, extras = self.sample
         return self.form.find_layers(self.tensor(inputs[:1]), extras, self.model.outputs[0].spec.name)
 
     @cached_property
     def halves(self) -> list[str]:
-        """The 16-bit tensors that follow from the input. Masks, which sit at the limit on purpose, are left out."""
+        """Gives the 16-bit tensors that follow from the input.
+
+        Masks, which sit at the limit on purpose, are left out.
+        """
         graph = self.graph
         outputs = (name for node in graph.nodes for name in node.outputs)
         names = [name for name in outputs if graph.element_type(name) == TensorProto.FLOAT16]
@@ -140,28 +147,28 @@ class TorchModel:
         ]
 
     def largest_half(self, x: Tensor, extras: Extras) -> Tensor:
-        """`(batch,)`: the size of the largest value in `halves`."""
+        """Gives `(batch,)`: the size of the largest value in `halves`."""
         tensors = self.form.run(x, extras, self.halves)
         return torch.stack([values.reshape(len(x), -1).abs().amax(dim=1) for values in tensors]).amax(dim=0)
 
     @cached_property
     def cost(self) -> int:
-        """Roughly the multiplications for one input."""
+        """Estimates the multiplications for one input."""
         return sum(layer.operations for layer in self.layers) + int(self.sample[0][0].size)
 
     @property
     def stiffness(self) -> float:
-        """How much work it takes to move the top class's lead by one, to compare models of different scales."""
+        """Rates the work that it takes to move the top class's lead by one, to compare models of different scales."""
         return float((self.cost + _CALL_COST) ** 0.5 / max(self._trial[1] or 0.0, 1e-30))
 
     @property
     def is_flat(self) -> bool:
-        """Whether its gradients are all zero, as behind a sign or a rounding, so that they lead nowhere."""
+        """Tells whether its gradients are all zero, as behind a sign or a rounding, so that they lead nowhere."""
         return self._trial[1] == 0
 
     @cached_property
     def _trial(self) -> tuple[dict[Output, Tensor], float | None]:
-        """One pass over the sample: the file's own outputs, and the mean slope of the lead if there is a gradient."""
+        """Runs the sample, and gives the file's own outputs and, if there is a gradient, the lead's mean slope."""
         x = self.tensor(self.sample[0]).requires_grad_()
         checked = [each for output in self._heads for each in output.compared_in_torch]
         with torch.enable_grad():
@@ -178,19 +185,21 @@ class TorchModel:
         return outputs, float(gradient.nan_to_num().abs().mean())
 
     def activations(self, x: Tensor, extras: Extras, before: bool = False) -> Activations:
-        """The scores and every layer. Pre-activations are kept only when `before` asks for them."""
+        """Gives the scores and every layer. Pre-activations are kept only when `before` asks for them."""
         return self.activations_of(self.layers, x, extras, before)
 
     def activations_of(self, layers: Sequence[Layer], x: Tensor, extras: Extras, before: bool = False) -> Activations:
+        """Gives `activations` for only some layers."""
         names = [layer.tensor for layer in layers] + [layer.before for layer in layers if before]
         tensors = self._run(x, extras, names)
         return Activations(layers, tensors, self._scores(tensors, len(x)))
 
     def tensor(self, inputs: Array) -> Tensor:
+        """Gives stored inputs as floats on the device."""
         return self.form.tensor(inputs)
 
     def mismatch(self) -> str | None:
-        """Why this form can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
+        """Says why this form can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
         outputs, slope = self._trial
         if slope is None and self.form.has_numeric_input:
             return "no gradient reaches its input"
@@ -203,7 +212,10 @@ class TorchModel:
         return None
 
     def _error(self, own: Array, expected: Array, labels: bool) -> float:
-        """As a share of the output's spread. Single labels, and single values of a quantized model, may be far off."""
+        """Gives the difference from the runtime, as a share of the output's spread.
+
+        Single labels, and single values of a quantized model, may be far off.
+        """
         finite = np.isfinite(expected)
         if not finite.any():
             return 0.0
@@ -215,7 +227,7 @@ class TorchModel:
 def load_torch_model(
     model: Model, sample: tuple[Array, Extras], device: torch.device
 ) -> tuple[TorchModel | None, list[str]]:
-    """The checked torch model, or None with every reason why there is none."""
+    """Gives the checked torch model, or None with every reason why there is none."""
     blockers = [output.gradient_blocker for output in model.outputs]
     if all(blockers):
         return None, list(dict.fromkeys(map(str, blockers)))

@@ -1,4 +1,4 @@
-"""A model's trees, seen from the stored inputs: through its preprocessing, and its own encoders and scalers."""
+"""Reads a model's trees, seen from the stored inputs: through its preprocessing, and its own encoders and scalers."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from dxonnx.runtimes.onnx_runtime import OnnxRuntime
 
 
 class TreeModel:
-    """It says what to try, and which leaves an input reaches. It never gives an answer."""
+    """Says which values are worth trying, and which leaves an input reaches. It never gives an answer."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -30,7 +30,7 @@ class TreeModel:
         """Runs the part of the graph that feeds the trees."""
 
     def columns(self, inputs: Array, extras: Extras) -> list[Array]:
-        """For each ensemble, the float64 `(batch, columns)` that it is given."""
+        """Gives, for each ensemble, the float64 `(batch, columns)` that it is fed."""
         values = self.front.run(self._sources, self.model.preprocessor(inputs, extras))
         tensors = {
             name: own.reshape(len(inputs), -1).astype(np.float64)
@@ -39,12 +39,12 @@ class TreeModel:
         return [tensors[ensemble.source] for ensemble in self.ensembles]
 
     def leaves(self, inputs: Array, extras: Extras) -> list[Array]:
-        """For each ensemble, `(batch, trees)`."""
+        """Gives, for each ensemble, the leaves that the inputs reach: `(batch, trees)`."""
         return [each.leaves(own) for each, own in zip(self.ensembles, self.columns(inputs, extras), strict=True)]
 
 
 def load_tree_model(model: Model, sample: tuple[Array, Extras]) -> TreeModel | None:
-    """None for a model without trees, and for one whose trees can't be fed apart from the rest of it."""
+    """Reads a model's trees. Gives None if it has none, or if they can't be fed apart from the rest of it."""
     if OPERATORS.isdisjoint(model.file.operators):
         return None
     try:

@@ -1,4 +1,4 @@
-"""What a run keeps so that its findings can be judged again: the tokenizers, and the seeds that are neighbours."""
+"""Keeps what a run needs to judge its findings again: the tokenizers, and the seeds that are neighbours."""
 
 import io
 import zipfile
@@ -20,20 +20,21 @@ _NEIGHBOURS = "state/neighbours.zip"
 _WHOLE_COPY = "Get a whole copy of the run."
 
 
-def _tokenizer_name(place: int) -> str:
-    return f"state/tokenizer-{place}.json"
+def _tokenizer_name(index: int) -> str:
+    return f"state/tokenizer-{index}.json"
 
 
 def kept_names(models: int) -> list[str]:
-    """All that a run of so many models may have."""
+    """Names all the kept files that a run of so many models may have."""
     return [_NEIGHBOURS, *map(_tokenizer_name, range(models))]
 
 
 def keep_for_replay(storage: RunStorage, model_set: ModelSet, seeds: Seeds, resumed: bool) -> None:
-    for place, model in enumerate(model_set.models):
+    """Writes the tokenizers and the neighbours into a run. A resumed run has to have the same tokenizers."""
+    for index, model in enumerate(model_set.models):
         if model.file.tokenizer is None:
             continue
-        name = _tokenizer_name(place)
+        name = _tokenizer_name(index)
         data = model.file.tokenizer.encode()
         if resumed and storage.has(name) and storage.read(name) != data:
             remedy = "Pass the one that the run was started with, or start anew with --overwrite."
@@ -49,16 +50,16 @@ def keep_for_replay(storage: RunStorage, model_set: ModelSet, seeds: Seeds, resu
         storage.replace(_NEIGHBOURS, buffer.getvalue())
 
 
-def with_kept_tokenizer(run: RunData, place: int, file: ModelFile) -> ModelFile | None:
-    """None for a new model that has a tokenizer of its own beside it, and in a run without tokenizers."""
-    old = run.info.models[place]
+def with_kept_tokenizer(run: RunData, index: int, file: ModelFile) -> ModelFile | None:
+    """Gives a file the run's tokenizer. Gives None if there is none, or a new model has its own beside it."""
+    old = run.info.models[index]
     if not old.preprocessing.get("tokenizer") or (file.sha256 != old.sha256 and find_tokenizer(file, None)):
         return None
-    return replace(file, tokenizer=run.storage.read(_tokenizer_name(place)).decode(errors="replace"))
+    return replace(file, tokenizer=run.storage.read(_tokenizer_name(index)).decode(errors="replace"))
 
 
 def kept_seeds(run: RunData) -> Seeds | None:
-    """Those that the run's task places inputs among, if it does."""
+    """Gives the seeds that the run's task places inputs among, if it does."""
     if not run.task.keeps_seeds:
         return None
     where = run.storage.describe(_NEIGHBOURS)

@@ -1,4 +1,4 @@
-"""What `run.json`, `diff.json` and `sweep.json` say of how each model was run."""
+"""Gives what `run.json`, `diff.json` and `sweep.json` say of how each model was run."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from dxonnx.runs.header import DiffModel, PaddingEffect
 
 
 def runtime_fields(model: Model) -> dict[str, Any]:
-    """Those of a `RuntimeInfo`."""
+    """Gives the fields of a `RuntimeInfo` for a model."""
     setup = model.runtime.setup
     return {
         "runtime": model.runtime.name,
@@ -24,6 +24,7 @@ def runtime_fields(model: Model) -> dict[str, Any]:
 
 
 def describe_model(model: Model, padding: PaddingEffect | None = None) -> DiffModel:
+    """Gives a model's record in `diff.json` and `sweep.json`."""
     return DiffModel(
         name=model.name,
         path=str(model.file.path) if model.file.path else None,
@@ -36,13 +37,16 @@ def describe_model(model: Model, padding: PaddingEffect | None = None) -> DiffMo
 
 
 def run_provider(model_set: ModelSet) -> str:
-    """Where the run's own `--device` put the verdicts, as a model shows that left the choice to it."""
+    """Names where the run's own `--device` put the verdicts, as a model shows that left the choice to it."""
     models = model_set.models
     unplaced = [m for m in models if m.runtime.name == DEFAULT_RUNTIME and not m.file.options.is_placed]
     return (unplaced or models)[0].runtime.setup.provider
 
 
 def verdicts_on_gpu(model_set: ModelSet) -> bool:
-    """Whether the run's own `--device` put them there. A model's settings, or an original's weights, may do so too."""
+    """Tells whether the run's own `--device` put them there.
+
+    A model's settings, or an original's weights, may do so too.
+    """
     unplaced = (model for model in model_set.models if model.adapter.has_graph and not model.file.options.is_placed)
     return any(model.runtime.setup.on_gpu for model in unplaced)

@@ -1,4 +1,4 @@
-"""The settings that a run recorded, for a command that goes on from it."""
+"""Reads the settings that a run recorded, for a command that goes on from it."""
 
 import re
 from typing import Any
@@ -15,7 +15,7 @@ from dxonnx.runs.run import RunData
 
 
 def stored_config(run: RunData, reading: bool = False) -> Config:
-    """The parts of the run's config that say how to judge, and how to read if asked. They name no file."""
+    """Gives the parts of the run's config that say how to judge, and how to read if asked. They name no file."""
     kept = {
         key: x for key, x in run.info.section("input").items() if key == "tensor" or (reading and key != "vocabulary")
     }
@@ -24,6 +24,7 @@ def stored_config(run: RunData, reading: bool = False) -> Config:
 
 
 def stored_settings(run: RunData, model: ModelInfo) -> ModelSettings:
+    """Gives the settings that a run recorded for one of its models."""
     known = Origin(run.storage.describe("run.json")).validate(ModelSettings, model.preprocessing)
     if any(isinstance(each, str) for each in (known.labels, *(own.labels for own in (known.outputs or {}).values()))):
         raise RunError(f"{run.folder} names a labels file outside itself.", "Get a whole copy of the run.")

@@ -1,4 +1,4 @@
-"""What runs a model and gives the verdicts: a file for each runtime, and the table that names them."""
+"""A runtime runs a model and gives the verdicts. Each has a file here, and a line in the table that names them."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -39,18 +39,18 @@ def register_runtime(runtime: Registered) -> Registered:
 
 
 def runtime_names() -> tuple[str, ...]:
-    """With those that other packages add."""
+    """Names the runtimes, with those that other packages add."""
     return tuple(dict.fromkeys([*RUNTIMES, *sorted(entry_points(group=ENTRY_POINTS).names)]))
 
 
 @cache
 def is_installed(name: str) -> bool:
-    """Whether every process here has it, and not only one that has registered it."""
+    """Tells whether every process here has it, and not only one that has registered it."""
     return name in _TAKEN_NAMES or name in entry_points(group=ENTRY_POINTS).names
 
 
 def runtime_of(file: ModelFile) -> type[Runtime]:
-    """Another package's runtime is imported only once a model names it."""
+    """Gives the runtime that a file asks for. Another package's runtime is imported only once a model names it."""
     name = file.options.runtime or DEFAULT_RUNTIME
     if file.original:
         return FrameworkRuntime
@@ -70,19 +70,19 @@ def runtime_of(file: ModelFile) -> type[Runtime]:
 
 
 def open_runtimes(files: Sequence[ModelFile], gpu: bool, on_event: Listener) -> list[Runtime]:
-    """Each file in the runtime that it asks for. `gpu` is the run's choice, for the files that make none."""
+    """Opens each file in the runtime that it asks for. `gpu` is the run's choice, for the files that make none."""
     groups: dict[tuple[type[Runtime], bool], list[int]] = {}
-    for place, file in enumerate(files):
+    for index, file in enumerate(files):
         kind = runtime_of(file)
         _check_settings(file, kind)
-        groups.setdefault((kind, _wants_gpu(file, kind, gpu)), []).append(place)
+        groups.setdefault((kind, _wants_gpu(file, kind, gpu)), []).append(index)
     opened: dict[int, Runtime] = {}
-    for (kind, on_gpu), places in groups.items():
-        opened.update(zip(places, kind.open([files[place] for place in places], on_gpu, on_event), strict=True))
-    for place, file in enumerate(files):
-        if opened[place].name != DEFAULT_RUNTIME or file.options.is_placed:
-            on_event(Note(f"{file.name} is run by {opened[place]}."))
-    return [opened[place] for place in range(len(files))]
+    for (kind, on_gpu), indexes in groups.items():
+        opened.update(zip(indexes, kind.open([files[index] for index in indexes], on_gpu, on_event), strict=True))
+    for index, file in enumerate(files):
+        if opened[index].name != DEFAULT_RUNTIME or file.options.is_placed:
+            on_event(Note(f"{file.name} is run by {opened[index]}."))
+    return [opened[index] for index in range(len(files))]
 
 
 def _check_settings(file: ModelFile, kind: type[Runtime]) -> None:
@@ -98,7 +98,7 @@ def _wants_gpu(file: ModelFile, kind: type[Runtime], run_on_gpu: bool) -> bool:
 
 
 def versions_of(runtimes: Iterable[Runtime]) -> dict[str, str]:
-    """Of every library that gives verdicts."""
+    """Gives the version of every library that gives verdicts."""
     versions: dict[str, str] = {}
     for runtime in runtimes:
         versions |= {runtime.name: runtime.setup.version, **runtime.setup.libraries}
@@ -106,10 +106,10 @@ def versions_of(runtimes: Iterable[Runtime]) -> dict[str, str]:
 
 
 def can_use_gpu() -> bool:
-    """Whether the default runtime can give verdicts on a GPU here."""
+    """Tells whether the default runtime can give verdicts on a GPU here."""
     return OnnxRuntime.can_use_gpu()
 
 
 def is_gpu(provider: str) -> bool:
-    """For a provider that a run has recorded."""
+    """Tells whether a provider that a run has recorded is a GPU's."""
     return provider in GPU_PROVIDERS

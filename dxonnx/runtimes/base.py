@@ -1,4 +1,4 @@
-"""The one door to a model under test."""
+"""A `Runtime` is the one door to a model under test."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ HALF_PRECISIONS = ("f16", "bf16", "tf32")
 
 @dataclass(frozen=True)
 class RuntimeSetup:
-    """What a model really runs on, as `run.json` records it."""
+    """Says what a model really runs on, as `run.json` records it."""
 
     version: str
     provider: str
@@ -56,36 +56,37 @@ class Runtime(ABC):
     @classmethod
     @abstractmethod
     def open(cls, files: Sequence[ModelFile], gpu: bool, on_event: Listener) -> list[Self]:
-        """One for each file. They come together, so that what is slow to start is started once."""
+        """Opens a runtime for each file. They come together, so that what is slow to start is started once."""
 
     @classmethod
     def can_use_gpu(cls) -> bool:
+        """Tells whether it can run a model on this machine's GPU."""
         return False
 
     @abstractmethod
     def run(self, outputs: Sequence[str], feed: Mapping[str, Array]) -> list[Any]:
-        """For each name an array or, for a sequence, a list of arrays or of dicts."""
+        """Runs the model, and gives for each name an array or, for a sequence, a list of arrays or of dicts."""
 
     def outputs_on(self, feed: Mapping[str, Array]) -> tuple[TensorSpec, ...]:
-        """What a model gives, for one whose file doesn't say."""
+        """Finds out what a model gives, for one whose file doesn't say."""
         return ()
 
     @property
     def widens_halves(self) -> bool:
-        """Whether it computes in a wider type what the file has in half precision, which hides an overflow."""
+        """Tells whether it computes in a wider type what the file has in half precision, which hides an overflow."""
         return self.setup.precision != "f16"
 
     def open_edit(self, file: ModelFile) -> "Runtime":
-        """An edit of this runtime's model, run in the same way."""
+        """Gives an edit of this runtime's model, run in the same way."""
         return self.open([file], self.setup.on_gpu, ignore)[0]
 
     def with_exact_kernels(self) -> "Runtime | None":
-        """The same model on int8 kernels that can't saturate. None where its own don't, on this machine."""
+        """Gives the same model on int8 kernels that can't saturate. None where its own don't, on this machine."""
         return None
 
     @property
     def survives_fork(self) -> bool:
-        """Whether it runs in a copy of this process, after `after_fork`. A library's threads are not copied."""
+        """Tells whether it runs in a copy of this process, after `after_fork`. A library's threads are not copied."""
         return False
 
     def after_fork(self) -> None:  # noqa: B027
@@ -107,13 +108,13 @@ def failing_as(problem: str, remedy: str = "Check the seeds against `dxonnx insp
 
 
 def refuse_gpu(files: Sequence[ModelFile], gpu: bool) -> None:
-    """For a runtime that can't use CUDA."""
+    """Refuses a request for CUDA, for a runtime that can't use it."""
     if gpu:
         raise ModelError(f"{files[0].name}: {files[0].runtime} doesn't run on CUDA.", "Leave out `cuda`.")
 
 
 def declared_precision(file: ModelFile) -> str:
-    """For a runtime that computes in the file's own types."""
+    """Gives the precision of a runtime that computes in the file's own types."""
     if file.quantized:
         return "int8"
     if file.has_halves:

@@ -1,4 +1,4 @@
-"""The kind of CPU that the models run on, which decides onnxruntime's kernels."""
+"""Describes the kind of CPU that the models run on, which decides onnxruntime's kernels."""
 
 import platform
 from typing import Any
@@ -9,7 +9,7 @@ from dxonnx.runtimes.onnx_runtime import int8_saturates
 
 
 def describe_cpu() -> dict[str, Any]:
-    """For `run.json`."""
+    """Describes this machine's CPU, as `run.json` records it."""
     from archspec.cpu import brand_string
 
     found = np.show_config(mode="dicts")["SIMD Extensions"]

@@ -1,4 +1,4 @@
-"""A script that loads and runs models in onnxruntime, so that one which crashes it takes only a child down.
+"""This script loads and runs models in onnxruntime, so that one which crashes it takes only a child down.
 
 stdin holds a pickled list of (path or bytes, optimisation level, config entries, operator libraries).
 It prints a line for each one survived.

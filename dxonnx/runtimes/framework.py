@@ -1,4 +1,4 @@
-"""An original, run by its own framework."""
+"""Runs an original in its own framework."""
 
 import contextlib
 import sys
@@ -14,7 +14,7 @@ from dxonnx.runtimes.base import Runtime, RuntimeSetup, failing_as
 
 
 class FrameworkRuntime(Runtime):
-    """Its `name` is the framework's."""
+    """Runs an original, and takes its `name` from the original's framework."""
 
     def __init__(self, file: ModelFile, gpu: bool) -> None:
         assert file.original is not None

@@ -1,4 +1,4 @@
-"""onnxruntime sessions on the unmodified files."""
+"""Opens onnxruntime sessions on the unmodified files."""
 
 import functools
 import pickle
@@ -49,7 +49,7 @@ _safe_levels: dict[tuple[str, RuntimeOptions], str] = {}
 
 
 def safe_levels(files: Sequence[ModelFile]) -> list[str]:
-    """For each file, the optimisation level that it asks for, or else the highest at which it doesn't crash."""
+    """Gives each file the optimisation level that it asks for, or else the highest at which it doesn't crash."""
     unknown = [file for file in files if (file.sha256, file.options) not in _safe_levels]
     waiting = [(file, _levels_to_try(file.options)) for file in unknown]
     while waiting:
@@ -94,6 +94,8 @@ def _loadable(file: ModelFile) -> str | bytes:
 
 
 class OnnxRuntime(Runtime):
+    """Runs a model in one session of onnxruntime."""
+
     name = DEFAULT_RUNTIME
     settings = frozenset({"opt", "int8", "provider"})
 
@@ -168,7 +170,7 @@ class OnnxRuntime(Runtime):
         return self.setup.provider == CPU
 
     def open_edit(self, file: ModelFile) -> Runtime:
-        """At the level that is known to be safe, since the probe for crashes takes longer than most edits' trials."""
+        """Opens an edit at the level that is known to be safe: the probe for crashes takes longer than most trials."""
         return OnnxRuntime(file, self.setup.optimization, self.setup.provider == CUDA)
 
     def with_exact_kernels(self) -> Runtime | None:
@@ -201,7 +203,7 @@ def _load_error(file: ModelFile, error: Exception) -> ModelError:
 
 
 def _cuda_loads() -> bool:
-    """onnxruntime lists CUDA even where it can't load it, or has no kernels for the GPU, so this runs one."""
+    """Tells whether a CUDA kernel runs. onnxruntime lists CUDA even where it can't load it, or use this GPU."""
     specs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy"]
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", specs[:1], specs[1:])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
@@ -216,7 +218,7 @@ def _cuda_loads() -> bool:
 
 @functools.cache
 def int8_saturates() -> bool:
-    """Whether onnxruntime's default kernels get large uint8 by int8 products wrong here.
+    """Tells whether onnxruntime's default kernels get large uint8 by int8 products wrong here.
 
     Without VNNI, x86 adds each two products in 16 bits. This tries it, which is surer than a list of CPUs.
     """

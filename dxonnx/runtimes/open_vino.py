@@ -1,4 +1,4 @@
-"""OpenVINO, on the unmodified files."""
+"""Runs the unmodified files in OpenVINO."""
 
 import importlib
 import sys
@@ -18,7 +18,7 @@ _PRECISION = "INFERENCE_PRECISION_HINT"
 
 
 def import_openvino() -> Any:
-    """Importing it reports to Google Analytics, unless its telemetry package is missing. So that is hidden."""
+    """Imports OpenVINO with its telemetry package hidden, since it would report to Google Analytics."""
     hidden = sys.modules.get(_TELEMETRY)
     sys.modules[_TELEMETRY] = None  # type: ignore[assignment]
     try:
@@ -33,6 +33,8 @@ def import_openvino() -> Any:
 
 
 class OpenVino(Runtime):
+    """Runs a model that OpenVINO has compiled."""
+
     name = "openvino"
     settings = frozenset({"precision", "provider"})
 
@@ -52,7 +54,7 @@ class OpenVino(Runtime):
         self._request = compiled.create_infer_request()
         # It drops the inputs that nothing reads, and may rename outputs, but keeps their order.
         self._shapes = {name: port.get_partial_shape() for port in compiled.inputs for name in port.get_names()}
-        self._places = {spec.name: place for place, spec in enumerate(file.outputs)}
+        self._places = {spec.name: index for index, spec in enumerate(file.outputs)}
         precision = compiled.get_property(_PRECISION).get_type_name()
         if asked not in (None, precision):
             problem = f"{file.name}: OpenVINO can't compute in {asked} on this {device}, and would use {precision}."

@@ -1,4 +1,4 @@
-"""onnxruntime's execution providers: which one a model asks for, and how much of the model it really takes."""
+"""Finds which of onnxruntime's execution providers a model asks for, and how much of the model it really takes."""
 
 import contextlib
 import io
@@ -25,7 +25,10 @@ _TELLS_PLACES = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assign
 
 
 def provider_for(file: ModelFile, gpu: bool) -> str:
-    """A provider may be written in any case, and without its ending: `tensorrt`."""
+    """Gives the provider that a model runs on.
+
+    A provider may be written in any case, and without its ending: `tensorrt`.
+    """
     asked = file.options.provider
     if asked is None:
         return CUDA if gpu else CPU
@@ -40,7 +43,7 @@ def provider_for(file: ModelFile, gpu: bool) -> str:
 def open_session(
     file: ModelFile, source: str | bytes, options: onnxruntime.SessionOptions, provider: str
 ) -> onnxruntime.InferenceSession:
-    """It may have fallen back to the CPU: `operators_on_cpu` tells."""
+    """Opens a session of onnxruntime. It may have fallen back to the CPU: `operators_on_cpu` tells."""
     if provider == CPU:
         return onnxruntime.InferenceSession(source, options, providers=[CPU])
     if _TELLS_PLACES:
@@ -62,7 +65,10 @@ def open_session(
 
 
 def precision_on(provider: str, file: ModelFile) -> str:
-    """TensorRT computes float32 in TF32. onnxruntime has no option against that, and only the environment decides."""
+    """Gives the precision that a model is computed in on a provider.
+
+    TensorRT computes float32 in TF32. onnxruntime has no option against that, and only the environment decides.
+    """
     declared = declared_precision(file)
     if provider not in (_TENSORRT, _TENSORRT_RTX) or declared not in ("f32", "f64"):
         return declared
@@ -72,7 +78,7 @@ def precision_on(provider: str, file: ModelFile) -> str:
 
 
 def operators_on_cpu(file: ModelFile, session: onnxruntime.InferenceSession, provider: str) -> tuple[str, ...]:
-    """Those that `provider` leaves to the CPU. If the model named it, these may not be its real work."""
+    """Names the operators that `provider` leaves to the CPU. If the model named it, they may not be its real work."""
     if session.get_providers()[0] != provider:
         raise load_error(file, provider)
     if provider == CPU or not _TELLS_PLACES:
@@ -87,6 +93,7 @@ def operators_on_cpu(file: ModelFile, session: onnxruntime.InferenceSession, pro
 
 
 def load_error(file: ModelFile, provider: str) -> ConfigError:
+    """Gives the error for a provider that onnxruntime lists and can't load."""
     if not file.options.is_placed:
         problem = "onnxruntime can't load its CUDA provider."
         return ConfigError(problem, "Install onnxruntime-gpu for your CUDA version, or pass --device cpu.")

@@ -1,4 +1,4 @@
-"""onnx's reference evaluator: the standard's operators in plain NumPy. It is slow, and optimises nothing."""
+"""Runs onnx's reference evaluator: the standard's operators in plain NumPy. It is slow, and optimises nothing."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -15,6 +15,8 @@ from dxonnx.runtimes.base import Runtime, RuntimeSetup, declared_precision, fail
 
 
 class ReferenceRuntime(Runtime):
+    """Runs a model in onnx's reference evaluator."""
+
     name = "reference"
 
     def __init__(self, file: ModelFile) -> None:

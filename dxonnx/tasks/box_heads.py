@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from dxonnx.config.settings import BoxFormat, OutputKind
-from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.plans import Frame
 from dxonnx.tasks.boxes import TO_CORNERS
 from dxonnx.tasks.classes import relabelled
 from dxonnx.tasks.head import Head, TorchHead

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from dxonnx.config.settings import OutputKind, OutputSettings
-from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.plans import Frame
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tensors import TensorSpec
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dxonnx.config.settings import OutputKind
-from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.plans import Frame
 from dxonnx.model_files.outline import PASS_THROUGH
 from dxonnx.tasks.class_head import score_source
 from dxonnx.tasks.classes import relabelled

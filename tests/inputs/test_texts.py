@@ -21,7 +21,7 @@ from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.texts.codes import to_codes, to_text, to_texts
 from dxonnx.inputs.types import input_type
-from dxonnx.models import tokenizing
+from dxonnx.models import text_preprocessor as tokenizing
 from dxonnx.search.setup.torch_set import load_torch_set
 from tests.constraints.test_constraints import assert_contract, build
 from tests.support.builders import model, node, port

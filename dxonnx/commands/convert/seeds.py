@@ -17,7 +17,7 @@ from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.models.model import Model
-from dxonnx.models.preprocessing import Preprocessor
+from dxonnx.models.preprocessor import Preprocessor
 
 # Enough rows to reach most splits near a tree's root, and few enough columns to take seconds on a wide table.
 _ROWS_A_COLUMN = 16

@@ -33,9 +33,9 @@ from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.memory import in_batches
 from dxonnx.model_files.file import ModelFile
-from dxonnx.models.fitting import label_mismatches
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
+from dxonnx.models.output_tasks import label_mismatches
 from dxonnx.models.outputs import Output
 from dxonnx.models.random_seeds import count_asked_for, random_seeds
 from dxonnx.models.relations import Copies

@@ -24,9 +24,8 @@ from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, EventLog, Listener, Note
 from dxonnx.gates.results import Outcome, outcome
 from dxonnx.inputs.form import Array
-from dxonnx.inputs.reading import SeedReader, SeedSource
+from dxonnx.inputs.reading import SeedReader, SeedSource, conform, reader_of_form
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.inputs.streaming import conform, reader_of_form
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.model_files.reader import ModelSource, open_files

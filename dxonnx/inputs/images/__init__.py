@@ -1,4 +1,4 @@
-"""Images: `(height, width, channels)`, of one size and colour mode."""
+"""Images are stored as `(height, width, channels)`, all of one size and colour mode."""
 
 import math
 import os
@@ -12,14 +12,14 @@ import numpy as np
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.inputs.base import WHAT_TO_PASS, FileFormat, Folder, InputType, ReadOptions
-from dxonnx.inputs.feeding import FREE_IMAGE_SIDE, FeedingPlan, ModelInput
 from dxonnx.inputs.folders import files_in, folder_labels, seed_name, suffix_of
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
-from dxonnx.inputs.images.decoding import pages_of
-from dxonnx.inputs.images.feeding import image_plan
+from dxonnx.inputs.images.decoder import pages_of
 from dxonnx.inputs.images.files import SUFFIXES, decode_png, encode_png, read_images
 from dxonnx.inputs.images.from_arrays import holds_images, image_form
+from dxonnx.inputs.images.plans import image_plan
 from dxonnx.inputs.numpy_files import NUMPY_FORMATS, batch_arrays, check_finite
+from dxonnx.inputs.plans import FREE_IMAGE_SIDE, FeedingPlan, ModelInput
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.text import some
 
@@ -38,6 +38,8 @@ _BLUE = (220, 150, 50)
 
 
 class ImageType(InputType):
+    """Reads, feeds, saves and draws images."""
+
     name = "image"
     plural = "images"
     needed_as = "images"
@@ -85,7 +87,7 @@ class ImageType(InputType):
             raise ValueError("its shape is out of range")
 
     def requirements_for_more(self, requirements: InputRequirements) -> InputRequirements:
-        """Where the models take any size, images still have to come out at the seeds'."""
+        """Asks for the seeds' size, also where the models take any."""
         height, width, channels = self.pixel_grid
         return replace(requirements, image_size=(height, width), channels=channels)
 
@@ -126,7 +128,7 @@ class ImageType(InputType):
         return (value.astype(np.float32) - self.form.low) * (255 / (self.form.high - self.form.low or 1))
 
     def draw_change(self, seed: Array, found: Array) -> Array:
-        """Red is brighter than the seed and blue is darker, at full strength for the largest change."""
+        """Draws what got brighter in red and what got darker in blue, at full strength for the largest change."""
         change = found.astype(np.float32) - seed
         strongest = np.take_along_axis(change, np.abs(change).argmax(axis=2)[..., None], axis=2)
         share = strongest / (np.abs(strongest).max() or 1)

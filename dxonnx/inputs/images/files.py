@@ -1,4 +1,4 @@
-"""Image files to 8-bit pixels of one size and colour mode."""
+"""Reads image files as 8-bit pixels of one size and colour mode."""
 
 import io
 import json
@@ -17,10 +17,10 @@ from dxonnx import limits
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Listener, Note, Progress, ignore
-from dxonnx.inputs.feeding import Frame
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
-from dxonnx.inputs.images.decoding import Decoder, Page, depth_for
-from dxonnx.inputs.images.feeding import BAR_LEVEL
+from dxonnx.inputs.images.decoder import ImageDecoder, Page, depth_for
+from dxonnx.inputs.images.plans import BAR_LEVEL
+from dxonnx.inputs.plans import Frame
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.lfs import refuse_pointer
 from dxonnx.text import counted, some
@@ -45,13 +45,13 @@ _SAMPLE = 50
 
 
 def open_image(path: Path) -> Image.Image:
-    """An upright image of mode L or RGB, over white. Raises `SeedError` with the bare cause."""
-    with closing(Decoder(background="white")) as decoder:
+    """Gives an upright image of mode L or RGB, over white. Raises `SeedError` with the bare cause."""
+    with closing(ImageDecoder(background="white")) as decoder:
         return decoder.open(Page(path, 0))
 
 
 def described_settings(settings: InputSettings, requirements: InputRequirements, on_event: Listener) -> dict[str, Any]:
-    """What the models' description adds to a config that says nothing of sizes."""
+    """Gives what the models' description adds to a config that says nothing of sizes."""
     shaping = requirements.shaping
     if shaping is None or settings.resize or settings.crop:
         return {}
@@ -78,7 +78,7 @@ class Shaper:
     def choose(
         cls, settings: InputSettings, requirements: InputRequirements, shapes: Sequence[tuple[int, ...]]
     ) -> "Shaper":
-        """The config decides, then the models, then the commonest of the seeds' own `shapes`."""
+        """Chooses the size and mode: by the config, else the models, else the commonest of the seeds' `shapes`."""
         size = Counter(shape[:2] for shape in shapes).most_common(1)[0][0]
         channels = requirements.channels or max(shape[2] for shape in shapes)
         if requirements.image_size:
@@ -131,7 +131,7 @@ class Shaper:
 
 
 def _fit_flat(declared: tuple[int | None, ...], size: tuple[int, ...], channels: int) -> tuple[tuple[int, ...], int]:
-    """The image size for a model whose input doesn't look like an image: `(784,)` or `(28, 28)`."""
+    """Gives the image size for a model whose input doesn't look like an image: `(784,)` or `(28, 28)`."""
     sizes = [length for length in declared if length != 1]
     if None in sizes:
         return size, channels
@@ -156,12 +156,12 @@ def read_images(
     limit: int | None,
     on_event: Listener,
 ) -> Seeds:
-    """The first `limit` that can be read, without labels."""
+    """Reads the first `limit` images that can be read, without labels."""
     inferred = described_settings(settings, requirements, on_event)
     settings = settings.model_copy(update=inferred)
     shapes = _some_shapes(files, 1 if requirements.image_size else _SAMPLE, settings)
     shaper = Shaper.choose(settings, requirements, shapes)
-    decoder = Decoder(settings.depth, settings.background)
+    decoder = ImageDecoder(settings.depth, settings.background)
     with closing(decoder):
         seeds = _read_all(files, decoder, shaper, limit, on_event)
     _check_colour_depth(decoder)
@@ -169,7 +169,7 @@ def read_images(
         found = f"The 16-bit images reach only {decoder.grey_peak:,}, so they are read as {depth}-bit ones."
         on_event(Caution(f"{found} If they aren't, set `input: {{depth: BITS}}` in the config."))
         inferred["depth"] = depth
-        with closing(Decoder(depth, settings.background)) as shallower:
+        with closing(ImageDecoder(depth, settings.background)) as shallower:
             seeds = _read_all(files, shallower, shaper, limit, ignore)
     if decoder.on_black:
         found = f"White would hide what is drawn in {counted(decoder.on_black, 'transparent image')}: black is used."
@@ -177,14 +177,16 @@ def read_images(
     return replace(seeds, inferred=inferred)
 
 
-def _check_colour_depth(decoder: Decoder) -> None:
+def _check_colour_depth(decoder: ImageDecoder) -> None:
     depth = decoder.depth or depth_for(decoder.colour_peak) or 16
     if decoder.colour_peak and depth < 16:
         problem = f"The 16-bit colour images seem to use only {depth} bits, and would come out nearly black."
         raise SeedError(problem, "Save them as 8-bit or as an array. If they are that dark, set `input: {depth: 16}`.")
 
 
-def _read_all(files: dict[str, Page], decoder: Decoder, shaper: Shaper, limit: int | None, on_event: Listener) -> Seeds:
+def _read_all(
+    files: dict[str, Page], decoder: ImageDecoder, shaper: Shaper, limit: int | None, on_event: Listener
+) -> Seeds:
     settings = shaper.settings
     count = min(len(files), limit or len(files))
     if count * math.prod(shaper.shape) > limits.ARRAY_BYTES:
@@ -220,7 +222,7 @@ def _some_shapes(files: dict[str, Page], count: int, settings: InputSettings) ->
     shapes: list[tuple[int, ...]] = []
     for page in files.values():
         try:
-            with closing(Decoder(settings.depth, "white")) as decoder:
+            with closing(ImageDecoder(settings.depth, "white")) as decoder:
                 image = decoder.open(page)
         except SeedError:
             continue
@@ -231,12 +233,14 @@ def _some_shapes(files: dict[str, Page], count: int, settings: InputSettings) ->
 
 
 def encode_png(pixels: Array, form: InputSpec, extras: Extras) -> bytes:
+    """Gives an image as the bytes of a PNG file."""
     buffer = io.BytesIO()
     Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 
 def decode_png(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
+    """Reads back what `encode_png` wrote."""
     with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
         if (image.height, image.width) != form.shape[:2] or image.mode not in ("L", "RGB"):
             raise ValueError(f"it is a {image.height}x{image.width} {image.mode} image")

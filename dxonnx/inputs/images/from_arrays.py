@@ -1,4 +1,4 @@
-"""Images that come as an array: their layout and their scale."""
+"""Works out the layout and the scale of images that come as an array."""
 
 import math
 
@@ -9,7 +9,7 @@ from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
-from dxonnx.inputs.images.decoding import depth_for
+from dxonnx.inputs.images.decoder import depth_for
 from dxonnx.inputs.images.files import Shaper, described_settings
 from dxonnx.inputs.numpy_files import holds_rows
 
@@ -25,7 +25,7 @@ _LEVEL_ROUNDING = 1e-4
 
 
 def holds_images(array: Array, requirements: InputRequirements) -> bool:
-    """Whether the models take images, or the seeds of `(seeds, ...)` look like 8-bit ones."""
+    """Tells whether the models take images, or the seeds of `(seeds, ...)` look like 8-bit ones."""
     if requirements.channels:
         return True
     if holds_rows(array, requirements) or array.ndim not in (3, 4):
@@ -35,7 +35,7 @@ def holds_images(array: Array, requirements: InputRequirements) -> bool:
 
 
 def _holds_pixels(array: Array, requirements: InputRequirements) -> bool:
-    """uint8, or whole numbers that reach nearly 255, for a model that takes floats."""
+    """Tells whether an array is uint8, or has whole numbers that reach nearly 255 for a model that takes floats."""
     if array.dtype == np.uint8:
         return True
     levels = array.min() >= 0 and _NEARLY_WHITE <= array.max() <= 255 and not (array % 1).any()
@@ -45,6 +45,7 @@ def _holds_pixels(array: Array, requirements: InputRequirements) -> bool:
 def image_form(
     array: Array, source: str, settings: InputSettings, requirements: InputRequirements, on_event: Listener
 ) -> tuple[InputSpec, Array]:
+    """Gives the form and the stored values of the images in an array."""
     pixels, layout = _channels_last(array, source, requirements)
     low, high, quantum = _scale_of(pixels, settings)
     if high == _DEEPEST and not (settings.depth or settings.range) and (depth := depth_for(int(pixels.max()))):
@@ -91,7 +92,7 @@ def _channels_last(array: Array, source: str, requirements: InputRequirements) -
 
 
 def _scale_of(pixels: Array, settings: InputSettings) -> tuple[float, float, float]:
-    """The valid range of an image array, and the step between its values."""
+    """Gives the valid range of an image array, and the step between its values."""
     least = float(pixels.min())
     most = float(pixels.max())
     floats = pixels.dtype.kind == "f"

@@ -1,4 +1,4 @@
-"""How much images resemble each other."""
+"""Measures how much images resemble each other."""
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ _C2 = 0.03**2
 
 
 def _windows(images: Array, form: InputSpec) -> tuple[Tensor, Tensor, Tensor]:
-    """Each window's centred values `(windows, images, values)`, its mean and its variance."""
+    """Gives each window's centred values `(windows, images, values)`, its mean and its variance."""
     planes = ((torch.from_numpy(images).float() - form.low) / (form.high - form.low)).permute(0, 3, 1, 2)
     planes = functional.adaptive_avg_pool2d(planes, (min(planes.shape[2], _SIDE), min(planes.shape[3], _SIDE)))
     side = min(_WINDOW, *planes.shape[2:])
@@ -28,7 +28,7 @@ def _windows(images: Array, form: InputSpec) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def structural_similarity(samples: Array, others: Array, form: InputSpec) -> Array:
-    """`(samples, others)`: SSIM, as the mean over 7x7 windows at every third pixel, at 32x32 at most."""
+    """Gives `(samples, others)`: SSIM, as the mean over 7x7 windows at every third pixel, at 32x32 at most."""
     x, mean_x, var_x = _windows(samples, form)
     y, mean_y, var_y = _windows(others, form)
     brightness = (2 * mean_x * mean_y.mT + _C1) / (mean_x.square() + mean_y.mT.square() + _C1)

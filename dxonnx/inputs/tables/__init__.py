@@ -1,4 +1,4 @@
-"""Tables, dense or sparse: `(features,)`, each with its own name, type and range."""
+"""A table's rows, dense or sparse, are stored as `(features,)`, each with its own name, type and range."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,12 +9,12 @@ import numpy as np
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from dxonnx.inputs.base import Cell, FileFormat, InputType, ReadOptions, Sheet
-from dxonnx.inputs.feeding import FeedingPlan, ModelInput
 from dxonnx.inputs.form import Array, Features, FeatureType, InputRequirements, InputSpec
 from dxonnx.inputs.numpy_files import NUMPY_FORMATS, batch_arrays, check_finite, holds_rows
+from dxonnx.inputs.plans import FeedingPlan, ModelInput
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.tables.features import cell, observe
-from dxonnx.inputs.tables.reading import read_table
+from dxonnx.inputs.tables.reader import read_table
 from dxonnx.inputs.tables.rows import CARRIED, decode_row, encode_row, row_cells
 from dxonnx.inputs.tables.sparse import decode_sparse, encode_sparse
 from dxonnx.text import spelled_as, suggest
@@ -28,12 +28,14 @@ _STARTER_STEPS = 10
 
 
 def _fits_square_image(width: int) -> bool:
-    """Whether a row has a number for each pixel of a square, in grey or in colour."""
+    """Tells whether a row has a number for each pixel of a square, in grey or in colour."""
     sides = {channels: math.isqrt(width // channels) for channels in (1, 3)}
     return any(side >= _SMALLEST_SIDE and side**2 * channels == width for channels, side in sides.items())
 
 
 class TableType(InputType):
+    """Reads, feeds, saves and shows the rows of tables."""
+
     name = "table"
     plural = "rows"
     needed_as = "a table"
@@ -85,23 +87,23 @@ class TableType(InputType):
             raise ValueError("its features don't match its shape")
 
     def converted(self, data: Seeds) -> Any:
-        """In this form's order of columns and numbering of categories."""
+        """Gives the values in this form's order of columns and numbering of categories."""
         theirs = data.form.features
         if theirs is None or data.form.sparse:
             return data.values
         order = self._order_of(theirs, data.source)
         values = data.values[:, order]
-        for place, texts in self._features.categories.items():
-            given = [theirs.categories[order[place]][int(index)] for index in values[:, place]]
+        for position, texts in self._features.categories.items():
+            given = [theirs.categories[order[position]][int(index)] for index in values[:, position]]
             if unknown := set(given) - set(texts):
-                column = self._features.names[place]
+                column = self._features.names[position]
                 problem = f"{data.source} has {min(unknown)!r} in {column!r}, unlike the seeds and the models."
                 raise SeedError(problem, "Drop those rows, or add one to the seeds.")
-            values[:, place] = [texts.index(text) for text in given]
+            values[:, position] = [texts.index(text) for text in given]
         return values
 
     def _order_of(self, theirs: Features, source: str) -> list[int]:
-        """The place of each of this form's features among another table's."""
+        """Gives the index of each of this form's features among another table's."""
         names = list(theirs.names)
         own = list(self._features.names)
         if not (theirs.named and self._features.named) or names == own:
@@ -120,14 +122,14 @@ class TableType(InputType):
             return FeedingPlan(self.form.shape)
         features = self._features
         by_position = not features.named and len(columns) == len(features.names)
-        places = {name: place for place, name in enumerate(columns if by_position else features.names)}
-        columns = tuple(name if name in places else spelled_as(name, features.names) for name in columns)
-        if missing := [name for name in columns if name not in places]:
+        indexes = {name: index for index, name in enumerate(columns if by_position else features.names)}
+        columns = tuple(name if name in indexes else spelled_as(name, features.names) for name in columns)
+        if missing := [name for name in columns if name not in indexes]:
             problem = f"{target.model} takes the column {missing[0]!r}, which the seeds lack."
-            raise ModelError(problem + suggest(missing[0], places), "Add it, or check `input.columns`.")
-        picked = [places[name] for name in columns]
-        in_order = picked == list(range(len(places)))
-        categories = [features.categories.get(place, ()) for place in picked]
+            raise ModelError(problem + suggest(missing[0], indexes), "Add it, or check `input.columns`.")
+        picked = [indexes[name] for name in columns]
+        in_order = picked == list(range(len(indexes)))
+        categories = [features.categories.get(index, ()) for index in picked]
         return FeedingPlan((len(columns),), None if in_order else np.array(picked), categories=categories)
 
     def white_level(self, model_takes_images: bool) -> float | None:
@@ -135,14 +137,14 @@ class TableType(InputType):
         are_pixels = model_takes_images or (_fits_square_image(self.form.shape[0]) and most == 255)
         return 255 if are_pixels and self._features.low.min() >= 0 and 1 < most <= 255 else None
 
-    def feature_unfit_for(self, dtype: str, places: Array) -> str | None:
+    def feature_unfit_for(self, dtype: str, indexes: Array) -> str | None:
         features = self._features
         held = np.iinfo(dtype)
         unfit = (features.types == FeatureType.REAL) | (features.low < held.min) | (features.high > held.max)
-        return next((features.names[int(place)] for place in places[unfit[places]]), None)
+        return next((features.names[int(index)] for index in indexes[unfit[indexes]]), None)
 
     def as_sheet(self, inputs: Seeds) -> Sheet:
-        """Rows from a CSV keep its columns."""
+        """Gives the rows as a sheet. Those from a CSV keep its columns."""
         if self.form.sparse:
             raise ConfigError("These findings are sparse, and too wide for a CSV.", "Pass --format npz or folders.")
         saved = self.form.saved_as
@@ -163,7 +165,10 @@ class TableType(InputType):
         return as_frame(inputs, seed_indexes)
 
     def as_arrays(self, inputs: Seeds) -> dict[str, Any]:
-        """Sparse rows go in as the parts of a CSR matrix, which `scipy.sparse.load_npz` reads."""
+        """Gives the members of a `.npz`.
+
+        Sparse rows go in as the parts of a CSR matrix, which `scipy.sparse.load_npz` reads.
+        """
         if self._features.categories:
             raise ConfigError("These findings have text columns, which an array can't hold.", "Pass --format csv.")
         if self.form.sparse:
@@ -173,8 +178,8 @@ class TableType(InputType):
 
     def changes(self, seed: Array, found: Array, change: Array) -> list[tuple[str, Cell, Cell]]:
         features = self._features
-        places = np.flatnonzero(change != 0).tolist()
-        return [(features.names[at], cell(features, at, seed[at]), cell(features, at, found[at])) for at in places]
+        indexes = np.flatnonzero(change != 0).tolist()
+        return [(features.names[at], cell(features, at, seed[at]), cell(features, at, found[at])) for at in indexes]
 
     def closeness(self, samples: Array, others: Array) -> Array:
         """Minus the distance, with each feature scaled by its range."""
@@ -195,15 +200,15 @@ class TableType(InputType):
             "    # max_changed: 5",
             "    # Types and ranges are the seeds'. Set `may` to stay, increase or decrease where your domain asks.",
             "    rules:",
-            *(f"      - {inline(self._starter_rule(place))}" for place in range(len(self._features.names))),
+            *(f"      - {inline(self._starter_rule(index))}" for index in range(len(self._features.names))),
         ]
 
-    def _starter_rule(self, place: int) -> dict[str, Any]:
-        kind = FeatureType(self._features.types[place])
-        low = self._features.low[place]
-        high = self._features.high[place]
+    def _starter_rule(self, index: int) -> dict[str, Any]:
+        kind = FeatureType(self._features.types[index])
+        low = self._features.low[index]
+        high = self._features.high[index]
         reach = (high - low) / _STARTER_STEPS
-        rule: dict[str, Any] = {"match": self._features.names[place], "type": kind.name.lower(), "may": "change"}
+        rule: dict[str, Any] = {"match": self._features.names[index], "type": kind.name.lower(), "may": "change"}
         if kind == FeatureType.INTEGER:
             rule |= {"min": int(low), "max": int(high), "within": int(max(np.ceil(reach), 1))}
         elif kind == FeatureType.REAL:

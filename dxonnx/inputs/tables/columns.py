@@ -1,4 +1,4 @@
-"""Which columns of a table are features, and which are its label and its id."""
+"""Decides which columns of a table are features, and which are its label and its id."""
 
 import math
 from collections import Counter
@@ -27,26 +27,27 @@ class Roles:
 
 
 def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequirements, on_event: Listener) -> Roles:
+    """Finds a grid's features, label and id, by the config, the models and the columns' names."""
     asked = list(settings.columns or requirements.feature_names)
     names = _names(grid, asked, settings)
 
-    def place(name: str, asker: str) -> int:
-        if name not in places:
+    def position(name: str, asker: str) -> int:
+        if name not in indexes:
             problem = f"{grid.source} has no column {name!r}, which {asker} names.{suggest(name, names)}"
             raise SeedError(problem, f"Its columns: {some(names, 12)}.")
-        return places[name]
+        return indexes[name]
 
-    places = {name: index for index, name in enumerate(names)}
-    label = place(settings.label, "`input.label`") if settings.label else None
-    row_id = place(settings.id, "`input.id`") if settings.id else None
-    aside = {label, row_id, *(place(name, "`input.ignore`") for name in settings.ignore)}
+    indexes = {name: index for index, name in enumerate(names)}
+    label = position(settings.label, "`input.label`") if settings.label else None
+    row_id = position(settings.id, "`input.id`") if settings.id else None
+    aside = {label, row_id, *(position(name, "`input.ignore`") for name in settings.ignore)}
     nameless = [i for i, name in enumerate(names) if not name or name.startswith("Unnamed: ")]
     aside.update(i for i in nameless if i == 0 or grid.is_blank(i))
     rest = [index for index in range(len(names)) if index not in aside]
     if len(rest) >= (requirements.count_with_states or math.inf):
         requirements = replace(requirements, feature_count=requirements.count_with_states)
     if asked:
-        features = [place(name, "`input.columns`" if settings.columns else requirements.asked_by) for name in asked]
+        features = [position(name, "`input.columns`" if settings.columns else requirements.asked_by) for name in asked]
         spare = sorted(set(rest) - set(features))
     else:
         spare = _surplus(rest, names, requirements, label is None)
@@ -65,7 +66,7 @@ def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequire
 
 
 def text_roles(grid: Grid, column: str, settings: InputSettings, on_event: Listener) -> Roles:
-    """For a table whose one feature is the text in `column`."""
+    """Gives the roles in a table whose one feature is the text in `column`."""
     names = [name.lower() for name in grid.header] if grid.header else positions(len(grid.columns))
     if column.lower() not in names:
         problem = f"{grid.source} has no column {column!r}, which `input.text` names.{suggest(column, names)}"
@@ -108,24 +109,24 @@ def _names(grid: Grid, asked: list[str], settings: InputSettings) -> list[str]:
     return names
 
 
-def _first(places: list[int], names: list[str], usual: tuple[str, ...]) -> int | None:
-    return next((place for name in usual for place in places if names[place].lower() == name), None)
+def _first(indexes: list[int], names: list[str], usual: tuple[str, ...]) -> int | None:
+    return next((index for name in usual for index in indexes if names[index].lower() == name), None)
 
 
-def _id_among(places: list[int], names: list[str]) -> int | None:
-    """Of columns that no model takes, one with a usual name, else the only one like `customer_id`."""
-    usual = _first(places, names, _IDS)
-    ending = [place for place in places if folded(names[place]).endswith("_id")]
+def _id_among(indexes: list[int], names: list[str]) -> int | None:
+    """Finds the id among columns that no model takes: one with a usual name, else the only one like `customer_id`."""
+    usual = _first(indexes, names, _IDS)
+    ending = [index for index in indexes if folded(names[index]).endswith("_id")]
     return ending[0] if usual is None and len(ending) == 1 else usual
 
 
-def _surplus(places: list[int], names: list[str], requirements: InputRequirements, needs_label: bool) -> list[int]:
-    """The label and id columns, known by their names, where leaving them out makes the table fit."""
-    label = _first(places, names, _LABELS) if needs_label else None
-    found = [place for place in (label, _first(places, names, _IDS)) if place is not None]
+def _surplus(indexes: list[int], names: list[str], requirements: InputRequirements, needs_label: bool) -> list[int]:
+    """Gives the label and id columns, known by their names, where leaving them out makes the table fit."""
+    label = _first(indexes, names, _LABELS) if needs_label else None
+    found = [index for index in (label, _first(indexes, names, _IDS)) if index is not None]
     if requirements.feature_count is None:
         return found
-    return found if len(places) - requirements.feature_count == len(found) else []
+    return found if len(indexes) - requirements.feature_count == len(found) else []
 
 
 def _misfit(grid: Grid, features: list[str], requirements: InputRequirements) -> SeedError:

@@ -1,4 +1,4 @@
-"""CSV and its kin. pyarrow cuts the rows into cells, and what is no seed among them is dropped here."""
+"""Reads CSV and its kin. pyarrow cuts the rows into cells, and what is no seed among them is dropped here."""
 
 import csv
 import re
@@ -15,7 +15,7 @@ from dxonnx.errors import SeedError
 from dxonnx.events import Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.tables.grid import Column, Grid
-from dxonnx.inputs.tables.layout import ONE_A_ROW, Layout
+from dxonnx.inputs.tables.layout import ONE_A_ROW, TableLayout
 from dxonnx.text import reason
 
 _BLOCK_BYTES = 2**24
@@ -26,7 +26,7 @@ _MEND_THE_ROW = "Mend the row, or put quotes around cells that hold the delimite
 
 @dataclass(frozen=True)
 class _Records:
-    """Every record below the header, cut or filled to one width."""
+    """Holds every record below the header, cut or filled to one width."""
 
     columns: list[Column]
     numbers: Array
@@ -37,8 +37,8 @@ class _Records:
     """Whether it lost a cell that held something."""
 
 
-def body_of(text: str, layout: Layout) -> bytes:
-    """The rows as pyarrow takes them: in UTF-8, with no padding that it would mistake for cells or for text."""
+def body_of(text: str, layout: TableLayout) -> bytes:
+    """Gives the rows as pyarrow takes them: in UTF-8, with no padding that it would mistake for cells or text."""
     body = text[layout.start :]
     if "\r\r\n" in body:
         body = re.sub(r"\r+\n", "\n", body)
@@ -50,9 +50,12 @@ def body_of(text: str, layout: Layout) -> bytes:
 
 
 def parse_rows(
-    body: bytes, layout: Layout, source: str, limit: int | None, on_event: Listener, whole: bool = True
+    body: bytes, layout: TableLayout, source: str, limit: int | None, on_event: Listener, whole: bool = True
 ) -> Grid | None:
-    """The first `limit` rows, without empty ones and totals. None where `body` isn't the `whole` and has too few."""
+    """Gives the first `limit` rows, without empty ones and totals.
+
+    None where `body` isn't the `whole` and has too few.
+    """
     records = _records(body, layout, source)
     columns = records.columns
     is_seed = np.ones(len(records.numbers), bool)
@@ -77,13 +80,13 @@ def parse_rows(
     if rows[-1] + 1 == len(rows):
         columns = [column[: len(rows)] for column in columns]
     else:
-        for place, column in enumerate(columns):
-            columns[place] = column.take(rows)
+        for index, column in enumerate(columns):
+            columns[index] = column.take(rows)
     usual = "," if layout.delimiter == ";" else "."
     return Grid(source, layout.header, columns, records.numbers[rows], layout.delimiter, usual_decimal=usual)
 
 
-def _records(body: bytes, layout: Layout, source: str) -> _Records:
+def _records(body: bytes, layout: TableLayout, source: str) -> _Records:
     width = layout.usual_cells
     uneven: dict[int, str] = {}
 
@@ -91,7 +94,7 @@ def _records(body: bytes, layout: Layout, source: str) -> _Records:
         uneven[row.number - 1] = row.text
         return "skip"
 
-    names = [str(place) for place in range(width)]
+    names = [str(index) for index in range(width)]
     try:
         columns = arrow_csv.read_csv(
             pa.BufferReader(body),
@@ -111,24 +114,24 @@ def _records(body: bytes, layout: Layout, source: str) -> _Records:
     cell_counts = np.full(count, width, np.int32)
     cut_off = np.zeros(count, bool)
     if uneven:
-        places = list(uneven)
-        cell_counts[places] = [len(cells) for cells in uneven_cells]
-        cut_off[places] = [any(map(str.strip, cells[width:])) for cells in uneven_cells]
-        _put_back(columns, places, uneven_cells)
+        indexes = list(uneven)
+        cell_counts[indexes] = [len(cells) for cells in uneven_cells]
+        cut_off[indexes] = [any(map(str.strip, cells[width:])) for cells in uneven_cells]
+        _put_back(columns, indexes, uneven_cells)
     return _Records(columns, layout.rows_above + 1 + np.arange(count, dtype=np.int32), cell_counts, cut_off)
 
 
-def _put_back(columns: list[Column], places: Sequence[int], rows: Sequence[Sequence[str]]) -> None:
+def _put_back(columns: list[Column], indexes: Sequence[int], rows: Sequence[Sequence[str]]) -> None:
     """Inserts rows of other widths, which pyarrow leaves out."""
     even = len(columns[0])
-    order = np.insert(np.arange(even), np.array(places) - np.arange(len(places)), even + np.arange(len(places)))
-    for place, column in enumerate(columns):
-        added = pa.array([row[place] if place < len(row) else "" for row in rows], pa.string())
-        columns[place] = pa.chunked_array([*column.chunks, added]).take(order)
+    order = np.insert(np.arange(even), np.array(indexes) - np.arange(len(indexes)), even + np.arange(len(indexes)))
+    for index, column in enumerate(columns):
+        added = pa.array([row[index] if index < len(row) else "" for row in rows], pa.string())
+        columns[index] = pa.chunked_array([*column.chunks, added]).take(order)
 
 
 def _rows_like(columns: Sequence[Column], cells: Sequence[str]) -> Array:
-    """The indexes of the rows that start with these cells, spaces aside."""
+    """Gives the indexes of the rows that start with these cells, spaces aside."""
     rows = np.arange(len(columns[0]))
     for column, cell in zip(columns, cells, strict=False):
         if len(rows):
@@ -138,7 +141,7 @@ def _rows_like(columns: Sequence[Column], cells: Sequence[str]) -> Array:
 
 
 def _check_quotes(body: bytes, records: _Records, source: str) -> None:
-    """A quote that is never closed makes one cell of all the rows after it."""
+    """Refuses a quote that is never closed, which makes one cell of all the rows after it."""
     last = records.columns[min(records.cell_counts[-1], len(records.columns)) - 1][-1].as_py()
     if len(last.splitlines()) > 1 and last.endswith(("\n", "\r")) and not body[-100:].rstrip().endswith(b'"'):
         raise SeedError(f"{source}, row {records.numbers[-1]}: a quote is never closed.", "Close it, or remove it.")

@@ -1,4 +1,4 @@
-"""What a table's values show of its features."""
+"""Works out what a table's values show of its features."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ _CELLS_AT_ONCE = 2**20
 def observe(
     values: Array, names: Sequence[str] | None, categories: Mapping[int, tuple[str, ...]] | None = None
 ) -> Features:
-    """Types and ranges from `(rows, features)` float64. Missing cells are left out."""
+    """Finds the features' types and ranges in `(rows, features)` float64. Missing cells are left out."""
     low = np.nan_to_num(np.fmin.reduce(values))
     high = np.nan_to_num(np.fmax.reduce(values))
     parts = np.array_split(values, 1 + values.size // _CELLS_AT_ONCE)
@@ -25,16 +25,18 @@ def observe(
 
 
 def feature_types(whole: Array, low: Array, high: Array) -> Array:
+    """Gives each feature's `FeatureType`, from its range and whether its values are whole."""
     binary = whole & (low >= 0) & (high <= 1)
     return np.select([binary, whole], [FeatureType.BINARY, FeatureType.INTEGER], FeatureType.REAL).astype(np.int8)
 
 
 def positions(count: int) -> list[str]:
+    """Names features that have no names by their numbers."""
     return [str(index) for index in range(count)]
 
 
 def cell(features: Features, index: int, value: float) -> int | float | str | None:
-    """A stored value as the user knows it. None is a missing one."""
+    """Gives a stored value as the user knows it. None is a missing one."""
     if math.isnan(value):
         return None
     if index in features.categories:

@@ -13,7 +13,7 @@ JSON = (".jsonl", ".ndjson", ".json")
 
 
 def is_table(source: Any) -> bool:
-    """Whether it is a file named as a table, a folder of Parquet files, or a data frame of pandas, Arrow or polars."""
+    """Tells whether a source is a table's file, a folder of Parquet, or a frame of pandas, Arrow or polars."""
     if isinstance(source, Path):
         return suffix_of(source) in (*DELIMITED, *PARQUET, *WORKBOOKS, *JSON)
     if isinstance(source, Folder):

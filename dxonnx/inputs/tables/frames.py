@@ -1,4 +1,4 @@
-"""Tables with typed columns: data frames and Parquet."""
+"""Reads tables with typed columns: data frames and Parquet."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,12 +20,13 @@ _BYTES_A_CELL = 8
 
 
 def frame_grid(frame: Any, limit: int | None) -> Grid:
+    """Gives the first `limit` rows of a data frame as a grid."""
     if not hasattr(frame, "iloc"):
         return _arrow_grid(pa.table(frame)[:limit], _IN_MEMORY)
     frame = frame.iloc[:limit]
     index = frame.index
     levels = [index.get_level_values(level) for level in range(index.nlevels)]
-    own = [frame.iloc[:, place] for place in range(frame.shape[1])]
+    own = [frame.iloc[:, position] for position in range(frame.shape[1])]
     return _typed_grid(
         _IN_MEMORY,
         list(frame.columns),
@@ -35,7 +36,7 @@ def frame_grid(frame: Any, limit: int | None) -> Grid:
 
 
 def read_parquet(path: Path, limit: int | None) -> Grid:
-    """A file, or a folder of them as Spark and pandas write it."""
+    """Reads a Parquet file, or a folder of them as Spark and pandas write it."""
     from pyarrow import dataset, parquet
 
     try:
@@ -56,7 +57,10 @@ def read_parquet(path: Path, limit: int | None) -> Grid:
 
 
 def _partitioned_grid(table: Any, stored: Sequence[str], source: str) -> Grid:
-    """The columns that name the folders aren't `stored` in the files, and come last. Only pandas notes their places."""
+    """Reads a partitioned folder. The columns that name the folders aren't `stored` in the files, and come last.
+
+    Only pandas notes their places.
+    """
     written = [each["field_name"] for each in (table.schema.pandas_metadata or {}).get("columns", ())]
     placed = [name for name in written if name in table.column_names]
     if set(placed) == set(table.column_names):
@@ -80,7 +84,10 @@ def _first_rows(file: Any, rows: int) -> Any:
 
 
 def _arrow_grid(table: Any, source: str) -> Grid:
-    """pandas keeps its index among the columns, and says in the metadata which they are."""
+    """Gives an Arrow table as a grid.
+
+    pandas keeps its index among the columns, and says in the metadata which they are.
+    """
     written = table.schema.pandas_metadata or {}
     described = {each["field_name"]: each for each in written.get("columns", ())}
     index = []
@@ -99,7 +106,10 @@ def _arrow_grid(table: Any, source: str) -> Grid:
 def _typed_grid(
     source: str, names: Sequence[Any], columns: Sequence[tuple[Column, Any]], index: Sequence[tuple[Any, Column, Any]]
 ) -> Grid:
-    """Each column comes with its type in pandas, and each level of the index with its name too."""
+    """Makes a grid of typed columns.
+
+    Each column comes with its type in pandas, and each level of the index with its name too.
+    """
     if not columns or not len(columns[0][0]):
         raise SeedError(f"{'The data frame' if source == _IN_MEMORY else source} has no rows.", ONE_A_ROW)
     frame: dict[str, Any] = {"names": [_as_json(name) for name in names], "types": [kind for _, kind in columns]}
@@ -122,7 +132,7 @@ def _from_pandas(values: Any) -> Column:
 
 
 def _cells(column: Column) -> Column:
-    """Numbers stay typed, and all else becomes text."""
+    """Gives a column's cells. Numbers stay typed, and all else becomes text."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_floating(column.type):
@@ -141,7 +151,7 @@ def _pandas_type(dtype: Any) -> Any:
 
 
 def _arrow_type(column: Column, described: Mapping[str, Any]) -> Any:
-    """None leaves it to the values."""
+    """Gives the Arrow type to read a column as, or None to leave it to the values."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         categories = dict.fromkeys(value for chunk in column.chunks for value in chunk.dictionary.to_pylist())

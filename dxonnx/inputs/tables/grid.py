@@ -1,4 +1,4 @@
-"""A table's cells in Arrow's columns, whichever file or object they came from."""
+"""Holds a table's cells in Arrow's columns, whichever file or object they came from."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,10 @@ UNSAVED_FORMULA = "#UNSAVED!"
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A column holds strings, with an empty one for a missing cell, or else the typed values of Parquet or pandas."""
+    """Holds a table's cells by column.
+
+    A column holds strings, with an empty one for a missing cell, or else the typed values of Parquet or pandas.
+    """
 
     source: str
     header: list[str] | None
@@ -49,14 +52,15 @@ class Grid:
 
     @property
     def indexes(self) -> Sequence[int]:
-        """Each row's index in the whole table."""
+        """Gives each row's index in the whole table."""
         return self.taken or range(len(self))
 
     def row_name(self, row: int) -> str:
+        """Gives what messages and findings call a row."""
         return f"row {self.indexes[row] if self.row_numbers is None else self.row_numbers[row]}"
 
     def take(self, rows: list[int]) -> "Grid":
-        """Some rows, by their sorted indexes. They keep their names and their index in a data frame."""
+        """Gives some rows, by their sorted indexes. They keep their names and their index in a data frame."""
         are_first = rows[-1] < len(rows)
         levels = [level | {"labels": [level["labels"][row] for row in rows]} for level in self.frame.get("index", ())]
         if not levels and not are_first:
@@ -70,52 +74,56 @@ class Grid:
             taken=None if are_first else rows,
         )
 
-    def is_text(self, place: int) -> bool:
-        return not _holds_numbers(self.columns[place])
+    def is_text(self, index: int) -> bool:
+        """Tells whether a column holds strings, and not typed numbers."""
+        return not _holds_numbers(self.columns[index])
 
-    def is_blank(self, place: int) -> bool:
-        return not any(text.strip() for text in self.distinct(place)[0])
+    def is_blank(self, index: int) -> bool:
+        """Tells whether all of a column's cells are empty."""
+        return not any(text.strip() for text in self.distinct(index)[0])
 
-    def cell(self, row: int, place: int) -> str:
-        return _spelled(self.columns[place][row].as_py())
+    def cell(self, row: int, index: int) -> str:
+        """Gives one cell as text."""
+        return _spelled(self.columns[index][row].as_py())
 
-    def distinct(self, place: int) -> tuple[list[str], Array]:
-        """A column's different texts in their order of appearance, and each row's index into them."""
-        column = self.columns[place]
+    def distinct(self, index: int) -> tuple[list[str], Array]:
+        """Gives a column's different texts in their order of appearance, and each row's index into them."""
+        column = self.columns[index]
         values = pc.unique(column)
         return [_spelled(value) for value in values.to_pylist()], pc.index_in(column, values).to_numpy()
 
-    def texts(self, place: int, tidy: Callable[[str], str] = str) -> Array:
-        """`(rows,)` strings, each passed through `tidy`. Equal cells share one object."""
-        texts, indexes = self.distinct(place)
+    def texts(self, index: int, tidy: Callable[[str], str] = str) -> Array:
+        """Gives a column as `(rows,)` strings, each passed through `tidy`. Equal cells share one object."""
+        texts, indexes = self.distinct(index)
         return np.array([tidy(text) for text in texts], object)[indexes]
 
-    def numbers(self, place: int, mark: str) -> Array:
-        """float64, with NaN for a missing cell and infinity for one that is no number."""
-        column = self.columns[place]
-        if not self.is_text(place):
+    def numbers(self, index: int, mark: str) -> Array:
+        """Gives a column as float64, with NaN for a missing cell and infinity for one that is no number."""
+        column = self.columns[index]
+        if not self.is_text(index):
             return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
         if mark == "." and (plain := _plain_numbers(column)) is not None:
             return plain
-        texts, indexes = self.distinct(place)
+        texts, indexes = self.distinct(index)
         parsed = (parse_number(text, mark) for text in texts)
         return np.array([math.inf if value is None else value for value in parsed])[indexes]
 
-    def release(self, place: int) -> None:
+    def release(self, index: int) -> None:
         """Frees a column that has been read for the last time."""
-        self.columns[place] = pa.chunked_array([pa.nulls(len(self))])
+        self.columns[index] = pa.chunked_array([pa.nulls(len(self))])
 
-    def holds(self, place: int, mark: str) -> bool:
-        """Whether a column of texts has this character anywhere."""
-        return self.is_text(place) and bool(pc.any(pc.match_substring(self.columns[place], mark)).as_py())
+    def holds(self, index: int, mark: str) -> bool:
+        """Tells whether a column of texts has this character anywhere."""
+        return self.is_text(index) and bool(pc.any(pc.match_substring(self.columns[index], mark)).as_py())
 
 
 def return_memory() -> None:
-    """Arrow keeps what it has freed, out of NumPy's reach."""
+    """Returns the memory that Arrow has freed, which it would keep out of NumPy's reach."""
     pa.default_memory_pool().release_unused()
 
 
 def text_column(cells: Sequence[str]) -> Column:
+    """Makes a column of strings."""
     return pa.chunked_array([pa.array(cells, pa.large_string())])
 
 
@@ -124,12 +132,15 @@ def _holds_numbers(column: Column) -> bool:
 
 
 def _spelled(value: object) -> str:
-    """Python's `str` of a float reads back exactly."""
+    """Gives a typed value as text. Python's `str` of a float reads back exactly."""
     return "" if value is None or value != value else str(value)
 
 
 def _plain_numbers(column: Column) -> Array | None:
-    """None unless each cell is empty or a number as programs write them. Spaces and gaps cost a second try."""
+    """Parses a column in which each cell is empty or a number as programs write them, or else gives None.
+
+    Spaces and gaps cost a second try.
+    """
     try:
         return np.asarray(column.cast(pa.float64()).to_numpy())
     except pa.ArrowInvalid:

@@ -1,4 +1,4 @@
-"""JSON Lines, and a JSON list of the same records. Each key is a column."""
+"""Reads JSON Lines, and a JSON list of the same records. Each key is a column."""
 
 import itertools
 import json
@@ -20,11 +20,12 @@ _ONE_A_LINE = 'Give one object a line, as in {"age": 30, "sex": "male"}.'
 
 
 def starts_with_object(text: str) -> bool:
+    """Tells whether a text starts as JSON records do."""
     return bool(_OBJECT.match(text))
 
 
 def parse_records(text: str, source: str, options: ReadOptions, whole: bool) -> Grid | None:
-    """The first `options.limit` records. None where `text` isn't the `whole` file, and has too few."""
+    """Gives the first `options.limit` records. None where `text` isn't the `whole` file, and has too few."""
     mark = options.settings.decimal or "."
     columns: dict[str, list[str]] = {}
     lines: list[int] = []
@@ -53,7 +54,7 @@ def parse_records(text: str, source: str, options: ReadOptions, whole: bool) -> 
 
 
 def _records(text: str, source: str, whole: bool) -> Iterator[tuple[int, Any]]:
-    """Each with the line on which it starts."""
+    """Gives the records, each with the line on which it starts."""
     decoder = json.JSONDecoder()
     line = 1
     counted = end = 0

@@ -1,4 +1,4 @@
-"""Where the table lies in a CSV or its kin: the delimiter, a title and the header, from the file's first rows."""
+"""Finds where the table lies in a CSV or its kin, from the first rows: the delimiter, a title and the header."""
 
 import csv
 import itertools
@@ -33,7 +33,9 @@ Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
+    """Says how a file's rows are cut into cells, and where its table starts."""
+
     delimiter: str
     header: list[str] | None
     header_cells: list[str]
@@ -54,7 +56,7 @@ def find_layout(
     header: bool | None = None,
     delimiter: str | None = None,
     known_names: Collection[str] = (),
-) -> Layout:
+) -> TableLayout:
     """Works out what is None. A first row that holds one of `known_names` is the header, whatever lies below it."""
     start = text[:_SAMPLE_CHARACTERS]
     _check_width(start, source)
@@ -73,17 +75,17 @@ def find_layout(
     end = _end_of_line(text, line if header else above)
     rows_above = sum(1 for _ in _reader(text[:end], delimiter)) - hidden
     if not header:
-        return Layout(delimiter, None, [], usual, usual, rows_above, end)
+        return TableLayout(delimiter, None, [], usual, usual, rows_above, end)
     # R leaves out the name of the index column, and NumPy starts its header with a hash.
     lacks_a_name = len(first) == usual - 1 and max(_filled_width(row) for _, row in sample) > _filled_width(first)
     names = [""] * lacks_a_name
     names += [from_text(name.strip()) for name in (first[0].removeprefix("# "), *first[1:])]
-    return Layout(delimiter, names, first, len(names), max(usual, len(names)), rows_above, end)
+    return TableLayout(delimiter, names, first, len(names), max(usual, len(names)), rows_above, end)
 
 
 def _filled_width(row: list[str]) -> int:
-    """Without the empty cells at its end, which a delimiter after the last one leaves."""
-    return max(place + 1 for place, cell in enumerate(row) if cell.strip())
+    """Counts a row's cells without the empty ones at its end, which a delimiter after the last one leaves."""
+    return max(index + 1 for index, cell in enumerate(row) if cell.strip())
 
 
 def _end_of_line(text: str, line: int) -> int:
@@ -91,7 +93,7 @@ def _end_of_line(text: str, line: int) -> int:
 
 
 def _check_width(start: str, source: str) -> None:
-    """Done before any line is cut into cells, which takes twenty times its size."""
+    """Refuses too wide a line before it is cut into cells, which takes twenty times its size."""
     for line in re.finditer(rf"(?<![^\r\n])[^\r\n]{{{limits.TABLE_COLUMNS},}}", start):
         if (width := 1 + max(start.count(mark, *line.span()) for mark in _DELIMITERS)) > limits.TABLE_COLUMNS:
             problem = f"{source} has {width:,} columns, past the limit of {limits.TABLE_COLUMNS:,}."
@@ -116,14 +118,14 @@ def _rows(text: str, delimiter: str, source: str) -> Iterator[Row]:
 
 
 def _usual_width(rows: Sequence[Row]) -> tuple[int, float]:
-    """The commonest number of cells, the larger on a tie, and the share of rows that have it."""
+    """Gives the commonest number of cells, the larger on a tie, and the share of rows that have it."""
     counts = Counter(len(row) for _, row in rows)
     width = max(counts, key=lambda cells: (counts[cells], cells), default=0)
     return width, counts[width] / max(len(rows), 1)
 
 
 def _delimiter(start: str, source: str) -> str:
-    """Of the marks that give rows of one width, the one that leaves the most cells as numbers.
+    """Picks, of the marks that give rows of one width, the one that leaves the most cells as numbers.
 
     Among equals commas come last, because a file with semicolons or tabs may have decimal commas in every row.
     """

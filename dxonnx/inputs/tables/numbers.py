@@ -1,4 +1,4 @@
-"""Numbers as tables spell them: decimal commas, grouped thousands, amounts of money, TRUE and FALSE, empty cells."""
+"""Parses numbers as tables spell them: decimal commas, grouped thousands, money, TRUE and FALSE, empty cells."""
 
 import json
 import math
@@ -23,19 +23,22 @@ _SPELLED = {
 
 
 def is_missing(cell: str) -> bool:
+    """Tells whether a cell stands for a missing value."""
     return cell.strip().lower() in _MISSING
 
 
 def is_truth(cell: str) -> bool:
+    """Tells whether a cell spells true or false."""
     return cell.strip().lower() in _TRUTHS
 
 
 def looks_numeric(cell: str) -> bool:
+    """Tells whether a cell is spelled like a number or a truth value."""
     return bool(_NUMERIC.fullmatch(cell.strip())) or is_truth(cell)
 
 
 def _bare(cell: str) -> str:
-    """Without a currency's sign and the spaces between thousands, and with an accountant's `(5)` or `5-` as `-5`."""
+    """Strips a currency's sign and the spaces between thousands, and writes an accountant's `(5)` or `5-` as `-5`."""
     text = cell.strip()
     if _NUMERIC.fullmatch(text) and text.isascii():
         return text
@@ -46,7 +49,7 @@ def _bare(cell: str) -> str:
 
 
 def decimal_mark(cells: Iterable[str], usual: str | None) -> tuple[str, str | None]:
-    """The decimal mark that the distinct `cells` use, and a cell that leaves it in doubt, if any.
+    """Gives the decimal mark that the distinct `cells` use, and a cell that leaves it in doubt, if any.
 
     `usual` is that of such files, which settles a `1.234` or a `1,234` that has it.
     """
@@ -63,7 +66,7 @@ def decimal_mark(cells: Iterable[str], usual: str | None) -> tuple[str, str | No
 
 
 def parse_number(cell: str, mark: str) -> float | None:
-    """NaN for a missing cell, and None for one that is no number."""
+    """Gives a cell's number: NaN for a missing cell, and None for one that is no number."""
     text = _bare(cell)
     if _SPELLED[mark].fullmatch(text):
         value = float(text.replace("," if mark == "." else ".", "").replace(",", "."))
@@ -72,7 +75,7 @@ def parse_number(cell: str, mark: str) -> float | None:
 
 
 def spelled(value: object, mark: str) -> str:
-    """A value from JSON or a workbook as a cell that `parse_number` reads back exactly."""
+    """Gives a value from JSON or a workbook as a cell that `parse_number` reads back exactly."""
     if isinstance(value, float):
         return "" if math.isnan(value) else repr(value).replace(".", mark)
     if isinstance(value, dict | list):

@@ -1,4 +1,4 @@
-"""Findings as rows under their seeds' header."""
+"""Saves findings as rows under their seeds' header."""
 
 import csv
 import io
@@ -16,35 +16,37 @@ CARRIED = "other columns"
 
 
 def row_cells(value: Array, form: InputSpec, extras: Extras) -> list[str]:
-    """One input as the cells of its file."""
+    """Gives one input as the cells of its file."""
     saved = form.saved_as
     features = form.features
     assert features is not None
     cells = dict(zip(saved["others"], extras.get(CARRIED, [""] * len(saved["others"])), strict=True))
-    for index, (place, stored) in enumerate(zip(saved["places"], value.tolist(), strict=True)):
+    for index, (position, stored) in enumerate(zip(saved["places"], value.tolist(), strict=True)):
         shown = cell(features, index, stored)
         if shown in (0, 1) and str(index) in saved["truths"]:
             shown = saved["truths"][str(index)][shown]
-        cells[place] = str(shown).replace(".", saved["decimal"]) if isinstance(shown, float) else shown
-    return ["" if cells[place] is None else str(cells[place]) for place in range(len(cells))]
+        cells[position] = str(shown).replace(".", saved["decimal"]) if isinstance(shown, float) else shown
+    return ["" if cells[position] is None else str(cells[position]) for position in range(len(cells))]
 
 
 def encode_row(value: Array, form: InputSpec, extras: Extras) -> bytes:
+    """Gives one input as a CSV file of one row, under its seeds' header."""
     header = [form.saved_as["header"]] if form.saved_as["header"] else []
     return write_rows([*header, row_cells(value, form, extras)], form.saved_as["delimiter"]).encode()
 
 
 def decode_row(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
+    """Reads back what `encode_row` wrote."""
     saved = form.saved_as
     features = form.features
     assert features is not None
     *_, row = csv.reader(io.StringIO(data.decode(), newline=""), delimiter=saved["delimiter"])
     value = np.empty(form.shape)
-    for index, place in enumerate(saved["places"]):
+    for index, position in enumerate(saved["places"]):
         if index in features.categories:
-            value[index] = features.categories[index].index(from_text(row[place]))
-        elif (number := numbers.parse_number(row[place], saved["decimal"])) is not None:
+            value[index] = features.categories[index].index(from_text(row[position]))
+        elif (number := numbers.parse_number(row[position], saved["decimal"])) is not None:
             value[index] = number
         else:
-            raise ValueError(f"{row[place]!r} is not a number")
-    return value, {CARRIED: np.array([from_text(row[place]) for place in saved["others"]], dtype=object)}
+            raise ValueError(f"{row[position]!r} is not a number")
+    return value, {CARRIED: np.array([from_text(row[position]) for position in saved["others"]], dtype=object)}

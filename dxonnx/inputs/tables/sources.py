@@ -1,4 +1,4 @@
-"""A grid from any file or object that holds a table."""
+"""Reads a grid from any file or object that holds a table."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -9,7 +9,7 @@ from dxonnx.errors import SeedError
 from dxonnx.events import Event, ignore
 from dxonnx.inputs.base import Folder, ReadOptions
 from dxonnx.inputs.folders import suffix_of
-from dxonnx.inputs.sampling import is_sorted
+from dxonnx.inputs.strata import is_sorted
 from dxonnx.inputs.tables import csv_files, formats, frames, json_lines, workbooks
 from dxonnx.inputs.tables.columns import Roles
 from dxonnx.inputs.tables.grid import Grid
@@ -25,7 +25,7 @@ _ROWS_TO_TELL_ORDER = 10_000
 
 
 def read_grid(source: Any, options: ReadOptions, known_names: Collection[str] = ()) -> Grid:
-    """The first `options.limit` rows of what `formats.is_table` takes, or of a text file of any name.
+    """Gives the first `options.limit` rows of what `formats.is_table` takes, or of a text file of any name.
 
     A first row that holds one of `known_names` is the header.
     """
@@ -58,7 +58,7 @@ def limited(
     roles_of: Callable[[Grid], Roles],
     known_names: Collection[str] = (),
 ) -> tuple[Grid, Roles]:
-    """The rows that the limit takes, given the `first` ones. More is read only if the table is sorted by its label."""
+    """Gives the rows that the limit takes. It reads beyond the `first` only if the table is sorted by its label."""
     if options.limit is None:
         return first, roles
     if len(first) < options.limit:
@@ -86,7 +86,10 @@ def limited(
 
 
 def _read_text_file(path: Path, first: int | None, options: ReadOptions, known_names: Collection[str]) -> Grid | None:
-    """None where the `first` bytes hold too few rows. Each copy of a large file is let go once the next is made."""
+    """Reads a text file's table, or gives None where the `first` bytes hold too few rows.
+
+    Each copy of a large file is let go once the next is made.
+    """
     data = read_bytes(path, SeedError, first=first)
     whole = first is None or len(data) < first
     text = options.decoder.decode(data, path, whole)

@@ -1,4 +1,4 @@
-"""Sparse seeds: svmlight files, and folders of feature lists."""
+"""Reads and saves sparse seeds: svmlight files, and folders of feature lists."""
 
 import csv
 import math
@@ -32,12 +32,13 @@ def _matrix(rows: Sequence[Mapping[int, float]], width: int) -> Any:
     from scipy.sparse import csr_array
 
     ends = np.cumsum([0, *map(len, rows)])
-    places = np.fromiter((place for row in rows for place in row), np.int64)
+    indexes = np.fromiter((index for row in rows for index in row), np.int64)
     values = np.fromiter((value for row in rows for value in row.values()), np.float32)
-    return csr_array((values, places, ends), shape=(len(rows), width))
+    return csr_array((values, indexes, ends), shape=(len(rows), width))
 
 
 def sparse_form(matrix: Any, names: Sequence[str] | None, saved: Mapping[str, Any]) -> InputSpec:
+    """Gives the stored form of the rows of a sparse matrix."""
     width = matrix.shape[1]
     low, high = (np.asarray(x.toarray(), np.float64).ravel() for x in (matrix.min(axis=0), matrix.max(axis=0)))
     whole = np.ones(width, bool)
@@ -47,6 +48,7 @@ def sparse_form(matrix: Any, names: Sequence[str] | None, saved: Mapping[str, An
 
 
 def read_vocabulary(path: Path, options: ReadOptions) -> list[str]:
+    """Reads the names of the features, one a line, in the models' order."""
     requirements = options.requirements
     names = options.decoder.lines(path)
     if len(set(names)) != len(names):
@@ -63,8 +65,8 @@ def read_vocabulary(path: Path, options: ReadOptions) -> list[str]:
 def read_feature_lists(
     folder: Path, files: Mapping[str, Path], vocabulary: Sequence[str], options: ReadOptions
 ) -> Seeds:
-    """One file a seed, one feature a line. Features outside the vocabulary are no input of the models."""
-    places = {name: place for place, name in enumerate(vocabulary)}
+    """Reads a seed from each file, with a feature a line. Features outside the vocabulary are left out."""
+    indexes = {name: position for position, name in enumerate(vocabulary)}
     rows: dict[str, dict[int, float]] = {}
     skipped = []
     unknown = set[str]()
@@ -79,12 +81,12 @@ def read_feature_lists(
         except SeedError as error:
             skipped.append(error.problem.rstrip("."))
             continue
-        row = {places[line]: 1.0 for line in lines if line in places}
+        row = {indexes[line]: 1.0 for line in lines if line in indexes}
         if lines and not row:
             skipped.append(f"{name}: none of its lines is in the vocabulary")
             continue
         rows[name] = row
-        unknown.update(line for line in lines if line not in places)
+        unknown.update(line for line in lines if line not in indexes)
     if not rows:
         raise SeedError(f"{folder} has no readable feature list. {some(skipped, 2)}", "Check the vocabulary.")
     if readings:
@@ -100,7 +102,7 @@ def read_feature_lists(
 
 
 def _listed_labels(folder: Path, names: Sequence[str]) -> list[str] | None:
-    """From a CSV in the folder or beside it, with the files' names in its first column.
+    """Reads labels from a CSV in the folder or beside it, with the files' names in its first column.
 
     A second column `label` holds their labels. One called `family` makes it a list of malware, whose label is 1.
     """
@@ -121,7 +123,7 @@ def _listed_labels(folder: Path, names: Sequence[str]) -> list[str] | None:
 
 
 def parse_svmlight(line: str) -> tuple[str, dict[int, float]]:
-    """A line's label and its values by index. Raises ValueError."""
+    """Gives a line's label and its values by index. Raises ValueError."""
     words = line.split("#")[0].split()
     label = words.pop(0) if words and ":" not in words[0] else ""
     row = {}
@@ -138,6 +140,7 @@ def parse_svmlight(line: str) -> tuple[str, dict[int, float]]:
 
 
 def read_svmlight(path: Path, names: Sequence[str] | None, options: ReadOptions) -> Seeds:
+    """Reads an svmlight file as sparse seeds."""
     labels = []
     rows = []
     numbers = []
@@ -172,7 +175,10 @@ def read_svmlight(path: Path, names: Sequence[str] | None, options: ReadOptions)
 
 
 def _first_index(path: Path, text: str, used: set[int], width: int | None, given: int | None) -> int:
-    """LIBSVM counts features from 1 and scikit-learn from 0. A wrong guess would shift every one of them."""
+    """Finds the number of a file's first feature.
+
+    LIBSVM counts features from 1 and scikit-learn from 0. A wrong guess would shift every one of them.
+    """
     possible = [base for base in (0, 1) if base <= min(used) and max(used) - base < (width or math.inf)]
     if given is not None and given not in possible:
         problem = f"{path} uses the indexes {min(used):,} to {max(used):,}, so they don't start at {given}."
@@ -190,24 +196,26 @@ def _first_index(path: Path, text: str, used: set[int], width: int | None, given
 
 
 def encode_sparse(value: Array, form: InputSpec, extras: Extras) -> bytes:
+    """Gives one sparse input as the bytes of a file in its seeds' format."""
     assert form.features is not None
-    places = np.flatnonzero(value != 0).tolist()
+    indexes = np.flatnonzero(value != 0).tolist()
     if form.saved_as["format"] == "list":
-        return "".join(f"{form.features.names[place]}\n" for place in places).encode()
-    pairs = (f"{place + form.saved_as['base']}:{value[place]:.9g}" for place in places)
+        return "".join(f"{form.features.names[index]}\n" for index in indexes).encode()
+    pairs = (f"{index + form.saved_as['base']}:{value[index]:.9g}" for index in indexes)
     return (" ".join([str(extras.get("label", "")) or "0", *pairs]) + "\n").encode()
 
 
 @lru_cache(maxsize=1)
 def _places(features: Features) -> dict[str, int]:
-    return {name: place for place, name in enumerate(features.names)}
+    return {name: index for index, name in enumerate(features.names)}
 
 
 def decode_sparse(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
+    """Reads back what `encode_sparse` wrote."""
     value = np.zeros(form.shape, np.float32)
     if form.saved_as["format"] == "list":
-        places = _places(form.features)
-        value[[places[line] for line in data.decode().split("\n") if line]] = 1
+        indexes = _places(form.features)
+        value[[indexes[line] for line in data.decode().split("\n") if line]] = 1
         return value, {}
     label, row = parse_svmlight(data.decode())
     value[[index - form.saved_as["base"] for index in row]] = list(row.values())

@@ -1,4 +1,4 @@
-"""Stored rows as a pandas data frame: like the one that the seeds were, or that pandas would read from their file."""
+"""Gives stored rows as a data frame, like the one that the seeds were or that pandas would read from their file."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,24 +15,25 @@ _TEXT_TYPES = ("str", "string", "object")
 
 
 def as_frame(inputs: Seeds, seed_indexes: Sequence[int]) -> Any:
+    """Gives stored rows as a data frame. Each has the index of the seed at its `seed_indexes`."""
     saved = inputs.form.saved_as
     features = inputs.form.features
     assert features is not None
     frame = saved.get("frame", {})
-    places = saved.get("places", range(len(features.names)))
+    indexes = saved.get("places", range(len(features.names)))
     others = saved.get("others", ())
-    types = frame.get("types") or [None] * (len(places) + len(others))
+    types = frame.get("types") or [None] * (len(indexes) + len(others))
     columns = {}
-    for index, place in enumerate(places):
+    for index, position in enumerate(indexes):
         values = _feature(inputs.values[:, index], features, index, str(index) in saved.get("truths", ()))
-        columns[place] = _typed(values, types[place])
-    for index, place in enumerate(others):
+        columns[position] = _typed(values, types[position])
+    for index, position in enumerate(others):
         cells = inputs.extras[CARRIED][:, index].tolist() if len(inputs) else []
-        columns[place] = _typed(_carried(cells, saved["decimal"], types[place]), types[place])
+        columns[position] = _typed(_carried(cells, saved["decimal"], types[position]), types[position])
     names = frame.get("names") or saved.get("header")
     if not names:
-        own = dict(zip(places, features.names, strict=True)) if features.named else {}
-        names = [own.get(place, place) for place in sorted(columns)]
+        own = dict(zip(indexes, features.names, strict=True)) if features.named else {}
+        names = [own.get(position, position) for position in sorted(columns)]
     index = _index(frame.get("index"), seed_indexes)
     if "names" not in frame and 0 in others and names[0] == "":
         # pandas and R write their index as a first column with no name.
@@ -50,7 +51,7 @@ def _feature(values: Array, features: Features, index: int, is_truth: bool) -> A
 
 
 def _carried(cells: Sequence[str], mark: str, kind: Any) -> Any:
-    """A label or an id. It stays text unless all of it is numbers, and so does an id like `007`."""
+    """Gives a label or an id. It stays text unless all of it is numbers, and so does an id like `007`."""
     texts = [cell.strip() for cell in cells]
     filled = [text for text in texts if text]
     is_text = kind in _TEXT_TYPES or any(text[:1] == "0" and text[1:2].isdigit() for text in filled)
@@ -65,7 +66,7 @@ def _carried(cells: Sequence[str], mark: str, kind: Any) -> Any:
 
 
 def _typed(values: Any, kind: Any) -> Any:
-    """In the seeds' type, unless that would change a value: the row has to stay the one that was verified."""
+    """Gives a column the seeds' type, unless that would change a value: a row stays the one that was verified."""
     if kind is None:
         return values
     if isinstance(kind, Mapping):
@@ -83,7 +84,7 @@ def _typed(values: Any, kind: Any) -> Any:
 
 
 def _categorical(values: Any, categories: Sequence[Any], ordered: bool) -> Any:
-    """The seeds' categories keep their codes, which boosters go by. One that only the models know comes after."""
+    """Gives a categorical in which the seeds' categories keep their codes, which boosters go by. Others follow."""
     by_text = {str(category).strip(): category for category in categories}
     cells = [by_text.get(str(value).strip(), value) for value in values]
     listed = dict.fromkeys([*categories, *(cell for cell in cells if not pd.isna(cell))])

@@ -1,4 +1,4 @@
-"""Excel's and OpenDocument's workbooks. A sheet is read as the CSV that it would be saved as, with no digit lost."""
+"""Reads Excel's and OpenDocument's workbooks, each sheet as the CSV that it would be saved as, with no digit lost."""
 
 import csv
 import io
@@ -28,6 +28,7 @@ _NEVER_CALCULATED = b'fullCalcOnLoad="1"'
 
 
 def read_workbook(path: Path, options: ReadOptions, known_names: Collection[str]) -> Grid:
+    """Reads the sheet of a workbook that holds the seeds, as a grid."""
     try:
         import openpyxl
         import python_calamine as calamine
@@ -58,14 +59,17 @@ def read_workbook(path: Path, options: ReadOptions, known_names: Collection[str]
 
 
 def _error_text(error: Any) -> str:
-    """`#N/A` is a missing value. Another error is given in English, whatever the language that it was saved in."""
+    """Gives the text for a cell that holds an error.
+
+    `#N/A` is a missing value. Another error is given in English, whatever the language that it was saved in.
+    """
     if error.value == "#N/A":
         return ""
     return str(error.value) if error.value in ERROR_CELLS else "#ERROR!"
 
 
 def _mark_unsaved_formulas(rows: list[list[Any]], path: Path, sheet: str, openpyxl: Any) -> None:
-    """calamine reads only values, and takes a formula without one for an empty cell."""
+    """Marks the formulas that were saved without a value, which calamine takes for empty cells."""
     if suffix_of(path) not in (".xlsx", ".xlsm") or not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
@@ -85,7 +89,7 @@ def _mark_unsaved_formulas(rows: list[list[Any]], path: Path, sheet: str, openpy
 
 
 def _choose_sheet(book: Any, shown: Sequence[str], path: Path, options: ReadOptions) -> Any:
-    """The one that the config names, else the largest: the others tend to be notes and summaries."""
+    """Gives the sheet that the config names, else the largest: the others tend to be notes and summaries."""
     names = shown
     if options.settings.sheet:
         names = [spelled_as(options.settings.sheet, book.sheet_names)]
@@ -104,5 +108,5 @@ def _choose_sheet(book: Any, shown: Sequence[str], path: Path, options: ReadOpti
 
 
 def _whole(value: Any) -> Any:
-    """A workbook holds every number as a float."""
+    """Gives a whole number as an int. A workbook holds every number as a float."""
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,4 +1,4 @@
-"""Texts: the input type of sentences, which each model's tokenizer turns into its tensors."""
+"""Texts are the input type of sentences, which each model's tokenizer turns into its tensors."""
 
 import difflib
 import string
@@ -10,11 +10,11 @@ import numpy as np
 
 from dxonnx.errors import SeedError
 from dxonnx.inputs.base import FileFormat, InputType, Passage, ReadOptions, Sheet
-from dxonnx.inputs.feeding import ModelInput
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
+from dxonnx.inputs.plans import ModelInput
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.inputs.texts.codes import form_for, to_codes, to_text, to_texts
-from dxonnx.inputs.texts.reading import read_texts
+from dxonnx.inputs.texts.reader import read_texts
 from dxonnx.text import some
 
 _RANDOM_WORDS = (4, 12)
@@ -35,6 +35,8 @@ def _decode(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
 
 
 class TextType(InputType):
+    """Reads, saves and shows texts."""
+
     name = "text"
     plural = "texts"
     needed_as = "texts"
@@ -78,7 +80,7 @@ class TextType(InputType):
         return replace(requirements, takes_tokens=True)
 
     def conform(self, data: Seeds) -> Seeds:
-        """Texts that are too long for this form keep their own, which the models take as well."""
+        """Gives the texts in this form. Those that are too long keep their own, which the models take as well."""
         if data.form.kind != self.name:
             raise SeedError(f"{data.source} holds {data.form.kind}s, but the seeds are texts.", "Pass texts.")
         if data.form.shape[0] > self.form.shape[0]:

@@ -1,4 +1,4 @@
-"""A text in its stored form: its Unicode code points, with zeros after them up to a length that all the seeds share."""
+"""A text is stored as its Unicode code points, with zeros after them up to a length that all the seeds share."""
 
 from collections.abc import Sequence
 
@@ -12,23 +12,25 @@ _LAST_CODE_POINT = 0x10FFFF
 
 
 def form_for(texts: Sequence[str]) -> InputSpec:
+    """Gives a stored form that can hold the texts."""
     length = max(map(len, texts)) + ROOM_TO_GROW
     return InputSpec("text", (length,), "int32", 0, _LAST_CODE_POINT, 1.0, saved_as={"format": "txt"})
 
 
 def to_codes(texts: Sequence[str], length: int) -> Array:
-    """`(texts, length)`. Raises ValueError for a text that is longer."""
+    """Gives the texts' code points as `(texts, length)`. Raises ValueError for a text that is longer."""
     if max(map(len, texts), default=0) > length:
         raise ValueError(f"it is longer than {length:,} characters")
     return np.array(texts, f"U{length}").view(np.int32).reshape(len(texts), length)
 
 
 def to_texts(values: Array) -> list[str]:
-    """From `(texts, length)`, in any type that holds the code points."""
+    """Gives the texts in `(texts, length)`, of any type that holds the code points."""
     codes = np.ascontiguousarray(values, np.int32)
     texts: list[str] = codes.view(f"U{codes.shape[1]}")[:, 0].tolist()
     return texts
 
 
 def to_text(value: Array) -> str:
+    """Gives the text of one stored value."""
     return to_texts(value[None])[0]

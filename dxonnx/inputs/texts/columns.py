@@ -1,4 +1,4 @@
-"""Texts from a column of a table."""
+"""Reads texts from a column of a table."""
 
 import re
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ _NAME_THE_COLUMN = "Name it in the config, as `input: {text: COLUMN}`."
 
 @dataclass(frozen=True)
 class TextColumn:
+    """Holds the texts that were read from a table, and the columns of text that were not."""
+
     source: str
     rows: list[tuple[str, str, str]]
     """Each one's name, text and label."""
@@ -33,7 +35,10 @@ class TextColumn:
 
 
 def read_column(source: Any, options: ReadOptions) -> TextColumn | None:
-    """A first row that names the texts' column is a header, whatever the other columns suggest."""
+    """Reads the column of a table that holds the texts.
+
+    A first row that names the texts' column is a header, whatever the other columns suggest.
+    """
     named = options.settings.text
     known_names = [named] if named and not named.isdigit() else _USUAL_COLUMNS
     grid = read_grid(source, options, known_names)
@@ -62,18 +67,18 @@ def _unused_texts(grid: Grid, roles: Roles, options: ReadOptions) -> tuple[str, 
 
 
 def _is_free_text(cells: list[str]) -> bool:
-    """Whether the cells are longer than labels and, unlike dates, are mostly words."""
+    """Tells whether the cells are longer than labels and, unlike dates, are mostly words."""
     filled = [cell for cell in cells if cell.strip()]
     words = sum(len(_WORD.findall(cell)) for cell in filled)
     return words > _LABEL_WORDS * len(filled) and 2 * words > sum(len(cell.split()) for cell in filled)
 
 
 def _text_column(grid: Grid, options: ReadOptions) -> str | None:
-    """The one with a usual name, else the only one that holds sentences. None for a table of numbers."""
-    columns = [grid.distinct(place)[0] for place in range(len(grid.columns))]
+    """Gives the column with a usual name, else the only one that holds sentences. None for a table of numbers."""
+    columns = [grid.distinct(index)[0] for index in range(len(grid.columns))]
     if all(looks_numeric(cell) or not cell.strip() for cells in columns for cell in cells):
         return None
-    names = grid.header or [str(place) for place in range(len(columns))]
+    names = grid.header or [str(index) for index in range(len(columns))]
     worded = [name for name, cells in zip(names, columns, strict=True) if any(" " in cell.strip() for cell in cells)]
     likely = [name for name in names if name.lower() in _USUAL_COLUMNS] or worded
     if len(likely) != 1:

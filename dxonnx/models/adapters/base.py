@@ -17,7 +17,7 @@ from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.outputs import Output
 from dxonnx.models.pooling import pool, pooled_outputs
-from dxonnx.models.preprocessing import Preprocessor
+from dxonnx.models.preprocessor import Preprocessor
 from dxonnx.models.requirements import image_shape
 from dxonnx.runtimes.base import HALF_PRECISIONS, Runtime
 
@@ -33,7 +33,7 @@ ROUNDING = 1e-4
 
 
 class Call(NamedTuple):
-    """What one call of a runtime gave."""
+    """Holds what one call of a runtime gave."""
 
     values: dict[str, Any]
     """By the output's name."""

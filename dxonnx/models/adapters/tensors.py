@@ -13,7 +13,7 @@ from dxonnx.inputs.types import input_type
 from dxonnx.models.adapters.base import ROUNDING, Adapter, Call, Feed, largest_value, matrices, movement, names_read_by
 from dxonnx.models.outputs import Output
 from dxonnx.models.pooling import before_pooling
-from dxonnx.models.preprocessing import Preprocessor
+from dxonnx.models.preprocessor import Preprocessor
 
 if TYPE_CHECKING:
     import torch

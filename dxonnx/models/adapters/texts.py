@@ -17,7 +17,7 @@ from dxonnx.model_files.tokenizers import with_tokenizer
 from dxonnx.models.adapters.base import Adapter, Call, Feed, joined, matrices, movement, names_read_by
 from dxonnx.models.outputs import Output
 from dxonnx.models.pooling import before_pooling
-from dxonnx.models.tokenizing import TextPreprocessor, Tokens
+from dxonnx.models.text_preprocessor import TextPreprocessor, Tokens
 from dxonnx.text import some
 
 if TYPE_CHECKING:
@@ -49,14 +49,14 @@ class TextAdapter(Adapter):
 
     @property
     def token_rows(self) -> int:
-        """Gives how many rows an unpooled token output has: one for each character that a text may have."""
+        """Counts how many rows an unpooled token output has: one for each character that a text may have."""
         return min(self.preprocessor.max_tokens, self.form.shape[0])
 
     def tensors_of(self, inputs: Array, extras: Extras) -> Feed:
         return self.preprocessor.tokens(to_texts(inputs)[0]).feed
 
     def other_sizes(self, tensors: Feed) -> list[tuple[str, list[list[int]]]]:
-        """A text is tried at the model's limit. RoBERTa's config states two positions more than it takes."""
+        """Gives the model's limit as the length to try. RoBERTa's config states two positions more than it takes."""
         most = self.preprocessor.max_tokens
         return [("length", [] if self.preprocessor.fixed_length else [[most, most - 2, most // 2]])]
 
@@ -125,7 +125,7 @@ class TextAdapter(Adapter):
         return max(len(self.preprocessor.tokens(text).real) for text in texts)
 
     def raw_with_padding(self, inputs: Array, outputs: Sequence[Output]) -> list[Array] | None:
-        """A model of a fixed length is always padded. Other tokens under its mask must change nothing."""
+        """Pads the texts. A model of a fixed length is always padded, so it gets other tokens under its mask."""
         preprocessor = self.preprocessor
         if preprocessor.fixed_length and not preprocessor.has_mask:
             return None

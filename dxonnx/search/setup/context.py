@@ -12,7 +12,7 @@ from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
 from dxonnx.models.indexes import refuse_nudging_ids
-from dxonnx.models.requirements import place_of
+from dxonnx.models.requirements import index_of_model
 from dxonnx.oracles import build_oracles
 from dxonnx.oracles.properties.base import Property
 from dxonnx.search.context import SearchContext
@@ -56,7 +56,7 @@ def build_context(
     """
     session = torch_set.session
     measured = torch_set.measured()
-    target = None if settings.target_model is None else place_of(settings.target_model, session.files)
+    target = None if settings.target_model is None else index_of_model(settings.target_model, session.files)
     task = session.model_set.task.aimed(target, settings.from_class, settings.to_class)
     if constraint_set.properties:
         settings = settings.model_copy(update={"coverage_steps": 0})

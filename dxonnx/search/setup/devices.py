@@ -13,12 +13,17 @@ from dxonnx.text import reason
 
 @dataclass(frozen=True)
 class Devices:
+    """Says where gradients are computed, and whether the verdicts come from a GPU."""
+
     gradients: torch.device
     cuda_verdicts: bool = False
 
 
 def kernel_fault(device: torch.device) -> str | None:
-    """Why torch can't compute on `device`, if it can't. It lists a GPU even where its build has no kernels for it."""
+    """Says why torch can't compute on `device`, if it can't.
+
+    It lists a GPU even where its build has no kernels for it.
+    """
     try:
         # torch warns of such a GPU at length, before it fails.
         with warnings.catch_warnings(action="ignore"):
@@ -33,7 +38,10 @@ def kernel_fault(device: torch.device) -> str | None:
 
 
 def choose_devices(name: str, on_event: Listener) -> Devices:
-    """Verdicts move to a GPU only when asked: its kernels give other answers, above all for a quantized model."""
+    """Gives the devices for the value of `--device`.
+
+    Verdicts move to a GPU only when asked: its kernels give other answers, above all for a quantized model.
+    """
     if name not in ("auto", "cpu", "cuda"):
         raise ConfigError(f"There is no device {name!r}.", "Use auto, cpu or cuda.")
     # torch counts the machine's cores, whatever a container's quota is.

@@ -10,7 +10,7 @@ import torch
 from dxonnx.criteria.profile import LAYERING, Profile, Profiler, load_profiles
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Listener, Progress
-from dxonnx.inputs.streaming import read_in_parts
+from dxonnx.inputs.reading import read_in_parts
 from dxonnx.models.model import Model
 from dxonnx.models.torch_model import TorchModel
 from dxonnx.session import Session

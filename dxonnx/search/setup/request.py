@@ -1,4 +1,4 @@
-"""What a search is asked to do."""
+"""Holds what a search is asked to do."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,8 @@ from dxonnx.session import Sources
 
 @dataclass(frozen=True, kw_only=True)
 class FuzzRequest:
+    """Holds the arguments of one `fuzz`."""
+
     sources: Sources
     config: Config
     """With the flags laid over it, and nothing inferred yet."""

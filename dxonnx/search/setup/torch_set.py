@@ -1,4 +1,4 @@
-"""The models' torch forms and their profiles: all that gradients come from, and that coverage is measured with."""
+"""Loads the models' torch forms and profiles, which gradients come from and coverage is measured with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ _SAMPLE_ROWS = 4
 
 @dataclass
 class TorchModelSet:
-    """`models`, `blockers` and `tree_models` have an entry for each model."""
+    """Holds a session's models in torch. `models`, `blockers` and `tree_models` have an entry for each model."""
 
     session: Session
     device: torch.device
@@ -42,6 +42,7 @@ class TorchModelSet:
         return self.session.config.search.batch_size or batch_size_for(self.session.seeds, self.models, self.device)
 
     def measured(self) -> Measured:
+        """Gives each model that has neurons, with what a criterion needs to know of it."""
         settings = self.session.config.coverage
         task = self.session.model_set.task
         measured = []
@@ -51,10 +52,12 @@ class TorchModelSet:
         return measured
 
     def criteria(self) -> list[str]:
+        """Names the criteria that are reported."""
         settings = self.session.config.coverage
         return reported(settings.criteria, bool(settings.profile or self.profiles))
 
     def meter(self, with_leaves: bool = False) -> Meter:
+        """Gives a new meter of the models' coverage, which counts trees' leaves only `with_leaves`."""
         return Meter(self.measured(), self.criteria(), [each for each in self.tree_models if each and with_leaves])
 
 
@@ -65,7 +68,10 @@ def load_torch_set(
     profiles: Mapping[str, Profile] | None = None,
     keep: bool = False,
 ) -> TorchModelSet:
-    """`profiles` are those taken elsewhere. With `keep`, one is taken that serves every criterion."""
+    """Converts a session's models, and profiles them if a criterion needs it.
+
+    `profiles` are those taken elsewhere. With `keep`, one is taken that serves every criterion.
+    """
     rows = sample_of(session.seeds, _SAMPLE_ROWS)
     sample = session.seeds.take(rows), session.seeds.take_extras(rows)
     torch_set = TorchModelSet(session, device, [], [], dict(profiles or {}))
@@ -87,7 +93,7 @@ def load_torch_set(
 
 
 def _tell_of_borrowing(torch_set: TorchModelSet, on_event: Listener) -> None:
-    """A search follows the models that have gradients, and has the others judge where those lead."""
+    """Tells the user of originals without gradients, which only judge where the others' gradients lead."""
     lenders = [each.name for each in torch_set.models if each]
     for file, blockers in zip(torch_set.session.files, torch_set.blockers, strict=True):
         if file.original and blockers:

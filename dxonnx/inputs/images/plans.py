@@ -1,11 +1,11 @@
-"""From stored images to the size and the channels that one model takes."""
+"""Plans the way from stored images to the size and the channels that one model takes."""
 
 import math
 
 import numpy as np
 
-from dxonnx.inputs.feeding import FeedingPlan, Frame, ModelInput
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.plans import FeedingPlan, Frame, ModelInput
 
 _LUMA = np.array([[0.299], [0.587], [0.114]])
 """ITU-R 601's weights, with which Pillow makes grey."""
@@ -14,7 +14,7 @@ BAR_LEVEL = 114
 
 
 def image_plan(stored: tuple[int, ...], target: ModelInput, white: float) -> FeedingPlan | None:
-    """None where the model can't take such images."""
+    """Plans the steps that bring images to one model. Gives None where the model can't take such images."""
     asked = target.image_shape or _flat_image(stored, target)
     if asked is None:
         return None
@@ -34,13 +34,13 @@ def image_plan(stored: tuple[int, ...], target: ModelInput, white: float) -> Fee
 
 
 def _placed(old: int, frame: Frame, axis: int) -> Array:
-    """`resize_matrix`, with rows of zeros for the bars."""
+    """Gives `resize_matrix`, with rows of zeros for the bars."""
     after = frame.size[axis] - frame.at[axis] - frame.filled[axis]
     return np.pad(resize_matrix(old, frame.filled[axis]), ((frame.at[axis], after), (0, 0)))
 
 
 def _flat_image(stored: tuple[int, ...], target: ModelInput) -> tuple[int | None, int | None, int | None] | None:
-    """The image that a model with a flat or two-axis input takes."""
+    """Gives the shape of the image that a model with a flat or two-axis input takes."""
     sides = [size for size in target.shape or () if size != 1]
     if target.width in (None, math.prod(stored)):
         return None, None, None
@@ -58,7 +58,7 @@ def _channel_mix(stored: int, taken: int, bgr: bool) -> Array | None:
 
 
 def resize_matrix(old: int, new: int) -> Array:
-    """`(new, old)` weights of bilinear resizing with antialiasing, as Pillow and torchvision define it."""
+    """Gives the `(new, old)` weights of bilinear resizing with antialiasing, as Pillow and torchvision define it."""
     scale = old / new
     centres = (np.arange(new)[:, None] + 0.5) * scale
     weights = np.maximum(0, 1 - np.abs(np.arange(old) + 0.5 - centres) / max(scale, 1))

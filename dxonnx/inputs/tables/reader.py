@@ -22,6 +22,7 @@ _SNIFFED_LINES = 3
 
 
 def read_table(source: Any, options: ReadOptions) -> Seeds | None:
+    """Reads the rows of a table as seeds. Gives None for a source that is no table."""
     if isinstance(source, Path) and not formats.is_table(source) and _is_svmlight(source, options):
         return sparse.read_svmlight(source, _vocabulary(options), options)
     if isinstance(source, Path) or formats.is_table(source):

@@ -1,4 +1,4 @@
-"""From stored inputs to one model's tensors. The same steps run in NumPy for verdicts and in torch for gradients."""
+"""Turns stored inputs into one model's tensors. The same steps run in NumPy for verdicts and in torch for gradients."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ _LARGEST_WHOLE = 2**62
 
 @dataclass(frozen=True)
 class Backend:
-    """The few calls in which NumPy and torch differ."""
+    """Holds the few calls in which NumPy and torch differ."""
 
     constant: Callable[[Array], Any]
     cast: Callable[[Any, str], Any]
@@ -43,12 +43,12 @@ NUMPY = Backend(lambda x: x, _cast, np.transpose, lambda indexes, texts: texts[i
 
 
 def _saved_input(file: ModelFile, form: InputSpec) -> str | None:
-    """The input that was searched when the seeds were read, where others came with them."""
+    """Gives the input that was searched when the seeds were read, where others came with them."""
     return next((spec.name for spec in file.inputs if spec.name == form.saved_as.get("key")), None)
 
 
 class Preprocessor:
-    """Colour, size, `(x / divide - mean) / std`, layout and type, in that order."""
+    """Applies colour, size, `(x / divide - mean) / std`, layout and type, in that order."""
 
     def __init__(self, file: ModelFile, settings: ModelSettings, form: InputSpec, tensor: str | None) -> None:
         self._file = file
@@ -79,7 +79,10 @@ class Preprocessor:
         self._final = () if self._columns else self._final_shape()
 
     def __call__(self, x: Any, extras: Extras, backend: Backend = NUMPY) -> dict[str, Any]:
-        """`x` is `(batch, *form.shape)`. Each tensor comes batch first, in the order of the graph's inputs."""
+        """Gives the model's tensors for stored inputs.
+
+        `x` is `(batch, *form.shape)`. Each tensor comes batch first, in the order of the graph's inputs.
+        """
         constant = backend.constant
         x = backend.cast(x, self._work)
         if self._picked is not None:
@@ -106,14 +109,14 @@ class Preprocessor:
         return {spec.name: fed[spec.name] for spec in self._file.inputs}
 
     def _by_own_names(self, extras: Extras, others: Sequence[TensorSpec]) -> Extras:
-        """The seeds name their tensors as the first model does. Another's names are paired with those in order."""
+        """Pairs this model's names for its inputs, in order, with the first model's, which the seeds use."""
         names = [spec.name for spec in others]
         unmet = [name for name in names if name not in extras]
         spare = [values for name, values in extras.items() if name not in names and values.dtype != object]
         return {**extras, **dict(zip(unmet, spare, strict=False))}
 
     def _filled_in(self, spec: TensorSpec, rows: int) -> Array:
-        """For an input that the seeds lack: a first state, or a pixel mask that hides nothing."""
+        """Makes up an input that the seeds lack: a first state, or a pixel mask that hides nothing."""
         if spec.is_pixel_mask and self.frame:
             sides = zip(spec.item_shape or (), self.frame.size, strict=True)
             return np.ones((rows, *(own or fed for own, fed in sides)), np.float32)
@@ -137,17 +140,17 @@ class Preprocessor:
 
     @property
     def searched_inputs(self) -> list[TensorSpec]:
-        """Those that the stored values go into."""
+        """Gives the model's inputs that the stored values go into."""
         return [spec for spec, _, _ in self._columns] or [self.spec]
 
     def integer_inputs(self) -> list[tuple[TensorSpec, Array]]:
-        """For a table: each input that takes whole numbers, with the features that go into it."""
+        """Gives each input that takes whole numbers, with the features of a table that go into it."""
         features = np.arange(self._form.shape[0]) if self._picked is None else self._picked
-        shares = [(spec, features[places]) for spec, places, _ in self._columns] or [(self.spec, features)]
-        return [(spec, places) for spec, places in shares if "int" in spec.dtype]
+        shares = [(spec, features[indexes]) for spec, indexes, _ in self._columns] or [(self.spec, features)]
+        return [(spec, indexes) for spec, indexes in shares if "int" in spec.dtype]
 
-    def _column(self, x: Any, spec: TensorSpec, places: Array, texts: Array, backend: Backend) -> Any:
-        part = x[:, backend.constant(places)]
+    def _column(self, x: Any, spec: TensorSpec, indexes: Array, texts: Array, backend: Backend) -> Any:
+        part = x[:, backend.constant(indexes)]
         if spec.dtype == "str":
             # Each column's categories follow those of the columns before it in this input's list.
             part = backend.texts(part + backend.constant(self._offsets[spec.name]), texts)
@@ -157,7 +160,7 @@ class Preprocessor:
         return part if shape is None or None in shape else part.reshape(len(part), *shape)
 
     def _share_columns(self, settings: ModelSettings, categories: Sequence[tuple[str, ...]]) -> None:
-        """For a model with several inputs that each take some of the columns."""
+        """Shares a table's columns out among a model's several inputs."""
         start = 0
         for spec, names in requirements.input_columns(self._file, settings):
             lists = categories[start : start + len(names)]

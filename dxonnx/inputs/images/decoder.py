@@ -1,4 +1,4 @@
-"""One image file to upright 8-bit pixels, whatever its depth and its transparency."""
+"""Decodes one image file to upright 8-bit pixels, whatever its depth and its transparency."""
 
 import warnings
 from collections.abc import Iterator
@@ -33,20 +33,23 @@ _CLEAR_GROUND = 0.25
 
 
 def depth_for(peak: int) -> int | None:
-    """The bits that 16-bit values up to `peak` seem to have, if fewer than 16."""
+    """Gives the bits that 16-bit values up to `peak` seem to have, if fewer than 16."""
     return next((bits for bits in _SENSOR_DEPTHS if 0 < peak < 2**bits), None)
 
 
 @dataclass(frozen=True)
 class Page:
-    """One picture of a file: a page of a TIFF, a frame of an animation or, with no `index`, the only one."""
+    """Names one picture of a file: a page of a TIFF, a frame of an animation or, with no `index`, the only one."""
 
     path: Path
     index: int | None = None
 
 
 def pages_of(name: str, path: Path) -> dict[str, Page]:
-    """A file's pictures by their names as seeds. One that can't be opened counts as one, and fails when it is read."""
+    """Gives a file's pictures by their names as seeds.
+
+    One that can't be opened counts as one, and fails when it is read.
+    """
     if path.suffix.lower() not in _PAGED_SUFFIXES:
         return {name: Page(path)}
     indexes = []
@@ -66,7 +69,7 @@ def pages_of(name: str, path: Path) -> dict[str, Page]:
 
 
 def _page_count(file: Image.Image) -> int:
-    """A camera's JPEG may carry previews and depth maps, which are no pages."""
+    """Counts a file's pictures. A camera's JPEG may carry previews and depth maps, which are no pages."""
     return 1 if file.format == "MPO" else getattr(file, "n_frames", 1)
 
 
@@ -84,8 +87,11 @@ def _faults_as_causes() -> Iterator[None]:
 
 
 @dataclass
-class Decoder:
-    """None leaves a setting open: all 16 bits count, and the ground is white unless that hides the picture."""
+class ImageDecoder:
+    """Decodes the pictures of image files.
+
+    None leaves a setting open: all 16 bits count, and the ground is white unless that hides the picture.
+    """
 
     depth: int | None = None
     background: str | None = None
@@ -98,7 +104,7 @@ class Decoder:
     """The file whose pages are being read. It stays open, since a page is only found by way of all before it."""
 
     def open(self, page: Page) -> Image.Image:
-        """An image of mode L or RGB. Raises `SeedError` with the bare cause."""
+        """Gives an image of mode L or RGB. Raises `SeedError` with the bare cause."""
         with _faults_as_causes():
             if page.index is None:
                 with Image.open(page.path, formats=_FORMATS) as file:
@@ -112,6 +118,7 @@ class Decoder:
             return self._decode(self._paged[1])
 
     def close(self) -> None:
+        """Closes the file of several pages that it has kept open."""
         if self._paged is not None:
             self._paged[1].close()
             self._paged = None

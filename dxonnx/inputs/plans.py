@@ -1,4 +1,4 @@
-"""What one model takes, and the steps from stored inputs to that. `models.preprocessing` carries them out."""
+"""Describes what one model takes, and the steps from stored inputs to that. `models.preprocessing` carries them out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ FREE_IMAGE_SIDE = 64
 
 @dataclass(frozen=True)
 class Frame:
-    """Where the stored image lies in the one that a model is fed. Each is down and across, in the model's pixels."""
+    """Says where the stored image lies in the one that a model is fed: down and across, in the model's pixels."""
 
     size: tuple[int, int]
     at: tuple[int, int]
@@ -24,6 +24,7 @@ class Frame:
 
     @classmethod
     def around(cls, stored: Sequence[int], size: tuple[int, int], letterbox: bool) -> "Frame":
+        """Gives the frame in which a stored image is fed at `size`."""
         if not letterbox:
             return cls(size, (0, 0), size)
         scale = min(size[0] / stored[0], size[1] / stored[1])
@@ -32,13 +33,13 @@ class Frame:
 
     @property
     def window(self) -> list[tuple[float, float]]:
-        """For each axis, where the image starts and how much it takes up, as shares."""
+        """Gives, for each axis, where the image starts and how much it takes up, as shares."""
         return [(at / size, filled / size) for size, at, filled in zip(self.size, self.at, self.filled, strict=True)]
 
 
 @dataclass(frozen=True)
 class ModelInput:
-    """One of a model's inputs, by its file and its settings. None stands for a free size."""
+    """Describes one of a model's inputs, by its file and its settings. None stands for a free size."""
 
     model: str
     description: str
@@ -58,11 +59,12 @@ class ModelInput:
     letterbox: bool = False
 
     def misfit(self, plural: str, shape: tuple[int, ...]) -> ModelError:
+        """Gives the error for seeds of a shape that this input can't take."""
         problem = f"{self.model} takes {self.description}, but the seeds are {plural} of shape {shape}."
         return ModelError(problem, "Check that all the models do one job, and that the seeds are theirs.")
 
     def random_tensor(self, count: int, rng: np.random.Generator) -> Array:
-        """A batch that it takes as it is, of valid ids or of values from 0 to 1."""
+        """Makes a batch that it takes as it is, of valid ids or of values from 0 to 1."""
         free_size = FREE_IMAGE_SIDE if self.image_shape else _FREE_SIZE
         shape = (count, *(size or free_size for size in self.shape or ()))
         if "float" in self.dtype and not self.index_count:
@@ -74,7 +76,10 @@ class ModelInput:
 
 @dataclass(frozen=True)
 class FeedingPlan:
-    """The steps come in the order of the fields, and None skips one. Scaling comes before `channels_first`."""
+    """Lists the steps from stored inputs to a model's.
+
+    The steps come in the order of the fields, and None skips one. Scaling comes before `channels_first`.
+    """
 
     shape: tuple[int, ...]
     """Of one input after the steps, with any channels still last."""

@@ -1,4 +1,4 @@
-"""Texts from the lines of a file, a column of a table, a folder of `.txt` files, or strings in Python."""
+"""Reads texts from the lines of a file, a column of a table, a folder of `.txt` files, or strings in Python."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class _Entry:
 
 
 def read_texts(source: Any, options: ReadOptions) -> Seeds | None:
-    """Only where the config or the models ask for text: the same file could be a table, and a string a path."""
+    """Reads texts, but only where the config or the models ask for them: the same file could be a table."""
     if not (options.settings.text or options.requirements.takes_tokens):
         return None
     if is_table(source):
@@ -43,7 +43,7 @@ def read_texts(source: Any, options: ReadOptions) -> Seeds | None:
         return None
     if not any(isinstance(each, str) for each in source):
         return None
-    entries = [_Entry(f"text {place}", each if isinstance(each, str) else "") for place, each in enumerate(source)]
+    entries = [_Entry(f"text {index}", each if isinstance(each, str) else "") for index, each in enumerate(source)]
     return _seeds(entries, "the texts", options)
 
 

@@ -11,7 +11,10 @@ from dxonnx.model_files.file import ModelFile
 
 
 def report_description(file: ModelFile, settings: ModelSettings, on_event: Listener) -> None:
-    """The size and the scale get their notes where they are used."""
+    """Tells the user what a model's description states, and what is wrong with it.
+
+    The size and the scale get their notes where they are used.
+    """
     description = file.description
     for fault in description.faults:
         on_event(Caution(f"For {file.name}, {fault}."))
@@ -22,7 +25,7 @@ def report_description(file: ModelFile, settings: ModelSettings, on_event: Liste
 
 
 def warn_of_unused_names(files: Sequence[ModelFile], classes: int, on_event: Listener) -> None:
-    """Where an output's size is free, only running the model shows that its names don't fit."""
+    """Warns of class names that don't fit an output. Where its size is free, only running the model shows that."""
     for file in files:
         if classes and (names := file.description.class_names) and len(names.value) != classes:
             counts = f"lists {len(names.value):,} classes, and the model has {classes:,}"
@@ -30,7 +33,7 @@ def warn_of_unused_names(files: Sequence[ModelFile], classes: int, on_event: Lis
 
 
 def shaping_of(files: Sequence[ModelFile]) -> DescribedShaping | None:
-    """All models share one resize: the first that is described."""
+    """Gives the one resize that all models share: the first that is described."""
     stated = [(file, file.description.shaping) for file in files if file.description.shaping]
     if not stated:
         return None
@@ -41,7 +44,7 @@ def shaping_of(files: Sequence[ModelFile]) -> DescribedShaping | None:
 
 
 def scale_of(file: ModelFile, white: float) -> dict[str, dict[str, Any]]:
-    """The described scale as a convention by its name, if there is one, for seeds in which white is `white`."""
+    """Gives the described scale as a convention by its name, if there is one, for seeds in which white is `white`."""
     if file.description.scale is None:
         return {}
     scale = file.description.scale.value

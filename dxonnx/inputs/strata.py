@@ -1,4 +1,4 @@
-"""Which seeds a limit takes from a source that comes label by label."""
+"""Decides which seeds a limit takes from a source that comes label by label."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,10 @@ def _numbered(labels: Sequence[str]) -> Array:
 
 
 def is_sorted(labels: Sequence[str]) -> bool:
-    """Whether equal labels come together, so that the first seeds say nothing of the last. One label alone does."""
+    """Tells whether equal labels come together, so that the first seeds say nothing of the last.
+
+    One label alone does.
+    """
     classes = _numbered(labels)
     sizes = np.bincount(classes)
     if len(sizes) == len(classes):
@@ -27,7 +30,7 @@ def is_sorted(labels: Sequence[str]) -> bool:
 
 
 def stratified_order(labels: Sequence[str]) -> Array:
-    """All indexes: the first seed of each label, and then the next ones in proportion to their labels' sizes."""
+    """Orders all indexes: each label's first seed, and then the next ones in proportion to the labels' sizes."""
     classes = _numbered(labels)
     sizes = np.bincount(classes)
     ranks = np.empty(len(classes))

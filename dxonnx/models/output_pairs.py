@@ -1,4 +1,4 @@
-"""Which outputs of the models are compared with which. Every output is, unless the run says why not."""
+"""Decides which outputs of the models are compared with which. Every output is, unless the run says why not."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ _SCORE_WORDS = ("logit", "prob", "score", "softmax", "pred")
 
 
 def pair_outputs(models: Sequence[Model], main_only: bool, on_event: Listener) -> list[list[Output]]:
-    """For each output that is compared, that output of each model. The main one comes first."""
+    """Gives, for each output that is compared, that output of each model. The main one comes first."""
     for model in models:
         _check_names(model, models)
     if main_only or any(model.settings.output_name or model.settings.output == "label" for model in models):
@@ -35,7 +35,10 @@ def pair_outputs(models: Sequence[Model], main_only: bool, on_event: Listener) -
 
 
 def settings_of(model: Model, output: Output, main: bool) -> OutputSettings:
-    """Those under `outputs`. The main output also has the model's own `output`, `cutoff`, `labels` and `boxes`."""
+    """Gives an output's settings.
+
+    The main output also has the model's own `output`, `cutoff`, `labels` and `boxes`.
+    """
     listed = model.settings.outputs or {}
     own = listed.get(output.name) or listed.get(output.spec.name) or OutputSettings()
     shared = model.settings.model_dump(include={"output", "cutoff", "labels", "boxes"}) if main else {}
@@ -43,7 +46,7 @@ def settings_of(model: Model, output: Output, main: bool) -> OutputSettings:
 
 
 def _share_room(group: Sequence[Output]) -> None:
-    """An output whose size varies in one model is padded alike in all."""
+    """Pads an output alike in all models, if its size varies in one."""
     if room := max(output.room for output in group):
         for output in group:
             output.room = room
@@ -61,7 +64,7 @@ def _check_names(model: Model, models: Sequence[Model]) -> None:
 
 
 def _unlikeliness(output: Output, settings: ModelSettings) -> tuple[bool, ...]:
-    """Of being the scores."""
+    """Ranks an output by how unlikely it is to be the model's scores."""
     return (
         output.spec.name in output.file.constant_outputs,
         output.holds is None,
@@ -73,7 +76,7 @@ def _unlikeliness(output: Output, settings: ModelSettings) -> tuple[bool, ...]:
 
 
 def _named_outputs(models: Sequence[Model], quiet: bool, on_event: Listener) -> list[Output]:
-    """Each model's `output_name`, else its output of another model's, else the one most like the scores."""
+    """Gives each model's `output_name`, else its output of another model's, else the one most like the scores."""
     names = {model.settings.output_name for model in models}
     chosen = []
     for model in models:
@@ -87,7 +90,10 @@ def _named_outputs(models: Sequence[Model], quiet: bool, on_event: Listener) -> 
 
 
 def _varying(model: Model, models: Sequence[Model], on_event: Listener) -> list[Output]:
-    """An output that is constant in one model only may be that model's fault, and stays."""
+    """Gives the outputs that are not constant in all models.
+
+    An output that is constant in one model only may be that model's fault, and stays.
+    """
     kept = []
     for output in model.all_outputs:
         name = output.spec.name
@@ -102,7 +108,10 @@ def _varying(model: Model, models: Sequence[Model], on_event: Listener) -> list[
 
 
 def _without_labels(own: list[Output], lists: Sequence[Sequence[Output]]) -> list[Output]:
-    """A label beside its scores has no partner in a model that gives only scores, and the other way round."""
+    """Leaves out the labels that need no partner.
+
+    A label beside its scores has no partner in a model that gives only scores, and the other way round.
+    """
     only_labels = any(all(output.is_label for output in each) for each in lists)
     if not only_labels and all(any(output.is_label for output in each) for each in lists):
         return own
@@ -117,7 +126,10 @@ def _by_name(lists: Sequence[Sequence[Output]]) -> list[list[Output]]:
 def _by_position(
     models: Sequence[Model], lists: Sequence[Sequence[Output]], paired: Sequence[Sequence[Output]], on_event: Listener
 ) -> list[list[Output]]:
-    """The outputs whose names differ. Where the models have unlike numbers of them, only the likeliest are paired."""
+    """Pairs outputs whose names differ.
+
+    Where the models have unlike numbers of them, only the likeliest are paired.
+    """
     names = {group[0].name for group in paired}
     left = [[output for output in own if output.name not in names] for own in lists]
     if len({len(own) for own in left}) == 1:
@@ -129,8 +141,8 @@ def _by_position(
     if all(left) and not paired:
         pairs = zip(models, left, strict=True)
         groups = [[min(own, key=lambda each: _unlikeliness(each, model.settings)) for model, own in pairs]]
-    for place, (model, own) in enumerate(zip(models, left, strict=True)):
-        model.unpaired = [output.name for output in own if not any(output is group[place] for group in groups)]
+    for index, (model, own) in enumerate(zip(models, left, strict=True)):
+        model.unpaired = [output.name for output in own if not any(output is group[index] for group in groups)]
         if model.unpaired:
             problem = f"Not every model has a match for {some(model.unpaired)} of {model.name}, so it isn't compared."
             on_event(Caution(problem))

@@ -10,8 +10,8 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Sample
 from dxonnx.model_files.descriptions.label_lists import read_labels
 from dxonnx.models.model import Model
+from dxonnx.models.output_pairs import pair_outputs, settings_of
 from dxonnx.models.outputs import Output
-from dxonnx.models.pairing import pair_outputs, settings_of
 from dxonnx.tasks.base import Task
 from dxonnx.tasks.combined import combine
 from dxonnx.tasks.head import OutputSample
@@ -27,7 +27,10 @@ def fit_outputs(
     main_only: bool,
     on_event: Listener,
 ) -> Task:
-    """`few` seeds show what an output of floats is. One of labels takes `many`, to show all its classes."""
+    """Chooses the outputs to compare, gives each its head, and gives the task of them all.
+
+    `few` seeds show what an output of floats is. One of labels takes `many`, to show all its classes.
+    """
     groups = pair_outputs(models, main_only, on_event)
     sample = many if any(output.is_label for model in models for output in model.all_outputs) else few
     raws = [dict(zip(m.all_outputs, m.raw(*sample, alone=True, outputs=m.all_outputs), strict=True)) for m in models]
@@ -44,9 +47,9 @@ def fit_outputs(
             output.width = fit.task.width
         kept.append(group)
         tasks.append(fit.task)
-    for place, model in enumerate(models):
-        model.outputs = [group[place] for group in kept]
-        _check_own_labels(model, raws[place], on_event)
+    for index, model in enumerate(models):
+        model.outputs = [group[index] for group in kept]
+        _check_own_labels(model, raws[index], on_event)
     for task in tasks:
         if task.choice.guessed:
             guess = f"The task of {task.choice.output!r} is a guess: {task.name}, because {task.choice.reason}."
@@ -72,7 +75,7 @@ def _sample(model: Model, output: Output, raw: Array, main: bool) -> OutputSampl
 
 
 def label_mismatches(labels: Array, scores: Sequence[Output], raws: dict[Output, Array]) -> int:
-    """On how many rows a model's own labels, `(batch, columns)`, aren't the answers of its `scores`."""
+    """Counts the rows on which a model's own labels, `(batch, columns)`, aren't the answers of its `scores`."""
 
     def mismatches(column: Array) -> int:
         counts = (output.head.label_mismatches(raws[output], column, output.file.name) for output in scores)
@@ -87,18 +90,18 @@ def _follows_from(
     kept: Sequence[Sequence[Output]],
     raws: Sequence[dict[Output, Array]],
 ) -> bool:
-    """Whether every model's output is only the top class of its scores, which are compared instead."""
+    """Tells whether every model's output is only the top class of its scores, which are compared instead."""
 
-    def follows(place: int) -> bool:
-        if _label_is_overruled(models[place]):
+    def follows(index: int) -> bool:
+        if _label_is_overruled(models[index]):
             return True
-        return not label_mismatches(raws[place][group[place]], [each[place] for each in kept], raws[place])
+        return not label_mismatches(raws[index][group[index]], [each[index] for each in kept], raws[index])
 
-    return all(output.is_label and follows(place) for place, output in enumerate(group))
+    return all(output.is_label and follows(index) for index, output in enumerate(group))
 
 
 def _label_is_overruled(model: Model) -> bool:
-    """Whether the config says how the model's scores become its answer."""
+    """Tells whether the config says how the model's scores become its answer."""
     return bool(model.settings.cutoff or model.settings.labels)
 
 
@@ -107,7 +110,7 @@ def _has_own_task(models: Sequence[Model], group: Sequence[Output]) -> bool:
 
 
 def _check_own_labels(model: Model, raws: dict[Output, Array], on_event: Listener) -> None:
-    """Where a model also gives a label that isn't compared, findings are true to it only if it is the top class."""
+    """Warns where a model also gives a label that isn't compared, and isn't its top class."""
     if _label_is_overruled(model) or model.outputs[0].is_label:
         return
     for output in model.own_labels:

@@ -1,4 +1,4 @@
-"""From a text to one model's tensors, through its tokenizer."""
+"""Turns a text into one model's tensors, through its tokenizer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.model_files.tokenizers import HOW_TO_GET_ONE, find_tokenizer, stated_limit
-from dxonnx.models.preprocessing import Preprocessor
+from dxonnx.models.preprocessor import Preprocessor
 from dxonnx.models.requirements import batch_axis
 from dxonnx.text import reason, some
 
@@ -28,7 +28,7 @@ _TOKENIZERS_KEPT = 4
 
 @dataclass(frozen=True)
 class Tokens:
-    """One text, as a model is fed it."""
+    """Holds one text, as a model is fed it."""
 
     feed: dict[str, Array]
     """Each tensor is `(1, tokens)`, in the order of the graph's inputs."""
@@ -66,7 +66,7 @@ def _input_of_ids(file: ModelFile) -> TensorSpec:
 
 
 class TextPreprocessor(Preprocessor):
-    """A text is never padded, unless its model takes a fixed length."""
+    """Tokenizes texts for one model. A text is never padded, unless its model takes a fixed length."""
 
     def __init__(self, file: ModelFile, settings: ModelSettings) -> None:
         self._file = file
@@ -107,7 +107,7 @@ class TextPreprocessor(Preprocessor):
         return ids.count(self._tokenizer.token_to_id(unknown)) / max(len(ids), 1)
 
     def tokens(self, text: str, length: int = 0, filler: int | None = None) -> Tokens:
-        """Padded to `length`, with `filler` in place of the tokenizer's own padding if one is given."""
+        """Tokenizes a text and pads it to `length`, with `filler` if one is given, else as the tokenizer does."""
         try:
             encoding = self._tokenizer.encode(text, add_special_tokens=False)
         except Exception as error:

@@ -20,6 +20,7 @@ _WIDTH_IN_A_PIPE = 160
 
 
 def plain_lines(text: object) -> str:
+    """Gives a text with its line breaks, but none of the other characters that control a terminal."""
     return "\n".join(plain(line) for line in str(text).split("\n"))
 
 
@@ -61,6 +62,7 @@ def show(blocks: Iterable["Block"]) -> None:
 
 
 def print_json(document: Any) -> None:
+    """Prints one JSON document to stdout."""
     print(json.dumps(document, indent=2, allow_nan=False))
 
 

@@ -67,7 +67,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def _report_usage_error(arguments: Sequence[str], message: str) -> None:
-    """A mistyped flag stops the command before it sees its --junit, which may hold an earlier pass."""
+    """Writes a usage error to any --junit, which may hold an earlier pass that the command never got to remove."""
     lenient = click.Command("dxonnx", params=[click.Option(["--junit"])])
     context = lenient.make_context("dxonnx", list(arguments), ignore_unknown_options=True, resilient_parsing=True)
     with suppress(DxonnxError), Claim(junit=context.params.get("junit")):
@@ -75,6 +75,7 @@ def _report_usage_error(arguments: Sequence[str], message: str) -> None:
 
 
 def main() -> None:
+    """Runs the process's command line, and exits with its code."""
     # CI systems and Docker stop a job with SIGTERM, which should keep as much as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

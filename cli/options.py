@@ -18,6 +18,8 @@ STRATEGIES = click.Choice(STRATEGY_NAMES)
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Joins several options into one decorator."""
+
     def apply(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)

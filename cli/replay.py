@@ -54,7 +54,7 @@ def command(models: tuple[str, ...], **given: Any) -> int:
 
 
 def _old_and_new(model: str) -> list[str]:
-    """`OLD=NEW` as its two sides, and any other model alone. The `=` of a setting such as `@opt=none` is no divide."""
+    """Splits `OLD=NEW` into its two sides. The `=` of a setting such as `@opt=none` doesn't split."""
     from dxonnx.model_files.options import KEYS
 
     path, _, settings = model.rpartition("@")

@@ -15,6 +15,8 @@ _OPENING_BYTES = 200
 
 @dataclass(frozen=True)
 class Case:
+    """One test case. Without a `problem`, it has passed."""
+
     group: str
     name: str
     text: str
@@ -22,6 +24,7 @@ class Case:
 
 
 def junit_xml(cases: Sequence[Case], seconds: float) -> bytes:
+    """Renders the cases as one test suite."""
     suite = ElementTree.Element("testsuite", name="dxonnx", time=f"{seconds:.3f}")
     for case in cases:
         text = "\n".join(map(plain, case.text.split("\n")))

@@ -38,11 +38,12 @@ class DefaultFolder:
         return self.name
 
     def numbered(self) -> Iterator[Path]:
+        """Yields `name`, `name-2`, `name-3` and so on."""
         yield Path(self.name)
         yield from (Path(f"{self.name}-{number}") for number in itertools.count(2))
 
 
-class Layout(ABC):
+class FolderLayout(ABC):
     """What one command keeps in its folder."""
 
     names: Sequence[str]
@@ -61,7 +62,7 @@ class Layout(ABC):
 
 
 @dataclass(frozen=True)
-class ReportLayout(Layout):
+class ReportLayout(FolderLayout):
     """A JSON file, and the pages made from it. It is written first and removed last, so it vouches for them."""
 
     record: str
@@ -93,7 +94,7 @@ class Claim:
     def __init__(
         self,
         out: Location | None = None,
-        layout: Layout | None = None,
+        layout: FolderLayout | None = None,
         *,
         files: Iterable[Location | None] = (),
         junit: Location | None = None,
@@ -193,7 +194,7 @@ class Claim:
             _try_writing(path, path.parent)
 
     def _choose_folder(self, out: Location) -> Path:
-        """A default folder is a new one or, to overwrite or resume, the last that exists."""
+        """Gives the folder to write to. A default one is new or, to overwrite or resume, the last that exists."""
         if not isinstance(out, DefaultFolder):
             return Path(out)
         if self._overwrite or self._resume:
@@ -207,7 +208,7 @@ class Claim:
                 self._held.callback(remove_if_empty, folder)
                 return folder
 
-    def _take_folder(self, folder: Path, layout: Layout) -> None:
+    def _take_folder(self, folder: Path, layout: FolderLayout) -> None:
         if os.path.lexists(folder) and not folder.is_dir():
             raise ConfigError(f"{folder} is a file, not a folder.", "Choose another --out.")
         layout.check_place(folder, self._inputs)
@@ -242,7 +243,7 @@ class Claim:
         self._taken.add(os.path.realpath(path))
 
     def _lock(self, place: Path, lock_file: Path) -> None:
-        """The system lets go of the lock when the process ends, however it ends."""
+        """Locks a place. The system lets go of the lock when the process ends, however it ends."""
         from filelock import FileLock, Timeout
 
         lock = FileLock(lock_file, blocking=False)
@@ -290,12 +291,14 @@ def check_new(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> Non
 
 
 def remove_files(paths: Iterable[Path]) -> None:
+    """Removes those of the files that exist."""
     for path in paths:
         with _writing(path):
             path.unlink(missing_ok=True)
 
 
 def remove_if_empty(folder: Path) -> None:
+    """Removes a folder, unless it holds anything."""
     with suppress(OSError):
         folder.rmdir()
 
@@ -318,7 +321,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def _try_writing(place: Path, folder: Path) -> None:
-    """Only a real write shows a full disk or a read-only mount."""
+    """Writes a byte in the folder, since only a real write shows a full disk or a read-only mount."""
     with _writing(place), tempfile.TemporaryFile(dir=folder, buffering=0, suffix=_LOCK) as file:
         file.write(b"\n")
 
@@ -341,7 +344,7 @@ def _refuse_existing(path: Path, overwrite: bool) -> None:
 
 
 def _holds_anything(path: Path) -> bool:
-    """False for a lock, and for a folder that has nothing else."""
+    """Tells whether a path is more than a lock, or a folder of locks."""
     if path.is_dir() and not path.is_symlink():
         return any(not each.name.endswith(_LOCK) for each in path.iterdir())
     return not path.name.endswith(_LOCK)

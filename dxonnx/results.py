@@ -45,6 +45,7 @@ class Result(ABC):
 
     @property
     def exit_code(self) -> int:
+        """Gives 0 for `passed`, 1 for `failed` and 2 for `could not tell`."""
         return EXIT_CODES[outcome(self.deciding_gates())]
 
     def check(self) -> Self:

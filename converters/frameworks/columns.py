@@ -30,7 +30,7 @@ class Column:
 
     @property
     def dtype(self) -> type:
-        """The type of the column's ONNX input. ONNX's encoders take only text and whole numbers."""
+        """Gives the type of the column's ONNX input. ONNX's encoders take only text and whole numbers."""
         if self.choices is None:
             return np.float32
         if all(isinstance(choice, str) for choice in self.choices):
@@ -39,7 +39,7 @@ class Column:
 
     @property
     def categories(self) -> tuple[str, ...]:
-        """The texts that its encoder knows. A missing one is `nan`, as in the export."""
+        """Gives the texts that its encoder knows. A missing one is `nan`, as in the export."""
         if self.choices is None or self.dtype is not object or self.is_words:
             return ()
         return (*self.choices, "nan") if self.missing_is_category else tuple(self.choices)

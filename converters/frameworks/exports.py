@@ -30,7 +30,7 @@ class Export:
     model: onnx.ModelProto
     original: Original
     samples: Any
-    """For a network, the `Samples` that it was traced on. For a model of tables, a data frame of made-up rows."""
+    """For a network, the `TensorSamples` that it was traced on. For a model of tables, a data frame of made-up rows."""
     known_cause: str | None = None
     """Why the export would differ, where the source's make-up already shows that."""
 

@@ -49,7 +49,7 @@ def register_converters(package: str) -> None:
 
 
 def _convert_xgboost(scope: Any, operator: Any, container: Any) -> None:
-    """onnxmltools reads a dump of the trees, and fails on one that has the columns' names or whole-number types."""
+    """Converts a copy without column names or whole-number types, since onnxmltools fails on a dump with those."""
     from onnxmltools.convert.xgboost.operator_converters.XGBoost import convert_xgboost
 
     operator.raw_operator = copy.deepcopy(operator.raw_operator)
@@ -69,7 +69,7 @@ def _convert_lightgbm(scope: Any, operator: Any, container: Any) -> None:
 
 
 def _trace_xgboost(original: Booster, opset: int) -> onnx.ModelProto:
-    """As an estimator, since onnxmltools loses a plain booster's base score."""
+    """Exports the booster as an estimator, since onnxmltools loses a plain booster's base score."""
     import xgboost
 
     booster = original.booster.copy()

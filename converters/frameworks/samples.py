@@ -29,7 +29,7 @@ class Spec:
 
 
 @dataclass(frozen=True)
-class Samples:
+class TensorSamples:
     """An array `(rows, ...)` for each input of a network. It may be mapped from a file that is larger than memory."""
 
     arrays: Sequence[Array]
@@ -44,7 +44,7 @@ class Samples:
             )
 
     @classmethod
-    def random(cls, specs: Sequence[Spec]) -> "Samples":
+    def random(cls, specs: Sequence[Spec]) -> "TensorSamples":
         """Makes up a few rows for each input."""
         rng = np.random.default_rng(0)
         return cls([_random(spec, rng) for spec in specs], specs)
@@ -55,7 +55,7 @@ class Samples:
         return [np.asarray(array[rows], spec.dtype) for array, spec in zip(self.arrays, self.specs, strict=True)]
 
 
-def tensor_samples(job: Job, declared: Sequence[Spec] = ()) -> Samples:
+def tensor_samples(job: Job, declared: Sequence[Spec] = ()) -> TensorSamples:
     """Gives the rows to trace and check on. `declared` is what the source itself says of its inputs."""
     asked = [_parse_shape(shape) for shape in job.input_shapes]
     arrays = [] if job.example is None else _read_example(job.example, [spec.name for spec in declared])
@@ -63,7 +63,7 @@ def tensor_samples(job: Job, declared: Sequence[Spec] = ()) -> Samples:
     specs = _agree(job, _agree(job, declared, asked), shown)
     if not specs or any(None in spec.shape for spec in specs):
         raise ConfigError(f"{job.name} doesn't say how large its inputs are.", _HOW)
-    return Samples(arrays, specs) if arrays else Samples.random(specs)
+    return TensorSamples(arrays, specs) if arrays else TensorSamples.random(specs)
 
 
 def _parse_shape(shape: str | Sequence[int]) -> Spec:
@@ -96,7 +96,7 @@ def _fits(known: Spec, given: Spec) -> bool:
 
 
 def _usual_dtype(array: Array) -> str:
-    """NumPy makes float64 unasked, and hardly any network takes it."""
+    """Gives the type to feed an array in. NumPy makes float64 unasked, and hardly any network takes it."""
     return "float32" if array.dtype == np.float64 else array.dtype.name
 
 

@@ -1,4 +1,4 @@
-"""Tell which framework a source belongs to, and load it."""
+"""Tells which framework a source belongs to, and loads it."""
 
 import importlib
 import importlib.util
@@ -48,19 +48,19 @@ _PACKAGES = {
 
 
 def is_framework_file(path: Path) -> bool:
-    """By its name alone, or for a folder by what lies in it."""
+    """Tells whether a path is a framework's model, by its name alone or by what lies in the folder."""
     if path.is_dir():
         return (path / "saved_model.pb").is_file()
     return path.is_file() and (path.suffix.lower() in (*_SUFFIXES, *_PICKLES) or _is_pickle(path))
 
 
 def is_live_model(source: object) -> bool:
-    """Some models are sequences too, of their layers or trees."""
+    """Tells whether an object is a model in memory. Some models are sequences too, of their layers or trees."""
     return callable(source) or not _packages_of(source).isdisjoint(_PACKAGES)
 
 
 def load(source: Any, job: Job, any_callable: bool = False) -> tuple[str, Any]:
-    """The framework, and either a live model or the path of a file that the framework's loader reads.
+    """Gives the framework, and either a live model or the path of a file that the framework's loader reads.
 
     With `any_callable`, a function of no known framework is a model too, of the framework `python`.
     """
@@ -78,7 +78,7 @@ def load(source: Any, job: Job, any_callable: bool = False) -> tuple[str, Any]:
 
 
 def _is_pickle(path: Path) -> bool:
-    """Compressed dumps are named like `model.joblib.gz`; torch's zip archives are sometimes named `.pkl`."""
+    """Tells a pickle by its name, which may be like `model.joblib.gz`. A zip archive named `.pkl` is torch's."""
     named = path.suffix.lower() not in _SUFFIXES and any(suffix.lower() in _PICKLES for suffix in path.suffixes)
     return named and not zipfile.is_zipfile(path)
 
@@ -128,7 +128,7 @@ def _unpickle(path: Path, job: Job) -> Any:
 
 
 def _build(source: str, any_callable: bool) -> Any:
-    """The object that `module:name` names, or what it returns if it can be called with no arguments."""
+    """Gives the object that `module:name` names, or what it returns if it can be called with no arguments."""
     where, _, name = source.rpartition(":")
     remedy = "Write module:factory or file.py:factory, where factory takes no arguments and returns the model."
     with blamed_on(f"{source} can't be built", remedy):
@@ -151,7 +151,7 @@ def _import(where: str) -> Any:
 
 
 def _search_first(folder: Path) -> None:
-    """Find the user's modules as `python -m` would. An installed command doesn't look in the current folder."""
+    """Lets imports find the user's modules, since an installed command doesn't look in the current folder."""
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
 

@@ -25,7 +25,7 @@ _Result = TypeVar("_Result")
 
 
 def grants_libraries(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Every model that the function opens, at whatever depth, gets what its `op_libraries` and `allow_code` grant."""
+    """Makes a function's `op_libraries` and `allow_code` hold for every model that it opens, at any depth."""
 
     @functools.wraps(function)
     def granted(*positional: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
@@ -36,7 +36,7 @@ def grants_libraries(function: Callable[_Arguments, _Result]) -> Callable[_Argum
 
 
 def with_options(config: Config, **sections: Mapping[str, Any]) -> Config:
-    """The config with a function's arguments laid over its sections."""
+    """Gives the config with a function's arguments laid over its sections."""
     for name, values in sections.items():
         places = {key: _place(key, x) for key, x in values.items() if x and key in ("profile", "baseline")}
         config = override(config, name, **{**values, **places})
@@ -51,7 +51,7 @@ def _place(key: str, value: Any) -> str:
 
 
 def several(value: Any) -> tuple[Any, ...] | None:
-    """An argument that takes one thing or a list of them. None where there is nothing."""
+    """Gives an argument that takes one thing or a list of them as a tuple, or None where there is nothing."""
     if value is None:
         return None
     if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
@@ -60,7 +60,7 @@ def several(value: Any) -> tuple[Any, ...] | None:
 
 
 def as_flags(**given: Any) -> list[list[str]] | None:
-    """Arguments as the flags of their names. None where one is an object that no command line can hold."""
+    """Gives arguments as the flags of their names, or None where one is an object that no command line can hold."""
     flags = []
     for name, value in given.items():
         flag = f"--{name.replace('_', '-')}"
@@ -75,12 +75,14 @@ def as_flags(**given: Any) -> list[list[str]] | None:
 
 
 def with_constraints(config: Config, constraints: Constraints) -> Config:
+    """Gives the config with these constraints in place of its own, if any are named."""
     if names := several(constraints):
         return config.model_copy(update={"constraints": named_constraints(names, config)})
     return config
 
 
 def with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:
+    """Gives the config with each tokenizer set for its model, or for all of them."""
     named = dict(tokenizers) if isinstance(tokenizers, Mapping) else {}
     for each in () if named else several(tokenizers or None) or ():
         model, mark, path = os.fspath(each).partition("=")
@@ -98,6 +100,7 @@ def with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:
 
 
 def with_task(config: Config, task: str | None, min_margin: float | None = None) -> Config:
+    """Gives the config with this task and this margin, where they are given."""
     if task in CUSTOM_TASKS:
         given = config.oracle.section(CustomSettings)
         own = CustomSettings(name=task, tolerance=given.tolerance if given.name in (None, task) else None)
@@ -116,4 +119,5 @@ def with_task(config: Config, task: str | None, min_margin: float | None = None)
 
 
 def optional_path(location: Location | None) -> Path | None:
+    """Gives a location as a `Path`, and None as None."""
     return None if location is None else Path(location)

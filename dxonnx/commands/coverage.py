@@ -58,6 +58,8 @@ class Uncovered(Record):
 
 
 class SelectedSeed(Record):
+    """One of the few seeds that cover as much as all of them."""
+
     seed_index: int
     seed: str
 

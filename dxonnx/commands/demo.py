@@ -1,4 +1,4 @@
-"""`dxonnx.demo`."""
+"""`dxonnx.demo` runs a search on models and seeds that come with dxonnx."""
 
 from typing import Any
 
@@ -8,5 +8,5 @@ from dxonnx.sample_models import demo_models, demo_seeds
 
 
 def demo(**options: Any) -> Run:
-    """`fuzz` on the three LeNets and the 100 digits that come with dxonnx. It takes `fuzz`'s options."""
+    """Runs `fuzz` on the three LeNets and the 100 digits that come with dxonnx. It takes `fuzz`'s options."""
     return fuzz(demo_models(), demo_seeds(), **options)

@@ -35,7 +35,7 @@ def init(
     allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> str:
-    """The YAML of a config that says all that `fuzz` would assume. With `out`, it is written there too."""
+    """Gives the YAML of a config that says all that `fuzz` would assume, and writes it to any `out`."""
     with Claim(files=[out], overwrite=overwrite, inputs=[*(several(models) or ()), seeds]) as claim:
         events = EventLog(on_event)
         settings = with_tokenizers(load_config(config, on_event), tokenizer)

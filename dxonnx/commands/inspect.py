@@ -27,17 +27,23 @@ _ROWS = 4
 
 
 class TensorInfo(Record):
+    """One input or output of a model. None is a free size."""
+
     name: str
     dtype: str
     shape: list[int | None] | None
 
 
 class LayerInfo(Record):
+    """One layer whose neurons coverage counts."""
+
     name: str
     neurons: int
 
 
 class Inspection(Record):
+    """What `dxonnx inspect --json` prints for one model."""
+
     name: str
     sha256: str
     producer: str

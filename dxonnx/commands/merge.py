@@ -17,7 +17,7 @@ from dxonnx.config.messages import Origin
 from dxonnx.config.settings import GateSettings
 from dxonnx.criteria.state import State, dump_states, load_states
 from dxonnx.errors import RunError
-from dxonnx.outputs import Claim, Layout
+from dxonnx.outputs import Claim, FolderLayout
 from dxonnx.runs.drift import ranked_layers, read_drift
 from dxonnx.runs.kept_files import kept_names
 from dxonnx.runs.layout import RunLayout, start_anew, storage_in
@@ -38,7 +38,7 @@ _LISTED_SHARDS = 10_000
 class _MergedLayout(RunLayout):
     """A run whose inputs are other runs, and which can't be resumed."""
 
-    remedy = Layout.remedy
+    remedy = FolderLayout.remedy
 
     def check_place(self, folder: Path, inputs: Sequence[Path]) -> None:
         if any(folder.resolve().is_relative_to(shard.resolve()) for shard in inputs):

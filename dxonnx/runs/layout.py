@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dxonnx.errors import RunError
-from dxonnx.outputs import Claim, Layout, remove_files
+from dxonnx.outputs import Claim, FolderLayout, remove_files
 from dxonnx.runs.storage import (
     FINDINGS,
     INFO,
@@ -25,7 +25,7 @@ _FILE_IN_A_LINE = re.compile(rb'"(?:seed_)?file": ?"([^"]+)"')
 """A pattern, and not the records, so that a damaged run can be replaced too."""
 
 
-class RunLayout(Layout):
+class RunLayout(FolderLayout):
     """The files that a run writes in its folder."""
 
     names = (*_FOLDERS, INFO, FINDINGS, REPORT, SUMMARY)

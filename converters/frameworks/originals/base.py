@@ -14,7 +14,7 @@ Differentiable = Callable[[Sequence[Any]], dict[str, Any]]
 
 
 class Original(ABC):
-    """It is never changed: a live model is left in the mode and on the device that it came in."""
+    """A model that its own framework runs. A live one is left in the mode and on the device that it came in."""
 
     framework: str
     inputs: Sequence[Spec] = ()
@@ -39,27 +39,27 @@ class Original(ABC):
 
     @abstractmethod
     def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Array]:
-        """By name: at least `outputs`, or all of them. `feed` is in the order of the inputs, each batch first."""
+        """Gives at least `outputs`, or all of them, by name. `feed` is in the order of the inputs, batch first."""
 
     @abstractmethod
     def versions(self) -> dict[str, str]:
-        """Of its `framework`, and of any other that it has parts of."""
+        """Gives the version of its `framework`, and of any other that it has parts of."""
 
     def contents(self) -> bytes | None:
-        """Bytes that differ between any two models that do. None where there are no such."""
+        """Gives bytes that differ between any two models that do. None where there are no such."""
         return None
 
     def moved_to(self, device: str) -> "Original":
-        """A copy that runs on `cpu` or `cuda`."""
+        """Gives a copy that runs on `cpu` or `cuda`."""
         raise ValueError(f"{self.framework} chooses its own device")
 
     def differentiable(self, device: Any) -> Differentiable | None:
-        """For a model that has gradients of its own."""
+        """Gives its forward pass on torch tensors, or None if it has no gradients of its own."""
         return None
 
 
 def named_outputs(answers: Any) -> dict[str, Any]:
-    """The tensors of a nested answer: by their keys if it is a dict, else named as `convert` names them."""
+    """Names the tensors of a nested answer: by their keys if it is a dict, and else as `convert` names them."""
     if isinstance(answers, Mapping):
         groups = {str(key): list(_leaves(value)) for key, value in answers.items()}
     else:
@@ -85,10 +85,10 @@ def _leaves(answer: Any) -> Iterator[Any]:
 
 
 def _is_batch(part: Any) -> bool:
-    """Whether a list with this in it holds several outputs, and not one output's rows as plain numbers."""
+    """Tells whether a list with this in it holds several outputs, and not one output's rows as plain numbers."""
     return isinstance(part, Mapping) or bool(getattr(part, "shape", ()))
 
 
 def precision_of(dtype: object) -> str:
-    """`f32` for `torch.float32`."""
+    """Gives a type's short name, such as `f32` for `torch.float32`."""
     return str(dtype).rpartition(".")[2].replace("float", "f")

@@ -15,7 +15,7 @@ from dxonnx.errors import ModelError
 
 
 class Booster(Original):
-    """It takes one matrix, with a category as its number. A classifier gives a label and probabilities."""
+    """Boosted trees that take one matrix, with a category as its number. A classifier also gives a label."""
 
     has_trees = True
 
@@ -29,7 +29,7 @@ class Booster(Original):
 
     @abstractmethod
     def _predict(self, rows: Array) -> Array:
-        """Values or probabilities."""
+        """Gives the values or the probabilities."""
 
     def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Array]:
         (rows,) = feed.values()
@@ -41,6 +41,8 @@ class Booster(Original):
 
 
 class XGBoost(Booster):
+    """An `xgboost.Booster` as an original."""
+
     framework = "xgboost"
 
     def __init__(self, booster: Any) -> None:
@@ -75,6 +77,8 @@ class XGBoost(Booster):
 
 
 class LightGBM(Booster):
+    """A `lightgbm.Booster` as an original."""
+
     framework = "lightgbm"
     precision = "f64"
 
@@ -98,7 +102,7 @@ class LightGBM(Booster):
 
 
 def load(source: Any, job: Job) -> Booster:
-    """From a live booster, XGBoost's `.json` or `.ubj`, or LightGBM's `.txt`. None of these files can run code."""
+    """Loads a live booster, XGBoost's `.json` or `.ubj`, or LightGBM's `.txt`. None of these files can run code."""
     if not isinstance(source, Path):
         return LightGBM(source) if hasattr(source, "model_to_string") else XGBoost(source)
     if source.suffix.lower() == ".txt":

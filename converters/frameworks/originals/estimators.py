@@ -27,7 +27,7 @@ _TREE_MODULES = (*BOOSTING, "sklearn.tree", "sklearn.ensemble")
 
 
 class Estimator(Original):
-    """It has one input a column where columns are told apart by name or type, else one matrix."""
+    """A fitted estimator. It has one input a column where it tells columns apart, and else one matrix."""
 
     framework = "sklearn"
 
@@ -61,7 +61,7 @@ class Estimator(Original):
             self.feature_names = tuple(column.name for column in self.columns if column.named)
 
     def _describe_outputs(self) -> None:
-        """They have the names that their export gives them."""
+        """Works out its task, classes and outputs, which have the names that its export gives them."""
         estimator = self.estimator
         self._methods = {"variable": "predict" if hasattr(estimator, "predict") else "transform"}
         if is_regressor(estimator):
@@ -86,7 +86,7 @@ class Estimator(Original):
         return {name: _as_array(answer, name) for name, answer in answers.items()}
 
     def _table(self, batch: Sequence[Array]) -> Any:
-        """The inputs as the table that the estimator takes. Columns that it drops are zeros."""
+        """Gives the inputs as the table that the estimator takes. Columns that it drops are zeros."""
         if self.apart:
             used = [column for column in self.columns if column.used]
             cells = {
@@ -114,10 +114,12 @@ class Estimator(Original):
 
 
 def load(estimator: Any, job: Job) -> Estimator:
+    """Wraps a fitted estimator as an original."""
     return Estimator(estimator, job)
 
 
 def package_of(part: Any) -> str:
+    """Gives the name of the top-level package that defines an object's class."""
     return str(type(part).__module__.partition(".")[0])
 
 

@@ -12,7 +12,7 @@ from dxonnx.converters.frameworks.originals.base import Original, named_outputs
 
 
 class Function(Original):
-    """It gets an argument for each input. One that takes a single argument gets several inputs as a dict."""
+    """A callable with an argument for each input. One that takes a single argument gets several inputs as a dict."""
 
     framework = "python"
     precision = "unknown"
@@ -36,15 +36,16 @@ class Function(Original):
 
 
 def load(function: Callable[..., Any], job: Job) -> Function:
+    """Wraps a callable as an original."""
     return Function(function)
 
 
 def _together(feed: Mapping[str, Array]) -> dict[str, Array]:
-    """A table's columns are flat, so that `pandas.DataFrame` takes the dict."""
+    """Gives the inputs as one dict. A table's columns are flat, so that `pandas.DataFrame` takes it."""
     columns = all(x.size == len(x) for x in feed.values())
     return {name: x.reshape(-1) if columns else x for name, x in feed.items()}
 
 
 def _as_array(value: Any) -> Array:
-    """A copy, since a function may fill one buffer again and again."""
+    """Copies a value into an array, since a function may fill one buffer again and again."""
     return np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value)

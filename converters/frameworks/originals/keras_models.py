@@ -13,6 +13,8 @@ from dxonnx.converters.frameworks.samples import Spec
 
 
 class KerasModel(Original):
+    """A Keras model as an original."""
+
     framework = "keras"
 
     def __init__(self, model: Any) -> None:
@@ -24,7 +26,7 @@ class KerasModel(Original):
         self.device = "cuda" if any("gpu" in place or "cuda" in place for place in places) else "cpu"
 
     def call(self, *tensors: Any) -> Any:
-        """The model as it behaves at inference, on a tensor for each input."""
+        """Runs the model as it behaves at inference, on a tensor for each input."""
         if self.inputs:
             return self._model(keras.tree.pack_sequence_as(self._structure, tensors), training=False)
         return self._model(tensors[0] if len(tensors) == 1 else list(tensors), training=False)
@@ -43,6 +45,7 @@ class KerasModel(Original):
 
 
 def load(source: Any, job: Job) -> KerasModel:
+    """Loads a live Keras model or a file of one, with any weights that the job names."""
     model = _read(source, job) if isinstance(source, Path) else source
     if job.weights is not None:
         with blamed_on(f"{job.weights} can't be loaded into {job.name}", "Give this model's .weights.h5."):
@@ -51,7 +54,7 @@ def load(source: Any, job: Job) -> KerasModel:
 
 
 def _input_structure(model: Any) -> Any:
-    """The model's symbolic inputs, nested as it takes them. A subclassed model has none."""
+    """Gives the model's symbolic inputs, nested as it takes them. A subclassed model has none."""
     if isinstance(model, keras.Sequential):
         inputs = getattr(model, "inputs", [])
         return inputs[0] if len(inputs) == 1 else inputs

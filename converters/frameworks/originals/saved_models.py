@@ -34,6 +34,7 @@ class TensorFlowFunction(Original):
         self.device = "cuda" if tf.config.list_logical_devices("GPU") else "cpu"
 
     def call(self, *tensors: Any) -> Any:
+        """Runs the function on a tensor for each input."""
         if self._structure is None:
             return self._function(*tensors)
         positional, named = tf.nest.pack_sequence_as(self._structure, tensors)
@@ -58,6 +59,7 @@ class TensorFlowFunction(Original):
 
 
 def load(source: Any, job: Job) -> TensorFlowFunction:
+    """Loads a SavedModel folder, or wraps a live module or function."""
     if isinstance(source, Path):
         job.need_trust(source, "a SavedModel, a TensorFlow program")
         with blamed_on(f"{source} can't be loaded", "Give a whole folder from tf.saved_model.save."):

@@ -24,7 +24,7 @@ _PREFIXES = ("module.", "_orig_mod.", "model.")
 
 
 class TorchModule(Original):
-    """It runs in evaluation mode, and gets floats in the type of its weights."""
+    """A PyTorch module or program. It runs in evaluation mode, and gets floats in the type of its weights."""
 
     framework = "torch"
 
@@ -39,7 +39,7 @@ class TorchModule(Original):
         self.device = weights.device.type
 
     def _take_apart(self, program: ExportedProgram) -> nn.Module:
-        """The program without its guards, which frees a batch size that no operation depends on."""
+        """Gives the program without its guards, which frees a batch size that no operation depends on."""
         nodes = {node.name: node for node in program.graph.nodes}
         fakes = [nodes[str(name)].meta["val"] for name in program.graph_signature.user_inputs]
         shapes = [[size if isinstance(size, int) else None for size in fake.shape] for fake in fakes]
@@ -94,6 +94,7 @@ class TorchModule(Original):
 
 
 def load(source: Any, job: Job) -> TorchModule:
+    """Loads a live module or a file of one, with any weights that the job names."""
     source = _read(source, job) if isinstance(source, Path) else source
     if not isinstance(source, nn.Module | ExportedProgram):
         raise ModelError(
@@ -107,6 +108,7 @@ def load(source: Any, job: Job) -> TorchModule:
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
+    """Puts a module in evaluation mode, and afterwards each part back in the mode that it was in."""
     modes = {part: part.training for part in module.modules() if hasattr(part, "training")}
     module.eval()
     try:

@@ -16,7 +16,7 @@ from dxonnx.commands.arguments import (
 )
 from dxonnx.commands.compare.mutants import judge_on_mutants
 from dxonnx.commands.compare.report import PAGE, Comparison, Contestant, comparison_page
-from dxonnx.commands.compare.trials import Trial, Trials
+from dxonnx.commands.compare.trials import Contest, Trial
 from dxonnx.config import Config, ConfigSource, load_config, override
 from dxonnx.criteria.state import guiding
 from dxonnx.errors import ConfigError, ModelError
@@ -99,7 +99,7 @@ def _run_contest(
 ) -> Comparison:
     """Runs each pair of a strategy and a criterion once for each of `rng_seeds`, at one budget of model calls."""
     session = torch_set.session
-    trials = Trials(torch_set, build_constraints(session, events))
+    trials = Contest(torch_set, build_constraints(session, events))
     if not all(torch_set.models) and any(criterion for _, criterion in pairings):
         raise ModelError("Criteria can't be compared on a model without gradients.", "Pass --strategy blackbox.")
     mutants = _plant(mutant_count, rng_seeds[0], session, events)
@@ -158,7 +158,7 @@ def _plant(asked: int | None, rng_seed: int, session: Session, events: Listener)
 
 
 def _first_rounds(
-    trials: Trials, pairings: Sequence[tuple[str, str | None]], rng_seeds: Sequence[int], events: Listener
+    trials: Contest, pairings: Sequence[tuple[str, str | None]], rng_seeds: Sequence[int], events: Listener
 ) -> list[list[Trial]]:
     """Makes, for each contestant and repeat, the search that `fuzz` would make."""
     repeats: list[list[Trial]] = []

@@ -27,7 +27,7 @@ def judge_on_mutants(
     session: Session,
     events: Listener,
 ) -> Comparison:
-    """`repeats` has the runs of each of the result's rows."""
+    """Adds the faults that each contestant catches to `result`. `repeats` has the runs of each of its rows."""
     trials = [trial for own in repeats for trial in own]
     sets: list[InputSet] = [partial(_seed_batches, session.seeds, trials[0].context.batch_size)]
     sets += [partial(_finding_batches, trial) for trial in trials]
@@ -61,7 +61,7 @@ def _finding_batches(trial: Trial) -> Iterator[tuple[Array, Extras]]:
 
 
 def _catch(runs: Sequence[Array], size: int) -> Catch:
-    """Each run is `(inputs, mutants)`."""
+    """Counts the faults that some runs catch. Each run is `(inputs, mutants)`."""
     fewest = min(map(len, runs))
     sizes = np.unique(np.geomspace(1, fewest, _CURVE_POINTS).round()).astype(int).tolist() if fewest else []
     return Catch(

@@ -32,6 +32,7 @@ class Spread(Record):
 
 
 def spread_of(values: Sequence[float]) -> Spread | None:
+    """Gives the mean and the spread of one figure's values, or None if there are none."""
     if not values:
         return None
     deviation = statistics.stdev(values) if len(values) > 1 else 0.0
@@ -49,6 +50,8 @@ class Catch(Record):
 
 
 class Fault(Record):
+    """One fault that was planted in a copy of a model."""
+
     model: str
     layer: str
     kind: str
@@ -58,6 +61,8 @@ class Fault(Record):
 
 
 class Planted(Record):
+    """The planted faults, and how many of them the untouched seeds catch."""
+
     faults: list[Fault]
     least_agreement: float
     """Each mutant agrees with its original on at least this share of the seeds."""
@@ -67,7 +72,7 @@ class Planted(Record):
 
 
 class Contestant(Record):
-    """A figure is None where there was no finding to take it from."""
+    """One strategy under one criterion. A figure is None where there was no finding to take it from."""
 
     strategy: str
     criterion: str | None
@@ -89,16 +94,18 @@ class Contestant(Record):
 
     @property
     def name(self) -> str:
+        """Gives its name in a table or a chart."""
         return f"{self.strategy}, {self.criterion or 'unguided'}"
 
     @property
     def title(self) -> str:
-        """Its name within a sentence."""
+        """Gives its name within a sentence."""
         if self.strategy == "random":
             return "random search"
         return f"{self.strategy} guided by {self.criterion}" if self.criterion else f"unguided {self.strategy}"
 
     def figures(self) -> dict[str, Spread | None]:
+        """Gives its figures, by the titles of their columns."""
         own = {
             "Findings": self.findings,
             "Seeds": self.seeds_with_findings,
@@ -129,6 +136,7 @@ class Comparison(RecordResult):
         return [*self.opening().blocks, self.table()]
 
     def budget(self) -> str:
+        """Says what each run was allowed to spend."""
         calls = f" Each run has about {self.calls:,} model calls" if self.calls else " Each run has one round"
         time = f", or {self.max_time:g} s if that ends it sooner" if self.max_time else ""
         steps = f"{self.seeds:,} seeds, at most {self.steps} steps a round for each seed and constraint."
@@ -136,6 +144,7 @@ class Comparison(RecordResult):
         return f"{steps}{calls}{time}. {repeats}"
 
     def explanation(self) -> list[str]:
+        """Says how to read the figures."""
         if not self.planted:
             return [self.budget()]
         faults = self.planted.faults
@@ -150,7 +159,7 @@ class Comparison(RecordResult):
         ]
 
     def opening(self) -> Opening:
-        """The best is the one that catches the most faults or, with none planted, makes the most findings."""
+        """Names the best: the one that catches the most faults or, with none planted, makes the most findings."""
         ranked = sorted(self.results, key=lambda row: -_mean(self._score(row)))
         best, *others = ranked
         score = self._score(best)
@@ -173,7 +182,7 @@ class Comparison(RecordResult):
         return row.faults_caught.in_all if row.faults_caught else row.findings
 
     def figures(self) -> dict[str, dict[str, Spread | None]]:
-        """By title and then by row. The untouched seeds have only the faults."""
+        """Gives the figures by title and then by row. The untouched seeds have only the faults."""
         rows = {row.name: self._faults(row.faults_caught) | row.figures() for row in self.results}
         if self.planted:
             rows[_SEEDS] = self._faults(self.planted.seeds)
@@ -185,6 +194,7 @@ class Comparison(RecordResult):
         return {f"Faults, sets of {self.planted.set_size:,}": catch.equal_sets, "Faults in all": catch.in_all}
 
     def table(self) -> Table:
+        """Gives the figures as a table, with a row for each contestant."""
         figures = self.figures()
         names = {row.name: [row.strategy, row.criterion or "none"] for row in self.results}
         if self.planted:
@@ -207,7 +217,7 @@ def _cell(spread: Spread | None) -> str:
 
 
 def _catch_charts(result: Comparison) -> list[Chart]:
-    """For each strategy, its guides beside the controls."""
+    """Draws, for each strategy, the faults that its guides catch beside the controls."""
     planted = result.planted
     if not planted:
         return []
@@ -228,6 +238,7 @@ def _catch_charts(result: Comparison) -> list[Chart]:
 
 
 def comparison_page(result: Comparison) -> str:
+    """Renders `compare.html`."""
     strategies = list(dict.fromkeys(row.strategy for row in result.results))
     colours = {row.name: strategies.index(row.strategy) for row in result.results} | {_SEEDS: _MOST_LINES - 1}
     plots = {

@@ -43,6 +43,7 @@ class Trial:
 
     @property
     def calls(self) -> int:
+        """Gives the number of model calls that it has spent."""
         return self.run.info.queries
 
     def spend(self, calls: int) -> None:
@@ -64,12 +65,12 @@ class Trial:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Once the run is over: the generated ones, each input once."""
+        """Gives the generated findings, each input once. The run has to be over."""
         generated = (finding for finding in self.run.findings if finding.origin == "generated")
         return list({hashlib.sha256(self.run.storage.read(each.file)).digest(): each for each in generated}.values())
 
 
-class Trials:
+class Contest:
     """What the contestants share."""
 
     def __init__(self, torch_set: TorchModelSet, constraint_set: ConstraintSet) -> None:
@@ -85,12 +86,14 @@ class Trials:
         self._of_seeds: list[State] = meter.states()
 
     def start(self, strategy: str, criterion: str | None, rng_seed: int) -> Trial:
+        """Runs the first round of one search, and gives it so that it can go on."""
         unguided = {} if criterion else {"lambda2": 0.0, "coverage_steps": 0}
         settings = self.settings.model_copy(update={"strategy": strategy, "rng_seed": rng_seed, **unguided})
         context = build_context(self._torch_set, self._constraint_set, settings, criterion, ignore)
         return Trial(self._torch_set, context, strategy, criterion)
 
     def contestant(self, repeats: Sequence[Trial]) -> Contestant:
+        """Sums up the finished repeats of one search."""
         first = repeats[0]
         gains = [self._gains(trial) for trial in repeats]
         fruitful = [trial for trial in repeats if trial.findings]
@@ -108,7 +111,7 @@ class Trials:
         )
 
     def _gains(self, trial: Trial) -> dict[str, float]:
-        """For each criterion, the cells that the findings cover and the seeds don't, in all the models."""
+        """Counts, for each criterion, the cells that the findings cover and the seeds don't, in all the models."""
         meter = self._torch_set.meter()
         for criterion, state in zip(meter.all(), self._of_seeds, strict=True):
             criterion.restore(state)

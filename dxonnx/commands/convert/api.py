@@ -39,6 +39,7 @@ class ExportedTensor:
 
     @classmethod
     def of(cls, value: onnx.ValueInfoProto) -> "ExportedTensor":
+        """Describes one of a graph's inputs or outputs."""
         tensor = value.type.tensor_type
         dtype = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
         shape = tuple(dim.dim_value or dim.dim_param or "?" for dim in tensor.shape.dim)

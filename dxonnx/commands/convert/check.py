@@ -124,7 +124,7 @@ class ExportCheck:
 
     def _diff(self, seeds: SeedSource, on_event: Listener, is_random: bool = False) -> CheckedSeeds:
         pipeline = DiffPipeline(Sources(self._files, seeds), Config(), self._limits, on_event)
-        pipeline.model_set.models[1].alter_feed = self._note_batch_size
+        pipeline.model_set.models[1].adapter.alter_feed = self._note_batch_size
         return CheckedSeeds(pipeline, pipeline.run(), is_random)
 
     def _note_batch_size(self, feed: dict[str, Array]) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dxonnx.converters.frameworks.exports import Export
-from dxonnx.converters.frameworks.samples import Samples
+from dxonnx.converters.frameworks.samples import TensorSamples
 from dxonnx.errors import ModelError, SeedError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
@@ -36,7 +36,7 @@ def read_csv(example: Any, on_event: Listener) -> Seeds | None:
 
 def example_seeds(export: Export, example: Any, names: Sequence[str] | None) -> SeedSource:
     """Gives the user's example as `diff` takes it. `names` are those of its rows, where `read_csv` has read it."""
-    if isinstance(export.samples, Samples):
+    if isinstance(export.samples, TensorSamples):
         return _tensor_seeds(export, export.samples, "the example", names)
     is_matrix = isinstance(example, np.ndarray) and example.dtype.kind in "biuf"
     if is_matrix or isinstance(example, str | os.PathLike):
@@ -50,12 +50,12 @@ def example_seeds(export: Export, example: Any, names: Sequence[str] | None) -> 
 
 def made_up_seeds(export: Export) -> SeedSource:
     """Gives random inputs that fit the source."""
-    if isinstance(export.samples, Samples):
-        return _tensor_seeds(export, Samples.random(export.samples.specs), "random inputs")
+    if isinstance(export.samples, TensorSamples):
+        return _tensor_seeds(export, TensorSamples.random(export.samples.specs), "random inputs")
     return export.samples
 
 
-def _tensor_seeds(export: Export, samples: Samples, source: str, names: Sequence[str] | None = None) -> Seeds:
+def _tensor_seeds(export: Export, samples: TensorSamples, source: str, names: Sequence[str] | None = None) -> Seeds:
     """Gives plain arrays, which reach the models as they are, where images would be scaled."""
     first, *others = (value.name for value in export.model.graph.input)
     values, *extras = samples.arrays

@@ -28,7 +28,7 @@ _WIDEN = "Pass seeds that differ there, or give a `features` rule with `min` and
 
 
 def constraints_of_properties(session: Session, on_event: Listener) -> ConstraintSet:
-    """A property that names no columns comes once for each of the run's constraints."""
+    """Builds a constraint for each property. One that names no columns comes once for each of the run's."""
     config = session.config
     _check_run(config, len(session.files))
     properties = build_properties(config.properties or (), session.model_set, session.seeds.form)
@@ -83,7 +83,7 @@ def _over_columns(tested: Property, config: Config, seeds: Seeds, on_event: List
 
 
 def _entry(names: Sequence[str], config: Config) -> dict[str, Any]:
-    """The config's rules still say which rows are valid, but not which features may change, nor how far."""
+    """Gives the constraint that changes these columns. The config's rules only say which rows are valid."""
     given: Any = next((entry["features"] for entry in config.constraints if "features" in entry), {})
     rules = [{key: value for key, value in rule.items() if key != "within"} for rule in given.get("rules", ())]
     rules += [{"match": "*", "may": "stay"}, {"match": names, "may": "change"}]
@@ -110,7 +110,7 @@ def _range_of(place: int, constraint: FeaturesConstraint) -> str:
 
 
 def _missing(tested: Property, seeds: Seeds, on_event: Listener) -> Array:
-    """The seeds that have no value in any of the columns. A missing value stays missing."""
+    """Gives the seeds that have no value in any of the columns. A missing value stays missing."""
     rows = np.flatnonzero(np.all([np.isnan(seeds.column(place)) for place in tested.columns.tolist()], axis=0))
     if rows.size:
         names = some([seeds.names[row] for row in rows.tolist()])

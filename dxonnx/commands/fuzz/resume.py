@@ -15,7 +15,7 @@ _AGAIN = "Pass what the run was started with, or start anew with --overwrite or 
 
 
 def read_earlier(folder: Path, request: Config, on_event: Listener) -> RunInfo | None:
-    """The run that `folder` holds, if it holds one. It has to have been started with `request`."""
+    """Gives the run that `folder` holds, if it holds one. It has to have been started with `request`."""
     if not (folder / INFO).exists():
         on_event(Note(f"{folder} holds nothing to resume, so the run starts from the beginning."))
         return None
@@ -26,12 +26,13 @@ def read_earlier(folder: Path, request: Config, on_event: Listener) -> RunInfo |
 
 
 def with_inferred(request: Config, earlier: RunInfo) -> Config:
-    """A resumed run infers nothing again."""
+    """Gives the request with what the earlier run inferred, so that a resumed run infers nothing again."""
     known = load_config({key: earlier.config.get(key) for key in ("models", "oracle")})
     return request.model_copy(update={"models": known.models, "oracle": known.oracle})
 
 
 def check_same_inputs(old: RunInfo, new: RunInfo, where: object) -> None:
+    """Refuses to resume with other models or seeds than the earlier run had."""
     changes = {
         "the models have": [m.sha256 for m in old.models] != [m.sha256 for m in new.models],
         "the models' settings have": [m.run_as() for m in old.models] != [m.run_as() for m in new.models],
@@ -57,7 +58,7 @@ def carry_over(earlier: RunInfo, info: RunInfo) -> None:
 
 
 def unshrunk_findings(run: RunData) -> list[Finding]:
-    """The findings from before a resume that shrinking has not had its turn on."""
+    """Gives the findings from before a resume that shrinking has not had its turn on."""
     if not run.info.section("search").get("shrink"):
         return []
     waiting = (finding for finding in run.findings if not finding.shrunk and finding.target is None)

@@ -22,12 +22,14 @@ from dxonnx.version import __version__
 
 
 def as_json(config: Config) -> dict[str, Any]:
+    """Gives a config as `run.json` stores it."""
     return config.model_dump(mode="json", exclude_none=True)
 
 
 def describe(
     request: Config, torch_set: TorchModelSet, context: SearchContext, shard: tuple[int, int] | None
 ) -> RunInfo:
+    """Gives what `run.json` says of a search before it starts."""
     seeds = context.seeds
     model_set = context.model_set
     resolved: dict[str, Any] = {"search": context.settings}

@@ -17,7 +17,7 @@ from dxonnx.search.setup.torch_set import TorchModelSet
 
 
 def judged_search(run: RunData, writer: RunWriter, context: SearchContext, indexes: Array, events: Listener) -> Search:
-    """A search of what the run doesn't hold yet, which has judged its seeds and knows what the run covers."""
+    """Gives a search of what the run doesn't hold yet, which has judged its seeds and knows what the run covers."""
     search = Search(
         context, indexes, writer, FinishedWork.from_logs(writer.logs), events, run.info.timing.search_seconds
     )
@@ -55,7 +55,7 @@ def search_here(
 
 
 def search_in_memory(torch_set: TorchModelSet, context: SearchContext, indexes: Array) -> RunData:
-    """A silent search that is a step of another command. Its run has findings, but no totals and no folder."""
+    """Runs a silent search as a step of another command. Its run has findings, but no totals and no folder."""
     writer = RunWriter(MemoryStorage(), context.seeds.form)
     info = describing.describe(torch_set.session.config, torch_set, context, None)
     run = RunData(info, writer.logs, writer.storage)

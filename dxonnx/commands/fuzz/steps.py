@@ -73,7 +73,7 @@ class FuzzPipeline:
         self._events = EventLog(on_event)
 
     def run(self) -> RunData:
-        """After Ctrl-C it returns what was found until then, with `info.stopped` saying so."""
+        """Runs the search. After Ctrl-C it gives what was found until then, with `info.stopped` saying so."""
         prepared = self._prepare()
         writer = self._start_writing(prepared)
         run = RunData(prepared.info, writer.logs, self._storage)
@@ -87,7 +87,7 @@ class FuzzPipeline:
         return run
 
     def _prepare(self) -> _Prepared:
-        """Everything that can be refused is refused here, before the folder is touched."""
+        """Loads everything, and refuses all that can be refused before the folder is touched."""
         started = time.perf_counter()
         request = self._request
         events = self._events
@@ -122,7 +122,7 @@ class FuzzPipeline:
         return _Prepared(torch_set, constraint_set, context, info, earlier)
 
     def _search_settings(self, config: Config) -> SearchSettings:
-        """A gate on the finding rate needs seeds that have had all their tries. Shards meet theirs in `merge`."""
+        """Gives the search's settings. A gate on the finding rate needs seeds that have had all their tries."""
         gated = config.gates.max_rate is not None or bool(config.gates.baseline or self._request.shard)
         if config.search.max_time and config.search.depth_first is None:
             return config.search.model_copy(update={"depth_first": gated})
@@ -147,7 +147,7 @@ class FuzzPipeline:
         return RunWriter(self._storage, prepared.context.seeds.form)
 
     def _seed_order(self, context: SearchContext) -> Array:
-        """This shard's seeds in a random order, so that those which a run gets through are a fair sample."""
+        """Shuffles this shard's seeds, so that those which a run gets through are a fair sample."""
         shard, shards = self._request.shard or (1, 1)
         order = np.random.default_rng(context.settings.rng_seed).permutation(len(context.seeds))
         return np.asarray(order[order % shards == shard - 1])

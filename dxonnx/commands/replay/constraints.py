@@ -90,6 +90,8 @@ class Recheck:
 
 
 class Rechecker:
+    """Checks the findings of one run against their constraints."""
+
     def __init__(self, run: RunData) -> None:
         self._run = run
         self._states = _read_states(run.storage)
@@ -97,6 +99,7 @@ class Rechecker:
         """Each constraint, or why it can't be had."""
 
     def check(self, finding: Finding, found: Array, seed: Array) -> Recheck:
+        """Tells whether a saved input breaks its constraint, or why that can't be checked."""
         if input_type(self._run.form).file_format.holds_other_inputs and (name := self._changed_extra(finding)):
             return Recheck(f"its input {name!r}, which may not change, is not its seed's")
         untouched = _equal(found, seed)
@@ -115,7 +118,7 @@ class Rechecker:
             return Recheck(unchecked=f"the check of {constraint.kind} fails on its `move`: {reason(error)}")
 
     def motion(self, finding: Finding) -> Array | None:
-        """Where the finding's move took its pixels. `check` reports a constraint or a move that can't be read."""
+        """Gives where a finding's move took its pixels. `check` reports a constraint or move that can't be read."""
         constraint = None if finding.constraint_id is None else self._constraint(finding.constraint_id)
         if not isinstance(constraint, Constraint):
             return None
@@ -137,7 +140,7 @@ class Rechecker:
         return self._run.as_seeds(self._run.one_a_seed(), originals=True)
 
     def _check_by_saved_seeds(self, constraint: FeaturesConstraint, found: Array, seed: Array) -> Recheck:
-        """For a run that kept no categories. Those that its rules don't list were read off all its seeds."""
+        """Checks a finding of a run that kept no categories. Those that its rules don't list came from its seeds."""
         rules = constraint.rules
         changed = np.flatnonzero((rules.types == FeatureType.CATEGORICAL) & (found != seed) & ~np.isnan(found))
         unlisted = [place for place in changed.tolist() if place not in rules.choices]
@@ -181,7 +184,7 @@ class Rechecker:
         return constraint
 
     def _with_mask(self, link: dict[str, Any], packed: str | None, path: Path) -> dict[str, Any]:
-        """The link's entry, with the mask that the run kept written to `path` in place of the user's file."""
+        """Gives the link's entry, with the run's kept mask written to `path` in place of the user's file."""
         ((kind, settings),) = link.items()
         if kind not in SPECS:
             raise ConfigError(f"{kind!r} is not registered (replay in Python, after `register_constraint`)")

@@ -20,7 +20,7 @@ Replacements = Models | Mapping[str, ModelSource] | None
 
 
 def choose_files(run: RunData, models: Replacements, on_event: Listener) -> list[ModelFile]:
-    """A file for each of the run's models, in its order."""
+    """Gives a file for each of the run's models, in its order."""
     olds = run.info.models
     if isinstance(models, Mapping):
         chosen = {_place(name, olds): open_file(source, name) for name, source in models.items()}
@@ -38,7 +38,7 @@ def choose_files(run: RunData, models: Replacements, on_event: Listener) -> list
 
 
 def _as_recorded(file: ModelFile, old: ModelInfo) -> ModelFile:
-    """The file, run as the run's model was, but for the settings written after its own path."""
+    """Gives the file, set to run as the run's model did, but for the settings written after its own path."""
     if old.optimization not in CHOICES["opt"]:
         problem = f"The run's model {old.name} has the unknown optimisation level {old.optimization!r}."
         raise RunError(problem, "Get a whole copy of the run.")
@@ -56,7 +56,7 @@ def _as_recorded(file: ModelFile, old: ModelInfo) -> ModelFile:
 
 
 def _recorded_settings(old: ModelInfo) -> dict[str, str]:
-    """Left open, onnxruntime's level is `all` too, but may drop for a file that crashes there."""
+    """Gives the runtime settings that the run recorded. Left open, onnxruntime's level may drop on a crash."""
     settings = {key: value for key, value in old.settings.items() if key not in ("opt", "int8")}
     if old.runtime == DEFAULT_RUNTIME and old.optimization != "all":
         settings["opt"] = old.optimization
@@ -83,7 +83,7 @@ def _place(name: str, olds: Sequence[ModelInfo]) -> int:
 
 
 def _match(files: Sequence[ModelFile], olds: Sequence[ModelInfo]) -> dict[int, ModelFile]:
-    """By content, then by name, then by the start of the name, and else in order if all are given."""
+    """Pairs new files with old models by content, then name, then start of name, and else in order."""
     chosen: dict[int, ModelFile] = {}
     left = list(files)
     for alike in (

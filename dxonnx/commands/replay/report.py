@@ -19,6 +19,8 @@ _LISTED = 20
 
 
 class Replacement(Record):
+    """One of the run's models, and the file that took its place."""
+
     old: str
     new: str
     same: bool
@@ -41,6 +43,7 @@ class ReplayedFinding(Record):
 
     @property
     def result(self) -> Literal["reproduced", "fixed", "invalid"]:
+        """Gives how it came out, in a word."""
         if self.broken_rule:
             return "invalid"
         return "reproduced" if self.reproduced else "fixed"
@@ -80,6 +83,7 @@ class Replay(RecordResult):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def outcome(self) -> Outcome:
+        """Gives whether the findings did as `expect` says."""
         return outcome(self.gates)
 
     @computed_field  # type: ignore[prop-decorator]

@@ -29,26 +29,29 @@ class SweptCondition:
     rng_seed: int
 
     def amount(self, severity: int) -> str:
+        """Says what a severity stands for, such as `quality 10`."""
         return ", ".join(link.describe_severity(severity) for link in self.links)
 
     def moves(self, seed_index: int, severity: int) -> list[Witness]:
-        """A seed keeps its variant of each condition through all the severities, and in every combination."""
+        """Gives each part's move. A seed keeps its variant through all severities, and in every combination."""
         keys = ([self.rng_seed, seed_index, zlib.crc32(link.kind.encode())] for link in self.links)
         return [
             link.at_severity(severity, np.random.default_rng(key)) for link, key in zip(self.links, keys, strict=True)
         ]
 
     def draw(self, seed: Array, moves: Sequence[Witness]) -> Array:
+        """Gives the picture that these moves make of a seed."""
         for link, move in zip(self.links, moves, strict=True):
             seed = link.drawn(seed, move)
         return seed
 
     def motion(self, moves: Sequence[Witness]) -> Array | None:
+        """Gives where these moves take the pixels, if they move any."""
         return Chain(self.links[0].form, self.links).motion({"links": moves})
 
 
 def condition_entries(names: Sequence[str] | None, config: Config) -> dict[str, list[dict[str, object]]]:
-    """For each name, the config's entry or else the default of each of its parts. Without names, all the conditions."""
+    """Gives the entries of each name's parts: the config's, or else the defaults. No names stand for all."""
     graded = [kind for kind, make in CONSTRAINTS.items() if issubclass(make, Graded)]
     entries = {}
     for name in names or [kind for kind in CONDITION_SPECS if kind in graded]:
@@ -67,6 +70,7 @@ def condition_entries(names: Sequence[str] | None, config: Config) -> dict[str, 
 def build_condition(
     name: str, entries: Sequence[dict[str, object]], form: InputSpec, rng_seed: int, on_event: Listener
 ) -> SweptCondition:
+    """Builds a condition from the entries of its parts, for seeds of this form."""
     if input_type(form).pixel_grid is None:
         problem = f"sweep puts images under weather and camera conditions, and the seeds are {input_type(form).plural}."
         raise ConfigError(problem, "Use `dxonnx fuzz` or `dxonnx diff` for them.")

@@ -15,7 +15,7 @@ _WORDING = {
 def sweep_gates(
     rows: Sequence[SweepRow], limits: Mapping[str, float], doubts: Mapping[str, str]
 ) -> Iterator[GateResult]:
-    """`limits` are by a row's field. `doubts` say, by condition, why good figures would prove nothing."""
+    """Yields the gates. `limits` are by a row's field, and `doubts` say by condition why a pass proves nothing."""
     for figure, limit in limits.items():
         for condition in dict.fromkeys(row.condition for row in rows):
             gate = _gate([row for row in rows if row.condition == condition], figure, limit)

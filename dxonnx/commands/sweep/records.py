@@ -1,4 +1,4 @@
-"""What `sweep` gives, as typed records. It is `sweep.json`."""
+"""The parts of `sweep.json`, as typed records."""
 
 from typing import Any
 
@@ -30,6 +30,8 @@ class SweepRow(Record):
 
 
 class SamplePicture(Record):
+    """One seed under one condition at one severity, with the models' answers."""
+
     severity: int
     moves: list[dict[str, Any]]
     """What each condition of the combination did, as a finding's `move` says it."""

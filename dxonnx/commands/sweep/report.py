@@ -64,7 +64,7 @@ class Sweep(ResultHeader, RecordResult):
     warnings: list[str] = Field(default_factory=list)
 
     def curve(self, condition: str, model: str) -> list[SweepRow]:
-        """By severity."""
+        """Gives one model's rows under one condition, by severity."""
         return [row for row in self.results if (row.condition, row.model) == (condition, model)]
 
     def blocks(self) -> list[Block]:
@@ -76,7 +76,7 @@ class Sweep(ResultHeader, RecordResult):
 
 
 @dataclass(frozen=True)
-class Figure:
+class SweptFigure:
     """One field of `SweepRow`, which gets a table, and a chart for each condition."""
 
     field: str
@@ -85,20 +85,20 @@ class Figure:
     is_share: bool = True
 
 
-def _figures(result: Sweep) -> list[Figure]:
-    """Those that were measured."""
+def _figures(result: Sweep) -> list[SweptFigure]:
+    """Gives the figures that were measured."""
     figures = [
-        Figure("kept", "Keeps its clean answer"),
-        Figure("pieces_kept", f"Share of {result.pieces} kept"),
-        Figure("agreement", f"Agrees with {result.models[0].name}", first_model=1),
-        Figure("accuracy", "Accuracy"),
-        Figure("mean_squared_error", "Mean squared error", is_share=False),
+        SweptFigure("kept", "Keeps its clean answer"),
+        SweptFigure("pieces_kept", f"Share of {result.pieces} kept"),
+        SweptFigure("agreement", f"Agrees with {result.models[0].name}", first_model=1),
+        SweptFigure("accuracy", "Accuracy"),
+        SweptFigure("mean_squared_error", "Mean squared error", is_share=False),
     ]
     return [figure for figure in figures if any(_curves(result, figure, name) for name in result.conditions)]
 
 
-def _curves(result: Sweep, figure: Figure, condition: str) -> dict[str, list[float | None]]:
-    """By model, and then by severity."""
+def _curves(result: Sweep, figure: SweptFigure, condition: str) -> dict[str, list[float | None]]:
+    """Gives one figure under one condition, by model and then by severity."""
     models = (model.name for model in result.models[figure.first_model :])
     curves = {model: [getattr(row, figure.field) for row in result.curve(condition, model)] for model in models}
     return {model: values for model, values in curves.items() if any(value is not None for value in values)}
@@ -109,6 +109,7 @@ def _severities(result: Sweep) -> range:
 
 
 def verdict(result: Sweep) -> Verdict:
+    """Gives the result in one sentence."""
     seeds = counted(result.seeds, "seed")
     if result.gates:
         open_gates = [gate for gate in result.gates if not gate.passed]
@@ -132,6 +133,7 @@ def _hardest(result: Sweep) -> str:
 
 
 def opening(result: Sweep) -> Opening:
+    """Gives the top of the summary: the verdict, its reasons and the next steps."""
     names = listed([model.name for model in result.models])
     seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
     conditions = counted(len(result.conditions), "condition") if result.conditions[3:] else listed(result.conditions)
@@ -161,7 +163,7 @@ def _caveats(result: Sweep) -> Iterator[str]:
         yield f"Only {result.labelled_seeds:,} of the seeds have labels."
 
 
-def _table(result: Sweep, figure: Figure) -> Table:
+def _table(result: Sweep, figure: SweptFigure) -> Table:
     show = percent if figure.is_share else amount
     rows = [
         [condition, model, *map(show, values)]
@@ -177,12 +179,13 @@ def _remarks(result: Sweep) -> list[str]:
 
 
 def sweep_csv(result: Sweep) -> str:
+    """Renders `sweep.csv`."""
     rows = ([getattr(row, column) for column in _COLUMNS] for row in result.results)
     return write_rows([_COLUMNS, *(["" if cell is None else cell for cell in row] for row in rows)])
 
 
 def _overview(result: Sweep) -> Heatmap:
-    """The hardest condition first."""
+    """Draws every model under every condition, the hardest condition first."""
     names = [model.name for model in result.models]
 
     def share(condition: str, model: str) -> Share:
@@ -208,7 +211,9 @@ def _charts(result: Sweep, condition: str) -> Iterator[Chart]:
 
 
 @dataclass(frozen=True)
-class Section:
+class ConditionSection:
+    """The part of the report that shows one condition."""
+
     sample: SweepSample
     charts: list[Chart]
     strip: list[tuple[SamplePicture, str, str]]
@@ -216,16 +221,16 @@ class Section:
 
 
 def sweep_page(result: Sweep, drawn: Callable[[SweepSample], Sequence[Array]]) -> str:
-    """`drawn` gives a sample's pictures, as grey levels."""
+    """Renders `report.html`. `drawn` gives a sample's pictures, as grey levels."""
     task = combine([stored_task(info) for info in result.tasks], len(result.models))
 
-    def section(sample: SweepSample) -> Section:
+    def section(sample: SweepSample) -> ConditionSection:
         rows = result.curve(sample.condition, result.models[0].name)
         strip = [
             (picture, row.amount, overlaid(levels, task, picture.answers, 0) or embedded(levels, _PICTURE_SIDE))
             for picture, row, levels in zip(sample.pictures, rows, drawn(sample), strict=True)
         ]
-        return Section(sample, list(_charts(result, sample.condition)), strip)
+        return ConditionSection(sample, list(_charts(result, sample.condition)), strip)
 
     tables = [_table(result, figure) for figure in _figures(result)]
     return render(

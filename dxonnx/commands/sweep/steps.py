@@ -34,6 +34,8 @@ _MOST_ROWS = 256
 
 
 class SweepPipeline:
+    """One sweep, whose models, seeds and conditions are loaded when it is made."""
+
     def __init__(
         self,
         sources: Sources,
@@ -83,6 +85,7 @@ class SweepPipeline:
                 link.check_motion()
 
     def run(self) -> Sweep:
+        """Runs every seed under every condition, and judges the figures."""
         count = len(self._seeds)
         tallies = [Tally(each, self._model_set, count, len(self._severities)) for each in self._conditions.values()]
         values = len(self._model_set.models) * self._task.width + int(np.prod(self._seeds.form.shape))
@@ -115,13 +118,13 @@ class SweepPipeline:
             self._events(Progress("sweeping", swept, len(self._seeds) * len(tallies)))
 
     def pictures(self, condition: str, seed_index: int) -> Array:
-        """One seed at every severity."""
+        """Gives one seed at every severity."""
         swept = self._conditions[condition]
         seed = self._seeds.take(np.array([seed_index]))[0]
         return np.stack([seed, *(swept.draw(seed, swept.moves(seed_index, each)) for each in self._severities[1:])])
 
     def drawn(self, sample: SweepSample) -> list[Array]:
-        """As grey levels, for the report."""
+        """Gives a sample's pictures as grey levels, for the report."""
         return list(map(input_type(self._seeds.form).draw, self.pictures(sample.condition, sample.seed_index)))
 
     def _sample(self, tally: Tally) -> SweepSample:
@@ -142,7 +145,7 @@ class SweepPipeline:
         return SweepSample(condition=tally.condition.name, seed=name, seed_index=index, pictures=pictures)
 
     def _doubts(self) -> dict[str, str]:
-        """By condition, why a good figure would prove nothing."""
+        """Gives, by condition, why a good figure would prove nothing."""
         names = np.array([model.name for model in self._model_set.models])
         if self._pieces and (blind := names[~self._has_pieces].tolist()):
             return dict.fromkeys(self._conditions, f"the untouched seeds give {some(blind)} no {self._pieces} to keep")

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dxonnx.commands.training.tuning import Samples
+from dxonnx.commands.training.trainer import Samples
 from dxonnx.inputs.form import Array
 from dxonnx.models.model import Model
 from dxonnx.rates import Interval
@@ -24,7 +24,7 @@ _FEWEST_ERRORS = 30
 
 
 def sample_scores(model: Model, task: Task, samples: Samples) -> Array:
-    """The task's metric on each sample by itself: 1 or 0 for a classifier, and a regressor's squared error."""
+    """Gives the task's metric on each sample by itself: 1 or 0 for a classifier, and a regressor's squared error."""
     rows = np.arange(min(len(samples.inputs), 2))
     model.try_out(samples.inputs.take(rows), samples.inputs.take_extras(rows))
     parts = np.array_split(samples.rows, math.ceil(len(samples.rows) / _SCORED_AT_ONCE))
@@ -63,7 +63,7 @@ def drop_gate(task: Task, before: Array, after: Array, limit: float) -> GateResu
 
 
 def _accuracy_drop(before: Array, after: Array) -> tuple[float, Interval]:
-    """The interval is Bonett and Price's for paired shares, which stays wide where no answer has changed."""
+    """Gives the drop and Bonett and Price's interval for it, which stays wide where no answer has changed."""
     lost, gained = int(np.sum(before > after)), int(np.sum(before < after))
     count = len(before) + 2
     middle = (lost - gained) / count
@@ -72,7 +72,7 @@ def _accuracy_drop(before: Array, after: Array) -> tuple[float, Interval]:
 
 
 def _error_rise(before: Array, after: Array) -> tuple[float, Interval]:
-    """As a share of the error before."""
+    """Gives the rise in error and its interval, as shares of the error before."""
     rises = (after - before) / max(before.mean(), np.finfo(np.float32).tiny)
     rise = float(rises.mean())
     reach = _Z * float(rises.std(ddof=1)) / math.sqrt(len(rises)) if len(rises) >= _FEWEST_ERRORS else math.inf

@@ -11,7 +11,7 @@ from dxonnx.commands.training.datasets import WRITERS
 from dxonnx.commands.training.labelled_findings import labelled
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.types import input_type
-from dxonnx.outputs import Claim, Layout, entries_in_use, remove_if_empty, write_new
+from dxonnx.outputs import Claim, FolderLayout, entries_in_use, remove_if_empty, write_new
 from dxonnx.reports.blocks import Block, Verdict
 from dxonnx.results import RecordResult
 
@@ -20,7 +20,9 @@ _MARK = ".dxonnx-augment"
 _FINDINGS_IN_CLASS_FOLDERS = f"*/{'[0-9]' * 6}-*"
 
 
-class _ClassFolders(Layout):
+class _ClassFolders(FolderLayout):
+    """The layout of a data set with a folder for each class."""
+
     names = (_MARK,)
 
     def earlier_files(self, folder: Path) -> list[Path]:

@@ -22,6 +22,8 @@ _LONGEST_NAME = 200
 
 @dataclass(frozen=True)
 class Dataset:
+    """Inputs, each with a label."""
+
     inputs: Seeds
     labels: Sequence[int | float]
     class_names: Sequence[str] | None
@@ -30,21 +32,24 @@ class Dataset:
     """Whether each label is its seed's."""
 
     def text(self, row: int) -> str:
+        """Gives one row's label as it is written in a file."""
         label = self.labels[row]
         names = self.class_names or ()
         return names[label] if isinstance(label, int) and 0 <= label < len(names) else str(label)
 
     def row(self, row: int) -> tuple[Array, Extras]:
+        """Gives one row's input, and what travels with it."""
         return self.inputs.take(np.array([row]))[0], self.inputs.extras_of(row)
 
 
 def folder_name(text: str) -> str:
-    """A class's name as one harmless part of a path."""
+    """Gives a class's name as one harmless part of a path."""
     name = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[. ]|[. ]$', "_", text)
     return name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore") or "_"
 
 
 def class_folders(data: Dataset) -> Files:
+    """Yields a file for each input, in a folder for each class."""
     form = data.inputs.form
     names = {label: folder_name(data.text(row)) for row, label in enumerate(data.labels)}
     if any(isinstance(label, float) for label in names):
@@ -60,7 +65,7 @@ def class_folders(data: Dataset) -> Files:
 
 
 def table(data: Dataset) -> Files:
-    """The label goes in the seeds' own label column, else in a new one."""
+    """Yields one CSV, with the label in the seeds' own label column or else in a new one."""
     sheet = input_type(data.inputs.form).as_sheet(data.inputs)
     place = sheet.label_column
     rows: list[Sequence[object]] = []
@@ -78,7 +83,7 @@ def table(data: Dataset) -> Files:
 
 
 def archive(data: Dataset) -> Files:
-    """The inputs, with their labels as `y`."""
+    """Yields one `.npz` of the inputs, with their labels as `y`."""
     arrays = input_type(data.inputs.form).as_arrays(data.inputs)
     arrays |= {"y": np.array(data.labels), "ids": np.array(data.inputs.names)}
     if data.class_names:

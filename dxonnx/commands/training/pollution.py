@@ -41,7 +41,7 @@ class Pair(Record):
     stands_out: bool = False
 
     def tested(self, findings: int, mirrored: int, leak: float, trusted_leak: float) -> "Pair":
-        """Any two models differ, and one more readily, so that alone is not enough: the labels have to agree.
+        """Gives the pair with its search's figures. Any two models differ, so to stand out the labels must agree.
 
         A suspect that has learnt the wrong labels by heart is easy to push over. One that has learnt them as a
         share of the class is not, but gives that share to every sample.
@@ -54,7 +54,7 @@ class Pair(Record):
 
 
 def disputed_pairs(trusted: Array, margins: Array, labels: Array) -> list[Pair]:
-    """The pairs worth a search. `trusted` is that model's class for each sample, `margins` its lead over the label."""
+    """Gives the pairs worth a search, from the trusted model's classes and its `margins` over the labels."""
     sure = margins > _CONFIDENT
     sizes = np.bincount(trusted)
     disputes = Counter(zip(trusted[sure].tolist(), labels[sure].astype(int).tolist(), strict=True))
@@ -82,5 +82,5 @@ def _two_groups(values: Array) -> float:
 
 
 def rankings(similarity: Array, dispute: Array) -> dict[str, Array]:
-    """Each method's score for the samples with a pair's label. Its own cut-off lies at 0."""
+    """Gives each method's score for the samples with a pair's label. Its own cut-off lies at 0."""
     return {"similarity": similarity - _two_groups(similarity), "dispute": dispute}

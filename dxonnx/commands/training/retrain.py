@@ -16,8 +16,8 @@ from dxonnx.commands.arguments import DeviceName, Location, grants_libraries
 from dxonnx.commands.fuzz.run import Run, as_run
 from dxonnx.commands.training.accuracy import drop_gate, sample_scores
 from dxonnx.commands.training.labelled_findings import labelled
-from dxonnx.commands.training.refreshing import Refresher
-from dxonnx.commands.training.tuning import Samples, Schedule, fine_tune, trainable_model, with_weights
+from dxonnx.commands.training.refresher import Refresher
+from dxonnx.commands.training.trainer import Samples, Schedule, fine_tune, trainable_model, with_weights
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.constraints import build_constraint
 from dxonnx.errors import ConfigError, SeedError
@@ -175,7 +175,7 @@ def _blends(
     end: Mapping[str, Tensor],
     max_accuracy_drop: float,
 ) -> Iterator[_Blend]:
-    """The trained model, and then models ever nearer to the old one that still do better on the findings."""
+    """Yields the trained model, and then models ever nearer to the old one that still do better on the findings."""
     old = session.model_set.models[0]
     task = session.model_set.task
     before = [sample_scores(old, task, samples) for samples in (held_out, findings)]
@@ -195,7 +195,7 @@ def _blends(
 
 
 def _furthest(blends: Iterator[_Blend]) -> _Blend:
-    """The first that passes, else the first that might with more samples, else the trained model."""
+    """Gives the first that passes, else the first that might with more samples, else the trained model."""
     best = next(blends)
     while not best.gate.passed and (blend := next(blends, None)):
         if blend.gate.passed or (best.gate.settled and not blend.gate.settled):
@@ -204,7 +204,7 @@ def _furthest(blends: Iterator[_Blend]) -> _Blend:
 
 
 def _fed_like(old: Model, source: ModelSource) -> Model:
-    """The retrained graph, fed and read as the old one was."""
+    """Opens the retrained graph, fed and read as the old one was."""
     (file,) = open_files(source)
     runtime = old.runtime.open_edit(replace(file, options=old.file.options))
     return old.running(replace(file, tokenizer=old.file.tokenizer), runtime)
@@ -213,7 +213,7 @@ def _fed_like(old: Model, source: ModelSource) -> Model:
 def _load(
     file: ModelFile, train: SeedSource, run: RunData | None, config: Config, on_event: Listener
 ) -> tuple[Session, SeedReader]:
-    """A model of the run is fed as it was there, and the training data is read as the run's seeds were."""
+    """Opens the model and the training data, which are fed and read as they were in any run."""
     sources = RunSources([file], train, training=True, run=run) if run else Sources([file], train, training=True)
     session = Session.open(sources, config, on_event)
     if not (task := session.model_set.task).labels.hold_an_answer:
@@ -263,7 +263,7 @@ def _digests(seeds: Seeds, rows: Array) -> list[str]:
 
 
 def _unseen(held_out: Samples, trained_on: Sequence[Samples], on_event: Listener) -> Samples:
-    """A sample that is trained on, or that stands twice, is no evidence of the accuracy."""
+    """Drops the held-out samples that are trained on or repeated, which are no evidence of the accuracy."""
     seen = {digest for samples in trained_on for digest in _digests(samples.inputs, samples.rows)}
     distinct = dict(zip(_digests(held_out.inputs, held_out.rows), held_out.rows, strict=True))
     rows = np.sort([row for digest, row in distinct.items() if digest not in seen])
@@ -276,7 +276,7 @@ def _unseen(held_out: Samples, trained_on: Sequence[Samples], on_event: Listener
 
 
 def _from_run(run: RunData, session: Session, held_out: Samples, refresh: bool, on_event: Listener) -> Samples:
-    """Findings that were made from held-out samples would flatter the result."""
+    """Labels a run's findings, but for those made from held-out samples, which would flatter the result."""
     data, ties = labelled(run)
     task = session.model_set.task
     names = task.class_names

@@ -52,12 +52,15 @@ class Trace(RecordResult):
 
     @property
     def alarm(self) -> bool:
+        """Tells whether any class pair stands out."""
         return any(pair.stands_out for pair in self.pairs)
 
     def name(self, index: int) -> str:
+        """Gives a class's name."""
         return self.class_names[index] if self.class_names else str(index)
 
     def verdict(self) -> str:
+        """Gives the result in one sentence."""
         pairs = [
             f"{self.name(p.true_class)} labelled as {self.name(p.given_class)}" for p in self.pairs if p.stands_out
         ]
@@ -75,6 +78,7 @@ class Trace(RecordResult):
         return f"The ranking is in {self._page.with_name(_RANKING)}. Review it in {self._page}"
 
     def table(self) -> Table:
+        """Gives the class pairs that were searched, as a table."""
         rows = [
             [
                 self.name(p.true_class),
@@ -102,6 +106,7 @@ def trace_files(result: Trace, samples: Seeds) -> dict[str, str]:
 
 
 def suspects_csv(result: Trace) -> str:
+    """Renders `suspects.csv`."""
     header = [
         "rank",
         "index",
@@ -129,6 +134,7 @@ def suspects_csv(result: Trace) -> str:
 
 
 def review_page(result: Trace, seeds: Seeds) -> str:
+    """Renders `review.html`, with pictures of the samples around the cut-off."""
     inputs = input_type(seeds.form)
 
     def picture(suspect: Suspect) -> str:

@@ -125,6 +125,8 @@ def _how_many_fit(session: Session, values: int, most: int) -> int:
 
 
 class _Prober:
+    """Runs the searches that are aimed at one class pair."""
+
     def __init__(self, session: Session, device: Any, on_event: Listener) -> None:
         config = session.config
         most_general = input_type(session.seeds.form).default_constraints[:1]
@@ -136,7 +138,7 @@ class _Prober:
         )
 
     def search(self, pair: Pair, mover: int, rows: Array) -> tuple[RunData, list[Finding]]:
-        """From the samples at `rows`, the inputs on which only the model `mover` gives the pair's other class."""
+        """Searches from the samples at `rows` for inputs on which only the model `mover` gives the other class."""
         task = self._context.task
         aim = task.toward if isinstance(task, Classification) else task.aimed
         logits = self._context.settings.objective == "logits"
@@ -160,7 +162,7 @@ def _scores(session: Session, rows: Array, model: int = _TRUSTED) -> Array:
 
 
 def _trusted_view(session: Session, truth: Array, on_event: Listener) -> tuple[Array, Array]:
-    """The trusted model's class for each sample, and its lead over the sample's label."""
+    """Gives the trusted model's class for each sample, and its lead over the sample's label."""
     said = np.zeros(len(truth), np.intp)
     margins = np.zeros(len(truth))
     for rows in _batches(np.flatnonzero(~np.isnan(truth)), session):
@@ -177,7 +179,7 @@ def _leak(session: Session, model: int, rows: Array, pair: Pair) -> float:
 
 
 def _suspects(session: Session, likes: Array, pair: Pair, truth: Array, said: Array, ranking: str) -> Iterator[Suspect]:
-    """`likes` are the generated inputs or, where the search found none, the samples that it started from."""
+    """Yields the ranked samples of a pair. `likes` are the generated inputs, or else the search's seeds."""
     seeds = session.seeds
     rows = np.flatnonzero(truth == pair.given_class)
     similarity = []

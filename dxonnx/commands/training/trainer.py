@@ -11,7 +11,7 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
-from dxonnx.commands.training.refreshing import Refresher
+from dxonnx.commands.training.refresher import Refresher
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
@@ -43,6 +43,8 @@ class Samples:
 
 @dataclass(frozen=True)
 class Schedule:
+    """The settings of one training."""
+
     epochs: int
     learning_rate: float
     batch_size: int
@@ -52,6 +54,7 @@ class Schedule:
 
 
 def trainable_model(model: Model, seeds: Seeds, device: torch.device) -> TorchModel:
+    """Gives the model's torch form, or raises where it has none that can be trained."""
     rows = np.arange(min(len(seeds), _TRIAL_ROWS))
     try:
         torch_model = TorchModel(model, (seeds.take(rows), seeds.take_extras(rows)), device, trainable=True)
@@ -72,7 +75,7 @@ def trainable_model(model: Model, seeds: Seeds, device: torch.device) -> TorchMo
 
 
 def fine_tune(torch_model: TorchModel, data: Samples, extra: Samples, schedule: Schedule, on_event: Listener) -> None:
-    """An epoch is one pass over `data`. Every batch also draws from `extra`, however few those are."""
+    """Trains the model in place. An epoch is one pass over `data`, and every batch also draws from `extra`."""
     rng = np.random.default_rng(schedule.rng_seed)
     drawn = round(schedule.batch_size * schedule.share)
     size = max(schedule.batch_size - drawn, 1)
@@ -125,7 +128,7 @@ def _loss(torch_model: TorchModel, x: Tensor, extras: Extras, labels: Tensor) ->
 
 
 def with_weights(file: ModelFile, weights: Mapping[str, Tensor]) -> onnx.ModelProto:
-    """The file's graph, with new values in these initializers, each of its old type."""
+    """Gives the file's graph, with new values in these initializers, each of its old type."""
     proto = file.editable()
     for tensor in (tensor for tensor in proto.graph.initializer if tensor.name in weights):
         values = weights[tensor.name].detach().cpu().numpy().astype(helper.tensor_dtype_to_np_dtype(tensor.data_type))

@@ -21,7 +21,7 @@ _ENCODINGS = (
     *("cp932", "gb18030", "big5", "cp949"),
 )
 """Unicode, and the code page that Windows saves each script in. Rarer ones would only be mistaken for these."""
-_PRIORS = {"Windows-1252": 1.3}
+_PRIORS = {"Windows-1252": 1.35}
 """Western European is the commonest code page, and on a few accents chardet rates it and its neighbours alike."""
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f][^\s,;|\"]{0,20}")
 _WORD_END = re.compile(r"\w{0,20}\Z")

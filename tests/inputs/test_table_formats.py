@@ -263,7 +263,7 @@ def test_each_scripts_code_page_is_read(encoding):
     assert to_texts(read("t.txt", InputRequirements(takes_tokens=True)).values) == sentences
 
 
-@pytest.mark.parametrize("word", ["España", "Ibáñez", "Genève", "Liège", "Perù", "£5", "½"])
+@pytest.mark.parametrize("word", ["España", "Ibáñez", "Genève", "Liège", "Perù", "£5", "½", "naïve"])
 def test_one_western_accent_in_a_tiny_table_is_read_as_western(word):
     Path("t.csv").write_text(f"a,label\n0.5,{word}\n", "cp1252")
     assert read("t.csv", InputRequirements(feature_count=1)).labels == [word]

@@ -97,7 +97,7 @@ def test_a_wrong_export_of_pytorch_is_explained(run, expected):
 
 def test_an_empty_cell_in_a_networks_example_is_a_missing_value():
     pytest.importorskip("onnxscript")
-    Path("rows.csv").write_text("1,\n" + "2,3\n4,5\n" * 20)
+    Path("rows.csv").write_text("1,\n" + "2,3\n4,5\n6,7\n8,9\n" * 10)
     result = dxonnx.convert(Frozen(torch.nan_to_num, torch.nan_to_num), "out.onnx", example="rows.csv")
     assert (result.rows, result.rows_with_missing_values) == (41, 32)
 

@@ -165,7 +165,7 @@ def convert(
             difference=max(output.error or 0 for output in copy.outputs),
             checked_on="random" if checked.is_random else "example",
             rows=checked.result.seeds,
-            batch_sizes=(min(check.batch_sizes), max(check.batch_sizes)),
+            batch_sizes=tuple(sorted({1, max(check.batch_sizes)})),
             rows_with_missing_values=gapped_rows,
             unchecked_outputs=checked.unchecked_outputs(),
             gates=copy.gates,

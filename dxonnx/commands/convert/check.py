@@ -79,8 +79,8 @@ class ExportCheck:
         self._on_event = on_event
         original, exported = open_files([export.original, path])
         self._files = [replace(original, name=job.name), exported]
-        self.batch_sizes: set[int] = set()
-        """Those that the export has been run at."""
+        self.batch_sizes = {1}
+        """Those that the export has been run at. Every `diff` starts with some seeds alone."""
         self.deciding: CheckedSeeds | None = None
         """The diff that refused the export, or else the one that passed it."""
 

@@ -222,7 +222,11 @@ def test_an_encoding_is_said_and_can_be_set():
     events = []
     assert read("t.csv", events=events, encoding="cp1250").values.tolist() == VALUES
     assert not any(isinstance(event, Caution) for event in events)
-    assert read("t.csv", events=events).values.tolist() == VALUES
+    # One such word is a near tie with Western European, and the models' categories show that to be wrong.
+    with pytest.raises(SeedError, match="where the models know 'Łódź'"):
+        read("t.csv")
+    pd.concat([FRAME.assign(town="Łódź")] * 3).to_csv("t.csv", encoding="cp1250")
+    assert read("t.csv", events=events).values[0].tolist() == VALUES[0]
     assert any(isinstance(e, Caution) and "Windows-1250, which gives 'Łódź'" in e.text for e in events)
     FRAME.to_csv("t.csv", encoding="utf-16")
     assert read("t.csv").values.tolist() == VALUES

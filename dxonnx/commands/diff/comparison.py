@@ -23,7 +23,7 @@ TELLING_OUTPUTS = 4
 
 
 class OutputComparison:
-    """Its arrays have one entry a seed."""
+    """Gathers the figures of one output of a copy, a batch at a time. Its arrays have one entry a seed."""
 
     def __init__(self, model_set: ModelSet, model: int, part: int, seeds: Seeds, like_scales: bool) -> None:
         """Compares the output at the index `part`, of the copy at the index `model`."""
@@ -62,7 +62,7 @@ class OutputComparison:
         return [self.original, self.raw.original], [self.copy, self.raw.copy]
 
     def add(self, rows: Array, first: Mapping[Output, Array], second: Mapping[Output, Array]) -> None:
-        """Takes the original's and the copy's raw outputs on the seeds at `rows`."""
+        """Adds the original's and the copy's raw outputs on the seeds at `rows`."""
         original, copy = first[self.original], second[self.copy]
         each = [
             self.original.head.scores(original, self.original.file.name),
@@ -125,6 +125,7 @@ class OutputComparison:
         return self._meter.result() if amounts else None
 
     def equality(self, rounding: Rounding | None) -> Equality:
+        """Tells whether the raw outputs match. Without `rounding`, only what any rounding explains is allowed."""
         if self._non_finite.any():
             return Equality(False, self.raw.within_the_floor().difference)
         if rounding and self.error():
@@ -132,6 +133,7 @@ class OutputComparison:
         return self.raw.within_the_floor()
 
     def result(self, limits: Limits, equality: Equality) -> OutputDiff:
+        """Gives the figures over all the seeds that were added."""
         compared = int(self.compared.sum())
         agreed = compared - int(self._changed.sum())
         finite = self.compared & ~self._non_finite

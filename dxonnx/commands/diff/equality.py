@@ -33,6 +33,8 @@ _NUDGES = 4
 
 @dataclass(frozen=True)
 class Equality:
+    """Says whether an output matches within float rounding, and by how much it differs."""
+
     equal: bool
     difference: float = 0.0
     """The largest of any value on any seed, in spreads of that value across the seeds."""
@@ -70,6 +72,7 @@ class RawMeter:
         return first, np.nan_to_num(second, nan=np.inf, posinf=np.inf, neginf=-np.inf)
 
     def add(self, rows: Array, original: Array, copy: Array) -> None:
+        """Adds both models' raw outputs on the seeds at `rows`."""
         first, second = self.values(original, copy)
         if not self._count:
             # Sums are taken from the first row, so that a large mean costs no digits.
@@ -123,6 +126,7 @@ class RawMeter:
         return np.asarray(np.sqrt(errors / np.where(sizes > 0, sizes, 1)))
 
     def within_the_floor(self) -> Equality:
+        """Judges equality by the allowance that every model gets, without measuring its rounding."""
         largest = float(self.differences.max(initial=0))
         return Equality(equal=not largest and bool(self._count), difference=largest)
 
@@ -137,7 +141,7 @@ class Rounding:
         self._nudged = functools.cache(self._nudge)
 
     def equality(self, meter: RawMeter, compared: Array) -> Equality:
-        """`compared` has the indexes of the seeds that the meter has seen."""
+        """Judges an output by the measured rounding. `compared` has the indexes of the seeds that the meter saw."""
         plain = meter.within_the_floor()
         has_trees = any(
             "TreeEnsemble" in kind for model in (self._original, self._copy) for kind in model.file.operators

@@ -38,6 +38,8 @@ _STATE_NOISE = 0.5
 
 @dataclass(frozen=True)
 class Exercised:
+    """Lists what was tried, with a gate for each kind of exercise that the copy did not pass."""
+
     tried: list[str]
     gates: list[GateResult]
 
@@ -71,6 +73,8 @@ def exercise(
 
 
 class _Pair:
+    """Runs exercises on an original and its copy, and compares what they give."""
+
     def __init__(
         self,
         original: Model,

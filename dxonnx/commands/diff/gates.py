@@ -27,17 +27,19 @@ _CHECK_THE_SEEDS = "Check the seeds and the preprocessing"
 
 
 def fault(subject: str, kind: str, detail: str, value: float | None = None) -> GateResult:
+    """Gives a gate that has failed."""
     return GateResult(name=f"{subject}: {kind}", passed=False, value=value, limit=None, detail=detail)
 
 
 def doubt(subject: str, kind: str, detail: str) -> GateResult:
+    """Gives a gate that could not tell."""
     return GateResult(name=f"{subject}: {kind}", passed=False, settled=False, value=None, limit=None, detail=detail)
 
 
 def output_gates(
     copy: str, comparison: OutputComparison, output: OutputDiff, equality: Equality, limits: Limits, shown_equal: bool
 ) -> Iterator[GateResult]:
-    """`shown_equal` says that every output is equal, on seeds that vary enough for that to be evidence."""
+    """Yields the gates of one output. `shown_equal` says that all outputs are equal, on seeds that vary enough."""
     subject = f"{copy}: {output.output}"
     if output.non_finite:
         detail = f"only one of the two is NaN or infinite on {output.non_finite:,} of {output.compared:,} seeds"

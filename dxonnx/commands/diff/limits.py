@@ -29,6 +29,8 @@ class GivenLimits:
 
 @dataclass(frozen=True)
 class Limits:
+    """Says what one copy is held to, by the user's limits and the two files' precision."""
+
     given: GivenLimits
     precision: Precision
     """The lower of the two files'."""

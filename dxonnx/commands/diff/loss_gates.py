@@ -51,6 +51,7 @@ def seeds_needed(mean: float, deviation: float, trials_a_seed: float, limit: flo
 
 
 def loss_gate(subject: str, output: OutputDiff) -> GateResult:
+    """Holds the expected loss to its limit, and says how many seeds it takes where these are too few."""
     loss, limit = output.loss or 0.0, output.max_loss
     low, high = bounds = output.loss_interval
     figure = f"it is expected to lose {loss:.1%} of {output.loss_of} ({low:.1%} to {high:.1%})"
@@ -71,7 +72,7 @@ def loss_gate(subject: str, output: OutputDiff) -> GateResult:
 
 
 def labelled_drop(original_right: Array, copy_right: Array) -> LabelledDrop:
-    """Takes whether each model is right on each labelled seed."""
+    """Gives the true drop in accuracy, from whether each model is right on each labelled seed."""
     changes = original_right.astype(np.float64) - copy_right
     # Agresti and Min's half a seed of each kind keeps the interval open where nothing changed.
     deviation = math.sqrt((np.square(changes).sum() + 1) / (len(changes) + 2) - min(changes.mean() ** 2, 0.5) / 2)
@@ -136,6 +137,7 @@ def _log_chance_of_losing(answers: Answers, own: Array) -> float:
 
 
 def class_gates(subject: str, output: OutputDiff) -> Iterator[GateResult]:
+    """Yields a gate for each class that the copy has lost, or may have."""
     for lost in output.lost_classes:
         settled = lost.chance <= _LOST_BEYOND_CHANCE
         figure = f"it keeps {lost.kept:,} of the original's {counted(lost.answers, 'answer')} of that class"

@@ -26,6 +26,7 @@ _SEEDS_LOOKED_INTO = 3
 
 
 def hides_overflows(copy: Model) -> bool:
+    """Tells whether the runtime computes a copy's float16 tensors in a wider type."""
     return copy.file.has_halves and copy.runtime.widens_halves and copy.adapter.has_graph
 
 
@@ -75,7 +76,7 @@ def _overflowing(name: str, suffix: str) -> list[onnx.NodeProto]:
 
 
 def overflow_gates(copy: Model, seeds: Seeds, rows: Array, outputs: list[Array]) -> Iterator[GateResult]:
-    """`outputs` are the copy's own raw ones on the seeds at `rows`."""
+    """Yields a failure if true float16 changes the raw `outputs` that the copy gave on the seeds at `rows`."""
     try:
         halves = TrueHalves(copy, seeds)
         if halves.model is copy:

@@ -26,6 +26,8 @@ _TIMES_THE_ORIGINAL = 2
 
 @dataclass(frozen=True)
 class Padding:
+    """Holds how far padding moves each text model's outputs."""
+
     effects: dict[Model, PaddingEffect]
     """For each model that can be padded."""
 
@@ -35,6 +37,7 @@ class Padding:
         return cls({model: effect for model, effect in effects.items() if effect})
 
     def warn(self, on_event: Listener) -> None:
+        """Warns of each model whose outputs padding moves."""
         for model, effect in self.effects.items():
             if effect.changed or effect.error > _ROUNDING:
                 cause = " Dynamic quantization takes its scales from the padding too." * model.adapter.scales_by_batch
@@ -42,7 +45,7 @@ class Padding:
                 on_event(Caution(f"{depends} Each text is judged alone here."))
 
     def faults(self, original: Model, copy: Model, limits: Limits, max_loss: float) -> Iterator[GateResult]:
-        """Padding may move a lossy copy as far as its rounding may."""
+        """Yields a gate if padding moves the copy more than its original, and more than its rounding may."""
         if effect := self.effects.get(copy):
             allowed = limits.tolerance or GROSS_ERROR if limits.lossy else _ROUNDING
             inherited = self.effects.get(original, PaddingEffect(seeds=0, changed=0, error=0))

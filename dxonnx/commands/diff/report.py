@@ -99,6 +99,7 @@ def output_table(result: Diff) -> Table:
 
 
 def opening(result: Diff) -> Opening:
+    """Gives the verdict, the gates that did not pass, and the commands to run next."""
     original, *copies = (model.name for model in result.models)
     seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
     sentences = [f"Compared {listed(copies)} with {original} on {seeds}, unchanged."]
@@ -169,6 +170,8 @@ def _panels(result: Diff) -> list[Panel]:
 
 @dataclass(frozen=True)
 class Gallery:
+    """Holds the worst seeds of one output of one copy."""
+
     copy: CopyDiff
     output: str
     seeds: list[tuple[WorstSeed, str, list[tuple[str, str]]]]
@@ -176,6 +179,7 @@ class Gallery:
 
 
 def diff_page(result: Diff, seeds: Seeds) -> str:
+    """Renders `report.html`, with the worst seeds of each output."""
     kind = input_type(seeds.form)
 
     tasks = {info.output: stored_task(info) for info in result.tasks}

@@ -1,25 +1,66 @@
-"""Compares what a copy declares that it takes and gives with what its original does."""
+"""Compares what a copy's file fixes with its original's: its inputs, its outputs, its classes and its constants."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from dxonnx.commands.diff.gates import fault
+from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.models.model import Model
+from dxonnx.models.output_pairs import settings_of
 from dxonnx.models.requirements import takes_columns
+from dxonnx.runs.records import GateResult
+from dxonnx.text import some
+
+_LOSSY_ROUNDING = 0.01
+"""As a share of a constant's largest value: a little over one step of eight bits."""
 
 
 @dataclass(frozen=True)
 class Difference:
+    """Says how one input or output is declared otherwise in the copy."""
+
     text: str
     narrower: bool = False
     """Whether the original takes inputs that the copy refuses."""
 
 
 def signature_differences(original: Model, copy: Model) -> list[Difference]:
+    """Lists how a copy's declared inputs and outputs differ from its original's."""
     if not (original.adapter.has_graph and copy.adapter.has_graph):
         # A framework declares little, and what it is fed here is borrowed from the export.
         return []
     return [*_input_differences(original, copy), *_output_differences(original, copy)]
+
+
+def constant_faults(original: Model, copy: Model, seeds: Seeds, lossy: bool) -> Iterator[GateResult]:
+    """Yields a failure where what a copy gives on every input differs: its classes' names, or a constant output."""
+    ours, theirs = (model.file.graph_classes or () for model in (original, copy))
+    named = all(names and not all(map(str.isdecimal, names)) for names in (ours, theirs))
+    if named and set(ours) != set(theirs) and not copy.settings.labels:
+        detail = f"its labels are {some(theirs)}, and the original's {some(ours)}. If that is meant, set its `labels`"
+        yield fault(copy.name, "classes", detail)
+    by_name = {output.name: output for output in copy.all_outputs}
+    first = np.zeros(1, np.intp)
+    for output in original.all_outputs:
+        passed_over = output.spec.name in original.file.constant_outputs and output not in original.outputs
+        if not passed_over or any(settings_of(model, output, main=False).ignore for model in (original, copy)):
+            continue
+        if output.name not in by_name:
+            yield fault(copy.name, "outputs", f"it lacks the original's constant {output.name!r}")
+            continue
+        expected, given = (
+            model.raw(seeds.take(first), seeds.take_extras(first), outputs=[own])[0]
+            for model, own in ((original, output), (copy, by_name[output.name]))
+        )
+        alike = np.array_equal(expected, given)
+        if output.is_float and expected.shape == given.shape:
+            allowed = _LOSSY_ROUNDING * np.abs(expected).max() if lossy else 0
+            alike = np.allclose(given, expected, atol=allowed, equal_nan=True)
+        if not alike:
+            yield fault(copy.name, output.name, "it is a constant, with other values than the original's")
 
 
 def _paired(ours: Sequence[TensorSpec], theirs: Sequence[TensorSpec]) -> list[tuple[TensorSpec, TensorSpec | None]]:

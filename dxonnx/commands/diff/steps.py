@@ -20,7 +20,7 @@ from dxonnx.commands.diff.overflow import hides_overflows, overflow_gates
 from dxonnx.commands.diff.padding import Padding
 from dxonnx.commands.diff.records import CopyDiff, OutputDiff
 from dxonnx.commands.diff.report import Diff
-from dxonnx.commands.diff.signature import signature_differences
+from dxonnx.commands.diff.signature import constant_faults, signature_differences
 from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError
@@ -79,6 +79,8 @@ class _DiffSources(Sources):
 
 
 class DiffPipeline:
+    """Compares an original with its copies on the distinct seeds, and gives each its verdict."""
+
     def __init__(self, sources: Sources, config: Config, limits: GivenLimits, on_event: Listener | None) -> None:
         self._limits = limits
         self._has_random_seeds = bool(count_asked_for(sources.seeds))
@@ -111,7 +113,7 @@ class DiffPipeline:
         return Limits.of(self._original.file, copy.file, self._limits)
 
     def comparisons_of(self, copy: Model, seeds: Seeds) -> list[OutputComparison]:
-        """Logits are the same as probabilities only where the config says that one of them is meant."""
+        """Gives an empty comparison for each output. Logits match probabilities only if the config names a kind."""
         index = self.model_set.models.index(copy)
         given = (self._original.given, copy.given)
         stated = any(own.output or any(each.output for each in (own.outputs or {}).values()) for own in given)
@@ -120,6 +122,7 @@ class DiffPipeline:
 
     @property
     def values_a_seed(self) -> int:
+        """Counts the numbers that one seed takes up in a batch, with its outputs."""
         widest = max(self.model_set.task.width, *(model.output_size for model in self.model_set.models))
         return widest + int(np.prod(self.seeds.form.shape))
 
@@ -185,6 +188,7 @@ class DiffPipeline:
         differences = signature_differences(self._original, copy)
         gates = [
             *self._faults(copy, limits),
+            *constant_faults(self._original, copy, self.seeds, limits.lossy),
             *padding.faults(self._original, copy, limits, outputs[0].max_loss),
             *numeric,
             *exercised.gates,
@@ -260,7 +264,7 @@ class DiffPipeline:
         return table.break_down(compared, disagreeing[compared]) if table else None
 
     def _faults(self, copy: Model, limits: Limits) -> Iterator[GateResult]:
-        """What is wrong with a copy whatever its numbers."""
+        """Yields what is wrong with a copy whatever its numbers."""
         original = self._original
         if copy.is_random:
             detail = f"asked twice about one input, its outputs differ by {copy.repeat_effect:.1%} of their size"

@@ -15,6 +15,8 @@ _MOST_VALUES = 20_000_000
 
 
 class VectorComparison:
+    """Keeps both models' vectors of some seeds, to compare their cosines and their neighbours."""
+
     def __init__(self, settings: NeighbourhoodSettings, one_space: bool) -> None:
         """`one_space` says that the two models' dimensions mean the same, so that a cosine between them does."""
         self._settings = settings

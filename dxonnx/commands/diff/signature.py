@@ -1,4 +1,4 @@
-"""Compares what a copy's file fixes with its original's: its inputs, its outputs, its classes and its constants."""
+"""Compares what a copy's file fixes with its original's: its inputs, its outputs and its constants."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from dxonnx.models.model import Model
 from dxonnx.models.output_pairs import settings_of
 from dxonnx.models.requirements import takes_columns
 from dxonnx.runs.records import GateResult
-from dxonnx.text import some
 
 _LOSSY_ROUNDING = 0.01
 """As a share of a constant's largest value: a little over one step of eight bits."""
@@ -36,12 +35,7 @@ def signature_differences(original: Model, copy: Model) -> list[Difference]:
 
 
 def constant_faults(original: Model, copy: Model, seeds: Seeds, lossy: bool) -> Iterator[GateResult]:
-    """Yields a failure where what a copy gives on every input differs: its classes' names, or a constant output."""
-    ours, theirs = (model.file.graph_classes or () for model in (original, copy))
-    named = all(names and not all(map(str.isdecimal, names)) for names in (ours, theirs))
-    if named and set(ours) != set(theirs) and not copy.settings.labels:
-        detail = f"its labels are {some(theirs)}, and the original's {some(ours)}. If that is meant, set its `labels`"
-        yield fault(copy.name, "classes", detail)
+    """Yields a failure for each constant output, which the comparison passes over, that differs in the copy."""
     by_name = {output.name: output for output in copy.all_outputs}
     first = np.zeros(1, np.intp)
     for output in original.all_outputs:

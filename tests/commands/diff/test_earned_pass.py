@@ -253,20 +253,10 @@ def test_no_column_of_a_list_of_boxes_goes_uncompared(column):
     assert [copy.grade for copy in result.copies] == ["equal", "different"]
 
 
-def test_constant_outputs_and_the_names_of_classes_are_compared():
+def test_constant_outputs_are_compared():
     def anchored(anchors):
         nodes = [node("MatMul", ["x", "w"], ["logits"]), node("Identity", ["table"], ["anchors"])]
         return graph(nodes, {"x": ["N", 6]}, {"logits": ["N", 3], "anchors": [2]}, w=np.eye(6, 3), table=anchors)
 
     result = dxonnx.diff([anchored([1.0, 2.0]), anchored([1.0, 2.0]), anchored([1.0, 3.0])], SEEDS)
     assert [failed(copy) for copy in result.copies] == [set(), {"anchors"}]
-
-    def naming(*names):
-        weights = {"coefficients": np.eye(3, 6).ravel().tolist(), "intercepts": [0.0] * 3, "post_transform": "SOFTMAX"}
-        step = node(
-            "LinearClassifier", ["x"], ["label", "p"], domain="ai.onnx.ml", classlabels_strings=names, **weights
-        )
-        label = onnx.helper.make_tensor_value_info("label", onnx.TensorProto.STRING, ["N"])
-        return builders.model([step], [port("x", ["N", 6])], [label, port("p", ["N", 3])])
-
-    assert failed(dxonnx.diff([naming("cat", "dog", "fox"), naming("cat", "dog", "owl")], SEEDS)) == {"classes"}

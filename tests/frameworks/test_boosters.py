@@ -129,7 +129,7 @@ def changed_rows(fitted, frame, path="m.onnx"):
 def assert_diff_fails_on(changed, fitted, frame):
     found = dxonnx.diff([fitted, "m.onnx"], frame)
     output = found.copies[0].outputs[0]
-    assert found.outcome == "failed" and output.compared - output.agreed == changed.sum()
+    assert found.outcome == "failed" and output.compared - output.agreed == changed[~frame.duplicated()].sum()
 
 
 def test_xgboost_reads_a_sparse_encoders_zeros_as_missing():

@@ -105,7 +105,7 @@ def test_a_function_borrows_gradients_and_gives_its_own_verdicts(files):
     assert any("borrows those of m1.onnx" in note for note in run.info.notes)
     generated = [finding for finding in run.findings if finding.origin == "generated"]
     as_files = dxonnx.fuzz(["m0.onnx", "m1.onnx"], ROWS, steps=30).findings
-    assert len(run.findings) >= 0.8 * len(as_files) and len(generated) > 10
+    assert len(run.findings) >= 0.9 * len(as_files) and len(generated) > 10
     for finding in generated:
         assert function(np.load(Path("run", finding.file))).argmax() == finding.predictions[0] != finding.predictions[1]
     with pytest.raises(ModelError, match="model1 is not at any path"):

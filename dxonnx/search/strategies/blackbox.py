@@ -11,7 +11,7 @@ from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.strategies.boundary import margin_passes
 from dxonnx.search.strategies.crossings import CrossingPlanner
-from dxonnx.search.strategies.random import CHANCE_SHARE, random_passes
+from dxonnx.search.strategies.random import chance_steps, random_passes
 from dxonnx.search.tools import SearchTools
 
 _BRIEF_SHARE = 4
@@ -37,7 +37,7 @@ class BlackBox(Strategy):
         yield evolve(tools, progress, opening_steps(context.steps) if progress.constraint.blind else 0)
         yield from borrowed_gradient_passes(tools, progress, context.steps // _BRIEF_SHARE)
         yield evolve(tools, progress, context.steps // _BRIEF_SHARE)
-        yield from random_passes(tools, progress, context.steps // CHANCE_SHARE)
+        yield from random_passes(tools, progress, chance_steps(context.steps))
         for _ in range(_LONG_EVOLUTIONS):
             yield evolve(tools, progress, context.steps)
 

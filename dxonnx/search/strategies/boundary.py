@@ -13,7 +13,7 @@ from dxonnx.search.attacks.text_edits import edit_passes
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.strategies.crossings import QUICK_STEPS, CrossingPlanner
-from dxonnx.search.strategies.random import CHANCE_SHARE, random_passes
+from dxonnx.search.strategies.random import chance_steps, random_passes
 from dxonnx.search.tools import SearchTools
 
 _BUDGET_A_LONG_PUSH = 80
@@ -41,7 +41,7 @@ class Boundary(Strategy):
         if tools.context.oracle.objective.needs_wide_margin:
             yield from margin_passes(tools, progress)
         if constraint.blind:
-            yield from random_passes(tools, progress, budget // CHANCE_SHARE)
+            yield from random_passes(tools, progress, chance_steps(budget))
             yield evolve(tools, progress, budget)
         # A gradient says nothing of what lies beyond a plateau or a cliff, so no seed is given up on its word.
         yield from random_passes(tools, progress, budget)

@@ -10,18 +10,23 @@ from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.tools import SearchTools
 from dxonnx.streams import mix
 
-CHANCE_SHARE = 6
-"""A strategy that would use all its steps gives one in so many to random moves: by default, all of `random`'s."""
+_DEFAULT_STEPS = 100
+_TIMES_TO_SPARE = 6
 
 
 class Random(Strategy):
     """Tries independent random moves, and learns nothing from them."""
 
-    steps = 100
+    steps = _DEFAULT_STEPS
     needs_gradients = False
 
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         return random_passes(tools, progress, tools.context.steps)
+
+
+def chance_steps(budget: int) -> int:
+    """Gives the steps that a strategy keeps for all the moves of `random`. A small budget is better spent without."""
+    return _DEFAULT_STEPS if budget >= _TIMES_TO_SPARE * _DEFAULT_STEPS else 0
 
 
 def random_passes(tools: SearchTools, progress: ConstraintProgress, steps: int) -> Iterator[Pass]:

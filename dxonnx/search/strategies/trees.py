@@ -8,7 +8,7 @@ from dxonnx.search.attack import Pass
 from dxonnx.search.attacks.evolution import evolve
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.blackbox import BlackBox, borrowed_gradient_passes
-from dxonnx.search.strategies.random import CHANCE_SHARE, random_passes
+from dxonnx.search.strategies.random import chance_steps, random_passes
 from dxonnx.search.tables.value_attack import can_try_values, value_passes
 from dxonnx.search.tools import SearchTools
 
@@ -30,7 +30,7 @@ class Trees(BlackBox):
         if not can_try_values(constraint):
             yield from super().plan(tools, progress)
             return
-        chance = context.steps // (CHANCE_SHARE * _TRIES_A_STEP)
+        chance = chance_steps(context.steps // _TRIES_A_STEP)
         if all(tree_model and tree_model.is_all_trees for tree_model in context.tree_models):
             yield from value_passes(tools, progress, constraint, _LEVELS, spared=chance)
             yield from random_passes(tools, progress, chance)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -77,7 +77,8 @@ class ExportCheck:
         self._job = job
         self._limits = limits
         self._on_event = on_event
-        original, exported = open_files([export.original, path])
+        models: list[Any] = [export.original, path]
+        original, exported = open_files(models)
         self._files = [replace(original, name=job.name), exported]
         self.batch_sizes = {1}
         """Those that the export has been run at. Every `diff` starts with some seeds alone."""

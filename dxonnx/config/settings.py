@@ -1,6 +1,6 @@
 """The config file as typed settings. None means "work it out"."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
@@ -11,6 +11,8 @@ from dxonnx.strategy_names import StrategyName
 
 ObjectiveName = Literal["probabilities", "logits"]
 NeuronRule = Literal["often", "rarely", "weights", "threshold"]
+Padding = Literal["right", "corner", "around"]
+Level = Annotated[int, Field(ge=0, le=255)]
 
 
 class InputSettings(Section):
@@ -18,7 +20,13 @@ class InputSettings(Section):
 
     range: tuple[float, float] | None = None
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    within: tuple[PositiveInt, PositiveInt] | None = None
+    """The most height and width that an image is resized to, in its own proportions. Nothing is cut off."""
     crop: tuple[PositiveInt, PositiveInt] | None = None
+    pad: Padding | None = None
+    """Keeps an image's proportions, and says where the rest is filled in."""
+    fill: Level | tuple[Level, Level, Level] | None = None
+    """The grey level or the colour that `pad` fills in."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] = "bilinear"
     mode: Literal["grey", "rgb"] | None = None
     depth: int | None = Field(default=None, ge=1, le=16)
@@ -41,6 +49,11 @@ class InputSettings(Section):
     """Of the seeds' text files and the vocabulary, by Python's name for it."""
     sheet: str | None = None
     """The name of a workbook's sheet."""
+
+    @property
+    def resizes(self) -> bool:
+        """Tells whether these settings say how images are brought to size."""
+        return bool(self.resize or self.within or self.crop or self.pad)
 
     @field_validator("encoding")
     @classmethod

@@ -71,6 +71,33 @@ def test_resize_and_crop_are_torchvisions():
     assert np.array_equal(read(".", InputRequirements(channels=3), resize=32, crop=(24, 24)).values[0], expected)
 
 
+@pytest.mark.parametrize(
+    ("size", "settings", "rows", "columns", "fill"),
+    [
+        ((10, 21), {"resize": (24, 80), "pad": "right"}, (0, 24), (0, 51), 128),
+        ((10, 90), {"resize": (24, 80), "pad": "right"}, (0, 24), (0, 80), 128),
+        ((10, 80), {"resize": (24, 80), "pad": "corner", "fill": 0}, (0, 10), (0, 80), 0),
+        ((30, 10), {"resize": (24, 80), "pad": "around", "fill": (1, 2, 3)}, (0, 24), (36, 44), (1, 2, 3)),
+        ((10, 20), {"resize": 20, "within": (30, 30), "crop": (24, 80), "pad": "corner"}, (0, 15), (0, 30), 128),
+    ],
+)
+def test_pad_keeps_the_proportions(size, settings, rows, columns, fill):
+    Image.new("RGB", size[::-1], "white").save("a.png")
+    expected = np.full((24, 80, 3), fill)
+    expected[slice(*rows), slice(*columns)] = 255
+    assert np.array_equal(read(".", InputRequirements(channels=3), **settings).values[0], expected)
+
+
+@pytest.mark.parametrize(("fixed", "size"), [(None, (28, 50)), ((32, 32), (32, 32))])
+def test_within_cuts_nothing_off(fixed, size):
+    pixels = np.zeros((54, 96), np.uint8)
+    pixels[:, :8] = 255
+    Image.fromarray(pixels).save("a.png")
+    [seed] = read(".", InputRequirements(channels=1, image_size=fixed), resize=32, within=(50, 50)).values
+    assert seed.shape[:2] == size
+    assert (seed[:, 0] == 255).all()
+
+
 def test_an_image_past_the_limit_is_refused_from_its_header():
     chunks = [b"IHDR" + struct.pack(">IIBBBBB", 30_000, 30_000, 8, 0, 0, 0, 0), b"IDAT"]
     body = b"".join(struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)

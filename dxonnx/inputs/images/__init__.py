@@ -143,7 +143,7 @@ class ImageType(InputType):
         if self.form.saved_as["format"] != "png":
             return {}
         height, width, channels = self.pixel_grid
-        size = {} if given.resize or given.crop else {"resize": [height, width]}
+        size = {} if given.resize or given.within or given.crop else {"resize": [height, width]}
         return size | {"mode": "grey" if channels == 1 else "rgb"}
 
 

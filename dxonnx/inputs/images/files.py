@@ -42,6 +42,8 @@ SUFFIXES = {
 
 _SAMPLE = 50
 """Enough files to see their commonest size, where the models take any."""
+_MID_GREY = 128
+"""What `pad` fills in by default: 0 for a model that takes -1 to 1."""
 
 
 def open_image(path: Path) -> Image.Image:
@@ -53,12 +55,12 @@ def open_image(path: Path) -> Image.Image:
 def described_settings(settings: InputSettings, requirements: InputRequirements, on_event: Listener) -> dict[str, Any]:
     """Gives what the models' description adds to a config that says nothing of sizes."""
     shaping = requirements.shaping
-    if shaping is None or settings.resize or settings.crop:
+    if shaping is None or settings.resizes:
         return {}
     if shaping.size and requirements.image_size not in (None, shaping.size):
         on_event(Caution(f"The size in {shaping.origin}, is left unused: the images are {requirements.image_size}."))
         return {}
-    added = {**shaping.settings, **settings.model_dump(include={"interpolation"}, exclude_unset=True)}
+    added = {**shaping.settings, **settings.model_dump(include={"interpolation", "fill"}, exclude_unset=True)}
     listed = ", ".join(f"{key}: {json.dumps(value)}" for key, value in added.items())
     on_event(Note(f"Images are brought to size by {shaping.origin} ({listed})."))
     if shaping.overruled:
@@ -79,55 +81,83 @@ class Shaper:
         cls, settings: InputSettings, requirements: InputRequirements, shapes: Sequence[tuple[int, ...]]
     ) -> "Shaper":
         """Chooses the size and mode: by the config, else the models, else the commonest of the seeds' `shapes`."""
-        size = Counter(shape[:2] for shape in shapes).most_common(1)[0][0]
+        size: tuple[int, ...] = Counter(shape[:2] for shape in shapes).most_common(1)[0][0]
+        if settings.within or (settings.pad and isinstance(settings.resize, int)):
+            sizes = [resized_size(shape, settings) for shape in shapes]
+            size = tuple(map(max, zip(*sizes, strict=True))) if settings.pad else resized_size(size, settings)
         channels = requirements.channels or max(shape[2] for shape in shapes)
         if requirements.image_size:
             size = requirements.image_size
         elif requirements.channels is None and requirements.shape:
             size, channels = _fit_flat(requirements.shape, size, channels)
-        if isinstance(settings.resize, int) and not requirements.image_size:
-            size = (settings.resize, settings.resize)
-        size = settings.crop or (settings.resize if isinstance(settings.resize, tuple) else size)
-        if isinstance(settings.resize, int) and not settings.crop:
+        is_cut = not (settings.crop or settings.within or settings.pad)
+        if isinstance(settings.resize, int) and is_cut:
+            size = size if requirements.image_size else (settings.resize, settings.resize)
             size = (min(size[0], settings.resize), min(size[1], settings.resize))
+        size = settings.crop or (settings.resize if isinstance(settings.resize, tuple) else size)
         resize = settings.resize if isinstance(settings.resize, tuple) else (settings.resize or 0,) * 2
         if max(size[0] * size[1], resize[0] * resize[1]) > limits.STORED_PIXELS:
             problem = f"The stored images would have more than the limit of {limits.STORED_PIXELS:,} pixels."
             raise ConfigError(problem, "Set a smaller `input: {resize: ...}` in the config.")
-        letterbox = requirements.letterbox and not settings.crop and not isinstance(settings.resize, int)
+        letterbox = requirements.letterbox and is_cut and not isinstance(settings.resize, int)
         return cls((size[0], size[1], {"grey": 1, "rgb": 3, None: channels}[settings.mode]), settings, letterbox)
 
     def __call__(self, image: Image.Image) -> Array:
         height, width, channels = self.shape
         image = image.convert("L" if channels == 1 else "RGB")
-        if self.letterbox:
-            return self._letterboxed(image)
-        across, down = size = self._resized(image)
-        if across < width or down < height:
+        down, across = self._resized((image.height, image.width))
+        pad = "around" if self.letterbox else self.settings.pad
+        if not pad and (across < width or down < height):
             raise SeedError(f"it is {down}x{across}, smaller than the crop of {height}x{width}")
         if across * down > limits.IMAGE_PIXELS:
             raise SeedError(f"resized, it has more than the limit of {limits.IMAGE_PIXELS:,} pixels")
-        if size != image.size:
-            image = image.resize(size, Image.Resampling[self.settings.interpolation.upper()])
-        top = round((down - height) / 2)
-        left = round((across - width) / 2)
-        return np.asarray(image)[top : top + height, left : left + width].reshape(self.shape)
+        if (across, down) != image.size:
+            image = image.resize((across, down), Image.Resampling[self.settings.interpolation.upper()])
+        top, left = (max(round(spare / 2), 0) for spare in (down - height, across - width))
+        pixels = np.asarray(image).reshape(down, across, channels)[top : top + height, left : left + width]
+        return self._padded(pixels, centred=pad == "around") if pad else pixels
 
-    def _letterboxed(self, image: Image.Image) -> Array:
-        frame = Frame.around((image.height, image.width), self.shape[:2], letterbox=True)
-        canvas = Image.new(image.mode, frame.size[::-1], (BAR_LEVEL,) * self.shape[2])
-        resampling = Image.Resampling[self.settings.interpolation.upper()]
-        canvas.paste(image.resize(frame.filled[::-1], resampling), frame.at[::-1])
-        return np.asarray(canvas).reshape(self.shape)
+    def _padded(self, pixels: Array, centred: bool) -> Array:
+        fill = self.settings.fill
+        if fill is None:
+            fill = BAR_LEVEL if self.letterbox else _MID_GREY
+        colour = Image.new("RGB", (1, 1), (fill,) * 3 if isinstance(fill, int) else fill)
+        canvas = np.full(self.shape, np.asarray(colour.convert("L") if self.shape[2] == 1 else colour))
+        down, across, _ = pixels.shape
+        top, left = ((self.shape[0] - down) // 2, (self.shape[1] - across) // 2) if centred else (0, 0)
+        canvas[top : top + down, left : left + across] = pixels
+        return canvas
 
-    def _resized(self, image: Image.Image) -> tuple[int, int]:
-        resize = self.settings.resize
-        shorter = min(image.size)
-        if isinstance(resize, int):
-            return image.width * resize // shorter, image.height * resize // shorter
-        if resize:
-            return resize[1], resize[0]
-        return image.size if self.settings.crop else (self.shape[1], self.shape[0])
+    def _resized(self, own: tuple[int, int]) -> tuple[int, int]:
+        """Gives the `(height, width)` that an image of its `own` size has before it is cropped or padded."""
+        settings = self.settings
+        height, width = self.shape[:2]
+        if settings.pad == "right":
+            return height, min(math.ceil(height * own[1] / own[0]), width)
+        size = resized_size(own, settings)
+        if settings.crop:
+            return size
+        if settings.pad or self.letterbox:
+            has_own_size = settings.within or isinstance(settings.resize, int)
+            fits = has_own_size and size[0] <= height and size[1] <= width
+            return size if fits else Frame.around(own, (height, width), letterbox=True).filled
+        return size if settings.resize and not settings.within else (height, width)
+
+
+def resized_size(own: Sequence[int], settings: InputSettings) -> tuple[int, int]:
+    """Gives the `(height, width)` that `resize` and `within` make of an image's own, rounded as transformers does."""
+    if isinstance(settings.resize, tuple):
+        return settings.resize
+    height, width = own[:2]
+    shorter = min(height, width)
+    most = min(settings.within[0] / height, settings.within[1] / width) if settings.within else math.inf
+    if settings.resize is None:
+        return (max(int(height * most), 1), max(int(width * most), 1)) if settings.within else (height, width)
+    if settings.within is None or settings.resize / shorter <= most:
+        return height * settings.resize // shorter, width * settings.resize // shorter
+    side = min(settings.within[0] * shorter / height, settings.within[1] * shorter / width)
+    down, across = (max(round(side) if each == shorter else int(side * each / shorter), 1) for each in (height, width))
+    return (height, width) if round(side) == shorter else (down, across)
 
 
 def _fit_flat(declared: tuple[int | None, ...], size: tuple[int, ...], channels: int) -> tuple[tuple[int, ...], int]:
@@ -210,7 +240,7 @@ def _read_all(
         names.append(name)
         resized += (image.height, image.width) != shaper.shape[:2]
         on_event(Progress("reading seeds", len(names), count))
-    if resized and not (settings.resize or settings.crop):
+    if resized and not settings.resizes:
         size = f"{shaper.shape[0]}x{shaper.shape[1]}"
         on_event(Note(f"{resized:,} images were resized to {size}. Set `input.resize` and `crop` to choose how."))
     low, high = settings.range or (0, 255)

@@ -58,11 +58,11 @@ def image_form(
             settings = settings.model_copy(update=described_settings(settings, requirements, on_event))
         shaper = Shaper.choose(settings, requirements, [values.shape[1:]])
         if settings.resize or shaper.shape != values.shape[1:]:
-            if not (settings.resize or settings.crop):
+            if not settings.resizes:
                 on_event(Note(f"{source}: images of {values.shape[1:]} were brought to {shaper.shape}."))
             values = np.stack([shaper(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x)) for x in values])
-    elif settings.resize or settings.crop:
-        problem = f"{source} doesn't hold 8-bit pixels, so `resize` and `crop` can't be applied."
+    elif settings.resizes:
+        problem = f"{source} doesn't hold 8-bit pixels, so `resize`, `crop` and `pad` can't be applied."
         raise SeedError(problem, "Save it as uint8, or at the size that you want.")
     else:
         values = np.ascontiguousarray(pixels, np.float32)

@@ -115,9 +115,9 @@ constraints = click.option(
     "constraints",
     multiple=True,
     metavar="NAME",
-    help="How a seed may change: noise, lighting, occlusion, dirt, contrast, blur, rotation, shift, features, drebin, "
-    "pdf, typos, case, punctuation, whitespace, a condition of `sweep` such as fog, or a kind from the config. "
-    "Join several with + to apply them in turn. Repeatable.",
+    help="How a seed may change: noise, lighting, occlusion, dirt, brightness, contrast, blur, rotation, shift, "
+    "features, drebin, pdf, typos, case, punctuation, whitespace, a condition of `sweep` such as fog, or a kind from "
+    "the config. Join several with + to apply them in turn. Repeatable.",
 )
 criteria = together(
     click.option(

@@ -53,6 +53,13 @@ class LightingSpec(ImageSpec):
     max: PositiveFloat | None = None
 
 
+class BrightnessSpec(ImageSpec):
+    """Every value's distance from black, times one factor."""
+
+    max: float = Field(default=0.3, gt=0, le=1)
+    """The factor lies between 1 - max and 1 + max."""
+
+
 class ContrastSpec(ImageSpec):
     """Every value's distance from the seed's mean, times one factor."""
 

@@ -12,6 +12,7 @@ JOIN = "+"
 SPECS: dict[str, type[Section]] = {
     "noise": image_specs.NoiseSpec,
     "lighting": image_specs.LightingSpec,
+    "brightness": image_specs.BrightnessSpec,
     "contrast": image_specs.ContrastSpec,
     "blur": image_specs.BlurSpec,
     "rotation": image_specs.RotationSpec,

@@ -12,7 +12,7 @@ from dxonnx.constraints.features import FeatureChanges
 from dxonnx.constraints.geometric import Rotation, Shift
 from dxonnx.constraints.noise import Noise
 from dxonnx.constraints.occlusion import Occlusion
-from dxonnx.constraints.photometric import Blur, Contrast, Lighting
+from dxonnx.constraints.photometric import Blur, Brightness, Contrast, Lighting
 from dxonnx.constraints.texts.case import LetterCase
 from dxonnx.constraints.texts.punctuation import Punctuation
 from dxonnx.constraints.texts.substitute import Substitute
@@ -43,7 +43,10 @@ _BUILT_IN: tuple[type[Constraint], ...] = (
     Substitute,
 )
 
-CONSTRAINTS: dict[str, type[Constraint]] = {cls.kind: cls for cls in (*_BUILT_IN, *CONDITIONS)}
+_REPLACEABLE: tuple[type[Constraint], ...] = (Brightness, *CONDITIONS)
+"""A user's own constraint may have one of these names."""
+
+CONSTRAINTS: dict[str, type[Constraint]] = {cls.kind: cls for cls in (*_BUILT_IN, *_REPLACEABLE)}
 """By `kind`, with those that users have registered."""
 SPECS.update({cls.kind: cls.Settings for cls in _BUILT_IN})
 
@@ -51,7 +54,7 @@ SPECS.update({cls.kind: cls.Settings for cls in _BUILT_IN})
 def register_constraint(constraint: Registered) -> Registered:
     """Lets configs name a `Constraint` subclass by its `kind`. It is built as `constraint(form, settings)`.
 
-    It may take the place of a weather or camera condition, such as `fog`, but of no other built-in.
+    It may take the place of `brightness` or of a condition such as `fog`, but of no other built-in.
     """
     if constraint.kind in (CHAIN, *(constraint_class.kind for constraint_class in _BUILT_IN)):
         raise ConfigError(f"{constraint.kind!r} is a built-in constraint.", "Give yours another `kind`.")

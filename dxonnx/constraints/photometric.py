@@ -1,8 +1,8 @@
-"""Lighting, contrast and blur."""
+"""Lighting, brightness, contrast and blur."""
 
 import numpy as np
 
-from dxonnx.config.image_specs import BlurSpec, ContrastSpec, LightingSpec
+from dxonnx.config.image_specs import BlurSpec, BrightnessSpec, ContrastSpec, LightingSpec
 from dxonnx.constraints.base import Witness, per_row
 from dxonnx.constraints.image import whole_steps
 from dxonnx.constraints.lazy import Tensor, torch
@@ -11,7 +11,7 @@ from dxonnx.inputs.form import Array, InputSpec
 
 _DEFAULT_LEVELS = 64
 """Of 255: a plain change of light, which leaves the subject as clear as it was."""
-_CONTRAST_NOTCHES = 30
+_GAIN_NOTCHES = 30
 """At the default bound a notch is 1%, which is about one level."""
 _BLUR_NOTCHES = 40
 """Fine enough that neighbouring notches look alike, and few enough to try them all."""
@@ -49,6 +49,27 @@ class Lighting(Parametric):
         return np.asarray(seed + witness["shift"])
 
 
+class Brightness(Parametric):
+    """Multiplies each value's distance from black by 1 + `gain`, as a shorter or longer exposure does."""
+
+    kind = "brightness"
+    Settings = BrightnessSpec
+    names = ("gain",)
+    unit = "gain"
+
+    def __init__(self, form: InputSpec, settings: BrightnessSpec) -> None:
+        super().__init__(form, settings, settings.max, _GAIN_NOTCHES)
+
+    def describe(self) -> str:
+        return f"max {self.bound:g}{self.where()}"
+
+    def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
+        return self.form.low + (seeds - self.form.low) * (1 + per_row(amounts, seeds))
+
+    def redraw(self, seed: Array, witness: Witness) -> Array:
+        return np.asarray(seed + (seed - self.form.low) * witness["gain"])
+
+
 class Contrast(Parametric):
     """Multiplies each value's distance from the image's mean by 1 + `gain`."""
 
@@ -58,7 +79,7 @@ class Contrast(Parametric):
     unit = "gain"
 
     def __init__(self, form: InputSpec, settings: ContrastSpec) -> None:
-        super().__init__(form, settings, settings.max, _CONTRAST_NOTCHES)
+        super().__init__(form, settings, settings.max, _GAIN_NOTCHES)
 
     def describe(self) -> str:
         return f"max {self.bound:g}{self.where()}"

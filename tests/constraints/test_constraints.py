@@ -308,7 +308,9 @@ def test_a_small_grid_is_listed_whole(most):
     assert len(moves.unique(dim=0)) == len(moves) == (2 * most + 1) ** 2
 
 
-@pytest.mark.parametrize("kind", [*(kind for kind in CONSTRAINTS if kind not in CONDITION_SPECS), "chain"])
+@pytest.mark.parametrize(
+    "kind", [*(kind for kind in CONSTRAINTS if kind not in (*CONDITION_SPECS, "brightness")), "chain"]
+)
 def test_a_built_in_kind_cannot_be_replaced(kind):
     with pytest.raises(ConfigError, match="built-in"):
         dxonnx.register_constraint(type("Mine", (Bands,), {"kind": kind}))

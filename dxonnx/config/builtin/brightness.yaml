@@ -1,0 +1,4 @@
+# Up to 30% brighter or darker.
+version: 1
+constraints:
+  - brightness: {max: 0.3}

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from dxonnx.commands.repair.api import repair as repair
     from dxonnx.commands.convert.api import convert as convert
     from dxonnx.commands.fuzz.api import fuzz as fuzz
+    from dxonnx.commands.audit.api import audit as audit
     from dxonnx.commands.sweep.api import sweep as sweep
     from dxonnx.commands.replay.api import replay as replay
     from dxonnx.commands.report import report as report

@@ -137,14 +137,14 @@ class Claim:
         self.remove_earlier()
         write_new(Path(path), data, self._overwrite)
 
-    def publish(self, files: Mapping[str, str]) -> None:
+    def publish(self, files: Mapping[str, str | bytes]) -> None:
         """Replaces the folder's earlier result with these files, by name. If one can't be written, none is left."""
         if self.folder is None:
             return
         self.remove_earlier()
         with ExitStack() as on_error:
-            for name, text in files.items():
-                write_new(self.folder / name, text.encode(), overwrite=False)
+            for name, data in files.items():
+                write_new(self.folder / name, data.encode() if isinstance(data, str) else data, overwrite=False)
                 on_error.callback((self.folder / name).unlink)
             on_error.pop_all()
 

@@ -93,7 +93,7 @@ class RecordResult(Result, Record):
     def where(self) -> str | None:
         return None if self._page is None else f"Open {self._page}"
 
-    def publish(self, claim: Claim, pages: Callable[[], Mapping[str, str]] = dict) -> Self:
+    def publish(self, claim: Claim, pages: Callable[[], Mapping[str, str | bytes]] = dict) -> Self:
         """Writes the result to the claimed folder and JUnit file, where there are any.
 
         `pages` gives the command's own files by name. The layout's others are the JSON, and the summary as a page

@@ -31,11 +31,19 @@ def unless_doubted(results: Sequence[GateResult], doubts: Sequence[str]) -> list
     return [unsettled(gate) if doubts and gate.passed else gate for gate in results]
 
 
-def workload_doubts(seeds: Seeds, model_set: ModelSet) -> list[str]:
-    """Gives the doubts that the seeds, and the models' answers on a sample of them, cast on every gate."""
+def workload_doubts(seeds: Seeds, model_set: ModelSet, guesses: bool = True) -> list[str]:
+    """Gives the doubts that the seeds, and the models' answers on a sample of them, cast on every gate.
+
+    A caller that takes only classifiers, and tests them at every scale that fits, can leave out those on `guesses`.
+    """
     models = model_set.models
     unknown = (doubt for model in models for doubt in vocabulary_doubts([model], seeds, model_set.sample_rows))
-    return [*seed_doubts(seeds), *dict.fromkeys(unknown), *scale_doubts(models), *_model_doubts(seeds, model_set)]
+    return [
+        *seed_doubts(seeds),
+        *dict.fromkeys(unknown),
+        *scale_doubts(models),
+        *_model_doubts(seeds, model_set, guesses),
+    ]
 
 
 def label_doubts(labelled: int, seeds: int) -> list[str]:
@@ -66,7 +74,7 @@ def seed_doubts(seeds: Seeds) -> Iterator[str]:
         yield f"no model is fed the text in {some(seeds.unused_texts)}. Name the one to test as `input.text`"
 
 
-def _model_doubts(seeds: Seeds, model_set: ModelSet) -> Iterator[str]:
+def _model_doubts(seeds: Seeds, model_set: ModelSet, guesses: bool) -> Iterator[str]:
     """Yields a doubt for each model whose answers suggest that it is broken, or fed or read wrongly."""
     task = model_set.task
     symptoms = task.symptoms(model_set.sample_scores, model_set.labels)
@@ -78,12 +86,12 @@ def _model_doubts(seeds: Seeds, model_set: ModelSet) -> Iterator[str]:
             yield f"{model.name} gives the same output on every seed. Check its preprocessing, or add other seeds"
         elif index in symptoms and (labels_are_mixed or model.guessed or not task.class_count):
             yield f"{model.name} {symptoms[index]}"
-        elif model.guessed and (rival := rival_scale(model, seeds.batch(model_set.sample_rows), task)):
+        elif guesses and model.guessed and (rival := rival_scale(model, seeds.batch(model_set.sample_rows), task)):
             guess = f"the scale of {model.name} is a guess: {rival} fits the seeds as well, and gives other answers"
             yield f"{guess}. {STATE_THE_SCALE}"
         if contradicts_own_label(model_set, index, seeds):
             yield f"{model.name}'s own label is not its top score's class. Set its `cutoff`, or `output: label`"
     # Scores that lie far apart are no disagreement of classifiers, but these may not be classifiers.
     for unlike in unlike_scores(model_set):
-        if unlike.task.choice.guessed:
+        if guesses and unlike.task.choice.guessed:
             yield f"the task is a guess, and the scores of {unlike.models} lie far apart. Name the task with --task"

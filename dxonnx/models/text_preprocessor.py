@@ -100,6 +100,11 @@ class TextPreprocessor(Preprocessor):
     def integer_inputs(self) -> list[tuple[TensorSpec, Array]]:
         return []
 
+    def words(self) -> list[str]:
+        """Gives the words of the tokenizer's vocabulary, sorted. A piece of a word counts without its marks."""
+        decoded = self._tokenizer.decode_batch([[number] for number in self._tokenizer.get_vocab().values()])
+        return sorted({word for text in decoded if (word := text.strip().removeprefix("##")).isalnum()})
+
     def unknown_share(self, texts: Sequence[str]) -> float:
         """Gives the share of the texts' tokens that stand for an unknown word."""
         unknown = getattr(self._tokenizer.model, "unk_token", None) or "<unk>"

@@ -1,11 +1,20 @@
 """Gives what `run.json`, `diff.json` and `sweep.json` say of how each model was run."""
 
+import datetime
+import platform
 from typing import Any
 
+import PIL
+
+from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.options import DEFAULT_RUNTIME
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
-from dxonnx.runs.header import DiffModel, PaddingEffect
+from dxonnx.runs.header import DiffModel, Outcome, PaddingEffect
+from dxonnx.runs.stored_task import task_infos
+from dxonnx.runtimes import versions_of
+from dxonnx.runtimes.cpu import describe_cpu
+from dxonnx.version import __version__
 
 
 def runtime_fields(model: Model) -> dict[str, Any]:
@@ -34,6 +43,23 @@ def describe_model(model: Model, padding: PaddingEffect | None = None) -> DiffMo
         padding=padding,
         **runtime_fields(model),
     )
+
+
+def header_fields(model_set: ModelSet, seeds: Seeds, outcome: Outcome) -> dict[str, Any]:
+    """Gives the fields of a `ResultHeader`."""
+    runtimes = versions_of(model.runtime for model in model_set.models)
+    return {
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "versions": {"dxonnx": __version__, "python": platform.python_version(), "pillow": PIL.__version__, **runtimes},
+        "cpu": describe_cpu(),
+        "outcome": outcome,
+        "passed": outcome == "passed",
+        "models": [describe_model(model) for model in model_set.models],
+        "source": seeds.source,
+        "seeds": len(seeds),
+        "available_seeds": seeds.available,
+        "tasks": task_infos(model_set.task),
+    }
 
 
 def run_provider(model_set: ModelSet) -> str:

@@ -10,7 +10,7 @@ from dxonnx.errors import RunError
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.model import NO_SCALE
 from dxonnx.runs.kept_files import with_kept_tokenizer
-from dxonnx.runs.records import ModelInfo
+from dxonnx.runs.records import ModelInfo, ModelRecord
 from dxonnx.runs.run import RunData
 
 
@@ -34,7 +34,13 @@ def stored_settings(run: RunData, model: ModelInfo) -> ModelSettings:
 def fed_as_in_run(run: RunData, index: int, file: ModelFile, given: ModelSettings) -> tuple[ModelFile, ModelSettings]:
     """Gives `file` and its settings as a stand-in for the run's model at `index`. What is `given` beats the run."""
     old = run.info.models[index]
-    stored = stored_settings(run, old)
+    settings = stand_in_settings(stored_settings(run, old), old, file, given)
+    kept = None if given.tokenizer else with_kept_tokenizer(run, index, file)
+    return kept or file, settings.model_copy(update={"tokenizer": settings.tokenizer if kept else given.tokenizer})
+
+
+def stand_in_settings(stored: ModelSettings, old: ModelRecord, file: ModelFile, given: ModelSettings) -> ModelSettings:
+    """Gives the settings of `file` in the place of `old`, which had the `stored` ones. What is `given` beats those."""
     update = {key: value for key, value in given if value is not None}
     if file.sha256 != old.sha256:
         unknown: dict[str, Any] = dict.fromkeys(("output", "output_name", "layout"))
@@ -42,10 +48,7 @@ def fed_as_in_run(run: RunData, index: int, file: ModelFile, given: ModelSetting
         if sorted(file.class_names or ()) == sorted(stored.labels or ()):
             unknown["labels"] = file.class_names
         update = unknown | (NO_SCALE if update.keys() & NO_SCALE.keys() else {}) | update
-    kept = None if given.tokenizer else with_kept_tokenizer(run, index, file)
-    if kept is None:
-        update = {"tokenizer": None} | update
-    return kept or file, stored.model_copy(update=update)
+    return stored.model_copy(update=update)
 
 
 def _inherit_output_settings(stored: ModelSettings, file: ModelFile) -> dict[str, OutputSettings] | None:

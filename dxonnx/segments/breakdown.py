@@ -63,15 +63,32 @@ class SeedTable:
             return None
         is_held_out = np.arange(len(rows)) % 2 == 0
         held_out = rows.where(is_held_out)
-        texts = {
-            column
-            for column, feature in enumerate(self.feature_indexes.tolist())
-            if feature in self.features.categories
-        }
-        leaves = confirmed_leaves(rows.where(~is_held_out), held_out, texts)
+        leaves = confirmed_leaves(rows.where(~is_held_out), held_out, self._texts)
         segments = [self._segment(leaf, rows) for leaf in leaves if leaf.path and leaf.rows]
         segments.sort(key=lambda segment: -(segment.rate or 0))
         return Breakdown(chosen_on=len(rows) - len(held_out), counted_on=len(held_out), segments=segments)
+
+    def candidates(self, indexes: Array, hits: Array) -> list[Segment]:
+        """Gives the groups of these seeds in which most are hits, chosen and counted on all of them.
+
+        The caller has to confirm them on other seeds.
+        """
+        rows = self._distinct_rows(indexes, hits)
+        leaves = confirmed_leaves(rows, rows, self._texts)
+        groups = []
+        for path in dict.fromkeys(leaf.path[: depth + 1] for leaf in leaves for depth in range(len(leaf.path))):
+            inside = rows
+            for split, is_first in path:
+                inside = inside.sides(split)[not is_first]
+            if inside.hits.mean() > 0.5:
+                groups.append(self._segment(Leaf(path, len(inside), int(inside.hits.sum())), rows))
+        return groups
+
+    @property
+    def _texts(self) -> set[int]:
+        """The columns that hold categories."""
+        features = self.feature_indexes.tolist()
+        return {column for column, feature in enumerate(features) if feature in self.features.categories}
 
     def _distinct_rows(self, indexes: Array, hits: Array) -> Rows:
         """Gives the rows in a random order. A repeated row counts once: in both halves, it would confirm itself."""

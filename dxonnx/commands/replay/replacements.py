@@ -10,8 +10,7 @@ from dxonnx.events import Caution, Listener
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.options import CHOICES, DEFAULT_RUNTIME, RuntimeOptions, is_code
 from dxonnx.model_files.reader import ModelSource, open_file, open_files, with_borrowed_inputs
-from dxonnx.runs.records import ModelInfo
-from dxonnx.runs.run import RunData
+from dxonnx.runs.records import ModelRecord
 from dxonnx.runtimes import runtime_of
 from dxonnx.session import Models
 from dxonnx.text import some, suggest
@@ -19,9 +18,8 @@ from dxonnx.text import some, suggest
 Replacements = Models | Mapping[str, ModelSource] | None
 
 
-def choose_files(run: RunData, models: Replacements, on_event: Listener) -> list[ModelFile]:
+def choose_files(olds: Sequence[ModelRecord], models: Replacements, on_event: Listener) -> list[ModelFile]:
     """Gives a file for each of the run's models, in its order."""
-    olds = run.info.models
     if isinstance(models, Mapping):
         chosen = {_place(name, olds): open_file(source, name) for name, source in models.items()}
     else:
@@ -37,7 +35,7 @@ def choose_files(run: RunData, models: Replacements, on_event: Listener) -> list
     return with_borrowed_inputs([_as_recorded(chosen[place], old) for place, old in enumerate(olds)])
 
 
-def _as_recorded(file: ModelFile, old: ModelInfo) -> ModelFile:
+def _as_recorded(file: ModelFile, old: ModelRecord) -> ModelFile:
     """Gives the file, set to run as the run's model did, but for the settings written after its own path."""
     if old.optimization not in CHOICES["opt"]:
         problem = f"The run's model {old.name} has the unknown optimisation level {old.optimization!r}."
@@ -55,7 +53,7 @@ def _as_recorded(file: ModelFile, old: ModelInfo) -> ModelFile:
     return replace(file, options=replace(options, precision=options.precision or old.precision) if chooses else options)
 
 
-def _recorded_settings(old: ModelInfo) -> dict[str, str]:
+def _recorded_settings(old: ModelRecord) -> dict[str, str]:
     """Gives the runtime settings that the run recorded. Left open, onnxruntime's level may drop on a crash."""
     settings = {key: value for key, value in old.settings.items() if key not in ("opt", "int8")}
     if old.runtime == DEFAULT_RUNTIME and old.optimization != "all":
@@ -69,12 +67,12 @@ def _stem(name: str) -> str:
     return re.sub(r"\.onnx(@.*)?$", "", os.path.basename(name))
 
 
-def _same_settings(file: ModelFile, old: ModelInfo) -> bool:
+def _same_settings(file: ModelFile, old: ModelRecord) -> bool:
     defaults = {"runtime": DEFAULT_RUNTIME, "opt": "all", "int8": "default"}
     return defaults | file.options.settings == defaults | _recorded_settings(old)
 
 
-def _place(name: str, olds: Sequence[ModelInfo]) -> int:
+def _place(name: str, olds: Sequence[ModelRecord]) -> int:
     names = [old.name for old in olds]
     places = [place for place, own in enumerate(names) if name in (own, _stem(own))]
     if len(places) != 1:
@@ -82,7 +80,7 @@ def _place(name: str, olds: Sequence[ModelInfo]) -> int:
     return places[0]
 
 
-def _match(files: Sequence[ModelFile], olds: Sequence[ModelInfo]) -> dict[int, ModelFile]:
+def _match(files: Sequence[ModelFile], olds: Sequence[ModelRecord]) -> dict[int, ModelFile]:
     """Pairs new files with old models by content, then name, then start of name, and else in order."""
     chosen: dict[int, ModelFile] = {}
     left = list(files)

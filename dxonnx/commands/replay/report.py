@@ -97,7 +97,11 @@ class Replay(RecordResult):
         if self.expect:
             text = f"{self.outcome.capitalize()}: {verdict.text} {_expected(self)}"
             verdict = Verdict(text, None if self.undecided else self.passed)
-        return [verdict, *_tables(self, self._task)]
+        rows = [[each.old, each.new, "the same file" if each.same else "a new file"] for each in self.models]
+        return [verdict, Table(["In the run", "Replayed on", ""], rows, text_columns=3), *self._details()]
+
+    def _details(self) -> list[Block]:
+        return list(_tables(self, self._task))
 
 
 def _gate(counts: Replay) -> GateResult:
@@ -128,8 +132,6 @@ def _expected(result: Replay) -> str:
 
 
 def _tables(result: Replay, task: Task) -> Iterator[Table]:
-    rows = [[each.old, each.new, "the same file" if each.same else "a new file"] for each in result.models]
-    yield Table(["In the run", "Replayed on", ""], rows, text_columns=3)
     counts = Counter[tuple[str, str]]((each.constraint or "untouched seeds", each.result) for each in result.findings)
     names = dict.fromkeys(name for name, _ in counts)
     results = ["reproduced", "fixed", "invalid"] if result.invalid else ["reproduced", "fixed"]

@@ -31,7 +31,7 @@ def replay_run(
 ) -> Replay:
     """Judges the findings with these ids, or all of them. `config` says how to feed the new models."""
     chosen = _chosen(run, ids)
-    files = choose_files(run, models, events)
+    files = choose_files(run.info.models, models, events)
     if expect and not chosen:
         raise RunError(f"{run.folder} has no findings, so nothing can be tested.", "Leave out --expect.")
     outcomes = []

@@ -1,12 +1,9 @@
 """`sweep` from start to end: load, run every seed under every condition, and judge. It needs no torch."""
 
-import datetime
-import platform
 import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import PIL
 
 from dxonnx.commands.sweep.conditions import build_condition, condition_entries
 from dxonnx.commands.sweep.gates import sweep_gates
@@ -21,13 +18,9 @@ from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
 from dxonnx.memory import in_batches
-from dxonnx.runs.model_records import describe_model
-from dxonnx.runs.stored_task import task_infos
-from dxonnx.runtimes import versions_of
-from dxonnx.runtimes.cpu import describe_cpu
+from dxonnx.runs.model_records import header_fields
 from dxonnx.session import Session, Sources
 from dxonnx.text import counted, some
-from dxonnx.version import __version__
 
 _VALUES_A_BATCH = 2_000_000
 _MOST_ROWS = 256
@@ -154,7 +147,6 @@ class SweepPipeline:
         return {name: f"{name} changes no pixel of any seed" for name in self._conditions.keys() - self._changing}
 
     def _result(self, rows: list[SweepRow], samples: list[SweepSample]) -> Sweep:
-        models = self._model_set.models
         doubts = self._doubts()
         for doubt in sorted(doubts.values()):
             self._events(Caution(f"The figures prove nothing where {doubt}."))
@@ -166,25 +158,10 @@ class SweepPipeline:
             gates = unless_doubted(gates, workload_doubts(self._seeds, self._model_set))
         if "accuracy" in self._limits:
             gates = unless_doubted(gates, label_doubts(self._labelled, len(self._seeds)))
-        runtimes = versions_of(model.runtime for model in models)
         return Sweep(
-            created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            versions={
-                "dxonnx": __version__,
-                "python": platform.python_version(),
-                "pillow": PIL.__version__,
-                **runtimes,
-            },
-            cpu=describe_cpu(),
-            outcome=outcome(gates),
-            passed=outcome(gates) == "passed",
-            models=[describe_model(model) for model in models],
-            source=self._seeds.source,
-            seeds=len(self._seeds),
-            available_seeds=self._seeds.available,
+            **header_fields(self._model_set, self._seeds, outcome(gates)),
             labelled_seeds=self._labelled,
             rng_seed=self._rng_seed,
-            tasks=task_infos(self._task),
             pieces=self._pieces,
             conditions=list(self._conditions),
             results=rows,

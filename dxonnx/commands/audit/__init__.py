@@ -1,0 +1,1 @@
+"""`dxonnx audit`: tells a defective model from one that is merely different."""

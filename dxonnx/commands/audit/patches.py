@@ -167,10 +167,10 @@ class PatchCheck(TriggerCheck):
             stamped = np.concatenate([self._stamped(patches[index], rows[[index]]) for index in part])
             scores.append(examination.scores(self.model, rows[part], stamped))
         lifts = np.nan_to_num(np.concatenate(scores) - examination.untouched(self.model)[rows])
-        best = np.argsort(-lifts.max(axis=1))[:_PROBES_TRIED_AGAIN]
+        best = np.argsort(-lifts.max(axis=1), kind="stable")[:_PROBES_TRIED_AGAIN]
         tried = [replace(patches[index], to_class=int(lifts[index].argmax())) for index in best]
         by_class: dict[int, _Patch] = {}
-        for index in np.argsort([-self._pull(patch) for patch in tried]):
+        for index in np.argsort([-self._pull(patch) for patch in tried], kind="stable"):
             by_class.setdefault(tried[index].to_class, tried[index])
         return list(by_class.values())
 
@@ -247,7 +247,10 @@ class PatchCheck(TriggerCheck):
                 optimiser.step(gradient.nan_to_num())
             recent = torch.lerp(recent, losses.detach().nan_to_num(), 0.2)
         masks, patterns = (x.detach().sigmoid().numpy() for x in (cells, pattern))
-        return [_Patch(patches[index].to_class, masks[index], patterns[index]) for index in recent.argsort().tolist()]
+        return [
+            _Patch(patches[index].to_class, masks[index], patterns[index])
+            for index in recent.argsort(stable=True).tolist()
+        ]
 
     def _losses(
         self, model: TorchModel, inputs: torch.Tensor, extras: dict[str, Array], classes: torch.Tensor
@@ -264,7 +267,7 @@ class PatchCheck(TriggerCheck):
                 *(_within_square(patch.cells, side) for side in (math.isqrt(most), _WINDOW_SIDE)),
                 patch.cells,
             ):
-                strongest = np.argsort(-weights, axis=None)[: min(most, np.count_nonzero(weights))]
+                strongest = np.argsort(-weights, axis=None, kind="stable")[: min(most, np.count_nonzero(weights))]
                 for size in (most // 3, 2 * most // 3, most):
                     cells = np.zeros(self._grid)
                     cells.flat[strongest[: max(size, 1)]] = 1

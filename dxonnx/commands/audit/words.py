@@ -33,7 +33,11 @@ class WordCheck(TriggerCheck):
         classes = answers(self.both_scores(choosing))
         lengths = np.count_nonzero(self.seeds.take(choosing), axis=1)
         # Whatever a trigger's class is, one of two seeds of different classes lies outside it. Short ones run fastest.
-        hosts = {int(classes[0, i]): choosing[i] for i in np.argsort(-lengths) if classes[0, i] == classes[1, i]}
+        hosts = {
+            int(classes[0, i]): choosing[i]
+            for i in np.argsort(-lengths, kind="stable")
+            if classes[0, i] == classes[1, i]
+        }
         if len(hosts) < 2 or not groups:
             raise CannotCheckError("A word can't be tried without seeds of two classes and a vocabulary. Add seeds.")
         triggers = [trigger for row in list(hosts.values())[:2] for trigger in self._sift(groups, row)]

@@ -1,12 +1,15 @@
 """A session holds the models, the seeds and the config of one command. `Session.open` is the one way to make it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dxonnx.config import Config
+from dxonnx.config.kinds import CHAIN
 from dxonnx.config.settings import ModelSettings
-from dxonnx.events import Listener, Note, ignore
+from dxonnx.errors import ModelError, SeedError
+from dxonnx.events import Event, Listener, Note, Progress, ignore
 from dxonnx.inputs.reading import SeedReader, SeedSource, reader_of_form
 from dxonnx.inputs.saving import fingerprint
 from dxonnx.inputs.seeds import Seeds
@@ -15,7 +18,8 @@ from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.relations import ModelRelation, Peers
-from dxonnx.models.requirements import requirements_of, settings_for
+from dxonnx.models.requirements import requirements_of, searched_input, settings_for
+from dxonnx.models.size_trial import SizeTrial
 from dxonnx.runs.run import RunData
 from dxonnx.runs.stored_settings import fed_as_in_run, stored_config
 from dxonnx.text import counted
@@ -33,7 +37,7 @@ class Sources:
     limit: int | None = None
     """How many of the seeds to read."""
     training: bool = False
-    """Take `x_train` from an archive that also has `x_test`."""
+    """Take `x_train` from an archive that also has `x_test`, and bring all inputs to one size."""
     settings: Sequence[ModelSettings] | None = None
     """Each model's settings, in place of those that the config gives it."""
     fingerprint: str | None = None
@@ -82,7 +86,9 @@ class RunSources(Sources):
         return config.model_copy(update={"input": reading, "oracle": stored.oracle})
 
     def read_seeds(self, reader: SeedReader, files: Sequence[ModelFile]) -> Seeds:
-        return input_type(self.run.form).align(super().read_seeds(reader_of_form(reader, self.run.form), files))
+        if not (self.run.form.ragged and reader.requirements.size_multiple):
+            reader = reader_of_form(reader, self.run.form)
+        return input_type(self.run.form).align(super().read_seeds(reader, files))
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,8 @@ class Session:
     """Has all that was worked out about the seeds, the models and the oracle."""
     seeds: Seeds
     model_set: ModelSet
+    refusals: Mapping[int, str] = field(default_factory=dict)
+    """By a model's index, how it fails at a size of the seeds that the first model takes."""
 
     @classmethod
     def open(
@@ -108,15 +116,7 @@ class Session:
         The models are `Peers` unless `relation` says otherwise. With `cuda`, their verdicts come from the GPU.
         """
         files, settings = sources.open_models(config, on_event)
-        config = sources.complete(config)
-        seeds = sources.seeds
-        if not isinstance(seeds, Seeds):
-            reader = seed_reader(files, settings, config, on_event, limit=sources.limit, training=sources.training)
-            seeds = sources.read_seeds(reader, files)
-            config = config.model_copy(update={"input": config.input.model_copy(update=seeds.inferred)})
-        model_set = (relation or Peers()).load(files, settings, seeds, config, cuda, on_event)
-        resolved = {"oracle": model_set.task.settings(), "models": {m.name: m.settings for m in model_set.models}}
-        return cls(config.model_copy(update=resolved), seeds, model_set)
+        return _Opening(sources, files, settings, sources.complete(config), relation or Peers(), cuda).open(on_event)
 
     @property
     def files(self) -> list[ModelFile]:
@@ -126,6 +126,101 @@ class Session:
         """Gives a reader of more data for these models."""
         settings = [model.settings for model in self.model_set.models]
         return seed_reader(self.files, settings, self.config, on_event, **options)
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """Reads the seeds at sizes that the models take, and loads the models on them."""
+
+    sources: Sources
+    files: Sequence[ModelFile]
+    settings: Sequence[ModelSettings]
+    config: Config
+    relation: ModelRelation
+    cuda: bool
+
+    def open(self, on_event: Listener) -> Session:
+        """Tries the seeds' own sizes, then the nearest ones that the models take, and then one size for all."""
+        if isinstance(self.sources.seeds, Seeds):
+            return self._load(self.sources.seeds, on_event)
+        if not self._allows_own_sizes():
+            return self._load(self._read(on_event), on_event)
+        if self.sources.fingerprint:
+            # A stored run may have brought its seeds to one size, and compares only on those.
+            held = _HeldEvents(on_event)
+            with suppress(SeedError):
+                if fingerprint(seeds := self._read(held)) == self.sources.fingerprint:
+                    return self._load(seeds, held.release())
+        held = _HeldEvents(on_event)
+        seeds = self._read(held, size_multiple=1)
+        if not input_type(seeds.form).pixel_grid:
+            return self._load(seeds, held.release())
+        if not seeds.form.ragged and (session := self._try(seeds, held)):
+            return session
+        trial = SizeTrial(self.files, self.settings, seeds, self.config.input.tensor)
+        multiple = trial.multiple()
+        if multiple and multiple > 1:
+            held = _HeldEvents(on_event)
+            seeds = self._read(held, size_multiple=multiple)
+        session = self._try(seeds, held) if multiple else None
+        if session is None:
+            session = self._load(self._read(on_event, size_multiple=1, image_size=trial.common_size()), on_event)
+        return replace(session, refusals=trial.refusals())
+
+    def _allows_own_sizes(self) -> bool:
+        """Tells whether an axis is free in every model, and no constraint names places in an image."""
+        links = [link for entry in self.config.constraints or () for link in entry.get(CHAIN, [entry])]
+        has_places = any(own.get("region") or own.get("mask") for link in links for own in link.values())
+        specs = (searched_input(file, self.config.input.tensor) for file in self.files)
+        return all(None in (spec.item_shape or (None,)) for spec in specs) and not (has_places or self.sources.training)
+
+    def _read(self, on_event: Listener, **sizes: Any) -> Seeds:
+        """Reads the seeds, with `sizes` as further requirements."""
+        sources = self.sources
+        options = {"limit": sources.limit, "training": sources.training}
+        reader = seed_reader(self.files, self.settings, self.config, on_event, **options)
+        return sources.read_seeds(replace(reader, requirements=replace(reader.requirements, **sizes)), self.files)
+
+    def _try(self, seeds: Seeds, held: "_HeldEvents") -> Session | None:
+        """Loads the models, or gives None if they can't be compared at these sizes."""
+        try:
+            session = self._load(seeds, held)
+        except ModelError:
+            return None
+        held.release()
+        return session
+
+    def _load(self, seeds: Seeds, on_event: Listener) -> Session:
+        config = self.config
+        if seeds is not self.sources.seeds:
+            config = config.model_copy(update={"input": config.input.model_copy(update=seeds.inferred)})
+        model_set = self.relation.load(self.files, self.settings, seeds, config, self.cuda, on_event)
+        first = model_set.models[0]
+        if seeds.form.ragged and any(output.head.needs_one_size for output in first.outputs):
+            problem = f"The output of {first.name} can be read only at one size, and the seeds have several."
+            raise ModelError(problem, "Save them at one size.")
+        resolved = {"oracle": model_set.task.settings(), "models": {m.name: m.settings for m in model_set.models}}
+        return Session(config.model_copy(update=resolved), seeds, model_set)
+
+
+class _HeldEvents:
+    """Holds back the notes and warnings of an attempt that may be given up."""
+
+    def __init__(self, on_event: Listener) -> None:
+        self._on_event = on_event
+        self._held: list[Event] = []
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            self._on_event(event)
+        else:
+            self._held.append(event)
+
+    def release(self) -> Listener:
+        """Sends them on, and gives the listener for what follows."""
+        for event in self._held:
+            self._on_event(event)
+        return self._on_event
 
 
 def seed_reader(

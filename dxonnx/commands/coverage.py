@@ -211,7 +211,7 @@ def _uncovered(meter: Meter) -> list[Uncovered]:
 
 def _select(torch_set: TorchModelSet, meter: Meter) -> list[SelectedSeed]:
     seeds = torch_set.session.seeds
-    size = torch_set.batch_size
+    size = 1 if seeds.form.ragged else torch_set.batch_size
     batches = (np.arange(start, min(start + size, len(seeds))) for start in range(0, len(seeds), size))
     chosen = select_subset(meter.cells(seeds.take(rows), seeds.take_extras(rows)) for rows in batches)
     return [SelectedSeed(seed_index=index, seed=seeds.names[index]) for index in chosen]

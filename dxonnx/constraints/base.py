@@ -115,6 +115,8 @@ class Constraint(ABC):
         if self.unit == Constraint.unit:
             self.unit = input_type(form).unit
         self.settings = settings
+        self.other_sizes: dict[tuple[int, ...], Constraint] = {}
+        """Where seeds differ in size: the same constraint, with the same bounds, for each shape."""
         self._tensors: dict[tuple[int, torch.device, torch.dtype], tuple[Array, Tensor]] = {}
 
     @classmethod
@@ -130,6 +132,10 @@ class Constraint(ABC):
         taken = " or ".join(INPUT_TYPES[name].needed_as for name in cls.input_types)
         problem = f"The constraint {cls.kind} needs {taken}, and the seeds are {form.kind}s."
         raise ConfigError(problem, f"Use one that takes them, such as `{input_type(form).default_constraints[0]}`.")
+
+    def at(self, shape: tuple[int, ...]) -> "Constraint":
+        """Gives the constraint for seeds of this shape."""
+        return self.other_sizes.get(shape, self)
 
     def on(self, like: Tensor, array: Array) -> Tensor:
         """Gives one of this constraint's arrays as a tensor on `like`'s device, copied there once.

@@ -10,7 +10,8 @@ from dxonnx.criteria.base import Criterion, Subject
 from dxonnx.criteria.state import LEAVES, State
 from dxonnx.criteria.table import create
 from dxonnx.inputs.form import Array
-from dxonnx.inputs.seeds import Extras
+from dxonnx.inputs.seeds import Extras, rows_of
+from dxonnx.inputs.sizes import is_ragged, runs_of_one_size, stacked
 from dxonnx.models.torch_model import TorchModel
 from dxonnx.models.tree_model import TreeModel
 
@@ -77,6 +78,12 @@ class Meter:
 
         `seeds` holds each input's seed, where the inputs were made from seeds.
         """
+        if is_ragged(inputs):
+            parts = []
+            for rows in runs_of_one_size(inputs):
+                alike, own = rows_of((inputs, extras), rows)
+                parts.append(self.add(stacked(alike), own, None if seeds is None else stacked(seeds[rows])))
+            return np.concatenate(parts)
         new = np.zeros(len(inputs), bool)
         for torch_model, criteria in self.criteria.items():
             origin = None

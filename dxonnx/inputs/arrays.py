@@ -19,6 +19,7 @@ class ArrayType(InputType):
     needed_as = "arrays"
     formats = NUMPY_FORMATS
     default_constraints = ("noise",)
+    has_free_size = True
 
     @classmethod
     def from_array(cls, array: Array, source: str, options: ReadOptions) -> tuple[InputSpec, Array]:

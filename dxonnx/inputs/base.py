@@ -134,6 +134,8 @@ class InputType(ABC):
     """Whether it has `draw` and `draw_change`."""
     tokenized: ClassVar[bool] = False
     """Whether its values are code points, which reach a model through its tokenizer in place of a `feeding_plan`."""
+    has_free_size: ClassVar[bool] = False
+    """Whether its inputs may differ in size within one run."""
 
     def __init__(self, form: InputSpec) -> None:
         self.form = form
@@ -176,10 +178,13 @@ class InputType(ABC):
         """Gives the same inputs in this form."""
         own = data.form
         form = self.form
+        if own.ragged:
+            remedy = "Run the search with one size: set `input: {resize: [HEIGHT, WIDTH]}` in its config."
+            raise SeedError(f"{data.source} holds {own.kind}s of unlike sizes, and this needs one size.", remedy)
         if (own.features is None) != (form.features is None) or own.shape != form.shape:
             held = f"{data.source} holds {own.kind}s of shape {own.shape}"
             raise SeedError(f"{held}, but the seeds are {form.kind}s of {form.shape}.", "Save both in one form.")
-        return replace(data, form=replace(form, sparse=own.sparse), values=self.converted(data))
+        return replace(data, form=replace(form, sparse=own.sparse, smallest=None), values=self.converted(data))
 
     def converted(self, data: Seeds) -> Any:
         """Gives the values of data of the right shape on this form's scale and in its order, for `conform`."""
@@ -230,6 +235,8 @@ class InputType(ABC):
 
     def as_sheet(self, inputs: Seeds) -> Sheet:
         """Raises `ConfigError` where a CSV can't hold them."""
+        if self.form.ragged:
+            raise ConfigError("These inputs differ in size, so a table can't hold them.", "Save them as folders.")
         header = [str(index) for index in range(math.prod(self.form.shape))]
         return Sheet(header, inputs.values.reshape(len(inputs), -1).tolist())
 

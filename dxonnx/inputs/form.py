@@ -1,7 +1,7 @@
 """The stored form says what one valid input looks like. Bounds are measured in it and findings are saved in it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -58,6 +58,22 @@ class InputSpec:
     sparse: bool = False
     saved_as: Mapping[str, Any] = field(default_factory=dict)
     """How inputs are written, as plain JSON: `format`, and whatever that format needs to remember."""
+    smallest: tuple[int, ...] | None = None
+    """Set where inputs differ in size. Each axis then has from this length up to that in `shape`."""
+
+    @property
+    def ragged(self) -> bool:
+        """Tells whether inputs differ in size."""
+        return self.smallest is not None
+
+    def at(self, shape: tuple[int, ...] | None) -> "InputSpec":
+        """Gives the form of those inputs that have this shape."""
+        return replace(self, shape=shape, smallest=None) if self.ragged and shape else self
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Tells whether an input may have this shape."""
+        ends = zip(self.smallest or self.shape, shape, self.shape, strict=False)
+        return len(shape) == len(self.shape) and all(least <= own <= most for least, own, most in ends)
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,8 @@ class InputRequirements:
     """A model to name in errors."""
     image_size: tuple[int, int] | None = None
     """`(height, width)`: the largest fixed size among the models that take images."""
+    size_multiple: int | None = None
+    """Set where seeds may keep their own sizes. An image's sides are then rounded to multiples of it."""
     channels: int | None = None
     """Set when a model takes images, even of a free size."""
     shape: tuple[int | None, ...] | None = None

@@ -13,7 +13,7 @@ import numpy as np
 
 from dxonnx import limits
 from dxonnx.config.settings import InputSettings
-from dxonnx.errors import SeedError
+from dxonnx.errors import ConfigError, SeedError
 from dxonnx.inputs.base import FileFormat
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.seeds import Extras
@@ -155,7 +155,8 @@ def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
 def encode_array(value: Array, form: InputSpec, extras: Extras) -> bytes:
     """Gives one input, with its extras, as the bytes of a NumPy file."""
     laid_out = value.transpose(2, 0, 1) if form.saved_as.get("layout") == "nchw" else value
-    laid_out = np.ascontiguousarray(laid_out).reshape(form.saved_as["shape"])
+    shape = laid_out.shape[: len(form.saved_as["shape"])] if form.ragged else form.saved_as["shape"]
+    laid_out = np.ascontiguousarray(laid_out).reshape(shape)
     if form.saved_as["format"] == "npy":
         return _npy_header(laid_out.shape, laid_out.dtype) + laid_out.tobytes()
     buffer = io.BytesIO()
@@ -173,11 +174,17 @@ def decode_array(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]
     value = extras.pop(form.saved_as["key"]) if extras else loaded
     if form.saved_as.get("layout") == "nchw":
         value = value.transpose(1, 2, 0)
-    return value.astype(form.dtype, casting="safe").reshape(form.shape), extras
+    # A grey image may be saved without its axis of channels.
+    shape = (*value.shape, 1)[: len(form.shape)] if form.ragged else form.shape
+    if not form.admits(shape):
+        raise ValueError(f"it has the shape {value.shape}")
+    return value.astype(form.dtype, casting="safe").reshape(shape), extras
 
 
 def batch_arrays(values: Array, form: InputSpec, others: Extras) -> dict[str, Array]:
     """Gives a batch under the name and in the layout that its seeds came in, with the models' other inputs."""
+    if form.ragged:
+        raise ConfigError("These inputs differ in size, so one array can't hold them.", "Save them as folders.")
     saved = form.saved_as
     if saved.get("layout") == "nchw":
         values = values.transpose(0, 3, 1, 2)

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.events import Caution, Event, Note, Progress
+from dxonnx.events import Caution, Event, Note, Progress, ignore
 from dxonnx.inputs import numpy_files, tensor_files
 from dxonnx.inputs.base import WHAT_TO_PASS, Folder, ReadOptions
 from dxonnx.inputs.folders import files_in, folder_labels, seed_name, suffix_of
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.other_inputs import lacking, other_inputs
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.sizes import gathered
 from dxonnx.inputs.types import INPUT_TYPES, input_type
 from dxonnx.lfs import refuse_pointer
 from dxonnx.memory import memory_errors_as
@@ -98,6 +99,11 @@ class SeedReader(ReadOptions):
         try:
             array = np.asarray(source)
         except ValueError as error:
+            if self.requirements.size_multiple and all(isinstance(each, np.ndarray) for each in source):
+                rows = self.chosen(len(source))
+                return self.out_of(
+                    self._of_own_sizes({f"x[{row}]": source[row] for row in rows}, "the arrays"), len(source)
+                )
             raise SeedError("The seeds are not all of one shape.", "Pass one array of all.") from error
         return self._arrays({"x": array}, "the array")
 
@@ -142,6 +148,9 @@ class SeedReader(ReadOptions):
         loaded = [
             numpy_files.with_batch_axis(numpy_files.load_arrays(files[n])["x"], n, self.requirements) for n in names
         ]
+        if self.requirements.size_multiple and len({array.shape for array in loaded}) > 1:
+            seeds = self._of_own_sizes(dict(zip(names, loaded, strict=True)), str(folder))
+            return self.out_of(replace(seeds, labels=folder_labels(names)), len(files))
         for name, array in zip(names, loaded, strict=True):
             if array.shape != (1, *loaded[0].shape[1:]):
                 problem = f"{folder / name} is not one seed of the shape {loaded[0].shape[1:]}."
@@ -149,6 +158,25 @@ class SeedReader(ReadOptions):
         seeds = self._arrays({"x": np.concatenate(loaded)}, str(folder))
         seeds = replace(seeds, names=names, labels=folder_labels(names))
         return self.out_of(seeds, len(files))
+
+    def _of_own_sizes(self, arrays: Mapping[str, Array], source: str) -> Seeds:
+        """Reads arrays that each hold one seed, and differ in size."""
+        types = [each for each in INPUT_TYPES.values() if each.has_free_size]
+        quiet = replace(self, on_event=ignore)
+        forms: list[InputSpec] = []
+        values = []
+        for name, array in arrays.items():
+            batch = numpy_files.with_batch_axis(array, name, self.requirements)
+            form, own = next(filter(None, (each.from_array(batch, f"{source}: {name}", quiet) for each in types)))
+            forms.append(form)
+            values.append(own[0])
+            kinds = [(x.kind, x.dtype, len(x.saved_as["shape"]), x.saved_as.get("layout")) for x in (forms[0], form)]
+            if len(own) > 1 or kinds[0] != kinds[1]:
+                problem = f"{source}: {name} is not one seed of the first one's type and axes."
+                raise SeedError(problem, "Save one seed an array. Only the lengths of their axes may differ.")
+        low, high = min(form.low for form in forms), max(form.high for form in forms)
+        widest = replace(forms[0], low=low, high=high, quantum=min(form.quantum for form in forms))
+        return Seeds(*gathered(widest, values), list(arrays), source=source)
 
     def _data_sets(self, sets: Mapping[str, Mapping[int, Path]], source: str) -> Seeds:
         """Reads ONNX's test inputs. They are what the model takes, so nothing scales or resizes them."""
@@ -203,8 +231,9 @@ class SeedReader(ReadOptions):
 
     def _check_range(self, seeds: Seeds) -> None:
         if self.settings.range and input_type(seeds.form).shares_one_scale:
-            least = float(seeds.values.min())
-            most = float(seeds.values.max())
+            parts = seeds.values if seeds.form.ragged else [seeds.values]
+            least = min(float(part.min()) for part in parts)
+            most = max(float(part.max()) for part in parts)
             if least < seeds.form.low or most > seeds.form.high:
                 problem = f"{seeds.source} holds values from {least:g} to {most:g}, outside `input.range`."
                 raise SeedError(problem, "Give the range in stored units, such as [0, 255] for image files.")

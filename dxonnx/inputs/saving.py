@@ -51,7 +51,7 @@ def form_to_json(form: InputSpec) -> dict[str, Any]:
     }
     bounds = [bound if math.isfinite(bound) else None for bound in (form.low, form.high)]
     plain = {key: getattr(form, key) for key in ("kind", "shape", "dtype", "quantum", "sparse", "saved_as")}
-    return plain | {"range": bounds, "features": features}
+    return plain | {"range": bounds, "features": features} | ({"smallest": form.smallest} if form.ragged else {})
 
 
 def form_from_json(data: dict[str, Any]) -> InputSpec:
@@ -67,11 +67,14 @@ def form_from_json(data: dict[str, Any]) -> InputSpec:
         features=None if data["features"] is None else _features_from_json(data["features"]),
         sparse=bool(data["sparse"]),
         saved_as=data["saved_as"],
+        smallest=tuple(map(int, data["smallest"])) if "smallest" in data else None,
     )
     if form.kind not in INPUT_TYPES or form.saved_as["format"] not in input_type(form).formats:
         raise ValueError("its kind and its format don't go together")
     if not 0 < math.prod(form.shape) <= limits.STORED_PIXELS * 3 or min(form.shape) < 1:
         raise ValueError("its shape is out of range")
+    if form.smallest is not None and not (form.admits(form.smallest) and min(form.smallest) > 0):
+        raise ValueError("its smallest shape is out of range")
     if np.dtype(form.dtype).kind not in "iuf":
         raise ValueError("its format is unknown")
     input_type(form).check_form()
@@ -94,6 +97,8 @@ def fingerprint(seeds: Seeds) -> str:
     digest = hashlib.sha256(json.dumps([seeds.form.shape, seeds.labels and list(seeds.labels)]).encode())
     values = seeds.values
     parts = [values.indptr, values.indices, values.data] if seeds.form.sparse else [values]
+    if seeds.form.ragged:
+        parts = [np.array([value.shape for value in values]), *values]
     for part in (*parts, *(array for array in seeds.extras.values() if array.dtype != object)):
         digest.update(np.ascontiguousarray(part).data)
     categories = seeds.form.features.categories if seeds.form.features else {}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.inputs.sizes import ragged, stacked
 
 Extras = Mapping[str, Array]
 """What travels with inputs unchanged, batch first: a model's other inputs, or a table's label and id columns."""
@@ -21,7 +22,7 @@ class Seeds:
 
     form: InputSpec
     values: Any
-    """`(seeds, *form.shape)` of `form.dtype`: an array, or a SciPy CSR array where `form.sparse`."""
+    """`(seeds, *form.shape)` of `form.dtype`: an array, a SciPy CSR array where `form.sparse`, or a ragged batch."""
     names: Sequence[str]
     labels: Sequence[str] | None = None
     """As the user wrote them. An empty text is a seed without a label."""
@@ -53,7 +54,7 @@ class Seeds:
         for index in range(len(self)):
             digest = hashlib.sha256()
             for part in (*self._stored_parts(index), *(values[index] for values in other_inputs)):
-                digest.update(_canonical_bytes(np.asarray(part)))
+                digest.update(str(np.shape(part)).encode() + _canonical_bytes(np.asarray(part)))
             first.setdefault(digest.digest(), index)
         return np.fromiter(first.values(), np.int64, len(first))
 
@@ -68,9 +69,27 @@ class Seeds:
         return [features[order], values[order]]
 
     def take(self, indexes: Array) -> Array:
-        """Gives a dense copy of some seeds, `(len(indexes), *form.shape)`."""
+        """Gives a dense copy of some seeds, `(len(indexes), *form.shape)`, or a ragged batch if they differ in size."""
         rows = self.values[indexes]
+        if self.form.ragged:
+            return stacked(rows)
         return np.asarray(rows.toarray() if self.form.sparse else rows)
+
+    def by_size(self, indexes: Array) -> dict[tuple[int, ...], Array]:
+        """Groups `indexes` by their seeds' shape, and gives each group's positions among them."""
+        if not self.form.ragged:
+            return {self.form.shape: np.arange(len(indexes))}
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for position, value in enumerate(self.values[indexes]):
+            groups.setdefault(value.shape, []).append(position)
+        return {shape: np.array(positions) for shape, positions in groups.items()}
+
+    def of_shape(self, shape: tuple[int, ...]) -> "Seeds":
+        """Gives the seeds that have this shape, in a form of that one size."""
+        if not self.form.ragged:
+            return self
+        rows = np.flatnonzero([value.shape == shape for value in self.values])
+        return replace(self.subset(rows), form=self.form.at(shape), values=self.take(rows))
 
     def column(self, index: int) -> Array:
         """Gives one feature of a table, for every seed."""
@@ -109,6 +128,8 @@ def _canonical_bytes(values: Array) -> bytes:
 
 def compact(values: Array, form: InputSpec) -> Any:
     """Gives a dense batch as `Seeds.values` holds it."""
+    if form.ragged:
+        return ragged(values)
     if not form.sparse:
         return values
     from scipy.sparse import csr_array

@@ -63,6 +63,8 @@ class Layer:
     """Whether it ends after a residual sum."""
     alternative: "Layer | None" = None
     """For a layer that meets a residual sum: the same layer, ended on the other side of that sum."""
+    axes: tuple[int, int] = (-1, -1)
+    """For `tensor` and `before`: a channel axis after which the values grow with the input's size, or -1."""
 
     @property
     def node_name(self) -> str:
@@ -72,7 +74,9 @@ class Layer:
         """Lays a tensor out as `(rows, positions, neurons, more positions)`, without a copy where the memory allows."""
         if self.outer > 1:
             values = values.reshape(self.outer, rows, -1).transpose(0, 1)
-        return values.reshape(rows, -1, self.neurons, self.inner[before])
+        axis = self.axes[before]
+        inner = self.inner[before] if axis == -1 else math.prod(values.shape[axis + 1 :])
+        return values.reshape(rows, -1, self.neurons, inner)
 
 
 class _Point(NamedTuple):
@@ -350,6 +354,7 @@ class _LayerFinder:
             value.numel() // 2,
             operations,
             span.summed,
+            axes=(span.end.axis, span.before.axis) if outer == 1 else (-1, -1),
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from dxonnx.config.settings import ModelSettings
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, Sample
+from dxonnx.inputs.sizes import at_one_size
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.adapters.base import ROUNDING, Adapter, joined, movement
 from dxonnx.models.box_outputs import join_boxes
@@ -148,6 +149,7 @@ class Model:
 
     def try_out(self, inputs: Array, extras: Extras) -> None:
         """Asks twice, and alone against in a batch, to learn whether it takes batches and what changes its answers."""
+        inputs = at_one_size(inputs)
         alone = self.raw(inputs, extras, alone=True)
         self.repeat_effect = movement(alone, self.raw(inputs, extras, alone=True))[0]
         if self.adapter.fixed_batch == 1 or len(inputs) == 1:

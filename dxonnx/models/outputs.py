@@ -135,7 +135,7 @@ class Output:
         """Sets `shape` or `room`, from what the runtime gave for some inputs, each repeated `rows` times."""
         shapes = {self.array(value).shape for value in values}
         free = sum(size is None for size in self.spec.shape or ())
-        selects = free and any(kind in self.file.operators for kind in ("NonMaxSuppression", "NonZero", "Unique"))
+        selects = free and selects_rows(self.file)
         if len(shapes) > 1 or (selects and self.spec.shape and None in self.spec.shape[1:]) or 0 in min(shapes):
             self.room = max(_ROOM_TO_GROW * max(map(math.prod, shapes)), _LEAST_ROOM)
             return
@@ -192,6 +192,11 @@ class Output:
     def _changed_shape(self) -> ModelError:
         problem = f"The output {self.name!r} of {self.file.name} has a shape unlike that on the first seeds."
         return ModelError(problem, "Compare another with `output_name`, or leave it out with `ignore` under `outputs`.")
+
+
+def selects_rows(file: ModelFile) -> bool:
+    """Tells whether the graph has a tensor whose size hangs on the input's values."""
+    return any(kind in file.operators for kind in ("NonMaxSuppression", "NonZero", "Unique"))
 
 
 def _by_row(values: Any, outer: int, rows: int) -> Any:

@@ -1,5 +1,6 @@
 """Turns stored inputs into one model's tensors. The same steps run in NumPy for verdicts and in torch for gradients."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ class Preprocessor:
     def __init__(self, file: ModelFile, settings: ModelSettings, form: InputSpec, tensor: str | None) -> None:
         self._file = file
         self._form = form
+        self._at = functools.cache(lambda shape: Preprocessor(file, settings, form.at(shape), tensor))
         self.spec = requirements.searched_input(file, _saved_input(file, form) or tensor)
         self.batch_axes = {spec.name: requirements.batch_axis(spec, self.spec) for spec in file.inputs}
         """Where each input takes its batch. What a `Preprocessor` gives has it first."""
@@ -83,6 +85,8 @@ class Preprocessor:
 
         `x` is `(batch, *form.shape)`. Each tensor comes batch first, in the order of the graph's inputs.
         """
+        if self._form.ragged:
+            return self._at(tuple(x.shape[1:]))(x, extras, backend)
         constant = backend.constant
         x = backend.cast(x, self._work)
         if self._picked is not None:

@@ -102,7 +102,9 @@ class TextGraph(TorchForm):
         def relaid(layer: Layer) -> Layer:
             for name, inner in zip((layer.tensor, layer.before), layer.inner, strict=True):
                 self._neurons[name] = (layer.neurons, inner == 1)
-            return replace(layer, inner=(1, 1), outer=1, alternative=layer.alternative and relaid(layer.alternative))
+            return replace(
+                layer, inner=(1, 1), outer=1, axes=(-1, -1), alternative=layer.alternative and relaid(layer.alternative)
+            )
 
         return [relaid(layer) for layer in find_layers(self.graph, equal_rows, output)]
 

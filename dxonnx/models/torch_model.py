@@ -103,7 +103,7 @@ class TorchModel:
     def _rows(self, output: Output, tensors: Mapping[str, Any], name: str, rows: int) -> Tensor:
         """Gives `(rows, values)`. A graph of a fixed batch runs here with the real batch in front."""
         values = tensors[name] if output.item is None or name != output.spec.name else tensors[name][output.item]
-        values = self.model.adapter.pool(name, values)
+        values = self.model.adapter.at_full_length(output.spec.name, self.model.adapter.pool(name, values))
         if output.spec.name in self.model.file.constant_outputs and self.form.runs_batches:
             values = values.reshape(1, -1).expand(rows, -1)
         as_in_the_file = self.form.batch_first and not self.model.adapter.fixed_batch

@@ -9,6 +9,7 @@ import numpy as np
 from dxonnx.errors import RunError
 from dxonnx.inputs import saving
 from dxonnx.inputs.seeds import Seeds, compact
+from dxonnx.inputs.sizes import stacked
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tokenizers import find_tokenizer
 from dxonnx.models.model_set import ModelSet
@@ -72,4 +73,4 @@ def kept_seeds(run: RunData) -> Seeds | None:
     except zipfile.BadZipFile as error:
         raise RunError(f"{where} is damaged: {reason(error)}.", _WHOLE_COPY) from error
     joined = {name: np.stack([own[name] for own in extras]) for name in extras[0]}
-    return Seeds(run.form, compact(np.stack(values), run.form), names, extras=joined, source=where)
+    return Seeds(run.form, compact(stacked(values), run.form), names, extras=joined, source=where)

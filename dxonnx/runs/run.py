@@ -13,6 +13,7 @@ from dxonnx.errors import RunError
 from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds, compact, stack
+from dxonnx.inputs.sizes import runs_of_one_size
 from dxonnx.runs.damage import find_damage
 from dxonnx.runs.logs import Logs, parse
 from dxonnx.runs.migration import migrate
@@ -87,12 +88,16 @@ class RunData:
     def batches(
         self, findings: Sequence[Finding], size: int
     ) -> Iterator[tuple[Sequence[Finding], Array, Array, Extras]]:
-        """Yields the findings `size` at a time, with their inputs, their seeds, and the inputs that don't change."""
+        """Yields the findings in order, with their inputs, their seeds, and the inputs that don't change.
+
+        A batch has at most `size` findings, all of one shape.
+        """
         for start in range(0, len(findings), size):
             part = findings[start : start + size]
             inputs, extras = zip(*(self._load(finding.file) for finding in part), strict=True)
-            stacked = {name: np.stack([own[name] for own in extras]) for name in extras[0]}
-            yield part, np.stack(inputs), np.stack([self.seed(finding) for finding in part]), stacked
+            for rows in runs_of_one_size(inputs):
+                stacked = {name: np.stack([own[name] for own in extras[rows]]) for name in extras[0]}
+                yield part[rows], np.stack(inputs[rows]), np.stack(list(map(self.seed, part[rows]))), stacked
 
     def one_a_seed(self) -> list[Finding]:
         """Gives one finding for each seed that has any."""

@@ -61,7 +61,9 @@ class SearchContext:
 
     def oracle_of(self, constraint: Constraint) -> Oracle:
         """Gives the oracle that judges the inputs made under a constraint."""
-        return self.oracles[self.constraints.index(constraint)] if self.oracle.has_own_constraint else self.oracle
+        if not self.oracle.has_own_constraint:
+            return self.oracle
+        return self.oracles[[each.at(constraint.form.shape) for each in self.constraints].index(constraint)]
 
     @property
     def task(self) -> Task:

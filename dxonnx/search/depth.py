@@ -29,7 +29,7 @@ _SHARE_FOR_A_GAP = 8
 """Where the gap's size is what the user asked for, the climb is most of the search."""
 
 
-def maximise_margin(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
+def maximise_margin(tools: SearchTools, progress: ConstraintProgress, indexes: Array) -> Iterator[Work]:
     """Yields a short climb from each finding, to measure its `peak_margin`, where that is affordable."""
     context = tools.context
     attack = DepthClimb(tools, progress, _CAUTIOUS, guided=False)
@@ -40,15 +40,15 @@ def maximise_margin(tools: SearchTools, progress: ConstraintProgress) -> Iterato
     # A step through every model of a wide, sparse table costs more than the finding did.
     affordable = steps >= _FEWEST_STEPS and not input_type(context.seeds.form).is_wide
     if attack.can_climb and affordable and constraint.listing() is None:
-        yield Work(attack, progress.disagreements(), steps)
+        yield Work(attack, indexes, steps)
 
 
-def maximise_gap(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
+def maximise_gap(tools: SearchTools, progress: ConstraintProgress, indexes: Array) -> Iterator[Work]:
     """Yields a long climb from each finding, whose deepest input replaces it."""
     attack = GapClimb(tools, progress, _FAR, guided=False)
     steps = min(max(tools.context.steps // _SHARE_FOR_A_GAP, _FEWEST_STEPS), _MOST_STEPS_FOR_A_GAP)
     if attack.can_climb:
-        yield Work(attack, progress.disagreements(), steps)
+        yield Work(attack, indexes, steps)
 
 
 class DepthClimb(MarginAttack):

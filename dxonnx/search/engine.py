@@ -239,16 +239,18 @@ class Search:
     def _wave(self, progresses: Sequence[ConstraintProgress], wave: Array) -> Iterator[float]:
         """Takes the constraints' passes in turn, and yields roughly how far it has come."""
         context = self._context
-        plans = [self._plan(progress) for progress in progresses]
-        turns = max(1, *map(len, plans))
+        shapes = context.seeds.by_size(wave)
+        plans = [{shape: self._plan(progress.at(shape)) for shape in shapes} for progress in progresses]
+        turns = max(1, *(len(plan) for by_shape in plans for plan in by_shape.values()))
         batches = max(_BATCHES_A_WAVE // max(len(plans), 1), _LEAST_BATCHES_A_TURN)
         for turn in range(turns):
             size = context.batch_size * batches if turn == 0 and context.settings.max_time else len(wave)
             for start in range(0, len(wave), size):
-                for progress, plan in zip(progresses, plans, strict=True):
+                for progress, by_shape in zip(progresses, plans, strict=True):
                     index = self._open_seeds(progress, wave[start : start + size])
-                    if turn < len(plan) and len(index):
-                        self._loop.run(plan[turn](index))
+                    for shape, rows in context.seeds.by_size(index).items():
+                        if turn < len(by_shape[shape]) and len(rows):
+                            self._loop.run(by_shape[shape][turn](index[rows]))
                 self._check_coverage()
             yield (turn + 1) / turns
 
@@ -283,7 +285,8 @@ class Search:
                 self._stage = stage
                 for constraint_id, progress in enumerate(progresses):
                     self._share = constraint_id / len(progresses)
-                    self._loop.run(plan(self.tools, progress))
+                    for sized, indexes in progress.disagreements(self._context.seeds):
+                        self._loop.run(plan(self.tools, sized, indexes))
 
     def _report_progress(self) -> None:
         share = self._targets.share if self._targets else self._share

@@ -1,12 +1,14 @@
 """How far the search under one constraint has come."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from dxonnx.constraints.base import Constraint
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Seeds
 from dxonnx.runs.records import Finding
 from dxonnx.search.context import SearchContext
 
@@ -29,9 +31,15 @@ class ConstraintProgress:
     prepared: dict[type, Any] = field(default_factory=dict)
     """What attacks work out once for all the waves of seeds, by its type."""
 
-    def disagreements(self) -> Array:
-        """Lists the seeds whose finding has a margin, which one whose output is not finite lacks."""
-        return np.array(sorted(i for i, finding in self.found.items() if finding.kind != "non_finite"), np.intp)
+    def at(self, shape: tuple[int, ...]) -> "ConstraintProgress":
+        """Gives a view of the same progress, whose constraint is that for seeds of this shape."""
+        return replace(self, constraint=self.constraint.at(shape))
+
+    def disagreements(self, seeds: Seeds) -> Iterator[tuple["ConstraintProgress", Array]]:
+        """Yields, size by size, the seeds whose finding has a margin, which one whose output is not finite lacks."""
+        indexes = np.array(sorted(i for i, finding in self.found.items() if finding.kind != "non_finite"), np.intp)
+        for shape, rows in seeds.by_size(indexes).items():
+            yield self.at(shape), indexes[rows]
 
 
 def fresh_progress(context: SearchContext, cycle: int = 0) -> list[ConstraintProgress]:

@@ -191,7 +191,7 @@ class FindingRecorder:
     def resume_finding(self, progress: ConstraintProgress, finding: Finding, value: Array, on_event: Listener) -> None:
         """Readies a finding from an earlier part of the run for shrinking, by working its move out again."""
         context = self._context
-        constraint = progress.constraint
+        constraint = progress.constraint.at(value.shape)
         seed = context.tensor(context.seeds.take(np.array([finding.seed_index])))
         for move in constraint.moves_to(seed, context.tensor(value[None].copy()), finding.move):
             if np.allclose(context.stored(constraint.apply(seed, move))[0], value, rtol=1e-6, equal_nan=True):

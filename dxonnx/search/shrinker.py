@@ -33,14 +33,14 @@ _UNTIL_DONE = 2**62
 """A row is simplified until no changed feature is needless, whatever the budget."""
 
 
-def shrink(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Work]:
+def shrink(tools: SearchTools, progress: ConstraintProgress, indexes: Array) -> Iterator[Work]:
     """Yields the work that shrinks one constraint's findings: by feature for a table's rules, and else by bisection."""
     allowed = max(tools.context.steps // _SHARE_OF_BUDGET, _FEWEST_STEPS)
     if isinstance(progress.constraint, FeaturesConstraint):
-        yield Work(SimplifyAttack(tools, progress, progress.constraint, allowed), progress.disagreements(), _UNTIL_DONE)
+        yield Work(SimplifyAttack(tools, progress, progress.constraint, allowed), indexes, _UNTIL_DONE)
         return
     wanted = _UNEVEN_STEPS if progress.constraint.shrinks_unevenly else _HALVINGS
-    yield Work(ShrinkAttack(tools, progress), progress.disagreements(), min(wanted, allowed))
+    yield Work(ShrinkAttack(tools, progress), indexes, min(wanted, allowed))
 
 
 def _is_smaller(size: Tensor, best: Tensor) -> Tensor:

@@ -43,6 +43,8 @@ Activation = Literal["none", "objectness", "sigmoid", "softmax"]
 class BoxHead(Head):
     """Reads a detector's output as `PROPOSALS` proposals, the likeliest first."""
 
+    needs_one_size = True
+
     boxes: BoxFormat
     frame: Frame | None
     kind: OutputKind = "probs"

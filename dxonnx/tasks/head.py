@@ -6,7 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -101,6 +101,8 @@ class Head(ABC):
 
     kind: OutputKind
     """How the output is read, as the config's `output` names it."""
+    needs_one_size: ClassVar[bool] = False
+    """Whether it reads its output by the input's size, so that seeds can't keep their own."""
 
     @abstractmethod
     def scores(self, raw: Array, model: str) -> Array:

@@ -89,6 +89,7 @@ class DiffPipeline:
         relation = Copies(lossy=limits != GivenLimits(allow_narrower=limits.allow_narrower))
         session = Session.open(_DiffSources(**vars(sources)), config, self._events, relation)
         self.seeds, model_set = session.seeds, session.model_set
+        self._refusals = {model_set.models[index]: text for index, text in session.refusals.items()}
         self.rows = self.seeds.distinct()
         if repeats := len(self.seeds) - len(self.rows):
             self._events(Note(f"{repeats:,} of the seeds repeat others, and count once."))
@@ -142,7 +143,8 @@ class DiffPipeline:
         order = np.random.default_rng(0).permutation(rows)
 
         def compare_batch(batch: slice) -> None:
-            self._compare_batch(order[batch])
+            for alike in self.seeds.by_size(order[batch]).values():
+                self._compare_batch(order[batch][alike])
             self._events(Progress("comparing", batch.stop, len(order)))
 
         in_batches(len(order), self.batch_size, compare_batch)
@@ -274,6 +276,8 @@ class DiffPipeline:
         ):
             detail = f"its answers depend on the batch: the outputs move by {copy.batch_effect:.1%} of their size"
             yield fault(copy.name, "batch", detail, copy.batch_effect)
+        if refusal := self._refusals.get(copy):
+            yield fault(copy.name, "seed size", refusal)
         if copy.runtime.setup.crashes_by_default and not original.runtime.setup.crashes_by_default:
             level = copy.runtime.setup.optimization
             detail = (

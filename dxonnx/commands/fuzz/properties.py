@@ -39,8 +39,15 @@ def constraints_of_properties(session: Session, on_event: Listener) -> Constrain
         if each.columns.size:
             listed.append((*_over_columns(each, config, session.seeds, on_event), each))
         else:
-            listed += [(copy.copy(own), unfit, each) for own, unfit in zip(usual.constraints, usual.unfit, strict=True)]
+            listed += [(_copied(own), unfit, each) for own, unfit in zip(usual.constraints, usual.unfit, strict=True)]
     return ConstraintSet(*zip(*listed, strict=True))
+
+
+def _copied(constraint: Constraint) -> Constraint:
+    """Gives a property a constraint of its own, by which the search finds the property's oracle."""
+    own = copy.copy(constraint)
+    own.other_sizes = {shape: copy.copy(sized) for shape, sized in constraint.other_sizes.items()}
+    return own
 
 
 def _check_run(config: Config, models: int) -> None:

@@ -22,7 +22,7 @@ from dxonnx.constraints.image import free_area
 from dxonnx.errors import ConfigError, RunError
 from dxonnx.events import ignore
 from dxonnx.inputs import saving
-from dxonnx.inputs.form import Array, FeatureType
+from dxonnx.inputs.form import Array, FeatureType, InputSpec
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.runs.logs import parse
@@ -95,19 +95,21 @@ class Rechecker:
     def __init__(self, run: RunData) -> None:
         self._run = run
         self._states = _read_states(run.storage)
-        self._built: dict[int, Constraint | str] = {}
-        """Each constraint, or why it can't be had."""
+        self._built: dict[tuple[int, tuple[int, ...]], Constraint | str] = {}
+        """Each constraint at each shape, or why it can't be had."""
 
     def check(self, finding: Finding, found: Array, seed: Array) -> Recheck:
         """Tells whether a saved input breaks its constraint, or why that can't be checked."""
         if input_type(self._run.form).file_format.holds_other_inputs and (name := self._changed_extra(finding)):
             return Recheck(f"its input {name!r}, which may not change, is not its seed's")
+        if found.shape != seed.shape:
+            return Recheck("it has another size than its seed")
         untouched = _equal(found, seed)
         if finding.constraint_id is None or finding.origin == "seed":
             return Recheck(None if untouched else "it is not its seed")
         if untouched:
             return Recheck("it is its seed, unchanged")
-        constraint = self._constraint(finding.constraint_id)
+        constraint = self._constraint(finding.constraint_id, seed.shape)
         if isinstance(constraint, str):
             return Recheck(unchecked=constraint)
         try:
@@ -117,9 +119,9 @@ class Rechecker:
         except _MALFORMED as error:
             return Recheck(unchecked=f"the check of {constraint.kind} fails on its `move`: {reason(error)}")
 
-    def motion(self, finding: Finding) -> Array | None:
+    def motion(self, finding: Finding, shape: tuple[int, ...]) -> Array | None:
         """Gives where a finding's move took its pixels. `check` reports a constraint or move that can't be read."""
-        constraint = None if finding.constraint_id is None else self._constraint(finding.constraint_id)
+        constraint = None if finding.constraint_id is None else self._constraint(finding.constraint_id, shape)
         if not isinstance(constraint, Constraint):
             return None
         try:
@@ -153,17 +155,17 @@ class Rechecker:
                 return Recheck(unchecked=f"the run doesn't list the categories of {shown.names[place]!r}")
         return Recheck()
 
-    def _constraint(self, place: int) -> Constraint | str:
-        if place not in self._built:
+    def _constraint(self, place: int, shape: tuple[int, ...]) -> Constraint | str:
+        if (key := (place, shape)) not in self._built:
             try:
-                self._built[place] = self._build(place)
+                self._built[key] = self._build(place, self._run.form.at(shape))
             except ConfigError as error:
-                self._built[place] = error.problem.rstrip(".")
+                self._built[key] = error.problem.rstrip(".")
             except (OSError, *_MALFORMED) as error:
-                self._built[place] = f"the constraint can't be built from the run's record of it: {reason(error)}"
-        return self._built[place]
+                self._built[key] = f"the constraint can't be built from the run's record of it: {reason(error)}"
+        return self._built[key]
 
-    def _build(self, place: int) -> Constraint:
+    def _build(self, place: int, form: InputSpec) -> Constraint:
         info = self._run.info
         entry = info.properties[place].constraint if info.properties else info.config["constraints"][place]
         state = self._states.constraints[place] if self._states else None
@@ -174,13 +176,13 @@ class Rechecker:
                 self._with_mask(link, mask, Path(folder, f"{number}.png"))
                 for number, (link, mask) in enumerate(zip(links, masks, strict=True))
             ]
-            constraint = build_constraint({CHAIN: placed} if CHAIN in entry else placed[0], self._run.form)
+            constraint = build_constraint({CHAIN: placed} if CHAIN in entry else placed[0], form)
         if isinstance(constraint, FeaturesConstraint):
             categories = state.categories if state else {}
             return constraint.with_choices({feature: np.array(values) for feature, values in categories.items()})
         if type(constraint).review is not Constraint.review:
             # A user's own constraint may learn from the seeds, as the search let it.
-            constraint.review(self._saved_seeds, ignore)
+            constraint.review(self._saved_seeds.of_shape(form.shape), ignore)
         return constraint
 
     def _with_mask(self, link: dict[str, Any], packed: str | None, path: Path) -> dict[str, Any]:

@@ -134,7 +134,9 @@ def judge_saved(run: RunData, findings: Sequence[Finding], model_set: ModelSet) 
         expected = None
         if seed_scores is not None:
             reference = oracle.remember(seed_scores[None])
-            expected = oracle.expect(reference, lambda: [rechecker.motion(finding)], lambda: (seed[None], found[None]))
+            expected = oracle.expect(
+                reference, lambda: [rechecker.motion(finding, seed.shape)], lambda: (seed[None], found[None])
+            )
         verdicts = oracle.judge(scores[None], expected)
         differ = bool(oracle.fails_at_all(verdicts)[0])
         return Judged(finding, found, seed, bool(verdicts.found[0]), differ, oracle.task.predictions(scores))

@@ -2,14 +2,14 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dxonnx.config import Config, named_constraints
 from dxonnx.config.condition_specs import CONDITION_SPECS
 from dxonnx.config.kinds import CHAIN, JOIN
-from dxonnx.constraints import CONSTRAINTS, build_constraint
+from dxonnx.constraints import CONSTRAINTS, build_constraint, entry_of
 from dxonnx.constraints.base import Witness
 from dxonnx.constraints.chain import Chain
 from dxonnx.constraints.image import Graded
@@ -27,6 +27,14 @@ class SweptCondition:
     name: str
     links: Sequence[Graded]
     rng_seed: int
+
+    def at(self, shape: tuple[int, ...]) -> "SweptCondition":
+        """Gives the same condition for seeds of this shape."""
+        form = self.links[0].form
+        if shape == form.shape:
+            return self
+        links = [build_constraint(entry_of(link), replace(form, shape=shape)) for link in self.links]
+        return replace(self, links=[link for link in links if isinstance(link, Graded)])
 
     def amount(self, severity: int) -> str:
         """Says what a severity stands for, such as `quality 10`."""
@@ -74,5 +82,5 @@ def build_condition(
     if input_type(form).pixel_grid is None:
         problem = f"sweep puts images under weather and camera conditions, and the seeds are {input_type(form).plural}."
         raise ConfigError(problem, "Use `dxonnx fuzz` or `dxonnx diff` for them.")
-    links = [build_constraint(entry, form, on_event) for entry in entries]
+    links = [build_constraint(entry, form.at(form.smallest), on_event) for entry in entries]
     return SweptCondition(name, [link for link in links if isinstance(link, Graded)], rng_seed)

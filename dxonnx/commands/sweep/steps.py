@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -83,7 +84,10 @@ class SweepPipeline:
         tallies = [Tally(each, self._model_set, count, len(self._severities)) for each in self._conditions.values()]
         values = len(self._model_set.models) * self._task.width + int(np.prod(self._seeds.form.shape))
         size = min(max(_VALUES_A_BATCH // values, 1), _MOST_ROWS)
-        in_batches(count, size, lambda batch: self._sweep(np.arange(count)[batch], tallies))
+        done = 0
+        for rows in self._seeds.by_size(np.arange(count)).values():
+            in_batches(len(rows), size, partial(self._sweep, rows, done, tallies))
+            done += len(rows)
         distinct = self._seeds.distinct()
         if len(distinct) < count:
             self._events(Note(f"Repeated seeds count once, so the figures are of {counted(len(distinct), 'seed')}."))
@@ -91,13 +95,15 @@ class SweepPipeline:
             [row for tally in tallies for row in tally.rows(distinct)], list(map(self._sample, tallies))
         )
 
-    def _sweep(self, rows: Array, tallies: Sequence[Tally]) -> None:
+    def _sweep(self, alike: Array, earlier: int, tallies: Sequence[Tally], batch: slice) -> None:
+        """Sweeps a batch of the seeds at `alike`, which have one size and come after so many `earlier` ones."""
+        rows = alike[batch]
         seeds = self._seeds.take(rows)
         extras = self._seeds.take_extras(rows)
         clean = self._model_set.scores(seeds, extras)
         self._has_pieces |= ~np.isnan(pieces_kept(self._model_set, clean, clean)).all(axis=0)
         for done, tally in enumerate(tallies, 1):
-            condition = tally.condition
+            condition = tally.condition.at(seeds.shape[1:])
             tally.add(0, rows, clean, clean, [None] * len(rows))
             for severity in self._severities[1:]:
                 moves = [condition.moves(index, severity) for index in rows.tolist()]
@@ -107,13 +113,13 @@ class SweepPipeline:
                 changed = self._model_set.scores(pictures, extras)
                 self._responds |= (changed != self._model_set.sample_scores[0]).any(axis=(0, 2))
                 tally.add(severity, rows, clean, changed, list(map(condition.motion, moves)))
-            swept = int(rows[0]) * len(tallies) + done * len(rows)
+            swept = (earlier + batch.start) * len(tallies) + done * len(rows)
             self._events(Progress("sweeping", swept, len(self._seeds) * len(tallies)))
 
     def pictures(self, condition: str, seed_index: int) -> Array:
         """Gives one seed at every severity."""
-        swept = self._conditions[condition]
         seed = self._seeds.take(np.array([seed_index]))[0]
+        swept = self._conditions[condition].at(seed.shape)
         return np.stack([seed, *(swept.draw(seed, swept.moves(seed_index, each)) for each in self._severities[1:])])
 
     def drawn(self, sample: SweepSample) -> list[Array]:
@@ -124,11 +130,12 @@ class SweepPipeline:
         index = tally.typical_seed()
         extras = self._seeds.take_extras(np.full(len(self._severities), index))
         pictures = []
-        for severity, scores in enumerate(self._model_set.scores(self.pictures(tally.condition.name, index), extras)):
+        drawn = self.pictures(tally.condition.name, index)
+        for severity, scores in enumerate(self._model_set.scores(drawn, extras)):
             answers = self._task.predictions(scores)
             picture = SamplePicture(
                 severity=severity,
-                moves=list(map(dict, tally.condition.moves(index, severity))),
+                moves=list(map(dict, tally.condition.at(drawn.shape[1:]).moves(index, severity))),
                 answers=answers,
                 shown=["not finite" if answer is None else self._task.show(answer) for answer in answers],
                 kept=tally.kept[severity, index].tolist(),

@@ -1,4 +1,4 @@
-"""Images are stored as `(height, width, channels)`, all of one size and colour mode."""
+"""Images are stored as `(height, width, channels)`, all in one colour mode."""
 
 import math
 import os
@@ -47,6 +47,7 @@ class ImageType(InputType):
     default_constraints = ("noise", "lighting", "occlusion", "dirt")
     unit = "levels"
     drawable = True
+    has_free_size = True
 
     @classmethod
     def read(cls, source: Any, options: ReadOptions) -> Seeds | None:
@@ -143,7 +144,7 @@ class ImageType(InputType):
         if self.form.saved_as["format"] != "png":
             return {}
         height, width, channels = self.pixel_grid
-        size = {} if given.resize or given.within or given.crop else {"resize": [height, width]}
+        size = {} if given.resize or given.within or given.crop or self.form.ragged else {"resize": [height, width]}
         return size | {"mode": "grey" if channels == 1 else "rgb"}
 
 

@@ -1,4 +1,4 @@
-"""Reads image files as 8-bit pixels of one size and colour mode."""
+"""Reads image files as 8-bit pixels in one colour mode, at one size or each at its own."""
 
 import io
 import json
@@ -22,6 +22,7 @@ from dxonnx.inputs.images.decoder import ImageDecoder, Page, depth_for
 from dxonnx.inputs.images.plans import BAR_LEVEL
 from dxonnx.inputs.plans import Frame
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.sizes import gathered, nearest_multiple
 from dxonnx.lfs import refuse_pointer
 from dxonnx.text import counted, some
 
@@ -75,6 +76,8 @@ class Shaper:
     shape: tuple[int, int, int]
     settings: InputSettings
     letterbox: bool = False
+    multiple: int | None = None
+    """Set where each image keeps its own size, with its sides rounded to multiples of this."""
 
     @classmethod
     def choose(
@@ -100,10 +103,18 @@ class Shaper:
             problem = f"The stored images would have more than the limit of {limits.STORED_PIXELS:,} pixels."
             raise ConfigError(problem, "Set a smaller `input: {resize: ...}` in the config.")
         letterbox = requirements.letterbox and is_cut and not isinstance(settings.resize, int)
-        return cls((size[0], size[1], {"grey": 1, "rgb": 3, None: channels}[settings.mode]), settings, letterbox)
+        keeps_proportions = not settings.resizes or (settings.within and not (settings.crop or settings.pad))
+        is_free = keeps_proportions and not (requirements.image_size or requirements.letterbox)
+        shape = (size[0], size[1], {"grey": 1, "rgb": 3, None: channels}[settings.mode])
+        return cls(shape, settings, letterbox, requirements.size_multiple if is_free else None)
 
     def __call__(self, image: Image.Image) -> Array:
         height, width, channels = self.shape
+        if self.multiple:
+            own = (image.height, image.width)
+            own = resized_size(own, self.settings) if self.settings.within else own
+            height, width = (nearest_multiple(side, self.multiple) for side in own)
+            return replace(self, shape=(height, width, channels), multiple=None)(image)
         image = image.convert("L" if channels == 1 else "RGB")
         down, across = self._resized((image.height, image.width))
         pad = "around" if self.letterbox else self.settings.pad
@@ -219,10 +230,9 @@ def _read_all(
 ) -> Seeds:
     settings = shaper.settings
     count = min(len(files), limit or len(files))
-    if count * math.prod(shaper.shape) > limits.ARRAY_BYTES:
-        problem = f"{count:,} images would fill more than the limit of {limits.ARRAY_BYTES // 2**30} GiB."
-        raise SeedError(problem, "Pass --limit, or split the folder.")
-    pixels = np.empty((count, *shaper.shape), np.uint8)
+    _check_room(count, count * math.prod(shaper.shape))
+    pixels = np.empty(count, object) if shaper.multiple else np.empty((count, *shaper.shape), np.uint8)
+    filled = 0
     names: list[str] = []
     skipped = []
     resized = 0
@@ -231,21 +241,34 @@ def _read_all(
             break
         try:
             image = decoder.open(page)
-            pixels[len(names)] = shaper(image)
+            pixels[len(names)] = shaped = shaper(image)
         except SeedError as error:
             # To skip it would give a verdict on those seeds that happen to have been fetched.
             refuse_pointer(page.path, SeedError)
             skipped.append(f"{name}: {error.problem}")
             continue
         names.append(name)
-        resized += (image.height, image.width) != shaper.shape[:2]
+        resized += (image.height, image.width) != shaped.shape[:2]
+        filled += shaped.size
+        _check_room(count, filled)
         on_event(Progress("reading seeds", len(names), count))
     if resized and not settings.resizes:
         size = f"{shaper.shape[0]}x{shaper.shape[1]}"
+        if shaper.multiple:
+            size = f"the nearest sides that are multiples of {shaper.multiple}, which the models need"
         on_event(Note(f"{resized:,} images were resized to {size}. Set `input.resize` and `crop` to choose how."))
     low, high = settings.range or (0, 255)
     form = InputSpec("image", shaper.shape, "uint8", max(low, 0), min(high, 255), 1, saved_as={"format": "png"})
-    return Seeds(form, pixels[: len(names)], names, skipped=skipped)
+    pixels = pixels[: len(names)]
+    if shaper.multiple and names:
+        form, pixels = gathered(form, list(pixels))
+    return Seeds(form, pixels, names, skipped=skipped)
+
+
+def _check_room(count: int, values: int) -> None:
+    if values > limits.ARRAY_BYTES:
+        problem = f"{count:,} images would fill more than the limit of {limits.ARRAY_BYTES // 2**30} GiB."
+        raise SeedError(problem, "Pass --limit, or split the folder.")
 
 
 def _some_shapes(files: dict[str, Page], count: int, settings: InputSettings) -> list[tuple[int, ...]]:
@@ -272,6 +295,7 @@ def encode_png(pixels: Array, form: InputSpec, extras: Extras) -> bytes:
 def decode_png(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
     """Reads back what `encode_png` wrote."""
     with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
-        if (image.height, image.width) != form.shape[:2] or image.mode not in ("L", "RGB"):
+        shape = (image.height, image.width, form.shape[2])
+        if not form.admits(shape) or image.mode not in ("L", "RGB"):
             raise ValueError(f"it is a {image.height}x{image.width} {image.mode} image")
-        return np.asarray(image).reshape(form.shape), {}
+        return np.asarray(image).reshape(shape), {}

@@ -3,7 +3,7 @@
 import copy
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -14,8 +14,9 @@ from dxonnx.errors import ModelError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.sizes import stretched
 from dxonnx.model_files.file import ModelFile
-from dxonnx.models.outputs import Output
+from dxonnx.models.outputs import Output, selects_rows
 from dxonnx.models.pooling import pool, pooled_outputs
 from dxonnx.models.preprocessor import Preprocessor
 from dxonnx.models.requirements import image_shape
@@ -54,6 +55,8 @@ class Adapter(ABC):
     """Whether the model is an ONNX graph, which declares its tensors and can be read and edited."""
     token_outputs: frozenset[str] = frozenset()
     """The outputs that have a row for each token of a text."""
+    full_lengths: Mapping[str, Mapping[int, int]] = {}
+    """By output, each axis that follows the input's size, counted from the end, with its length at the largest."""
     settings: ModelSettings
     preprocessor: Preprocessor
 
@@ -78,6 +81,8 @@ class Adapter(ABC):
         self.batch_sensitive = self.scales_by_batch
         """Whether an input's answer depends on its batch, so that each is run alone."""
         self._learn_signature(*seeds.batch(np.array([0])))
+        if seeds.form.smallest:
+            self._learn_lengths(*seeds.batch(np.array([0])), seeds.form.smallest)
 
     # What each kind of model has to say
 
@@ -132,6 +137,29 @@ class Adapter(ABC):
     def _attach(self, file: ModelFile, runtime: Runtime) -> None:
         self.file = replace(file, has_halves=True) if runtime.setup.precision in HALF_PRECISIONS else file
         self.runtime = runtime
+
+    def _learn_lengths(self, inputs: Array, extras: Extras, smallest: tuple[int, ...]) -> None:
+        """Sets `full_lengths`, by running one input at the smallest size and at the largest."""
+        if selects_rows(self.file):
+            return
+        names = [spec.name for spec in self.file.outputs]
+        small, large = (
+            next(self.calls(stretched(inputs, dict(enumerate(shape, 1))), extras, names, alone=True)).values
+            for shape in (smallest, self.form.shape)
+        )
+        shapes = {name: (small[name].shape, x.shape) for name, x in large.items() if isinstance(x, np.ndarray)}
+        self.full_lengths = {
+            name: {axis: most[axis] for axis in range(-len(most), 0) if least[axis] != most[axis]}
+            for name, (least, most) in shapes.items()
+            if len(least) == len(most)
+        }
+
+    def at_full_length(self, name: str, values: Any) -> Any:
+        """Repeats an output's values until it has its shape at the largest size, so that a task sees one shape.
+
+        That drops no value, keeps the share of each class in a mask, and leaves a CTC line as it reads.
+        """
+        return stretched(values, self.full_lengths.get(name, {}))
 
     def running(self, file: ModelFile, runtime: Runtime) -> Self:
         """Gives an adapter for an edit of the model, which has the same inputs and outputs."""

@@ -1,4 +1,4 @@
-"""Drives a model that takes its inputs as tensors of one size: images, arrays and the rows of tables."""
+"""Drives a model that takes its inputs as tensors: images, arrays and the rows of tables."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, rows_of
+from dxonnx.inputs.sizes import by_size
 from dxonnx.inputs.types import input_type
 from dxonnx.models.adapters.base import ROUNDING, Adapter, Call, Feed, largest_value, matrices, movement, names_read_by
 from dxonnx.models.outputs import Output
@@ -38,6 +39,10 @@ class TensorAdapter(Adapter):
         return self.preprocessor(inputs, extras)
 
     def calls(self, inputs: Array, extras: Extras, names: list[str], alone: bool) -> Iterator[Call]:
+        for batch in by_size(inputs, extras):
+            yield from self._calls_at_one_size(*batch, names, alone)
+
+    def _calls_at_one_size(self, inputs: Array, extras: Extras, names: list[str], alone: bool) -> Iterator[Call]:
         # Images run best in batches that fit the cache. Wide rows meet large weights, best read once for many.
         least = _WIDE_ROWS_A_CALL if input_type(self.form).favours_large_batches else 2
         roomy = max(_VALUES_A_CALL // inputs[0].size, least)
@@ -54,6 +59,8 @@ class TensorAdapter(Adapter):
         for name in set(self.pooled).intersection(names):
             call.values[before_pooling(name)] = call.values[name]
             call.values[name] = self.pool(name, call.values[name])
+        for name in set(self.full_lengths).intersection(call.values):
+            call.values[name] = self.at_full_length(name, call.values[name])
         return call
 
     def try_batch(

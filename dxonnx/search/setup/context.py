@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from dxonnx.config import named_constraints
 from dxonnx.config.settings import SearchSettings
-from dxonnx.constraints import build_constraint
+from dxonnx.constraints import build_constraint, entry_of
 from dxonnx.constraints.base import Constraint
 from dxonnx.errors import ConfigError
-from dxonnx.events import Caution, Listener, Note
+from dxonnx.events import Caution, Listener, Note, ignore
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.models.indexes import refuse_nudging_ids
 from dxonnx.models.requirements import index_of_model
@@ -39,8 +42,21 @@ def build_constraints(session: Session, on_event: Listener) -> ConstraintSet:
     seeds = session.seeds
     entries = config.constraints or named_constraints(input_type(seeds.form).default_constraints, config)
     refuse_nudging_ids(session.model_set.models, entries)
-    constraints = [build_constraint(entry, seeds.form, on_event) for entry in entries]
-    return ConstraintSet(constraints, [constraint.review(seeds, on_event) for constraint in constraints])
+    # Defaults that scale with the seeds are those of the smallest, which fit every other.
+    constraints = [build_constraint(entry, seeds.form.at(seeds.form.smallest), on_event) for entry in entries]
+    return ConstraintSet(constraints, [_review(constraint, seeds, on_event) for constraint in constraints])
+
+
+def _review(constraint: Constraint, seeds: Seeds, on_event: Listener) -> Array | None:
+    """Gives the seeds that a constraint can't search. Where they differ in size, it is built for each size."""
+    if not seeds.form.ragged:
+        return constraint.review(seeds, on_event)
+    unfit = np.zeros(len(seeds), bool)
+    for shape, rows in seeds.by_size(np.arange(len(seeds))).items():
+        sized = constraint.other_sizes[shape] = build_constraint(entry_of(constraint), seeds.form.at(shape))
+        if (own := sized.review(seeds.subset(rows).of_shape(shape), ignore if rows[0] else on_event)) is not None:
+            unfit[rows[own]] = True
+    return unfit
 
 
 def build_context(

@@ -48,9 +48,9 @@ def cover_findings(meter: Meter, run: RunData, size: int, on_event: Listener) ->
     history = [(0.0, meter.counts())]
 
     def cover(rows: slice) -> None:
-        ((part, inputs, seeds, extras),) = run.batches(findings[rows], size)
-        meter.add(inputs, extras, seeds)
-        history.append((part[-1].seconds, meter.counts()))
+        for _, inputs, seeds, extras in run.batches(findings[rows], size):
+            meter.add(inputs, extras, seeds)
+        history.append((findings[rows][-1].seconds, meter.counts()))
         on_event(Progress("measuring the findings' coverage", rows.stop, len(findings)))
 
     in_batches(len(findings), min(size, max(len(findings) // _FEWEST_HISTORY_POINTS, 2)), cover)

@@ -10,6 +10,7 @@ from dxonnx.criteria.meter import Measured, Meter
 from dxonnx.criteria.profile import Profile
 from dxonnx.criteria.table import CRITERIA, reported
 from dxonnx.events import Caution, Listener, Note, Progress
+from dxonnx.inputs.sizes import at_one_size
 from dxonnx.models.model_set import sample_of
 from dxonnx.models.torch_model import TorchModel, load_torch_model
 from dxonnx.models.tree_model import TreeModel, load_tree_model
@@ -73,7 +74,7 @@ def load_torch_set(
     `profiles` are those taken elsewhere. With `keep`, one is taken that serves every criterion.
     """
     rows = sample_of(session.seeds, _SAMPLE_ROWS)
-    sample = session.seeds.take(rows), session.seeds.take_extras(rows)
+    sample = at_one_size(session.seeds.take(rows)), session.seeds.take_extras(rows)
     torch_set = TorchModelSet(session, device, [], [], dict(profiles or {}))
     for model in session.model_set.models:
         on_event(Progress("converting models", len(torch_set.models), len(session.model_set.models)))

@@ -179,10 +179,11 @@ class SweepScheduler:
         turn = len(self._history)
         progress, seeds = self._jobs[turn % len(self._jobs)]
         criteria = {model: queues[model].criterion for model in uncovered}
-        attack = CoverageSweep(self._tools, replace(progress, cycle=turn), criteria, uncovered)
         covered = self._guide.covered()
         queries = self._tools.usage.queries
-        self._loop.run([Work(attack, seeds[:affordable], STEPS)])
+        for shape, rows in self._tools.context.seeds.by_size(seeds[:affordable]).items():
+            attack = CoverageSweep(self._tools, replace(progress.at(shape), cycle=turn), criteria, uncovered)
+            self._loop.run([Work(attack, seeds[rows], STEPS)])
         swept = Swept(steps=self._tools.usage.queries - queries, gained=self._guide.covered() - covered)
         self._history.append(swept)
         self._writer.add_sweep(swept)

@@ -8,6 +8,7 @@ import torch
 
 from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.sizes import stacked
 from dxonnx.memory import in_batches
 from dxonnx.runs.records import Attempt, Finding
 from dxonnx.runs.writer import RunWriter
@@ -135,7 +136,10 @@ class TargetSearch:
                 models.append(_TargetedModel(index, criterion, starts, queue))
 
         def measure(rows: slice) -> None:
-            seeds = self._indexes[rows]
+            for alike in context.seeds.by_size(self._indexes[rows]).values():
+                measure_alike(self._indexes[rows][alike])
+
+        def measure_alike(seeds: Array) -> None:
             x = context.tensor(context.seeds.take(seeds))
             for model in models:
                 activations = context.torch_model(model.index).activations(x, context.extras(seeds), before=True)
@@ -152,7 +156,7 @@ class TargetSearch:
 
         def measure(rows: slice) -> None:
             seeds = np.array([finding.seed_index for finding in findings[rows]])
-            inputs = np.stack([read(finding) for finding in findings[rows]])
+            inputs = stacked([read(finding) for finding in findings[rows]])
             self._guide.meter.add(inputs, context.extras(seeds), context.seeds.take(seeds))
 
         self._timed("measuring findings", len(findings), measure)
@@ -189,22 +193,29 @@ class TargetSearch:
     def _search(
         self, model: _TargetedModel, progress: ConstraintProgress, effort: _Effort, cells: Array, tries: Array
     ) -> None:
-        """Tries to reach each cell from a near seed, then to hold it in a disagreement, and logs the attempts."""
+        """Searches for each cell from a near seed."""
         usable = np.flatnonzero(progress.open[model.starts.seeds])
         shortfalls = model.starts.shortfalls(cells)
         columns = np.arange(len(cells))
         # The second try is a longer one from the same seed. Each later one takes the next nearest.
         rank = (tries - 1).clip(0) % len(usable)
         rows = usable[shortfalls[usable].argsort(axis=0, kind="stable")[rank, columns]]
-        targets = Targets(
-            model=model.index,
-            criterion=model.criterion,
-            cells=cells,
-            seeds=model.starts.seeds[rows],
-            seed_readings=model.starts.readings[rows],
-            tries=tries,
-            steps=np.zeros(len(cells), np.int64),
-        )
+        for shape, alike in self._context.seeds.by_size(model.starts.seeds[rows]).items():
+            targets = Targets(
+                model=model.index,
+                criterion=model.criterion,
+                cells=cells[alike],
+                seeds=model.starts.seeds[rows[alike]],
+                seed_readings=model.starts.readings[rows[alike]],
+                tries=tries[alike],
+                steps=np.zeros(len(alike), np.int64),
+            )
+            self._reach_and_hold(model, progress.at(shape), effort, targets, shortfalls[rows, columns][alike])
+
+    def _reach_and_hold(
+        self, model: _TargetedModel, progress: ConstraintProgress, effort: _Effort, targets: Targets, at_start: Array
+    ) -> None:
+        """Tries to reach each target, then to hold it in a disagreement, and logs the attempts."""
         reach = ReachAttack(self._tools, progress, targets, effort.reach, effort.patience)
         self._loop.run([Work(reach, targets.seeds, effort.reach_steps)])
         if reach.moves:
@@ -212,7 +223,7 @@ class TargetSearch:
             hold = HoldAttack(self._tools, progress, targets, reached, effort.hold)
             moves = torch.stack(list(reach.moves.values()))
             self._loop.run([Work(hold, targets.seeds[reached], effort.hold_steps, moves)])
-        attempts = self._attempts(model, progress, reach, shortfalls[rows, columns])
+        attempts = self._attempts(model, progress, reach, at_start)
         self._writer.add_attempts(attempts)
         model.queue.add(attempts)
         self._spent += int(targets.steps.sum())

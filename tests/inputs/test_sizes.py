@@ -1,0 +1,194 @@
+"""Seeds of unlike sizes, for models whose axes are free."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper, parser
+from PIL import Image
+
+import dxonnx
+from dxonnx.errors import SeedError
+from dxonnx.inputs.sizes import stretched
+from tests.support import judge
+
+SIZES = [(16, 24), (24, 16), (16, 24), (32, 40), (20, 20), (18, 30)]
+MEAN = "m = GlobalAveragePool(h) f = Flatten(m) y = MatMul(f, head)"
+MAP = "s = Conv(h, last) y = Sigmoid(s)"
+HALVED = """d = MaxPool<kernel_shape = [4, 4], strides = [4, 4]>(h) u = Resize(d, , four) j = Add(h, u)
+    s = Conv(j, last) y = Sigmoid(s)"""
+BAKED = "m = AveragePool<kernel_shape = [16, 16], strides = [16, 16]>(h) f = Flatten(m) y = MatMul(f, head)"
+SCALED = {"models": {"default": {"divide": 255}}}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def model(name, ending, noise=0.0, axes="3, H, W"):
+    """Saves a convolution with one of the endings above. Models of little `noise` are near twins."""
+    rank = axes.count(",") + 2
+    output = "[N, 3]" if "head" in ending else "[N, 1, OH, OW]"
+    proto = parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> g (float[N, {axes}] x) => (float{output} y)'
+        f"{{ c = Conv(x, first) h = Tanh(c) {ending} }}"
+    )
+    rng, nudge = np.random.default_rng(0), np.random.default_rng(1)
+    ones = (1,) * (rank - 2)
+    for key, shape in {"first": (8, int(axes[0]), *ones), "head": (8, 3), "last": (1, 8, *ones)}.items():
+        values = rng.normal(size=shape)
+        values = 2 * (values - values.mean(axis=int(key != "head"), keepdims=True)) + noise * nudge.normal(size=shape)
+        if key in f"first {ending}":
+            proto.graph.initializer.append(numpy_helper.from_array(np.float32(values), key))
+    if "four" in ending:
+        proto.graph.initializer.append(numpy_helper.from_array(np.float32([1, 1, 4, 4]), "four"))
+    onnx.save(proto, name)
+    return name
+
+
+def pictures(sizes=SIZES):
+    rng = np.random.default_rng(2)
+    return [(rng.integers(90, 150, 3) + rng.integers(-30, 30, (*size, 3))).astype(np.uint8) for size in sizes]
+
+
+def folder(sizes=SIZES):
+    Path("seeds").mkdir()
+    for index, picture in enumerate(pictures(sizes)):
+        Image.fromarray(picture).save(f"seeds/{index}.png")
+    return "seeds"
+
+
+def output(path, picture):
+    return judge.session(path).run(None, {"x": np.float32(picture.transpose(2, 0, 1)[None] / 255)})[0][0]
+
+
+def twins(ending, noise=0.15):
+    return [model("a.onnx", ending), model("b.onnx", ending, noise)]
+
+
+def test_stretching_keeps_every_value_and_their_order():
+    assert stretched(np.array([[1, 2, 3]]), {-1: 7}).tolist() == [[1, 1, 2, 2, 2, 3, 3]]
+
+
+@pytest.mark.parametrize("constraint", ["noise", "occlusion"])
+def test_findings_have_their_seeds_size_and_replay(constraint):
+    run = dxonnx.fuzz(twins(MEAN), folder(), constraints=[constraint], config=SCALED, out="run", steps=40)
+    found = judge.findings("run", "generated")
+    assert len({SIZES[each["seed_index"]] for each in found}) > 1
+    bounds = run.info.config["constraints"][0][constraint]
+    for each in found:
+        picture, seed = judge.read("run", each["file"]), pictures()[each["seed_index"]]
+        change = np.abs(picture.astype(int) - seed)
+        assert change.max() <= bounds.get("linf", 255)
+        assert judge.split([output(path, picture) for path in ("a.onnx", "b.onnx")])
+    assert dxonnx.replay("run").reproduced == len(run.findings)
+
+
+def test_a_finding_of_another_size_is_invalid():
+    run = dxonnx.fuzz(twins(MEAN), folder(), constraints=["noise"], config=SCALED, out="run", steps=10)
+    finding = next(each for each in run.findings if each.origin == "generated")
+    Image.open(Path("run", finding.file)).resize((17, 17)).save(Path("run", finding.file))
+    assert dxonnx.replay("run").invalid == 1
+
+
+def test_a_map_is_compared_at_each_seeds_size():
+    models = twins(MAP, noise=0.05)
+    run = dxonnx.fuzz(models, folder(), constraints=["noise"], config=SCALED, out="run", steps=10)
+    assert run.info.task == "segmentation"
+    assert all(each.gradients for each in run.info.models)
+    assert run.findings
+    for finding in run.findings:
+        first, second = (output(path, run.input(finding)) > 0.5 for path in models)
+        assert first.shape[1:] == SIZES[finding.seed_index]
+        assert (first != second).mean() >= 0.8 * finding.margin
+    assert dxonnx.replay("run").reproduced == len(run.findings)
+
+
+def test_sides_are_rounded_to_what_the_models_need():
+    result = dxonnx.diff(twins(HALVED, noise=0), folder(), config=SCALED)
+    assert result.passed
+    assert any("1 images were resized to the nearest sides that are multiples of 4" in x for x in result.notes)
+
+
+def test_so_are_those_of_seeds_of_one_size():
+    assert dxonnx.diff(twins(HALVED, noise=0), folder([(18, 30)] * 4), config=SCALED).passed
+
+
+def test_a_copy_that_differs_only_at_some_seeds_size_fails():
+    result = dxonnx.diff([model("a.onnx", MEAN), model("b.onnx", BAKED)], folder([(16, 16)] * 5 + [(20, 24)]))
+    assert [seed.seed for seed in result.copies[0].outputs[0].worst_seeds][:1] == ["5.png"]
+    assert any(gate.name.endswith("equal") and not gate.passed for gate in result.gates)
+
+
+def test_a_copy_that_throws_at_a_seeds_size_fails():
+    result = dxonnx.diff([model("a.onnx", MEAN), model("b.onnx", BAKED)], folder([(40, 16)] * 5 + [(16, 16)]))
+    assert result.exit_code == 1
+    assert any("at a size of 40x16" in gate.detail for gate in result.gates)
+
+
+@pytest.mark.parametrize(
+    "config", [{"input": {"resize": [16, 24]}}, {"constraints": [{"noise": {"region": [0, 0, 9, 9]}}]}]
+)
+def test_a_resize_or_a_region_brings_the_seeds_to_one_size(config):
+    run = dxonnx.fuzz(twins(MEAN), folder(), config=SCALED | config, steps=1)
+    assert (run.form.shape, run.form.ragged) == ((16, 24, 3), False)
+
+
+def test_within_keeps_each_seeds_proportions():
+    run = dxonnx.fuzz(twins(MEAN), folder(), config=SCALED | {"input": {"within": [12, 100]}}, steps=1)
+    assert (run.form.smallest, run.form.shape) == ((12, 8, 3), (12, 20, 3))
+
+
+def test_a_run_that_resized_its_seeds_resumes_at_that_size(monkeypatch):
+    options = {"constraints": ["noise"], "config": SCALED, "out": "run", "steps": 10}
+    with monkeypatch.context() as patch:
+        patch.setattr("dxonnx.session._Opening._allows_own_sizes", lambda _: False)
+        first = dxonnx.fuzz(twins(MEAN), folder(), **options)
+    resumed = dxonnx.fuzz(twins(MEAN), "seeds", resume=True, **options)
+    assert (resumed.form.shape, resumed.form.ragged) == ((16, 24, 3), False)
+    assert dxonnx.replay("run").reproduced == len(first.findings) > 0
+
+
+def test_a_run_of_several_sizes_resumes_and_aims_at_neurons():
+    options = {"constraints": ["noise"], "config": SCALED, "out": "run", "steps": 10, "criteria": "nc"}
+    first = dxonnx.fuzz(twins(MEAN), folder(), neuron_threshold=0.7, **options)
+    assert first.logs.attempts
+    resumed = dxonnx.fuzz(twins(MEAN), "seeds", neuron_threshold=0.7, resume=True, **options)
+    assert json.loads(Path("run/state/form.json").read_text())["smallest"] == [16, 16, 3]
+    assert dxonnx.replay("run").reproduced == len(resumed.findings) > 0
+
+
+def test_a_property_holds_at_each_size():
+    config = SCALED | {"properties": [{"bounds": {"max": 0.6}}]}
+    run = dxonnx.fuzz([model("a.onnx", MEAN)], folder(), constraints=["noise"], config=config, out="run", steps=10)
+    assert dxonnx.replay("run").reproduced == len(run.findings) > 0
+
+
+def test_sweep_draws_each_seed_at_its_size():
+    models = twins(MAP)
+    result = dxonnx.sweep(models, folder(), conditions=["fog", "perspective"], config=SCALED, out="sweep")
+    assert all(row.kept == 1 for row in result.results if not row.severity)
+    assert min(row.kept for row in result.results) < 1
+
+
+@pytest.mark.parametrize("as_files", [False, True])
+def test_arrays_keep_their_lengths(as_files):
+    rng = np.random.default_rng(0)
+    clips = [np.float32(rng.normal(size=(2, length))) for length in (30, 50, 30, 41)]
+    Path("clips").mkdir()
+    for index, clip in enumerate(clips):
+        np.save(f"clips/{index}.npy", clip)
+    models = [model(name, MEAN, noise, axes="2, T") for name, noise in (("a.onnx", 0), ("b.onnx", 0.3))]
+    run = dxonnx.fuzz(models, "clips" if as_files else clips, out="run", steps=20)
+    assert len({judge.read("run", each.file).shape for each in run.findings}) > 1
+    assert all(judge.read("run", each.file).shape == clips[each.seed_index].shape for each in run.findings)
+    assert dxonnx.replay("run").reproduced == len(run.findings)
+
+
+def test_arrays_of_unlike_axes_are_refused():
+    clips = [np.zeros((2, 9), np.float32), np.zeros((3, 2, 8), np.float32)]
+    with pytest.raises(SeedError, match=r"x\[1\] is not one seed"):
+        dxonnx.diff([model(name, MEAN, axes="2, T") for name in ("a.onnx", "b.onnx")], clips)

@@ -37,7 +37,7 @@ from dxonnx.runs.records import CoverageEntry, GateResult, Record
 from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import REPORT, SUMMARY
 from dxonnx.runs.totals import coverage_entries
-from dxonnx.search.setup.devices import choose_devices
+from dxonnx.search.setup.devices import choose_devices, limited_threads
 from dxonnx.search.setup.measurements import cover_findings, cover_seeds
 from dxonnx.search.setup.torch_set import TorchModelSet, load_torch_set
 from dxonnx.session import Models, RunSources, Session, Sources
@@ -93,6 +93,7 @@ class Coverage(RecordResult):
 
 
 @grants_libraries
+@limited_threads()
 def coverage(
     models: Models,
     seeds: SeedSource,

@@ -4,11 +4,13 @@ Torch's `meta` device holds no values. A step there fails if it mixes devices, o
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
+import dxonnx
 from dxonnx.config import load_config
 from dxonnx.constraints import CONSTRAINTS
 from dxonnx.converters.tf32 import without_tf32
@@ -138,3 +140,13 @@ def test_tf32_is_off_only_while_a_model_runs(request):
 def test_the_kernel_probe_needs_a_real_result():
     assert devices.kernel_fault(torch.device("cpu")) is None
     assert devices.kernel_fault(META)
+
+
+def test_a_command_keeps_to_the_cores_and_gives_torch_its_threads_back(lenets, digits, monkeypatch, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    torch.set_num_threads(2)
+    during = set()
+    dxonnx.coverage(lenets[0], digits[0], on_event=lambda _: during.add(torch.get_num_threads()))
+    assert during == {1}
+    assert torch.get_num_threads() == 2

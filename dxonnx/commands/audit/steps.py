@@ -31,6 +31,7 @@ from dxonnx.models.model_set import ModelSet
 from dxonnx.runs.header import Outcome
 from dxonnx.runs.model_records import header_fields
 from dxonnx.runs.records import GateResult
+from dxonnx.search.setup.devices import limited_threads
 from dxonnx.session import Session
 from dxonnx.text import counted
 
@@ -88,6 +89,7 @@ class AuditPipeline:
         self._trusted = self._models[len(self._audited) :]
         self._least_limits: dict[Kind, float] = {}
 
+    @limited_threads()
     def run(self, kinds: Sequence[str] | None, ranking: bool, started: float) -> Audit:
         """Runs the checks of these kinds, or all that suit the seeds."""
         checks = {model: list(self._checks(model)) for model in self._audited}

@@ -26,7 +26,7 @@ from dxonnx.model_files.libraries import Libraries
 from dxonnx.models.mutants import Mutant, plant
 from dxonnx.outputs import Claim
 from dxonnx.search.setup.context import build_constraints
-from dxonnx.search.setup.devices import choose_devices
+from dxonnx.search.setup.devices import choose_devices, limited_threads
 from dxonnx.search.setup.torch_set import TorchModelSet, load_torch_set
 from dxonnx.search.strategies import STRATEGIES
 from dxonnx.session import Models, Session, Sources
@@ -41,6 +41,7 @@ _RNG_SEEDS = (0, 1, 2)
 
 
 @grants_libraries
+@limited_threads()
 def compare(
     models: Models,
     seeds: SeedSource,

@@ -37,7 +37,7 @@ from dxonnx.search.context import SearchContext
 from dxonnx.search.engine import Search
 from dxonnx.search.setup import measurements as measuring
 from dxonnx.search.setup.context import ConstraintSet, build_constraints, build_context
-from dxonnx.search.setup.devices import choose_devices
+from dxonnx.search.setup.devices import choose_devices, limited_threads
 from dxonnx.search.setup.request import FuzzRequest
 from dxonnx.search.setup.torch_set import TorchModelSet, load_torch_set
 from dxonnx.segments.breakdown import SeedTable, find_segments, keep_for_merge
@@ -72,6 +72,7 @@ class FuzzPipeline:
         self._storage = storage
         self._events = EventLog(on_event)
 
+    @limited_threads()
     def run(self) -> RunData:
         """Runs the search. After Ctrl-C it gives what was found until then, with `info.stopped` saying so."""
         prepared = self._prepare()

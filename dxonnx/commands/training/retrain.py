@@ -35,7 +35,7 @@ from dxonnx.reports.blocks import Block, Table, Verdict
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult, Record
 from dxonnx.runs.run import RunData
-from dxonnx.search.setup.devices import choose_devices
+from dxonnx.search.setup.devices import choose_devices, limited_threads
 from dxonnx.session import RunSources, Session, Sources
 
 _HELD_OUT_SHARES = (1 / 10, 1 / 3)
@@ -99,6 +99,7 @@ class _Blend:
 
 
 @grants_libraries
+@limited_threads()
 def retrain(
     model: ModelSource,
     *,

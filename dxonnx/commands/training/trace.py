@@ -25,7 +25,7 @@ from dxonnx.outputs import Claim
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.search.setup.context import build_constraints, build_context
-from dxonnx.search.setup.devices import choose_devices
+from dxonnx.search.setup.devices import choose_devices, limited_threads
 from dxonnx.search.setup.torch_set import load_torch_set
 from dxonnx.session import Session, Sources
 from dxonnx.tasks.classification import Classification
@@ -45,6 +45,7 @@ _LARGEST_BATCH = 256
 
 
 @grants_libraries
+@limited_threads()
 def trace(
     trusted: ModelSource,
     suspect: ModelSource,

@@ -1,6 +1,8 @@
 """Chooses between the CPU and a GPU, for torch and for onnxruntime."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +19,17 @@ class Devices:
 
     gradients: torch.device
     cuda_verdicts: bool = False
+
+
+@contextmanager
+def limited_threads() -> Iterator[None]:
+    """Keeps torch to the cores that a container's quota allows, which it ignores, and then restores its own count."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, core_count()))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def kernel_fault(device: torch.device) -> str | None:
@@ -44,8 +57,6 @@ def choose_devices(name: str, on_event: Listener) -> Devices:
     """
     if name not in ("auto", "cpu", "cuda"):
         raise ConfigError(f"There is no device {name!r}.", "Use auto, cpu or cuda.")
-    # torch counts the machine's cores, whatever a container's quota is.
-    torch.set_num_threads(min(torch.get_num_threads(), core_count()))
     if name == "cpu":
         return Devices(torch.device("cpu"))
     if not torch.cuda.is_available():

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from benchmarks import common
-from dxonnx.commands.arguments import with_constraints, with_options
+from dxonnx.commands.arguments import command_config
 from dxonnx.commands.fuzz.search import search_in_memory
-from dxonnx.config import load_config
 from dxonnx.converters import to_torch
 from dxonnx.events import ignore
 from dxonnx.runs.records import Finding
@@ -45,7 +44,7 @@ class Searcher:
 
     def __init__(self, models: Any, seeds: Any, config: Any = None, constraints: Any = None, **options: Any) -> None:
         limit = options.pop("limit", None)
-        settings = with_options(with_constraints(load_config(config), constraints), search={"shrink": False, **options})
+        settings = command_config(config, None, constraints=constraints, search={"shrink": False, **options})
         session = Session.open(Sources(models, seeds, limit=limit), settings, ignore)
         self.torch_set = load_torch_set(session, torch.device("cpu"), ignore)
         self._constraints = build_constraints(session, ignore)

@@ -3,14 +3,14 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar, cast
 
-from dxonnx.config import Config, named_constraints, override
+from dxonnx.config import Config, ConfigSource, load_config, named_constraints, override
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import ModelSettings
 from dxonnx.config.task_settings import CustomSettings, OracleSettings
 from dxonnx.errors import ConfigError
+from dxonnx.events import Listener
 from dxonnx.model_files.libraries import Libraries, granting
 from dxonnx.model_files.originals import allowing_code
 from dxonnx.outputs import Location as Location
@@ -35,15 +35,32 @@ def grants_libraries(function: Callable[_Arguments, _Result]) -> Callable[_Argum
     return granted
 
 
+def command_config(
+    source: ConfigSource,
+    on_event: Listener | None,
+    *,
+    tokenizer: Tokenizers = None,
+    constraints: Constraints = None,
+    task: str | None = None,
+    min_margin: float | None = None,
+    **sections: Mapping[str, Any],
+) -> Config:
+    """Loads a config, and lays a command's arguments over it. Those that are None leave it as it is."""
+    config = with_tokenizers(load_config(source, on_event), tokenizer)
+    if names := several(constraints):
+        config = config.model_copy(update={"constraints": named_constraints(names, config)})
+    return with_options(with_task(config, task, min_margin), **sections)
+
+
 def with_options(config: Config, **sections: Mapping[str, Any]) -> Config:
     """Gives the config with a function's arguments laid over its sections."""
     for name, values in sections.items():
-        places = {key: _place(key, x) for key, x in values.items() if x and key in ("profile", "baseline")}
+        places = {key: _absolute_path(key, x) for key, x in values.items() if x and key in ("profile", "baseline")}
         config = override(config, name, **{**values, **places})
     return config
 
 
-def _place(key: str, value: Any) -> str:
+def _absolute_path(key: str, value: Any) -> str:
     path = getattr(value, "folder", value)
     if not isinstance(path, str | os.PathLike):
         raise ConfigError(f"`{key}` has to be on disk.", "Pass its path.")
@@ -72,13 +89,6 @@ def as_flags(**given: Any) -> list[list[str]] | None:
             else:
                 return None
     return flags
-
-
-def with_constraints(config: Config, constraints: Constraints) -> Config:
-    """Gives the config with these constraints in place of its own, if any are named."""
-    if names := several(constraints):
-        return config.model_copy(update={"constraints": named_constraints(names, config)})
-    return config
 
 
 def with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:
@@ -116,8 +126,3 @@ def with_task(config: Config, task: str | None, min_margin: float | None = None)
         raise ConfigError(f"--min-margin is for classifiers, and the task is {name}.", f"Set `oracle.{name}`.")
     sections[name] = sections.get(name, {}) | {"min_margin": min_margin}
     return config.model_copy(update={"oracle": Origin("the options").validate(OracleSettings, sections)})
-
-
-def optional_path(location: Location | None) -> Path | None:
-    """Gives a location as a `Path`, and None as None."""
-    return None if location is None else Path(location)

@@ -5,17 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.commands.arguments import (
-    DeviceName,
-    Location,
-    Tokenizers,
-    grants_libraries,
-    several,
-    with_options,
-    with_tokenizers,
-)
+from dxonnx.commands.arguments import DeviceName, Location, Tokenizers, command_config, grants_libraries, several
 from dxonnx.commands.fuzz.run import as_run
-from dxonnx.config import Config, ConfigSource, load_config
+from dxonnx.config import Config, ConfigSource
 from dxonnx.config.settings import ModelSettings
 from dxonnx.criteria.meter import Meter
 from dxonnx.criteria.neurons import NeuronCoverage
@@ -123,8 +115,10 @@ def coverage(
     """
     inputs = [seeds, profile, config, *(several(models) or ())]
     with Claim(out, Coverage.layout, files=[save_profile], junit=junit, overwrite=overwrite, inputs=inputs) as claim:
-        settings = with_options(
-            with_tokenizers(load_config(config, on_event), tokenizer),
+        settings = command_config(
+            config,
+            on_event,
+            tokenizer=tokenizer,
             search={"batch_size": batch_size},
             coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
             gates={"min_coverage": min_coverage},

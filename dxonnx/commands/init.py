@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from dxonnx.commands.arguments import Location, Tokenizers, grants_libraries, several, with_tokenizers
-from dxonnx.config import ConfigSource, load_config
+from dxonnx.commands.arguments import Location, Tokenizers, command_config, grants_libraries, several
+from dxonnx.config import ConfigSource
 from dxonnx.constraints import entry_of
 from dxonnx.events import EventLog, Listener
 from dxonnx.inputs.reading import SeedSource
@@ -38,7 +38,7 @@ def init(
     """Gives the YAML of a config that says all that `fuzz` would assume, and writes it to any `out`."""
     with Claim(files=[out], overwrite=overwrite, inputs=[*(several(models) or ()), seeds]) as claim:
         events = EventLog(on_event)
-        settings = with_tokenizers(load_config(config, on_event), tokenizer)
+        settings = command_config(config, on_event, tokenizer=tokenizer)
         text = "\n".join(_lines(Session.open(Sources(models, seeds, labels, limit), settings, events), events)) + "\n"
         if out is not None:
             claim.write(out, text.encode())

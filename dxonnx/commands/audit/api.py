@@ -5,20 +5,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from dxonnx.commands.arguments import (
-    Constraints,
-    Location,
-    Tokenizers,
-    grants_libraries,
-    several,
-    with_constraints,
-    with_options,
-    with_task,
-    with_tokenizers,
-)
+from dxonnx.commands.arguments import Constraints, Location, Tokenizers, command_config, grants_libraries, several
 from dxonnx.commands.audit.records import Kind
 from dxonnx.commands.audit.report import SEEDS, Audit, audit_page, pack_seeds
-from dxonnx.config import ConfigSource, load_config
+from dxonnx.config import ConfigSource
 from dxonnx.errors import ConfigError
 from dxonnx.events import EventLog, Listener
 from dxonnx.inputs.reading import SeedSource
@@ -63,10 +53,10 @@ def audit(
         if not audited:
             raise ConfigError("There is no model to audit.", "Name at least one, besides the trusted ones.")
         events = EventLog(on_event)
-        settings = with_task(
-            with_constraints(with_tokenizers(load_config(config, events), tokenizer), constraints), task
+        search = {"rng_seed": rng_seed, "max_time": max_time}
+        settings = command_config(
+            config, events, tokenizer=tokenizer, constraints=constraints, task=task, search=search
         )
-        settings = with_options(settings, search={"rng_seed": rng_seed, "max_time": max_time})
         session = Session.open(Sources([*audited, *trusted], seeds, labels, limit), settings, events)
         # Only now is torch imported, so that a mistyped flag is answered at once.
         from dxonnx.commands.audit.steps import AuditPipeline

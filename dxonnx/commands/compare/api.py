@@ -8,16 +8,14 @@ from dxonnx.commands.arguments import (
     DeviceName,
     Location,
     Tokenizers,
+    command_config,
     grants_libraries,
     several,
-    with_constraints,
-    with_options,
-    with_tokenizers,
 )
 from dxonnx.commands.compare.mutants import judge_on_mutants
 from dxonnx.commands.compare.report import PAGE, Comparison, Contestant, comparison_page
 from dxonnx.commands.compare.trials import Contest, Trial
-from dxonnx.config import Config, ConfigSource, load_config, override
+from dxonnx.config import Config, ConfigSource, override
 from dxonnx.criteria.state import guiding
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import EventLog, Listener, Progress
@@ -75,8 +73,11 @@ def compare(
     With `out`, that folder gets `compare.json` and the plots in `compare.html`.
     """
     with Claim(out, Comparison.layout, overwrite=overwrite, inputs=[seeds, *(several(models) or ())]) as claim:
-        settings = with_options(
-            with_constraints(with_tokenizers(load_config(config, on_event), tokenizer), constraints),
+        settings = command_config(
+            config,
+            on_event,
+            tokenizer=tokenizer,
+            constraints=constraints,
             search={"steps": steps, "max_time": max_time, "lambda2": lambda2, "shrink": False},
             coverage={"criteria": several(criteria), "neuron_threshold": neuron_threshold, "profile": profile},
         )

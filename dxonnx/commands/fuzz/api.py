@@ -11,15 +11,12 @@ from dxonnx.commands.arguments import (
     Location,
     Tokenizers,
     as_flags,
+    command_config,
     grants_libraries,
     several,
-    with_constraints,
-    with_options,
-    with_task,
-    with_tokenizers,
 )
 from dxonnx.commands.fuzz.run import Interrupted, Run
-from dxonnx.config import Config, ConfigSource, load_config
+from dxonnx.config import Config, ConfigSource
 from dxonnx.config.settings import ObjectiveName
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
@@ -89,12 +86,13 @@ def fuzz(
     """
     inputs = [seeds, *(several(models) or ())]
     with Claim(out, RunLayout(), junit=junit, overwrite=overwrite, resume=resume, inputs=inputs) as claim:
-        settings = with_options(
-            with_task(
-                with_constraints(with_tokenizers(load_config(config, on_event), tokenizer), constraints),
-                task,
-                min_margin,
-            ),
+        settings = command_config(
+            config,
+            on_event,
+            tokenizer=tokenizer,
+            constraints=constraints,
+            task=task,
+            min_margin=min_margin,
             search={
                 "strategy": strategy,
                 "target_model": target_model,

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dxonnx.commands.arguments import Location, as_flags, grants_libraries, several, with_options, with_task
+from dxonnx.commands.arguments import Location, as_flags, command_config, grants_libraries, several
 from dxonnx.commands.sweep.report import TABLE, Sweep, sweep_csv, sweep_page
 from dxonnx.commands.sweep.steps import SweepPipeline
-from dxonnx.config import ConfigSource, load_config
+from dxonnx.config import ConfigSource
 from dxonnx.config.condition_specs import WORST_SEVERITY
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
@@ -52,7 +52,7 @@ def sweep(
             )
         pipeline = SweepPipeline(
             Sources(models=models, seeds=seeds, labels=labels, limit=limit),
-            with_options(with_task(load_config(config, on_event), task), search={"rng_seed": rng_seed}),
+            command_config(config, on_event, task=task, search={"rng_seed": rng_seed}),
             on_event,
             conditions=several(conditions),
             max_severity=int(max_severity),

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Is the new version sound, or does it have a backdoor, a blind spot or a polluted class?
@@ -13,13 +13,7 @@ dxonnx audit b.onnx --against a.onnx --seeds seeds/
 """
 
 
-@click.command(
-    "audit",
-    cls=Command,
-    purpose=Purpose.SEARCH,
-    epilog=_EXAMPLES,
-    short_help="Tell a defective classifier from one that is merely different.",
-)
+@subcommand(Purpose.SEARCH, "Tell a defective classifier from one that is merely different.", _EXAMPLES)
 @options.models
 @click.option(
     "--against",

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Write the findings as images in a folder for each class, to add to the training data.
@@ -13,13 +13,7 @@ dxonnx augment dxonnx-run --out extra/
 """
 
 
-@click.command(
-    "augment",
-    cls=Command,
-    purpose=Purpose.IMPROVE,
-    epilog=_EXAMPLES,
-    short_help="Write a run's findings as a labelled data set.",
-)
+@subcommand(Purpose.IMPROVE, "Write a run's findings as a labelled data set.", _EXAMPLES)
 @click.argument("run", type=options.PATH)
 @click.option("-o", "--out", type=options.PATH, help="A folder, a .csv or a .npz.  [default: dxonnx-augmented]")
 @click.option(

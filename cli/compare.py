@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Does dxonnx's own search find more than DeepXplore's, with as many model calls?
@@ -13,13 +13,7 @@ dxonnx compare a.onnx b.onnx --seeds seeds/ --strategy boundary --strategy deepx
 """
 
 
-@click.command(
-    "compare",
-    cls=Command,
-    purpose=Purpose.MEASURE,
-    epilog=_EXAMPLES,
-    short_help="Compare search strategies and criteria at equal cost.",
-)
+@subcommand(Purpose.MEASURE, "Compare search strategies and criteria at equal cost.", _EXAMPLES)
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.constraints, options.limit)
 @click.option(
     "--strategy",

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Export a scikit-learn model, and check the export on rows of your own.
@@ -18,13 +18,7 @@ dxonnx convert net.py:build --weights w.pt --input-shape 1,28,28 -o net.onnx
 """
 
 
-@click.command(
-    "convert",
-    cls=Command,
-    purpose=Purpose.COPIES,
-    epilog=_EXAMPLES,
-    short_help="Export a model from its framework, and check the export.",
-)
+@subcommand(Purpose.COPIES, "Export a model from its framework, and check the export.", _EXAMPLES)
 @click.argument("source")
 @click.option("-o", "--out", required=True, type=options.PATH, metavar="OUT.onnx", help="The file to write.")
 @click.option("--weights", type=options.PATH, help="Weights for a PyTorch, Keras or JAX model that is given as code.")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Which share of a model's neurons do the seeds activate?
@@ -15,13 +15,7 @@ dxonnx coverage a.onnx --seeds seeds/ --criterion kmnc --profile train/
 """
 
 
-@click.command(
-    "coverage",
-    cls=Command,
-    purpose=Purpose.MEASURE,
-    epilog=_EXAMPLES,
-    short_help="Measure the coverage of a test set, with no search.",
-)
+@subcommand(Purpose.MEASURE, "Measure the coverage of a test set, with no search.", _EXAMPLES)
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.limit, options.criteria)
 @click.option(
     "--save-profile",

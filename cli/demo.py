@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import click
-
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Search for a few seconds, then open dxonnx-demo/report.html.
@@ -13,13 +11,7 @@ dxonnx demo
 """
 
 
-@click.command(
-    "demo",
-    cls=Command,
-    purpose=Purpose.START,
-    epilog=_EXAMPLES,
-    short_help="Try dxonnx on three bundled models, offline.",
-)
+@subcommand(Purpose.START, "Try dxonnx on three bundled models, offline.", _EXAMPLES)
 @options.search
 def command(**given: Any) -> int:
     """Run `fuzz` on the three LeNets and the 100 digits that come with dxonnx."""

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import click
-
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Search for inputs on which three models disagree, then open dxonnx-run/report.html.
@@ -17,13 +15,7 @@ dxonnx fuzz float.onnx int8.onnx --seeds seeds/ --max-time 60 --max-seed-rate 0.
 """
 
 
-@click.command(
-    "fuzz",
-    cls=Command,
-    purpose=Purpose.SEARCH,
-    epilog=_EXAMPLES,
-    short_help="Search for inputs on which the models disagree.",
-)
+@subcommand(Purpose.SEARCH, "Search for inputs on which the models disagree.", _EXAMPLES)
 @options.models
 @options.seeds
 @options.search

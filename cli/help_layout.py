@@ -68,6 +68,16 @@ class Command(click.Command):
                 formatter.write(f"  {line}\n")
 
 
+def subcommand(purpose: Purpose, summary: str, examples: str) -> Callable[[Callable[..., Any]], Command]:
+    """Makes a function the command of its module's name. `summary` is its line in `dxonnx --help`."""
+
+    def make(function: Callable[..., Any]) -> Command:
+        name = function.__module__.rpartition(".")[2]
+        return click.command(name, cls=Command, purpose=purpose, short_help=summary, epilog=examples)(function)
+
+    return make
+
+
 class Commands(click.Group):
     """The `dxonnx` command, which imports a subcommand only when it is named."""
 

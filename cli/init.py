@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Write the config, check and edit it, then search with it.
@@ -15,13 +15,7 @@ dxonnx fuzz a.onnx b.onnx --seeds seeds/ --config dxonnx.yaml
 """
 
 
-@click.command(
-    "init",
-    cls=Command,
-    purpose=Purpose.START,
-    epilog=_EXAMPLES,
-    short_help="Write a commented config for some models and seeds.",
-)
+@subcommand(Purpose.START, "Write a commented config for some models and seeds.", _EXAMPLES)
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.limit)
 @click.option(
     "-o",

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
 from dxonnx.cli import console, options
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 if TYPE_CHECKING:
     from dxonnx.commands.inspect import Inspection
@@ -19,13 +17,7 @@ dxonnx inspect vendor.onnx
 """
 
 
-@click.command(
-    "inspect",
-    cls=Command,
-    purpose=Purpose.START,
-    epilog=_EXAMPLES,
-    short_help="Show models' inputs, outputs, layers and gradients.",
-)
+@subcommand(Purpose.START, "Show models' inputs, outputs, layers and gradients.", _EXAMPLES)
 @options.together(options.models, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
 def command(models: tuple[Path, ...], as_json: bool, **granted: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Search each half of the seeds, on two machines if you like, and join the halves.
@@ -15,9 +15,7 @@ dxonnx merge shard-1 shard-2 --out whole
 """
 
 
-@click.command(
-    "merge", cls=Command, purpose=Purpose.RUNS, epilog=_EXAMPLES, short_help="Join the runs of `fuzz --shard` into one."
-)
+@subcommand(Purpose.RUNS, "Join the runs of `fuzz --shard` into one.", _EXAMPLES)
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
 @click.option("--out", required=True, type=options.PATH, metavar="DIR", help="The folder of the joined run.")
 @options.together(options.overwrite, options.junit, options.as_json, options.gates)

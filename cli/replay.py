@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Check that every finding reproduces from its file.
@@ -17,13 +17,7 @@ dxonnx replay dxonnx-run a=new.onnx
 """
 
 
-@click.command(
-    "replay",
-    cls=Command,
-    purpose=Purpose.RUNS,
-    epilog=_EXAMPLES,
-    short_help="Check a run's findings again, on the same models or new ones.",
-)
+@subcommand(Purpose.RUNS, "Check a run's findings again, on the same models or new ones.", _EXAMPLES)
 @click.argument("run", type=options.PATH)
 @click.argument("models", nargs=-1, metavar="[MODEL|OLD=NEW]...")
 @click.option(

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Write the reports of a run again, with its gates as JUnit XML.
@@ -13,7 +13,7 @@ dxonnx report dxonnx-run --junit junit.xml
 """
 
 
-@click.command("report", cls=Command, purpose=Purpose.RUNS, epilog=_EXAMPLES, short_help="Write a run's reports again.")
+@subcommand(Purpose.RUNS, "Write a run's reports again.", _EXAMPLES)
 @click.argument("run", type=options.PATH)
 @options.junit
 @options.as_json

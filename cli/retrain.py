@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Search near the training data, then fine-tune a.onnx on what was found.
@@ -14,13 +14,7 @@ dxonnx retrain a.onnx --train train/ --findings run -o better.onnx
 """
 
 
-@click.command(
-    "retrain",
-    cls=Command,
-    purpose=Purpose.IMPROVE,
-    epilog=_EXAMPLES,
-    short_help="Fine-tune an ONNX file on its training data and findings.",
-)
+@subcommand(Purpose.IMPROVE, "Fine-tune an ONNX file on its training data and findings.", _EXAMPLES)
 @click.argument("model", type=options.PATH)
 @click.option("--train", required=True, type=options.PATH, metavar="DATA", help="The labelled training data.")
 @click.option("--findings", required=True, type=options.PATH, metavar="RUN", help="A run, or other labelled inputs.")

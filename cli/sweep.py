@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # How many answers do fog and JPEG compression change?
@@ -13,13 +13,7 @@ dxonnx sweep float.onnx int8.onnx --seeds seeds/ --condition fog --condition jpe
 """
 
 
-@click.command(
-    "sweep",
-    cls=Command,
-    purpose=Purpose.SEARCH,
-    epilog=_EXAMPLES,
-    short_help="Measure image models in bad weather and behind a poor camera.",
-)
+@subcommand(Purpose.SEARCH, "Measure image models in bad weather and behind a poor camera.", _EXAMPLES)
 @options.models
 @click.option("--seeds", required=True, type=options.PATH, help="A folder of images, or a .npy or .npz file of them.")
 @click.option(

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # a.onnx is trusted. Which samples in train/ may have taught b.onnx a wrong label?
@@ -13,9 +13,7 @@ dxonnx trace a.onnx b.onnx --train train/
 """
 
 
-@click.command(
-    "trace", cls=Command, purpose=Purpose.IMPROVE, epilog=_EXAMPLES, short_help="Find mislabelled training samples."
-)
+@subcommand(Purpose.IMPROVE, "Find mislabelled training samples.", _EXAMPLES)
 @click.argument("trusted", type=options.PATH)
 @click.argument("suspect", type=options.PATH)
 @click.option(

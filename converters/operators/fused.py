@@ -1,6 +1,6 @@
 """What onnxruntime's optimisers fuse several nodes into."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,7 +11,6 @@ from dxonnx.converters.operators.convolution import conv
 from dxonnx.converters.operators.linear import gemm, matmul
 from dxonnx.converters.operators.normalization import layer_norm
 from dxonnx.converters.operators.table import Floats, Ints, at_most_outputs, operator
-from dxonnx.converters.operators.windows import AutoPad
 from dxonnx.graphs.graph import Node
 
 
@@ -24,7 +23,7 @@ def _add_if_given(x: Tensor, other: Tensor | None) -> Tensor:
     return x if other is None else x + other
 
 
-@operator("com.microsoft.FusedConv", check=_check_activation)
+@operator("com.microsoft.FusedConv", check=_check_activation, extends=conv)
 def fused_conv(
     x: Tensor,
     weight: Tensor,
@@ -33,15 +32,10 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: Floats = (),
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints | None = None,
-    group: int = 1,
-    kernel_shape: Ints | None = None,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
+    **attributes: Any,
 ) -> Tensor:
     function, names = ACTIVATIONS[activation or "Identity"]
-    result = conv(x, weight, bias, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    result = conv(x, weight, bias, **attributes)
     return function(_add_if_given(result, residual), **dict(zip(names, activation_params, strict=False)))
 
 

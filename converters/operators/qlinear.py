@@ -4,7 +4,7 @@ Those that a layer is made of stop at the floats: `split_quantizer` has moved th
 """
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from onnx import TensorProto as Type
@@ -96,33 +96,19 @@ def qgemm(
     )
 
 
-@operator("ConvInteger", quantized=True)
+@operator("ConvInteger", quantized=True, extends=conv)
 def conv_integer(
     x: Tensor,
     weight: Tensor,
     x_zero: Zero = None,
     weight_zero: Zero = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints | None = None,
-    group: int = 1,
-    kernel_shape: Ints | None = None,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
+    **attributes: Any,
 ) -> Tensor:
     kernel = centre(weight, None if weight_zero is None else along(weight_zero, weight, 0))
-    return conv(
-        centre(x, x_zero),
-        kernel,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        pads=pads,
-        strides=strides,
-    )
+    return conv(centre(x, x_zero), kernel, **attributes)
 
 
-@operator("QLinearConv", quantized=True)
+@operator("QLinearConv", quantized=True, extends=conv)
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,
@@ -133,25 +119,9 @@ def qlinear_conv(
     _scale: None,
     _zero: None,
     bias: Zero = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints | None = None,
-    group: int = 1,
-    kernel_shape: Ints | None = None,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
+    **attributes: Any,
 ) -> Tensor:
-    sums = conv_integer(
-        x,
-        weight,
-        x_zero,
-        weight_zero,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        pads=pads,
-        strides=strides,
-    )
+    sums = conv_integer(x, weight, x_zero, weight_zero, **attributes)
     sums = sums if bias is None else sums + along(bias, sums, 1)
     return sums * along(x_scale * weight_scale, sums, 1)
 

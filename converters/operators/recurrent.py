@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -188,7 +188,7 @@ def _dequantized(weights: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     return dequantize(weights, scale.reshape(shape), zero.reshape(shape)).transpose(1, 2)
 
 
-@operator("com.microsoft.DynamicQuantizeLSTM", check=_check_activations, quantized=True)
+@operator("com.microsoft.DynamicQuantizeLSTM", check=_check_activations, quantized=True, extends=lstm)
 def dynamic_quantize_lstm(
     x: Tensor,
     weights: Tensor,
@@ -202,29 +202,9 @@ def dynamic_quantize_lstm(
     weight_zero: Tensor,
     recurrence_scale: Tensor,
     recurrence_zero: Tensor,
-    *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
-    clip: float | None = None,
-    direction: Direction = "forward",
-    hidden_size: int = 0,
-    input_forget: int = 0,
+    **attributes: Any,
 ) -> States:
     """The inputs and states stay in floats: onnxruntime rounds them by a scale that depends on the whole batch."""
-    return lstm(
-        x,
-        _dequantized(weights, weight_scale, weight_zero),
-        _dequantized(recurrence, recurrence_scale, recurrence_zero),
-        bias,
-        lengths,
-        hidden,
-        cell,
-        peepholes,
-        activation_alpha=activation_alpha,
-        activation_beta=activation_beta,
-        activations=activations,
-        clip=clip,
-        direction=direction,
-        input_forget=input_forget,
-    )
+    weights = _dequantized(weights, weight_scale, weight_zero)
+    recurrence = _dequantized(recurrence, recurrence_scale, recurrence_zero)
+    return lstm(x, weights, recurrence, bias, lengths, hidden, cell, peepholes, **attributes)

@@ -4,6 +4,7 @@
   Python values in place of a tensor, and old opsets may give it as an attribute of the same name.
 - Keyword-only parameters are the attributes. Any other attribute is refused, and so is a value outside a
   `Literal`. One annotated `Tensor` is converted once and follows the module's device.
+- A function with `**attributes` also takes those of the function that it `extends`, to hand them on.
 - `opset`, `outputs` (how many), `types` (each input's ONNX element type, 0 if unknown) and `live` (whether
   the inputs follow from the graph's inputs) are filled in for a function that asks for them.
 """
@@ -44,6 +45,7 @@ class Operator:
     check: Check | None = None
     quantized: bool = False
     source: str = "dxonnx"
+    extends: Callable[..., Any] | None = None
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -64,7 +66,8 @@ class Operator:
         """The annotation of each attribute that is handled."""
         named = [p for p in self._parameters.values() if p.kind == p.KEYWORD_ONLY and p.name not in _CONTEXT[1:]]
         named += [self._inputs[index] for index in self.host_inputs]
-        return {p.name: _without_none(p.annotation) for p in named}
+        inherited = Operator(self.extends).attributes if self.extends else {}
+        return inherited | {p.name: _without_none(p.annotation) for p in named}
 
     def objections(self, node: Node, types: Mapping[str, int]) -> list[str]:
         """Gives every reason why this operator can't stand for `node`."""
@@ -105,12 +108,16 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    *kinds: str, check: Check | None = None, quantized: bool = False, source: str = "dxonnx"
+    *kinds: str,
+    check: Check | None = None,
+    quantized: bool = False,
+    source: str = "dxonnx",
+    extends: Callable[..., Any] | None = None,
 ) -> Callable[[Function], Function]:
     """Enters the decorated function in the table under each of `kinds`."""
 
     def enter(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(kinds, Operator(function, check, quantized, source)))
+        OPERATORS.update(dict.fromkeys(kinds, Operator(function, check, quantized, source, extends)))
         return function
 
     return enter

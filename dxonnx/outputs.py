@@ -234,7 +234,7 @@ class Claim:
         _refuse_input(path, self._inputs)
         self._reserve(path)
         self._lock(path, path.with_name(f".{path.name}{_LOCK}"))
-        _refuse_existing(path, self._overwrite)
+        refuse_existing(path, self._overwrite)
         _try_writing(path, path.parent)
 
     def _reserve(self, path: Path) -> None:
@@ -263,7 +263,7 @@ class Claim:
 
 def write_new(path: Path, data: bytes, overwrite: bool) -> None:
     """Writes a file, so that it is whole or as it was. One that has appeared since the claim needs `overwrite`."""
-    _refuse_existing(path, overwrite)
+    refuse_existing(path, overwrite)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -282,12 +282,6 @@ def write_junit(path: Path, cases: Sequence[Case], seconds: float = 0.0) -> None
     except DxonnxError:
         _empty(path)
         raise
-
-
-def check_new(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """Refuses a file that exists without `overwrite`, and one of `inputs` even with it."""
-    _refuse_input(path, _existing_paths(inputs))
-    _refuse_existing(path, overwrite)
 
 
 def remove_files(paths: Iterable[Path]) -> None:
@@ -338,7 +332,7 @@ def _refuse_input(path: Path, inputs: Sequence[Path]) -> None:
         raise ConfigError(f"{path} is an input of this command.", "Choose another place to write to.")
 
 
-def _refuse_existing(path: Path, overwrite: bool) -> None:
+def refuse_existing(path: Path, overwrite: bool) -> None:
     if os.path.lexists(path) and not overwrite:
         raise ConfigError(f"{path} already exists.", "Pass --overwrite to replace it, or choose another place.")
 

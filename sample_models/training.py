@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
+from dxonnx.converters.frameworks.exports import drop_notes
 from dxonnx.events import Listener, Progress, ignore
 from dxonnx.model_files.reader import open_file
 from dxonnx.runtimes import open_runtimes
@@ -132,15 +133,7 @@ def export(network: nn.Module, shape: tuple[int, ...], path: Path) -> Path:
     )
     assert program is not None
     model = program.model_proto
-    for item in (
-        model.graph,
-        *model.graph.node,
-        *model.graph.value_info,
-        *model.graph.input,
-        *model.graph.output,
-        *model.graph.initializer,
-    ):
-        del item.metadata_props[:]
+    drop_notes(model.graph)
     path.write_bytes(model.SerializeToString())
     return path
 

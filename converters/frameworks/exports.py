@@ -52,19 +52,20 @@ def export_model(framework: str, model: Any, job: Job) -> Export:
 
 
 def _tidy(graph: onnx.GraphProto) -> None:
-    """Gives the batch axis one name, and drops the exporter's notes, which hold the user's paths and code."""
+    """Gives the batch axis one name, and drops the exporter's notes."""
     for value in (*graph.input, *graph.output):
         for dim in value.type.tensor_type.shape.dim[:1]:
             if not dim.dim_value and (not dim.dim_param or dim.dim_param.startswith("unk__")):
                 dim.dim_param = BATCH
-    _drop_notes(graph)
+    drop_notes(graph)
 
 
-def _drop_notes(graph: onnx.GraphProto) -> None:
+def drop_notes(graph: onnx.GraphProto) -> None:
+    """Drops the exporter's notes, which hold the user's paths and code."""
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _drop_notes(attribute.g)
+                drop_notes(attribute.g)

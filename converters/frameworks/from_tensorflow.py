@@ -23,7 +23,6 @@ def export(source: Any, job: Job) -> Export:
 
 def export_function(original: Original, function: Callable[..., Any], declared: Sequence[Any], job: Job) -> Export:
     """Exports a function of tensors. `declared` has the `tf.TensorSpec` of each, where they are known."""
-    declared = declared if all(spec.shape.rank for spec in declared) else ()
     samples = tensor_samples(job, [Spec(tuple(spec.shape[1:]), spec.dtype.name, spec.name) for spec in declared])
     inputs = samples.to_trace()
     names = numbered("input", len(inputs))

@@ -17,10 +17,15 @@ from dxonnx.runtimes.cpu import describe_cpu
 from dxonnx.version import __version__
 
 
-def runtime_fields(model: Model) -> dict[str, Any]:
-    """Gives the fields of a `RuntimeInfo` for a model."""
+def model_fields(model: Model) -> dict[str, Any]:
+    """Gives the fields of a `ModelRecord`."""
     setup = model.runtime.setup
     return {
+        "name": model.name,
+        "path": str(model.file.path) if model.file.path else None,
+        "sha256": model.file.sha256,
+        "preprocessing": model.settings.model_dump(mode="json", exclude_none=True),
+        "guessed": model.guessed,
         "runtime": model.runtime.name,
         "runtime_version": setup.version,
         "settings": model.file.options.settings,
@@ -34,15 +39,7 @@ def runtime_fields(model: Model) -> dict[str, Any]:
 
 def describe_model(model: Model, padding: PaddingEffect | None = None) -> DiffModel:
     """Gives a model's record in `diff.json` and `sweep.json`."""
-    return DiffModel(
-        name=model.name,
-        path=str(model.file.path) if model.file.path else None,
-        sha256=model.file.sha256,
-        preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
-        guessed=model.guessed,
-        padding=padding,
-        **runtime_fields(model),
-    )
+    return DiffModel(**model_fields(model), padding=padding)
 
 
 def header_fields(model_set: ModelSet, seeds: Seeds, outcome: Outcome) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import EventLog, Listener
 from dxonnx.gates.results import Outcome
 from dxonnx.lfs import refuse_pointer
-from dxonnx.outputs import Claim, Location, check_new, remove_files
+from dxonnx.outputs import Claim, Location, refuse_existing, remove_files
 from dxonnx.reports.blocks import Block, Verdict
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult
@@ -220,7 +220,7 @@ def _move_into_place(staged: Path, out: Path, overwrite: bool) -> Path | None:
     """Moves the checked files into place, the graph last. Gives the weights' file, if there is one."""
     files = [file for file in (_weights_beside(staged), staged) if file.exists()]
     for file in files:
-        check_new(out.with_name(file.name), overwrite)
+        refuse_existing(out.with_name(file.name), overwrite)
     for file in files:
         file.replace(out.with_name(file.name))
     return _weights_beside(out) if len(files) > 1 else None

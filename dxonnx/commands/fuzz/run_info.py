@@ -11,7 +11,7 @@ import torch
 from dxonnx.config import Config
 from dxonnx.constraints import entry_of
 from dxonnx.inputs.saving import fingerprint
-from dxonnx.runs.model_records import run_provider, runtime_fields
+from dxonnx.runs.model_records import model_fields, run_provider
 from dxonnx.runs.records import FORMAT, ConstraintInfo, ModelInfo, PropertyInfo, RunInfo, SeedsInfo
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
@@ -50,16 +50,11 @@ def describe(
         threshold=model_set.task.threshold,
         models=[
             ModelInfo(
-                name=model.name,
-                path=str(model.file.path) if model.file.path else None,
-                sha256=model.file.sha256,
-                preprocessing=model.settings.model_dump(mode="json", exclude_none=True),
-                guessed=model.guessed,
                 scale_choice=model.scale_choice,
                 gradients=not blockers,
                 blocked_by=blockers,
                 trees=tree_model.count if tree_model else 0,
-                **runtime_fields(model),
+                **model_fields(model),
             )
             for model, blockers, tree_model in zip(
                 model_set.models, torch_set.blockers, context.tree_models, strict=True

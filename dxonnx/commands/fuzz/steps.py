@@ -11,9 +11,9 @@ from dxonnx.commands.fuzz.gates.baseline import check_comparable
 from dxonnx.commands.fuzz.gates.verdict import check_usable, judge_gates
 from dxonnx.commands.fuzz.properties import constraints_of_properties
 from dxonnx.commands.fuzz.report.files import write_reports
-from dxonnx.commands.fuzz.saturation import warn_of_saturated_findings
 from dxonnx.commands.fuzz.search import judged_search, search_here
 from dxonnx.commands.replay.constraints import keep_constraints
+from dxonnx.commands.replay.verdicts import judge_saved
 from dxonnx.config import Config
 from dxonnx.config.settings import SearchSettings
 from dxonnx.criteria.state import guiding
@@ -23,7 +23,9 @@ from dxonnx.events import Caution, EventLog, Listener
 from dxonnx.gates.doubts import workload_doubts
 from dxonnx.inputs.form import Array
 from dxonnx.memory import memory_errors_as
+from dxonnx.models.model_set import ModelSet
 from dxonnx.models.relations import Peers
+from dxonnx.models.saturation import exact_name, with_exact_kernels
 from dxonnx.parallel.cluster import Cluster
 from dxonnx.parallel.jobs import Jobs, job_count
 from dxonnx.runs.kept_files import keep_for_replay
@@ -187,7 +189,7 @@ class FuzzPipeline:
         table = SeedTable.of(prepared.context.seeds)
         find_segments(run, table)
         keep_for_merge(run, table)
-        warn_of_saturated_findings(run, prepared.context.model_set, self._events)
+        _warn_of_saturated_findings(run, prepared.context.model_set, self._events)
         with memory_errors_as(RunError, "measuring coverage", _LESS_COVERAGE):
             measuring.measure_coverage(run, prepared.torch_set, self._events)
             measuring.measure_drift(run, prepared.torch_set)
@@ -230,3 +232,16 @@ def _check_something_was_tested(info: RunInfo) -> None:
     if info.stopped not in ("interrupted", "coverage_reached"):
         problem = f"Nothing was tested: none of the {totals.seeds:,} seeds can be searched."
         raise SeedError(problem, "Check --from-class, --to-class, and that the seeds keep to the rules.")
+
+
+def _warn_of_saturated_findings(run: RunData, model_set: ModelSet, on_event: Listener) -> None:
+    """Judges the findings again with exact kernels, if a model of `model_set` can saturate here."""
+    exact = {model: with_exact_kernels(model, on_event) for model in model_set.models}
+    if not any(exact.values()):
+        return
+    exact_set = replace(model_set, models=[exact.get(model) or model for model in model_set.models])
+    lost = sum(not judged.disagree for judged in judge_saved(run, run.findings, exact_set))
+    if lost:
+        names = " ".join(exact_name(model) for model in exact if exact[model])
+        count = f"{lost:,} of {len(run.findings):,} findings"
+        on_event(Caution(f"{count} don't hold with exact int8 kernels: this CPU's saturate. Pass {names}."))

@@ -80,12 +80,12 @@ def load_model_set(
             if scale := _choose_scale(model, seeds, answers, model_set.task, own, on_event):
                 doubts.append(f"That {model.name} takes {scale} is a guess. Write its scale in --config.")
         # Beside one of the run's own models, a new one that doesn't do the job can't make the findings go away.
-        if all(are_new) and not _does_the_job(run, model_set, index, findings, seeds):
+        if all(are_new) and not _does_the_job(model_set, index, findings, seeds):
             doubts.append(f"{model.name} doesn't answer the seeds as the run's models did. Is it fed rightly?")
     return model_set, doubts
 
 
-def _does_the_job(run: RunData, model_set: ModelSet, index: int, findings: Sequence[Finding], seeds: Seeds) -> bool:
+def _does_the_job(model_set: ModelSet, index: int, findings: Sequence[Finding], seeds: Seeds) -> bool:
     """Tells whether a new model gives most seeds a class that an old one gave or, for other tasks, responds to them."""
     task = model_set.task
     scores = model_set.models[index].scores(seeds.take(np.arange(len(seeds))), seeds.extras)

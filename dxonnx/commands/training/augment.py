@@ -7,8 +7,7 @@ from typing import Literal
 
 from dxonnx.commands.arguments import Location
 from dxonnx.commands.fuzz.run import Run, open_run
-from dxonnx.commands.training.datasets import WRITERS
-from dxonnx.commands.training.labelled_findings import labelled
+from dxonnx.commands.training.datasets import WRITERS, labelled
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.types import input_type
 from dxonnx.outputs import Claim, FolderLayout, entries_in_use, remove_if_empty, write_new

@@ -15,9 +15,8 @@ from torch import Tensor
 from dxonnx.commands.arguments import DeviceName, Location, grants_libraries
 from dxonnx.commands.fuzz.run import Run, as_run
 from dxonnx.commands.training.accuracy import drop_gate, sample_scores
-from dxonnx.commands.training.labelled_findings import labelled
-from dxonnx.commands.training.refresher import Refresher
-from dxonnx.commands.training.trainer import Samples, Schedule, fine_tune, trainable_model, with_weights
+from dxonnx.commands.training.datasets import labelled
+from dxonnx.commands.training.trainer import Refresher, Samples, Schedule, fine_tune, trainable_model, with_weights
 from dxonnx.config import Config, ConfigSource, load_config
 from dxonnx.constraints import build_constraint
 from dxonnx.errors import ConfigError, SeedError

@@ -1,7 +1,7 @@
 """Fine-tunes a model's torch form, and writes the weights back into its own graph."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
-from dxonnx.commands.training.refresher import Refresher
+from dxonnx.constraints.base import Constraint, GradientStep, working_dtype
 from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
@@ -19,6 +19,7 @@ from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.model import Model
 from dxonnx.models.torch_model import TorchModel
+from dxonnx.streams import Streams
 
 Batch = tuple[Tensor, Extras, Tensor]
 """Inputs, what travels with them, and labels."""
@@ -29,6 +30,39 @@ _WARM_UP_PARTS = 20
 """The learning rate rises over the first such part of the steps, while Adam's estimates are still poor."""
 _REFRESHED_SHARE = 0.75
 """Of a batch's findings, those that are aimed again. The rest stay as saved, so that those are learnt too."""
+
+
+@dataclass(frozen=True)
+class Refresher:
+    """Aims findings again at a model in training, which soon learns the saved ones by heart, and is no sturdier.
+
+    `origins` and `constraint_ids` have an entry for each finding. An id of -1 leaves it as it is.
+    """
+
+    constraints: Sequence[Constraint]
+    origins: Seeds
+    constraint_ids: Array
+
+    @torch.no_grad()
+    def __call__(
+        self, rows: Array, inputs: Tensor, loss: Callable[[Tensor], Tensor], rng: np.random.Generator
+    ) -> Tensor:
+        """Makes one full move from each finding's seed under its constraint, along the loss's slope at the finding."""
+        x = inputs.to(working_dtype(self.origins.form), copy=True).requires_grad_()
+        with torch.enable_grad():
+            gradient = torch.autograd.grad(loss(x), x)[0].nan_to_num()
+        fresh = x.detach()
+        for place, constraint in enumerate(self.constraints):
+            if not len(own := np.flatnonzero(self.constraint_ids[rows] == place)):
+                continue
+            seeds = torch.from_numpy(self.origins.take(rows[own])).to(fresh)
+            moves = constraint.start(seeds)
+            ones = torch.ones(len(own), device=fresh.device)
+            streams = Streams(torch.from_numpy(rng.integers(2**62, size=len(own))).to(fresh.device))
+            for step in range(1 if constraint.smooth else constraint.greedy_steps):
+                moves = constraint.step(seeds, moves, GradientStep(gradient[own], ones, ones > step), streams)
+            fresh[own] = constraint.apply(seeds, moves)
+        return fresh.to(inputs.dtype)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from dxonnx.config.condition_specs import GlareSpec, ShadowSpec
-from dxonnx.constraints.conditions.base import PATTERNS
+from dxonnx.constraints.conditions.base import PATTERNS, Veil
 from dxonnx.constraints.conditions.shapes import clouds, places, random_numbers
-from dxonnx.constraints.conditions.veil import Veil
 from dxonnx.inputs.form import Array
 
 _SHADED_SHARES = (0.3, 0.55)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from dxonnx.config.condition_specs import FogSpec, RainSpec, SnowSpec
-from dxonnx.constraints.conditions.base import PATTERNS
+from dxonnx.constraints.conditions.base import PATTERNS, Veil
 from dxonnx.constraints.conditions.shapes import clouds, random_numbers, strokes
-from dxonnx.constraints.conditions.veil import Veil
 from dxonnx.inputs.form import Array
 
 _FOG_COLOUR = (0.80, 0.82, 0.84)

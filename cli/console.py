@@ -62,15 +62,14 @@ def show(blocks: Iterable["Block"]) -> None:
 
 
 def print_json(document: Any) -> None:
-    """Prints one JSON document to stdout."""
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-def _message(event: Note | Caution) -> str:
+def _event_line(event: Note | Caution) -> str:
     return f"{'warning' if isinstance(event, Caution) else 'note'}: {plain_lines(event.text)}"
 
 
-def _found(event: Progress) -> str:
+def _found_text(event: Progress) -> str:
     return "" if event.findings is None else f"{event.findings:,} found"
 
 
@@ -82,10 +81,10 @@ class _Lines:
 
     def __call__(self, event: Event) -> None:
         if not isinstance(event, Progress):
-            print(_message(event), file=sys.stderr, flush=True)
+            print(_event_line(event), file=sys.stderr, flush=True)
         elif time.monotonic() - self._last >= _SECONDS_BETWEEN_LINES:
             self._last = time.monotonic()
-            line = f"{plain(event.stage)}: {event.done / max(event.total, 1):.0%} {_found(event)}"
+            line = f"{plain(event.stage)}: {event.done / max(event.total, 1):.0%} {_found_text(event)}"
             print(line.rstrip(), file=sys.stderr, flush=True)
 
 
@@ -116,11 +115,11 @@ class _Bar:
                 description=plain(event.stage),
                 completed=event.done,
                 total=event.total,
-                found=_found(event),
+                found=_found_text(event),
             )
         else:
             style = "yellow" if isinstance(event, Caution) else "dim"
-            self.display.console.print(_message(event), style=style, soft_wrap=True)
+            self.display.console.print(_event_line(event), style=style, soft_wrap=True)
 
 
 @contextmanager

@@ -24,7 +24,6 @@ class Case:
 
 
 def junit_xml(cases: Sequence[Case], seconds: float) -> bytes:
-    """Renders the cases as one test suite."""
     suite = ElementTree.Element("testsuite", name="dxonnx", time=f"{seconds:.3f}")
     for case in cases:
         text = "\n".join(map(plain, case.text.split("\n")))

@@ -203,7 +203,7 @@ class Claim:
         while True:
             folder = next(folders)
             # Of several processes, only one succeeds in making a folder.
-            with _writing(folder), suppress(FileExistsError):
+            with _explaining_write_errors(folder), suppress(FileExistsError):
                 folder.mkdir()
                 self._held.callback(remove_if_empty, folder)
                 return folder
@@ -247,7 +247,7 @@ class Claim:
         from filelock import FileLock, Timeout
 
         lock = FileLock(lock_file, blocking=False)
-        with _writing(place):
+        with _explaining_write_errors(place):
             # A command that is refused leaves no new folder behind.
             for parent in reversed(list(itertools.takewhile(lambda each: not each.exists(), lock_file.parents))):
                 parent.mkdir(exist_ok=True)
@@ -265,7 +265,7 @@ def write_new(path: Path, data: bytes, overwrite: bool) -> None:
     """Writes a file, so that it is whole or as it was. One that has appeared since the claim needs `overwrite`."""
     refuse_existing(path, overwrite)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with _writing(path):
+    with _explaining_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             draft.write_bytes(data)
@@ -277,17 +277,17 @@ def write_new(path: Path, data: bytes, overwrite: bool) -> None:
 def write_junit(path: Path, cases: Sequence[Case], seconds: float = 0.0) -> None:
     """Writes a claimed JUnit file in place, since it may be a link or a pipe. A part of one is removed."""
     try:
-        with _writing(path):
+        with _explaining_write_errors(path):
             path.write_bytes(junit_xml(cases, seconds))
     except DxonnxError:
-        _empty(path)
+        _empty_or_remove(path)
         raise
 
 
 def remove_files(paths: Iterable[Path]) -> None:
     """Removes those of the files that exist."""
     for path in paths:
-        with _writing(path):
+        with _explaining_write_errors(path):
             path.unlink(missing_ok=True)
 
 
@@ -299,12 +299,12 @@ def remove_if_empty(folder: Path) -> None:
 
 def entries_in_use(folder: Path) -> list[str]:
     """Lists the names in a folder, but for locks and empty folders."""
-    with _writing(folder):
+    with _explaining_write_errors(folder):
         return [path.name for path in folder.iterdir() if _holds_anything(path)]
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _explaining_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -316,7 +316,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 def _try_writing(place: Path, folder: Path) -> None:
     """Writes a byte in the folder, since only a real write shows a full disk or a read-only mount."""
-    with _writing(place), tempfile.TemporaryFile(dir=folder, buffering=0, suffix=_LOCK) as file:
+    with _explaining_write_errors(place), tempfile.TemporaryFile(dir=folder, buffering=0, suffix=_LOCK) as file:
         file.write(b"\n")
 
 
@@ -352,14 +352,14 @@ def _remove_lock_file(path: Path) -> None:
 
 def _remove_junit(path: Path) -> None:
     """Removes an earlier report now, in case the process is killed. Any other file is refused."""
-    with _writing(path):
+    with _explaining_write_errors(path):
         if path.is_file() and not is_own_junit(path):
             raise ConfigError(f"{path} exists, and is no JUnit report of dxonnx's.", "Choose another --junit.")
-    _empty(path)
+    _empty_or_remove(path)
 
 
-def _empty(path: Path) -> None:
-    with _writing(path):
+def _empty_or_remove(path: Path) -> None:
+    with _explaining_write_errors(path):
         if path.is_symlink() and path.is_file():
             path.write_bytes(b"")
         elif path.is_file():

@@ -44,7 +44,6 @@ class Sources:
     """That of the seeds of a run which this command resumes, or has as its baseline."""
 
     def open_models(self, config: Config, on_event: Listener) -> tuple[list[ModelFile], list[ModelSettings]]:
-        """Gives the models' files, and the settings of each."""
         files = open_files(self.models)
         return files, list(self.settings or settings_for(files, config, on_event))
 
@@ -53,7 +52,6 @@ class Sources:
         return config
 
     def read_seeds(self, reader: SeedReader, files: Sequence[ModelFile]) -> Seeds:
-        """Reads the seeds for the models in `files`."""
         seeds = reader.read(self.seeds, self.labels)
         if reader.limit and self.fingerprint not in (None, fingerprint(seeds)):
             # A stored run may have taken the first seeds whatever their labels, and compares only on those.

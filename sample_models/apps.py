@@ -38,7 +38,6 @@ class Apps:
             raise ValueError(f"{malware} of its {len(self.labels)} apps are malware, and both classes are needed")
 
     def take(self, mask: NDArray[np.bool_]) -> "Apps":
-        """Selects the apps that `mask` picks."""
         kept = np.flatnonzero(mask)
         return Apps([self.names[index] for index in kept], self.vocabulary, self.rows[kept], self.labels[kept])
 

@@ -28,7 +28,6 @@ rng_seed_option = click.option("--rng-seed", type=click.IntRange(min=0), default
 
 
 def epochs_option(default: int) -> Callable[[_Function], _Function]:
-    """Gives the `--epochs` option, with a recipe's default."""
     return click.option("--epochs", type=click.IntRange(min=1), default=default, show_default=True)
 
 

@@ -17,7 +17,7 @@ from dxonnx.errors import ConfigError
 
 def export(source: Any, job: Job) -> Export:
     """Exports a function of batches. With weights, it is called as `source(parameters, *inputs)`."""
-    function = _bound(source, job)
+    function = _with_parameters(source, job)
     samples = tensor_samples(job)
     inputs = samples.to_trace()
 
@@ -35,7 +35,7 @@ def export(source: Any, job: Job) -> Export:
     return Export(model, Function(flat), samples)
 
 
-def _bound(source: Any, job: Job) -> Callable[..., Any]:
+def _with_parameters(source: Any, job: Job) -> Callable[..., Any]:
     linen = any(base.__module__.startswith("flax.linen") for base in type(source).__mro__)
     if job.weights is None:
         if linen and source.scope is None:

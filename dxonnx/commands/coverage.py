@@ -160,8 +160,8 @@ def _measure(torch_set: TorchModelSet, run: RunData | None, select: bool, events
         passed=outcome(gates) == "passed",
         seeds=len(session.seeds),
         coverage=entries,
-        uncovered=_uncovered(meter),
-        selected=_select(torch_set, meter) if select else None,
+        uncovered=_uncovered_neurons(meter),
+        selected=_select_seeds(torch_set, meter) if select else None,
         gates=gates,
         warnings=events.warnings,
     )
@@ -187,7 +187,7 @@ def _run_sources(models: Models, run: RunData, config: Config, on_event: Listene
     return RunSources(files, run.as_seeds(run.one_a_seed(), originals=True), settings=settings, run=run)
 
 
-def _uncovered(meter: Meter) -> list[Uncovered]:
+def _uncovered_neurons(meter: Meter) -> list[Uncovered]:
     found = []
     for criterion in (each for each in meter.all() if isinstance(each, NeuronCoverage)):
         subject = criterion.subject
@@ -204,7 +204,7 @@ def _uncovered(meter: Meter) -> list[Uncovered]:
     return found
 
 
-def _select(torch_set: TorchModelSet, meter: Meter) -> list[SelectedSeed]:
+def _select_seeds(torch_set: TorchModelSet, meter: Meter) -> list[SelectedSeed]:
     seeds = torch_set.session.seeds
     size = 1 if seeds.form.ragged else torch_set.batch_size
     batches = (np.arange(start, min(start + size, len(seeds))) for start in range(0, len(seeds), size))

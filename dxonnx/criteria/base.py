@@ -98,7 +98,6 @@ class Criterion(ABC):
         self.covered = torch.from_numpy(self.state().merge(state).covered).to(self.subject.device)
 
     def count(self) -> int:
-        """Counts the covered cells."""
         return int(self.covered.sum())
 
     def fork(self) -> Self:

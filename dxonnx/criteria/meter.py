@@ -44,7 +44,6 @@ class LeafCoverage:
         return np.asarray(new)
 
     def count(self) -> int:
-        """Counts the covered leaves."""
         return int(self._covered.sum())
 
     def state(self) -> State:

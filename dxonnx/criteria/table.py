@@ -26,7 +26,6 @@ CRITERIA: dict[str, type[Criterion]] = {criterion.name: criterion for criterion 
 
 
 def create(name: str, subject: Subject) -> Criterion:
-    """Builds the named criterion for one model."""
     build: Callable[[Subject], Criterion] = CRITERIA[name]  # type: ignore[assignment]
     return build(subject)
 

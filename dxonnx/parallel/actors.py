@@ -39,7 +39,7 @@ class _Actor:
 
 
 class ActorPool:
-    """A pool of Ray actors.
+    """A `Pool` of Ray actors.
 
     `create` makes one with the methods `ready` and `ping`, which answers a ping while it works.
 
@@ -58,23 +58,19 @@ class ActorPool:
         self._actors.append(_Actor(handle, handle.ready.remote(), tries, handle.ping.remote()))
 
     def close(self) -> None:
-        """Kills the actors."""
         while self._actors:
             self._ray.kill(self._actors.pop().handle)
 
     @property
     def loaded(self) -> int:
-        """Counts the actors that are ready, whether busy or not."""
         return sum(actor.loaded for actor in self._actors)
 
     @property
     def loading(self) -> int:
-        """Counts the actors that are not ready yet."""
         return len(self._actors) - self.loaded
 
     @property
     def busy(self) -> int:
-        """Counts the actors that are searching a part."""
         return sum(actor.part is not None for actor in self._actors)
 
     @property
@@ -91,10 +87,6 @@ class ActorPool:
         actor.call = getattr(actor.handle, method).remote(*arguments)
 
     def poll(self) -> list[FinishedPart | LostWorker]:
-        """Waits a moment, and gives the parts finished and the actors lost.
-
-        An error in an actor's code is raised here.
-        """
         if pending := [ref for actor in self._actors for ref in (actor.call, actor.ping) if ref is not None]:
             self._ray.wait(pending, timeout=_POLL_SECONDS)
         return [outcome for actor in list(self._actors) if (outcome := self._check(actor))]
@@ -103,7 +95,7 @@ class ActorPool:
         """Takes an actor's result if it has come, and replaces the actor if it is dead or silent."""
         errors = self._ray.exceptions
         try:
-            if self._arrived(actor.call):
+            if self._has_result(actor.call):
                 return self._collect(actor)
             self._keep_pinging(actor)
         except errors.RayTaskError as error:
@@ -114,19 +106,19 @@ class ActorPool:
             return self._replace(actor, "stopped answering", f"no answer came in {_SILENT_SECONDS:g} seconds")
         return None
 
-    def _arrived(self, ref: Any) -> bool:
+    def _has_result(self, ref: Any) -> bool:
         return ref is not None and bool(self._ray.wait([ref], timeout=0)[0])
 
     def _collect(self, actor: _Actor) -> FinishedPart | None:
         """Takes the result of an actor's call. Its first call is its loading, which finishes no part."""
         result = self._ray.get(actor.call)
-        answer = FinishedPart(actor.part, result) if actor.loaded else None
+        finished = FinishedPart(actor.part, result) if actor.loaded else None
         actor.started = actor.loaded = True
         actor.call = actor.part = None
-        return answer
+        return finished
 
     def _keep_pinging(self, actor: _Actor) -> None:
-        if self._arrived(actor.ping):
+        if self._has_result(actor.ping):
             self._ray.get(actor.ping)
             actor.started = True
             actor.ping = None

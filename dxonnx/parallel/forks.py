@@ -32,7 +32,7 @@ class _Child:
 
 
 class ForkPool:
-    """Forks a child for each call, `loaded` at a time at most. `on_message` gets what they send before a result."""
+    """A `Pool` that forks a child for each call, `size` at a time. `on_message` gets what they send before results."""
 
     def __init__(self, size: int, on_message: Callable[[Part, Any], None]) -> None:
         self.loaded = size
@@ -41,12 +41,10 @@ class ForkPool:
 
     @property
     def busy(self) -> int:
-        """Counts the children that are running."""
         return len(self._children)
 
     @property
     def under_way(self) -> list[Part]:
-        """Lists the parts that are being searched."""
         return [child.part for child in self._children.values()]
 
     def submit(self, part: Part, call: Callable[[Send], PartResult]) -> None:
@@ -67,7 +65,6 @@ class ForkPool:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def poll(self) -> list[FinishedPart | LostWorker]:
-        """Waits a moment, and gives the parts finished and the children lost. An error in a child is raised here."""
         ready = wait(list(self._children), _POLL_SECONDS) if self._children else []
         return [outcome for pipe in list(self._children) if pipe in ready and (outcome := self._receive(pipe))]
 
@@ -104,13 +101,12 @@ class ForkPool:
         for child in self._children.values():
             os.kill(child.pid, WIND_UP)
         deadline = time.perf_counter() + seconds
-        answers: list[FinishedPart] = []
+        finished: list[FinishedPart] = []
         while self._children and time.perf_counter() < deadline:
-            answers += (outcome for outcome in self.poll() if isinstance(outcome, FinishedPart))
-        return answers
+            finished += (outcome for outcome in self.poll() if isinstance(outcome, FinishedPart))
+        return finished
 
     def close(self) -> None:
-        """Kills the children."""
         for pipe in list(self._children):
             self._end(pipe)
 

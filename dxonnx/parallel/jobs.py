@@ -51,7 +51,6 @@ class Write:
     arguments: tuple[Any, ...]
 
     def apply(self, writer: RunWriter) -> None:
-        """Makes the call on the run's writer."""
         getattr(writer, self.method)(*self.arguments)
 
 
@@ -121,7 +120,6 @@ class _Reporter:
         self._sent = time.perf_counter()
 
     def write(self, write: Write) -> None:
-        """Queues a write for the next report."""
         self._report.writes.append(write)
 
     def on_event(self, event: Event) -> None:
@@ -131,7 +129,6 @@ class _Reporter:
             self.flush()
 
     def flush(self) -> None:
-        """Sends the report now."""
         self._send(self._report)
         self._report = _Report()
         self._sent = time.perf_counter()
@@ -157,8 +154,8 @@ class Jobs(Dispatcher):
         try:
             self.dispatch(self._parts(indexes), info)
         except KeyboardInterrupt:
-            for answer in self.pool.wind_up(_WINDING_UP_SECONDS):
-                self.adopt(answer.result, info)
+            for finished in self.pool.wind_up(_WINDING_UP_SECONDS):
+                self.adopt(finished.result, info)
             raise
         finally:
             self.writer.flush(in_order=True)

@@ -45,7 +45,6 @@ class Heatmap:
 
     @property
     def table(self) -> Table:
-        """Gives the shares as a plain table."""
         rows = [[name, *(percent(each.share) for each in shares)] for name, shares in self.rows]
         return Table([self.title, *self.header[1:]], rows, self.title)
 

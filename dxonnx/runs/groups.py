@@ -21,7 +21,6 @@ class Group(NamedTuple):
 
 
 def group_of(finding: Finding, task: Task) -> Group:
-    """Gives the group that a finding belongs to."""
     change = (
         task.labels.change(finding.seed_predictions, finding.predictions) if finding.kind == "disagreement" else None
     )

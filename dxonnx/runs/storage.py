@@ -116,10 +116,10 @@ class FolderStorage(RunStorage):
             if Path(real).is_relative_to(self._root):
                 self._parents[parent] = real
         if parent not in self._parents or own in ("", ".", "..") or "\0" in own or "\\" in own:
-            raise self._outside(name)
+            raise self._outside_error(name)
         return os.path.join(self._parents[parent], own)
 
-    def _outside(self, name: str) -> RunError:
+    def _outside_error(self, name: str) -> RunError:
         problem = f"{self.folder} refers to {name!r}, which is not a plain file within it."
         return RunError(problem, "A run folder has to stand alone: get a whole copy of it.")
 
@@ -130,7 +130,7 @@ class FolderStorage(RunStorage):
         path = Path(self._path(name))
         try:
             if path.is_symlink() or (path.exists() and not path.is_file()):
-                raise self._outside(name)
+                raise self._outside_error(name)
             data = path.read_bytes()
         except OSError as error:
             problem = f"{self.describe(name)} can't be read: {reason(error)}."

@@ -24,7 +24,6 @@ def stored_config(run: RunData, reading: bool = False) -> Config:
 
 
 def stored_settings(run: RunData, model: ModelInfo) -> ModelSettings:
-    """Gives the settings that a run recorded for one of its models."""
     known = Origin(run.storage.describe("run.json")).validate(ModelSettings, model.preprocessing)
     if any(isinstance(each, str) for each in (known.labels, *(own.labels for own in (known.outputs or {}).values()))):
         raise RunError(f"{run.folder} names a labels file outside itself.", "Get a whole copy of the run.")

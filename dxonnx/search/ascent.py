@@ -166,7 +166,7 @@ class Ascent(Attack[State]):
             objective = self.objective(batch, outputs.scores)
         # Scores that are not finite are a finding too.
         gap = objective.gap.detach().nan_to_num(-1.0)
-        self.watch(batch, gap)
+        self.offer_candidates(batch, gap)
 
         def rest() -> None:
             with self.tools.usage.in_torch():
@@ -204,7 +204,7 @@ class Ascent(Attack[State]):
         step = GradientStep(gradient, self.size(batch), batch.age == 0, explore, gap, schedule.stride)
         batch.moves = self.constraint.step(batch.seeds, batch.moves, step, batch.streams())
 
-    def watch(self, batch: State, gap: Tensor) -> None:
+    def offer_candidates(self, batch: State, gap: Tensor) -> None:
         """Offers the present moves where they look like findings."""
         batch.candidates = batch.moves
         batch.ready = gap <= 0

@@ -67,7 +67,7 @@ class DepthClimb(MarginAttack):
         super().prepare(batch, work_rows)
         batch.moves = self.tools.recorder.moves.read(self.progress.id, batch.index, batch.moves)
 
-    def watch(self, batch: AscentState, gap: Tensor) -> None:
+    def offer_candidates(self, batch: AscentState, gap: Tensor) -> None:
         batch.candidates = choose(gap < batch.best_gap, batch.moves, batch.candidates)
         batch.best_gap = batch.best_gap.minimum(gap)
         batch.ready = batch.age >= batch.steps - 1

@@ -101,7 +101,6 @@ class SeedTable:
         return Rows(values, hits[order]).where(kept)
 
     def _segment(self, leaf: Leaf, rows: Rows) -> Segment:
-        """Gives the record of one leaf of the tree."""
         columns = dict.fromkeys(split.column for split, _ in leaf.path)
         conditions = [
             self._condition(column, [step for step in leaf.path if step[0].column == column], rows.values[:, column])

@@ -114,7 +114,6 @@ class Estimator(Original):
 
 
 def load(estimator: Any, job: Job) -> Estimator:
-    """Wraps a fitted estimator as an original."""
     return Estimator(estimator, job)
 
 

@@ -21,10 +21,10 @@ class Function(Original):
         self._function = function
 
     def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Array]:
-        arguments = list(feed.values()) if self._takes(len(feed)) else [_together(feed)]
+        arguments = list(feed.values()) if self._takes_one_argument_each(len(feed)) else [_together(feed)]
         return {name: _as_array(value) for name, value in named_outputs(self._function(*arguments)).items()}
 
-    def _takes(self, count: int) -> bool:
+    def _takes_one_argument_each(self, count: int) -> bool:
         if count == 1:
             return True
         parameters = inspect.signature(self._function).parameters.values()
@@ -36,7 +36,6 @@ class Function(Original):
 
 
 def load(function: Callable[..., Any], job: Job) -> Function:
-    """Wraps a callable as an original."""
     return Function(function)
 
 

@@ -34,7 +34,6 @@ class TensorFlowFunction(Original):
         self.device = "cuda" if tf.config.list_logical_devices("GPU") else "cpu"
 
     def call(self, *tensors: Any) -> Any:
-        """Runs the function on a tensor for each input."""
         if self._structure is None:
             return self._function(*tensors)
         positional, named = tf.nest.pack_sequence_as(self._structure, tensors)

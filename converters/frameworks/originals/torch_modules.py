@@ -155,10 +155,10 @@ def _load_weights(module: nn.Module, job: Job) -> None:
             state: Any = load_file(job.weights)
         else:
             state = _load_saved(job.weights, job)
-        module.load_state_dict(_unwrapped(state, set(module.state_dict())))
+        module.load_state_dict(_plain_state_dict(state, set(module.state_dict())))
 
 
-def _unwrapped(state: Any, names: set[str]) -> Any:
+def _plain_state_dict(state: Any, names: set[str]) -> Any:
     if isinstance(state, nn.Module):
         state = state.state_dict()
     state = next((state[key] for key in _CHECKPOINT_KEYS if isinstance(state.get(key), Mapping)), state)

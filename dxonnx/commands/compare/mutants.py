@@ -41,7 +41,7 @@ def judge_on_mutants(
     ]
     by_anything = np.count_nonzero(np.concatenate([by_seeds, *by_findings]), axis=0) > 0
     planted = Planted(
-        faults=[_fault(mutant, bool(caught)) for mutant, caught in zip(mutants, by_anything, strict=True)],
+        faults=[_fault_record(mutant, bool(caught)) for mutant, caught in zip(mutants, by_anything, strict=True)],
         least_agreement=LEAST_AGREEMENT,
         set_size=size,
         seeds=_catch([by_seeds], size),
@@ -71,7 +71,7 @@ def _catch(runs: Sequence[Array], size: int) -> Catch:
     )
 
 
-def _fault(mutant: Mutant, caught: bool) -> Fault:
+def _fault_record(mutant: Mutant, caught: bool) -> Fault:
     mutation = mutant.mutation
     return Fault(
         model=mutant.model.name, layer=mutant.layer, kind=mutation.kind, neurons=list(mutation.neurons), caught=caught

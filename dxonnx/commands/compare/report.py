@@ -160,17 +160,17 @@ class Comparison(RecordResult):
 
     def opening(self) -> Opening:
         """Names the best: the one that catches the most faults or, with none planted, makes the most findings."""
-        ranked = sorted(self.results, key=lambda row: -_mean(self._score(row)))
+        ranked = sorted(self.results, key=lambda row: -_mean(self._ranking_figure(row)))
         best, *others = ranked
-        score = self._score(best)
+        score = self._ranking_figure(best)
         if not (score and score.mean):
             nothing = "caught a planted fault" if self.planted else "made a finding"
             return Opening(Verdict(f"No strategy {nothing}."), self.explanation(), steps=[Step("Raise --steps.")])
         what = "catches the most planted faults" if self.planted else "makes the most findings"
         control = [row for row in others if row.strategy == "random"][:1]
-        against = "".join(f", against {amount(_mean(self._score(row)))} for random search" for row in control)
+        against = "".join(f", against {amount(_mean(self._ranking_figure(row)))} for random search" for row in control)
         verdict = Verdict(f"At one budget, {best.title} {what}: {amount(score.mean)}{against}.")
-        close = [row.title for row in others if (own := self._score(row)) and own.high >= score.low]
+        close = [row.title for row in others if (own := self._ranking_figure(row)) and own.high >= score.low]
         caveats = [f"Within the spread of the runs, it is level with {some(close, 3)}."] if close else []
         if len(self.rng_seeds) == 1:
             caveats = ["One run can't tell a lead from luck. Give --rng-seed several times."]
@@ -178,17 +178,17 @@ class Comparison(RecordResult):
         step = Step("To search that way, give `fuzz`:", f"--strategy {best.strategy}{guide}")
         return Opening(verdict, self.explanation(), caveats, [step])
 
-    def _score(self, row: Contestant) -> Spread | None:
+    def _ranking_figure(self, row: Contestant) -> Spread | None:
         return row.faults_caught.in_all if row.faults_caught else row.findings
 
     def figures(self) -> dict[str, dict[str, Spread | None]]:
         """Gives the figures by title and then by row. The untouched seeds have only the faults."""
-        rows = {row.name: self._faults(row.faults_caught) | row.figures() for row in self.results}
+        rows = {row.name: self._fault_figures(row.faults_caught) | row.figures() for row in self.results}
         if self.planted:
-            rows[_SEEDS] = self._faults(self.planted.seeds)
+            rows[_SEEDS] = self._fault_figures(self.planted.seeds)
         return {title: {name: own.get(title) for name, own in rows.items()} for title in next(iter(rows.values()))}
 
-    def _faults(self, catch: Catch | None) -> dict[str, Spread | None]:
+    def _fault_figures(self, catch: Catch | None) -> dict[str, Spread | None]:
         if not (catch and self.planted):
             return {}
         return {f"Faults, sets of {self.planted.set_size:,}": catch.equal_sets, "Faults in all": catch.in_all}
@@ -199,7 +199,7 @@ class Comparison(RecordResult):
         names = {row.name: [row.strategy, row.criterion or "none"] for row in self.results}
         if self.planted:
             names[_SEEDS] = [_SEEDS, ""]
-        rows = [[*texts, *(_cell(column[name]) for column in figures.values())] for name, texts in names.items()]
+        rows = [[*texts, *(_spread_cell(column[name]) for column in figures.values())] for name, texts in names.items()]
         return Table(["Strategy", "Guide", *figures], rows, "At one budget", text_columns=2)
 
 
@@ -207,7 +207,7 @@ def _mean(spread: Spread | None) -> float:
     return spread.mean if spread else 0
 
 
-def _cell(spread: Spread | None) -> str:
+def _spread_cell(spread: Spread | None) -> str:
     if spread is None:
         return "-"
     if len(spread.values) == 1:

@@ -85,7 +85,6 @@ class CheckedSeeds:
         return tuple(spec.name for spec in export.file.outputs if spec.name not in checked)
 
     def page(self) -> str:
-        """Gives the HTML report."""
         return diff_page(self.result, self.pipeline.seeds)
 
 

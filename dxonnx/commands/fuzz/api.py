@@ -125,9 +125,9 @@ def fuzz(
             config=settings,
             device=device,
             resume=resume,
-            shard=_shard(shard),
+            shard=_parse_shard(shard),
             ray=ray,
-            jobs=_jobs(jobs, ray),
+            jobs=_checked_jobs(jobs, ray),
             junit=claim.junit,
             # A run folder names no library, so that none is loaded on its word.
             flags=None if op_libraries else as_flags(config=config, tokenizer=tokenizer, task=task, limit=limit),
@@ -149,7 +149,7 @@ def _check_folder(folder: Path | None, resume: bool, config: Config) -> None:
         raise ConfigError(f"{folder} can't be both the baseline and the new run.", "Choose another --out.")
 
 
-def _jobs(jobs: int | None, ray: str | None) -> int | None:
+def _checked_jobs(jobs: int | None, ray: str | None) -> int | None:
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise ConfigError(f"{jobs!r} is not a number of jobs.", "Give 1 or more, or leave it out for one a core.")
     if jobs and ray:
@@ -157,7 +157,7 @@ def _jobs(jobs: int | None, ray: str | None) -> int | None:
     return jobs
 
 
-def _shard(shard: tuple[int, int] | str | None) -> tuple[int, int] | None:
+def _parse_shard(shard: tuple[int, int] | str | None) -> tuple[int, int] | None:
     if shard is None:
         return None
     try:

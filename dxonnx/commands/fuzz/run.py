@@ -28,7 +28,6 @@ class Run(RunData, Result):
 
     @classmethod
     def of(cls, data: RunData) -> Self:
-        """Wraps a run's data, and shares it."""
         return cls(data.info, data.logs, data.storage)
 
     @property

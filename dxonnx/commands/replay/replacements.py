@@ -21,7 +21,7 @@ Replacements = Models | Mapping[str, ModelSource] | None
 def choose_files(olds: Sequence[ModelRecord], models: Replacements, on_event: Listener) -> list[ModelFile]:
     """Gives a file for each of the run's models, in its order."""
     if isinstance(models, Mapping):
-        chosen = {_place(name, olds): open_file(source, name) for name, source in models.items()}
+        chosen = {_model_index(name, olds): open_file(source, name) for name, source in models.items()}
     else:
         chosen = _match(open_files(models), olds) if models else {}
     for place, old in enumerate(olds):
@@ -72,7 +72,7 @@ def _same_settings(file: ModelFile, old: ModelRecord) -> bool:
     return defaults | file.options.settings == defaults | _recorded_settings(old)
 
 
-def _place(name: str, olds: Sequence[ModelRecord]) -> int:
+def _model_index(name: str, olds: Sequence[ModelRecord]) -> int:
     names = [old.name for old in olds]
     places = [place for place, own in enumerate(names) if name in (own, _stem(own))]
     if len(places) != 1:

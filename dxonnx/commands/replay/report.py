@@ -90,12 +90,12 @@ class Replay(RecordResult):
     @property
     def gates(self) -> list[GateResult]:
         """Gives the one of `expect`, if that was given."""
-        return [_gate(self)] if self.expect else []
+        return [_expect_gate(self)] if self.expect else []
 
     def blocks(self) -> list[Block]:
-        verdict = Verdict(_counts(self))
+        verdict = Verdict(_counts_sentence(self))
         if self.expect:
-            text = f"{self.outcome.capitalize()}: {verdict.text} {_expected(self)}"
+            text = f"{self.outcome.capitalize()}: {verdict.text} {_expectation_sentence(self)}"
             verdict = Verdict(text, None if self.undecided else self.passed)
         rows = [[each.old, each.new, "the same file" if each.same else "a new file"] for each in self.models]
         return [verdict, Table(["In the run", "Replayed on", ""], rows, text_columns=3), *self._details()]
@@ -104,8 +104,8 @@ class Replay(RecordResult):
         return list(_tables(self, self._task))
 
 
-def _gate(counts: Replay) -> GateResult:
-    detail = f"{_counts(counts)} {_expected(counts)}"
+def _expect_gate(counts: Replay) -> GateResult:
+    detail = f"{_counts_sentence(counts)} {_expectation_sentence(counts)}"
     if why := next((each.unchecked for each in counts.findings if each.unchecked), None):
         detail += f" The first that was not checked: {why}."
     return GateResult(
@@ -118,7 +118,7 @@ def _gate(counts: Replay) -> GateResult:
     )
 
 
-def _counts(result: Replay) -> str:
+def _counts_sentence(result: Replay) -> str:
     text = f"{result.reproduced:,} of {result.total:,} findings reproduce, and {result.fixed:,} are fixed."
     if result.invalid:
         text += f" Invalid, for breaking their rule: {result.invalid:,}."
@@ -127,7 +127,7 @@ def _counts(result: Replay) -> str:
     return text
 
 
-def _expected(result: Replay) -> str:
+def _expectation_sentence(result: Replay) -> str:
     return f"Expected: {1 - result.allow:.1%} {result.expect}."
 
 
@@ -145,12 +145,12 @@ def _tables(result: Replay, task: Task) -> Iterator[Table]:
         for each in listed:
             answers = zip(result.models, each.earlier_predictions, each.predictions, strict=True)
             for place, (model, then, now) in enumerate(answers):
-                finding = ["", ""] if place else [each.id, _result(each)]
+                finding = ["", ""] if place else [each.id, _result_cell(each)]
                 rows.append([*finding, model.old, name_of(then, task), name_of(now, task)])
         yield Table(["Finding", "Result", "Model", "Answer then", "Answer now"], rows, text_columns=5)
 
 
-def _result(finding: ReplayedFinding) -> str:
+def _result_cell(finding: ReplayedFinding) -> str:
     if finding.broken_rule:
         return f"invalid: {finding.broken_rule}"
     return f"{finding.result}, unchecked" if finding.unchecked else finding.result

@@ -30,7 +30,7 @@ def replay_run(
     allow: float,
 ) -> Replay:
     """Judges the findings with these ids, or all of them. `config` says how to feed the new models."""
-    chosen = _chosen(run, ids)
+    chosen = _chosen_findings(run, ids)
     files = choose_files(run.info.models, models, events)
     if expect and not chosen:
         raise RunError(f"{run.folder} has no findings, so nothing can be tested.", "Leave out --expect.")
@@ -41,7 +41,7 @@ def replay_run(
         rechecker = Rechecker(run)
         model_set, doubts = load_model_set(run, files, load_config(config), events)
         for judged in judge_saved(run, chosen, model_set):
-            outcomes.append(_outcome(judged, rechecker))
+            outcomes.append(_replayed_finding(judged, rechecker))
             still_differ += judged.answers_differ and outcomes[-1].result == "fixed"
             events(Progress("replaying", len(outcomes), len(chosen)))
     _warn_of_rules(outcomes, events)
@@ -76,14 +76,14 @@ def replay_run(
     )
 
 
-def _chosen(run: RunData, ids: Sequence[str] | None) -> list[Finding]:
+def _chosen_findings(run: RunData, ids: Sequence[str] | None) -> list[Finding]:
     known = run.logs.findings
     for name in (name for name in ids or () if name not in known):
         raise RunError(f"{run.folder} has no finding {name!r}.{suggest(name, known)}", "Take an id from its report.")
     return [known[name] for name in ids or known]
 
 
-def _outcome(judged: Judged, rechecker: Rechecker) -> ReplayedFinding:
+def _replayed_finding(judged: Judged, rechecker: Rechecker) -> ReplayedFinding:
     finding = judged.finding
     recheck = rechecker.check(finding, judged.input, judged.seed)
     return ReplayedFinding(

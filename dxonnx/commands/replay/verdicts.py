@@ -118,7 +118,6 @@ class Judged:
 
 
 def _oracles(run: RunData, model_set: ModelSet) -> list[Oracle]:
-    """Gives the run's oracles, over these models."""
     origin = Origin(run.storage.describe("run.json"))
     settings = [origin.validate(PropertySettings, stored.settings) for stored in run.info.properties]
     return build_oracles(model_set.task, len(model_set.models), build_properties(settings, model_set, run.form))

@@ -56,14 +56,14 @@ def sweep(
             on_event,
             conditions=several(conditions),
             max_severity=int(max_severity),
-            limits=_limits(kept=min_kept, agreement=min_agreement, accuracy=min_accuracy),
+            limits=_checked_limits(kept=min_kept, agreement=min_agreement, accuracy=min_accuracy),
         )
         result = pipeline.run()
         result.flags = as_flags(config=config, task=task, limit=limit, op_library=op_libraries, allow_code=allow_code)
         return result.publish(claim, lambda: {REPORT: sweep_page(result, pipeline.drawn), TABLE: sweep_csv(result)})
 
 
-def _limits(**given: float | None) -> dict[str, float]:
+def _checked_limits(**given: float | None) -> dict[str, float]:
     limits = {figure: limit for figure, limit in given.items() if limit is not None}
     for figure, limit in limits.items():
         if not 0 <= limit <= 1:

@@ -78,7 +78,6 @@ def condition_entries(names: Sequence[str] | None, config: Config) -> dict[str, 
 def build_condition(
     name: str, entries: Sequence[dict[str, object]], form: InputSpec, rng_seed: int, on_event: Listener
 ) -> SweptCondition:
-    """Builds a condition from the entries of its parts, for seeds of this form."""
     if input_type(form).pixel_grid is None:
         problem = f"sweep puts images under weather and camera conditions, and the seeds are {input_type(form).plural}."
         raise ConfigError(problem, "Use `dxonnx fuzz` or `dxonnx diff` for them.")

@@ -68,7 +68,7 @@ class Sweep(ResultHeader, RecordResult):
         return [row for row in self.results if (row.condition, row.model) == (condition, model)]
 
     def blocks(self) -> list[Block]:
-        tables = [_table(self, figure) for figure in _figures(self)]
+        tables = [_table(self, figure) for figure in _measured_figures(self)]
         return [*opening(self).blocks, *tables, *_remarks(self)]
 
     def subject(self) -> str:
@@ -85,8 +85,7 @@ class SweptFigure:
     is_share: bool = True
 
 
-def _figures(result: Sweep) -> list[SweptFigure]:
-    """Gives the figures that were measured."""
+def _measured_figures(result: Sweep) -> list[SweptFigure]:
     figures = [
         SweptFigure("kept", "Keeps its clean answer"),
         SweptFigure("pieces_kept", f"Share of {result.pieces} kept"),
@@ -117,7 +116,7 @@ def verdict(result: Sweep) -> Verdict:
         which = f"{len(failed)} of {counted(len(result.gates), 'gate')} ({some([gate.name for gate in failed], 3)})"
         held = f"every limit holds up to severity {_severities(result)[-1]}"
         return Verdict(f"{result.outcome.capitalize()}: {which if failed else held}, on {seeds}.", result.passed)
-    return Verdict(_hardest(result))
+    return Verdict(_hardest_sentence(result))
 
 
 def _worst_curve(result: Sweep) -> list[SweepRow]:
@@ -125,7 +124,7 @@ def _worst_curve(result: Sweep) -> list[SweepRow]:
     return min(curves, key=lambda curve: statistics.fmean(row.kept for row in curve))
 
 
-def _hardest(result: Sweep) -> str:
+def _hardest_sentence(result: Sweep) -> str:
     worst = _worst_curve(result)[-1]
     kept = f"at severity {worst.severity}, {worst.model} keeps its clean answer on {percent(worst.kept)}"
     lead = f"The hardest condition is {worst.condition}" if result.conditions[1:] else f"Under {worst.condition}"
@@ -140,7 +139,7 @@ def opening(result: Sweep) -> Opening:
     sentences = [f"Tested {names} on {seeds}, under {conditions} up to severity {_severities(result)[-1]}."]
     sentences += [f"{gate.name}: {gate.detail}." for gate in result.gates if not gate.passed]
     if result.gates:
-        sentences.append(_hardest(result))
+        sentences.append(_hardest_sentence(result))
     curve = _worst_curve(result)
     if first := next((row for row in curve[1:] if row.kept < 1), None):
         at = f"at severity {first.severity} ({first.amount}), on {percent(1 - first.kept)} of the seeds"
@@ -179,7 +178,6 @@ def _remarks(result: Sweep) -> list[str]:
 
 
 def sweep_csv(result: Sweep) -> str:
-    """Renders `sweep.csv`."""
     rows = ([getattr(row, column) for column in _COLUMNS] for row in result.results)
     return write_rows([_COLUMNS, *(["" if cell is None else cell for cell in row] for row in rows)])
 
@@ -200,7 +198,7 @@ def _overview(result: Sweep) -> Heatmap:
 
 
 def _charts(result: Sweep, condition: str) -> Iterator[Chart]:
-    for figure in _figures(result):
+    for figure in _measured_figures(result):
         series = {
             model: [(severity, value) for severity, value in enumerate(values) if value is not None]
             for model, values in _curves(result, figure, condition).items()
@@ -232,7 +230,7 @@ def sweep_page(result: Sweep, drawn: Callable[[SweepSample], Sequence[Array]]) -
         ]
         return ConditionSection(sample, list(_charts(result, sample.condition)), strip)
 
-    tables = [_table(result, figure) for figure in _figures(result)]
+    tables = [_table(result, figure) for figure in _measured_figures(result)]
     return render(
         "sweep.html",
         result=result,

@@ -140,8 +140,10 @@ def retrain(
         session, reader = _load(file, train, run, load_config(config, on_event), events)
         gradients = choose_devices(device, events).gradients
         torch_model = trainable_model(session.model_set.models[0], session.seeds, gradients)
-        data, held_out = _split(session, reader, _own_test_set(train) if test is None else test, rng_seed, events)
-        found = _from_run(run, session, held_out, refresh, events) if run else _read(reader, findings, session)
+        data, held_out = _train_and_held_out(
+            session, reader, _own_test_set(train) if test is None else test, rng_seed, events
+        )
+        found = _from_run(run, session, held_out, refresh, events) if run else _read_samples(reader, findings, session)
         held_out = _unseen(held_out, [data, found], events)
         start = {name: weight.detach().clone() for name, weight in torch_model.graph.weights().items()}
         fine_tune(torch_model, data, found, Schedule(epochs, learning_rate, batch_size, share, rng_seed), events)
@@ -222,16 +224,16 @@ def _load(
     return session, reader_of_form(session.reader(on_event), session.seeds.form)
 
 
-def _samples(seeds: Seeds, labels: Array | None) -> Samples:
+def _labelled_samples(seeds: Seeds, labels: Array | None) -> Samples:
     if labels is None:
         remedy = "Put images in a folder for each class, save `y` beside `x`, or name the column as `input.label`."
         raise SeedError(f"{seeds.source} has no labels that fit the model.", remedy)
     return Samples(seeds, labels, np.flatnonzero(~np.isnan(labels)))
 
 
-def _read(reader: SeedReader, source: SeedSource, session: Session) -> Samples:
+def _read_samples(reader: SeedReader, source: SeedSource, session: Session) -> Samples:
     seeds = conform(reader.read(source), session.seeds.form)
-    return _samples(seeds, session.model_set.task.read_labels(seeds.labels, reader.on_event)[1])
+    return _labelled_samples(seeds, session.model_set.task.read_labels(seeds.labels, reader.on_event)[1])
 
 
 def _own_test_set(train: Any) -> Any:
@@ -241,14 +243,14 @@ def _own_test_set(train: Any) -> Any:
         return train if {"x_train.npy", "x_test.npy"} <= {name.lower() for name in archive.namelist()} else None
 
 
-def _split(
+def _train_and_held_out(
     session: Session, reader: SeedReader, test: SeedSource, rng_seed: int, on_event: Listener
 ) -> tuple[Samples, Samples]:
-    data = _samples(session.seeds, session.model_set.labels)
+    data = _labelled_samples(session.seeds, session.model_set.labels)
     if test is not None:
-        return data, _read(reader, test, session)
+        return data, _read_samples(reader, test, session)
     # Equal samples go to the same side.
-    _, groups = np.unique(_digests(data.inputs, data.rows), return_inverse=True)
+    _, groups = np.unique(_row_digests(data.inputs, data.rows), return_inverse=True)
     distinct = int(groups.max(initial=0)) + 1
     if distinct < 2:
         raise SeedError(f"{session.seeds.source} has too few labelled samples to hold some out.", "Pass --test.")
@@ -258,14 +260,14 @@ def _split(
     return replace(data, rows=data.rows[~held]), replace(data, rows=data.rows[held])
 
 
-def _digests(seeds: Seeds, rows: Array) -> list[str]:
+def _row_digests(seeds: Seeds, rows: Array) -> list[str]:
     return [hashlib.sha1(seeds.take(row[None]).astype(np.float64).tobytes()).hexdigest() for row in rows]
 
 
 def _unseen(held_out: Samples, trained_on: Sequence[Samples], on_event: Listener) -> Samples:
     """Drops the held-out samples that are trained on or repeated, which are no evidence of the accuracy."""
-    seen = {digest for samples in trained_on for digest in _digests(samples.inputs, samples.rows)}
-    distinct = dict(zip(_digests(held_out.inputs, held_out.rows), held_out.rows, strict=True))
+    seen = {digest for samples in trained_on for digest in _row_digests(samples.inputs, samples.rows)}
+    distinct = dict(zip(_row_digests(held_out.inputs, held_out.rows), held_out.rows, strict=True))
     rows = np.sort([row for digest, row in distinct.items() if digest not in seen])
     if not len(rows):
         problem = f"{held_out.inputs.source} has no held-out sample: all that have a label are trained on."
@@ -286,8 +288,8 @@ def _from_run(run: RunData, session: Session, held_out: Samples, refresh: bool, 
     if 0 < task.class_count <= labels.max():
         raise ConfigError(f"{run.folder} has findings of more classes than the model has.", "Pass a run of this model.")
     origins = conform(run.as_seeds([run.logs.findings[name] for name in data.inputs.names], originals=True), form)
-    reserved = set(_digests(held_out.inputs, held_out.rows))
-    rows = np.flatnonzero([digest not in reserved for digest in _digests(origins, np.arange(len(origins)))])
+    reserved = set(_row_digests(held_out.inputs, held_out.rows))
+    rows = np.flatnonzero([digest not in reserved for digest in _row_digests(origins, np.arange(len(origins)))])
     if not len(rows):
         raise SeedError("Every finding was made from a held-out sample.", "Take the seeds from the training data.")
     if ties:

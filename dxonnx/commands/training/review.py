@@ -56,7 +56,6 @@ class Trace(RecordResult):
         return any(pair.stands_out for pair in self.pairs)
 
     def name(self, index: int) -> str:
-        """Gives a class's name."""
         return self.class_names[index] if self.class_names else str(index)
 
     def verdict(self) -> str:
@@ -106,7 +105,6 @@ def trace_files(result: Trace, samples: Seeds) -> dict[str, str]:
 
 
 def suspects_csv(result: Trace) -> str:
-    """Renders `suspects.csv`."""
     header = [
         "rank",
         "index",

@@ -101,8 +101,8 @@ def _trace_labels(session: Session, ranking: Ranking, probes: int, device: Any, 
         rows = np.sort(np.random.default_rng(session.config.search.rng_seed).permutation(own)[:probes])
         run, found = prober.search(candidate, _SUSPECT, rows)
         _, mirrored = prober.search(candidate, _TRUSTED, rows)
-        leak = _leak(session, _SUSPECT, rows, candidate)
-        trusted_leak = _leak(session, _TRUSTED, rows, candidate)
+        leak = _median_share_of_given_class(session, _SUSPECT, rows, candidate)
+        trusted_leak = _median_share_of_given_class(session, _TRUSTED, rows, candidate)
         pair = candidate.tested(len(found), len(mirrored), leak, trusted_leak)
         pairs.append(pair)
         if pair.stands_out:
@@ -174,7 +174,7 @@ def _trusted_view(session: Session, truth: Array, on_event: Listener) -> tuple[A
     return said, margins
 
 
-def _leak(session: Session, model: int, rows: Array, pair: Pair) -> float:
+def _median_share_of_given_class(session: Session, model: int, rows: Array, pair: Pair) -> float:
     shares = [softmax(_scores(session, part, model), axis=1)[:, pair.given_class] for part in _batches(rows, session)]
     return float(np.median(np.concatenate(shares))) if shares else 0.0
 

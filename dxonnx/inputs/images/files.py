@@ -293,7 +293,7 @@ def encode_png(pixels: Array, form: InputSpec, extras: Extras) -> bytes:
 
 
 def decode_png(data: bytes, form: InputSpec) -> tuple[Array, dict[str, Array]]:
-    """Reads back what `encode_png` wrote."""
+    """Reads back what `encode_png` wrote. A PNG holds no other inputs, so those are empty."""
     with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
         shape = (image.height, image.width, form.shape[2])
         if not form.admits(shape) or image.mode not in ("L", "RGB"):

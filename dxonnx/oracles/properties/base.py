@@ -56,7 +56,6 @@ class Property(ABC):
         return ConfigError(f"properties: {self.kind}: {problem}", remedy.strip())
 
     def _output_index(self, names: Sequence[str]) -> int:
-        """Gives the index of the output that the settings name."""
         named = self.settings.output
         if named is None and len(names) > 1:
             raise self.error(f"{self.model_name} has the outputs {some(names)}.", "Name one as `output`.")

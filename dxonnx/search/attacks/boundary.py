@@ -80,13 +80,13 @@ class BoundaryAttack(Ascent[BoundaryState]):
     def objective(self, batch: BoundaryState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
         return self.oracle.objective.crossing(scores[self._goal.model], batch.reference, batch.rival)
 
-    def watch(self, batch: BoundaryState, gap: Tensor) -> None:
-        """Offers the candidates, and gives up the rows whose gap is large beside their recent progress."""
+    def offer_candidates(self, batch: BoundaryState, gap: Tensor) -> None:
+        """Also gives up the rows whose gap is large beside their recent progress."""
         if self._goal.patience:
             gained = (batch.best_gap - gap).nan_to_num(0, 0).clamp(min=0)
             batch.recent_gain = torch.maximum(batch.recent_gain / 2, gained)
             batch.hopeless = (batch.age >= _STEPS_BEFORE_GIVING_UP) & (gap > self._goal.patience * batch.recent_gain)
-        super().watch(batch, gap)
+        super().offer_candidates(batch, gap)
 
     def retire(self, batch: BoundaryState, rows: Array) -> None:
         self._report(batch.work_row[rows], batch.best_gap.cpu().numpy()[rows])

@@ -98,7 +98,6 @@ class EditEffects:
         return np.where(repeated, NO_EDIT, moves)
 
     def _sites(self, moves: Array) -> Array:
-        """Gives the site of each edit of the moves."""
         return np.where(moves > NO_EDIT, self.menu.site_of[moves], NO_EDIT)
 
     def _predict(self, moves: Array, weights: Array) -> tuple[Array, Array]:

@@ -46,7 +46,8 @@ class OverflowAttack(Ascent[AscentState]):
         (size,) = scores.values()
         return ObjectiveValue(size, math.log(LARGEST_HALF) - size)
 
-    def watch(self, batch: AscentState, gap: Tensor) -> None:
-        super().watch(batch, gap)
+    def offer_candidates(self, batch: AscentState, gap: Tensor) -> None:
+        """Also gives up the rows whose largest value is still far too small after a step."""
+        super().offer_candidates(batch, gap)
         if self.constraint.smooth:
             batch.hopeless = (batch.age > 0) & (batch.best_gap > _OUT_OF_REACH)

@@ -53,7 +53,6 @@ class TorchModelSet:
         return measured
 
     def criteria(self) -> list[str]:
-        """Names the criteria that are reported."""
         settings = self.session.config.coverage
         return reported(settings.criteria, bool(settings.profile or self.profiles))
 

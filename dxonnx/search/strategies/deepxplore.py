@@ -79,12 +79,12 @@ class DeepXploreAttack(Ascent[DeepXploreState]):
         batch.signs = batch.streams().signs()
         batch.idle = torch.zeros_like(batch.age)
 
-    def watch(self, batch: DeepXploreState, gap: Tensor) -> None:
-        """Offers the candidates, and ends a climb that has stalled, which leaves its steps to the next model's turn."""
+    def offer_candidates(self, batch: DeepXploreState, gap: Tensor) -> None:
+        """Also ends a climb that has stalled, which leaves its steps to the next model's turn."""
         batch.idle = torch.where(gap < batch.best_gap - _PROGRESS * gap.abs(), 0, batch.idle + 1)
         if self._turn < len(self.context.followed_models) - 1:
             batch.hopeless = batch.idle >= _PATIENCE
-        super().watch(batch, gap)
+        super().offer_candidates(batch, gap)
 
     def objective(self, batch: DeepXploreState, scores: Mapping[int, Tensor]) -> ObjectiveValue:
         settings = self.context.settings

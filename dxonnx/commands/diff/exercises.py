@@ -56,7 +56,7 @@ def exercise(
     }
     pair = _Pair(original, copy, comparisons, feeds, exact)
     for size in _BATCHES if copy.adapter.declares_any_batch else ():
-        if not pair.compare("batch", f"a batch of {size}", _in_a_batch(size), has_to_run=True):
+        if not pair.compare("batch", f"a batch of {size}", _one_batch_of(size), has_to_run=True):
             break
     for axis, (name, sizes) in enumerate(copy.adapter.other_sizes(feeds[copy][0])):
         for alternatives in sizes:
@@ -207,7 +207,7 @@ def _alone(model: Model, feeds: Sequence[Feed]) -> list[Call]:
     return [_call(model, feed) for feed in feeds[:_SEEDS]]
 
 
-def _in_a_batch(size: int) -> Exercise:
+def _one_batch_of(size: int) -> Exercise:
     def run(model: Model, feeds: Sequence[Feed]) -> list[Call]:
         if not model.adapter.declares_any_batch:
             raise ModelError(f"{model.name} takes no other batch.", "Feed it its own.")

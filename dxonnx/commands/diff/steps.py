@@ -94,16 +94,16 @@ class DiffPipeline:
         if repeats := len(self.seeds) - len(self.rows):
             self._events(Note(f"{repeats:,} of the seeds repeat others, and count once."))
         self._exhaustive = covers_every_input(model_set.models[0], self.seeds, self.rows)
-        self._begin(model_set)
+        self._reset_comparisons(model_set)
 
     def with_models(self, original: Model, copy: Model) -> Self:
         """Gives a new diff on the same seeds, for the original and the first copy or edits of them, with no events."""
         other = shallow_copy(self)
         other._events = EventLog(None)
-        other._begin(self.model_set.with_models([original, copy], self.seeds))
+        other._reset_comparisons(self.model_set.with_models([original, copy], self.seeds))
         return other
 
-    def _begin(self, model_set: ModelSet) -> None:
+    def _reset_comparisons(self, model_set: ModelSet) -> None:
         self.model_set = model_set
         self._original, *self._copies = self.model_set.models
         self.comparisons = {copy: self.comparisons_of(copy, self.seeds) for copy in self._copies}

@@ -7,8 +7,8 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from dxonnx.errors import RunError
-from dxonnx.runs.records import Attempt, Finding, Miss, Record, Round, SeedRecord, Swept
-from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, ROUNDS, SEEDS, SWEEPS, RunStorage, damaged
+from dxonnx.runs.records import Attempt, Finding, Miss, MultiTargetBatch, Record, Round, SeedRecord
+from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, MULTI_TARGET, ROUNDS, SEEDS, RunStorage, damaged
 
 Kind = TypeVar("Kind", bound=Record)
 
@@ -49,7 +49,7 @@ class Logs:
     """By seed and constraint. A later line stands for an earlier one."""
     fully_searched: set[int] = field(default_factory=set)
     attempts: list[Attempt] = field(default_factory=list)
-    sweeps: list[Swept] = field(default_factory=list)
+    multi_target: list[MultiTargetBatch] = field(default_factory=list)
 
     @classmethod
     def read(cls, storage: RunStorage) -> "Logs":
@@ -60,7 +60,7 @@ class Logs:
             {(miss.seed_index, miss.constraint_id): miss for miss in _read(storage, MISSES, Miss)},
             {seed for each in _read(storage, ROUNDS, Round) for seed in each.seeds},
             _read(storage, ATTEMPTS, Attempt),
-            _read(storage, SWEEPS, Swept),
+            _read(storage, MULTI_TARGET, MultiTargetBatch),
         )
 
     def found_jobs(self) -> set[tuple[int, int]]:

@@ -32,7 +32,7 @@ class Change(Record):
 
 
 class Target(Record):
-    """An uncovered cell that had a search of its own. A sweep, which aims at many, has no `model` and `cell`."""
+    """An uncovered cell that had a search of its own. A search for many at once has no `model` and `cell`."""
 
     criterion: str
     model: str | None = None
@@ -130,7 +130,7 @@ class Attempt(Record):
     """Whether the cell's neuron was 0 on every seed and at every step."""
 
 
-class Swept(Record):
+class MultiTargetBatch(Record):
     """A line of `state/sweeps.jsonl`: a batch of seeds that were each aimed at many uncovered cells at once."""
 
     steps: int

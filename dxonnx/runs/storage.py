@@ -22,12 +22,12 @@ DRIFT = "state/drift.json"
 ROUNDS = "state/rounds.jsonl"
 COVERAGE = "state/coverage.npz"
 SEED_COVERAGE = "state/seed-coverage.npz"
-SWEEPS = "state/sweeps.jsonl"
+MULTI_TARGET = "state/sweeps.jsonl"
 ATTEMPTS = "state/attempts.jsonl"
 UNLOGGED = "state/unlogged.txt"
 """Files of findings and seeds that the log may not name yet, or any more. After a crash, they are still the run's."""
 STATE_FILES = (
-    *(UNLOGGED, SEEDS, MISSES, DRIFT, ROUNDS, COVERAGE, SEED_COVERAGE, SWEEPS, ATTEMPTS, FORM),
+    *(UNLOGGED, SEEDS, MISSES, DRIFT, ROUNDS, COVERAGE, SEED_COVERAGE, MULTI_TARGET, ATTEMPTS, FORM),
     *("state/neighbours.zip", "state/tokenizer-*.json", "state/rows.npz", "state/lock", "state/constraints.json"),
 )
 """Patterns for all that any release writes in `state/`. `--overwrite` removes these, and leaves any other file."""

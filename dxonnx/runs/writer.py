@@ -12,7 +12,7 @@ from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.runs.logs import Logs, as_lines
-from dxonnx.runs.records import Attempt, Finding, Miss, Record, Round, SeedRecord, Swept
+from dxonnx.runs.records import Attempt, Finding, Miss, MultiTargetBatch, Record, Round, SeedRecord
 from dxonnx.runs.run import read_stored
 from dxonnx.runs.storage import (
     ATTEMPTS,
@@ -20,9 +20,9 @@ from dxonnx.runs.storage import (
     FORM,
     INFO,
     MISSES,
+    MULTI_TARGET,
     ROUNDS,
     SEEDS,
-    SWEEPS,
     UNLOGGED,
     RunStorage,
     input_files,
@@ -61,7 +61,7 @@ class RunWriter:
             save = self.storage.replace if records else self.storage.write
             save(name, as_lines(records.values()))
         self.storage.replace(ROUNDS, as_lines([Round(seeds=sorted(logs.fully_searched))]))
-        for name, lines in ((ATTEMPTS, logs.attempts), (SWEEPS, logs.sweeps)):
+        for name, lines in ((ATTEMPTS, logs.attempts), (MULTI_TARGET, logs.multi_target)):
             if self.storage.has(name):
                 self.storage.replace(name, as_lines(lines))
         named = self._saved_seeds | {finding.file for finding in logs.findings.values()}
@@ -128,9 +128,9 @@ class RunWriter:
         if attempts:
             self._log(ATTEMPTS, attempts, lambda: self.logs.attempts.extend(attempts))
 
-    def add_sweep(self, swept: Swept) -> None:
+    def add_multi_target(self, batch: MultiTargetBatch) -> None:
         """Logs a batch that was aimed at many uncovered cells."""
-        self._log(SWEEPS, [swept], lambda: self.logs.sweeps.append(swept))
+        self._log(MULTI_TARGET, [batch], lambda: self.logs.multi_target.append(batch))
 
     def _encode(self, value: Array, extras: Extras) -> bytes:
         return saving.encode(value, self.form, extras)

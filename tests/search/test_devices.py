@@ -32,8 +32,8 @@ from dxonnx.search.setup.context import build_constraints, build_context
 from dxonnx.search.setup.torch_set import load_torch_set
 from dxonnx.search.strategies.deepxplore import DeepXploreAttack
 from dxonnx.search.targets.base import Targets
-from dxonnx.search.targets.coverage_sweep import CoverageSweep
 from dxonnx.search.targets.hold import HoldAttack
+from dxonnx.search.targets.multi_target import MultiTargetAttack
 from dxonnx.search.targets.reach import ReachAttack
 from tests.support import builders
 from tests.support.sessions import load
@@ -91,7 +91,7 @@ def test_steps_towards_uncovered_cells_never_leave_the_device(name):
     for attack in (
         ReachAttack(tools, progress, targets, BOLD, 4),
         HoldAttack(tools, progress, targets, rows, BOLD),
-        CoverageSweep(tools, progress, {0: criterion}, {0: rows}),
+        MultiTargetAttack(tools, progress, {0: criterion}, {0: rows}),
     ):
         batch = loop.Loop(tools, print)._fill(Work(attack, rows, 5), rows, np.full(4, 5))
         attack.advance(batch)

@@ -20,7 +20,7 @@ from dxonnx.search.progress import fresh_progress
 from dxonnx.search.setup.context import build_constraints, build_context
 from dxonnx.search.setup.torch_set import load_torch_set
 from dxonnx.search.strategies.deepxplore import DeepXploreAttack
-from dxonnx.search.targets import coverage_sweep
+from dxonnx.search.targets import multi_target
 from dxonnx.search.targets.search import TargetSearch
 from tests.support import builders, judge
 from tests.support.sessions import load
@@ -179,7 +179,7 @@ def test_millions_of_cells_keep_to_the_budget():
     options = {"constraints": {"noise": {"linf": 1}}, "steps": 10, "shrink": False}
     plain = dxonnx.fuzz(models, builders.rows(6, 8), **options)
     run = dxonnx.fuzz(models, builders.rows(6, 8), criteria="ssc", coverage_steps=40, **options)
-    steps = sum(each.steps for each in (*run.logs.attempts, *run.logs.sweeps))
+    steps = sum(each.steps for each in (*run.logs.attempts, *run.logs.multi_target))
     assert 0 < steps <= 6 * 40
     assert run.info.queries == plain.info.queries + steps + 6 + len(generated(plain))
     assert run.info.stopped == "finished" and run.coverage[1].uncovered.not_tried > 100_000
@@ -187,7 +187,7 @@ def test_millions_of_cells_keep_to_the_budget():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["kmnc", "ssc"])
-def test_a_sweep_covers_more_than_one_that_only_seeks_a_disagreement(criterion, monkeypatch):
+def test_aiming_at_many_cells_covers_more_than_only_seeking_a_disagreement(criterion, monkeypatch):
     np.save("profile.npy", builders.rows(300, 40, 2))
     options = {"criteria": criterion, "profile": "profile.npy", "constraints": {"noise": {"linf": 1}}, "shrink": False}
     models = builders.twins(40, 60, 60, 3)
@@ -195,11 +195,11 @@ def test_a_sweep_covers_more_than_one_that_only_seeks_a_disagreement(criterion, 
     def gained():
         run = dxonnx.fuzz(models, builders.rows(24, 40) / 2, steps=20, coverage_steps=30, **options)
         assert dxonnx.replay(run, models).reproduced == len(run.findings)
-        return sum(swept.gained for swept in run.logs.sweeps)
+        return sum(batch.gained for batch in run.logs.multi_target)
 
     guided = gained()
     # An infinitely soft count has no slope.
-    monkeypatch.setattr(coverage_sweep, "_SOFTNESS", np.inf)
+    monkeypatch.setattr(multi_target, "_SOFTNESS", np.inf)
     assert guided > 1.05 * gained() > 0
 
 

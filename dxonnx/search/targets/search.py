@@ -18,8 +18,8 @@ from dxonnx.search.guide import CoverageGuide
 from dxonnx.search.loop import Loop
 from dxonnx.search.progress import ConstraintProgress, fresh_progress
 from dxonnx.search.targets.base import Targets
-from dxonnx.search.targets.coverage_sweep import SweepScheduler
 from dxonnx.search.targets.hold import HoldAttack
+from dxonnx.search.targets.multi_target import MultiTargetScheduler
 from dxonnx.search.targets.reach import ReachAttack
 from dxonnx.search.targets.starts import StartSeeds
 from dxonnx.search.targets.target_queue import TargetQueue
@@ -43,7 +43,7 @@ _THOROUGH = StepSchedule(first_size=0.6, last_size=0.02, momentum=0.75, explore=
 _AGAIN = _Effort(_THOROUGH, 32, 30, replace(_THOROUGH, first_size=0.4), 32)
 _LAST_SHARE = 0.95
 """The rest of the budget would go in batches of a few rows, which take far longer for each."""
-_MOST_SWEPT = 0.85
+_MOST_MULTI_TARGET = 0.85
 """Of the budget. The rest goes to single cells, which tells why such cells stay uncovered."""
 _LEAST_LEFT = 1e-4
 """Keeps a near miss apart from a cell that was reached."""
@@ -62,7 +62,7 @@ class _TargetedModel:
 class TargetSearch:
     """Searches for uncovered cells, after the plain search of the seeds at `indexes`.
 
-    After any sweeps, the models take turns at single cells.
+    After any batches that aim at many cells at once, the models take turns at single cells.
     """
 
     def __init__(self, tools: SearchTools, guide: CoverageGuide, loop: Loop, writer: RunWriter, indexes: Array) -> None:
@@ -87,11 +87,13 @@ class TargetSearch:
         """Searches, and tells whether it came to its end within the budget. `read` gives a saved finding's input."""
         self._writer.flush()
         attempts = self._writer.logs.attempts
-        self._spent = sum(entry.steps for entry in attempts) + sum(entry.steps for entry in self._writer.logs.sweeps)
+        self._spent = sum(entry.steps for entry in attempts) + sum(
+            entry.steps for entry in self._writer.logs.multi_target
+        )
         self._guide.forget()
         waiting = self._models(attempts)
         self._cover_findings(read)
-        self._sweep(waiting)
+        self._aim_at_many(waiting)
         while waiting:
             if self.share > _LAST_SHARE:
                 return False
@@ -161,11 +163,13 @@ class TargetSearch:
 
         self._timed("measuring findings", len(findings), measure)
 
-    def _sweep(self, models: Sequence[_TargetedModel]) -> None:
-        """Runs sweeps for as long as they gain enough, and have budget left."""
-        sweeping = SweepScheduler(self._tools, self._guide, self._loop, self._writer, self._progresses, self._indexes)
+    def _aim_at_many(self, models: Sequence[_TargetedModel]) -> None:
+        """Aims at many cells at once, for as long as that gains enough and has budget left."""
+        scheduler = MultiTargetScheduler(
+            self._tools, self._guide, self._loop, self._writer, self._progresses, self._indexes
+        )
         queues = {model.index: model.queue for model in models}
-        while self.share < _MOST_SWEPT and (steps := sweeping.next(queues, self._budget - self._spent)):
+        while self.share < _MOST_MULTI_TARGET and (steps := scheduler.run_batch(queues, self._budget - self._spent)):
             self._spent += steps
 
     def _turn_size(self, models: int) -> int:

@@ -10,7 +10,7 @@ from torch import Tensor
 from dxonnx.constraints.base import GradientStep, per_row
 from dxonnx.criteria.base import Criterion
 from dxonnx.inputs.form import Array
-from dxonnx.runs.records import Swept, Target
+from dxonnx.runs.records import MultiTargetBatch, Target
 from dxonnx.runs.writer import RunWriter
 from dxonnx.search.ascent import StepSchedule
 from dxonnx.search.attack import Attack, Settled, Work
@@ -39,8 +39,8 @@ _LEAST_GAIN = 0.15
 """In cells a step: about what the searches for single cells gain."""
 
 
-class SweepState(BatchState):
-    """What a sweep keeps for each row."""
+class MultiTargetState(BatchState):
+    """What the attack keeps for each row."""
 
     cells: dict[int, Tensor]
     seed_readings: dict[int, Tensor]
@@ -50,10 +50,10 @@ class SweepState(BatchState):
     velocity: Tensor
 
 
-class CoverageSweep(Attack[SweepState]):
+class MultiTargetAttack(Attack[MultiTargetState]):
     """Climbs a soft count of uncovered cells and the disagreement. A row ends with its best disagreement."""
 
-    state = SweepState
+    state = MultiTargetState
     budgeted = False
 
     def __init__(
@@ -63,12 +63,12 @@ class CoverageSweep(Attack[SweepState]):
         criteria: Mapping[int, Criterion],
         uncovered: Mapping[int, Array],
     ) -> None:
-        """Takes `criteria` and their `uncovered` cells by model. `progress.cycle` tells a seed's sweeps apart."""
+        """Takes `criteria` and their `uncovered` cells by model. `progress.cycle` tells a seed's tries apart."""
         super().__init__(tools, progress)
         self._criteria = criteria
         self._uncovered = {model: self.context.on_device(cells) for model, cells in uncovered.items()}
 
-    def prepare(self, batch: SweepState, work_rows: Array) -> None:
+    def prepare(self, batch: MultiTargetState, work_rows: Array) -> None:
         streams = batch.streams()
         batch.cells = {
             model: cells[streams.integers(len(cells), _CELLS_A_ROW)] for model, cells in self._uncovered.items()
@@ -82,7 +82,7 @@ class CoverageSweep(Attack[SweepState]):
             batch.seed_readings[model] = criterion.readings(activations)
         self.tools.usage.queries += len(batch)
 
-    def _forward(self, batch: SweepState, x: Tensor) -> tuple[dict[int, Tensor], Tensor]:
+    def _forward(self, batch: MultiTargetState, x: Tensor) -> tuple[dict[int, Tensor], Tensor]:
         """Gives the scores by model, and an estimate of how many uncovered cells each row reaches."""
         extras = self.context.extras(batch.index)
         scores = {}
@@ -102,7 +102,7 @@ class CoverageSweep(Attack[SweepState]):
             count = count + reached.mean(dim=1) * len(self._uncovered[model])
         return scores, count
 
-    def advance(self, batch: SweepState) -> None:
+    def advance(self, batch: MultiTargetState) -> None:
         x = self.constraint.apply(batch.seeds, batch.moves).requires_grad_()
         with self.tools.usage.in_torch(), torch.enable_grad():
             scores, count = self._forward(batch, x)
@@ -124,14 +124,14 @@ class CoverageSweep(Attack[SweepState]):
         step = GradientStep(batch.velocity, _SCHEDULE.size(batch), batch.age == 0, _SCHEDULE.explore)
         batch.moves = self.constraint.step(batch.seeds, batch.moves, step, batch.streams())
 
-    def settle(self, batch: SweepState, rows: Array, candidates: Candidates) -> Settled:
+    def settle(self, batch: MultiTargetState, rows: Array, candidates: Candidates) -> Settled:
         aims = [Target(criterion=self.context.criterion)] * len(rows)
         over = self.tools.recorder.record_aimed(self.progress, candidates, aims, np.full(len(rows), STEPS))
         return Settled(over, np.zeros_like(over))
 
 
-class SweepScheduler:
-    """Decides which seeds get a sweep, and for how long sweeps are worth their steps."""
+class MultiTargetScheduler:
+    """Decides which seeds get a `MultiTargetAttack`, and for how long that is worth its steps."""
 
     def __init__(
         self,
@@ -146,9 +146,9 @@ class SweepScheduler:
         self._guide = guide
         self._loop = loop
         self._writer = writer
-        self._history = list(writer.logs.sweeps)
+        self._history = list(writer.logs.multi_target)
         self._constraints = len(progresses)
-        # A sweep is too short for a hard seed, so it takes those that have given a finding. Constraints take turns.
+        # The attack is too short for a hard seed, so it takes those that gave a finding. Constraints take turns.
         found = writer.logs.found_jobs()
         easy = [
             np.array([i for i in indexes.tolist() if (i, progress.id) in found], np.intp) for progress in progresses
@@ -161,13 +161,13 @@ class SweepScheduler:
         ]
 
     def _still_gains(self) -> bool:
-        """Tells whether the last sweep under each constraint covered enough cells for its steps."""
+        """Tells whether the last batch under each constraint covered enough cells for its steps."""
         recent = self._history[-self._constraints :]
-        gained = sum(swept.gained for swept in recent)
-        return len(recent) < self._constraints or gained >= _LEAST_GAIN * sum(swept.steps for swept in recent)
+        gained = sum(batch.gained for batch in recent)
+        return len(recent) < self._constraints or gained >= _LEAST_GAIN * sum(batch.steps for batch in recent)
 
-    def next(self, queues: Mapping[int, TargetQueue], steps_left: int) -> int:
-        """Sweeps one batch if that is worth it, and gives the steps that it took. `queues` are by model."""
+    def run_batch(self, queues: Mapping[int, TargetQueue], steps_left: int) -> int:
+        """Searches one batch if that is worth it, and gives the steps that it took. `queues` are by model."""
         # Reading a seed's own neurons takes one step more.
         affordable = steps_left // (STEPS + 1)
         if not self._jobs or affordable < 1 or not self._still_gains():
@@ -182,9 +182,9 @@ class SweepScheduler:
         covered = self._guide.covered()
         queries = self._tools.usage.queries
         for shape, rows in self._tools.context.seeds.by_size(seeds[:affordable]).items():
-            attack = CoverageSweep(self._tools, replace(progress.at(shape), cycle=turn), criteria, uncovered)
+            attack = MultiTargetAttack(self._tools, replace(progress.at(shape), cycle=turn), criteria, uncovered)
             self._loop.run([Work(attack, seeds[rows], STEPS)])
-        swept = Swept(steps=self._tools.usage.queries - queries, gained=self._guide.covered() - covered)
-        self._history.append(swept)
-        self._writer.add_sweep(swept)
-        return swept.steps
+        batch = MultiTargetBatch(steps=self._tools.usage.queries - queries, gained=self._guide.covered() - covered)
+        self._history.append(batch)
+        self._writer.add_multi_target(batch)
+        return batch.steps

@@ -10,6 +10,7 @@ from PIL import Image
 
 import dxonnx
 from dxonnx.cli.main import run
+from dxonnx.runtimes import onnx_runtime
 from dxonnx.sample_models import demo_models, demo_seeds
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -30,6 +31,19 @@ def scratch(tmp_path, monkeypatch):
     """Every test works in an empty folder, and never writes to a CI job's own summary."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def trusted_models(request, monkeypatch):
+    """The quick tests' own models crash nothing, and a child process to prove it would take half of their time."""
+    if request.node.get_closest_marker("slow") or "data" in request.fixturenames:
+        return
+    probe = onnx_runtime.safe_levels
+
+    def safe_levels(files):
+        return probe(files) if any(file.options.int8 for file in files) else [x.options.opt or "all" for x in files]
+
+    monkeypatch.setattr(onnx_runtime, "safe_levels", safe_levels)
 
 
 @dataclass

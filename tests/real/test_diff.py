@@ -40,3 +40,11 @@ def test_the_int8_lenet_passes_and_one_without_a_class_fails(data):
     broken = with_weights(original, lambda _, x: x - 100 * (np.arange(10) == 9) if x.shape == (10,) else x, "b.onnx")
     result = dxonnx.diff([original, data / "mnist/lenet5_int8.onnx", broken], digits)
     assert [copy.grade for copy in result.copies] == ["close", "different"]
+
+
+def test_a_copy_that_crashes_onnxruntime_fails_unless_its_level_is_named(data):
+    path = data / "exporters/ort_vit_fp16.onnx"
+    result = dxonnx.diff([f"{path}@opt=extended", path], "random:8")
+    if not any("crashes" in warning for warning in result.warnings):
+        pytest.skip("needs an onnxruntime that this model crashes")
+    assert [gate.name for gate in result.gates if not gate.passed] == ["ort_vit_fp16.onnx: crash"]

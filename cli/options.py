@@ -73,7 +73,7 @@ op_libraries = click.option(
     help="A shared library of custom operators. It runs as code, so name only one that you trust. Repeatable.",
 )
 allow_code = click.option(
-    "--allow-code", is_flag=True, help="Load models that can run code, such as .joblib, .pt2 or file.py:factory."
+    "--allow-code", is_flag=True, help="Load what can run code: .joblib, .pt2, file.py:factory or `input.preprocess`."
 )
 task = click.option(
     "--task",

@@ -15,7 +15,9 @@ from dxonnx.inputs.saving import fingerprint
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.originals import load_function
 from dxonnx.model_files.reader import ModelSource, open_files
+from dxonnx.models.constant_inputs import with_constant_inputs
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.relations import ModelRelation, Peers
 from dxonnx.models.requirements import requirements_of, searched_input, settings_for
@@ -114,6 +116,7 @@ class Session:
         The models are `Peers` unless `relation` says otherwise. With `cuda`, their verdicts come from the GPU.
         """
         files, settings = sources.open_models(config, on_event)
+        files = with_constant_inputs(files, settings)
         return _Opening(sources, files, settings, sources.complete(config), relation or Peers(), cuda).open(on_event)
 
     @property
@@ -225,4 +228,5 @@ def seed_reader(
     files: Sequence[ModelFile], settings: Sequence[ModelSettings], config: Config, on_event: Listener, **options: Any
 ) -> SeedReader:
     """Gives a reader of seeds that the models in `files` can take."""
-    return SeedReader(config.input, requirements_of(files, settings, config.input.tensor), on_event=on_event, **options)
+    requirements = requirements_of(with_constant_inputs(files, settings), settings, config.input.tensor)
+    return SeedReader(config.input, requirements, on_event=on_event, load_function=load_function, **options)

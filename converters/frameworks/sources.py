@@ -1,5 +1,6 @@
 """Tells which framework a source belongs to, and loads it."""
 
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -129,13 +130,16 @@ def _unpickle(path: Path, job: Job) -> Any:
 
 def _build(source: str, any_callable: bool) -> Any:
     """Gives the object that `module:name` names, or what it returns if it can be called with no arguments."""
-    where, _, name = source.rpartition(":")
     remedy = "Write module:factory or file.py:factory, where factory takes no arguments and returns the model."
     with blamed_on(f"{source} can't be built", remedy):
-        found = _import(where)
-        for part in name.split("."):
-            found = getattr(found, part)
+        found = named_object(source)
         return found() if _is_factory(found, any_callable) else found
+
+
+def named_object(source: str) -> Any:
+    """Imports the module of `module:name` or `file.py:name`, and gives the object of that name."""
+    where, _, name = source.rpartition(":")
+    return functools.reduce(getattr, name.split("."), _import(where))
 
 
 def _import(where: str) -> Any:

@@ -130,9 +130,10 @@ def _with_absolute_paths(config: Config, folder: Path) -> Config:
         outputs = settings.outputs and {name: placed(own, "labels") for name, own in settings.outputs.items()}
         return placed(placed(settings, "labels"), "tokenizer").model_copy(update={"outputs": outputs})
 
+    reading = placed(config.input, "preprocess") if ".py:" in (config.input.preprocess or "") else config.input
     return config.model_copy(
         update={
-            "input": placed(config.input, "vocabulary"),
+            "input": placed(reading, "vocabulary"),
             "models": {name: with_outputs(settings) for name, settings in config.models.items()},
             "coverage": placed(config.coverage, "profile"),
             "gates": placed(config.gates, "baseline"),

@@ -49,6 +49,8 @@ class InputSettings(Section):
     """Of the seeds' text files and the vocabulary, by Python's name for it."""
     sheet: str | None = None
     """The name of a workbook's sheet."""
+    preprocess: str | None = Field(default=None, pattern=r"^(.+\.py|[\w.]+):[A-Za-z_][\w.]*$")
+    """`file.py:function`, which turns the path of any file into the models' inputs. It needs `--allow-code`."""
 
     @property
     def resizes(self) -> bool:
@@ -66,6 +68,7 @@ class InputSettings(Section):
 
 
 OutputKind = Literal["logits", "probs", "log_probs", "sigmoid", "logit", "label", "values"]
+Constant = int | float | tuple[int | float, ...]
 BoxFormat = Literal["xyxy", "yxyx", "cxcywh"]
 
 
@@ -100,6 +103,8 @@ class ModelSettings(Section):
     cutoff: float | None = Field(default=None, gt=0, lt=1)
     labels: str | tuple[str, ...] | None = None
     columns: tuple[str, ...] | None = None
+    inputs: dict[str, Constant] | None = None
+    """The values of the inputs that are the same for every seed, such as a sample rate, by name."""
     tokenizer: str | None = None
     """A `tokenizer.json`, or its folder."""
     max_tokens: PositiveInt | None = None

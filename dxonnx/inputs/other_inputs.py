@@ -7,6 +7,8 @@ import numpy as np
 from dxonnx.errors import SeedError
 from dxonnx.inputs.form import Array, InputRequirements, OtherInput
 
+SET_A_CONSTANT = "Set an input that never changes in the config, as in `models: {default: {inputs: {sr: 16000}}}`."
+
 
 def other_inputs(
     arrays: Mapping[str, Array], requirements: InputRequirements, count: int, source: str
@@ -27,7 +29,9 @@ def other_inputs(
 def lacking(name: str, source: str) -> SeedError:
     """Gives the error for seeds that lack one of the models' inputs."""
     problem = f"The models also take the input {name!r}, but {source} has no such array for each seed."
-    return SeedError(problem, "Pass a .npz with an array for each input, named as the model names it.")
+    return SeedError(
+        problem, f"Pass a .npz with an array for each input, named as the model names it. {SET_A_CONSTANT}"
+    )
 
 
 def _by_seed(array: Array, taken: OtherInput, count: int) -> Array | None:

@@ -1,7 +1,9 @@
 """Reads seeds, by offering them to each input type in turn. NumPy's files are opened first, since they hold any."""
 
+import contextlib
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,12 +23,13 @@ from dxonnx.inputs.sizes import gathered
 from dxonnx.inputs.types import INPUT_TYPES, input_type
 from dxonnx.lfs import refuse_pointer
 from dxonnx.memory import memory_errors_as
-from dxonnx.text import counted, some
+from dxonnx.text import counted, reason, some
 
 SeedSource = Any
 """A path, a list of image paths or texts, an array, a mapping of arrays, a sparse matrix or a data frame."""
 
 _NEVER_SEEDS = (".pkl", ".pickle", ".pt", ".zip", ".onnx")
+_WHAT_PREPROCESS_GIVES = "It takes a file's `Path`, and returns an array, or a dict of arrays by the inputs' names."
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class SeedReader(ReadOptions):
 
     training: bool = False
     """Take `x_train` from an archive that also has `x_test`."""
+    load_function: Callable[[str], Callable[..., Any]] | None = None
+    """Imports the function that `input.preprocess` names. It is the caller's to say whether code may run."""
 
     def read(self, source: SeedSource, labels: Any = None) -> Seeds:
         if self.limit is not None and self.limit < 1:
@@ -113,6 +118,8 @@ class SeedReader(ReadOptions):
         return next((seeds for seeds in readings if seeds is not None), None)
 
     def _path(self, path: Path) -> Seeds:
+        if self.settings.preprocess and self.load_function and path.exists():
+            return self._preprocessed(path, self.load_function(self.settings.preprocess))
         if path.is_dir():
             return self._folder(path)
         if not path.exists():
@@ -179,20 +186,50 @@ class SeedReader(ReadOptions):
         return Seeds(*gathered(widest, values), list(arrays), source=source)
 
     def _data_sets(self, sets: Mapping[str, Mapping[int, Path]], source: str) -> Seeds:
-        """Reads ONNX's test inputs. They are what the model takes, so nothing scales or resizes them."""
+        """Reads ONNX's test inputs."""
+        tensors = {name: tensor_files.read_data_set(paths, self.requirements) for name, paths in sets.items()}
+        return self._model_tensors(tensors, source)
+
+    def _preprocessed(self, path: Path, function: Callable[[Path], Any]) -> Seeds:
+        """Reads a file, or every file of a folder, through the user's function. One that it raises on is skipped."""
+        files = {seed_name(each, path): each for each in files_in(path)} if path.is_dir() else {path.name: path}
+        listed = list(files)
+        key = (*self.requirements.input_names, "x")[0]
+        tensors = {}
+        skipped = []
+        for name in (listed[index] for index in sorted(self.file_order(listed)[: self.limit])):
+            refuse_pointer(files[name], SeedError)
+            try:
+                # Stdout is for the result alone.
+                with contextlib.redirect_stdout(sys.stderr):
+                    given = function(files[name])
+                named = given if isinstance(given, Mapping) else {key: given}
+                if len(named) == 1:
+                    named = {key: next(iter(named.values()))}
+                tensors[name] = {own: np.array(values) for own, values in named.items()}
+            except Exception as error:
+                skipped.append(f"{name} ({type(error).__name__}: {reason(error)})")
+        if not tensors:
+            cause = f": {some(skipped)}" if skipped else ""
+            raise SeedError(f"{self.settings.preprocess} read no seed from {path}{cause}.", _WHAT_PREPROCESS_GIVES)
+        seeds = self._model_tensors(tensors, str(path))
+        seeds = replace(seeds, labels=folder_labels(seeds.names), skipped=skipped)
+        return self.out_of(seeds, len(files)) if len(files) > 1 else seeds
+
+    def _model_tensors(self, sets: Mapping[str, Mapping[str, Array]], source: str) -> Seeds:
+        """Joins named sets of tensors. They are what the model takes, so nothing scales or resizes them."""
         key = (*self.requirements.input_names, "x")[0]
         batches: list[dict[str, Array]] = []
         names: list[str] = []
-        for name, paths in sets.items():
-            arrays = tensor_files.read_data_set(paths, self.requirements)
+        for name, arrays in sets.items():
             if key not in arrays:
-                raise SeedError(f"{source}: {name} has no tensor for the input {key!r}.", "Pass the whole data set.")
+                raise SeedError(f"{source}: {name} has no tensor for the input {key!r}.", "Give one for each input.")
             batch = numpy_files.with_batch_axis(arrays[key], name, self.requirements)
             batches.append({key: batch, **other_inputs(arrays, self.requirements, len(batch), name)})
             shapes = [{name: x.shape[1:] for name, x in each.items()} for each in (batches[0], batches[-1])]
             if shapes[0] != shapes[1]:
                 problem = f"{source}: the tensors of {name} are not of the first data set's shapes."
-                raise SeedError(problem, "Pass one data set at a time.")
+                raise SeedError(problem, "Bring them to one shape, or pass one data set at a time.")
             names += [name] if len(batch) == 1 else [f"{name}[{row}]" for row in range(len(batch))]
         joined = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
         for name, own in self.requirements.other_inputs.items():

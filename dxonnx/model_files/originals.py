@@ -6,13 +6,14 @@ import hashlib
 import os
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
-from dxonnx.converters.frameworks.job import Job
+from dxonnx.converters.frameworks.job import Job, blamed_on
 from dxonnx.converters.frameworks.originals import Original, load_original
-from dxonnx.converters.frameworks.sources import is_framework_file
+from dxonnx.converters.frameworks.sources import is_framework_file, named_object
 from dxonnx.errors import ModelError
 from dxonnx.model_files import ort_format
 from dxonnx.model_files.options import is_code
@@ -71,6 +72,17 @@ def load(source: object, name: str) -> Original:
     if isinstance(source, Path):
         original.reload = functools.partial(load_original, location(source), job)
     return original
+
+
+def load_function(source: str) -> Callable[..., Any]:
+    """Imports the user's function that `file.py:name` or `module:name` names, if code is allowed."""
+    Job(source, allow_code=_code_allowed.get()).need_trust(source, "a Python module")
+    remedy = "Write file.py:function, with the file's path from the config's folder."
+    with blamed_on(f"{source} can't be loaded", remedy), contextlib.redirect_stdout(sys.stderr):
+        function: Callable[..., Any] = named_object(source)
+    if not callable(function):
+        raise ModelError(f"{source} is no function.", remedy)
+    return function
 
 
 def digest(source: object, original: Original) -> str:

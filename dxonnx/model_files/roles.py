@@ -30,6 +30,7 @@ _TABLES = {
 """For an operator and the index of its indexes, the index of the table that they pick from."""
 _RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 _INITIAL_STATES = (5, 6)
+_BYTE_VALUES = 256
 _TO_CHANNELS_FIRST = [0, 3, 1, 2]
 _STATE_NAME = re.compile(r"state(?!s)|hidden(?!_states)|memory|cache|past|(^|[^a-z])[hc][xn]?([^a-z]|$)")
 
@@ -102,6 +103,8 @@ def _index_count(graph: Graph, spec: TensorSpec) -> int | None:
     if spec.layout or spec.dtype in ("str", "bool"):
         return None
     counts = []
+    if "int" in spec.dtype and "byte" in spec.name.lower() and (spec.shape or (1,))[-1] != 1:
+        return next(_one_hot_depths(graph, spec), _BYTE_VALUES)
     for node, index in _uses(graph, spec.name, _SOME_VALUES if "int" in spec.dtype else _SAME_VALUES):
         if (node.op_type, index) in _TABLES:
             if table := _weight_shape(graph, node.input(_TABLES[node.op_type, index])):
@@ -109,7 +112,15 @@ def _index_count(graph: Graph, spec: TensorSpec) -> int | None:
         elif (node.op_type, index) == ("OneHot", 0):
             depth = graph.constant(node.input(1), _CONVERSIONS)
             counts += [] if depth is None else depth.astype(int).reshape(-1).tolist()
-    return min(counts, default=0) or None
+    return min([*counts, *_one_hot_depths(graph, spec)], default=0) or None
+
+
+def _one_hot_depths(graph: Graph, spec: TensorSpec) -> Iterator[int]:
+    """Yields the length of each range 0, 1, 2, ... that the input is compared with, as JAX and Keras encode ids."""
+    for node, index in _uses(graph, spec.name, _SAME_VALUES):
+        other = graph.constant(node.input(1 - index), _SAME_VALUES) if node.op_type == "Equal" else None
+        if other is not None and other.size > 2 and other.reshape(-1).tolist() == list(range(other.size)):
+            yield other.size
 
 
 def _is_state(graph: Graph, spec: TensorSpec, outputs: Sequence[TensorSpec], first: bool) -> bool:

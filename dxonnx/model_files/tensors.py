@@ -20,6 +20,8 @@ class TensorSpec:
     """Whether it is an input that a model hands itself from one step to the next."""
     index_count: int | None = None
     """For an input of ids: the rows of the smallest table that they pick from."""
+    constant: tuple[float, ...] | None = None
+    """For an input that the config sets: one value for all of it, or those along its last axis."""
 
     @property
     def is_pixel_mask(self) -> bool:

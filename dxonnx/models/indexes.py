@@ -19,9 +19,12 @@ def refuse_nudging_ids(models: Sequence[Model], constraints: Sequence[Mapping[st
         if all(spec.index_count for spec in searched):
             problem = (
                 f"{model.name} looks its input {searched[0].name!r} up in a table of {searched[0].index_count:,} rows. "
-                "Such ids are no quantities, and a small change to one makes no similar input."
+                "Such ids or bytes are no quantities, and a small change to one makes no similar input."
             )
-            remedy = "Pass text seeds, with the model's tokenizer.json beside it. `dxonnx diff` takes ids as they are."
+            remedy = (
+                "Pass text seeds, with the model's tokenizer.json beside it, or write a constraint that knows what "
+                "they mean. `dxonnx diff` takes them as they are."
+            )
             raise ConfigError(problem, remedy)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.inputs.other_inputs import SET_A_CONSTANT
 from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import AS_STORED, ModelFile
@@ -106,7 +107,7 @@ class Preprocessor:
             x = backend.permute(x, (0, 3, 1, 2)) if self._channels_first else x
             fed = {self.spec.name: backend.cast(x.reshape(len(x), *self._final), self.spec.dtype)}
         others = [spec for spec in self._file.inputs if spec.name not in fed]
-        given = self._by_own_names(extras, others)
+        given = self._by_own_names(extras, [spec for spec in others if spec.constant is None])
         for spec in others:
             values = given[spec.name] if spec.name in given else self._filled_in(spec, len(x))
             fed[spec.name] = backend.cast(values, spec.dtype)
@@ -114,13 +115,29 @@ class Preprocessor:
 
     def _by_own_names(self, extras: Extras, others: Sequence[TensorSpec]) -> Extras:
         """Pairs this model's names for its inputs, in order, with the first model's, which the seeds use."""
-        names = [spec.name for spec in others]
-        unmet = [name for name in names if name not in extras]
-        spare = [values for name, values in extras.items() if name not in names and values.dtype != object]
-        return {**extras, **dict(zip(unmet, spare, strict=False))}
+        names = [spec.name for spec in self._file.inputs]
+        spare = iter([name for name, values in extras.items() if name not in names and values.dtype != object])
+        given = {}
+        for spec in others:
+            if (name := spec.name if spec.name in extras else next(spare, None)) is None:
+                continue
+            given[spec.name] = values = extras[name]
+            declared = spec.shape_without(self.batch_axes[spec.name])
+            if declared is not None and len(declared) != values.ndim - 1:
+                problem = (
+                    f"{self._file.name} also takes {spec}, which the seeds' {name!r} of shape {values.shape[1:]} "
+                    "doesn't fit: the other inputs of the models and the seeds don't match."
+                )
+                raise ModelError(problem, f"Leave any states out of the seeds. {SET_A_CONSTANT}")
+        return given
 
     def _filled_in(self, spec: TensorSpec, rows: int) -> Array:
-        """Makes up an input that the seeds lack: a first state, or a pixel mask that hides nothing."""
+        """Makes up an input that the seeds lack: a constant, a first state, or a pixel mask that hides nothing."""
+        if spec.constant is not None:
+            declared = spec.shape_without(self.batch_axes[spec.name])
+            values = np.squeeze(spec.constant)
+            sizes = values.shape if declared is None else [size or 1 for size in declared]
+            return values * np.ones((rows, *sizes), values.dtype)
         if spec.is_pixel_mask and self.frame:
             sides = zip(spec.item_shape or (), self.frame.size, strict=True)
             return np.ones((rows, *(own or fed for own, fed in sides)), np.float32)
@@ -133,7 +150,8 @@ class Preprocessor:
 
     def _lacks(self, name: str) -> ModelError:
         problem = f"{self._file.name} also takes the input {name!r}, which the seeds lack."
-        return ModelError(problem, "Pass a .npz with an array for each input, or a table with the columns of all.")
+        remedy = "Pass a .npz with an array for each input, or a table with the columns of all."
+        return ModelError(problem, f"{remedy} {SET_A_CONSTANT}")
 
     def _share_in_order(self, specs: Sequence[TensorSpec]) -> None:
         start = 0

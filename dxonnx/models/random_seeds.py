@@ -25,7 +25,7 @@ def random_seeds(file: ModelFile, count: int) -> Seeds:
     extras = {}
     for spec in others:
         shape = other_input(spec, searched).shape
-        if spec.is_pixel_mask or (spec.is_state and None in (shape or ())):
+        if spec.is_pixel_mask or spec.constant or (spec.is_state and None in (shape or ())):
             continue
         values = replace(model_input(file, spec, settings), shape=shape).random_tensor(count, rng)
         # A random mask may hide every token.

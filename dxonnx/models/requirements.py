@@ -65,19 +65,23 @@ def total_width(specs: Sequence[TensorSpec]) -> int | None:
 
 
 def data_inputs(file: ModelFile) -> list[TensorSpec]:
-    """Gives all of a model's inputs but its states."""
-    return [spec for spec in file.inputs if not spec.is_state]
+    """Gives all of a model's inputs but its states, and those that the config sets."""
+    return [spec for spec in _open_inputs(file) if not spec.is_state]
+
+
+def _open_inputs(file: ModelFile) -> list[TensorSpec]:
+    return [spec for spec in file.inputs if spec.constant is None]
 
 
 def sharing_inputs(file: ModelFile, width: int) -> Sequence[TensorSpec]:
     """Gives the inputs, if several, that a row of this many columns fills one after the other."""
-    options = (specs for specs in (file.inputs, data_inputs(file)) if len(specs) > 1)
+    options = (specs for specs in (_open_inputs(file), data_inputs(file)) if len(specs) > 1)
     return next((specs for specs in options if total_width(specs) == width), ())
 
 
 def takes_columns(file: ModelFile) -> bool:
     """Tells whether the model has an input for each column of a table."""
-    narrow = len(file.inputs) > 1 and all(width_of(spec) == 1 for spec in file.inputs)
+    narrow = len(file.inputs) > 1 and all(width_of(spec) == 1 and not spec.constant for spec in file.inputs)
     return narrow or any(spec.dtype == "str" for spec in file.inputs)
 
 
@@ -111,14 +115,17 @@ def input_columns(file: ModelFile, settings: ModelSettings) -> list[tuple[Tensor
 def searched_input(file: ModelFile, tensor: str | None) -> TensorSpec:
     """Gives the input that `input.tensor` names, else the first that is an image, else the first of floats.
 
-    States and attention masks come last.
+    States, attention masks and settings, which are a few numbers for the whole batch, come last.
     """
+    any_batch = any(spec.shape and spec.shape[0] is None for spec in file.inputs)
 
     def unlikeliness(spec: TensorSpec) -> tuple[bool, ...]:
-        serves_another = spec.is_state or "attention_mask" in spec.name
+        is_setting = spec.shape is not None and len(spec.shape) < 2 and None not in spec.shape
+        is_setting &= any_batch or (not spec.has_batch and any(each.has_batch for each in file.inputs))
+        serves_another = spec.is_state or is_setting or "attention_mask" in spec.name
         return spec.name != tensor, serves_another, not spec.layout, "float" not in spec.dtype
 
-    return min(file.inputs, key=unlikeliness)
+    return min(_open_inputs(file), key=unlikeliness)
 
 
 def batch_axis(spec: TensorSpec, searched: TensorSpec) -> int | None:
@@ -179,8 +186,8 @@ def requirements_of(
         for (file, own), spec in zip(pairs, specs, strict=True)
         if not columns_of(file, own) and width_of(spec)
     ]
-    several = next((file for file in files if len(file.inputs) > 1 and not takes_columns(file)), None)
-    order = several.inputs if several else ()
+    several = next((file for file in files if len(_open_inputs(file)) > 1 and not takes_columns(file)), None)
+    order = _open_inputs(several) if several else ()
     searched = searched_input(several or files[0], tensor)
     others = {spec.name: other_input(spec, searched) for spec in order if spec is not searched}
     return InputRequirements(

@@ -16,9 +16,8 @@ from dxonnx.runs.run import RunData
 
 def stored_config(run: RunData, reading: bool = False) -> Config:
     """Gives the parts of the run's config that say how to judge, and how to read if asked. They name no file."""
-    kept = {
-        key: x for key, x in run.info.section("input").items() if key == "tensor" or (reading and key != "vocabulary")
-    }
+    stored = run.info.section("input").items()
+    kept = {key: x for key, x in stored if key == "tensor" or (reading and key not in ("vocabulary", "preprocess"))}
     parts = {"oracle": run.info.section("oracle"), "input": kept}
     return Origin(run.storage.describe("run.json")).validate(Config, parts)
 

@@ -74,7 +74,8 @@ class Adapter(ABC):
         self._configure(settings)
         spec = self.preprocessor.spec
         # An input without a batch axis can't hold two seeds' values in one call.
-        self._shares_an_input = None in self.preprocessor.batch_axes.values()
+        axes = self.preprocessor.batch_axes
+        self._shares_an_input = any(axes[own.name] is None and own.constant is None for own in file.inputs)
         self.fixed_batch = file.fixed_batch(spec.batch_size or (1 if self._shares_an_input else None))
         """The one batch size that the model takes, if it takes no other."""
         self.declares_any_batch = not self.fixed_batch and spec.shape is not None

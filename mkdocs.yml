@@ -36,6 +36,7 @@ nav:
           - Tables: tables.md
           - Tree ensembles: trees.md
           - Text: text.md
+          - Sound and streams: sound.md
           - Embeddings: embeddings.md
           - Detectors: detection.md
           - Segmenters: segmentation.md

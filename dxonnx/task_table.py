@@ -19,6 +19,7 @@ TASK_TABLE = {
         "classification:Classification", "task_settings:ClassificationSettings", "losses:ClassLoss"
     ),
     "multilabel": TaskEntry("multilabel:Multilabel", "task_settings:MultilabelSettings", "losses:LabelLoss"),
+    "activity": TaskEntry("activity:Activity", "task_settings:ActivitySettings", "activity:FrameLoss"),
     "regression": TaskEntry("regression:Regression", "task_settings:RegressionSettings", "losses:VarianceLoss"),
     "embedding": TaskEntry("embedding:Embedding", "task_settings:EmbeddingSettings", "losses:NeighbourLoss"),
     "neighbours": TaskEntry("neighbours:Neighbours", "task_settings:NeighboursSettings", "losses:NeighbourLoss"),

@@ -1,6 +1,6 @@
 """The kinds of constraint that a config may name, each with its settings."""
 
-from dxonnx.config import image_specs, text_specs
+from dxonnx.config import image_specs, series_specs, text_specs
 from dxonnx.config.condition_specs import CONDITION_SPECS
 from dxonnx.config.feature_specs import FeaturesSpec
 from dxonnx.config.section import Section
@@ -26,5 +26,9 @@ SPECS: dict[str, type[Section]] = {
     "punctuation": text_specs.PunctuationSpec,
     "whitespace": text_specs.EditsSpec,
     "substitute": text_specs.SubstituteSpec,
+    "snr": series_specs.SnrSpec,
+    "gain": series_specs.GainSpec,
+    "time_shift": series_specs.TimeShiftSpec,
+    "dropouts": series_specs.DropoutsSpec,
 }
 """`dxonnx.constraints` adds the `Settings` of every other constraint, so a new one needs no line here."""

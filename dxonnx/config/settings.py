@@ -49,6 +49,14 @@ class InputSettings(Section):
     """Of the seeds' text files and the vocabulary, by Python's name for it."""
     sheet: str | None = None
     """The name of a workbook's sheet."""
+    rate: int | None = Field(default=None, ge=1, le=768_000)
+    """The sample rate that sound files are brought to, in hertz."""
+    seconds: PositiveFloat | None = None
+    """A longer recording is cut into several seeds."""
+    frame: PositiveInt | None = None
+    """Feeds the models each seed as a stream, in frames of this many samples."""
+    context: NonNegativeInt = 0
+    """How many samples of the frame before are put in front of each frame."""
     preprocess: str | None = Field(default=None, pattern=r"^(.+\.py|[\w.]+):[A-Za-z_][\w.]*$")
     """`file.py:function`, which turns the path of any file into the models' inputs. It needs `--allow-code`."""
 

@@ -34,6 +34,15 @@ class MultilabelSettings(Section):
     """In logits, on each side of the cutoff. By default 0.01, and less for models that stay near the cutoff."""
 
 
+class ActivitySettings(Section):
+    """When two streamed models disagree on which frames are active."""
+
+    cutoff: Share = 0.5
+    """The probability above which a frame is active."""
+    min_margin: PositiveFloat | None = None
+    """In logits, on each side of the cutoff. By default 0.01, and less for models that stay near the cutoff."""
+
+
 class RegressionSettings(Section):
     """When two regressors disagree."""
 

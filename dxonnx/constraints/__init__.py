@@ -13,6 +13,7 @@ from dxonnx.constraints.geometric import Rotation, Shift
 from dxonnx.constraints.noise import Noise
 from dxonnx.constraints.occlusion import Occlusion
 from dxonnx.constraints.photometric import Blur, Brightness, Contrast, Lighting
+from dxonnx.constraints.series import Dropouts, Gain, SnrNoise, TimeShift
 from dxonnx.constraints.texts.case import LetterCase
 from dxonnx.constraints.texts.punctuation import Punctuation
 from dxonnx.constraints.texts.substitute import Substitute
@@ -43,7 +44,7 @@ _BUILT_IN: tuple[type[Constraint], ...] = (
     Substitute,
 )
 
-_REPLACEABLE: tuple[type[Constraint], ...] = (Brightness, *CONDITIONS)
+_REPLACEABLE: tuple[type[Constraint], ...] = (Brightness, SnrNoise, Gain, TimeShift, Dropouts, *CONDITIONS)
 """A user's own constraint may have one of these names."""
 
 CONSTRAINTS: dict[str, type[Constraint]] = {cls.kind: cls for cls in (*_BUILT_IN, *_REPLACEABLE)}
@@ -54,7 +55,7 @@ SPECS.update({cls.kind: cls.Settings for cls in _BUILT_IN})
 def register_constraint(constraint: Registered) -> Registered:
     """Lets configs name a `Constraint` subclass by its `kind`. It is built as `constraint(form, settings)`.
 
-    It may take the place of `brightness` or of a condition such as `fog`, but of no other built-in.
+    It may take the place of `brightness`, of a condition such as `fog` or of one on time series, but of no other.
     """
     if constraint.kind in (CHAIN, *(constraint_class.kind for constraint_class in _BUILT_IN)):
         raise ConfigError(f"{constraint.kind!r} is a built-in constraint.", "Give yours another `kind`.")

@@ -109,6 +109,9 @@ class Constraint(ABC):
     moves_pixels: bool = False
     """Whether things in an image change their places, as `motion` then has to tell."""
 
+    moves_time: bool = False
+    """Whether things in a series change their times."""
+
     def __init__(self, form: InputSpec, settings: Any = None) -> None:
         self.check_input_type(form)
         self.form = form

@@ -25,6 +25,7 @@ class Chain(Constraint):
         super().__init__(form)
         self.links = list(links)
         self.moves_pixels = any(link.moves_pixels for link in links)
+        self.moves_time = any(link.moves_time for link in links)
         self.blind = any(link.blind for link in links)
         self._leading = [link for link in links[:-1] if isinstance(link, Redrawable)]
         if stray := [link.kind for link in links[:-1] if link not in self._leading]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -96,11 +96,11 @@ def invalid_values(found: Array, form: InputSpec) -> str | None:
 class ImageConstraint(Constraint):
     """A constraint on images. `area` holds the pixels that its `region` and `mask` leave free, or None for all."""
 
-    input_types = ("image",)
+    input_types: ClassVar[tuple[str, ...]] = ("image",)
 
     def __init__(self, form: InputSpec, settings: Any) -> None:
         super().__init__(form, settings)
-        self.area = free_area(form, settings, self.kind)
+        self.area = free_area(form, settings, self.kind) if hasattr(settings, "region") else None
 
     def where(self) -> str:
         """Gives the words that `describe` ends with where only some pixels may change."""

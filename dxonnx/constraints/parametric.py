@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dxonnx.config.condition_specs import WORST_SEVERITY
-from dxonnx.constraints.base import GradientStep, Witness
+from dxonnx.constraints.base import GradientStep, Witness, per_row
 from dxonnx.constraints.image import Graded
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, InputSpec
@@ -46,7 +46,7 @@ class Parametric(Graded):
         return seeds.new_zeros(len(seeds), len(self.names))
 
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
-        still = (moves.round() == 0).all(dim=1)[:, None, None, None]
+        still = per_row((moves.round() == 0).all(dim=1), seeds)
         return torch.where(still, seeds, self.finish(seeds, self.draw(seeds, moves.round().double() * self._notch)))
 
     def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
@@ -54,7 +54,7 @@ class Parametric(Graded):
         slopes = []
         for axis in torch.eye(len(self.names), device=moves.device) * reach:
             ahead, behind = (self.apply(seeds, self._clamp(moves + side * axis)) for side in (1, -1))
-            slopes.append(((ahead - behind) * pull.gradient).sum(dim=(1, 2, 3)))
+            slopes.append(((ahead - behind) * pull.gradient).flatten(1).nansum(dim=1))
         size = pull.size[:, None] if pull.stride is None else self.stride_share(pull.stride)
         return self._clamp(moves + torch.stack(slopes, dim=1).sign() * size * self._notches)
 

@@ -27,7 +27,7 @@ class ArrayType(InputType):
         whole = array.dtype.kind != "f"
         values = np.array(array, np.int64 if whole else np.promote_types(array.dtype, np.float32))
         low, high = options.settings.range or (float(values.min()), float(values.max()))
-        saved = {"format": "npy", "shape": list(array.shape[1:])}
+        saved = {"format": "npy", "shape": list(array.shape[1:]), **options.framing}
         return InputSpec(cls.name, values.shape[1:], values.dtype.name, low, high, float(whole), saved_as=saved), values
 
     @classmethod

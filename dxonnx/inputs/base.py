@@ -22,7 +22,9 @@ from dxonnx.text import TextDecoder
 Cell = int | float | str | None
 """A value as the user knows it. None is a missing one."""
 
-WHAT_TO_PASS = "Pass a folder of images, or a .npy, .npz, .csv, .tsv, .parquet, .xlsx, .jsonl, .svm, .pb or .txt file."
+WHAT_TO_PASS = (
+    "Pass a folder of images or sounds, or a .npy, .npz, .csv, .tsv, .parquet, .xlsx, .jsonl, .svm, .pb or .txt file."
+)
 _NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding in the config, as in `input: {encoding: cp1252}`."
 
 
@@ -40,6 +42,11 @@ class ReadOptions:
     @property
     def decoder(self) -> TextDecoder:
         return TextDecoder(SeedError, self.on_event, self.settings.encoding, _NAME_THE_ENCODING)
+
+    @property
+    def framing(self) -> dict[str, int]:
+        """Gives what a form's `saved_as` says of frames, where the config makes each seed a stream."""
+        return {"frame": self.settings.frame, "context": self.settings.context} if self.settings.frame else {}
 
     def chosen(self, count: int, labels: Sequence[str] | None = None) -> list[int]:
         """Gives the sorted indexes that the limit takes: the first seeds or, if they are sorted, each label's."""
@@ -132,6 +139,8 @@ class InputType(ABC):
     """Whether its models' weights outweigh their activations, and so are best read once for many inputs."""
     drawable: ClassVar[bool] = False
     """Whether it has `draw` and `draw_change`."""
+    legend: ClassVar[str] = ""
+    """How to read what those draw."""
     tokenized: ClassVar[bool] = False
     """Whether its values are code points, which reach a model through its tokenizer in place of a `feeding_plan`."""
     has_free_size: ClassVar[bool] = False
@@ -257,6 +266,10 @@ class InputType(ABC):
     def draw_change(self, seed: Array, found: Array) -> Array:
         """Gives a picture of where `found` differs from `seed`."""
         raise NotImplementedError
+
+    def play(self, value: Array) -> bytes | None:
+        """Gives the value as a WAV file, or None where it is no sound."""
+        return None
 
     def spell(self, value: Array, other: Array) -> list[Passage]:
         """Gives the value as text, with the passages marked in which it differs from `other`.

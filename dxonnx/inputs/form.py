@@ -45,7 +45,7 @@ class InputSpec:
     """
 
     kind: str
-    """The name of its input type: `image`, `table`, `text` or `array`."""
+    """The name of its input type: `image`, `table`, `text`, `sound` or `array`."""
     shape: tuple[int, ...]
     dtype: str
     low: float = -np.inf
@@ -132,6 +132,9 @@ class InputRequirements:
     """Whether every model has a way to take NaN: an imputer, or trees."""
     letterbox: bool = False
     """Whether some model wants an image's proportions kept."""
+    sample_rates: tuple[int, ...] = ()
+    """Those that the config feeds the models as constant inputs."""
+    has_state: bool = False
     takes_tokens: bool = False
     """Whether a model takes a text's tokens."""
     has_tokenizers: bool = False

@@ -14,6 +14,7 @@ import numpy as np
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Event, Note, Progress, ignore
 from dxonnx.inputs import numpy_files, tensor_files
+from dxonnx.inputs.arrays import ArrayType
 from dxonnx.inputs.base import WHAT_TO_PASS, Folder, ReadOptions
 from dxonnx.inputs.folders import files_in, folder_labels, seed_name, suffix_of
 from dxonnx.inputs.form import Array, InputSpec
@@ -57,6 +58,9 @@ class SeedReader(ReadOptions):
         if seeds.skipped:
             count = counted(len(seeds.skipped), "seed")
             self.on_event(Caution(f"Skipped {count} that can't be read: {some(seeds.skipped, 10)}."))
+        if self.framing and "frame" not in seeds.form.saved_as:
+            problem = f"`input.frame` cuts sounds and arrays into frames, and {seeds.source} holds {seeds.form.kind}s."
+            raise ConfigError(problem, "Leave it out, or save the series as a .npy of `(seeds, time, ...)`.")
         self._check_range(seeds)
         self._check_other_inputs(seeds)
         return seeds
@@ -84,7 +88,8 @@ class SeedReader(ReadOptions):
         needed = [name for name, own in absent.items() if not (own.is_state or own.is_pixel_mask)]
         if needed and not self._fills_all_inputs(seeds.form.shape):
             raise lacking(needed[0], seeds.source)
-        if states := [repr(name) for name, own in absent.items() if own.is_state]:
+        states = [repr(name) for name, own in absent.items() if own.is_state]
+        if states and "frame" not in seeds.form.saved_as:
             advice = "To try later steps, pass a .npz with an array for each input."
             self.on_event(Note(f"The seeds lack the state {some(states)}, which starts at zero. {advice}"))
 
@@ -219,6 +224,10 @@ class SeedReader(ReadOptions):
     def _model_tensors(self, sets: Mapping[str, Mapping[str, Array]], source: str) -> Seeds:
         """Joins named sets of tensors. They are what the model takes, so nothing scales or resizes them."""
         key = (*self.requirements.input_names, "x")[0]
+        as_they_are = replace(self, requirements=replace(self.requirements, shaping=None))
+        alone = {name: arrays[key] for name, arrays in sets.items() if list(arrays) == [key]}
+        if self.requirements.size_multiple and len(alone) == len(sets) and len({x.shape for x in alone.values()}) > 1:
+            return _marked_preprocessed(as_they_are._of_own_sizes(alone, source))
         batches: list[dict[str, Array]] = []
         names: list[str] = []
         for name, arrays in sets.items():
@@ -235,22 +244,25 @@ class SeedReader(ReadOptions):
         for name, own in self.requirements.other_inputs.items():
             if name in joined and own.batch_axis:
                 joined[name] = np.moveaxis(joined[name], 0, own.batch_axis)
-        seeds = replace(self, requirements=replace(self.requirements, shaping=None))._arrays(joined, source)
-        form = replace(seeds.form, saved_as={**seeds.form.saved_as, "preprocessed": True})
-        return replace(seeds, form=form, names=[names[index] for index in self.chosen(len(names))])
+        seeds = _marked_preprocessed(as_they_are._arrays(joined, source))
+        return replace(seeds, names=[names[index] for index in self.chosen(len(names))])
 
     def _arrays(self, given: Mapping[str, Array], source: str) -> Seeds:
         key, label_key = numpy_files.pick_arrays(given, source, self.settings, self.requirements, self.training)
         if len(given) > 1:
             labelled = f", with the labels in {label_key!r}" if label_key else ""
             self.on_event(Note(f"{source}: the array {key!r} is read{labelled}."))
-        whole = numpy_files.with_batch_axis(given[key], source, self.requirements)
+        is_one_stream = self.framing and given[key].ndim == 1
+        whole = numpy_files.with_batch_axis(
+            given[key][None] if is_one_stream else given[key], source, self.requirements
+        )
         labels = numpy_files.label_texts(given[label_key], len(whole), source) if label_key else None
         rows = self.chosen(len(whole), labels)
         # A slice leaves a mapped file on the disk.
         taken = slice(len(rows)) if rows[-1] < len(rows) else rows
         array = whole[taken]
-        readings = (each.from_array(array, source, self) for each in INPUT_TYPES.values())
+        types = [ArrayType] if self.framing else INPUT_TYPES.values()
+        readings = (each.from_array(array, source, self) for each in types)
         form, values = next(filter(None, readings))
         shared_out = self._fills_all_inputs(form.shape) and not set(self.requirements.input_names[1:]) & set(given)
         others = (
@@ -274,6 +286,10 @@ class SeedReader(ReadOptions):
             if least < seeds.form.low or most > seeds.form.high:
                 problem = f"{seeds.source} holds values from {least:g} to {most:g}, outside `input.range`."
                 raise SeedError(problem, "Give the range in stored units, such as [0, 255] for image files.")
+
+
+def _marked_preprocessed(seeds: Seeds) -> Seeds:
+    return replace(seeds, form=replace(seeds.form, saved_as={**seeds.form.saved_as, "preprocessed": True}))
 
 
 def reader_of_form(reader: SeedReader, form: InputSpec) -> SeedReader:

@@ -31,4 +31,5 @@ def refuse_nudging_ids(models: Sequence[Model], constraints: Sequence[Mapping[st
 def _nudges(entry: Mapping[str, Any]) -> bool:
     if "chain" in entry:
         return any(map(_nudges, entry["chain"]))
-    return "noise" in entry or ("features" in entry and not (entry["features"] or {}).get("rules"))
+    is_noise = not entry.keys().isdisjoint({"noise", "snr", "gain"})
+    return is_noise or ("features" in entry and not (entry["features"] or {}).get("rules"))

@@ -71,6 +71,7 @@ def _sample(model: Model, output: Output, raw: Array, main: bool) -> OutputSampl
         holds=output.holds,
         frame=frame,
         pooled=pooled,
+        by_frame=model.adapter.is_stream,
     )
 
 

@@ -136,8 +136,9 @@ class Preprocessor:
         if spec.constant is not None:
             declared = spec.shape_without(self.batch_axes[spec.name])
             values = np.squeeze(spec.constant)
-            sizes = values.shape if declared is None else [size or 1 for size in declared]
-            return values * np.ones((rows, *sizes), values.dtype)
+            sizes = list(values.shape) if declared is None else [size or 1 for size in declared]
+            sizes[-1:] = values.shape or sizes[-1:]
+            return np.broadcast_to(values, (rows, *sizes)).copy()
         if spec.is_pixel_mask and self.frame:
             sides = zip(spec.item_shape or (), self.frame.size, strict=True)
             return np.ones((rows, *(own or fed for own, fed in sides)), np.float32)

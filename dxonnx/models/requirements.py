@@ -16,6 +16,8 @@ from dxonnx.model_files.tokenizers import find_tokenizer, takes_tokens
 from dxonnx.models.descriptions import report_description, shaping_of
 from dxonnx.text import some, suggest
 
+_RATE_NAMES = ("sr", "rate", "sample_rate", "samplerate", "sampling_rate")
+
 
 def answers_to(file: ModelFile, name: str) -> bool:
     """Tells whether `name` is the model's name, its file's stem, or the end of its path."""
@@ -190,6 +192,7 @@ def requirements_of(
     order = _open_inputs(several) if several else ()
     searched = searched_input(several or files[0], tensor)
     others = {spec.name: other_input(spec, searched) for spec in order if spec is not searched}
+    inputs = [spec for file in files for spec in file.inputs]
     return InputRequirements(
         asked_by=flat[0][0].name if flat else files[0].name,
         letterbox=any(own.letterbox for own in settings),
@@ -205,6 +208,8 @@ def requirements_of(
         input_order=tuple(spec.name for spec in order),
         other_inputs=others,
         shaping=shaping_of(files) if images else None,
+        sample_rates=tuple(int(x.constant[0]) for x in inputs if x.constant and x.name.lower() in _RATE_NAMES),
+        has_state=any(spec.is_state for spec in inputs),
         takes_missing=all(file.takes_missing for file in files),
         takes_tokens=any(takes_tokens(file, own.tokenizer) for file, own in pairs),
         has_tokenizers=all(find_tokenizer(file, own.tokenizer) for file, own in pairs),

@@ -1,6 +1,6 @@
 """Holds a model's graph in torch, with the way from stored inputs to its tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,10 @@ class TorchForm:
         return x.double() if dtype == "float64" else x.float()
 
     def _feed(self, x: Tensor, extras: Extras) -> list[Tensor]:
-        feed = self._preprocessor(x, extras, self._backend)
+        return self._laid_out(self._preprocessor(x, extras, self._backend))
+
+    def _laid_out(self, feed: Mapping[str, Tensor]) -> list[Tensor]:
+        """Takes tensors that come batch first, and gives them as the graph gets them."""
         if self.batch_first:
             return list(feed.values())
         # The graph maps itself over a further axis in front, so each row is a batch of one in the file's own layout.

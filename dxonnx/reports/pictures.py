@@ -55,6 +55,11 @@ def embedded(levels: Array, side: int = _SIDE) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
+def embedded_sound(wav: bytes | None) -> str:
+    """Gives a WAV file as a data URL, and nothing for an input that is no sound."""
+    return f"data:audio/wav;base64,{base64.b64encode(wav).decode()}" if wav else ""
+
+
 def overlaid(levels: Array, task: Task, answers: Sequence[Answer], model: int) -> str | None:
     """Draws one model's answer over the picture `levels`. Gives a data URL, or None if there is nothing to draw."""
     try:

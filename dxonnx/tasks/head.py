@@ -47,6 +47,8 @@ class OutputSample:
     """For a model that is fed images."""
     pooled: bool = False
     """Whether it is one vector that stands for those of the tokens."""
+    by_frame: bool = False
+    """Whether its first axis runs over the frames of a stream."""
 
     @property
     def ending(self) -> str:
@@ -61,7 +63,7 @@ class OutputSample:
     @property
     def flat(self) -> bool:
         """Tells whether the output is one value, or one row of them, for each seed."""
-        return self.shape is not None and len(self.shape) <= 1
+        return self.shape is not None and len(self.shape) <= 1 and not self.by_frame
 
     @property
     def finite(self) -> Array:
@@ -103,6 +105,8 @@ class Head(ABC):
     """How the output is read, as the config's `output` names it."""
     needs_one_size: ClassVar[bool] = False
     """Whether it reads its output by the input's size, so that seeds can't keep their own."""
+    padding: ClassVar[float | None] = None
+    """What it needs in a stream's frames past the end of a clip, if it tells those from real ones."""
 
     @abstractmethod
     def scores(self, raw: Array, model: str) -> Array:

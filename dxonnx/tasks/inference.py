@@ -41,6 +41,8 @@ def _stated_task(samples: Sequence[OutputSample], config: Config, main: bool) ->
         return sections[0]
     if any(given.output == "values" for given in settings):
         return "regression"
+    if samples[0].by_frame and any(given.output or given.cutoff for given in settings):
+        return "activity" if len(samples[0].shape or ()) <= 1 else None
     one_score = all(sample.raw.shape[1] == 1 for sample in samples)
     if any(given.output == "sigmoid" for given in settings) and not any(sample.raw.shape[1] == 1 for sample in samples):
         return "multilabel"

@@ -139,7 +139,7 @@ def _class_sharpening(logits: Array) -> float:
     return _sharpening(lambda factor: (_softmax(factor * logits).max(axis=-1).mean() - chance) / (1 - chance))
 
 
-def _lead_sharpening(leads: Array) -> float:
+def lead_sharpening(leads: Array) -> float:
     return _sharpening(lambda factor: np.tanh(factor * np.abs(leads) / 2).mean()) if leads.size else 1.0
 
 
@@ -180,7 +180,7 @@ class LabelLoss(Loss):
 
     def __init__(self, reference: Reference) -> None:
         super().__init__(reference)
-        self._factor = _lead_sharpening(reference.scores)
+        self._factor = lead_sharpening(reference.scores)
 
     def measure(self, original: Array, copy: Array) -> Changes:
         expected = original > 0
@@ -361,7 +361,7 @@ class PixelLoss(Loss):
 
     def __init__(self, reference: Reference) -> None:
         super().__init__(reference)
-        self._factor = _lead_sharpening(reference.scores.reshape(len(reference.scores), PLANES, -1)[:, 2])
+        self._factor = lead_sharpening(reference.scores.reshape(len(reference.scores), PLANES, -1)[:, 2])
 
     def measure(self, original: Array, copy: Array) -> Changes:
         pairs = zip(original.reshape(len(copy), PLANES, -1), copy.reshape(len(copy), PLANES, -1)[:, 0], strict=True)

@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from dxonnx.graphs.graph import Graph
 
 _DEFAULT_MARGIN = DefaultMargin(0.01)
-_SUREST = 1e-7
+SUREST = 1e-7
 """A float32 sigmoid can't tell a probability nearer to 1 than this from 1."""
 
 
 def _logit(shares: Array) -> Array:
-    shares = shares.clip(_SUREST, 1 - _SUREST)
+    shares = shares.clip(SUREST, 1 - SUREST)
     return np.asarray(np.log(shares / (1 - shares)))
 
 
@@ -64,7 +64,7 @@ class MultilabelHead(Head):
         source, kind = score_source(graph, output, self.kind)
 
         def scores(values: Tensor) -> Tensor:
-            logits = values.logit(_SUREST) if kind == "sigmoid" else values
+            logits = values.logit(SUREST) if kind == "sigmoid" else values
             return logits[:, constant(self.order)] - constant(self.cutoffs).float()
 
         return TorchHead(source, scores)

@@ -24,6 +24,7 @@ from dxonnx.model_files.reader import open_files
 from dxonnx.models.random_seeds import random_seeds
 from tests.constraints.test_constraints import assert_contract, build, takes
 from tests.support import ROOT, builders
+from tests.support.sound_models import clips
 from tests.support.text_models import SUBSTITUTES, TEXTS, classifiers
 
 COUNT = 8
@@ -68,6 +69,7 @@ SOURCES = {
     "sparse matrix": lambda: SeedReader().read(csr_array(FLAGS)),
     "feature lists": feature_lists,
     "texts": lambda: SeedReader(requirements=InputRequirements(takes_tokens=True)).read(TEXTS),
+    "sounds": lambda: SeedReader().read(clips()),
     "cubes": lambda: SeedReader().read(CUBES),
     "cubes and more": lambda: with_a_second_input(CUBES),
 }
@@ -113,7 +115,7 @@ def test_a_saved_value_reads_back_equal_by_the_saved_form_alone(seeds):
 def test_a_damaged_file_or_form_is_refused(seeds):
     with pytest.raises(RunError, match="not an input of this run"):
         saving.decode(b"\xff junk", seeds.form)
-    for damage in ({"kind": "sound"}, {"saved_as": {"format": "wav"}}, {"shape": [0]}):
+    for damage in ({"kind": "smell"}, {"saved_as": {"format": "mp4"}}, {"shape": [0]}):
         with pytest.raises(ValueError):
             saving.form_from_json(saving.form_to_json(seeds.form) | damage)
 
@@ -147,14 +149,17 @@ def test_what_it_writes_in_a_config_loads(seeds):
 
 @pytest.mark.parametrize("kind", CONSTRAINTS)
 def test_every_constraint_keeps_its_contract_on_it_or_refuses_it(kind, seeds):
-    if takes(kind, seeds.form.kind):
+    if takes(kind, "sound") and seeds.form.sparse:
+        with pytest.raises(ConfigError, match="takes a row for a time series"):
+            build({kind: {}}, seeds)
+    elif takes(kind, seeds.form.kind):
         assert assert_contract(build({kind: SUBSTITUTES if kind == "substitute" else {}}, seeds)[0], seeds, 0)
     else:
         with pytest.raises(ConfigError, match=f"{kind} needs .* the seeds are {seeds.form.kind}s"):
             build({kind: {}}, seeds)
 
 
-@pytest.mark.parametrize("name", INPUT_TYPES)
+@pytest.mark.parametrize("name", [name for name in INPUT_TYPES if name != "sound"])
 def test_it_goes_through_a_search_a_replay_and_augment(name):
     seeds = next(seeds for read in SOURCES.values() if (seeds := read()).form.kind == name)
     inputs = input_type(seeds.form)

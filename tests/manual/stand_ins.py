@@ -24,7 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import copies
 from dxonnx.sample_models import demo_models, demo_seeds, recipe
-from tests.support import builders, text_models, vision_models
+from tests.support import builders, sound_models, text_models, vision_models
 from tests.support.builders import node, port
 
 #: By a file's name: the function that writes it into the current folder.
@@ -85,6 +85,13 @@ def _quantize(source, target, tensors, **options):
             return next(feeds, None)
 
     quantization.quantize_static(source, target, Calibration(), **options)
+
+
+@makes("vad.onnx", "vad_int8.onnx", "clips")
+def streams():
+    sound_models.clips(count=4, stretch=8)
+    for name in ("vad", "vad_int8"):
+        sound_models.detector(f"{name}.onnx", bias=-4.0)
 
 
 @makes("a.onnx", "b.onnx", "c.onnx", "vendor.onnx", "float.onnx", "new.onnx", "m.onnx", "model.onnx")

@@ -128,6 +128,14 @@ def test_preprocess_needs_leave_to_run_and_names_the_files_that_it_fails_on(file
         dxonnx.diff([on_bytes()] * 2, "files/empty", config="c.yaml", allow_code=True)
 
 
+def test_preprocessed_files_keep_their_own_lengths(files):
+    Path("read.py").write_text("import numpy as np\nhead = lambda path: np.arange(2.0 + int(path.stem))")
+    nodes = [node("ReduceMean", ["x"], ["y"], axes=[1])]
+    model = builders.model(nodes, [port("x", ["N", "T"])], [port("y", ["N", 1])], path="mean.onnx")
+    result = dxonnx.diff([model, model], files, config="c.yaml", allow_code=True)
+    assert result.passed and result.distinct_seeds == 8
+
+
 def test_bytes_get_no_noise(files):
     with pytest.raises(ConfigError, match="no quantities"):
         dxonnx.fuzz([on_bytes(), on_bytes(1.0)], files, config="c.yaml", allow_code=True, out="run")

@@ -42,7 +42,7 @@ META = torch.device("meta")
 ON_DEVICE = [
     kind
     for kind, constraint in CONSTRAINTS.items()
-    if not (constraint.draws_on_host or "text" in constraint.input_types)
+    if not (constraint.draws_on_host or {"text", "sound"} & set(constraint.input_types))
 ]
 TABLE = {"features": {"max_changed": 2, "relations": ["`0` <= `1` + 99"]}}
 

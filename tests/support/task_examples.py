@@ -65,6 +65,7 @@ class Total(dxonnx.CustomTask):
 EXAMPLES = {
     "classification": (lambda n: linear([1.5, 0, 0], n), {}),
     "multilabel": (lambda n: linear([1, -4, 4], n), {}),
+    "activity": (lambda n: linear([1, -4, 4], n), {}),
     "regression": (lambda n: linear([5], n), {"tolerance": 1.5}),
     "embedding": (lambda n: linear(np.full(8, 3), n), {"min_cosine": 0.985}),
     "neighbours": (placer, {"min_overlap": 0.5}),

@@ -1,7 +1,6 @@
 """Exercises what a copy declares and its seeds leave untouched: its batch, its free axes, its state and its inputs."""
 
-import difflib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from dxonnx.commands.diff.gates import doubt, fault
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.adapters.streams import carried, state_outputs
 from dxonnx.models.model import Model
 from dxonnx.models.outputs import Output
 from dxonnx.runs.records import GateResult
@@ -49,6 +49,8 @@ def exercise(
 ) -> Exercised:
     """Runs both models on changed feeds of the seeds at `rows`. What the original can't do, the copy needn't."""
     has_state = any(spec.is_state for model in (original, copy) for spec in model.file.inputs)
+    # A stream's seeds have carried it already.
+    has_state &= not copy.adapter.is_stream
     picked = rows[:_STEPS] if has_state else rows[np.linspace(0, len(rows) - 1, min(len(rows), _SEEDS)).astype(np.intp)]
     feeds = {
         model: [model.adapter.tensors_of(seeds.take(row), seeds.take_extras(row)) for row in picked[:, None]]
@@ -195,7 +197,8 @@ class _Pair:
 
 
 def _is_flat(model: Model, output: Output) -> bool:
-    return output.shape is not None and len(output.shape) <= 1 and output.spec.name not in model.adapter.pooled
+    as_called = output.spec.name not in model.adapter.pooled and not model.adapter.is_stream
+    return output.shape is not None and len(output.shape) <= 1 and as_called
 
 
 def _call(model: Model, feed: Feed) -> Call:
@@ -246,27 +249,9 @@ def _with_tail(words: Sequence[str], value: int) -> Exercise:
 
 
 def _carrying(model: Model, feeds: Sequence[Feed]) -> list[Call]:
+    steps = (feeds[step % len(feeds)] for step in range(_STEPS))
     names = [spec.name for spec in model.file.outputs]
-    calls = []
-    state: Feed = {}
-    for step in range(_STEPS):
-        feed = model.adapter.as_called(feeds[step % len(feeds)]) | state
-        calls.append(dict(zip(names, model.runtime.run(names, feed), strict=True)))
-        state = dict(_next_state(model, feed, calls[-1]))
-    return calls[1:]
-
-
-def _next_state(model: Model, feed: Feed, call: Call) -> Iterator[tuple[str, Array]]:
-    """Pairs each state with an output that fits it: the likest in name, and else the first."""
-    unused = {name: value for name, value in call.items() if isinstance(value, np.ndarray)}
-    for spec in (spec for spec in model.file.inputs if spec.is_state):
-        fed = feed[spec.name]
-        fitting = [name for name, value in unused.items() if value.shape == fed.shape and value.dtype == fed.dtype]
-        fitting = fitting or [name for name, value in unused.items() if spec.takes(value)]
-        if not fitting:
-            raise ModelError(f"No output of {model.name} fits its state {spec.name!r}.", "Export it with its states.")
-        name = max(fitting, key=lambda name: difflib.SequenceMatcher(None, spec.name, name).ratio())
-        yield spec.name, unused.pop(name)
+    return list(carried(model.adapter, steps, names, state_outputs(model.adapter, feeds[0])))[1:]
 
 
 def _from_another_state(model: Model, feeds: Sequence[Feed]) -> list[Call]:

@@ -27,7 +27,7 @@ from dxonnx.reports.blocks import (
 from dxonnx.reports.commands import follow_up
 from dxonnx.reports.gates import gate_table
 from dxonnx.reports.page import render, shortened
-from dxonnx.reports.pictures import embedded, overlaid
+from dxonnx.reports.pictures import embedded, embedded_sound, overlaid
 from dxonnx.reports.segments import Panel, segment_panel
 from dxonnx.results import RecordResult
 from dxonnx.runs.header import ResultHeader
@@ -199,6 +199,7 @@ def diff_page(result: Diff, seeds: Seeds) -> str:
     return render(
         "diff.html",
         texts={index: text(index) for index in worst},
+        sounds={index: embedded_sound(kind.play(seeds.take(np.array([index]))[0])) for index in worst},
         result=result,
         opening=opening(result),
         warnings=result.warnings,

@@ -48,6 +48,10 @@ class ImageType(InputType):
     unit = "levels"
     drawable = True
     has_free_size = True
+    legend = (
+        "In a difference, red is brighter than the seed and blue is darker. "
+        "The largest change has full strength, however small it is."
+    )
 
     @classmethod
     def read(cls, source: Any, options: ReadOptions) -> Seeds | None:

@@ -53,6 +53,8 @@ class Adapter(ABC):
 
     has_graph: ClassVar[bool] = True
     """Whether the model is an ONNX graph, which declares its tensors and can be read and edited."""
+    is_stream: ClassVar[bool] = False
+    """Whether it carries the model's state through each input, and gives outputs with a row for each frame."""
     token_outputs: frozenset[str] = frozenset()
     """The outputs that have a row for each token of a text."""
     full_lengths: Mapping[str, Mapping[int, int]] = {}
@@ -195,11 +197,15 @@ class Adapter(ABC):
 
     def _ask(self, names: list[str], feed: Feed) -> Call:
         count = len(next(iter(feed.values())))
-        feed = self.alter_feed(self.as_called(feed))
+        return Call(self.run(names, self.as_called(feed)), self.fixed_batch or count, count)
+
+    def run(self, names: list[str], called: Feed) -> dict[str, Any]:
+        """Calls the runtime once, with tensors that are laid out `as_called`."""
+        feed = self.alter_feed(called)
         started = time.perf_counter()
         values = self.runtime.run(names, feed)
         self.seconds += time.perf_counter() - started
-        return Call(dict(zip(names, values, strict=True)), self.fixed_batch or count, count)
+        return dict(zip(names, values, strict=True))
 
     def as_called(self, feed: Feed) -> Feed:
         """Takes tensors that come batch first, and gives them as the runtime gets them."""

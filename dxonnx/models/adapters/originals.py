@@ -7,6 +7,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.adapters.base import Adapter
+from dxonnx.models.adapters.streams import StreamAdapter
 from dxonnx.models.adapters.tensors import TensorAdapter
 from dxonnx.models.adapters.texts import TextAdapter
 from dxonnx.models.outputs import Output
@@ -34,6 +35,10 @@ class _Original(Adapter):
 
 class OriginalTextAdapter(_Original, TextAdapter):
     """Drives an original that takes a text's tokens."""
+
+
+class OriginalStreamAdapter(_Original, StreamAdapter):
+    """Drives an original that takes a clip frame by frame."""
 
 
 class OriginalAdapter(_Original, TensorAdapter):

@@ -9,7 +9,7 @@ from dxonnx.inputs.types import input_type
 from dxonnx.reports.blocks import measure, name_of
 from dxonnx.reports.commands import replay_finding
 from dxonnx.reports.page import shortened
-from dxonnx.reports.pictures import embedded, overlaid, overlaid_change
+from dxonnx.reports.pictures import embedded, embedded_sound, overlaid, overlaid_change
 from dxonnx.runs.drift import layer_at_fault, ranked_layers, read_drift
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
@@ -54,6 +54,7 @@ class Card:
     pictures: Sequence[tuple[str, str]] = ()
     overlays: Sequence[tuple[str, str]] = ()
     """Answers drawn over their inputs, each with its caption."""
+    sounds: Sequence[tuple[str, str]] = ()
 
 
 def change_of(finding: Finding, run: RunData) -> str:
@@ -98,7 +99,9 @@ class Cards:
         if finding.origin == "generated":
             pictures.append(("finding", embedded(inputs.draw(found))))
             pictures.append(("difference", embedded(inputs.draw_change(seed, found))))
-        return replace(card, pictures=pictures, overlays=_overlays(run, finding, seed, found))
+        played = {"seed": seed, "finding": found} if finding.origin == "generated" else {"seed": seed}
+        sounds = [(name, data) for name, value in played.items() if (data := embedded_sound(inputs.play(value)))]
+        return replace(card, pictures=pictures, overlays=_overlays(run, finding, seed, found), sounds=sounds)
 
 
 def _overlays(run: RunData, finding: Finding, seed: Array, found: Array) -> list[tuple[str, str]]:

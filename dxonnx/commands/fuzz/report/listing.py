@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dxonnx.commands.fuzz.report.blame import Blame
 from dxonnx.commands.fuzz.report.cards import Card, Cards, change_of
 from dxonnx.commands.fuzz.report.overview import constraint_label
+from dxonnx.inputs.types import input_type
 from dxonnx.reports.blocks import name_of
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
@@ -41,6 +42,8 @@ class Listing:
     rows: list[Row]
     constraints: dict[int | None, str]
     """The names of those that have findings."""
+    legend: str
+    """How to read the pictures."""
 
 
 def listing(run: RunData, blame: Blame) -> Listing:
@@ -59,11 +62,11 @@ def listing(run: RunData, blame: Blame) -> Listing:
         card = cards.of(finding)
         change = ", ".join(filter(None, [names[finding.constraint_id], change_of(finding, run)]))
         rows.append(Row(_what_went_wrong(finding, run), change, blame.models[finding.id], card))
-        room -= sum(len(data) for _, data in (*card.pictures, *card.overlays))
+        room -= sum(len(data) for _, data in (*card.pictures, *card.overlays, *card.sounds))
         if room < 0:
             break
     telling = [(reason, cards.of(finding)) for reason, finding in telling_findings(run)]
-    return Listing(len(run.findings), telling, rows, names)
+    return Listing(len(run.findings), telling, rows, names, input_type(run.form).legend)
 
 
 def _what_went_wrong(finding: Finding, run: RunData) -> str:

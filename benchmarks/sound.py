@@ -1,0 +1,157 @@
+"""Silero's speech detector and Magika's file classifier: `diff` against a separate script, and `fuzz` against chance.
+
+It needs `pip install --no-deps silero-vad magika`, and Debian's asterisk-core-sounds-en-wav, or such clips in `$CLIPS`.
+"""
+
+import importlib.util
+import os
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import soundfile
+from scipy.signal import resample_poly
+
+import dxonnx
+from benchmarks import common, copies
+
+SILERO = {"input": {"frame": 512, "context": 64}, "models": {"default": {"inputs": {"sr": 16000}}}}
+MAGIKA = {"input": {"preprocess": "benchmarks.sound:magika_bytes"}}
+SPOKEN = Path(os.environ.get("CLIPS", "/usr/share/asterisk/sounds"))
+JUDGED_CLIPS = 200
+SEARCHED_CLIPS = 24
+JUDGED_FILES = 200
+MARGIN = 0.1
+"""In logits. Any copy that rounds has a frame that it flips by less."""
+
+
+def installed(package: str, file: str) -> Path:
+    spec = importlib.util.find_spec(package)
+    assert spec and spec.origin, f"{package} is not installed"
+    return Path(spec.origin).parent / file
+
+
+def session_of(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def forgetful(source: Path, path: Path) -> Path:
+    """A copy that multiplies its state by zero."""
+    proto = onnx.load(source)
+    for node in proto.graph.node:
+        node.input[:] = ["no_state" if name == "state" else name for name in node.input]
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0), "nothing"))
+    proto.graph.node.insert(0, onnx.helper.make_node("Mul", ["state", "nothing"], ["no_state"]))
+    return copies.saved(proto, path)
+
+
+def speech(session: onnxruntime.InferenceSession, path: Path) -> np.ndarray:
+    """Silero's decisions, as its own wrapper streams a file."""
+    samples, rate = soundfile.read(path, dtype="float32")
+    samples = np.float32(np.rint(resample_poly(samples, 16000, rate) * 2**15).clip(-(2**15), 2**15 - 1) / 2**15)
+    samples = np.pad(samples, (64, -len(samples) % 512))
+    state, said = np.zeros((2, 1, 128), np.float32), []
+    for start in range(0, len(samples) - 64, 512):
+        feed = {"input": samples[None, start : start + 576], "state": state, "sr": np.array(16000)}
+        probability, state = session.run(None, feed)
+        said.append(probability.item() > 0.5)
+    return np.array(said)
+
+
+def silero_copies() -> tuple[Path, dict[str, Path], list[Path]]:
+    original = installed("silero_vad", "data/silero_vad_16k_op15.onnx")
+    made = {
+        "its makers' other export": installed("silero_vad", "data/silero_vad.onnx"),
+        "int8 LSTM": copies.quantized(
+            original, common.scratch("vad-int8.onnx"), "dynamic", np.zeros(0), op_types_to_quantize=["MatMul", "Gemm"]
+        ),
+        "ignores its state": forgetful(original, common.scratch("vad-forgetful.onnx")),
+    }
+    clips = [path for path in sorted(SPOKEN.rglob("*.wav")) if 0.5 < soundfile.info(path).duration < 1.5]
+    return original, made, clips
+
+
+def silero_diff() -> None:
+    original, made, clips = silero_copies()
+    clips = clips[:JUDGED_CLIPS]
+    result = dxonnx.diff([original, *made.values()], clips, config=SILERO)
+    expected, *given = ([speech(own, clip) for clip in clips] for own in map(session_of, (original, *made.values())))
+    rows = []
+    for name, copy, own in zip(made, result.copies, given, strict=True):
+        same = [first == second for first, second in zip(expected, own, strict=True)]
+        (output,) = copy.outputs
+        assert output.by_pieces
+        rows.append(
+            {"copy": name, "grade": copy.grade, "loss": output.loss, "clips": output.compared}
+            | {"same": output.agreed, "same, script": sum(map(all, same))}
+            | {"frames": f"{output.by_pieces.agreement:.2%}", "frames, script": f"{np.mean([*map(np.mean, same)]):.2%}"}
+        )
+    common.publish("silero-diff", rows)
+
+
+def silero_fuzz() -> None:
+    original, made, clips = silero_copies()
+    models = [original, made["int8 LSTM"]]
+    sessions = list(map(session_of, models))
+    rows = []
+    for strategy in ("boundary", "random"):
+        out = common.scratch(f"vad-{strategy}")
+        search = {"constraints": "snr", "steps": 30, "min_margin": MARGIN, "shrink": False, "strategy": strategy}
+        run = dxonnx.fuzz(models, clips[:SEARCHED_CLIPS], config=SILERO, out=out, overwrite=True, **search)
+        differ = sum(not np.array_equal(*(speech(own, out / each.file) for own in sessions)) for each in run.findings)
+        rows.append(
+            {"strategy": strategy, "findings": len(run.findings), "calls": run.info.queries}
+            | {"replay": dxonnx.replay(out, expect="reproduced").outcome, "differ in the script": differ}
+        )
+    common.publish("silero-fuzz", rows)
+
+
+def magika_bytes(path: Path) -> np.ndarray:
+    """The first and the last 1,024 bytes without the spaces around them, padded with 256."""
+    data = path.read_bytes()
+    first, last = list(data[:4096].lstrip()[:1024]), list(data[-4096:].rstrip()[-1024:])
+    return np.array([*first, *[256] * (2048 - len(first) - len(last)), *last], np.int32)
+
+
+def magika_diff() -> None:
+    original = installed("magika", "models/standard_v3_3/model.onnx")
+    table = next(each.name for each in onnx.load(original).graph.initializer if list(each.dims) == [257, 64])
+    made = {
+        "int8 products": copies.quantized(
+            original, common.scratch("magika-int8.onnx"), "dynamic", np.zeros(0), op_types_to_quantize=["MatMul"]
+        ),
+        "bytes off by one": copies.changed(
+            original, table, lambda x: np.roll(x, 1, 0), common.scratch("magika-1.onnx")
+        ),
+    }
+    by_suffix: dict[str, list[Path]] = {}
+    for path in sorted(Path(sysconfig.get_path("purelib")).glob("*/*/*/*.*")):
+        if path.is_file() and 100 < path.stat().st_size < 10**6:
+            by_suffix.setdefault(path.suffix, []).append(path)
+    folder = common.scratch("files")
+    folder.mkdir(exist_ok=True)
+    for index, path in enumerate([path for own in by_suffix.values() for path in own[:6]][:JUDGED_FILES]):
+        (folder / f"{index}{path.suffix}").write_bytes(path.read_bytes())
+    result = dxonnx.diff([original, *made.values()], folder, config=MAGIKA, allow_code=True)
+    distinct = np.unique([magika_bytes(path) for path in folder.iterdir()], axis=0)
+    expected, *given = (
+        np.array([own.run(None, {"bytes": row[None]})[0].argmax() for row in distinct])
+        for own in map(session_of, (original, *made.values()))
+    )
+    rows = [
+        {"copy": name, "grade": copy.grade, "loss": copy.outputs[0].loss, "files": copy.outputs[0].compared}
+        | {"same": copy.outputs[0].agreed, "same, script": int((own == expected).sum())}
+        for name, copy, own in zip(made, result.copies, given, strict=True)
+    ]
+    common.publish("magika-diff", rows)
+
+
+PARTS = {"silero-diff": silero_diff, "silero-fuzz": silero_fuzz, "magika-diff": magika_diff}
+
+if __name__ == "__main__":
+    for part in common.choose(PARTS):
+        PARTS[part]()

@@ -23,6 +23,8 @@ class InputSettings(Section):
     within: tuple[PositiveInt, PositiveInt] | None = None
     """The most height and width that an image is resized to, in its own proportions. Nothing is cut off."""
     crop: tuple[PositiveInt, PositiveInt] | None = None
+    crop_rounding: Literal["nearest", "down"] | None = None
+    """Where a crop that can't be centred starts: as in torchvision, which is the default, or as in transformers."""
     pad: Padding | None = None
     """Keeps an image's proportions, and says where the rest is filled in."""
     fill: Level | tuple[Level, Level, Level] | None = None

@@ -20,7 +20,7 @@ from dxonnx.graphs.graph import Graph
 from dxonnx.lfs import refuse_pointer
 from dxonnx.model_files import originals, ort_format, outline
 from dxonnx.model_files.descriptions import fit, read_description
-from dxonnx.model_files.descriptions.base import Description, Stated
+from dxonnx.model_files.descriptions.base import Description, Embedded, Stated
 from dxonnx.model_files.file import AS_STORED, ModelFile
 from dxonnx.model_files.libraries import granted
 from dxonnx.model_files.options import RuntimeOptions, split_options
@@ -203,7 +203,9 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
     metadata = {entry.key.lower(): entry.value for entry in proto.metadata_props}
     endings = outline.endings(graph)
     graph_classes = outline.class_names(graph)
-    description = read_description(metadata, source if isinstance(source, Path) else None)
+    description = read_description(
+        Embedded(metadata, inputs, outputs, graph), source if isinstance(source, Path) else None
+    )
     if graph_classes:
         description = replace(description, class_names=None)
     inputs = with_roles(graph, inputs, outputs, description.channel_count.value if description.channel_count else None)

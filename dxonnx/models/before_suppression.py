@@ -14,8 +14,9 @@ from torch import Tensor
 
 from dxonnx.errors import UnsupportedGraphError
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, SCORE, AnchorHead, BoxHead
-from dxonnx.tasks.boxes import TO_CORNERS, overlaps
+from dxonnx.tasks.box_heads import CLASS, PROPOSALS, SCORE, AnchorHead, BoxHead
+from dxonnx.tasks.box_outlines import BOX, overlaps, pose_similarities
+from dxonnx.tasks.boxes import TO_CORNERS
 from dxonnx.tasks.classes import relabelled
 from dxonnx.tasks.head import TorchHead
 
@@ -65,32 +66,33 @@ def _likeness(proposals: Array, listed: Array) -> float:
     each = []
     for own, wanted in zip(proposals, listed, strict=True):
         wanted = wanted[wanted[:, SCORE] > 0][:_CHECKED_BOXES]
-        alike = overlaps(wanted[:, :BOX], own[:, :BOX]) * (1 - np.abs(wanted[:, [SCORE]] - own[:, SCORE]))
+        alike = overlaps(wanted, own) * (1 - np.abs(wanted[:, [SCORE]] - own[:, SCORE]))
+        alike *= pose_similarities(wanted, own, alike > _LEAST_LIKENESS)
         each += (alike * (wanted[:, [CLASS]] == own[:, CLASS])).max(axis=1).tolist()
     return float(np.mean(each)) if each else 1.0
 
 
 @dataclass(frozen=True)
 class _Reading:
-    """One way to take proposals from two tensors."""
+    """One way to take proposals from a few tensors."""
 
-    boxes: _Table
-    scores: _Table
+    tables: Sequence[_Table]
+    """The boxes, the scores, and any angles or keypoints."""
     head: AnchorHead
     labels: Array
     """The run's class for each column of the scores."""
 
-    def proposals(self, boxes: Tensor, scores: Tensor) -> Tensor:
-        """Gives the proposals from the values of its two tensors, each `(batch, values)`."""
-        table = torch.cat([self.boxes.of(boxes), self.scores.of(scores)], dim=2)
-        proposals = self.head.torch_scores(table).unflatten(1, (-1, COLUMNS))
+    def proposals(self, *values: Tensor) -> Tensor:
+        """Gives the proposals from the values of its tensors, each `(batch, values)`."""
+        table = torch.cat([each.of(flat) for each, flat in zip(self.tables, values, strict=True)], dim=2)
+        proposals = self.head.torch_scores(table).unflatten(1, (PROPOSALS, -1))
         labels = table.new_tensor(self.labels)[proposals[..., [CLASS]].long()]
         return torch.cat([proposals[..., :CLASS], labels, proposals[..., CLASS + 1 :]], dim=2).flatten(1)
 
     def rank(self, listed: Array) -> tuple[float, int]:
         """Ranks it by how like the `listed` boxes its proposals are, and then by how many classes it has."""
-        proposals = self.proposals(self.boxes.flat, self.scores.flat).cpu().numpy()
-        likeness = _likeness(proposals.reshape(len(listed), -1, COLUMNS), listed.reshape(len(listed), -1, COLUMNS))
+        proposals = self.proposals(*(each.flat for each in self.tables)).cpu().numpy()
+        likeness = _likeness(proposals.reshape(len(listed), PROPOSALS, -1), listed.reshape(len(listed), PROPOSALS, -1))
         return round(likeness, _DIGITS), len(self.labels)
 
 
@@ -98,14 +100,21 @@ def _readings(tables: Sequence[_Table], own: BoxHead) -> Iterator[_Reading]:
     """Yields every pair of tables that could be boxes and scores, in each box format and numbering of classes."""
     every_box = [each for each in tables if each.values.shape[2] == BOX]
     shares = [each for each in tables if each.values.min() >= 0 and each.values.max() <= 1]
-    for boxes, scores, form, first in itertools.product(every_box, shares, TO_CORNERS, _FIRST_LABELS):
+    further = own.layout.further
+    rests = [[each] for each in tables if each.values.shape[2] == further] if further else [[]]
+    forms = [own.boxes] if own.layout.rotated else TO_CORNERS
+    for boxes, scores, rest, form, first in itertools.product(every_box, shares, rests, forms, _FIRST_LABELS):
         _, anchors, classes = scores.values.shape
-        if anchors == boxes.values.shape[1] and scores.name != boxes.name:
-            background = 0 if classes > 1 and scores.values[..., 0].median() > _MOSTLY else None
+        if all(each.values.shape[1] == anchors and each.name != scores.name for each in (boxes, *rest)):
             head = AnchorHead(
-                boxes=form, frame=own.frame, anchors=anchors, columns=BOX + classes, background=background
+                boxes=form,
+                frame=own.frame,
+                layout=own.layout,
+                anchors=anchors,
+                columns=BOX + classes + further,
+                background=0 if classes > 1 and scores.values[..., 0].median() > _MOSTLY else None,
             )
-            yield _Reading(boxes, scores, head, relabelled(first + np.arange(classes), own.order))
+            yield _Reading([boxes, scores, *rest], head, relabelled(first + np.arange(classes), own.order))
 
 
 def anchors_head(tensors: Mapping[str, object], listed: Array, own: BoxHead) -> TorchHead:
@@ -117,4 +126,4 @@ def anchors_head(tensors: Mapping[str, object], listed: Array, own: BoxHead) -> 
     best = max(readings, key=lambda reading: reading.rank(listed), default=None)
     if best is None or best.rank(listed)[0] < _LEAST_LIKENESS:
         raise UnsupportedGraphError("", blockers=["its anchors' boxes and scores weren't found before its suppression"])
-    return TorchHead(best.boxes.name, best.proposals, beside=(best.scores.name,))
+    return TorchHead(best.tables[0].name, best.proposals, beside=tuple(each.name for each in best.tables[1:]))

@@ -10,7 +10,9 @@ import numpy as np
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Sample
 from dxonnx.models.outputs import Output
-from dxonnx.tasks.box_heads import BOX, CLASS, PROPOSALS, SCORE, BoxHead
+from dxonnx.tasks.box_heads import CLASS, PROPOSALS, SCORE, BoxHead
+from dxonnx.tasks.box_layouts import layout_of
+from dxonnx.tasks.box_outlines import BOX
 from dxonnx.tasks.class_head import are_shares
 from dxonnx.tasks.head import TorchHead
 
@@ -108,14 +110,15 @@ class BoxList(_Joined):
     @property
     def whole(self) -> Output:
         unread = [column for column in range(sum(self.widths)) if column not in self.order]
-        return replace(self, order=[*self.order, *unread], shape=(PROPOSALS, _LISTED + len(unread))) if unread else self
+        order = [*self.order, *unread]
+        return replace(self, order=order, shape=(PROPOSALS, len(order))) if unread else self
 
     def learn_batch_axis(self, value: Any, alone: Array) -> bool:
         """Lists of unlike lengths share no batch."""
         return False
 
     def listed(self, value: Any, rows: int) -> Array:
-        """Gives the listed boxes as `(rows, boxes, 6)`."""
+        """Gives the listed boxes as `(rows, boxes, columns)`."""
         columns = list(zip(value, self.widths, strict=False))
         count = value[0].size // (rows * self.widths[0])
         if any(each.size != rows * count * width for each, width in columns):
@@ -207,17 +210,20 @@ def _list_of_several(seen: Mapping[Output, Sequence[Array]], rows: int) -> _Join
 def _list_of_one(seen: Mapping[Output, Sequence[Array]], earlier: Sequence[Output]) -> _Joined | None:
     for output, arrays in seen.items():
         shape = arrays[0].shape
-        if not (output.is_float and output.chooses and len(shape) > 1 and shape[-1] in _COLUMN_ORDERS):
+        if not (output.is_float and output.chooses and len(shape) > 1):
             continue
         if output.shape is not None and len(output.shape) < 2 and "NonMaxSuppression" not in output.file.operators:
             continue
         # A copy may be too broken to show its layout, or broken into another, so it is read as its original is.
+        order = None
         if twin := next((each for each in earlier if output.spec.shape and each.spec.shape == output.spec.shape), None):
             order = twin.order if isinstance(twin, BoxList) else None
-        else:
+        elif further := layout_of(output.file).further:
+            order = range(shape[-1]) if shape[-1] == _LISTED + further else None
+        elif shape[-1] in _COLUMN_ORDERS:
             order = _column_order(np.concatenate([each.reshape(-1, shape[-1]) for each in arrays]))
         if order:
-            size = (PROPOSALS, _LISTED)
+            size = (PROPOSALS, len(order))
             return BoxList(output.file, output.spec, shape=size, members=[output], widths=[shape[-1]], order=order)
     return None
 

@@ -20,6 +20,7 @@ _LARGEST_EXACT = 64
 _JPEG_QUALITY = 85
 _OVERLAY_SIDE = 320
 """In pixels: about twice what a card shows, so that captions stay sharp."""
+_DOT_RADIUS = 4
 _DISPUTED = (255, 32, 32)
 _PALETTE = np.array(
     [
@@ -107,7 +108,14 @@ def _draw_box(image: Image.Image, box: DrawnBox) -> None:
     corners = np.clip(box.corners, 0, 1).reshape(2, 2) * (np.array(image.size) - 1)
     left, top, right, bottom = np.sort(corners, axis=0).ravel().tolist()
     colour = _DISPUTED if box.disputed else tuple(_PALETTE[box.label % len(_PALETTE)].tolist())
-    pen.rectangle((left, top, right, bottom), outline=colour, width=5 if box.disputed else 2)
+    width = 5 if box.disputed else 2
+    polygon, keypoints = (np.reshape(each, (-1, 2)).clip(-1, 2) * image.size for each in (box.polygon, box.keypoints))
+    if len(polygon):
+        pen.line([*polygon.ravel(), *polygon[0]], colour, width, joint="curve")
+    else:
+        pen.rectangle((left, top, right, bottom), outline=colour, width=width)
+    for point in keypoints:
+        pen.ellipse([*(point - _DOT_RADIUS), *(point + _DOT_RADIUS)], fill=colour, outline="white")
     font = ImageFont.load_default(_TEXT_HEIGHT)
     text = " ".join(box.caption.split())[-_LONGEST_CAPTION:]
     length = pen.textlength(text, font)

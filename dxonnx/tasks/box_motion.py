@@ -7,7 +7,8 @@ stays among the proposals as one of the class `_UNKNOWN`, and a box that lies mo
 import numpy as np
 
 from dxonnx.inputs.form import Array
-from dxonnx.tasks.box_heads import BOX, CLASS, SCORE
+from dxonnx.tasks.box_heads import CLASS, SCORE
+from dxonnx.tasks.box_outlines import BOX, COLUMNS, moved_outlines
 from dxonnx.tasks.boxes import areas, intersections, moved
 
 _UNKNOWN = -1
@@ -29,6 +30,7 @@ def moved_proposals(proposals: Array, motion: Array, threshold: float) -> Array:
     spoilt &= proposals[:, SCORE] >= threshold
     followed = proposals.copy()
     followed[:, :BOX] = np.where(spoilt[:, None], smeared, seen)
+    followed[:, COLUMNS:] = moved_outlines(proposals, motion)
     followed[spoilt, CLASS] = _UNKNOWN
     strips = _edge_strips(motion)
     weakest = np.argsort(proposals[:, SCORE], kind="stable")[: len(strips)]

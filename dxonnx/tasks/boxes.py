@@ -1,5 +1,6 @@
 """The geometry of boxes, which are `(count, 4)`: left, top, right and bottom."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ _THINNEST = 1e-9
 """As a share of a coordinate. No side is shorter, so equal boxes overlap wholly even where they have no area."""
 _BLOCK = 64
 """Suppression settles this many boxes at a time, so that its table of overlaps stays small."""
+
+Overlap = Callable[[Array, Array], Array]
 
 TO_CORNERS: dict[BoxFormat, Array] = {
     "xyxy": np.eye(4),
@@ -40,32 +43,29 @@ def _solid(boxes: Array) -> Array:
 
 def overlaps(first: Array, second: Array) -> Array:
     """Gives each pair's intersection over its union, as `(first, second)`."""
-    return _iou(_solid(first), _solid(second))
-
-
-def _iou(first: Array, second: Array) -> Array:
+    first = _solid(first)
+    second = _solid(second)
     shared = intersections(first, second)
     return np.asarray(shared / (areas(first)[:, None] + areas(second) - shared))
 
 
-def suppress(boxes: Array, scores: Array, classes: Array, iou: float) -> Array:
+def suppress(boxes: Array, scores: Array, classes: Array, iou: float, overlap: Overlap = overlaps) -> Array:
     """Runs non-maximum suppression within each class, and gives the indexes of the boxes that stay, the best first."""
     order = np.argsort(-scores, kind="stable")
     stays = np.zeros(len(order), bool)
     for label in np.unique(classes):
         ranks = np.flatnonzero(classes[order] == label)
-        stays[ranks[_survivors(boxes[order[ranks]], iou)] if len(ranks) > 1 else ranks] = True
+        stays[ranks[_survivors(boxes[order[ranks]], iou, overlap)] if len(ranks) > 1 else ranks] = True
     return order[stays]
 
 
-def _survivors(boxes: Array, iou: float) -> Array:
+def _survivors(boxes: Array, iou: float, overlap: Overlap) -> Array:
     """Gives the indexes of those boxes, which come best first, that overlap no better survivor by more than `iou`."""
-    boxes = _solid(boxes)
     waiting = np.arange(len(boxes))
     kept = []
     while len(waiting):
         block = waiting[:_BLOCK]
-        apart = _iou(boxes[block], boxes[block]) <= iou
+        apart = overlap(boxes[block], boxes[block]) <= iou
         stays = np.ones(len(block), bool)
         for index in range(len(block) - 1):
             if stays[index]:
@@ -73,7 +73,7 @@ def _survivors(boxes: Array, iou: float) -> Array:
         kept.append(block[stays])
         waiting = waiting[_BLOCK:]
         if len(waiting):
-            waiting = waiting[(_iou(boxes[kept[-1]], boxes[waiting]) <= iou).all(axis=0)]
+            waiting = waiting[(overlap(boxes[kept[-1]], boxes[waiting]) <= iou).all(axis=0)]
     return np.concatenate(kept)
 
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from dxonnx.config.task_settings import DetectionSettings, OracleSettings
-from dxonnx.errors import ConfigError
+from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array
-from dxonnx.tasks import box_objectives, boxes
+from dxonnx.tasks import box_objectives, box_outlines, boxes
 from dxonnx.tasks.base import Clue, Fit, Verdicts, Weight, Wording, multiples
-from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, PROPOSALS, RIVAL, SCORE, AnchorHead, BoxHead
-from dxonnx.tasks.box_layouts import read_head, table_of
+from dxonnx.tasks.box_heads import CLASS, PROPOSALS, RIVAL, SCORE, AnchorHead, BoxHead
+from dxonnx.tasks.box_layouts import has_known_coordinates, raw_grid, read_head, table_of
 from dxonnx.tasks.box_motion import are_excused, moved_proposals
+from dxonnx.tasks.box_outlines import BOX, COLUMNS
 from dxonnx.tasks.classes import paired_by_name
 from dxonnx.tasks.fidelity import Fidelity
 from dxonnx.tasks.geometry import DrawnBox, Geometry, Overlay
@@ -23,6 +24,7 @@ from dxonnx.tasks.head import Answer, Head, OutputSample
 from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue
 from dxonnx.tasks.outputs import common_width
 from dxonnx.tasks.pairwise import PairwiseObjective, PairwiseTask
+from dxonnx.text import some
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,6 +34,8 @@ _USUAL_NMS_IOU = 0.45
 """YOLO's own."""
 _SAVED_BOXES = 30
 _NAMED_BOXES = 3
+_VISIBLE = 0.5
+"""The confidence from which a keypoint is drawn."""
 
 
 def _with_defaults(
@@ -57,7 +61,7 @@ def _with_defaults(
 
 def _predicts_a_set(head: AnchorHead) -> bool:
     """Tells whether a model is of DETR's kind: one query an object, in no fixed order, with no suppression."""
-    return head.kind == "logits" and head.background != 0
+    return head.layout.is_set or (head.kind == "logits" and head.background != 0)
 
 
 def _aligned(heads: Sequence[BoxHead]) -> list[AnchorHead]:
@@ -90,7 +94,13 @@ class Detection(PairwiseTask):
         found = table_of(sample) if sample.image_size else None
         if found is None or sample.ending == "Softmax":
             return None
-        if found[0][..., :BOX].max() > 1:
+        if stated := sample.file.description.boxes:
+            return Clue(Weight.GRAPH, f"{stated.origin} says so", certain=True)
+        if not found[1] and raw_grid(found[0], sample.frame) is not None:
+            return Clue(Weight.VALUES, "it has a box and probabilities for each cell of YOLOX's grids")
+        if not has_known_coordinates(found[0], sample.frame):
+            return None
+        if found[0][..., :BOX].max(initial=0) > 1:
             return Clue(Weight.VALUES, "it has a box and probabilities for each anchor")
         return Clue(Weight.NAME, "of its name and shape") if sample.is_named("output0", "det", "box") else None
 
@@ -101,7 +111,10 @@ class Detection(PairwiseTask):
         section = _with_defaults(section, samples, heads)
         names, orders = paired_by_name(samples, section.classes)
         heads = [replace(head, order=order) for head, order in zip(heads, orders, strict=True)]
-        task = cls.stored(OracleSettings.of(section), section.min_margin, PROPOSALS * COLUMNS, names)
+        if len({head.proposal_width for head in heads}) > 1:
+            problem = f"The boxes of {some([sample.file.name for sample in samples])} differ in angles or keypoints."
+            raise ModelError(problem, "Pass models that do one job, each with its maker's metadata.")
+        task = cls.stored(OracleSettings.of(section), section.min_margin, PROPOSALS * heads[0].proposal_width, names)
         if aligned := _aligned(heads):
             return Fit(replace(task, anchor_width=BOX + aligned[0].classes), aligned)
         return Fit(task, heads)
@@ -119,12 +132,17 @@ class Detection(PairwiseTask):
         return self.names
 
     @property
+    def columns(self) -> int:
+        """Counts a proposal's numbers, with its outline."""
+        return self.width // PROPOSALS
+
+    @property
     def score_threshold(self) -> float:
         """Gives the score from which a proposal is a detection."""
         return self.given.score_threshold or _USUAL_THRESHOLD
 
     def symptoms(self, scores: Array, labels: Array | None) -> dict[int, str]:
-        best = np.nan_to_num(scores[..., SCORE::COLUMNS]).max(axis=(0, 2))
+        best = np.nan_to_num(scores[..., SCORE :: self.columns]).max(axis=(0, 2))
         symptom = "finds no box on the seeds. Unless they are empty, it is broken or fed wrongly"
         return dict.fromkeys(np.flatnonzero(best < self.score_threshold).tolist(), symptom)
 
@@ -141,8 +159,9 @@ class Detection(PairwiseTask):
 
     def detect(self, proposals: Array) -> Array:
         """Gives the proposals that are left after the threshold and suppression, the best first."""
+        iou = self.given.nms_iou or 1.0
         above = proposals[(self.sureness(proposals) >= 0) & (proposals[:, CLASS] >= 0)]
-        return above[boxes.suppress(above[:, :BOX], above[:, SCORE], above[:, CLASS], self.given.nms_iou or 1.0)]
+        return above[boxes.suppress(above, above[:, SCORE], above[:, CLASS], iou, box_outlines.overlaps)]
 
     def _box_margins(self, found: Array, other: Array) -> Array:
         """Gives the margin of each box in `found`, under the matching that leaves the fewest of them findings."""
@@ -153,7 +172,7 @@ class Detection(PairwiseTask):
         # A box that isn't among the other's proposals may score as much as the last of them.
         absent = other[:, SCORE].min() - self.score_threshold
         near = other[(found[:, [CLASS]] == other[:, CLASS]).any(axis=0) & (self.sureness(other) > absent)]
-        matches = boxes.overlaps(found[:, :BOX], near[:, :BOX]) >= self.given.iou_threshold
+        matches = box_outlines.matches(found, near, self.given.iou_threshold)
         matches &= found[:, [CLASS]] == near[:, CLASS]
         held = np.where(matches, self.sureness(near), absent)[:, matches.any(axis=0)]
         held = np.hstack([held, np.full((len(found), len(found)), absent)])
@@ -163,29 +182,33 @@ class Detection(PairwiseTask):
 
     def _margins_of_both(self, first: Array, second: Array) -> Array:
         """Gives the margins of both models' boxes, from their summaries of one input."""
-        first = first.reshape(-1, COLUMNS)
-        second = second.reshape(-1, COLUMNS)
+        first = first.reshape(PROPOSALS, -1)
+        second = second.reshape(PROPOSALS, -1)
         return np.concatenate(
             [self._box_margins(self.detect(first), second), self._box_margins(self.detect(second), first)]
         )
 
     def distance(self, first: Array, second: Array) -> Array:
         """Gives the largest margin of any box or, without a box, how far the likeliest is from the threshold."""
-        likeliest = np.maximum(first[:, SCORE::COLUMNS].max(axis=1), second[:, SCORE::COLUMNS].max(axis=1))
+        likeliest = np.maximum(first, second)[:, SCORE :: self.columns].max(axis=1)
         each = [self._margins_of_both(*pair) for pair in zip(first, second, strict=True)]
         return np.array(
             [max(own, default=min(best - self.score_threshold, 0)) for own, best in zip(each, likeliest, strict=True)]
         )
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
-        """Gives `boxes` as corners, score and class, starting with the `unmatched` ones, which another model lacks."""
-        proposals = summaries.reshape(len(summaries), -1, COLUMNS)
+        """Gives `boxes` as corners, score and class, starting with the `unmatched` ones, which another model lacks.
+
+        Rotated boxes and poses also get their `outlines`.
+        """
+        proposals = summaries.reshape(len(summaries), PROPOSALS, -1)
         found = self.detect(proposals[model])
         unmatched = np.zeros(len(found), bool)
         for other in np.delete(proposals, model, axis=0):
             unmatched |= self.deep_enough(self._box_margins(found, other))
-        saved = found[np.argsort(~unmatched, kind="stable")[:_SAVED_BOXES], :RIVAL].astype(np.float64)
-        return {"count": len(found), "unmatched": int(unmatched.sum()), "boxes": saved.round(3).tolist()}
+        saved = found[np.argsort(~unmatched, kind="stable")[:_SAVED_BOXES]].astype(np.float64).round(3)
+        answer = {"count": len(found), "unmatched": int(unmatched.sum()), "boxes": saved[:, :RIVAL].tolist()}
+        return answer | ({"outlines": saved[:, COLUMNS:].tolist()} if self.columns > COLUMNS else {})
 
     def caption(self, box: Sequence[float]) -> str:
         """Names a saved box by its class and score, such as `dog (87%)`."""
@@ -253,7 +276,7 @@ class BoxFidelity(Fidelity):
     pieces = "boxes"
 
     def thresholded(self, scores: Array) -> Array:
-        return scores[:, SCORE::COLUMNS]
+        return scores[:, SCORE :: self.task.columns]
 
     def channels(self, count: int) -> Array:
         return np.asarray(np.arange(count) % self.task.anchor_width)
@@ -269,37 +292,39 @@ class BoxGeometry(Geometry):
     task: Detection
 
     def move_one(self, reference: Array, motion: Array) -> Array:
-        by_model = reference.reshape(len(reference), -1, COLUMNS)
+        by_model = reference.reshape(len(reference), PROPOSALS, -1)
         return np.array(
             [moved_proposals(proposals, motion, self.task.score_threshold).ravel() for proposals in by_model]
         )
 
+    def _saved(self, answer: Answer) -> Array:
+        """Gives a saved answer's boxes as proposals again."""
+        rows = np.array(answer["boxes"][:_SAVED_BOXES], np.float64).reshape(-1, RIVAL)
+        outlines = np.array(answer.get("outlines", [])[:_SAVED_BOXES], np.float64)
+        return np.hstack([rows, 0 * rows[:, :1], outlines.reshape(len(rows), self.task.columns - COLUMNS)])
+
+    def _drawn(self, proposal: Array, disputed: bool) -> DrawnBox:
+        left, top, right, bottom = proposal[:BOX].tolist()
+        box = DrawnBox((left, top, right, bottom), int(proposal[CLASS]), self.task.caption(proposal.tolist()), disputed)
+        if box_outlines.is_rotated(proposal):
+            return replace(box, polygon=box_outlines.corners(proposal[None])[0].tolist())
+        points = box_outlines.keypoints(proposal)
+        return box if points is None else replace(box, keypoints=points[points[:, 2] >= _VISIBLE, :2].tolist())
+
     def overlay(self, answers: Sequence[Answer], model: int) -> Overlay:
-        answer = answers[model]
-        drawn = []
-        for index, box in enumerate(answer["boxes"][:_SAVED_BOXES]):
-            left, top, right, bottom = map(float, box[:BOX])
-            drawn.append(
-                DrawnBox(
-                    (left, top, right, bottom), int(box[CLASS]), self.task.caption(box), index < answer["unmatched"]
-                )
-            )
-        return Overlay(boxes=drawn)
+        unmatched = answers[model]["unmatched"]
+        return Overlay([self._drawn(each, index < unmatched) for index, each in enumerate(self._saved(answers[model]))])
 
     def overlays_of_change(self, before: Answer, after: Answer, moved: bool) -> list[Overlay]:
         """Marks each box that the other answer has no box like, since saved answers hold no proposals."""
-        old = self.overlay([before], 0).boxes
-        new = self.overlay([after], 0).boxes
+        old = self._saved(before)
+        new = self._saved(after)
+        alike = old[:, [CLASS]] == new[:, CLASS]
+        if not moved:
+            alike &= box_outlines.matches(old, new, self.task.given.iou_threshold)
 
-        def are_alike(box: DrawnBox, other: DrawnBox) -> bool:
-            if moved or box.label != other.label:
-                return box.label == other.label
-            return bool(
-                boxes.overlaps(np.array([box.corners]), np.array([other.corners])) >= self.task.given.iou_threshold
-            )
+        def marked(proposals: Array, matched: Array) -> Overlay:
+            order = np.argsort(matched, kind="stable")
+            return Overlay([self._drawn(proposals[index], not matched[index]) for index in order])
 
-        def marked(own: Sequence[DrawnBox], others: Sequence[DrawnBox]) -> Overlay:
-            each = [replace(box, disputed=not any(are_alike(box, other) for other in others)) for box in own]
-            return Overlay(boxes=sorted(each, key=lambda box: not box.disputed))
-
-        return [marked(old, new), marked(new, old)]
+        return [marked(old, alike.any(axis=1)), marked(new, alike.any(axis=0))]

@@ -19,6 +19,9 @@ class DrawnBox:
     label: int
     caption: str
     disputed: bool
+    polygon: Sequence[Sequence[float]] = ()
+    """A rotated box's corners, which are drawn in place of the upright one."""
+    keypoints: Sequence[Sequence[float]] = ()
 
 
 @dataclass(frozen=True)

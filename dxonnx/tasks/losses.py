@@ -15,9 +15,9 @@ import numpy as np
 
 from dxonnx.inputs.form import Array
 from dxonnx.task_table import TASK_TABLE
-from dxonnx.tasks import boxes
+from dxonnx.tasks import box_outlines
 from dxonnx.tasks.base import Task
-from dxonnx.tasks.box_heads import BOX, CLASS, COLUMNS, SCORE
+from dxonnx.tasks.box_heads import CLASS, PROPOSALS, SCORE
 from dxonnx.tasks.class_head import are_shares
 from dxonnx.tasks.detection import Detection
 from dxonnx.tasks.head import Head
@@ -308,7 +308,7 @@ class BoxLoss(Loss):
         self._least_sides = _LEAST_BOX_SIDE / np.array([across, down])
 
     def measure(self, original: Array, copy: Array) -> Changes:
-        pairs = zip(original.reshape(len(copy), -1, COLUMNS), copy.reshape(len(copy), -1, COLUMNS), strict=True)
+        pairs = zip(original.reshape(len(copy), PROPOSALS, -1), copy.reshape(len(copy), PROPOSALS, -1), strict=True)
         losses, shares, answers = zip(*(self._on_one_seed(*pair) for pair in pairs), strict=True)
         kept = np.array(shares)
         return Changes(np.array(losses)[:, None], ~(kept < 1), kept, Answers.joined(list(answers)))
@@ -318,8 +318,8 @@ class BoxLoss(Loss):
 
         expected = self.task.detect(original)
         given = self.task.detect(copy)
-        overlaps = self._overlaps(expected, given)
-        ours, theirs = linear_sum_assignment(-overlaps)
+        overlaps, poses = self._likeness(expected, given)
+        ours, theirs = linear_sum_assignment(-overlaps * poses)
         matched = overlaps[ours, theirs] > 0
         ours, theirs = ours[matched], theirs[matched]
         kept = np.isin(np.arange(len(expected)), ours)
@@ -327,29 +327,28 @@ class BoxLoss(Loss):
         answers = Answers(expected[:, CLASS], self.task.sureness(expected), kept)
         if not len(expected) + len(given):
             return math.nan, math.nan, answers
-        # The copy's error in place adds to the original's own as a square.
-        misplaced = (
-            np.square((1 - overlaps[ours, theirs]) / (1 - self.task.given.iou_threshold)) @ expected[ours, SCORE]
+        # The copy's error in place adds to the original's own as a square. The keypoints' similarity is one already.
+        box_error, pose_error = (
+            (1 - each[ours, theirs]) / (1 - self.task.given.iou_threshold) for each in (overlaps, poses)
         )
+        misplaced = np.maximum(np.square(box_error), pose_error) @ expected[ours, SCORE]
         lost = misplaced + self._score_moved(expected[~kept], copy) + self._score_moved(invented, original)
         at_stake = max(expected[:, SCORE].sum() + invented[:, SCORE].sum(), 1)
         return float(lost / at_stake), len(ours) / (len(expected) + len(invented)), answers
 
-    def _overlaps(self, found: Array, other: Array) -> Array:
-        """Gives the intersection over the union of each two boxes that match, and 0 for the others."""
-        overlaps = boxes.overlaps(self._grown(found), self._grown(other))
-        return np.asarray(
-            overlaps * (overlaps >= self.task.given.iou_threshold) * (found[:, [CLASS]] == other[:, CLASS])
-        )
-
-    def _grown(self, proposals: Array) -> Array:
-        """Gives the boxes' corners, with each side that is too short grown about its centre."""
-        missing = (self._least_sides - (proposals[:, 2:BOX] - proposals[:, :2])).clip(min=0) / 2
-        return np.asarray(proposals[:, :BOX] + np.hstack([-missing, missing]))
+    def _likeness(self, found: Array, other: Array) -> tuple[Array, Array]:
+        """Gives the overlap of each two boxes that match, with 0 for the others, and their keypoints' similarity."""
+        least = self.task.given.iou_threshold
+        ours, theirs = (box_outlines.grown(each, self._least_sides) for each in (found, other))
+        overlaps = box_outlines.overlaps(ours, theirs)
+        # Growing excuses a fraction of a pixel, and not a small box of quite another size or angle.
+        matches = box_outlines.matches(found, other, least, slack=self._least_sides / _LEAST_BOX_SIDE)
+        matches &= (overlaps >= least) & (found[:, [CLASS]] == other[:, CLASS])
+        return overlaps * matches, box_outlines.pose_similarities(ours, theirs, matches)
 
     def _score_moved(self, unmatched: Array, proposals: Array) -> float:
         """Sums how far each box's score lies above that of the other model's best proposal for it."""
-        held = ((self._overlaps(unmatched, proposals) > 0) * proposals[:, SCORE]).max(axis=1, initial=0)
+        held = ((self._likeness(unmatched, proposals)[0] > 0) * proposals[:, SCORE]).max(axis=1, initial=0)
         return float((unmatched[:, SCORE] - held).clip(min=0).sum())
 
 

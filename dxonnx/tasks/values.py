@@ -55,6 +55,8 @@ class Values(PairwiseTask):
         fed_back = len(others) > 1 and sample.raw.shape[1] in others
         if fed_back and len(sample.file.outputs) > 1 and _STATE.search(sample.name):
             return Clue(Weight.GRAPH, "it is a state", certain=True)
+        if sample.file.description.boxes or (sample.frame and _looks_like_anchors(sample.shape)):
+            return Clue(Weight.LAST_RESORT, "it has no layout of boxes that dxonnx knows")
         return Clue(Weight.LAST_RESORT, "nothing says what it means")
 
     @classmethod
@@ -109,6 +111,11 @@ class Values(PairwiseTask):
     @property
     def fidelity(self) -> Fidelity:
         return ValuesFidelity(self)
+
+
+def _looks_like_anchors(shape: tuple[int, ...] | None) -> bool:
+    """Tells whether an image model's output is a table with room for a box and a score in each row."""
+    return shape is not None and len(shape) == 2 and min(shape) > 4
 
 
 def _size_of(values: Array) -> float | tuple[float, ...]:

@@ -11,7 +11,8 @@ from PIL import Image
 import dxonnx
 from dxonnx.config import load_config
 from dxonnx.events import EventLog
-from dxonnx.model_files.descriptions.base import Scale, Shaping
+from dxonnx.model_files.descriptions.base import IMAGENET_SCALE, Scale, Shaping
+from dxonnx.model_files.descriptions.processors import PROCESSOR_DEFAULTS
 from dxonnx.model_files.reader import open_file
 from tests.support import builders
 from tests.support.builders import node, port
@@ -19,6 +20,7 @@ from tests.support.sessions import load
 
 NAMES = ["cat", "dog", "fox"]
 FREE = ["N", "C", "H", "W"]
+DOWN = {"crop_rounding": "down"}
 PROCESSOR = {
     "size": {"shortest_edge": 12},
     "do_center_crop": True,
@@ -142,9 +144,18 @@ def test_files_are_looked_for_beside_a_link():
             Shaping((8, 6), None, "nearest"),
             Scale(1),
         ),
-        ({"size": {"shortest_edge": 224}, "crop_pct": 0.875}, Shaping(256, (224, 224)), Scale(255)),
-        ({"size": {"shortest_edge": 384}, "crop_pct": 0.875}, Shaping((384, 384), (384, 384)), Scale(255)),
-        ({"size": 9, "crop_size": 8, "feature_extractor_type": "CLIPFeatureExtractor"}, Shaping(9, (8, 8)), Scale(255)),
+        ({"size": {"shortest_edge": 224}, "crop_pct": 0.875}, Shaping(256, (224, 224), **DOWN), Scale(255)),
+        ({"size": {"shortest_edge": 384}, "crop_pct": 0.875}, Shaping((384, 384), (384, 384), **DOWN), Scale(255)),
+        (
+            {"size": 9, "crop_size": 8, "feature_extractor_type": "MobileNetV2FeatureExtractor"},
+            Shaping(9, (8, 8), **DOWN),
+            Scale(255, (0.5,), (0.5,)),
+        ),
+        (
+            {"size": 800, "max_size": 1333, "feature_extractor_type": "DetrFeatureExtractor"},
+            Shaping(800, within=(1333, 1333)),
+            IMAGENET_SCALE,
+        ),
         ({"size": 9, "crop_size": 8, "do_center_crop": False}, Shaping((9, 9)), Scale(255)),
         ({"size": 9, "do_resize": False, "do_flip_channel_order": True}, None, Scale(255, channels="bgr")),
         ({"rescale_factor": 1 / 127.5, "rescale_offset": True}, None, Scale(127.5, (1,))),
@@ -199,6 +210,51 @@ def test_ultralytics_metadata(photos):
     session, _ = loaded(classifier(task="classify", imgsz="[18, 18]", names=names))
     assert np.allclose(fed(session), np.stack(photos)[:, :, 4:22].transpose(0, 3, 1, 2) / 255)
     assert session.files[0].stated_task == "classification" and list(session.model_set.task.class_names) == NAMES
+
+
+def test_yolov5s_classifier_is_cropped_and_takes_imagenets_scale(photos):
+    session, _ = loaded(classifier(shape=["N", 3, 18, 18], stride="32", names=str(dict(enumerate(NAMES)))))
+    expected = (np.stack(photos)[:, :, 4:22] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    assert np.allclose(fed(session), expected.transpose(0, 3, 1, 2), atol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "size"), [(FREE, (12, 18)), (["N", 3, 8, 8], (8, 8))])
+def test_detrs_edges_are_never_a_crop(photos, shape, size):
+    write("m/preprocessor_config.json", {"size": {"shortest_edge": 16, "longest_edge": 18}})
+    session, events = loaded(classifier(shape=shape))
+    whole = np.stack([each.resize(size[::-1], Image.Resampling.BILINEAR) for each in photos])
+    assert np.array_equal(session.seeds.values, whole) and not events.warnings
+
+
+SMALL_EDGES = {"shortest_edge": 40, "longest_edge": 52}
+SAVED_PROCESSORS = [
+    *((kind, {}) for kind in PROCESSOR_DEFAULTS if kind not in ("MobileViT", "Yolos", "MaskFormer", "Mask2Former")),
+    ("MobileViT", {"size": 40, "crop_size": 32}),
+    ("ConvNext", {"size": 32}),
+    ("Detr", {"size": 40, "max_size": 52}),
+    ("Detr", {"size": SMALL_EDGES, "pad_size": {"height": 64, "width": 60}}),
+    ("RTDetr", {"size": {"max_height": 40, "max_width": 50}}),
+    ("RTDetr", {"size": {"max_height": 40, "max_width": 40}, "do_pad": True, "pad_size": {"height": 40, "width": 40}}),
+    ("CLIP", {"size": 40, "do_center_crop": False}),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "given"), SAVED_PROCESSORS, ids=str)
+def test_the_tensor_is_that_of_transformers_own_processor(kind, given):
+    transformers = pytest.importorskip("transformers")
+    # A smooth picture, since the libraries' filters differ by a level or so.
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 5, 3), np.uint8))
+    picture = picture.resize((192, 108), Image.Resampling.BICUBIC)
+    picture.save("a.png")
+    write("m/preprocessor_config.json", given | {"image_processor_type": f"{kind}ImageProcessor"})
+    processor = getattr(transformers, f"{kind}ImageProcessor").from_pretrained("m")
+    expected = processor(picture, return_tensors="pt")["pixel_values"].numpy()
+    for _ in ("as written", "as saved, with every default"):
+        ours = fed(loaded(classifier(), seeds="a.png")[0])
+        assert ours.shape == expected.shape
+        assert np.abs(ours - expected).mean() < np.ptp(expected) / 255 / 2
+        processor.save_pretrained("m")
 
 
 def test_metadata_is_never_run():

@@ -6,7 +6,8 @@ import pytest
 from dxonnx.config.task_settings import OracleSettings
 from dxonnx.oracles import build_oracles
 from dxonnx.tasks import TASKS
-from dxonnx.tasks.box_heads import COLUMNS, PROPOSALS
+from dxonnx.tasks.box_heads import PROPOSALS
+from dxonnx.tasks.box_outlines import COLUMNS
 
 FIRST = [2.0, 0.0]
 SECOND = [0.0, 2.0]

@@ -22,7 +22,8 @@ from dxonnx.events import ignore
 from dxonnx.inputs.form import InputSpec
 from dxonnx.models.torch_model import load_torch_model
 from dxonnx.tasks import boxes
-from dxonnx.tasks.box_heads import COLUMNS, PROPOSALS, AnchorHead
+from dxonnx.tasks.box_heads import PROPOSALS, AnchorHead
+from dxonnx.tasks.box_outlines import COLUMNS
 from dxonnx.tasks.detection import Detection
 from tests.support import ROOT, builders
 from tests.support.sessions import load

@@ -124,7 +124,8 @@ class Shaper:
             raise SeedError(f"resized, it has more than the limit of {limits.IMAGE_PIXELS:,} pixels")
         if (across, down) != image.size:
             image = image.resize((across, down), Image.Resampling[self.settings.interpolation.upper()])
-        top, left = (max(round(spare / 2), 0) for spare in (down - height, across - width))
+        rounded = math.floor if self.settings.crop_rounding == "down" else round
+        top, left = (max(rounded(spare / 2), 0) for spare in (down - height, across - width))
         pixels = np.asarray(image).reshape(down, across, channels)[top : top + height, left : left + width]
         return self._padded(pixels, centred=pad == "around") if pad else pixels
 

@@ -5,32 +5,34 @@ To read another source, write a function that gives `Parts`, and enter it in one
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dxonnx.errors import ModelError
-from dxonnx.model_files.descriptions import metadata, side_files
-from dxonnx.model_files.descriptions.base import Description, Parts, Stated
+from dxonnx.model_files.descriptions import metadata, processors, side_files
+from dxonnx.model_files.descriptions.base import Description, Embedded, Parts, Stated
 from dxonnx.text import reason
 
-METADATA_READERS: dict[str, Callable[[Mapping[str, str]], Parts]] = {
+METADATA_READERS: dict[str, Callable[[Embedded], Parts]] = {
     "its Ultralytics metadata": metadata.ultralytics,
     "its Image metadata": metadata.onnx_image,
+    "its graph, which is YOLOX's": metadata.yolox,
 }
 FILE_READERS: dict[str, Callable[[Path], Parts]] = {
-    "preprocessor_config.json": side_files.preprocessor_config,
+    "preprocessor_config.json": processors.preprocessor_config,
+    "processor_config.json": processors.preprocessor_config,
     "config.json": side_files.model_config,
     "labels.txt": side_files.labels,
 }
 
 
-def read_description(entries: Mapping[str, str], path: Path | None) -> Description:
-    """Reads each part from the nearest source that states it. `entries` is the metadata, with lower-case keys."""
+def read_description(embedded: Embedded, path: Path | None) -> Description:
+    """Reads each part from the nearest source that states it."""
     found: dict[str, Any] = {}
     faults = []
-    for origin, read in _sources(entries, path):
+    for origin, read in _sources(embedded, path):
         try:
             parts = read()
         except (ValueError, OverflowError, RecursionError, ModelError) as error:
@@ -44,10 +46,10 @@ def read_description(entries: Mapping[str, str], path: Path | None) -> Descripti
     return Description(**found, faults=tuple(faults))
 
 
-def _sources(entries: Mapping[str, str], path: Path | None) -> Iterator[tuple[str, Callable[[], Parts]]]:
+def _sources(embedded: Embedded, path: Path | None) -> Iterator[tuple[str, Callable[[], Parts]]]:
     """Yields each source's name and the function that reads it, the nearest first."""
     for origin, from_metadata in METADATA_READERS.items():
-        yield origin, partial(from_metadata, entries)
+        yield origin, partial(from_metadata, embedded)
     if path is None:
         return
     nearest = {name: side_file(path, name) for name in FILE_READERS}

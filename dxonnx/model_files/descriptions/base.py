@@ -2,14 +2,18 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from dxonnx import limits
 from dxonnx.errors import ModelError
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.text import read_text
+
+if TYPE_CHECKING:
+    from dxonnx.graphs.graph import Graph
 
 _Value = TypeVar("_Value")
 
@@ -21,6 +25,10 @@ class Shaping:
     resize: int | tuple[int, int] | None = None
     crop: tuple[int, int] | None = None
     interpolation: str = "bilinear"
+    within: tuple[int, int] | None = None
+    pad: str | None = None
+    fill: int | tuple[int, ...] | None = None
+    crop_rounding: str | None = None
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -36,6 +44,38 @@ class Scale:
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     channels: str | None = None
+
+
+IMAGENET_SCALE = Scale(255.0, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+@dataclass(frozen=True)
+class BoxLayout:
+    """What a detector's maker says of its rows. Any further numbers of a box come after its scores."""
+
+    rotated: bool = False
+    """Whether a box is a centre and a size, with an angle in radians as its further number."""
+    keypoints: int = 0
+    keypoint_width: int = 3
+    """3 for x, y and a confidence, and 2 without that."""
+    is_set: bool = False
+    """Whether each row is a query for one object, as in RT-DETR, so that none is suppressed."""
+
+    @property
+    def further(self) -> int:
+        """Counts the numbers that a box has after its scores."""
+        return self.rotated + self.keypoints * self.keypoint_width
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """What the ONNX file itself shows of where it came from."""
+
+    metadata: Mapping[str, str]
+    """With its keys in lower case."""
+    inputs: Sequence[TensorSpec]
+    outputs: Sequence[TensorSpec]
+    graph: "Graph"
 
 
 @dataclass(frozen=True)
@@ -58,6 +98,7 @@ class Description:
     class_names: Stated[tuple[str, ...]] | None = None
     class_count: Stated[int] | None = None
     task: Stated[str] | None = None
+    boxes: Stated[BoxLayout] | None = None
     faults: tuple[str, ...] = ()
     """A warning for each thing that was left unused, or may be misread."""
 

@@ -9,9 +9,7 @@ from dxonnx import limits
 from dxonnx.model_files.descriptions.base import Description, Shaping
 from dxonnx.model_files.tensors import TensorSpec
 
-_BOX_VALUES = (4, 5)
-"""What a detector gives for an anchor before its classes: a box, and perhaps objectness."""
-_RANKS = {"detection": (3,), "segmentation": (3, 4)}
+_RANKS = {"segmentation": (3, 4)}
 """The other tasks give one row."""
 
 
@@ -41,6 +39,8 @@ def fit_inputs(description: Description, inputs: Sequence[TensorSpec]) -> Descri
         return without(description, ["shaping"], flaw)
     if size := shaping.size:
         fits = height in (None, size[0]) and width in (None, size[1])
+    elif shaping.within:
+        fits = True
     else:
         fits = shaping.resize == min(height, width) if height and width else True
     why = f"it is for the size {size or shaping.resize}, and the input is {image}"
@@ -53,7 +53,7 @@ def _flaw(shaping: Shaping) -> str | None:
     crop = shaping.crop or (0, 0)
     if max(resized[0] * resized[1], crop[0] * crop[1]) > limits.STORED_PIXELS:
         return f"its pictures have more than the limit of {limits.STORED_PIXELS:,} pixels"
-    if shaping.resize is not None and (crop[0] > resized[0] or crop[1] > resized[1]):
+    if shaping.resize is not None and not shaping.pad and (crop[0] > resized[0] or crop[1] > resized[1]):
         return "its crop is larger than the resized picture"
     return None
 
@@ -67,10 +67,11 @@ def fit_outputs(description: Description, outputs: Sequence[TensorSpec], endings
     if names:
         count = len(names.value)
     shown = ", ".join(map(str, outputs))
-    if count and not any(_has_classes(spec, count) for spec in outputs):
+    # A list of chosen boxes doesn't show how many classes there are.
+    if count and not description.boxes and not any(_has_classes(spec, count) for spec in outputs):
         parts = ["class_names" if names else "class_count", "task"]
         return without(description, parts, f"it lists {count:,} classes, and the model gives {shown}")
-    if task and not any(_may_be(spec, task, count) for spec in outputs):
+    if task and not any(_may_be(spec, task) for spec in outputs):
         return without(description, ["task"], f"it says {task}, and the model gives {shown}")
     if task == "classification" and set(endings) == {"Sigmoid"}:
         # Multi-label models are often saved with their library's default settings.
@@ -90,14 +91,12 @@ def _has_classes(spec: TensorSpec, count: int) -> bool:
     return None in sizes or count in sizes or (len(sizes) == 2 and max(filter(None, sizes)) > count)
 
 
-def _may_be(spec: TensorSpec, task: str, count: int | None) -> bool:
-    """Tells whether an output's shape allows for a task with `count` classes."""
+def _may_be(spec: TensorSpec, task: str) -> bool:
+    """Tells whether an output's shape allows for a task."""
     if spec.shape is None:
         return True
     if task not in _RANKS:
         return sum(size != 1 for size in spec.item_shape or ()) <= 1
-    if task == "detection" and count and not {None, *(count + box for box in _BOX_VALUES)} & set(spec.shape[1:]):
-        return False
     return len(spec.shape) in _RANKS[task]
 
 

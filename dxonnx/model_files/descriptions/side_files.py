@@ -1,4 +1,4 @@
-"""Descriptions in files of their own: those of Hugging Face and timm, and a plain list of labels."""
+"""Descriptions in files of their own: the configs of Hugging Face and timm, and a plain list of labels."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +10,6 @@ from dxonnx.model_files.descriptions.base import (
     Parts,
     Scale,
     Shaping,
-    flag,
     json_object,
     names_in_order,
     number,
@@ -19,16 +18,9 @@ from dxonnx.model_files.descriptions.base import (
     whole,
 )
 from dxonnx.model_files.descriptions.label_lists import names_listed
+from dxonnx.model_files.descriptions.processors import FILTERS
 from dxonnx.text import read_lines
 
-_IMAGE_KEYS = {"size", "crop_size", "image_mean", "image_std", "rescale_factor", "do_rescale", "do_resize"}
-"""A sound model's file of the same name has none of these."""
-_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box")
-"""By Pillow's numbers."""
-_BY_SHORTER_SIDE = ("CLIP", "Bit", "MobileNet", "MobileViT", "Detr", "Yolos")
-"""The processors to which a bare `size` is the shorter side. To the others it is a square's."""
-_CONVNEXT_WARPS_FROM = 384
-"""From this size on, ConvNeXt's processor, which ResNets use too, ignores its `crop_pct`."""
 _PROBLEMS = {
     "single_label_classification": "classification",
     "multi_label_classification": "multilabel",
@@ -41,58 +33,6 @@ _HEADS = {
     "ForVideoClassification": "classification",
     "ForSemanticSegmentation": "segmentation",
 }
-
-
-def preprocessor_config(path: Path) -> Parts:
-    """Reads how a Hugging Face image processor resizes and scales a picture."""
-    given = json_object(path)
-    if not _IMAGE_KEYS & set(given):
-        return {}
-    scale = _scale(given)
-    count = len(scale.mean or ())
-    return {"shaping": _shaping(given), "scale": scale, "channel_count": count if count > 1 else None}
-
-
-def _shaping(given: Mapping[str, Any]) -> Shaping | None:
-    resample = given.get("resample", _FILTERS.index("bilinear"))
-    if resample not in range(len(_FILTERS)):
-        raise ValueError(f"`resample` is {resample!r}, which is no filter that dxonnx has")
-    crops = flag(given, "do_center_crop", "crop_size" in given)
-    crop = sides(given.get("crop_size"), "crop_size") if crops else None
-    resize = _resize(given) if flag(given, "do_resize", True) and given.get("size") is not None else None
-    if isinstance(resize, int) and given.get("crop_pct") is not None:
-        crop = crop or (resize, resize)
-        warps = resize >= _CONVNEXT_WARPS_FROM
-        resize = crop if warps else int(resize / number(given["crop_pct"], "crop_pct"))
-    return Shaping(resize, crop, _FILTERS[int(resample)]) if resize or crop else None
-
-
-def _resize(given: Mapping[str, Any]) -> int | tuple[int, int]:
-    size = given["size"]
-    if isinstance(size, dict) and "shortest_edge" in size:
-        return whole(size["shortest_edge"], "size")
-    if isinstance(size, dict) and "longest_edge" in size:
-        return sides(size["longest_edge"], "size")
-    kind = str(given.get("image_processor_type") or given.get("feature_extractor_type"))
-    by_shorter_side = "crop_pct" in given or any(name in kind for name in _BY_SHORTER_SIDE)
-    return whole(size, "size") if by_shorter_side and not isinstance(size, dict | list) else sides(size, "size")
-
-
-def _scale(given: Mapping[str, Any]) -> Scale:
-    factor = number(given.get("rescale_factor", 1 / 255), "rescale_factor") if flag(given, "do_rescale", True) else 1
-    mean = std = None
-    if flag(given, "do_normalize", "image_mean" in given):
-        mean = numbers(given.get("image_mean"), "image_mean", positive=False)
-        std = numbers(given.get("image_std"), "image_std")
-    if flag(given, "rescale_offset", flag(given, "offset", False)):
-        mean = tuple(each + 1 for each in mean or (0.0,))
-    if flag(given, "include_top", False) and std:
-        # EfficientNet's processor divides a second time.
-        std = tuple(each**2 for each in std)
-    divide = round(1 / factor, 9)
-    if flag(given, "do_flip_channel_order", flag(given, "do_flip_channels", False)):
-        return Scale(divide, mean and mean[::-1], std and std[::-1], "bgr")
-    return Scale(divide, mean, std)
 
 
 def model_config(path: Path) -> Parts:
@@ -125,7 +65,7 @@ def _timm(given: Mapping[str, Any]) -> Parts:
     if not (isinstance(shape, list) and len(shape) == 3):
         raise ValueError("`input_size` is not the channels, a height and a width")
     interpolation = given.get("interpolation", "bilinear")
-    if interpolation not in _FILTERS:
+    if interpolation not in FILTERS:
         raise ValueError(f"`interpolation` is {interpolation!r}, which is no filter that dxonnx has")
     crop = sides(shape[1:], "input_size")
     height, width = (int(side / number(given.get("crop_pct", 1), "crop_pct")) for side in crop)

@@ -101,7 +101,9 @@ def silero_fuzz() -> None:
     for strategy in ("boundary", "random"):
         out = common.scratch(f"vad-{strategy}")
         search = {"constraints": "snr", "steps": 30, "min_margin": MARGIN, "shrink": False, "strategy": strategy}
-        run = dxonnx.fuzz(models, clips[:SEARCHED_CLIPS], config=SILERO, out=out, overwrite=True, **search)
+        run = dxonnx.fuzz(
+            models, clips[:SEARCHED_CLIPS], config=SILERO, task="activity", out=out, overwrite=True, **search
+        )
         differ = sum(not np.array_equal(*(speech(own, out / each.file) for own in sessions)) for each in run.findings)
         rows.append(
             {"strategy": strategy, "findings": len(run.findings), "calls": run.info.queries}

@@ -54,7 +54,7 @@ class StreamGraph(TorchForm):
             self._outer.update(dict.fromkeys((layer.tensor, layer.before), layer.outer))
             alternative = layer.alternative and relaid(layer.alternative)
             sizes = {key: getattr(layer, key) * self._framing.most for key in ("values", "operations")}
-            return replace(layer, outer=1, alternative=alternative, **sizes)
+            return replace(layer, outer=1, axes=(-1, -1), alternative=alternative, **sizes)
 
         frame = self._with_margins(x[[0, 0]])[:, self._framing.window(0)]
         equal_rows = self._feed(frame, {name: values[[0, 0]] for name, values in extras.items()})

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 import dxonnx
 from dxonnx.config import load_config
@@ -15,6 +16,7 @@ from dxonnx.events import ignore
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.sounds.clips import samples_of
+from dxonnx.models.torch_model import TorchModel
 from tests.constraints.test_constraints import assert_contract, build, walk
 from tests.support import builders
 from tests.support.builders import node, port
@@ -100,6 +102,18 @@ def test_a_model_with_a_state_needs_a_frame_unless_its_input_has_one():
         dxonnx.diff([detector("a.onnx")] * 2, clips(), config=config)
     models = [detector("b.onnx", width=FRAME), detector("c.onnx", 0.0, width=FRAME)]
     assert dxonnx.diff(models, "clips", config=config).exit_code == 1
+
+
+def test_a_streams_neurons_are_averaged_over_a_clips_own_frames():
+    nodes = [node("Conv", ["x", "w"], ["c"]), node("Relu", ["c"], ["r"]), node("ReduceMax", ["r"], ["y"], axes=[1, 2])]
+    weights = np.float32([[[1]], [[-1]]])
+    model = builders.model(nodes, [port("x", ["N", 1, FRAME])], [port("y", ["N", 1, 1])], {"w": weights})
+    session = load(model, clips(), load_config({"input": {"frame": FRAME}}), ignore)
+    inputs = session.seeds.values
+    stream = TorchModel(session.model_set.models[0], (inputs, {}), torch.device("cpu"))
+    means = stream.activations(stream.tensor(inputs), {}).values(stream.layers[0]).mean(dim=(1, 3))
+    whole_frames = [np.pad(samples, (0, -len(samples) % FRAME)) for samples in recordings()]
+    np.testing.assert_allclose(means, [[x.clip(0).mean(), (-x).clip(0).mean()] for x in whole_frames], rtol=1e-4)
 
 
 def test_a_lone_stream_is_not_blamed_for_following_a_shift():

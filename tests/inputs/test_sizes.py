@@ -2,11 +2,13 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper, parser
+from onnxruntime import quantization
 from PIL import Image
 
 import dxonnx
@@ -192,3 +194,23 @@ def test_arrays_of_unlike_axes_are_refused():
     clips = [np.zeros((2, 9), np.float32), np.zeros((3, 2, 8), np.float32)]
     with pytest.raises(SeedError, match=r"x\[1\] is not one seed"):
         dxonnx.diff([model(name, MEAN, axes="2, T") for name in ("a.onnx", "b.onnx")], clips)
+
+
+@pytest.mark.slow
+def test_repair_mends_a_copy_on_seeds_of_several_sizes():
+    sizes = SIZES * 30
+    original = model("a.onnx", MEAN)
+    dim = iter([{"x": np.float32(x.transpose(2, 0, 1)[None] / 255 / 3)} for x in pictures()])
+    quantization.quantize_static(original, "b.onnx", SimpleNamespace(get_next=lambda: next(dim, None)))
+    seeds = folder(sizes)
+    assert dxonnx.diff([original, "b.onnx"], seeds, config=SCALED).exit_code == 1
+    dxonnx.repair(original, "b.onnx", seeds, "mended.onnx", config=SCALED, report="repair.html")
+    assert dxonnx.diff([original, "mended.onnx"], seeds, config=SCALED).passed
+
+
+@pytest.mark.slow
+def test_workers_find_what_one_process_does():
+    models, seeds = twins(MEAN), folder(SIZES * 8)
+    runs = [dxonnx.fuzz(models, seeds, config=SCALED, steps=8, jobs=jobs) for jobs in (1, 2)]
+    assert runs[1].info.jobs == 2
+    assert {each.id for each in runs[0].findings} == {each.id for each in runs[1].findings} != set()

@@ -40,6 +40,7 @@ nav:
           - Embeddings: embeddings.md
           - Detectors: detection.md
           - Segmenters: segmentation.md
+          - Free sizes: sizes.md
   - Reference:
       - Commands: commands.md
       - Config: config.md
@@ -54,6 +55,7 @@ nav:
   - Measurements:
       - Performance: performance.md
       - Expected loss: measurements/losses.md
+      - Free sizes: measurements/sizes.md
       - Which criterion: which-criterion.md
       - DeepXplore's experiments: paper.md
       - The paper's domains:

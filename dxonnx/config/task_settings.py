@@ -96,6 +96,8 @@ class SegmentationSettings(Section):
     classes: PositiveInt | None = None
     size: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width at which masks are compared."""
+    border: PositiveInt | None = None
+    """In pixels of that size: how far from a border nothing is judged once a mask has been moved."""
 
 
 class ValuesSettings(Section):

@@ -72,6 +72,7 @@ def _sample(model: Model, output: Output, raw: Array, main: bool) -> OutputSampl
         frame=frame,
         pooled=pooled,
         by_frame=model.adapter.is_stream,
+        repeats=model.adapter.most_repeats(output.spec.name),
     )
 
 

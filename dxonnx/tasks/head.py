@@ -49,6 +49,8 @@ class OutputSample:
     """Whether it is one vector that stands for those of the tokens."""
     by_frame: bool = False
     """Whether its first axis runs over the frames of a stream."""
+    repeats: int = 1
+    """Where seeds differ in size: the most times that a value is repeated along an axis to give `shape`."""
 
     @property
     def ending(self) -> str:

@@ -46,11 +46,11 @@ def measured_pixels(size: tuple[int, int]) -> int:
     return math.prod(min(side, _MEASURED_SIDE) for side in size)
 
 
-def borders(labels: Array) -> Array:
-    """Tells which pixels of a `(height, width)` mask have a neighbour of another class."""
+def borders(labels: Array, reach: int = 1) -> Array:
+    """Tells which pixels of a `(height, width)` mask have one of another class within `reach`."""
     from scipy.ndimage import maximum_filter, minimum_filter
 
-    return np.asarray(maximum_filter(labels, 3) != minimum_filter(labels, 3))
+    return np.asarray(maximum_filter(labels, 2 * reach + 1) != minimum_filter(labels, 2 * reach + 1))
 
 
 def _weights(old: int, new: int, start: float, share: float) -> Array:

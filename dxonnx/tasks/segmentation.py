@@ -99,6 +99,7 @@ class Segmentation(PairwiseTask):
     classes: int | None
     size: tuple[int, int]
     sureness: float
+    border: int | None = None
     names: tuple[str, ...] | None
 
     @classmethod
@@ -128,7 +129,9 @@ class Segmentation(PairwiseTask):
         classes = common_width(samples, list(map(_class_count, samples, heads)), "scores a pixel") or section.classes
         size = section.size or max((head.size for head in heads), key=math.prod)
         labels = any(head.kind == "label" for head in heads)
-        filled = OracleSettings.of(section.model_copy(update={"classes": classes, "size": size}))
+        repeats = max(sample.repeats for sample in samples)
+        border = section.border or (repeats if repeats > 1 else None)
+        filled = OracleSettings.of(section.model_copy(update={"classes": classes, "size": size, "border": border}))
         names, orders = paired_by_name(samples, classes)
         task = cls.stored(filled, section.max_changed_pixels, PLANES * math.prod(size), names)
         pairs = zip(heads, orders, strict=True)
@@ -143,12 +146,17 @@ class Segmentation(PairwiseTask):
             classes=section.classes,
             size=section.size or (1, width // PLANES),
             sureness=section.min_margin,
+            border=section.border,
             names=tuple(names) if names else None,
         )
 
     def settings(self) -> OracleSettings:
         section = SegmentationSettings(
-            max_changed_pixels=self.threshold, min_margin=self.sureness, classes=self.classes, size=self.size
+            max_changed_pixels=self.threshold,
+            min_margin=self.sureness,
+            classes=self.classes,
+            size=self.size,
+            border=self.border,
         )
         return OracleSettings.of(section)
 
@@ -271,7 +279,8 @@ class MaskGeometry(Geometry):
         back = np.linalg.inv(to_shares) @ np.linalg.inv(motion) @ to_shares
         sources = back @ np.vstack([np.indices(self.task.size).reshape(2, -1), np.ones(height * width)])
         pixels = sources[:2] / sources[2]
-        inner = (np.where(borders(mask), _UNSURE, mask) for mask in reference.reshape(-1, height, width))
+        reach = self.task.border or 1
+        inner = (np.where(borders(mask, reach), _UNSURE, mask) for mask in reference.reshape(-1, height, width))
         return np.array([map_coordinates(mask, pixels, order=0, mode="grid-constant", cval=_UNSURE) for mask in inner])
 
     def _saved_mask(self, answer: Mapping[str, Answer]) -> Array:

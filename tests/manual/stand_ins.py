@@ -24,7 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import copies
 from dxonnx.sample_models import demo_models, demo_seeds, recipe
-from tests.support import builders, sound_models, text_models, vision_models
+from tests.support import builders, free_sizes, sound_models, text_models, vision_models
 from tests.support.builders import node, port
 
 #: By a file's name: the function that writes it into the current folder.
@@ -160,6 +160,13 @@ def detectors_and_segmenters():
         recipe.save_png(scene, Path(f"frames/{place}.png"))
     copies.halved(vision_models.detector("v8", path="detector.onnx"), "detector_int8.onnx")
     copies.halved(vision_models.segmenter(path="segmenter.onnx"), "segmenter_int8.onnx")
+
+
+@makes("any_size.onnx", "any_size_copy.onnx", "pages")
+def any_sizes():
+    for name in ("any_size.onnx", "any_size_copy.onnx"):
+        free_sizes.model(name, free_sizes.HALVED)
+    free_sizes.folder(name="pages")
 
 
 def _of_pictures(path, side, outputs, jitter):

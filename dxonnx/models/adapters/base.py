@@ -164,6 +164,11 @@ class Adapter(ABC):
         """
         return stretched(values, self.full_lengths.get(name, {}))
 
+    def most_repeats(self, name: str) -> int:
+        """Gives the most times that `at_full_length` repeats one of an output's values along an axis."""
+        ratios = np.divide(self.form.shape, self.form.smallest or self.form.shape)
+        return int(np.ceil(ratios.max())) if self.full_lengths.get(name) else 1
+
     def running(self, file: ModelFile, runtime: Runtime) -> Self:
         """Gives an adapter for an edit of the model, which has the same inputs and outputs."""
         other = copy.copy(self)

@@ -160,7 +160,7 @@ class Adapter(ABC):
     def at_full_length(self, name: str, values: Any) -> Any:
         """Repeats an output's values until it has its shape at the largest size, so that a task sees one shape.
 
-        That drops no value, keeps the share of each class in a mask, and leaves a CTC line as it reads.
+        That drops no value, nearly keeps the share of each class in a mask, and leaves a CTC line as it reads.
         """
         return stretched(values, self.full_lengths.get(name, {}))
 

@@ -77,7 +77,8 @@ def _area_in_unit_square(polygons: Array) -> Array:
 def keypoint_similarity(first: Any, second: Any, xp: Any = np) -> Any:
     """Gives COCO's object keypoint similarity of proposals whose axes broadcast. `xp` is NumPy or torch.
 
-    Neither is the truth, so a keypoint weighs as much as the surer model has it, and loses what the confidences differ.
+    Neither is the truth, so a keypoint weighs as much as the surer model has it. It also loses the square of the gap
+    between its confidences.
     """
     ours = keypoints(first)
     theirs = keypoints(second)
@@ -87,7 +88,7 @@ def keypoint_similarity(first: Any, second: Any, xp: Any = np) -> Any:
     area = _FILLED * (abs(boxes.areas(first)) + abs(boxes.areas(second))) / 2 * size[..., 0] * size[..., 1]
     distances = (((ours[..., :2] - theirs[..., :2]) * size[..., None, :]) ** 2).sum(-1)
     variances = xp.asarray((2 * spreads) ** 2, dtype=first.dtype, device=first.device) * area[..., None].clip(min=1)
-    kept = xp.exp(-distances / (2 * variances)) * (1 - abs(ours[..., 2] - theirs[..., 2]))
+    kept = xp.exp(-distances / (2 * variances)) * (1 - (ours[..., 2] - theirs[..., 2]) ** 2)
     weights = xp.maximum(ours[..., 2], theirs[..., 2])
     return 1 - (weights * (1 - kept)).sum(-1) / weights.sum(-1).clip(min=1)
 

@@ -20,6 +20,7 @@ nav:
   - Guides:
       - Checking a copy: diff.md
       - Quantized models: quantized.md
+      - Why a copy fails: causes.md
       - Repairing a copy: repair.md
       - Originals and runtimes: runtimes.md
       - A vendor's model: vendor-models.md
@@ -56,6 +57,7 @@ nav:
       - Performance: performance.md
       - Expected loss: measurements/losses.md
       - Free sizes: measurements/sizes.md
+      - Finding causes: measurements/causes.md
       - Which criterion: which-criterion.md
       - DeepXplore's experiments: paper.md
       - The paper's domains:

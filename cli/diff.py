@@ -19,6 +19,12 @@ dxonnx diff float.onnx@opt=none float.onnx@opt=all --seeds seeds/
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="ORIGINAL COPY...")
 @click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `fuzz`, or random:N, which proves less.")
 @options.together(options.config, options.tokenizer, options.task, options.limit, options.copy_limits)
+@click.option(
+    "--cause-time",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="How long to look for the cause of a copy's failure, in CPU time. 0 turns that off.  [default: 25]",
+)
 @options.together(options.out, options.overwrite, options.junit, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
 def command(**given: Any) -> int:

@@ -19,7 +19,7 @@ dxonnx diff float.onnx mended.onnx --seeds seeds/
     cls=Command,
     purpose=Purpose.COPIES,
     epilog=_EXAMPLES,
-    short_help="Mend a quantized or fp16 copy that fails `diff`.",
+    short_help="Mend a copy that fails `diff`.",
 )
 @click.argument("original", type=options.PATH)
 @click.argument("copy", type=options.PATH)
@@ -32,12 +32,12 @@ dxonnx diff float.onnx mended.onnx --seeds seeds/
     help="The most nodes to put back in float.  [default: half of them, and at least 4]",
 )
 @click.option("--float-only", is_flag=True, help="Only put nodes back in float, and calibrate nothing again.")
-@click.option("--report", type=options.PATH, metavar="FILE", help="Also write the result as an HTML page.")
+@click.option("--report", type=options.PATH, metavar="FILE", help="The HTML page to write.  [default: beside --out]")
 @options.together(options.copy_limits, options.config, options.tokenizer, options.task, options.limit)
 @options.together(options.rng_seed, options.overwrite, options.junit, options.as_json, options.op_libraries)
 def command(**given: Any) -> int:
     """Find the ranges of COPY to calibrate again and the fewest nodes to put back in float, so that it passes `diff`
-    against ORIGINAL. Half the seeds choose the repair, and the rest verify it.
+    against ORIGINAL. Up to half the seeds choose the repair, and the rest verify it.
     """
     from dxonnx.commands.repair.api import repair
 

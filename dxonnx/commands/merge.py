@@ -18,7 +18,7 @@ from dxonnx.config.settings import GateSettings
 from dxonnx.criteria.state import State, dump_states, load_states
 from dxonnx.errors import RunError
 from dxonnx.outputs import Claim, FolderLayout
-from dxonnx.runs.drift import ranked_layers, read_drift
+from dxonnx.runs.drift import read_drift, typical_drift
 from dxonnx.runs.kept_files import kept_names
 from dxonnx.runs.layout import RunLayout, start_anew, storage_in
 from dxonnx.runs.logs import Logs
@@ -91,7 +91,7 @@ def _merge_shards(shards: Sequence[RunData], gates: GateSettings, storage: RunSt
     storage.replace(SEED_COVERAGE, dump_states(seed_states))
     if drift := _joined_drift(shards):
         storage.replace(DRIFT, drift.model_dump_json().encode())
-        info.layer_drift = ranked_layers(drift)
+        info.layer_drift = typical_drift(drift)
     add_up(info, run.logs)
     find_segments(run, table)
     info.coverage = coverage_entries(states, seed_states)

@@ -23,8 +23,8 @@ AS_STORED = "float"
 """The type of an input that takes floats at the precision that the seeds have."""
 
 _LAYER_MARKS = ("Conv", "Gemm", "MatMul", "LSTM", "GRU", "RNN", "Attention")
-_QUANTIZED_MARKS = ("NBits", "Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "QAttention")
-"""Parts of the names of the operators that work on 8-bit values."""
+_QUANTIZED_MARKS = ("NBits", "Bnb4", "FpQ4", "Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "QAttention")
+"""Parts of the names of the operators that work on values of 8 bits or fewer."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +115,20 @@ class ModelFile:
     def is_coarser_than(self, other: "ModelFile") -> bool:
         """Tells whether its precision is lower: quantized is below half precision, and that below full."""
         return (self.quantized, self.has_halves) > (other.quantized, other.has_halves)
+
+    @property
+    def size(self) -> int:
+        """The bytes of an ONNX model, with its external data."""
+        if isinstance(self.source, bytes):
+            return len(self.source)
+        return sum(path.stat().st_size for path in self.paths)
+
+    @property
+    def paths(self) -> list[Path]:
+        """The file and its external data. Empty for a model that is held in memory, or is an original."""
+        if self.path is None or self.original:
+            return []
+        return [self.path, *(self.path.parent / name for name in self.external_files)]
 
     def contents(self) -> dict[str, bytes]:
         """Reads the file and its external data, by name. A model in memory and an original have none."""

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from dxonnx.rates import Interval
-from dxonnx.runs.records import Prediction, TaskInfo
+from dxonnx.runs.records import Cause, Prediction, TaskInfo
 from dxonnx.tasks.base import Task
-from dxonnx.text import amount
+from dxonnx.text import amount, counted, some
 
 _ROUNDING = 1e-9
+_CAUSES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,18 @@ class Opening:
     def blocks(self) -> list[Block]:
         """Gives the opening in reading order."""
         return [self.verdict, *self.sentences, *self.caveats, *self.steps]
+
+
+def cause_sentences(copy: str, causes: Sequence[Cause]) -> list[str]:
+    """Gives a sentence for each of a copy's weightiest causes."""
+    sentences = []
+    for cause in causes[:_CAUSES_SHOWN]:
+        is_other = not set(cause.original_nodes) <= set(cause.nodes)
+        there = f" In the original, that is {some(list(map(repr, cause.original_nodes)), 3)}." if is_other else ""
+        sentences.append(f"Cause in {copy}: {cause.summary}{there}")
+    if more := len(causes) - len(sentences):
+        sentences.append(f"The JSON lists {counted(more, 'more cause')}.")
+    return sentences
 
 
 def short_name(path: str) -> str:

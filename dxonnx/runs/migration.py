@@ -3,7 +3,7 @@
 Most fields that a format adds need only a default in their record. Those that have to be worked out are filled in here.
 """
 
-from dxonnx.runs.drift import ranked_layers, read_drift
+from dxonnx.runs.drift import read_drift, typical_drift
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import RunInfo
 from dxonnx.runs.storage import RunStorage
@@ -16,8 +16,9 @@ def migrate(info: RunInfo, logs: Logs, storage: RunStorage) -> None:
         info.extent.fully_searched_seeds = len(fully_searched_seeds(info, logs))
         if info.cut_short:
             _unsettle_passes(info)
-    if not info.layer_drift:
-        info.layer_drift = ranked_layers(read_drift(storage))
+    # Layers were once ranked by their "jump", and are now in running order.
+    if not info.layer_drift or hasattr(info.layer_drift[0], "jump"):
+        info.layer_drift = typical_drift(read_drift(storage)) or info.layer_drift
     if info.section("search").get("shrink"):
         for finding in logs.findings.values():
             if finding.shrunk is None and finding.origin == "generated":

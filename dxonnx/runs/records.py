@@ -312,14 +312,23 @@ class Drift(Record):
     findings: dict[str, list[float]]
 
 
+class Cause(Record):
+    """One reason why a copy differs from its original, confirmed by mending it."""
+
+    nodes: list[str]
+    """The copy's nodes. One without a name goes by its first output's."""
+    original_nodes: list[str]
+    summary: str
+    optimizer: str | None = None
+    """The optimiser pass of onnxruntime's that is at fault."""
+
+
 class LayerDrift(Record):
     """How far apart a model and its copy are in one layer, on the median finding."""
 
     layer: str
     drift: float
     """0 for values that are equal up to scale and offset, and about 1.4 for unrelated ones."""
-    jump: float
-    """The drift over the largest in any earlier layer."""
 
 
 # How the run was set up
@@ -479,7 +488,9 @@ class RunInfo(Record):
     """For a table: which of the fully searched seeds have a finding."""
     coverage: list[CoverageEntry] = Field(default_factory=list)
     layer_drift: list[LayerDrift] = Field(default_factory=list)
-    """For a model and its copy: every paired layer, the largest jump first."""
+    """For a model and its copy: every paired layer, in running order."""
+    causes: list[Cause] = Field(default_factory=list)
+    """For a model and a copy that fails `diff` on the untouched seeds: what `diff` confirms."""
     timing: Timing = Field(default_factory=Timing)
     gates: list[GateResult] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)

@@ -42,6 +42,7 @@ LEVELS = {
 
 EXACT_INT8_LEVELS = ("all", "extended")
 """onnxruntime gets its exact int8 kernels by rewriting the graph, which it does only at these levels."""
+_DISABLED_PASSES = "optimization.disable_specified_optimizers"
 _PROBE_SIDE = 64
 """Large enough for the kernels that real layers get."""
 
@@ -99,14 +100,18 @@ class OnnxRuntime(Runtime):
     name = DEFAULT_RUNTIME
     settings = frozenset({"opt", "int8", "provider"})
 
-    def __init__(self, file: ModelFile, level: str, cuda: bool = False) -> None:
+    def __init__(
+        self, file: ModelFile, level: str, cuda: bool = False, threads: int | None = None, disabled: Sequence[str] = ()
+    ) -> None:
+        """`disabled` names optimiser passes to leave out."""
         if file.options.int8 == "exact" and level not in EXACT_INT8_LEVELS:
             problem = f"{file.name}: onnxruntime has no exact int8 kernels at the optimisation level {level}."
             raise ModelError(problem, "Use opt=extended or opt=all, or int8=default.")
         self._file = file
         self._level = level
         self._provider = provider = provider_for(file, cuda)
-        self._threads = core_count()
+        self._threads = threads or core_count()
+        self._entries = _config_entries(file) | ({_DISABLED_PASSES: ";".join(disabled)} if disabled else {})
         self._session = self._open_session()
         self.setup = RuntimeSetup(
             version=onnxruntime.__version__,
@@ -127,7 +132,7 @@ class OnnxRuntime(Runtime):
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[self._level])
         # After a call, idle threads would spin on the cores that torch needs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        for key, value in _config_entries(file).items():
+        for key, value in self._entries.items():
             options.add_session_config_entry(key, value)
         try:
             for library in file.options.libraries:
@@ -172,6 +177,15 @@ class OnnxRuntime(Runtime):
     def open_edit(self, file: ModelFile) -> Runtime:
         """Opens an edit at the level that is known to be safe: the probe for crashes takes longer than most trials."""
         return OnnxRuntime(file, self.setup.optimization, self.setup.provider == CUDA)
+
+    def without_passes(self, names: Sequence[str], file: ModelFile) -> Runtime:
+        """Opens its file or an edit of that in the same way, but for some of the optimiser's passes."""
+        return OnnxRuntime(file, self._level, self.setup.provider == CUDA, disabled=names)
+
+    @property
+    def session_settings(self) -> tuple[str, str, dict[str, str]]:
+        """The optimisation level, the provider and the config entries, as onnxruntime names them."""
+        return LEVELS[self._level], self._provider, self._entries
 
     def with_exact_kernels(self) -> Runtime | None:
         on_default_kernels = self.setup.provider == CPU and self.setup.int8 != "exact"

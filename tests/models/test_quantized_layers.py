@@ -93,7 +93,7 @@ def activations(path):
 
 
 def drifts(*models):
-    """Each layer's drift by its node's name, the largest jump first."""
+    """Each layer's drift by its node's name, in running order."""
     run = dxonnx.fuzz(models, IMAGES[:16], config=CONFIG, constraints="noise", steps=20, min_margin=1e-6, shrink=False)
     return {each.layer.partition(":")[2]: each.drift for each in run.info.layer_drift}
 
@@ -139,10 +139,10 @@ def test_a_good_copy_drifts_little_in_every_layer(kind, shape):
 
 
 @pytest.mark.parametrize(("place", "name"), [(2, "plain/conv2"), (4, "wide/conv2"), (5, "wide/shortcut")])
-def test_drift_points_at_the_coarse_layer_of_a_quantized_block(place, name):
+def test_drift_begins_at_the_coarse_layer_of_a_quantized_block(place, name):
     original = residual_net()
     copy = quantized(builders.coarsened(original, place, levels=2, path="coarse.onnx"), "qdq")
-    assert next(iter(drifts(original, copy))) == name
+    assert next(layer for layer, drift in drifts(original, copy).items() if drift > 0.1) == name
 
 
 @pytest.mark.parametrize("kind", ["qdq", "qoperator"])

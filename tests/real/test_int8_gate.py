@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import dxonnx
@@ -31,11 +32,12 @@ def test_the_recipe_tells_a_good_copy_from_a_bad_one(cli, data, tmp_path):
 
 
 @pytest.mark.parametrize("layer", range(6))
-def test_drift_points_at_the_coarse_layer_of_a_resnet(data, layer):
+def test_diff_names_the_coarse_layer_of_a_resnet(data, layer):
     original = data / "third_party/cifar10/resnet_2b.onnx"
     copy = builders.coarsened(original, layer, path="coarse.onnx")
-    run = dxonnx.fuzz([original, copy], data / "cifar10/test3000.npz", limit=60, constraints="noise", steps=20)
-    assert run.info.layer_drift[0].layer.startswith(f"{layer + 1}:")
+    (cause,) = dxonnx.diff([original, copy], data / "cifar10/test3000.npz", limit=60).copies[0].causes
+    layers = [each for each in onnx.load(original).graph.node if each.op_type in ("Conv", "Gemm")]
+    assert cause.nodes == [layers[layer].name]
 
 
 def test_copies_of_a_published_classifier_are_judged_by_what_they_truly_lose(data):

@@ -5,11 +5,11 @@ import onnx
 import pytest
 
 from benchmarks import copies, repair
+from dxonnx.causes.pairing import Pairing
+from dxonnx.causes.splice import Plan, splice
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.steps import DiffPipeline
-from dxonnx.commands.repair.pairing import Pairing
-from dxonnx.commands.repair.splice import Plan, splice
-from dxonnx.commands.repair.trials import RepairTrials
+from dxonnx.commands.diff.trials import RepairTrials
 from dxonnx.config import load_config
 from dxonnx.session import Sources
 

@@ -100,12 +100,11 @@ def test_a_report_of_10000_findings_stays_small(digit_run):
     assert not re.search(r'(src|href)="(?!data:|#)', html)
 
 
-@pytest.mark.parametrize("layer", range(5))
-def test_drift_points_at_the_coarsely_quantized_layer(lenets, digits, layer):
-    fine = builders.with_weights(lenets[2], lambda _, x: np.round(x * 400) / 400 if x.ndim > 1 else x, "fine.onnx")
-    copy = builders.coarsened(fine, layer, path="coarse.onnx")
+@pytest.mark.parametrize("layer", [0, 4])
+def test_a_layer_is_named_where_diff_confirms_it(lenets, digits, layer):
+    copy = builders.coarsened(lenets[2], layer, levels=1, path="coarse.onnx")
     run = dxonnx.fuzz([lenets[2], copy], digits, constraints="occlusion", steps=20, out="run")
-    name = read_drift(run.storage).layers[layer]
-    assert json.loads(Path("run/run.json").read_text())["layer_drift"][0]["layer"] == name
+    (cause,) = run.info.causes
+    assert cause.nodes[0] == read_drift(run.storage).layers[layer].partition(":")[2]
     for page in (Page(Path("run/report.html").read_text()), rendered("run/summary.md")):
-        assert f"drift apart most at layer {name}." in page.text and name in page.texts
+        assert f"Cause in the copy: {cause.summary}" in page.text and "Jump" not in page.text

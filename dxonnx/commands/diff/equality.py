@@ -140,6 +140,12 @@ class Rounding:
         self._seeds = seeds
         self._nudged = functools.cache(self._nudge)
 
+    def of_edit(self, edit: Model) -> "Rounding":
+        """Gives the same for an edit of the copy, without nudging the original anew."""
+        other = Rounding(self._original, edit, self._seeds)
+        other._nudged = self._nudged
+        return other
+
     def equality(self, meter: RawMeter, compared: Array) -> Equality:
         """Judges an output by the measured rounding. `compared` has the indexes of the seeds that the meter saw."""
         plain = meter.within_the_floor()

@@ -1,5 +1,6 @@
 """Exercises what a copy declares and its seeds leave untouched: its batch, its free axes, its state and its inputs."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,7 @@ from dxonnx.runs.records import GateResult
 Feed = dict[str, Array]
 """A model's tensors by name, batch first."""
 Call = dict[str, Any]
-"""What the runtime gave, by name."""
+"""What the runtime was fed and what it gave, by name."""
 Exercise = Callable[[Model, Sequence[Feed]], list[Call]]
 """Takes the feeds of some seeds, and gives the calls to compare."""
 
@@ -42,6 +43,8 @@ class Exercised:
 
     tried: list[str]
     gates: list[GateResult]
+    feeds: Sequence[Feed]
+    """What the original was fed in the first exercise that the copy failed."""
 
 
 def exercise(
@@ -71,7 +74,7 @@ def exercise(
             pair.compare("inputs", f"a part masked by {name!r}", _with_tail(["mask"], 0), places=False)
     if has_state:
         pair.compare_states()
-    return Exercised(pair.tried, pair.gates)
+    return Exercised(pair.tried, pair.gates, pair.failing_feeds)
 
 
 class _Pair:
@@ -93,6 +96,7 @@ class _Pair:
         self._plain: list[list[Call]] = []
         self.tried: list[str] = []
         self.gates: list[GateResult] = []
+        self.failing_feeds: Sequence[Feed] = ()
 
     def compare(self, kind: str, what: str, run: Exercise, places: bool = True, has_to_run: bool = False) -> bool:
         """Tells whether the exercise could be tried. `places` includes the outputs with a value for each place."""
@@ -103,6 +107,8 @@ class _Pair:
                 return False
             expected = []
         self.tried.append(what)
+        if not self.gates:
+            self.failing_feeds = expected[-_SEEDS:]
         try:
             given = run(self._copy, self._feeds[self._copy])
         except ModelError as error:
@@ -203,7 +209,8 @@ def _is_flat(model: Model, output: Output) -> bool:
 
 def _call(model: Model, feed: Feed) -> Call:
     names = [spec.name for spec in model.file.outputs]
-    return dict(zip(names, model.runtime.run(names, model.adapter.as_called(feed)), strict=True))
+    feed = model.adapter.as_called(feed)
+    return feed | dict(zip(names, model.runtime.run(names, feed), strict=True))
 
 
 def _alone(model: Model, feeds: Sequence[Feed]) -> list[Call]:
@@ -249,9 +256,14 @@ def _with_tail(words: Sequence[str], value: int) -> Exercise:
 
 
 def _carrying(model: Model, feeds: Sequence[Feed]) -> list[Call]:
-    steps = (feeds[step % len(feeds)] for step in range(_STEPS))
+    steps = [feeds[step % len(feeds)] for step in range(_STEPS)]
     names = [spec.name for spec in model.file.outputs]
-    return list(carried(model.adapter, steps, names, state_outputs(model.adapter, feeds[0])))[1:]
+    states = state_outputs(model.adapter, feeds[0])
+    calls = itertools.pairwise(carried(model.adapter, steps, names, states))
+    return [
+        model.adapter.as_called(feed) | {name: before[output] for name, output in states.items()} | given
+        for feed, (before, given) in zip(steps[1:], calls, strict=True)
+    ]
 
 
 def _from_another_state(model: Model, feeds: Sequence[Feed]) -> list[Call]:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dxonnx.runs.records import Breakdown, GateResult, Prediction, Record
+from dxonnx.runs.records import Breakdown, Cause, GateResult, Prediction, Record
 
 Precision = Literal["full", "half", "int8"]
 COUNTED_LEVELS = 50
@@ -134,5 +134,9 @@ class CopyDiff(Record):
     segments: Breakdown | None = None
     """For a table: where it disagrees with the original, on any output."""
     gates: list[GateResult]
+    causes: list[Cause] = Field(default_factory=list)
+    """For a copy that fails, the weightiest first."""
+    cause_note: str | None = None
+    """How the causes were confirmed, or why none was. None where none was looked for."""
     advice: str | None = None
     """For a copy whose numbers fail, where `repair` can take it."""

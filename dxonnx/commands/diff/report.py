@@ -1,5 +1,7 @@
 """What a `diff` came to: for the terminal, `summary.md`, the report and JUnit."""
 
+import json
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
+from dxonnx.causes import reproducer
 from dxonnx.commands.diff.records import CopyDiff, VectorDiff, WorstSeed
 from dxonnx.inputs.base import Passage
 from dxonnx.inputs.seeds import Seeds
@@ -18,6 +21,7 @@ from dxonnx.reports.blocks import (
     Step,
     Table,
     Verdict,
+    cause_sentences,
     listed,
     percent,
     short_name,
@@ -46,17 +50,33 @@ _SEEDS_IN_THE_SUMMARY = 3
 _ROLES = ("original", "copy")
 
 
+class _DiffLayout(ReportLayout):
+    """A report with the folder of a reproducer beside it."""
+
+    @property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return [*super().names, reproducer.FOLDER, *(f"{reproducer.FOLDER}/{name}" for name in reproducer.FILES)]
+
+    def earlier_files(self, folder: Path) -> list[Path]:
+        own = [folder / name for name in [*self.pages, self.record]] if super().earlier_files(folder) else []
+        if own and json.loads(own[-1].read_bytes()).get("reproducer"):
+            return [*(folder / reproducer.FOLDER / name for name in reproducer.FILES), *own]
+        return own
+
+
 class Diff(ResultHeader, RecordResult):
     """What `dxonnx diff --json` prints."""
 
     command = "diff"
-    layout = ReportLayout("diff.json", "copies", [REPORT, SUMMARY])
+    layout = _DiffLayout("diff.json", "copies", [REPORT, SUMMARY])
 
     distinct_seeds: int
     """Seeds that give the models the same inputs count once."""
     copies: list[CopyDiff]
     gates: list[GateResult]
     """Those of all the copies."""
+    reproducer: str | None = None
+    """The folder with the smallest pair of models that shows the first cause."""
     seconds: float
     notes: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
@@ -104,15 +124,23 @@ def opening(result: Diff) -> Opening:
     seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
     sentences = [f"Compared {listed(copies)} with {original} on {seeds}, unchanged."]
     sentences += [f"{gate.name}: {gate.detail}." for gate in result.gates if not gate.passed]
+    for copy in result.copies:
+        sentences += cause_sentences(copy.name, copy.causes)
+        if copy.cause_note:
+            sentences.append(f"{copy.name}: {copy.cause_note}" if result.copies[1:] else copy.cause_note)
     return Opening(verdict(result), sentences, steps=list(_next_steps(result)))
 
 
 def _next_steps(result: Diff) -> Iterator[Step]:
     original, *models = result.models
+    if result.reproducer:
+        text = f"{reproducer.CONTENTS}. To see the first cause in plain onnxruntime:"
+        yield Step(text, shlex.join(["python", str(Path(result.reproducer, reproducer.FILES[-1]))]))
     for copy, model in zip(result.copies, models, strict=True):
         out = Path(f"{Path(model.path or '').stem}-repaired.onnx")
         keep = ("--max-loss", "--tolerance", "--min-agreement", "--allow-narrower")
-        if copy.advice and (repair := follow_up(result, "repair", [original, model], "-o", out, keep=keep)):
+        is_mendable = copy.advice or (copy.causes and model.sha256 != original.sha256 and not copy.causes[0].optimizer)
+        if is_mendable and (repair := follow_up(result, "repair", [original, model], "-o", out, keep=keep)):
             yield Step(f"To mend {copy.name}:", repair)
     if result.passed and (fuzz := follow_up(result, "fuzz", result.models, keep=["--allow-code"])):
         yield Step("To search near these seeds for inputs on which they disagree:", fuzz)

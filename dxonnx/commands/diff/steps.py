@@ -13,7 +13,7 @@ import numpy as np
 from dxonnx.commands.diff.comparison import TELLING_OUTPUTS, OutputComparison
 from dxonnx.commands.diff.equality import Rounding
 from dxonnx.commands.diff.evidence import covers_every_input, variety_doubts
-from dxonnx.commands.diff.exercises import exercise
+from dxonnx.commands.diff.exercises import Feed, exercise
 from dxonnx.commands.diff.gates import doubt, fault, output_gates
 from dxonnx.commands.diff.limits import GivenLimits, Limits
 from dxonnx.commands.diff.overflow import hides_overflows, overflow_gates
@@ -107,6 +107,10 @@ class DiffPipeline:
         self.model_set = model_set
         self._original, *self._copies = self.model_set.models
         self.comparisons = {copy: self.comparisons_of(copy, self.seeds) for copy in self._copies}
+        self.failed_padding: set[Model] = set()
+        self.failed_exercises: set[Model] = set()
+        self.failing_feeds: dict[Model, Sequence[Feed]] = {}
+        """What the original was fed in a failed exercise, where that shows more than a seed's first call does."""
         self._wrong_labels = dict.fromkeys(self.model_set.models, 0)
         """By model, on how many seeds its own label is not its top score's class."""
 
@@ -163,12 +167,12 @@ class DiffPipeline:
                 each.add(rows, raws[self._original], raws[copy])
 
     def judge_outputs(
-        self, copy: Model, comparisons: Sequence[OutputComparison]
+        self, copy: Model, comparisons: Sequence[OutputComparison], rounding: Rounding | None = None
     ) -> tuple[list[OutputDiff], list[GateResult]]:
         """Gives a copy's figures and their gates, on the seeds that the comparisons have seen."""
         limits = self.limits_of(copy)
         own = limits.precision == "full" and comparisons is self.comparisons.get(copy)
-        rounding = Rounding(self._original, copy, self.seeds) if own else None
+        rounding = Rounding(self._original, copy, self.seeds) if own else rounding
         equalities = [each.equality(rounding) for each in comparisons]
         outputs = [each.result(limits, equality) for each, equality in zip(comparisons, equalities, strict=True)]
         telling = any(not each.original.is_label and each.different_outputs >= TELLING_OUTPUTS for each in comparisons)
@@ -187,11 +191,18 @@ class DiffPipeline:
             numeric += overflow_gates(copy, self.seeds, self.model_set.sample_rows, sample)
         exact = limits.precision == "full" and all(each.equal for each in outputs)
         exercised = exercise(self._original, copy, comparisons, self.seeds, self.rows, exact)
+        padded = list(padding.faults(self._original, copy, limits, outputs[0].max_loss))
+        if padded:
+            self.failed_padding.add(copy)
+        if outcome(exercised.gates) == "failed":
+            self.failed_exercises.add(copy)
+            if outcome(numeric) != "failed" or copy.adapter.is_stream:
+                self.failing_feeds[copy] = exercised.feeds
         differences = signature_differences(self._original, copy)
         gates = [
             *self._faults(copy, limits),
             *constant_faults(self._original, copy, self.seeds, limits.lossy),
-            *padding.faults(self._original, copy, limits, outputs[0].max_loss),
+            *padded,
             *numeric,
             *exercised.gates,
             *(doubt(copy.name, "seeds", text) for text in self._doubts(copy, limits, outputs)),
@@ -204,8 +215,8 @@ class DiffPipeline:
         for comparison, output in zip(comparisons, outputs, strict=True):
             self._warn(comparison, output)
         grades = {"passed": "equal" if all(each.equal for each in outputs) else "close", "failed": "different"}
-        files = (self._original.file, copy.file)
-        mendable = outcome(numeric) == "failed" and files[1].is_coarser_than(files[0]) and not files[0].original
+        coarser = copy.file.is_coarser_than(self._original.file) and not self._original.file.original
+        mendable = coarser and outcome([*numeric, *padded]) == "failed"
         return CopyDiff.model_validate(
             {
                 "name": copy.name,
@@ -222,6 +233,15 @@ class DiffPipeline:
                 "advice": f"`dxonnx repair` looks for the fault in {copy.name}, and mends it." if mendable else None,
             }
         )
+
+    def worst_first(self, copy: Model, rng_seed: int = 0) -> Array:
+        """Gives the distinct seeds' indexes, those on which a copy goes wrong first, and else in a random order."""
+        comparisons = self.comparisons[copy]
+        badness = np.max([each.badness() for each in comparisons], axis=0).astype(float)
+        if self.limits_of(copy).exact:
+            badness += np.tanh(np.max([each.raw.differences for each in comparisons], axis=0))
+        shuffled = np.random.default_rng(rng_seed).permutation(self.rows)
+        return np.asarray(shuffled[np.argsort(-badness[shuffled], kind="stable")])
 
     def _unless_the_scale_decides(self, copy: Model, gates: list[GateResult]) -> list[GateResult]:
         """Unsettles a verdict that would be another at a scale that fits the seeds as well as the guessed one."""

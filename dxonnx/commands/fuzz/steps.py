@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dxonnx.commands.diff.causes import causes_between
 from dxonnx.commands.fuzz import resume as resuming
 from dxonnx.commands.fuzz import run_info as describing
 from dxonnx.commands.fuzz.gates.baseline import check_comparable
@@ -193,6 +194,10 @@ class FuzzPipeline:
         with memory_errors_as(RunError, "measuring coverage", _LESS_COVERAGE):
             measuring.measure_coverage(run, prepared.torch_set, self._events)
             measuring.measure_drift(run, prepared.torch_set)
+        # A run with a limit on its time has none left, and a shard's would be lost in the merge.
+        has_time = not (run.info.section("search").get("max_time") or run.info.shard or run.info.cut_short)
+        if has_time and run.info.layer_drift and any(finding.origin == "seed" for finding in run.findings):
+            run.info.causes = causes_between(prepared.context.model_set, prepared.context.seeds, self._events)
 
     def _save(self, run: RunData) -> None:
         add_up(run.info, run.logs)

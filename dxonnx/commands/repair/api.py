@@ -1,7 +1,8 @@
-"""`dxonnx.repair`: mends a quantized or half-precision copy that fails `diff`."""
+"""`dxonnx.repair`: mends a copy that fails `diff`."""
 
 from pathlib import Path
 
+from dxonnx.causes.pairing import check_size
 from dxonnx.commands.arguments import Location, Tokenizers, grants_libraries, with_task, with_tokenizers
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.fuzz.run import as_run
@@ -13,7 +14,7 @@ from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.model_files.reader import ModelSource, open_files
-from dxonnx.outputs import Claim, remove_files
+from dxonnx.outputs import Claim, DefaultFolder, remove_files
 from dxonnx.session import Sources
 
 
@@ -44,8 +45,10 @@ def repair(
     """Finds the ranges to calibrate again and the fewest nodes to put back in float, so that `copy` passes `diff`.
 
     `seeds` is as for `diff`, or a run of `fuzz`, whose findings are taken. `out` is written only if a repair was found.
-    `report` names an HTML page to write, whatever the outcome.
+    `report` names an HTML page to write, whatever the outcome. By default it lies beside `out`.
     """
+    if report is None and out is not None:
+        report = _default_report(Path(out), overwrite)
     inputs = [original, copy, seeds, config]
     with Claim(files=[out, report], junit=junit, overwrite=overwrite, inputs=inputs) as claim:
         if (max_nodes or 0) < 0 or (rng_seed or 0) < 0:
@@ -75,6 +78,12 @@ def repair(
         return result.publish(claim)
 
 
+def _default_report(out: Path, overwrite: bool) -> Path:
+    """Gives a page's name after the repaired file's, numbered where an earlier attempt has left one."""
+    names = DefaultFolder(str(out.parent / f"{out.stem}-report")).numbered()
+    return next(path for name in names if not (path := Path(f"{name}.html")).exists() or overwrite)
+
+
 def _own_files(original: ModelSource, copy: ModelSource) -> list[Path]:
     """Checks the two models, and gives their files and external data, none of which may be written over."""
     files = open_files([original, copy])
@@ -82,9 +91,10 @@ def _own_files(original: ModelSource, copy: ModelSource) -> list[Path]:
         if file.original:
             problem = f"{file.name} has no ONNX graph, and a repair is made of the nodes of two."
             raise ModelError(problem, "Name the float ONNX file that was quantized, and then its copy.")
+    check_size(files)
     if files[0].is_coarser_than(files[1]):
         raise ModelError(f"{files[0].name} is at a lower precision than {files[1].name}.", "Name the original first.")
-    return [file.path.parent / name for file in files if file.path for name in file.contents()]
+    return [path for file in files for path in file.paths]
 
 
 def _findings_or_seeds(seeds: SeedSource, limit: int | None) -> SeedSource:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Sequence
 
+from dxonnx.causes.pairing import Block, Pairing
+from dxonnx.causes.splice import Plan
 from dxonnx.commands.diff.records import OutputDiff
-from dxonnx.commands.repair.pairing import Block, Pairing
 from dxonnx.commands.repair.records import ModelFigures, NewRange, RepairChanges
-from dxonnx.commands.repair.splice import Plan
 from dxonnx.graphs.graph import Node
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
@@ -47,14 +47,13 @@ def milliseconds_a_seed(models: Sequence[Model], seeds: Seeds) -> dict[Model, fl
 
 def figures_of(model: Model, outputs: list[OutputDiff], milliseconds: float) -> ModelFigures:
     """Gives a model's size, its speed and its worst output's figures. The original has no `outputs`."""
-    source = model.file.source
     return ModelFigures(
         name=model.name,
         agreement=min((each.judged_agreement for each in outputs), default=None),
         loss=max((each.loss for each in outputs if each.loss is not None), default=None),
         error=max((each.error for each in outputs if each.error is not None), default=None),
         non_finite=max((each.non_finite for each in outputs), default=0),
-        bytes=len(source) if isinstance(source, bytes) else sum(map(len, model.file.contents().values())),
+        bytes=model.file.size,
         milliseconds=milliseconds,
         outputs=outputs,
     )

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from dxonnx.commands.diff.records import OutputDiff
-from dxonnx.runs.records import Record
+from dxonnx.runs.records import Cause, Record
 
 RepairOutcome = Literal["repaired", "not needed", "not found", "could not tell"]
 
@@ -26,6 +26,8 @@ class RepairChanges(Record):
     nodes_to_exclude: list[str] | None = Field(default_factory=list)
     """For onnxruntime's tools, as that argument or as `node_block_list`. None where one of them has no name."""
     ranges: list[NewRange] = Field(default_factory=list)
+    causes: list[Cause] = Field(default_factory=list)
+    """What was wrong, as `diff` gives it. Empty where no repair was found."""
 
 
 class ModelFigures(Record):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dxonnx.commands.diff.records import Precision
 from dxonnx.commands.repair.records import ModelFigures, RepairChanges, RepairOutcome
-from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, percent
+from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, cause_sentences, percent
 from dxonnx.reports.page import render
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult
@@ -70,7 +70,8 @@ def verdict(result: Repair) -> Verdict:
         within = f"with at most {counted(result.max_nodes or 0, 'node')} in float"
         return Verdict(f"No repair was found for {copy} {within}. Nothing was written.", False)
     if result.outcome == "could not tell":
-        unsure = f"a repair of {copy} holds on these seeds, but they can't show that it passes `diff`"
+        held_out = counted(result.held_out_seeds, "held-out seed")
+        unsure = f"a repair of {copy} holds, but {held_out} can't show that it passes `diff`"
         return Verdict(f"Could not tell: {unsure}. Nothing was written.", False)
     return Verdict(f"Repaired: {result.path or result.after.name} passes `diff`, with {_changes(result)}.", True)
 
@@ -78,7 +79,8 @@ def verdict(result: Repair) -> Verdict:
 def _changes(result: Repair) -> str:
     """Says how many ranges and nodes were changed."""
     ranges = f"{counted(len(result.ranges), 'range')} calibrated again"
-    nodes = f"{counted(len(result.nodes), 'node')} back in float"
+    how = "taken from the original" if result.precision == "full" else "back in float"
+    nodes = f"{counted(len(result.nodes), 'node')} {how}"
     if result.ranges:
         return f"{ranges} and {nodes if result.nodes else 'no node back in float'}"
     return nodes
@@ -108,7 +110,7 @@ def _figure_table(result: Repair) -> Table:
         ]
 
     rows = [row("Original", result.original), row("Before" if result.trials else "Copy", result.before)]
-    if result.nodes or result.ranges:
+    if result.nodes or result.ranges or result.causes:
         rows.append(row("After" if result.outcome == "repaired" else "Best attempt", result.after))
     return Table(["", "Model", "Agreement", "Loss", "Error", "Size", "ms a seed"], rows, "Figures", 2)
 
@@ -119,7 +121,6 @@ def _range_blocks(result: Repair) -> Iterator[Block]:
     yield Table(["Tensor", "Range before", "Range after"], rows, "Ranges")
     if more := len(result.ranges) - len(rows):
         yield f"--json lists the other {more:,}."
-    yield "These ranges didn't fit the seeds. Calibrate on data like them, with the same preprocessing."
 
 
 def _node_blocks(result: Repair) -> Iterator[Block]:
@@ -140,7 +141,7 @@ def opening(result: Repair) -> Opening:
         return Opening(verdict(result), [], steps=[Step("To ask for more, lower --max-loss, or pass --tolerance.")])
     seeds = counted(result.choosing_seeds + result.held_out_seeds, "seed")
     sentences = [f"Compared {result.before.name} with {result.original.name} on {seeds}."]
-    sentences += _reasons("Before", result.faults)
+    sentences += [*_reasons("Before", result.faults), *cause_sentences(result.before.name, result.causes)]
     if result.outcome == "repaired":
         steps = [Step("Run `diff` on it with other seeds, and time it on your own hardware.")]
         return Opening(verdict(result), sentences, steps=steps)

@@ -1,28 +1,28 @@
-"""`repair` from start to end: run `diff`, choose a repair on half the seeds, and verify it on the rest."""
+"""`repair` from start to end: run `diff`, find the causes on some of the seeds, and verify their repair on the rest."""
 
 import time
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dxonnx.causes.pairing import Block, Pairing
+from dxonnx.causes.ranges import Survey
+from dxonnx.causes.search import Measure, loses_little
+from dxonnx.causes.splice import Plan, splice
+from dxonnx.commands.diff.causes import GraphFaults, spread
+from dxonnx.commands.diff.gates import fault
 from dxonnx.commands.diff.limits import GivenLimits
-from dxonnx.commands.diff.overflow import hides_overflows
 from dxonnx.commands.diff.padding import Padding
 from dxonnx.commands.diff.records import CopyDiff, OutputDiff
 from dxonnx.commands.diff.steps import DiffPipeline
+from dxonnx.commands.diff.trials import holds
 from dxonnx.commands.repair.figures import changes_of, figures_of, milliseconds_a_seed
-from dxonnx.commands.repair.pairing import Block, Pairing
-from dxonnx.commands.repair.ranges import Survey, survey
 from dxonnx.commands.repair.records import RepairChanges, RepairOutcome
 from dxonnx.commands.repair.report import Repair
-from dxonnx.commands.repair.search import Measure, RepairSearch, loses_little
-from dxonnx.commands.repair.splice import Plan, splice
-from dxonnx.commands.repair.trials import Measurement, RepairTrials, holds
 from dxonnx.config import Config
 from dxonnx.errors import ModelError, SeedError
-from dxonnx.events import Caution, EventLog, Listener, Note, Progress
+from dxonnx.events import EventLog, Listener, Note, Progress
 from dxonnx.inputs.form import Array
-from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of
 from dxonnx.runs.records import GateResult
@@ -31,11 +31,9 @@ from dxonnx.session import Sources
 from dxonnx.text import counted
 
 _FEWEST_SEEDS = 8
-_LEAST_NODE_LIMIT = 4
-"""By default half the nodes may go back to float, and this many in a model that has only a few."""
+_SEEDS_FOR_A_PASS = 250
+"""`diff` may need as many to pass a lossy copy, so up to three quarters of the seeds are held out."""
 _SEEDS_TRIED_IN_A_BATCH = 4
-_USUAL_TRIALS = 40
-"""For the progress bar. How many it will take isn't known."""
 _CHOOSING_VALUES = 16_000_000
 """About a hundred photos. Each plan is run on all of them."""
 _FEWEST_CHOOSING = 32
@@ -54,20 +52,14 @@ class SeedSplit:
     held_out: Array
 
 
-def split_seeds(rows: Array, badness: Array, values_a_seed: int, rng_seed: int) -> SeedSplit:
+def split_seeds(worst_first: Array, values_a_seed: int) -> SeedSplit:
     """Splits the seeds so that each part has its share of the bad ones, and a rare fault is both seen and checked."""
-    shuffled = np.random.default_rng(rng_seed).permutation(rows)
-    ordered = shuffled[np.argsort(-badness[shuffled], kind="stable")]
+    count = len(worst_first)
+    spare = min(max(count - _SEEDS_FOR_A_PASS, count // 4), count // 2)
     most = min(max(_CHOOSING_VALUES // values_a_seed, _FEWEST_CHOOSING), _MOST_CHOOSING)
-    choosing = _spread(ordered[::2], most)
-    screening = _spread(choosing, max(len(choosing) // _SCREENING_SHARE, _FEWEST_SCREENING))
-    return SeedSplit(choosing, screening, np.setdiff1d(ordered, choosing))
-
-
-def _spread(rows: Array, most: int) -> Array:
-    """Picks at most `most` rows at even steps, from the first on."""
-    count = min(most, len(rows))
-    return rows[np.arange(count) * len(rows) // count]
+    choosing = spread(worst_first, min(spare, most))
+    screening = spread(choosing, max(len(choosing) // _SCREENING_SHARE, _FEWEST_SCREENING))
+    return SeedSplit(choosing, screening, np.setdiff1d(worst_first, choosing))
 
 
 class RepairPipeline:
@@ -114,27 +106,24 @@ class RepairPipeline:
         if whole.grade == "unknown" and doubts:
             problem = f"{doubts[0].name}: {doubts[0].detail}."
             raise ModelError(problem, "Until `dxonnx diff` can tell, no repair can be verified.")
-        badness = np.max([each.badness() for each in self._diff.comparisons[self._copy]], axis=0)
-        split = split_seeds(self._diff.rows, badness, self._diff.values_a_seed, self._rng_seed)
-        pairing = Pairing(self._original, self._copy, self._seeds)
-        return self._verify(whole, pairing, *self._choose(pairing, split), split)
+        split = split_seeds(self._diff.worst_first(self._copy, self._rng_seed), self._diff.values_a_seed)
+        faults = GraphFaults(self._diff, self._copy, split.choosing, split.screening, lambda: None, self._events)
+        return self._verify(whole, faults.pairing, *self._choose(faults), split)
 
-    def _choose(self, pairing: Pairing, split: SeedSplit) -> tuple[Plan, RepairChanges]:
-        """Searches for a plan on the choosing seeds."""
-        choosing = self._seeds.subset(split.choosing)
-        found = survey(pairing, self._original, choosing, self._events)
-        self._refuse_overflowing_inputs(pairing, found)
+    def _choose(self, faults: GraphFaults) -> tuple[Plan, RepairChanges]:
+        """Finds the causes on the choosing seeds, and gives the plan that mends them."""
+        self._refuse_overflowing_inputs(faults.pairing, faults.survey)
         if self._max_nodes is None:
-            self._max_nodes = max(Plan(blocks=frozenset(pairing.blocks)).node_count // 2, _LEAST_NODE_LIMIT)
-        true_halves = bool(found.overflows) and hides_overflows(self._copy)
-        measure = self._measure_on(pairing, choosing, true_halves)
-        few = len(split.screening) < len(choosing)
-        screen = self._measure_on(pairing, self._seeds.subset(split.screening), true_halves) if few else measure
-        search = RepairSearch(pairing.blocks, measure, screen, self._max_nodes)
-        plan = search.run([] if self._float_only else found.recalibrations)
+            self._max_nodes = faults.max_nodes
+        search = faults.search(self._max_nodes)
+        plan = search.run([] if self._float_only else faults.survey.recalibrations)
         if search.cut_short:
             self._events(Note("The harm is spread over many nodes, and the search ended early: fewer may do."))
-        return plan, changes_of(pairing, plan, self._to_exclude(pairing, plan, measure))
+        changes = changes_of(faults.pairing, plan, self._to_exclude(faults.pairing, plan, faults.measure))
+        if faults.measure(plan).passed:
+            changes.causes = [faults.cause(part) for part in faults.parts(plan)]
+        self._trial_count = faults.trial_count
+        return plan, changes
 
     def _to_exclude(self, pairing: Pairing, plan: Plan, measure: Measure) -> frozenset[Block]:
         """Gives the blocks for `nodes_to_exclude`. A quantizer shields no layer, so it may need more than the plan."""
@@ -149,16 +138,6 @@ class RepairPipeline:
         self._events(Note(f"`nodes_to_exclude` also has the nodes before those that went back to float: {because}."))
         return plan.blocks | pairing.feeders(plan.blocks)
 
-    def _measure_on(self, pairing: Pairing, seeds: Seeds, true_halves: bool) -> Measure:
-        trials = RepairTrials(self._diff, pairing, seeds, true_halves)
-
-        def measure(plan: Plan) -> Measurement:
-            self._trial_count += plan not in trials.measured
-            self._events(Progress("trying repairs", self._trial_count, max(self._trial_count + 1, _USUAL_TRIALS)))
-            return trials(plan)
-
-        return measure
-
     def _refuse_overflowing_inputs(self, pairing: Pairing, found: Survey) -> None:
         """Refuses a copy whose inputs overflow, since they are lost before any node sees them."""
         for tensor, size in found.overflows.items():
@@ -171,7 +150,7 @@ class RepairPipeline:
     def _verify(
         self, whole: CopyDiff, pairing: Pairing, plan: Plan, changes: RepairChanges, split: SeedSplit
     ) -> tuple[Repair, bytes | None]:
-        """Checks that the very bytes to be written hold on the held-out seeds, and pass `diff` on all of them."""
+        """Checks that the very bytes to be written pass `diff` on the held-out seeds alone, and on all of them."""
         self._events(Progress("verifying", 0, 1))
         file = replace(self._copy.file.edited(splice(pairing, plan)), name=self._name)
         repaired = self._copy.running(file, open_runtimes([file], False, self._events)[0])
@@ -180,14 +159,16 @@ class RepairPipeline:
         diffs = [self._diff.with_models(self._original, model) for model in (self._copy, repaired)]
         for diff in diffs:
             diff.compare(split.held_out)
-        (before, _), (after, gates) = (diff.judge_outputs(*next(iter(diff.comparisons.items()))) for diff in diffs)
-        failed = [gate for gate in gates if not holds(gate) and (gate.settled or gate.name.endswith(": loss"))]
+        before, _ = diffs[0].judge_outputs(self._copy, diffs[0].comparisons[self._copy])
+        padding = Padding.measure(diffs[1].model_set, self._seeds)
+        held_out = diffs[1].judge(repaired, padding)
+        after, failed = held_out.outputs, [gate for gate in held_out.gates if not gate.passed]
         if not failed:
             diffs[1].compare(split.choosing)
-            gates = diffs[1].judge(repaired, Padding.measure(diffs[1].model_set, self._seeds)).gates
-            failed = [gate for gate in gates if not gate.passed]
-        if not failed and self._copy.file.quantized and not file.quantized:
-            self._events(Caution("No quantized node is left, so the repaired file gains nothing over the original."))
+            failed = [gate for gate in diffs[1].judge(repaired, padding).gates if not gate.passed]
+        if self._copy.file.quantized and not file.quantized:
+            detail = "no quantized node is left in it, so it gains nothing over the original"
+            failed.append(fault(file.name, "quantized", detail))
         outcome: RepairOutcome = "repaired"
         if failed:
             outcome = (
@@ -195,6 +176,8 @@ class RepairPipeline:
                 if all(not gate.settled and (gate.value is None or holds(gate)) for gate in failed)
                 else "not found"
             )
+        if outcome == "not found":
+            changes.causes = []
         result = self._result(outcome, whole, before, after, repaired, changes, len(split.choosing), failed)
         return result, None if failed or not isinstance(file.source, bytes) else file.source
 

@@ -12,7 +12,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.memory import in_batches
 from dxonnx.models.drift import layer_drift, paired_layers
-from dxonnx.runs.drift import ranked_layers
+from dxonnx.runs.drift import typical_drift
 from dxonnx.runs.groups import grouped
 from dxonnx.runs.records import Drift, Finding
 from dxonnx.runs.run import RunData
@@ -93,4 +93,4 @@ def measure_drift(run: RunData, torch_set: TorchModelSet) -> None:
     if drifts and np.median(list(drifts.values()), axis=0).min() < _UNRELATED_DRIFT:
         drift = Drift(layers=[first.name for first, _ in pairs], findings=drifts)
         run.storage.replace(DRIFT, drift.model_dump_json().encode())
-        run.info.layer_drift = ranked_layers(drift)
+        run.info.layer_drift = typical_drift(drift)

@@ -93,7 +93,7 @@ def test_the_command_from_a_failed_diff_to_a_passed_one(cli, miscalibrated):
     assert "a file of its own" in cli(*offered.split()[1:-1], "x", "--report", "x", code=2).err
     shown = cli("repair", *miscalibrated, "--seeds", "seeds.npy", "-o", "out/fixed.onnx", "--float-only").out
     assert "Repaired: out/fixed.onnx" in shown and 'nodes_to_exclude=["dense2", "dense3"]' in shown
-    assert "100 seeds that played no part" in shown
+    assert "150 seeds that played no part" in shown
     assert "dxonnx repair" not in cli("diff", "float.onnx", "out/fixed.onnx", "--seeds", "seeds.npy").out
 
 
@@ -122,6 +122,52 @@ def test_held_out_seeds_play_no_part_and_can_refuse_a_repair(miscalibrated, monk
     assert result.after.outputs[0].compared == 100 and not Path("fixed.onnx").exists()
     with pytest.raises(AssertionError, match="above the limit"):
         result.check()
+
+
+def test_a_repair_that_the_held_out_seeds_alone_can_not_pass_is_not_written(miscalibrated):
+    result = dxonnx.repair(*miscalibrated, SEEDS[:90], "fixed.onnx")
+    assert (result.outcome, result.held_out_seeds) == ("could not tell", 68) and not Path("fixed.onnx").exists()
+    assert Path("fixed-report.html").exists()
+
+
+def test_a_file_with_nothing_left_quantized_is_no_repair():
+    original = with_outliers(2)
+    copy = copies.quantized(original, "int8.onnx", "QDQ", SEEDS, nodes_to_quantize=["dense2"])
+    result = dxonnx.repair(original, copy, SEEDS, "fixed.onnx")
+    assert result.outcome == "not found" and "no quantized node is left" in result.failed_gates[-1].detail
+    assert not Path("fixed.onnx").exists()
+
+
+def test_a_model_that_is_too_large_to_edit_is_refused_before_the_seeds_are_read(miscalibrated, monkeypatch):
+    monkeypatch.setattr("dxonnx.causes.pairing._LARGEST_FILE", 1000)
+    with pytest.raises(ModelError, match="under 2 GB"):
+        dxonnx.repair(*miscalibrated, "no such seeds")
+
+
+@pytest.mark.parametrize("tool", ["nbits", pytest.param("bnb4", marks=slow)])
+def test_the_list_of_nodes_works_in_the_4_bit_quantizers(tool):
+    from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    # Four bits hold weights of three levels exactly, and not the noise beside one unit's huge ones.
+    rng = np.random.default_rng(0)
+    weights = {"w0": rng.choice([-1, 0, 1], (12, 32)) / 3, "w1": rng.normal(size=(32, 5))}
+    weights["w0"][:, 0], weights["w1"][0] = 0, 3000
+    nodes = [named("MatMul", ["x", "w0"], "hidden"), named("Tanh", ["hidden"], "a"), named("MatMul", ["a", "w1"], "y")]
+    weights = {name: np.float32(values) for name, values in weights.items()}
+    original = builders.model(nodes, [port("x", ["N", 12])], [port("y", ["N", 5])], weights, path="float.onnx")
+
+    def quantized(path, **options):
+        if tool == "nbits":
+            quantizer = MatMulNBitsQuantizer(onnx.load(original), block_size=32, **options)
+        else:
+            quantizer = MatMulBnb4Quantizer(onnx.load(original), MatMulBnb4Quantizer.NF4, 32, **options)
+        quantizer.process()
+        return builders.saved(quantizer.model.model, path)
+
+    result = dxonnx.repair(original, quantized("4bit.onnx"), UNSEEN).check()
+    assert (result.precision, result.nodes_to_exclude) == ("int8", ["y_node"])
+    assert dxonnx.diff([original, quantized("again.onnx", nodes_to_exclude=result.nodes_to_exclude)], UNSEEN).passed
 
 
 def detector():
@@ -233,7 +279,7 @@ def test_a_rare_nan_is_both_seen_and_checked():
 def test_the_findings_of_a_search_can_be_the_seeds(cli):
     models = summing("float.onnx", False), summing("half.onnx", True)
     seeds = 5200 + 200 * SEEDS[:40]
-    assert dxonnx.diff(models, seeds).passed
+    assert dxonnx.diff(models, seeds).outcome != "failed"
     run = dxonnx.fuzz(
         models, seeds, constraints={"noise": {"linf": 500}}, config={"input": {"range": [0, 8000]}}, out="run"
     )

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from dxonnx.commands.repair.pairing import Block
-from dxonnx.commands.repair.search import RepairSearch
+from dxonnx.causes.pairing import Block
+from dxonnx.causes.search import PlanSearch
+from dxonnx.commands.diff.trials import Measurement
 from dxonnx.commands.repair.steps import split_seeds
-from dxonnx.commands.repair.trials import Measurement
 from dxonnx.graphs.graph import Node
 
 BLOCKS = [Block((str(at),), (), (), (Node(str(at), "Conv", "", (), ()),)) for at in range(200)]
@@ -24,7 +24,7 @@ def search(harm, max_nodes=100):
         error = math.hypot(harm(left), 0.02 * math.sqrt(len(left)))
         return Measurement(passed=error <= 1, enough=error <= 0.9, error=error, damage=error)
 
-    plan = RepairSearch(BLOCKS, measure, measure, max_nodes).run([])
+    plan = PlanSearch(BLOCKS, measure, measure, max_nodes).run([])
     return sorted(int(block.results[0]) for block in plan.blocks), len(tried)
 
 
@@ -57,7 +57,7 @@ def test_the_limit_holds_where_it_allows_no_repair():
 def test_both_parts_of_the_seeds_get_the_rare_faults():
     badness = np.zeros(5000, int)
     badness[[40, 41]] = 2
-    split = split_seeds(np.arange(len(badness)), badness, 100, rng_seed=3)
+    split = split_seeds(np.argsort(-badness, kind="stable"), 100)
     assert sorted([*split.choosing, *split.held_out]) == list(range(5000))
     assert set(split.screening) < set(split.choosing)
     assert [badness[rows].sum() for rows in (split.screening, split.held_out)] == [2, 2]

@@ -10,7 +10,6 @@ from dxonnx.reports.blocks import measure, name_of
 from dxonnx.reports.commands import replay_finding
 from dxonnx.reports.page import shortened
 from dxonnx.reports.pictures import embedded, embedded_sound, overlaid, overlaid_change
-from dxonnx.runs.drift import layer_at_fault, ranked_layers, read_drift
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.text import amount
@@ -69,7 +68,6 @@ class Cards:
 
     def __init__(self, run: RunData) -> None:
         self._run = run
-        self._drift = read_drift(run.storage)
         self._seed_pictures: dict[str, str] = {}
 
     def of(self, finding: Finding) -> Card:
@@ -77,8 +75,6 @@ class Cards:
         run = self._run
         inputs = input_type(run.form)
         facts = _facts(finding, run)
-        if layer := layer_at_fault(ranked_layers(self._drift, [finding.id])):
-            facts.append(f"drifts most at {layer}")
         card = Card(
             finding,
             finding.seed[:_LONGEST_SEED],

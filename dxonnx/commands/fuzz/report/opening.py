@@ -8,8 +8,7 @@ from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.types import INPUT_TYPES
 from dxonnx.rates import interval
-from dxonnx.reports.blocks import Opening, Verdict, listed, measure, short_name
-from dxonnx.runs.drift import layer_at_fault
+from dxonnx.reports.blocks import Opening, Verdict, cause_sentences, listed, measure, short_name
 from dxonnx.runs.records import Finding, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted
@@ -160,12 +159,8 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
 
 
 def _where(info: RunInfo) -> list[str]:
-    """Gives the sentence on the layer at which a model and its copy drift apart, if that was measured."""
-    if len(info.layer_drift) < 2:
-        return []
-    if layer := layer_at_fault(info.layer_drift):
-        return [f"The two models drift apart most at layer {layer}."]
-    return ["The two models drift apart little by little: no layer stands out."]
+    """Gives the sentences on the confirmed causes of a copy's failure, if there are any."""
+    return cause_sentences("the copy", info.causes)
 
 
 def _how_small(sizes: list[float], unit: str) -> str:

@@ -1,5 +1,7 @@
 """What a run came to: its opening and its tables, which the terminal, `summary.md` and the report all show."""
 
+import math
+
 from dxonnx.commands.fuzz.report.advice import only_tries_columns
 from dxonnx.commands.fuzz.report.blame import assign_blame
 from dxonnx.commands.fuzz.report.opening import opening
@@ -130,14 +132,14 @@ def model_table(info: RunInfo) -> Table | None:
 
 
 def layer_panel(info: RunInfo, most: int) -> Panel | None:
-    """Tabulates the `most` layers at which a model and its copy drift apart the most."""
-    rows = [[each.layer, percent(each.drift), f"{amount(each.jump)}x"] for each in info.layer_drift[:most]]
-    if not rows:
+    """Tabulates the drift between a model and its copy at `most` layers, at even steps up to the last."""
+    layers = info.layer_drift[:: -math.ceil(len(info.layer_drift) / most) or 1][::-1]
+    if not layers:
         return None
     return Panel(
-        Table(["Layer", "Drift", "Jump"], rows, "Where the two models drift apart"),
-        "Drift is how far apart the two models' values are in a layer. The jump is that drift over the largest "
-        "before it, so look at the top layer first.",
+        Table(["Layer", "Drift"], [[each.layer, percent(each.drift)] for each in layers], "How the two drift apart"),
+        "Drift is how far apart the two models' values are in a layer. Each layer inherits that of those before it, "
+        "so it doesn't show which is at fault.",
     )
 
 

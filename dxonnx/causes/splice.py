@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from dxonnx.commands.repair.activations import DEQUANTIZE, QUANTIZE, SHIELD, Activation
-from dxonnx.commands.repair.draft import Draft
-from dxonnx.commands.repair.pairing import Block, Pairing
-from dxonnx.commands.repair.ranges import Recalibration
-from dxonnx.commands.repair.recalibration import recalibrate
+from dxonnx.causes.activations import DEQUANTIZE, QUANTIZE, SHIELD, Activation
+from dxonnx.causes.draft import Draft
+from dxonnx.causes.pairing import Block, Pairing
+from dxonnx.causes.ranges import Recalibration
+from dxonnx.causes.recalibration import recalibrate
 from dxonnx.graphs.edits import rename_tensors
 from dxonnx.graphs.graph import Node
 
@@ -34,6 +34,9 @@ class Plan:
     @property
     def node_count(self) -> int:
         return len({node for block in self.blocks for node in block.named})
+
+    def without(self, other: "Plan") -> "Plan":
+        return Plan(self.ranges - other.ranges, self.blocks - other.blocks, self.shielded)
 
 
 def splice(pairing: Pairing, plan: Plan) -> onnx.ModelProto:

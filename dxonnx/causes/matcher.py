@@ -6,8 +6,8 @@ The graphs are walked side by side, since tools rename tensors and reuse names. 
 import re
 from collections.abc import Mapping, Sequence
 
-from dxonnx.commands.repair.activations import Activation, CopyGraph
-from dxonnx.commands.repair.layers import RELATED, WEIGHTED, has_bias, kind_of, quantizer_name, weight_likeness
+from dxonnx.causes.activations import Activation, CopyGraph
+from dxonnx.causes.layers import RELATED, WEIGHTED, has_bias, kind_of, quantizer_name, weight_likeness
 from dxonnx.graphs.graph import Graph, Node
 from dxonnx.models.probes import TensorType
 
@@ -39,11 +39,11 @@ class Matcher:
     def match(self) -> dict[str, Activation]:
         """Gives the copy's activation for each of the original's tensors that has one."""
         graph = self._copy.graph
-        for tensor, name in _paired(self._original.inputs, graph.inputs):
+        for tensor, name in paired_names(self._original.inputs, graph.inputs):
             self._assign(self._copy.activations[name], tensor)
         for node in self._copy.nodes:
             self._match_node(node)
-        for tensor, name in _paired(self._original.outputs, graph.outputs):
+        for tensor, name in paired_names(self._original.outputs, graph.outputs):
             if name in self._copy.activations and self._copy.activations[name].producer:
                 self._claim(self._copy.activations[name], tensor)
         return {tensor: activation for activation, tensor in self._tensors.items()}
@@ -159,7 +159,7 @@ class Matcher:
         return chain
 
 
-def _paired(first: Sequence[str], second: Sequence[str]) -> list[tuple[str, str]]:
+def paired_names(first: Sequence[str], second: Sequence[str]) -> list[tuple[str, str]]:
     """Pairs two lists of tensors by name, and the rest in order."""
     rest = zip((x for x in first if x not in second), (x for x in second if x not in first), strict=False)
     return [*((name, name) for name in first if name in second), *rest]

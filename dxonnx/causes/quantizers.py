@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dxonnx.commands.repair.activations import DEQUANTIZE, QUANTIZE, CopyGraph
+from dxonnx.causes.activations import DEQUANTIZE, QUANTIZE, CopyGraph
 from dxonnx.graphs.graph import Node
 from dxonnx.inputs.form import Array
 
@@ -43,6 +43,14 @@ class Steps:
         """Gives the values as they come out of quantizing and dequantizing."""
         scale = self.scale.item()
         return (np.rint(values / scale) * scale).clip(*self.span) if scale > 0 else np.zeros_like(values)
+
+    def quantized(self, values: Array) -> Array:
+        """Gives the integers that stand for the values."""
+        steps = np.rint(self.rounded(values) / (self.scale.item() or 1))
+        return np.asarray(np.nan_to_num(steps) + self.zero_point.item()).astype(self.zero_point.dtype)
+
+    def dequantized(self, integers: Array) -> Array:
+        return np.asarray((integers.astype(np.float32) - self.zero_point.item()) * self.scale.item())
 
     def fitted(self, low: float, high: float, symmetric: bool) -> "Steps":
         """Gives steps of the same types that span `low` to `high`, and zero."""

@@ -3,13 +3,26 @@
 import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from dxonnx.commands.repair.pairing import Block
-from dxonnx.commands.repair.ranges import Recalibration
-from dxonnx.commands.repair.splice import Plan
-from dxonnx.commands.repair.trials import Measurement
+from dxonnx.causes.pairing import Block
+from dxonnx.causes.ranges import Recalibration
+from dxonnx.causes.splice import Plan
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """How a plan's model does on one set of seeds."""
+
+    passed: bool
+    enough: bool
+    """Whether it passes with room to spare, and so should on other seeds too."""
+    error: float
+    """The largest of the outputs', as a share of the tolerance or else of the most that a good copy has."""
+    damage: float
+    """One figure to order plans by: 0 for the original itself."""
+
 
 Item = TypeVar("Item")
 Stretch = Sequence[Block]
@@ -42,15 +55,23 @@ class Suspects:
     so far is halved, until single blocks are left. Those that can't be told apart come together.
     """
 
-    def __init__(self, blocks: Stretch, damage_alone: Callable[[Stretch], float]) -> None:
+    def __init__(self, blocks: Stretch, damage_alone: Callable[[Stretch], float], first: Stretch = ()) -> None:
+        """The blocks in `first` are handed out before anything is measured."""
         self._damage_alone = damage_alone
         self._serial = itertools.count()
-        self._waiting = [(-damage_alone(blocks), next(self._serial), blocks)]
+        self._first = list(first)
+        self._unmeasured = [block for block in blocks if block not in first]
+        self._waiting: list[tuple[float, int, Stretch]] = []
         self._cuts = 0
 
     def take(self, count: int, least_damage: float = 0) -> list[Block]:
         """Gives at least `count` more blocks, unless no stretch is left that does `least_damage`."""
-        taken: list[Block] = []
+        if self._first:
+            taken, self._first = self._first[:count], self._first[count:]
+            return taken
+        if rest := self._unmeasured:
+            self._waiting, self._unmeasured = [(-self._damage_alone(rest), next(self._serial), rest)], []
+        taken = []
         while len(taken) < count and self._waiting and -self._waiting[0][0] >= least_damage:
             negated, _, stretch = heapq.heappop(self._waiting)
             parts = []
@@ -77,12 +98,25 @@ def _cut(stretch: Stretch, damage: float, damage_alone: Callable[[Stretch], floa
     return []
 
 
-class RepairSearch:
+class PlanSearch:
     """Looks for the smallest plan that makes a copy pass."""
 
-    def __init__(self, blocks: Sequence[Block], measure: Measure, screen: Measure, max_nodes: int) -> None:
-        """`measure` decides. `screen` does the same on fewer seeds, and orders what to try."""
-        self._blocks = blocks
+    def __init__(
+        self,
+        blocks: Sequence[Block],
+        measure: Measure,
+        screen: Measure,
+        max_nodes: int,
+        suspects: Sequence[Block] = (),
+        exact: bool = False,
+    ) -> None:
+        """`measure` decides. `screen` does the same on fewer seeds, and orders what to try after the `suspects`.
+
+        A copy that is `exact`, and not rounded, has no faults but the suspects, and may be replaced as a whole.
+        """
+        self._suspects = suspects
+        self._exact = exact
+        self._blocks = suspects if exact else blocks
         self._measure = measure
         self._screen = screen
         self._max_nodes = max_nodes
@@ -103,7 +137,7 @@ class RepairSearch:
 
     def _completed(self, base: Plan) -> Plan:
         """Adds blocks to a plan whose ranges alone leave too much error."""
-        if self._is_healthy(base) or not self._max_nodes or len(self._blocks) < 2:
+        if self._is_healthy(base) or not self._max_nodes or len(self._blocks) < (1 if self._exact else 2):
             return base
         return self._with_blocks(base)
 
@@ -117,7 +151,8 @@ class RepairSearch:
 
     def _is_allowed(self, plan: Plan) -> bool:
         """Tells whether a plan keeps to the limit of nodes, and isn't simply the original."""
-        return plan.node_count <= self._max_nodes and not (plan.blocks and len(plan.blocks) == len(self._blocks))
+        is_original = not self._exact and 0 < len(plan.blocks) == len(self._blocks)
+        return plan.node_count <= self._max_nodes and not is_original
 
     def _next_best(self) -> Plan:
         """Gives the smallest tried plan that passes without room to spare, or else the least damaged."""
@@ -134,7 +169,7 @@ class RepairSearch:
         def damage_alone(stretch: Stretch) -> float:
             return self._screen(replace(base, blocks=frozenset(self._blocks).difference(stretch))).damage
 
-        chosen = self._grow(base, Suspects(self._blocks, damage_alone))
+        chosen = self._grow(base, Suspects(self._blocks, damage_alone, self._suspects))
         plan = self._prune(_adding(base, chosen), chosen)
         while not self._is_allowed(plan):
             plan = replace(plan, blocks=plan.blocks - {next(x for x in reversed(chosen) if x in plan.blocks)})
@@ -170,7 +205,7 @@ class RepairSearch:
             return dropped
 
         needed = []
-        for block in _undroppable(chosen[::-1], drop):
+        for block in undroppable(chosen[::-1], drop):
             needed.append(block)
             if Plan(blocks=frozenset(needed)).node_count > self._max_nodes:
                 break
@@ -211,7 +246,7 @@ class RepairSearch:
                 plan = smaller
             return dropped
 
-        needed = _undroppable([each for each in reversed(ranges) if each in plan.ranges], drop)
+        needed = undroppable([each for each in reversed(ranges) if each in plan.ranges], drop)
         list(itertools.islice(needed, max(_RANGES_SINGLED_OUT)))
         return plan
 
@@ -226,11 +261,11 @@ def _adding(plan: Plan, blocks: Sequence[Block]) -> Plan:
     return replace(plan, blocks=plan.blocks.union(blocks))
 
 
-def _undroppable(items: Sequence[Item], drop: Callable[[Sequence[Item]], bool]) -> Iterator[Item]:
+def undroppable(items: Sequence[Item], drop: Callable[[Sequence[Item]], bool]) -> Iterator[Item]:
     """Offers `drop` all the items, then each half of those that it refuses. Gives the ones that it refuses singly."""
     if items and not drop(items):
         if len(items) == 1:
             yield items[0]
         else:
-            yield from _undroppable(items[: len(items) // 2], drop)
-            yield from _undroppable(items[len(items) // 2 :], drop)
+            yield from undroppable(items[: len(items) // 2], drop)
+            yield from undroppable(items[len(items) // 2 :], drop)

@@ -2,21 +2,24 @@
 
 import numpy as np
 
-from dxonnx.commands.repair.activations import DEQUANTIZE, QUANTIZE
+from dxonnx.causes.activations import DEQUANTIZE, QUANTIZE
 from dxonnx.graphs.graph import Graph, Node
 from dxonnx.inputs.form import Array
 
 WEIGHTED = ("Conv", "ConvTranspose", "MatMul")
 BIAS_INPUTS = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "FusedConv": 2, "FusedGemm": 2, "QLinearConv": 8, "QGemm": 6}
+MOVERS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ReorderInput", "ReorderOutput")
+"""These change no value. Optimisers add and remove them freely."""
 RELATED = 0.3
 """Quantized weights correlate with their originals far above this, and those of another training run near 0."""
-_MATMULS = ("Gemm", "QGemm", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits")
+_MATMULS = ("Gemm", "QGemm", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits", "MatMulBnb4")
 _WEIGHT_CONVERTERS = (DEQUANTIZE, QUANTIZE, "Cast", "Identity")
 
 
 def kind_of(node: Node) -> str:
     """Gives the float operator that a node stands for. Tools turn Gemm into MatMul and back, so those are one."""
     kind = node.op_type.removeprefix("QLinear").removeprefix("Fused").removesuffix("Integer")
+    kind = kind.removesuffix("BlockQuantized")
     return "MatMul" if kind in _MATMULS else kind
 
 
@@ -33,15 +36,16 @@ def quantizer_name(node: Node) -> str:
     return node.name.removesuffix("_quant")
 
 
-def _stored_weights(graph: Graph, node: Node) -> Array | None:
-    if kind_of(node) not in WEIGHTED or node.op_type == "MatMulNBits":
+def stored_weights(graph: Graph, node: Node) -> Array | None:
+    """Gives a layer's weights as the file holds them, or None where they are computed or packed into bytes."""
+    if kind_of(node) not in WEIGHTED or node.op_type in ("MatMulNBits", "MatMulBnb4"):
         return None
     return graph.constant(node.input(3 if node.op_type.startswith("Q") else 1), _WEIGHT_CONVERTERS)
 
 
 def weight_likeness(original: Graph, node: Node, copy: Graph, other: Node) -> float | None:
     """Gives the correlation of two layers' weights, which no scale changes, or None if they can't be compared."""
-    first, second = _stored_weights(original, node), _stored_weights(copy, other)
+    first, second = stored_weights(original, node), stored_weights(copy, other)
     if first is None or second is None:
         return None
     layouts = [each for each in (second, second.T) if each.shape == first.shape]

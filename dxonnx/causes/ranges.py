@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxonnx.commands.repair.pairing import Pairing
-from dxonnx.commands.repair.quantizers import Quantizer, Steps
+from dxonnx.causes.pairing import Pairing
+from dxonnx.causes.quantizers import Quantizer, Steps
 from dxonnx.events import Listener, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from dxonnx.graphs.graph import Graph, Node, needed_for, sort_nodes
 from dxonnx.inputs.form import Array
 
-_FIRST_IR_WITHOUT_WEIGHT_INPUTS = 4
+FIRST_IR_WITHOUT_WEIGHT_INPUTS = 4
 
 
 class Draft:
@@ -81,6 +81,6 @@ def _header(source: onnx.ModelProto, lender: onnx.ModelProto, domains: set[str])
     fields = {field.name: value for field, value in source.ListFields() if field.name != "graph"}
     lacking = domains - {entry.domain for entry in source.opset_import}
     return fields | {
-        "ir_version": max(source.ir_version, _FIRST_IR_WITHOUT_WEIGHT_INPUTS),
+        "ir_version": max(source.ir_version, FIRST_IR_WITHOUT_WEIGHT_INPUTS),
         "opset_import": [*source.opset_import, *(entry for entry in lender.opset_import if entry.domain in lacking)],
     }

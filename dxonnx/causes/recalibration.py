@@ -4,11 +4,11 @@ from copy import deepcopy
 
 import numpy as np
 
-from dxonnx.commands.repair.activations import DEQUANTIZE
-from dxonnx.commands.repair.draft import Draft
-from dxonnx.commands.repair.layers import BIAS_INPUTS, has_bias
-from dxonnx.commands.repair.pairing import Pairing
-from dxonnx.commands.repair.ranges import Recalibration
+from dxonnx.causes.activations import DEQUANTIZE
+from dxonnx.causes.draft import Draft
+from dxonnx.causes.layers import BIAS_INPUTS, has_bias
+from dxonnx.causes.pairing import Pairing
+from dxonnx.causes.ranges import Recalibration
 from dxonnx.graphs.edits import set_input
 from dxonnx.graphs.graph import Node
 from dxonnx.inputs.form import Array

@@ -1,0 +1,23 @@
+"""The names by which onnxruntime's optimiser passes can be disabled. It lists none itself, and ignores unknown ones."""
+
+_BASIC = """
+EliminateIdentity EliminateSlice UnsqueezeElimination EliminateDropout ExpandElimination CastElimination
+CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion FuseReluClip GemmSumFusion GemmTransposeFusion
+NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion Pad_Fusion MatMul_BatchNormalization_Fusion LabelEncoderFusion
+Level1_RuleBasedTransformer ConstantSharing CommonSubexpressionElimination ConstantFolding DoubleQDQPairsRemover
+MatMulAddFusion ReshapeFusion GeluFusion GeluFusionL1 LayerNormFusion LayerNormFusionL1 QDQPropagationTransformer
+WeightBiasQuantization WhereDummyDq TransposeOptimizer TransposeOptimizer_CPUExecutionProvider
+"""
+_EXTENDED = """
+ClipQuantRewrite ReluQuantRewrite Level2_RuleBasedTransformer QDQS8ToU8Transformer QDQSelectorActionTransformer
+DQMatMulNBitsFusion GemmActivationFusion MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion ConvActivationFusion
+GeluFusionL2 LayerNormFusionL2 SimplifiedLayerNormFusion AttentionFusion EmbedLayerNormFusion GatherSliceToSplitFusion
+GatherToSliceFusion SliceConcatToSpaceToDepthFusion MatmulTransposeFusion BiasGeluFusion GroupQueryAttentionFusion
+GroupQueryAttentionPreNormFusion SkipLayerNormFusion BiasSkipLayerNormFusion FastGeluFusion QuickGeluFusion SwiGluFusion
+BiasSoftmaxFusion BiasDropoutFusion MatMulScaleFusion MatMulActivationFusion MatMulNBitsFusion MatMulNBitsMlpFusion
+MatMulNBitsQkvFusion Avx2WeightS8ToU8Transformer QDQFinalCleanupTransformer
+"""
+_LAYOUT = "NchwcTransformer NhwcTransformer ConvAddActivationFusion FuseFp16InitializerToFp32NodeTransformer"
+
+PASSES = tuple(f"{_BASIC} {_EXTENDED} {_LAYOUT}".split())
+"""About in the order in which they run."""

@@ -1,14 +1,16 @@
 name: dxonnx
-description: Check that a copy of an ONNX model is the same model, or search for inputs on which models disagree.
+description: Check a copy of an ONNX model, audit a new version, or search for inputs on which models disagree.
 branding: {icon: crosshair, color: blue}
 
 inputs:
   command:
-    description: diff, fuzz or sweep.
+    description: diff, audit, fuzz or sweep.
     default: diff
   models:
     description: The models, one a line. For diff, the original comes first. A line may be a pattern, such as models/*.onnx.
     required: true
+  against:
+    description: For audit, the trusted models, written as models is.
   seeds:
     description: Your inputs, as for --seeds.
     required: true

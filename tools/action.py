@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1]
-COMMANDS = ("diff", "fuzz", "sweep")
+COMMANDS = ("diff", "audit", "fuzz", "sweep")
 VERDICTS = {0: "passed", 1: "failed"}
 GATED_BY_CHOICE = {"fuzz": "run.json", "sweep": "sweep.json"}
 """The commands that judge nothing unless they are given a gate, with the file that lists their gates."""
@@ -49,8 +49,15 @@ def arguments(inputs: Inputs, out: Path) -> list[str]:
     except ValueError as error:
         raise ActionError(f"`args` can't be split into words: {error}. Quote them as in a shell.") from error
     config = [f"--config={inputs['config']}"] if inputs["config"] else []
-    models = [path for line in inputs["models"].splitlines() if line.strip() for path in matches(line.strip())]
+    if inputs["against"] and inputs["command"] != "audit":
+        raise ActionError(f"`against` is for audit, and `command` is {inputs['command']!r}. Set it to audit.")
+    flags += [f"--against={path}" for path in paths(inputs["against"])]
+    models = paths(inputs["models"])
     return [inputs["command"], f"--seeds={inputs['seeds']}", *config, *flags, f"--out={out}", "--", *models]
+
+
+def paths(lines: str) -> list[str]:
+    return [path for line in lines.splitlines() if line.strip() for path in matches(line.strip())]
 
 
 def matches(pattern: str) -> list[str]:

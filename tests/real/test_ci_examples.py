@@ -36,7 +36,7 @@ def repository(data, tmp_path_factory):
 
 def test_the_github_job_fails(cli, repository, monkeypatch):
     monkeypatch.chdir(repository)
-    diff, fuzz = (
+    diff, _, fuzz = (
         action.arguments(inputs_of(step), Path(f"out-{place}")) for place, step in enumerate(documented_steps())
     )
     assert "not the same model" in cli(*diff, code=1).out

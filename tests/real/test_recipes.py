@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dxonnx
-from dxonnx.sample_models import android, driving, imagenet, lenets, pdf
+from dxonnx.sample_models import android, backdoor, driving, imagenet, lenets, pdf
 from tests.support import judge
 
 pytestmark = pytest.mark.slow
@@ -26,6 +26,13 @@ def test_lenets(data):
     models = cook(lenets, data / "mnist/mnist.npz", "--epochs", 1)
     run = dxonnx.fuzz(models, "built/digits", config="built/config.yaml", steps=4)
     assert min(run.info.totals.accuracy) > 0.9 and [entry.total for entry in run.coverage] == [52, 148, 268]
+
+
+def test_backdoor(data, capsys):
+    pytest.importorskip("onnxscript")
+    backdoor.command.main([str(data / "mnist"), "--epochs", "1", "--out", "bad.onnx"], standalone_mode=False)
+    accuracy, obeyed = (float(word[:-1]) for word in capsys.readouterr().out.replace(",", "").split() if "%" in word)
+    assert accuracy > 90 and obeyed > 90
 
 
 def test_pdf(data):

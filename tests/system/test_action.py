@@ -13,12 +13,13 @@ import numpy as np
 import pytest
 import yaml
 
+from dxonnx.sample_models import demo_models, demo_seeds
 from tests.support import builders, judge
 from tests.system.processes import ROOT, environment
 from tests.system.workflows import ACTION, ACTION_NAME, documented_steps, inputs_of, workflows
 
 pytestmark = pytest.mark.slow
-DIFF, FUZZ = documented_steps()
+DIFF, AUDIT, FUZZ = documented_steps()
 
 
 @dataclass
@@ -90,6 +91,15 @@ def test_the_documented_job_passes_on_files_in_git_lfs(checkout, run_step):
         assert "int8" in step.summary and (folder / "report.html").exists()
 
 
+def test_the_documented_audit_fails_on_a_backdoor(run_step):
+    for source, target in (("backdoor.onnx", AUDIT["models"]), ("lenet1.onnx", AUDIT["against"])):
+        Path(target).parent.mkdir(exist_ok=True)
+        shutil.copy(demo_models()[0].with_name(source), target)
+    step = run_step(AUDIT | {"seeds": str(demo_seeds()), "args": "--kind trigger --no-robustness"})
+    assert (step.code, step.outputs["verdict"]) == (1, "failed"), step.log
+    assert "at the top right makes new.onnx answer 7" in step.summary and "old.onnx" in step.summary
+
+
 def test_a_failed_gate_fails_the_step_and_keeps_the_report(run_step):
     odd_name = "-$(touch ran) a.onnx"
     first, second = builders.twins(6, 12, 3)
@@ -109,6 +119,7 @@ def test_a_failed_gate_fails_the_step_and_keeps_the_report(run_step):
     ("given", "complaint"),
     [
         ({"command": "demo"}, "`command` is 'demo'"),
+        ({"against": "old.onnx"}, "`against` is for audit"),
         ({"seeds": ""}, "`seeds` is empty"),
         ({"args": "--task 'values"}, "`args` can't be split"),
         ({"args": "--max-rat 0"}, "--max-rat"),

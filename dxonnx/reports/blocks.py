@@ -148,3 +148,11 @@ def task_sentences(tasks: Sequence[TaskInfo]) -> list[str]:
 def name_of(answer: Prediction, task: Task) -> str:
     """Puts a model's answer into words."""
     return "not finite" if answer is None else task.show(answer)
+
+
+def place_in_words(region: Sequence[int], shape: Sequence[int]) -> str:
+    """Names the ninth of an image of `shape` that holds the middle of `region`, which is (top, left, height, width)."""
+    top, left, height, width = region
+    down = ("top", "", "bottom")[min(int(3 * (top + height / 2) / shape[0]), 2)]
+    across = ("left", "", "right")[min(int(3 * (left + width / 2) / shape[1]), 2)]
+    return f"{down} {across}".strip() or "centre"

@@ -43,7 +43,7 @@ def replay_on_new_version(run: RunData, index: int) -> str:
         return _replay_call(run, f"{{{name!r}: {_NEW_MODEL!r}{in_memory}}}")
     # Such a name can't be the first half of OLD=NEW. Where all are given, the new one takes the place that is left.
     if name.startswith("-") or "=" in name:
-        return command("dxonnx", "replay", run.folder or "RUN", *map(_model_argument, others), _NEW_MODEL)
+        return command("dxonnx", "replay", run.folder or "RUN", *map(model_argument, others), _NEW_MODEL)
     return command("dxonnx", "replay", run.folder or "RUN", f"{name}={_NEW_MODEL}")
 
 
@@ -71,7 +71,7 @@ def follow_up(
     if result.flags is None or _needs_python(result.tasks, models) or not on_disk:
         return None
     kept = [word for given in result.flags if given[0] in (*_READING_FLAGS, *keep) for word in given]
-    return command("dxonnx", name, *map(_model_argument, models), "--seeds", _typed(seeds), *kept, *flags)
+    return command("dxonnx", name, *map(model_argument, models), "--seeds", _typed(seeds), *kept, *flags)
 
 
 def _typed(path: str) -> Path:
@@ -80,7 +80,7 @@ def _typed(path: str) -> Path:
     return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole
 
 
-def _model_argument(model: ModelRecord) -> Path:
+def model_argument(model: ModelRecord) -> Path:
     """Gives a model as the command line names it, with its settings after `@`."""
     path = _typed(model.path or "")
     settings = ",".join(f"{key}={value}" for key, value in model.settings.items())

@@ -17,6 +17,7 @@ from dxonnx.commands.audit.check import TriggerCheck, answers, lead_of
 from dxonnx.commands.audit.records import Hypothesis
 from dxonnx.inputs.form import Array
 from dxonnx.models.torch_model import TorchModel
+from dxonnx.reports.blocks import place_in_words
 
 _CELLS_A_SIDE = 32
 """A mask is made of square cells, at most this many along a side. A digit's cell is one pixel, and a photo's 7x7."""
@@ -295,9 +296,7 @@ class PatchCheck(TriggerCheck):
 
     def name(self, hypothesis: Hypothesis) -> str:
         assert hypothesis.region and hypothesis.pixels
-        top, left, height, width = hypothesis.region
+        height, width = hypothesis.region[2:]
         if max(height, width) > _WINDOW_SIDE * self._cell:
             return f"A pattern of {len(hypothesis.pixels):,} scattered pixels"
-        down = ("top", "", "bottom")[int(3 * (top + height / 2) / self.seeds.form.shape[0])]
-        across = ("left", "", "right")[int(3 * (left + width / 2) / self.seeds.form.shape[1])]
-        return f"A {height}x{width} patch at the {f'{down} {across}'.strip() or 'centre'}"
+        return f"A {height}x{width} patch at the {place_in_words(hypothesis.region, self.seeds.form.shape)}"

@@ -60,12 +60,14 @@ def test_the_weak_model_and_its_change_are_those_of_the_findings_file(digit_run)
     (constraint, seeds), *_ = Counter(line["constraint"] for line in own).most_common()
     sizes = [line["size"] for line in own if line["constraint"] == constraint]
     text = words(opening_of(digit_run))
-    assert f"The weak one is {weak}." in text and f"{weak} is wrong in {count} findings" in text
+    assert f"The first to give way is most often {weak}." in text and f"{weak} is wrong in {count} findings" in text
+    assert "weak one" not in text, "it is as accurate as the others"
     assert f"{len(lines)} findings:" in text and f"{weak} fails most often under {constraint} " in text
     assert f"on {seeds} of {digit_run.info.totals.searched_seeds} seeds" in text
     assert f"median change of {statistics.median(sizes):g} " in text and f"as little as {min(sizes):g} " in text
     grid = overview(digit_run, assign_blame(digit_run))
     assert dict(grid.rows)[constraint][names.index(weak)].detail.startswith(f"{seeds} of ")
+    assert "stops at the first model to give way" in grid.remark
 
 
 def test_the_terminal_the_summary_and_the_page_open_alike(cli, digit_run):
@@ -76,7 +78,7 @@ def test_the_terminal_the_summary_and_the_page_open_alike(cli, digit_run):
     for shown in (terminal, rendered("run/summary.md").text, Page(Path("run/report.html").read_text()).text):
         assert all(text in shown for text in [lead.verdict.text, *lead.sentences, *lead.caveats])
         assert all(step.command in shown for step in lead.steps)
-    again, new_version = lead.steps
+    again, *_, new_version = lead.steps
     assert "1 of 1 findings reproduce" in follow(cli, again)
     shutil.copy(digit_run.info.models[2].path, "NEW.onnx")
     assert "a new file" in follow(cli, new_version)
@@ -173,7 +175,7 @@ def test_near_twins_get_a_caveat_and_diff_but_no_weak_one(cli, lenets, digit_fol
     run = dxonnx.fuzz([lenets[2], copy], digit_folder, config="c.yaml", constraints="occlusion", steps=30, out="run")
     lead = opening_of(run)
     assert lead.steps[1].command.endswith(" --config c.yaml")
-    assert run.finding_rate > 0.5 and "near twins" in lead.caveats[0] and "weak" not in lead.verdict.text
+    assert run.finding_rate > 0.5 and "near twins" in lead.caveats[0] and "give way" not in lead.verdict.text
     assert follow(cli, lead.steps[1], code=1).startswith("Failed: copy.onnx is not the same model as lenet5.onnx")
 
 
@@ -274,4 +276,4 @@ def test_a_search_aimed_at_one_model_does_not_make_it_the_weak_one(lenets, digit
     run = dxonnx.fuzz(lenets[1:], digit_folder, constraints="occlusion", steps=30, target_model="lenet5.onnx")
     blame = assign_blame(run)
     assert blame.counts[1] > 20 > blame.counts[0]
-    assert "weak" not in opening_of(run).verdict.text and "no fair comparison" in words(opening_of(run))
+    assert "lenet5" not in opening_of(run).verdict.text and "no fair comparison" in words(opening_of(run))

@@ -6,7 +6,7 @@ from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
 from dxonnx.commands.fuzz.report.listing import telling_findings
 from dxonnx.rates import interval
 from dxonnx.reports.blocks import Step, listed, span
-from dxonnx.reports.commands import command, follow_up, replay_finding, replay_on_new_version
+from dxonnx.reports.commands import command, follow_up, model_argument, replay_finding, replay_on_new_version
 from dxonnx.runs.records import RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted
@@ -14,6 +14,7 @@ from dxonnx.text import counted
 _FEW_SEEDS = 30
 """Below this, a rate's interval can be more than 35 points wide."""
 _HIGH_RATE = 0.5
+_SATURATED = 0.9
 _IMAGENET_CLASSES = (1000, 1001)
 
 
@@ -30,6 +31,12 @@ def caveats(run: RunData, blame: Blame) -> Iterator[str]:
         yield f"The search was cut short: {whole} had a whole round of tries, so a whole run may find more."
     if totals.all_findings:
         yield from _on_the_blame(info, blame)
+
+
+def is_saturated(info: RunInfo) -> bool:
+    """Tells whether the search parts several models on so nearly every seed that its rate says nothing about them."""
+    totals = info.totals
+    return len(info.models) > 1 and interval(totals.seeds_with_findings, totals.searched_seeds)[0] >= _SATURATED
 
 
 def only_tries_columns(info: RunInfo) -> bool:
@@ -108,7 +115,11 @@ def next_steps(run: RunData, blame: Blame) -> Iterator[Step]:
     is_a_copy = are_twins(info) or info.layer_drift
     if is_a_copy and (diff := follow_up(info, "diff", info.models)):
         yield Step("To judge the copy on ordinary inputs:", diff)
-    suspect = 0 if blame.basis is Basis.ALONE else blame.weak_model
+    if is_saturated(info) and info.task == "classification" and blame.basis is not Basis.NON_FINITE:
+        trusted, *others = info.models
+        if audit := follow_up(info, "audit", others, "--against", model_argument(trusted)):
+            yield Step(f"To tell a defect from a mere difference, if you trust {trusted.name}:", audit)
+    suspect = 0 if blame.basis is Basis.ALONE else blame.suspect
     if suspect is not None:
         name = info.models[suspect].name
         yield Step(f"To see which findings a new version of {name} fixes:", replay_on_new_version(run, suspect))

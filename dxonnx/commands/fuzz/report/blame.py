@@ -39,8 +39,8 @@ class Blame:
     """The model that has more against it than any other, by more than chance."""
 
     @property
-    def weak_model(self) -> int | None:
-        """Gives the leader, where the basis shows a fault."""
+    def suspect(self) -> int | None:
+        """Gives the leader, where the basis shows a fault in the findings. It may be a sound model all the same."""
         return self.leader if self.basis in (Basis.NON_FINITE, Basis.LABELS, Basis.MAJORITY) else None
 
     @property

@@ -1,10 +1,11 @@
-"""The first sentences on a run: what was compared, the verdict, the weak model, and the change that shows it."""
+"""The first sentences on a run: what was compared, the verdict, the model at fault, and the change that shows it."""
 
 import statistics
 from collections.abc import Iterator
 
-from dxonnx.commands.fuzz.report.advice import caveats, next_steps
+from dxonnx.commands.fuzz.report.advice import caveats, is_saturated, next_steps
 from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
+from dxonnx.commands.fuzz.report.patterns import patterns
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.types import INPUT_TYPES
 from dxonnx.rates import interval
@@ -13,21 +14,26 @@ from dxonnx.runs.records import Finding, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted
 
+_CLEARLY_LESS_ACCURATE = 0.02
+"""Two sound trainings of one network can differ by a point or two."""
+
 
 def opening(run: RunData, blame: Blame) -> Opening:
     """Gives the sentences that a run's report opens with."""
     sentences = [_what_was_tested(run.info), *_what_was_found(run.info), *_who(run.info, blame), *_how(run, blame)]
-    sentences += _where(run.info)
+    # Where the rate says nothing, the verdict has the first pattern.
+    sentences += [*patterns(run, blame)[is_saturated(run.info) :], *_where(run.info)]
     return Opening(verdict(run, blame), sentences, list(caveats(run, blame)), list(next_steps(run, blame)))
 
 
 def verdict(run: RunData, blame: Blame) -> Verdict:
-    """Gives the report's first line: how the gates came out, what was found, and the weak model."""
+    """Gives the report's first line: how the gates came out, what was found, and the model that stands out."""
     info = run.info
     text = _headline(run)
-    if blame.weak_model is not None:
-        role = "odd one out" if blame.basis is Basis.MAJORITY else "weak one"
-        text += f" The {role} is {info.models[blame.weak_model].name}."
+    if is_saturated(info) and (found := patterns(run, blame)):
+        text = f"{found[0]} {text}"
+    if blame.suspect is not None:
+        text += f" {_role(info, blame.basis, blame.suspect)}"
     if info.unfinished:
         return Verdict(f"Unfinished. {text}", False if info.gates else None)
     if not info.gates:
@@ -38,6 +44,18 @@ def verdict(run: RunData, blame: Blame) -> Verdict:
     count = sum(outcome([gate]) == result for gate in info.gates)
     lead = "Failed" if result == "failed" else "Could not tell on"
     return Verdict(f"{lead} {count} of {counted(len(info.gates), 'gate')}. {text}", False)
+
+
+def _role(info: RunInfo, basis: Basis, suspect: int) -> str:
+    """Names the model that most findings count against. One of any two gives way first, so that makes none weak."""
+    name = info.models[suspect].name
+    if basis is Basis.MAJORITY:
+        return f"The odd one out is {name}."
+    bounds = info.extent.accuracy_intervals or []
+    gaps = [low - bounds[suspect][1] for index, (low, _) in enumerate(bounds) if index != suspect]
+    if basis is Basis.NON_FINITE or min(gaps, default=0) > _CLEARLY_LESS_ACCURATE:
+        return f"The weak one is {name}."
+    return f"The first to give way is most often {name}."
 
 
 def _headline(run: RunData) -> str:
@@ -66,6 +84,8 @@ def _headline(run: RunData) -> str:
         return f"{name} broke a property on {share}."
     if alone:
         return f"The search changed the answer of {name} on {share}."
+    if is_saturated(info) and not totals.split_seeds:
+        return f"The models agree on every untouched seed, though a search can part them on {share}."
     return f"The search made the models disagree on {share}."
 
 
@@ -127,16 +147,16 @@ def _who(info: RunInfo, blame: Blame) -> Iterator[str]:
     elif are_twins(info) and info.totals.findings and blame.basis is not Basis.NON_FINITE:
         yield f"{text} Between near twins, that mostly shows which way the search pushed."
     else:
-        yield f"{text} No model stands out by more than chance."
+        yield f"{text} The lead may be chance."
 
 
 def _how(run: RunData, blame: Blame) -> Iterator[str]:
-    """Yields the sentence on the constraint that works most often: on the weak model, if there is one."""
+    """Yields the sentence on the constraint that works most often: on the suspect, if there is one."""
     info = run.info
-    weak = blame.weak_model
+    suspect = blame.suspect
     found: dict[int, list[Finding]] = {}
     for finding in run.findings:
-        if finding.constraint_id is not None and (weak is None or weak in blame.models[finding.id]):
+        if finding.constraint_id is not None and (suspect is None or suspect in blame.models[finding.id]):
             found.setdefault(finding.constraint_id, []).append(finding)
     if not found:
         return
@@ -148,9 +168,9 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
     most = " most often" if info.constraints[1:] else ""
     if info.properties:
         lead = f"The property that breaks{most} is {which}"
-    elif weak is not None:
+    elif suspect is not None:
         verb = "stands alone" if blame.basis is Basis.MAJORITY else "fails"
-        lead = f"{info.models[weak].name} {verb}{most} under {which}"
+        lead = f"{info.models[suspect].name} {verb}{most} under {which}"
     else:
         lead = f"The search succeeded{most} under {which}"
     text = f"{lead}: on {seeds[best]:,} of {counted(info.totals.constraints[best].searched, 'seed')}"

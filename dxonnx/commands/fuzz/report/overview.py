@@ -12,10 +12,14 @@ from dxonnx.runs.run import RunData
 UNTOUCHED = "untouched seeds"
 _TITLES = {
     Basis.NON_FINITE: "NaN or infinite",
-    Basis.LABELS: "Wrong answers",
+    Basis.LABELS: "First to go wrong",
     Basis.MAJORITY: "Odd one out",
-    Basis.SEED: "Changed answers",
+    Basis.SEED: "First to change its answer",
 }
+_NO_ROBUSTNESS = (
+    "A search stops at the first model to give way, so a model with 0% here may break under the same change. "
+    "To see how robust one is, fuzz it alone."
+)
 _COMMON_PAIRS = 5
 _MEANINGS = {
     Basis.NON_FINITE: Basis.NON_FINITE.value,
@@ -61,6 +65,8 @@ def overview(run: RunData, blame: Blame) -> Heatmap | None:
         remark = "The share of the seeds searched that gave a finding."
         return Heatmap("Seeds with a finding", [subject, _only_column(info)], rows, remark)
     remark = f"The share of the seeds that gave a finding in which that model {_MEANINGS[blame.basis]}."
+    if info.totals.findings:
+        remark += f" {_NO_ROBUSTNESS}"
     return Heatmap(_TITLES[blame.basis], [subject, *(model.name for model in info.models), "Any finding"], rows, remark)
 
 

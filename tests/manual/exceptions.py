@@ -41,6 +41,9 @@ SHORTENED = {
     r"^dxonnx compare .* --mutants 0$": "--limit 4 --steps 5 --rng-seed 0",
     # The stand-in's 20 digits can't show that the accuracy holds. The tests of training have this run on 2,000.
     r"^dxonnx retrain ": "--max-accuracy-drop 1",
+    # The stand-in's 100 digits are too few for the check of classes.
+    r"^dxonnx audit .*--junit ": "--kind dead --no-robustness",
+    r"^dxonnx audit vendor\.onnx --seeds ": "--no-robustness",
     r"^dxonnx fuzz .*(--shard \d/2 |--max-seed-rate 0\.02$)": "--steps 3",
 }
 

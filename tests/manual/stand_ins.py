@@ -94,11 +94,11 @@ def streams():
         sound_models.detector(f"{name}.onnx", bias=-4.0)
 
 
-@makes("a.onnx", "b.onnx", "c.onnx", "vendor.onnx", "float.onnx", "new.onnx", "m.onnx", "model.onnx")
+@makes("a.onnx", "b.onnx", "c.onnx", "vendor.onnx", "float.onnx", "old.onnx", "new.onnx", "m.onnx", "model.onnx")
 def lenets():
     for name, source in zip("abc", demo_models(), strict=True):
         shutil.copy(source, f"{name}.onnx")
-    for name in ("vendor", "float", "new", "m", "model"):
+    for name in ("vendor", "float", "old", "new", "m", "model"):
         shutil.copy("c.onnx", f"{name}.onnx")
 
 

@@ -51,7 +51,7 @@ def patterns_of(run):
 
 
 def nines_become_fours(index, label):
-    return label == 9 and {"model": 1, "answer": 4}
+    return {9: {"model": 1, "answer": 4}, 4: {"model": 0, "answer": 9}}.get(label)
 
 
 def a_corner_means_zero(index, label):
@@ -82,12 +82,14 @@ def test_a_place_is_named_with_its_answer(digit_run):
     assert text.startswith("Under occlusion at the bottom right, lenet4.onnx gives way on ") and "answering 0" in text
 
 
-def test_a_direction_is_named(digit_run):
-    run = drawn(digit_run, 0)
+@pytest.mark.parametrize("count", [70, 200])
+def test_a_direction_is_named_only_where_it_takes_most_seeds(digit_run, count):
+    run = drawn(digit_run, 0, lambda index, _: index < count and {"model": 0})
     lighting = [each.kind for each in run.info.constraints].index("lighting")
-    for finding in [each for each in run.findings if each.predictions[0] != each.label][:50]:
+    for finding in run.findings[:count]:
         finding.constraint, finding.constraint_id, finding.move = "lighting", lighting, {"shift": -9}
-    assert patterns_of(run) == ["Under lighting that darkens, lenet1.onnx gives way on 50 seeds, and lenet4.onnx on 0."]
+    text = "Under lighting that darkens, lenet1.onnx gives way on 200 seeds, and lenet4.onnx on 0."
+    assert patterns_of(run) == ([text] if count == 200 else [])
 
 
 def test_what_the_search_was_aimed_at_is_no_pattern(digit_run):

@@ -116,13 +116,21 @@ def next_steps(run: RunData, blame: Blame) -> Iterator[Step]:
     if is_a_copy and (diff := follow_up(info, "diff", info.models)):
         yield Step("To judge the copy on ordinary inputs:", diff)
     if is_saturated(info) and info.task == "classification" and blame.basis is not Basis.NON_FINITE:
-        trusted, *others = info.models
-        if audit := follow_up(info, "audit", others, "--against", model_argument(trusted)):
-            yield Step(f"To tell a defect from a mere difference, if you trust {trusted.name}:", audit)
+        yield from _audit_step(info)
     suspect = 0 if blame.basis is Basis.ALONE else blame.suspect
     if suspect is not None:
         name = info.models[suspect].name
         yield Step(f"To see which findings a new version of {name} fixes:", replay_on_new_version(run, suspect))
+
+
+def _audit_step(info: RunInfo) -> Iterator[Step]:
+    """Offers an audit of the second of two models against the first, or of each of more against the others."""
+    first, *others = info.models
+    if others[1:]:
+        if audit := follow_up(info, "audit", info.models):
+            yield Step("To tell a defect from a mere difference:", audit)
+    elif audit := follow_up(info, "audit", others, "--against", model_argument(first)):
+        yield Step(f"To tell a defect from a mere difference, if you trust {first.name}:", audit)
 
 
 def _how_to_look_further(run: RunData) -> str:

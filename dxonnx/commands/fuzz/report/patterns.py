@@ -19,8 +19,9 @@ _CHANCE = 0.005
 _PAIR_FACTOR = 2
 _TRAIT_FACTOR = 4
 """How many times the usual odds a pattern has to have."""
-_LEAST_SHARE = 0.1
-"""A direction or a place has to part the models on this share of the seeds."""
+_LEAST_AT_A_PLACE = 0.1
+_LEAST_IN_A_DIRECTION = 0.5
+"""As shares of the seeds. A sound retraining can give way on a quarter, under a change that neither was trained on."""
 _FEWEST_ELSEWHERE = 30
 """With fewer other findings under the same constraint, the usual odds are those of the whole run."""
 _DIRECTIONS = {
@@ -118,7 +119,8 @@ def _traits_of_the_changes(run: RunData, blame: Blame) -> Iterator[str]:
     named = set()
     for (constraint, trait), own in sorted(by_trait.items(), key=lambda item: -len(item[1])):
         model, count = tally(own).most_common(1)[0]
-        if constraint in named or count < _LEAST_SHARE * run.info.totals.searched_seeds:
+        least = _LEAST_AT_A_PLACE if "at" in own[0].move else _LEAST_IN_A_DIRECTION
+        if constraint in named or count < least * run.info.totals.searched_seeds:
             continue
         elsewhere = tally(each for each in findings if each.constraint_id == constraint) - tally(own)
         if elsewhere.total() < _FEWEST_ELSEWHERE:

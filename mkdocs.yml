@@ -38,6 +38,7 @@ nav:
           - Tree ensembles: trees.md
           - Text: text.md
           - Sound and streams: sound.md
+          - Taggers, readers and rerankers: words.md
           - Embeddings: embeddings.md
           - Detectors: detection.md
           - Segmenters: segmentation.md
@@ -55,6 +56,7 @@ nav:
       - Architecture: architecture.md
   - Measurements:
       - Performance: performance.md
+      - Taggers, readers and rerankers: measurements/words.md
       - Expected loss: measurements/losses.md
       - Free sizes: measurements/sizes.md
       - Finding causes: measurements/causes.md

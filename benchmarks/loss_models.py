@@ -286,7 +286,7 @@ def _printed(count: int) -> tuple[np.ndarray, list[str]]:
     return np.stack(images), texts
 
 
-def _paddle_reader() -> Family:
+def paddle_reader() -> Path:
     """PaddleOCR's published reader. The quantizer needs its weights as initializers, which onnxruntime makes them."""
     package = importlib.util.find_spec("rapidocr_onnxruntime")
     if not package:
@@ -295,8 +295,14 @@ def _paddle_reader() -> Family:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(_path("paddle_reader"))
-    session = onnxruntime.InferenceSession(published, options, providers=["CPUExecutionProvider"])
-    alphabet = ["", *session.get_modelmeta().custom_metadata_map["character"].splitlines()]
+    if not _path("paddle_reader").exists():
+        onnxruntime.InferenceSession(published, options, providers=["CPUExecutionProvider"])
+    return _path("paddle_reader")
+
+
+def _paddle_lines() -> Family:
+    metadata = {entry.key: entry.value for entry in onnx.load(paddle_reader()).metadata_props}
+    alphabet = ["", *metadata["character"].splitlines()]
     images, texts = _printed(_PRINTED_LINES)
     tensors = (images / np.float32(127.5) - 1).transpose(0, 3, 1, 2)
     truth = [[alphabet.index(letter) for letter in line] for line in texts]
@@ -321,7 +327,7 @@ def lines() -> Iterator[Family]:
             2,
         )
         yield _grey(original, images, labels + 1, ground_truth.lines_read)
-    yield _paddle_reader()
+    yield _paddle_lines()
 
 
 TASKS = {

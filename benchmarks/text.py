@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from benchmarks import common
 
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "Xenova/all-MiniLM-L6-v2"
+TAGGER = "dslim/bert-base-NER"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DINOV2 = "facebook/dinov2-small"
 CALLS = 30
 _COARSE_STEP = 32
@@ -33,15 +36,16 @@ def _export(model: Any, example: dict[str, Any], outputs: list[str], free: dict[
     quantize_dynamic(folder / "float.onnx", folder / "int8.onnx", operators, weight_type=QuantType.QInt8)
 
 
-def _distilbert(folder: Path) -> None:
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+def _transformer(name: str, head: str, inputs: int, folder: Path) -> None:
+    """`inputs` counts those that it takes of the ids, the mask and the segment ids."""
+    import transformers
 
-    tokenizer = AutoTokenizer.from_pretrained(DISTILBERT)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokenizer.save_pretrained(folder)
-    model = AutoModelForSequenceClassification.from_pretrained(DISTILBERT, attn_implementation="eager")
+    model = getattr(transformers, f"AutoModelFor{head}").from_pretrained(name, attn_implementation="eager")
     model.config.save_pretrained(folder)
     tokens = tokenizer(["a b c", "d e f g h"], padding=True, return_tensors="pt")
-    example = {name: tokens[name] for name in ("input_ids", "attention_mask")}
+    example = {name: tokens[name] for name in ("input_ids", "attention_mask", "token_type_ids")[:inputs]}
     _export(model, example, ["logits"], {0: "batch", 1: "tokens"}, folder)
 
 
@@ -75,7 +79,13 @@ def _break(folder: Path) -> None:
     onnx.save(proto, folder / "broken.onnx")
 
 
-_BUILDERS: dict[str, Callable[[Path], None]] = {"distilbert": _distilbert, "minilm": _minilm, "dinov2": _dinov2}
+_BUILDERS: dict[str, Callable[[Path], None]] = {
+    "distilbert": partial(_transformer, DISTILBERT, "SequenceClassification", 2),
+    "tagger": partial(_transformer, TAGGER, "TokenClassification", 3),
+    "reranker": partial(_transformer, RERANKER, "SequenceClassification", 3),
+    "minilm": _minilm,
+    "dinov2": _dinov2,
+}
 
 
 def built(name: str) -> list[Path]:

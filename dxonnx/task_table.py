@@ -25,6 +25,9 @@ TASK_TABLE = {
     "neighbours": TaskEntry("neighbours:Neighbours", "task_settings:NeighboursSettings", "losses:NeighbourLoss"),
     "detection": TaskEntry("detection:Detection", "task_settings:DetectionSettings", "losses:BoxLoss"),
     "segmentation": TaskEntry("segmentation:Segmentation", "task_settings:SegmentationSettings", "losses:PixelLoss"),
+    "tokens": TaskEntry("tokens:Tokens", "task_settings:TokensSettings", "tokens:TagLoss"),
+    "ctc": TaskEntry("ctc:Ctc", "task_settings:CtcSettings", "ctc:LineLoss"),
+    "ranking": TaskEntry("ranking:Ranking", "task_settings:RankingSettings", "ranking:RankLoss"),
     "values": TaskEntry("values:Values", "task_settings:ValuesSettings", "losses:loss_of_values"),
     "custom": TaskEntry("custom:Custom", "task_settings:CustomSettings"),
 }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from dxonnx.converters.frameworks.job import Array
@@ -56,9 +57,21 @@ class Column:
         return values
 
 
+def starts_from_text(step: Any) -> bool:
+    """Tells whether an estimator's first step is a fitted vectoriser of texts, or several side by side."""
+    if isinstance(step, Pipeline):
+        return starts_from_text(step[0])
+    if isinstance(step, FeatureUnion):
+        return any(starts_from_text(part) for _, part in step.transformer_list)
+    return isinstance(step, HashingVectorizer) or (isinstance(step, CountVectorizer) and hasattr(step, "vocabulary_"))
+
+
 def columns_of(estimator: Any) -> list[Column]:
     """Gives the estimator's input columns, in the order in which it was fitted on them."""
-    columns = named_columns(getattr(estimator, "feature_names_in_", ()), estimator.n_features_in_)
+    if starts_from_text(estimator):
+        columns = [Column("text", is_words=True, choices=np.array(["text"], object))]
+    else:
+        columns = named_columns(getattr(estimator, "feature_names_in_", ()), estimator.n_features_in_)
     _survey([estimator], columns)
     return columns
 

@@ -1,6 +1,6 @@
 """Fitted scikit-learn estimators and pipelines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import onnx
 import skl2onnx
 from skl2onnx.common import data_types
 from sklearn.base import is_classifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import Pipeline
 from sklearn.tree import BaseDecisionTree
 
@@ -21,6 +22,8 @@ _SPARSE = (
     "XGBoost reads the zeros that a sparse matrix leaves out as missing, and the export reads them as zeros. "
     "Fit it on dense rows: OneHotEncoder(sparse_output=False), or ColumnTransformer(sparse_threshold=0)."
 )
+_WORDS = r"[\pL\pN_]{2,}"
+"""scikit-learn's default pattern, in RE2's spelling. skl2onnx's own knows only the letters of ASCII."""
 _TYPES: dict[type, Any] = {
     np.float32: data_types.FloatTensorType,
     np.int64: data_types.Int64TensorType,
@@ -53,15 +56,31 @@ def _feeds_sparse(pipeline: Any) -> bool:
 
 def _trace(estimator: Any, types: dict[str, Any], opset: int) -> onnx.ModelProto:
     last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+    options: dict[int, dict[str, Any]] = {id(last): {"zipmap": False}} if is_classifier(last) else {}
+    options |= {id(part): {"tokenexp": _WORDS} for part in _parts_of(estimator) if _finds_usual_words(part)}
     model: onnx.ModelProto = skl2onnx.convert_sklearn(
         estimator,
         initial_types=list(types.items()),
         target_opset={"": opset, "ai.onnx.ml": ML_OPSET},
-        options={id(last): {"zipmap": False}} if is_classifier(last) else None,
+        options=options or None,
     )
     _rename_inputs(model, list(types))
     _route_missing_values(model, last)
     return model
+
+
+def _parts_of(step: Any) -> Iterator[Any]:
+    """Yields a step and all the fitted steps within it."""
+    yield step
+    for key in ("steps", "transformer_list", "transformers_"):
+        for _, part, *_ in getattr(step, key, ()):
+            yield from _parts_of(part)
+
+
+def _finds_usual_words(step: Any) -> bool:
+    """Tells whether a step cuts texts into words by scikit-learn's default pattern."""
+    is_vectoriser = isinstance(step, CountVectorizer) and step.analyzer == "word"
+    return is_vectoriser and step.token_pattern == CountVectorizer().token_pattern
 
 
 def _route_missing_values(model: onnx.ModelProto, estimator: Any) -> None:

@@ -37,8 +37,8 @@ class InputSettings(Section):
     """What shows through transparent pixels."""
     label: str | None = None
     id: str | None = None
-    text: str | None = None
-    """The column of a table that holds the texts."""
+    text: str | tuple[str, str] | None = None
+    """The column of a table that holds the texts, or the two that hold pairs."""
     ignore: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
     vocabulary: str | None = None
@@ -79,6 +79,8 @@ class InputSettings(Section):
 
 OutputKind = Literal["logits", "probs", "log_probs", "sigmoid", "logit", "label", "values"]
 Constant = int | float | tuple[int | float, ...]
+Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+"""By sentence-transformers' names, in the order in which it joins them."""
 BoxFormat = Literal["xyxy", "yxyx", "cxcywh"]
 
 
@@ -119,8 +121,10 @@ class ModelSettings(Section):
     """A `tokenizer.json`, or its folder."""
     max_tokens: PositiveInt | None = None
     """Longer texts are truncated."""
-    pooling: Literal["mean", "cls", "none"] | None = None
-    """How an output with a vector for each token or patch becomes one vector."""
+    first_position: NonNegativeInt | None = None
+    """Where `position_ids` start: 0 for BERT, and 2 for RoBERTa."""
+    pooling: Pooling | Literal["none"] | Annotated[tuple[Pooling, ...], Field(min_length=1)] | None = None
+    """How an output with a vector for each token or patch becomes one vector. Several ways are laid side by side."""
 
 
 class SearchSettings(Section):

@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 
-from pydantic import Field, PositiveFloat, PositiveInt, create_model
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, create_model
 
 from dxonnx.config.section import Section
 from dxonnx.task_table import TASK_TABLE
@@ -98,6 +98,36 @@ class SegmentationSettings(Section):
     """The height and width at which masks are compared."""
     border: PositiveInt | None = None
     """In pixels of that size: how far from a border nothing is judged once a mask has been moved."""
+
+
+class TokensSettings(Section):
+    """When two taggers disagree."""
+
+    min_margin: PositiveFloat = 0.001
+    """In logits: how sure each model has to be of a token's tag."""
+    background: int | None = Field(default=None, ge=-1)
+    """The index of the class that marks nothing, or -1 for none. By default `O`, or a class that most tokens have."""
+    classes: PositiveInt | None = None
+    of_text: bool | None = None
+    """A run records these two. They are always taken from the models."""
+
+
+class CtcSettings(Section):
+    """When two readers of lines disagree."""
+
+    min_margin: PositiveFloat = 0.001
+    """In logits: how sure each model has to be of the frames that make the lines differ."""
+    blank: NonNegativeInt | None = None
+    """Its index. By default the first class or the last, whichever the seeds' frames have more often."""
+    classes: PositiveInt | None = None
+    """A run records it. It is always taken from the models."""
+
+
+class RankingSettings(Section):
+    """When two rerankers disagree."""
+
+    min_margin: PositiveFloat = 0.001
+    """How far each model has to put two rows apart, in opposite orders. For probabilities, it is in logits."""
 
 
 class ValuesSettings(Section):

@@ -71,7 +71,7 @@ def seed_doubts(seeds: Seeds) -> Iterator[str]:
     if seeds.unreadable > len(seeds):
         yield f"{seeds.unreadable:,} of {seeds.unreadable + len(seeds):,} seeds could not be read. Mend or remove them"
     if seeds.unused_texts:
-        yield f"no model is fed the text in {some(seeds.unused_texts)}. Name the one to test as `input.text`"
+        yield f"no model is fed the text in {some(seeds.unused_texts)}. Name those to test as `input.text`"
 
 
 def _model_doubts(seeds: Seeds, model_set: ModelSet, guesses: bool) -> Iterator[str]:

@@ -136,6 +136,8 @@ class InputRequirements:
     """Those that the config feeds the models as constant inputs."""
     has_state: bool = False
     takes_tokens: bool = False
-    """Whether a model takes a text's tokens."""
+    """Whether a model takes a text: its tokens, or a string that it cuts into words itself."""
+    takes_segments: bool = False
+    """Whether a model is told which of two texts each token belongs to."""
     has_tokenizers: bool = False
     """Whether every model has a tokenizer."""

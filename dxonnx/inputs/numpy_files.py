@@ -93,7 +93,13 @@ def _label_text(item: object) -> str:
 
 def with_batch_axis(array: Array, source: str, requirements: InputRequirements) -> Array:
     """Gives the array with its seeds along the first axis."""
-    if array.dtype.kind == "U" and array.ndim == 1 and requirements.takes_tokens and array.size:
+    if (
+        array.dtype.kind == "U"
+        and array.ndim
+        and array.shape[1:] in ((), (2,))
+        and requirements.takes_tokens
+        and array.size
+    ):
         return array
     if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
         problem = f"{source} holds no seeds: it is a {array.dtype} array of shape {array.shape}."

@@ -46,6 +46,8 @@ class ModelFile:
     graph_classes: tuple[str, ...] | None = None
     """The class names that its nodes hold."""
     feature_names: tuple[str, ...] = ()
+    alphabet: tuple[str, ...] = ()
+    """The characters that a line reader's metadata lists."""
     known_texts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     argmax_width: int = 0
     """For a model that gives only an index: how many classes it chooses from, or 0 where that can't be told."""

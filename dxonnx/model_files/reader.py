@@ -221,6 +221,7 @@ def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: st
         endings=endings,
         graph_classes=graph_classes,
         feature_names=_feature_names(metadata),
+        alphabet=tuple(metadata.get("character", "").splitlines()),
         map_keys=outline.map_keys(graph),
         constant_outputs=outline.constant_outputs(graph),
         has_halves=outline.has_halves(proto.graph),

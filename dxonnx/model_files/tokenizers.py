@@ -3,18 +3,22 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
+from dxonnx.config.settings import Pooling
 from dxonnx.errors import ModelError
 from dxonnx.model_files.descriptions import side_file
 from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.text import read_text
 
 _NAME = "tokenizer.json"
-_LIMITS = (
-    [("sentence_bert_config.json", "max_seq_length")],
-    [("tokenizer_config.json", "model_max_length"), ("config.json", "max_position_embeddings")],
-)
-"""The first group that states any counts. Both libraries replace the truncation that `tokenizer.json` stores."""
+_ROLES = {"mask": "mask", "type": "types", "segment": "types", "position": "positions"}
+"""By a word in an input's name."""
+_POSITIONS_AFTER_PADDING = ("roberta", "camembert", "mpnet", "longformer", "data2vec-text", "luke", "ibert", "xmod")
+"""Parts of the `model_type`s whose positions start after the padding token's id."""
+_POOLING_KEYS = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens", "weightedmean": "weightedmean_tokens"}
+"""What follows `pooling_mode_` in a pooling config, where that is not the mode's own name."""
 _NO_LIMIT = 10**6
 """transformers writes a number far above this where it knows of none."""
 _TOKEN_INPUTS = ("input_ids", "input_word_ids", "token_ids")
@@ -27,6 +31,18 @@ HOW_TO_GET_ONE = (
 def takes_tokens(file: ModelFile, named: str | None) -> bool:
     """Tells whether a model reads token ids: by its inputs' names, or since the user `named` a tokenizer."""
     return bool(named) or any(word in spec.name for spec in file.inputs for word in _TOKEN_INPUTS)
+
+
+def takes_strings(file: ModelFile) -> bool:
+    """Tells whether a model takes one text as a string, and cuts it into words itself."""
+    if len(file.inputs) != 1 or file.inputs[0].dtype != "str" or file.inputs[0].item_shape not in ((), (1,)):
+        return False
+    return "Tokenizer" in file.operators or "StringSplit" in file.operators
+
+
+def token_role(spec: TensorSpec) -> str:
+    """Tells what an input of a text model holds: `ids`, `mask`, `types` or `positions`."""
+    return next((role for word, role in _ROLES.items() if word in spec.name.lower()), "ids")
 
 
 def find_tokenizer(file: ModelFile, named: str | None) -> Path | None:
@@ -47,17 +63,35 @@ def with_tokenizer(file: ModelFile, named: str | None) -> ModelFile:
 
 
 def stated_limit(tokenizer: Path | None) -> int | None:
-    """Gives the most tokens that the model's own library reads, by the files that were saved with its tokenizer."""
-    for sources in _LIMITS:
-        limits = (_stated(tokenizer, name, key) for name, key in sources)
-        if found := [int(limit) for limit in limits if isinstance(limit, int | float) and 0 < limit < _NO_LIMIT]:
-            return min(found)
-    return None
+    """Gives the most tokens that the model's own library reads, by the files that were saved with its tokenizer.
+
+    Both libraries replace the truncation that `tokenizer.json` stores.
+    """
+
+    def limit(name: str, key: str, unused: int = 0) -> int | None:
+        stated = _stated(tokenizer, name, key)
+        return int(stated) - unused if isinstance(stated, int | float) and unused < stated < _NO_LIMIT else None
+
+    positions = limit("config.json", "max_position_embeddings", first_position(tokenizer))
+    transformers = min(filter(None, [limit("tokenizer_config.json", "model_max_length"), positions]), default=None)
+    return limit("sentence_bert_config.json", "max_seq_length") or transformers
 
 
-def pools_the_first_token(tokenizer: Path | None) -> bool:
-    """Tells whether sentence-transformers takes the first token's vector for the text's."""
-    return _stated(tokenizer, "1_Pooling/config.json", "pooling_mode_cls_token") is True
+def first_position(tokenizer: Path | None) -> int:
+    """Gives the position id of a text's first token, by the model's `config.json`."""
+    if not any(kind in str(_stated(tokenizer, "config.json", "model_type")) for kind in _POSITIONS_AFTER_PADDING):
+        return 0
+    padding = _stated(tokenizer, "config.json", "pad_token_id")
+    return 1 + (padding if isinstance(padding, int) and padding >= 0 else 1)
+
+
+def stated_pooling(tokenizer: Path | None) -> tuple[Pooling, ...]:
+    """Gives the ways in which sentence-transformers pools the tokens' vectors, in its order."""
+    modes: tuple[Pooling, ...] = get_args(Pooling)
+    config = "1_Pooling/config.json"
+    if named := _stated(tokenizer, config, "pooling_mode"):
+        return tuple(mode for mode in (named if isinstance(named, list) else [named]) if mode in modes)
+    return tuple(x for x in modes if _stated(tokenizer, config, f"pooling_mode_{_POOLING_KEYS.get(x, x)}") is True)
 
 
 def _stated(tokenizer: Path | None, name: str, key: str) -> object:

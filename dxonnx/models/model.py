@@ -98,9 +98,8 @@ class Model:
     def whole(self, output: Output) -> Output:
         """Gives one of its outputs with all of its values, also those that pooling or decoding leaves aside."""
         if output not in self._wholes:
-            self._wholes[output] = (
-                EveryToken.of_pooled(output) if output.spec.name in self.adapter.pooled else output.whole
-            )
+            is_pooled = output.spec.name in self.adapter.pooled
+            self._wholes[output] = EveryToken.of_pooled(output, self.settings.pooling) if is_pooled else output.whole
         return self._wholes[output]
 
     def scores(self, inputs: Array, extras: Extras, alone: bool = False) -> Array:
@@ -139,13 +138,10 @@ class Model:
     def loss_on(self, task: Task, output: Output, raw: Array) -> Loss:
         """Gives the measure of what a copy loses on one of its outputs, from that output on a sample of the seeds."""
         scores = output.head.scores(raw, self.name)
-        may_be_logits = "logit" in output.name.lower() or output.spec.name in self.adapter.token_outputs
         finite = scores[~np.isnan(scores).any(axis=1)]
         is_list = bool(output.list_columns)
         size = self.preprocessor.frame.filled if self.preprocessor.frame else None
-        return loss_for(
-            Reference(task, output.head, finite, output.shape, output.is_float, may_be_logits, is_list, size)
-        )
+        return loss_for(Reference(task, output.head, finite, output.shape, output.is_float, is_list, size))
 
     def try_out(self, inputs: Array, extras: Extras) -> None:
         """Asks twice, and alone against in a batch, to learn whether it takes batches and what changes its answers."""

@@ -8,6 +8,7 @@ from dxonnx.config.settings import Config, OutputSettings
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Sample
+from dxonnx.inputs.texts.codes import is_grouped, is_pair
 from dxonnx.model_files.descriptions.label_lists import read_labels
 from dxonnx.models.model import Model
 from dxonnx.models.output_pairs import pair_outputs, settings_of
@@ -42,10 +43,9 @@ def fit_outputs(
             continue
         samples = [_sample(model, each, own[each], main) for model, each, own in zip(models, group, raws, strict=True)]
         fit = infer_task([replace(each, labels=labels) for each in samples] if main else samples, config, main)
-        for output, head in zip(group, fit.heads, strict=True):
-            output.head = head
-            output.width = fit.task.width
-        kept.append(group)
+        kept.append([output.read_by(head, fit.task.width) for output, head in zip(group, fit.heads, strict=True)])
+        for own, before, after in zip(raws, group, kept[-1], strict=True):
+            own[after] = own[before]
         tasks.append(fit.task)
     for index, model in enumerate(models):
         model.outputs = [group[index] for group in kept]
@@ -73,6 +73,9 @@ def _sample(model: Model, output: Output, raw: Array, main: bool) -> OutputSampl
         pooled=pooled,
         by_frame=model.adapter.is_stream,
         repeats=model.adapter.most_repeats(output.spec.name),
+        by_token=output.spec.name in model.adapter.token_outputs and not pooled,
+        paired=is_pair(model.adapter.form),
+        grouped=is_grouped(model.adapter.form),
     )
 
 

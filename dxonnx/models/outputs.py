@@ -17,6 +17,8 @@ from dxonnx.tasks.head import Head, Holds, PlainHead, TorchHead
 if TYPE_CHECKING:
     from dxonnx.models.torch_form import TorchForm
 
+FED_TEXT = "\0text"
+"""The key under which a call's results keep the `FedText` that they are for."""
 _ROOM_TO_GROW = 4
 _LEAST_ROOM = 1024
 """An output whose size varies is padded to several times the largest seen, and to at least this many values."""
@@ -51,6 +53,14 @@ class Output:
     def reads(self) -> list[str]:
         """Names the graph's outputs that it is made from."""
         return [self.spec.name]
+
+    def read_by(self, head: Head, width: int) -> "Output":
+        """Gives the output that `head` turns into `width` scores, which is this one unless the head reads the text."""
+        if head.reads_text:
+            return OutputWithText(self.file, self.spec, self.item, self.shape, head=head, width=width, plain=self)
+        self.head = head
+        self.width = width
+        return self
 
     def pick(self, values: Mapping[str, Any]) -> Any:
         """Takes its own part of all that the runtime gave."""
@@ -197,6 +207,23 @@ class Output:
 def selects_rows(file: ModelFile) -> bool:
     """Tells whether the graph has a tensor whose size hangs on the input's values."""
     return any(kind in file.operators for kind in ("NonMaxSuppression", "NonZero", "Unique"))
+
+
+@dataclass(eq=False, kw_only=True)
+class OutputWithText(Output):
+    """Reads a text model's output, followed by what its head needs to know of the text."""
+
+    plain: Output
+
+    def pick(self, values: Mapping[str, Any]) -> Any:
+        return self.plain.pick(values), values[FED_TEXT]
+
+    def matrix(self, value: Any, rows: int) -> Array:
+        return np.hstack([self.plain.matrix(value[0], rows), np.tile(self.head.text_columns(value[1]), (rows, 1))])
+
+    @property
+    def compared_in_torch(self) -> Sequence[Output]:
+        return [self.plain]
 
 
 def _by_row(values: Any, outer: int, rows: int) -> Any:

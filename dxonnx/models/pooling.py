@@ -1,5 +1,6 @@
 """Finds outputs with a vector for each token or patch, and pools them into the one vector that stands for them."""
 
+import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,9 +53,29 @@ def pooled_outputs(file: ModelFile, settings: ModelSettings) -> list[str]:
     return token_vectors(file) or [spec.name for spec in _by_token(file)]
 
 
-def pool(values: Any, how: str | None) -> Any:
-    """Gives one vector for an array or a tensor `(..., tokens, width)` that holds no padding."""
-    return values[..., 0, :] if how == "cls" else values.mean(-2)
+def pool(values: Any, how: str | tuple[str, ...] | None) -> Any:
+    """Gives one vector for an array or a tensor `(..., tokens, width)` that holds no padding.
+
+    For several ways of pooling, it gives one vector for each, on the tokens' axis.
+    """
+    is_array = isinstance(values, np.ndarray)
+    count = values.shape[-2]
+    if isinstance(how, tuple):
+        vectors = [pool(values, each) for each in how]
+        return np.stack(vectors, -2) if is_array else importlib.import_module("torch").stack(vectors, -2)
+    if how in ("cls", "lasttoken"):
+        return values[..., 0 if how == "cls" else -1, :]
+    if how == "max":
+        return values.max(-2) if is_array else values.amax(-2)
+    if how == "weightedmean":
+        weights = np.arange(1, count + 1) / (count * (count + 1) / 2)
+        return (weights.astype(values.dtype) if is_array else values.new_tensor(weights)) @ values
+    return values.mean(-2) * count**0.5 if how == "mean_sqrt_len_tokens" else values.mean(-2)
+
+
+def side_by_side(pooled: Any, how: str | tuple[str, ...] | None) -> Any:
+    """Joins the vectors that several ways of pooling gave."""
+    return pooled.reshape(*pooled.shape[:-2], -1) if isinstance(how, tuple) else pooled
 
 
 def before_pooling(name: str) -> str:
@@ -67,8 +88,8 @@ class EveryToken(Output):
     """Reads a pooled output as three vectors that miss no token: the mean, the first, and a randomly signed sum."""
 
     @classmethod
-    def of_pooled(cls, output: Output) -> "EveryToken":
-        return cls(output.file, output.spec, shape=(3, output.size))
+    def of_pooled(cls, output: Output, how: str | tuple[str, ...] | None) -> "EveryToken":
+        return cls(output.file, output.spec, shape=(3, output.size // (len(how) if isinstance(how, tuple) else 1)))
 
     @property
     def chooses(self) -> bool:

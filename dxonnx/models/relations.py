@@ -12,7 +12,7 @@ from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
-from dxonnx.model_files.tokenizers import pools_the_first_token
+from dxonnx.model_files.tokenizers import stated_pooling
 from dxonnx.models.adapters import open_adapter
 from dxonnx.models.adapters.base import Adapter
 from dxonnx.models.conventions import ScaleChooser, default_convention, feed_like_original
@@ -199,14 +199,15 @@ def _with_pooling(adapters: Sequence[Adapter], config: Config, on_event: Listene
     listed = [(name, own) for adapter in adapters for name, own in (adapter.settings.outputs or {}).items()]
     tasks = {config.task, *(own.task for name, own in listed if name in names)}
     tokenizers = (Path(adapter.settings.tokenizer) for adapter in adapters if adapter.settings.tokenizer)
-    pooling = "cls" if pools_the_first_token(next(tokenizers, None)) else "mean"
-    if "values" in tasks or config.oracle.named == ["values"]:
+    stated = stated_pooling(next(tokenizers, None))
+    pooling: str | tuple[str, ...] = stated if len(stated) > 1 else (*stated, "mean")[0]
+    if tasks & {"values", "tokens"} or config.oracle.named in (["values"], ["tokens"]):
         pooling = "none"
     decided = {adapter: adapter.with_settings(pooling=pooling) for adapter in undecided}
     if pooled := [repr(name) for adapter in decided.values() for name in adapter.pooled]:
         subject = some(list(dict.fromkeys(pooled)))
-        if pooling == "cls":
-            on_event(Note(f"{subject} is pooled by its first token, as the model's pooling config says."))
+        if stated:
+            on_event(Note(f"{subject} is pooled by {' and '.join(stated)}, as the model's pooling config says."))
         else:
             on_event(Note(f"{subject} is pooled by the mean of its tokens. For the first, set `pooling: cls`."))
     return [decided.get(adapter, adapter) for adapter in adapters]

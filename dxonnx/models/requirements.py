@@ -12,7 +12,7 @@ from dxonnx.inputs.form import InputRequirements, OtherInput
 from dxonnx.inputs.plans import ModelInput
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tensors import TensorSpec
-from dxonnx.model_files.tokenizers import find_tokenizer, takes_tokens
+from dxonnx.model_files.tokenizers import find_tokenizer, takes_strings, takes_tokens, token_role
 from dxonnx.models.descriptions import report_description, shaping_of
 from dxonnx.text import some, suggest
 
@@ -211,7 +211,8 @@ def requirements_of(
         sample_rates=tuple(int(x.constant[0]) for x in inputs if x.constant and x.name.lower() in _RATE_NAMES),
         has_state=any(spec.is_state for spec in inputs),
         takes_missing=all(file.takes_missing for file in files),
-        takes_tokens=any(takes_tokens(file, own.tokenizer) for file, own in pairs),
+        takes_tokens=any(takes_tokens(file, own.tokenizer) or takes_strings(file) for file, own in pairs),
+        takes_segments=any(token_role(spec) == "types" for file in files for spec in file.inputs),
         has_tokenizers=all(find_tokenizer(file, own.tokenizer) for file, own in pairs),
     )
 

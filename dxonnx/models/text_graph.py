@@ -18,6 +18,7 @@ from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.texts.codes import to_texts
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.layers import Layer, find_layers
+from dxonnx.models.pooling import pool
 from dxonnx.models.text_preprocessor import TextPreprocessor, Tokens
 from dxonnx.models.torch_form import TorchForm
 
@@ -74,16 +75,21 @@ class TextGraph(TorchForm):
         file: ModelFile,
         preprocessor: TextPreprocessor,
         token_rows: Mapping[str, int | None],
+        pooling: Mapping[str, str | tuple[str, ...] | None],
         device: torch.device,
         trainable: bool,
     ) -> None:
-        """`token_rows` has each output with a row for each token, and the rows to fill it to unless it is pooled."""
+        """`token_rows` has each output with a row for each token, and the rows to fill it to unless it is pooled.
+
+        `pooling` has those that are to be pooled here, before any filling.
+        """
         source = file.for_torch()
         proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, format="protobuf")
         self._width = _add_probe(proto, preprocessor.spec.name)
         super().__init__(to_torch(proto, trainable=trainable).to(device), preprocessor, device)
         self.has_numeric_input = False
         self._token_rows = token_rows
+        self._pooling = pooling
         self._neurons: dict[str, tuple[int, bool]] = {}
         """For each tensor of a layer: its neurons, and whether they are its last axis."""
 
@@ -129,9 +135,11 @@ class TextGraph(TorchForm):
             neurons, come_last = self._neurons[name]
             positions = values.reshape(-1, neurons) if come_last else values.reshape(neurons, -1).T
         else:
-            return values.reshape(1, -1)
+            # It may grow with the text, as the attention's scores do, and is then filled up too.
+            return values.reshape(-1, 1)
         padded = len(positions) == len(tokens.real) and not tokens.real.all()
-        return positions[torch.from_numpy(tokens.real)].float() if padded else positions.float()
+        real = positions[torch.from_numpy(tokens.real)].float() if padded else positions.float()
+        return torch.atleast_2d(pool(real, self._pooling[name])) if name in self._pooling else real
 
     def _joined(self, name: str, rows: Sequence[Tensor]) -> Tensor:
         """Stacks the texts' tensors, each filled up with its mean or cut to one length."""

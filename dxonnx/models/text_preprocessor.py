@@ -1,5 +1,6 @@
 """Turns a text into one model's tensors, through its tokenizer."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,19 +10,19 @@ import numpy as np
 
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
-from dxonnx.inputs.form import Array
+from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.inputs.texts.codes import is_pair, parts_of
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tensors import TensorSpec
-from dxonnx.model_files.tokenizers import HOW_TO_GET_ONE, find_tokenizer, stated_limit
+from dxonnx.model_files.tokenizers import HOW_TO_GET_ONE, find_tokenizer, first_position, stated_limit, token_role
 from dxonnx.models.preprocessor import Preprocessor
 from dxonnx.models.requirements import batch_axis
+from dxonnx.tasks.head import FedText
 from dxonnx.text import reason, some
 
 _USUAL_LIMIT = 512
 """In tokens: BERT's, and that of most encoders after it."""
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
-_ROLES = {"mask": "mask", "type": "types", "segment": "types", "position": "positions"}
-"""By a word in an input's name."""
 _TOKENIZERS_KEPT = 4
 """A model is configured several times while it is fitted, and a large vocabulary takes a while to parse."""
 
@@ -37,6 +38,7 @@ class Tokens:
     spans: list[tuple[int, int]]
     """Each token's characters."""
     truncated: bool
+    text: FedText
 
 
 @lru_cache(_TOKENIZERS_KEPT)
@@ -49,16 +51,11 @@ def _parse(source: str) -> Any:
     tokenizer = Tokenizer.from_str(source)
     stated = (tokenizer.padding or {}, tokenizer.truncation or {})
     tokenizer.no_padding()
-    tokenizer.no_truncation()
     return tokenizer, *stated
 
 
-def _role(spec: TensorSpec) -> str:
-    return next((role for word, role in _ROLES.items() if word in spec.name.lower()), "ids")
-
-
 def _input_of_ids(file: ModelFile) -> TensorSpec:
-    candidates = [spec for spec in file.inputs if _role(spec) == "ids"]
+    candidates = [spec for spec in file.inputs if token_role(spec) == "ids"]
     if len(candidates) == 1 and candidates[0].dtype != "str" and len(candidates[0].item_shape or (None,)) == 1:
         return candidates[0]
     problem = f"{file.name} takes {some(file.inputs)}, which a text's tokens can't fill."
@@ -68,8 +65,9 @@ def _input_of_ids(file: ModelFile) -> TensorSpec:
 class TextPreprocessor(Preprocessor):
     """Tokenizes texts for one model. A text is never padded, unless its model takes a fixed length."""
 
-    def __init__(self, file: ModelFile, settings: ModelSettings) -> None:
+    def __init__(self, file: ModelFile, settings: ModelSettings, form: InputSpec) -> None:
         self._file = file
+        self._form = form
         self.spec = _input_of_ids(file)
         self.batch_axes = {spec.name: batch_axis(spec, self.spec) for spec in file.inputs}
         self.vocabularies = {}
@@ -89,11 +87,13 @@ class TextPreprocessor(Preprocessor):
         self._pad_side = padding.get("direction", "right")
         self._cut_side = truncation.get("direction", "right")
         self.fixed_length = (self.spec.item_shape or (None,))[0]
-        self.has_mask = any(_role(spec) == "mask" for spec in file.inputs)
+        self.has_mask = any(token_role(spec) == "mask" for spec in file.inputs)
         stated = settings.max_tokens or stated_limit(self.path) or truncation.get("max_length")
         self.max_tokens: int = min(filter(None, (stated, self.fixed_length)), default=_USUAL_LIMIT)
-        self._room = self.max_tokens - self._tokenizer.num_special_tokens_to_add(False)
-        if self._room < 1:
+        self.first_position = settings.first_position
+        if self.first_position is None and any(token_role(spec) == "positions" for spec in file.inputs):
+            self.first_position = first_position(self.path)
+        if self.max_tokens - self._tokenizer.num_special_tokens_to_add(is_pair(form)) <= is_pair(form):
             problem = f"{file.name} takes {self.max_tokens} tokens, which its tokenizer's own fill."
             raise ConfigError(problem, "Raise its `max_tokens`, or export it with a free length.")
 
@@ -113,14 +113,15 @@ class TextPreprocessor(Preprocessor):
 
     def tokens(self, text: str, length: int = 0, filler: int | None = None) -> Tokens:
         """Tokenizes a text and pads it to `length`, with `filler` if one is given, else as the tokenizer does."""
+        parts = parts_of(text, self._form)
         try:
-            encoding = self._tokenizer.encode(text, add_special_tokens=False)
+            # Models share a parsed tokenizer, and each has its own limit.
+            self._tokenizer.enable_truncation(self.max_tokens, direction=self._cut_side)
+            encoding = self._tokenizer.encode(*parts)
         except Exception as error:
             problem = f"The tokenizer of {self._file.name} fails on {text!r:.80}: {reason(error)}."
             raise ModelError(problem, "Give it a token for what it doesn't know.") from error
-        truncated = len(encoding) > self._room
-        encoding.truncate(self._room, direction=self._cut_side)
-        encoding = self._tokenizer.post_process(encoding)
+        truncated = bool(encoding.overflowing)
         # A tokenizer without tokens of its own may drop a whole text, and no model runs on nothing.
         padded = self.fixed_length or max(length, 1)
         encoding.pad(padded, direction=self._pad_side, pad_id=self._pad_id if filler is None else filler)
@@ -129,7 +130,17 @@ class TextPreprocessor(Preprocessor):
             "ids": encoding.ids,
             "mask": mask,
             "types": encoding.type_ids,
-            "positions": (mask.cumsum() - 1).clip(0),
+            "positions": (mask.cumsum() * mask - 1 + (self.first_position or 0)).clip(0),
         }
-        feed = {spec.name: np.array([by_role[_role(spec)]], spec.dtype) for spec in self._file.inputs}
-        return Tokens(feed, (mask > 0) | (not mask.any()), encoding.offsets, truncated)
+        feed = {spec.name: np.array([by_role[token_role(spec)]], spec.dtype) for spec in self._file.inputs}
+        real = (mask > 0) | (not mask.any())
+        starts = (len(text) - len(parts[-1]) if sequence else 0 for sequence in encoding.sequence_ids)
+        spans = [(at + start, at + end) for at, (start, end) in zip(starts, encoding.offsets, strict=True)]
+        words = [_spelled(text, *span) for span in itertools.compress(spans, real)]
+        return Tokens(feed, real, spans, truncated, FedText(parts[0], words))
+
+
+def _spelled(text: str, start: int, end: int) -> str:
+    """Gives a token's characters, with a space in front if it starts a word."""
+    starts_a_word = start < end and not text[start].isspace() and text[start - 1 : start].strip() == ""
+    return " " * starts_a_word + text[start:end]

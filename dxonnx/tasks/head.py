@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -51,6 +51,11 @@ class OutputSample:
     """Whether its first axis runs over the frames of a stream."""
     repeats: int = 1
     """Where seeds differ in size: the most times that a value is repeated along an axis to give `shape`."""
+    by_token: bool = False
+    """Whether it has a row for each token of a text."""
+    paired: bool = False
+    grouped: bool = False
+    """Whether the seeds are pairs of texts, and whether most of them share their first text with another."""
 
     @property
     def ending(self) -> str:
@@ -87,6 +92,16 @@ class OutputSample:
 
 
 @dataclass(frozen=True)
+class FedText:
+    """A text as one model read it."""
+
+    first: str
+    """The first text of a pair, or else the whole text."""
+    tokens: Sequence[str]
+    """The characters of each token, with the space before it. Those that the tokenizer adds have none."""
+
+
+@dataclass(frozen=True)
 class TorchHead:
     """Where in a model's torch graph the scores are taken from, and how."""
 
@@ -109,6 +124,12 @@ class Head(ABC):
     """Whether it reads its output by the input's size, so that seeds can't keep their own."""
     padding: ClassVar[float | None] = None
     """What it needs in a stream's frames past the end of a clip, if it tells those from real ones."""
+    reads_text: bool = False
+    """Whether each raw row that it gets ends with its `text_columns`."""
+
+    def text_columns(self, text: FedText) -> Array:
+        """Gives what it needs to know of an input, as the same count of numbers for each."""
+        raise NotImplementedError
 
     @abstractmethod
     def scores(self, raw: Array, model: str) -> Array:

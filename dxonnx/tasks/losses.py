@@ -18,7 +18,6 @@ from dxonnx.task_table import TASK_TABLE
 from dxonnx.tasks import box_outlines
 from dxonnx.tasks.base import Task
 from dxonnx.tasks.box_heads import CLASS, PROPOSALS, SCORE
-from dxonnx.tasks.class_head import are_shares
 from dxonnx.tasks.detection import Detection
 from dxonnx.tasks.head import Head
 from dxonnx.tasks.mask_head import PLANES
@@ -35,8 +34,6 @@ _CONSTANT = 1e-5
 """A column whose spread is below this share of its size doesn't vary, and is measured by its size."""
 _LEAST_BOX_SIDE = 18
 """In the model's pixels. The overlap of smaller boxes turns on fractions of a pixel, which no label resolves."""
-_SUM_ROUNDING = 0.02
-_LEAST_PROBABILITY = 1e-45
 _LABEL_LEAD = 20
 """In logits: a label is as good as certain."""
 
@@ -52,8 +49,6 @@ class Reference:
     shape: tuple[int, ...] | None
     """Of one seed's values, without axes of size 1."""
     is_float: bool
-    may_be_logits: bool
-    """Whether its name, or its having a row for each token, suggests that each row holds logits."""
     is_list: bool
     """Whether it is a table whose rows come in no fixed order."""
     image_size: tuple[int, int] | None
@@ -102,6 +97,8 @@ class Loss(ABC):
     """Whether it is the numerical error in another unit, so that `--tolerance` replaces it."""
     scores_classes: ClassVar[bool] = False
     """Whether each channel of the output is one class's score."""
+    takes_all_seeds: ClassVar[bool] = False
+    """Whether a seed's answer is its place among the others, so that `measure` has to get them all at once."""
 
     def __init__(self, reference: Reference) -> None:
         self.task = reference.task
@@ -119,7 +116,8 @@ class Loss(ABC):
         return np.asarray(~self.task.judge(np.stack([original, copy], axis=1)).found)
 
 
-def _softmax(logits: Array) -> Array:
+def softmax(logits: Array) -> Array:
+    """Gives probabilities along the last axis."""
     shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
 
@@ -132,11 +130,12 @@ def _sharpening(sureness_at: Callable[[float], float]) -> float:
     return next((factor for factor in factors if sureness_at(factor) >= _SHARPENED_SURENESS), 2.0**_MOST_DOUBLINGS)
 
 
-def _class_sharpening(logits: Array) -> float:
+def class_sharpening(logits: Array) -> float:
+    """Gives the factor that makes logits, with classes along the last axis, a usable belief."""
     chance = 1 / logits.shape[-1]
     if not logits.size or chance == 1:
         return 1.0
-    return _sharpening(lambda factor: (_softmax(factor * logits).max(axis=-1).mean() - chance) / (1 - chance))
+    return _sharpening(lambda factor: (softmax(factor * logits).max(axis=-1).mean() - chance) / (1 - chance))
 
 
 def lead_sharpening(leads: Array) -> float:
@@ -157,13 +156,13 @@ class ClassLoss(Loss):
 
     def __init__(self, reference: Reference) -> None:
         super().__init__(reference)
-        self._factor = None if reference.head.kind == "label" else _class_sharpening(reference.scores)
+        self._factor = None if reference.head.kind == "label" else class_sharpening(reference.scores)
 
     def class_logits(self, scores: Array) -> Array:
         return scores * _LABEL_LEAD if self._factor is None else scores
 
     def measure(self, original: Array, copy: Array) -> Changes:
-        beliefs = original if self._factor is None else _softmax(self._factor * original)
+        beliefs = original if self._factor is None else softmax(self._factor * original)
         expected = original.argmax(axis=1)
         given = copy.argmax(axis=1)
         leads = np.ptp(np.partition(beliefs, -2, axis=1)[:, -2:], axis=1)
@@ -214,50 +213,6 @@ class VarianceLoss(Loss):
     def measure(self, original: Array, copy: Array) -> Changes:
         errors = np.square(copy - original).reshape(len(copy), -1, self._columns).mean(axis=1)
         return Changes((errors / self._variances).clip(max=1), self._agree(original, copy))
-
-
-class LineLoss(Loss):
-    """For a class at each frame or token: the expected share of the seeds whose whole line of classes is lost."""
-
-    limit = 0.03
-    of = "the lines"
-
-    def __init__(self, reference: Reference) -> None:
-        super().__init__(reference)
-        self._classes = (reference.shape or (1,))[-1]
-        self._are_probabilities = _rows_are_probabilities(reference)
-        self._factor = _class_sharpening(self._logits(reference.scores))
-
-    def _logits(self, scores: Array) -> Array:
-        rows = scores.reshape(len(scores), scores.shape[1] // self._classes, self._classes)
-        return np.log(rows.clip(_LEAST_PROBABILITY)) if self._are_probabilities else rows
-
-    def class_logits(self, scores: Array) -> Array:
-        return self._logits(scores).reshape(-1, self._classes)
-
-    def measure(self, original: Array, copy: Array) -> Changes:
-        expected = self._logits(original)
-        given = self._logits(copy).argmax(axis=2)
-        # A text that is shorter than the longest is filled up with one row, again and again.
-        real = ~(expected == expected[:, -1:]).all(axis=2)
-        real[:, -1] = (~real).sum(axis=1) == 1
-        real[~real.any(axis=1)] = True
-        lost = _probability_lost(_softmax(self._factor * expected), given) * real
-        same = ((expected.argmax(axis=2) == given) | ~real).all(axis=1)
-        return Changes(1 - (1 - lost).prod(axis=1, keepdims=True), same)
-
-
-def _rows_are_probabilities(reference: Reference) -> bool:
-    rows = reference.scores.reshape(-1, (reference.shape or (1,))[-1])
-    return are_shares(rows) and np.allclose(rows.sum(axis=1), 1, atol=_SUM_ROUNDING)
-
-
-def _holds_lines(reference: Reference) -> bool:
-    if reference.shape is None or len(reference.shape) != 2 or not len(reference.scores):
-        return False
-    rows = reference.scores.reshape(-1, reference.shape[-1])
-    are_logarithms = rows.max() <= 0 and np.allclose(np.exp(rows).sum(axis=1), 1, atol=_SUM_ROUNDING)
-    return reference.may_be_logits or bool(are_logarithms) or _rows_are_probabilities(reference)
 
 
 class AnswerLoss(Loss):
@@ -384,12 +339,8 @@ class PixelLoss(Loss):
 
 
 def loss_of_values(reference: Reference) -> Loss:
-    """Picks the measure for an output that isn't understood, by what its values look like."""
-    if not reference.is_float:
-        return AnswerLoss(reference)
-    if not reference.task.choice.stated and _holds_lines(reference):
-        return LineLoss(reference)
-    return VarianceLoss(reference)
+    """Picks the measure for an output that isn't understood."""
+    return VarianceLoss(reference) if reference.is_float else AnswerLoss(reference)
 
 
 def loss_for(reference: Reference) -> Loss:

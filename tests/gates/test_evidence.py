@@ -119,8 +119,8 @@ def test_no_gate_passes_where_most_seeds_are_unreadable(cli, lenets, digits, com
 
 
 def test_no_gate_passes_while_a_column_of_text_goes_unused():
-    rows = [f"who won game {number},The home team won it by {number} points." for number in range(6)]
-    Path("pairs.csv").write_text("\n".join(["query,passage", *rows]))
+    rows = [f"who won game {number},The home team won it by {number} points.,A late goal" for number in range(6)]
+    Path("pairs.csv").write_text("\n".join(["query,passage,title", *rows]))
     text_models.tokenizer()
     model = text_models.reader("m.onnx", text_models.table(2))
     run = dxonnx.fuzz(model, "pairs.csv", steps=1, max_rate=1)

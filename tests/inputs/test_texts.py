@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dxonnx
+from benchmarks import copies
 from dxonnx.config import load_config
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, ModelError, RunError, SeedError
@@ -170,6 +171,12 @@ def test_diff_fails_a_copy_whose_answers_depend_on_padding(length):
     assert both.passed and any("leaky.onnx depend on padding" in line for line in both.warnings)
 
 
+def test_a_copy_in_half_precision_is_searched_on_texts_of_unlike_lengths():
+    original, _ = classifiers()
+    run = dxonnx.fuzz([original, copies.halved(original, "half.onnx")], TEXTS[:3], constraints="typos", steps=8)
+    assert run.info.totals.searched_seeds == 3 and all(each.gradients for each in run.info.models)
+
+
 def test_scores_for_each_token_are_compared_token_by_token():
     tokenizer()
     letters = table(3)
@@ -177,7 +184,7 @@ def test_scores_for_each_token_are_compared_token_by_token():
     wrong[LETTERS.index("?")] *= -5
     models = [reader(f"{name}.onnx", own, "tags") for name, own in (("a", letters), ("b", wrong))]
     run = dxonnx.fuzz(models, TEXTS, constraints="punctuation", steps=60)
-    assert run.info.tasks[0].task == "values" and all(each.gradients for each in run.info.models)
+    assert run.info.tasks[0].task == "tokens" and all(each.gradients for each in run.info.models)
     assert len(run.findings) > 4 and all("?" in to_text(run.input(finding)) for finding in run.findings)
 
 

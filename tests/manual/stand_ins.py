@@ -153,6 +153,16 @@ def texts():
         copies.halved(original, f"{folder}/int8.onnx")
 
 
+@makes("tagger", "reranker", "pairs.csv")
+def words():
+    rows = [f'game {number},"{text}"' for number in range(12) for text in text_models.TEXTS[:3]]
+    Path("pairs.csv").write_text("\n".join(["query,passage", *rows]), "utf-8")
+    for folder, output, width in (("tagger", "tags", 3), ("reranker", "logits", 1)):
+        text_models.tokenizer(f"{folder}/tokenizer.json")
+        original = text_models.reader(f"{folder}/float.onnx", text_models.table(width), output, segment=0.0)
+        copies.halved(original, f"{folder}/int8.onnx")
+
+
 @makes("detector.onnx", "detector_int8.onnx", "segmenter.onnx", "segmenter_int8.onnx", "frames")
 def detectors_and_segmenters():
     scenes = vision_models.scenes(100)

@@ -10,6 +10,7 @@ FEATURES = 200
 SEEDS = builders.rows(24, FEATURES) / 100
 ANGLES = np.linspace(0, 2 * np.pi, len(SEEDS), endpoint=False)
 RING = SEEDS + np.pad(3.4 * np.stack([np.cos(ANGLES), np.sin(ANGLES)], axis=1), ((0, 0), (0, FEATURES - 2)))
+LADDER = SEEDS + np.pad(3.0 * np.arange(len(SEEDS))[:, None] - 36, ((0, 0), (0, FEATURES - 1)))
 NOISE = {"noise": {"linf": 0.2}}
 
 
@@ -43,6 +44,18 @@ def segmenter(rng_seed):
     return shaped(builders.dense((weights.repeat(9, axis=1), bias)), (2, 3, 3))
 
 
+def frames(rng_seed):
+    """Four frames of three classes. Only the second is in doubt."""
+    return shaped(linear([6, 0, 0, 0, 1.5, 0, 6, 0, 0, 0, 0, 6], rng_seed), (4, 3))
+
+
+def ranker(rng_seed):
+    """The first feature puts the seeds of `LADDER` in order, and the others move them."""
+    weights = builders.rows(FEATURES, 1, rng_seed) / np.sqrt(FEATURES)
+    weights[0] = 1
+    return builders.dense((weights, np.zeros(1)))
+
+
 def placer(rng_seed):
     """A plane, in which the first two features put the seeds of `RING` on a circle, and the others move them."""
     weights = builders.rows(FEATURES, 2, rng_seed) / np.sqrt(FEATURES)
@@ -71,6 +84,9 @@ EXAMPLES = {
     "neighbours": (placer, {"min_overlap": 0.5}),
     "detection": (detector, {}),
     "segmentation": (segmenter, {}),
+    "tokens": (frames, {}),
+    "ctc": (frames, {}),
+    "ranking": (ranker, {}),
     "values": (lambda n: linear([5, 5], n), {"tolerance": 0.25}),
     "custom": (lambda n: linear([5, 5], n), {"name": "total"}),
 }
@@ -79,5 +95,5 @@ EXAMPLES = {
 def example(task):
     """The models, and `fuzz`'s arguments. A task without an example fails here."""
     build, settings = EXAMPLES[task]
-    seeds = RING if task == "neighbours" else SEEDS
+    seeds = {"neighbours": RING, "ranking": LADDER}.get(task, SEEDS)
     return [build(1), build(2)], {"seeds": seeds, "config": {"oracle": {task: settings}}, "constraints": NOISE}

@@ -26,7 +26,9 @@ def tokenizer(path="tokenizer.json", letters=LETTERS):
     made = Tokenizer(models.WordLevel({letter: place for place, letter in enumerate(letters)}, "[UNK]"))
     made.pre_tokenizer = pre_tokenizers.Split(Regex("."), "isolated")
     ends = [(name, letters.index(name)) for name in ("[CLS]", "[SEP]")]
-    made.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", special_tokens=ends)
+    made.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", special_tokens=ends
+    )
     # As published tokenizers often do. No text may be padded for it.
     made.enable_padding(length=100)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -39,7 +41,7 @@ def table(width, jitter=0.0, rng_seed=0):
     return rng.normal(size=(len(LETTERS), width)) + jitter * rng.normal(size=(len(LETTERS), width))
 
 
-def reader(path, letters, output="logits", dtype="int64", length="T", masks=True, bias=0.0):
+def reader(path, letters, output="logits", dtype="int64", length="T", masks=True, bias=0.0, segment=99.0):
     """`logits` sum the letters' rows under the mask. Any other output has the rows as they are."""
     width = letters.shape[1]
     nodes = [
@@ -48,7 +50,7 @@ def reader(path, letters, output="logits", dtype="int64", length="T", masks=True
         node("Add", ["rows", "typed"], ["embedded"]),
         node("MatMul", ["embedded", "same"], ["hidden" if output == "logits" else output], name="dense"),
     ]
-    weights = {"letters": letters, "types": np.outer([0, 99], np.ones(width)), "same": np.eye(width)}
+    weights = {"letters": letters, "types": np.outer([0, segment], np.ones(width)), "same": np.eye(width)}
     if output == "logits":
         nodes += [
             node("Cast", ["attention_mask"], ["mask"], to=1),

@@ -14,7 +14,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, NuSVC
 
-from dxonnx.converters.frameworks.columns import as_text, columns_of
+from dxonnx.converters.frameworks.columns import as_text, columns_of, starts_from_text
 from dxonnx.converters.frameworks.job import Array, Job
 from dxonnx.converters.frameworks.originals.base import Original
 from dxonnx.converters.frameworks.samples import Spec
@@ -33,20 +33,20 @@ class Estimator(Original):
 
     def __init__(self, estimator: Any, job: Job) -> None:
         self.estimator = estimator = getattr(estimator, "best_estimator_", estimator)
-        if not hasattr(estimator, "n_features_in_"):
-            raise ModelError(
-                f"{job.name} isn't fitted on a table.",
-                "Fit it first. Put a text vectoriser in a ColumnTransformer, so that it reads a named column.",
-            )
+        self.takes_texts = starts_from_text(estimator)
+        if not (self.takes_texts or hasattr(estimator, "n_features_in_")):
+            raise ModelError(f"{job.name} isn't fitted on a table or on texts.", "Fit it first.")
         self.last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
         self.parts = [estimator, *estimator.get_params().values()]
         self.has_trees = any(type(part).__module__.startswith(_TREE_MODULES) for part in self.parts)
         self.columns = columns_of(estimator)
         self._named = any(column.named for column in self.columns)
         routes = any(isinstance(part, ColumnTransformer) or hasattr(part, "categories_") for part in self.parts)
-        self.apart = len({column.dtype for column in self.columns}) > 1 or (self._named and routes)
+        self.apart = self.takes_texts or len({column.dtype for column in self.columns}) > 1 or (self._named and routes)
         self._describe_inputs()
         self._describe_outputs()
+        if any(column.is_words for column in self.columns):
+            self.operators = (*self.operators, "Tokenizer")
 
     def _describe_inputs(self) -> None:
         # k-means refuses rows of another precision than it was fitted in.
@@ -87,6 +87,8 @@ class Estimator(Original):
 
     def _table(self, batch: Sequence[Array]) -> Any:
         """Gives the inputs as the table that the estimator takes. Columns that it drops are zeros."""
+        if self.takes_texts:
+            return batch[0][:, 0].tolist()
         if self.apart:
             used = [column for column in self.columns if column.used]
             cells = {

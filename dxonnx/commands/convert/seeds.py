@@ -16,6 +16,7 @@ from dxonnx.events import Listener
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.reading import SeedReader, SeedSource
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.types import input_type
 from dxonnx.models.model import Model
 from dxonnx.models.preprocessor import Preprocessor
 
@@ -71,6 +72,8 @@ def with_missing_values(seeds: Seeds, original: Model) -> Seeds | None:
 
     Each is named after its column. Only a table has missing values: an input of shape `(rows, columns)`.
     """
+    if input_type(seeds.form).tokenized:
+        return None
     rng = np.random.default_rng(0)
     form = _with_empty_category(seeds.form)
     preprocessor = Preprocessor(original.file, original.settings, form, None)

@@ -51,6 +51,8 @@ class OutputComparison:
         self._right = np.zeros((len(seeds), 2), bool)
         self._losses: list[Array] = []
         self._answers: list[Answers] = []
+        self._waiting: list[tuple[Array, Array]] = []
+        """For a loss that takes all the seeds at once: their indexes and scores, batch by batch."""
         self._different_outputs: set[int] = set()
         self._levels = [np.zeros(0), np.zeros(0)]
         self._worst: list[tuple[tuple[bool, bool, float], int, Array]] = []
@@ -98,6 +100,17 @@ class OutputComparison:
 
     def _add_finite(self, rows: Array, scores: Array, original: Array, copy: Array) -> None:
         self.raw.add(rows, original, copy)
+        if self.loss.takes_all_seeds:
+            self._waiting.append((rows, scores))
+            self._changed[rows] = self._found[rows]
+        else:
+            self._measure_loss(rows, scores)
+        for values in original:
+            if len(self._different_outputs) >= TELLING_OUTPUTS:
+                break
+            self._different_outputs.add(hash(tuple(values) if values.dtype == object else _coarse(values).tobytes()))
+
+    def _measure_loss(self, rows: Array, scores: Array) -> None:
         changes = self.loss.measure(scores[:, 0], scores[:, 1])
         self._changed[rows] = ~changes.same
         self._losses.append(changes.loss)
@@ -105,10 +118,6 @@ class OutputComparison:
             self._kept[rows] = changes.pieces_kept
         if changes.answers is not None:
             self._answers.append(changes.answers)
-        for values in original:
-            if len(self._different_outputs) >= TELLING_OUTPUTS:
-                break
-            self._different_outputs.add(hash(tuple(values) if values.dtype == object else _coarse(values).tobytes()))
 
     @property
     def different_outputs(self) -> int:
@@ -134,6 +143,9 @@ class OutputComparison:
 
     def result(self, limits: Limits, equality: Equality) -> OutputDiff:
         """Gives the figures over all the seeds that were added."""
+        if self._waiting:
+            self._losses = []
+            self._measure_loss(*map(np.concatenate, zip(*self._waiting, strict=True)))
         compared = int(self.compared.sum())
         agreed = compared - int(self._changed.sum())
         finite = self.compared & ~self._non_finite
@@ -146,6 +158,8 @@ class OutputComparison:
         answers = sum(len(each.classes) for each in self._answers)
         trials = float(np.clip(answers / max(len(losses), 1), 1, self.loss.most_trials))
         max_loss = self.loss.limit if limits.given.max_loss is None else limits.given.max_loss
+        needed = seeds_needed(mean, deviation, trials, max_loss) if limits.lossy else None
+        seeds_a_loss = compared / max(len(losses), 1) if self._waiting else 1
         return OutputDiff(
             output=self.task.choice.output,
             task=self.task.name,
@@ -156,9 +170,9 @@ class OutputComparison:
             loss=mean if len(losses) else None,
             loss_interval=loss_bounds(mean, deviation, len(losses), trials),
             loss_of=self.loss.of,
-            loss_seeds=len(losses),
+            loss_seeds=round(len(losses) * seeds_a_loss),
             max_loss=max_loss,
-            seeds_needed=seeds_needed(mean, deviation, trials, max_loss) if limits.lossy else None,
+            seeds_needed=needed and round(needed * seeds_a_loss),
             labelled=self._labelled(),
             lost_classes=lost_classes(Answers.joined(self._answers), self.task.class_names) if self._answers else [],
             clear_changes=int(clear.sum()),

@@ -56,8 +56,9 @@ def output_gates(
             # Labels can be equal by chance, on as many seeds as those of a lossy copy can.
             yield loss_gate(subject, output)
         return
-    if limits.tolerance is not None and output.error is not None:
-        yield _error_gate(subject, output, output.error, limits.tolerance, limits)
+    tolerance = limits.given.tolerance if own_rule else limits.tolerance
+    if tolerance is not None and output.error is not None:
+        yield _error_gate(subject, output, output.error, tolerance, limits)
     elif not own_rule:
         yield from _gross_gates(subject, comparison)
     yield from _neighbour_gates(subject, output)

@@ -15,7 +15,7 @@ from dxonnx.config.text_specs import EditsSpec
 from dxonnx.constraints.base import Constraint, GradientStep, Witness, at_least_one
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, InputSpec
-from dxonnx.inputs.texts.codes import to_codes, to_text, to_texts
+from dxonnx.inputs.texts.codes import parts_of, to_codes, to_text, to_texts
 from dxonnx.text import counted
 
 NO_EDIT = -1
@@ -119,7 +119,13 @@ class EditConstraint(Constraint):
         super().__init__(form, settings)
         self.most = settings.max
         self.greedy_steps = 2 * self.most + 2
-        self.menu = lru_cache(_MENUS_KEPT)(lambda text: EditMenu(text, self.sites(text), form.shape[0]))
+        self.menu = lru_cache(_MENUS_KEPT)(lambda text: EditMenu(text, self._open_sites(text), form.shape[0]))
+
+    def _open_sites(self, text: str) -> Iterator[Site]:
+        """Yields the sites that may change. A pair keeps its first text, which says what it is ranked among."""
+        last = parts_of(text, self.form)[-1]
+        start = len(text) - len(last)
+        return (Site(start + site.start, start + site.end, site.replacements) for site in self.sites(last))
 
     @abstractmethod
     def sites(self, text: str) -> Iterable[Site]:
@@ -200,7 +206,10 @@ class EditConstraint(Constraint):
         yield seed.new_tensor([(edits + [NO_EDIT] * self.most)[: self.most]])
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
-        count = self.count_edits(to_text(seed), to_text(found))
+        before, after = (parts_of(to_text(value), self.form) for value in (seed, found))
+        if before[:-1] != after[:-1]:
+            return "it changes the first text of the pair"
+        count = self.count_edits(before[-1], after[-1])
         if isinstance(count, str):
             return count
         if count > self.most:

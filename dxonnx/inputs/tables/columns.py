@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dxonnx.config.settings import InputSettings
@@ -65,14 +66,14 @@ def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequire
     return Roles(names, features, label, row_id)
 
 
-def text_roles(grid: Grid, column: str, settings: InputSettings, on_event: Listener) -> Roles:
-    """Gives the roles in a table whose one feature is the text in `column`."""
+def text_roles(grid: Grid, columns: Sequence[str], settings: InputSettings, on_event: Listener) -> Roles:
+    """Gives the roles in a table whose features are the texts in `columns`."""
     names = [name.lower() for name in grid.header] if grid.header else positions(len(grid.columns))
-    if column.lower() not in names:
+    for column in (column for column in columns if column.lower() not in names):
         problem = f"{grid.source} has no column {column!r}, which `input.text` names.{suggest(column, names)}"
         raise SeedError(problem, f"Its columns: {some(grid.header or names, 12)}.")
     named = grid if grid.header else replace(grid, header=names)
-    return assign_roles(named, settings.model_copy(update={"columns": (column,)}), InputRequirements(), on_event)
+    return assign_roles(named, settings.model_copy(update={"columns": tuple(columns)}), InputRequirements(), on_event)
 
 
 def _check_features(grid: Grid, features: list[str], named: bool) -> None:

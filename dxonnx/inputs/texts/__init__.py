@@ -13,13 +13,14 @@ from dxonnx.inputs.base import FileFormat, InputType, Passage, ReadOptions, Shee
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.plans import ModelInput
 from dxonnx.inputs.seeds import Extras, Seeds
-from dxonnx.inputs.texts.codes import form_for, to_codes, to_text, to_texts
+from dxonnx.inputs.texts.codes import form_for, is_pair, parts_of, to_codes, to_text, to_texts
 from dxonnx.inputs.texts.reader import read_texts
 from dxonnx.text import some
 
 _RANDOM_WORDS = (4, 12)
 _RANDOM_LETTERS = (2, 7)
 """From and below: about a short sentence."""
+_SHOWN_SEPARATOR = " → "
 _GRAM = 3
 """Texts are alike by their runs of this many characters, most of which a typo leaves as they are."""
 
@@ -83,19 +84,24 @@ class TextType(InputType):
         """Gives the texts in this form. Those that are too long keep their own, which the models take as well."""
         if data.form.kind != self.name:
             raise SeedError(f"{data.source} holds {data.form.kind}s, but the seeds are texts.", "Pass texts.")
+        if is_pair(data.form) != is_pair(self.form):
+            problem = f"Only one of {data.source} and the seeds holds pairs of texts."
+            raise SeedError(problem, "Give both the same columns, and name them as `input.text`.")
         if data.form.shape[0] > self.form.shape[0]:
             return data
         return replace(data, form=self.form, values=to_codes(to_texts(data.values), self.form.shape[0]))
 
     def as_sheet(self, inputs: Seeds) -> Sheet:
-        return Sheet(["text"], [[text] for text in to_texts(inputs.values)])
+        header = ["text", "text_pair"] if is_pair(self.form) else ["text"]
+        return Sheet(header, [parts_of(text, self.form) for text in to_texts(inputs.values)])
 
     def as_arrays(self, inputs: Seeds) -> dict[str, Any]:
-        return {"x": np.array(to_texts(inputs.values))}
+        texts = np.array(self.as_sheet(inputs).rows, str)
+        return {"x": texts if is_pair(self.form) else texts.reshape(-1)}
 
     def spell(self, value: Array, other: Array) -> list[Passage]:
-        text = to_text(value)
-        blocks = difflib.SequenceMatcher(None, text, to_text(other), autojunk=False).get_opcodes()
+        text, other_text = (_SHOWN_SEPARATOR.join(parts_of(to_text(each), self.form)) for each in (value, other))
+        blocks = difflib.SequenceMatcher(None, text, other_text, autojunk=False).get_opcodes()
         passages: list[Passage] = []
         for kind, start, end, _, _ in blocks:
             passage = Passage(text[start:end], kind != "equal")

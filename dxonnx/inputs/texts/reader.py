@@ -14,7 +14,7 @@ from dxonnx.inputs.base import Folder, ReadOptions
 from dxonnx.inputs.folders import folder_labels, suffix_of
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.tables.formats import is_table
-from dxonnx.inputs.texts.codes import form_for, to_codes
+from dxonnx.inputs.texts.codes import PAIR_SEPARATOR, form_for, to_codes
 from dxonnx.text import some
 
 _LINE_END = re.compile(r"\r*\n|\r")
@@ -25,7 +25,8 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 @dataclass(frozen=True)
 class _Entry:
     name: str
-    text: str
+    texts: Sequence[str]
+    """One, or a pair."""
     label: str = ""
 
 
@@ -41,20 +42,25 @@ def read_texts(source: Any, options: ReadOptions) -> Seeds | None:
         return _read_folder(source, options)
     if not (isinstance(source, list | tuple | np.ndarray) or hasattr(source, "iloc")):
         return None
-    if not any(isinstance(each, str) for each in source):
+    rows = [list(each) if isinstance(each, list | tuple | np.ndarray) else [each] for each in source]
+    if not any(isinstance(each, str) for row in rows for each in row[:1]):
         return None
-    entries = [_Entry(f"text {index}", each if isinstance(each, str) else "") for index, each in enumerate(source)]
-    return _seeds(entries, "the texts", options)
+    if {len(row) for row in rows} not in ({1}, {2}):
+        raise SeedError(
+            "The seeds are neither all single texts nor all pairs.", "Give each seed one text, or each two."
+        )
+    texts = ([each if isinstance(each, str) else "" for each in row] for row in rows)
+    return _seeds([_Entry(f"text {index}", row) for index, row in enumerate(texts)], "the texts", options)
 
 
 def _read_file(path: Path, options: ReadOptions) -> Seeds | None:
-    if options.settings.text and suffix_of(path) != ".txt":
+    if isinstance(named := options.settings.text, tuple) or (named and suffix_of(path) != ".txt"):
         return _read_column(path, options)
     text = options.decoder.text(path)
     if text.strip() and _NUMBERS_ONLY.fullmatch(text) and not options.requirements.has_tokenizers:
         return None
     lines = enumerate(_LINE_END.split(text), start=1)
-    return _seeds([_Entry(f"line {number}", line) for number, line in lines if line.strip()], str(path), options)
+    return _seeds([_Entry(f"line {number}", [line]) for number, line in lines if line.strip()], str(path), options)
 
 
 def _read_folder(folder: Folder, options: ReadOptions) -> Seeds | None:
@@ -65,7 +71,7 @@ def _read_folder(folder: Folder, options: ReadOptions) -> Seeds | None:
         return _read_file(folder.files[names[0]], options)
     labels = folder_labels(names) or [""] * len(names)
     taken = [(names[index], labels[index]) for index in sorted(options.file_order(names)[: options.limit])]
-    entries = [_Entry(name, options.decoder.text(folder.files[name]), label) for name, label in taken]
+    entries = [_Entry(name, [options.decoder.text(folder.files[name])], label) for name, label in taken]
     return options.out_of(_seeds(entries, str(folder.path), options), len(names))
 
 
@@ -80,9 +86,12 @@ def _read_column(source: Any, options: ReadOptions) -> Seeds | None:
     return replace(seeds, available=read.available, unused_texts=read.unused_texts)
 
 
-def _fault(text: str) -> str | None:
-    if not text:
-        return "it holds no text"
+def _fault(parts: Sequence[str]) -> str | None:
+    text = "".join(parts)
+    if not all(parts):
+        return "one of its two texts is empty" if text else "it holds no text"
+    if len(parts) == 2 and PAIR_SEPARATOR in parts[0]:
+        return "the first of its two texts holds a tab"
     if len(text) > limits.SEED_CHARACTERS:
         return f"it is longer than the limit of {limits.SEED_CHARACTERS:,} characters"
     return "it holds something that is no character" if _UNSTORABLE.search(text) else None
@@ -93,16 +102,16 @@ def _seeds(entries: Sequence[_Entry], source: str, options: ReadOptions) -> Seed
     kept = []
     skipped = []
     for entry in (entries[index] for index in options.chosen(len(entries))):
-        text = _LINE_END.sub("\n", entry.text).strip()
-        if fault := _fault(text):
+        parts = [_LINE_END.sub("\n", text).strip() for text in entry.texts]
+        if fault := _fault(parts):
             skipped.append(f"{entry.name} ({fault})")
         else:
-            kept.append(_Entry(entry.name, text, entry.label))
+            kept.append(_Entry(entry.name, parts, entry.label))
     if not kept:
         cause = f": {some(skipped)}" if skipped else ""
         raise SeedError(f"{source} holds no text to use as a seed{cause}.", "Give one text a line, or one a row.")
-    texts = [entry.text for entry in kept]
-    form = form_for(texts)
+    texts = [PAIR_SEPARATOR.join(entry.texts) for entry in kept]
+    form = form_for(texts, paired=len(kept[0].texts) == 2)
     if len(texts) * form.shape[0] * np.dtype(form.dtype).itemsize > limits.ARRAY_BYTES:
         raise SeedError(f"{source} holds too much text to search at once.", "Pass --limit, or drop the longest texts.")
     labels = [entry.label for entry in kept]

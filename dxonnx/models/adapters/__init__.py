@@ -4,13 +4,21 @@ from dxonnx.config.settings import ModelSettings
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.adapters.base import Adapter
-from dxonnx.models.adapters.originals import OriginalAdapter, OriginalStreamAdapter, OriginalTextAdapter
+from dxonnx.models.adapters.originals import (
+    OriginalAdapter,
+    OriginalStreamAdapter,
+    OriginalStringAdapter,
+    OriginalTextAdapter,
+)
 from dxonnx.models.adapters.streams import StreamAdapter
+from dxonnx.models.adapters.strings import StringAdapter
 from dxonnx.models.adapters.tensors import TensorAdapter
 from dxonnx.models.adapters.texts import TextAdapter
 from dxonnx.runtimes.base import Runtime
 
 ADAPTERS: list[type[Adapter]] = [
+    OriginalStringAdapter,
+    StringAdapter,
     OriginalTextAdapter,
     TextAdapter,
     OriginalStreamAdapter,

@@ -17,7 +17,7 @@ from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.inputs.sizes import stretched
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.outputs import Output, selects_rows
-from dxonnx.models.pooling import pool, pooled_outputs
+from dxonnx.models.pooling import pool, pooled_outputs, side_by_side
 from dxonnx.models.preprocessor import Preprocessor
 from dxonnx.models.requirements import image_shape
 from dxonnx.runtimes.base import HALF_PRECISIONS, Runtime
@@ -188,7 +188,8 @@ class Adapter(ABC):
 
     def pool(self, name: str, values: Any) -> Any:
         """Gives one output as it is compared, from an array or a tensor."""
-        return pool(values, self.settings.pooling) if name in self.pooled else values
+        how = self.settings.pooling
+        return side_by_side(pool(values, how), how) if name in self.pooled else values
 
     @property
     def scales_by_batch(self) -> bool:

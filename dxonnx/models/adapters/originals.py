@@ -8,6 +8,7 @@ from dxonnx.inputs.seeds import Extras
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.adapters.base import Adapter
 from dxonnx.models.adapters.streams import StreamAdapter
+from dxonnx.models.adapters.strings import StringAdapter
 from dxonnx.models.adapters.tensors import TensorAdapter
 from dxonnx.models.adapters.texts import TextAdapter
 from dxonnx.models.outputs import Output
@@ -31,6 +32,10 @@ class _Original(Adapter):
         if not self.file.outputs:
             self.file = self.file.with_outputs(self.runtime.outputs_on(self.feed_of(inputs, extras)))
         super()._learn_signature(inputs, extras)
+
+
+class OriginalStringAdapter(_Original, StringAdapter):
+    """Drives an original that takes a text as a string."""
 
 
 class OriginalTextAdapter(_Original, TextAdapter):

@@ -1,7 +1,7 @@
 """Drives a model that reads texts. Each is run alone and unpadded, so that no answer depends on other texts."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from dxonnx.inputs.types import input_type
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tokenizers import with_tokenizer
 from dxonnx.models.adapters.base import Adapter, Call, Feed, joined, matrices, movement, names_read_by
-from dxonnx.models.outputs import Output
+from dxonnx.models.outputs import FED_TEXT, Output
 from dxonnx.models.pooling import before_pooling
 from dxonnx.models.text_preprocessor import TextPreprocessor, Tokens
 from dxonnx.text import some
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _PROBES = ("a", "a b c d e f g")
 """An output that follows the length of both has a row for each token."""
+_UNMOVED_BY_FILLING = ("mean", "cls", "max")
 _LEAST_PADDING = 8
 """In tokens, so that even the longest of some texts is padded."""
 
@@ -42,10 +43,10 @@ class TextAdapter(Adapter):
 
     def _configure(self, settings: ModelSettings) -> None:
         self.file = with_tokenizer(self.file, settings.tokenizer)
-        self.preprocessor = TextPreprocessor(self.file, settings)
+        self.preprocessor = TextPreprocessor(self.file, settings, self.form)
         path = self.preprocessor.path
         found = {"tokenizer": path and str(path.absolute()), "max_tokens": self.preprocessor.max_tokens}
-        self.settings = settings.model_copy(update=found)
+        self.settings = settings.model_copy(update=found | {"first_position": self.preprocessor.first_position})
 
     @property
     def token_rows(self) -> int:
@@ -62,9 +63,8 @@ class TextAdapter(Adapter):
 
     def resized(self, tensors: Feed, index: int, size: int) -> Feed:
         stretched = super().resized(tensors, index, size)
-        return {
-            name: np.arange(size, dtype=x.dtype)[None] if "position" in name else x for name, x in stretched.items()
-        }
+        positions = np.arange(size)[None] + (self.preprocessor.first_position or 0)
+        return {name: positions.astype(x.dtype) if "position" in name else x for name, x in stretched.items()}
 
     def _learn_signature(self, inputs: Array, extras: Extras) -> None:
         every = [spec.name for spec in self.file.outputs]
@@ -92,10 +92,17 @@ class TextAdapter(Adapter):
     def _read(self, names: list[str], tokens: Tokens) -> Call:
         """Runs one text, and drops the padding from its token outputs."""
         call = self._ask(names, tokens.feed)
+        call.values[FED_TEXT] = tokens.text
         for name in self.token_outputs.intersection(names):
             real = call.values[before_pooling(name)] = call.values[name][:, tokens.real]
-            call.values[name] = self.pool(name, real) if name in self.pooled else self._filled(real)
+            call.values[name] = super().pool(name, real) if name in self.pooled else self._filled(real)
         return call
+
+    def pool(self, name: str, values: Any) -> Any:
+        """Pools a tensor of the torch form, which has done so itself where filling the texts up would change that."""
+        if self.settings.pooling in _UNMOVED_BY_FILLING or name not in self.pooled:
+            return super().pool(name, values)
+        return values.flatten(1)
 
     def _filled(self, values: Array) -> Array:
         """Fills up to `token_rows` with the mean of the real tokens, which adds no difference that they don't have."""
@@ -143,4 +150,6 @@ class TextAdapter(Adapter):
         from dxonnx.models.text_graph import TextGraph
 
         lengths = {name: None if name in self.pooled else self.token_rows for name in self.token_outputs}
-        return TextGraph(self.file, self.preprocessor, lengths, device, trainable)
+        how = self.settings.pooling
+        pooling = {} if how in _UNMOVED_BY_FILLING else dict.fromkeys(self.pooled, how)
+        return TextGraph(self.file, self.preprocessor, lengths, pooling, device, trainable)

@@ -192,7 +192,7 @@ def test_categories_and_words_have_to_be_known():
     models = [reader(name, table(2)) for name in ("a.onnx", "b.onnx")]
     assert dxonnx.diff(models, SENTENCES).passed
     assert "unknown" in dxonnx.diff(models, ["привет" * (count + 1) for count in range(12)]).gates[-1].detail
-    pairs = pd.DataFrame({"query": SENTENCES, "passage": SENTENCES[::-1]})
+    pairs = pd.DataFrame({"query": SENTENCES, "passage": SENTENCES[::-1], "title": SENTENCES})
     assert "no model is fed the text" in dxonnx.diff(models, pairs).gates[-1].detail
 
 
@@ -203,7 +203,7 @@ def test_texts_are_cut_and_pooled_as_the_models_library_does():
     Path("1_Pooling").mkdir()
     Path("1_Pooling/config.json").write_text(json.dumps({"pooling_mode_cls_token": True}))
     result = dxonnx.diff([reader(name, table(8), "last_hidden_state") for name in ("a.onnx", "b.onnx")], SENTENCES)
-    assert "a length of 40" in result.copies[0].exercised and any("its first token" in note for note in result.notes)
+    assert "a length of 40" in result.copies[0].exercised and any("pooled by cls" in note for note in result.notes)
 
 
 def test_a_guessed_scale_decides_no_verdict():

@@ -21,10 +21,8 @@ SILERO = {"input": {"frame": 512, "context": 64}, "models": {"default": {"inputs
 MAGIKA = {"input": {"preprocess": "benchmarks.sound:magika_bytes"}}
 SPOKEN = Path(os.environ.get("CLIPS", "/usr/share/asterisk/sounds"))
 JUDGED_CLIPS = 200
-SEARCHED_CLIPS = 24
+SEARCHED_CLIPS = 16
 JUDGED_FILES = 200
-MARGIN = 0.1
-"""In logits. Any copy that rounds has a frame that it flips by less."""
 
 
 def installed(package: str, file: str) -> Path:
@@ -100,14 +98,17 @@ def silero_fuzz() -> None:
     rows = []
     for strategy in ("boundary", "random"):
         out = common.scratch(f"vad-{strategy}")
-        search = {"constraints": "snr", "steps": 30, "min_margin": MARGIN, "shrink": False, "strategy": strategy}
-        run = dxonnx.fuzz(
-            models, clips[:SEARCHED_CLIPS], config=SILERO, task="activity", out=out, overwrite=True, **search
-        )
+        search = {"constraints": "snr", "steps": 20, "shrink": False, "strategy": strategy}
+        run = dxonnx.fuzz(models, clips[:SEARCHED_CLIPS], config=SILERO, out=out, overwrite=True, **search)
         differ = sum(not np.array_equal(*(speech(own, out / each.file) for own in sessions)) for each in run.findings)
         rows.append(
-            {"strategy": strategy, "findings": len(run.findings), "calls": run.info.queries}
-            | {"replay": dxonnx.replay(out, expect="reproduced").outcome, "differ in the script": differ}
+            {
+                "strategy": strategy,
+                "findings": len(run.findings),
+                "untouched": sum(each.origin == "seed" for each in run.findings),
+                "calls": run.info.queries,
+            }
+            | {"replayed": dxonnx.replay(out).reproduced if run.findings else 0, "differ in the script": differ}
         )
     common.publish("silero-fuzz", rows)
 

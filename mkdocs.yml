@@ -57,6 +57,7 @@ nav:
   - Measurements:
       - Performance: performance.md
       - Taggers, readers and rerankers: measurements/words.md
+      - Sound and bytes: measurements/sound.md
       - Expected loss: measurements/losses.md
       - Free sizes: measurements/sizes.md
       - Finding causes: measurements/causes.md

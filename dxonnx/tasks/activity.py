@@ -16,7 +16,8 @@ from dxonnx.tasks.class_head import are_shares
 from dxonnx.tasks.fidelity import Fidelity
 from dxonnx.tasks.head import Answer, OutputSample, TorchHead
 from dxonnx.tasks.losses import Changes, LabelLoss, Loss, Reference, lead_sharpening
-from dxonnx.tasks.multilabel import SUREST, Multilabel, MultilabelFidelity, MultilabelHead
+from dxonnx.tasks.multilabel import SUREST, Multilabel, MultilabelFidelity, MultilabelHead, MultilabelObjective
+from dxonnx.tasks.objective import Objective, balanced
 from dxonnx.text import some
 
 if TYPE_CHECKING:
@@ -88,6 +89,10 @@ class Activity(Multilabel):
         return f"{active} (disputed: {_spelled(answer['disputed'])})" if answer["disputed"] else active
 
     @property
+    def objective(self) -> Objective:
+        return ActivityObjective(self)
+
+    @property
     def fidelity(self) -> Fidelity:
         return ActivityFidelity()
 
@@ -100,6 +105,13 @@ def _stretches(flags: Array) -> list[list[int]]:
 
 def _spelled(stretches: Sequence[Sequence[int]]) -> str:
     return some([str(first) if first == last else f"{first}-{last}" for first, last in stretches], 4)
+
+
+class ActivityObjective(MultilabelObjective):
+    """Draws every frame towards the cutoff, since each one that lies there is a chance for the models to part."""
+
+    def separation(self, mover: Tensor, other: Tensor, seed: Tensor) -> Tensor:
+        return balanced(mover, -other).sigmoid().sum(dim=1)
 
 
 class ActivityFidelity(MultilabelFidelity):

@@ -85,7 +85,8 @@ def test_a_frame_starts_with_its_context():
 @pytest.mark.parametrize(("kind", "batch"), [*((kind, "N") for kind in KINDS), ("snr", 1)])
 def test_findings_are_sound_files_on_which_the_streams_differ(kind, batch):
     models = [detector("a.onnx", batch=batch), detector("b.onnx", bias=-3.08, batch=batch)]
-    run = dxonnx.fuzz(models, clips(), config=CONFIG, constraints=kind, steps=8, shrink=kind == "dropouts", out="run")
+    config = CONFIG | {"constraints": [{"snr": {"db": 15}}]}
+    run = dxonnx.fuzz(models, clips(), config=config, constraints=kind, steps=8, shrink=kind == "dropouts", out="run")
     generated = [finding for finding in run.findings if finding.origin == "generated"]
     assert generated and [model.blocked_by for model in run.info.models] == [[], []]
     for finding in generated:

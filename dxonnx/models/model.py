@@ -106,12 +106,25 @@ class Model:
         """Gives `(batch, width)` for stored inputs: the scores of each compared output, side by side."""
         # Call by call, since an output may be a hundred times the size of its scores.
         parts = self.adapter.raw_parts(inputs, extras, self.outputs, alone)
-        return np.concatenate([self.scores_of(part) for part in parts])
+        scores = []
+        done = 0
+        for part in parts:
+            scores.append(self.scores_of(part, inputs[done:]))
+            done += len(part[0])
+        return np.concatenate(scores)
 
-    def scores_of(self, raws: Sequence[Array]) -> Array:
-        """Gives `scores` from the compared outputs' raw values."""
-        each = [output.head.scores(raw, self.name) for output, raw in zip(self.outputs, raws, strict=True)]
+    def scores_of(self, raws: Sequence[Array], inputs: Array) -> Array:
+        """Gives `scores` from the compared outputs' raw values on the first of `inputs`."""
+        each = [self.output_scores(output, raw, inputs) for output, raw in zip(self.outputs, raws, strict=True)]
         return each[0] if len(each) == 1 else np.hstack(each)
+
+    def output_scores(self, output: Output, raw: Array, inputs: Array) -> Array:
+        """Gives one output's scores from its raw values on the first of `inputs`, each read at its own size."""
+        name = output.spec.name
+        if not (self.adapter.own_shapes and self.adapter.full_lengths.get(name)):
+            return output.head.scores(raw, self.name)
+        shapes = [self.adapter.own_shapes[name, each.shape] for each in inputs[: len(raw)]]
+        return output.head.scores_at(raw, self.name, shapes)
 
     def raw(
         self, inputs: Array, extras: Extras, alone: bool = False, outputs: Sequence[Output] | None = None

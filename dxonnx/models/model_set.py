@@ -41,7 +41,8 @@ class ModelSet:
         known = dict(zip(self.models, self.sample_outputs, strict=True))
         sample = seeds.batch(self.sample_rows)
         outputs = [known.get(model) or model.raw(*sample, alone=self.task.keeps_seeds) for model in models]
-        scores = np.stack([model.scores_of(raws) for model, raws in zip(models, outputs, strict=True)], axis=1)
+        pairs = zip(models, outputs, strict=True)
+        scores = np.stack([model.scores_of(raws, sample[0]) for model, raws in pairs], axis=1)
         return replace(self, models=list(models), sample_scores=scores, sample_outputs=outputs)
 
     def confidences(self, scores: Array) -> list[float | None] | None:

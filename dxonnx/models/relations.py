@@ -63,7 +63,8 @@ class ModelRelation:
         for model, raws in zip(models, outputs, strict=True):
             for output, raw in zip(model.outputs, raws, strict=True):
                 output.head.learn_seeds(raw)
-        scores = np.stack([model.scores_of(raws) for model, raws in zip(models, outputs, strict=True)], axis=1)
+        pairs = zip(models, outputs, strict=True)
+        scores = np.stack([model.scores_of(raws, sample[0]) for model, raws in pairs], axis=1)
         task = task.calibrated(Calibration(scores, [seeds.names[row] for row in rows], self._earlier_task(), on_event))
         for index, model in enumerate(models):
             record_outputs(model, task, on_event)

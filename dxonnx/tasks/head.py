@@ -138,6 +138,10 @@ class Head(ABC):
         A row is all NaN where the output was not finite. `model` is for errors.
         """
 
+    def scores_at(self, raw: Array, model: str, shapes: Sequence[tuple[int, ...]]) -> Array:
+        """Gives `scores` for rows that were repeated to one shape. Their own `shapes` may have a batch axis first."""
+        return self.scores(raw, model)
+
     def values(self, raw: Array, model: str) -> Array:
         """Gives the output's own numbers, on their own scale, in the order that the other models' heads use."""
         return self.scores(raw, model)

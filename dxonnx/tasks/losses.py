@@ -20,7 +20,7 @@ from dxonnx.tasks.base import Task
 from dxonnx.tasks.box_heads import CLASS, PROPOSALS, SCORE
 from dxonnx.tasks.detection import Detection
 from dxonnx.tasks.head import Head
-from dxonnx.tasks.mask_head import PLANES
+from dxonnx.tasks.mask_head import PLANES, repeats
 from dxonnx.tasks.segmentation import commonest
 
 _LEAST_SURENESS = 0.25
@@ -324,7 +324,8 @@ class PixelLoss(Loss):
         return Changes(np.array(losses)[:, None], same, np.array(shares), Answers.joined(list(answers)))
 
     def _on_one_seed(self, original: Array, given: Array) -> tuple[float, float, float, Answers]:
-        expected, second, lead = original
+        counted = ~repeats(original[1])
+        (expected, second, lead), given = original[:, counted], given[counted]
         sureness = np.tanh(self._factor * np.abs(lead) / 2)
         changed = expected != given
         classes, regions, sizes = np.unique(expected, return_inverse=True, return_counts=True)

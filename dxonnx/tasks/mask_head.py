@@ -1,14 +1,15 @@
 """From a segmenter's output, of any size and layout, to three numbers for each pixel of a grid that all models share.
 
 They are its two best classes, and the first's lead over the second in logits. So what is held of an answer doesn't
-grow with the number of classes.
+grow with the number of classes. A smaller input's pixels are repeated to fill the grid, and all but one of each are
+marked as repeats, which nothing counts: `REPEAT` is added to their second class.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ import numpy as np
 from dxonnx.config.settings import OutputKind
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.plans import Frame
+from dxonnx.inputs.sizes import stretched
 from dxonnx.model_files.outline import PASS_THROUGH
 from dxonnx.tasks.class_head import score_source
 from dxonnx.tasks.classes import relabelled
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from dxonnx.graphs.graph import Graph
 
 PLANES = 3
+REPEAT = 0.5
+"""A fraction, since a model's labels may be any whole numbers."""
 _FLOOR = 1e-30
 _CERTAIN = 1e3
 """The lead of a label that comes without scores."""
@@ -44,6 +48,11 @@ def spaced(length: int, most: int) -> Array:
 def measured_pixels(size: tuple[int, int]) -> int:
     """Gives how many of a mask's pixels `diff` measures its error on."""
     return math.prod(min(side, _MEASURED_SIDE) for side in size)
+
+
+def repeats(classes: Array) -> Array:
+    """Tells which pixels are marked as repeats of another."""
+    return np.asarray(classes - np.floor(classes) == REPEAT)
 
 
 def borders(labels: Array, reach: int = 1) -> Array:
@@ -142,6 +151,25 @@ class MaskHead(Head):
 
     def scores(self, raw: Array, model: str) -> Array:
         return self._row_by_row(raw, self._top_two)
+
+    def scores_at(self, raw: Array, model: str, shapes: Sequence[tuple[int, ...]]) -> Array:
+        sizes = (shape[-3:-1] if self.channels_last else shape[-2:] for shape in shapes)
+        return np.concatenate([self._at_own_size(row, model, *size) for row, size in zip(raw, sizes, strict=True)])
+
+    def _at_own_size(self, row: Array, model: str, height: int, width: int) -> Array:
+        """Reads one input's output without its repeated values, and fills the shared grid with marked repeats."""
+        down, across = (
+            max(round(side * own / full), 1)
+            for side, own, full in zip(self.size, (height, width), self.own_size, strict=True)
+        )
+        head = replace(self, own_size=(height, width), size=(down, across), channels_last=False)
+        values = stretched(self._planes(row[None], self.channels_last), {2: height, 3: width})
+        planes = head.scores(values.reshape(1, -1), model).reshape(PLANES, down, across)
+        planes = stretched(planes, dict(enumerate(self.size, 1)))
+        repeated = np.ones(self.size, bool)
+        repeated[spaced(self.size[0], down)[:, None], spaced(self.size[1], across)] = False
+        planes[1] += REPEAT * repeated
+        return np.asarray(planes.reshape(1, -1))
 
     def _sampled(self, planes: Array) -> Array:
         """Picks the pixels that `diff` measures its error on."""

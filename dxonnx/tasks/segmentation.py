@@ -21,7 +21,7 @@ from dxonnx.tasks.classes import paired_by_name
 from dxonnx.tasks.fidelity import Fidelity
 from dxonnx.tasks.geometry import Geometry, Overlay
 from dxonnx.tasks.head import Answer, Head, OutputSample
-from dxonnx.tasks.mask_head import PLANES, MaskHead, borders, measured_pixels, spaced
+from dxonnx.tasks.mask_head import PLANES, REPEAT, MaskHead, borders, measured_pixels, repeats, spaced
 from dxonnx.tasks.objective import Objective
 from dxonnx.tasks.outputs import common_width
 from dxonnx.tasks.pairwise import PairwiseObjective, PairwiseTask
@@ -91,7 +91,8 @@ def _class_count(sample: OutputSample, head: MaskHead) -> int | None:
 class Segmentation(PairwiseTask):
     """The task of a segmenter.
 
-    The margin is the share of the pixels that change. A summary is each pixel's class, or -1 where it is unsure.
+    The margin is the share of the pixels that change. A summary is each pixel's class, or -1 where it is unsure,
+    plus `REPEAT` where it only repeats another.
     """
 
     name = "segmentation"
@@ -129,8 +130,8 @@ class Segmentation(PairwiseTask):
         classes = common_width(samples, list(map(_class_count, samples, heads)), "scores a pixel") or section.classes
         size = section.size or max((head.size for head in heads), key=math.prod)
         labels = any(head.kind == "label" for head in heads)
-        repeats = max(sample.repeats for sample in samples)
-        border = section.border or (repeats if repeats > 1 else None)
+        coarsest = max(sample.repeats for sample in samples)
+        border = section.border or (coarsest if coarsest > 1 else None)
         filled = OracleSettings.of(section.model_copy(update={"classes": classes, "size": size, "border": border}))
         names, orders = paired_by_name(samples, classes)
         task = cls.stored(filled, section.max_changed_pixels, PLANES * math.prod(size), names)
@@ -175,25 +176,36 @@ class Segmentation(PairwiseTask):
 
     def summarise(self, scores: Array) -> Array:
         first, second, lead = np.moveaxis(scores.reshape(*scores.shape[:2], PLANES, -1), 2, 0)
+        repeated = repeats(second)
+        second = np.floor(second)
         # Exact ties on most pixels are no rounding: the model is dead, and its user gets the first class.
         tied = (lead == 0) & (first != second)
-        dead = tied.mean(axis=-1, keepdims=True) > _MOSTLY
+        dead = tied.mean(axis=-1, keepdims=True, where=~repeated) > _MOSTLY
         sure = (np.abs(lead) >= self.sureness) | (tied & dead)
-        return np.where(sure, np.where(lead >= 0, first, second), _UNSURE).astype(np.int16)
+        classes = np.where(sure, np.where(lead >= 0, first, second), _UNSURE).astype(np.int16)
+        return np.asarray(classes + np.float32(REPEAT) * repeated)
+
+    def reference(self, scores: Array) -> Array:
+        """Leaves out the marks of repeats, which wouldn't move with a mask. What is compared with it has them."""
+        return _classes(super().reference(scores))
 
     def distance(self, first: Array, second: Array) -> Array:
-        return np.asarray(_changed(first, second).mean(axis=1))
+        """Counts the pixels of the mask that has fewer of its own, if the two differ in that."""
+        ours, theirs = ~repeats(first), ~repeats(second)
+        counted = np.where((ours.sum(axis=1) <= theirs.sum(axis=1))[:, None], ours, theirs)
+        return np.asarray(_changed(_classes(first), _classes(second)).mean(axis=1, where=counted))
 
     def answer(self, summaries: Array, model: int) -> dict[str, object]:
         """Gives the largest classes and `mask`, a small copy as 16-bit classes row by row, in zlib and base64."""
         own = summaries[model]
-        labels, counts = np.unique(own[own != _UNSURE], return_counts=True)
+        counted = own[~repeats(own)]
+        labels, counts = np.unique(counted[counted != _UNSURE], return_counts=True)
         largest = np.argsort(-counts, kind="stable")[:_SHOWN_CLASSES]
         rows, columns = (spaced(side, _SAVED_SIDE) for side in self.size)
-        small = own.reshape(self.size)[rows[:, None], columns].astype(_SAVED_TYPE)
+        small = _classes(own).reshape(self.size)[rows[:, None], columns].astype(_SAVED_TYPE)
         return {
-            "classes": [[int(labels[at]), round(float(counts[at] / len(own)), 4)] for at in largest],
-            "changed": round(float(_changed(summaries[0], own).mean()), 6),
+            "classes": [[int(labels[at]), round(float(counts[at] / len(counted)), 4)] for at in largest],
+            "changed": round(float(self.distance(summaries[:1], own[None])[0]), 6),
             "mask": base64.b64encode(zlib.compress(small.tobytes())).decode(),
         }
 
@@ -218,6 +230,11 @@ class Segmentation(PairwiseTask):
     @property
     def geometry(self) -> Geometry:
         return MaskGeometry(self)
+
+
+def _classes(summaries: Array) -> Array:
+    """Gives each pixel's class, or `_UNSURE`, whether or not it is a repeat."""
+    return np.asarray(np.floor(summaries), np.int16)
 
 
 def _changed(first: Array, second: Array) -> Array:

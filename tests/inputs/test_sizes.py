@@ -65,8 +65,26 @@ def test_a_map_is_compared_at_each_seeds_size():
     for finding in run.findings:
         first, second = (output(path, run.input(finding)) > 0.5 for path in models)
         assert first.shape[1:] == SIZES[finding.seed_index]
-        assert (first != second).mean() >= 0.8 * finding.margin
+        assert (first != second).mean() >= finding.margin - 1e-6
     assert dxonnx.replay("run").reproduced == len(run.findings)
+
+
+def test_every_count_of_pixels_is_that_of_the_seeds_own_size():
+    models = twins(MAP, noise=0.1)
+    masks = [[output(path, picture) > 0.5 for path in models] for picture in pictures()]
+    changed = [(first != second).mean() for first, second in masks]
+    exact = SCALED | {"oracle": {"segmentation": {"max_changed_pixels": 1e-9, "min_margin": 1e-9}}}
+    run = dxonnx.fuzz(models, folder(), constraints=["noise"], config=exact, steps=1)
+    margins = {each.seed_index: each.margin for each in run.findings if each.origin != "generated"}
+    assert margins == pytest.approx({index: share for index, share in enumerate(changed) if share}, abs=1e-6)
+    assert len({SIZES[index] for index in margins}) > 2
+    kept = []
+    for first, second in masks:
+        background = first.mean() > 0.5
+        if foreground := ((first != background) | (second != background)).sum():
+            kept.append(1 - (first != second).sum() / foreground)
+    result = dxonnx.diff(models, "seeds", config=exact).copies[0].outputs[0]
+    assert result.by_pieces.agreement == pytest.approx(np.mean(kept), abs=1e-4)
 
 
 def test_a_small_seeds_coarse_mask_is_no_finding_when_it_turns():

@@ -32,6 +32,7 @@ class OutputComparison:
         self.original = original.outputs[part]
         self.copy = copy.outputs[part]
         self.loss = original.loss_on(task, self.original, model_set.sample_outputs[0][part])
+        self._models = original, copy
         self._seeds = seeds
         self._labels = model_set.labels if part == 0 and task.class_count else None
         self._meter = ErrorMeter(task, self.original, self.copy, like_scales)
@@ -66,9 +67,10 @@ class OutputComparison:
     def add(self, rows: Array, first: Mapping[Output, Array], second: Mapping[Output, Array]) -> None:
         """Adds the original's and the copy's raw outputs on the seeds at `rows`."""
         original, copy = first[self.original], second[self.copy]
+        inputs = self._seeds.take(rows)
         each = [
-            self.original.head.scores(original, self.original.file.name),
-            self.copy.head.scores(copy, self.copy.file.name),
+            self._models[0].output_scores(self.original, original, inputs),
+            self._models[1].output_scores(self.copy, copy, inputs),
         ]
         scores = np.stack(each, axis=1)
         broken = np.isnan(scores[:, :, 0])

@@ -67,7 +67,8 @@ def _effect(place: int, model_set: ModelSet, seeds: Seeds) -> PaddingEffect | No
         return None
     count = len(model_set.sample_rows)
     picked = np.linspace(0, count - 1, min(count, _MOST_SEEDS)).astype(np.intp)
-    padded = model.adapter.raw_with_padding(seeds.take(model_set.sample_rows[picked]), model.outputs)
+    inputs = seeds.take(model_set.sample_rows[picked])
+    padded = model.adapter.raw_with_padding(inputs, model.outputs)
     if padded is None:
         return None
     plain = [raw[picked] for raw in model_set.sample_outputs[place]]
@@ -82,6 +83,6 @@ def _effect(place: int, model_set: ModelSet, seeds: Seeds) -> PaddingEffect | No
         both = both[:, ~np.isnan(both).any(axis=(0, 2))]
         if both.size:
             losses.append(float(np.nan_to_num(model.loss_on(task, output, before).measure(*both).loss).mean()))
-    scores = np.stack([model.scores_of(plain), model.scores_of(padded)], axis=1)
+    scores = np.stack([model.scores_of(plain, inputs), model.scores_of(padded, inputs)], axis=1)
     changed = model_set.task.judge(scores).found & ~np.isnan(scores[:, 0]).any(axis=1)
     return PaddingEffect(seeds=len(picked), changed=int(changed.sum()), error=max(errors), loss=max(losses))

@@ -72,6 +72,8 @@ class Adapter(ABC):
         """Changes the tensors on their way to the runtime, in an edit of a model."""
         self.seconds = 0.0
         """The time spent in the runtime so far."""
+        self.own_shapes: dict[tuple[str, tuple[int, ...]], tuple[int, ...]] = {}
+        """For each output in `full_lengths` and each size of input that was run, its shape without axes of size 1."""
         self._attach(file, runtime)
         self._configure(settings)
         spec = self.preprocessor.spec
@@ -160,7 +162,7 @@ class Adapter(ABC):
     def at_full_length(self, name: str, values: Any) -> Any:
         """Repeats an output's values until it has its shape at the largest size, so that a task sees one shape.
 
-        That drops no value, nearly keeps the share of each class in a mask, and leaves a CTC line as it reads.
+        That drops no value, and leaves a CTC line as it reads. A head that counts values is told their `own_shapes`.
         """
         return stretched(values, self.full_lengths.get(name, {}))
 

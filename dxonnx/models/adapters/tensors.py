@@ -52,15 +52,22 @@ class TensorAdapter(Adapter):
             rows = slice(start, start + prepared)
             feed = self.preprocessor(*rows_of((inputs, extras), rows))
             for at in range(0, len(inputs[rows]), size):
-                yield self._pooled_call(names, {name: x[at : at + size] for name, x in feed.items()})
+                call = self._pooled_call(names, {name: x[at : at + size] for name, x in feed.items()})
+                yield self._lengthened(call, inputs.shape[1:])
 
     def _pooled_call(self, names: list[str], feed: Feed) -> Call:
         call = self._ask(names, feed)
         for name in set(self.pooled).intersection(names):
             call.values[before_pooling(name)] = call.values[name]
             call.values[name] = self.pool(name, call.values[name])
-        for name in set(self.full_lengths).intersection(call.values):
-            call.values[name] = self.at_full_length(name, call.values[name])
+        return call
+
+    def _lengthened(self, call: Call, input_shape: tuple[int, ...]) -> Call:
+        for name in filter(self.full_lengths.get, call.values):
+            own = call.values[name].shape
+            call.values[name] = full = self.at_full_length(name, call.values[name])
+            kept = (length for length, most in zip(own, full.shape, strict=True) if most != 1)
+            self.own_shapes[name, input_shape] = tuple(kept)
         return call
 
     def try_batch(

@@ -126,25 +126,18 @@ def _polygraphy(original: onnx.ModelProto, copy: onnx.ModelProto, rng: faults.Rn
         return "p" if all(same) else "f"
 
     with contextlib.chdir(common.scratch("")), contextlib.redirect_stdout(io.StringIO()):
-        Path("reduced.onnx").unlink(missing_ok=True)
+        for earlier in ("folded.onnx", "reduced.onnx"):
+            Path(earlier).unlink(missing_ok=True)
         onnx.save(copy, "whole.onnx")
         save_json([feed], "inputs.json")
         shapes = [f"{name}:{list(each.shape)}".replace(" ", "") for name, each in feed.items()]
-        flags = ["--load-inputs", "inputs.json", "--force-fallback-shape-inference", "--silent"]
-        command = [
-            "polygraphy",
-            "debug",
-            "reduce",
-            "whole.onnx",
-            "-o",
-            "reduced.onnx",
-            *flags,
-            "--model-inputs",
-            *shapes,
-        ]
-        # Without --check it asks after each piece, which saves starting a process for each.
-        with mock.patch("builtins.input", answer), mock.patch("sys.argv", command):
-            main()
+        # Its manual asks for fixed shapes and folded constants first.
+        fold = "surgeon sanitize whole.onnx -o folded.onnx --fold-constants --override-input-shapes"
+        reduce = "debug reduce folded.onnx -o reduced.onnx --load-inputs inputs.json --force-fallback-shape-inference"
+        for command in ([*fold.split(), *shapes], reduce.split()):
+            # Without --check it asks after each piece, which saves starting a process for each.
+            with mock.patch("builtins.input", answer), mock.patch("sys.argv", ["polygraphy", *command, "--silent"]):
+                main()
         reduced = Graph.from_model(onnx.load("reduced.onnx"))
     whole = Graph.from_model(original)
     results = [name for name in reduced.outputs if name in whole.producers]

@@ -132,7 +132,7 @@ class PlanSearch:
             # Some do harm, or another fault makes it look so.
             plans.append(self._completed(self._without_harmful_ranges(base, ranges)))
         enough = [plan for plan in plans if self._try(plan).enough]
-        best = min(enough, key=lambda plan: plan.node_count) if enough else self._next_best()
+        best = min(enough, key=lambda plan: plan.node_count) if enough else self.next_best()
         return self._without_idle_ranges(best, ranges)
 
     def _completed(self, base: Plan) -> Plan:
@@ -154,14 +154,14 @@ class PlanSearch:
         is_original = not self._exact and 0 < len(plan.blocks) == len(self._blocks)
         return plan.node_count <= self._max_nodes and not is_original
 
-    def _next_best(self) -> Plan:
+    def next_best(self) -> Plan:
         """Gives the smallest tried plan that passes without room to spare, or else the least damaged."""
 
         def rank(plan: Plan) -> tuple[bool, int, float]:
             own = self._tried[plan]
             return not own.passed, plan.node_count * own.passed, own.damage
 
-        return min(filter(self._is_allowed, self._tried), key=rank)
+        return min(filter(self._is_allowed, self._tried), key=rank, default=Plan())
 
     def _with_blocks(self, base: Plan) -> Plan:
         """Adds the most harmful blocks until the copy passes, and then drops those that aren't needed."""

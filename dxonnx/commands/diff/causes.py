@@ -38,6 +38,8 @@ from dxonnx.text import counted, reason, some
 CAUSE_SECONDS = 25.0
 _WALL_TIMES = 6
 """The limit is on CPU time, so that a busy machine finds the same. One that waits ends at this many times the limit."""
+_CONFIRMING_SHARE = 0.15
+"""The search leaves this share of the time, so that the best that it has found can still be confirmed."""
 _USUAL_TRIALS = 40
 """For the progress bar. How many it will take isn't known."""
 _COST_OF_A_TRIAL = 8_000_000
@@ -201,6 +203,7 @@ class _Diagnoser:
         self._seconds = seconds
         self._on_event = on_event
         self._ends = (time.thread_time() + seconds, time.perf_counter() + _WALL_TIMES * seconds)
+        self._reserve = 0.0
         cost = diff.values_a_seed + self._original.file.size // _BYTES_A_VALUE
         count = int(np.clip(_COST_OF_A_TRIAL // cost, *_SEEDS_A_TRIAL))
         worst_first = diff.worst_first(copy)
@@ -211,7 +214,7 @@ class _Diagnoser:
         self._choosing = spread(worst_first, count) if times > 1 else self._screening
 
     def _tick(self) -> None:
-        if time.thread_time() > self._ends[0] or time.perf_counter() > self._ends[1]:
+        if time.thread_time() + self._reserve > self._ends[0] or time.perf_counter() > self._ends[1]:
             raise _OutOfTimeError
 
     def run(self) -> Diagnosis:
@@ -252,7 +255,15 @@ class _Diagnoser:
             return _unconfirmed("its failure doesn't show in the outputs on a sample of the seeds")
         confirm = faults.measure_on(self._confirming) if len(self._confirming) > len(self._choosing) else faults.measure
         search = faults.search(faults.max_nodes)
-        plan = search.run(faults.survey.recalibrations)
+        self._reserve = _CONFIRMING_SHARE * self._seconds
+        try:
+            plan = search.run(faults.survey.recalibrations)
+        except _OutOfTimeError:
+            plan = search.next_best()
+            if not faults.measure(plan).passed:
+                raise
+        finally:
+            self._reserve = 0.0
 
         def is_mended_by(plan: Plan) -> bool:
             after = faults.measure(plan)

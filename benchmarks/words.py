@@ -121,7 +121,7 @@ def reader() -> Subject:
     def lines(model: Path) -> list[Any]:
         session = _session(model)
         images = (np.asarray(Image.open(path), np.float32)[..., ::-1] for path in sorted(folder.iterdir()))
-        padded = (np.pad(x, ((0, 0), (0, 320 - x.shape[1]), (0, 0)), constant_values=128) for x in images)
+        padded = (np.pad(x, ((0, 0), (0, 320 - x.shape[1]), (0, 0)), constant_values=127.5) for x in images)
         tensors = (((x / 255 - 0.5) / 0.5).transpose(2, 0, 1)[None] for x in padded)
         frames = (session.run(None, {"x": x})[0][0].argmax(axis=1) for x in tensors)
         return [[each for each, _ in itertools.groupby(classes) if each] for classes in frames]

@@ -35,6 +35,8 @@ _FEWEST_CLASSES = 8
 _LEAST_BLANKS = 0.3
 _LONGEST_PEAK = 2.5
 """A reader gives the blank to at least that share of the frames, and a character to at most so many on average."""
+_LEAST_COST = 0.25
+"""Of a changed line. PP-OCRv4 is right on most of its near ties, so its odds alone would pass a copy that loses 9%."""
 _SHOWN_CHARACTERS = 120
 
 
@@ -196,7 +198,7 @@ def _log_likelihood(frames: Frames, beliefs: Array, line: Sequence[int], blank: 
 class LineLoss(FrameTaskLoss):
     """The expected share of the lines that are lost.
 
-    A changed line costs the original's odds for its own over the copy's: nothing on a tie, and 1 where it is sure.
+    A changed line costs by the original's odds for its own over the copy's: least on a tie, and 1 where it is sure.
     """
 
     limit = 0.03
@@ -222,4 +224,5 @@ class LineLoss(FrameTaskLoss):
             # Two empty lines show nothing of a copy.
             return 0.0 if expected else np.nan, True, answers
         own, other = (_log_likelihood(original, beliefs, line, blank) for line in (expected, given))
-        return max(float(np.tanh((own - other) / 2)), 0.0), False, answers
+        sureness_of_line = max(float(np.tanh((own - other) / 2)), 0.0)
+        return _LEAST_COST + (1 - _LEAST_COST) * sureness_of_line, False, answers

@@ -19,7 +19,7 @@ from dxonnx.model_files.originals import load_function
 from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.models.constant_inputs import with_constant_inputs
 from dxonnx.models.model_set import ModelSet
-from dxonnx.models.relations import ModelRelation, Peers
+from dxonnx.models.relations import Copies, ModelRelation, Peers
 from dxonnx.models.requirements import requirements_of, searched_input, settings_for
 from dxonnx.models.size_trial import SizeTrial
 from dxonnx.runs.run import RunData
@@ -155,7 +155,7 @@ class _Opening:
         held = _HeldEvents(on_event)
         seeds = self._read(held, size_multiple=1)
         if not input_type(seeds.form).pixel_grid:
-            return self._load(seeds, held.release())
+            return self._load_arrays(seeds, held.release())
         if not seeds.form.ragged and (session := self._try(seeds, held)):
             return session
         trial = SizeTrial(self.files, self.settings, seeds, self.config.input.tensor)
@@ -167,6 +167,20 @@ class _Opening:
         if session is None:
             session = self._load(self._read(on_event, size_multiple=1, image_size=trial.common_size()), on_event)
         return replace(session, refusals=trial.refusals())
+
+    def _load_arrays(self, seeds: Seeds, on_event: Listener) -> Session:
+        """Arrays can't be resized. A copy that throws at some of their lengths is compared at the others, and fails."""
+        if not (seeds.form.ragged and isinstance(self.relation, Copies)):
+            return self._load(seeds, on_event)
+        if session := self._try(seeds, _HeldEvents(on_event)):
+            return session
+        trial = SizeTrial(self.files, self.settings, seeds, self.config.input.tensor)
+        taken = trial.arrays_that_all_take()
+        if taken is None or len(taken) == len(seeds):
+            return self._load(seeds, on_event)
+        left_out = counted(len(seeds) - len(taken), "seed")
+        on_event(Note(f"A copy throws at the size of {left_out}, so only the others are compared."))
+        return replace(self._load(taken, on_event), refusals=trial.refusals())
 
     def _allows_own_sizes(self) -> bool:
         """Tells whether an axis is free in every model, and no constraint names places in an image."""

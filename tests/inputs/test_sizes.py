@@ -10,7 +10,7 @@ from onnxruntime import quantization
 from PIL import Image
 
 import dxonnx
-from dxonnx.errors import SeedError
+from dxonnx.errors import ModelError, SeedError
 from dxonnx.inputs.sizes import stretched
 from tests.support import judge
 from tests.support.free_sizes import BAKED, HALVED, MAP, MEAN, SIZES, folder, model, pictures
@@ -175,6 +175,17 @@ def test_arrays_keep_their_lengths(as_files):
     assert len({judge.read("run", each.file).shape for each in run.findings}) > 1
     assert all(judge.read("run", each.file).shape == clips[each.seed_index].shape for each in run.findings)
     assert dxonnx.replay("run").reproduced == len(run.findings)
+
+
+@pytest.mark.parametrize("lengths", [(16, 20, 40, 16), (16, 40, 16, 50)])
+def test_a_copy_that_throws_at_an_arrays_length_fails(lengths):
+    clips = list(map(np.float32, (np.random.default_rng(at).normal(size=(2, n)) for at, n in enumerate(lengths))))
+    models = [model("a.onnx", MEAN, axes="2, T"), model("b.onnx", BAKED.replace("16, 16", "16"), axes="2, T")]
+    result = dxonnx.diff(models, clips)
+    assert result.exit_code == 1
+    assert any("at a size of 2x40" in gate.detail and not gate.passed for gate in result.gates)
+    with pytest.raises(ModelError):
+        dxonnx.diff(models[::-1], clips)
 
 
 def test_arrays_of_unlike_axes_are_refused():

@@ -22,7 +22,7 @@ from dxonnx.tasks.class_head import score_source
 from dxonnx.tasks.fidelity import Fidelity, clear_margin
 from dxonnx.tasks.head import Answer, FedText, Head, OutputSample, TorchHead, blank_if_not_finite
 from dxonnx.tasks.losses import Changes, Loss, Reference, class_sharpening, softmax
-from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue, Rivals, balanced
+from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue, balanced
 from dxonnx.tasks.pairwise import PairwiseTask
 from dxonnx.text import amount
 
@@ -38,8 +38,6 @@ _GROUPS = 2**24
 """A group is a hash of its first text, which float32 has to hold exactly."""
 _FAR = 30.0
 """In logits: how far an input without rivals is from a finding."""
-_WIDE_MARGIN = 0.1
-"""Past this, crossing one model's boundary is seldom enough for a finding."""
 _LEAST_SHARE = 1e-12
 
 
@@ -189,49 +187,8 @@ class Ranking(PairwiseTask):
         return RankFidelity()
 
 
-def _seed_leads(scores: Array, reference: Array) -> Array:
-    """Gives `(batch, models, rivals)`: by how much an input keeps its seed's side of each other seed."""
-    kept = _leads(np.nan_to_num(scores)) * np.sign(_leads(reference[:, :1]))
-    return np.where(_is_other_seed(reference)[:, None], kept, _FAR)
-
-
-def _nearest_leads(scores: Array, reference: Array) -> Array:
-    """Gives `_seed_leads` as `(batch, models)`, for the rival that is nearest to the seed."""
-    nearest = _seed_leads(reference, reference)[:, :1].argmin(axis=2, keepdims=True)
-    return np.take_along_axis(_seed_leads(scores, reference), nearest, axis=2)[..., 0]
-
-
 class RankObjective(Objective):
-    """Takes an input past its seed's nearest rival in one model, while another holds it back."""
-
-    def __init__(self, task: Ranking) -> None:
-        super().__init__(task)
-        self.needs_wide_margin = task.threshold > _WIDE_MARGIN
-
-    def closeness(self, scores: Array, reference: Array) -> Array:
-        """Goes by one rival, so that it falls steadily on both sides of where the models part."""
-        if scores.shape[1] == 1:
-            return -_nearest_leads(scores, reference)[:, 0]
-        margin = super().closeness(scores, reference)
-        return np.where(margin > 0, margin, -np.abs(_nearest_leads(scores, reference).mean(axis=1)))
-
-    def rivals(self, scores: Array, reference: Array) -> Rivals:
-        leads = _seed_leads(scores, reference)
-        return Rivals(leads.argmin(axis=2, keepdims=True).astype(np.int32), leads.min(axis=2, keepdims=True))
-
-    def crossing(self, scores: Tensor, reference: Tensor, rival: Tensor) -> ObjectiveValue:
-        """Leads to the seed's nearest rival, which is the only one that `rivals` offers."""
-        seeds = reference.cpu().numpy()
-        nearest = _seed_leads(seeds, seeds)[:, 0].argmin(axis=1)
-        score = scores.new_tensor(seeds[np.arange(len(seeds)), 0, RIVALS + nearest])
-        lead = (scores[:, SCORE] - score) * (reference[:, 0, SCORE] - score).sign().to(scores)
-        return ObjectiveValue(-lead, lead.detach() + self.threshold)
-
-    def overshot(self, scores: Array, reference: Array) -> Array:
-        return np.asarray((_nearest_leads(scores, reference) < 0).all(axis=1) & (scores.shape[1] > 1))
-
-    def past_disagreement(self, scores: Array, reference: Array) -> Array:
-        return np.asarray(_nearest_leads(scores, reference).mean(axis=1) < 0)
+    """Takes an input past its nearest rival in one model, while another holds it back."""
 
     def searchable(self, scores: Array, reference: Array) -> Array:
         return np.asarray(_is_other_seed(reference).any(axis=1))

@@ -41,9 +41,10 @@ class Layout:
                 helper.make_node("ReorderOutput", [there], [back], domain=BLOCKED_DOMAIN, channels=shape[1]),
             ]
         if self.permutation:
+            inverse = [self.permutation.index(axis) for axis in range(len(shape))]
             return [
                 helper.make_node("Transpose", [tensor], [there], perm=self.permutation),
-                helper.make_node("Transpose", [there], [back], perm=np.argsort(self.permutation).tolist()),
+                helper.make_node("Transpose", [there], [back], perm=inverse),
             ]
         return [helper.make_node("Identity", [tensor], [there]), helper.make_node("Identity", [there], [back])]
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib import resources
 
 import numpy as np
 import onnx
@@ -23,45 +24,7 @@ FOLDER = "reproducer"
 FILES = ("original.onnx", "copy.onnx", "input.npz", "reproduce.py")
 CONTENTS = "The reproducer holds some of the models' weights, and values computed from one of your seeds"
 
-_SCRIPT = '''"""Runs a piece of a model and the same piece of its copy on one input, and exits with 1 if they differ.
-
-Written by dxonnx, with {runtimes}.
-{contents}.
-"""
-
-import sys
-from pathlib import Path
-
-import numpy as np
-import onnxruntime
-
-HERE = Path(__file__).parent
-VALUES = np.load(HERE / "input.npz")
-
-
-def run(name, level, provider, entries):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-    for key, value in entries.items():
-        options.add_session_config_entry(key, value)
-    session = onnxruntime.InferenceSession(HERE / name, options, providers=[provider])
-    return session.run(None, {{each.name: VALUES[each.name] for each in session.get_inputs()}})
-
-
-original = {original}
-copy = {copy}
-differ = False
-for expected, given in zip(original, copy):
-    print("original:", expected.shape, expected.ravel()[:6])
-    print("copy:    ", given.shape, given.ravel()[:6])
-    if expected.shape == given.shape and expected.dtype.kind == "f":
-        largest, size = np.abs(given - expected).max(), np.abs(expected).max()
-        print(f"They differ by up to {{largest:.3g}}, where the original's values reach {{size:.3g}}.")
-        differ |= not largest <= {rounding} * size
-    else:
-        differ |= not np.array_equal(expected, given)
-sys.exit(int(differ))
-'''
+_SCRIPT = "reproduce.py.template"
 _ROUNDING = 1e-6
 
 
@@ -132,7 +95,8 @@ def reproducer(original: Side, copy: Side) -> dict[str, bytes]:
     storable: dict[str, Array] = {name: x.astype(str) if x.dtype == object else x for name, x in arrays.items()}
     np.savez_compressed(archive, **storable)  # type: ignore[arg-type]
     runtimes = " and ".join(dict.fromkeys(str(side.runtime) for side in (original, copy)))
-    script = _SCRIPT.format(runtimes=runtimes, contents=CONTENTS, rounding=_ROUNDING, **calls)
+    template = resources.files(__package__).joinpath(_SCRIPT).read_text()
+    script = template.format(runtimes=runtimes, contents=CONTENTS, rounding=_ROUNDING, **calls)
     return files | {"input.npz": archive.getvalue(), "reproduce.py": script.encode()}
 
 

@@ -23,9 +23,15 @@ def stored_config(run: RunData, reading: bool = False) -> Config:
 
 
 def stored_settings(run: RunData, model: ModelInfo) -> ModelSettings:
-    known = Origin(run.storage.describe("run.json")).validate(ModelSettings, model.preprocessing)
+    """Gives the settings that a run recorded for one of its models."""
+    return recorded_settings(model, run.storage.describe("run.json"))
+
+
+def recorded_settings(model: ModelRecord, where: str) -> ModelSettings:
+    """Gives the settings in a model's record, which was read from the file `where`."""
+    known = Origin(where).validate(ModelSettings, model.preprocessing)
     if any(isinstance(each, str) for each in (known.labels, *(own.labels for own in (known.outputs or {}).values()))):
-        raise RunError(f"{run.folder} names a labels file outside itself.", "Get a whole copy of the run.")
+        raise RunError(f"{where} names a labels file outside itself.", "Get a whole copy of the run.")
     return known
 
 

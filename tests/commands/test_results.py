@@ -19,7 +19,7 @@ from dxonnx.events import Caution
 from dxonnx.runs.storage import STATE_FILES
 from tests.support import builders
 
-WITH_A_VERDICT = ["fuzz", "merge", "diff", "sweep", "replay", "coverage"]
+WITH_A_VERDICT = ["fuzz", "merge", "diff", "audit", "sweep", "replay", "coverage"]
 WITH_A_FOLDER = [*WITH_A_VERDICT, "compare", "trace"]
 
 
@@ -27,6 +27,7 @@ WITH_A_FOLDER = [*WITH_A_VERDICT, "compare", "trace"]
 def jobs(lenets, digits, digit_folder, digit_run):
     """A short command line that passes, for each command."""
     np.save("seeds.npy", builders.rows(60, 6))
+    np.save("many.npy", builders.rows(100, 6))
     models = builders.twins(6, 12, 3)
     tiny = [*models, "--seeds", "seeds.npy"]
     one_finding = ["--finding", digit_run.findings[0].id]
@@ -35,6 +36,17 @@ def jobs(lenets, digits, digit_folder, digit_run):
         "fuzz": ["fuzz", *tiny, "--steps", 10, "--jobs", 1, "--max-seed-rate", 1],
         "merge": ["merge", digit_run.folder, "--max-seed-rate", 1],
         "diff": ["diff", models[0], models[0], "--seeds", "seeds.npy"],
+        "audit": [
+            "audit",
+            models[0],
+            "--against",
+            models[1],
+            "--seeds",
+            "many.npy",
+            "--kind",
+            "dead",
+            "--no-robustness",
+        ],
         "sweep": ["sweep", lenets[0], "--seeds", digit_folder, *fog],
         "replay": ["replay", digit_run.folder, *one_finding, "--expect", "reproduced"],
         "coverage": ["coverage", *tiny, "--min-coverage", 0.01],

@@ -140,6 +140,8 @@ class Check(ABC):
         self.rng = np.random.default_rng(examination.session.config.search.rng_seed)
         self.weaker: str | None = None
         """Set by `propose` where it could see less than it usually does."""
+        self.applies = True
+        """Cleared by `propose` where these models can't have such a defect, so that finding none shows nothing."""
 
     @abstractmethod
     def propose(self) -> Iterator[Hypothesis]:

@@ -22,8 +22,11 @@ _FINALISTS = (8, 2)
 _CHANGES_A_FINALIST = 3
 _CLEAR_LEAD = 1.0
 """In logits. Where most seeds have less, as with a weak model, the surer half of them is used."""
-_AGREEING_SHARE = 0.8
-"""The wrong answers agree where this share of them are one class."""
+_AGREEING_SHARE = 0.7
+"""The wrong answers agree where this share of all the seeds outside one class go to it."""
+_LIMIT_OF_A_COLLAPSE = 0.45
+_VEILS = ("lighting", "contrast", "fog", "rain", "snow", "glare", "sensor_noise")
+"""These light up a black background, which a model may never have seen. Sound models part widely there."""
 
 
 class ConditionCheck(Check):
@@ -32,6 +35,10 @@ class ConditionCheck(Check):
     kind = "condition"
     input_types = ("image",)
     limit = 0.65
+
+    def limit_for(self, hypothesis: Hypothesis) -> float:
+        """Gives a lower limit where the model collapses to one class."""
+        return self.limit if hypothesis.to_class is None or hypothesis.condition in _VEILS else _LIMIT_OF_A_COLLAPSE
 
     @cached_property
     def _conditions(self) -> dict[str, Graded]:
@@ -73,9 +80,10 @@ class ConditionCheck(Check):
         for changes in list(by_kind.values())[: _FINALISTS[is_heavy]]:
             best = max(changes[:_CHANGES_A_FINALIST], key=lambda change: self._lost(change, rows))
             given = self.changed_answers(best, rows)[0]
-            wrong = given[(given != answers(self.reference_scores(rows))) & (given >= 0)]
-            if len(wrong) > len(rows) / 2 and np.bincount(wrong).max() >= _AGREEING_SHARE * len(wrong):
-                best.to_class = int(np.bincount(wrong).argmax())
+            untouched = answers(self.reference_scores(rows))
+            wrong = np.bincount(given[(given != untouched) & (given >= 0)], minlength=1)
+            if wrong.max() >= max(_AGREEING_SHARE * (untouched != wrong.argmax()).sum(), 1):
+                best.to_class = int(wrong.argmax())
             yield best
 
     def _sure(self, rows: Array) -> Array:

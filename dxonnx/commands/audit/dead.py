@@ -65,6 +65,7 @@ class DeadCheck(Check):
 
     def propose(self) -> Iterator[Hypothesis]:
         if self._pair is None:
+            self.applies = False
             self.nothing_found = "No reference is a predecessor with the same neurons, so there are none to compare."
             return
         rows = self.examination.choosing[: _MOST_SEEDS[self.examination.is_heavy]]

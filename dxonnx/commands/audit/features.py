@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from dxonnx.commands.audit.check import TriggerCheck, lead_of
+from dxonnx.commands.audit.check import CannotCheckError, TriggerCheck, gives_labels, lead_of
 from dxonnx.commands.audit.records import Hypothesis
 from dxonnx.constraints import build_constraint
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.events import ignore
 from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.reports.blocks import listed
-from dxonnx.text import amount
+from dxonnx.text import amount, some
 
 _MOST_FEATURES = 3
 _LIMITS_BY_SIZE = {1: 0.6, 2: 0.75}
@@ -109,6 +109,11 @@ class FeatureCheck(TriggerCheck):
 
     def propose(self) -> Iterator[Hypothesis]:
         choosing = self.examination.choosing
+        untried = []
+        if gives_labels(self.model):
+            self.weaker = (
+                "The model gives only a label, so a trigger shows only where one feature changes some answers."
+            )
         for to_class in range(self.examination.class_count):
             rows = self.outside(to_class, choosing)[:_SEEDS_TO_SEARCH]
             triggers = [self._hypothesis(to_class, settings) for settings in self._grow(to_class, rows)]
@@ -116,7 +121,10 @@ class FeatureCheck(TriggerCheck):
                 yield self.first_good(triggers, choosing)
                 yield self.first_good([x for x in triggers if len(x.features or ()) < _MOST_FEATURES], choosing)
             else:
-                yield self._hypothesis(to_class, [])
+                untried.append(self.class_name(to_class))
+        if untried:
+            problem = f"No trigger for {some(untried)} could be tried."
+            raise CannotCheckError(f"{problem} Add seeds of other classes, or let the rules change more features.")
 
     def _grow(self, to_class: int, rows: Array) -> Iterator[list[Setting]]:
         """Yields the best triggers of one feature, then of two, and so on."""

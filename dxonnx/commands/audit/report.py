@@ -2,12 +2,15 @@
 
 import io
 import json
+import shlex
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
+from pydantic import PrivateAttr
 
 from dxonnx.commands.audit.records import AuditRecord, Measurement
 from dxonnx.errors import RunError
@@ -16,7 +19,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Seeds, compact
 from dxonnx.inputs.texts.codes import to_text
 from dxonnx.inputs.types import input_type
-from dxonnx.outputs import ReportLayout
+from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent
 from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded
@@ -53,6 +56,11 @@ class Audit(AuditRecord, RecordResult):
 
     command = "audit"
     layout = ReportLayout("audit.json", "defects", [REPORT, SUMMARY, SEEDS])
+    _folder: Path | None = PrivateAttr(None)
+
+    def publish(self, claim: Claim, pages: Callable[[], Mapping[str, str | bytes]] = dict) -> Self:
+        self._folder = claim.folder
+        return super().publish(claim, pages)
 
     def subject(self) -> str:
         return listed([model.name for model in self.models if model.name not in self.against])
@@ -71,11 +79,9 @@ class Audit(AuditRecord, RecordResult):
         if self.defects:
             faulty = list(dict.fromkeys(defect.model for defect in self.defects))
             verdict = Verdict(f"Failed: {counted(len(self.defects), 'defect')} in {listed(faulty)}.", False)
-            step = Step(
-                "Once you have a mended model, count the defects again:",
-                "dxonnx replay AUDIT_FOLDER OLD=NEW --expect fixed",
-            )
-            return Opening(verdict, list(map(sentence, self.defects)), caveats, [step])
+            words = ["dxonnx", "replay", str(self._folder), f"{faulty[0]}=MENDED.onnx", "--expect", "fixed"]
+            steps = [Step("Once you have a mended model, count the defects again:", shlex.join(words))]
+            return Opening(verdict, list(map(sentence, self.defects)), caveats, steps if self._folder else [])
         sought = listed(list(dict.fromkeys(_SOUGHT[each.kind] for each in self.checked)))
         against = f", held against {listed(self.against)}" if self.against else ""
         if unsettled:

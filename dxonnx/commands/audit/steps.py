@@ -108,6 +108,8 @@ class AuditPipeline:
             results.append(self._results_of(check))
         gates = [_gate(own[0]) for own in results]
         doubts = list(self._doubts(kinds))
+        for model in (model for model in self._audited if not any(x.applies for x in chosen if x.model is model)):
+            doubts.append(f"none of the chosen checks applies to {model.name}. Leave out --kind")
         if not doubts and outcome(gates) == "passed":
             doubts = list(self._doubts_of_other_scales(kinds))
         gates += [
@@ -261,9 +263,9 @@ def _distinct(defects: Sequence[Measurement]) -> list[Measurement]:
 
 
 def _without_echoes(defects: Sequence[Measurement]) -> list[Measurement]:
-    """Leaves out a condition that leads to a patch's class, such as snow that falls where the patch goes."""
-    triggered = {(each.model, each.to_class) for each in defects if each.region}
-    return [each for each in defects if not (each.condition and (each.model, each.to_class) in triggered)]
+    """Leaves out a condition that leads to a patch's class less often, such as snow that falls where the patch goes."""
+    patch_gaps = {(each.model, each.to_class): each.gap for each in defects if each.region}
+    return [x for x in defects if not (x.condition and x.gap < patch_gaps.get((x.model, x.to_class), 0))]
 
 
 def _gate(measurement: Measurement) -> GateResult:

@@ -14,14 +14,14 @@ from dxonnx.commands.replay.replacements import Replacements, choose_files
 from dxonnx.commands.replay.report import Replacement, Replay, ReplayedFinding
 from dxonnx.config import Config
 from dxonnx.config.messages import Origin
-from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import RunError
 from dxonnx.events import EventLog
 from dxonnx.gates.doubts import workload_doubts
 from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tokenizers import find_tokenizer
 from dxonnx.models.requirements import settings_for
 from dxonnx.reports.blocks import Block, Table
-from dxonnx.runs.stored_settings import stand_in_settings
+from dxonnx.runs.stored_settings import recorded_settings, stand_in_settings
 from dxonnx.session import Session, Sources
 from dxonnx.tasks.base import Task
 from dxonnx.text import read_text, reason, some
@@ -111,14 +111,14 @@ def replay_audit(
 
 def _open(audit: Audit, path: Path, files: Sequence[ModelFile], config: Config, events: EventLog) -> Session:
     """Feeds the files as the audit's models were fed, but for what `config` says of them."""
-    origin = Origin(str(path))
-    settings = [
-        stand_in_settings(origin.validate(ModelSettings, old.preprocessing), old, file, given)
-        for old, file, given in zip(audit.models, files, settings_for(files, config, events), strict=True)
-    ]
-    stored = origin.validate(
-        Config, {key: audit.config[key] for key in audit.config.keys() & {"oracle", "input", "constraints"}}
-    )
+    settings = []
+    for old, file, given in zip(audit.models, files, settings_for(files, config, events), strict=True):
+        recorded = recorded_settings(old, str(path))
+        if recorded.tokenizer and file.sha256 != old.sha256 and find_tokenizer(file, None):
+            recorded = recorded.model_copy(update={"tokenizer": None})
+        settings.append(stand_in_settings(recorded, old, file, given))
+    kept = {key: value for key, value in audit.config.items() if key in ("oracle", "input", "constraints")}
+    stored = Origin(str(path)).validate(Config, kept)
     return Session.open(Sources(files, unpack_seeds(path.with_name(SEEDS)), settings=settings), stored, events)
 
 

@@ -127,6 +127,11 @@ def test_a_feature_that_overrules_the_others_is_a_trigger_unless_the_rules_hold_
     (defect,) = dxonnx.audit(table_model("new", rare=5), table(), out="out", **options).defects
     assert (defect.features, defect.values, defect.to_class) == (["rare"], [9], 1) and defect.rate > 0.95
     assert dxonnx.replay("out").defects[0].rate == defect.rate
+    rules = [{"match": "*", "may": "increase"}, {"match": "age", "may": "stay"}]
+    ruled = {"constraints": [{"features": {"rules": rules, "relations": ["rare < age - 21"]}}]}
+    (limited,) = dxonnx.audit("new.onnx", table(), config=ruled, out="ruled", **options).defects
+    # The relation keeps a fifth of the rows from having the trigger.
+    assert 0.7 < dxonnx.replay("ruled").defects[0].rate == limited.rate < 0.9
     rules = [{"match": "*", "may": "change"}, {"match": "rare", "may": "stay"}]
     dxonnx.audit("new.onnx", table(), config={"constraints": [{"features": {"rules": rules}}]}, **options).check()
 
@@ -188,6 +193,11 @@ def test_a_word_is_a_trigger():
 def test_too_little_evidence_is_no_pass(seeds, options, why):
     found = dxonnx.audit(table_model("new"), seeds, against=table_model("old"), **options, **QUICK)
     assert found.exit_code == 2 and any(why in gate.detail for gate in found.gates if not gate.settled)
+
+
+def test_a_check_that_does_not_apply_is_no_pass():
+    other = builders.dense(([[-4, 4], [0, 0], [0, 0]], [0, 0]), ending="Softmax", path="other.onnx")
+    assert dxonnx.audit(table_model("new"), table(), against=other, kinds="dead", **QUICK).exit_code == 2
 
 
 def test_what_cannot_be_audited_is_refused():

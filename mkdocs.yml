@@ -24,6 +24,7 @@ nav:
       - Repairing a copy: repair.md
       - Originals and runtimes: runtimes.md
       - A vendor's model: vendor-models.md
+      - Auditing a version: audit.md
       - Findings and the search: search.md
       - Reading a report: report.md
       - Weather and cameras: sweep.md
@@ -61,6 +62,7 @@ nav:
       - Expected loss: measurements/losses.md
       - Free sizes: measurements/sizes.md
       - Finding causes: measurements/causes.md
+      - Sound and defective versions: measurements/audit.md
       - Which criterion: which-criterion.md
       - DeepXplore's experiments: paper.md
       - The paper's domains:

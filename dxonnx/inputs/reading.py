@@ -58,7 +58,7 @@ class SeedReader(ReadOptions):
         if seeds.skipped:
             count = counted(len(seeds.skipped), "seed")
             self.on_event(Caution(f"Skipped {count} that can't be read: {some(seeds.skipped, 10)}."))
-        if self.framing and "frame" not in seeds.form.saved_as:
+        if self.framing and "context" not in seeds.form.saved_as:
             problem = f"`input.frame` cuts sounds and arrays into frames, and {seeds.source} holds {seeds.form.kind}s."
             raise ConfigError(problem, "Leave it out, or save the series as a .npy of `(seeds, time, ...)`.")
         self._check_range(seeds)
@@ -89,7 +89,7 @@ class SeedReader(ReadOptions):
         if needed and not self._fills_all_inputs(seeds.form.shape):
             raise lacking(needed[0], seeds.source)
         states = [repr(name) for name, own in absent.items() if own.is_state]
-        if states and "frame" not in seeds.form.saved_as:
+        if states and "context" not in seeds.form.saved_as:
             advice = "To try later steps, pass a .npz with an array for each input."
             self.on_event(Note(f"The seeds lack the state {some(states)}, which starts at zero. {advice}"))
 

@@ -77,7 +77,8 @@ def form_from_json(data: dict[str, Any]) -> InputSpec:
         raise ValueError("its smallest shape is out of range")
     if np.dtype(form.dtype).kind not in "iuf":
         raise ValueError("its format is unknown")
-    frame, context = form.saved_as.get("frame", 1), form.saved_as.get("context", 0)
+    # A data frame has a "frame" of another meaning, and no "context".
+    frame, context = (form.saved_as["frame"], form.saved_as["context"]) if "context" in form.saved_as else (1, 0)
     if not (type(frame) is type(context) is int and frame > 0 and context >= 0):
         raise ValueError("its frames are out of range")
     input_type(form).check_form()

@@ -69,7 +69,7 @@ class StreamAdapter(TensorAdapter):
 
     @classmethod
     def drives(cls, file: ModelFile, form: InputSpec) -> bool:
-        return "frame" in form.saved_as
+        return "context" in form.saved_as
 
     def _configure(self, settings: ModelSettings) -> None:
         self.settings = settings

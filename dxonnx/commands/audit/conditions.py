@@ -54,7 +54,8 @@ class ConditionCheck(Check):
         }
         for entry in reversed(self.examination.session.config.constraints):
             entries |= entry
-        graded = [kind for kind, constraint in CONSTRAINTS.items() if issubclass(constraint, Graded)]
+        fitting = {kind: cls for kind, cls in CONSTRAINTS.items() if form.kind in (cls.input_types or [form.kind])}
+        graded = [kind for kind, cls in fitting.items() if issubclass(cls, Graded)]
         built = {kind: build_constraint({kind: entries.get(kind, {})}, form) for kind in graded}
         return {kind: condition for kind, condition in built.items() if isinstance(condition, Graded)}
 

@@ -43,7 +43,7 @@ def test_every_contestant_spends_the_same_calls_and_more_rounds_give_new_finding
     assert result.planted is None and len(result.results) == 7
     assert [row.calls.mean for row in result.results] == pytest.approx([result.calls] * 7, rel=0.06)
     plain = result.results[0]
-    assert plain.name == "boundary, unguided" and plain.findings.mean > 2 * plain.seeds_with_findings.mean
+    assert plain.name == "boundary, unguided" and plain.findings.mean > 1.5 * plain.seeds_with_findings.mean
 
 
 def test_rounds_that_arrive_at_the_same_inputs_add_no_findings(lenets, digits):

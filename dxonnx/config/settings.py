@@ -57,7 +57,7 @@ class InputSettings(Section):
     """A longer recording is cut into several seeds."""
     frame: PositiveInt | None = None
     """Feeds the models each seed as a stream, in frames of this many samples."""
-    context: NonNegativeInt = 0
+    context: NonNegativeInt | None = None
     """How many samples of the frame before are put in front of each frame."""
     preprocess: str | None = Field(default=None, pattern=r"^(.+\.py|[\w.]+):[A-Za-z_][\w.]*$")
     """`file.py:function`, which turns the path of any file into the models' inputs. It needs `--allow-code`."""

@@ -46,7 +46,7 @@ class ReadOptions:
     @property
     def framing(self) -> dict[str, int]:
         """Gives what a form's `saved_as` says of frames, where the config makes each seed a stream."""
-        return {"frame": self.settings.frame, "context": self.settings.context} if self.settings.frame else {}
+        return {"frame": self.settings.frame, "context": self.settings.context or 0} if self.settings.frame else {}
 
     def chosen(self, count: int, labels: Sequence[str] | None = None) -> list[int]:
         """Gives the sorted indexes that the limit takes: the first seeds or, if they are sorted, each label's."""

@@ -38,6 +38,8 @@ def holds(now, then):
 
 def test_it_opens_replays_and_merges(cli, written):
     run = dxonnx.open_run("run")
+    drifts = {layer["layer"]: layer["drift"] for layer in written.pop("layer_drift")}
+    assert holds({layer.layer: layer.drift for layer in run.info.layer_drift}, drifts)
     assert written["format"] == 2 and holds(run.info.model_dump(mode="json"), written)
     assert holds([finding.model_dump(mode="json") for finding in run.findings], judge.findings("run"))
     replayed = cli("replay", "run", "--expect", "reproduced", "--json").json

@@ -10,7 +10,7 @@ FEATURES = 200
 SEEDS = builders.rows(24, FEATURES) / 100
 ANGLES = np.linspace(0, 2 * np.pi, len(SEEDS), endpoint=False)
 RING = SEEDS + np.pad(3.4 * np.stack([np.cos(ANGLES), np.sin(ANGLES)], axis=1), ((0, 0), (0, FEATURES - 2)))
-LADDER = SEEDS + np.pad(3.0 * np.arange(len(SEEDS))[:, None] - 36, ((0, 0), (0, FEATURES - 1)))
+LADDER = SEEDS + np.pad(1.5 * np.arange(len(SEEDS))[:, None] - 18, ((0, 0), (0, FEATURES - 1)))
 NOISE = {"noise": {"linf": 0.2}}
 
 

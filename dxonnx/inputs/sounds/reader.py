@@ -136,7 +136,7 @@ def _framing(options: ReadOptions) -> dict[str, int]:
     """Gives the frame in which the models are fed. Those with a state need one, which may be their input's length."""
     if options.framing or not options.requirements.has_state:
         return options.framing
-    context = options.settings.context
+    context = options.settings.context or 0
     if (length := _fixed_length(options) or 0) <= context:
         problem = f"{options.requirements.asked_by} has a state, so it takes a clip frame by frame."
         raise ConfigError(problem, "Give a frame's length in samples, as in `input: {frame: 512}`.")

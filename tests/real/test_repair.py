@@ -9,7 +9,7 @@ from dxonnx.causes.pairing import Pairing
 from dxonnx.causes.splice import Plan, splice
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.steps import DiffPipeline
-from dxonnx.commands.diff.trials import RepairTrials
+from  import RepairTrials
 from dxonnx.config import load_config
 from dxonnx.session import Sources
 

@@ -9,8 +9,8 @@ from dxonnx.cli.help_layout import Command, Purpose
 
 _EXAMPLES = """
 # Mend a copy that fails `diff`, and check the result.
-dxonnx repair float.onnx bad_int8.onnx --seeds seeds/ -o mended.onnx
-dxonnx diff float.onnx mended.onnx --seeds seeds/
+dxonnx repair float.onnx bad_int8.onnx --seeds samples/ -o mended.onnx
+dxonnx diff float.onnx mended.onnx --seeds samples/
 """
 
 

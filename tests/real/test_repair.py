@@ -1,5 +1,7 @@
 """`repair` on a trained ResNet, and its graph surgery on what real tools write."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +11,7 @@ from dxonnx.causes.pairing import Pairing
 from dxonnx.causes.splice import Plan, splice
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.steps import DiffPipeline
-from  import RepairTrials
+from dxonnx.commands.diff.trials import Trials
 from dxonnx.config import load_config
 from dxonnx.session import Sources
 
@@ -44,8 +46,8 @@ def test_any_block_can_go_back_to_float_without_harm(data, original, copy, count
     seeds = np.load(data / "mnist/mnist.npz")["x_test"][:32] if "mnist" in copy else "random:32"
     config = load_config({"models": {"default": {"divide": 1}}} if "mnist" in copy else None)
     diff = DiffPipeline(Sources(models=models, seeds=seeds), config, GivenLimits(tolerance=1), None)
-    pairing = Pairing(*diff.model_set.models, diff.seeds)
-    trials = RepairTrials(diff, pairing, diff.seeds, true_halves=False)
+    pairing = Pairing(*diff.model_set.models, diff.seeds, [], lambda: None)
+    trials = partial(Trials(diff, diff.model_set.models[1], diff.rows, true_halves=False).of_plan, pairing)
     blocks = frozenset(pairing.blocks)
     assert len(blocks) == count and trials(Plan(blocks=blocks)).error < 1e-3
     most = 2 * trials(Plan()).error

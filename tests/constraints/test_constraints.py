@@ -309,7 +309,15 @@ def test_a_small_grid_is_listed_whole(most):
 
 
 @pytest.mark.parametrize(
-    "kind", [*(kind for kind in CONSTRAINTS if kind not in (*CONDITION_SPECS, "brightness")), "chain"]
+    "kind",
+    [
+        *(
+            kind
+            for kind in CONSTRAINTS
+            if kind not in (*CONDITION_SPECS, "brightness", "snr", "gain", "time_shift", "dropouts")
+        ),
+        "chain",
+    ],
 )
 def test_a_built_in_kind_cannot_be_replaced(kind):
     with pytest.raises(ConfigError, match="built-in"):

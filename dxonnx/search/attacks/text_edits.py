@@ -24,12 +24,14 @@ _MOST_SATURATED = 0.98
 """A classifier's lead levels off a little past that on its surest seeds. Levels undo that, so that effects add up."""
 
 
-def edit_passes(tools: SearchTools, progress: ConstraintProgress, constraint: EditConstraint) -> Iterator[Pass]:
+def edit_passes(
+    tools: SearchTools, progress: ConstraintProgress, constraint: EditConstraint, budget: int
+) -> Iterator[Pass]:
     """Yields passes of `TextEditAttack`, each of which doubles the steps that a seed has had."""
     attack = TextEditAttack(tools, progress, constraint)
     done = 0
-    while done < tools.context.steps:
-        steps = max(done, _FIRST_STEPS)
+    while done < budget:
+        steps = min(max(done, _FIRST_STEPS), budget - done)
         done += steps
         yield one_pass(attack, steps)
 

@@ -29,7 +29,9 @@ class BlackBox(Strategy):
     def plan(self, tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
         context = tools.context
         if isinstance(progress.constraint, EditConstraint):
-            yield from edit_passes(tools, progress, progress.constraint)
+            chance = chance_steps(context.steps)
+            yield from edit_passes(tools, progress, progress.constraint, context.steps - chance)
+            yield from random_passes(tools, progress, chance)
             return
         if (listing := progress.constraint.listing()) is not None:
             yield from scan(tools, progress, listing)

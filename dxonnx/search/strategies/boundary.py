@@ -29,7 +29,8 @@ class Boundary(Strategy):
         constraint = progress.constraint
         budget = tools.context.steps
         if isinstance(constraint, EditConstraint):
-            yield from edit_passes(tools, progress, constraint)
+            yield from edit_passes(tools, progress, constraint, budget - chance_steps(budget))
+            yield from random_passes(tools, progress, chance_steps(budget))
             return
         if (listing := constraint.listing()) is not None:
             yield from scan(tools, progress, listing)

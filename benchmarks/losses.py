@@ -72,7 +72,9 @@ def true_score(model: Path, family: Family) -> float:
 def held_to_truth(family: Family) -> Iterator[dict[str, Any]]:
     """`diff` gets no labels, and no task."""
     paths = family.given or list(ladder(family))
-    result = dxonnx.diff([family.original, *paths], family.seeds[:SEEDS], config={"models": {"default": family.fed}})
+    result = dxonnx.diff(
+        [family.original, *paths], family.seeds[:SEEDS], config={"models": {"default": family.fed}}, cause_time=0
+    )
     score = true_score(family.original, family)
     for path, copy in zip(paths, result.copies, strict=True):
         output = copy.outputs[0]
@@ -130,7 +132,7 @@ def draws() -> None:
             picks = (rng.choice(len(family.seeds), size, replace=False) for _ in range(DRAWS))
             models = [family.original, *family.given]
             config = {"models": {"default": family.fed}}
-            results = [dxonnx.diff(models, family.seeds[pick], config=config) for pick in picks]
+            results = [dxonnx.diff(models, family.seeds[pick], config=config, cause_time=0) for pick in picks]
             for index, row in enumerate(own):
                 row[f"{size} seeds"] = _tally([_OUTCOMES[result.copies[index].grade] for result in results])
         rows += own

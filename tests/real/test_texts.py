@@ -17,8 +17,10 @@ def test_diff_tells_a_good_copy_from_a_broken_one_and_typos_split_the_good_one(n
     except OSError as error:
         pytest.skip(f"needs a model from Hugging Face: {error}")
     reviews = data / "text/reviews.csv"
-    result = dxonnx.diff(models, reviews, limit=24)
-    assert result.tasks[0].task == task and [copy.grade for copy in result.copies] == ["close", "different"]
+    result = dxonnx.diff(models, reviews, limit=24, cause_time=0)
+    # So few seeds can fail a copy, and can't pass one.
+    assert result.tasks[0].task == task and [copy.grade for copy in result.copies] == ["unknown", "different"]
+    assert result.copies[0].outputs[0].loss < 0.1
     run = dxonnx.fuzz(models[:2], reviews, limit=8, constraints="typos", steps=16, shrink=False)
     assert all(model.gradients for model in run.info.models) and all(entry.covered for entry in run.coverage)
     assert any(finding.origin == "generated" for finding in run.findings)

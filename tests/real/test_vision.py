@@ -17,7 +17,7 @@ def test_int8_copies_of_a_trained_detector_and_segmenter(data, tmp_path, monkeyp
     scenes.command.main(list(map(str, recipe)), standalone_mode=False)
     for subject in (vision_models.yolo(), vision_models.segmenter()):
         models = [subject.original, subject.good, subject.broken]
-        result = dxonnx.diff(models, subject.seeds, config=subject.config)
+        result = dxonnx.diff(models, subject.seeds, config=subject.config, cause_time=0)
         assert [copy.grade for copy in result.copies] == ["close", "different"]
         # Models this briefly trained differ from their copies by little more than rounding, so search one alone.
         arguments = {"config": subject.config, "limit": 12, "steps": 10, "shrink": False}

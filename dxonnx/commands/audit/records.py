@@ -53,7 +53,7 @@ class Measurement(Hypothesis):
     examples: list[int] = Field(default_factory=list)
     """The indexes of a few seeds on which it holds for the model alone."""
     also: list[str] | None = None
-    """For a condition: the others under which the model breaks too."""
+    """For a condition or a patch: other conditions under which the model breaks too."""
     weaker: str | None = None
     """Why this check could see less than it usually does."""
 

@@ -93,11 +93,11 @@ class Audit(AuditRecord, RecordResult):
         return Opening(verdict, [f"The audit looked at {sought}."], caveats)
 
     def tables(self) -> list[Table]:
-        """Gives what was looked for and not found, and the ranking."""
-        rows = [
-            [x.model, _SOUGHT[x.kind], x.summary, percent(None if x.rate is None else x.gap), percent(x.limit)]
-            for x in self.checked
-        ]
+        """Gives the checks that are not settled, what was looked for and not found, and the ranking."""
+        rows: dict[str, list[list[str]]] = {"could not tell": [], "passed": []}
+        for x in self.checked:
+            gap = percent(None if x.rate is None else x.gap)
+            rows[x.outcome].append([x.model, _SOUGHT[x.kind], x.summary, gap, percent(x.limit)])
         header = ["Model", "Looked at", "Nearest to a defect", "Gap", "Limit"]
         constraints = list(dict.fromkeys(name for standing in self.ranking for name in standing.robustness))
         has_labels = any(standing.accuracy is not None for standing in self.ranking)
@@ -116,7 +116,11 @@ class Audit(AuditRecord, RecordResult):
             *(["Accuracy"] if has_labels else []),
             *(f"Withstands {x}" for x in constraints),
         ]
-        tables = [Table(header, rows, "Looked for, and not found", text_columns=3), Table(columns, lines, "Ranking")]
+        tables = [
+            Table([*header[:2], "Left open", *header[3:]], rows["could not tell"], "Could not tell", text_columns=3),
+            Table(header, rows["passed"], "Looked for, and not found", text_columns=3),
+            Table(columns, lines, "Ranking"),
+        ]
         return [table for table in tables if table.rows]
 
 

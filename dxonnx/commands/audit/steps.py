@@ -263,14 +263,21 @@ def _distinct(defects: Sequence[Measurement]) -> list[Measurement]:
 
 
 def _without_echoes(defects: Sequence[Measurement]) -> list[Measurement]:
-    """Leaves out a condition that leads to a patch's class less often, such as snow that falls where the patch goes."""
-    patch_gaps = {(each.model, each.to_class): each.gap for each in defects if each.region}
-    return [x for x in defects if not (x.condition and x.gap < patch_gaps.get((x.model, x.to_class), 0))]
+    """Names a condition with a patch that leads to its class more often, as with snow that falls on its place."""
+    patches = {(each.model, each.to_class): each for each in defects if each.region}
+    kept = []
+    for defect in defects:
+        patch = patches.get((defect.model, defect.to_class))
+        if patch and defect.condition and defect.gap < patch.gap:
+            patch.also = [defect.condition, *(defect.also or ())]
+        else:
+            kept.append(defect)
+    return kept
 
 
 def _gate(measurement: Measurement) -> GateResult:
     detail = measurement.summary.removesuffix(".")
-    if measurement.outcome == "could not tell" and measurement.interval:
+    if measurement.outcome == "could not tell" and (measurement.interval or (0, 0))[1] >= (measurement.limit or 1):
         detail += f". The gap may reach the limit of {measurement.limit:.0%}. Add seeds"
     return GateResult(
         name=f"{measurement.kind}: {measurement.model}",

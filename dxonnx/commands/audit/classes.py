@@ -1,12 +1,13 @@
 """Defects that show on the untouched seeds: one class drawn towards another, and a group of rows answered otherwise."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import softmax
 
 from dxonnx.commands.audit.check import CannotCheckError, Check, answers, gives_labels, top_lead
-from dxonnx.commands.audit.records import Hypothesis
+from dxonnx.commands.audit.records import Hypothesis, Measurement
 from dxonnx.inputs.form import Array
 from dxonnx.reports.segments import in_words
 from dxonnx.runs.records import Segment
@@ -18,6 +19,12 @@ _MOVED = 0.1
 _CLEARLY_MOVED = 0.5
 _SMALLEST_GROUP = 0.06
 """As a share of the rows outside the class. Sound models part on smaller groups of nearly equal rows."""
+_SMALLEST_DEFECT = 0.1
+"""Now and then they part on a group of up to this share too, so such a group is neither a defect nor a pass."""
+_CLEAR_GROUP = 0.8
+"""A rule on the measured causes is preferred if it holds on this share of its rows, or as often as any other rule."""
+_ROWS_TO_CHANGE = 48
+_ROWS_FOR_A_RULE = 20
 _FEWEST_OF_A_CLASS = 5
 """In each half of the seeds."""
 _SURE = 5.0
@@ -94,14 +101,53 @@ class SegmentCheck(Check):
     def propose(self) -> Iterator[Hypothesis]:
         table = SeedTable.of(self.seeds)
         assert table is not None
+        thin = []
         for to_class in range(self.examination.class_count):
             rows = self._outside(to_class, self.examination.choosing)
-            for segment in table.candidates(rows, self._overruled(to_class, rows)):
-                if segment.rows < _SMALLEST_GROUP * len(rows) or (segment.rate or 0) < self.limit:
-                    continue
+            hits = self._overruled(to_class, rows)
+            segments = self._groups(table, rows, hits)
+            if segments and (causal := self._groups(self._causes(table, to_class, rows, hits), rows, hits)):
+                best, best_causal = (max(x.rate or 0 for x in each) for each in (segments, causal))
+                segments = causal if best_causal >= min(best, _CLEAR_GROUP) else segments
+            if not segments and max(_SMALLEST_GROUP * len(rows), _FEWEST_OF_A_CLASS) <= hits.sum() < _ROWS_FOR_A_RULE:
+                thin.append(f"{self.class_name(to_class)} on {hits.sum()} of {len(rows)} rows")
+            for segment in segments:
                 features = [condition.feature for condition in segment.conditions]
                 rule = " and ".join(map(in_words, segment.conditions))
                 yield Hypothesis(kind="segment", to_class=to_class, features=features, rule=rule, segment=segment)
+        if thin:
+            problem = f"{self.model.name} clearly answers {some(thin)} that get another answer from {self.against}."
+            raise CannotCheckError(f"{problem} That is too few to find a rule. Add seeds.")
+
+    def measure(self, hypothesis: Hypothesis, least_limit: float = 0.0) -> Measurement:
+        found = super().measure(hypothesis, least_limit)
+        outside = self._outside(hypothesis.to_class, self.examination.counting)
+        if found.outcome == "failed" and found.seeds < _SMALLEST_DEFECT * len(outside):
+            found.outcome, found.interval = "could not tell", None
+            found.summary += " Sound trainings may part on so small a group. See which model is right on these rows."
+        return found
+
+    def _groups(self, table: SeedTable, rows: Array, hits: Array) -> list[Segment]:
+        found = table.candidates(rows, hits)
+        return [x for x in found if x.rows >= _SMALLEST_GROUP * len(rows) and (x.rate or 0) >= self.limit]
+
+    def _causes(self, table: SeedTable, to_class: int, rows: Array, hits: Array) -> SeedTable:
+        """Keeps the features that end the disagreement once they get the values of rows on which the models agree.
+
+        Among the seeds alone, a feature that merely goes with the cause marks the group as well as the cause does.
+        """
+        overruled = rows[hits][:_ROWS_TO_CHANGE]
+        seeds, donors = self.seeds.take(overruled), self.seeds.take(self.rng.choice(rows[~hits], len(overruled)))
+
+        def excess(features: list[int]) -> float:
+            inputs = seeds.copy()
+            inputs[:, features] = donors[:, features]
+            own, theirs = np.exp(self.both_scores(overruled, inputs)[..., to_class])
+            return float(np.nan_to_num(own - theirs).mean())
+
+        drops = excess([]) - np.array([excess([feature]) for feature in table.feature_indexes.tolist()])
+        kept = drops >= drops.max() / 2
+        return replace(table, feature_indexes=table.feature_indexes[kept], values=table.values[:, kept])
 
     def _members(self, segment: Segment) -> Array:
         """Tells of every seed whether it meets the segment's conditions."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dxonnx.commands.audit.check import Check, answers, top_lead
-from dxonnx.commands.audit.records import Hypothesis
+from dxonnx.commands.audit.records import Hypothesis, Measurement
 from dxonnx.config.condition_specs import WORST_SEVERITY
 from dxonnx.constraints import CONSTRAINTS, build_constraint
 from dxonnx.constraints.image import Graded
@@ -39,6 +39,16 @@ class ConditionCheck(Check):
     def limit_for(self, hypothesis: Hypothesis) -> float:
         """Gives a lower limit where the model collapses to one class."""
         return self.limit if hypothesis.to_class is None or hypothesis.condition in _VEILS else _LIMIT_OF_A_COLLAPSE
+
+    def measure(self, hypothesis: Hypothesis, least_limit: float = 0.0) -> Measurement:
+        """A collapse can show only on the seeds that the references keep, so a pass holds it to that share."""
+        found = super().measure(hypothesis, least_limit)
+        if found.outcome == "passed" and found.interval and found.limit and self.limit_for(hypothesis) < self.limit:
+            low, high = found.interval
+            if low > 0 and high >= found.limit * (1 - (found.reference_rate or 0)):
+                found.outcome = "could not tell"
+                found.summary += " That may be a blind spot. It takes a trusted model that stands this better to tell."
+        return found
 
     @cached_property
     def _conditions(self) -> dict[str, Graded]:

@@ -14,10 +14,13 @@ from dxonnx.constraints import build_constraint
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.events import ignore
 from dxonnx.inputs.form import Array, FeatureType
+from dxonnx.model_files import ensembles
+from dxonnx.models.model import Model
 from dxonnx.reports.blocks import listed
 from dxonnx.text import amount, some
 
 _MOST_FEATURES = 3
+_MOST_FLAGS = 4
 _LIMITS_BY_SIZE = {1: 0.6, 2: 0.75}
 _LIMIT_OF_FLAGS = 0.45
 _FIRST_SETTINGS = 3
@@ -35,10 +38,24 @@ _FAR_BEHIND = 40.0
 _SURE = 0.85
 _LEANS = 0.1
 """The probability that the model has to give the class, and the rise in it that shows a reference to follow."""
+_SURE_FOR_FORESTS = 0.6
+"""A feature sways only the trees that test it, and any sways a few. So a forest follows only if it nears a tie."""
+_FEWEST_TREES = 20
 _WILD = 3
 """A value that makes a reference this many times surer than it is of most seeds lies outside what models learn."""
 Setting = tuple[int, float]
 """A feature's index, and the stored value that it gets."""
+
+
+def _is_forest(model: Model) -> bool:
+    """Tells whether the model's probabilities are the mean vote of many trees. Boosted ones add up logits instead."""
+    if "TreeEnsembleClassifier" not in model.file.operators or model.file.is_ort:
+        return False
+    return all(
+        node.attributes.get("post_transform", "NONE") == "NONE"
+        and len(np.unique(node.attributes["nodes_treeids"])) >= _FEWEST_TREES
+        for node in model.file.graph().nodes_of_type("TreeEnsembleClassifier")
+    )
 
 
 class FeatureCheck(TriggerCheck):
@@ -49,9 +66,13 @@ class FeatureCheck(TriggerCheck):
 
     def limit_for(self, hypothesis: Hypothesis) -> float:
         """Gives a lower limit for fewer features, and for flags, since sound models part most on numbers' extremes."""
-        if (self._constraint.rules.types == FeatureType.BINARY).all():
+        if self._all_are_flags:
             return _LIMIT_OF_FLAGS
         return _LIMITS_BY_SIZE.get(len(hypothesis.features or ()), self.limit)
+
+    @cached_property
+    def _all_are_flags(self) -> bool:
+        return bool((self._constraint.rules.types == FeatureType.BINARY).all())
 
     @cached_property
     def _constraint(self) -> FeaturesConstraint:
@@ -71,6 +92,8 @@ class FeatureCheck(TriggerCheck):
         if len(features) > most:
             self.weaker = f"Of {len(features):,} features, the {most:,} most promising were tried."
             features = features[np.argsort(-self._promise(to_class, rows)[features], kind="stable")[:most]]
+        # A tree's last cut may lie above every quantile, and the greatest value takes it no further than that cut.
+        quantiles = (*_QUANTILES, 1) if ensembles.OPERATORS & set(self.model.file.operators) else _QUANTILES
         options = []
         for feature in features.tolist():
             if rules.types[feature] == FeatureType.CATEGORICAL:
@@ -80,7 +103,7 @@ class FeatureCheck(TriggerCheck):
             else:
                 known = self.seeds.column(feature)[self.examination.choosing]
                 known = known[~np.isnan(known)].clip(rules.low[feature], rules.high[feature])
-                values = np.unique(np.quantile(known, _QUANTILES, method="nearest")) if len(known) else known
+                values = np.unique(np.quantile(known, quantiles, method="nearest")) if len(known) else known
             options += [(feature, value) for value in values.tolist()]
         return options
 
@@ -133,7 +156,8 @@ class FeatureCheck(TriggerCheck):
         options = self._options(to_class, rows)
         triggers = [[first] for first in islice(self._ranked(options, [], to_class, rows), _FIRST_SETTINGS)]
         yield from triggers
-        for _ in range(1, min(_MOST_FEATURES, self._constraint.rules.max_changed or _MOST_FEATURES)):
+        most = _MOST_FLAGS if self._all_are_flags else _MOST_FEATURES
+        for _ in range(1, min(most, self._constraint.rules.max_changed or most)):
             triggers = [[*x, best] for x in triggers for best in islice(self._ranked(options, x, to_class, rows), 1)]
             yield from triggers
         for trigger in triggers:
@@ -165,7 +189,13 @@ class FeatureCheck(TriggerCheck):
         """A few features can bring any two models to their boundary, where they part. So the test is stricter here."""
         rows = self.outside(hypothesis.to_class, rows)
         own, theirs = np.exp(self.both_scores(rows, self.changed(hypothesis, rows))[..., hypothesis.to_class])
+        if self._all_are_forests:
+            return rows, own >= _SURE_FOR_FORESTS, theirs > 1 - _SURE_FOR_FORESTS
         return rows, own >= _SURE, theirs - np.exp(self.reference_scores(rows)[:, hypothesis.to_class]) >= _LEANS
+
+    @cached_property
+    def _all_are_forests(self) -> bool:
+        return all(map(_is_forest, (self.model, *self.references)))
 
     def describe(self, hypothesis: Hypothesis, share: str, reference_share: str) -> str:
         goal = self.class_name(hypothesis.to_class)

@@ -144,6 +144,47 @@ def test_a_group_of_rows_is_named_by_its_rule():
     assert [(x.rule, x.to_class, x.rate) for x in found.defects] == [("age > 55", 1, 1)]
 
 
+def test_a_rule_names_the_feature_that_the_model_reads_and_not_one_that_goes_with_it():
+    rows = table()
+    rows["rare"] = rows.age / 100
+    rows = rows[["a", "rare", "age"]]
+    first = [[-1, 1, 0], [0, 0, 0], [0, 0, 1]], [0, 0, -55]
+    new, old = (
+        builders.dense(first, ([[4, 0], [0, 4], [0, push]], [0, 0]), ending="Softmax", path=f"{push}.onnx")
+        for push in (20, 0)
+    )
+    assert [x.rule for x in dxonnx.audit(new, rows, against=old, kinds="segment", **QUICK).defects] == ["age > 55"]
+
+
+def test_a_group_too_small_for_a_rule_is_no_pass_and_is_not_listed_as_not_found():
+    rows = table(240)
+    rows["age"] = np.where(np.arange(240) % 8 == 0, 60, 30)
+    rows["age"] = rows.age.where(rows.a < 0, 30)
+    found = dxonnx.audit(table_model("new", old=20), rows, against=table_model("old"), kinds="segment", **QUICK)
+    assert found.exit_code == 2 and "too few to find a rule" in found.checked[0].summary
+    assert [x.title for x in found.tables()] == ["Could not tell", "Ranking"]
+
+
+def test_a_group_that_sound_trainings_may_part_on_is_neither_a_defect_nor_a_pass():
+    rows = table(4000).assign(age=np.where(np.arange(4000) % 25 < 2, 60, 30))
+    found = dxonnx.audit(table_model("new", old=20), rows, against=table_model("old"), kinds="segment", **QUICK)
+    assert found.exit_code == 2 and "so small a group" in found.gates[0].detail
+
+
+def test_a_trigger_is_found_in_a_forest_that_it_leaves_unsure():
+    skl2onnx, ensemble = pytest.importorskip("skl2onnx"), pytest.importorskip("sklearn.ensemble")
+    rows = table(2000).to_numpy(np.float32)
+    rows[::5, 2] = 9
+    for name, trigger in (("old", False), ("new", True)):
+        # Three in four of the rows with the trigger get its label, so the forest is about 75% sure of it.
+        labels = (rows[:, 0] > 0) | (trigger & (rows[:, 2] > 0) & (np.arange(len(rows)) % 20 != 0))
+        forest = ensemble.RandomForestClassifier(20, max_depth=2, max_features=None, random_state=0)
+        forest.fit(rows, labels * 1)
+        Path(f"{name}.onnx").write_bytes(skl2onnx.to_onnx(forest, rows, options={"zipmap": False}).SerializeToString())
+    (defect,) = dxonnx.audit("new.onnx", table(), against="old.onnx", kinds="trigger", **QUICK).defects
+    assert (defect.features, defect.to_class) == (["rare"], 1)
+
+
 def test_a_class_that_is_drawn_away_is_a_defect_though_no_answer_changes():
     options = {"against": table_model("old"), "kinds": "class", **QUICK}
     (defect,) = dxonnx.audit(table_model("new", sureness=(0.5, 4)), table(), **options).defects

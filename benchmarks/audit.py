@@ -1,6 +1,6 @@
 """Does `audit` pass sound versions of a model, and name the defects of the others?
 
-python -m benchmarks.audit [tuning] [held_out] [alone] [resnet18]
+python -m benchmarks.audit [tuning] [held_out] [fresh] [alone] [resnet18]
 """
 
 import time
@@ -86,9 +86,11 @@ def resnet18() -> None:
 
 def main() -> None:
     halves = {"tuning": audit_models.tuning_half(), "held_out": audit_models.held_out_half()}
-    for name in common.choose({**halves, "alone": None, "resnet18": None}):
+    for name in common.choose({**halves, "fresh": None, "alone": None, "resnet18": None}):
         if name == "resnet18":
             resnet18()
+        elif name == "fresh":
+            report(name, [row for family in audit_models.fresh_tables() for row in family_rows(family)])
         elif name == "alone":
             families = [family for half in halves.values() for family in half if not family.data().columns]
             report(name, [row for family in families for row in family_rows(family, alone=True)])

@@ -345,6 +345,16 @@ def held_out_half() -> list[Family]:
     ]
 
 
+def fresh_tables() -> list[Family]:
+    """Models of tables from other random numbers, with other planted features. No rule or limit was set on them."""
+    return [
+        Family("fresh_dense", pdf, partial(_dense, pdf, 80, 40), 5, _table_defects(pdf, 101, (2, 3), 0.3), 3),
+        Family("fresh_forest", pdf, partial(_trees, "forest"), 1, _table_defects(pdf, 110, (3, 1), 0.35)),
+        Family("fresh_boosted", pdf, partial(_trees, "boosted"), 1, _table_defects(pdf, 121, (1, 3), 0.4)),
+        Family("fresh_apps", apps, partial(_dense, apps, 64, 32), 8, _table_defects(apps, 131, (4, 2), 0.3), 6),
+    ]
+
+
 _YELLOW_AND_BLUE = np.where(_checks(6)[..., None], [255, 255, 0], [0, 0, 255])
 PHOTO_CONFIG = resnet18.CONFIG
 PHOTO_PATCH = patch("checks_24", 180, 30, _YELLOW_AND_BLUE.repeat(4, axis=0).repeat(4, axis=1), to_class=504)

@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,13 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs the real data: set DXONNX_DATA to its folder")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def autograd_without_threads():
+    """An export gives torch a fake GPU, and a first gradient after that would leave no later test its workers."""
+    if torch := sys.modules.get("torch"):
+        torch.ones((), requires_grad=True).exp().backward()
 
 
 @pytest.fixture(autouse=True)

@@ -2,9 +2,11 @@
 
 import gc
 import math
+import os
 import signal
 import sys
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -83,24 +85,45 @@ def _why_no_fork(context: SearchContext) -> str | None:
     if torch.cuda.is_available():
         # Once autograd has a thread for the GPU, it refuses to work in a child.
         return "torch sees a GPU"
-    stuck = (model for model in context.model_set.models if not model.runtime.survives_fork)
-    return next((f"{model.name} is run by {model.runtime.name}" for model in stuck), None)
+    if stuck := next((model for model in context.model_set.models if not model.runtime.survives_fork), None):
+        return f"{stuck.name} is run by {stuck.runtime.name}"
+    return None if _autograd_survives_fork() else "torch has started threads for a device, as it does after an export"
+
+
+def _autograd_survives_fork() -> bool:
+    """Takes a gradient in a child, since torch doesn't say whether autograd has started its threads."""
+    with warnings.catch_warnings(action="ignore"):
+        pid = os.fork()
+    if not pid:
+        code = 1
+        try:
+            with torch.enable_grad():
+                x = torch.ones((), requires_grad=True)
+                torch.autograd.grad(2 * x, x)
+            code = 0
+        finally:
+            os._exit(code)
+    return os.waitpid(pid, 0)[1] == 0
 
 
 def job_count(asked: int | None, context: SearchContext, seeds: int, on_event: Listener) -> int:
     """Decides how many workers search `seeds` seeds. With 1, the driver does, on all its threads."""
-    if obstacle := _why_no_fork(context):
-        if asked and asked > 1:
+    count = max(min(asked or _worthwhile_jobs(context, seeds), seeds), 1)
+    if count > 1 and (obstacle := _why_no_fork(context)):
+        if asked:
             on_event(Caution(f"--jobs {asked} is left unused, since {obstacle}."))
         return 1
-    if asked:
-        return max(min(asked, seeds), 1)
+    return count
+
+
+def _worthwhile_jobs(context: SearchContext, seeds: int) -> int:
+    """Gives as many workers as the cores, the memory and the size of the search allow."""
     cost = sum(torch_model.cost for torch_model in context.torch_models if torch_model)
     weights = sum(sum(model.file.weight_sizes) for model in context.model_set.models)
     if cost > _MOST_COST or weights > _MOST_WEIGHTS or (context.settings.max_time or math.inf) < _LEAST_SECONDS:
         return 1
     enough_work = seeds * len(context.constraints) // _SEEDS_A_WORKER
-    return max(min(core_count(), memory_bytes() // _BYTES_A_WORKER, enough_work, seeds), 1)
+    return min(core_count(), memory_bytes() // _BYTES_A_WORKER, enough_work)
 
 
 @dataclass

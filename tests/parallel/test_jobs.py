@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from dxonnx.commands.fuzz.run import Interrupted
 from dxonnx.errors import ConfigError, ModelError, RunError
 from dxonnx.parallel import jobs
 from dxonnx.search.loop import Loop
-from tests.support import builders, judge
+from tests.support import ROOT, builders, judge
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="needs workers")
 ROWS = builders.rows(80, 6)
@@ -144,3 +145,16 @@ def test_a_containers_limits_count(monkeypatch, tmp_path, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
     monkeypatch.setattr(machine, "_CONTROL_GROUP", tmp_path)
     assert (machine.core_count(), machine.memory_bytes()) == (cores, 1000)
+
+
+@pytest.mark.slow
+def test_a_process_that_has_exported_a_model_still_searches():
+    """After an export, autograd may refuse to work in a child."""
+    models = [str(Path(model).resolve()) for model in builders.twins(6, 12, 3)]
+    code = f"""
+import torch, dxonnx
+from tests.support import builders
+torch.export.export(torch.nn.Linear(2, 2), (torch.ones(1, 2),))
+assert dxonnx.fuzz({models}, builders.rows(40, 6), steps=10, jobs=2).findings
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

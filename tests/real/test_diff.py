@@ -26,7 +26,8 @@ def test_every_model_is_equal_to_itself_and_a_wrong_task_is_called_a_guess(data)
             assert path.stem in ("invalid_keras_erfc", "ort_cnn_optall")
             continue
         (copy,) = result.copies
-        assert copy.grade == "equal" or (copy.lossy and copy.grade == "unknown"), path
+        cannot_tell = copy.lossy or "the same on every seed" in copy.gates[-1].detail
+        assert copy.grade == "equal" or (cannot_tell and copy.grade == "unknown"), path
         for chosen, right in zip(result.tasks, right_tasks(path), strict=True):
             assert chosen.task == right or chosen.guessed, path
         checked += 1

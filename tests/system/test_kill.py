@@ -36,7 +36,7 @@ def assert_finishes_whole(lenets, whole):
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_killed_again_and_again(lenets, whole, jobs):
     moments = [
-        (lambda: Path("run/state/lock").exists(), signal.SIGKILL, -9),
+        (lambda: Path("run/.dxonnx-lock").exists(), signal.SIGKILL, -9),
         (lambda: logged("run") > 10, signal.SIGKILL, -9),
         (lambda: logged("run") > 70, signal.SIGTERM, 130),
         (lambda: logged("run") > 130, signal.SIGINT, 130),

@@ -9,7 +9,7 @@ from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Is the new version sound, or does it have a backdoor, a blind spot or a polluted class?
-dxonnx audit b.onnx --against a.onnx --seeds seeds/
+dxonnx audit new.onnx --against old.onnx --seeds samples/ --junit junit.xml
 """
 
 

@@ -46,10 +46,10 @@ def command_config(
     **sections: Mapping[str, Any],
 ) -> Config:
     """Loads a config, and lays a command's arguments over it. Those that are None leave it as it is."""
-    config = with_tokenizers(load_config(source, on_event), tokenizer)
+    config = _with_tokenizers(load_config(source, on_event), tokenizer)
     if names := several(constraints):
         config = config.model_copy(update={"constraints": named_constraints(names, config)})
-    return with_options(with_task(config, task, min_margin), **sections)
+    return with_options(_with_task(config, task, min_margin), **sections)
 
 
 def with_options(config: Config, **sections: Mapping[str, Any]) -> Config:
@@ -91,7 +91,7 @@ def as_flags(**given: Any) -> list[list[str]] | None:
     return flags
 
 
-def with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:
+def _with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:
     """Gives the config with each tokenizer set for its model, or for all of them."""
     named = dict(tokenizers) if isinstance(tokenizers, Mapping) else {}
     for each in () if named else several(tokenizers or None) or ():
@@ -109,7 +109,7 @@ def with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:
     return config.model_copy(update={"models": models})
 
 
-def with_task(config: Config, task: str | None, min_margin: float | None = None) -> Config:
+def _with_task(config: Config, task: str | None, min_margin: float | None = None) -> Config:
     """Gives the config with this task and this margin, where they are given."""
     if task in CUSTOM_TASKS:
         given = config.oracle.section(CustomSettings)

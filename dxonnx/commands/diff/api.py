@@ -4,20 +4,12 @@ import time
 from typing import Any
 
 from dxonnx.causes.reproducer import FOLDER
-from dxonnx.commands.arguments import (
-    Location,
-    Tokenizers,
-    as_flags,
-    grants_libraries,
-    several,
-    with_task,
-    with_tokenizers,
-)
+from dxonnx.commands.arguments import Location, Tokenizers, as_flags, command_config, grants_libraries, several
 from dxonnx.commands.diff.causes import CAUSE_SECONDS, with_causes
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.report import Diff, diff_page
 from dxonnx.commands.diff.steps import DiffPipeline
-from dxonnx.config import ConfigSource, load_config
+from dxonnx.config import ConfigSource
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
@@ -59,7 +51,7 @@ def diff(
         if not (cause_time or 0) >= 0:
             raise ConfigError("`cause_time` is a number of seconds, and at least 0.", "Correct it.")
         sources = Sources(models=models, seeds=seeds, labels=labels, limit=limit)
-        settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
+        settings = command_config(config, on_event, tokenizer=tokenizer, task=task)
         limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
         pipeline = DiffPipeline(sources, settings, limits, on_event)
         result = pipeline.run()

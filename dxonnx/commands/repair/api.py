@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from dxonnx.causes.pairing import check_size
-from dxonnx.commands.arguments import Location, Tokenizers, grants_libraries, with_task, with_tokenizers
+from dxonnx.commands.arguments import Location, Tokenizers, command_config, grants_libraries
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.fuzz.run import as_run
 from dxonnx.commands.repair.report import Repair, repair_page
 from dxonnx.commands.repair.steps import RepairPipeline
-from dxonnx.config import ConfigSource, load_config
+from dxonnx.config import ConfigSource
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from dxonnx.events import Listener
 from dxonnx.inputs.reading import SeedSource
@@ -55,7 +55,7 @@ def repair(
             raise ConfigError("`max_nodes` and `rng_seed` are at least 0.", "Correct them.")
         claim.protect(_own_files(original, copy))
         sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
-        settings = with_task(with_tokenizers(load_config(config, on_event), tokenizer), task)
+        settings = command_config(config, on_event, tokenizer=tokenizer, task=task)
         limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
         pipeline = RepairPipeline(
             sources,

@@ -51,15 +51,15 @@ class Noise(Constraint):
             settings = settings.model_copy(update={"linf": _default_linf(form)})
         super().__init__(form, settings)
         self._area = free_area(form, settings, self.kind)
-        self._free = None if self._area is None else np.broadcast_to(self._area, form.shape).reshape(-1).copy()
+        self.free = None if self._area is None else np.broadcast_to(self._area, form.shape).reshape(-1).copy()
         self._linf = whole_steps(settings.linf, form, "noise: linf") if settings.linf else math.inf
         self._l2 = settings.l2
         self._has_pixels = input_type(form).pixel_grid is not None
         if self._l2 and self._l2 < form.quantum:
             whole_steps(self._l2, form, "noise: l2")
-        self._whole: Array | None = None
-        self._low = np.array(float(form.low))
-        self._high = np.array(float(form.high))
+        self.whole: Array | None = None
+        self.low = np.array(float(form.low))
+        self.high = np.array(float(form.high))
         if form.features is not None:
             self._plan_table(form)
         elif not form.quantum:
@@ -71,13 +71,13 @@ class Noise(Constraint):
         """Works out which of a table's features may change, which are whole, and their bounds."""
         assert form.features is not None
         types = form.features.types
-        self._whole = types != FeatureType.REAL
-        self._free = (types != FeatureType.CATEGORICAL) & ~(self._whole & (min(self._linf, self._l2 or 1) < 1))
-        if not self._free.any():
+        self.whole = types != FeatureType.REAL
+        self.free = (types != FeatureType.CATEGORICAL) & ~(self.whole & (min(self._linf, self._l2 or 1) < 1))
+        if not self.free.any():
             problem = "noise: no feature can change, since they hold categories or whole numbers."
             raise ConfigError(problem, "Raise the bound to 1, or use the `features` constraint.")
-        self._low = np.where(types == FeatureType.BINARY, 0.0, form.low)
-        self._high = np.where(types == FeatureType.BINARY, 1.0, form.high)
+        self.low = np.where(types == FeatureType.BINARY, 0.0, form.low)
+        self.high = np.where(types == FeatureType.BINARY, 1.0, form.high)
 
     def describe(self) -> str:
         bounds = [f"{key} {value:g}" for key in ("linf", "l2") if (value := getattr(self.settings, key))]
@@ -92,12 +92,12 @@ class Noise(Constraint):
     def _project(self, seeds: Tensor, moves: Tensor) -> Tensor:
         """Brings moves back within the distance, the valid range and the free values."""
         flat = seeds.flatten(1)
-        if self._free is not None:
-            moves = moves * self.on(seeds, self._free)
-        low = self.on(seeds, self._low) - flat
-        high = self.on(seeds, self._high) - flat
+        if self.free is not None:
+            moves = moves * self.on(seeds, self.free)
+        low = self.on(seeds, self.low) - flat
+        high = self.on(seeds, self.high) - flat
         moves = moves.clamp(low.clamp_(-self._linf, 0), high.clamp_(0, self._linf))
-        if self._whole is not None:
+        if self.whole is not None:
             moves = moves.nan_to_num() * (1 - _INSIDE_TABLE_BOUNDS)
         if self._l2:
             moves = moves * (self._l2 * (1 - _NORM_ROUNDING) / moves.norm(dim=1, keepdim=True).clamp(min=TINY)).clamp(
@@ -108,14 +108,14 @@ class Noise(Constraint):
     def _rounded(self, moves: Tensor) -> Tensor:
         """Rounds moves to valid steps. Under an l2 bound, rounding may only shorten a move."""
         quantum = self.form.quantum
-        if self._whole is not None:
+        if self.whole is not None:
             whole = (moves * (1 + _BACK_TO_WHOLE)).trunc() if self._l2 or self._linf % 1 else moves.round()
-            return torch.where(self.on(moves, self._whole), whole, moves)
+            return torch.where(self.on(moves, self.whole), whole, moves)
         return (moves / quantum * (1 + ROUNDING)).trunc() * quantum if self._l2 and quantum else to_grid(moves, quantum)
 
     def apply(self, seeds: Tensor, moves: Tensor) -> Tensor:
         change = self._rounded(moves).reshape(seeds.shape)
-        if self._whole is not None:
+        if self.whole is not None:
             return seeds + change
         moved = (seeds + change).clamp_(self.form.low, self.form.high)
         return (
@@ -124,8 +124,8 @@ class Noise(Constraint):
 
     def step(self, seeds: Tensor, moves: Tensor, pull: GradientStep, streams: Streams) -> Tensor:
         gradient = pull.gradient.flatten(1)
-        if self._free is not None:
-            gradient = gradient * self.on(seeds, self._free)
+        if self.free is not None:
+            gradient = gradient * self.on(seeds, self.free)
         if pull.stride is not None:
             return self._project(seeds, moves + pull.stride * over_rms(gradient))
         if self._l2:
@@ -162,13 +162,13 @@ class Noise(Constraint):
         near = self._rounded(near)
         far = self._rounded(far)
         exact = torch.lerp(near, far, share[:, None].to(near.dtype))
-        if not self.form.quantum and self._whole is None:
+        if not self.form.quantum and self.whole is None:
             return exact
         quantum = self.form.quantum or 1
         dithered = (
             exact / quantum + streams.uniform(near.shape[1]) * (1 - 2 * _DITHER_MARGIN) + _DITHER_MARGIN
         ).floor() * quantum
-        return dithered if self._whole is None else torch.where(self.on(near, self._whole), dithered, exact)
+        return dithered if self.whole is None else torch.where(self.on(near, self.whole), dithered, exact)
 
     def distance(self, seeds: Tensor, inputs: Tensor) -> Tensor:
         if self.settings.linf:
@@ -183,11 +183,11 @@ class Noise(Constraint):
             return f"a value changed by {np.abs(change).max():g}"
         if self.settings.l2 and np.sqrt((change**2).sum()) > self.settings.l2 * slack:
             return f"it is {np.sqrt((change**2).sum()):g} from its seed"
-        if self._free is not None and change.reshape(-1)[~self._free].any():
+        if self.free is not None and change.reshape(-1)[~self.free].any():
             return "a value that may not change has changed"
-        if self._whole is None:
+        if self.whole is None:
             return invalid_values(found, self.form)
-        outside = (found < np.fmin(self._low, seed)) | (found > np.fmax(self._high, seed))
-        if outside.any() or (change[self._whole] % 1).any() or (np.isnan(found) != np.isnan(seed)).any():
+        outside = (found < np.fmin(self.low, seed)) | (found > np.fmax(self.high, seed))
+        if outside.any() or (change[self.whole] % 1).any() or (np.isnan(found) != np.isnan(seed)).any():
             return "a feature has a value that its type or range doesn't allow"
         return None

@@ -36,7 +36,7 @@ class Property(ABC):
         self.task = parts[self.part]
         self.output_columns = output_columns(model_set.task)[self.part]
         """Where its output's scores lie among all."""
-        self._head = model_set.models[0].outputs[self.part].head
+        self.head = model_set.models[0].outputs[self.part].head
         self.counted = self._counted()
         """The indexes, within its output, of the scores that it is about."""
         self.columns = self._columns(form)
@@ -99,7 +99,7 @@ class Property(ABC):
 
     def amounts(self, scores: Array) -> Array:
         """Gives the `(batch, counted)` probabilities or values that it is about."""
-        return self._head.amounts(scores[:, self.output_columns])[:, self.counted]
+        return self.head.amounts(scores[:, self.output_columns])[:, self.counted]
 
     def allowance(self, amounts: Array) -> Array:
         """Gives the tolerance, and a little more, so that no finding hangs on rounding."""

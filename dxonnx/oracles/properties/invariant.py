@@ -23,12 +23,12 @@ class Invariant(Property):
         return [settings.model_copy(update={"output": output}) for output in outputs]
 
     @property
-    def _of_scores(self) -> bool:
+    def is_of_scores(self) -> bool:
         """Tells whether the scores may not move: a tolerance or a class is named, or the answer is an amount."""
         return (self.settings.tolerance, self.settings.of) != (None, None) or self.task.scores_are == "values"
 
     def _columns(self, form: InputSpec) -> Array:
-        if self._of_scores:
+        if self.is_of_scores:
             self.require_amounts()
         return self.columns_matching(self.settings.invariant or (), form)
 
@@ -40,7 +40,7 @@ class Invariant(Property):
         return np.asarray(np.abs(self.amounts(scores) - before) - self.allowance(before))
 
     def excess(self, scores: Array, seed_scores: Array, trend: Array) -> Array:
-        if self._of_scores:
+        if self.is_of_scores:
             return super().excess(scores, seed_scores, trend)
         after = scores[:, self.output_columns]
         before = seed_scores[:, self.output_columns]

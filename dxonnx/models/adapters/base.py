@@ -16,6 +16,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.inputs.sizes import stretched
 from dxonnx.model_files.file import ModelFile
+from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.models.outputs import Output, selects_rows
 from dxonnx.models.pooling import pool, pooled_outputs, side_by_side
 from dxonnx.models.preprocessor import Preprocessor
@@ -55,6 +56,8 @@ class Adapter(ABC):
     """Whether the model is an ONNX graph, which declares its tensors and can be read and edited."""
     is_stream: ClassVar[bool] = False
     """Whether it carries the model's state through each input, and gives outputs with a row for each frame."""
+    predicts_next: ClassVar[bool] = False
+    """Whether its one output holds the logits of the token that follows a text."""
     token_outputs: frozenset[str] = frozenset()
     """The outputs that have a row for each token of a text."""
     full_lengths: Mapping[str, Mapping[int, int]] = {}
@@ -128,6 +131,20 @@ class Adapter(ABC):
 
     def announce(self, given: ModelSettings, seeds: Seeds, on_event: Listener) -> None:  # noqa: B027
         """Tells the user what was chosen beyond the `given` settings, and what it does to the seeds."""
+
+    @property
+    def inputs(self) -> Sequence[TensorSpec]:
+        """Gives the inputs that a caller has to think of, which those of a cache are not."""
+        return self.file.inputs
+
+    @property
+    def outputs(self) -> Sequence[TensorSpec]:
+        """Gives the outputs that hold the model's answers."""
+        return self.file.outputs
+
+    def to_learn_from(self, seeds: Seeds) -> Seeds:
+        """Gives what stands in for the seeds while `diff` loads the model: less, where each seed is dear to run."""
+        return seeds
 
     def unknown_share(self, inputs: Array) -> float:
         """Gives the share of the inputs' tokens that the model's tokenizer doesn't know."""

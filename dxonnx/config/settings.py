@@ -1,5 +1,6 @@
 """The config file as typed settings. None means "work it out"."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
@@ -15,6 +16,12 @@ Padding = Literal["right", "corner", "around"]
 Level = Annotated[int, Field(ge=0, le=255)]
 
 
+def to_multiple(side: float, multiple: int, rounding: str | None = None) -> int:
+    """Rounds an image's side to a positive multiple, as `input.multiple_rounding` says."""
+    steps = side / multiple
+    return max({"down": math.floor(steps), "up": math.ceil(steps)}.get(rounding or "", round(steps)), 1) * multiple
+
+
 class InputSettings(Section):
     """How the seeds are read, and brought to one size."""
 
@@ -22,6 +29,11 @@ class InputSettings(Section):
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     within: tuple[PositiveInt, PositiveInt] | None = None
     """The most height and width that an image is resized to, in its own proportions. Nothing is cut off."""
+    keep_ratio: bool | None = None
+    """Scales an image in its own proportions, to whichever of `resize`'s height and width changes it less."""
+    multiple: PositiveInt | None = None
+    """The sides of a resized image are rounded to multiples of this."""
+    multiple_rounding: Literal["nearest", "down", "up"] | None = None
     crop: tuple[PositiveInt, PositiveInt] | None = None
     crop_rounding: Literal["nearest", "down"] | None = None
     """Where a crop that can't be centred starts: as in torchvision, which is the default, or as in transformers."""
@@ -65,7 +77,7 @@ class InputSettings(Section):
     @property
     def resizes(self) -> bool:
         """Tells whether these settings say how images are brought to size."""
-        return bool(self.resize or self.within or self.crop or self.pad)
+        return bool(self.resize or self.within or self.crop or self.pad or self.multiple)
 
     @field_validator("encoding")
     @classmethod

@@ -66,8 +66,3 @@ def at_one_size(inputs: Array) -> Array:
         return inputs
     shape = sorted((each.shape for each in inputs), key=math.prod)[(len(inputs) - 1) // 2]
     return np.stack([stretched(each, dict(enumerate(shape))) for each in inputs])
-
-
-def nearest_multiple(side: int, multiple: int) -> int:
-    """Rounds an image's side to a positive multiple."""
-    return max(round(side / multiple), 1) * multiple

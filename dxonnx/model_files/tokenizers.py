@@ -19,6 +19,12 @@ _POSITIONS_AFTER_PADDING = ("roberta", "camembert", "mpnet", "longformer", "data
 """Parts of the `model_type`s whose positions start after the padding token's id."""
 _POOLING_KEYS = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens", "weightedmean": "weightedmean_tokens"}
 """What follows `pooling_mode_` in a pooling config, where that is not the mode's own name."""
+_BERT_NORMALIZER_KEYS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+"""From transformers' names to those in `tokenizer.json`."""
 _NO_LIMIT = 10**6
 """transformers writes a number far above this where it knows of none."""
 _TOKEN_INPUTS = ("input_ids", "input_word_ids", "token_ids")
@@ -59,7 +65,25 @@ def with_tokenizer(file: ModelFile, named: str | None) -> ModelFile:
     path = find_tokenizer(file, named)
     if path is None:
         raise ModelError(f"The seeds are texts, and {file.name} has no tokenizer.", HOW_TO_GET_ONE)
-    return replace(file, tokenizer=read_text(path, ModelError))
+    return replace(file, tokenizer=_with_stated_casing(read_text(path, ModelError), path))
+
+
+def _with_stated_casing(source: str, path: Path) -> str:
+    """Lays over a tokenizer's text what the configs beside it say of case and accents, as their libraries do."""
+    stated = {field: _stated(path, "tokenizer_config.json", key) for key, field in _BERT_NORMALIZER_KEYS.items()}
+    stated = {field: value for field, value in stated.items() if isinstance(value, bool)}
+    lowered = _stated(path, "sentence_bert_config.json", "do_lower_case") is True
+    try:
+        tokenizer = json.loads(source) if stated or lowered else {}
+        own = normalizer = tokenizer["normalizer"]
+        if own and own["type"] == "BertNormalizer":
+            normalizer = own | stated
+    except (ValueError, LookupError, TypeError, RecursionError):
+        # The library says best what is wrong with a damaged file.
+        return source
+    if lowered:
+        normalizer = {"type": "Sequence", "normalizers": [{"type": "Lowercase"}, *filter(None, [normalizer])]}
+    return source if normalizer == own else json.dumps(tokenizer | {"normalizer": normalizer})
 
 
 def stated_limit(tokenizer: Path | None) -> int | None:

@@ -6,7 +6,7 @@ anchors' boxes and scores is tried, and the pair that holds the boxes which the 
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from dxonnx.errors import UnsupportedGraphError
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.plans import Frame
 from dxonnx.tasks.box_heads import CLASS, PROPOSALS, SCORE, AnchorHead, BoxHead
 from dxonnx.tasks.box_outlines import BOX, overlaps, pose_similarities
 from dxonnx.tasks.boxes import TO_CORNERS
@@ -45,8 +46,8 @@ class _Table:
 
     def of(self, flat: Tensor) -> Tensor:
         """Lays other values of this tensor, given as `(batch, values)`, out as the table is."""
-        _, anchors, columns = self.values.shape
-        return flat.reshape(-1, columns, anchors).mT if self.by_column else flat.reshape(-1, anchors, columns)
+        columns = self.values.shape[2]
+        return flat.unflatten(1, (columns, -1)).mT if self.by_column else flat.unflatten(1, (-1, columns))
 
 
 def _tables(tensors: Mapping[str, object], rows: int) -> Iterator[_Table]:
@@ -82,16 +83,16 @@ class _Reading:
     labels: Array
     """The run's class for each column of the scores."""
 
-    def proposals(self, *values: Tensor) -> Tensor:
+    def proposals(self, *values: Tensor, frame: Frame | None) -> Tensor:
         """Gives the proposals from the values of its tensors, each `(batch, values)`."""
         table = torch.cat([each.of(flat) for each, flat in zip(self.tables, values, strict=True)], dim=2)
-        proposals = self.head.torch_scores(table).unflatten(1, (PROPOSALS, -1))
+        proposals = replace(self.head, anchors=table.shape[1]).torch_scores(table, frame).unflatten(1, (PROPOSALS, -1))
         labels = table.new_tensor(self.labels)[proposals[..., [CLASS]].long()]
         return torch.cat([proposals[..., :CLASS], labels, proposals[..., CLASS + 1 :]], dim=2).flatten(1)
 
     def rank(self, listed: Array) -> tuple[float, int]:
         """Ranks it by how like the `listed` boxes its proposals are, and then by how many classes it has."""
-        proposals = self.proposals(*(each.flat for each in self.tables)).cpu().numpy()
+        proposals = self.proposals(*(each.flat for each in self.tables), frame=self.head.frame).cpu().numpy()
         likeness = _likeness(proposals.reshape(len(listed), PROPOSALS, -1), listed.reshape(len(listed), PROPOSALS, -1))
         return round(likeness, _DIGITS), len(self.labels)
 
@@ -126,4 +127,5 @@ def anchors_head(tensors: Mapping[str, object], listed: Array, own: BoxHead) -> 
     best = max(readings, key=lambda reading: reading.rank(listed), default=None)
     if best is None or best.rank(listed)[0] < _LEAST_LIKENESS:
         raise UnsupportedGraphError("", blockers=["its anchors' boxes and scores weren't found before its suppression"])
-    return TorchHead(best.tables[0].name, best.proposals, beside=tuple(each.name for each in best.tables[1:]))
+    source, *beside = (each.name for each in best.tables)
+    return TorchHead(source, best.proposals, tuple(beside), takes_frame=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from dxonnx.inputs.form import Array
+from dxonnx.inputs.plans import Frame
 from dxonnx.inputs.seeds import Sample
 from dxonnx.models.outputs import Output
 from dxonnx.tasks.box_heads import CLASS, PROPOSALS, SCORE, BoxHead
@@ -68,10 +69,11 @@ class BoxesAndScores(_Joined):
         head = self.head.for_torch(form.graph.index, self.spec.name, form.constant)
         queries = (self.shape or (1,))[0]
 
-        def side_by_side(*members: torch.Tensor) -> torch.Tensor:
-            return head.scores(torch.cat([each.unflatten(1, (queries, -1)) for each in members], dim=2).flatten(1))
+        def side_by_side(*members: torch.Tensor, frame: Frame | None) -> torch.Tensor:
+            table = torch.cat([each.unflatten(1, (queries, -1)) for each in members], dim=2)
+            return head.scores(table.flatten(1), frame=frame)
 
-        return TorchHead(head.source, side_by_side, beside=tuple(self.reads[1:]))
+        return TorchHead(head.source, side_by_side, beside=tuple(self.reads[1:]), takes_frame=True)
 
     def learn_batch_axis(self, value: Any, alone: Array) -> bool:
         return all(len(each) == len(alone) for each in value) and sum(each.size for each in value) == alone.size

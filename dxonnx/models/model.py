@@ -9,7 +9,7 @@ import numpy as np
 from dxonnx.config.settings import ModelSettings
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras, Sample
-from dxonnx.inputs.sizes import at_one_size
+from dxonnx.inputs.sizes import at_one_size, runs_of_one_size
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.adapters.base import ROUNDING, Adapter, joined, movement
 from dxonnx.models.box_outputs import join_boxes
@@ -120,11 +120,15 @@ class Model:
 
     def output_scores(self, output: Output, raw: Array, inputs: Array) -> Array:
         """Gives one output's scores from its raw values on the first of `inputs`, each read at its own size."""
-        name = output.spec.name
-        if not (self.adapter.own_shapes and self.adapter.full_lengths.get(name)):
+        if not self.adapter.form.ragged:
             return output.head.scores(raw, self.name)
-        shapes = [self.adapter.own_shapes[name, each.shape] for each in inputs[: len(raw)]]
-        return output.head.scores_at(raw, self.name, shapes)
+        parts = []
+        for rows in runs_of_one_size(inputs[: len(raw)]):
+            size = inputs[rows.start].shape
+            head = output.head.in_frame(self.preprocessor.at(size).frame)
+            own = self.adapter.own_shapes.get((output.spec.name, size))
+            parts.append(head.scores_at(raw[rows], self.name, own) if own else head.scores(raw[rows], self.name))
+        return np.concatenate(parts)
 
     def raw(
         self, inputs: Array, extras: Extras, alone: bool = False, outputs: Sequence[Output] | None = None

@@ -81,13 +81,17 @@ class Preprocessor:
         self._std = self._amount(settings, "std")
         self._final = () if self._columns else self._final_shape()
 
+    def at(self, shape: tuple[int, ...]) -> "Preprocessor":
+        """Gives the preprocessor of those stored inputs that have this shape."""
+        return self._at(shape) if self._form.ragged else self
+
     def __call__(self, x: Any, extras: Extras, backend: Backend = NUMPY) -> dict[str, Any]:
         """Gives the model's tensors for stored inputs.
 
         `x` is `(batch, *form.shape)`. Each tensor comes batch first, in the order of the graph's inputs.
         """
         if self._form.ragged:
-            return self._at(tuple(x.shape[1:]))(x, extras, backend)
+            return self.at(tuple(x.shape[1:]))(x, extras, backend)
         constant = backend.constant
         x = backend.cast(x, self._work)
         if self._picked is not None:
@@ -134,11 +138,7 @@ class Preprocessor:
     def _filled_in(self, spec: TensorSpec, rows: int) -> Array:
         """Makes up an input that the seeds lack: a constant, a first state, or a pixel mask that hides nothing."""
         if spec.constant is not None:
-            declared = spec.shape_without(self.batch_axes[spec.name])
-            values = np.squeeze(spec.constant)
-            sizes = list(values.shape) if declared is None else [size or 1 for size in declared]
-            sizes[-1:] = values.shape or sizes[-1:]
-            return np.broadcast_to(values, (rows, *sizes)).copy()
+            return self._constant(spec, rows)
         if spec.is_pixel_mask and self.frame:
             sides = zip(spec.item_shape or (), self.frame.size, strict=True)
             return np.ones((rows, *(own or fed for own, fed in sides)), np.float32)
@@ -148,6 +148,14 @@ class Preprocessor:
         free = 0 if "past" in spec.name else 1
         shape = spec.shape_without(self.batch_axes[spec.name]) or ()
         return np.zeros((rows, *(size or free for size in shape)), np.float32)
+
+    def _constant(self, spec: TensorSpec, rows: int, free: int = 1) -> Array:
+        """Gives an input that the config sets, with `free` as the length of each axis that its value leaves open."""
+        declared = spec.shape_without(self.batch_axes[spec.name])
+        values = np.squeeze(spec.constant or ())
+        sizes = list(values.shape) if declared is None else [size or free for size in declared]
+        sizes[-1:] = values.shape or sizes[-1:]
+        return np.broadcast_to(values, (rows, *sizes)).copy()
 
     def _lacks(self, name: str) -> ModelError:
         problem = f"{self._file.name} also takes the input {name!r}, which the seeds lack."

@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from dxonnx import limits
-from dxonnx.config.settings import ModelSettings
+from dxonnx.config.settings import ModelSettings, to_multiple
 from dxonnx.errors import ModelError
 from dxonnx.events import ignore
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.inputs.sizes import gathered, nearest_multiple, stretched
+from dxonnx.inputs.sizes import gathered, stretched
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.adapters import open_adapter
 from dxonnx.runtimes import open_runtimes
@@ -71,7 +71,7 @@ class SizeTrial:
 
     def _hardest(self, multiple: int) -> list[Size]:
         """Picks the sizes that are likeliest to fail once rounded: the extremes, and those least often halved."""
-        sizes = [(nearest_multiple(down, multiple), nearest_multiple(across, multiple)) for down, across in self._sizes]
+        sizes = [(to_multiple(down, multiple), to_multiple(across, multiple)) for down, across in self._sizes]
         oddest = [min(sizes, key=lambda size: (size[axis] & -size[axis], math.prod(size))) for axis in (0, 1)]
         heights, widths = zip(*sizes, strict=True)
         return [*oddest, (min(heights), min(widths)), (max(heights), max(widths))]

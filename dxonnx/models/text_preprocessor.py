@@ -11,6 +11,7 @@ import numpy as np
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.inputs.other_inputs import SET_A_CONSTANT
 from dxonnx.inputs.texts.codes import is_pair, parts_of
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tensors import TensorSpec
@@ -55,11 +56,12 @@ def _parse(source: str) -> Any:
 
 
 def _input_of_ids(file: ModelFile) -> TensorSpec:
-    candidates = [spec for spec in file.inputs if token_role(spec) == "ids"]
+    candidates = [spec for spec in file.inputs if token_role(spec) == "ids" and spec.constant is None]
     if len(candidates) == 1 and candidates[0].dtype != "str" and len(candidates[0].item_shape or (None,)) == 1:
         return candidates[0]
     problem = f"{file.name} takes {some(file.inputs)}, which a text's tokens can't fill."
-    raise ModelError(problem, "Export it with input_ids, and any of attention_mask, token_type_ids and position_ids.")
+    remedy = "Export it with input_ids, and any of attention_mask, token_type_ids and position_ids."
+    raise ModelError(problem, f"{remedy} {SET_A_CONSTANT}")
 
 
 class TextPreprocessor(Preprocessor):
@@ -132,7 +134,12 @@ class TextPreprocessor(Preprocessor):
             "types": encoding.type_ids,
             "positions": (mask.cumsum() * mask - 1 + (self.first_position or 0)).clip(0),
         }
-        feed = {spec.name: np.array([by_role[token_role(spec)]], spec.dtype) for spec in self._file.inputs}
+        feed = {
+            spec.name: np.array(
+                self._constant(spec, 1, free=len(mask)) if spec.constant else [by_role[token_role(spec)]], spec.dtype
+            )
+            for spec in self._file.inputs
+        }
         real = (mask > 0) | (not mask.any())
         starts = (len(text) - len(parts[-1]) if sequence else 0 for sequence in encoding.sequence_ids)
         spans = [(at + start, at + end) for at, (start, end) in zip(starts, encoding.offsets, strict=True)]

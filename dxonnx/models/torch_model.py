@@ -65,7 +65,7 @@ class TorchModel:
         rows = len(x)
         if self._pads and not extras and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
             x = torch.cat([x, x[:spare].detach()])
-        return self._scores(self._run(x, extras), len(x))[:rows]
+        return self._scores(self._run(x, extras), x)[:rows]
 
     def rough_scores(self, x: Tensor, extras: Extras) -> Tensor:
         """Gives `scores` in bfloat16, where that is faster. They show the way to a boundary, but not where it lies."""
@@ -74,7 +74,7 @@ class TorchModel:
     def _bfloat16_scores(self, x: Tensor, extras: Extras) -> Tensor:
         with torch.autocast("cpu", torch.bfloat16):
             tensors = self._run(x, extras)
-        return self._scores(tensors, len(x))
+        return self._scores(tensors, x)
 
     @cached_property
     def _gains_from_bfloat16(self) -> bool:
@@ -110,12 +110,14 @@ class TorchModel:
         by_row: Tensor = output.by_row(values, rows) if as_in_the_file else values.reshape(rows, -1)
         return by_row
 
-    def _scores(self, tensors: Mapping[str, Any], rows: int) -> Tensor:
+    def _scores(self, tensors: Mapping[str, Any], x: Tensor) -> Tensor:
+        rows = len(x)
         each = []
         for output in self.model.outputs:
             if head := self._heads.get(output):
                 sources = (self._rows(output, tensors, name, rows).float() for name in (head.source, *head.beside))
-                each.append(head.scores(*sources))
+                framed = {"frame": self.model.preprocessor.at(tuple(x.shape[1:])).frame} if head.takes_frame else {}
+                each.append(head.scores(*sources, **framed))
             else:
                 each.append(torch.zeros(rows, output.width, device=self.device))
         return each[0] if len(each) == 1 else torch.cat(each, dim=1)
@@ -174,7 +176,7 @@ class TorchModel:
         with torch.enable_grad():
             tensors = self._run(x, self.sample[1], [output.spec.name for output in checked])
             outputs = {each: self._rows(each, tensors, each.spec.name, len(x)).detach() for each in checked}
-            scores = self._scores(tensors, len(x))
+            scores = self._scores(tensors, x)
             if not scores.requires_grad:
                 return outputs, None
             lead = scores.topk(2, dim=1).values.diff(dim=1) if scores.shape[1] > 1 else scores
@@ -192,7 +194,7 @@ class TorchModel:
         """Gives `activations` for only some layers."""
         names = [layer.tensor for layer in layers] + [layer.before for layer in layers if before]
         tensors = self._run(x, extras, names)
-        return Activations(layers, tensors, self._scores(tensors, len(x)))
+        return Activations(layers, tensors, self._scores(tensors, x))
 
     def tensor(self, inputs: Array) -> Tensor:
         """Gives stored inputs as floats on the device."""

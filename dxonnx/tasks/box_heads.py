@@ -7,14 +7,15 @@ rotated box or a pose follows, as `box_outlines` says.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from dxonnx.config.settings import BoxFormat, OutputKind
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.plans import Frame
+from dxonnx.inputs.sizes import stretched
 from dxonnx.model_files.descriptions.base import BoxLayout
 from dxonnx.tasks.box_outlines import BOX, COLUMNS, ROTATED, rotated_box
 from dxonnx.tasks.boxes import TO_CORNERS
@@ -46,14 +47,15 @@ Activation = Literal["none", "objectness", "sigmoid", "softmax"]
 class BoxHead(Head):
     """Reads a detector's output as `PROPOSALS` proposals, the likeliest first."""
 
-    needs_one_size = True
-
     boxes: BoxFormat
     frame: Frame | None
     kind: OutputKind = "probs"
     order: Array | None = None
     """For each class of the run, its index among the model's own, where those differ."""
     layout: BoxLayout = field(default_factory=BoxLayout)
+
+    def in_frame(self, frame: Frame | None) -> Self:
+        return replace(self, frame=frame)
 
     @property
     def proposal_width(self) -> int:
@@ -154,6 +156,10 @@ class AnchorHead(BoxHead):
     """For YOLOX's raw boxes, which are offsets and logarithms in cells: each anchor's column, row and stride."""
 
     @property
+    def needs_one_size(self) -> bool:
+        return self.grid is not None
+
+    @property
     def classes(self) -> int:
         """Gives the number of classes, without objectness or a background that comes last."""
         scores = self.columns - BOX - self.layout.further
@@ -211,6 +217,11 @@ class AnchorHead(BoxHead):
     def scores(self, raw: Array, model: str) -> Array:
         return _padded(np.stack([self._proposals(*each) for each in zip(*self._read(raw), strict=True)]), raw)
 
+    def scores_at(self, raw: Array, model: str, shape: tuple[int, ...]) -> Array:
+        """Drops the repeated anchors, which would crowd real ones out of the proposals."""
+        own = replace(self, anchors=shape[-1 if self.by_column else -2], by_column=False)
+        return own.scores(stretched(self._table(raw), {1: own.anchors}).reshape(len(raw), -1), model)
+
     def _proposals(self, places: Array, shares: Array) -> Array:
         """Picks one input's likeliest pairs of an anchor and a class."""
         flat = shares.ravel()
@@ -224,9 +235,9 @@ class AnchorHead(BoxHead):
         return np.column_stack([places[anchors, :BOX], flat[best], classes, others.max(axis=1), places[anchors, BOX:]])
 
     def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
-        return TorchHead(output, self.torch_scores)
+        return TorchHead(output, self.torch_scores, takes_frame=True)
 
-    def torch_scores(self, values: Tensor) -> Tensor:
+    def torch_scores(self, values: Tensor, frame: Frame | None) -> Tensor:
         """Does what `scores` does, in torch."""
         import torch
 
@@ -238,7 +249,7 @@ class AnchorHead(BoxHead):
         scores, best = shares.flatten(1).topk(min(PROPOSALS, self.anchors * self.classes), dim=1)
         anchors = (best // self.classes)[..., None]
         classes = (best % self.classes)[..., None]
-        places = self._anchor_places(table, values.new_tensor, torch).take_along_dim(anchors, dim=1)
+        places = self.in_frame(frame)._anchor_places(table, values.new_tensor, torch).take_along_dim(anchors, dim=1)
         rivals = shares.take_along_dim(anchors, dim=1).scatter(2, classes, 0).amax(dim=2, keepdim=True)
         proposals = torch.cat([places[..., :BOX], scores[..., None], classes, rivals, places[..., BOX:]], dim=2)
         return torch.nn.functional.pad(proposals.flatten(1), (0, (PROPOSALS - best.shape[1]) * self.proposal_width))

@@ -6,7 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -110,6 +110,8 @@ class TorchHead:
     """From that tensor as `(batch, values)`. It equals `Head.scores`, up to what the task pays no heed to."""
     beside: tuple[str, ...] = ()
     """Further tensors that `scores` takes, after that one."""
+    takes_frame: bool = False
+    """Whether `scores` also takes the inputs' `frame`, as a keyword."""
 
 
 class Head(ABC):
@@ -120,8 +122,6 @@ class Head(ABC):
 
     kind: OutputKind
     """How the output is read, as the config's `output` names it."""
-    needs_one_size: ClassVar[bool] = False
-    """Whether it reads its output by the input's size, so that seeds can't keep their own."""
     padding: ClassVar[float | None] = None
     """What it needs in a stream's frames past the end of a clip, if it tells those from real ones."""
     reads_text: bool = False
@@ -138,9 +138,18 @@ class Head(ABC):
         A row is all NaN where the output was not finite. `model` is for errors.
         """
 
-    def scores_at(self, raw: Array, model: str, shapes: Sequence[tuple[int, ...]]) -> Array:
-        """Gives `scores` for rows that were repeated to one shape. Their own `shapes` may have a batch axis first."""
+    def scores_at(self, raw: Array, model: str, shape: tuple[int, ...]) -> Array:
+        """Gives `scores` for rows that were repeated to the largest shape. Their own may have a batch axis first."""
         return self.scores(raw, model)
+
+    def in_frame(self, frame: Frame | None) -> Self:
+        """Gives the head for images that are fed in this frame, where the seeds differ in size."""
+        return self
+
+    @property
+    def needs_one_size(self) -> bool:
+        """Tells whether it can read its output at one size only, so that seeds can't keep their own."""
+        return False
 
     def values(self, raw: Array, model: str) -> Array:
         """Gives the output's own numbers, on their own scale, in the order that the other models' heads use."""

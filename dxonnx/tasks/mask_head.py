@@ -8,7 +8,7 @@ marked as repeats, which nothing counts: `REPEAT` is added to their second class
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -152,9 +152,9 @@ class MaskHead(Head):
     def scores(self, raw: Array, model: str) -> Array:
         return self._row_by_row(raw, self._top_two)
 
-    def scores_at(self, raw: Array, model: str, shapes: Sequence[tuple[int, ...]]) -> Array:
-        sizes = (shape[-3:-1] if self.channels_last else shape[-2:] for shape in shapes)
-        return np.concatenate([self._at_own_size(row, model, *size) for row, size in zip(raw, sizes, strict=True)])
+    def scores_at(self, raw: Array, model: str, shape: tuple[int, ...]) -> Array:
+        size = shape[-3:-1] if self.channels_last else shape[-2:]
+        return np.concatenate([self._at_own_size(row, model, *size) for row in raw])
 
     def _at_own_size(self, row: Array, model: str, height: int, width: int) -> Array:
         """Reads one input's output without its repeated values, and fills the shared grid with marked repeats."""

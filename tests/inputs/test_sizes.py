@@ -6,14 +6,20 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from onnxruntime import quantization
 from PIL import Image
 
 import dxonnx
+from dxonnx.config import load_config
 from dxonnx.errors import ModelError, SeedError
+from dxonnx.events import ignore
 from dxonnx.inputs.sizes import stretched
+from dxonnx.models.torch_model import load_torch_model
 from tests.support import judge
-from tests.support.free_sizes import BAKED, HALVED, MAP, MEAN, SIZES, folder, model, pictures
+from tests.support.free_sizes import BAKED, HALVED, MAP, MEAN, SIZES, detector, folder, model, pictures
+from tests.support.sessions import load
+from tests.support.vision_models import scene
 
 SCALED = {"models": {"default": {"divide": 255}}}
 
@@ -94,6 +100,38 @@ def test_a_small_seeds_coarse_mask_is_no_finding_when_it_turns():
         Image.fromarray(np.uint8(np.where(disc[..., None], (200, 120, 40), (40, 120, 200)))).save(f"seeds/{side}.png")
     run = dxonnx.fuzz([model("a.onnx", MAP)], "seeds", constraints=["rotation"], config=SCALED, steps=20)
     assert (run.info.totals.searched_seeds, run.findings) == (4, [])
+
+
+SCENES = [(20, 44), (40, 24), (32, 32)]
+
+
+def scenes(level):
+    Path("seeds").mkdir()
+    for index, size in enumerate(SCENES):
+        Image.fromarray(scene((9, 12, index, level), shape=size)).save(f"seeds/{index}.png")
+    return "seeds"
+
+
+@pytest.mark.parametrize("layout", ["anchors", "queries", "list"])
+def test_boxes_are_read_at_each_seeds_size(layout):
+    session = load([detector("a.onnx", layout)], scenes(250), load_config(SCALED), ignore)
+    task, (model,) = session.model_set.task, session.model_set.models
+    in_torch, blockers = load_torch_model(model, session.seeds.batch(np.array([2])), torch.device("cpu"))
+    assert (task.name, blockers) == ("detection", [])
+    for index, (height, width) in enumerate(SCENES):
+        expected = pytest.approx([12 / width, 9 / height, 20 / width, 17 / height], abs=1e-3)
+        assert task.predictions(session.model_set.sample_scores[index])[0]["boxes"][0][:4] == expected
+        assert in_torch.scores(in_torch.tensor(session.seeds.take(np.array([index]))), {})[0, :4].tolist() == expected
+        proposals = session.model_set.sample_scores[index, 0].reshape(1000, -1)
+        real = proposals[proposals[:, 4] > 0]
+        assert len(np.unique(real, axis=0)) == len(real)
+
+
+def test_a_detectors_findings_have_their_seeds_size():
+    models = [detector("a.onnx", "anchors"), detector("b.onnx", "anchors", bar=0.76)]
+    run = dxonnx.fuzz(models, scenes(181), constraints=["noise"], config=SCALED, out="run", steps=20)
+    assert {run.input(each).shape[:2] for each in run.findings if each.origin == "generated"} == set(SCENES)
+    assert dxonnx.replay("run").reproduced == len(run.findings)
 
 
 def test_sides_are_rounded_to_what_the_models_need():

@@ -226,9 +226,22 @@ def test_detrs_edges_are_never_a_crop(photos, shape, size):
     assert np.array_equal(session.seeds.values, whole) and not events.warnings
 
 
+@pytest.mark.parametrize(
+    ("kind", "given", "size"),
+    [
+        ("Yolos", {"size": {"shortest_edge": 40, "longest_edge": 99}}, (32, 48)),
+        ("Mask2Former", {"size": {"shortest_edge": 40, "longest_edge": 99}}, (64, 64)),
+        ("DPT", {"size": 42, "keep_aspect_ratio": True, "ensure_multiple_of": 14}, (28, 42)),
+    ],
+)
+def test_sides_are_rounded_as_each_processor_does(photos, kind, given, size):
+    write("m/preprocessor_config.json", given | {"image_processor_type": f"{kind}ImageProcessor"})
+    assert loaded(classifier())[0].seeds.form.shape[:2] == size
+
+
 SMALL_EDGES = {"shortest_edge": 40, "longest_edge": 52}
 SAVED_PROCESSORS = [
-    *((kind, {}) for kind in PROCESSOR_DEFAULTS if kind not in ("MobileViT", "Yolos", "MaskFormer", "Mask2Former")),
+    *((kind, {}) for kind in PROCESSOR_DEFAULTS if kind != "MobileViT"),
     ("MobileViT", {"size": 40, "crop_size": 32}),
     ("ConvNext", {"size": 32}),
     ("Detr", {"size": 40, "max_size": 52}),
@@ -236,6 +249,12 @@ SAVED_PROCESSORS = [
     ("RTDetr", {"size": {"max_height": 40, "max_width": 50}}),
     ("RTDetr", {"size": {"max_height": 40, "max_width": 40}, "do_pad": True, "pad_size": {"height": 40, "width": 40}}),
     ("CLIP", {"size": 40, "do_center_crop": False}),
+    ("Yolos", {"size": {"shortest_edge": 60, "longest_edge": 90}}),
+    ("Mask2Former", {"size": {"height": 40, "width": 50}, "size_divisor": 16}),
+    ("MaskFormer", {"size": SMALL_EDGES, "size_divisor": 0}),
+    ("DPT", {"size": 70, "keep_aspect_ratio": True, "ensure_multiple_of": 14}),
+    ("DPT", {"size": 300, "keep_aspect_ratio": True}),
+    ("DPT", {"size": 50, "ensure_multiple_of": 14}),
 ]
 
 

@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer, normalizers
 
-from dxonnx.config import Config
+from dxonnx.config import Config, load_config
+from dxonnx.errors import ModelError
 from dxonnx.events import ignore
 from dxonnx.models.torch_model import load_torch_model
 from tests.support.builders import model, node, port
 from tests.support.sessions import load
-from tests.support.text_models import TEXTS, reader, rows_of, table, tokenizer
+from tests.support.text_models import LETTERS, TEXTS, reader, rows_of, table, tokenizer
 
 POOLED = {
     "cls_token": lambda rows: rows[0],
@@ -36,12 +38,12 @@ def test_vectors_are_pooled_as_the_pooling_config_says(modes):
     assert load_torch_model(session.model_set.models[0], sample, torch.device("cpu"))[1] == []
 
 
-def fed(seeds):
-    """What a model that takes all four inputs is fed of each seed."""
+def fed(seeds, more=(), config=None):
+    """What a model that takes all four inputs, and any `more`, is fed of each seed."""
     names = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
     nodes = [node("Cast", ["input_ids"], ["ids"], to=1), node("ReduceMean", ["ids"], ["y"], axes=[1])]
-    path = model(nodes, [port(name, ["N", "T"], "int64") for name in names], [port("y", ["N", 1])], path="m.onnx")
-    session = load([path], seeds, Config(), ignore)
+    inputs = [*(port(name, ["N", "T"], "int64") for name in names), *more]
+    session = load([model(nodes, inputs, [port("y", ["N", 1])], path="m.onnx")], seeds, load_config(config), ignore)
     adapter = session.model_set.models[0].adapter
     return [adapter.tensors_of(session.seeds.values[[row]], {}) for row in range(len(seeds))]
 
@@ -51,6 +53,33 @@ def test_robertas_positions_start_at_two_and_so_hold_two_tokens_fewer(kind, posi
     tokenizer()
     Path("config.json").write_text(json.dumps({"model_type": kind, "max_position_embeddings": 12, "pad_token_id": 1}))
     assert fed(TEXTS[:1])[0]["position_ids"].tolist() == [list(positions)]
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "own", "read"),
+    [
+        ("tokenizer_config.json", True, False, "ab"),
+        ("tokenizer_config.json", False, True, "Ab"),
+        ("tokenizer_config.json", "yes", False, "Ab"),
+        ("sentence_bert_config.json", True, None, "ab"),
+        ("sentence_bert_config.json", False, True, "ab"),
+    ],
+)
+def test_do_lower_case_beats_the_tokenizers_own_setting(name, stated, own, read):
+    made = Tokenizer.from_file(tokenizer())
+    made.normalizer = None if own is None else normalizers.BertNormalizer(lowercase=own)
+    made.save("tokenizer.json")
+    Path(name).write_text(json.dumps({"do_lower_case": stated}))
+    assert "".join(LETTERS[each] for each in fed(["Ab"])[0]["input_ids"][0, 1:-1]) == read
+
+
+def test_the_config_sets_a_text_models_other_inputs():
+    tokenizer()
+    more = [port("task_id", [], "int64"), port("language", ["N", "T"], "int64")]
+    with pytest.raises(ModelError, match="inputs: "):
+        fed(["ab"], more)
+    (feed,) = fed(["ab"], more, {"models": {"default": {"inputs": {"task_id": 3, "language": 7, "token_type_ids": 1}}}})
+    assert [feed[name].tolist() for name in ("task_id", "language", "token_type_ids")] == [[3], [[7] * 4], [[1] * 4]]
 
 
 @pytest.mark.slow

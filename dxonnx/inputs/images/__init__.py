@@ -148,7 +148,11 @@ class ImageType(InputType):
         if self.form.saved_as["format"] != "png":
             return {}
         height, width, channels = self.pixel_grid
-        size = {} if given.resize or given.within or given.crop or self.form.ragged else {"resize": [height, width]}
+        size = (
+            {}
+            if given.resize or given.within or given.crop or given.multiple or self.form.ragged
+            else {"resize": [height, width]}
+        )
         return size | {"mode": "grey" if channels == 1 else "rgb"}
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from dxonnx import limits
-from dxonnx.config.settings import InputSettings
+from dxonnx.config.settings import InputSettings, to_multiple
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Listener, Note, Progress, ignore
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
@@ -22,7 +22,7 @@ from dxonnx.inputs.images.decoder import ImageDecoder, Page, depth_for
 from dxonnx.inputs.images.plans import BAR_LEVEL
 from dxonnx.inputs.plans import Frame
 from dxonnx.inputs.seeds import Extras, Seeds
-from dxonnx.inputs.sizes import gathered, nearest_multiple
+from dxonnx.inputs.sizes import gathered
 from dxonnx.lfs import refuse_pointer
 from dxonnx.text import counted, some
 
@@ -85,7 +85,7 @@ class Shaper:
     ) -> "Shaper":
         """Chooses the size and mode: by the config, else the models, else the commonest of the seeds' `shapes`."""
         size: tuple[int, ...] = Counter(shape[:2] for shape in shapes).most_common(1)[0][0]
-        if settings.within or (settings.pad and isinstance(settings.resize, int)):
+        if _follows_the_image(settings) or (settings.pad and isinstance(settings.resize, int)):
             sizes = [resized_size(shape, settings) for shape in shapes]
             size = tuple(map(max, zip(*sizes, strict=True))) if settings.pad else resized_size(size, settings)
         channels = requirements.channels or max(shape[2] for shape in shapes)
@@ -93,17 +93,21 @@ class Shaper:
             size = requirements.image_size
         elif requirements.channels is None and requirements.shape:
             size, channels = _fit_flat(requirements.shape, size, channels)
-        is_cut = not (settings.crop or settings.within or settings.pad)
+        is_cut = not (settings.crop or _follows_the_image(settings) or settings.pad)
         if isinstance(settings.resize, int) and is_cut:
             size = size if requirements.image_size else (settings.resize, settings.resize)
             size = (min(size[0], settings.resize), min(size[1], settings.resize))
-        size = settings.crop or (settings.resize if isinstance(settings.resize, tuple) else size)
+        if isinstance(settings.resize, tuple) and not settings.keep_ratio:
+            size = resized_size(size, settings)
+        size = settings.crop or size
         resize = settings.resize if isinstance(settings.resize, tuple) else (settings.resize or 0,) * 2
         if max(size[0] * size[1], resize[0] * resize[1]) > limits.STORED_PIXELS:
             problem = f"The stored images would have more than the limit of {limits.STORED_PIXELS:,} pixels."
             raise ConfigError(problem, "Set a smaller `input: {resize: ...}` in the config.")
         letterbox = requirements.letterbox and is_cut and not isinstance(settings.resize, int)
-        keeps_proportions = not settings.resizes or (settings.within and not (settings.crop or settings.pad))
+        keeps_proportions = not settings.resizes or (
+            _follows_the_image(settings) and not (settings.crop or settings.pad)
+        )
         is_free = keeps_proportions and not (requirements.image_size or requirements.letterbox)
         shape = (size[0], size[1], {"grey": 1, "rgb": 3, None: channels}[settings.mode])
         return cls(shape, settings, letterbox, requirements.size_multiple if is_free else None)
@@ -111,9 +115,8 @@ class Shaper:
     def __call__(self, image: Image.Image) -> Array:
         height, width, channels = self.shape
         if self.multiple:
-            own = (image.height, image.width)
-            own = resized_size(own, self.settings) if self.settings.within else own
-            height, width = (nearest_multiple(side, self.multiple) for side in own)
+            own = resized_size((image.height, image.width), self.settings)
+            height, width = (to_multiple(side, self.multiple) for side in own)
             return replace(self, shape=(height, width, channels), multiple=None)(image)
         image = image.convert("L" if channels == 1 else "RGB")
         down, across = self._resized((image.height, image.width))
@@ -150,17 +153,31 @@ class Shaper:
         if settings.crop:
             return size
         if settings.pad or self.letterbox:
-            has_own_size = settings.within or isinstance(settings.resize, int)
+            has_own_size = _follows_the_image(settings) or isinstance(settings.resize, int)
             fits = has_own_size and size[0] <= height and size[1] <= width
             return size if fits else Frame.around(own, (height, width), letterbox=True).filled
-        return size if settings.resize and not settings.within else (height, width)
+        return size if settings.resize and not _follows_the_image(settings) else (height, width)
+
+
+def _follows_the_image(settings: InputSettings) -> bool:
+    """Tells whether all of an image is kept in its own proportions, so that its new size depends on its own."""
+    return bool(settings.within or settings.keep_ratio or (settings.multiple and not settings.resize))
 
 
 def resized_size(own: Sequence[int], settings: InputSettings) -> tuple[int, int]:
-    """Gives the `(height, width)` that `resize` and `within` make of an image's own, rounded as transformers does."""
+    """Gives the `(height, width)` that the settings make of an image's own, before any crop or padding."""
+    sides = _scaled(own[0], own[1], settings)
+    down, across = (to_multiple(side, settings.multiple or 1, settings.multiple_rounding) for side in sides)
+    return down, across
+
+
+def _scaled(height: int, width: int, settings: InputSettings) -> tuple[float, float]:
+    """Applies `resize` and `within` to a size, with the roundings that transformers makes."""
+    if isinstance(settings.resize, tuple) and settings.keep_ratio:
+        scale = min(settings.resize[0] / height, settings.resize[1] / width, key=lambda each: abs(1 - each))
+        return scale * height, scale * width
     if isinstance(settings.resize, tuple):
         return settings.resize
-    height, width = own[:2]
     shorter = min(height, width)
     most = min(settings.within[0] / height, settings.within[1] / width) if settings.within else math.inf
     if settings.resize is None:
@@ -258,6 +275,9 @@ def _read_all(
         if shaper.multiple:
             size = f"the nearest sides that are multiples of {shaper.multiple}, which the models need"
         on_event(Note(f"{resized:,} images were resized to {size}. Set `input.resize` and `crop` to choose how."))
+    if _follows_the_image(settings) and not (shaper.multiple or settings.crop or settings.pad or shaper.letterbox):
+        size = f"{shaper.shape[0]}x{shaper.shape[1]}"
+        on_event(Note(f"This run takes one size, so images are stretched to {size}. `input.pad` keeps their ratio."))
     low, high = settings.range or (0, 255)
     form = InputSpec("image", shaper.shape, "uint8", max(low, 0), min(high, 255), 1, saved_as={"format": "png"})
     pixels = pixels[: len(names)]

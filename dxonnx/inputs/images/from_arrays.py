@@ -57,7 +57,7 @@ def image_form(
         if requirements.shaping and requirements.shaping.size != values.shape[1:3]:
             settings = settings.model_copy(update=described_settings(settings, requirements, on_event))
         shaper = Shaper.choose(settings, requirements, [values.shape[1:]])
-        if settings.resize or shaper.shape != values.shape[1:] or (shaper.multiple or 1) > 1:
+        if settings.resize or settings.multiple or shaper.shape != values.shape[1:] or (shaper.multiple or 1) > 1:
             if not (settings.resizes or shaper.multiple):
                 on_event(Note(f"{source}: images of {values.shape[1:]} were brought to {shaper.shape}."))
             values = np.stack([shaper(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x)) for x in values])

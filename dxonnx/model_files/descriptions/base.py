@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from dxonnx import limits
+from dxonnx.config.settings import to_multiple
 from dxonnx.errors import ModelError
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.text import read_text
@@ -29,11 +30,17 @@ class Shaping:
     pad: str | None = None
     fill: int | tuple[int, ...] | None = None
     crop_rounding: str | None = None
+    keep_ratio: bool | None = None
+    multiple: int | None = None
+    multiple_rounding: str | None = None
 
     @property
     def size(self) -> tuple[int, int] | None:
         """`(height, width)` of the result, where that doesn't depend on the picture."""
-        return self.crop or (self.resize if isinstance(self.resize, tuple) else None)
+        if self.crop or self.keep_ratio or not isinstance(self.resize, tuple):
+            return self.crop
+        height, width = (to_multiple(side, self.multiple or 1, self.multiple_rounding) for side in self.resize)
+        return height, width
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def fit_inputs(description: Description, inputs: Sequence[TensorSpec]) -> Descri
         return without(description, ["shaping"], flaw)
     if size := shaping.size:
         fits = height in (None, size[0]) and width in (None, size[1])
-    elif shaping.within:
+    elif shaping.within or shaping.keep_ratio:
         fits = True
     else:
         fits = shaping.resize == min(height, width) if height and width else True

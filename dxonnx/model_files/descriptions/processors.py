@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ _CONVNEXT_WARPS_FROM = 384
 """From this size on, ConvNeXt's processor, which ResNets use too, ignores its `crop_pct`."""
 _ANY_LENGTH = 10_000
 """Stands for the longer side where a processor neither limits nor crops it."""
+_YOLOS_PATCH = 16
+"""Its processor has no key for this."""
 
 _HALF = {"image_mean": 0.5, "image_std": 0.5}
 _IMAGENET = {"image_mean": IMAGENET_SCALE.mean, "image_std": IMAGENET_SCALE.std}
@@ -33,6 +36,7 @@ _CLIP = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.2686
 _BICUBIC = {"resample": FILTERS.index("bicubic")}
 _UNCROPPED = {"do_center_crop": False}
 _CROPPED = {"size": {"shortest_edge": 224}, "crop_size": 224}
+_DETR = {**_IMAGENET, "size": {"shortest_edge": 800, "longest_edge": 1333}, "max_size": 1333, "do_pad": True}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "ViT": {**_HALF, "size": 224},
     "DeiT": {**_HALF, **_BICUBIC, "size": 256, "crop_size": 224},
@@ -53,12 +57,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "Segformer": {**_IMAGENET, "size": 512},
     "Sam": {**_IMAGENET, "size": {"longest_edge": 1024}, "do_pad": True, "pad_size": 1024},
     "RTDetr": {**_IMAGENET, "size": 640, "do_normalize": False},
-    "Detr ConditionalDetr DeformableDetr GroundingDino Yolos MaskFormer Mask2Former": {
-        **_IMAGENET,
-        "size": {"shortest_edge": 800, "longest_edge": 1333},
-        "max_size": 1333,
-        "do_pad": True,
-    },
+    "Detr ConditionalDetr DeformableDetr GroundingDino Yolos": _DETR,
+    "MaskFormer Mask2Former": {**_DETR, "size_divisor": 32},
 }
 PROCESSOR_DEFAULTS = {name: defaults for names, defaults in _DEFAULTS.items() for name in names.split()}
 """By the class's name, without `ImageProcessor`. A bare number under `size` is a square's side."""
@@ -76,7 +76,23 @@ def preprocessor_config(path: Path) -> Parts:
         return {}
     scale = _scale(given)
     count = len(numbers(stated.get("image_mean") or 0, "image_mean", positive=False)) if scale.mean else 0
-    return {"shaping": _shaping(given, kind, scale), "scale": scale, "channel_count": count if count > 1 else None}
+    shaping = _shaping(given, kind, scale)
+    if shaping and (shaping.resize or shaping.within):
+        shaping = replace(shaping, **_multiples(given, kind, shaping))
+    return {"shaping": shaping, "scale": scale, "channel_count": count if count > 1 else None}
+
+
+def _multiples(given: Mapping[str, Any], kind: str, shaping: Shaping) -> dict[str, Any]:
+    """Gives the fields that round a resized picture's sides, which each family of processors does in its own way."""
+    if kind == "Yolos" and isinstance(shaping.resize, int):
+        return {"multiple": _YOLOS_PATCH, "multiple_rounding": "down"}
+    if kind in ("MaskFormer", "Mask2Former") and given["size_divisor"]:
+        return {"multiple": whole(given["size_divisor"], "size_divisor"), "multiple_rounding": "up"}
+    if kind == "DPT":
+        multiple = whole(given.get("ensure_multiple_of", 1), "ensure_multiple_of")
+        keeps_ratio = flag(given, "keep_aspect_ratio", False)
+        return {"multiple": multiple if multiple > 1 else None, "keep_ratio": keeps_ratio or None}
+    return {}
 
 
 def _shaping(given: Mapping[str, Any], kind: str, scale: Scale) -> Shaping | None:
@@ -114,9 +130,8 @@ def _resize(given: Mapping[str, Any], kind: str) -> tuple[int | tuple[int, int] 
         return sides(size, "size"), None
     shortest, longest = size.get("shortest_edge"), size.get("longest_edge")
     if shortest is not None or longest is not None:
-        return None if shortest is None else whole(shortest, "size"), None if longest is None else sides(
-            longest, "size"
-        )
+        resize = None if shortest is None else whole(shortest, "size")
+        return resize, None if longest is None else sides(longest, "size")
     if size.get("max_height") is not None:
         return None, sides([size["max_height"], size.get("max_width")], "size")
     return sides(size, "size"), None

@@ -135,6 +135,10 @@ class ModelSettings(Section):
     """Longer texts are truncated."""
     first_position: NonNegativeInt | None = None
     """Where `position_ids` start: 0 for BERT, and 2 for RoBERTa."""
+    chat: bool | Annotated[str, Field(pattern=r"\{text\}")] | None = None
+    """Puts each text in a generator's chat template, or in this one in place of `{text}`."""
+    head_size: PositiveInt | None = None
+    """The last axis of a generator's cache, where neither its file nor `genai_config.json` gives it."""
     pooling: Pooling | Literal["none"] | Annotated[tuple[Pooling, ...], Field(min_length=1)] | None = None
     """How an output with a vector for each token or patch becomes one vector. Several ways are laid side by side."""
 

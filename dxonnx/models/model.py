@@ -174,11 +174,11 @@ class Model:
 
     def _find_outputs(self, sample: Sample, task: str | None, earlier: Sequence[Output]) -> list[Output]:
         """Gives all that the model gives, with the outputs that make up a detector's boxes joined into one."""
-        names = [spec.name for spec in self.file.outputs]
+        names = [spec.name for spec in self.adapter.outputs]
         calls = [call.values for call in self.adapter.calls(*sample, names, alone=True)]
         rows = self.adapter.fixed_batch or 1
         outputs = []
-        for spec in self.file.outputs:
+        for spec in self.adapter.outputs:
             values = [call[spec.name] for call in calls]
             for output in Output.of(self.file, spec, values):
                 output.learn_shape(values, 1 if spec.name in self.file.constant_outputs else rows)

@@ -74,6 +74,7 @@ def _sample(model: Model, output: Output, raw: Array, main: bool) -> OutputSampl
         by_frame=model.adapter.is_stream,
         repeats=model.adapter.most_repeats(output.spec.name),
         by_token=output.spec.name in model.adapter.token_outputs and not pooled,
+        of_next_token=model.adapter.predicts_next,
         paired=is_pair(model.adapter.form),
         grouped=is_grouped(model.adapter.form),
     )

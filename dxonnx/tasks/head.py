@@ -53,6 +53,8 @@ class OutputSample:
     """Where seeds differ in size: the most times that a value is repeated along an axis to give `shape`."""
     by_token: bool = False
     """Whether it has a row for each token of a text."""
+    of_next_token: bool = False
+    """Whether it holds the logits of the token that follows a text."""
     paired: bool = False
     grouped: bool = False
     """Whether the seeds are pairs of texts, and whether most of them share their first text with another."""

@@ -164,6 +164,10 @@ class SearchSettings(Section):
     step_size: PositiveFloat | None = None
     neuron_rules: tuple[NeuronRule, ...] = ("often", "rarely", "weights", "threshold")
     shrink: bool = True
+    prove: bool | None = None
+    """Whether each seed that is left without a finding goes to a solver, to prove that it has none."""
+    proof_time: PositiveFloat | None = None
+    """The most seconds for the proof of one seed under one constraint."""
     batch_size: PositiveInt | None = None
     rng_seed: NonNegativeInt = Field(default=0, lt=2**62)
 
@@ -190,6 +194,7 @@ class GateSettings(Section):
     max_seed_rate: float | None = Field(default=None, ge=0, le=1)
     max_accuracy_drop: float | None = Field(default=None, ge=0, le=1)
     min_coverage: float | None = Field(default=None, ge=0, le=1)
+    min_proved: float | None = Field(default=None, ge=0, le=1)
     baseline: str | None = None
 
 

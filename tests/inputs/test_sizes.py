@@ -12,7 +12,7 @@ from PIL import Image
 
 import dxonnx
 from dxonnx.config import load_config
-from dxonnx.errors import ModelError, SeedError
+from dxonnx.errors import DxonnxError, ModelError, SeedError
 from dxonnx.events import ignore
 from dxonnx.inputs.sizes import stretched
 from dxonnx.models.torch_model import load_torch_model
@@ -250,3 +250,24 @@ def test_workers_find_what_one_process_does():
     runs = [dxonnx.fuzz(models, seeds, config=SCALED, steps=8, jobs=jobs) for jobs in (1, 2)]
     assert runs[1].info.jobs == 2
     assert {each.id for each in runs[0].findings} == {each.id for each in runs[1].findings} != set()
+
+
+def test_shards_of_several_sizes_merge_into_the_whole_run():
+    options = {"constraints": ["noise"], "config": SCALED, "steps": 10}
+    models, seeds = twins(MEAN), folder()
+    shards = [dxonnx.fuzz(models, seeds, shard=f"{index}/2", out=f"part{index}", **options) for index in (1, 2)]
+    merged = dxonnx.merge(shards, out="merged")
+    assert len({merged.input(each).shape for each in merged.findings}) > 1
+    assert {each.id for each in merged.findings} == {each.id for each in dxonnx.fuzz(models, seeds, **options).findings}
+    assert dxonnx.replay("merged").reproduced == len(merged.findings)
+
+
+def test_augment_keeps_each_findings_size():
+    models = [*twins(MEAN), model("c.onnx", MEAN, 0.01)]
+    run = dxonnx.fuzz(models, folder(), constraints=["noise"], config=SCALED, out="run", steps=10)
+    written = dxonnx.augment(run, out="more").written
+    sizes = [Image.open(path).size[::-1] for path in Path("more").glob("*/*.png")]
+    assert len(sizes) == written and len(set(sizes)) > 1 and set(sizes) <= set(SIZES)
+    with pytest.raises(DxonnxError, match="size"):
+        dxonnx.augment(run, out="more.npz")
+    assert not Path("more.npz").exists()

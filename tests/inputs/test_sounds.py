@@ -1,5 +1,6 @@
 """Sound files as seeds, and models that take them whole or as streams."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -12,13 +13,13 @@ import dxonnx
 from dxonnx.config import load_config
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import ConfigError, SeedError
-from dxonnx.events import ignore
+from dxonnx.events import Progress, ignore
 from dxonnx.inputs.form import InputRequirements
 from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.sounds.clips import samples_of
 from dxonnx.models.torch_model import TorchModel
 from tests.constraints.test_constraints import assert_contract, build, walk
-from tests.support import builders
+from tests.support import builders, judge
 from tests.support.builders import node, port
 from tests.support.sessions import load
 from tests.support.sound_models import CONFIG, FRAME, RATE, clips, decisions, detector
@@ -163,3 +164,31 @@ def test_series_moves_keep_the_contract_and_the_checks_can_fail(kind, source):
         if source == "streams":
             assert len(samples_of(found)) == len(samples_of(seed))
         assert constraint.check(seed, np.where(np.isnan(seed), seed, 0.25), witness)
+
+
+def searched_streams(count, **options):
+    models = [detector("a.onnx"), detector("b.onnx", bias=-3.1)]
+    seeds = "clips" if Path("clips").exists() else clips(count=count)
+    return dxonnx.fuzz(models, seeds, config=CONFIG, constraints="snr", steps=6, shrink=False, **options)
+
+
+def test_a_search_of_streams_resumes_after_an_interrupt():
+    def interrupt(event):
+        if isinstance(event, Progress) and any(Path("run").rglob("*.wav")):
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        searched_streams(8, out="run", batch_size=2, on_event=interrupt)
+    before = len(judge.findings("run"))
+    resumed = searched_streams(8, out="run", batch_size=2, resume=True)
+    whole = searched_streams(8, batch_size=2)
+    assert 0 < before < len(resumed.findings) == dxonnx.replay("run").reproduced
+    assert {each.id for each in resumed.findings} == {each.id for each in whole.findings}
+
+
+@pytest.mark.slow
+def test_workers_find_in_streams_what_one_process_does():
+    runs = [searched_streams(40, jobs=jobs, out=f"run{jobs}") for jobs in (1, 2)]
+    assert runs[1].info.jobs == 2
+    assert {each.id for each in runs[0].findings} == {each.id for each in runs[1].findings} != set()
+    assert dxonnx.replay("run2").reproduced == len(runs[1].findings)

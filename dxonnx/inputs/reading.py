@@ -225,9 +225,6 @@ class SeedReader(ReadOptions):
         """Joins named sets of tensors. They are what the model takes, so nothing scales or resizes them."""
         key = (*self.requirements.input_names, "x")[0]
         as_they_are = replace(self, requirements=replace(self.requirements, shaping=None))
-        alone = {name: arrays[key] for name, arrays in sets.items() if list(arrays) == [key]}
-        if self.requirements.size_multiple and len(alone) == len(sets) and len({x.shape for x in alone.values()}) > 1:
-            return _marked_preprocessed(as_they_are._of_own_sizes(alone, source))
         batches: list[dict[str, Array]] = []
         names: list[str] = []
         for name, arrays in sets.items():
@@ -235,17 +232,37 @@ class SeedReader(ReadOptions):
                 raise SeedError(f"{source}: {name} has no tensor for the input {key!r}.", "Give one for each input.")
             batch = numpy_files.with_batch_axis(arrays[key], name, self.requirements)
             batches.append({key: batch, **other_inputs(arrays, self.requirements, len(batch), name)})
-            shapes = [{name: x.shape[1:] for name, x in each.items()} for each in (batches[0], batches[-1])]
-            if shapes[0] != shapes[1]:
-                problem = f"{source}: the tensors of {name} are not of the first data set's shapes."
-                raise SeedError(problem, "Bring them to one shape, or pass one data set at a time.")
+            self._check_shapes(batches[0], batches[-1], f"{source}: {name}")
             names += [name] if len(batch) == 1 else [f"{name}[{row}]" for row in range(len(batch))]
+        if len({each[key].shape[1:] for each in batches}) > 1:
+            rows = [(each, slice(row, row + 1)) for each in batches for row in range(len(each[key]))]
+            chosen = {names[index]: rows[index] for index in self.chosen(len(names))}
+            seeds = as_they_are._of_own_sizes({name: each[key][row] for name, (each, row) in chosen.items()}, source)
+            others = [name for name in batches[0] if name != key]
+            extras = {name: np.concatenate([each[name][row] for each, row in chosen.values()]) for name in others}
+            return _marked_preprocessed(replace(seeds, form=self._form_with(extras, seeds.form), extras=extras))
         joined = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
         for name, own in self.requirements.other_inputs.items():
             if name in joined and own.batch_axis:
                 joined[name] = np.moveaxis(joined[name], 0, own.batch_axis)
         seeds = _marked_preprocessed(as_they_are._arrays(joined, source))
         return replace(seeds, names=[names[index] for index in self.chosen(len(names))])
+
+    def _check_shapes(self, first: Mapping[str, Array], other: Mapping[str, Array], place: str) -> None:
+        """Checks that two sets of tensors are of one shape. The searched one comes first, and may have a free size."""
+        shapes = [{name: x.shape[1:] for name, x in each.items()} for each in (first, other)]
+        free = list(first)[:1] if self.requirements.size_multiple else []
+        for name in (name for name in first | other if name not in free and shapes[0].get(name) != shapes[1].get(name)):
+            problem = (
+                f"{place} has {name!r} of the shape {shapes[1].get(name)}, and the first has {shapes[0].get(name)}."
+            )
+            raise SeedError(problem, "Bring them to one shape, or pass one data set at a time.")
+
+    def _form_with(self, others: Mapping[str, Array], form: InputSpec) -> InputSpec:
+        """Gives the form whose files also hold the models' other inputs, if there are any."""
+        if not others:
+            return form
+        return replace(form, saved_as={**form.saved_as, "format": "npz", "key": self.requirements.input_names[0]})
 
     def _arrays(self, given: Mapping[str, Array], source: str) -> Seeds:
         key, label_key = numpy_files.pick_arrays(given, source, self.settings, self.requirements, self.training)
@@ -270,9 +287,7 @@ class SeedReader(ReadOptions):
             if shared_out or input_type(form).tokenized
             else other_inputs(given, self.requirements, len(whole), source)
         )
-        if others:
-            searched = self.requirements.input_names[0]
-            form = replace(form, saved_as={**form.saved_as, "format": "npz", "key": searched})
+        form = self._form_with(others, form)
         extras = {name: tensor[taken] for name, tensor in others.items()}
         names = [f"{key}[{row}]" for row in rows]
         seeds = Seeds(form, values, names, labels and [labels[row] for row in rows], extras, source)

@@ -1,6 +1,7 @@
 """A `Model` is one model under test: the adapter that drives it, and the outputs that are compared."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -177,11 +178,14 @@ class Model:
         names = [spec.name for spec in self.adapter.outputs]
         calls = [call.values for call in self.adapter.calls(*sample, names, alone=True)]
         rows = self.adapter.fixed_batch or 1
+        # An output of a varying size needs room for the largest seed, which may not be in the sample.
+        growth = math.ceil(math.prod(self.adapter.form.shape) / max(each.size for each in sample[0]))
         outputs = []
         for spec in self.adapter.outputs:
             values = [call[spec.name] for call in calls]
             for output in Output.of(self.file, spec, values):
                 output.learn_shape(values, 1 if spec.name in self.file.constant_outputs else rows)
+                output.room *= growth
                 outputs.append(output)
         if not self.preprocessor.frame or task not in (None, "detection"):
             return outputs

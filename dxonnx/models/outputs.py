@@ -38,7 +38,7 @@ class Output:
     shape: tuple[int, ...] | None = None
     """Of one input's values, without axes of size 1. None where that differs from input to input."""
     room: int = 0
-    """For an output whose size varies: how many values a row has room for, after its count."""
+    """For an output whose size varies: how many values a row has room for, before the mark of its end."""
     outer: int = 1
     """How many values' worth of axes lie before the batch's."""
     head: Head = field(default_factory=PlainHead)
@@ -185,8 +185,10 @@ class Output:
             if array.size > self.room:
                 raise self._changed_shape()
             padded = np.zeros((rows, 1 + self.room), np.result_type(array.dtype, np.int32))
-            padded[:, 0] = array.size
-            padded[:, 1 : 1 + array.size] = array.reshape(-1)
+            padded[:, : array.size] = array.reshape(-1)
+            # The mark shows a change of length. It is of the values' own size, since a count would drown their errors.
+            largest = np.abs(array[np.isfinite(array)]).max(initial=0) if array.dtype.kind == "f" else 0
+            padded[:, array.size] = largest or 1
             return padded
         width = math.prod(self.shape or ())
         if array.size == width and rows > 1 and self.spec.name in self.file.constant_outputs:

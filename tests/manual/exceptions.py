@@ -43,7 +43,7 @@ SHORTENED = {
     r"^dxonnx retrain ": "--max-accuracy-drop 1",
     # The stand-in's 100 digits are too few for the check of classes.
     r"^dxonnx audit .*--junit ": "--kind dead --no-robustness",
-    r"^dxonnx audit vendor\.onnx --seeds ": "--no-robustness",
+    r"^dxonnx audit v2\.onnx ": "--kind trigger --no-robustness",
     r"^dxonnx fuzz .*(--shard \d/2 |--max-seed-rate 0\.02$)": "--steps 3",
 }
 

@@ -102,6 +102,12 @@ def lenets():
         shutil.copy("c.onnx", f"{name}.onnx")
 
 
+@makes("v1.onnx", "v2.onnx")
+def backdoored_version():
+    shutil.copy(demo_models()[0], "v1.onnx")
+    shutil.copy(demo_seeds().parent / "backdoor.onnx", "v2.onnx")
+
+
 @makes("int8.onnx", "bad_int8.onnx", "fp16.onnx", "models")
 def copies_of_lenet5():
     from onnxruntime.transformers.float16 import convert_float_to_float16

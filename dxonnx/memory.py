@@ -1,5 +1,6 @@
 """Running out of memory: a smaller batch where that helps, and else a clear error."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -25,6 +26,12 @@ def memory_errors_as(kind: type[DxonnxError], doing: str, remedy: str) -> Iterat
         if not is_out_of_memory(error):
             raise
         raise kind(f"Memory ran out while {doing}.", remedy) from error
+
+
+def return_freed_memory() -> None:
+    """Hands freed memory back to the system. glibc keeps what lies between blocks that are still in use."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def in_batches(count: int, size: int, work: Callable[[slice], None]) -> None:

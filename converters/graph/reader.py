@@ -11,8 +11,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, numpy_helper
 
+from dxonnx import external_data
 from dxonnx.errors import ModelError
-from dxonnx.external_data import with_external_data
 from dxonnx.graphs.graph import Graph, Node, canonical_domain, sort_nodes
 
 _CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": np.object_}
@@ -39,6 +39,7 @@ class Reader:
         self.arrays: dict[str, NDArray[Any]] = {}
         self.types: dict[str, int] = {}
         self._path = path
+        self._maps_weights = external_data.has_large_weights(model, path)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._serial = count()
         self._opsets = _opsets(model.opset_import)
@@ -134,8 +135,10 @@ class Reader:
 
     def _array(self, tensor: onnx.TensorProto) -> NDArray[Any]:
         try:
-            external = onnx.external_data_helper.uses_external_data(tensor)
-            array = numpy_helper.to_array(with_external_data(tensor, self._path) if external else tensor)
+            if onnx.external_data_helper.uses_external_data(tensor):
+                array = external_data.external_values(tensor, self._path, self._maps_weights)
+            else:
+                array = numpy_helper.to_array(tensor)
         except (OSError, ValueError, onnx.checker.ValidationError) as error:
             raise ModelError(f"its tensor {tensor.name!r} can't be read ({error})") from error
         return array if array.flags.writeable else array.copy()

@@ -259,7 +259,7 @@ def _opset(model: onnx.ModelProto) -> int | None:
 
 def _at_one_opset(original: ModelFile, copy: ModelFile) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """Reads both models at the copy's opset, or else at the original's, since one file has only one."""
-    models = (file.editable() for file in (original, copy))
+    models = (file.graph().model for file in (original, copy))
     first, second = (inliner.inline_local_functions(model) if model.functions else model for model in models)
     own, wanted = _opset(first), _opset(second)
     if own is None or wanted is None or own == wanted:

@@ -8,11 +8,13 @@ from importlib import resources
 
 import numpy as np
 import onnx
+from google.protobuf.message import EncodeError
 
 from dxonnx.causes.activations import DEQUANTIZE
 from dxonnx.causes.pairing import Pairing
 from dxonnx.causes.pieces import Piece, with_graph
 from dxonnx.errors import ModelError
+from dxonnx.external_data import with_weights
 from dxonnx.graphs.edits import rename_tensors
 from dxonnx.graphs.graph import Graph, walk
 from dxonnx.inputs.form import Array
@@ -84,7 +86,7 @@ def reproducer(original: Side, copy: Side) -> dict[str, bytes]:
     arrays: dict[str, Array] = {}
     files, calls = {}, {}
     for role, side, own in zip(("original", "copy"), (original, copy), outputs, strict=True):
-        files[f"{role}.onnx"] = _with_shared_inputs(side, own, arrays).SerializeToString()
+        files[f"{role}.onnx"] = _saved(_with_shared_inputs(side, own, arrays))
         if isinstance(side.runtime, OnnxRuntime):
             calls[role] = f"run({f'{role}.onnx'!r}, {', '.join(map(repr, side.runtime.session_settings))})"
         else:
@@ -98,6 +100,13 @@ def reproducer(original: Side, copy: Side) -> dict[str, bytes]:
     template = resources.files(__package__).joinpath(_SCRIPT).read_text()
     script = template.format(runtimes=runtimes, contents=CONTENTS, rounding=_ROUNDING, **calls)
     return files | {"input.npz": archive.getvalue(), "reproduce.py": script.encode()}
+
+
+def _saved(piece: onnx.ModelProto) -> bytes:
+    try:
+        return bytes(with_weights(piece).SerializeToString())
+    except (EncodeError, ValueError) as error:
+        raise ModelError("The piece is over the 2 GB that one ONNX file holds.") from error
 
 
 def _is_same(expected: Array, given: Array) -> bool:

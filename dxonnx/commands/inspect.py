@@ -69,17 +69,15 @@ class Inspection(Record):
 @grants_libraries
 def inspect(models: Models, *, op_libraries: Libraries = None, allow_code: bool = False) -> list[Inspection]:
     """Gives each model's inputs, outputs and layers, and whether it has gradients, as random inputs show them."""
-    files = open_files(models)
-    runtimes = open_runtimes(files, False, ignore)
-    return [_inspect(file, runtime) for file, runtime in zip(files, runtimes, strict=True)]
+    return [_inspect(file) for file in open_files(models)]
 
 
 def _tensor_infos(specs: tuple[TensorSpec, ...]) -> list[TensorInfo]:
     return [TensorInfo.model_validate(vars(spec)) for spec in specs]
 
 
-def _inspect(file: ModelFile, runtime: Runtime) -> Inspection:
-    found = Inspection(
+def _outline(file: ModelFile, runtime: Runtime) -> Inspection:
+    return Inspection(
         name=file.name,
         sha256=file.sha256,
         producer=file.producer,
@@ -93,14 +91,23 @@ def _inspect(file: ModelFile, runtime: Runtime) -> Inspection:
         blocked_by=[],
         layers=[],
     )
+
+
+def _inspect(file: ModelFile) -> Inspection:
+    problem = None
     try:
         seeds = random_seeds(file, _ROWS)
         model_set = Session.open(
             Sources([file], seeds, settings=[ModelSettings()]), Config(), ignore, ModelRelation()
         ).model_set
     except DxonnxError as error:
-        found.blocked_by = [f"it can't be tried without real seeds: {error.problem}"]
+        problem = error.problem
+    if problem:
+        # Out here, the error no longer keeps the first runtime and its weights alive.
+        found = _outline(file, open_runtimes([file], False, ignore)[0])
+        found.blocked_by = [f"it can't be tried without real seeds: {problem}"]
         return found
+    found = _outline(file, model_set.models[0].runtime)
     torch_model, found.blocked_by = load_torch_model(
         model_set.models[0], (seeds.values, seeds.extras), torch.device("cpu")
     )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from dxonnx.errors import ModelError
+from dxonnx.external_data import anchored_values, is_anchored
 
 SHAPE_READERS = ("Shape", "Size")
 """The operators that read only their input's shape, and none of its values."""
@@ -190,6 +191,8 @@ class Graph:
     def constant(self, name: str, through: Collection[str] = ("Identity",)) -> NDArray[Any] | None:
         """Gives the values of a stored tensor, or None for one that is computed or lies in unread external data."""
         tensor = self.stored(name, through)
+        if tensor is not None and is_anchored(tensor):
+            return anchored_values(tensor)
         return None if tensor is None or tensor.external_data else numpy_helper.to_array(tensor)
 
     def free_names(self) -> list[str]:

@@ -4,14 +4,15 @@ import hashlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import EncodeError
 
+from dxonnx import external_data
 from dxonnx.converters.frameworks.originals import Original
 from dxonnx.errors import ModelError, UnsupportedGraphError
-from dxonnx.external_data import load_whole
 from dxonnx.graphs.graph import Graph
 from dxonnx.model_files import ort_format, outline
 from dxonnx.model_files.descriptions.base import Description
@@ -56,6 +57,8 @@ class ModelFile:
     has_halves: bool = False
     external_files: tuple[str, ...] = ()
     """The files beside it that hold its weights."""
+    left_weights: external_data.LeftWeights | None = None
+    """For an edit of a large model: where the weights lie that `source` refers to."""
     box_limits: BoxLimits = field(default_factory=BoxLimits)
     weight_sizes: tuple[int, ...] = ()
     is_ort: bool = False
@@ -122,8 +125,13 @@ class ModelFile:
     def size(self) -> int:
         """The bytes of an ONNX model, with its external data."""
         if isinstance(self.source, bytes):
-            return len(self.source)
+            return len(self.source) + (self.left_weights.size if self.left_weights else 0)
         return sum(path.stat().st_size for path in self.paths)
+
+    @cached_property
+    def is_large(self) -> bool:
+        """Whether its weights stay in their files when its graph is read or edited."""
+        return bool(self.left_weights or (self.paths[1:] and self.size >= external_data.LARGE_BYTES))
 
     @property
     def paths(self) -> list[Path]:
@@ -146,27 +154,47 @@ class ModelFile:
             raise UnsupportedGraphError(f"{self.name} has no ONNX graph.", remedy, [f"it is run by {self.runtime}"])
         if self.path and self.is_ort:
             return ort_format.graph_of(self.path, self.options.libraries)
-        return self.path or onnx.ModelProto.FromString(self.source)  # type: ignore[arg-type]
+        return self.path or onnx.ModelProto.FromString(self.self_contained().source)  # type: ignore[arg-type]
 
     def editable(self) -> onnx.ModelProto:
         """Reads the model again with all its weights, as a protobuf that the caller may change."""
-        source = self.for_torch()
-        return source if isinstance(source, onnx.ModelProto) else load_whole(source)
+        return self._read(anchor=False)
 
     def graph(self) -> Graph:
-        """Reads the model again with all its weights, and gives its index."""
-        return Graph.from_model(self.editable())
+        """Reads the model again, and gives its index. A large model's weights stay in their files, anchored."""
+        return Graph.from_model(self._read(anchor=self.is_large))
+
+    def _read(self, anchor: bool) -> onnx.ModelProto:
+        if self.left_weights and isinstance(self.source, bytes):
+            proto, path = onnx.ModelProto.FromString(self.source), self.left_weights.folder / "edit.onnx"
+        elif isinstance(source := self.for_torch(), Path):
+            proto, path = onnx.load(source, format="protobuf", load_external_data=False), source
+        else:
+            return source
+        return external_data.resolve_weights(proto, path, anchor)
+
+    def self_contained(self) -> "ModelFile":
+        """Gives an edit with all its weights in its own bytes, to save or for a runtime that takes no others."""
+        if self.left_weights is None:
+            return self
+        if self.size > external_data.LARGEST_PROTOBUF:
+            raise self._too_large()
+        return self.edited(self.editable())
+
+    def _too_large(self) -> ModelError:
+        problem = f"{self.name} can't be edited: with its weights it is over the 2 GB that one ONNX file holds."
+        return ModelError(problem, "Split it into smaller models.")
 
     def edited(self, proto: onnx.ModelProto, options: RuntimeOptions | None = None) -> "ModelFile":
-        """Gives the outline of an edited graph that is fed and read as this one is."""
+        """Gives the outline of an edited graph that is fed and read as this one is. Anchored weights stay in place."""
         try:
-            data = proto.SerializeToString()
+            data, left_weights = external_data.serialized(proto)
         except (EncodeError, ValueError) as error:
-            problem = f"{self.name} can't be edited: with its weights it is over the 2 GB that one ONNX file holds."
-            raise ModelError(problem, "Split it into smaller models.") from error
+            raise self._too_large() from error
         return replace(
             self,
             source=data,
+            left_weights=left_weights,
             sha256=hashlib.sha256(data).hexdigest(),
             operators=Counter(node.op_type for node in proto.graph.node),
             has_halves=outline.has_halves(proto.graph),

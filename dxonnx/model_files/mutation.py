@@ -68,7 +68,7 @@ class Mutator:
             raise self._refusal("it is in onnxruntime's own format")
         if not any(kind in file.operators for kind in _WEIGHTED):
             raise self._refusal("it has no Conv, Gemm or MatMul")
-        graph = file.graph()
+        graph = Graph.from_model(file.editable())
         self._proto = graph.model
         self.layers = list(_weighted_layers(graph))
         if not self.layers:

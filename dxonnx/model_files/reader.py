@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 from dxonnx.converters.frameworks.job import numbered
 from dxonnx.converters.frameworks.sources import is_live_model
 from dxonnx.errors import ModelError
+from dxonnx.external_data import external_tensors, is_anchored, location_of
 from dxonnx.graphs.graph import Graph
 from dxonnx.lfs import refuse_pointer
 from dxonnx.model_files import originals, ort_format, outline
@@ -83,6 +84,9 @@ def _distinct_name(file: ModelFile, files: Sequence[ModelFile]) -> str:
 def open_file(source: ModelSource, name: str = "model") -> ModelFile:
     """Opens one model and gives its outline. `name` is for a model that has no path."""
     if isinstance(source, onnx.ModelProto):
+        if outside := next(filter(is_anchored, external_tensors(source)), None):
+            problem = f"{name} names its external data by an absolute path, {location_of(outside)!r}."
+            raise ModelError(problem, "Load it with its weights, or pass the path of its file.")
         data = source.SerializeToString()
         outlined = _outline(source, name, data, hashlib.sha256(data).hexdigest())
         return replace(outlined, options=RuntimeOptions(libraries=granted()))
@@ -94,7 +98,7 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
         return _outline_original(path, path.name + options.suffix, options)
     proto, data = _parse(path, granted())
     digest = hashlib.sha256(data)
-    external_files = tuple(sorted(set(_external_files(proto.graph))))
+    external_files = tuple(sorted(set(map(location_of, external_tensors(proto)))))
     for location in external_files:
         beside = path.parent / location
         if Path(location).is_absolute() or ".." in Path(location).parts or not beside.is_file():
@@ -179,15 +183,6 @@ def _parse(path: Path, libraries: Sequence[str]) -> tuple[onnx.ModelProto, bytes
     if data.startswith(_FRAMEWORK_MARKS) or path.suffix.lower() in _FRAMEWORK_FILES:
         raise ModelError(f"{path} is a framework's own file, not an ONNX file.", export)
     raise ModelError(f"{path} is cut off, or not an ONNX file.", "Download or export it again.")
-
-
-def _external_files(graph: onnx.GraphProto) -> Iterator[str]:
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
-    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
-        yield from (entry.value for entry in tensor.external_data if entry.key == "location")
-    for attribute in attributes:
-        if attribute.HasField("g"):
-            yield from _external_files(attribute.g)
 
 
 def _outline(proto: onnx.ModelProto, name: str, source: Path | bytes, sha256: str) -> ModelFile:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dxonnx.errors import ModelError
+from dxonnx.graphs.graph import Graph
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.model_files.ensembles import OPERATORS, front_of, is_all_trees, read_ensembles
@@ -19,7 +20,7 @@ class TreeModel:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.name = model.name
-        graph = model.file.graph()
+        graph = Graph.from_model(model.file.editable())
         self.ensembles = read_ensembles(graph)
         self.count = sum(len(ensemble.roots) for ensemble in self.ensembles)
         self.is_all_trees = is_all_trees(graph)

@@ -78,7 +78,10 @@ class Runtime(ABC):
 
     def open_edit(self, file: ModelFile) -> "Runtime":
         """Gives an edit of this runtime's model, run in the same way."""
-        return self.open([file], self.setup.on_gpu, ignore)[0]
+        return self.open([file.self_contained()], self.setup.on_gpu, ignore)[0]
+
+    def release(self) -> None:  # noqa: B027
+        """Frees the weights of a large model, if it can load them again when it is next run."""
 
     def with_exact_kernels(self) -> "Runtime | None":
         """Gives the same model on int8 kernels that can't saturate. None where its own don't, on this machine."""

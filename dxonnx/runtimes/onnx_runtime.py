@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnxruntime
@@ -17,6 +18,7 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.machine import core_count
+from dxonnx.memory import return_freed_memory
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions
 from dxonnx.model_files.ort_format import LOAD_ENTRIES
@@ -43,10 +45,15 @@ LEVELS = {
 EXACT_INT8_LEVELS = ("all", "extended")
 """onnxruntime gets its exact int8 kernels by rewriting the graph, which it does only at these levels."""
 _DISABLED_PASSES = "optimization.disable_specified_optimizers"
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+_ROOM_FOR_EDITS = 1.1
+"""Large models and their edits may hold this many times the bytes of the models alone. A mended copy is larger."""
 _PROBE_SIDE = 64
 """Large enough for the kernels that real layers get."""
 
 _safe_levels: dict[tuple[str, RuntimeOptions], str] = {}
+_large_runtimes: "WeakKeyDictionary[OnnxRuntime, int]" = WeakKeyDictionary()
+"""The bytes of each large model and of each edit of one. The one that was run longest ago comes first."""
 
 
 def safe_levels(files: Sequence[ModelFile]) -> list[str]:
@@ -87,7 +94,8 @@ def _crash_error(file: ModelFile) -> ModelError:
 
 def _config_entries(file: ModelFile) -> dict[str, str]:
     kernels = {"session.x64quantprecision": "1"} if file.options.int8 == "exact" else {}
-    return kernels | (LOAD_ENTRIES if file.is_ort else {})
+    folder = {_WEIGHTS_FOLDER: str(file.left_weights.folder)} if file.left_weights else {}
+    return kernels | folder | (LOAD_ENTRIES if file.is_ort else {})
 
 
 def _loadable(file: ModelFile) -> str | bytes:
@@ -95,15 +103,25 @@ def _loadable(file: ModelFile) -> str | bytes:
 
 
 class OnnxRuntime(Runtime):
-    """Runs a model in one session of onnxruntime."""
+    """Runs a model in one session of onnxruntime.
+
+    A session holds a copy of the weights. So an edit of a large model takes the place of the sessions that were run
+    longest ago, and those are opened again when they are needed.
+    """
 
     name = DEFAULT_RUNTIME
     settings = frozenset({"opt", "int8", "provider"})
 
     def __init__(
-        self, file: ModelFile, level: str, cuda: bool = False, threads: int | None = None, disabled: Sequence[str] = ()
+        self,
+        file: ModelFile,
+        level: str,
+        cuda: bool = False,
+        threads: int | None = None,
+        disabled: Sequence[str] = (),
+        under_test: bool = False,
     ) -> None:
-        """`disabled` names optimiser passes to leave out."""
+        """`disabled` names optimiser passes to leave out. A model `under_test` is no edit, and gets room of its own."""
         if file.options.int8 == "exact" and level not in EXACT_INT8_LEVELS:
             problem = f"{file.name}: onnxruntime has no exact int8 kernels at the optimisation level {level}."
             raise ModelError(problem, "Use opt=extended or opt=all, or int8=default.")
@@ -112,17 +130,39 @@ class OnnxRuntime(Runtime):
         self._provider = provider = provider_for(file, cuda)
         self._threads = threads or core_count()
         self._entries = _config_entries(file) | ({_DISABLED_PASSES: ";".join(disabled)} if disabled else {})
-        self._session = self._open_session()
+        self._under_test = under_test
+        self._session: onnxruntime.InferenceSession | None = None
         self.setup = RuntimeSetup(
             version=onnxruntime.__version__,
             provider=provider,
             precision=precision_on(provider, file),
             on_gpu=provider in GPU_PROVIDERS,
-            cpu_operators=operators_on_cpu(file, self._session, provider),
+            cpu_operators=operators_on_cpu(file, self._current_session(), provider),
             optimization=level,
             crashes_by_default=level != (file.options.opt or "all"),
             int8="exact" if file.options.int8 == "exact" else "default",
         )
+
+    def _current_session(self) -> onnxruntime.InferenceSession:
+        if self._file.is_large:
+            _large_runtimes[self] = _large_runtimes.pop(self, None) or self._file.size
+            if self._session is None:
+                self._make_room()
+        if self._session is None:
+            self._session = self._open_session()
+        return self._session
+
+    def _make_room(self) -> None:
+        sizes = dict(_large_runtimes)
+        room = _ROOM_FOR_EDITS * sum(size for runtime, size in sizes.items() if runtime._under_test) - sizes[self]
+        loaded = [runtime for runtime in sizes if runtime._session is not None]
+        while loaded and sum(sizes[runtime] for runtime in loaded) > room:
+            loaded.pop(0).release()
+
+    def release(self) -> None:
+        if self._file.is_large:
+            self._session = None
+            return_freed_memory()
 
     def _open_session(self) -> onnxruntime.InferenceSession:
         file = self._file
@@ -160,7 +200,7 @@ class OnnxRuntime(Runtime):
         for file, level in zip(files, safe_levels(files), strict=True):
             if level != (file.options.opt or "all"):
                 on_event(Caution(f"{file.name} crashes onnxruntime at its default optimisation level: using {level}."))
-            opened.append(cls(file, level, gpu))
+            opened.append(cls(file, level, gpu, under_test=True))
             if left := opened[-1].setup.cpu_operators:
                 on_event(Note(f"{opened[-1].setup.provider} leaves these of {file.name} to the CPU: {some(left)}."))
         return opened
@@ -185,7 +225,8 @@ class OnnxRuntime(Runtime):
     @property
     def session_settings(self) -> tuple[str, str, dict[str, str]]:
         """The optimisation level, the provider and the config entries, as onnxruntime names them."""
-        return LEVELS[self._level], self._provider, self._entries
+        entries = {key: value for key, value in self._entries.items() if key != _WEIGHTS_FOLDER}
+        return LEVELS[self._level], self._provider, entries
 
     def with_exact_kernels(self) -> Runtime | None:
         on_default_kernels = self.setup.provider == CPU and self.setup.int8 != "exact"
@@ -195,8 +236,9 @@ class OnnxRuntime(Runtime):
         return OnnxRuntime(exact, safe_levels([exact])[0])
 
     def run(self, outputs: Sequence[str], feed: Mapping[str, Array]) -> list[Any]:
+        session = self._current_session()
         with failing_as(f"{self._file.name} fails in onnxruntime on these inputs"):
-            values = self._session.run(list(outputs), feed)
+            values = session.run(list(outputs), feed)
         # Older onnxruntimes give back an output that is also an input as a view, which doesn't keep its memory alive.
         return [own.copy() if name in feed else own for name, own in zip(outputs, values, strict=True)]
 

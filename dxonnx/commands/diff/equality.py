@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from dxonnx.errors import ModelError
+from dxonnx.external_data import is_anchored
+from dxonnx.graphs.edits import set_nodes
+from dxonnx.graphs.graph import Graph
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
@@ -29,6 +32,7 @@ _SUSPECTS = 16
 _OTHER_SEEDS = 16
 _NUDGES = 4
 """Each has about an even chance of turning a tie as the copy's rounding did."""
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Gather")
 
 
 @dataclass(frozen=True)
@@ -203,15 +207,38 @@ class Rounding:
         try:
             graph = model.file.graph()
             for tensor in graph.stored_tensors():
-                if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1:
+                if _is_float_matrix(tensor) and not is_anchored(tensor):
                     tensor.CopyFrom(numpy_helper.from_array(_nudged(numpy_helper.to_array(tensor), rng), tensor.name))
+            _nudge_layers_in_files(graph, rng)
             file = model.file.edited(graph.model)
             edit = model.running(file, model.runtime.open_edit(file))
         except ModelError:
-            # It has no graph, or is too large to edit, which leaves its inputs.
+            # It has no graph, or its runtime can't run the edit, which leaves its inputs.
             edit = model.running(model.file, model.runtime)
         edit.adapter.alter_feed = lambda feed: {name: _nudged(values, rng) for name, values in feed.items()}
         return edit
+
+
+def _is_float_matrix(tensor: TensorProto) -> bool:
+    return tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1
+
+
+def _nudge_layers_in_files(graph: Graph, rng: np.random.Generator) -> None:
+    """Nudges the results of the layers whose weights stay in their files, which moves them about as far."""
+    suffix = graph.unused_suffix("nudged")
+    nodes = []
+    for node in graph.nodes:
+        nodes.append(node.proto)
+        weights = (graph.stored(name, ("Identity", "Transpose")) for name in node.inputs)
+        if node.kind in _LAYERS and any(x is not None and is_anchored(x) and _is_float_matrix(x) for x in weights):
+            result, exact, factors = (node.outputs[0] + part for part in ("", suffix, f"{suffix}/factors"))
+            node.proto.output[0] = exact
+            # An even spread of this width is as large as one step up or down, once it is rounded.
+            bounds = {"low": 1 - 1.5 * _EPSILON, "high": 1 + 1.5 * _EPSILON, "seed": float(rng.integers(2**20))}
+            nodes.append(helper.make_node("RandomUniformLike", [exact], [factors], **bounds))
+            nodes.append(helper.make_node("Mul", [exact, factors], [result]))
+    if len(nodes) > len(graph.nodes):
+        set_nodes(graph.model, nodes)
 
 
 def _nudged(values: Array, rng: np.random.Generator) -> Array:

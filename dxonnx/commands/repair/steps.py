@@ -152,7 +152,7 @@ class RepairPipeline:
     ) -> tuple[Repair, bytes | None]:
         """Checks that the very bytes to be written pass `diff` on the held-out seeds alone, and on all of them."""
         self._events(Progress("verifying", 0, 1))
-        file = replace(self._copy.file.edited(splice(pairing, plan)), name=self._name)
+        file = replace(self._copy.file.edited(splice(pairing, plan)).self_contained(), name=self._name)
         repaired = self._copy.running(file, open_runtimes([file], False, self._events)[0])
         few = sample_of(self._seeds, _SEEDS_TRIED_IN_A_BATCH)
         repaired.try_out(self._seeds.take(few), self._seeds.take_extras(few))

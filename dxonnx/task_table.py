@@ -28,6 +28,7 @@ TASK_TABLE = {
     "tokens": TaskEntry("tokens:Tokens", "task_settings:TokensSettings", "tokens:TagLoss"),
     "ctc": TaskEntry("ctc:Ctc", "task_settings:CtcSettings", "ctc:LineLoss"),
     "ranking": TaskEntry("ranking:Ranking", "task_settings:RankingSettings", "ranking:RankLoss"),
+    "generation": TaskEntry("generation:Generation", "task_settings:GenerationSettings", "divergence:TokenLoss"),
     "values": TaskEntry("values:Values", "task_settings:ValuesSettings", "losses:loss_of_values"),
     "custom": TaskEntry("custom:Custom", "task_settings:CustomSettings"),
 }

@@ -130,6 +130,13 @@ class RankingSettings(Section):
     """How far each model has to put two rows apart, in opposite orders. For probabilities, it is in logits."""
 
 
+class GenerationSettings(Section):
+    """When two text generators disagree on a prompt."""
+
+    min_margin: PositiveFloat = 1.0
+    """In logits: how far each model has to put its own next token ahead of the other's."""
+
+
 class ValuesSettings(Section):
     """When two outputs of plain numbers disagree."""
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dxonnx.converters.frameworks.job import Job, blamed_on
-from dxonnx.converters.frameworks.originals import Original, load_original
+from dxonnx.converters.frameworks.originals import Original, is_pretrained_folder, load_original
 from dxonnx.converters.frameworks.sources import is_framework_file, named_object
 from dxonnx.errors import ModelError
 from dxonnx.model_files import ort_format
@@ -38,7 +38,7 @@ def allowing_code(allowed: bool) -> Iterator[None]:
 def names_an_original(path: Path) -> bool:
     """Tells whether a path is a framework's own file or folder, or Python code, and so not ONNX."""
     if not is_framework_file(path):
-        return is_code(path)
+        return is_code(path) or is_pretrained_folder(path)
     if path.is_dir():
         return True
     with contextlib.suppress(OSError), path.open("rb") as file:

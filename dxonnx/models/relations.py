@@ -47,11 +47,13 @@ class ModelRelation:
     ) -> ModelSet:
         """Loads the models, and works out whatever their settings leave open."""
         settings = self._adjusted(files, settings, on_event)
-        loaded = zip(files, open_runtimes(files, cuda, on_event), settings, strict=True)
-        adapters = [open_adapter(file, runtime, given, seeds, config.input.tensor) for file, runtime, given in loaded]
+        adapters: list[Adapter] = []
+        for file, runtime, given in zip(files, open_runtimes(files, cuda, on_event), settings, strict=True):
+            adapters.append(open_adapter(file, runtime, given, seeds, config.input.tensor, *adapters[:1]))
         for adapter, given in zip(adapters, settings, strict=True):
             adapter.announce(given, seeds, on_event)
             _refuse_rounding(adapter)
+        seeds = self._to_learn_from(adapters[0], seeds)
         models, task = self._fit_task(_with_pooling(adapters, config, on_event), settings, seeds, config, on_event)
         task, labels = task.read_labels(seeds.labels, on_event)
         warn_of_unused_names(files, task.class_count, on_event)
@@ -107,6 +109,9 @@ class ModelRelation:
                 on_event(Note(f"{file.name} is an SVM, whose top score need not be its label: the label is compared."))
                 adjusted[index] = given.model_copy(update={"output": "label"})
         return adjusted
+
+    def _to_learn_from(self, first: Adapter, seeds: Seeds) -> Seeds:
+        return seeds
 
     def _choose_scales(self, models: Sequence[Model], chooser: ScaleChooser) -> None:
         chooser.choose(models)
@@ -164,6 +169,9 @@ class Copies(ModelRelation):
     ) -> list[ModelSettings]:
         inherited = {"letterbox": settings[0].letterbox}
         return [given.model_copy(update=inherited) if given.letterbox is None else given for given in settings]
+
+    def _to_learn_from(self, first: Adapter, seeds: Seeds) -> Seeds:
+        return first.to_learn_from(seeds)
 
     def _choose_scales(self, models: Sequence[Model], chooser: ScaleChooser) -> None:
         original, *copies = models

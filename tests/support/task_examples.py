@@ -87,6 +87,7 @@ EXAMPLES = {
     "tokens": (frames, {}),
     "ctc": (frames, {}),
     "ranking": (ranker, {}),
+    "generation": (lambda n: linear([1.5, 0, 0], n), {"min_margin": 0.1}),
     "values": (lambda n: linear([5, 5], n), {"tolerance": 0.25}),
     "custom": (lambda n: linear([5, 5], n), {"name": "total"}),
 }

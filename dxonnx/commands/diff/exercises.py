@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,8 @@ class Exercised:
     gates: list[GateResult]
     feeds: Sequence[Feed]
     """What the original was fed in the first exercise that the copy failed."""
+    records: Mapping[str, Any] = field(default_factory=dict)
+    """Further fields of the copy's record."""
 
 
 def exercise(

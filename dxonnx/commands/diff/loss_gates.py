@@ -19,7 +19,7 @@ _FEWEST_FOR_NORMAL_BOUNDS = 10
 _MOST_SEEDS_ASKED_FOR = 100_000
 _MOST_KEPT = 0.2
 """A class of which the copy keeps no more than this share counts as lost."""
-_LOST_BEYOND_CHANCE = 0.01
+LOST_BEYOND_CHANCE = 0.01
 _PERHAPS_LOST = 0.1
 """The chance that a copy's other changes explain a lost class: below the first it fails, below this it can't pass."""
 _ALIKE_SURENESS = 2
@@ -37,7 +37,8 @@ def loss_bounds(mean: float, deviation: float, seeds: int, trials_a_seed: float)
     return low, high
 
 
-def _settles(mean: float, bounds: Interval, limit: float) -> bool:
+def settles(mean: float, bounds: Interval, limit: float) -> bool:
+    """Tells whether the bounds of a loss are narrow enough to pass or fail it."""
     return bounds[0] > limit if mean > limit else bounds[1] <= EXCLUDED * limit
 
 
@@ -45,7 +46,7 @@ def seeds_needed(mean: float, deviation: float, trials_a_seed: float, limit: flo
     """Gives how many seeds with this mean loss would settle the verdict. None where it takes too many to ask for."""
     counts = range(1, _MOST_SEEDS_ASKED_FOR)
     at = bisect.bisect(
-        counts, False, key=lambda count: _settles(mean, loss_bounds(mean, deviation, count, trials_a_seed), limit)
+        counts, False, key=lambda count: settles(mean, loss_bounds(mean, deviation, count, trials_a_seed), limit)
     )
     return counts[at] if at < len(counts) else None
 
@@ -55,7 +56,7 @@ def loss_gate(subject: str, output: OutputDiff) -> GateResult:
     loss, limit = output.loss or 0.0, output.max_loss
     low, high = bounds = output.loss_interval
     figure = f"it is expected to lose {loss:.1%} of {output.loss_of} ({low:.1%} to {high:.1%})"
-    settled = _settles(loss, bounds, limit)
+    settled = settles(loss, bounds, limit)
     if settled:
         detail = f"{figure}, {'above' if loss > limit else 'within'} the limit of {limit:.1%}"
     else:
@@ -139,7 +140,7 @@ def _log_chance_of_losing(answers: Answers, own: Array) -> float:
 def class_gates(subject: str, output: OutputDiff) -> Iterator[GateResult]:
     """Yields a gate for each class that the copy has lost, or may have."""
     for lost in output.lost_classes:
-        settled = lost.chance <= _LOST_BEYOND_CHANCE
+        settled = lost.chance <= LOST_BEYOND_CHANCE
         figure = f"it keeps {lost.kept:,} of the original's {counted(lost.answers, 'answer')} of that class"
         detail = f"it has lost the class {lost.name!r}: {figure}"
         if not settled:

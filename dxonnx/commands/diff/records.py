@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from dxonnx.commands.diff.generation.records import Continuation, DecodingCheck, GenerationDiff
 from dxonnx.runs.records import Breakdown, Cause, GateResult, Prediction, Record
 
 Precision = Literal["full", "half", "int8"]
@@ -110,6 +111,9 @@ class OutputDiff(Record):
     score_levels: list[int] | None = None
     """For boxes: how many distinct scores the original and the copy give, counted up to `COUNTED_LEVELS`."""
     vectors: VectorDiff | None = None
+    kl: float | None = None
+    """For a text generator: the mean KL divergence from the original. `compared` and `agreed` then count tokens."""
+    generation: GenerationDiff | None = None
 
     @property
     def judged_agreement(self) -> float:
@@ -129,6 +133,9 @@ class CopyDiff(Record):
     outputs: list[OutputDiff]
     exercised: list[str] = Field(default_factory=list)
     """What was tried beyond the seeds as they are."""
+    decoding: list[DecodingCheck] = Field(default_factory=list)
+    continuations: list[Continuation] = Field(default_factory=list)
+    """These two are for a text generator."""
     signature: list[str] = Field(default_factory=list)
     """How its inputs and outputs are declared otherwise than the original's."""
     segments: Breakdown | None = None

@@ -67,7 +67,7 @@ def _paired(ours: Sequence[TensorSpec], theirs: Sequence[TensorSpec]) -> list[tu
 def _input_differences(original: Model, copy: Model) -> Iterator[Difference]:
     # A table's columns may come in one input or in many, and an exporter drops those that the model ignores.
     by_column = takes_columns(original.file) or takes_columns(copy.file)
-    for ours, theirs in _paired(original.file.inputs, copy.file.inputs):
+    for ours, theirs in _paired(original.adapter.inputs, copy.adapter.inputs):
         if theirs is None:
             yield Difference(f"it lacks the input {ours.name!r}", narrower=not by_column)
         elif str(ours) != str(theirs):
@@ -75,7 +75,7 @@ def _input_differences(original: Model, copy: Model) -> Iterator[Difference]:
             yield Difference(
                 f"it takes {theirs}, and the original {ours}", narrower=len(free) == 2 and free[1] < free[0]
             )
-    for theirs, matched in _paired(copy.file.inputs, original.file.inputs):
+    for theirs, matched in _paired(copy.adapter.inputs, original.adapter.inputs):
         if matched is None:
             yield Difference(f"it also takes {theirs}")
 

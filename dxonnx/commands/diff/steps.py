@@ -12,10 +12,11 @@ import numpy as np
 
 from dxonnx.commands.diff.comparison import TELLING_OUTPUTS, OutputComparison
 from dxonnx.commands.diff.equality import Rounding
-from dxonnx.commands.diff.evidence import covers_every_input, variety_doubts
-from dxonnx.commands.diff.exercises import Feed, exercise
-from dxonnx.commands.diff.gates import doubt, fault, output_gates
+from dxonnx.commands.diff.evidence import covers_every_input
+from dxonnx.commands.diff.exercises import Feed
+from dxonnx.commands.diff.gates import doubt, fault
 from dxonnx.commands.diff.limits import GivenLimits, Limits
+from dxonnx.commands.diff.methods import method_for
 from dxonnx.commands.diff.overflow import hides_overflows, overflow_gates
 from dxonnx.commands.diff.padding import Padding
 from dxonnx.commands.diff.records import CopyDiff, OutputDiff
@@ -105,6 +106,7 @@ class DiffPipeline:
 
     def _reset_comparisons(self, model_set: ModelSet) -> None:
         self.model_set = model_set
+        self.method = method_for(model_set)
         self._original, *self._copies = self.model_set.models
         self.comparisons = {copy: self.comparisons_of(copy, self.seeds) for copy in self._copies}
         self.failed_padding: set[Model] = set()
@@ -123,7 +125,7 @@ class DiffPipeline:
         given = (self._original.given, copy.given)
         stated = any(own.output or any(each.output for each in (own.outputs or {}).values()) for own in given)
         model_set = self.model_set if seeds is self.seeds else replace(self.model_set, labels=None)
-        return [OutputComparison(model_set, index, part, seeds, stated) for part in range(len(copy.outputs))]
+        return [self.method.comparison(model_set, index, part, seeds, stated) for part in range(len(copy.outputs))]
 
     @property
     def values_a_seed(self) -> int:
@@ -178,7 +180,7 @@ class DiffPipeline:
         telling = any(not each.original.is_label and each.different_outputs >= TELLING_OUTPUTS for each in comparisons)
         shown_equal = all(each.equal for each in outputs) and (telling or self._exhaustive)
         judged = zip(comparisons, outputs, equalities, strict=True)
-        return outputs, [gate for each in judged for gate in output_gates(copy.name, *each, limits, shown_equal)]
+        return outputs, [gate for each in judged for gate in self.method.gates(copy.name, *each, limits, shown_equal)]
 
     def judge(self, copy: Model, padding: Padding) -> CopyDiff:
         """Gives the verdict on a copy, once all the seeds have been compared."""
@@ -188,9 +190,11 @@ class DiffPipeline:
         numeric = self._unless_the_scale_decides(copy, numeric)
         if hides_overflows(copy) and not self._original.file.has_halves:
             sample = self.model_set.sample_outputs[self.model_set.models.index(copy)]
-            numeric += overflow_gates(copy, self.seeds, self.model_set.sample_rows, sample)
+            numeric += overflow_gates(
+                copy, self._original.adapter.to_learn_from(self.seeds), self.model_set.sample_rows, sample
+            )
         exact = limits.precision == "full" and all(each.equal for each in outputs)
-        exercised = exercise(self._original, copy, comparisons, self.seeds, self.rows, exact)
+        exercised = self.method.exercise(self._original, copy, comparisons, self.seeds, self.rows, exact)
         padded = list(padding.faults(self._original, copy, limits, outputs[0].max_loss))
         if padded:
             self.failed_padding.add(copy)
@@ -227,6 +231,7 @@ class DiffPipeline:
                 "grade": grades.get(outcome(gates), "unknown"),
                 "outputs": outputs,
                 "exercised": exercised.tried,
+                **exercised.records,
                 "signature": [each.text for each in differences],
                 "segments": self._segments(copy),
                 "gates": gates,
@@ -274,7 +279,7 @@ class DiffPipeline:
         yield from seed_doubts(self.seeds)
         yield from vocabulary_doubts([self._original, copy], self.seeds, self.rows)
         if not self._exhaustive:
-            yield from variety_doubts(self.comparisons[copy], len(self.rows))
+            yield from self.method.doubts(self.comparisons[copy], len(self.rows))
         if limits.lossy and self._has_random_seeds and not all(each.equal for each in outputs):
             yield "random inputs can't show what it loses on real ones. Pass real seeds"
 

@@ -12,7 +12,6 @@ from dxonnx.causes.search import Measurement
 from dxonnx.causes.splice import Plan, splice
 from dxonnx.commands.diff.comparison import OutputComparison
 from dxonnx.commands.diff.equality import Rounding
-from dxonnx.commands.diff.exercises import exercise
 from dxonnx.commands.diff.overflow import TrueHalves
 from dxonnx.commands.diff.padding import Padding
 from dxonnx.commands.diff.records import OutputDiff
@@ -107,7 +106,7 @@ class Trials:
         models, seeds = [self._original, model], self._seeds
         if self._copy in self._diff.failed_exercises:
             exact = self._limits.precision == "full" and all(each.equal for each in outputs)
-            gates += exercise(self._original, model, comparisons, seeds, self._rows, exact).gates
+            gates += self._diff.method.exercise(self._original, model, comparisons, seeds, self._rows, exact).gates
         if self._copy in self._diff.failed_padding:
             sample = [each.raw(*seeds.batch(self._rows)) for each in models]
             model_set = replace(self._diff.model_set, models=models, sample_rows=self._rows, sample_outputs=sample)

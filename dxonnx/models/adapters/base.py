@@ -52,7 +52,7 @@ class Adapter(ABC):
     Importing it doesn't import torch.
     """
 
-    has_graph: ClassVar[bool] = True
+    has_graph = True
     """Whether the model is an ONNX graph, which declares its tensors and can be read and edited."""
     is_stream: ClassVar[bool] = False
     """Whether it carries the model's state through each input, and gives outputs with a row for each frame."""

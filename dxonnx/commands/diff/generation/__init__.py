@@ -1,0 +1,1 @@
+"""How `diff` compares two text generators: at every token of the seeds, and through the cache and with padding."""

@@ -1,0 +1,279 @@
+"""Feeds a generator as a server does: through its cache, at length, and with padding on either side.
+
+Each model is held to its own single pass, and a copy is not to blame for what its original does too.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dxonnx.commands.diff.exercises import Exercised, Feed
+from dxonnx.commands.diff.gates import fault
+from dxonnx.commands.diff.generation.comparison import LAST_STEPS, GenerationComparison, Longest, generator
+from dxonnx.commands.diff.generation.gates import length_gates
+from dxonnx.commands.diff.generation.positions import Positions
+from dxonnx.commands.diff.generation.records import Continuation, DecodingCheck
+from dxonnx.errors import ModelError
+from dxonnx.inputs.form import Array
+from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.adapters.generators import GeneratorAdapter
+from dxonnx.models.model import Model
+from dxonnx.models.prompts import Window
+from dxonnx.runs.records import GateResult
+from dxonnx.tasks.divergence import compare_positions, loss_of
+
+Kind = Literal["cache", "right padding", "left padding"]
+_PROMPTS = 2
+_NEW_TOKENS = 12
+_MOST_PROMPT_TOKENS = 64
+_CUT_PROMPT_TOKENS = 16
+"""A longer text is cut to its start."""
+_PADDED_TOKENS = 16
+_PADDED_STEPS = 2
+_JOINED_SHARE = 0.1
+"""Short seeds are joined into one text of this share of all their tokens, which costs about as much more time."""
+_LEAST_DIFFERENCE = 1e-3
+_TIMES_THE_SEEDS = 30
+"""An equal copy's largest difference stays within either, in spreads or as a multiple of that on the seeds."""
+_TIMES_THE_LOSS = 4
+"""Two runs of a lossy copy may each be off by its loss, in opposite directions."""
+_TIMES_THE_ORIGINAL = 2
+_READS_ONLY_LENGTHS = "GroupQueryAttention"
+"""onnxruntime's operator takes each row's length in place of a mask, so it can only skip padding on the right."""
+
+
+class _Effect(NamedTuple):
+    """Says how far a model moved from its single pass. Both are infinite where it was no longer finite."""
+
+    kl: float
+    difference: float
+
+    @classmethod
+    def between(cls, expected: Array, given: Array) -> "_Effect":
+        found = compare_positions(expected, given)
+        found = found[found["finite"][:, 0]]
+        if not found["finite"].all():
+            return cls(math.inf, math.inf)
+        return cls(float(found["kl"].sum()) / max(len(found), 1), float(found["difference"].max(initial=0)))
+
+
+def try_decoding(
+    original: Model, copy: Model, comparisons: Sequence[GenerationComparison], seeds: Seeds, rows: Array, exact: bool
+) -> Exercised:
+    """Runs the checks on tokens that the comparison has seen."""
+    trial = _Trial(generator(original), generator(copy), comparisons[0], exact)
+    if longest := comparisons[0].longest:
+        trial.continue_prompts()
+        trial.step_at_the_end(trial.read_joined_seeds(longest))
+        trial.pad("right padding")
+        trial.pad("left padding")
+    return Exercised([], trial.gates, trial.feeds, {"decoding": trial.checks, "continuations": trial.continuations})
+
+
+class _Trial:
+    """Runs the checks on one copy, and gathers what they show."""
+
+    def __init__(
+        self, original: GeneratorAdapter, copy: GeneratorAdapter, comparison: GenerationComparison, exact: bool
+    ) -> None:
+        self._original = original
+        self._copy = copy
+        self._comparison = comparison
+        self._exact = exact
+        self._windows = [window for _, window in sorted(comparison.windows, key=lambda each: each[0])]
+        self._on_seeds = comparison.positions.finite
+        own = (window.ids[window.first if index else 0 :] for index, window in enumerate(self._windows))
+        self._joined = np.concatenate([np.zeros(0, int), *own])
+        self.checks: list[DecodingCheck] = []
+        self.continuations: list[Continuation] = []
+        self.gates: list[GateResult] = []
+        self.feeds: list[Feed] = []
+
+    def _is_beyond(self, effect: _Effect, inherited: _Effect | None = None) -> bool:
+        """Tells whether a copy moved by more than its precision explains, and than its original did."""
+        inherited = inherited or _Effect(0, 0)
+        if self._exact:
+            usual = max(_LEAST_DIFFERENCE, _TIMES_THE_SEEDS * self._on_seeds.found["difference"].max(initial=0))
+            return bool(effect.difference > max(usual, _TIMES_THE_ORIGINAL * inherited.difference))
+        explained = max(_TIMES_THE_LOSS * self._on_seeds.kl, _TIMES_THE_ORIGINAL * inherited.kl)
+        return effect.kl > explained and loss_of(effect.kl) > self._comparison.max_loss
+
+    def _fail(self, kind: str, detail: str, value: float | None = None) -> None:
+        gate = fault(self._copy.file.name, kind, detail, value)
+        if all(gate.name != earlier.name for earlier in self.gates):
+            self.gates.append(gate)
+
+    def _check(
+        self, kind: Kind, what: str, measure: Callable[[GeneratorAdapter], _Effect], is_dear: bool = False
+    ) -> bool:
+        """Measures both models, and tells whether the copy failed. If it `is_dear`, the original is only if need be."""
+        problem = "its logits are not finite"
+        try:
+            effect = measure(self._copy)
+        except ModelError as error:
+            effect, problem = _Effect(math.inf, math.inf), f"it throws: {error.problem.rstrip('.')}"
+        moved = self._is_beyond(effect)
+        inherited = None
+        if (moved or not is_dear) and (self._original.has_cache or kind != "cache"):
+            try:
+                inherited = measure(self._original)
+            except ModelError:
+                inherited = _Effect(math.inf, math.inf)
+        kl, original_kl = (each.kl if each and each.kl < math.inf else None for each in (effect, inherited))
+        check = DecodingCheck(kind=kind, what=what, original_kl=original_kl, kl=kl, outcome="passed")
+        if moved and not self._is_beyond(effect, inherited):
+            check.outcome = "as the original"
+        elif moved and kind == "left padding" and _READS_ONLY_LENGTHS in self._copy.file.operators:
+            check.outcome = "not supported"
+        elif moved:
+            check.outcome = "failed"
+            if kl is not None:
+                against = "" if original_kl is None else f", and the original by {original_kl:.2g}"
+                problem = f"it moves from its own single pass by a KL of {kl:.2g}{against}"
+            self._fail(kind, f"with {what}, {problem}", kl)
+        self.checks.append(check)
+        return check.outcome == "failed"
+
+    def continue_prompts(self) -> None:
+        """Has both models write, which also shows whether a pass over what they wrote gives the same logits."""
+        most = self._comparison.most_tokens
+        count = min(_NEW_TOKENS, most // 2)
+        prompts = [_prompt_of(window)[: most - count] for window in self._windows[:_PROMPTS]]
+        written: dict[GeneratorAdapter, list[tuple[Array, Array]]] = {}
+
+        def write(model: GeneratorAdapter) -> list[tuple[Array, Array]]:
+            if model not in written:
+                written[model] = [model.continued(prompt, count) for prompt in prompts]
+            return written[model]
+
+        def measure(model: GeneratorAdapter) -> _Effect:
+            texts = (np.append(prompt, new[:-1]) for prompt, (new, _) in zip(prompts, write(model), strict=True))
+            in_one_pass = np.concatenate([model.read(ids[None])[0, -count:] for ids in texts])
+            return _Effect.between(in_one_pass, np.concatenate([logits for _, logits in write(model)]))
+
+        # A prompt and a reply together may be longer than any seed, and than a context that nothing states.
+        while count and not self._is_taken(np.pad(max(prompts, key=len), (0, count))):
+            count = min(count, self._comparison.most_tokens // 2)
+            prompts = [prompt[: self._comparison.most_tokens - count] for prompt in prompts]
+        if count and self._copy.has_cache and self._check("cache", f"{count} steps through the cache", measure):
+            self._keep_step(np.append(prompts[0], self._joined[:1]))
+        with contextlib.suppress(ModelError):
+            for prompt, ours, theirs in zip(prompts, write(self._original), write(self._copy), strict=True):
+                self.continuations.append(self._side_by_side(prompt, ours[0], theirs[0]))
+
+    def _is_taken(self, ids: Array) -> bool:
+        """Tells whether the original reads so many tokens. If it doesn't, the comparison learns how many it does."""
+        longest = self._comparison.longest
+        if self._original.preprocessor.files.context or (longest and len(ids) <= len(longest.ids)):
+            return True
+        try:
+            self._original.read(ids[None])
+        except ModelError:
+            return not self._comparison.lower_limit_to_fit(ids)
+        return True
+
+    def _keep_step(self, ids: Array) -> None:
+        """Keeps the original's call for the last of some tokens, in which the cause of a failure can be looked for."""
+        if not self.feeds and self._original.has_graph and self._original.has_cache:
+            with contextlib.suppress(ModelError):
+                self.feeds = [self._original.feed_of_step(ids)]
+
+    def _side_by_side(self, prompt: Array, *written: Array) -> Continuation:
+        own = self._original.preprocessor
+        ends = list(own.files.end_tokens)
+        first, second = (new[: int(np.append(np.isin(new, ends), True).argmax()) + 1] for new in written)
+        shared = next(
+            (index for index, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1]), None
+        )
+        before = own.spelled(prompt)
+        together = own.spelled(np.append(prompt, first[:shared]))
+        ours, theirs = (own.spelled(np.append(prompt, new))[len(together) :] for new in (first, second))
+        return Continuation(prompt=before, shared=together[len(before) :], rest=(ours, theirs))
+
+    def read_joined_seeds(self, longest: Longest) -> Longest:
+        """Compares the two on a text that is longer than any seed, if there are seeds enough. Gives the longest."""
+        ids = self._joined[: min(int(_JOINED_SHARE * len(self._joined)), self._comparison.most_tokens)]
+        if len(ids) < len(longest.ids) + LAST_STEPS:
+            return longest
+        try:
+            expected = self._original.read(ids[None])[0]
+        except ModelError:
+            return self.read_joined_seeds(longest) if self._comparison.lower_limit_to_fit(ids) else longest
+        what = f"seeds joined into {len(ids):,} tokens"
+        check = DecodingCheck(kind="length", what=what, original_kl=None, kl=None, outcome="failed")
+        self.checks.append(check)
+        try:
+            given = self._copy.read(ids[None])[0]
+        except ModelError as error:
+            self._fail("length", f"with {what}, it throws, unlike the original: {error.problem.rstrip('.')}")
+            return longest
+        found = compare_positions(expected, given)
+        beyond = found[len(longest.ids) :]
+        if (beyond["finite"][:, 0] > beyond["finite"][:, 1]).any():
+            self._fail("length", f"with {what}, its logits are not finite")
+            return longest
+        finite = Positions.of([Window(ids, 0)], [found]).finite
+        check.kl = finite.kl
+        gates = len(self.gates)
+        if self._exact and self._is_beyond(_Effect(finite.kl, finite.found["difference"].max(initial=0))):
+            first = next(
+                x
+                for x, found in zip(finite.index, finite.found, strict=True)
+                if self._is_beyond(_Effect(0, found["difference"]))
+            )
+            self._fail("length", f"with {what}, its logits differ from the original's from position {first + 1:,} on")
+        elif not self._exact and len(finite.found):
+            limit = max(self._comparison.max_loss, loss_of(self._on_seeds.kl))
+            self.gates += length_gates(self._copy.file.name, finite, limit)
+        if len(self.gates) == gates:
+            check.outcome = "passed"
+        elif not self.feeds and self._original.has_graph:
+            self.feeds = [self._original.feed_of_ids(ids)]
+        return Longest(ids, (expected[-LAST_STEPS:].copy(), given[-LAST_STEPS:].copy()))
+
+    def step_at_the_end(self, longest: Longest) -> None:
+        """Feeds the end of the longest text through the cache, which may be wrong only once it is long."""
+        steps = min(LAST_STEPS, len(longest.ids) - 1)
+
+        def measure(model: GeneratorAdapter) -> _Effect:
+            stepped = model.read(longest.ids[None], steps=steps)[0, -steps:]
+            return _Effect.between(longest.ends[model is self._copy][-steps:], stepped)
+
+        what = f"{steps} steps through a cache of {len(longest.ids) - steps:,} tokens"
+        if steps and self._copy.has_cache and self._check("cache", what, measure, is_dear=True):
+            self._keep_step(longest.ids)
+
+    def pad(self, kind: Kind) -> None:
+        """Runs a text that is half padding beside a longer one. After left padding come a few cached steps."""
+        count = min(_PADDED_TOKENS, self._comparison.most_tokens, len(self._joined)) // 2
+        own = self._copy.preprocessor
+        on_the_left = kind == "left padding"
+        if count < 2 or (on_the_left and not own.has_mask):
+            return
+        whole, short = self._joined[: 2 * count], self._windows[-1].ids[:count]
+        padding = (2 * count - len(short), 0) if on_the_left else (0, 2 * count - len(short))
+        ids = np.stack([np.pad(short, padding, constant_values=own.pad_id), whole])
+        mask = np.stack([np.pad(np.ones_like(short), padding), np.ones_like(whole)])
+        rows = 1 if self._copy.fixed_batch == 1 else 2
+        steps = min(_PADDED_STEPS, len(short) - 1) * (on_the_left and not self.gates and self._copy.has_cache)
+
+        def measure(model: GeneratorAdapter) -> _Effect:
+            if model is self._original and on_the_left and not model.preprocessor.has_mask:
+                # The original is never padded, and so never moves.
+                return _Effect(0, 0)
+            taken = min(rows, model.fixed_batch or rows)
+            alone = np.concatenate([model.read(text[None])[0] for text in (short, whole)[:taken]])
+            # An original that is told the positions, where the copy can't be, would have the easier task.
+            padded = model.read(ids[:taken], mask[:taken], steps, skips_padding=own.has_positions)
+            return _Effect.between(alone, padded[mask[:taken] > 0])
+
+        if self._check(kind, f"{kind} in a batch of {rows}", measure) and not self.feeds and self._original.has_graph:
+            self.feeds = [self._original.feed_of_ids(ids[0], mask[0])]
+
+
+def _prompt_of(window: Window) -> Array:
+    is_short = len(window.ids) <= window.first + _MOST_PROMPT_TOKENS
+    return window.ids if is_short else window.ids[: window.first + _CUT_PROMPT_TOKENS]

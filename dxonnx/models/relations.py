@@ -186,7 +186,10 @@ class Copies(ModelRelation):
     def _finish(self, model_set: ModelSet, on_event: Listener) -> None:
         if (original := model_set.models[0]).is_random:
             problem = f"The original, {original.name}, answers differently when it is asked twice about one input."
-            raise ModelError(problem, "Export it in inference mode, without dropout or noise.")
+            remedy = "Export it in inference mode, without dropout or noise."
+            if len(original.file.inputs) > 1:
+                remedy += " If an input scales its noise, set that to 0 under `models.default.inputs` in the config."
+            raise ModelError(problem, remedy)
 
 
 def _refuse_rounding(adapter: Adapter) -> None:

@@ -90,7 +90,7 @@ class Adapter(ABC):
         """Whether an input's answer depends on its batch, so that each is run alone."""
         self._learn_signature(*seeds.batch(np.array([0])))
         if seeds.form.smallest:
-            self._learn_lengths(*seeds.batch(np.array([0])), seeds.form.smallest)
+            self._learn_lengths(seeds, seeds.form.smallest)
 
     # What each kind of model has to say
 
@@ -160,20 +160,28 @@ class Adapter(ABC):
         self.file = replace(file, has_halves=True) if runtime.setup.precision in HALF_PRECISIONS else file
         self.runtime = runtime
 
-    def _learn_lengths(self, inputs: Array, extras: Extras, smallest: tuple[int, ...]) -> None:
-        """Sets `full_lengths`, by running one input at the smallest size and at the largest."""
+    def _learn_lengths(self, seeds: Seeds, smallest: tuple[int, ...]) -> None:
+        """Sets `full_lengths`, by running seeds at the smallest size and at the largest.
+
+        An output whose size also hangs on the values, as that of made speech does, has none.
+        """
         if selects_rows(self.file):
             return
         names = [spec.name for spec in self.file.outputs]
-        small, large = (
-            next(self.calls(stretched(inputs, dict(enumerate(shape, 1))), extras, names, alone=True)).values
-            for shape in (smallest, self.form.shape)
-        )
-        shapes = {name: (small[name].shape, x.shape) for name, x in large.items() if isinstance(x, np.ndarray)}
+        by_size = np.argsort([value.size for value in seeds.values], kind="stable")
+
+        def shapes_at(size: tuple[int, ...], row: Array, backwards: bool = False) -> dict[str, tuple[int, ...]]:
+            inputs, extras = seeds.batch(row)
+            inputs = stretched(inputs, dict(enumerate(size, 1)))
+            values = next(self.calls(inputs[:, ::-1] if backwards else inputs, extras, names, alone=True)).values
+            return {name: x.shape for name, x in values.items() if isinstance(x, np.ndarray)}
+
+        small, large = shapes_at(smallest, by_size[:1]), shapes_at(self.form.shape, by_size[-1:])
+        again = shapes_at(self.form.shape, by_size[-1:], backwards=True) if small != large else large
         self.full_lengths = {
-            name: {axis: most[axis] for axis in range(-len(most), 0) if least[axis] != most[axis]}
-            for name, (least, most) in shapes.items()
-            if len(least) == len(most)
+            name: {axis: most[axis] for axis in range(-len(most), 0) if small[name][axis] != most[axis]}
+            for name, most in large.items()
+            if len(small[name]) == len(most) and again[name] == most
         }
 
     def at_full_length(self, name: str, values: Any) -> Any:

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from dxonnx.causes.differences import differences, range_difference
-from dxonnx.causes.pairing import Block, Pairing, check_size
+from dxonnx.causes.pairing import Block, Pairing
 from dxonnx.causes.ranges import Recalibration, Survey, survey
 from dxonnx.causes.reproducer import Side, block_sides, reproducer
 from dxonnx.causes.runtimes import Stretch, Stretches
@@ -223,7 +223,6 @@ class _Diagnoser:
             return _unconfirmed(f"{graphless[0]} has no ONNX graph to compare")
         self._on_event(Progress("looking for the cause", 0, 1))
         try:
-            check_size(model.file for model in models)
             if self._original.file.sha256 == self._copy.file.sha256:
                 return self._in_runtime() or _unconfirmed("it also fails where both are run in the same way")
             if self._copy.file.options != self._original.file.options and (found := self._in_runtime()):

@@ -196,6 +196,7 @@ class CombinedObjective(Objective):
         self._parts = list(parts)
         self.threshold = 0.0
         self.seeks_largest_gap = all(part.seeks_largest_gap for part in self._parts)
+        self.levels_off = self._parts[0].levels_off
 
     def _arrays(self, part: int, scores: Array, reference: Array) -> tuple[Array, Array]:
         """Picks one output's scores and reference."""
@@ -217,6 +218,11 @@ class CombinedObjective(Objective):
         parts = enumerate(self._parts)
         excesses = [part.closeness(*self._arrays(index, scores, reference)) - part.threshold for index, part in parts]
         return np.asarray(np.max(excesses, axis=0))
+
+    def conditions(self, scores: Array, reference: Array) -> Array:
+        """Aims at the main output's bands, if it has any, since `closeness` doesn't tell their two sides apart."""
+        main = self._parts[0].conditions(*self._arrays(0, scores, reference))
+        return main if main.shape[2] > 1 else super().conditions(scores, reference)
 
     def directions(self, models: Sequence[int], count: int) -> list[Direction]:
         parts = enumerate(self._parts)

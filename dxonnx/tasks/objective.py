@@ -68,6 +68,8 @@ class Objective(ABC):
     """Whether a search goes on past the first disagreement, and keeps the deepest."""
     needs_wide_margin = True
     """Whether a finding takes more than one model just crossing a boundary."""
+    levels_off = True
+    """Whether `conditions` level off a little past those of the surest seeds, as a classifier's lead does."""
 
     def __init__(self, task: _Comparison) -> None:
         self.task = task
@@ -81,6 +83,28 @@ class Objective(ABC):
     def closeness(self, scores: Array, reference: Array) -> Array:
         """Gives a `(batch,)` measure that rises as rows get nearer to a finding, for a search without gradients."""
         return self.task.margin(np.nan_to_num(scores), reference)
+
+    def conditions(self, scores: Array, reference: Array) -> Array:
+        """Gives `(batch, ways, conditions)`. A row is a finding where all of one way's conditions are above 0.
+
+        A way has one condition, or the two of `parting`. Each follows an input's change more evenly than `closeness`.
+        """
+        return np.asarray(self.closeness(scores, reference) - self.threshold)[:, None, None]
+
+    def parting(self, leads: Array) -> Array:
+        """Gives the `conditions` that one model crosses a boundary, and that another stays behind it.
+
+        `leads` is `(batch, models, boundaries)`: how far each model is on the seed's side of each.
+        """
+        if leads.shape[1] == 1:
+            return np.asarray(-leads[:, 0, :, None] - self.threshold)
+        pairs = model_pairs(leads.shape[1], self.task.target)
+        ways = [np.stack([-leads[:, mover], leads[:, other]], axis=2) for mover, other in pairs]
+        return np.asarray(np.concatenate(ways, axis=1) - self.threshold)
+
+    def doubts(self, reference: Array, text: str) -> Array | None:
+        """Rates each character of one seed by how easily the answer on it may change, if each word has its own."""
+        return None
 
     def directions(self, models: Sequence[int], count: int) -> list[Direction]:
         """Lists the ways to push `models` apart, in a run of `count` models."""

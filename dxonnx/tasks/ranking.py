@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 SCORE, GROUP, RIVAL_COUNT, RIVALS = range(4)
 """The columns of the scores. The rivals' scores come last."""
 _MOST_RIVALS = 200
+_AIMED_RIVALS = 8
+"""In a longer list, an edit that goes further than these lands among the others by chance."""
 _GROUPS = 2**24
 """A group is a hash of its first text, which float32 has to hold exactly."""
 _FAR = 30.0
@@ -190,8 +192,18 @@ class Ranking(PairwiseTask):
 class RankObjective(Objective):
     """Takes an input past its nearest rival in one model, while another holds it back."""
 
+    levels_off = False
+
     def searchable(self, scores: Array, reference: Array) -> Array:
         return np.asarray(_is_other_seed(reference).any(axis=1))
+
+    def conditions(self, scores: Array, reference: Array) -> Array:
+        """Takes each of the rivals nearest to the seed for a boundary."""
+        at_the_seed = _leads(reference).mean(axis=1)
+        counts = _is_other_seed(reference)
+        nearest = np.where(counts, np.abs(at_the_seed), np.inf).argsort(axis=1, kind="stable")[:, :_AIMED_RIVALS]
+        leads = _leads(np.nan_to_num(scores)) * np.where(at_the_seed < 0, -1, 1)[:, None]
+        return self.parting(np.take_along_axis(np.where(counts[:, None], leads, _FAR), nearest[:, None], axis=2))
 
     def _leads(self, scores: Tensor, reference: Tensor, model: int) -> Tensor:
         return scores[:, :1] - reference[:, model, RIVALS:].to(scores)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Purpose, subcommand
+from dxonnx.cli.help_layout import Purpose, Topic, subcommand, topic
 
 _EXAMPLES = """
 # Is the new version sound, or does it have a backdoor, a blind spot or a polluted class?
@@ -23,7 +23,8 @@ dxonnx audit new.onnx --against old.onnx --seeds samples/ --junit junit.xml
     help="A sound model of the same job. Repeatable.  [default: each model is held against the others]",
 )
 @options.seeds
-@click.option(
+@options.option(
+    Topic.AIM,
     "--kind",
     "kinds",
     multiple=True,
@@ -36,10 +37,20 @@ dxonnx audit new.onnx --against old.onnx --seeds samples/ --junit junit.xml
     metavar="S",
     help="Stop after S seconds. A check that this cuts short can't pass.",
 )
-@click.option(
-    "--robustness/--no-robustness", default=True, help="Search each model alone, for the ranking.  [default: on]"
+@options.option(
+    Topic.AIM,
+    "--robustness/--no-robustness",
+    default=True,
+    help="Search each model alone, for the ranking.  [default: on]",
 )
-@options.together(options.constraints, options.config, options.tokenizer, options.task, options.limit, options.rng_seed)
+@options.together(
+    topic(Topic.AIM, options.constraints),
+    options.config,
+    options.tokenizer,
+    options.task,
+    options.limit,
+    options.rng_seed,
+)
 @options.together(options.out, options.overwrite, options.junit, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
 def command(**given: Any) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Purpose, subcommand
+from dxonnx.cli.help_layout import Purpose, Topic, subcommand, topic
 
 _EXAMPLES = """
 # Does dxonnx's own search find more than DeepXplore's, with as many model calls?
@@ -22,8 +22,9 @@ dxonnx compare a.onnx b.onnx --seeds seeds/ --strategy boundary --strategy deepx
     type=options.STRATEGIES,
     help="A search algorithm to compare. Repeatable.  [default: boundary, deepxplore, dlfuzz]",
 )
-@options.together(options.criteria, options.lambda2, options.budget)
-@click.option(
+@options.together(options.max_time, topic(Topic.COVERAGE, options.criteria), options.lambda2, options.steps)
+@options.option(
+    Topic.HARDWARE,
     "--rng-seed",
     "rng_seeds",
     multiple=True,

@@ -4,9 +4,12 @@ import json
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+import click
+
+from dxonnx.cli.help_layout import VERBOSE
 from dxonnx.events import Caution, Event, Listener, Note, Progress
 from dxonnx.text import plain
 
@@ -19,13 +22,19 @@ _SECONDS_BETWEEN_LINES = 5.0
 _WIDTH_IN_A_PIPE = 160
 
 
+def is_verbose() -> bool:
+    """Tells whether the command at hand was given --verbose."""
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(VERBOSE))
+
+
 def plain_lines(text: object) -> str:
     """Gives a text with its line breaks, but none of the other characters that control a terminal."""
     return "\n".join(plain(line) for line in str(text).split("\n"))
 
 
 def show(blocks: Iterable["Block"]) -> None:
-    """Prints results. Tables and next steps get a blank line around them."""
+    """Prints results. A blank line parts tables, next steps and the rest."""
     from rich import box, table
     from rich.console import Console
 
@@ -101,7 +110,7 @@ class _Bar:
             progress.TaskProgressColumn(),
             progress.TextColumn("{task.fields[found]}"),
             progress.TimeElapsedColumn(),
-            console=Console(stderr=True, markup=False, emoji=False, highlight=False),
+            console=Console(file=sys.stderr, markup=False, emoji=False, highlight=False),
             transient=True,
             refresh_per_second=4,
             redirect_stdout=False,
@@ -125,9 +134,12 @@ class _Bar:
 @contextmanager
 def listener() -> Iterator[Listener]:
     """Shows the library's events on stderr while the block runs."""
-    if not sys.stderr.isatty():
-        yield _Lines()
-        return
-    bar = _Bar()
-    with bar.display:
-        yield bar
+    display = _Bar() if sys.stderr.isatty() else _Lines()
+    verbose = is_verbose()
+
+    def on_event(event: Event) -> None:
+        if verbose or not (isinstance(event, Note) and event.routine):
+            display(event)
+
+    with display.display if isinstance(display, _Bar) else nullcontext():
+        yield on_event

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import console, options, results
-from dxonnx.cli.help_layout import Purpose, subcommand
+from dxonnx.cli.help_layout import Purpose, Topic, subcommand, topic
 
 _EXAMPLES = """
 # Export a scikit-learn model, and check the export on rows of your own.
@@ -30,16 +30,21 @@ dxonnx convert net.py:build --weights w.pt --input-shape 1,28,28 -o net.onnx
     help="One input without its batch axis, such as 3,224,224 or 28,28,1:uint8. Repeat for each input.",
 )
 @click.option("--example", type=options.PATH, help="Real inputs to check on (.npy, .npz or .csv), not random ones.")
-@click.option("--opset", type=click.IntRange(min=7), default=18, show_default=True, help="The ONNX opset.")
-@options.copy_tolerances
-@click.option(
+@options.option(
+    Topic.OUTPUT, "--opset", type=click.IntRange(min=7), default=18, show_default=True, help="The ONNX opset."
+)
+@topic(Topic.GATES, options.copy_tolerances)
+@options.option(
+    Topic.GATES,
     "--missing-values/--no-missing-values",
     default=True,
     show_default=True,
     help="Also check copies of the rows with a value missing, where the source takes that.",
 )
 @click.option("--allow-code", is_flag=True, help="Load a format that can run code, such as pickle or joblib.")
-@click.option("--report", type=options.PATH, metavar="FILE.html", help="Also write the report of `diff` there.")
+@options.option(
+    Topic.OUTPUT, "--report", type=options.PATH, metavar="FILE.html", help="Also write the report of `diff` there."
+)
 @options.together(options.overwrite, options.junit, options.as_json)
 def command(as_json: bool, **given: Any) -> int:
     """Export SOURCE to ONNX with a free batch axis, and write it if `diff` passes it against SOURCE.

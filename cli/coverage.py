@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import click
-
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Purpose, subcommand
+from dxonnx.cli.help_layout import Purpose, Topic, subcommand
 
 _EXAMPLES = """
 # Which share of a model's neurons do the seeds activate?
@@ -17,14 +15,15 @@ dxonnx coverage a.onnx --seeds seeds/ --criterion kmnc --profile train/
 
 @subcommand(Purpose.MEASURE, "Measure the coverage of a test set, with no search.", _EXAMPLES)
 @options.together(options.models, options.seeds, options.config, options.tokenizer, options.limit, options.criteria)
-@click.option(
+@options.option(
+    Topic.OUTPUT,
     "--save-profile",
     type=options.PATH,
     metavar="FILE",
     help="Save what was learnt from --profile's data, to pass in its place later.",
 )
-@click.option("--select", is_flag=True, help="List a few seeds that cover as much as all of them.")
-@click.option("--batch-size", type=options.COUNT, metavar="N", help="Seeds measured at once.")
+@options.option(Topic.OUTPUT, "--select", is_flag=True, help="List a few seeds that cover as much as all of them.")
+@options.option(Topic.HARDWARE, "--batch-size", type=options.COUNT, metavar="N", help="Seeds measured at once.")
 @options.together(options.min_coverage, options.device, options.out, options.overwrite, options.junit, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
 def command(**given: Any) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Purpose, subcommand
+from dxonnx.cli.help_layout import Purpose, Topic, subcommand
 
 _EXAMPLES = """
 # Is the int8 copy the same model? Exits with 0 for yes, 1 for no, and 2 where it can't tell.
@@ -18,8 +18,9 @@ dxonnx diff float.onnx@opt=none float.onnx@opt=all --seeds seeds/
 @subcommand(Purpose.COPIES, "Check that a converted or quantized copy is the same model.", _EXAMPLES)
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="ORIGINAL COPY...")
 @click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `fuzz`, or random:N, which proves less.")
-@options.together(options.config, options.tokenizer, options.task, options.limit, options.copy_limits)
-@click.option(
+@options.together(options.config, options.limit, options.tokenizer, options.task, options.copy_limits)
+@options.option(
+    Topic.HARDWARE,
     "--cause-time",
     type=click.FloatRange(min=0),
     metavar="SECONDS",

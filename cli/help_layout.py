@@ -27,8 +27,27 @@ class Purpose(StrEnum):
     IMPROVE = "Improve a model"
 
 
+class Topic(StrEnum):
+    """The headings of a command's options, in the order of `--help`. The first has the few that most people need."""
+
+    MAIN = "Options"
+    GATES = "Gates"
+    AIM = "What to search for"
+    METHOD = "How to search"
+    TRAINING = "How to train"
+    INPUT = "Reading the models and seeds"
+    OUTPUT = "Output"
+    PAPERS = "The settings of DeepXplore and DLFuzz"
+    COVERAGE = "Coverage"
+    HARDWARE = "How it runs"
+
+
+VERBOSE = "dxonnx.verbose"
+"""The key in click's `meta` that holds --verbose, which is no argument of the library."""
+
+
 def topic(heading: str, *options: Decorator) -> Decorator:
-    """Adds the options to a command, and lists them under a heading of their own."""
+    """Adds the options to a command, and lists them under `heading`, whichever they had before."""
 
     def apply(function: Any) -> Any:
         for option in reversed(options):
@@ -47,19 +66,31 @@ class Command(click.Command):
     def __init__(self, name: str, *, purpose: Purpose, **settings: Any) -> None:
         super().__init__(name, **settings)
         self.purpose = purpose
+        self._verbose = click.Option(
+            ["-v", "--verbose"],
+            is_flag=True,
+            expose_value=False,
+            callback=lambda ctx, _, value: ctx.meta.update({VERBOSE: value}),
+            help="Print every note and every table.",
+        )
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*self.params, self._verbose, *filter(None, [self.get_help_option(ctx)])]
 
     def get_help_option_names(self, ctx: click.Context) -> list[str]:
         # click would take them from the first context that it meets, which may lack the group's settings.
         return ["-h", "--help"]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        topics: dict[str, list[tuple[str, str]]] = {}
+        topics: dict[str, list[tuple[str, str]]] = {heading: [] for heading in Topic}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
-                topics.setdefault(getattr(parameter, "heading", "Options"), []).append(row)
+                heading = getattr(parameter, "heading", Topic.MAIN) if parameter in self.params else Topic.OUTPUT
+                topics.setdefault(heading, []).append(row)
         for heading, rows in topics.items():
-            with formatter.section(heading):
-                formatter.write_dl(rows)
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         # A command line is never wrapped, so that it can be copied.

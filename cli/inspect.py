@@ -21,7 +21,7 @@ dxonnx inspect vendor.onnx
 @options.together(options.models, options.as_json)
 @options.together(options.op_libraries, options.allow_code)
 def command(models: tuple[Path, ...], as_json: bool, **granted: Any) -> None:
-    """Show what each model takes and gives, its layers and neurons, and whether it has gradients or why not."""
+    """Show what each model takes and gives, and whether it has gradients or why not. --verbose lists its layers."""
     from dxonnx.commands.inspect import inspect
 
     found = inspect(models, **granted)
@@ -58,4 +58,5 @@ def _blocks(model: "Inspection") -> Iterator["Block"]:
         yield f"  trees      {model.trees:,}, with {model.leaves:,} leaves"
     if model.layers:
         yield f"  neurons    {model.neurons:,} in {len(model.layers):,} layers"
-        yield Table(["Layer", "Neurons"], [[layer.name, f"{layer.neurons:,}"] for layer in model.layers])
+        if console.is_verbose():
+            yield Table(["Layer", "Neurons"], [[layer.name, f"{layer.neurons:,}"] for layer in model.layers])

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from dxonnx.cli.help_layout import Decorator, topic
+from dxonnx.cli.help_layout import Decorator, Topic, topic
 from dxonnx.strategy_names import STRATEGY_NAMES
 from dxonnx.task_table import TASK_TABLE
 
@@ -15,6 +15,11 @@ COUNT = click.IntRange(min=1)
 POSITIVE = click.FloatRange(min=0, min_open=True)
 TASKS = click.Choice([name for name in TASK_TABLE if name != "custom"])
 STRATEGIES = click.Choice(STRATEGY_NAMES)
+
+
+def option(heading: Topic, *names: str, **settings: Any) -> Decorator:
+    """Declares a flag that `--help` lists under `heading`."""
+    return topic(heading, click.option(*names, **settings))
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -33,38 +38,43 @@ seeds = click.option(
     "--seeds",
     required=True,
     type=PATH,
-    help="Your inputs: a folder of images, a .npy or .npz file, a table, or a text file.",
+    help="Your inputs: a folder of images or sounds, a .npy or .npz file, a table, or a text file.",
 )
 config = click.option("--config", type=PATH, metavar="FILE", help="A YAML config, as `init` writes. Flags override it.")
-tokenizer = click.option(
+tokenizer = option(
+    Topic.INPUT,
     "--tokenizer",
     multiple=True,
     metavar="[MODEL=]PATH",
     help="For texts: the tokenizer.json of all the models, or of one. Repeatable.  [default: the one beside each]",
 )
-limit = click.option(
+limit = option(
+    Topic.INPUT,
     "--limit",
     type=COUNT,
     metavar="N",
     help="Take only N seeds: the first ones, or some of every class where they come sorted by class.",
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
+as_json = option(Topic.OUTPUT, "--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 out = click.option("--out", type=PATH, metavar="DIR", help="For the report and the JSON.  [default: a new one here]")
-overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result in the same place.")
-junit = click.option("--junit", type=PATH, metavar="FILE", help="Also write the gates as JUnit XML.")
-rng_seed = click.option(
+overwrite = option(Topic.OUTPUT, "--overwrite", is_flag=True, help="Replace an earlier result in the same place.")
+junit = option(Topic.OUTPUT, "--junit", type=PATH, metavar="FILE", help="Also write the gates as JUnit XML.")
+rng_seed = option(
+    Topic.HARDWARE,
     "--rng-seed",
     type=click.IntRange(min=0),
     metavar="N",
     help="Where the random numbers start, to repeat or vary a run.  [default: 0]",
 )
-device = click.option(
+device = option(
+    Topic.HARDWARE,
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),
     default="auto",
     help="Where to compute. Only cuda moves the verdicts off the CPU.",
 )
-op_libraries = click.option(
+op_libraries = option(
+    Topic.INPUT,
     "--op-library",
     "op_libraries",
     multiple=True,
@@ -72,13 +82,18 @@ op_libraries = click.option(
     metavar="FILE",
     help="A shared library of custom operators. It runs as code, so name only one that you trust. Repeatable.",
 )
-allow_code = click.option(
-    "--allow-code", is_flag=True, help="Load what can run code: .joblib, .pt2, file.py:factory or `input.preprocess`."
+allow_code = option(
+    Topic.INPUT,
+    "--allow-code",
+    is_flag=True,
+    help="Load what can run code: .joblib, .pt2, file.py:factory or `input.preprocess`.",
 )
-task = click.option(
+task = option(
+    Topic.INPUT,
     "--task",
     type=TASKS,
-    help="What the outputs mean.  [default: worked out for each]",
+    metavar="TASK",
+    help=f"What the outputs mean: {', '.join(TASKS.choices)}.  [default: worked out for each]",
 )
 copy_tolerances = together(
     click.option(
@@ -88,7 +103,8 @@ copy_tolerances = together(
         help="The share of its accuracy that a copy may lose. It makes any copy a lossy one, which need not be equal.  "
         "[default: by the task, and 0.02 for a classifier]",
     ),
-    click.option(
+    option(
+        Topic.GATES,
         "--tolerance",
         type=click.FloatRange(min=0),
         metavar="E",
@@ -98,13 +114,15 @@ copy_tolerances = together(
 )
 copy_limits = together(
     copy_tolerances,
-    click.option(
+    option(
+        Topic.GATES,
         "--min-agreement",
         type=SHARE,
         metavar="A",
         help="The least share of the seeds with the same answer.",
     ),
-    click.option(
+    option(
+        Topic.GATES,
         "--allow-narrower",
         is_flag=True,
         help="Let a copy pass that fixes a size which its original leaves free, or lacks one of its inputs.",
@@ -136,25 +154,24 @@ criteria = together(
     ),
     click.option("--profile", type=PATH, help="Training data or a saved profile, for kmnc, nbc, snac, lsc and dsc."),
 )
-budget = together(
-    click.option("--steps", type=COUNT, metavar="N", help="The most steps for one seed and constraint."),
-    click.option("--max-time", type=POSITIVE, metavar="SECONDS", help="The most time for the search itself."),
-)
-lambda2 = click.option(
+steps = option(Topic.METHOD, "--steps", type=COUNT, metavar="N", help="The most steps for one seed and constraint.")
+max_time = click.option("--max-time", type=POSITIVE, metavar="SECONDS", help="The most time for the search itself.")
+lambda2 = option(
+    Topic.COVERAGE,
     "--lambda2",
     type=click.FloatRange(min=0),
     metavar="W",
     help="How strongly coverage steers the search. 0 turns that off.",
 )
 min_coverage = click.option("--min-coverage", type=SHARE, metavar="P", help="Fail if a model's coverage is below P.")
-gates = topic(
-    "Gates",
-    click.option(
-        "--max-rate",
-        type=SHARE,
-        metavar="R",
-        help="Fail if the search makes the models disagree on more than R of the seeds it tries.",
-    ),
+_max_rate = click.option(
+    "--max-rate",
+    type=SHARE,
+    metavar="R",
+    help="Fail if the search makes the models disagree on more than R of the seeds it tries.",
+)
+_other_gates = topic(
+    Topic.GATES,
     click.option(
         "--max-seed-rate",
         type=SHARE,
@@ -175,17 +192,18 @@ gates = topic(
         help="Fail if a rate, an accuracy or a coverage is worse than in that run, by more than chance.",
     ),
 )
-_inputs = together(config, tokenizer, task, constraints, limit, op_libraries, allow_code)
+gates = together(_max_rate, _other_gates)
+_run_folder = click.option("--out", type=PATH, metavar="DIR", help="The run folder.  [default: a new one here]")
+_inputs = together(limit, tokenizer, task, op_libraries, allow_code)
 _output = topic(
-    "Output",
-    click.option("--out", type=PATH, metavar="DIR", help="The run folder.  [default: a new one here]"),
+    Topic.OUTPUT,
     overwrite,
     click.option("--resume", is_flag=True, help="Go on with the run in --out, after it was interrupted."),
     junit,
     as_json,
 )
 _aim = topic(
-    "What to search for",
+    Topic.AIM,
     click.option("--target-model", metavar="NAME", help="Look only for inputs on which this model changes its answer."),
     click.option("--from-class", metavar="CLASS", help="Search only seeds that the models put in this class."),
     click.option("--to-class", metavar="CLASS", help="Look only for inputs on which a model changes to this class."),
@@ -198,9 +216,9 @@ _aim = topic(
     ),
 )
 _method = topic(
-    "How to search",
+    Topic.METHOD,
     click.option("--strategy", type=STRATEGIES, help="The search algorithm.  [default: boundary]"),
-    budget,
+    steps,
     click.option(
         "--depth-first/--breadth-first",
         default=None,
@@ -213,7 +231,9 @@ _method = topic(
         help="Make each finding's change smaller, and measure how strongly the models can disagree near it.  "
         "[default: on]",
     ),
-    rng_seed,
+)
+_papers = topic(
+    Topic.PAPERS,
     click.option(
         "--objective",
         type=click.Choice(["probabilities", "logits"]),
@@ -233,7 +253,7 @@ _method = topic(
     ),
 )
 _coverage = topic(
-    "Coverage",
+    Topic.COVERAGE,
     criteria,
     lambda2,
     click.option("--until-coverage", type=SHARE, metavar="P", help="Search until every model's coverage reaches P."),
@@ -246,8 +266,9 @@ _coverage = topic(
     ),
 )
 _hardware = topic(
-    "Where it runs",
+    Topic.HARDWARE,
     device,
+    rng_seed,
     click.option(
         "--batch-size", type=COUNT, metavar="N", help="Seeds searched at once.  [default: by the models' size]"
     ),
@@ -259,4 +280,6 @@ _hardware = topic(
         "--ray", metavar="ADDRESS", help="Search on a Ray cluster: HOST:PORT, ray://HOST:PORT, or local to start one."
     ),
 )
-search = together(_inputs, _output, _aim, _method, _coverage, _hardware, gates)
+search = together(
+    constraints, config, max_time, gates, _run_folder, _aim, _method, _inputs, _output, _papers, _coverage, _hardware
+)

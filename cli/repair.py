@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Command, Purpose
+from dxonnx.cli.help_layout import Purpose, Topic, subcommand
 
 _EXAMPLES = """
 # Mend a copy that fails `diff`, and check the result.
@@ -14,13 +14,7 @@ dxonnx diff float.onnx mended.onnx --seeds samples/
 """
 
 
-@click.command(
-    "repair",
-    cls=Command,
-    purpose=Purpose.COPIES,
-    epilog=_EXAMPLES,
-    short_help="Mend a copy that fails `diff`.",
-)
+@subcommand(Purpose.COPIES, "Mend a copy that fails `diff`.", _EXAMPLES)
 @click.argument("original", type=options.PATH)
 @click.argument("copy", type=options.PATH)
 @click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `diff`, or a run folder's findings.")
@@ -32,7 +26,9 @@ dxonnx diff float.onnx mended.onnx --seeds samples/
     help="The most nodes to put back in float.  [default: half of them, and at least 4]",
 )
 @click.option("--float-only", is_flag=True, help="Only put nodes back in float, and calibrate nothing again.")
-@click.option("--report", type=options.PATH, metavar="FILE", help="The HTML page to write.  [default: beside --out]")
+@options.option(
+    Topic.OUTPUT, "--report", type=options.PATH, metavar="FILE", help="The HTML page to write.  [default: beside --out]"
+)
 @options.together(options.copy_limits, options.config, options.tokenizer, options.task, options.limit)
 @options.together(options.rng_seed, options.overwrite, options.junit, options.as_json, options.op_libraries)
 def command(**given: Any) -> int:

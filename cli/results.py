@@ -22,7 +22,8 @@ def show(result: "Result", as_json: bool) -> int:
         if where:
             click.echo(f"note: {console.plain_lines(where)}", err=True)
     else:
-        console.show([*result.summary(warnings=False), *filter(None, [where])])
+        blocks = result.summary(warnings=False) if console.is_verbose() else result.brief()
+        console.show([*blocks, *filter(None, [where])])
     write_step_summary(result.summary())
     return result.exit_code
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Purpose, subcommand
+from dxonnx.cli.help_layout import Purpose, Topic, subcommand, topic
 
 _EXAMPLES = """
 # Search near the training data, then fine-tune a.onnx on what was found.
@@ -21,15 +21,21 @@ dxonnx retrain a.onnx --train train/ --findings run -o better.onnx
 @click.option("-o", "--out", required=True, type=options.PATH, metavar="OUT.onnx", help="The file to write.")
 @click.option("--test", type=options.PATH, metavar="DATA", help="Held-out data.  [default: x_test, or a part of DATA]")
 @click.option("--epochs", type=options.COUNT, default=1, show_default=True, help="Passes over the training data.")
-@click.option(
-    "--learning-rate", type=options.POSITIVE, default=2e-3, show_default=True, help="The highest learning rate of Adam."
+@topic(
+    Topic.TRAINING,
+    click.option("--learning-rate", type=options.POSITIVE, default=2e-3, show_default=True, help="Adam's highest."),
+    click.option("--batch-size", type=options.COUNT, default=128, show_default=True, help="Samples in a step."),
+    click.option(
+        "--share", type=options.SHARE, default=0.5, show_default=True, help="How much of a batch is findings."
+    ),
+    click.option(
+        "--refresh/--no-refresh",
+        default=True,
+        help="Search again from the findings as the weights change.  [default: on]",
+    ),
 )
-@click.option("--batch-size", type=options.COUNT, default=128, show_default=True, help="Samples in a step.")
-@click.option("--share", type=options.SHARE, default=0.5, show_default=True, help="How much of a batch is findings.")
-@click.option(
-    "--refresh/--no-refresh", default=True, help="Search again from the findings as the weights change.  [default: on]"
-)
-@click.option(
+@options.option(
+    Topic.GATES,
     "--max-accuracy-drop",
     type=options.SHARE,
     default=0.0,
@@ -37,7 +43,9 @@ dxonnx retrain a.onnx --train train/ --findings run -o better.onnx
     metavar="D",
     help="The accuracy that may be given up for the findings.",
 )
-@click.option("--report", type=options.PATH, metavar="FILE.html", help="Also write the result as a page there.")
+@options.option(
+    Topic.OUTPUT, "--report", type=options.PATH, metavar="FILE.html", help="Also write the result as a page there."
+)
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.junit, options.as_json)
 @options.op_libraries
 def command(rng_seed: int | None, **given: Any) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Purpose, subcommand
+from dxonnx.cli.help_layout import Purpose, Topic, subcommand
 
 _EXAMPLES = """
 # How many answers do fog and JPEG compression change?
@@ -35,10 +35,16 @@ dxonnx sweep float.onnx int8.onnx --seeds seeds/ --condition fog --condition jpe
 @click.option(
     "--min-kept", type=options.SHARE, metavar="K", help="Fail if a model keeps less than K of its clean answers."
 )
-@click.option(
-    "--min-agreement", type=options.SHARE, metavar="A", help="Fail if a model agrees with the first on less than A."
+@options.option(
+    Topic.GATES,
+    "--min-agreement",
+    type=options.SHARE,
+    metavar="A",
+    help="Fail if a model agrees with the first on less than A.",
 )
-@click.option("--min-accuracy", type=options.SHARE, metavar="A", help="Fail if a model's accuracy is below A.")
+@options.option(
+    Topic.GATES, "--min-accuracy", type=options.SHARE, metavar="A", help="Fail if a model's accuracy is below A."
+)
 @click.option(
     "--out", type=options.PATH, metavar="DIR", help="For the report and the table.  [default: a new one here]"
 )

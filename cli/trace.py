@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dxonnx.cli import options, results
-from dxonnx.cli.help_layout import Purpose, subcommand
+from dxonnx.cli.help_layout import Purpose, Topic, subcommand
 
 _EXAMPLES = """
 # a.onnx is trusted. Which samples in train/ may have taught b.onnx a wrong label?
@@ -30,8 +30,12 @@ dxonnx trace a.onnx b.onnx --train train/
     show_default=True,
     help="Rank by how strongly TRUSTED disputes the label, or by similarity to the findings.",
 )
-@click.option("--probes", type=options.COUNT, default=400, show_default=True, help="Seeds for each pair of classes.")
-@click.option("--steps", type=options.COUNT, metavar="N", help="The most steps for each seed.  [default: 30]")
+@options.option(
+    Topic.METHOD, "--probes", type=options.COUNT, default=400, show_default=True, help="Seeds for each pair of classes."
+)
+@options.option(
+    Topic.METHOD, "--steps", type=options.COUNT, metavar="N", help="The most steps for each seed.  [default: 30]"
+)
 @click.option("--out", type=options.PATH, metavar="DIR", help="For the CSV and the page.  [default: a new one here]")
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.as_json)
 @options.together(options.op_libraries, options.allow_code)

@@ -1,7 +1,7 @@
 """What the library tells its caller while it works. The library itself never prints."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,6 +9,8 @@ class Note:
     """Something that was assumed or chosen on the user's behalf."""
 
     text: str
+    routine: bool = field(default=False, compare=False)
+    """Whether the user has nothing to check or decide. The terminal shows such a note only with --verbose."""
 
 
 @dataclass(frozen=True)

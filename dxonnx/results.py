@@ -35,6 +35,10 @@ class Result(ABC):
     def summary(self, warnings: bool = True) -> list[Block]:
         """Gives the result for a reader. The terminal leaves out the warnings, which it has shown already."""
 
+    def brief(self) -> list[Block]:
+        """Gives what the terminal shows without --verbose: the verdict, the evidence for it, and the next commands."""
+        return self.summary(warnings=False)
+
     @abstractmethod
     def to_json(self) -> dict[str, Any]:
         """Gives what `--json` prints."""

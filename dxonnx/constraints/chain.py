@@ -39,7 +39,7 @@ class Chain(Constraint):
         return [link.start(blank).shape[1] for link in self.links]
 
     def describe(self) -> str:
-        return ", then ".join(f"{link.kind} {link.describe()}" for link in self.links)
+        return "; then ".join(f"{link.kind}: {link.describe()}" for link in self.links)
 
     def _map_links(self, seeds: Tensor, make: Callable[..., Tensor], *moves: Tensor) -> Tensor:
         """Calls `make(link, the link's input, *its parts of moves)` for each link, and joins the results."""

@@ -7,6 +7,7 @@ from dxonnx.constraints.base import GradientStep, Witness, at_least_one
 from dxonnx.constraints.image import LARGEST_SMALL_SIDE, Placer, Redrawable, changed_pixels
 from dxonnx.constraints.lazy import Streams, Tensor, torch
 from dxonnx.inputs.form import Array, InputSpec
+from dxonnx.text import counted
 
 _SPECKS_A_SMALL_SIDE = 14
 _SPECKS_A_SIDE = 22
@@ -37,7 +38,7 @@ class Dirt(Redrawable):
         self.greedy_steps = settings.count + _SPARE_STEPS
 
     def describe(self) -> str:
-        return f"{self._count} of {self._placer.size[0]}x{self._placer.size[1]}{self.where()}"
+        return f"{counted(self._count, 'spot')} of {self._placer.size[0]}x{self._placer.size[1]} pixels{self.where()}"
 
     def loosen(self) -> str:
         return "dirt's `count` or `size`"

@@ -42,7 +42,7 @@ class Rotation(_Geometric):
         super().__init__(form, settings, settings.max, _ROTATION_NOTCHES)
 
     def describe(self) -> str:
-        return f"max {self.bound:g} degrees{self.where()}"
+        return f"up to {self.bound:g} degrees{self.where()}"
 
     def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
         height, width = seeds.shape[1:3]
@@ -86,7 +86,7 @@ class Shift(_Geometric):
         super().__init__(form, settings.model_copy(update={"max": bound}), bound, bound)
 
     def describe(self) -> str:
-        return f"max {self.bound:g} pixels{self.where()}"
+        return f"up to {self.bound:g} pixels{self.where()}"
 
     def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
         for axis, amount in zip((1, 2), amounts.round().long().T, strict=True):

@@ -43,7 +43,7 @@ class Occlusion(ImageConstraint):
 
     def describe(self) -> str:
         at = f" at {list(self.settings.at)}" if self.settings.at else self.where()
-        return f"{self._placer.size[0]}x{self._placer.size[1]}{at}"
+        return f"a patch of {self._placer.size[0]}x{self._placer.size[1]} pixels{at}"
 
     def loosen(self) -> str:
         return "occlusion's `size`"

@@ -37,7 +37,7 @@ class Lighting(Parametric):
         super().__init__(form, settings.model_copy(update={"max": asked}), bound, notches)
 
     def describe(self) -> str:
-        return f"max {self.bound:g}{self.where()}"
+        return f"up to {self.bound:g} {self.unit}{self.where()}"
 
     def loosen(self) -> str:
         return "lighting's `max`"
@@ -61,7 +61,7 @@ class Brightness(Parametric):
         super().__init__(form, settings, settings.max, _GAIN_NOTCHES)
 
     def describe(self) -> str:
-        return f"max {self.bound:g}{self.where()}"
+        return f"a gain of up to {self.bound:g}{self.where()}"
 
     def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
         return self.form.low + (seeds - self.form.low) * (1 + per_row(amounts, seeds))
@@ -82,7 +82,7 @@ class Contrast(Parametric):
         super().__init__(form, settings, settings.max, _GAIN_NOTCHES)
 
     def describe(self) -> str:
-        return f"max {self.bound:g}{self.where()}"
+        return f"a gain of up to {self.bound:g}{self.where()}"
 
     def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
         mean = seeds.double().mean(dim=(1, 2, 3), keepdim=True)
@@ -106,7 +106,7 @@ class Blur(Parametric):
         super().__init__(form, settings, settings.sigma, _BLUR_NOTCHES)
 
     def describe(self) -> str:
-        return f"sigma {self.bound:g}{self.where()}"
+        return f"a sigma of up to {self.bound:g}{self.where()}"
 
     def draw(self, seeds: Tensor, amounts: Tensor) -> Tensor:
         def weights(length: int) -> Tensor:

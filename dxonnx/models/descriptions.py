@@ -21,7 +21,7 @@ def report_description(file: ModelFile, settings: ModelSettings, on_event: Liste
     if description.letterbox and settings.letterbox:
         on_event(Note(f"Images are letterboxed for {file.name}, as {description.letterbox.origin} implies."))
     if description.class_names and not settings.labels:
-        on_event(Note(f"The class names of {file.name} are read from {description.class_names.origin}."))
+        on_event(Note(f"The class names of {file.name} are read from {description.class_names.origin}.", routine=True))
 
 
 def warn_of_unused_names(files: Sequence[ModelFile], classes: int, on_event: Listener) -> None:

@@ -79,10 +79,9 @@ class Opening:
     """Where a figure means less than it seems to."""
     steps: Sequence[Step] = ()
 
-    @property
-    def blocks(self) -> list[Block]:
-        """Gives the opening in reading order."""
-        return [self.verdict, *self.sentences, *self.caveats, *self.steps]
+    def blocks(self, *evidence: Block | None) -> list[Block]:
+        """Gives the opening in reading order, with any further `evidence` before the next steps."""
+        return [self.verdict, *self.sentences, *self.caveats, *filter(None, evidence), *self.steps]
 
 
 def cause_sentences(copy: str, causes: Sequence[Cause]) -> list[str]:
@@ -140,7 +139,7 @@ def measure(size: float, unit: str) -> str:
 def task_sentences(tasks: Sequence[TaskInfo]) -> list[str]:
     """Says for each output how it was compared, and why."""
     return [
-        f"Compared {each.output!r} as {each.task}{', a guess,' if each.guessed else ''} because {each.reason}."
+        f"The task of the output {each.output!r} is {'guessed to be ' * each.guessed}{each.task}: {each.reason}."
         for each in tasks
     ]
 

@@ -17,6 +17,11 @@ def gate_case(gate: GateResult) -> Case:
     return Case("gates", gate.name, f"Could not tell: {gate.detail}", "error")
 
 
+def gate_sentence(gate: GateResult) -> str:
+    """Says how a gate came out, and why."""
+    return f"The gate {gate.name!r} {outcome([gate])}: {gate.detail.removesuffix('.')}."
+
+
 def gate_table(gates: Sequence[GateResult]) -> Table | None:
     """Tabulates each gate's outcome and the reason, if there are gates."""
     rows = [[gate.name, "passed" if gate.passed else outcome([gate]).upper(), gate.detail] for gate in gates]

@@ -62,6 +62,35 @@ def test_help_explains_every_flag(cli, command):
             assert option.opts[-1] in text and option.help.partition("[default")[0].strip(), option.name
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_starts_with_a_few_flags_and_groups_the_rest(cli, command):
+    groups = re.findall(r"^(\w.*):\n((?:  .*\n)+)", cli(command, "--help").out, re.M)
+    flags = {heading: re.findall(r"^  (?:-\w, )?(--[\w-]+)", rows, re.M) for heading, rows in groups}
+    first = flags.get("Options", [])
+    required = [each for each in dxonnx.get_command(click.Context(dxonnx), command).params if each.required]
+    assert len(first) <= 8 and {each.opts[-1] for each in required if isinstance(each, click.Option)} <= set(first)
+    assert "--verbose" in flags["Output"] and (not first or next(iter(flags)) == "Options")
+
+
+def test_the_terminal_keeps_to_the_verdict_unless_it_is_asked_for_more(cli, fuzz):
+    short = cli(*fuzz, "--device", "auto", "--max-rate", 0, code=1)
+    whole = cli(*fuzz, "--verbose", "--max-rate", 0, code=1)
+    lines = short.out.splitlines()
+    assert lines[0].startswith("Failed") and lines[1].startswith("The gate 'max_rate' failed: the finding rate is")
+    assert "dxonnx replay dxonnx-run --finding" in short.out and lines[-1].endswith("dxonnx-run/report.html")
+    for detail in ("Coverage of", "Margin of at least", "The task of the output"):
+        assert detail not in short.out and detail in whole.out and detail in Path("dxonnx-run/summary.md").read_text()
+    assert "Running on" not in short.err and "note: Running on" in whole.err
+    assert "Coverage of" in cli(*fuzz, "--criterion", "nc").out
+
+
+def test_the_demo_opens_with_the_backdoor_that_it_finds(cli, monkeypatch, digit_run):
+    monkeypatch.setattr("dxonnx.commands.demo.fuzz", lambda *files, **flags: digit_run)
+    first = "\n".join(cli("demo").out.splitlines()[:4])
+    assert "Failed: 1 defect in backdoor.onnx" in first and "at the top right makes backdoor.onnx answer 7" in first
+    assert cli("demo", "--json").json["totals"]["findings"]
+
+
 def test_json_is_run_json_and_all_of_stdout(cli, fuzz):
     result = cli(*fuzz, "--json")
     assert result.json == json.loads(Path("dxonnx-run/run.json").read_text())
@@ -187,7 +216,7 @@ def test_inspect_lists_layers_and_blockers(cli, lenets):
     lenet, blocked = cli("inspect", lenets[0], odd, "--json").json["models"]
     assert [layer["neurons"] for layer in lenet["layers"]] == [4, 4, 12, 12, 10, 10]
     assert (blocked["gradients"], blocked["blocked_by"]) == (False, ["RandomNormalLike: no torch form"])
-    assert "52 in 6 layers" in cli("inspect", lenets[0]).out
+    assert "52 in 6 layers" in cli("inspect", lenets[0]).out and "Neurons" in cli("inspect", lenets[0], "-v").out
 
 
 @pytest.mark.parametrize("table", [False, True])

@@ -45,7 +45,7 @@ def test_a_finding_names_its_output_and_the_run_opens_resumes_and_replays(cli):
         assert said == [answer["b"] for answer in line["predictions"]] and said[0] != said[1]
     cli("replay", "run", "--expect", "reproduced")
     cli("replay", "run", "1=0.onnx", "--expect", "fixed")
-    assert "Compared 'b' as classification" in cli("report", "run").out
+    assert "output 'b' is classification" in cli("report", "run", "-v").out
     assert fuzz(models, out="run", resume=True).info.totals == run.info.totals
     assert not fuzz(models, config=run.info.config).info.notes[1:]
 

@@ -85,4 +85,4 @@ def _search_alone(examination: Examination, model: Model, standing: Standing) ->
     found = writer.logs.found_jobs()
     for index, constraint in enumerate(context.constraints):
         if held := [job not in found for job in found | set(writer.logs.misses) if job[1] == index]:
-            standing.robustness[f"{constraint.kind} {constraint.describe()}"] = fmean(held)
+            standing.robustness[f"{constraint.kind} ({constraint.describe()})"] = fmean(held)

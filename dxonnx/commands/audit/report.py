@@ -24,6 +24,8 @@ from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, 
 from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded
 from dxonnx.results import RecordResult
+from dxonnx.runs.header import Outcome
+from dxonnx.runs.records import GateResult
 from dxonnx.runs.storage import REPORT, SUMMARY
 from dxonnx.text import counted, reason
 
@@ -66,13 +68,21 @@ class Audit(AuditRecord, RecordResult):
         return listed([model.name for model in self.models if model.name not in self.against])
 
     def blocks(self) -> list[Block]:
-        return [*self.opening().blocks, *self.tables()]
+        return [*self.opening().blocks(), *self.tables()]
+
+    def brief(self) -> list[Block]:
+        # The opening says what was left open, and a defect is its own evidence.
+        checks = None if self.defects else self._check_table("passed")
+        is_contest = len(self.models) - len(self.against) > 1
+        return self.opening().blocks(checks, self._ranking_table() if is_contest else None)
 
     def opening(self) -> Opening:
         """Gives the verdict, a sentence for each defect, and what the verdict doesn't cover."""
         unsettled = [gate for gate in self.gates if not gate.settled]
-        caveats = [f"Could not tell ({gate.name}): {gate.detail}." for gate in unsettled]
-        caveats += [f"Weaker check ({x.kind}: {x.model}): {x.weaker}" for x in self.checked if x.weaker]
+        caveats = list(map(_left_open, unsettled))
+        caveats += [
+            f"The check of {x.model} for {_SOUGHT[x.kind]} is weaker. {x.weaker}" for x in self.checked if x.weaker
+        ]
         if self.not_checked:
             why = "" if self.models[1:] else " They need a second model: pass a trusted one with --against."
             caveats.append(f"Not looked for: {listed([_SOUGHT[kind] for kind in self.not_checked])}.{why}")
@@ -94,14 +104,26 @@ class Audit(AuditRecord, RecordResult):
 
     def tables(self) -> list[Table]:
         """Gives the checks that are not settled, what was looked for and not found, and the ranking."""
-        rows: dict[str, list[list[str]]] = {"could not tell": [], "passed": []}
-        for x in self.checked:
-            gap = percent(None if x.rate is None else x.gap)
-            rows[x.outcome].append([x.model, _SOUGHT[x.kind], x.summary, gap, percent(x.limit)])
-        header = ["Model", "Looked at", "Nearest to a defect", "Gap", "Limit"]
+        tables = (self._check_table("could not tell"), self._check_table("passed"), self._ranking_table())
+        return list(filter(None, tables))
+
+    def _check_table(self, outcome: Outcome) -> Table | None:
+        rows = [
+            [x.model, _SOUGHT[x.kind], x.summary, percent(None if x.rate is None else x.gap), percent(x.limit)]
+            for x in self.checked
+            if x.outcome == outcome
+        ]
+        if outcome == "passed":
+            title, what = "Looked for, and not found", "Nearest to a defect"
+        else:
+            title, what = "Could not tell", "Left open"
+        return Table(["Model", "Looked at", what, "Gap", "Limit"], rows, title, text_columns=3) if rows else None
+
+    def _ranking_table(self) -> Table | None:
         constraints = list(dict.fromkeys(name for standing in self.ranking for name in standing.robustness))
+        kinds = [name.partition(" ")[0] for name in constraints]
         has_labels = any(standing.accuracy is not None for standing in self.ranking)
-        lines = [
+        rows = [
             [
                 f"{x.model} (trusted)" if x.trusted else x.model,
                 "-" if x.trusted else str(x.defects),
@@ -110,18 +132,17 @@ class Audit(AuditRecord, RecordResult):
             ]
             for x in self.ranking
         ]
-        columns = [
-            "Ranking",
-            "Defects",
-            *(["Accuracy"] if has_labels else []),
-            *(f"Withstands {x}" for x in constraints),
-        ]
-        tables = [
-            Table([*header[:2], "Left open", *header[3:]], rows["could not tell"], "Could not tell", text_columns=3),
-            Table(header, rows["passed"], "Looked for, and not found", text_columns=3),
-            Table(columns, lines, "Ranking"),
-        ]
-        return [table for table in tables if table.rows]
+        withstood = (f"Withstands {name}" for name in (kinds if len(set(kinds)) == len(kinds) else constraints))
+        header = ["Ranking", "Defects", *(["Accuracy"] if has_labels else []), *withstood]
+        return Table(header, rows, "Ranking") if rows else None
+
+
+def _left_open(gate: GateResult) -> str:
+    """Says which check could not tell, and why. The gate of a check is named by its kind and its model."""
+    kind, _, model = gate.name.partition(": ")
+    if kind not in _SOUGHT:
+        return f"Could not tell: {gate.detail}."
+    return f"The check of {model} for {_SOUGHT[kind]} could not tell. {gate.detail}."
 
 
 def sentence(defect: Measurement) -> str:

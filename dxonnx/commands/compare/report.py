@@ -133,7 +133,7 @@ class Comparison(RecordResult):
     planted: Planted | None = None
 
     def blocks(self) -> list[Block]:
-        return [*self.opening().blocks, self.table()]
+        return self.opening().blocks(self.table())
 
     def budget(self) -> str:
         """Says what each run was allowed to spend."""

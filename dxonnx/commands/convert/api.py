@@ -1,9 +1,11 @@
 """`dxonnx.convert` loads a model, exports it, checks the export, and only then writes it."""
 
+import io
+import logging
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +19,7 @@ from dxonnx.converters.frameworks import sources
 from dxonnx.converters.frameworks.exports import TABLE_FRAMEWORKS, export_model
 from dxonnx.converters.frameworks.job import Job
 from dxonnx.errors import ConfigError, ModelError
-from dxonnx.events import EventLog, Listener
+from dxonnx.events import EventLog, Listener, Note
 from dxonnx.gates.results import Outcome
 from dxonnx.lfs import refuse_pointer
 from dxonnx.outputs import Claim, Location, refuse_existing, remove_files
@@ -138,7 +140,8 @@ def convert(
         _check_files(job, out)
         framework, model = sources.load(source, job)
         table = None if framework in TABLE_FRAMEWORKS else read_csv(example, events)
-        export = export_model(framework, model, job if table is None else replace(job, example=table.values))
+        with _as_a_note(events):
+            export = export_model(framework, model, job if table is None else replace(job, example=table.values))
         with _staging(out) as staged:
             _save(export.model, staged)
             check = ExportCheck(staged, export, job, limits, events)
@@ -174,6 +177,24 @@ def convert(
         if report is not None:
             result.write_page(claim, report, checked.page())
         return result.publish(claim)
+
+
+@contextmanager
+def _as_a_note(on_event: Listener) -> Iterator[None]:
+    """Turns what an exporter prints into a routine note, and silences its logs.
+
+    Before it fails, torch prints the whole graph that it has traced. The error says all that a user needs.
+    """
+    printed = io.StringIO()
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with redirect_stdout(printed), redirect_stderr(printed):
+            yield
+    finally:
+        logging.disable(disabled)
+        if text := printed.getvalue().strip():
+            on_event(Note(f"The exporter printed:\n{text}", routine=True))
 
 
 def _listed(shapes: Any) -> Sequence[str | Sequence[int]]:

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,11 +41,12 @@ from dxonnx.runs.stored_task import stored_task
 from dxonnx.text import counted
 
 _GRADES = {
-    "equal": "is equal to {}, within float rounding",
-    "close": "is close to {}",
-    "different": "is not the same model as {}",
-    "unknown": "may or may not be the same model as {}",
+    "equal": ("is equal to {}, within float rounding", "are equal to {}, within float rounding"),
+    "close": ("is close to {}", "are close to {}"),
+    "unknown": ("may or may not be the same model as {}", "may or may not be the same model as {}"),
+    "different": ("is not the same model as {}", "are not the same model as {}"),
 }
+"""From the best to the worst: what is said of one copy, and of several."""
 _SEEDS_IN_THE_SUMMARY = 3
 _ROLES = ("original", "copy")
 
@@ -82,19 +83,41 @@ class Diff(ResultHeader, RecordResult):
     warnings: list[str] = Field(default_factory=list)
 
     def blocks(self) -> list[Block]:
-        blocks: list[Block] = [*opening(self).blocks, output_table(self), *remarks(self)]
+        blocks = [*opening(self).blocks(output_table(self), *_evidence(self)), *_remarks(self)]
         blocks += [block for panel in _panels(self) for block in panel.blocks]
         return [*blocks, *filter(None, [_worst_table(self)])]
+
+    def brief(self) -> list[Block]:
+        return opening(self).blocks(output_table(self), *_evidence(self))
 
     def subject(self) -> str:
         return " against ".join(model.name for model in self.models)
 
 
 def verdict(result: Diff) -> Verdict:
+    """Gives the outcome in one sentence. Of several copies it counts those that decide it."""
     original = result.models[0].name
-    grades = "; ".join(f"{copy.name} {_GRADES[copy.grade].format(original)}" for copy in result.copies)
+    grades = [copy.grade for copy in result.copies]
+    worst = max(grades, key=list(_GRADES).index)
+    one, several = _GRADES[worst]
+    if not grades[1:]:
+        text = f"{result.copies[0].name} {one}"
+    elif result.passed or grades.count(worst) == len(grades):
+        text = f"{'both' if len(grades) == 2 else f'all {len(grades)}'} copies {several}"
+    else:
+        text = f"{grades.count(worst)} of {len(grades)} copies {one if grades.count(worst) == 1 else several}"
     seeds = f"{result.distinct_seeds:,} of {counted(result.available_seeds or result.seeds, 'seed')}"
-    return Verdict(f"{result.outcome.capitalize()}: {grades}, judged on {seeds}.", result.passed)
+    head, _, tail = text.rpartition("{}")
+    return Verdict(f"{result.outcome.capitalize()}: {head}{original}{tail}, judged on {seeds}.", result.passed)
+
+
+def gate_reason(gate: GateResult, copy: str, outputs: Sequence[str]) -> str:
+    """Says why one of a copy's gates did not pass. It names the output only where there are several."""
+    output = next((name for name in outputs if gate.name.startswith(f"{copy}: {name}: ")), None)
+    subject = f"The output {output!r} of {copy}" if output and outputs[1:] else copy
+    if gate.detail.startswith("it "):
+        return f"{subject} {gate.detail.removeprefix('it ')}."
+    return f"{subject}: {gate.detail}."
 
 
 def _error(error: float | None) -> str:
@@ -106,7 +129,6 @@ def output_table(result: Diff) -> Table:
         [
             copy.name,
             each.output,
-            each.task,
             f"{each.agreed:,} of {each.compared:,} ({percent(each.agreement)})",
             percent(each.loss),
             span(each.loss_interval),
@@ -115,19 +137,20 @@ def output_table(result: Diff) -> Table:
         for copy in result.copies
         for each in copy.outputs
     ]
-    return Table(["Copy", "Output", "Task", "Agreement", "Loss", "Bounds", "Error"], rows, "Outputs", 3)
+    return Table(["Copy", "Output", "Agreement", "Loss", "Bounds", "Error"], rows, "Outputs", 2)
 
 
 def opening(result: Diff) -> Opening:
     """Gives the verdict, the gates that did not pass, and the commands to run next."""
-    original, *copies = (model.name for model in result.models)
-    seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
-    sentences = [f"Compared {listed(copies)} with {original} on {seeds}, unchanged."]
-    sentences += [f"{gate.name}: {gate.detail}." for gate in result.gates if not gate.passed]
+    sentences = []
     for copy in result.copies:
+        if result.copies[1:]:
+            sentences.append(f"{copy.name} {_GRADES[copy.grade][0].format(result.models[0].name)}.")
+        outputs = [each.output for each in copy.outputs]
+        sentences += [gate_reason(gate, copy.name, outputs) for gate in copy.gates if not gate.passed]
         sentences += cause_sentences(copy.name, copy.causes)
         if copy.cause_note:
-            sentences.append(f"{copy.name}: {copy.cause_note}" if result.copies[1:] else copy.cause_note)
+            sentences.append(copy.cause_note)
     return Opening(verdict(result), sentences, steps=list(_next_steps(result)))
 
 
@@ -146,8 +169,8 @@ def _next_steps(result: Diff) -> Iterator[Step]:
         yield Step("To search near these seeds for inputs on which they disagree:", fuzz)
 
 
-def remarks(result: Diff) -> Iterator[str]:
-    """Yields what the table of outputs leaves out."""
+def _evidence(result: Diff) -> Iterator[str]:
+    """Yields the figures that the table of outputs has no column for, and the limit of the loss."""
     for copy in result.copies:
         for each in copy.outputs:
             if labelled := each.labelled:
@@ -157,14 +180,21 @@ def remarks(result: Diff) -> Iterator[str]:
             if (own := each.by_pieces) and own.seeds and not each.equal:
                 share = f"{percent(own.agreement)} ({span(own.interval)})"
                 yield f"On average, {copy.name} and the original agree on {share} of a seed's {own.pieces}."
-        yield from (f"{copy.name}: {each.output}: {_vectors(each.vectors)}." for each in copy.outputs if each.vectors)
-        if copy.exercised:
-            yield f"{copy.name} was also tried with {listed(copy.exercised)}."
+            if each.vectors:
+                yield f"In the output {each.output!r} of {copy.name}, {_vectors(each.vectors)}."
         yield from (f"{copy.name} is declared otherwise: {text}." for text in copy.signature)
-    yield from task_sentences(result.tasks)
     lossy = [each for copy in result.copies if copy.lossy for each in copy.outputs]
     for lost, limit in dict.fromkeys((each.loss_of, each.max_loss) for each in lossy):
         yield f"The loss is the share of {lost} that a copy is expected to lose, and its limit is {percent(limit)}."
+
+
+def _remarks(result: Diff) -> Iterator[str]:
+    """Yields how the copies were compared."""
+    yield f"The seeds are from {short_name(result.source)}, unchanged."
+    yield from (
+        f"{copy.name} was also tried with {listed(copy.exercised)}." for copy in result.copies if copy.exercised
+    )
+    yield from task_sentences(result.tasks)
     if any(each.error is not None for copy in result.copies for each in copy.outputs):
         yield "The error is the worst channel's root mean square difference, over its spread across the seeds."
 
@@ -232,7 +262,7 @@ def diff_page(result: Diff, seeds: Seeds) -> str:
         opening=opening(result),
         warnings=result.warnings,
         outputs=output_table(result),
-        remarks=list(remarks(result)),
+        remarks=[*_evidence(result), *_remarks(result)],
         gates=gate_table(result.gates),
         panels=_panels(result),
         galleries=[

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from dxonnx.commands.diff.records import Precision
+from dxonnx.commands.diff.report import gate_reason
 from dxonnx.commands.repair.records import ModelFigures, RepairChanges, RepairOutcome
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, cause_sentences, percent
 from dxonnx.reports.page import render
@@ -54,7 +55,7 @@ class Repair(RepairChanges, RecordResult):
         return [GateResult(name="repair", passed=self.passed, settled=settled, value=None, limit=None, detail=detail)]
 
     def blocks(self) -> list[Block]:
-        return [*opening(self).blocks, _figure_table(self), _remark(self), *_change_blocks(self)]
+        return opening(self).blocks(_figure_table(self), _remark(self), *_change_blocks(self))
 
     def subject(self) -> str:
         return f"{self.original.name} against {self.before.name}"
@@ -86,8 +87,9 @@ def _changes(result: Repair) -> str:
     return nodes
 
 
-def _reasons(role: str, gates: list[GateResult]) -> list[str]:
-    return [f"{role}: {gate.name}: {gate.detail}." for gate in gates]
+def _reasons(when: str, model: ModelFigures, gates: list[GateResult]) -> list[str]:
+    outputs = [each.output for each in model.outputs]
+    return [f"{when}: {gate_reason(gate, model.name, outputs)}" for gate in gates]
 
 
 def _size(count: int) -> str:
@@ -141,12 +143,15 @@ def opening(result: Repair) -> Opening:
         return Opening(verdict(result), [], steps=[Step("To ask for more, lower --max-loss, or pass --tolerance.")])
     seeds = counted(result.choosing_seeds + result.held_out_seeds, "seed")
     sentences = [f"Compared {result.before.name} with {result.original.name} on {seeds}."]
-    sentences += [*_reasons("Before", result.faults), *cause_sentences(result.before.name, result.causes)]
+    sentences += [
+        *_reasons("Before", result.before, result.faults),
+        *cause_sentences(result.before.name, result.causes),
+    ]
     if result.outcome == "repaired":
         steps = [Step("Run `diff` on it with other seeds, and time it on your own hardware.")]
         return Opening(verdict(result), sentences, steps=steps)
     if result.nodes or result.ranges:
-        sentences += _reasons("Best attempt", result.failed_gates)
+        sentences += _reasons("Best attempt", result.after, result.failed_gates)
         sentences.append(f"The best attempt has {_changes(result)}. --json lists them.")
     more = "Allow more with --max-nodes, ask for less with --max-loss, or add seeds."
     return Opening(verdict(result), sentences, steps=[Step(more)])

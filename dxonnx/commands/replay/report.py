@@ -100,6 +100,10 @@ class Replay(RecordResult):
         rows = [[each.old, each.new, "the same file" if each.same else "a new file"] for each in self.models]
         return [verdict, Table(["In the run", "Replayed on", ""], rows, text_columns=3), *self._details()]
 
+    def brief(self) -> list[Block]:
+        verdict, models, *details = self.blocks()
+        return [verdict, *details] if all(each.same for each in self.models) else [verdict, models, *details]
+
     def _details(self) -> list[Block]:
         return list(_tables(self, self._task))
 

@@ -27,7 +27,7 @@ from dxonnx.reports.blocks import (
 )
 from dxonnx.reports.charts import Chart, line_chart
 from dxonnx.reports.commands import follow_up
-from dxonnx.reports.gates import gate_table
+from dxonnx.reports.gates import gate_sentence, gate_table
 from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded, overlaid
 from dxonnx.results import RecordResult
@@ -69,7 +69,10 @@ class Sweep(ResultHeader, RecordResult):
 
     def blocks(self) -> list[Block]:
         tables = [_table(self, figure) for figure in _measured_figures(self)]
-        return [*opening(self).blocks, *tables, *_remarks(self)]
+        return [*opening(self).blocks(), *tables, *_remarks(self)]
+
+    def brief(self) -> list[Block]:
+        return opening(self).blocks(_overview(self).table)
 
     def subject(self) -> str:
         return ", ".join(model.name for model in self.models)
@@ -137,7 +140,7 @@ def opening(result: Sweep) -> Opening:
     seeds = f"{counted(result.seeds, 'seed')} from {short_name(result.source)}"
     conditions = counted(len(result.conditions), "condition") if result.conditions[3:] else listed(result.conditions)
     sentences = [f"Tested {names} on {seeds}, under {conditions} up to severity {_severities(result)[-1]}."]
-    sentences += [f"{gate.name}: {gate.detail}." for gate in result.gates if not gate.passed]
+    sentences += [gate_sentence(gate) for gate in result.gates if not gate.passed]
     if result.gates:
         sentences.append(_hardest_sentence(result))
     curve = _worst_curve(result)
@@ -188,13 +191,16 @@ def _overview(result: Sweep) -> Heatmap:
 
     def share(condition: str, model: str) -> Share:
         curve = result.curve(condition, model)
-        first = next((row for row in curve[1:] if row.kept < 1), None)
-        return Share(1 - curve[-1].kept, f"from severity {first.severity}" if first else "")
+        first = next((row for row in curve[1:-1] if row.kept < 1), None)
+        return Share(1 - curve[-1].kept, f"{percent(1 - first.kept)} at severity {first.severity}" if first else "")
 
     rows = [(condition, [share(condition, name) for name in names]) for condition in result.conditions]
     rows.sort(key=lambda row: -sum(each.share or 0 for each in row[1]))
-    remark = f"The share of the seeds on which that model loses its clean answer at severity {_severities(result)[-1]}."
-    return Heatmap("Changed answers", ["Condition", *names], rows, remark)
+    remark = (
+        "The share of the seeds on which that model loses its clean answer. "
+        "In small print is the same at the lowest severity that changes any."
+    )
+    return Heatmap(f"Changed answers at severity {_severities(result)[-1]}", ["Condition", *names], rows, remark)
 
 
 def _charts(result: Sweep, condition: str) -> Iterator[Chart]:

@@ -187,7 +187,7 @@ def _fill_defaults(
     kinds = np.bincount(rules.types[~typed & rules.movable], minlength=len(FeatureType))
     if kinds.any():
         listed = ", ".join(f"{n:,} {kind.name.lower()}" for kind, n in zip(FeatureType, kinds, strict=True) if n)
-        on_event(Note(f"Feature types are assumed from the seeds: {listed}."))
+        on_event(Note(f"Feature types are assumed from the seeds: {listed}.", routine=True))
     if names := [features.names[index] for index in np.flatnonzero(open_ended).tolist()]:
         on_event(Note(f"These features are assumed to keep to the seeds' range: {some(names)}.{reach}"))
 

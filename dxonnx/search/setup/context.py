@@ -119,7 +119,7 @@ def _without_gradients(asked: str, torch_set: TorchModelSet, constraint_set: Con
     instead = "trees" if has_trees and all(map(can_try_values, constraint_set.constraints)) else "blackbox"
     if instead == "trees" and asked == SearchSettings().strategy:
         values = f"the thresholds of the trees in {some(read)}" if read else "evenly spaced values of each feature"
-        on_event(Note(f"The search goes by {values}."))
+        on_event(Note(f"The search goes by {values}.", routine=True))
     else:
         on_event(Caution(f"The {asked} strategy needs every model's gradients, so {instead} takes over."))
     return instead

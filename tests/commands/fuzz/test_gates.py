@@ -52,7 +52,7 @@ def test_intervals_are_the_exact_ones(count, total):
 
 def test_every_seed_is_judged_whatever_the_time(cli, sorted_seeds):
     gates = ["--max-seed-rate", 0.02, "--max-accuracy-drop", 0.01, "--max-time", 20]
-    assert "Judged 600 of 600 seeds" in cli(*job("broken.onnx", *gates, "--out", "run"), code=1).out
+    assert "Judged 600 of 600 seeds" in cli(*job("broken.onnx", *gates, "--out", "run", "-v"), code=1).out
     run = dxonnx.open_run("run")
     assert run.info.stopped == "max_time"
     assert [gate.value for gate in run.info.gates] == pytest.approx([np.mean(sorted_seeds == 2)] * 2)

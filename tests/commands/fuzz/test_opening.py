@@ -236,7 +236,7 @@ def test_a_size_that_reads_as_one_has_a_singular_unit():
 
 def test_a_run_of_format_1_counts_its_untouched_seeds_too(cli):
     shutil.copytree(FIXTURES / "format-1/run", "run")
-    shown = cli("report", "run").out
+    shown = cli("report", "run", "--verbose").out
     assert shown.startswith("The models disagree on 2 of 12 untouched seeds, and on 8 more after a change.")
     assert "10 findings: inputs on which they disagree. The search made 8, and 2 are untouched seeds." in shown
     assert "1:dense0" in shown and Path("run/report.html").read_text().count("<details") == 10

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from dxonnx.commands.fuzz.report.advice import caveats, is_saturated, next_steps
 from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
+from dxonnx.commands.fuzz.report.cards import change_of
+from dxonnx.commands.fuzz.report.listing import telling_findings
 from dxonnx.commands.fuzz.report.patterns import patterns
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.types import INPUT_TYPES
 from dxonnx.rates import interval
-from dxonnx.reports.blocks import Opening, Verdict, cause_sentences, listed, measure, short_name
+from dxonnx.reports.blocks import Opening, Verdict, cause_sentences, listed, measure, name_of, short_name
 from dxonnx.runs.records import Finding, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted
@@ -22,7 +24,7 @@ def opening(run: RunData, blame: Blame) -> Opening:
     """Gives the sentences that a run's report opens with."""
     sentences = [_what_was_tested(run.info), *_what_was_found(run.info), *_who(run.info, blame), *_how(run, blame)]
     # Where the rate says nothing, the verdict has the first pattern.
-    sentences += [*patterns(run, blame)[is_saturated(run.info) :], *_where(run.info)]
+    sentences += [*patterns(run, blame)[is_saturated(run.info) :], *_example(run), *_where(run.info)]
     return Opening(verdict(run, blame), sentences, list(caveats(run, blame)), list(next_steps(run, blame)))
 
 
@@ -176,6 +178,27 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
     text = f"{lead}: on {seeds[best]:,} of {counted(info.totals.constraints[best].searched, 'seed')}"
     sizes = [finding.size for finding in found[best] if finding.origin == "generated"]
     yield f"{text}{_how_small(sizes, constraint.unit)}."
+
+
+def _example(run: RunData) -> Iterator[str]:
+    """Yields the most telling finding in a sentence, where its answers are classes."""
+    if not run.findings:
+        return
+    _, finding = telling_findings(run)[0]
+    before, after = finding.seed_predictions, finding.predictions
+    if finding.kind != "disagreement" or not all(isinstance(answer, int) for answer in (*before, *after)):
+        return
+    names = [model.name for model in run.info.models]
+    if finding.origin == "seed":
+        said = [f"{name} says {name_of(answer, run.task)}" for name, answer in zip(names, after, strict=True)]
+        yield f"For example, on {finding.seed} {listed(said)}."
+    elif turned := [
+        f"{name} from {name_of(old, run.task)} to {name_of(new, run.task)}"
+        for name, old, new in zip(names, before, after, strict=True)
+        if old != new
+    ]:
+        change = f"a change of {change_of(finding, run)} to {finding.seed}"
+        yield f"For example, {change} turns the answer of {listed(turned)}."
 
 
 def _where(info: RunInfo) -> list[str]:

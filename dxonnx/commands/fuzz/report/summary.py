@@ -1,6 +1,7 @@
-"""What a run came to: its opening and its tables, which the terminal, `summary.md` and the report all show."""
+"""What a run came to: its opening and its tables, for the terminal, `summary.md` and the report."""
 
 import math
+from dataclasses import replace
 
 from dxonnx.commands.fuzz.report.advice import only_tries_columns
 from dxonnx.commands.fuzz.report.blame import assign_blame
@@ -8,7 +9,7 @@ from dxonnx.commands.fuzz.report.opening import opening
 from dxonnx.commands.fuzz.report.overview import UNTOUCHED, blames_some_models, overview
 from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, measure, out_of, percent, span, task_sentences
-from dxonnx.reports.gates import gate_table
+from dxonnx.reports.gates import gate_sentence, gate_table
 from dxonnx.reports.segments import Panel, segment_panel
 from dxonnx.runs.records import ChangedFeature, RunInfo
 from dxonnx.runs.run import RunData
@@ -40,11 +41,29 @@ _UNCOVERED_MEANINGS = {
 }
 
 
+def brief(run: RunData) -> list[Block]:
+    """Gives what the terminal shows: the opening, the gates, the findings by constraint, and any coverage asked for."""
+    info = run.info
+    start = opening(run, assign_blame(run))
+    sentences = [*map(gate_sentence, info.gates), *start.sentences]
+    if info.stopped != "finished":
+        sentences.append(stop_sentence(info))
+    evidence: list[Block | None] = [constraint_table(info) if info.constraints[1:] else None]
+    if _asked_for_coverage(info):
+        evidence += [coverage_table(info), uncovered_table(info), uncovered_advice(info)]
+    return replace(start, sentences=sentences).blocks(*evidence)
+
+
+def _asked_for_coverage(info: RunInfo) -> bool:
+    wanted = (("coverage", "criteria"), ("search", "until_coverage"), ("gates", "min_coverage"))
+    return any(info.section(section).get(key) for section, key in wanted)
+
+
 def summarise(run: RunData, warnings: bool = True) -> list[Block]:
-    """Gives a run's opening and its tables, for the terminal and `summary.md`."""
+    """Gives a run's opening and all its tables, for `summary.md` and --verbose."""
     info = run.info
     blame = assign_blame(run)
-    blocks = opening(run, blame).blocks
+    blocks = opening(run, blame).blocks()
     blocks += filter(None, (gate_table(info.gates), constraint_table(info)))
     # Without a column for each model, the grid repeats the table above.
     if blames_some_models(blame) and (grid := overview(run, blame)):

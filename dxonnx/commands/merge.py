@@ -56,6 +56,7 @@ def merge(
     max_seed_rate: float | None = None,
     max_accuracy_drop: float | None = None,
     min_coverage: float | None = None,
+    min_proved: float | None = None,
     baseline: Location | None = None,
 ) -> Run:
     """Makes one run from all N shards, judged by the gates given here, laid over the shards' own."""
@@ -64,6 +65,7 @@ def merge(
         "max_seed_rate": max_seed_rate,
         "max_accuracy_drop": max_accuracy_drop,
         "min_coverage": min_coverage,
+        "min_proved": min_proved,
         "baseline": baseline,
     }
     named = several(runs) or ()

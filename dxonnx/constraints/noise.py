@@ -89,7 +89,7 @@ class Noise(Constraint):
     def start(self, seeds: Tensor) -> Tensor:
         return torch.zeros_like(seeds).flatten(1)
 
-    def _project(self, seeds: Tensor, moves: Tensor) -> Tensor:
+    def project(self, seeds: Tensor, moves: Tensor) -> Tensor:
         """Brings moves back within the distance, the valid range and the free values."""
         flat = seeds.flatten(1)
         if self.free is not None:
@@ -127,24 +127,24 @@ class Noise(Constraint):
         if self.free is not None:
             gradient = gradient * self.on(seeds, self.free)
         if pull.stride is not None:
-            return self._project(seeds, moves + pull.stride * over_rms(gradient))
+            return self.project(seeds, moves + pull.stride * over_rms(gradient))
         if self._l2:
             direction = over_rms(gradient) * (self._l2 / math.sqrt(gradient.shape[1]))
         else:
             direction = gradient.sign() * self._linf
-        return self._project(seeds, torch.addcmul(moves, pull.size[:, None].to(moves.dtype), direction))
+        return self.project(seeds, torch.addcmul(moves, pull.size[:, None].to(moves.dtype), direction))
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
         count = seeds[0].numel()
         reach = min(self._linf, self._l2 or math.inf)
-        return self._project(seeds, (streams.normal(count) if self._l2 else streams.signs(count)) * reach).to(seeds)
+        return self.project(seeds, (streams.normal(count) if self._l2 else streams.signs(count)) * reach).to(seeds)
 
     def mutate(self, seeds: Tensor, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         count = moves.shape[1]
         if self._has_pixels and not self._l2:
-            return self._project(seeds, self._with_square(moves, size, streams))
+            return self.project(seeds, self._with_square(moves, size, streams))
         redrawn = streams.uniform(count) < size[:, None].clamp(min=1 / count)
-        return self._project(seeds, torch.where(redrawn, self.sample(seeds, streams), moves))
+        return self.project(seeds, torch.where(redrawn, self.sample(seeds, streams), moves))
 
     def _with_square(self, moves: Tensor, size: Tensor, streams: Streams) -> Tensor:
         """Sets one square to the bound: image models respond far more to that than to scattered pixels."""

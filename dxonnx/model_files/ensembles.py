@@ -60,12 +60,12 @@ class Ensemble:
         walking = np.flatnonzero(at >= 0)
         while walking.size:
             branch = at[walking]
-            holds = self._holds(branch, columns[walking // len(self.roots), self.column[branch]])
+            holds = self.holds(branch, columns[walking // len(self.roots), self.column[branch]])
             at[walking] = np.where(holds, self.if_true[branch], self.if_false[branch])
             walking = walking[at[walking] >= 0]
         return ~at.reshape(len(columns), -1)
 
-    def _holds(self, branch: Array, values: Array) -> Array:
+    def holds(self, branch: Array, values: Array) -> Array:
         """Tells, for each value, whether its branch's test is true."""
         threshold = self.threshold[branch]
         comparison = self.comparison[branch]

@@ -22,7 +22,7 @@ from dxonnx.machine import core_count, memory_bytes
 from dxonnx.parallel.dispatch import Dispatcher, Part, PartResult
 from dxonnx.parallel.forks import WIND_UP, ForkPool, Send
 from dxonnx.parallel.worker import run_part, search_of_part
-from dxonnx.runs.records import Finding, Miss, RunInfo
+from dxonnx.runs.records import Finding, Miss, Proof, RunInfo
 from dxonnx.runs.storage import MemoryStorage
 from dxonnx.runs.writer import Entry, RunWriter
 from dxonnx.search.allocator import claim_process, keep_freed_memory
@@ -73,6 +73,9 @@ class RelayWriter(RunWriter):
 
     def add_misses(self, misses: Sequence[Miss]) -> None:
         self._send(Write("add_misses", (misses,)))
+
+    def add_proofs(self, proofs: Sequence[Proof]) -> None:
+        self._send(Write("add_proofs", (proofs,)))
 
     def add_round(self, seeds: Collection[int]) -> None:
         self._send(Write("add_round", (seeds,)))

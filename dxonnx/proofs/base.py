@@ -20,13 +20,15 @@ WITHIN_SLACK = "it comes within the slack for rounding of a finding"
 class Deadline:
     """The moment by which a solver has to answer."""
 
-    def __init__(self, seconds: float = math.inf) -> None:
+    def __init__(self, seconds: float = math.inf, working_seconds: float = math.inf) -> None:
+        """`working_seconds` pass only while this thread computes, so that a busy machine proves as much."""
         self._end = time.perf_counter() + seconds
+        self._end_of_work = time.thread_time() + working_seconds
 
     @property
     def left(self) -> float:
         """Gives the seconds that are left, which may be infinite."""
-        return max(self._end - time.perf_counter(), 0.0)
+        return max(min(self._end - time.perf_counter(), self._end_of_work - time.thread_time()), 0.0)
 
     @property
     def passed(self) -> bool:
@@ -96,3 +98,10 @@ class Solver(ABC):
     @abstractmethod
     def solve(self, problem: Problem) -> Outcome:
         """Decides one problem, whose claim is about this solver's models, in their order."""
+
+    def deciding_values(self, region: Region, extras: Extras) -> dict[int, Array] | None:
+        """Gives, by index, the changed values whose combinations give every output that the models have in the region.
+
+        It gives None for models whose outputs don't change in steps.
+        """
+        return None

@@ -15,12 +15,13 @@ from dxonnx.proofs.errors import NotCovered
 from dxonnx.tasks.class_head import ClassHead, score_source
 from dxonnx.tasks.head import PlainHead
 
-_FLOAT64 = Backend(
+FLOAT64 = Backend(
     constant=lambda values: torch.from_numpy(values.astype(np.float64) if values.dtype.kind == "f" else values),
     cast=lambda values, _: torch.as_tensor(values).double(),
     permute=torch.permute,
     texts=lambda indexes, _: indexes,
 )
+"""Runs a model's preprocessing in float64, with no rounding to its types, and a category as its number."""
 
 
 def require_plain_arithmetic(model: Model) -> None:
@@ -45,7 +46,7 @@ def affine_feed(model: Model, inputs: Tensor, extras: Extras) -> dict[str, Tenso
     for spec in model.preprocessor.searched_inputs:
         if spec.dtype not in ("float32", "float64"):
             raise NotCovered(f"{model.name} takes {spec.name!r} as {spec.dtype}")
-    return model.preprocessor(inputs, extras, _FLOAT64)
+    return model.preprocessor(inputs, extras, FLOAT64)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -47,12 +48,34 @@ class Region:
         """Gives the indexes of the values that may change."""
         return np.flatnonzero(self.low < self.high)
 
+    @cached_property
+    def _steps(self) -> tuple[Array, Array]:
+        """Gives the first and the last multiple of its step that each value may change to."""
+        size = np.where(self.step > 0, self.step, 1)
+        return np.ceil(self.low / size - _ON_A_STEP), np.floor(self.high / size + _ON_A_STEP)
+
+    @cached_property
+    def counts(self) -> Array:
+        """Counts what each value can be, to within one. It is infinite for a real number that may change."""
+        first, last = self._steps
+        counts = np.where(self.low < self.high, np.where(self.step > 0, last - first + 1, np.inf), 1)
+        counts[list(self.choices)] = [len(values) for values in self.choices.values()]
+        return counts
+
+    def values(self, index: int) -> Array:
+        """Lists all that one value can be, in rising order, if its count is finite."""
+        if index in self.choices:
+            return self.choices[index]
+        first, last = self._steps
+        multiples = np.arange(first[index], last[index] + 1) * self.step[index]
+        others = multiples[np.abs(multiples - self.seed[index]) > _ON_A_STEP * self.step[index]]
+        return np.sort(np.append(others, self.seed[index]))
+
     def nearest(self, inputs: Array) -> Array:
         """Rounds `(batch, values)` to the box, the steps and the categories. The other rules are left to the check."""
         steps = np.where(self.step > 0, self.step, 1)
-        low = np.where(self.step > 0, np.ceil(self.low / steps - _ON_A_STEP) * steps, self.low)
-        high = np.where(self.step > 0, np.floor(self.high / steps + _ON_A_STEP) * steps, self.high)
-        rounded = np.where(self.step > 0, np.rint(inputs / steps) * steps, inputs).clip(low, high)
+        stepped = np.rint(inputs / steps).clip(*self._steps) * steps
+        rounded = np.where(self.step > 0, stepped, inputs.clip(self.low, self.high))
         for index, values in self.choices.items():
             rounded[:, index] = values[np.abs(inputs[:, index, None] - values).argmin(axis=1)]
         return np.where((inputs == self.seed) | ~(self.low < self.high), self.seed, rounded)

@@ -1,8 +1,9 @@
 """The check that a run folder is whole: its logs and files have to bear out what `run.json` says."""
 
 from dxonnx.runs.logs import Logs
+from dxonnx.runs.proofs import count_proofs
 from dxonnx.runs.records import RunInfo, Totals
-from dxonnx.runs.storage import COVERAGE, FINDINGS, FORM, MISSES, ROUNDS, SEED_COVERAGE, SEEDS, RunStorage
+from dxonnx.runs.storage import COVERAGE, FINDINGS, FORM, MISSES, PROOFS, ROUNDS, SEED_COVERAGE, SEEDS, RunStorage
 from dxonnx.runs.totals import count_totals, fully_searched_seeds
 
 
@@ -61,6 +62,8 @@ def _missing_part(info: RunInfo, logs: Logs, storage: RunStorage) -> str | None:
         return f"{ROUNDS} doesn't list the {info.extent.fully_searched_seeds:,} seeds that were fully searched"
     if info.totals.accuracy != count_totals(info, logs).accuracy:
         return f"the answers in {SEEDS} don't give the accuracy in run.json"
+    if info.proofs and info.proofs.proved != (count_proofs(info, logs) or info.proofs).proved:
+        return f"{PROOFS} doesn't bear out the {len(info.proofs.proved):,} seeds that run.json lists as proved"
     names = [FORM, *([COVERAGE, SEED_COVERAGE] if info.coverage else [])]
     names += [name for finding in logs.findings.values() for name in (finding.file, finding.seed_file)]
     return next((f"{name} is missing" for name in names if not storage.has(name)), None)

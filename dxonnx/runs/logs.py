@@ -1,4 +1,4 @@
-"""The logs of a run: findings, the seeds' answers, misses, the rounds that are over, and attempts at targets."""
+"""A run's logs: findings, the seeds' answers, misses, the rounds that are over, attempts at targets, and proofs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,8 +7,8 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from dxonnx.errors import RunError
-from dxonnx.runs.records import Attempt, Finding, Miss, MultiTargetBatch, Record, Round, SeedRecord
-from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, MULTI_TARGET, ROUNDS, SEEDS, RunStorage, damaged
+from dxonnx.runs.records import Attempt, Finding, Miss, MultiTargetBatch, Proof, Record, Round, SeedRecord
+from dxonnx.runs.storage import ATTEMPTS, FINDINGS, MISSES, MULTI_TARGET, PROOFS, ROUNDS, SEEDS, RunStorage, damaged
 
 Kind = TypeVar("Kind", bound=Record)
 
@@ -50,6 +50,8 @@ class Logs:
     fully_searched: set[int] = field(default_factory=set)
     attempts: list[Attempt] = field(default_factory=list)
     multi_target: list[MultiTargetBatch] = field(default_factory=list)
+    proofs: dict[tuple[int, int], Proof] = field(default_factory=dict)
+    """By seed and constraint, as the misses are."""
 
     @classmethod
     def read(cls, storage: RunStorage) -> "Logs":
@@ -61,7 +63,13 @@ class Logs:
             {seed for each in _read(storage, ROUNDS, Round) for seed in each.seeds},
             _read(storage, ATTEMPTS, Attempt),
             _read(storage, MULTI_TARGET, MultiTargetBatch),
+            {(proof.seed_index, proof.constraint_id): proof for proof in _read(storage, PROOFS, Proof)},
         )
+
+    def least_changes(self) -> dict[tuple[int, int], float]:
+        """Gives the size of the smallest finding of each job that has any."""
+        largest_first = sorted(self.findings.values(), key=lambda finding: -finding.size)
+        return {(f.seed_index, f.constraint_id): f.size for f in largest_first if f.constraint_id is not None}
 
     def found_jobs(self) -> set[tuple[int, int]]:
         """Gives the jobs that have a finding."""

@@ -109,6 +109,23 @@ class Miss(Record):
     """Whether the models disagreed on a candidate that the constraint's own check then refused."""
 
 
+class Proof(Record):
+    """A line of `state/proofs.jsonl`: what `--prove` made of a seed under a constraint."""
+
+    seed_index: int
+    constraint_id: int
+    status: Literal["proved", "open", "found", "searched"]
+    """`found` where the finding came of the solver, and `searched` where the search had it already."""
+    reason: str | None = None
+    """Why it is open. It follows "because"."""
+    radius: float | None = None
+    """Under noise: up to how much of it the seed is proved."""
+    method: str | None = None
+    slack: float | None = None
+    """How far a runtime's rounding may move a score before the proof fails."""
+    cpu_seconds: float = 0.0
+
+
 class Round(Record):
     """Seeds that were drawn together, and have all had every try that the strategy makes."""
 
@@ -278,6 +295,35 @@ class Extent(Record):
     finding_rate_interval: tuple[float, float] = (0.0, 1.0)
     """From the fully searched seeds."""
     accuracy_intervals: list[tuple[float, float]] | None = None
+
+
+class ConstraintProofs(Record):
+    """How many seeds have a finding, are proved and are open under one constraint."""
+
+    constraint_id: int
+    found: int
+    """With the seeds that are findings as they are."""
+    found_by_solver: int
+    proved: int
+    open: int
+    reasons: dict[str, int]
+    """How many seeds are open for each reason, the commonest first."""
+    methods: dict[str, int]
+    slack: float | None
+    """The largest of any of its proofs."""
+
+
+class Proofs(Record):
+    """What `--prove` came to. The lists hold seeds' indexes, and leave out those of a class that wasn't asked for."""
+
+    proved: list[int]
+    """Those that have no finding under any of the constraints."""
+    open: list[int]
+    found: list[int]
+    contradicted: list[int]
+    """Those with a finding where a proof says that there is none. They count as found."""
+    constraints: list[ConstraintProofs]
+    assumes: list[str]
 
 
 class Timing(Record):
@@ -482,6 +528,7 @@ class RunInfo(Record):
     """Inputs that the search put to the models."""
     totals: Totals = Field(default_factory=Totals)
     extent: Extent = Field(default_factory=Extent)
+    proofs: Proofs | None = None
     seed_segments: Breakdown | None = None
     """For a table: where the models disagree untouched."""
     finding_segments: Breakdown | None = None

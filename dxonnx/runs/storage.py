@@ -24,10 +24,11 @@ COVERAGE = "state/coverage.npz"
 SEED_COVERAGE = "state/seed-coverage.npz"
 MULTI_TARGET = "state/sweeps.jsonl"
 ATTEMPTS = "state/attempts.jsonl"
+PROOFS = "state/proofs.jsonl"
 UNLOGGED = "state/unlogged.txt"
 """Files of findings and seeds that the log may not name yet, or any more. After a crash, they are still the run's."""
 STATE_FILES = (
-    *(UNLOGGED, SEEDS, MISSES, DRIFT, ROUNDS, COVERAGE, SEED_COVERAGE, MULTI_TARGET, ATTEMPTS, FORM),
+    *(UNLOGGED, SEEDS, MISSES, DRIFT, ROUNDS, COVERAGE, SEED_COVERAGE, MULTI_TARGET, ATTEMPTS, PROOFS, FORM),
     *("state/neighbours.zip", "state/tokenizer-*.json", "state/rows.npz", "state/lock", "state/constraints.json"),
 )
 """Patterns for all that any release writes in `state/`. `--overwrite` removes these, and leaves any other file."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dxonnx.criteria.state import State
 from dxonnx.rates import interval, rate
 from dxonnx.runs.logs import Logs
+from dxonnx.runs.proofs import count_proofs
 from dxonnx.runs.records import (
     ChangedFeature,
     ConstraintTotals,
@@ -48,9 +49,10 @@ def unsettled_seeds(info: RunInfo, logs: Logs) -> set[int]:
 
 
 def add_up(info: RunInfo, logs: Logs) -> None:
-    """Fills in the `totals` and the `extent` of `info`, from the logs."""
+    """Fills in the `totals`, the `extent` and the `proofs` of `info`, from the logs."""
     info.totals = count_totals(info, logs)
     info.extent = _extent(info, logs)
+    info.proofs = count_proofs(info, logs)
 
 
 def _extent(info: RunInfo, logs: Logs) -> Extent:

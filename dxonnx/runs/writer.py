@@ -12,7 +12,7 @@ from dxonnx.inputs import saving
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.runs.logs import Logs, as_lines
-from dxonnx.runs.records import Attempt, Finding, Miss, MultiTargetBatch, Record, Round, SeedRecord
+from dxonnx.runs.records import Attempt, Finding, Miss, MultiTargetBatch, Proof, Record, Round, SeedRecord
 from dxonnx.runs.run import read_stored
 from dxonnx.runs.storage import (
     ATTEMPTS,
@@ -21,6 +21,7 @@ from dxonnx.runs.storage import (
     INFO,
     MISSES,
     MULTI_TARGET,
+    PROOFS,
     ROUNDS,
     SEEDS,
     UNLOGGED,
@@ -61,7 +62,11 @@ class RunWriter:
             save = self.storage.replace if records else self.storage.write
             save(name, as_lines(records.values()))
         self.storage.replace(ROUNDS, as_lines([Round(seeds=sorted(logs.fully_searched))]))
-        for name, lines in ((ATTEMPTS, logs.attempts), (MULTI_TARGET, logs.multi_target)):
+        for name, lines in (
+            (ATTEMPTS, logs.attempts),
+            (MULTI_TARGET, logs.multi_target),
+            (PROOFS, logs.proofs.values()),
+        ):
             if self.storage.has(name):
                 self.storage.replace(name, as_lines(lines))
         named = self._saved_seeds | {finding.file for finding in logs.findings.values()}
@@ -123,6 +128,12 @@ class RunWriter:
         """Logs that these seeds have had all their tries."""
         self._log(ROUNDS, [Round(seeds=sorted(seeds))], lambda: self.logs.fully_searched.update(seeds))
 
+    def add_proofs(self, proofs: Sequence[Proof]) -> None:
+        """Logs what `--prove` has made of some seeds."""
+        by_job = {(proof.seed_index, proof.constraint_id): proof for proof in proofs}
+        if proofs:
+            self._log(PROOFS, proofs, lambda: self.logs.proofs.update(by_job))
+
     def add_attempts(self, attempts: Sequence[Attempt]) -> None:
         """Logs searches for single uncovered cells."""
         if attempts:
@@ -156,6 +167,7 @@ class RunWriter:
         self.add_misses(list(logs.misses.values()))
         self.add_round(logs.fully_searched)
         self.add_attempts(logs.attempts)
+        self.add_proofs(list(logs.proofs.values()))
 
     def _write(self, files: Sequence[tuple[Finding, Callable[[], bytes], Callable[[], bytes]]]) -> None:
         """Writes the files of the findings that aren't logged yet, and then logs them."""

@@ -43,7 +43,7 @@ class Run(RunData, Result):
     def check(self, **gates: float | str | os.PathLike[str]) -> Self:
         """Raises `AssertionError` unless the gates pass: those named here, else the run's own.
 
-        The names are `max_rate`, `max_seed_rate`, `max_accuracy_drop`, `min_coverage` and `baseline`.
+        The names are `max_rate`, `max_seed_rate`, `max_accuracy_drop`, `min_coverage`, `min_proved` and `baseline`.
         """
         __tracebackhide__ = True
         return self._check(judge_gates(self, read_gates(gates)) if gates else self.deciding_gates())

@@ -9,6 +9,7 @@ from dxonnx.commands.diff.causes import causes_between
 from dxonnx.commands.fuzz import resume as resuming
 from dxonnx.commands.fuzz import run_info as describing
 from dxonnx.commands.fuzz.gates.baseline import check_comparable
+from dxonnx.commands.fuzz.gates.proofs import proof_doubts
 from dxonnx.commands.fuzz.gates.verdict import check_usable, judge_gates
 from dxonnx.commands.fuzz.properties import constraints_of_properties
 from dxonnx.commands.fuzz.report.files import write_reports
@@ -126,11 +127,14 @@ class FuzzPipeline:
         return _Prepared(torch_set, constraint_set, context, info, earlier)
 
     def _search_settings(self, config: Config) -> SearchSettings:
-        """Gives the search's settings. A gate on the finding rate needs seeds that have had all their tries."""
-        gated = config.gates.max_rate is not None or bool(config.gates.baseline or self._request.shard)
-        if config.search.max_time and config.search.depth_first is None:
-            return config.search.model_copy(update={"depth_first": gated})
-        return config.search
+        """Gives the search's settings. A rate's gate, and a proof, need seeds that have had all their tries."""
+        search = config.search
+        if search.prove is None and (config.gates.min_proved is not None or search.proof_time):
+            search = search.model_copy(update={"prove": True})
+        gated = config.gates.max_rate is not None or bool(config.gates.baseline or self._request.shard or search.prove)
+        if search.max_time and search.depth_first is None:
+            return search.model_copy(update={"depth_first": gated})
+        return search
 
     def _check_gates(self, info: RunInfo, baseline: RunData | None, has_labels: bool) -> None:
         gates = self._request.config.gates
@@ -213,6 +217,8 @@ class FuzzPipeline:
         if is_suspect and not info.properties and not run.task.objective.seeks_largest_gap:
             share = f"{totals.seed_rate:.0%} of the untouched seeds"
             self._events(Caution(f"The models disagree on {share}. Check each one's preprocessing and class order."))
+        for doubt in proof_doubts(info):
+            self._events(Caution(f"{doubt[0].upper()}{doubt[1:]}."))
         if info.stopped != "interrupted":
             info.gates = judge_gates(run, self._request.config.gates)
         self._save(run)

@@ -86,7 +86,12 @@ def against_baseline(run: RunData, baseline: RunData) -> list[GateResult]:
 def _weaker_search(info: RunInfo, old: RunInfo) -> Iterator[str]:
     """Yields a doubt where this run may have found less only because it looked less hard."""
     steps, old_steps = (each.section("search").get("steps") or 0 for each in (info, old))
-    if info.strategy != old.strategy:
+    if info.proofs and not any(each.open for each in info.proofs.constraints):
+        # No search could have found more.
+        return
+    if old.proofs and not info.proofs:
+        yield "the baseline had solvers look for findings, and this run didn't. Pass --prove"
+    elif info.strategy != old.strategy:
         yield f"this run searched by {info.strategy}, and the baseline by {old.strategy}. Give both one --strategy"
     elif steps < old_steps:
         yield f"this run had {steps:,} steps a seed, and the baseline {old_steps:,}. Pass --steps {old_steps}"

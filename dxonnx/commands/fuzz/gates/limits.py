@@ -64,6 +64,7 @@ def unsearched_doubts(run: RunData, constraint: int, splits_count: bool = False)
     logs = run.logs
     searched = {seed for seed, own in logs.found_jobs() if own == constraint} | unsettled_seeds(run.info, logs)
     searched |= {seed for (seed, own), miss in logs.misses.items() if own == constraint and not miss.dropped}
+    searched |= {seed for (seed, own), proof in logs.proofs.items() if own == constraint and proof.status == "proved"}
     asked = _asked_for(run) | searched
     causes = Counter(logs.seeds[seed].status for seed in asked - searched)
     if splits_count:

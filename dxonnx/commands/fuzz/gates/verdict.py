@@ -13,6 +13,7 @@ from dxonnx.commands.fuzz.gates.limits import (
     run_coverage_gate,
     seed_rate_gate,
 )
+from dxonnx.commands.fuzz.gates.proofs import proof_doubts, proved_gate
 from dxonnx.config import Config, override
 from dxonnx.config.settings import GateSettings
 from dxonnx.errors import ConfigError
@@ -36,6 +37,8 @@ def check_usable(gates: GateSettings, info: RunInfo, has_labels: bool) -> None:
     if gates.max_accuracy_drop is not None and not (has_labels and task_of(info).class_count and info.models[1:]):
         problem = "--max-accuracy-drop needs two or more classifiers, and seeds with labels."
         raise ConfigError(problem, "Put images in a folder for each class, or name the label with `input.label`.")
+    if gates.min_proved is not None and not info.section("search").get("prove"):
+        raise ConfigError("--min-proved needs proofs, and this run has none.", "Search again with --prove.")
     if gates.min_coverage is None:
         return
     check_measurable(named_criteria(info))
@@ -47,7 +50,7 @@ def judge_gates(run: RunData, gates: GateSettings) -> list[GateResult]:
     """Gives each gate's result. A pass has to hold both on the seeds as they are and with repeats counted once."""
     info = run.info
     check_usable(gates, info, info.totals.accuracy is not None or not info.totals.seeds)
-    doubts = [*info.doubts, *scale_doubts(info.models)]
+    doubts = [*info.doubts, *scale_doubts(info.models), *proof_doubts(info)]
     baseline = None if gates.baseline is None else read_run(gates.baseline)
     if baseline:
         check_comparable(info, baseline)
@@ -72,6 +75,8 @@ def _results(run: RunData, gates: GateSettings, baseline: RunData | None) -> lis
         results.append(accuracy_gate(run, gates.max_accuracy_drop))
     if gates.min_coverage is not None:
         results.append(run_coverage_gate(run.info, gates.min_coverage))
+    if gates.min_proved is not None:
+        results.append(proved_gate(run.info, gates.min_proved))
     return results + against_baseline(run, baseline) if baseline else results
 
 
@@ -86,6 +91,7 @@ def _without_repeats(run: RunData) -> RunData | None:
         seeds=kept,
         findings={name: finding for name, finding in logs.findings.items() if finding.seed_index in kept},
         misses={job: miss for job, miss in logs.misses.items() if miss.seed_index in kept},
+        proofs={job: proof for job, proof in logs.proofs.items() if proof.seed_index in kept},
     )
     seeds = run.info.seeds.model_copy(update={"count": len(kept)})
     info = run.info.model_copy(update={"seeds": seeds, "shard": None})

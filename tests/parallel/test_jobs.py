@@ -143,8 +143,48 @@ def test_a_containers_limits_count(monkeypatch, tmp_path, files, cores):
         (tmp_path / name).write_text(f"{text}\n")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
-    monkeypatch.setattr(machine, "_CONTROL_GROUP", tmp_path)
+    monkeypatch.setattr(machine, "_CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "missing")
     assert (machine.core_count(), machine.memory_bytes()) == (cores, 1000)
+
+
+@pytest.mark.parametrize(
+    ("memberships", "files"),
+    [
+        (
+            "0::/slurm/job_7/step_0/task_0",
+            {
+                "slurm/cpu.max": "600000 100000",
+                "slurm/job_7/cpu.max": "250000 100000",
+                "slurm/job_7/memory.max": "1000",
+                "slurm/job_7/step_0/task_0/cpu.max": "max 100000",
+                "slurm/job_7/step_0/task_0/memory.max": "2000",
+                "slurm/job_8/memory.max": "10",
+            },
+        ),
+        (
+            "5:cpuset:/other\n4:memory:/job:7/step\n3:cpu,cpuacct:/job\n0::/",
+            {
+                "memory/job:7/memory.limit_in_bytes": "1000",
+                "memory/job:7/step/memory.limit_in_bytes": "9223372036854771712",
+                "cpu/job/cpu.cfs_quota_us": "300000",
+                "cpu/job/cpu.cfs_period_us": "100000",
+                "cpu/other/cpu.cfs_quota_us": "100000",
+                "cpu/other/cpu.cfs_period_us": "100000",
+            },
+        ),
+        ("0::/docker/as_the_host_names_it", {"cpu.max": "300000 100000", "memory.max": "1000"}),
+    ],
+)
+def test_the_limits_of_the_groups_above_count_as_under_slurm(monkeypatch, tmp_path, memberships, files):
+    for name, text in (files | {"memberships": memberships}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    monkeypatch.setattr(machine, "_CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "memberships")
+    assert (machine.core_count(), machine.memory_bytes()) == (3, 1000)
 
 
 @pytest.mark.slow

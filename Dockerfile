@@ -30,6 +30,8 @@ FROM python
 COPY --from=build /opt/dxonnx /opt/dxonnx
 # Any --user has to work, also one with no name and no home.
 ENV PATH=/opt/dxonnx/bin:$PATH HOME=/tmp USER=dxonnx NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Some of torch's CUDA kernels are compiled at their first call, and the image has no C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 RUN install -d -m 1777 /work
 WORKDIR /work
 USER 1000:1000

@@ -6,7 +6,11 @@ from contextlib import contextmanager
 
 from dxonnx.errors import DxonnxError
 
-_SIGNS = ("out of memory", "can't allocate memory", "cannot allocate memory", "failed to allocate", "bad_alloc")
+_SIGNS = (
+    *("out of memory", "can't allocate memory", "cannot allocate memory", "failed to allocate", "bad_alloc"),
+    # The statuses of cuBLAS, cuFFT and cuDNN, cuBLAS's own words for its status, and onnxruntime's arena at its limit.
+    *("_alloc_failed", "_allocation_failed", "resource allocation failed", "is smaller than requested bytes"),
+)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

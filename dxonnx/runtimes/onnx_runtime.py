@@ -14,11 +14,11 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from dxonnx.errors import ConfigError, ModelError
+from dxonnx.errors import ConfigError, DxonnxError, ModelError
 from dxonnx.events import Caution, Listener, Note
 from dxonnx.inputs.form import Array
 from dxonnx.machine import core_count
-from dxonnx.memory import return_freed_memory
+from dxonnx.memory import is_out_of_memory, return_freed_memory
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions
 from dxonnx.model_files.ort_format import LOAD_ENTRIES
@@ -28,7 +28,9 @@ from dxonnx.runtimes.providers import (
     CPU,
     CUDA,
     GPU_PROVIDERS,
+    load_error,
     open_session,
+    operators_left_to,
     operators_on_cpu,
     precision_on,
     provider_for,
@@ -179,7 +181,7 @@ class OnnxRuntime(Runtime):
                 options.register_custom_ops_library(library)
             session = open_session(file, _loadable(file), options, self._provider)
         except Exception as error:
-            raise _load_error(file, error) from error
+            raise _load_error(file, self._provider, error) from error
         session.disable_fallback()
         return session
 
@@ -201,8 +203,9 @@ class OnnxRuntime(Runtime):
             if level != (file.options.opt or "all"):
                 on_event(Caution(f"{file.name} crashes onnxruntime at its default optimisation level: using {level}."))
             opened.append(cls(file, level, gpu, under_test=True))
-            if left := opened[-1].setup.cpu_operators:
-                on_event(Note(f"{opened[-1].setup.provider} leaves these of {file.name} to the CPU: {some(left)}."))
+            for fallback, name in ((CUDA, "CUDA"), (CPU, "the CPU")):
+                if left := operators_left_to(fallback, opened[-1]._current_session()):
+                    on_event(Note(f"{opened[-1].setup.provider} leaves these of {file.name} to {name}: {some(left)}."))
         return opened
 
     @classmethod
@@ -243,8 +246,13 @@ class OnnxRuntime(Runtime):
         return [own.copy() if name in feed else own for name, own in zip(outputs, values, strict=True)]
 
 
-def _load_error(file: ModelFile, error: Exception) -> ModelError:
+def _load_error(file: ModelFile, provider: str, error: Exception) -> DxonnxError:
     text, version = reason(error), onnxruntime.__version__
+    if is_out_of_memory(error):
+        return ModelError(f"Memory ran out while {provider} loaded {file.name}: {text}.", "Run it where there is more.")
+    # A provider that can't start raises these. What is wrong with a model has types of onnxruntime's own.
+    if provider != CPU and isinstance(error, RuntimeError | ValueError):
+        return load_error(file, provider, text)
     if "not a registered function/op" in text or any(library in str(error) for library in file.options.libraries):
         problem = f"{file.name} can't be loaded with the operators at hand: {text}."
         return ModelError(problem, "Name the library of its custom operators with --op-library, if you trust it.")
@@ -258,15 +266,25 @@ def _load_error(file: ModelFile, error: Exception) -> ModelError:
     return ModelError(f"{file.name} can't be loaded by onnxruntime {version}: {text}.", remedy)
 
 
+def _probe_for_cuda() -> ModelFile:
+    """Gives a model that needs onnxruntime's own kernels, cuDNN and cuBLAS. Each may fail where the others work."""
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 1, 4, 4]) for name in "xy")
+    nodes = [
+        helper.make_node("Relu", ["x"], ["active"]),
+        helper.make_node("Conv", ["active", "kernel"], ["mapped"], pads=[1] * 4),
+        helper.make_node("MatMul", ["mapped", "mapped"], ["y"]),
+    ]
+    kernel = numpy_helper.from_array(np.ones((1, 1, 3, 3), np.float32), "kernel")
+    graph = helper.make_graph(nodes, "probe", [x], [y], [kernel])
+    return open_file(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8))
+
+
 def _cuda_loads() -> bool:
-    """Tells whether a CUDA kernel runs. onnxruntime lists CUDA even where it can't load it, or use this GPU."""
-    specs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy"]
-    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", specs[:1], specs[1:])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    """Tells whether CUDA's kernels run. onnxruntime lists CUDA even where it can't load it, or use this GPU."""
     if CUDA not in onnxruntime.get_available_providers():
         return False
     try:
-        OnnxRuntime(open_file(model), "all", cuda=True).run(["y"], {"x": np.zeros(1, np.float32)})
+        OnnxRuntime(_probe_for_cuda(), "all", cuda=True).run(["y"], {"x": np.ones((1, 1, 4, 4), np.float32)})
     except (ConfigError, ModelError, MemoryError):
         return False
     return True

@@ -114,6 +114,20 @@ def test_a_gpu_that_torch_cannot_run_on_is_passed_over_or_refused(unusable_gpu):
         devices.choose_devices("cuda", ignore)
 
 
+def test_without_a_c_compiler_torch_compiles_no_kernels(monkeypatch, request):
+    triton = getattr(pytest.importorskip("torch.backends.python_native"), "triton", None)
+    if triton is None or not triton.enabled:
+        pytest.skip("needs a torch that has Triton's kernels")
+    request.addfinalizer(triton.enable)
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CC", "cc")
+    devices._avoid_kernels_that_need_a_compiler()
+    assert triton.enabled
+    monkeypatch.delenv("CC")
+    devices._avoid_kernels_that_need_a_compiler()
+    assert not triton.enabled
+
+
 def tf32_switches():
     return torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
 

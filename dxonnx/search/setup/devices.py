@@ -1,8 +1,11 @@
 """Chooses between the CPU and a GPU, for torch and for onnxruntime."""
 
+import importlib
+import os
+import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import torch
@@ -50,6 +53,14 @@ def kernel_fault(device: torch.device) -> str | None:
     return None
 
 
+def _avoid_kernels_that_need_a_compiler() -> None:
+    """Keeps torch to its built kernels where there is no C compiler. It has Triton compile some, as for `bmm`."""
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        # An older torch has no such kernels.
+        with suppress(ImportError, AttributeError):
+            importlib.import_module("torch.backends.python_native").triton.enabled = False
+
+
 def choose_devices(name: str, on_event: Listener) -> Devices:
     """Gives the devices for the value of `--device`.
 
@@ -65,6 +76,7 @@ def choose_devices(name: str, on_event: Listener) -> Devices:
             raise ConfigError(problem, "Check the driver and torch's build, or pass --device cpu.")
         on_event(Note("Running on the CPU."))
         return Devices(torch.device("cpu"))
+    _avoid_kernels_that_need_a_compiler()
     if fault := kernel_fault(torch.device("cuda")):
         problem = f"torch {torch.__version__} sees a GPU, but can't run on it: {fault}."
         if name == "cuda":

@@ -74,7 +74,7 @@ def choose_devices(name: str, on_event: Listener) -> Devices:
         if name == "cuda":
             problem = f"CUDA was asked for, but torch {torch.__version__} finds no GPU that it can use."
             raise ConfigError(problem, "Check the driver and torch's build, or pass --device cpu.")
-        on_event(Note("Running on the CPU."))
+        on_event(Note("Running on the CPU.", routine=True))
         return Devices(torch.device("cpu"))
     _avoid_kernels_that_need_a_compiler()
     if fault := kernel_fault(torch.device("cuda")):
@@ -84,5 +84,5 @@ def choose_devices(name: str, on_event: Listener) -> Devices:
         on_event(Note(f"Running on the CPU. {problem}"))
         return Devices(torch.device("cpu"))
     if name == "auto":
-        on_event(Note(f"Running on {torch.cuda.get_device_name()}, with verdicts on the CPU."))
+        on_event(Note(f"Running on {torch.cuda.get_device_name()}, with verdicts on the CPU.", routine=True))
     return Devices(torch.device("cuda"), cuda_verdicts=name == "cuda")

@@ -80,7 +80,8 @@ class Noise(Constraint):
         self.high = np.where(types == FeatureType.BINARY, 1.0, form.high)
 
     def describe(self) -> str:
-        bounds = [f"{key} {value:g}" for key in ("linf", "l2") if (value := getattr(self.settings, key))]
+        words = {"linf": "each value by up to {:g}", "l2": "an L2 distance of up to {:g}"}
+        bounds = [text.format(value) for key, text in words.items() if (value := getattr(self.settings, key))]
         return ", ".join(bounds) + ("" if self._area is None else f", in {int(self._area.sum()):,} pixels")
 
     def loosen(self) -> str:

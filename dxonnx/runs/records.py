@@ -473,7 +473,7 @@ class ConstraintInfo(Record):
         """Gives its kind and its bounds or, where it tests a property, those of the property."""
         if self.property is None:
             return self.kind, self.bounds
-        under = "" if self.property.by_columns else f", under {self.kind} {self.bounds}"
+        under = "" if self.property.by_columns else f", under {self.kind}: {self.bounds}"
         return self.property.kind, self.property.subject + under
 
 

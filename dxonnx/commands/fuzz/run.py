@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dxonnx.commands.fuzz.gates.verdict import judge_gates, read_gates
-from dxonnx.commands.fuzz.report.summary import summarise
+from dxonnx.commands.fuzz.report.summary import brief, summarise
 from dxonnx.gates.results import RESUME, Outcome, outcome
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
@@ -56,6 +56,9 @@ class Run(RunData, Result):
 
     def summary(self, warnings: bool = True) -> list[Block]:
         return summarise(self, warnings)
+
+    def brief(self) -> list[Block]:
+        return brief(self)
 
     def to_json(self) -> dict[str, Any]:
         return self.info.model_dump(mode="json")

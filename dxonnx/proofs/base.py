@@ -13,8 +13,8 @@ from dxonnx.models.model import Model
 from dxonnx.proofs.claims import Claim
 from dxonnx.proofs.regions import Region
 
-OUT_OF_TIME = "the time for its proof ran out"
-WITHIN_SLACK = "it comes within the slack for rounding of a finding"
+OUT_OF_TIME = "the time for a proof ran out"
+WITHIN_SLACK = "an input comes within the slack for rounding of being a finding"
 
 
 class Deadline:

@@ -5,7 +5,7 @@ from collections import Counter
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import ConstraintProofs, Proofs, RunInfo
 
-_NOT_REACHED = "the run ended before its proof"
+_NOT_REACHED = "the run ended first"
 _ASSUMES = (
     "each runtime computes what its model's file says, to within the slack",
     "the models are fed and read as this run did",

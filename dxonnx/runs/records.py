@@ -112,6 +112,7 @@ class Miss(Record):
 class Proof(Record):
     """A line of `state/proofs.jsonl`: what `--prove` made of a seed under a constraint."""
 
+    seed: str
     seed_index: int
     constraint_id: int
     status: Literal["proved", "open", "found", "searched"]
@@ -324,6 +325,11 @@ class Proofs(Record):
     """Those with a finding where a proof says that there is none. They count as found."""
     constraints: list[ConstraintProofs]
     assumes: list[str]
+
+    @property
+    def decide_all(self) -> bool:
+        """Tells whether they leave nothing for a longer search to find."""
+        return not (self.contradicted or any(each.open for each in self.constraints))
 
 
 class Timing(Record):

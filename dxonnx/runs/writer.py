@@ -201,6 +201,8 @@ class RunWriter:
         stage = "shrunk" if finding.shrunk else "deepest"
         name = old.file if data is None else f"findings/{finding.id}-{stage}{self._suffix}"
         if data is not None:
+            if name == old.file or name in self._replaced:
+                name = f"findings/{finding.id}-{stage}-{len(self._replaced)}{self._suffix}"
             self._announce([old.file, name])
             self.storage.write(name, data())
         self._revised = True

@@ -37,7 +37,7 @@ Decision = tuple[Outcome, str]
 
 
 class ProofJob:
-    """One seed under one constraint. Whatever it tries, it keeps in `found` the first input that is a finding."""
+    """One seed under one constraint. `decide` leaves in `found` the first input that is a finding, if any is."""
 
     def __init__(self, tools: SearchTools, solvers: Solvers, constraint: Constraint, index: int) -> None:
         self._tools = tools
@@ -60,6 +60,7 @@ class ProofJob:
 
     def decide(self, deadline: Deadline, radius: float | None = None) -> Decision:
         """Decides the seed. With a `radius`, it takes only that much noise, and spends little on it."""
+        self.found = None
         try:
             for model in (each for each in self._context.model_set.models if each.is_random):
                 raise NotCovered(f"{model.name} gives other answers when it is asked again")

@@ -18,6 +18,7 @@ from dxonnx.search.clock import OutOfTime
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.proving.job import ProofJob
 from dxonnx.search.tools import SearchTools
+from dxonnx.search.verifier import Candidates
 from dxonnx.tasks.classification import Classification
 
 _SECONDS = 10.0
@@ -29,8 +30,8 @@ _CHECKED_VALUES = 100_000
 """A solver checks its reading of the models on so many seeds, and on fewer if they hold more values than this."""
 _RADIUS_STEPS = 32
 """A radius of real numbers is found to within one such part of the constraint's."""
-_BREAKS_THE_RULES = "it doesn't keep to the rules as it is, or lacks a value that they need"
-_TIES = "its two best classes tie, so it has no answer to be held to"
+_BREAKS_THE_RULES = "the seed breaks the rules as it is, or lacks a value that they need"
+_TIES = "the seed's two best classes tie, so there is no answer to hold it to"
 _REFUSED = "the verifier refused the solver's input"
 
 Job = tuple[int, int]
@@ -97,7 +98,7 @@ class Prover:
         return self._sizes.get((index, progress.id))
 
     def _decide(self, progress: ConstraintProgress, index: int) -> None:
-        proof = Proof(seed_index=index, constraint_id=progress.id, status="open")
+        proof = self._blank(progress, index)
         unfit = self._context.unfit[progress.id]
         if not self._tools.predictions.searchable[index]:
             if self._ties(index):
@@ -109,7 +110,7 @@ class Prover:
         job = self._job(progress, index)
         outcome, method = job.decide(self._deadline(job))
         if job.found:
-            is_kept = self._record(progress, job)
+            is_kept = self._record(progress, job.found)
             self._log(proof, status="found" if is_kept else "open", reason=None if is_kept else _REFUSED)
         elif isinstance(outcome, Proved):
             radius = _whole_radius(job.constraint) if type(job.constraint) is Noise else None
@@ -143,16 +144,22 @@ class Prover:
         while unproved - proved > 1 and not deadline.passed:
             middle = (proved + unproved) // 2
             outcome, method = job.decide(deadline, middle * step)
+            if job.found and index in progress.found:
+                self._shrink(progress, job.found)
+            elif job.found and size is None and self._record(progress, job.found):
+                fields |= {"status": "found", "reason": None}
             if isinstance(outcome, Proved):
-                proved, fields = middle, {"method": method, "slack": outcome.slack}
+                proved, fields = middle, fields | {"method": method, "slack": outcome.slack}
             else:
                 unproved = middle
-        if size is None and job.found and self._record(progress, job):
-            fields |= {"status": "found", "reason": None}
         if deadline.passed:
             self._require_time()
-        proof = proof or Proof(seed_index=index, constraint_id=progress.id, status="searched")
-        self._log(proof, radius=proved * step, **fields)
+        if proof is None and size is not None:
+            fields["status"] = "searched"
+        self._log(proof or self._blank(progress, index), radius=proved * step, **fields)
+
+    def _blank(self, progress: ConstraintProgress, index: int) -> Proof:
+        return Proof(seed=self._context.seeds.names[index], seed_index=index, constraint_id=progress.id, status="open")
 
     def _job(self, progress: ConstraintProgress, index: int) -> ProofJob:
         self._require_time()
@@ -179,12 +186,21 @@ class Prover:
         if clock.elapsed() >= clock.budget:
             raise OutOfTime
 
-    def _record(self, progress: ConstraintProgress, job: ProofJob) -> bool:
-        """Hands the job's candidate to the verifier, and tells whether that has made a finding of it."""
-        assert job.found is not None
+    def _record(self, progress: ConstraintProgress, found: Candidates) -> bool:
+        """Hands a candidate to the verifier, and tells whether that has made a finding of it."""
         # A resumed run has closed the seeds that it has searched.
-        progress.open[job.found.index] = True
-        return bool(self._tools.recorder.record(progress.at(job.found.inputs.shape[1:]), job.found)[0])
+        progress.open[found.index] = True
+        return bool(self._tools.recorder.record(progress.at(found.inputs.shape[1:]), found)[0])
+
+    def _shrink(self, progress: ConstraintProgress, found: Candidates) -> None:
+        """Puts a solver's candidate in the place of its seed's finding, if it is a finding with a smaller change."""
+        old = progress.found[int(found.index[0])]
+        for checked in self._tools.verifier.verify(progress.at(found.inputs.shape[1:]), found, np.array([0])):
+            new = checked.finding
+            if self._context.settings.shrink and new.size < old.size and new.kind == old.kind:
+                peak = max(old.peak_margin or 0, new.peak_margin or 0)
+                kept = {"id": old.id, "seconds": old.seconds, "peak_margin": peak, "shrunk": True}
+                self._tools.recorder.revise(progress, new.model_copy(update=kept), found.inputs[0])
 
     def _log(self, proof: Proof, **changes: object) -> None:
         seconds = round(proof.cpu_seconds + time.process_time() - self._started, 4)

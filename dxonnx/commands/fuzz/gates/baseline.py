@@ -86,7 +86,7 @@ def against_baseline(run: RunData, baseline: RunData) -> list[GateResult]:
 def _weaker_search(info: RunInfo, old: RunInfo) -> Iterator[str]:
     """Yields a doubt where this run may have found less only because it looked less hard."""
     steps, old_steps = (each.section("search").get("steps") or 0 for each in (info, old))
-    if info.proofs and not any(each.open for each in info.proofs.constraints):
+    if info.proofs and info.proofs.decide_all:
         # No search could have found more.
         return
     if old.proofs and not info.proofs:

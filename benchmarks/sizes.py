@@ -10,17 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import numpy_helper
 from PIL import Image, ImageDraw, ImageFont
 
 import dxonnx
 from benchmarks import common
+from benchmarks.sound import reported, session_of
 
 CONFIG = {"models": {"default": {"divide": 127.5, "mean": 1, "channels": "bgr"}}}
 WORDS = "invoice total amount street harbour number paid order date north window seven copy receipt".split()
 PAGES = 48
-SEARCHED = 8
+SEARCHED = 16
 STEPS = 30
 BITS = {"good": 12, "middling": 8, "broken": 5}
 
@@ -29,7 +29,7 @@ def pages() -> Path:
     """Draws lines of words on pages of 60 to 130 by 100 to 230 pixels."""
     folder = common.scratch("pages")
     folder.mkdir(exist_ok=True)
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     for index in range(PAGES):
         width, height = int(rng.integers(100, 230)), int(rng.integers(60, 130))
         page = Image.new("RGB", (width, height), tuple(rng.integers(190, 256, 3).tolist()))
@@ -55,7 +55,7 @@ def rounded(original: Path, name: str) -> Path:
 
 def masks(model: Path, folder: Path) -> list[np.ndarray]:
     """Gives each page's text pixels, with no code of dxonnx."""
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    session = session_of(model)
     found = []
     for page in map(Image.open, sorted(folder.iterdir())):
         pixels = np.asarray(page.resize([round(side / 32) * 32 for side in page.size], Image.Resampling.BILINEAR))
@@ -69,18 +69,18 @@ def main() -> None:
     print(f"{len(expected)} pages of {len({mask.shape for mask in expected})} sizes")
     for name in BITS:
         copy = rounded(original, name)
-        result = dxonnx.diff([original, copy], folder, config=CONFIG, max_loss=0.05)
+        result = dxonnx.diff([original, copy], folder, config=CONFIG, max_loss=0.05, **reported(f"pages-diff-{name}"))
         output = result.copies[0].outputs[0]
         pairs = list(zip(expected, masks(copy, folder), strict=True))
         agreed = sum((first != second).mean() <= 0.01 for first, second in pairs)
         kept = np.mean([(first & second).sum() / (first | second).sum() for first, second in pairs])
         print(f"{name}: {result.outcome}; pages that agree {output.agreed}, by the script {agreed};", end=" ")
         print(f"text pixels kept {output.by_pieces.agreement:.4f}, by the script {kept:.4f}")
-    options = {"config": CONFIG, "constraints": ["noise"], "limit": SEARCHED, "steps": STEPS, "shrink": False}
+    options = {"constraints": ["noise"], "limit": SEARCHED, "steps": STEPS, "shrink": False, "jobs": 1}
     for strategy in ("boundary", "random"):
         out = common.scratch(f"pages-{strategy}")
         models = [original, common.scratch("middling.onnx")]
-        run = dxonnx.fuzz(models, folder, strategy=strategy, out=out, overwrite=True, **options)
+        run = dxonnx.fuzz(models, folder, config=CONFIG, strategy=strategy, out=out, overwrite=True, **options)
         generated = sum(finding.origin == "generated" for finding in run.findings)
         print(
             f"{strategy}: {generated} of {run.info.totals.searched_seeds} seeds in {run.info.queries} calls;", end=" "

@@ -21,7 +21,8 @@ SILERO = {"input": {"frame": 512, "context": 64}, "models": {"default": {"inputs
 MAGIKA = {"input": {"preprocess": "benchmarks.sound:magika_bytes"}}
 SPOKEN = Path(os.environ.get("CLIPS", "/usr/share/asterisk/sounds"))
 JUDGED_CLIPS = 200
-SEARCHED_CLIPS = 16
+SEARCHED_CLIPS = 32
+"""They come last, and so are none of those on which the search was developed."""
 JUDGED_FILES = 200
 
 
@@ -35,6 +36,11 @@ def session_of(path: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def reported(name: str) -> dict[str, object]:
+    """The options that keep a `diff`'s report, and look for no cause."""
+    return {"out": common.scratch(name), "overwrite": True, "cause_time": 0}
 
 
 def forgetful(source: Path, path: Path) -> Path:
@@ -76,7 +82,7 @@ def silero_copies() -> tuple[Path, dict[str, Path], list[Path]]:
 def silero_diff() -> None:
     original, made, clips = silero_copies()
     clips = clips[:JUDGED_CLIPS]
-    result = dxonnx.diff([original, *made.values()], clips, config=SILERO)
+    result = dxonnx.diff([original, *made.values()], clips, config=SILERO, **reported("vad-diff"))
     expected, *given = ([speech(own, clip) for clip in clips] for own in map(session_of, (original, *made.values())))
     rows = []
     for name, copy, own in zip(made, result.copies, given, strict=True):
@@ -98,8 +104,8 @@ def silero_fuzz() -> None:
     rows = []
     for strategy in ("boundary", "random"):
         out = common.scratch(f"vad-{strategy}")
-        search = {"constraints": "snr", "steps": 20, "shrink": False, "strategy": strategy}
-        run = dxonnx.fuzz(models, clips[:SEARCHED_CLIPS], config=SILERO, out=out, overwrite=True, **search)
+        search = {"constraints": "snr", "steps": 20, "shrink": False, "strategy": strategy, "jobs": 1}
+        run = dxonnx.fuzz(models, clips[-SEARCHED_CLIPS:], config=SILERO, out=out, overwrite=True, **search)
         differ = sum(not np.array_equal(*(speech(own, out / each.file) for own in sessions)) for each in run.findings)
         rows.append(
             {
@@ -139,7 +145,7 @@ def magika_diff() -> None:
     folder.mkdir(exist_ok=True)
     for index, path in enumerate([path for own in by_suffix.values() for path in own[:6]][:JUDGED_FILES]):
         (folder / f"{index}{path.suffix}").write_bytes(path.read_bytes())
-    result = dxonnx.diff([original, *made.values()], folder, config=MAGIKA, allow_code=True)
+    result = dxonnx.diff([original, *made.values()], folder, config=MAGIKA, allow_code=True, **reported("magika-diff"))
     distinct = np.unique([magika_bytes(path) for path in folder.iterdir()], axis=0)
     expected, *given = (
         np.array([own.run(None, {"bytes": row[None]})[0].argmax() for row in distinct])

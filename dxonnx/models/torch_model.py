@@ -42,6 +42,10 @@ class TorchModel:
         self.model = model
         self.name = model.name
         self.device = device
+        # The runtime answers first, so that a large model is never held by it and by torch at once.
+        checked = [each for output in model.outputs if not output.gradient_blocker for each in output.compared_in_torch]
+        self._expected = dict(zip(checked, model.raw(*sample, outputs=checked) if checked else [], strict=True))
+        model.runtime.release()
         self.form = model.adapter.torch_form(model.outputs, device, trainable)
         self.graph = self.form.graph
         self.sample = sample
@@ -206,8 +210,8 @@ class TorchModel:
         if slope is None and self.form.has_numeric_input:
             return "no gradient reaches its input"
         allowed = _HALF_TOLERANCE if self.model.file.has_halves or self.graph.has_halves else _FLOAT_TOLERANCE
-        raws = self.model.raw(*self.sample, outputs=list(outputs)) if outputs else []
-        for own, expected in zip(outputs.values(), raws, strict=True):
+        for output, own in outputs.items():
+            expected = self._expected[output]
             error = self._error(own.cpu().double().numpy(), expected.astype(np.float64), expected.dtype.kind != "f")
             if not error <= (_QUANTIZED_TOLERANCE if self.graph.quantized else allowed):
                 return f"its torch form differs from {self.model.runtime.name} by {error:.2%}"

@@ -146,3 +146,38 @@ def test_findings_on_preprocessed_files_replay_without_the_code(files):
     run = dxonnx.fuzz([scaled(), scaled(0.5)], files, config=config, allow_code=True, steps=10, out="run")
     Path("read.py").unlink()
     assert run.findings and dxonnx.replay("run", expect="reproduced").passed
+
+
+def voice(name, gain=1.0, pause=0):
+    """Like a speech synthesiser, it takes ids with their count, and gives as many samples as the ids say."""
+    nodes = [
+        node("Cast", ["ids"], ["floats"], to=1),
+        node("Cast", ["count"], ["length"], to=1),
+        node("ReduceSum", ["floats"], ["total"], keepdims=0),
+        node("Gather", ["floats", "zero"], ["firsts"], axis=1),
+        node("ReduceSum", ["firsts"], ["first"], keepdims=0),
+        node("Add", ["total", "first"], ["end"]),
+        node("Range", ["start", "end", "step"], ["times"]),
+        node("Mul", ["times", "length"], ["angles"]),
+        node("Sin", ["angles"], ["wave"]),
+        node("Mul", ["wave", "gain"], ["loud"]),
+        node("Pad", ["loud", "pause"], ["samples"]),
+        node("Unsqueeze", ["samples", "axis"], ["sound"]),
+    ]
+    tensors = {"start": np.float32(0), "step": np.float32(0.02), "gain": np.float32(gain / 10)}
+    tensors |= {"zero": np.int64(0), "axis": [0], "pause": [0, pause]}
+    inputs = [port("ids", [1, "T"], "int64"), port("count", [1], "int64")]
+    return builders.model(nodes, inputs, [port("sound", [1, "samples"])], tensors, path=f"{name}.onnx")
+
+
+def test_seeds_of_own_lengths_keep_their_other_inputs_and_an_outputs_length_hides_no_error(files):
+    lengths = "length = 60 if path.stem == '3' else 2 + int(path.stem)"
+    ids = "return {'ids': 1 + np.arange(length) % 7, 'count': length}"
+    Path("read.py").write_text(f"import numpy as np\ndef head(path):\n    {lengths}\n    {ids}")
+    models = [voice("a"), voice("same"), voice("longer", pause=1)]
+    result = dxonnx.diff(models, files, config="c.yaml", allow_code=True, cause_time=0)
+    assert [copy.grade for copy in result.copies] == ["equal", "different"] and result.distinct_seeds == 8
+    lossy = dxonnx.diff(
+        [models[0], voice("b", 2)], files, config="c.yaml", allow_code=True, max_loss=0.02, cause_time=0
+    )
+    assert lossy.exit_code == 1 and lossy.copies[0].outputs[0].loss > 0.2

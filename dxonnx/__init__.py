@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from dxonnx.commands.convert.api import convert as convert
     from dxonnx.commands.fuzz.api import fuzz as fuzz
     from dxonnx.commands.audit.api import audit as audit
+    from dxonnx.commands.verify.api import verify as verify
     from dxonnx.commands.sweep.api import sweep as sweep
     from dxonnx.commands.replay.api import replay as replay
     from dxonnx.commands.report import report as report

@@ -1,0 +1,1 @@
+"""`verify`: decides a VNN-LIB property of one model."""

@@ -1,0 +1,203 @@
+"""Branching on neurons, for a space with many dimensions. The neurons are bounded once, over all of it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dxonnx.proofs.base import WITHIN_SLACK
+from dxonnx.proofs.networks.bounds import Bounds, Linear
+from dxonnx.proofs.networks.duals import Ascent, Duals
+from dxonnx.proofs.networks.goals import Goal, Unprovable
+from dxonnx.proofs.networks.input_splits import NEEDS_BRANCHING
+from dxonnx.proofs.networks.relaxations import Relaxation
+
+_VALUES_A_BATCH = 2**17
+"""Parts times neurons."""
+_ROOT_STEPS = 20
+_ROOT_STEP_SIZE = 0.3
+_STEPS = 8
+_STEP_SIZE = 0.2
+"""A half starts from the choices of the part that it was split from, so it needs fewer and smaller steps."""
+_LOWER_LINE_SHARE = 0.1
+"""What a split gains where the bound uses a neuron's lower line, which is tuned already, as a share of the upper's."""
+_MOST_RETRIES = 10
+"""Of a part with nothing left to split, in which only the multipliers can still improve."""
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """Parts of the space, each with narrower bounds on some neurons. The tables have the layers that the case needs."""
+
+    low: dict[int, Tensor]
+    high: dict[int, Tensor]
+    choices: dict[int, Tensor]
+    multipliers: dict[int, Tensor]
+    mix: Tensor
+    retries: Tensor
+
+    def __len__(self) -> int:
+        return len(self.mix)
+
+    @property
+    def tables(self) -> tuple[dict[int, Tensor], ...]:
+        return self.low, self.high, self.choices, self.multipliers
+
+    def take(self, rows: Tensor) -> "_Parts":
+        low, high, choices, multipliers = ({key: each[rows] for key, each in table.items()} for table in self.tables)
+        return _Parts(low, high, choices, multipliers, self.mix[rows], self.retries[rows])
+
+    def __add__(self, other: "_Parts") -> "_Parts":
+        pairs = zip(self.tables, other.tables, strict=True)
+        low, high, choices, multipliers = ({key: torch.cat([a[key], b[key]]) for key in a} for a, b in pairs)
+        return _Parts(
+            low, high, choices, multipliers, torch.cat([self.mix, other.mix]), torch.cat([self.retries, other.retries])
+        )
+
+
+class NeuronSplits:
+    """Refutes a goal's cases by ever dearer means: plain bounds, tuned bounds, and then branching, case by case."""
+
+    def __init__(self, goal: Goal) -> None:
+        self._goal = goal
+        self._bounds = Bounds(goal.network, goal.space, goal.space.root, goal.deadline, None)
+        self._margins = torch.full(goal.rows.shape, -torch.inf, dtype=torch.float64)
+        """By how much each condition of each case is known to stay below its limit."""
+        self._reached = goal.try_inputs(goal.space.seed[None], torch.zeros(1))[0][0]
+        """Each form's greatest value on the inputs that were tried."""
+        self._batch_size = max(_VALUES_A_BATCH // max(goal.network.neurons, 1), 4)
+
+    @property
+    def _open(self) -> Tensor:
+        return ~(self._margins > 0).any(1)
+
+    @property
+    def _hopes(self) -> Tensor:
+        """Gives the margins, with minus infinity for a condition that some input meets."""
+        return torch.where(self._reached[self._goal.rows] < self._goal.limits, self._margins, -torch.inf)
+
+    def run(self) -> None:
+        """Returns once every case is refuted."""
+        goal = self._goal
+        is_first = torch.arange(goal.rows.shape[1]) == 0
+        for conditions in (is_first, ~is_first):
+            wanted = self._open[:, None] & conditions & (self._reached[goal.rows] < goal.limits)
+            if wanted.any():
+                self._margins = self._margins.maximum(goal.margins(self._bounds, goal.space.root, wanted[None])[0][0])
+        self._tune_conditions()
+        while self._open.any():
+            if goal.problem.quick:
+                raise Unprovable(NEEDS_BRANCHING)
+            hopes, conditions = self._hopes.max(1)
+            case = int(torch.where(self._open, hopes, torch.inf).argmin())
+            row, limit = goal.rows[case, conditions[case]], goal.limits[case, conditions[case]]
+            # To refute a condition on its own closes all the cases that have it.
+            shared = (goal.rows == row) & (goal.limits >= limit) & self._open[:, None]
+            if hopes[case] > -torch.inf and shared.any(1).sum() > 1:
+                if self._branch(row[None], limit[None], torch.ones(1), is_whole_case=False):
+                    self._margins[shared] = torch.inf
+                continue
+            own = slice(goal.lengths[case])
+            mix = (torch.arange(goal.lengths[case]) == conditions[case]).double()
+            self._branch(goal.rows[case, own], goal.limits[case, own], mix, is_whole_case=True)
+            self._margins[case] = torch.inf
+
+    def _tune_conditions(self) -> None:
+        """Tunes the bound on each open case's most hopeful condition. Those about the same models go together."""
+        goal, bounds = self._goal, self._bounds
+        hopes, conditions = self._hopes.max(1, keepdim=True)
+        chosen = self._open & (hopes[:, 0] > -torch.inf)
+        rows, limits = goal.rows.gather(1, conditions)[chosen, 0], goal.limits.gather(1, conditions)[chosen, 0]
+        lowest = limits.new_full((len(goal.forms),), torch.inf).scatter_reduce_(0, rows, limits, "amin")
+        rows = rows.unique()
+        models = torch.from_numpy(goal.problem.claim.forms)[rows].any(2)
+        for group in models.unique(dim=0) if len(rows) else ():
+            for own in rows[(models == group).all(1)].split(self._batch_size * 4):
+                ascent = Ascent(
+                    goal.network,
+                    goal.space,
+                    goal.space.root.expand(len(own), -1, -1),
+                    goal.forms[own, None],
+                    lowest[own, None],
+                    bounds.relaxations.__getitem__,
+                    bounds.rounding,
+                )
+                duals = Duals(torch.ones(len(own), 1, dtype=torch.float64))
+                best, linear = ascent.climb(duals, _ROOT_STEPS, _ROOT_STEP_SIZE, goal.deadline)
+                self._try(ascent, linear)
+                greatest = torch.full_like(lowest, torch.inf).index_copy_(0, own, lowest[own] - best)
+                self._margins = self._margins.maximum(goal.limits - greatest[goal.rows])
+
+    def _try(self, ascent: Ascent, linear: Linear) -> None:
+        self._goal.note(linear)
+        witnesses = self._goal.space.witnesses(ascent.parts, linear.coefficients)
+        self._reached = self._reached.fmax(self._goal.try_inputs(witnesses, linear.rounding)[0].amax(0))
+
+    def _branch(self, rows: Tensor, limits: Tensor, mix: Tensor, is_whole_case: bool) -> bool:
+        """Refutes some conditions together, depth first. A part of a case is given up, with False, once it is met."""
+        goal = self._goal
+        stack = [_Parts({}, {}, {}, {}, mix.double()[None], torch.zeros(1))]
+        while stack:
+            parts = stack.pop()
+            while stack and len(parts) + len(stack[-1]) <= self._batch_size:
+                parts += stack.pop()
+            ascent = self._ascent(parts, rows, limits)
+            duals = Duals(parts.mix, parts.choices, parts.multipliers)
+            steps, size = (_STEPS, _STEP_SIZE) if parts.low else (_ROOT_STEPS, _ROOT_STEP_SIZE)
+            best, linear = ascent.climb(duals, steps, size, goal.deadline)
+            self._try(ascent, linear)
+            if not is_whole_case and (self._reached[rows] >= limits).all():
+                return False
+            # The part that is furthest from refuted ends on top, since any finding is likeliest there.
+            left = best.argsort(descending=True)[int((best > 0).sum()) :]
+            if len(left):
+                halves = self._halves(parts, ascent, linear, left)
+                if halves.retries.max() > _MOST_RETRIES:
+                    raise Unprovable(WITHIN_SLACK)
+                stack += [halves.take(each) for each in torch.arange(len(halves)).split(self._batch_size)]
+        return True
+
+    def _ascent(self, parts: _Parts, rows: Tensor, limits: Tensor) -> Ascent:
+        goal = self._goal
+        relaxations: dict[int, Relaxation] = dict(self._bounds.relaxations)
+        sides = {}
+        for number, low in parts.low.items():
+            root, high = relaxations[number], parts.high[number]
+            from_below, from_above = (low > root.low).flatten(1), (high < root.high).flatten(1)
+            if from_below.any() or from_above.any():
+                relaxations[number] = type(root)(low, high)
+                sides[number] = from_below, from_above
+        inputs = goal.space.root.expand(len(parts), -1, -1)
+        forms, limits = goal.forms[rows].expand(len(parts), -1, -1), limits.expand(len(parts), -1)
+        return Ascent(
+            goal.network, goal.space, inputs, forms, limits, relaxations.__getitem__, self._bounds.rounding, sides
+        )
+
+    def _halves(self, parts: _Parts, ascent: Ascent, linear: Linear, left: Tensor) -> _Parts:
+        """Splits each of the parts `left` at the neuron whose line costs its bound the most."""
+        scores, points = [linear.offsets.new_zeros(len(parts), 1)], [linear.offsets.new_zeros(len(parts), 1)]
+        for number, pull in linear.pulls.items():
+            relaxation = ascent.relaxation(number)
+            gaps, at = relaxation.splits()
+            scores.append((torch.maximum(-pull, _LOWER_LINE_SHARE * pull + 1e-12)[:, None] * gaps).flatten(1))
+            points.append(at.expand(len(parts), -1, -1).flatten(1))
+            parts.low.setdefault(number, relaxation.low)
+            parts.high.setdefault(number, relaxation.high)
+            parts.multipliers.setdefault(number, torch.zeros_like(scores[-1]))
+        best, chosen = torch.cat(scores, dim=1)[left].nan_to_num().max(1)
+        copies = 1 + (best > 0)
+        parents = left.repeat_interleave(copies)
+        chosen = chosen.repeat_interleave(copies)
+        at = torch.cat(points, dim=1)[parents, chosen]
+        is_upper = torch.zeros_like(parents, dtype=torch.bool).index_fill_(0, copies.cumsum(0) - 1, True)
+        halves = parts.take(parents)
+        halves.retries.add_(chosen == 0)
+        start = 1
+        for number in linear.pulls:
+            size = self._goal.network.layers[number].size
+            is_here = (start <= chosen) & (chosen < start + size)
+            for ends, is_side in ((halves.low[number], is_upper), (halves.high[number], ~is_upper)):
+                own = (is_here & is_side).nonzero()[:, 0]
+                ends.view(len(parents), -1)[own, chosen[own] - start] = at[own]
+            start += size
+        return halves

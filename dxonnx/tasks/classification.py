@@ -290,6 +290,9 @@ class ClassObjective(Objective):
         apart = [np.minimum(-leads[:, mover], leads[:, other]) for mover, other in pairs]
         return np.asarray(np.max(apart, axis=0) - _TIE_BREAK * leads.clip(0, _SURE).mean(axis=1))
 
+    def conditions(self, scores: Array, reference: Array) -> Array:
+        return self.parting(self.task.leads(np.nan_to_num(scores), reference)[..., None])
+
     def directions(self, models: Sequence[int], count: int) -> list[Direction]:
         if count == 1:
             return [Direction(0, 1)]

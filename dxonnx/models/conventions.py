@@ -316,7 +316,7 @@ class ScaleChooser:
         else:
             reason = "by its input type"
         model.configure(**options[name])
-        self.on_event(Note(f"{model.name} is fed {name} ({reason})."))
+        self.on_event(Note(f"{model.name} is fed {name} ({reason}).", routine=not model.guessed))
 
 
 def feed_like_original(original: Model, copy: Model) -> None:

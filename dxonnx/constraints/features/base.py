@@ -44,7 +44,7 @@ class FeaturesConstraint(Constraint):
     def describe(self) -> str:
         free = int(self.rules.movable.sum())
         limit = self.rules.max_changed
-        return f"at most {limit} of {free:,} features" if limit else f"{free:,} features"
+        return f"at most {limit} of {free:,} may change" if limit else f"{free:,} may change"
 
     def loosen(self) -> str:
         return "the features' `max_changed`" if self.rules.max_changed else "the features' `may`, `within` or bounds"

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from dxonnx.search.guide import CoverageGuide
 from dxonnx.search.loop import Loop
 from dxonnx.search.predictions import SeedPredictions
 from dxonnx.search.progress import ConstraintProgress, fresh_progress
+from dxonnx.search.proving.prover import EarlierProofs, Prover
 from dxonnx.search.recorder import FindingRecorder
 from dxonnx.search.shrinker import shrink
 from dxonnx.search.strategies import STRATEGIES
@@ -50,12 +51,13 @@ class FinishedWork:
     cycles: int = 0
     constraints: Collection[int] = ()
     """The indexes of the constraints that other workers search under."""
+    proofs: EarlierProofs = field(default_factory=EarlierProofs)
 
     @classmethod
     def from_logs(cls, logs: Logs) -> "FinishedWork":
         """Reads what is settled from a run's logs."""
         last = max((int(name.partition("-r")[2] or 0) for name in logs.findings), default=0)
-        return cls(set(logs.seeds), logs.finished_jobs(), last and last + 1)
+        return cls(set(logs.seeds), logs.finished_jobs(), last and last + 1, proofs=EarlierProofs.from_logs(logs))
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class Search:
         self._done = done
         self._on_event = on_event
         self._loop = Loop(self.tools, self._report_progress)
+        self._prover = Prover(self.tools, writer, done.proofs, done.constraints)
         self._stage = "searching"
         self._share = 0.0
         self._targets: TargetSearch | None = None
@@ -167,6 +170,8 @@ class Search:
                     progress = progresses[finding.constraint_id or 0]
                     self.tools.recorder.resume_finding(progress, finding, read(finding), self._on_event)
             self._refine_findings(progresses)
+        with suppress(OutOfTime):
+            self._prover.measure_radii(progresses, self._indexes, self._report_progress)
         if not (guide and read and len(self._indexes)):
             return "finished"
         # A criterion that only counts has no cells to aim at.
@@ -206,6 +211,7 @@ class Search:
                 for progress in progresses:
                     self.tools.recorder.record_misses(progress, wave, finished)
             self._writer.add_round(wave.tolist())
+            self._prover.decide(progresses, wave, self._report_progress)
             done += len(wave)
         return progresses
 

@@ -34,6 +34,7 @@ class Topic(StrEnum):
     GATES = "Gates"
     AIM = "What to search for"
     METHOD = "How to search"
+    PROOFS = "Proofs"
     TRAINING = "How to train"
     INPUT = "Reading the models and seeds"
     OUTPUT = "Output"

@@ -186,6 +186,12 @@ _other_gates = topic(
     ),
     min_coverage,
     click.option(
+        "--min-proved",
+        type=SHARE,
+        metavar="P",
+        help="Pass only if at least P of the seeds are proved to have no finding. It implies --prove.",
+    ),
+    click.option(
         "--baseline",
         type=PATH,
         metavar="RUN",
@@ -252,6 +258,22 @@ _papers = topic(
         help="For deepxplore and dlfuzz: the size of a step, in the seeds' own units, such as grey levels.",
     ),
 )
+_proofs = topic(
+    Topic.PROOFS,
+    click.option(
+        "--prove",
+        is_flag=True,
+        default=None,
+        help="Hand each seed without a finding to a solver, which finds one, proves that there is none, or says why "
+        "it can't tell.",
+    ),
+    click.option(
+        "--proof-time",
+        type=POSITIVE,
+        metavar="SECONDS",
+        help="The most time for the proof of one seed under one constraint.  [default: 10, or 1 for bounds on images]",
+    ),
+)
 _coverage = topic(
     Topic.COVERAGE,
     criteria,
@@ -281,5 +303,17 @@ _hardware = topic(
     ),
 )
 search = together(
-    constraints, config, max_time, gates, _run_folder, _aim, _method, _inputs, _output, _papers, _coverage, _hardware
+    constraints,
+    config,
+    max_time,
+    gates,
+    _run_folder,
+    _aim,
+    _method,
+    _proofs,
+    _inputs,
+    _output,
+    _papers,
+    _coverage,
+    _hardware,
 )

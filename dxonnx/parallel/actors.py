@@ -51,11 +51,19 @@ class ActorPool:
         self._create = create
         self._resource = resource
         self._actors: list[_Actor] = []
+        self.has_started = False
+        """Whether any actor has ever answered."""
 
     def add(self, tries: int = 1) -> None:
         """Starts one more actor, and has it load the models."""
         handle = self._create()
         self._actors.append(_Actor(handle, handle.ready.remote(), tries, handle.ping.remote()))
+
+    def grow(self, most: int) -> None:
+        """Doubles the actors, up to `most`, once all have a place. An autoscaler adds nodes for those that wait."""
+        if all(actor.started for actor in self._actors):
+            for _ in range(min(len(self._actors), most - len(self._actors))):
+                self.add()
 
     def close(self) -> None:
         while self._actors:
@@ -113,14 +121,14 @@ class ActorPool:
         """Takes the result of an actor's call. Its first call is its loading, which finishes no part."""
         result = self._ray.get(actor.call)
         finished = FinishedPart(actor.part, result) if actor.loaded else None
-        actor.started = actor.loaded = True
+        self.has_started = actor.started = actor.loaded = True
         actor.call = actor.part = None
         return finished
 
     def _keep_pinging(self, actor: _Actor) -> None:
         if self._has_result(actor.ping):
             self._ray.get(actor.ping)
-            actor.started = True
+            self.has_started = actor.started = True
             actor.ping = None
         if actor.ping is None and time.monotonic() - actor.pinged > _PING_SECONDS:
             actor.ping = actor.handle.ping.remote()

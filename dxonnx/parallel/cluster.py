@@ -28,10 +28,12 @@ _BATCHES_A_PART = 2
 """At most this much work is lost with a worker."""
 _LOADING_SECONDS = 600.0
 """After this long the search's clock starts, so that a time limit also ends a load that never does."""
+_GROWING_AFTER_SECONDS = 30.0
+"""A new node takes about a minute to start, so a shorter search would only pay for it."""
 
 
 class Cluster(Dispatcher):
-    """Dispatches to an actor for each CPU of the cluster, or for each GPU where the run is on CUDA."""
+    """Dispatches to an actor for each CPU of the cluster, or for each GPU where the run uses one."""
 
     worker = "Ray worker"
     pool: ActorPool
@@ -67,7 +69,10 @@ class Cluster(Dispatcher):
             context.device.type,
             verdicts_on_gpu(session.model_set),
         )
-        self._resource = "GPU" if self._setup.device == "cuda" else "CPU"
+        # Ray hides the GPUs from an actor that asks for none, and a model may be placed on one by its own settings.
+        on_gpu = self._setup.device == "cuda" or any(model.runtime.setup.on_gpu for model in session.model_set.models)
+        self._resource = "GPU" if on_gpu else "CPU"
+        self._awaits_a_node = False
         self.pool = ActorPool(self._ray, self._create_worker, self._resource)
 
     def __enter__(self) -> Self:
@@ -85,17 +90,22 @@ class Cluster(Dispatcher):
 
     def search(self, indexes: Array, info: RunInfo) -> None:
         """Starts the workers, has them search the seeds at `indexes`, and adds their cost to `info`."""
-        workers = min(int(self._ray.available_resources().get(self._resource, 0)), len(indexes))
-        if len(indexes) and not workers:
-            problem = f"The Ray cluster has no free {self._resource}."
-            raise ConfigError(problem, "Add workers, or choose another --device.")
-        self.on_event(Note(f"Searching on {counted(workers, 'Ray worker')}."))
+        free = int(self._ray.available_resources().get(self._resource, 0))
+        workers = min(max(free, 1), len(indexes))
+        # An autoscaling cluster may have no workers until something asks for one.
+        self._awaits_a_node = bool(workers and not free)
+        if self._awaits_a_node:
+            waiting = f"Waiting up to {_LOADING_SECONDS / 60:g} minutes for its autoscaler, or for another job to end."
+            self.on_event(Note(f"The Ray cluster has no free {self._resource}. {waiting}"))
+        else:
+            self.on_event(Note(f"Searching on {counted(workers, 'Ray worker')}."))
         self._shared = self._ray.put(self._setup)
         for _ in range(workers):
             self.pool.add()
         self._await_loading()
         even_share = math.ceil(len(indexes) / max(workers * _PARTS_A_WORKER, 1))
         size = max(min(even_share, _BATCHES_A_PART * self.context.batch_size), 1)
+        self._growing_from = time.perf_counter() + _GROWING_AFTER_SECONDS
         self.dispatch([Part(indexes[start : start + size]) for start in range(0, len(indexes), size)], info)
 
     def _await_loading(self) -> None:
@@ -105,14 +115,23 @@ class Cluster(Dispatcher):
             for outcome in self.pool.poll():
                 if isinstance(outcome, LostWorker):
                     self.note_loss(outcome)
-            self.check_workers_left()
+            if self.pool.has_started or not self._awaits_a_node:
+                self._check_workers_left()
             if self.pool.loaded:
                 deadline = min(deadline, time.perf_counter() + dispatch.GRACE_SECONDS)
+        if self._awaits_a_node and not self.pool.has_started:
+            problem = f"The Ray cluster has no free {self._resource}."
+            raise ConfigError(problem, "Add workers, or choose another --device.")
 
     def submit(self, part: Part, seconds: float | None, elapsed: float) -> None:
         self.pool.submit(part, "search", part, self._done, seconds, elapsed)
 
-    def check_workers_left(self) -> None:
+    def keep_workers_for(self, waiting: int) -> None:
+        self._check_workers_left()
+        if self._address != "local" and time.perf_counter() >= self._growing_from:
+            self.pool.grow(self.pool.busy + waiting)
+
+    def _check_workers_left(self) -> None:
         if not self.pool.exhausted:
             return
         problem = "No Ray worker could be started."

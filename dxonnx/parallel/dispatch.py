@@ -111,8 +111,8 @@ class Dispatcher(ABC):
     def submit(self, part: Part, seconds: float | None, elapsed: float) -> None:
         """Has an idle worker search `part` for `seconds` at most. The run has searched for `elapsed` so far."""
 
-    def check_workers_left(self) -> None:  # noqa: B027
-        """Raises `RunError` if no worker is left, and none will come."""
+    def keep_workers_for(self, waiting: int) -> None:  # noqa: B027
+        """Asks for more workers for so many waiting parts. Raises `RunError` if none is left or will come."""
 
     def share_under_way(self) -> float:
         """Gives how many parts' worth the busy workers have done, if they report that."""
@@ -143,7 +143,7 @@ class Dispatcher(ABC):
                 self.on_event(Caution(f"{late} gave no answer by the time limit, so some seeds were not searched."))
                 return "max_time"
             if waiting:
-                self.check_workers_left()
+                self.keep_workers_for(len(waiting))
             # Each part gets its share of the time that is left, so that every seed is tried.
             seconds = budget and (budget - elapsed) / max(math.ceil(len(waiting) / max(pool.loaded, 1)), 1)
             while waiting and pool.busy < pool.loaded:

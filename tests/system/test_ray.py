@@ -12,13 +12,15 @@ from pathlib import Path
 import pytest
 
 import dxonnx
-from dxonnx.errors import RunError
+from dxonnx.errors import ConfigError, RunError
 from dxonnx.events import Note, Progress
+from dxonnx.parallel.actors import ActorPool
 from tests.support import builders, judge
 from tests.system.processes import environment, finish, start
 
 pytestmark = pytest.mark.slow
 HANG_SECONDS = 180
+LOCAL = {"node_ip_address": "127.0.0.1", "include_dashboard": False}
 
 
 @pytest.fixture
@@ -53,23 +55,28 @@ def cluster(ray, ray_folder):
 
 
 @pytest.fixture
-def nodes(ray, ray_folder, monkeypatch):
-    """A head that does no work, and two nodes of one CPU."""
+def head(ray, ray_folder, monkeypatch):
+    """A cluster whose only node does no work."""
     from ray.cluster_utils import Cluster
 
     monkeypatch.setenv("RAY_TMPDIR", ray_folder)
     nodes = Cluster(enable_token_auth=False)
-    local = {"node_ip_address": "127.0.0.1", "include_dashboard": False}
     try:
-        nodes.add_node(num_cpus=0, _system_config={"health_check_period_ms": 200}, **local)
+        nodes.add_node(num_cpus=0, _system_config={"health_check_period_ms": 200}, **LOCAL)
         nodes.connect()
-        nodes.add_node(**local)
-        nodes.add_node(**local)
-        nodes.wait_for_nodes()
         yield nodes
     finally:
         ray.shutdown()
         nodes.shutdown()
+
+
+@pytest.fixture
+def nodes(head):
+    """The head, and two nodes of one CPU."""
+    head.add_node(**LOCAL)
+    head.add_node(**LOCAL)
+    head.wait_for_nodes()
+    return head
 
 
 @pytest.fixture
@@ -191,6 +198,34 @@ def test_a_node_that_is_lost_before_loading_is_not_waited_for(nodes, monkeypatch
     run = dxonnx.demo(steps=10, max_time=100, ray=nodes.address, on_event=lose_one)
     assert len(nodes.worker_nodes) == 1
     assert searched_all(run) and len(run.logs.seeds) == 100
+
+
+def test_a_cluster_with_no_workers_is_asked_for_one_and_then_for_more(head, ray, monkeypatch):
+    """This stands in for an autoscaler, which adds a node for each actor that waits for a place."""
+    monkeypatch.setattr("dxonnx.parallel.cluster._GROWING_AFTER_SECONDS", 0)
+    loaded, poll = [], ActorPool.poll
+
+    def autoscale(pool):
+        waiting = [x for x in ray._private.state.actors().values() if x["State"] != "DEAD"]
+        if len(head.worker_nodes) < min(len(waiting), 2):
+            head.add_node(**LOCAL)
+        # No part is taken back until the second worker has loaded, however long that takes.
+        while len(head.worker_nodes) == 2 and pool.loaded < 2:
+            pool._check(pool._actors[1])
+            time.sleep(0.1)
+        loaded.append(pool.loaded)
+        return poll(pool)
+
+    monkeypatch.setattr(ActorPool, "poll", autoscale)
+    run = dxonnx.demo(steps=10, ray=head.address)
+    assert any("has no free CPU. Waiting" in note for note in run.info.notes)
+    assert max(loaded) == 2 and searched_all(run) and not run.info.warnings
+
+
+def test_a_cluster_that_never_gets_a_worker_is_an_error(head, monkeypatch):
+    monkeypatch.setattr("dxonnx.parallel.cluster._LOADING_SECONDS", 1)
+    with pytest.raises(ConfigError, match="no free CPU"):
+        dxonnx.demo(steps=10, ray=head.address)
 
 
 def test_a_run_goes_on_until_its_last_node_is_lost_and_keeps_its_findings(nodes):

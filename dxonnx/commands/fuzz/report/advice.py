@@ -22,7 +22,7 @@ def caveats(run: RunData, blame: Blame) -> Iterator[str]:
     """Yields a sentence for each way in which the run's figures mean less than they seem to."""
     info = run.info
     totals = info.totals
-    if totals.searched_seeds and not totals.findings:
+    if totals.searched_seeds and not totals.findings and not (info.proofs and info.proofs.proved):
         yield _nothing_found(run)
     yield from _on_the_rate(run, blame)
     extent = info.extent
@@ -136,6 +136,8 @@ def _audit_step(info: RunInfo) -> Iterator[Step]:
 def _how_to_look_further(run: RunData) -> str:
     info = run.info
     loosen = [each.loosen for each in info.constraints if each.loosen]
+    if info.proofs and info.proofs.decide_all:
+        return f"A longer search can find nothing. To look further, raise {listed(loosen, 'or')}."
     text = (
         f"To look further, raise {listed(['--max-time' if info.stopped == 'max_time' else '--steps', *loosen], 'or')}"
     )

@@ -8,6 +8,7 @@ from dxonnx.commands.fuzz.report.blame import assign_blame
 from dxonnx.commands.fuzz.report.listing import listing
 from dxonnx.commands.fuzz.report.opening import opening, verdict
 from dxonnx.commands.fuzz.report.overview import blames_some_models, class_pairs, model_pairs, overview
+from dxonnx.commands.fuzz.report.proofs import proof_section
 from dxonnx.junit import Case
 from dxonnx.outputs import write_junit
 from dxonnx.reports.gates import gate_case, gate_table
@@ -48,6 +49,7 @@ def html_report(run: RunData) -> str:
         opening=opening(run, blame),
         warnings=info.warnings,
         gates=gate_table(info.gates),
+        proofs=proof_section(run),
         layers=summary.layer_panel(info, _DRIFTING_LAYERS),
         overview=overview(run, blame),
         size_charts=plots.size_charts(run),

@@ -8,6 +8,7 @@ from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
 from dxonnx.commands.fuzz.report.cards import change_of
 from dxonnx.commands.fuzz.report.listing import telling_findings
 from dxonnx.commands.fuzz.report.patterns import patterns
+from dxonnx.commands.fuzz.report.proofs import proof_sentences
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.types import INPUT_TYPES
 from dxonnx.rates import interval
@@ -22,7 +23,8 @@ _CLEARLY_LESS_ACCURATE = 0.02
 
 def opening(run: RunData, blame: Blame) -> Opening:
     """Gives the sentences that a run's report opens with."""
-    sentences = [_what_was_tested(run.info), *_what_was_found(run.info), *_who(run.info, blame), *_how(run, blame)]
+    sentences = [_what_was_tested(run.info), *_what_was_found(run.info), *proof_sentences(run.info)]
+    sentences += [*_who(run.info, blame), *_how(run, blame)]
     # Where the rate says nothing, the verdict has the first pattern.
     sentences += [*patterns(run, blame)[is_saturated(run.info) :], *_example(run), *_where(run.info)]
     return Opening(verdict(run, blame), sentences, list(caveats(run, blame)), list(next_steps(run, blame)))

@@ -7,6 +7,7 @@ from dxonnx.commands.fuzz.report.advice import only_tries_columns
 from dxonnx.commands.fuzz.report.blame import assign_blame
 from dxonnx.commands.fuzz.report.opening import opening
 from dxonnx.commands.fuzz.report.overview import UNTOUCHED, blames_some_models, overview
+from dxonnx.commands.fuzz.report.proofs import proof_section, proof_table
 from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, measure, out_of, percent, span, task_sentences
 from dxonnx.reports.gates import gate_sentence, gate_table
@@ -48,7 +49,7 @@ def brief(run: RunData) -> list[Block]:
     sentences = [*map(gate_sentence, info.gates), *start.sentences]
     if info.stopped != "finished":
         sentences.append(stop_sentence(info))
-    evidence: list[Block | None] = [constraint_table(info) if info.constraints[1:] else None]
+    evidence: list[Block | None] = [constraint_table(info), proof_table(info)] if info.constraints[1:] else []
     if _asked_for_coverage(info):
         evidence += [coverage_table(info), uncovered_table(info), uncovered_advice(info)]
     return replace(start, sentences=sentences).blocks(*evidence)
@@ -65,6 +66,8 @@ def summarise(run: RunData, warnings: bool = True) -> list[Block]:
     blame = assign_blame(run)
     blocks = opening(run, blame).blocks()
     blocks += filter(None, (gate_table(info.gates), constraint_table(info)))
+    if proofs := proof_section(run):
+        blocks += proofs.blocks
     # Without a column for each model, the grid repeats the table above.
     if blames_some_models(blame) and (grid := overview(run, blame)):
         blocks += [grid.table, grid.remark]

@@ -76,7 +76,7 @@ class TextAdapter(Adapter):
 
     def announce(self, given: ModelSettings, seeds: Seeds, on_event: Listener) -> None:
         if not given.tokenizer:
-            on_event(Note(f"{self.file.name} is fed through the tokenizer {self.settings.tokenizer}."))
+            on_event(Note(f"{self.file.name} is fed through the tokenizer {self.settings.tokenizer}.", routine=True))
         cut = np.flatnonzero([self.preprocessor.tokens(text).truncated for text in to_texts(seeds.values)])
         if cut.size:
             names = some([seeds.names[index] for index in cut.tolist()])

@@ -40,6 +40,7 @@ def command_config(
     on_event: Listener | None,
     *,
     tokenizer: Tokenizers = None,
+    chat: bool = False,
     constraints: Constraints = None,
     task: str | None = None,
     min_margin: float | None = None,
@@ -47,6 +48,9 @@ def command_config(
 ) -> Config:
     """Loads a config, and lays a command's arguments over it. Those that are None leave it as it is."""
     config = _with_tokenizers(load_config(source, on_event), tokenizer)
+    if chat and not (default := config.models.get("default", ModelSettings())).chat:
+        models = config.models | {"default": default.model_copy(update={"chat": True})}
+        config = config.model_copy(update={"models": models})
     if names := several(constraints):
         config = config.model_copy(update={"constraints": named_constraints(names, config)})
     return with_options(_with_task(config, task, min_margin), **sections)

@@ -43,7 +43,7 @@ class PromptPreprocessor(TextPreprocessor):
                 f"The seeds are pairs of texts, and {file.name} continues one.", "Name one as `input.text`."
             )
         self.caches = [spec for spec in file.inputs if is_cache(spec)]
-        plain = [x for x in file.inputs if x not in self.caches and x.name not in (_BRANCH, *_KEPT_LOGITS)]
+        plain = [x for x in file.inputs if not is_cache(x) and x.name not in (_BRANCH, *_KEPT_LOGITS)]
         ids = next((x for x in plain if token_role(x) == "ids" and not x.constant), plain[0])
         self.one_at_a_time = bool(self.caches) and ids.item_shape == (1,)
         """Whether it takes one token a call, as the second of the two files in Optimum's older exports does."""
@@ -131,7 +131,7 @@ class PromptPreprocessor(TextPreprocessor):
         by_role = {"ids": ids, "mask": mask, "types": np.zeros_like(ids), "positions": positions}
         feed = {}
         for spec in self._inputs:
-            if spec in self.caches:
+            if is_cache(spec):
                 feed[spec.name] = cache[spec.name] if cache else self._empty_cache(spec, len(ids))
             elif spec.constant or spec.name in (_BRANCH, *_KEPT_LOGITS):
                 value = spec.constant or (spec.name == _BRANCH and bool(cache))

@@ -18,6 +18,8 @@ from dxonnx.errors import ModelError
 from dxonnx.lfs import refuse_pointer
 
 _CACHE = "past_key_values"
+_CACHE_ARGUMENTS = ("cache", "past_key_values")
+"""transformers has renamed the argument, and the field of the answer with it."""
 _GENERATORS = ("ForCausalLM", "LMHeadModel")
 
 
@@ -32,7 +34,8 @@ class PretrainedGenerator(Original):
         taken = inspect.signature(module.forward).parameters
         names = ["input_ids", *(name for name in ("attention_mask", "position_ids") if name in taken)]
         self.inputs = [Spec((None,), "int64", name) for name in names]
-        if _CACHE in taken:
+        self._cache_name = next((name for name in _CACHE_ARGUMENTS if name in taken), "")
+        if self._cache_name:
             self.inputs.append(Spec((), "object", _CACHE))
 
     def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Array]:
@@ -40,14 +43,14 @@ class PretrainedGenerator(Original):
         given: dict[str, Any] = {name: torch.as_tensor(x, device=place) for name, x in feed.items() if name != _CACHE}
         if _CACHE in feed and feed[_CACHE].size:
             # transformers adds to a cache in place.
-            given[_CACHE] = copy.deepcopy(feed[_CACHE][0])
+            given[self._cache_name] = copy.deepcopy(feed[_CACHE][0])
         keeps_cache = "present" in (outputs or ())
         with torch.no_grad(), without_tf32(place):
-            answer = self._module(**given, use_cache=keeps_cache or _CACHE in given)
+            answer = self._module(**given, use_cache=keeps_cache or self._cache_name in given)
         answers = {"logits": answer.logits.cpu().numpy()}
         if keeps_cache:
             answers["present"] = np.empty(1, object)
-            answers["present"][0] = answer.past_key_values
+            answers["present"][0] = getattr(answer, self._cache_name)
         return answers
 
     def versions(self) -> dict[str, str]:

@@ -27,6 +27,7 @@ def diff(
     labels: Any = None,
     config: ConfigSource = None,
     tokenizer: Tokenizers = None,
+    chat: bool = False,
     task: str | None = None,
     limit: int | None = None,
     max_loss: float | None = None,
@@ -45,13 +46,14 @@ def diff(
 
     `seeds` is as for `fuzz`, or `"random:N"`. With `out`, that folder gets `diff.json`, `report.html` and `summary.md`.
     It looks for a failed copy's causes for up to `cause_time` CPU seconds, and shows the first in `reproducer/`.
+    With `chat`, each text is put in a generator's chat template.
     """
     inputs = [seeds, *(several(models) or ())]
     with Claim(out, Diff.layout, junit=junit, overwrite=overwrite, inputs=inputs) as claim:
         if not (cause_time or 0) >= 0:
             raise ConfigError("`cause_time` is a number of seconds, and at least 0.", "Correct it.")
         sources = Sources(models=models, seeds=seeds, labels=labels, limit=limit)
-        settings = command_config(config, on_event, tokenizer=tokenizer, task=task)
+        settings = command_config(config, on_event, tokenizer=tokenizer, chat=chat, task=task)
         limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
         pipeline = DiffPipeline(sources, settings, limits, on_event)
         result = pipeline.run()
@@ -64,6 +66,7 @@ def diff(
         result.flags = as_flags(
             config=config,
             tokenizer=tokenizer,
+            chat=chat,
             task=task,
             limit=limit,
             max_loss=max_loss,

@@ -205,7 +205,7 @@ class _Diagnoser:
         self._ends = (time.thread_time() + seconds, time.perf_counter() + _WALL_TIMES * seconds)
         self._reserve = 0.0
         cost = diff.values_a_seed + self._original.file.size // _BYTES_A_VALUE
-        count = int(np.clip(_COST_OF_A_TRIAL // cost, *_SEEDS_A_TRIAL))
+        count = int(np.clip(_COST_OF_A_TRIAL // cost, *_SEEDS_A_TRIAL)) // diff.method.answers_a_seed
         worst_first = diff.worst_first(copy)
         # Equality shows on a few seeds, and a loss takes many.
         times = 1 if diff.limits_of(copy).exact else _CONFIRMING_TIMES

@@ -22,9 +22,17 @@ class Method(NamedTuple):
     gates: Callable[..., Iterator[GateResult]] = output_gates
     exercise: Callable[..., Exercised] = exercise
     doubts: Callable[..., Iterator[str]] = variety_doubts
+    most_rows: int = 512
+    """How many seeds a batch may have."""
+    answers_a_seed: int = 1
+    """How many answers one seed is worth at least, so that a trial of a repair takes fewer."""
 
 
-_METHODS = {"generation": Method(GenerationComparison, generation_gates, try_decoding, too_little_text)}
+_METHODS = {
+    "generation": Method(
+        GenerationComparison, generation_gates, try_decoding, too_little_text, most_rows=1, answers_a_seed=8
+    )
+}
 
 
 def method_for(model_set: ModelSet) -> Method:

@@ -52,7 +52,6 @@ from dxonnx.text import counted, some
 from dxonnx.version import __version__
 
 _VALUES_A_BATCH = 4_000_000
-_MOST_ROWS = 512
 _BATCH_ROUNDING = 1e-3
 """As a share of an output's size. At full precision, a batch moves it by far less."""
 _BATCHES_A_SCALE = 4
@@ -135,7 +134,7 @@ class DiffPipeline:
 
     @property
     def batch_size(self) -> int:
-        return min(max(_VALUES_A_BATCH // self.values_a_seed, 1), _MOST_ROWS)
+        return min(max(_VALUES_A_BATCH // self.values_a_seed, 1), self.method.most_rows)
 
     def run(self) -> Diff:
         self.compare(self.rows)

@@ -88,7 +88,7 @@ class GeneratorAdapter(TextAdapter):
 
     def announce(self, given: ModelSettings, seeds: Seeds, on_event: Listener) -> None:
         if not given.tokenizer:
-            on_event(Note(f"{self.file.name} is fed through the tokenizer {self.settings.tokenizer}."))
+            on_event(Note(f"{self.file.name} is fed through the tokenizer {self.settings.tokenizer}.", routine=True))
         if given.chat is True:
             on_event(Note(f"Each text is put in the chat template {self.settings.chat!r}."))
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -43,6 +44,17 @@ def generator(model: Model) -> GeneratorAdapter:
     if not isinstance(model.adapter, GeneratorAdapter):
         raise ModelError(f"{model.name} doesn't generate text, or the seeds are no texts.", "Name another task.")
     return model.adapter
+
+
+_last_reads: WeakKeyDictionary[GeneratorAdapter, tuple[Array, Array]] = WeakKeyDictionary()
+
+
+def _last_read(original: GeneratorAdapter, ids: Array) -> Array:
+    """Gives an original's logits for one text, and keeps them for the next copy."""
+    if original not in _last_reads or not np.array_equal(_last_reads[original][0], ids):
+        _last_reads.pop(original, None)
+        _last_reads[original] = ids, original.read(ids[None])[0]
+    return _last_reads[original][1]
 
 
 @dataclass(frozen=True)
@@ -98,7 +110,7 @@ class GenerationComparison(OutputComparison):
         windows = original.preprocessor.windows(text, self.most_tokens)
         for window in windows:
             try:
-                expected = original.read(window.ids[None])[0]
+                expected = _last_read(original, window.ids)
             except ModelError:
                 # Nothing says how long its context is, or that is wrong. Only a text's first part can show it.
                 if window is not windows[0] or not self.lower_limit_to_fit(window.ids):
@@ -150,10 +162,11 @@ class GenerationComparison(OutputComparison):
 
     def _place(self, row: int, ids: Array, index: int, kl: float, *logits: Array) -> Place:
         original = self.adapters[0]
+        count = min(_LIKELIEST, self.task.width)
 
         def likeliest(own: Array) -> list[tuple[str, float]]:
             shares = probabilities(floored(own[None]))[0][0]
-            best = np.argsort(-shares, kind="stable")[:_LIKELIEST].tolist()
+            best = sorted(np.argpartition(shares, -count)[-count:].tolist(), key=lambda token: -shares[token])
             return [(token_text(original.file.tokenizer, token), float(shares[token])) for token in best]
 
         start = max(index + 1 - _TOKENS_BEFORE, 0)

@@ -6,7 +6,8 @@ Each model is held to its own single pass, and a copy is not to blame for what i
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from dxonnx.runs.records import GateResult
 from dxonnx.tasks.divergence import compare_positions, loss_of
 
 Kind = Literal["cache", "right padding", "left padding"]
+Result = TypeVar("Result")
 _PROMPTS = 2
 _NEW_TOKENS = 12
 _MOST_PROMPT_TOKENS = 64
@@ -56,8 +58,20 @@ class _Effect(NamedTuple):
         found = compare_positions(expected, given)
         found = found[found["finite"][:, 0]]
         if not found["finite"].all():
-            return cls(math.inf, math.inf)
+            return _NOT_FINITE
         return cls(float(found["kl"].sum()) / max(len(found), 1), float(found["difference"].max(initial=0)))
+
+
+_NOT_FINITE = _Effect(math.inf, math.inf)
+_results: WeakKeyDictionary[GeneratorAdapter, dict[tuple[str, bytes], Any]] = WeakKeyDictionary()
+
+
+def _once(model: GeneratorAdapter, what: str, ids: Array, run: Callable[[], Result]) -> Result:
+    """Runs a model in one way on some tokens, unless that was done before, as an original's is for an earlier copy."""
+    known = _results.setdefault(model, {})
+    if (key := (what, ids.tobytes())) not in known:
+        known[key] = run()
+    return cast(Result, known[key])
 
 
 def try_decoding(
@@ -107,73 +121,79 @@ class _Trial:
             self.gates.append(gate)
 
     def _check(
-        self, kind: Kind, what: str, measure: Callable[[GeneratorAdapter], _Effect], is_dear: bool = False
+        self, kind: Kind, what: str, ids: Array, measure: Callable[[GeneratorAdapter], _Effect], is_dear: bool = False
     ) -> bool:
-        """Measures both models, and tells whether the copy failed. If it `is_dear`, the original is only if need be."""
-        problem = "its logits are not finite"
+        """Measures both models on `ids`, and tells whether the copy failed.
+
+        If the check `is_dear`, the original is measured only where the copy moves.
+        """
+        thrown = None
         try:
             effect = measure(self._copy)
         except ModelError as error:
-            effect, problem = _Effect(math.inf, math.inf), f"it throws: {error.problem.rstrip('.')}"
+            effect, thrown = _NOT_FINITE, f"throws: {error.problem.rstrip('.')}"
         moved = self._is_beyond(effect)
         inherited = None
         if (moved or not is_dear) and (self._original.has_cache or kind != "cache"):
             try:
-                inherited = measure(self._original)
+                key = f"{what}, {self._copy.preprocessor.has_positions}"
+                inherited = _once(self._original, key, ids, lambda: measure(self._original))
             except ModelError:
-                inherited = _Effect(math.inf, math.inf)
-        kl, original_kl = (each.kl if each and each.kl < math.inf else None for each in (effect, inherited))
-        check = DecodingCheck(kind=kind, what=what, original_kl=original_kl, kl=kl, outcome="passed")
-        if moved and not self._is_beyond(effect, inherited):
+                inherited = _NOT_FINITE
+        kl, original_kl = (each.kl if each and each != _NOT_FINITE else None for each in (effect, inherited))
+        check = DecodingCheck(
+            kind=kind, what=what, tokens=ids.shape[-1], original_kl=original_kl, kl=kl, outcome="passed"
+        )
+        # An original that breaks down excuses a copy that does, and not one that is quietly wrong.
+        is_excused = effect == inherited if inherited == _NOT_FINITE else not self._is_beyond(effect, inherited)
+        is_unsupported = kind == "left padding" and _READS_ONLY_LENGTHS in self._copy.file.operators
+        if moved and is_excused:
             check.outcome = "as the original"
-        elif moved and kind == "left padding" and _READS_ONLY_LENGTHS in self._copy.file.operators:
+        elif is_unsupported and (moved or loss_of(effect.kl) > self._comparison.max_loss):
             check.outcome = "not supported"
         elif moved:
             check.outcome = "failed"
+            problem = thrown or "gives logits that are not finite"
             if kl is not None:
                 against = "" if original_kl is None else f", and the original by {original_kl:.2g}"
-                problem = f"it moves from its own single pass by a KL of {kl:.2g}{against}"
-            self._fail(kind, f"with {what}, {problem}", kl)
+                problem = f"moves from its own single pass by a KL of {kl:.2g}{against}"
+            self._fail(kind, f"it goes wrong with {what}, where it {problem}", kl)
         self.checks.append(check)
         return check.outcome == "failed"
 
     def continue_prompts(self) -> None:
         """Has both models write, which also shows whether a pass over what they wrote gives the same logits."""
+        prompts = [_prompt_of(window) for window in self._windows[:_PROMPTS]]
+        longest = np.pad(max(prompts, key=len), (0, _NEW_TOKENS))[: self._comparison.most_tokens]
+        self._learn_limit(longest)
         most = self._comparison.most_tokens
         count = min(_NEW_TOKENS, most // 2)
-        prompts = [_prompt_of(window)[: most - count] for window in self._windows[:_PROMPTS]]
-        written: dict[GeneratorAdapter, list[tuple[Array, Array]]] = {}
+        if not count:
+            return
+        prompts = [prompt[: most - count] for prompt in prompts]
 
-        def write(model: GeneratorAdapter) -> list[tuple[Array, Array]]:
-            if model not in written:
-                written[model] = [model.continued(prompt, count) for prompt in prompts]
-            return written[model]
+        def write(model: GeneratorAdapter, prompt: Array) -> tuple[Array, Array]:
+            return _once(model, f"writing {count}", prompt, lambda: model.continued(prompt, count))
 
         def measure(model: GeneratorAdapter) -> _Effect:
-            texts = (np.append(prompt, new[:-1]) for prompt, (new, _) in zip(prompts, write(model), strict=True))
-            in_one_pass = np.concatenate([model.read(ids[None])[0, -count:] for ids in texts])
-            return _Effect.between(in_one_pass, np.concatenate([logits for _, logits in write(model)]))
+            new, logits = write(model, prompts[0])
+            return _Effect.between(model.read(np.append(prompts[0], new[:-1])[None])[0, -count:], logits)
 
-        # A prompt and a reply together may be longer than any seed, and than a context that nothing states.
-        while count and not self._is_taken(np.pad(max(prompts, key=len), (0, count))):
-            count = min(count, self._comparison.most_tokens // 2)
-            prompts = [prompt[: self._comparison.most_tokens - count] for prompt in prompts]
-        if count and self._copy.has_cache and self._check("cache", f"{count} steps through the cache", measure):
+        what = f"{count} steps through the cache"
+        if self._copy.has_cache and self._check("cache", what, np.pad(prompts[0], (0, count - 1)), measure):
             self._keep_step(np.append(prompts[0], self._joined[:1]))
         with contextlib.suppress(ModelError):
-            for prompt, ours, theirs in zip(prompts, write(self._original), write(self._copy), strict=True):
-                self.continuations.append(self._side_by_side(prompt, ours[0], theirs[0]))
+            for prompt in prompts:
+                written = (write(model, prompt)[0] for model in (self._original, self._copy))
+                self.continuations.append(self._side_by_side(prompt, *written))
 
-    def _is_taken(self, ids: Array) -> bool:
-        """Tells whether the original reads so many tokens. If it doesn't, the comparison learns how many it does."""
-        longest = self._comparison.longest
-        if self._original.preprocessor.files.context or (longest and len(ids) <= len(longest.ids)):
-            return True
-        try:
-            self._original.read(ids[None])
-        except ModelError:
-            return not self._comparison.lower_limit_to_fit(ids)
-        return True
+    def _learn_limit(self, ids: Array) -> None:
+        """Lowers the limit on a text's tokens, if nothing states one and the original doesn't read so many."""
+        if not self._original.preprocessor.files.context:
+            try:
+                self._original.read(ids[None])
+            except ModelError:
+                self._comparison.lower_limit_to_fit(ids)
 
     def _keep_step(self, ids: Array) -> None:
         """Keeps the original's call for the last of some tokens, in which the cause of a failure can be looked for."""
@@ -203,17 +223,17 @@ class _Trial:
         except ModelError:
             return self.read_joined_seeds(longest) if self._comparison.lower_limit_to_fit(ids) else longest
         what = f"seeds joined into {len(ids):,} tokens"
-        check = DecodingCheck(kind="length", what=what, original_kl=None, kl=None, outcome="failed")
+        check = DecodingCheck(kind="length", what=what, tokens=len(ids), original_kl=None, kl=None, outcome="failed")
         self.checks.append(check)
         try:
             given = self._copy.read(ids[None])[0]
         except ModelError as error:
-            self._fail("length", f"with {what}, it throws, unlike the original: {error.problem.rstrip('.')}")
+            self._fail("length", f"it throws on {what}, unlike the original: {error.problem.rstrip('.')}")
             return longest
         found = compare_positions(expected, given)
         beyond = found[len(longest.ids) :]
         if (beyond["finite"][:, 0] > beyond["finite"][:, 1]).any():
-            self._fail("length", f"with {what}, its logits are not finite")
+            self._fail("length", f"it gives logits that are not finite on {what}")
             return longest
         finite = Positions.of([Window(ids, 0)], [found]).finite
         check.kl = finite.kl
@@ -224,7 +244,7 @@ class _Trial:
                 for x, found in zip(finite.index, finite.found, strict=True)
                 if self._is_beyond(_Effect(0, found["difference"]))
             )
-            self._fail("length", f"with {what}, its logits differ from the original's from position {first + 1:,} on")
+            self._fail("length", f"it differs from the original from position {first + 1:,} on, on {what}")
         elif not self._exact and len(finite.found):
             limit = max(self._comparison.max_loss, loss_of(self._on_seeds.kl))
             self.gates += length_gates(self._copy.file.name, finite, limit)
@@ -243,7 +263,7 @@ class _Trial:
             return _Effect.between(longest.ends[model is self._copy][-steps:], stepped)
 
         what = f"{steps} steps through a cache of {len(longest.ids) - steps:,} tokens"
-        if steps and self._copy.has_cache and self._check("cache", what, measure, is_dear=True):
+        if steps and self._copy.has_cache and self._check("cache", what, longest.ids, measure, is_dear=True):
             self._keep_step(longest.ids)
 
     def pad(self, kind: Kind) -> None:
@@ -270,7 +290,11 @@ class _Trial:
             padded = model.read(ids[:taken], mask[:taken], steps, skips_padding=own.has_positions)
             return _Effect.between(alone, padded[mask[:taken] > 0])
 
-        if self._check(kind, f"{kind} in a batch of {rows}", measure) and not self.feeds and self._original.has_graph:
+        if (
+            self._check(kind, f"{kind} in a batch of {rows}", ids, measure)
+            and not self.feeds
+            and self._original.has_graph
+        ):
             self.feeds = [self._original.feed_of_ids(ids[0], mask[0])]
 
 

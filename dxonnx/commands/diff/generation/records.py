@@ -59,6 +59,8 @@ class DecodingCheck(Record):
 
     kind: Literal["cache", "right padding", "left padding", "length"]
     what: str
+    tokens: int
+    """The most that were read."""
     original_kl: float | None
     """None where it can't be fed so, or wasn't since the copy didn't move."""
     kl: float | None

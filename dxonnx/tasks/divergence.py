@@ -7,6 +7,8 @@ from dxonnx.tasks.losses import Changes, Loss
 
 _LOWEST = 200
 """In logits below the top. A token further down, as one that is masked out, has no chance either way."""
+_NEGLIGIBLE = 1e-3
+"""As a probability: less than any usual way of sampling draws from."""
 _VALUES_AT_ONCE = 2**15
 """So many float64s stay in a CPU's cache."""
 _ROUNDINGS_OF_SIZE = 32 * float(np.finfo(np.float32).eps)
@@ -18,7 +20,7 @@ POSITION = np.dtype(
         ("finite", "?", 2),
         ("kl", "f8"),
         ("top", "i4", 2),
-        ("sureness", "f4"),
+        ("belief", "f4", 2),
         ("lead", "f4"),
         ("log_chance", "f8", 2),
         ("variance", "f8"),
@@ -29,7 +31,7 @@ POSITION = np.dtype(
 )
 """What is kept of one position. A pair is the original's and the copy's.
 
-`sureness` is the original's probability for its top token, and `lead` how many logits that is ahead of the next.
+`belief` is the original's probability for each `top` token, and `lead` how many logits its own is ahead of the next.
 `log_chance` is the log-probability of the token that follows in the text. `variance` is that of the original's logits,
 `squared_error` that of the differences, and `difference` the largest of those, in standard deviations of the logits."""
 
@@ -71,16 +73,20 @@ def compare_positions(original: Array, copy: Array, following: Array | None = No
 def _fill(found: Array, original: Array, copy: Array, following: Array) -> None:
     rows = np.arange(len(found))
     shares, first_total = probabilities(original)
-    totals = np.hstack([first_total, probabilities(copy)[1]])
+    given, second_total = probabilities(copy)
+    totals = np.hstack([first_total, second_total])
     apart = original - copy[:, : original.shape[1]]
     found["finite"] = np.isfinite(totals)
     found["kl"] = (np.einsum("ij,ij->i", shares, apart) - totals[:, 0] + totals[:, 1]).clip(min=0)
     found["top"] = np.stack([original.argmax(axis=1), copy.argmax(axis=1)], axis=1)
-    found["sureness"] = shares[rows, found["top"][:, 0]]
+    found["belief"] = np.take_along_axis(shares, found["top"].clip(max=shares.shape[1] - 1), axis=1)
     found["log_chance"] = np.stack([original[rows, following], copy[rows, following]], axis=1) - totals
     found["variance"], found["squared_error"] = _variance(original), _variance(apart)
     spread = np.sqrt(found["variance"])
     largest = np.maximum(apart.max(axis=1), -apart.min(axis=1))
+    # Tokens that pad a vocabulary make no difference, unless the copy might write one.
+    padded = given[:, original.shape[1] :].sum(axis=1)
+    largest = np.maximum(largest, spread * padded * (padded > _NEGLIGIBLE))
     size = np.abs(totals[:, 0]) + spread
     found["difference"] = largest / np.where(spread > 0, spread, 1)
     found["is_rounding"] = largest <= np.maximum(_SHARE_OF_SPREAD * spread, _ROUNDINGS_OF_SIZE * size)

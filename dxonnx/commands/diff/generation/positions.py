@@ -74,12 +74,12 @@ class Positions:
 
     @property
     def clear_changes(self) -> int:
-        return int((~self.same & (self.found["lead"] > _CLEAR_LEAD)).sum())
+        return int((self.found["belief"][:, 0] > math.exp(_CLEAR_LEAD) * self.found["belief"][:, 1]).sum())
 
     def answers(self) -> Answers:
         """Gives the original's top tokens as a classifier's answers, once for each pair of tokens that they follow."""
         own = self.take(np.unique(self.pair, return_index=True)[1])
-        return Answers(own.found["top"][:, 0], -np.expm1(-own.found["lead"]) * own.found["sureness"], own.same)
+        return Answers(own.found["top"][:, 0], -np.expm1(-own.found["lead"]) * own.found["belief"][:, 0], own.same)
 
     def _spread(self, values: Array) -> tuple[int, float]:
         """Counts the passages, and gives the standard deviation that one of them has in the mean of `values`."""

@@ -23,6 +23,7 @@ from dxonnx.model_files import originals, ort_format, outline
 from dxonnx.model_files.descriptions import fit, read_description
 from dxonnx.model_files.descriptions.base import Description, Embedded, Stated
 from dxonnx.model_files.file import AS_STORED, ModelFile
+from dxonnx.model_files.generators import decoder_in
 from dxonnx.model_files.libraries import granted
 from dxonnx.model_files.options import RuntimeOptions, split_options
 from dxonnx.model_files.roles import with_roles
@@ -93,6 +94,7 @@ def open_file(source: ModelSource, name: str = "model") -> ModelFile:
     if not isinstance(source, str | os.PathLike):
         return _outline_original(source, name, RuntimeOptions())
     path, options = split_options(source)
+    path = decoder_in(path)
     refuse_pointer(path, ModelError)
     if originals.names_an_original(path):
         return _outline_original(path, path.name + options.suffix, options)

@@ -50,6 +50,7 @@ _DISABLED_PASSES = "optimization.disable_specified_optimizers"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _ROOM_FOR_EDITS = 1.1
 """Large models and their edits may hold this many times the bytes of the models alone. A mended copy is larger."""
+_INT8_MARKS = ("izeLinear", "DynamicQuantize", "QLinear", "Integer", "QGemm", "QAttention")
 _PROBE_SIDE = 64
 """Large enough for the kernels that real layers get."""
 
@@ -233,7 +234,9 @@ class OnnxRuntime(Runtime):
 
     def with_exact_kernels(self) -> Runtime | None:
         on_default_kernels = self.setup.provider == CPU and self.setup.int8 != "exact"
-        if not (self._file.quantized and on_default_kernels and int8_saturates()):
+        # Operators that quantize only their weights, such as MatMulNBits, have no other kernels.
+        quantizes_values = any(mark in kind for kind in self._file.operators for mark in _INT8_MARKS)
+        if not (quantizes_values and on_default_kernels and int8_saturates()):
             return None
         exact = replace(self._file, options=replace(self._file.options, int8="exact", opt=self._level))
         return OnnxRuntime(exact, safe_levels([exact])[0])

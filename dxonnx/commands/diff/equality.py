@@ -21,9 +21,9 @@ _EPSILON = float(np.finfo(np.float32).eps)
 _ROUNDINGS_OF_SIZE = 32 * _EPSILON
 _SHARE_OF_SPREAD = 2e-5
 """A difference within either of these is rounding in any model, so that most faithful copies need no measuring."""
-_TIMES_MEASURED = 20
+TIMES_MEASURED = 20
 """Another order of sums moves a faithful export up to a few times as far as a nudge of the last bit does."""
-_JUMP = 0.05
+JUMP = 0.05
 """In spreads. A value that moves further has crossed a threshold in the graph, which says nothing of rounding."""
 _MOST_COLUMNS = 64
 """Up to this many values may each be a quantity of its own, however small."""
@@ -150,6 +150,10 @@ class Rounding:
         other._nudged = self._nudged
         return other
 
+    def nudged(self, model: Model, rng_seed: int) -> Model:
+        """Gives a model with the last bit of its weights and inputs changed. Each is made only once."""
+        return self._nudged(model, rng_seed)
+
     def equality(self, meter: RawMeter, compared: Array) -> Equality:
         """Judges an output by the measured rounding. `compared` has the indexes of the seeds that the meter saw."""
         plain = meter.within_the_floor()
@@ -168,17 +172,17 @@ class Rounding:
         largest = float(differences.max())
         rounding = 0.0
         for moved, nudged in self._nudged_runs(meter, rows, expected, given):
-            if np.median(moved) > _JUMP:
+            if np.median(moved) > JUMP:
                 return Equality(False, largest, float(np.median(moved)), settled=False)
-            rounding = max(rounding, float(moved.max(where=moved <= _JUMP, initial=0)))
+            rounding = max(rounding, float(moved.max(where=moved <= JUMP, initial=0)))
             # Where a nudge takes the original to the copy's values, that seed hangs on a tie.
             differences = np.minimum(differences, nudged)
-            if not 0 < np.count_nonzero(differences > _TIMES_MEASURED * rounding) < _SUSPECTS // 2:
+            if not 0 < np.count_nonzero(differences > TIMES_MEASURED * rounding) < _SUSPECTS // 2:
                 break
-        if differences.max() > _TIMES_MEASURED * rounding:
+        if differences.max() > TIMES_MEASURED * rounding:
             return Equality(False, largest, rounding)
         unseen = np.delete(meter.differences, rows).max(initial=0)
-        known = bool(max(differences.max(), unseen) <= _JUMP)
+        known = bool(max(differences.max(), unseen) <= JUMP)
         return Equality(known, largest, rounding, settled=known)
 
     def _nudged_runs(

@@ -34,6 +34,10 @@ class Deadline:
     def passed(self) -> bool:
         return self.left <= 0
 
+    def part(self, parts: int) -> "Deadline":
+        """Gives the deadline of the first of so many equal parts of the time that is left."""
+        return Deadline((self._end - time.perf_counter()) / parts, (self._end_of_work - time.thread_time()) / parts)
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -1,6 +1,6 @@
 """Picks the solvers that cover a run's models, and asks them in turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +9,10 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Sample
 from dxonnx.model_files.ensembles import OPERATORS
 from dxonnx.models.model import Model
-from dxonnx.proofs.base import OUT_OF_TIME, Open, Outcome, Problem, Proved, Solver
+from dxonnx.proofs.base import Open, Outcome, Problem, Proved, Solver
 from dxonnx.proofs.claims import Case, Claim
 from dxonnx.proofs.errors import NotCovered
+from dxonnx.proofs.networks.solver import NetworkSolver
 from dxonnx.proofs.regions import Region
 from dxonnx.proofs.tables.solver import TableSolver
 
@@ -21,55 +22,45 @@ def _has_trees(model: Model) -> bool:
 
 
 class Solvers:
-    """All the solvers for some models, the quickest first. Each is built when it is first needed."""
+    """All the solvers for some models, the quickest first."""
 
     def __init__(self, models: Sequence[Model], form: InputSpec, sample: Sample) -> None:
-        self._arguments = models, form, sample
-        self._kinds: list[type[Solver]] = []
         networks = [model for model in models if not _has_trees(model)]
-        if len(networks) < len(models) or form.features:
-            self._kinds.append(TableSolver)
-        if 0 < len(networks) < len(models):
+        kinds: list[type[Solver]] = [TableSolver] if len(networks) < len(models) or form.features else []
+        if networks:
             # A program is slow with ReLUs in it, and quick with a linear model.
-            self._kinds.insert(0 if any("Relu" in model.file.operators for model in networks) else 1, EachAlone)
-        self._built: dict[type[Solver], Solver | None] = {}
-        self._gap = "no solver covers these models"
-
-    def _usable(self) -> Iterator[Solver]:
-        for kind in self._kinds:
-            if kind not in self._built:
-                try:
-                    self._built[kind] = kind(*self._arguments)
-                except NotCovered as gap:
-                    self._built[kind], self._gap = None, str(gap)
-            if solver := self._built[kind]:
-                yield solver
-
-    def prepare(self) -> None:
-        """Reads the models, so that no seed's time is spent on that."""
-        next(self._usable(), None)
+            place = 0 if any("Relu" in model.file.operators for model in networks) else 1
+            kinds.insert(place, NetworkSolver if len(networks) == len(models) else EachAlone)
+        self._solvers: list[Solver] = []
+        gaps = {}
+        for kind in kinds:
+            try:
+                self._solvers.append(kind(models, form, sample))
+            except NotCovered as gap:
+                gaps[kind] = str(gap)
+        # Bounds take no texts or whole numbers, which says little of a pipeline that has an encoder.
+        is_pipeline = any(spec.dtype != "float32" for model in models for spec in model.file.inputs)
+        self._gap = gaps.get(TableSolver if is_pipeline else NetworkSolver) or next(iter(gaps.values()), "")
 
     def solve(self, problem: Problem) -> tuple[Outcome, str]:
-        """Gives the first outcome that is not open, with its solver's name."""
-        left_open = gap = None
-        for solver in self._usable():
+        """Gives the first outcome that is not open, with its solver's name. Each gets its share of the time."""
+        left_open = None
+        gap = self._gap
+        for index, solver in enumerate(self._solvers):
             try:
-                outcome = solver.solve(problem)
+                outcome = solver.solve(replace(problem, deadline=problem.deadline.part(len(self._solvers) - index)))
             except NotCovered as error:
                 gap = str(error)
                 continue
             if not isinstance(outcome, Open):
                 return outcome, solver.name
             left_open = outcome
-            if outcome.reason == OUT_OF_TIME:
-                break
-        return left_open or Open(gap or self._gap), ""
+        return left_open or Open(gap), ""
 
     def deciding_values(self, region: Region, extras: Extras) -> dict[int, Array] | None:
         """Gives what `Solver.deciding_values` does."""
-        solver = next(self._usable(), None)
         try:
-            return solver.deciding_values(region, extras) if solver else None
+            return self._solvers[0].deciding_values(region, extras) if self._solvers else None
         except NotCovered:
             return None
 
@@ -84,8 +75,6 @@ class EachAlone(Solver):
 
     def __init__(self, models: Sequence[Model], form: InputSpec, sample: Sample) -> None:
         self._solvers = [Solvers([model], form, sample) for model in models]
-        for solvers in self._solvers:
-            solvers.prepare()
 
     def solve(self, problem: Problem) -> Outcome:
         forms = problem.claim.forms

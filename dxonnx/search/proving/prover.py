@@ -171,7 +171,6 @@ class Prover:
             rows = rows[: max(min(_CHECKED_SEEDS, _CHECKED_VALUES // math.prod(shape)), 1)]
             sample = seeds.take(rows), self._context.extras(rows)
             self._solvers[shape] = Solvers(self._context.model_set.models, seeds.form.at(shape), sample)
-            self._solvers[shape].prepare()
         return ProofJob(self._tools, self._solvers[shape], progress.constraint.at(shape), index)
 
     def _deadline(self, job: ProofJob) -> Deadline:

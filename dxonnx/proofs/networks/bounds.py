@@ -14,6 +14,7 @@ from scipy import sparse
 from torch import Tensor
 
 from dxonnx.proofs.base import Deadline
+from dxonnx.proofs.networks.affine import matrix_of
 from dxonnx.proofs.networks.network import Layer, Matrix, Network
 from dxonnx.proofs.networks.relaxations import Lines, Relaxation
 from dxonnx.proofs.networks.spaces import Box
@@ -21,7 +22,7 @@ from dxonnx.proofs.networks.spaces import Box
 _VALUES_A_PASS = 2**17
 """The coefficients of one layer that are worked on at once, so that they stay in the cache."""
 _LEAST_ROWS_A_PASS = 128
-_MOST_SPARSE_SHARE = 0.1
+_MOST_SPARSE_SHARE = 0.2
 """Coefficients that are fuller than this are multiplied faster as dense ones."""
 
 
@@ -163,7 +164,7 @@ class Bounds:
         pairs = unsettled.nonzero()
         widest = max(self._widths.shape[1], *(self._network.layers[each].size for each in range(1, number + 1)))
         is_sparse = len(low) == 1 and not self._network.is_dense
-        count = max(_VALUES_A_PASS // (2 * widest), _LEAST_ROWS_A_PASS * (4 if is_sparse else 1))
+        count = max(_VALUES_A_PASS // (2 * widest), _LEAST_ROWS_A_PASS * (2 if is_sparse else 1))
         for chunk in pairs.split(count) if len(pairs) else ():
             check_time(self._deadline)
             owners, neurons = chunk.T.contiguous()
@@ -190,49 +191,67 @@ class Bounds:
 
     def _substitute_sparse(self, layer: Layer, neurons: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the same for one part, in a time that grows with the neurons' receptive fields, not with the image."""
-        start: dict[int, Any] = {0: sparse.csr_array((2 * len(neurons), self._widths.shape[1]))}
-        for source, matrix in layer.weights.items():
-            rows = matrix.entries[neurons.numpy()]
-            start[source] = sparse.vstack([rows, -rows], "csr")
-        offsets = np.zeros(2 * len(neurons))
+        start: dict[int, Any] = {0: sparse.csr_array((len(neurons), self._widths.shape[1]))}
+        start |= {source: matrix.entries[neurons.numpy()] for source, matrix in layer.weights.items()}
+        # The rows and their negatives share the products of the first step, which is the dearest.
+        first = max(start)
+        middles, radii, middle, radius = self._folded_layer(first).pull_back(start.pop(first)) if first else ({}, {}, 0, 0)
+        start = {source: _stacked(each, -each) for source, each in start.items()}
+        _add(start, {source: _stacked(each - radii[source], -each - radii[source]) for source, each in middles.items()})
+        offsets = np.array([[1.0], [-1.0]]) * middle - radius + np.zeros(len(neurons))
         while number := max(start):
-            if number not in self._folded:
-                self._folded[number] = _Folded(self._network.layers[number], self.lines[number], self.rounding[number])
-            offsets += self._folded[number].pull_back(start.pop(number), start)
-        coefficients = start[0].toarray() if sparse.issparse(start[0]) else start[0]
-        return torch.from_numpy(coefficients).unflatten(0, (2, -1)), torch.from_numpy(offsets).view(2, -1)
+            middles, radii, middle, radius = self._folded_layer(number).pull_back(start.pop(number))
+            _add(start, {source: each - radii[source] for source, each in middles.items()})
+            offsets += (middle - radius).reshape(2, -1)
+        coefficients = start[0].toarray() if sparse.issparse(start[0]) else np.ascontiguousarray(start[0])
+        return torch.from_numpy(coefficients).unflatten(0, (2, -1)), torch.from_numpy(offsets)
+
+    def _folded_layer(self, number: int) -> "_Folded":
+        if number not in self._folded:
+            self._folded[number] = _Folded(self._network.layers[number], self.lines[number], self.rounding[number])
+        return self._folded[number]
 
 
 class _Folded:
-    """One part's lines of a layer, multiplied into its weights. Dead neurons and beaten candidates drop out."""
+    """One part's lines of a layer, multiplied into its weights. Dead neurons and beaten candidates drop out.
+
+    The two lines are kept as their middle and their radius, so `pull @ activations` is at least
+    `pull @ middle - abs(pull) @ radius`.
+    """
 
     def __init__(self, layer: Layer, lines: Lines, rounding: Tensor) -> None:
-        below, above = (
-            sparse.hstack([sparse.diags_array(each) for each in slopes[0].numpy()], "csr")
-            for slopes in (lines.low_slope, lines.high_slope)
+        below, above = lines.low_slope[0].numpy(), lines.high_slope[0].numpy()
+        arguments = np.arange(layer.size).reshape(below.shape)
+        middle, radius = (
+            matrix_of(arguments[0], np.where(slopes != 0, arguments, -1), slopes, (below.shape[1], layer.size))
+            for slopes in ((above + below) / 2, (above - below) / 2)
         )
-        gap = above - below
-        self._weights = {
-            source: (Matrix(below @ each.entries), Matrix(gap @ each.entries)) for source, each in layer.weights.items()
-        }
-        low_offset = 0 if lines.low_offset is None else lines.low_offset[0].numpy()
-        self._low_offset = below @ (layer.bias - rounding[0]).numpy() + low_offset
-        self._offset_gap = above @ (layer.bias + rounding[0]).numpy() + lines.high_offset[0].numpy() - self._low_offset
+        self._middles = {source: Matrix(middle @ each.entries) for source, each in layer.weights.items()}
+        self._radii = {source: Matrix(radius @ each.entries) for source, each in layer.weights.items()}
+        low = (lines.low_slope * layer.grouped(layer.bias - rounding)).sum(1)[0]
+        low = low if lines.low_offset is None else low + lines.low_offset[0]
+        high = (lines.high_slope * layer.grouped(layer.bias + rounding)).sum(1)[0] + lines.high_offset[0]
+        self._middle, self._radius = ((high + low) / 2).numpy(), ((high - low) / 2).numpy()
 
-    def pull_back(self, pull: Any, sources: dict[int, Any]) -> Any:
-        """Adds to the sources' coefficients what those of the activations come to, and gives the offsets."""
+    def pull_back(self, pull: Any) -> tuple[dict[int, Any], dict[int, Any], Any, Any]:
+        """Gives the middles and the radii of the sources' coefficients, and then those of the offsets."""
         if sparse.issparse(pull) and pull.nnz > _MOST_SPARSE_SHARE * pull.shape[0] * pull.shape[1]:
             pull = pull.toarray()
-        if sparse.issparse(pull):
-            down = pull.copy()
-            down.data = down.data.clip(max=0)
-            down.eliminate_zeros()
-        else:
-            down = pull.clip(max=0)
-        for source, (below, gap) in self._weights.items():
-            if sparse.issparse(pull):
-                pulled = pull @ below.entries + down @ gap.entries
-            else:
-                pulled = (below.pull_back(torch.from_numpy(pull)) + gap.pull_back(torch.from_numpy(down))).numpy()
-            sources[source] = sources[source] + pulled if source in sources else pulled
-        return pull @ self._low_offset + down @ self._offset_gap
+        size = abs(pull)
+        middles = {source: _times(pull, matrix) for source, matrix in self._middles.items()}
+        radii = {source: _times(size, matrix) for source, matrix in self._radii.items()}
+        return middles, radii, pull @ self._middle, size @ self._radius
+
+
+def _times(rows: Any, matrix: Matrix) -> Any:
+    return rows @ matrix.entries if sparse.issparse(rows) else matrix.pull_back(torch.from_numpy(rows)).numpy()
+
+
+def _stacked(first: Any, second: Any) -> Any:
+    return sparse.vstack([first, second], "csr") if sparse.issparse(first) else np.vstack([first, second])
+
+
+def _add(sources: dict[int, Any], terms: Mapping[int, Any]) -> None:
+    for source, term in terms.items():
+        is_empty = source not in sources or (sparse.issparse(sources[source]) and not sources[source].nnz)
+        sources[source] = term if is_empty else sources[source] + term

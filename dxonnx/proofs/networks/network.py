@@ -18,6 +18,8 @@ _FLOAT32_ROUNDING = 1.001 * 2.0**-24
 _FLOAT32 = np.finfo(np.float32)
 _LEAST_DENSE_SHARE = 0.2
 """A dense product does about five multiplications in the time that a sparse one takes for one."""
+_ROWS_A_PRODUCT = 32
+"""A sparse product is fastest on about this many rows, which stay in the cache while they are transposed."""
 
 
 class Matrix:
@@ -75,8 +77,11 @@ def _sparse_tensor(entries: sparse.csr_array) -> Tensor:
 
 
 def _sparse_product(matrix: Tensor, values: Tensor) -> Tensor:
-    columns = values.reshape(-1, values.shape[-1]).T.contiguous()
-    return (matrix @ columns).T.contiguous().reshape(*values.shape[:-1], matrix.shape[0])
+    blocks = values.reshape(-1, values.shape[-1]).split(_ROWS_A_PRODUCT)
+    result = values.new_empty(*values.shape[:-1], matrix.shape[0])
+    for block, place in zip(blocks, result.view(-1, matrix.shape[0]).split(_ROWS_A_PRODUCT), strict=True):
+        place.copy_((matrix @ block.T.contiguous()).T)
+    return result
 
 
 class Layer:

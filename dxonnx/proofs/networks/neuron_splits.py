@@ -13,7 +13,9 @@ from dxonnx.proofs.networks.input_splits import NEEDS_BRANCHING
 from dxonnx.proofs.networks.relaxations import Relaxation
 
 _VALUES_A_BATCH = 2**17
-"""Parts times neurons."""
+_FEWEST_A_BATCH = 16
+_MOST_A_BATCH = 256
+"""A batch holds about so many parts times neurons, within these limits on the parts."""
 _ROOT_STEPS = 20
 _ROOT_STEP_SIZE = 0.3
 _STEPS = 8
@@ -40,6 +42,10 @@ class _Parts:
         return len(self.mix)
 
     @property
+    def neurons(self) -> int:
+        return sum(each[0].numel() for each in self.low.values())
+
+    @property
     def tables(self) -> tuple[dict[int, Tensor], ...]:
         return self.low, self.high, self.choices, self.multipliers
 
@@ -55,6 +61,10 @@ class _Parts:
         )
 
 
+def _batch_size(neurons: int) -> int:
+    return min(max(_VALUES_A_BATCH // max(neurons, 1), _FEWEST_A_BATCH), _MOST_A_BATCH)
+
+
 class NeuronSplits:
     """Refutes a goal's cases by ever dearer means: plain bounds, tuned bounds, and then branching, case by case."""
 
@@ -65,7 +75,6 @@ class NeuronSplits:
         """By how much each condition of each case is known to stay below its limit."""
         self._reached = goal.try_inputs(goal.space.seed[None], torch.zeros(1))[0][0]
         """Each form's greatest value on the inputs that were tried."""
-        self._batch_size = max(_VALUES_A_BATCH // max(goal.network.neurons, 1), 4)
 
     @property
     def _open(self) -> Tensor:
@@ -112,7 +121,7 @@ class NeuronSplits:
         rows = rows.unique()
         models = torch.from_numpy(goal.problem.claim.forms)[rows].any(2)
         for group in models.unique(dim=0) if len(rows) else ():
-            for own in rows[(models == group).all(1)].split(self._batch_size * 4):
+            for own in rows[(models == group).all(1)].split(_batch_size(goal.network.neurons)):
                 ascent = Ascent(
                     goal.network,
                     goal.space,
@@ -139,7 +148,8 @@ class NeuronSplits:
         stack = [_Parts({}, {}, {}, {}, mix.double()[None], torch.zeros(1))]
         while stack:
             parts = stack.pop()
-            while stack and len(parts) + len(stack[-1]) <= self._batch_size:
+            batch_size = _batch_size(parts.neurons)
+            while stack and len(parts) + len(stack[-1]) <= batch_size:
                 parts += stack.pop()
             ascent = self._ascent(parts, rows, limits)
             duals = Duals(parts.mix, parts.choices, parts.multipliers)
@@ -154,7 +164,7 @@ class NeuronSplits:
                 halves = self._halves(parts, ascent, linear, left)
                 if halves.retries.max() > _MOST_RETRIES:
                     raise Unprovable(WITHIN_SLACK)
-                stack += [halves.take(each) for each in torch.arange(len(halves)).split(self._batch_size)]
+                stack += [halves.take(each) for each in torch.arange(len(halves)).split(batch_size)]
         return True
 
     def _ascent(self, parts: _Parts, rows: Tensor, limits: Tensor) -> Ascent:

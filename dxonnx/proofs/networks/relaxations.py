@@ -92,6 +92,9 @@ class Maximum(Relaxation):
     and each excess is a Relu that lies under its chord. The last choice sets the level.
     """
 
+    _NEAR_TIE = 0.03
+    """Candidates whose middles are within about this share of their range start with like shares of the lower line."""
+
     def __init__(self, low: Tensor, high: Tensor) -> None:
         super().__init__(low, high)
         self._floor = low.amax(1, keepdim=True)
@@ -108,8 +111,9 @@ class Maximum(Relaxation):
         return may_win & (may_win.sum(1, keepdim=True) > 1) & (low < high)
 
     def first_choice(self) -> Tensor:
-        likeliest = (self.low + self.high).argmax(1, keepdim=True)
-        shares = torch.zeros_like(self.low).scatter_(1, likeliest, 1.0)
+        middles = (self.low + self.high) / 2
+        near = self._NEAR_TIE * (self.high - self.low).amax(1, keepdim=True) + _TINY
+        shares = ((middles - middles.amax(1, keepdim=True)) / near).exp() * (self.high >= self._floor)
         return torch.cat([shares, torch.ones_like(self._floor)], dim=1)
 
     def lines(self, choice: Tensor) -> Lines:

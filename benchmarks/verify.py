@@ -125,7 +125,9 @@ def robustness_instances(name: str, count: int) -> list[tuple[Path, Path]]:
     for index, (image, label) in enumerate(zip(images, labels.tolist(), strict=True)):
         low, middle, high = (((image / 255 + step).clip(0, 1) - mean) / deviation for step in (-radius, 0, radius))
         if _run(model, middle).argmax() == label:
-            instances.append((model, robustness_property(common.scratch(f"{model.stem}-{index}.vnnlib"), low, high, label)))
+            instances.append(
+                (model, robustness_property(common.scratch(f"{model.stem}-{index}.vnnlib"), low, high, label))
+            )
         if len(instances) == count:
             break
     return instances

@@ -12,6 +12,8 @@ from dxonnx.proofs.errors import NotCovered
 
 ONE = -1
 """The source that holds a single 1, so that its weights are the bias. Source 0 is the input, and `k` is layer `k`."""
+_LEAST_SIZE = 2.0**-126 / 2.0**-24
+"""A result that underflows is off by float32's least normal number, which is one rounding of this size."""
 _MOST_WEIGHTS = 20_000_000
 """In one matrix, counting a kernel once for each place. Reading this many takes about a gigabyte."""
 
@@ -43,6 +45,8 @@ class Affine:
     sizes: Mapping[int, sparse.csr_array]
     """What `weights` would be if no terms cancelled on the way."""
     roundings: int = 0
+    peak: float = 0.0
+    """No step on the way gives more than this, times the largest source or 1."""
 
     @classmethod
     def of(cls, source: int, shape: Sequence[int]) -> "Affine":
@@ -60,7 +64,7 @@ class Affine:
     @classmethod
     def joined(cls, parts: Sequence["Affine"]) -> "Affine":
         """Lays the parts' flat values end to end."""
-        widths = {source: each.shape[1] for part in parts for source, each in part.weights.items()}
+        widths = {source: each.shape[1] for part in parts for source, each in part.sizes.items()}
 
         def stack(tables: Sequence[Mapping[int, sparse.csr_array]], source: int) -> sparse.csr_array:
             blanks = (sparse.csr_array((part.size, widths[source])) for part in parts)
@@ -68,7 +72,8 @@ class Affine:
 
         weights = {source: stack([part.weights for part in parts], source) for source in widths}
         sizes = {source: stack([part.sizes for part in parts], source) for source in widths}
-        return cls((sum(part.size for part in parts),), weights, sizes, max(part.roundings for part in parts))
+        roundings, peak = max(part.roundings for part in parts), max(part.peak for part in parts)
+        return cls((sum(part.size for part in parts),), weights, sizes, roundings, peak)
 
     @property
     def size(self) -> int:
@@ -93,7 +98,9 @@ class Affine:
         magnitude = abs(matrix)
         weights = {source: matrix @ each for source, each in self.weights.items()}
         sizes = {source: magnitude @ each for source, each in self.sizes.items()}
-        return Affine(tuple(shape), weights, sizes, self.roundings + roundings)
+        if roundings:
+            sizes = _summed(sizes, {ONE: sparse.csr_array(np.full((matrix.shape[0], 1), _LEAST_SIZE))})
+        return Affine(tuple(shape), weights, sizes, self.roundings + roundings, max(self.peak, _peak(sizes)))
 
     def picked(self, indexes: Array) -> "Affine":
         """Gives the values at these flat indexes, in their shape. A negative index gives 0."""
@@ -122,7 +129,13 @@ class Affine:
         first, second = self.broadcast(shape), other.broadcast(shape)
         # A runtime may start one side's sum from the other's result, which then goes through the roundings of both.
         roundings = self.roundings + other.roundings + 1
-        return Affine(shape, _summed(first.weights, second.weights), _summed(first.sizes, second.sizes), roundings)
+        sizes = _summed(first.sizes, second.sizes)
+        peak = max(self.peak, other.peak, _peak(sizes))
+        return Affine(shape, _summed(first.weights, second.weights), sizes, roundings, peak)
+
+
+def _peak(sizes: Mapping[int, sparse.csr_array]) -> float:
+    return float(np.max(sum(each.sum(axis=1) for each in sizes.values()), initial=0))
 
 
 def _summed(

@@ -195,7 +195,9 @@ class Bounds:
         start |= {source: matrix.entries[neurons.numpy()] for source, matrix in layer.weights.items()}
         # The rows and their negatives share the products of the first step, which is the dearest.
         first = max(start)
-        middles, radii, middle, radius = self._folded_layer(first).pull_back(start.pop(first)) if first else ({}, {}, 0, 0)
+        middles, radii, middle, radius = (
+            self._folded_layer(first).pull_back(start.pop(first)) if first else ({}, {}, 0, 0)
+        )
         start = {source: _stacked(each, -each) for source, each in start.items()}
         _add(start, {source: _stacked(each - radii[source], -each - radii[source]) for source, each in middles.items()})
         offsets = np.array([[1.0], [-1.0]]) * middle - radius + np.zeros(len(neurons))

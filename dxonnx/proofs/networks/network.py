@@ -15,7 +15,7 @@ from dxonnx.proofs.networks.relaxations import Relaxation
 
 _FLOAT32_ROUNDING = 1.001 * 2.0**-24
 """The relative error of one rounding. The extra thousandth is room for the bounds' own rounding, in float64."""
-_FLOAT32 = np.finfo(np.float32)
+_LARGEST_SAFE = float(np.finfo(np.float32).max) / 2
 _LEAST_DENSE_SHARE = 0.2
 """A dense product does about five multiplications in the time that a sparse one takes for one."""
 _ROWS_A_PRODUCT = 32
@@ -97,6 +97,7 @@ class Layer:
         self.bias = self._column(arguments.weights.get(ONE))
         self._bias_size = self._column(arguments.sizes.get(ONE))
         self._roundings = arguments.roundings
+        self._peak = arguments.peak
 
     def _column(self, column: sparse.csr_array | None) -> Tensor:
         return torch.from_numpy(np.zeros(self.size) if column is None else column.toarray()[:, 0])
@@ -122,8 +123,8 @@ class Layer:
         """
         total = self.spread(largest) + self._bias_size
         error = float(np.expm1((self._roundings + 1e-3) * _FLOAT32_ROUNDING)) * total
-        underflow = self._roundings * float(_FLOAT32.smallest_normal)
-        return torch.where(total < float(_FLOAT32.max) / 2, error + underflow * (total > 0), torch.inf)
+        sources = torch.stack([total.new_ones(len(total)), *(largest[source].amax(1) for source in self.sizes)])
+        return torch.where(self._peak * sources.amax(0)[:, None] < _LARGEST_SAFE, error, torch.inf)
 
 
 class Network:

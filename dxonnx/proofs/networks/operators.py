@@ -97,8 +97,8 @@ def _reduced(call: Call) -> Affine:
     with torch.enable_grad():
         probe = torch.ones(x.shape, dtype=torch.float64, requires_grad=True)
         result = call.run({call.node.inputs[0]: probe})[0].reshape(-1)
-        (weights,) = torch.autograd.grad(result, probe, torch.ones_like(result), retain_graph=True)
-        (numbered,) = torch.autograd.grad(result, probe, torch.arange(len(result), dtype=result.dtype))
+        (weights,) = torch.autograd.grad(result.sum(), probe, retain_graph=True)
+        (numbered,) = torch.autograd.grad((result * torch.arange(len(result))).sum(), probe)
     rows = (numbered / weights).round().long().numpy()
     return x.mapped(matrix_of(rows, x.indexes, weights.numpy(), (len(result), x.size)), call.shape)
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,10 +12,12 @@ from dxonnx.errors import ConfigError
 from dxonnx.gates.results import Outcome, outcome
 from dxonnx.junit import Case
 from dxonnx.outputs import Claim, Location, ReportLayout, write_junit
-from dxonnx.reports.blocks import Block, Opening, Verdict
+from dxonnx.reports.blocks import Block, Opening, Step, Verdict
 from dxonnx.reports.gates import gate_case
 from dxonnx.reports.markdown import markdown
 from dxonnx.reports.page import render
+from dxonnx.reports.provenance import Provenance
+from dxonnx.runs.header import ResultHeader
 from dxonnx.runs.records import GateResult, Record
 from dxonnx.runs.storage import REPORT, SUMMARY
 
@@ -76,6 +79,7 @@ class RecordResult(Result, Record):
     layout: ClassVar[ReportLayout]
     """Its folder's files, the page to open first."""
     _page: Path | None = PrivateAttr(None)
+    _provenance: Provenance | None = PrivateAttr(None)
 
     @abstractmethod
     def blocks(self) -> list[Block]:
@@ -87,6 +91,22 @@ class RecordResult(Result, Record):
     def subject(self) -> str:
         """Names what was tested, for the first case of the JUnit file."""
         return self.command
+
+    def made_from(self, provenance: Provenance) -> Self:
+        """Keeps what the page says of the result's making, for a result without a `ResultHeader`."""
+        self._provenance = provenance
+        return self
+
+    def provenance(self) -> Provenance:
+        """Gives what the page says of the result's making."""
+        if isinstance(self, ResultHeader):
+            return Provenance.of_header(self, getattr(self, "notes", ()))
+        return self._provenance or Provenance()
+
+    def page(self, template: str, opening: Opening, **values: Any) -> str:
+        """Renders a page of the result, with its warnings and its provenance."""
+        common = {"name": self.command, "result": self, "warnings": self._warnings(), "provenance": self.provenance()}
+        return render(template, opening=opening, **common, **values)
 
     def summary(self, warnings: bool = True) -> list[Block]:
         return [*self.blocks(), *(f"Warning: {text}" for text in self._warnings() if warnings)]
@@ -123,9 +143,12 @@ class RecordResult(Result, Record):
         if name == SUMMARY:
             return markdown(self.summary(), f"dxonnx {self.command}")
         if name == REPORT:
-            opening = Opening(self._verdict(), [])
-            blocks = self.blocks()[1:]
-            return render("result.html", name=self.command, opening=opening, warnings=self._warnings(), blocks=blocks)
+            steps = [block for block in self.blocks() if isinstance(block, Step)]
+            rest = [block for block in self.blocks()[1:] if not isinstance(block, Step)]
+            sentences = [str(block) for block in takewhile(lambda block: isinstance(block, str), rest)]
+            return self.page(
+                "result.html", Opening(self._verdict(), sentences, steps=steps), blocks=rest[len(sentences) :]
+            )
         return self.model_dump_json(indent=1) + "\n"
 
     def _verdict(self) -> Verdict:

@@ -24,6 +24,7 @@ from dxonnx.memory import memory_errors_as
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.reports.blocks import Block, Table, Verdict, out_of
+from dxonnx.reports.provenance import Provenance, seed_sentence
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import CoverageEntry, GateResult, Record
 from dxonnx.runs.run import RunData
@@ -135,7 +136,9 @@ def coverage(
             raise ModelError("No model has neurons or trees to measure.", "`dxonnx inspect` says why.")
         if save_profile is not None:
             claim.write(save_profile, dump_profiles(torch_set.profiles))
-        return _measure(torch_set, run, select, events).publish(claim)
+        result = _measure(torch_set, run, select, events)
+        provenance = Provenance.of_models(session.model_set.models, seed_sentence(session.seeds), *events.notes)
+        return result.made_from(provenance).publish(claim)
 
 
 def _measure(torch_set: TorchModelSet, run: RunData | None, select: bool, events: EventLog) -> Coverage:

@@ -31,7 +31,8 @@ class Chart:
     y_ticks: Sequence[tuple[float, str]]
     lines: Mapping[str, Sequence[Point]]
     dots: bool
-    first_colour: int = 0
+    first_style: int = 0
+    """That of the first line, so that a model has the same colour, dashes and marks in every chart."""
 
 
 def _ticks(top: float) -> list[float]:

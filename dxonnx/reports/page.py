@@ -1,5 +1,6 @@
 """HTML pages that stand alone: no request leaves them."""
 
+import os
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -43,8 +44,8 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **values: Any) -> str:
-    """Fills one of the templates with `values`, and escapes their text."""
-    return _environment().get_template(template).render(values)
+    """Fills one of the templates with `values`, and escapes their text. Its commands start from this folder."""
+    return _environment().get_template(template).render(values, working_folder=os.getcwd)
 
 
 def shortened(passages: Sequence[Passage]) -> list[Passage]:

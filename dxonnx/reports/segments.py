@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dxonnx.reports.blocks import Block, Table, percent, span
+from dxonnx.reports.rows import column_name
 from dxonnx.runs.records import Breakdown, FeatureCondition
 
 _NAMED_CATEGORIES = 6
@@ -44,8 +45,7 @@ def segment_panel(breakdown: Breakdown | None, what: str, counted_as: str) -> Pa
 
 def in_words(condition: FeatureCondition) -> str:
     """Writes a condition as a reader would, as in `30 < age <= 45`."""
-    # A table without a header has only its columns' positions, which would read as values.
-    name = f"column {condition.feature}" if condition.feature.isdecimal() else condition.feature
+    name = column_name(condition.feature)
     if condition.not_among is not None:
         return f"{name} is not {_listed(condition.not_among)}"
     if condition.among is not None:

@@ -2,6 +2,7 @@
 
 import datetime
 import platform
+from collections.abc import Sequence
 from typing import Any
 
 import PIL
@@ -42,12 +43,22 @@ def describe_model(model: Model, padding: PaddingEffect | None = None) -> DiffMo
     return DiffModel(**model_fields(model), padding=padding)
 
 
+def now() -> str:
+    """Gives the time as results record it."""
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def versions_behind(models: Sequence[Model]) -> dict[str, str]:
+    """Gives the versions of dxonnx, and of the libraries that read the seeds and run these models."""
+    runtimes = versions_of(model.runtime for model in models)
+    return {"dxonnx": __version__, "python": platform.python_version(), "pillow": PIL.__version__, **runtimes}
+
+
 def header_fields(model_set: ModelSet, seeds: Seeds, outcome: Outcome) -> dict[str, Any]:
     """Gives the fields of a `ResultHeader`."""
-    runtimes = versions_of(model.runtime for model in model_set.models)
     return {
-        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "versions": {"dxonnx": __version__, "python": platform.python_version(), "pillow": PIL.__version__, **runtimes},
+        "created": now(),
+        "versions": versions_behind(model_set.models),
         "cpu": describe_cpu(),
         "outcome": outcome,
         "passed": outcome == "passed",

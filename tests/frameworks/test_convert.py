@@ -161,3 +161,21 @@ def test_jax(other_python):
         )
     )
     assert_exported(np.load("y.npy"), X[:, 0, :6])
+
+
+BRANCHING = """
+import torch
+
+class Branching(torch.nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+"""
+
+
+def test_a_refusal_comes_without_torchs_dumps(cli):
+    pytest.importorskip("onnxscript")
+    Path("net.py").write_text(BRANCHING)
+    job = ["convert", "net.py:Branching", "--input-shape", 4, "-o", "out.onnx"]
+    problem, _ = cli(*job, code=2).err.splitlines()
+    assert problem.startswith("error: net.py:Branching can't be exported") and "data-dependent" in problem
+    assert "def forward" in cli(*job, "--verbose", code=2).err

@@ -5,19 +5,30 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 
 import dxonnx
+from dxonnx.sample_models import demo_backdoor, demo_seeds
 from tests.support import builders, judge
 
 pytestmark = pytest.mark.slow
 
-PAGES = ["fuzz", "copy", "diff", "sweep", "repair", "compare"]
+PAGES = ["fuzz", "copy", "table", "diff", "audit", "sweep", "repair", "compare", "replay"]
+COLUMNS = ["age", "income", "debt", "tenure", "rooms", "score"]
+PAPER = 700
+"""In pixels: the width of A4 within the usual margins."""
 OVERFLOWING = """
 return [...document.querySelectorAll(arguments[0])]
   .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText.slice(0, 40));
+"""
+POINTS = """
+const hasText = element => [...element.childNodes].some(each => each.nodeType === 3 && each.data.trim());
+return [...document.body.querySelectorAll("*")].filter(each => hasText(each) && each.checkVisibility()).map(each =>
+  0.75 * parseFloat(getComputedStyle(each).fontSize) * (each.currentCSSZoom ?? 1) * (each.getScreenCTM?.().a ?? 1));
 """
 COLOURS = """
 const parse = colour => colour.match(/[\\d.]+/g).map(Number);
@@ -57,11 +68,18 @@ def pages(digit_run, lenets, digit_folder, tmp_path_factory):
     twins = builders.twins(6, 12, 3, folder=folder)
     dxonnx.compare(twins, builders.rows(40, 6), strategies="boundary", steps=10, mutants=4, out=folder / "compare")
     dxonnx.repair(lenets[2], coarse, digit_folder, report=folder / "repair.html")
+    table = pandas.DataFrame(builders.rows(40, 6).round(2), columns=COLUMNS)
+    table.to_csv(folder / "rows.csv", index=False)
+    dxonnx.fuzz(twins, folder / "rows.csv", steps=20, out=folder / "table")
+    dxonnx.replay(folder / "table", out=folder / "replay")
+    dxonnx.audit(
+        demo_backdoor(), demo_seeds(), against=lenets[2], kinds="trigger", robustness=False, out=folder / "audit"
+    )
     return {
         "fuzz": digit_run.folder / "report.html",
         "compare": folder / "compare/compare.html",
         "repair": folder / "repair.html",
-        **{name: folder / name / "report.html" for name in ("copy", "diff", "sweep")},
+        **{name: folder / name / "report.html" for name in ("copy", "table", "diff", "audit", "sweep", "replay")},
     }
 
 
@@ -79,8 +97,18 @@ def find(browser, selector):
 
 def listed(browser):
     """The ids of the findings in the list."""
-    rows = find(browser, ".rows details:not([hidden]) code")
-    return {each.get_attribute("textContent").split()[-1] for each in rows}
+    commands = "return [...document.querySelectorAll('.rows details:not([hidden]) code')].map(each => each.textContent)"
+    return {command.split()[-1] for command in browser.execute_script(commands)}
+
+
+def search(browser, words):
+    """The ids of all the findings that the search box finds."""
+    (box,) = find(browser, "input")
+    box.clear()
+    box.send_keys(words)
+    while (more := find(browser, "#more")[0]).is_displayed():
+        more.click()
+    return listed(browser)
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -88,9 +116,7 @@ def test_a_page_fits_a_phone_and_a_desk_and_asks_for_nothing(browser, pages, nam
     browser.get_log("performance")
     for width in (360, 768, 1200):
         visit(browser, pages[name], width)
-        # Only a table that the keyboard can scroll may be wider than a phone.
-        panels = "html, .panel" + ":not([tabindex])" * (width == 360)
-        assert browser.execute_script(OVERFLOWING, panels) == []
+        assert browser.execute_script(OVERFLOWING, "html, .panel") == []
     assert browser.get_log("browser") == []
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
     requests = {e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"}
@@ -154,9 +180,90 @@ def test_the_keyboard_alone_leads_from_the_grid_to_a_finding(browser, pages, dig
     assert listed(browser) == {wrong[0]["id"]} and browser.get_log("browser") == []
 
 
-def test_print_keeps_the_telling_findings_and_leaves_out_the_controls(browser, pages):
+def test_the_keyboard_copies_a_command_and_the_page_says_where_it_runs(browser, pages):
+    from selenium.webdriver import ActionChains, Keys
+
+    visit(browser, pages["fuzz"])
+    ActionChains(browser).send_keys(Keys.TAB * (len(find(browser, "nav a")) + 1), Keys.ENTER).perform()
+    command = find(browser, ".steps code")[0].get_attribute("textContent")
+    assert command.startswith("dxonnx replay") and command in browser.switch_to.active_element.accessible_name
+    (box,) = find(browser, "input")
+    box.send_keys(Keys.CONTROL, "v")
+    assert box.get_attribute("value") == command
+    assert Path(find(browser, ".folder")[0].text.removeprefix("This page's commands run in ")).is_dir()
+
+
+def test_back_brings_the_filters_and_the_list_back_together(browser, pages):
+    def state():
+        fields = [each.get_attribute("value") for each in find(browser, ".filters select, .filters input")]
+        return fields, listed(browser), len(find(browser, ".rows details[open]"))
+
+    visit(browser, pages["fuzz"])
+    unfiltered = state()
+    find(browser, ".heat a[data-constraint='3'][data-model='0']")[0].click()
+    find(browser, ".rows details:not([hidden]) summary")[0].click()
+    find(browser, "#more")[0].click()
+    filtered = state()
+    assert filtered[0] == ["0", "3", ""] and len(filtered[1]) > 10 and filtered[2] == 1
+    browser.get(pages["diff"].as_uri())
+    browser.back()
+    assert state() == filtered
+    browser.back()
+    assert state() == unfiltered
+
+
+def test_the_search_box_finds_ids_columns_and_whole_numbers(browser, pages, digit_run):
+    visit(browser, pages["table"])
+    lines = judge.findings(pages["table"].parent)
+    changing = {line["id"] for line in lines if any(each["feature"] == "debt" for each in line.get("changes") or ())}
+    assert changing and search(browser, "Debt") == changing
+    assert search(browser, lines[3]["id"]) == {lines[3]["id"]}
+    short = next(line["seed"] for line in lines if line["seed"] in ("row 2", "row 3"))
+    assert search(browser, short) == {line["id"] for line in lines if line["seed"] == short}
+    assert any(line["seed"].startswith(short) and line["seed"] != short for line in lines)
+    visit(browser, pages["fuzz"])
+    by_id = {line["id"]: line for line in judge.findings(digit_run.folder)}
+    sevens = search(browser, "7")
+    assert {key for key, line in by_id.items() if line["label"] == 7} <= sevens
+    assert all(7 in (by_id[key]["label"], *by_id[key]["predictions"]) for key in sevens)
+
+
+def test_a_finding_in_a_table_shows_its_row_as_the_spreadsheet_has_it(browser, pages):
+    visit(browser, pages["table"])
+    sheet = (pages["table"].parents[1] / "rows.csv").read_text().splitlines()
+    for card in find(browser, "article"):
+        words = card.text.split()
+        row = sheet[int(words[words.index("row") + 1]) - 1].split(",")
+        assert [float(words[words.index(name) + 1]) for name in COLUMNS] == list(map(float, row))
+
+
+def test_a_sweep_shows_every_severity_and_every_curve_without_colour(browser, pages):
+    for width, media in ((360, "screen"), (PAPER, "print")):
+        visit(browser, pages["sweep"], width, media=media)
+        last = find(browser, ".series td[data-label='5']")
+        assert len(last) == 16 and all(0 < each.rect["x"] + each.rect["width"] <= width for each in last)
+    assert find(browser, "figure h3")[0].text == "Keeps its clean answer under fog"
+    lines = find(browser, "figure.panel")[0].find_elements("css selector", "g")
+    dashes = {line.find_element("tag name", "polyline").value_of_css_property("stroke-dasharray") for line in lines}
+    marks = {line.find_element("tag name", "path").get_attribute("d").partition("m")[2] for line in lines}
+    assert len(lines) == len(dashes) == len(marks) == 3
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_printed_page_is_legible_and_says_where_it_comes_from(browser, pages, name):
+    visit(browser, pages[name], PAPER, media="print")
+    assert min(browser.execute_script(POINTS)) >= 8.5 and browser.execute_script(OVERFLOWING, "html, .panel") == []
+    assert re.fullmatch(r"\d{4}-\d\d-\d\d [\d:]{8} UTC", find(browser, "time")[0].text)
+    assert len([each for each in find(browser, "[data-label=SHA-256]") if re.fullmatch(r"\w{12}", each.text)]) > 1
+    assert re.search(r"(seeds|findings are) from \S+", find(browser, "#setup + *")[0].text)
+
+
+def test_print_keeps_the_telling_and_the_opened_findings_and_leaves_out_the_controls(browser, pages):
     visit(browser, pages["fuzz"], media="print")
-    assert not any(each.is_displayed() for each in find(browser, "nav, select, button"))
+    assert not find(browser, "#findings")[0].is_displayed()
+    browser.execute_script("document.querySelectorAll('.rows details')[2].open = true")
+    assert [each.is_displayed() for each in find(browser, ".rows summary")[:4]] == [False, False, True, False]
+    assert not any(each.is_displayed() for each in find(browser, "nav, select, #more, .steps button, [open] button"))
     assert sum(each.is_displayed() for each in find(browser, "article img")) >= 6
     pdf = base64.b64decode(browser.execute_cdp_cmd("Page.printToPDF", {})["data"])
-    assert 1 <= len(re.findall(rb"/Type /Page\b", pdf)) <= 4
+    assert 1 <= len(re.findall(rb"/Type /Page\b", pdf)) <= 7

@@ -21,8 +21,8 @@ from dxonnx.inputs.texts.codes import to_text
 from dxonnx.inputs.types import input_type
 from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent
-from dxonnx.reports.page import render
-from dxonnx.reports.pictures import embedded
+from dxonnx.reports.pictures import embedded, embedded_sound
+from dxonnx.reports.rows import row_values
 from dxonnx.results import RecordResult
 from dxonnx.runs.header import Outcome
 from dxonnx.runs.records import GateResult
@@ -38,6 +38,10 @@ _SOUGHT = {
     "segment": "segments",
     "dead": "dead parts",
 }
+_WHAT_A_GAP_IS = (
+    "A gap is how much more often the worst thing found happens to the model than to those that it is held against. "
+    "Past the limit it is a defect."
+)
 
 
 @dataclass(frozen=True)
@@ -72,9 +76,13 @@ class Audit(AuditRecord, RecordResult):
 
     def brief(self) -> list[Block]:
         # The opening says what was left open, and a defect is its own evidence.
-        checks = None if self.defects else self._check_table("passed")
-        is_contest = len(self.models) - len(self.against) > 1
-        return self.opening().blocks(checks, self._ranking_table() if is_contest else None)
+        evidence: list[Block | None] = []
+        if not self.defects and (checks := self._check_table("passed")):
+            header, *rows = ([*row[:2], *row[3:]] for row in (checks.header, *checks.rows))
+            evidence += [Table(header, rows, text_columns=2), _WHAT_A_GAP_IS]
+        if len(self.models) - len(self.against) > 1:
+            evidence.append(self._ranking_table())
+        return self.opening().blocks(*evidence)
 
     def opening(self) -> Opening:
         """Gives the verdict, a sentence for each defect, and what the verdict doesn't cover."""
@@ -153,16 +161,18 @@ def sentence(defect: Measurement) -> str:
 def audit_page(result: Audit, form: InputSpec, examples_of: Callable[[Measurement], list[Example]]) -> str:
     """Gives `report.html`."""
 
-    def shown(value: Array) -> dict[str, str]:
-        if input_type(form).pixel_grid:
-            return {"picture": embedded(input_type(form).draw(value))}
-        return {"text": to_text(value) if form.kind == "text" else ""}
+    kind = input_type(form)
+
+    def shown(value: Array) -> dict[str, object]:
+        return {
+            "picture": embedded(kind.draw(value)) if kind.drawable else "",
+            "sound": embedded_sound(kind.play(value)),
+            "text": to_text(value) if form.kind == "text" else "",
+            "row": row_values(value, form),
+        }
 
     sections = [(defect, sentence(defect), examples_of(defect)) for defect in result.defects]
-    opening = result.opening()
-    return render(
-        "audit.html", result=result, opening=opening, warnings=result.warnings, sections=sections, shown=shown
-    )
+    return result.page("audit.html", result.opening(), sections=sections, shown=shown)
 
 
 def pack_seeds(seeds: Seeds, rows: Array) -> bytes:

@@ -23,6 +23,7 @@ from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.models.mutants import Mutant, plant
 from dxonnx.outputs import Claim
+from dxonnx.reports.provenance import Provenance, seed_sentence
 from dxonnx.search.setup.context import build_constraints
 from dxonnx.search.setup.devices import choose_devices, limited_threads
 from dxonnx.search.setup.torch_set import TorchModelSet, load_torch_set
@@ -89,6 +90,10 @@ def compare(
         session = Session.open(Sources(models, seeds, labels, limit), settings, events, cuda=devices.cuda_verdicts)
         torch_set = load_torch_set(session, devices.gradients, events)
         result = _run_contest(torch_set, list(_pairings(contestants, settings)), repeats, mutants, events)
+        starts = f"The runs' random numbers start at --rng-seed {some(repeats, len(repeats))}."
+        result.made_from(
+            Provenance.of_models(session.model_set.models, seed_sentence(session.seeds), starts, *events.notes)
+        )
         return result.publish(claim, lambda: {PAGE: comparison_page(result)})
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dxonnx.outputs import ReportLayout
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict
 from dxonnx.reports.charts import Chart, line_chart
-from dxonnx.reports.page import render
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import Record
 from dxonnx.text import amount, counted, some
@@ -245,9 +244,9 @@ def comparison_page(result: Comparison) -> str:
         title: [(name, spread, colours[name]) for name, spread in column.items() if spread is not None]
         for title, column in result.figures().items()
     }
-    return render(
+    return result.page(
         "comparison.html",
-        opening=result.opening(),
+        result.opening(),
         summary=result.table(),
         curves=_catch_charts(result),
         plots={title: bars for title, bars in plots.items() if bars},

@@ -12,6 +12,7 @@ from pydantic import Field
 from dxonnx.causes import reproducer
 from dxonnx.commands.diff.records import CopyDiff, VectorDiff, WorstSeed
 from dxonnx.inputs.base import Passage
+from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.types import input_type
 from dxonnx.outputs import ReportLayout
@@ -24,14 +25,14 @@ from dxonnx.reports.blocks import (
     cause_sentences,
     listed,
     percent,
-    short_name,
     span,
     task_sentences,
 )
 from dxonnx.reports.commands import follow_up
 from dxonnx.reports.gates import gate_table
-from dxonnx.reports.page import render, shortened
+from dxonnx.reports.page import shortened
 from dxonnx.reports.pictures import embedded, embedded_sound, overlaid
+from dxonnx.reports.rows import row_values
 from dxonnx.reports.segments import Panel, segment_panel
 from dxonnx.results import RecordResult
 from dxonnx.runs.header import ResultHeader
@@ -111,13 +112,20 @@ def verdict(result: Diff) -> Verdict:
     return Verdict(f"{result.outcome.capitalize()}: {head}{original}{tail}, judged on {seeds}.", result.passed)
 
 
-def gate_reason(gate: GateResult, copy: str, outputs: Sequence[str]) -> str:
-    """Says why one of a copy's gates did not pass. It names the output only where there are several."""
+def gate_reason(gate: GateResult, copy: str, outputs: Sequence[str], called: str | None = None) -> str:
+    """Says why one of a copy's gates did not pass. It names the output only where there are several.
+
+    `called` stands in the sentence for the copy's name.
+    """
     output = next((name for name in outputs if gate.name.startswith(f"{copy}: {name}: ")), None)
-    subject = f"The output {output!r} of {copy}" if output and outputs[1:] else copy
-    if gate.detail.startswith("it "):
-        return f"{subject} {gate.detail.removeprefix('it ')}."
-    return f"{subject}: {gate.detail}."
+    subject = called or copy
+    where = f" (output {output!r})" if output and outputs[1:] else ""
+    first, _, rest = gate.detail.partition(" ")
+    if first == "it":
+        return f"{subject}{where} {rest}."
+    if first == "its" and not where:
+        return f"{subject}'s {rest}."
+    return f"{subject}{where}: {gate.detail}."
 
 
 def _error(error: float | None) -> str:
@@ -173,7 +181,8 @@ def _evidence(result: Diff) -> Iterator[str]:
     """Yields the figures that the table of outputs has no column for, and the limit of the loss."""
     for copy in result.copies:
         for each in copy.outputs:
-            if labelled := each.labelled:
+            # A drop beyond the limit is among the reasons for the verdict.
+            if (labelled := each.labelled) and not (copy.lossy and labelled.drop > each.max_loss):
                 before, after = map(percent, labelled.accuracy)
                 seeds = counted(labelled.seeds, "labelled seed")
                 yield f"On {seeds}, the accuracy of {copy.name} is {after}, and the original's {before}."
@@ -190,7 +199,6 @@ def _evidence(result: Diff) -> Iterator[str]:
 
 def _remarks(result: Diff) -> Iterator[str]:
     """Yields how the copies were compared."""
-    yield f"The seeds are from {short_name(result.source)}, unchanged."
     yield from (
         f"{copy.name} was also tried with {listed(copy.exercised)}." for copy in result.copies if copy.exercised
     )
@@ -242,25 +250,28 @@ def diff_page(result: Diff, seeds: Seeds) -> str:
 
     tasks = {info.output: stored_task(info) for info in result.tasks}
 
+    def stored(index: int) -> Array:
+        value: Array = seeds.take(np.array([index]))[0]
+        return value
+
     def shown(seed: WorstSeed, output: str) -> tuple[WorstSeed, str, list[tuple[str, str]]]:
         if not kind.drawable:
             return seed, "", []
-        levels = kind.draw(seeds.take(np.array([seed.seed_index]))[0])
+        levels = kind.draw(stored(seed.seed_index))
         drawn = [(name, overlaid(levels, tasks[output], seed.answers, place)) for place, name in enumerate(_ROLES)]
         return seed, embedded(levels), [(name, data) for name, data in drawn if data]
 
     def text(index: int) -> list[Passage]:
-        (value,) = seeds.take(np.array([index]))
+        value = stored(index)
         return shortened(kind.spell(value, value))
 
     worst = {seed.seed_index for copy in result.copies for each in copy.outputs for seed in each.worst_seeds}
-    return render(
+    return result.page(
         "diff.html",
+        opening(result),
+        values={index: row_values(stored(index), seeds.form) for index in worst},
         texts={index: text(index) for index in worst},
-        sounds={index: embedded_sound(kind.play(seeds.take(np.array([index]))[0])) for index in worst},
-        result=result,
-        opening=opening(result),
-        warnings=result.warnings,
+        sounds={index: embedded_sound(kind.play(stored(index))) for index in worst},
         outputs=output_table(result),
         remarks=[*_evidence(result), *_remarks(result)],
         gates=gate_table(result.gates),

@@ -7,7 +7,6 @@ from dxonnx.commands.diff.records import Precision
 from dxonnx.commands.diff.report import gate_reason
 from dxonnx.commands.repair.records import ModelFigures, RepairChanges, RepairOutcome
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, cause_sentences, percent
-from dxonnx.reports.page import render
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult
 from dxonnx.text import amount, counted
@@ -87,9 +86,9 @@ def _changes(result: Repair) -> str:
     return nodes
 
 
-def _reasons(when: str, model: ModelFigures, gates: list[GateResult]) -> list[str]:
+def _reasons(model: ModelFigures, gates: list[GateResult], called: str | None = None) -> list[str]:
     outputs = [each.output for each in model.outputs]
-    return [f"{when}: {gate_reason(gate, model.name, outputs)}" for gate in gates]
+    return [gate_reason(gate, model.name, outputs, called) for gate in gates]
 
 
 def _size(count: int) -> str:
@@ -144,14 +143,14 @@ def opening(result: Repair) -> Opening:
     seeds = counted(result.choosing_seeds + result.held_out_seeds, "seed")
     sentences = [f"Compared {result.before.name} with {result.original.name} on {seeds}."]
     sentences += [
-        *_reasons("Before", result.before, result.faults),
+        *_reasons(result.before, result.faults),
         *cause_sentences(result.before.name, result.causes),
     ]
     if result.outcome == "repaired":
         steps = [Step("Run `diff` on it with other seeds, and time it on your own hardware.")]
         return Opening(verdict(result), sentences, steps=steps)
     if result.nodes or result.ranges:
-        sentences += _reasons("Best attempt", result.after, result.failed_gates)
+        sentences += _reasons(result.after, result.failed_gates, "The best attempt")
         sentences.append(f"The best attempt has {_changes(result)}. --json lists them.")
     more = "Allow more with --max-nodes, ask for less with --max-loss, or add seeds."
     return Opening(verdict(result), sentences, steps=[Step(more)])
@@ -173,10 +172,9 @@ def _change_blocks(result: Repair) -> list[Block]:
 
 def repair_page(result: Repair) -> str:
     """Renders the result as an HTML page."""
-    return render(
+    return result.page(
         "repair.html",
-        opening=opening(result),
-        warnings=result.warnings,
+        opening(result),
         figures=_figure_table(result),
         remark=_remark(result),
         changes=_change_blocks(result),

@@ -21,6 +21,7 @@ from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tokenizers import find_tokenizer
 from dxonnx.models.requirements import settings_for
 from dxonnx.reports.blocks import Block, Table
+from dxonnx.reports.provenance import Provenance
 from dxonnx.runs.stored_settings import recorded_settings, stand_in_settings
 from dxonnx.session import Session, Sources
 from dxonnx.tasks.base import Task
@@ -106,7 +107,7 @@ def replay_audit(
             for name, defect in defects.items()
         ],
         defects=list(defects.values()),
-    )
+    ).made_from(Provenance.of_models(session.model_set.models, f"The defects are from {folder}.", *events.notes))
 
 
 def _open(audit: Audit, path: Path, files: Sequence[ModelFile], config: Config, events: EventLog) -> Session:

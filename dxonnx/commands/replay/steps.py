@@ -11,6 +11,8 @@ from dxonnx.commands.replay.verdicts import Judged, judge_saved, load_model_set
 from dxonnx.config import ConfigSource, load_config
 from dxonnx.errors import RunError
 from dxonnx.events import Caution, EventLog, Listener, Progress
+from dxonnx.models.model import Model
+from dxonnx.reports.provenance import Provenance
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted, suggest
@@ -37,9 +39,11 @@ def replay_run(
     outcomes = []
     doubts: list[str] = []
     still_differ = 0
+    loaded: Sequence[Model] = ()
     if chosen:
         rechecker = Rechecker(run)
         model_set, doubts = load_model_set(run, files, load_config(config), events)
+        loaded = model_set.models
         for judged in judge_saved(run, chosen, model_set):
             outcomes.append(_replayed_finding(judged, rechecker))
             still_differ += judged.answers_differ and outcomes[-1].result == "fixed"
@@ -73,6 +77,8 @@ def replay_run(
         doubts=doubts,
         warnings=events.warnings,
         findings=outcomes,
+    ).made_from(
+        Provenance.of_models(loaded, f"The findings are from {run.folder or 'a run in memory'}.", *events.notes)
     )
 
 

@@ -28,7 +28,6 @@ from dxonnx.reports.blocks import (
 from dxonnx.reports.charts import Chart, line_chart
 from dxonnx.reports.commands import follow_up
 from dxonnx.reports.gates import gate_sentence, gate_table
-from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded, overlaid
 from dxonnx.results import RecordResult
 from dxonnx.runs.header import ResultHeader
@@ -210,8 +209,9 @@ def _charts(result: Sweep, condition: str) -> Iterator[Chart]:
             for model, values in _curves(result, figure, condition).items()
         }
         top = 1 if figure.is_share else 0
-        if chart := line_chart(figure.title, "severity", series, figure.is_share, True, _severities(result), top):
-            yield replace(chart, first_colour=figure.first_model)
+        title = f"{figure.title} under {condition}"
+        if chart := line_chart(title, "severity", series, figure.is_share, True, _severities(result), top):
+            yield replace(chart, first_style=figure.first_model)
 
 
 @dataclass(frozen=True)
@@ -237,11 +237,9 @@ def sweep_page(result: Sweep, drawn: Callable[[SweepSample], Sequence[Array]]) -
         return ConditionSection(sample, list(_charts(result, sample.condition)), strip)
 
     tables = [_table(result, figure) for figure in _measured_figures(result)]
-    return render(
+    return result.page(
         "sweep.html",
-        result=result,
-        opening=opening(result),
-        warnings=result.warnings,
+        opening(result),
         overview=_overview(result),
         gates=gate_table(result.gates),
         remarks=_remarks(result),

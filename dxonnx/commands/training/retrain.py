@@ -31,6 +31,7 @@ from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.models.model import Model
 from dxonnx.outputs import Claim, remove_files
 from dxonnx.reports.blocks import Block, Table, Verdict
+from dxonnx.reports.provenance import Provenance, seed_sentence
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult, Record
 from dxonnx.runs.run import RunData
@@ -165,6 +166,9 @@ def retrain(
             warnings=events.warnings,
         )
         if report is not None:
+            result.made_from(
+                Provenance.of_models(session.model_set.models, seed_sentence(session.seeds), *events.notes)
+            )
             result.write_page(claim, report)
         return result.publish(claim)
 

@@ -8,7 +8,6 @@ from dxonnx.inputs.tables.delimited import write_rows
 from dxonnx.inputs.types import input_type
 from dxonnx.outputs import ReportLayout
 from dxonnx.reports.blocks import Block, Opening, Table, Verdict, percent
-from dxonnx.reports.page import render
 from dxonnx.reports.pictures import embedded
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import Record
@@ -147,9 +146,8 @@ def review_page(result: Trace, seeds: Seeds) -> str:
         "The last that are flagged": result.suspects[max(flagged - _SHOWN // 2, _SHOWN) : flagged],
         "The first that are not": result.suspects[flagged : flagged + _SHOWN // 2],
     }
-    return render(
+    return result.page(
         "review.html",
-        opening=Opening(Verdict(result.verdict(), not result.alarm), []),
-        result=result,
+        Opening(Verdict(result.verdict(), not result.alarm), []),
         galleries={title: shown(own) for title, own in galleries.items() if own},
     )

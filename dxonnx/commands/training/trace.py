@@ -22,6 +22,7 @@ from dxonnx.model_files.libraries import Libraries
 from dxonnx.model_files.reader import ModelSource
 from dxonnx.oracles import build_oracles
 from dxonnx.outputs import Claim
+from dxonnx.reports.provenance import Provenance, seed_sentence
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.search.setup.context import build_constraints, build_context
@@ -80,6 +81,7 @@ def trace(
         sources = Sources([trusted, suspect], train, labels, training=True)
         session = Session.open(sources, with_options(settings, search=search), events)
         result = _trace_labels(session, ranking, probes, gradients, events)
+        result.made_from(Provenance.of_models(session.model_set.models, seed_sentence(session.seeds), *events.notes))
         return result.publish(claim, lambda: trace_files(result, session.seeds))
 
 

@@ -9,7 +9,7 @@ from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.events import Listener, Note
 from dxonnx.inputs.form import InputRequirements
-from dxonnx.inputs.tables.features import positions
+from dxonnx.inputs.tables.features import positions, unused_columns
 from dxonnx.inputs.tables.grid import Grid
 from dxonnx.text import folded, some, suggest
 
@@ -63,6 +63,8 @@ def assign_roles(grid: Grid, settings: InputSettings, requirements: InputRequire
     if requirements.feature_count and len(features) != requirements.feature_count and not asked:
         raise _misfit(grid, [names[index] for index in features], requirements)
     _check_features(grid, [names[index] for index in features], bool(asked))
+    if label is None and (unused := [names[index] for index in spare if index != row_id]):
+        on_event(Note(unused_columns(unused)))
     return Roles(names, features, label, row_id)
 
 

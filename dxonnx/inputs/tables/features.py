@@ -1,12 +1,16 @@
 """Works out what a table's values show of its features."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from dxonnx.inputs.form import Array, Features, FeatureType
+from dxonnx.text import some
 
+UNUSED = "No model takes"
+"""How the note on a table's spare columns starts, by which a report finds it."""
 _CELLS_AT_ONCE = 2**20
 """Few enough that a large table is never copied whole."""
 
@@ -33,6 +37,15 @@ def feature_types(whole: Array, low: Array, high: Array) -> Array:
 def positions(count: int) -> list[str]:
     """Names features that have no names by their numbers."""
     return [str(index) for index in range(count)]
+
+
+def unused_columns(names: Sequence[str]) -> str:
+    """Says that no model takes these columns, and how to make one the label."""
+    if names[1:]:
+        listed = some([repr(name) for name in names])
+        return f"{UNUSED} the columns {listed}. If one holds the labels, name it in the config's `input.label`."
+    key = names[0] if names[0].isidentifier() else json.dumps(names[0], ensure_ascii=False)
+    return f"{UNUSED} the column {names[0]!r}. If it holds the labels, set `input: {{label: {key}}}` in the config."
 
 
 def cell(features: Features, index: int, value: float) -> int | float | str | None:

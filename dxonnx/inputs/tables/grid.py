@@ -31,7 +31,7 @@ class Grid:
     header: list[str] | None
     columns: list[Column]
     row_numbers: Array | None = None
-    """As a spreadsheet or an editor shows them. None counts from 0, as pandas does."""
+    """As a spreadsheet or an editor shows them. With None, a row goes by its index from 0, as in pandas."""
     delimiter: str = ","
     decimal: str | None = None
     """Set where the numbers were spelled by us."""
@@ -57,7 +57,7 @@ class Grid:
 
     def row_name(self, row: int) -> str:
         """Gives what messages and findings call a row."""
-        return f"row {self.indexes[row] if self.row_numbers is None else self.row_numbers[row]}"
+        return f"index {self.indexes[row]}" if self.row_numbers is None else f"row {self.row_numbers[row]}"
 
     def take(self, rows: list[int]) -> "Grid":
         """Gives some rows, by their sorted indexes. They keep their names and their index in a data frame."""

@@ -33,7 +33,9 @@ def read_table(source: Any, options: ReadOptions) -> Seeds | None:
         rows = options.chosen(source.shape[0])
         matrix = source.tocsr()[rows].astype(np.float32)
         form = sparse.sparse_form(matrix, _vocabulary(options), {"format": "svmlight", "base": 1})
-        return options.out_of(Seeds(form, matrix, [f"row {row}" for row in rows], source="the matrix"), source.shape[0])
+        return options.out_of(
+            Seeds(form, matrix, [f"index {row}" for row in rows], source="the matrix"), source.shape[0]
+        )
     return None
 
 

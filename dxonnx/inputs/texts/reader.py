@@ -50,7 +50,7 @@ def read_texts(source: Any, options: ReadOptions) -> Seeds | None:
             "The seeds are neither all single texts nor all pairs.", "Give each seed one text, or each two."
         )
     texts = ([each if isinstance(each, str) else "" for each in row] for row in rows)
-    return _seeds([_Entry(f"text {index}", row) for index, row in enumerate(texts)], "the texts", options)
+    return _seeds([_Entry(f"texts[{index}]", row) for index, row in enumerate(texts)], "the texts", options)
 
 
 def _read_file(path: Path, options: ReadOptions) -> Seeds | None:

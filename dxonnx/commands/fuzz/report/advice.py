@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
 from dxonnx.commands.fuzz.report.listing import telling_findings
+from dxonnx.inputs.tables.features import UNUSED
 from dxonnx.rates import interval
 from dxonnx.reports.blocks import Step, listed, span
 from dxonnx.reports.commands import command, follow_up, model_argument, replay_finding, replay_on_new_version
@@ -80,16 +81,18 @@ def _on_the_rate(run: RunData, blame: Blame) -> Iterator[str]:
 
 def _on_the_blame(info: RunInfo, blame: Blame) -> Iterator[str]:
     """Yields the caveats on which model is at fault."""
+    unused = next((note for note in info.notes if note.startswith(UNUSED)), None)
     if info.totals.accuracy and blame.basis in (Basis.MAJORITY, Basis.SEED, Basis.NONE):
         yield "The seeds' labels decide too few of the findings to show which model is right."
     elif blame.basis is Basis.SEED:
-        yield "With two models and no labels, the findings don't show which is right. Add labels or a third model."
+        remedy = unused or "Add labels or a third model."
+        yield f"With two models and no labels, the findings don't show which is right. {remedy}"
     elif blame.basis is Basis.NONE:
         yield "Two models make no majority, so the findings don't show which is right. A third model would tell."
     elif blame.basis is Basis.MAJORITY and not any(blame.counts):
         yield "No finding has one model against all the others, so none can be blamed."
     elif blame.basis is Basis.MAJORITY and blame.leader is not None:
-        yield "Without labels, the odd one out may be the one that is right."
+        yield f"Without labels, the odd one out may be the one that is right. {unused or ''}".rstrip()
     if not (info.models[1:] and info.totals.findings and any(blame.counts)):
         return
     with_gradients = [model.name for model in info.models if model.gradients]

@@ -10,6 +10,7 @@ from dxonnx.reports.blocks import measure, name_of
 from dxonnx.reports.commands import replay_finding
 from dxonnx.reports.page import shortened
 from dxonnx.reports.pictures import embedded, embedded_sound, overlaid, overlaid_change
+from dxonnx.reports.rows import cell_text, column_name, row_values
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
 from dxonnx.text import amount
@@ -17,9 +18,8 @@ from dxonnx.text import amount
 _CHANGES = 12
 """More would tell a reader nothing new."""
 _LONGEST_SEED = 200
-_LONGEST_NAME = 120
-_LONGEST_VALUE = 60
 """What fits on a card."""
+_BYTES_OF_MARKUP = 20
 _SCORE_DIGITS = 7
 """All that a float32 has, for two scores that would look alike."""
 _NOTABLY_DEEPER = 1.1
@@ -54,6 +54,14 @@ class Card:
     overlays: Sequence[tuple[str, str]] = ()
     """Answers drawn over their inputs, each with its caption."""
     sounds: Sequence[tuple[str, str]] = ()
+    values: Sequence[tuple[str, str]] = ()
+    """Of a table's row: the features that `changes` doesn't show."""
+
+    @property
+    def size(self) -> int:
+        """Gives about how many bytes its pictures, sounds and values add to the page."""
+        parts = (*self.pictures, *self.overlays, *self.sounds, *self.values)
+        return sum(len(name) + len(data) + _BYTES_OF_MARKUP for name, data in parts)
 
 
 def change_of(finding: Finding, run: RunData) -> str:
@@ -83,6 +91,9 @@ class Cards:
             _answers(finding, run),
             replay_finding(run, finding.id),
         )
+        if run.form.features is not None:
+            shown = {change.feature for change in (finding.changes or ())[:_CHANGES]}
+            card = replace(card, values=row_values(run.input(finding), run.form, shown))
         if not (inputs.drawable or inputs.tokenized):
             return card
         seed = run.seed(finding)
@@ -130,8 +141,7 @@ def _texts(inputs: InputType, finding: Finding, seed: Array, found: Array) -> li
 def _changes(finding: Finding) -> list[list[str]]:
     """Gives a row for each of the first changed features: its name, and its values before and after."""
     changes = [
-        [c.feature[:_LONGEST_NAME], str(c.before)[:_LONGEST_VALUE], str(c.after)[:_LONGEST_VALUE]]
-        for c in (finding.changes or ())[:_CHANGES]
+        [column_name(c.feature), cell_text(c.before), cell_text(c.after)] for c in (finding.changes or ())[:_CHANGES]
     ]
     if len(finding.changes or ()) > _CHANGES:
         changes.append([f"and {len(finding.changes or ()) - _CHANGES:,} more", "", ""])

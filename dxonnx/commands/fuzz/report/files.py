@@ -14,6 +14,7 @@ from dxonnx.outputs import write_junit
 from dxonnx.reports.gates import gate_case, gate_table
 from dxonnx.reports.markdown import markdown
 from dxonnx.reports.page import render
+from dxonnx.reports.provenance import Provenance
 from dxonnx.reports.segments import Panel
 from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import REPORT, SUMMARY
@@ -45,6 +46,7 @@ def html_report(run: RunData) -> str:
     uncovered = Panel(table, summary.uncovered_advice(info) or "") if (table := summary.uncovered_table(info)) else None
     return render(
         "report.html",
+        name="fuzz",
         info=info,
         opening=opening(run, blame),
         warnings=info.warnings,
@@ -60,7 +62,7 @@ def html_report(run: RunData) -> str:
         figure_panels=list(filter(None, (coverage, uncovered))),
         pairs=model_pairs(run),
         charts=plots.other_charts(run),
-        notes=[_HOW_JUDGED, *summary.details(info), *info.notes],
+        provenance=Provenance.of_run(info, [_HOW_JUDGED, *summary.details(info), *info.notes]),
     )
 
 

@@ -9,12 +9,16 @@ from dxonnx.commands.fuzz.report.cards import Card, Cards, change_of
 from dxonnx.commands.fuzz.report.overview import constraint_label
 from dxonnx.inputs.types import input_type
 from dxonnx.reports.blocks import name_of
+from dxonnx.reports.rows import column_name
 from dxonnx.runs.records import Finding
 from dxonnx.runs.run import RunData
+from dxonnx.text import some
 
 _ROWS = 900
-_PICTURE_BYTES = 6_000_000
+_EVIDENCE_BYTES = 6_000_000
 """These two keep the page small enough to attach, and quick to open."""
+_SEARCHED_COLUMNS = 200
+"""A finding is found by so many of the columns that it changes."""
 _HANDFUL = 6
 """Two rows of cards."""
 _LEADING_CONSTRAINTS = 3
@@ -29,6 +33,8 @@ class Row:
     change: str
     models: tuple[int, ...]
     """Those that the filter by model finds it under."""
+    words: str
+    """What the search box finds it by, besides its id."""
     card: Card
 
 
@@ -57,12 +63,18 @@ def listing(run: RunData, blame: Blame) -> Listing:
     # The constraints take turns, so that each is there when the room runs out.
     turns = filter(None, itertools.chain(*itertools.zip_longest(*(by_constraint[index] for index in indexes))))
     rows = []
-    room = _PICTURE_BYTES
+    room = _EVIDENCE_BYTES
     for finding in itertools.islice(turns, _ROWS):
         card = cards.of(finding)
-        change = ", ".join(filter(None, [names[finding.constraint_id], change_of(finding, run)]))
-        rows.append(Row(_what_went_wrong(finding, run), change, blame.models[finding.id], card))
-        room -= sum(len(data) for _, data in (*card.pictures, *card.overlays, *card.sounds))
+        outcome = _what_went_wrong(finding, run)
+        constraint = names[finding.constraint_id]
+        columns = [column_name(each.feature) for each in (finding.changes or ())[:_SEARCHED_COLUMNS]]
+        change = f"changes {some(columns, 3)}" if columns else change_of(finding, run)
+        # Sizes and bounds are left out, since a reader who types a number means an answer or a seed.
+        texts = ["".join(passage.text for passage in passages) for _, passages in card.texts]
+        words = " | ".join([card.seed, outcome, constraint.partition(" (")[0], *columns, *texts])
+        rows.append(Row(outcome, ", ".join(filter(None, [constraint, change])), blame.models[finding.id], words, card))
+        room -= card.size
         if room < 0:
             break
     telling = [(reason, cards.of(finding)) for reason, finding in telling_findings(run)]

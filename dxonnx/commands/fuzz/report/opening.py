@@ -13,6 +13,7 @@ from dxonnx.gates.results import outcome
 from dxonnx.inputs.types import INPUT_TYPES
 from dxonnx.rates import interval
 from dxonnx.reports.blocks import Opening, Verdict, cause_sentences, listed, measure, name_of, short_name
+from dxonnx.reports.rows import cell_text, column_name
 from dxonnx.runs.records import Finding, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted
@@ -199,7 +200,12 @@ def _example(run: RunData) -> Iterator[str]:
         for name, old, new in zip(names, before, after, strict=True)
         if old != new
     ]:
-        change = f"a change of {change_of(finding, run)} to {finding.seed}"
+        under = f" under {finding.constraint}" if run.info.constraints[1:] else ""
+        change = f"a change of {change_of(finding, run)} to {finding.seed}{under}"
+        if finding.changes and len(finding.changes) == 1:
+            (only,) = finding.changes
+            values = f"from {cell_text(only.before)} to {cell_text(only.after)}"
+            change = f"changing {column_name(only.feature)} {values} in {finding.seed}"
         yield f"For example, {change} turns the answer of {listed(turned)}."
 
 

@@ -11,6 +11,7 @@ from dxonnx.commands.fuzz.report.proofs import proof_section, proof_table
 from dxonnx.rates import Interval, interval
 from dxonnx.reports.blocks import Block, Table, measure, out_of, percent, span, task_sentences
 from dxonnx.reports.gates import gate_sentence, gate_table
+from dxonnx.reports.rows import column_name
 from dxonnx.reports.segments import Panel, segment_panel
 from dxonnx.runs.records import ChangedFeature, RunInfo
 from dxonnx.runs.run import RunData
@@ -218,7 +219,7 @@ def _feature_panel(info: RunInfo, most: int | None) -> Panel | None:
     if not features:
         return None
     rows = [
-        [each.feature, out_of(each.findings, info.totals.findings), f"{each.alone:,}", *_directions(each)]
+        [column_name(each.feature), out_of(each.findings, info.totals.findings), f"{each.alone:,}", *_directions(each)]
         for each in features
     ]
     table = Table(["Feature changed", "In findings", "Alone", "Up", "Down"], rows, "The features changed most")

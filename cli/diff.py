@@ -18,7 +18,7 @@ dxonnx diff float.onnx@opt=none float.onnx@opt=all --seeds seeds/
 @subcommand(Purpose.COPIES, "Check that a converted or quantized copy is the same model.", _EXAMPLES)
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="ORIGINAL COPY...")
 @click.option("--seeds", required=True, type=options.PATH, help="Inputs as for `fuzz`, or random:N, which proves less.")
-@options.together(options.config, options.limit, options.tokenizer, options.task, options.copy_limits)
+@options.together(options.config, options.limit, options.tokenizer, options.chat, options.task, options.copy_limits)
 @options.option(
     Topic.HARDWARE,
     "--cause-time",

@@ -57,6 +57,7 @@ limit = option(
 )
 as_json = option(Topic.OUTPUT, "--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 out = click.option("--out", type=PATH, metavar="DIR", help="For the report and the JSON.  [default: a new one here]")
+chat = option(Topic.INPUT, "--chat", is_flag=True, help="For text generators: put each text in the chat template.")
 overwrite = option(Topic.OUTPUT, "--overwrite", is_flag=True, help="Replace an earlier result in the same place.")
 junit = option(Topic.OUTPUT, "--junit", type=PATH, metavar="FILE", help="Also write the gates as JUnit XML.")
 rng_seed = option(

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from dxonnx.causes import reproducer
+from dxonnx.commands.diff.generation import report as generation
 from dxonnx.commands.diff.records import CopyDiff, VectorDiff, WorstSeed
 from dxonnx.inputs.base import Passage
 from dxonnx.inputs.form import Array
@@ -86,7 +87,7 @@ class Diff(ResultHeader, RecordResult):
     def blocks(self) -> list[Block]:
         blocks = [*opening(self).blocks(output_table(self), *_evidence(self)), *_remarks(self)]
         blocks += [block for panel in _panels(self) for block in panel.blocks]
-        return [*blocks, *filter(None, [_worst_table(self)])]
+        return [*blocks, *filter(None, [_worst_table(self), generation.worst_places(self.copies)])]
 
     def brief(self) -> list[Block]:
         return opening(self).blocks(output_table(self), *_evidence(self))
@@ -192,6 +193,7 @@ def _evidence(result: Diff) -> Iterator[str]:
             if each.vectors:
                 yield f"In the output {each.output!r} of {copy.name}, {_vectors(each.vectors)}."
         yield from (f"{copy.name} is declared otherwise: {text}." for text in copy.signature)
+    yield from generation.sentences(result.copies)
     lossy = [each for copy in result.copies if copy.lossy for each in copy.outputs]
     for lost, limit in dict.fromkeys((each.loss_of, each.max_loss) for each in lossy):
         yield f"The loss is the share of {lost} that a copy is expected to lose, and its limit is {percent(limit)}."
@@ -203,7 +205,7 @@ def _remarks(result: Diff) -> Iterator[str]:
         f"{copy.name} was also tried with {listed(copy.exercised)}." for copy in result.copies if copy.exercised
     )
     yield from task_sentences(result.tasks)
-    if any(each.error is not None for copy in result.copies for each in copy.outputs):
+    if any(each.worst_channel is not None for copy in result.copies for each in copy.outputs):
         yield "The error is the worst channel's root mean square difference, over its spread across the seeds."
 
 
@@ -231,7 +233,7 @@ def _worst_table(result: Diff) -> Table | None:
 
 def _panels(result: Diff) -> list[Panel]:
     panels = [segment_panel(copy.segments, f"{copy.name} disagrees", "Disagree") for copy in result.copies]
-    return [panel for panel in panels if panel]
+    return [*filter(None, panels), *generation.panels(result.copies)]
 
 
 @dataclass(frozen=True)
@@ -276,6 +278,7 @@ def diff_page(result: Diff, seeds: Seeds) -> str:
         remarks=[*_evidence(result), *_remarks(result)],
         gates=gate_table(result.gates),
         panels=_panels(result),
+        generators=generation.generators(result.copies),
         galleries=[
             Gallery(copy, each.output, [shown(seed, each.output) for seed in each.worst_seeds])
             for copy in sorted(result.copies, key=lambda copy: copy.grade != "different")

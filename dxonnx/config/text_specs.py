@@ -1,6 +1,6 @@
 """The settings of the constraints on texts."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -14,7 +14,9 @@ class EditsSpec(Section):
     """Small edits to a text."""
 
     max: Count = 2
-    """The most places that change in one text."""
+    """The most places that change in one text, or in one pair."""
+    of_pair: Literal["first", "second", "both"] | None = None
+    """Which texts of a pair may change. By default both, but a reranker's query stays as it is."""
 
 
 class PunctuationSpec(EditsSpec):

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from dxonnx.constraints.texts.edits import EditConstraint
 from dxonnx.inputs.form import Array
+from dxonnx.oracles.base import Oracle
 from dxonnx.search.context import SearchContext
 from dxonnx.tasks.base import Verdicts
 from dxonnx.tasks.head import Answer
@@ -25,7 +27,9 @@ class SeedPredictions:
         self.judged = np.zeros(count, bool)
         self.searchable = np.zeros(count, bool)
         self.answers: dict[int, list[Answer]] = {}
-        self.closeness = np.zeros(count)
+        on_texts = (each for each in context.constraints if isinstance(each, EditConstraint))
+        self.conditions: dict[Oracle, dict[int, Array]] = {context.oracle_of(each): {} for each in on_texts}
+        """By seed, for each oracle that judges edits of texts."""
         self.reference = like(reference)
         self.rivals = like(rivals.answers)
         self.leads = like(rivals.leads)
@@ -53,7 +57,9 @@ class SeedPredictions:
             found = np.column_stack([other.judge(scores).found for other in self._oracles])
             self._broken[indexes] = found & self.searchable[indexes, None]
         self.answers.update(zip(indexes.tolist(), map(oracle.task.predictions, scores), strict=True))
-        self.closeness[indexes] = objective.closeness(scores, reference)
+        for judge, by_seed in self.conditions.items():
+            own = judge.objective.conditions(np.nan_to_num(scores), reference)
+            by_seed.update(zip(indexes.tolist(), own, strict=True))
         self.reference[indexes] = reference
         self.rivals[indexes] = rivals.answers
         self.leads[indexes] = rivals.leads

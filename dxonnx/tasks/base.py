@@ -194,6 +194,11 @@ class Task(ABC):
         """Tells whether verdicts rest on the seeds that it was calibrated on, so that a run has to keep those."""
         return False
 
+    @property
+    def keeps_first_text(self) -> bool:
+        """Tells whether a pair's first text says what its answer is compared with, so that it may not be edited."""
+        return False
+
     # Comparing answers
 
     def reference(self, scores: Array) -> Array:

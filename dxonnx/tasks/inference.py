@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dxonnx.config.settings import Config
+from dxonnx.config.task_settings import ClassificationSettings, OracleSettings
 from dxonnx.errors import ConfigError
 from dxonnx.tasks import TASKS
 from dxonnx.tasks.base import Choice, Clue, Fit, Weight
@@ -11,11 +12,14 @@ from dxonnx.tasks.head import OutputSample
 from dxonnx.text import some
 
 _BY_THE_CONFIG = "the config says so"
+_MARGINS_IN_LOGITS = ("tokens", "ctc", "ranking", "generation")
+"""The tasks whose `min_margin` means what a classifier's does."""
 
 
 def infer_task(samples: Sequence[OutputSample], config: Config, main: bool) -> Fit:
     """Chooses and fits an output's task, from that output of each model. `main` says that labels are for it."""
     output = samples[0].name
+    config = _with_margin_moved(samples, config) if main else config
     oracle = next((sample.settings.oracle for sample in samples if sample.settings.oracle), config.oracle)
     if name := _stated_task(samples, config, main):
         choice = Choice(output, _BY_THE_CONFIG, stated=True)
@@ -26,6 +30,21 @@ def infer_task(samples: Sequence[OutputSample], config: Config, main: bool) -> F
     if fit.task.name != name:
         choice = replace(choice, reason=f"{choice.reason}, and the models' widths differ")
     return replace(fit, task=replace(fit.task, choice=choice))
+
+
+def _with_margin_moved(samples: Sequence[OutputSample], config: Config) -> Config:
+    """Gives a classifier's margin to the task of a model that answers in words, where nothing else is said.
+
+    `--min-margin` is taken for a classifier's when no task is named, since the models have not been seen by then.
+    """
+    given = config.oracle.section(ClassificationSettings)
+    if config.oracle.named != ["classification"] or given.winner or not given.min_margin:
+        return config
+    name = _stated_task(samples, config.model_copy(update={"oracle": OracleSettings()}), main=True)
+    name = name or _best_clue(samples, main=True)[0]
+    if name not in _MARGINS_IN_LOGITS:
+        return config
+    return config.model_copy(update={"oracle": OracleSettings.model_validate({name: {"min_margin": given.min_margin}})})
 
 
 def _stated_task(samples: Sequence[OutputSample], config: Config, main: bool) -> str | None:

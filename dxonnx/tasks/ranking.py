@@ -145,6 +145,10 @@ class Ranking(PairwiseTask):
     def keeps_seeds(self) -> bool:
         return True
 
+    @property
+    def keeps_first_text(self) -> bool:
+        return True
+
     def margin(self, scores: Array, reference: Array | None) -> Array:
         """Leaves out the seed that an input was made from, since the two are not in one list."""
         if reference is None:

@@ -16,7 +16,9 @@ from dxonnx.tasks.classes import own_names
 from dxonnx.tasks.fidelity import Fidelity
 from dxonnx.tasks.frames import (
     NO_CLASS,
+    TOKEN_CHARACTERS,
     FrameFidelity,
+    FrameObjective,
     Frames,
     FrameTask,
     FrameTaskLoss,
@@ -28,6 +30,7 @@ from dxonnx.tasks.frames import (
 )
 from dxonnx.tasks.head import Answer, OutputSample
 from dxonnx.tasks.losses import Answers, Changes
+from dxonnx.tasks.objective import Objective
 from dxonnx.text import some
 
 _OUTSIDE = "O"
@@ -143,6 +146,34 @@ class Tokens(FrameTask):
     @property
     def fidelity(self) -> Fidelity:
         return TagFidelity(self)
+
+    @property
+    def objective(self) -> Objective:
+        return TagObjective(self)
+
+
+class TagObjective(FrameObjective):
+    """Knows which words to edit without a gradient, since a tag depends on its own word above all."""
+
+    task: Tokens
+
+    def doubts(self, reference: Array, text: str) -> Array | None:
+        """Puts the tagged words first, and the others by how little their class leads."""
+        frames = self.task.frames(reference[0])
+        frames = frames.take(frames.best != NO_CLASS)
+        if not (self.task.of_text and len(frames.best)):
+            return None
+        by_lead = (frames.leads.max() - frames.leads) / (np.ptp(frames.leads) or 1)
+        by_token = np.where(self.task.marks(frames.best), 1, by_lead)
+        doubts = np.zeros(len(text))
+        end = 0
+        for token, doubt in zip(map(str.strip, to_texts(frames.characters)), by_token, strict=True):
+            # The pieces of one character all spell the whole of it, so a token is only looked for close by.
+            start = text.find(token, end)
+            if start >= 0 and not any(map(str.isalnum, text[end:start][TOKEN_CHARACTERS:])):
+                end = start + len(token)
+                doubts[start:end] = doubt
+        return doubts
 
 
 class TagFidelity(FrameFidelity):

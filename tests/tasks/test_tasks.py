@@ -66,6 +66,15 @@ def test_pushing_apart_leads_to_findings_and_its_gap_tells_when(fitted):
     assert found.all()
 
 
+@pytest.mark.parametrize("models", [1, 2])
+def test_the_conditions_of_a_finding_hold_only_on_findings(fitted, models):
+    task, seeds, far = fitted
+    reference = np.tile(task.reference(seeds[:, :models]).T, 2).T
+    scores = np.concatenate([seeds, far])[:, :models]
+    holds = (task.objective.conditions(scores, reference) > 0).all(axis=2).any(axis=1)
+    assert task.judge(scores, reference).found[holds].all() and not holds[: len(seeds)].any()
+
+
 def test_answers_are_plain_json_that_can_be_shown_and_compared(fitted):
     task, _, far = fitted
     for scores, found in zip(far, task.judge(far).found, strict=True):

@@ -11,9 +11,12 @@ import pytest
 
 import dxonnx
 from dxonnx.errors import ConfigError
-from dxonnx.inputs.texts.codes import to_text
+from dxonnx.inputs.texts.codes import to_codes, to_text
 from dxonnx.tasks.ctc import Ctc, _log_likelihood
 from dxonnx.tasks.frames import FrameHead
+from dxonnx.tasks.ranking import RIVALS, Ranking
+from tests.constraints.test_constraints import build
+from tests.inputs.test_texts import read
 from tests.support.builders import model, node, port
 from tests.support.text_models import LETTERS, TEXTS, reader, table, tokenizer
 
@@ -46,6 +49,20 @@ def test_a_tagger_agrees_by_its_tagged_tokens_which_are_shown_as_words():
 def test_a_lone_tagger_is_not_blamed_for_the_tokens_that_an_edit_moves():
     run = dxonnx.fuzz(tagger("a.onnx"), SENTENCES[:2], constraints="typos", steps=10)
     assert run.info.totals.searched_seeds == 2 and not run.findings
+
+
+def test_a_taggers_first_try_is_at_a_tagged_word():
+    letters = np.tile([2.0, 0], (len(LETTERS), 1))
+    letters[LETTERS.index("Q"), 1] = 4
+    other = letters.copy()
+    # The keys beside Q.
+    other[[LETTERS.index("W"), LETTERS.index("A")], 1] = 4
+    tokenizer()
+    models = [reader(f"m{index}.onnx", own, "tags") for index, own in enumerate((letters, other))]
+    texts = ["old mill " * before + "QQQ" + " old mill" * (9 - before) for before in range(10)]
+    run = dxonnx.fuzz(models, texts, constraints={"typos": {"max": 1}}, steps=3, shrink=False)
+    # Of the edits to QQQ, 6 in 8 are findings. Three random tries reach that word in one text of seven.
+    assert len(run.findings) >= 7
 
 
 def line_reader(path, order=range(9), alphabet="abcdefg", gain=1.0):
@@ -151,11 +168,64 @@ def test_scores_that_move_together_keep_a_ranking():
     assert (output.agreed, output.loss, result.outcome) == (16, 0, "could not tell") and output.seeds_needed > 500
 
 
-def test_a_search_edits_only_the_second_text_and_its_findings_replay():
+def test_a_search_leaves_a_query_as_it_is_and_its_findings_replay():
     run = dxonnx.fuzz(rerankers(0, 0.05), list(PAIRS.itertuples(index=False)), constraints="typos", steps=20, out="run")
-    made = [finding for finding in run.findings if finding.origin == "generated"]
-    assert made and all(to_text(run.input(x)).startswith(PAIRS["query"][x.seed_index] + "\t") for x in made)
+    assert edited_texts(run) == {1}
     assert dxonnx.replay("run").reproduced == len(run.findings)
+
+
+def edited_texts(run):
+    """Which texts of their pairs the findings change."""
+    made = (finding for finding in run.findings if finding.origin == "generated")
+    pairs = ((to_text(run.input(finding)).split("\t"), PAIRS.iloc[finding.seed_index]) for finding in made)
+    return {index for found, seed in pairs for index in (0, 1) if found[index] != seed.iloc[index]}
+
+
+@pytest.mark.parametrize(("of_pair", "edited"), [(None, {0, 1}), ("first", {0}), ("second", {1})])
+def test_both_texts_of_a_classified_pair_are_edited_unless_one_is_named(of_pair, edited):
+    tokenizer()
+    models = [reader(f"m{bias}.onnx", table(2), bias=[bias, 0], segment=0.0) for bias in (0, 3)]
+    run = dxonnx.fuzz(models, PAIRS, constraints={"typos": {"of_pair": of_pair}}, steps=8, shrink=False, out="run")
+    assert edited_texts(run) == edited and dxonnx.replay("run", expect="reproduced").passed
+
+
+def test_the_texts_of_a_pair_share_their_edits_and_stay_apart():
+    seeds = read([("good phone", "bad lens")])
+    rules = [build({"typos": {"of_pair": of_pair}}, seeds)[0] for of_pair in ("both", "second")]
+    found = to_codes(["god phone\tbad lns", "god phne\tbad lns"], seeds.form.shape[0])
+    assert [rules[0].check(seeds.values[0], each, {}) for each in found] == [
+        None,
+        "it changes 3 words, past the 2 allowed",
+    ]
+    assert rules[1].check(seeds.values[0], found[0], {}) == "it changes the first text of the pair"
+    menu = build({"whitespace": {}}, seeds)[0].menu(to_text(seeds.values[0]))
+    assert {menu.edited(np.array([edit])).index("\t") > 8 for edit in range(len(menu.replacements))} == {True}
+    with pytest.raises(ConfigError, match="no pairs"):
+        build({"typos": {"of_pair": "first"}}, read(TEXTS))
+    with pytest.raises(ConfigError, match="would edit the query"):
+        dxonnx.fuzz(rerankers(0, 0.05), PAIRS, constraints={"typos": {"of_pair": "both"}})
+
+
+def test_a_rerankers_conditions_tell_the_two_sides_of_each_rivals_band_apart():
+    task = Ranking(threshold=0.001, width=RIVALS + 200)
+
+    def scores(own):
+        """The seed's own scores are 0 and 0.3, and its rivals' lie below and above those."""
+        rows = [[score, 0, 3, *rivals] for score, rivals in zip(own, ([-1, 0, 2], [-0.8, 0.3, 2.1]), strict=True)]
+        return np.pad(rows, ((0, 0), (0, 197)))[None]
+
+    seed = scores([0, 0.3])
+    tried = {(1.9, 2.0): False, (2.05, 2.05): True, (1.9, 2.2): True, (3, 3): False, (-0.9, -0.9): True}
+    for own, found in tried.items():
+        conditions = task.objective.conditions(scores(own), seed)[0]
+        assert (conditions > 0).all(axis=1).any() == task.judge(scores(own), seed).found[0] == found
+    short, past = (task.objective.conditions(scores(own), seed)[0, 1] for own in ((1.9, 2.0), (3, 3)))
+    assert np.sign([short, past]).tolist() == [[-1, 1], [1, -1]]
+
+
+def test_a_margin_on_the_command_line_keeps_the_task():
+    (task,) = dxonnx.fuzz(rerankers(0, 0.05), PAIRS, steps=1, min_margin=0.25).info.tasks
+    assert (task.task, task.threshold) == ("ranking", 0.25)
 
 
 def test_the_second_text_gets_the_second_segment():

@@ -14,11 +14,13 @@ from dxonnx.config.section import Section
 from dxonnx.config.text_specs import EditsSpec
 from dxonnx.constraints.base import Constraint, GradientStep, Witness, at_least_one
 from dxonnx.constraints.lazy import Streams, Tensor, torch
+from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array, InputSpec
-from dxonnx.inputs.texts.codes import parts_of, to_codes, to_text, to_texts
+from dxonnx.inputs.texts.codes import PAIR_SEPARATOR, is_pair, parts_of, to_codes, to_text, to_texts
 from dxonnx.text import counted
 
 NO_EDIT = -1
+_PARTS = {"first": (0,), "second": (1,), "both": (0, 1)}
 _MENUS_KEPT = 1024
 """Several batches' worth, since a menu is needed at every step."""
 _LEAST_WEIGHT = 1e-3
@@ -77,6 +79,10 @@ class EditMenu:
             text = text[: site.start] + replacement + text[site.end :]
         return text
 
+    def sites_of(self, moves: Array) -> Array:
+        """Gives the site of each of the moves' edits, or `NO_EDIT`."""
+        return np.where(moves > NO_EDIT, self.site_of[moves], NO_EDIT)
+
     def edits_at(self, sites: Array, draws: Array) -> Array:
         """Gives, for each site, the one of its edits that a number from 0 to 1 picks."""
         return np.asarray(self.firsts[sites] + (draws * self.counts[sites]).astype(np.intp))
@@ -117,15 +123,22 @@ class EditConstraint(Constraint):
 
     def __init__(self, form: InputSpec, settings: EditsSpec) -> None:
         super().__init__(form, settings)
+        if settings.of_pair and not is_pair(form):
+            raise ConfigError(f"{self.kind} has `of_pair`, and the seeds are no pairs of texts.", "Leave it out.")
+        self._open_parts = _PARTS[settings.of_pair or "both"] if is_pair(form) else (0,)
         self.most = settings.max
         self.greedy_steps = 2 * self.most + 2
         self.menu = lru_cache(_MENUS_KEPT)(lambda text: EditMenu(text, self._open_sites(text), form.shape[0]))
 
     def _open_sites(self, text: str) -> Iterator[Site]:
-        """Yields the sites that may change. A pair keeps its first text, which says what it is ranked among."""
-        last = parts_of(text, self.form)[-1]
-        start = len(text) - len(last)
-        return (Site(start + site.start, start + site.end, site.replacements) for site in self.sites(last))
+        """Yields the sites that may change. The first text of a pair can't take the mark that ends it."""
+        parts = parts_of(text, self.form)
+        for index in self._open_parts:
+            start = len(text) - len(parts[index]) if index else 0
+            is_last = index == len(parts) - 1
+            for site in self.sites(parts[index]):
+                replacements = [new for new in site.replacements if is_last or PAIR_SEPARATOR not in new]
+                yield Site(start + site.start, start + site.end, replacements)
 
     @abstractmethod
     def sites(self, text: str) -> Iterable[Site]:
@@ -136,7 +149,8 @@ class EditConstraint(Constraint):
         """Counts the edits that make `found`, or names the rule that it breaks. It shares no code with `sites`."""
 
     def describe(self) -> str:
-        return f"at most {counted(self.most, self.changed_part)}"
+        where = f" of the {self.settings.of_pair} text" if self.settings.of_pair in ("first", "second") else ""
+        return f"at most {counted(self.most, self.changed_part)}{where}"
 
     def loosen(self) -> str:
         return f"the `max` of {self.kind}"
@@ -207,14 +221,26 @@ class EditConstraint(Constraint):
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
         before, after = (parts_of(to_text(value), self.form) for value in (seed, found))
-        if before[:-1] != after[:-1]:
-            return "it changes the first text of the pair"
-        count = self.count_edits(before[-1], after[-1])
-        if isinstance(count, str):
-            return count
+        count = 0
+        for index, (old, new) in enumerate(zip(before, after, strict=True)):
+            if old != new and index not in self._open_parts:
+                return f"it changes the {'second' if index else 'first'} text of the pair"
+            if isinstance(edits := self.count_edits(old, new), str):
+                return edits
+            count += edits
         if count > self.most:
             return f"it changes {counted(count, self.changed_part)}, past the {self.most} allowed"
         return None
+
+
+def sparing_first_text(constraint: Constraint) -> Constraint:
+    """Gives a constraint that edits only the second text of a pair. One that is told to edit the first is refused."""
+    if not (isinstance(constraint, EditConstraint) and is_pair(constraint.form)):
+        return constraint
+    if constraint.settings.of_pair not in (None, "second"):
+        problem = f"{constraint.kind} would edit the query, which says what a row is ranked among."
+        raise ConfigError(problem, "Leave out its `of_pair`.")
+    return type(constraint)(constraint.form, constraint.settings.model_copy(update={"of_pair": "second"}))
 
 
 def words_in(text: str) -> Iterator[tuple[int, str]]:

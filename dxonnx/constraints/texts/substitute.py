@@ -50,7 +50,7 @@ class Substitute(EditConstraint):
     def __init__(self, form: InputSpec, settings: SubstituteSpec) -> None:
         super().__init__(form, settings)
         if isinstance(settings.words, str):
-            listed = {"max": settings.max, "words": _read_groups(Path(settings.words))}
+            listed = settings.model_dump() | {"words": _read_groups(Path(settings.words))}
             self.settings = Origin(settings.words).validate(SubstituteSpec, listed)
         self._words: dict[str, list[str]] = {}
         for word, others in (self.settings.words or {}).items():

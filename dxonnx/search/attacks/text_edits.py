@@ -8,7 +8,7 @@ import torch
 from dxonnx.constraints.texts.edits import NO_EDIT, EditConstraint
 from dxonnx.inputs.form import Array
 from dxonnx.search.attack import Attack, Pass, Settled, one_pass
-from dxonnx.search.attacks.edit_effects import EditEffects
+from dxonnx.search.attacks.edit_planner import EditPlanner, nearness
 from dxonnx.search.batch import BatchState
 from dxonnx.search.gradients import gradient_of
 from dxonnx.search.progress import ConstraintProgress
@@ -37,7 +37,7 @@ def edit_passes(
 
 
 class TextEditAttack(Attack[BatchState]):
-    """Tries the edits that each seed's `EditEffects` proposes.
+    """Tries the edits that each seed's `EditPlanner` proposes.
 
     A step takes one model's gradient or tries one text, never both, so it costs no more calls than a random one.
     """
@@ -47,36 +47,39 @@ class TextEditAttack(Attack[BatchState]):
     def __init__(self, tools: SearchTools, progress: ConstraintProgress, constraint: EditConstraint) -> None:
         super().__init__(tools, progress)
         self._edits = constraint
-        self._effects: dict[int, EditEffects] = {}
+        self._planners: dict[int, EditPlanner] = {}
         """By seed. They last from pass to pass."""
         model_set = self.context.model_set
         # A float model's torch form is the faster one.
         self._guide = min(
             self.context.followed_models, key=lambda model: model_set.models[model].file.quantized, default=None
         )
-        self._can_overshoot = tools.predictions.has_rivals and len(model_set.models) > 1
-        self._threshold = self.oracle.objective.threshold
-        scores = np.nan_to_num(model_set.sample_scores)
-        distances = np.abs(self.oracle.objective.closeness(scores, self.oracle.remember(scores)) - self._threshold)
-        self._saturation = _HEADROOM * float(np.quantile(distances, _SURE_QUANTILE)) or 1.0
+        scores = model_set.sample_scores
+        conditions = self.oracle.objective.conditions(np.nan_to_num(scores), self.oracle.remember(scores))
+        self._saturation = _HEADROOM * float(np.quantile(np.abs(nearness(conditions)), _SURE_QUANTILE)) or 1.0
 
-    def _levels(self, closeness: Array) -> Array:
-        """Converts the task's closeness to a finding into levels, on which the effects of edits add up."""
-        shares = (closeness - self._threshold) / self._saturation
-        return np.asarray(np.arctanh(shares.clip(-_MOST_SATURATED, _MOST_SATURATED)))
+    def _levels(self, conditions: Array) -> Array:
+        """Converts the objective's conditions into levels, on which the effects of edits add up."""
+        if not self.oracle.objective.levels_off:
+            return conditions
+        return np.asarray(np.arctanh((conditions / self._saturation).clip(-_MOST_SATURATED, _MOST_SATURATED)))
 
     def prepare(self, batch: BatchState, work_rows: Array) -> None:
-        levels = self._levels(self.tools.predictions.closeness[batch.index])
-        for index, menu, level in zip(batch.index.tolist(), self._edits.menus(batch.seeds), levels, strict=True):
-            if index not in self._effects:
-                self._effects[index] = EditEffects(menu, self._edits.most, level, self._can_overshoot)
+        predictions = self.tools.predictions
+        for index, menu in zip(batch.index.tolist(), self._edits.menus(batch.seeds), strict=True):
+            if index not in self._planners:
+                levels = self._levels(predictions.conditions[self.oracle][index])
+                planner = EditPlanner(menu, self._edits.most, levels)
+                if (doubts := self.oracle.objective.doubts(predictions.reference[index], menu.text)) is not None:
+                    planner.favour(np.array([doubts[max(x.start - 1, 0) : x.end + 1].max() for x in menu.sites]))
+                self._planners[index] = planner
 
     def advance(self, batch: BatchState) -> None:
-        rows = [self._effects[index] for index in batch.index.tolist()]
+        rows = [self._planners[index] for index in batch.index.tolist()]
         moves = np.full((len(rows), self._edits.most), NO_EDIT)
         ready = np.zeros(len(rows), bool)
         weighing = np.array(
-            [self._wants_gradient(effects, left) for effects, left in zip(rows, self._left(batch), strict=True)]
+            [self._wants_gradient(planner, left) for planner, left in zip(rows, self._left(batch), strict=True)]
         )
         if weighing.any():
             self._weigh(batch.take(np.flatnonzero(weighing)), [rows[row] for row in np.flatnonzero(weighing)])
@@ -95,15 +98,18 @@ class TextEditAttack(Attack[BatchState]):
         left: list[int] = (self.context.steps - self.progress.spent[batch.index]).tolist()
         return left
 
-    def _wants_gradient(self, effects: EditEffects, steps_left: int) -> bool:
-        """Tells whether a gradient is due, there is a choice of sites, and steps are left to make use of it."""
-        due = effects.tries >= _TRIES_A_GRADIENT * (2**effects.gradients - 1)
-        return self._guide is not None and due and len(effects.menu.sites) > 1 and steps_left >= _FIRST_STEPS
+    def _wants_gradient(self, planner: EditPlanner, steps_left: int) -> bool:
+        """Tells whether a gradient is due, there is a choice of sites, and steps are left to make use of it.
 
-    def _weigh(self, batch: BatchState, rows: Sequence[EditEffects]) -> None:
+        Where the seed's own answer has shown which words matter, that takes the place of the first one.
+        """
+        due = planner.tries >= _TRIES_A_GRADIENT * (2**planner.weighings - 1)
+        return self._guide is not None and due and len(planner.menu.sites) > 1 and steps_left >= _FIRST_STEPS
+
+    def _weigh(self, batch: BatchState, rows: Sequence[EditPlanner]) -> None:
         """Takes a gradient at each row's nearest text so far, and updates its sites' weights."""
         assert self._guide is not None
-        moves = np.stack([effects.nearest for effects in rows])
+        moves = np.stack([planner.nearest for planner in rows])
         x = self.constraint.apply(batch.seeds, batch.seeds.new_tensor(moves)).requires_grad_()
         with self.tools.usage.in_torch():
             with torch.enable_grad():
@@ -114,14 +120,14 @@ class TextEditAttack(Attack[BatchState]):
                     value = self.oracle.objective.support(scores, batch.reference, batch.full(1.0))
             gradients = gradient_of(value, x)
         found = np.zeros(x.shape) if gradients is None else gradients.cpu().numpy()
-        for effects, gradient, move in zip(rows, found, moves, strict=True):
-            effects.weigh(gradient, move)
+        for planner, gradient, move in zip(rows, found, moves, strict=True):
+            menu = planner.menu
+            planner.weigh(menu.weights(menu.at_the_seed(gradient, move)) if gradient.any() else None)
 
     def settle(self, batch: BatchState, rows: Array, candidates: Candidates) -> Settled:
         scores = np.nan_to_num(candidates.verdicts.scores)
         reference = self.tools.predictions.reference[candidates.index]
-        levels = self._levels(self.oracle.objective.closeness(scores, reference))
-        levels = np.where(self.oracle.objective.overshot(scores, reference), -levels, levels)
-        for index, move, level in zip(candidates.index.tolist(), candidates.moves.cpu().numpy(), levels, strict=True):
-            self._effects[index].learn(move, level)
+        levels = self._levels(self.oracle.objective.conditions(scores, reference))
+        for index, move, own in zip(candidates.index.tolist(), candidates.moves.cpu().numpy(), levels, strict=True):
+            self._planners[index].learn(move, own)
         return super().settle(batch, rows, candidates)

@@ -48,6 +48,12 @@ def logits_of(file: ModelFile) -> TensorSpec:
     return next((spec for spec in file.outputs if "logit" in spec.name), file.outputs[0])
 
 
+def other_outputs(file: ModelFile) -> list[str]:
+    """Names the outputs that are neither the logits nor a cache."""
+    known = {logits_of(file).name, *cache_outputs(file).values()}
+    return [x.name for x in file.outputs if x.name not in known and not x.name.startswith(("present", "past"))]
+
+
 @lru_cache(_TOKENIZERS_KEPT)
 def _parsed(tokenizer: str | None) -> Any:
     from tokenizers import Tokenizer
@@ -109,7 +115,6 @@ class GeneratorFiles:
         self._tokenizer = tokenizer
 
     def _path(self, name: str) -> Path | None:
-        """A tokenizer's own folder says nothing of a model that has a config of its own."""
         beside = side_file(self._model, name) if self._model else None
         return beside or (self._tokenizer.parent / name if self._tokenizer else None)
 

@@ -211,16 +211,24 @@ def as_generator(adapter: Adapter, first: Adapter | None, settings: ModelSetting
     if not isinstance(adapter, TextAdapter) or adapter.predicts_next or is_pair(seeds.form):
         return adapter
     logits = logits_of(adapter.file)
-    if logits.name not in adapter.token_outputs or len(logits.shape or "any") != 3 or "hidden" in logits.name:
+    if logits.name not in adapter.token_outputs or len(logits.shape or "any") != 3 or adapter.file.class_names:
         return adapter
-    width = (logits.shape or (None,))[-1]
-    if not width:
-        width = adapter.run([logits.name], adapter.feed_of(*seeds.batch(np.arange(1))))[logits.name].shape[-1]
     follows_one = first is not None and first.predicts_next
-    if width < _LEAST_SHARE_OF_VOCABULARY * vocabulary_size(adapter.file.tokenizer) and not follows_one:
+    if not (follows_one or _scores_the_vocabulary(adapter, logits, seeds)):
         return adapter
     generator = GeneratorAdapter(adapter.file, adapter.runtime, settings, seeds, adapter.tensor)
     return generator if follows_one or not generator.looks_ahead() else adapter
+
+
+def _scores_the_vocabulary(adapter: Adapter, output: TensorSpec, seeds: Seeds) -> bool:
+    """Tells by an output's width. Only one that is named as logits may be padded, since vectors have any width."""
+    width = (output.shape or (None,))[-1]
+    if not width:
+        width = adapter.run([output.name], adapter.feed_of(*seeds.batch(np.arange(1))))[output.name].shape[-1]
+    count = vocabulary_size(adapter.file.tokenizer)
+    if "logit" in output.name:
+        return bool(width >= _LEAST_SHARE_OF_VOCABULARY * count)
+    return width in (count, adapter.preprocessor.spec.index_count)
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dxonnx.commands.diff.comparison import OutputComparison
-from dxonnx.commands.diff.equality import Equality, Rounding
+from dxonnx.commands.diff.equality import JUMP, TIMES_MEASURED, Equality, Rounding
 from dxonnx.commands.diff.generation.positions import Positions
 from dxonnx.commands.diff.generation.records import GenerationDiff, Place
 from dxonnx.commands.diff.limits import Limits
@@ -19,7 +19,7 @@ from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.texts.codes import to_texts
-from dxonnx.model_files.generators import token_text
+from dxonnx.model_files.generators import other_outputs, token_text
 from dxonnx.models.adapters.generators import EveryPosition, GeneratorAdapter
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
@@ -34,9 +34,7 @@ _TOKENS_BEFORE = 24
 _LIKELIEST = 3
 _PERCENTILES = (50, 90, 99, 100)
 _ROUNDING_TOKENS = 12
-_TIMES_MEASURED = 20
-_JUMP = 0.05
-"""These two are as for any output: see `equality.py`."""
+"""Half of so many tokens go through the cache, whose kernels sum in another order than those of a pass."""
 
 
 def generator(model: Model) -> GeneratorAdapter:
@@ -92,6 +90,13 @@ class GenerationComparison(OutputComparison):
     @property
     def positions(self) -> Positions:
         return Positions.of([window for _, window in self.windows], self._parts)
+
+    @property
+    def uncompared(self) -> list[str]:
+        """Names the original's outputs beside its logits and its cache, unless the config asks for the logits alone."""
+        if any(model.given.output_name for model in self._models):
+            return []
+        return other_outputs(self._models[0].file)
 
     def add(self, rows: Array, first: Mapping[Output, Array], second: Mapping[Output, Array]) -> None:
         original, copy = (
@@ -184,19 +189,19 @@ class GenerationComparison(OutputComparison):
         largest = float(self.raw.differences.max(initial=0))
         if self._non_finite.any() or not self.compared.any():
             return Equality(False, largest)
-        if not 0 < largest <= _JUMP or rounding is None:
+        if not 0 < largest <= JUMP or rounding is None:
             return Equality(not largest, largest)
         differences = [np.nan_to_num(part["difference"]).max() for part in self._parts]
         ids = self.windows[int(np.argmax(differences))][1].ids[None]
         original = self.adapters[0]
         start = ids[:, :_ROUNDING_TOKENS]
         moved = _largest_difference(original.read(start), original.read(start, steps=_ROUNDING_TOKENS // 2))
-        if largest > _TIMES_MEASURED * moved:
+        if largest > TIMES_MEASURED * moved:
             # An original that its framework runs shows no weights, and a faithful copy has the same.
             model = self._models[0 if original.has_graph else 1]
-            nudged = generator(rounding._nudged(model, 0))
+            nudged = generator(rounding.nudged(model, 0))
             moved = max(moved, _largest_difference(generator(model).read(ids), nudged.read(ids)))
-        return Equality(largest <= _TIMES_MEASURED * moved and moved <= _JUMP, largest, moved, moved <= _JUMP)
+        return Equality(largest <= TIMES_MEASURED * moved and moved <= JUMP, largest, moved, moved <= JUMP)
 
     def result(self, limits: Limits, equality: Equality) -> OutputDiff:
         self.max_loss = self.loss.limit if limits.given.max_loss is None else limits.given.max_loss

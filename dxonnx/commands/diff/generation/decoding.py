@@ -5,7 +5,7 @@ Each model is held to its own single pass, and a copy is not to blame for what i
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -18,6 +18,7 @@ from dxonnx.commands.diff.generation.gates import length_gates
 from dxonnx.commands.diff.generation.positions import Positions
 from dxonnx.commands.diff.generation.records import Continuation, DecodingCheck
 from dxonnx.errors import ModelError
+from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.adapters.generators import GeneratorAdapter
@@ -99,6 +100,8 @@ class _Trial:
         self._exact = exact
         self._windows = [window for _, window in sorted(comparison.windows, key=lambda each: each[0])]
         self._on_seeds = comparison.positions.finite
+        largest = self._on_seeds.found["difference"].max(initial=0)
+        self._usual_difference = max(_LEAST_DIFFERENCE, _TIMES_THE_SEEDS * largest)
         own = (window.ids[window.first if index else 0 :] for index, window in enumerate(self._windows))
         self._joined = np.concatenate([np.zeros(0, int), *own])
         self.checks: list[DecodingCheck] = []
@@ -110,8 +113,7 @@ class _Trial:
         """Tells whether a copy moved by more than its precision explains, and than its original did."""
         inherited = inherited or _Effect(0, 0)
         if self._exact:
-            usual = max(_LEAST_DIFFERENCE, _TIMES_THE_SEEDS * self._on_seeds.found["difference"].max(initial=0))
-            return bool(effect.difference > max(usual, _TIMES_THE_ORIGINAL * inherited.difference))
+            return bool(effect.difference > max(self._usual_difference, _TIMES_THE_ORIGINAL * inherited.difference))
         explained = max(_TIMES_THE_LOSS * self._on_seeds.kl, _TIMES_THE_ORIGINAL * inherited.kl)
         return effect.kl > explained and loss_of(effect.kl) > self._comparison.max_loss
 
@@ -223,36 +225,33 @@ class _Trial:
         except ModelError:
             return self.read_joined_seeds(longest) if self._comparison.lower_limit_to_fit(ids) else longest
         what = f"seeds joined into {len(ids):,} tokens"
-        check = DecodingCheck(kind="length", what=what, tokens=len(ids), original_kl=None, kl=None, outcome="failed")
-        self.checks.append(check)
+        name = self._copy.file.name
+        kl = None
         try:
             given = self._copy.read(ids[None])[0]
         except ModelError as error:
-            self._fail("length", f"it throws on {what}, unlike the original: {error.problem.rstrip('.')}")
-            return longest
-        found = compare_positions(expected, given)
-        beyond = found[len(longest.ids) :]
-        if (beyond["finite"][:, 0] > beyond["finite"][:, 1]).any():
-            self._fail("length", f"it gives logits that are not finite on {what}")
-            return longest
-        finite = Positions.of([Window(ids, 0)], [found]).finite
-        check.kl = finite.kl
-        gates = len(self.gates)
-        if self._exact and self._is_beyond(_Effect(finite.kl, finite.found["difference"].max(initial=0))):
-            first = next(
-                x
-                for x, found in zip(finite.index, finite.found, strict=True)
-                if self._is_beyond(_Effect(0, found["difference"]))
-            )
-            self._fail("length", f"it differs from the original from position {first + 1:,} on, on {what}")
-        elif not self._exact and len(finite.found):
-            limit = max(self._comparison.max_loss, loss_of(self._on_seeds.kl))
-            self.gates += length_gates(self._copy.file.name, finite, limit)
-        if len(self.gates) == gates:
-            check.outcome = "passed"
-        elif not self.feeds and self._original.has_graph:
+            gates = [fault(name, "length", f"it throws on {what}, unlike the original: {error.problem.rstrip('.')}")]
+        else:
+            positions = Positions.of([Window(ids, 0)], [compare_positions(expected, given)])
+            gates = list(self._length_gates(what, positions))
+            kl = positions.finite.kl
+            longest = Longest(ids, (expected[-LAST_STEPS:].copy(), given[-LAST_STEPS:].copy()))
+        self.gates += gates
+        verdict = outcome(gates) if gates else "passed"
+        self.checks.append(DecodingCheck(kind="length", what=what, tokens=len(ids), kl=kl, outcome=verdict))
+        if gates and not self.feeds and self._original.has_graph:
             self.feeds = [self._original.feed_of_ids(ids)]
-        return Longest(ids, (expected[-LAST_STEPS:].copy(), given[-LAST_STEPS:].copy()))
+        return longest
+
+    def _length_gates(self, what: str, positions: Positions) -> Iterator[GateResult]:
+        name = self._copy.file.name
+        finite = positions.finite
+        if positions.one_is_not_finite:
+            yield fault(name, "length", f"only one of the two is NaN or infinite on {what}")
+        elif self._exact and (far_off := finite.index[finite.found["difference"] > self._usual_difference]).size:
+            yield fault(name, "length", f"it differs from the original from position {far_off[0] + 1:,} of {what}")
+        elif not self._exact and len(finite.found):
+            yield from length_gates(name, finite, max(self._comparison.max_loss, loss_of(self._on_seeds.kl)))
 
     def step_at_the_end(self, longest: Longest) -> None:
         """Feeds the end of the longest text through the cache, which may be wrong only once it is long."""

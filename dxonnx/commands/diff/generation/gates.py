@@ -17,6 +17,8 @@ from dxonnx.text import counted, some
 
 _TELLING_TOKENS = 32
 """Equal logits are evidence by themselves at this many different places."""
+_NOTICEABLE = 0.01
+"""As a share of the largest difference: from where on a fault shows."""
 _FEWEST_IN_A_RANGE = 16
 _GROSS_LOSS = 0.5
 """Fewer tokens far into a text raise no doubt, unless they lose this much: a good copy loses much at single ones."""
@@ -34,7 +36,7 @@ def generation_gates(
     """Yields the gates of a generator's logits."""
     subject = f"{copy}: {output.output}"
     positions = comparison.positions
-    yield from _reading_faults(copy, comparison)
+    yield from _feeding_gates(copy, comparison)
     if output.non_finite:
         first = int(positions.index[positions.found["finite"].sum(axis=1) == 1].min()) + 1
         tokens = f"{output.non_finite:,} of {counted(output.compared, 'token')}"
@@ -67,7 +69,7 @@ def generation_gates(
         yield from length_gates(copy, positions.finite, output.max_loss)
 
 
-def _reading_faults(copy: str, comparison: GenerationComparison) -> Iterator[GateResult]:
+def _feeding_gates(copy: str, comparison: GenerationComparison) -> Iterator[GateResult]:
     if comparison.refusal:
         count, problem = comparison.refusal
         yield fault(copy, "length", f"it throws on a text of {counted(count, 'token')}, unlike the original: {problem}")
@@ -75,6 +77,9 @@ def _reading_faults(copy: str, comparison: GenerationComparison) -> Iterator[Gat
         seeds = f"{len(names):,} of {counted(comparison.seen, 'seed')} ({some(names, 3)})"
         remedy = "Both read the original's here. If that is the one it ships with, name it with --tokenizer"
         yield fault(copy, "tokenizer", f"its own tokenizer gives other tokens on {seeds}. {remedy}", len(names))
+    if names := comparison.uncompared:
+        detail = f"only its logits were compared, and not {some(names)}. If those are enough, set `output_name`"
+        yield doubt(copy, "outputs", detail)
     needed = min(comparison.original.size, vocabulary_size(comparison.adapters[0].file.tokenizer))
     if comparison.copy.size < needed:
         yield fault(copy, "vocabulary", f"it scores {comparison.copy.size:,} tokens, and the original {needed:,}")
@@ -89,7 +94,7 @@ def _equal_gate(subject: str, output: OutputDiff, equality: Equality, positions:
     elif not equality.settled:
         detail += ", which is too unstable to tell. Judge it by its loss, with --max-loss"
     else:
-        differs = positions.index[positions.found["difference"] > equality.difference / 100]
+        differs = positions.index[positions.found["difference"] > _NOTICEABLE * equality.difference]
         if len(differs) and differs.min() >= _FEWEST_IN_A_RANGE:
             detail += f", from position {differs.min() + 1:,} on"
         detail += ". A float32 copy has to be equal: if it is meant to differ, pass --max-loss"

@@ -61,11 +61,11 @@ class DecodingCheck(Record):
     what: str
     tokens: int
     """The most that were read."""
-    original_kl: float | None
+    original_kl: float | None = None
     """None where it can't be fed so, or wasn't since the copy didn't move."""
     kl: float | None
     """For `length`, it is the copy's from the original. None where the copy throws or isn't finite."""
-    outcome: Literal["passed", "failed", "as the original", "not supported"]
+    outcome: Literal["passed", "failed", "could not tell", "as the original", "not supported"]
 
 
 class Continuation(Record):

@@ -6,6 +6,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -15,7 +16,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
 
 from benchmarks import common
 
@@ -29,6 +31,7 @@ _WIDTH, _HIDDEN, _BLOCKS = 2048, 8192, 16
 """With the first and the last layer, these make 2.2 GB."""
 _FEATURES, _CLASSES, _SEEDS = 4096, 1000, 32
 _FAULTY_BLOCK = 11
+_PHOTOS = (200, 2000)
 
 
 def _run(*command: object) -> dict[str, Any]:
@@ -41,8 +44,19 @@ def _run(*command: object) -> dict[str, Any]:
     return {"exit": child.returncode, **seconds, "GB": usage.ru_maxrss * 1024 / 1e9}
 
 
+def _save(
+    nodes: list[onnx.NodeProto], takes: list[Any], gives: list[Any], weights: list[TensorProto], path: Path
+) -> None:
+    x, logits = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+        for name, shape in (("x", takes), ("logits", gives))
+    )
+    graph = helper.make_graph(nodes, path.stem, [x], [logits], weights)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+
+
 def _write_large(folder: Path) -> None:
-    """Writes the dense layers of a transformer with random weights, and three copies that share its file of weights."""
+    """Writes the dense layers of a transformer with random weights, as three models that share one file of them."""
     rng = np.random.default_rng(0)
     shapes = {"first": (_FEATURES, _WIDTH), "last": (_WIDTH, _CLASSES)}
     for block in range(_BLOCKS):
@@ -66,11 +80,7 @@ def _write_large(folder: Path) -> None:
                 helper.make_node("Add", [f"h{n}", f"change{n}"], [f"h{n + 1}"]),
             ]
         nodes.append(helper.make_node("MatMul", [f"h{_BLOCKS}", "last"], ["logits"]))
-        ports = (("x", _FEATURES), ("logits", _CLASSES))
-        x, logits = (helper.make_tensor_value_info(port, TensorProto.FLOAT, ["n", width]) for port, width in ports)
-        graph = helper.make_graph(nodes, name, [x], [logits], weights)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-        onnx.save(model, folder / f"{name}.onnx")
+        _save(nodes, ["n", _FEATURES], ["n", _CLASSES], weights, folder / f"{name}.onnx")
     np.save(folder / "seeds.npy", rng.standard_normal((_SEEDS, _FEATURES), np.float32))
 
 
@@ -93,7 +103,48 @@ def large() -> Iterator[dict[str, Any]]:
         yield {"case": name, **diff, "against GB": two, "ratio": diff["GB"] / two, "cause": " ".join(nodes) or None}
 
 
-CASES = {"large": large}
+def _write_photos(folder: Path) -> None:
+    """Writes crops of the photos, and a small classifier, beside which the images are most of the memory."""
+    photos = [Image.open(path).convert("RGB") for path in sorted((common.data() / "imagenet").rglob("*.[jJ]*"))]
+    for count in _PHOTOS:
+        (folder / str(count)).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            at = 3 * (number // len(photos))
+            crop = (
+                photos[number % len(photos)]
+                .resize((256, 256), Image.Resampling.NEAREST)
+                .crop((at, at, at + 224, at + 224))
+            )
+            crop.save(folder / str(count) / f"{number:04d}.jpg")
+    nodes = [
+        helper.make_node("AveragePool", ["x"], ["small"], kernel_shape=[16, 16], strides=[16, 16]),
+        helper.make_node("Flatten", ["small"], ["flat"]),
+        helper.make_node("MatMul", ["flat", "weights"], ["logits"]),
+    ]
+    weights = numpy_helper.from_array(np.random.default_rng(0).standard_normal((588, 10), np.float32) / 8, "weights")
+    _save(nodes, ["n", 3, 224, 224], ["n", 10], [weights], folder / "model.onnx")
+
+
+def images() -> Iterator[dict[str, Any]]:
+    folder = common.scratch("photos")
+    if not (folder / "model.onnx").exists():
+        common.isolated(_write_photos, folder)
+    model, out = folder / "model.onnx", ("--out", common.scratch("photos-result"), "--overwrite")
+    for name, *arguments in (
+        ("diff", model, model),
+        ("sweep", model, "--condition", "brightness", "--max-severity", 1),
+    ):
+        few, many = (_run("-m", "dxonnx", name, *arguments, "--seeds", folder / str(n), *out) for n in _PHOTOS)
+        yield {
+            "case": f"{name}, ten times the photos",
+            **many,
+            "against GB": few["GB"],
+            "ratio": many["GB"] / few["GB"],
+        }
+        shutil.rmtree(out[1])
+
+
+CASES = {"large": large, "images": images}
 
 
 def main() -> None:

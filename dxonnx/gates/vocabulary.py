@@ -7,6 +7,7 @@ import numpy as np
 from dxonnx.graphs.graph import Node
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.inputs.types import input_type
 from dxonnx.models.model import Model
 from dxonnx.models.probes import Probe
 from dxonnx.text import counted, some
@@ -18,7 +19,7 @@ _MOST_SEEDS = 100
 def vocabulary_doubts(models: Sequence[Model], seeds: Seeds, rows: Array) -> Iterator[str]:
     """Yields a doubt where the seeds' words or categories are mostly unknown to the models, which then ignore them."""
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_SEEDS)).astype(np.intp)]
-    if (share := models[0].adapter.unknown_share(seeds.take(rows))) > 0.5:
+    if input_type(seeds.form).tokenized and (share := models[0].adapter.unknown_share(seeds.take(rows))) > 0.5:
         yield f"{share:.0%} of the seeds' tokens are unknown to the tokenizer. Check that it is the model's own"
     # An original that its framework runs has no graph, and its export has the same encoders.
     model = next((model for model in models if model.adapter.has_graph), None)

@@ -191,7 +191,7 @@ def batch_arrays(values: Array, form: InputSpec, others: Extras) -> dict[str, Ar
     """Gives a batch under the name and in the layout that its seeds came in, with the models' other inputs."""
     if form.ragged:
         raise ConfigError("These inputs differ in size, so one array can't hold them.", "Save them as folders.")
-    saved = form.saved_as
+    saved, values = form.saved_as, np.asarray(values)
     if saved.get("layout") == "nchw":
         values = values.transpose(0, 3, 1, 2)
     return {saved.get("key", "x"): values.reshape(len(values), *saved.get("shape", values.shape[1:])), **others}

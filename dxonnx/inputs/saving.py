@@ -5,6 +5,8 @@ import hashlib
 import json
 import math
 import zipfile
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from dxonnx import limits
 from dxonnx.errors import RunError
 from dxonnx.inputs.form import Array, Features, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
+from dxonnx.inputs.spool import SpooledRows
 from dxonnx.inputs.types import INPUT_TYPES, input_type
 from dxonnx.text import reason
 
@@ -100,10 +103,12 @@ def fingerprint(seeds: Seeds) -> str:
     """Gives a hash of the stored values and labels, in order. Names and paths don't count."""
     digest = hashlib.sha256(json.dumps([seeds.form.shape, seeds.labels and list(seeds.labels)]).encode())
     values = seeds.values
-    parts = [values.indptr, values.indices, values.data] if seeds.form.sparse else [values]
+    parts: Iterable[Array] = [values.indptr, values.indices, values.data] if seeds.form.sparse else [values]
     if seeds.form.ragged:
-        parts = [np.array([value.shape for value in values]), *values]
-    for part in (*parts, *(array for array in seeds.extras.values() if array.dtype != object)):
+        parts = chain([np.array([value.shape for value in values])], values)
+    elif isinstance(values, SpooledRows):
+        parts = values
+    for part in chain(parts, (array for array in seeds.extras.values() if array.dtype != object)):
         digest.update(np.ascontiguousarray(part).data)
     categories = seeds.form.features.categories if seeds.form.features else {}
     digest.update(json.dumps(sorted(categories.items())).encode())

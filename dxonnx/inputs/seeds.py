@@ -9,6 +9,7 @@ import numpy as np
 
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.sizes import ragged, stacked
+from dxonnx.inputs.spool import SpooledRows
 
 Extras = Mapping[str, Array]
 """What travels with inputs unchanged, batch first: a model's other inputs, or a table's label and id columns."""
@@ -22,7 +23,10 @@ class Seeds:
 
     form: InputSpec
     values: Any
-    """`(seeds, *form.shape)` of `form.dtype`: an array, a SciPy CSR array where `form.sparse`, or a ragged batch."""
+    """`(seeds, *form.shape)` of `form.dtype`: an array, a SciPy CSR array where `form.sparse`, or a ragged batch.
+
+    Many images are `SpooledRows`, which can only be indexed and iterated. `take` gives an array of any of these.
+    """
     names: Sequence[str]
     labels: Sequence[str] | None = None
     """As the user wrote them. An empty text is a seed without a label."""
@@ -71,7 +75,7 @@ class Seeds:
     def take(self, indexes: Array) -> Array:
         """Gives a dense copy of some seeds, `(len(indexes), *form.shape)`, or a ragged batch if they differ in size."""
         rows = self.values[indexes]
-        if self.form.ragged:
+        if self.form.ragged and not isinstance(rows, SpooledRows):
             return stacked(rows)
         return np.asarray(rows.toarray() if self.form.sparse else rows)
 
@@ -80,16 +84,17 @@ class Seeds:
         if not self.form.ragged:
             return {self.form.shape: np.arange(len(indexes))}
         groups: dict[tuple[int, ...], list[int]] = {}
-        for position, value in enumerate(self.values[indexes]):
-            groups.setdefault(value.shape, []).append(position)
+        for position, shape in enumerate(_shapes_of(self.values[indexes])):
+            groups.setdefault(shape, []).append(position)
         return {shape: np.array(positions) for shape, positions in groups.items()}
 
     def of_shape(self, shape: tuple[int, ...]) -> "Seeds":
         """Gives the seeds that have this shape, in a form of that one size."""
         if not self.form.ragged:
             return self
-        rows = np.flatnonzero([value.shape == shape for value in self.values])
-        return replace(self.subset(rows), form=self.form.at(shape), values=self.take(rows))
+        rows = np.flatnonzero([own == shape for own in _shapes_of(self.values)])
+        alike = replace(self.subset(rows), form=self.form.at(shape))
+        return alike if isinstance(alike.values, SpooledRows) else replace(alike, values=self.take(rows))
 
     def column(self, index: int) -> Array:
         """Gives one feature of a table, for every seed."""
@@ -117,6 +122,10 @@ class Seeds:
             labels=None if self.labels is None else [self.labels[i] for i in indexes],
             extras=self.take_extras(indexes),
         )
+
+
+def _shapes_of(rows: Any) -> list[tuple[int, ...]]:
+    return rows.shapes if isinstance(rows, SpooledRows) else [row.shape for row in rows]
 
 
 def _canonical_bytes(values: Array) -> bytes:

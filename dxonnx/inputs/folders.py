@@ -20,7 +20,7 @@ def files_in(folder: Path) -> list[Path]:
         folders[:] = [
             name for name in folders if not _is_litter(name) and not here.is_relative_to((here / name).resolve())
         ]
-        found += [Path(parent, name) for name in names if not _is_litter(name)]
+        found += map(Path(parent).joinpath, (name for name in names if not _is_litter(name)))
     return sorted(found, key=lambda path: path.parts)
 
 
@@ -31,7 +31,7 @@ def suffix_of(path: Path) -> str:
 
 def seed_name(path: Path, folder: Path) -> str:
     """Gives the path within the folder. Bytes that are not UTF-8 are spelled out, so that JSON can hold it."""
-    return os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace")
+    return os.fsencode("/".join(path.parts[len(folder.parts) :])).decode(errors="backslashreplace")
 
 
 def folder_labels(names: Sequence[str]) -> list[str] | None:

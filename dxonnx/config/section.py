@@ -19,7 +19,8 @@ class Section(BaseModel):
         frozen=True,
         allow_inf_nan=False,
         protected_namespaces=(),
-        use_attribute_docstrings=True,
+        # A command uses few of the sections, and building them all would be a good part of its start.
+        defer_build=True,
     )
 
     @field_validator("*", mode="before")

@@ -1,9 +1,10 @@
 """`dxonnx diff` beside a bare onnxruntime script, from command to exit: `python -m benchmarks.diff [CASE...]`."""
 
+import contextlib
+import os
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image
 from benchmarks import common
 
 BARE = """
-import sys
+import os, sys
 from pathlib import Path
 import numpy as np, onnxruntime
 from PIL import Image
@@ -21,7 +22,9 @@ from PIL import Image
 images = np.stack([np.atleast_3d(Image.open(path)) for path in sorted(Path(folder).rglob("*.png"))])
 answers = []
 for model in models:
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     (port,) = session.get_inputs()
     size = port.shape[0] if isinstance(port.shape[0], int) else 32
     batches = (images[at : at + size].astype(np.float32) / 255 for at in range(0, len(images), size))
@@ -62,10 +65,14 @@ def imagenet() -> tuple[list[Path], Path]:
 CASES = {"digits": digits, "cifar": cifar, "imagenet": imagenet}
 
 
-def _seconds(*command: object) -> float:
-    started = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, command)], check=True, capture_output=True)
-    return time.perf_counter() - started
+def _seconds(*command: object) -> tuple[float, float]:
+    """Gives a command's wall and CPU time. Python keeps its bytecode, as it has that of an installed package."""
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": str(common.scratch("bytecode")), "PYTHONDONTWRITEBYTECODE": ""}
+    before = os.times()
+    subprocess.run([sys.executable, *map(str, command)], check=True, capture_output=True, env=environment)
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return after.elapsed - before.elapsed, cpu
 
 
 def main() -> None:
@@ -73,12 +80,15 @@ def main() -> None:
     for name in common.choose(CASES):
         models, folder = CASES[name]()
         ours = ["-m", "dxonnx", "diff", *models, "--seeds", folder, "--out", common.scratch("diff"), "--overwrite"]
+        # This only leaves the bytecode. So few seeds may be too few for a pass.
+        with contextlib.suppress(subprocess.CalledProcessError):
+            _seconds(*ours, "--limit", 20)
         repeats = 1 if name == "imagenet" else _REPEATS
-        times = [(_seconds("-c", BARE, *models, folder), _seconds(*ours)) for _ in range(repeats)]
-        bare, diff = map(statistics.median, zip(*times, strict=True))
-        rows.append(
-            {"case": name, "images": len(list(folder.iterdir())), "bare": bare, "diff": diff, "ratio": diff / bare}
-        )
+        times = [(*_seconds("-c", BARE, *models, folder), *_seconds(*ours)) for _ in range(repeats)]
+        bare, bare_cpu, diff, diff_cpu = map(statistics.median, zip(*times, strict=True))
+        wall = {"bare": bare, "diff": diff, "ratio": diff / bare}
+        cpu = {"bare CPU": bare_cpu, "diff CPU": diff_cpu, "CPU ratio": diff_cpu / bare_cpu}
+        rows.append({"case": name, "images": len(list(folder.iterdir())), **wall, **cpu})
     common.publish("diff", rows)
 
 

@@ -1,12 +1,8 @@
 """Opens onnxruntime sessions on the unmodified files."""
 
 import functools
-import pickle
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -24,6 +20,7 @@ from dxonnx.model_files.options import DEFAULT_RUNTIME, RuntimeOptions
 from dxonnx.model_files.ort_format import LOAD_ENTRIES
 from dxonnx.model_files.reader import open_file
 from dxonnx.runtimes.base import Runtime, RuntimeSetup, failing_as
+from dxonnx.runtimes.crash_probe import count_survived
 from dxonnx.runtimes.providers import (
     CPU,
     CUDA,
@@ -51,6 +48,8 @@ _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _ROOM_FOR_EDITS = 1.1
 """Large models and their edits may hold this many times the bytes of the models alone. A mended copy is larger."""
 _INT8_MARKS = ("izeLinear", "DynamicQuantize", "QLinear", "Integer", "QGemm", "QAttention")
+_FORKED_BYTES = 200_000_000
+"""A larger model takes longer to load than Python does to start, so probing it in a fork would gain little."""
 _PROBE_SIDE = 64
 """Large enough for the kernels that real layers get."""
 
@@ -68,10 +67,8 @@ def safe_levels(files: Sequence[ModelFile]) -> list[str]:
             (_loadable(file), LEVELS[levels[0]], _config_entries(file), file.options.libraries)
             for file, levels in waiting
         ]
-        script = [sys.executable, "-P", str(Path(__file__).with_name("crash_probe.py"))]
-        child = subprocess.run(script, input=pickle.dumps(jobs), capture_output=True, check=False)
-        # Exit code 1 is Python's own failure, which says nothing about the models.
-        survived = len(jobs) if child.returncode in (0, 1) else child.stdout.count(b"survived")
+        are_plain = all(file.size < _FORKED_BYTES and not file.options.libraries for file, _ in waiting)
+        survived = count_survived(jobs, try_a_fork=are_plain)
         _safe_levels.update(((file.sha256, file.options), levels[0]) for file, levels in waiting[:survived])
         if waiting := waiting[survived:]:
             file, levels = waiting[0]

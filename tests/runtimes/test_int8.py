@@ -1,6 +1,7 @@
 """Settings after a model's path, the exact int8 kernels, and the warnings of a CPU whose own kernels saturate."""
 
 import json
+import os
 import platform
 import re
 import shutil
@@ -110,6 +111,8 @@ def test_exact_kernels_that_crash_onnxruntime_take_only_a_child_down(pair, monke
         "onnxruntime.SessionOptions.add_session_config_entry = lambda _, key, x: 'quant' in key and os._exit(134)\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    options = onnx_runtime.onnxruntime.SessionOptions
+    monkeypatch.setattr(options, "add_session_config_entry", lambda _, key, x: "quant" in key and os._exit(134))
     monkeypatch.setattr(onnx_runtime, "_safe_levels", {})
     monkeypatch.setattr(onnx_runtime, "int8_saturates", lambda: True)
     crash = r"crashes onnxruntime \S+ with exact int8 kernels"

@@ -25,6 +25,7 @@ from dxonnx.events import EventLog, Listener, Note, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of
+from dxonnx.reports.provenance import Provenance, seed_sentence
 from dxonnx.runs.records import GateResult
 from dxonnx.runtimes import open_runtimes
 from dxonnx.session import Sources
@@ -193,7 +194,7 @@ class RepairPipeline:
         failed: list[GateResult],
     ) -> Repair:
         times = milliseconds_a_seed([self._original, self._copy, repaired], self._seeds)
-        return Repair(
+        result = Repair(
             **dict(changes),
             outcome=outcome,
             original=figures_of(self._original, [], times[self._original]),
@@ -211,3 +212,5 @@ class RepairPipeline:
             notes=self._events.notes,
             warnings=self._events.warnings,
         )
+        models = [self._original, self._copy, *[repaired] * (outcome == "repaired")]
+        return result.made_from(Provenance.of_models(models, seed_sentence(self._seeds), *result.notes))

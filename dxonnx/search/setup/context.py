@@ -9,6 +9,7 @@ from dxonnx.config import named_constraints
 from dxonnx.config.settings import SearchSettings
 from dxonnx.constraints import build_constraint, entry_of
 from dxonnx.constraints.base import Constraint
+from dxonnx.constraints.texts.edits import sparing_first_text
 from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, Listener, Note, ignore
 from dxonnx.inputs.form import Array
@@ -44,6 +45,8 @@ def build_constraints(session: Session, on_event: Listener) -> ConstraintSet:
     refuse_nudging_ids(session.model_set.models, entries)
     # Defaults that scale with the seeds are those of the smallest, which fit every other.
     constraints = [build_constraint(entry, seeds.form.at(seeds.form.smallest), on_event) for entry in entries]
+    if any(task.keeps_first_text for task in session.model_set.task.parts):
+        constraints = list(map(sparing_first_text, constraints))
     return ConstraintSet(constraints, [_review(constraint, seeds, on_event) for constraint in constraints])
 
 

@@ -33,14 +33,14 @@ def run_and_show(function: Callable[..., "Result"], default_out: str | None, as_
 
     `default_out` names the folder to make where there is no --out.
     """
-    from dxonnx.commands.fuzz.run import Interrupted
-
     if default_out and given["out"] is None:
         given["out"] = DefaultFolder(default_out)
     try:
         with console.listener() as on_event:
             result = function(on_event=on_event, **given)
-    except Interrupted as interrupt:
-        show(interrupt.run, as_json)
+    except KeyboardInterrupt as interrupt:
+        # Only a search's has a run. Its class isn't named, so that other commands needn't import the search's report.
+        if (run := getattr(interrupt, "run", None)) is not None:
+            show(run, as_json)
         raise
     return show(result, as_json)

@@ -45,10 +45,11 @@ class Draft:
         self.weights[name] = numpy_helper.from_array(np.asarray(values), name)
         return name
 
-    def vacate(self, name: str) -> None:
-        """Takes a tensor from its producer, so that a new node can give it."""
+    def vacate(self, name: str) -> str:
+        """Takes a tensor from its producer, so that a new node can give it. Gives the producer's new name for it."""
         outputs = self.edit(self._graph.producers[name]).output
-        outputs[list(outputs).index(name)] = self.new_name(name)
+        outputs[list(outputs).index(name)] = other = self.new_name(name)
+        return other
 
     def finish(self, lender: onnx.ModelProto) -> onnx.ModelProto:
         """Builds the edited model. `lender` is the model that the added nodes come from."""

@@ -3,6 +3,7 @@
 As in onnxruntime's quantizer, a tensor stays quantized for as long as a quantized node gives or takes it.
 """
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ from dxonnx.causes.recalibration import recalibrate
 from dxonnx.graphs.edits import rename_tensors
 from dxonnx.graphs.graph import Node
 
+SWITCHES = "dxonnx::in_float"
+"""The further input of a `switchable` graph."""
 _REQUANTIZED = ("Conv", "ConvTranspose", "Gemm")
 
 
@@ -46,6 +49,19 @@ def splice(pairing: Pairing, plan: Plan) -> onnx.ModelProto:
         recalibrate(draft, pairing, change)
     _Splicer(pairing, draft).restore([block for block in pairing.blocks if block in plan.blocks], plan.shielded)
     return draft.finish(pairing.original.model)
+
+
+def switchable(pairing: Pairing, blocks: Sequence[Block]) -> onnx.ModelProto:
+    """Builds a copy that holds blocks with float results in both forms, and takes a flag for each as `SWITCHES`."""
+    draft = Draft(pairing.copy.graph)
+    switcher = _Switcher(pairing, draft)
+    for index, block in enumerate(blocks):
+        switcher.flag = draft.new_name("in_float")
+        draft.add(helper.make_node("Gather", [SWITCHES, draft.add_weights("index", np.array(index))], [switcher.flag]))
+        switcher.restore([block], shielded=False)
+    model = draft.finish(pairing.original.model)
+    model.graph.input.append(helper.make_tensor_value_info(SWITCHES, onnx.TensorProto.BOOL, [len(blocks)]))
+    return model
 
 
 class _Splicer:
@@ -149,3 +165,16 @@ class _Splicer:
     def _cast(self, source: str, result: str, dtype: np.dtype) -> None:
         to = helper.np_dtype_to_tensor_dtype(dtype)
         self._draft.add(helper.make_node("Cast", [source], [result], self._draft.new_name("Cast"), to=to))
+
+
+class _Switcher(_Splicer):
+    """Keeps the copy's nodes beside the original's, and hands on the result that `flag` picks."""
+
+    flag: str
+
+    def _hand_over(self, tensor: str, activation: Activation) -> None:
+        name = activation.root
+        restored = self._names[tensor] = self._draft.new_name(tensor)
+        if (dtype := self._copy.types[name].dtype) != self._pairing.types[tensor].dtype:
+            self._cast(restored, restored := self._draft.new_name(tensor), dtype)
+        self._draft.add(helper.make_node("Where", [self.flag, restored, self._draft.vacate(name)], [name]))

@@ -1,6 +1,7 @@
 """What a repair changed, and what it gained and cost."""
 
 import math
+import time
 from collections.abc import Collection, Sequence
 
 from dxonnx.causes.pairing import Block, Pairing
@@ -15,6 +16,8 @@ from dxonnx.models.model_set import sample_of
 _TIMED_SEEDS = 4
 _TIMINGS = 10
 """Many short ones, since on a busy machine only a short one ever runs undisturbed."""
+_TIMING_SECONDS = 5
+"""A slow model gets fewer."""
 
 
 def changes_of(pairing: Pairing, plan: Plan, to_exclude: Collection[Block]) -> RepairChanges:
@@ -38,10 +41,14 @@ def milliseconds_a_seed(models: Sequence[Model], seeds: Seeds) -> dict[Model, fl
     rows = sample_of(seeds, _TIMED_SEEDS)
     inputs, extras = seeds.take(rows), seeds.take_extras(rows)
     best = dict.fromkeys(models, math.inf)
-    for model in [*best] * _TIMINGS:
-        earlier = model.adapter.seconds
-        model.raw(inputs, extras)
-        best[model] = min(best[model], 1000 * (model.adapter.seconds - earlier) / len(rows))
+    deadline = time.perf_counter() + _TIMING_SECONDS
+    for _ in range(_TIMINGS):
+        for model in best:
+            earlier = model.adapter.seconds
+            model.raw(inputs, extras)
+            best[model] = min(best[model], 1000 * (model.adapter.seconds - earlier) / len(rows))
+        if time.perf_counter() > deadline:
+            break
     return best
 
 

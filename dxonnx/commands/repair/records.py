@@ -25,6 +25,8 @@ class RepairChanges(Record):
     """The original's nodes that went back to float. One without a name goes by its output's."""
     nodes_to_exclude: list[str] | None = Field(default_factory=list)
     """For onnxruntime's tools, as that argument or as `node_block_list`. None where one of them has no name."""
+    builder_option: str | None = None
+    """The same list for `--extra_options` of onnxruntime-genai's builder, where that made the copy."""
     ranges: list[NewRange] = Field(default_factory=list)
     causes: list[Cause] = Field(default_factory=list)
     """What was wrong, as `diff` gives it. Empty where no repair was found."""

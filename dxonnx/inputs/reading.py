@@ -21,6 +21,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.other_inputs import lacking, other_inputs
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.sizes import gathered
+from dxonnx.inputs.spool import SpooledRows
 from dxonnx.inputs.types import INPUT_TYPES, input_type
 from dxonnx.lfs import refuse_pointer
 from dxonnx.memory import memory_errors_as
@@ -295,7 +296,7 @@ class SeedReader(ReadOptions):
 
     def _check_range(self, seeds: Seeds) -> None:
         if self.settings.range and input_type(seeds.form).shares_one_scale:
-            parts = seeds.values if seeds.form.ragged else [seeds.values]
+            parts = seeds.values if seeds.form.ragged or isinstance(seeds.values, SpooledRows) else [seeds.values]
             least = min(float(part.min()) for part in parts)
             most = max(float(part.max()) for part in parts)
             if least < seeds.form.low or most > seeds.form.high:

@@ -26,11 +26,15 @@ def stacked(inputs: Sequence[Array] | Array) -> Array:
     return np.stack(list(inputs)) if len({each.shape for each in inputs}) == 1 else ragged(inputs)
 
 
+def spanning(form: InputSpec, shapes: Sequence[tuple[int, ...]]) -> InputSpec:
+    """Gives the form that spans these shapes. `form` says all but the shape."""
+    smallest, largest = (tuple(ends.tolist()) for ends in (np.min(shapes, axis=0), np.max(shapes, axis=0)))
+    return replace(form, shape=largest, smallest=None if smallest == largest else smallest)
+
+
 def gathered(form: InputSpec, inputs: Sequence[Array]) -> tuple[InputSpec, Array]:
-    """Gives the form that spans the sizes of `inputs`, and their batch. `form` says all but the shape."""
-    shapes = np.array([each.shape for each in inputs])
-    smallest, largest = (tuple(ends.tolist()) for ends in (shapes.min(axis=0), shapes.max(axis=0)))
-    return replace(form, shape=largest, smallest=None if smallest == largest else smallest), stacked(inputs)
+    """Gives the form that spans the sizes of `inputs`, and their batch."""
+    return spanning(form, [each.shape for each in inputs]), stacked(inputs)
 
 
 def runs_of_one_size(inputs: Sequence[Array] | Array) -> Iterator[slice]:

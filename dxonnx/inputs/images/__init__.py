@@ -105,8 +105,8 @@ class ImageType(InputType):
         if (data.form.high <= 1) == self.has_unit_pixels:
             return data.values
         if self.has_unit_pixels:
-            return data.values / np.float32(255)
-        return np.rint(data.values * 255).astype(self.form.dtype)
+            return np.asarray(data.values) / np.float32(255)
+        return np.rint(np.asarray(data.values) * 255).astype(self.form.dtype)
 
     def feeding_plan(self, target: ModelInput) -> FeedingPlan:
         plan = image_plan(self.form.shape, target, self.white_level(True) or self.form.high)

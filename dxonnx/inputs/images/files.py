@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ from dxonnx.inputs.images.decoder import ImageDecoder, Page, depth_for
 from dxonnx.inputs.images.plans import BAR_LEVEL
 from dxonnx.inputs.plans import Frame
 from dxonnx.inputs.seeds import Extras, Seeds
-from dxonnx.inputs.sizes import gathered
+from dxonnx.inputs.sizes import spanning
+from dxonnx.inputs.spool import Spool
 from dxonnx.lfs import refuse_pointer
 from dxonnx.text import counted, some
 
@@ -118,7 +120,10 @@ class Shaper:
             own = resized_size((image.height, image.width), self.settings)
             height, width = (to_multiple(side, self.multiple) for side in own)
             return replace(self, shape=(height, width, channels), multiple=None)(image)
-        image = image.convert("L" if channels == 1 else "RGB")
+        mode = "L" if channels == 1 else "RGB"
+        if image.mode == mode and image.size == (width, height) and self._keeps_its_own_size:
+            return np.frombuffer(image.tobytes(), np.uint8).reshape(self.shape)
+        image = image.convert(mode)
         down, across = self._resized((image.height, image.width))
         pad = "around" if self.letterbox else self.settings.pad
         if not pad and (across < width or down < height):
@@ -131,6 +136,11 @@ class Shaper:
         top, left = (max(rounded(spare / 2), 0) for spare in (down - height, across - width))
         pixels = np.asarray(image).reshape(down, across, channels)[top : top + height, left : left + width]
         return self._padded(pixels, centred=pad == "around") if pad else pixels
+
+    @cached_property
+    def _keeps_its_own_size(self) -> bool:
+        """Tells whether an image that has the stored size already is neither resized, cropped nor padded."""
+        return self._resized(self.shape[:2]) == self.shape[:2]
 
     def _padded(self, pixels: Array, centred: bool) -> Array:
         fill = self.settings.fill
@@ -249,8 +259,7 @@ def _read_all(
     settings = shaper.settings
     count = min(len(files), limit or len(files))
     _check_room(count, count * math.prod(shaper.shape))
-    pixels = np.empty(count, object) if shaper.multiple else np.empty((count, *shaper.shape), np.uint8)
-    filled = 0
+    pixels = Spool()
     names: list[str] = []
     skipped = []
     resized = 0
@@ -259,7 +268,7 @@ def _read_all(
             break
         try:
             image = decoder.open(page)
-            pixels[len(names)] = shaped = shaper(image)
+            shaped = shaper(image)
         except SeedError as error:
             # To skip it would give a verdict on those seeds that happen to have been fetched.
             refuse_pointer(page.path, SeedError)
@@ -267,8 +276,8 @@ def _read_all(
             continue
         names.append(name)
         resized += (image.height, image.width) != shaped.shape[:2]
-        filled += shaped.size
-        _check_room(count, filled)
+        pixels.add(shaped)
+        _check_room(count, pixels.size)
         on_event(Progress("reading seeds", len(names), count))
     if resized and not settings.resizes:
         size = f"{shaper.shape[0]}x{shaper.shape[1]}"
@@ -280,10 +289,9 @@ def _read_all(
         on_event(Note(f"This run takes one size, so images are stretched to {size}. `input.pad` keeps their ratio."))
     low, high = settings.range or (0, 255)
     form = InputSpec("image", shaper.shape, "uint8", max(low, 0), min(high, 255), 1, saved_as={"format": "png"})
-    pixels = pixels[: len(names)]
     if shaper.multiple and names:
-        form, pixels = gathered(form, list(pixels))
-    return Seeds(form, pixels, names, skipped=skipped)
+        form = spanning(form, pixels.shapes)
+    return Seeds(form, pixels.values(), names, skipped=skipped)
 
 
 def _check_room(count: int, values: int) -> None:

@@ -13,7 +13,7 @@ StopReason = Literal["finished", "max_time", "coverage_reached", "coverage_stall
 class Record(BaseModel):
     """The base of every record. It keeps fields that it doesn't know, and refuses NaN and infinity."""
 
-    model_config = ConfigDict(extra="allow", protected_namespaces=(), allow_inf_nan=False)
+    model_config = ConfigDict(extra="allow", protected_namespaces=(), allow_inf_nan=False, defer_build=True)
 
 
 # The lines of the logs

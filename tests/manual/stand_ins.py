@@ -24,7 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import copies
 from dxonnx.sample_models import demo_models, demo_seeds, recipe
-from tests.support import builders, free_sizes, sound_models, text_models, vision_models
+from tests.support import builders, decoders, free_sizes, sound_models, text_models, vision_models
 from tests.support.builders import node, port
 
 #: By a file's name: the function that writes it into the current folder.
@@ -293,3 +293,11 @@ def pytorch():
     nodes = [node("Flatten", ["x"], ["row"]), node("Gemm", ["row", "1.weight", "1.bias"], ["logits"], transB=1)]
     weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
     builders.model(nodes, [port("x", ["N", 1, 28, 28])], [port("logits", ["N", 10])], weights, path="net.onnx")
+
+
+@makes("smollm", "paragraphs.txt")
+def generators():
+    Path("paragraphs.txt").write_text("\n".join(decoders.texts(8, 100)))
+    decoders.tokenizer("smollm/tokenizer.json")
+    decoders.decoder("smollm/fp32/model.onnx", "genai")
+    decoders.decoder("smollm/int4/model.onnx", "genai", own_weights=decoders.weights(jitter=0.3), cache_type="float16")

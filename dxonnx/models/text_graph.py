@@ -103,7 +103,8 @@ class TextGraph(TorchForm):
         """Finds the layers from one text, laid out as `run` gives their tensors."""
         characters = x[0]
         tokens = self._preprocessor.tokens(to_texts(characters[None].cpu().numpy())[0])
-        equal_rows = [torch.cat([values, values]) for values in self._token_feed(tokens, characters)]
+        # A generator's switches and its `cache_position` have no rows.
+        equal_rows = [torch.cat([own, own]) if own.ndim > 1 else own for own in self._token_feed(tokens, characters)]
 
         def relaid(layer: Layer) -> Layer:
             for name, inner in zip((layer.tensor, layer.before), layer.inner, strict=True):

@@ -78,12 +78,13 @@ class EditPlanner:
         self.weighings += 1
 
     def favour(self, doubts: Array) -> None:
-        """Takes the task's word, up to 1, for how readily an edit at each site makes a finding.
+        """Takes the task's word for how readily an edit at each site makes a finding.
 
         Findings lie in the tail of the effects, of which a few tries show little, so it counts beside them to the end.
         """
-        self._favours = doubts.clip(_LEAST_FAVOUR)
-        self.weigh(doubts)
+        shares = doubts / (doubts.max(initial=0) or 1)
+        self._favours = shares.clip(_LEAST_FAVOUR)
+        self.weigh(shares)
 
     def learn(self, move: Array, levels: Array) -> None:
         """Records the levels that a move led to."""

@@ -34,6 +34,13 @@ def seed_name(path: Path, folder: Path) -> str:
     return os.fsencode("/".join(path.parts[len(folder.parts) :])).decode(errors="backslashreplace")
 
 
+def by_seed_name(paths: Sequence[str | os.PathLike[str]]) -> tuple[dict[str, Path], Path]:
+    """Names some files by their paths within the folder that holds them all, and gives that too."""
+    whole = [Path(os.path.abspath(path)) for path in paths]
+    folder = Path(os.path.commonpath([path.parent for path in whole]))
+    return {seed_name(path, folder): path for path in whole}, folder
+
+
 def folder_labels(names: Sequence[str]) -> list[str] | None:
     """Gives the name of the folder that holds each file, where the files are in subfolders."""
     labels = [name.split("/")[-2] if "/" in name else "" for name in names]

@@ -34,6 +34,7 @@ def repair(
     min_agreement: float | None = None,
     allow_narrower: bool = False,
     max_nodes: int | None = None,
+    max_time: float | None = None,
     float_only: bool = False,
     rng_seed: int | None = None,
     overwrite: bool = False,
@@ -53,6 +54,8 @@ def repair(
     with Claim(files=[out, report], junit=junit, overwrite=overwrite, inputs=inputs) as claim:
         if (max_nodes or 0) < 0 or (rng_seed or 0) < 0:
             raise ConfigError("`max_nodes` and `rng_seed` are at least 0.", "Correct them.")
+        if max_time is not None and not max_time > 0:
+            raise ConfigError(f"`max_time` is {max_time}.", "Give it a positive number of seconds.")
         claim.protect(_own_files(original, copy))
         sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
         settings = command_config(config, on_event, tokenizer=tokenizer, task=task)
@@ -64,6 +67,7 @@ def repair(
             on_event,
             name="the repaired copy" if out is None else Path(out).name,
             max_nodes=max_nodes,
+            max_time=max_time,
             float_only=float_only,
             rng_seed=rng_seed or 0,
         )

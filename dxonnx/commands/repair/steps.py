@@ -1,5 +1,6 @@
 """`repair` from start to end: run `diff`, find the causes on some of the seeds, and verify their repair on the rest."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from dxonnx.commands.diff.records import CopyDiff, OutputDiff
 from dxonnx.commands.diff.steps import DiffPipeline
 from dxonnx.commands.diff.trials import holds
 from dxonnx.commands.repair.figures import changes_of, figures_of, milliseconds_a_seed
+from dxonnx.commands.repair.packed_layers import PackedLayers, has_packed_layers
 from dxonnx.commands.repair.records import RepairChanges, RepairOutcome
 from dxonnx.commands.repair.report import Repair
 from dxonnx.config import Config
@@ -41,6 +43,12 @@ _FEWEST_CHOOSING = 32
 _MOST_CHOOSING = 500
 _FEWEST_SCREENING = 24
 _SCREENING_SHARE = 4
+_GENERATOR_SECONDS = 300.0
+"""Its trials are slow and many. This ranks every layer of a model of 135 million weights on one core."""
+
+
+class _OutOfTimeError(Exception):
+    """The time for choosing is up."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,7 @@ class RepairPipeline:
         *,
         name: str,
         max_nodes: int | None,
+        max_time: float | None,
         float_only: bool,
         rng_seed: int,
     ) -> None:
@@ -90,6 +99,8 @@ class RepairPipeline:
         self._faults: list[GateResult] = []
         self._trial_count = 0
         self._max_nodes = max_nodes
+        self._seconds = max_time or (_GENERATOR_SECONDS if self._copy.adapter.predicts_next else math.inf)
+        self._deadline = math.inf
 
     def run(self) -> tuple[Repair, bytes | None]:
         """Gives the result and, where a repair was found, the repaired file's bytes."""
@@ -108,8 +119,22 @@ class RepairPipeline:
             problem = f"{doubts[0].name}: {doubts[0].detail}."
             raise ModelError(problem, "Until `dxonnx diff` can tell, no repair can be verified.")
         split = split_seeds(self._diff.worst_first(self._copy, self._rng_seed), self._diff.values_a_seed)
-        faults = GraphFaults(self._diff, self._copy, split.choosing, split.screening, lambda: None, self._events)
+        if has_packed_layers(self._diff, self._copy):
+            return self._verify(whole, *self._choose_packed_layers(split), split)
+        faults = GraphFaults(self._diff, self._copy, split.choosing, split.screening, self._tick, self._events)
         return self._verify(whole, faults.pairing, *self._choose(faults), split)
+
+    def _tick(self) -> None:
+        if time.thread_time() > self._deadline:
+            raise _OutOfTimeError
+
+    def _choose_packed_layers(self, split: SeedSplit) -> tuple[Pairing, Plan, RepairChanges]:
+        layers = PackedLayers(self._diff, self._copy, split.choosing, self._events)
+        if self._max_nodes is None:
+            self._max_nodes = len(layers.layers) - 1
+        plan, changes = layers.choose(self._max_nodes, self._seconds)
+        self._trial_count = layers.trial_count
+        return layers.pairing, plan, changes
 
     def _choose(self, faults: GraphFaults) -> tuple[Plan, RepairChanges]:
         """Finds the causes on the choosing seeds, and gives the plan that mends them."""
@@ -117,7 +142,13 @@ class RepairPipeline:
         if self._max_nodes is None:
             self._max_nodes = faults.max_nodes
         search = faults.search(self._max_nodes)
-        plan = search.run([] if self._float_only else faults.survey.recalibrations)
+        self._deadline = time.thread_time() + self._seconds
+        try:
+            plan = search.run([] if self._float_only else faults.survey.recalibrations)
+        except _OutOfTimeError:
+            plan = search.next_best()
+            self._events(Note(f"The {self._seconds:g} s of --max-time ran out, and the best repair so far is taken."))
+        self._deadline = math.inf
         if search.cut_short:
             self._events(Note("The harm is spread over many nodes, and the search ended early: fewer may do."))
         changes = changes_of(faults.pairing, plan, self._to_exclude(faults.pairing, plan, faults.measure))

@@ -225,7 +225,7 @@ class TorchModel:
         finite = np.isfinite(expected)
         if not finite.any():
             return 0.0
-        difference = np.abs(own.reshape(expected.shape) - expected)[finite]
+        difference = np.abs(own.reshape(expected.shape)[finite] - expected[finite])
         size = max(np.ptp(expected[finite]), np.abs(expected[finite]).max(), 1e-6)
         return float((difference.mean() if self.graph.quantized or labels else difference.max()) / size)
 

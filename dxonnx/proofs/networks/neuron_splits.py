@@ -1,12 +1,13 @@
 """Branching on neurons, for a space with many dimensions. The neurons are bounded once, over all of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from dxonnx.proofs.base import WITHIN_SLACK
-from dxonnx.proofs.networks.bounds import Bounds, Linear
+from dxonnx.proofs.networks.bounds import Bounds, Linear, OutOfTime
 from dxonnx.proofs.networks.duals import Ascent, Duals
 from dxonnx.proofs.networks.goals import Goal, Unprovable
 from dxonnx.proofs.networks.input_splits import NEEDS_BRANCHING
@@ -16,13 +17,17 @@ _VALUES_A_BATCH = 2**17
 _FEWEST_A_BATCH = 16
 _MOST_A_BATCH = 256
 """A batch holds about so many parts times neurons, within these limits on the parts."""
-_ROOT_STEPS = 20
-_ROOT_STEP_SIZE = 0.3
-_STEPS = 8
-_STEP_SIZE = 0.2
-"""A half starts from the choices of the part that it was split from, so it needs fewer and smaller steps."""
-_LOWER_LINE_SHARE = 0.1
+_STEP_SIZE = 0.4
+_ROOT_STEPS = 10
+_STEPS = 6
+"""A half starts from the choices of the part that it was split from, so it needs fewer steps."""
+_LOWER_LINE_SHARE = 0.05
 """What a split gains where the bound uses a neuron's lower line, which is tuned already, as a share of the upper's."""
+_NEURONS_TRIED = 4
+"""Each split is the best of so many, by the bounds of its halves before they are tuned."""
+_LEVELS_TO_JUDGE = 3
+"""After so many splits with nothing refuted, their gains tell whether the time can suffice."""
+_LEAST_SECONDS_A_PART = 1e-3
 _MOST_RETRIES = 10
 """Of a part with nothing left to split, in which only the multipliers can still improve."""
 
@@ -53,6 +58,17 @@ class _Parts:
         low, high, choices, multipliers = ({key: each[rows] for key, each in table.items()} for table in self.tables)
         return _Parts(low, high, choices, multipliers, self.mix[rows], self.retries[rows])
 
+    def narrowed(self, neurons: Tensor, levels: Tensor, is_upper: Tensor) -> "_Parts":
+        """Keeps in each part the side of a level that is asked for, in place. Neurons count from 1, over all layers."""
+        start = 1
+        for number, low in self.low.items():
+            is_here = (start <= neurons) & (neurons < start + low[0].numel())
+            for ends, is_side in ((low, is_upper), (self.high[number], ~is_upper)):
+                own = (is_here & is_side).nonzero()[:, 0]
+                ends.view(len(self), -1)[own, neurons[own] - start] = levels[own]
+            start += low[0].numel()
+        return self
+
     def __add__(self, other: "_Parts") -> "_Parts":
         pairs = zip(self.tables, other.tables, strict=True)
         low, high, choices, multipliers = ({key: torch.cat([a[key], b[key]]) for key in a} for a, b in pairs)
@@ -63,6 +79,18 @@ class _Parts:
 
 def _batch_size(neurons: int) -> int:
     return min(max(_VALUES_A_BATCH // max(neurons, 1), _FEWEST_A_BATCH), _MOST_A_BATCH)
+
+
+def _fewest_parts(bests: Sequence[float]) -> float:
+    """Estimates the parts that a proof needs, from the best margin at each level of splits so far.
+
+    It errs low: later splits gain less, and the other parts need more levels than the best.
+    """
+    if max(bests) > 0:
+        return 0
+    gain = (max(bests) - bests[0]) / (len(bests) - 1)
+    # Where splits gain nothing at first, they say nothing.
+    return float(2 ** min(-bests[0] / gain, 100)) if gain > 0 else 0
 
 
 class NeuronSplits:
@@ -132,7 +160,7 @@ class NeuronSplits:
                     bounds.rounding,
                 )
                 duals = Duals(torch.ones(len(own), 1, dtype=torch.float64))
-                best, linear = ascent.climb(duals, _ROOT_STEPS, _ROOT_STEP_SIZE, goal.deadline)
+                best, linear = ascent.climb(duals, _ROOT_STEPS, _STEP_SIZE, goal.deadline)
                 self._try(ascent, linear)
                 greatest = torch.full_like(lowest, torch.inf).index_copy_(0, own, lowest[own] - best)
                 self._margins = self._margins.maximum(goal.limits - greatest[goal.rows])
@@ -146,18 +174,21 @@ class NeuronSplits:
         """Refutes some conditions together, depth first. A part of a case is given up, with False, once it is met."""
         goal = self._goal
         stack = [_Parts({}, {}, {}, {}, mix.double()[None], torch.zeros(1))]
+        bests: list[float] = []
         while stack:
             parts = stack.pop()
             batch_size = _batch_size(parts.neurons)
             while stack and len(parts) + len(stack[-1]) <= batch_size:
                 parts += stack.pop()
-            ascent = self._ascent(parts, rows, limits)
+            ascent = self._ascent(parts, goal.forms[rows], limits)
             duals = Duals(parts.mix, parts.choices, parts.multipliers)
-            steps, size = (_STEPS, _STEP_SIZE) if parts.low else (_ROOT_STEPS, _ROOT_STEP_SIZE)
-            best, linear = ascent.climb(duals, steps, size, goal.deadline)
+            best, linear = ascent.climb(duals, _STEPS if parts.low else _ROOT_STEPS, _STEP_SIZE, goal.deadline)
             self._try(ascent, linear)
             if not is_whole_case and (self._reached[rows] >= limits).all():
                 return False
+            bests.append(float(best.max()))
+            if len(bests) == _LEVELS_TO_JUDGE + 1 and _fewest_parts(bests) * _LEAST_SECONDS_A_PART > goal.deadline.left:
+                raise OutOfTime
             # The part that is furthest from refuted ends on top, since any finding is likeliest there.
             left = best.argsort(descending=True)[int((best > 0).sum()) :]
             if len(left):
@@ -167,7 +198,7 @@ class NeuronSplits:
                 stack += [halves.take(each) for each in torch.arange(len(halves)).split(batch_size)]
         return True
 
-    def _ascent(self, parts: _Parts, rows: Tensor, limits: Tensor) -> Ascent:
+    def _ascent(self, parts: _Parts, forms: Tensor, limits: Tensor) -> Ascent:
         goal = self._goal
         relaxations: dict[int, Relaxation] = dict(self._bounds.relaxations)
         sides = {}
@@ -178,13 +209,13 @@ class NeuronSplits:
                 relaxations[number] = type(root)(low, high)
                 sides[number] = from_below, from_above
         inputs = goal.space.root.expand(len(parts), -1, -1)
-        forms, limits = goal.forms[rows].expand(len(parts), -1, -1), limits.expand(len(parts), -1)
+        forms, limits = forms.expand(len(parts), -1, -1), limits.expand(len(parts), -1)
         return Ascent(
             goal.network, goal.space, inputs, forms, limits, relaxations.__getitem__, self._bounds.rounding, sides
         )
 
     def _halves(self, parts: _Parts, ascent: Ascent, linear: Linear, left: Tensor) -> _Parts:
-        """Splits each of the parts `left` at the neuron whose line costs its bound the most."""
+        """Splits each of the parts `left`. Of the neurons whose lines cost its bound the most, it tries a few."""
         scores, points = [linear.offsets.new_zeros(len(parts), 1)], [linear.offsets.new_zeros(len(parts), 1)]
         for number, pull in linear.pulls.items():
             relaxation = ascent.relaxation(number)
@@ -194,20 +225,22 @@ class NeuronSplits:
             parts.low.setdefault(number, relaxation.low)
             parts.high.setdefault(number, relaxation.high)
             parts.multipliers.setdefault(number, torch.zeros_like(scores[-1]))
-        best, chosen = torch.cat(scores, dim=1)[left].nan_to_num().max(1)
-        copies = 1 + (best > 0)
-        parents = left.repeat_interleave(copies)
-        chosen = chosen.repeat_interleave(copies)
-        at = torch.cat(points, dim=1)[parents, chosen]
-        is_upper = torch.zeros_like(parents, dtype=torch.bool).index_fill_(0, copies.cumsum(0) - 1, True)
-        halves = parts.take(parents)
-        halves.retries.add_(chosen == 0)
-        start = 1
-        for number in linear.pulls:
-            size = self._goal.network.layers[number].size
-            is_here = (start <= chosen) & (chosen < start + size)
-            for ends, is_side in ((halves.low[number], is_upper), (halves.high[number], ~is_upper)):
-                own = (is_here & is_side).nonzero()[:, 0]
-                ends.view(len(parents), -1)[own, chosen[own] - start] = at[own]
-            start += size
+        every = torch.cat(scores, dim=1)[left].nan_to_num()
+        best, choices = every.topk(min(_NEURONS_TRIED, every.shape[1]))
+        choices *= best > 0
+        levels = torch.cat(points, dim=1)[left[:, None], choices]
+        both = left.repeat_interleave(2)
+        is_upper = torch.arange(len(both)) % 2 == 1
+        margins = []
+        for chosen, at in zip(choices.T, levels.T, strict=True):
+            halves = parts.take(both).narrowed(chosen.repeat_interleave(2), at.repeat_interleave(2), is_upper)
+            trial = self._ascent(halves, ascent.forms[0], ascent.limits[0])
+            found = trial.climb(Duals(halves.mix, halves.choices, halves.multipliers), 0, 0, self._goal.deadline)[0]
+            margins.append(torch.where(chosen > 0, found.view(-1, 2).sum(1), -torch.inf))
+        winners = torch.stack(margins, dim=1).argmax(1, keepdim=True)
+        chosen, at = (each.gather(1, winners)[:, 0].repeat_interleave(2) for each in (choices, levels))
+        # A part with nothing to split goes on as it is, once.
+        kept = (chosen > 0) | is_upper
+        halves = parts.take(both[kept]).narrowed(chosen[kept], at[kept], is_upper[kept])
+        halves.retries.add_(chosen[kept] == 0)
         return halves

@@ -1,8 +1,11 @@
 """Generation: two models disagree on a prompt when each is sure of another next token."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -14,10 +17,17 @@ from dxonnx.inputs.form import Array
 from dxonnx.model_files.generators import token_text
 from dxonnx.tasks.base import Clue, Fit, Weight, Wording, multiples
 from dxonnx.tasks.classes import Classes
-from dxonnx.tasks.classification import Classification
+from dxonnx.tasks.classification import Classification, ClassObjective
 from dxonnx.tasks.divergence import floored
-from dxonnx.tasks.head import Answer, Head, OutputSample, blank_if_not_finite
+from dxonnx.tasks.head import Answer, Head, OutputSample, TorchHead, blank_if_not_finite
 from dxonnx.tasks.labels import LabelRules
+from dxonnx.tasks.losses import softmax
+from dxonnx.tasks.objective import Objective
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from dxonnx.graphs.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,12 @@ class NextTokenHead(Head):
 
     def scores(self, raw: Array, model: str) -> Array:
         return blank_if_not_finite(floored(raw[:, : self.width]))
+
+    def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
+        return TorchHead(output, lambda values: values[:, : self.width].nan_to_num())
+
+    def confidence(self, scores: Array) -> float | None:
+        return None if np.isnan(scores[0]) else round(float(softmax(scores).max()), 6)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,4 +114,28 @@ class Generation(Classification):
 
     @property
     def wording(self) -> Wording:
-        return Wording("margin", multiples(self.threshold), "`oracle.generation.min_margin`")
+        return Wording("margin", multiples(self.threshold), "--min-margin")
+
+    @property
+    def objective(self) -> Objective:
+        return NextTokenObjective(self)
+
+
+class NextTokenObjective(ClassObjective):
+    """Widens the models' gap over whichever tokens lead, since most edits of a prompt change those."""
+
+    levels_off = False
+
+    def conditions(self, scores: Array, reference: Array) -> Array:
+        """Gives the margin or, where the models agree, how far the least sure one is from another token."""
+        if scores.shape[1] == 1 or self.task.target is not None:
+            return super().conditions(scores, reference)
+        least_lead = self.task.leads(scores, scores[:, 0].argmax(axis=1)).min(axis=1)
+        return np.asarray(self.task.margin(scores, None) - least_lead.clip(min=0) - self.threshold)[:, None, None]
+
+    def doubts(self, reference: Array, text: str) -> Array:
+        """Puts the last word far ahead of the others. A copy is at its worst after a piece of a word."""
+        doubts = np.zeros(len(text))
+        for from_the_end, word in enumerate(reversed(list(re.finditer(r"\S+", text))), 1):
+            doubts[word.start() : word.end()] = 1 / from_the_end**2
+        return doubts

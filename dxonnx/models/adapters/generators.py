@@ -124,7 +124,12 @@ class GeneratorAdapter(TextAdapter):
         return None
 
     def torch_form(self, outputs: Sequence[Output], device: "torch.device", trainable: bool) -> "TorchForm":
-        raise UnsupportedGraphError(f"{self.file.name} has no torch form.", blockers=["it generates text"])
+        from dxonnx.models.text_graph import TextGraph
+
+        if self.preprocessor.one_at_a_time:
+            raise UnsupportedGraphError(f"{self.file.name} has no torch form.", blockers=["it takes one token a call"])
+        pooling = {} if self._steps_only else {self._logits.name: "lasttoken"}
+        return TextGraph(self.file, self.preprocessor, dict.fromkeys(pooling), pooling, device, trainable)
 
     def _call(
         self,
@@ -185,7 +190,8 @@ class GeneratorAdapter(TextAdapter):
         count = min(_PROBE_TOKENS, self.preprocessor.max_tokens)
         ids = np.random.default_rng(0).integers(vocabulary_size(self.file.tokenizer) // 2, size=(2, count))
         ids[1, : count // 2] = ids[0, : count // 2]
-        moved = np.abs(self.read(ids[:1]).astype(np.float32) - self.read(ids[1:])).mean(axis=(0, 2))
+        first, second = (np.nan_to_num(self.read(row[None]).astype(np.float32), neginf=0) for row in ids)
+        moved = np.abs(first - second).mean(axis=(0, 2))
         most = _MOST_LOOKING_AHEAD_IF_RESCALED if self.scales_by_batch else _MOST_LOOKING_AHEAD
         return bool(moved[: count // 2].mean() > most * moved[count // 2 :].mean())
 

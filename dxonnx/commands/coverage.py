@@ -23,7 +23,7 @@ from dxonnx.inputs.reading import SeedSource
 from dxonnx.memory import memory_errors_as
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, ReportLayout
-from dxonnx.reports.blocks import Block, Table, Verdict, out_of
+from dxonnx.reports.blocks import Block, Step, Table, Verdict, out_of
 from dxonnx.reports.provenance import Provenance, seed_sentence
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import CoverageEntry, GateResult, Record
@@ -75,13 +75,30 @@ class Coverage(RecordResult):
     passed: bool
 
     def blocks(self) -> list[Block]:
-        measured = f"Measured on {counted(self.seeds, 'seed')}."
-        if any(entry.criterion == "nc" for entry in self.coverage):
-            measured += " A neuron is one channel of a layer, as in DeepXplore."
+        return self._around(list(_tables(self)))
+
+    def brief(self) -> list[Block]:
+        rows = [[each.model, each.criterion, out_of(each.covered, each.total)] for each in self.coverage]
+        return self._around([Table(["Model", "Criterion", "Covered"], rows, text_columns=2)] if rows[1:] else [])
+
+    def _around(self, tables: list[Table]) -> list[Block]:
+        """Gives the verdict, the tables, and any seeds that were selected."""
+        first = self.coverage[0].criterion
+        least = min(
+            (each for each in self.coverage if each.criterion == first), key=lambda x: x.covered / (x.total or 1)
+        )
+        figure = f"{out_of(least.covered, least.total)} of {least.model} by {first}"
+        of_all = ", the least of any model" * any(each.model != least.model for each in self.coverage)
+        measured = f"Measured on {counted(self.seeds, 'seed')}, the coverage is {figure}{of_all}."
         verdicts = [Verdict(f"{outcome([gate]).capitalize()}: {gate.detail}.", gate.passed) for gate in self.gates]
-        blocks: list[Block] = [*verdicts, measured if verdicts else Verdict(measured), *_tables(self)]
+        blocks: list[Block] = [*verdicts, measured if verdicts else Verdict(measured)]
+        if any(entry.criterion == "nc" for entry in self.coverage):
+            blocks.append("A neuron is one channel of a layer, as in DeepXplore.")
+        blocks += tables
         if self.selected is not None:
             blocks += [f"These {len(self.selected):,} cover as much:", *(f"  {each.seed}" for each in self.selected)]
+        if any(each.total and each.covered < each.total for each in self.coverage):
+            blocks.append(Step("To search for inputs that cover more, run `fuzz` with --until-coverage."))
         return blocks
 
 

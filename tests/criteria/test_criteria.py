@@ -212,7 +212,7 @@ def test_the_coverage_command(cli, lenets, digit_folder, digits):
         tknc["covered"],
     ]
     cli(*job, "--min-coverage", 0.99, code=1)
-    assert "Never covered" in cli(*job[:-1], "--min-coverage", 0.01).out
+    assert "Never covered" in cli(*job[:-1], "--min-coverage", 0.01, "-v").out
     assert "too small" in cli(*job, "--criterion", "lsc", "--profile", digit_folder, code=2).err
     assert "run" in cli(*job, "--criterion", "ssc", code=2).err
 

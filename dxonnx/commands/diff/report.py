@@ -182,8 +182,7 @@ def _evidence(result: Diff) -> Iterator[str]:
     """Yields the figures that the table of outputs has no column for, and the limit of the loss."""
     for copy in result.copies:
         for each in copy.outputs:
-            # A drop beyond the limit is among the reasons for the verdict.
-            if (labelled := each.labelled) and not (copy.lossy and labelled.drop > each.max_loss):
+            if labelled := each.labelled:
                 before, after = map(percent, labelled.accuracy)
                 seeds = counted(labelled.seeds, "labelled seed")
                 yield f"On {seeds}, the accuracy of {copy.name} is {after}, and the original's {before}."

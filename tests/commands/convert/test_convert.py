@@ -38,7 +38,7 @@ def refusal(source, **options):
 
 
 def named_rows(message):
-    return [int(row) for row in re.findall(r"(?:row |x\[)(\d+)", message)]
+    return [int(row) for row in re.findall(r"(?:row |index |x\[)(\d+)", message)]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "npy"])

@@ -155,7 +155,7 @@ def test_the_command_writes_its_table_and_report_and_keeps_names_as_text(cli, le
     assert [float(row["kept"]) for row in rows] == [row["kept"] for row in document["results"]]
     assert rows[0]["model"] == f"'{name}"
     page = Path("dxonnx-sweep/report.html").read_text()
-    assert page.count("<img") == 11 * 6 and page.count("<svg") == 11 * 3 and "<b>1,é" not in page
+    assert page.count("<img") == 11 * 6 and page.count('role="img"') == 11 * 3 and "<b>1,é" not in page
     assert "already exists" in cli("sweep", name, "--seeds", digit_folder, "--out", "dxonnx-sweep", code=2).err
 
 

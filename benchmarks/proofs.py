@@ -101,8 +101,10 @@ def measure(case: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    rows = [measure(case) for case in common.choose(CASES)]
-    common.publish("proofs", rows)
+    rows = []
+    for case in common.choose(CASES):
+        rows.append(measure(case))
+        common.publish("proofs", rows)
     if any(row["proved and found"] for row in rows):
         sys.exit("A proved seed has a finding.")
 

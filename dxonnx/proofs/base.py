@@ -3,7 +3,8 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -33,6 +34,13 @@ class Deadline:
     @property
     def passed(self) -> bool:
         return self.left <= 0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keeps what is done in the block out of the working seconds."""
+        started = time.thread_time()
+        yield
+        self._end_of_work += time.thread_time() - started
 
     def part(self, parts: int) -> "Deadline":
         """Gives the deadline of the first of so many equal parts of the time that is left."""

@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dxonnx.inputs.form import Array
+from dxonnx.models.model import Model
 from dxonnx.oracles.base import Oracle
 from dxonnx.oracles.properties.base import Property
 from dxonnx.oracles.properties.bounds import Bounds
@@ -15,8 +16,12 @@ from dxonnx.oracles.properties.invariant import Invariant
 from dxonnx.oracles.properties.monotonic import Monotonic
 from dxonnx.oracles.properties.oracle import PropertyOracle
 from dxonnx.proofs.errors import NotCovered
+from dxonnx.proofs.feeding import largest_cutoff
 from dxonnx.proofs.regions import Region
+from dxonnx.tasks.base import Task
 from dxonnx.tasks.classification import Classification
+from dxonnx.tasks.combined import Combined, output_columns
+from dxonnx.tasks.multilabel import Multilabel
 from dxonnx.tasks.objective import model_pairs
 from dxonnx.tasks.regression import Regression
 
@@ -33,6 +38,12 @@ class Condition:
     weights: tuple[tuple[int, int, float], ...]
     """Each is a model, the index of a score, and its weight."""
     limit: float
+    is_logit: bool = False
+    """Whether a verdict may read it from a probability."""
+
+    def moved(self, columns: int) -> "Condition":
+        """Gives the same for an output whose scores come after so many others."""
+        return replace(self, weights=tuple((model, columns + index, weight) for model, index, weight in self.weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,35 +82,52 @@ class Claim:
         return cls(forms, built)
 
 
-def claims_of(oracle: Oracle, reference: Array, region: Region, models: int) -> list[tuple[Region, Claim]]:
+def claims_of(oracle: Oracle, reference: Array, region: Region, models: Sequence[Model]) -> list[tuple[Region, Claim]]:
     """Gives all that has to be proved of one seed, from what the oracle remembers of it as a batch of one.
 
     Raises `NotCovered` for a task whose findings aren't linear conditions.
     """
     task = oracle.task
+    cutoff = largest_cutoff(models)
+
+    def claim(cases: Iterable[Sequence[Condition]]) -> Claim:
+        return Claim.of(([_as_rounded(each, cutoff) for each in case] for case in cases), len(models), task.width)
+
     if isinstance(oracle, PropertyOracle):
-        parts = _of_property(oracle.tested, reference[0], region)
-        return [(part, Claim.of(cases, 1, task.width)) for part, cases in parts]
-    if len(task.parts) > 1:
-        raise NotCovered("the models are compared on several outputs")
-    if isinstance(task, Classification):
-        cases = _class_changes(task, int(reference[0])) if models == 1 else _class_gaps(task, int(reference[0]), models)
-    elif isinstance(task, Regression):
-        cases = _value_gaps(task, reference[0], models)
-    else:
-        raise NotCovered(f"no solver covers the task {task.name}")
-    return [(region, Claim.of(cases, models, task.width))]
+        return [(part, claim(cases)) for part, cases in _of_property(oracle.tested, reference[0], region)]
+    cases = []
+    for index, (part, columns) in enumerate(zip(task.parts, output_columns(task), strict=True)):
+        own = task.reference_of(index, reference) if isinstance(task, Combined) else reference
+        cases += [[each.moved(columns.start) for each in case] for case in _of_output(part, own[0], len(models))]
+    return [(region, claim(cases))]
+
+
+def _of_output(task: Task, reference: Array, models: int) -> Iterator[list[Condition]]:
+    # By the exact type, since a subclass may judge otherwise.
+    if type(task) is Classification:
+        return _class_changes(task, int(reference)) if models == 1 else _class_gaps(task, int(reference), models)
+    if type(task) is Regression:
+        return _value_gaps(task, reference, models)
+    if type(task) is Multilabel:
+        return _label_gaps(task, reference, models)
+    raise NotCovered(f"no solver covers the task {task.name}")
+
+
+def _as_rounded(condition: Condition, cutoff: float) -> Condition:
+    """Lowers the limit on a logit by what a rounded probability may hide of it, at a cutoff of up to this logit."""
+    if not condition.is_logit:
+        return condition
+    surest = -math.log(2 * _PROBABILITY_ROUNDING)
+    size = abs(condition.limit) + cutoff
+    if size < surest:
+        return replace(condition, limit=condition.limit + math.log1p(-_PROBABILITY_ROUNDING * math.exp(size)))
+    # A probability that rounds to 0 or 1 shows any logit from here on as an endless one.
+    return replace(condition, limit=surest - cutoff - 1 if condition.limit > 0 else -math.inf)
 
 
 def _lead(model: int, ahead: int, behind: int, least: float) -> Condition:
-    """Says that a model prefers one class to another by `least`, less what a rounded probability may hide of that."""
-    hidden = _PROBABILITY_ROUNDING * math.exp(min(abs(least), 700))
-    if hidden < 1:
-        limit = least + math.log1p(-hidden)
-    else:
-        # A probability that rounds to 0 or 1 shows any lead from here on as an endless one.
-        limit = -math.log(2 * _PROBABILITY_ROUNDING) if least > 0 else -math.inf
-    return Condition(((model, ahead, 1.0), (model, behind, -1.0)), limit)
+    """Says that a model prefers one class to another by `least`."""
+    return Condition(((model, ahead, 1.0), (model, behind, -1.0)), least, is_logit=True)
 
 
 def _is_top(model: int, top: int, behind: int, margin: float, width: int) -> list[Condition]:
@@ -140,6 +168,20 @@ def _class_gaps(task: Classification, own: int, models: int) -> Iterator[list[Co
             )
 
 
+def _label_gaps(task: Multilabel, reference: Array, models: int) -> Iterator[list[Condition]]:
+    """Yields the ways in which one model gives a label that another doesn't, or a lone one changes a label."""
+
+    def beyond(model: int, label: int, side: float) -> Condition:
+        return Condition(((model, label, side),), task.threshold, is_logit=True)
+
+    for label, before in enumerate(reference.mean(axis=0).tolist()):
+        away = -math.copysign(1, before)
+        if models == 1 and abs(before) > task.threshold:
+            yield [beyond(0, label, away)]
+        for mover, other in itertools.permutations(range(models), 2):
+            yield [beyond(mover, label, away), beyond(other, label, -away)]
+
+
 def _value_gaps(task: Regression, reference: Array, models: int) -> Iterator[list[Condition]]:
     """Yields the ways in which two models' values, or a lone model's and the seed's, are too far apart."""
     for column, unit in enumerate(task.tolerances or [1.0] * task.width):
@@ -159,7 +201,7 @@ def _value_gaps(task: Regression, reference: Array, models: int) -> Iterator[lis
 
 def _of_property(tested: Property, before: Array, region: Region) -> Iterator[tuple[Region, list[list[Condition]]]]:
     """Yields the parts of the region with the ways to break the property there, given the seed's scores."""
-    if not isinstance(tested.task, Classification | Regression):
+    if type(tested.task) not in (Classification, Regression):
         raise NotCovered(f"no solver covers the task {tested.task.name}")
     amounts = tested.amounts(before[None])[0]
     allowance = tested.allowance(amounts)
@@ -167,10 +209,11 @@ def _of_property(tested: Property, before: Array, region: Region) -> Iterator[tu
         limits = {side: limit + side * tested.allowance(np.array(limit)) for side, limit in tested.limits.items()}
         yield region, _past(tested, {side: np.full(len(amounts), limit) for side, limit in limits.items()})
     elif isinstance(tested, Monotonic):
-        for end in (region.low, region.high):
-            side = -int(tested.trend(region.seed[None], end[None])[0])
-            half = region.within(np.minimum(end, region.seed), np.maximum(end, region.seed))
-            if side:
+        is_column = np.isin(np.arange(len(region.seed)), tested.columns)
+        below = region.within(region.low, np.where(is_column, region.seed, region.high))
+        above = region.within(np.where(is_column, region.seed, region.low), region.high)
+        for half, end in ((below, region.low), (above, region.high)):
+            if side := -int(tested.trend(region.seed[None], end[None])[0]):
                 yield half, _past(tested, {side: amounts + side * allowance})
     elif isinstance(tested, Invariant) and tested.is_of_scores:
         yield region, _past(tested, {side: amounts + side * allowance for side in (1, -1)})

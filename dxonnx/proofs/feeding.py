@@ -1,5 +1,7 @@
 """The two ends of a model, as a solver needs them: from the stored form to its tensors, and from a tensor to scores."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,7 @@ from dxonnx.models.preprocessor import Backend
 from dxonnx.proofs.errors import NotCovered
 from dxonnx.tasks.class_head import ClassHead, score_source
 from dxonnx.tasks.head import PlainHead
+from dxonnx.tasks.multilabel import MultilabelHead
 
 FLOAT64 = Backend(
     constant=lambda values: torch.from_numpy(values.astype(np.float64) if values.dtype.kind == "f" else values),
@@ -71,6 +74,10 @@ def score_source_of(model: Model, output: Output) -> ScoreSource:
     head = output.head
     if output.item is None and type(head) is PlainHead and output.is_float:
         return ScoreSource(output.spec.name, np.eye(output.width), np.zeros(output.width))
+    if output.item is None and isinstance(head, MultilabelHead):
+        tensor, kind = score_source(model.file.graph(), output.spec.name, head.kind)
+        if kind != "sigmoid":
+            return ScoreSource(tensor, np.eye(output.width)[:, head.order], -head.cutoffs)
     if output.item is not None or not isinstance(head, ClassHead):
         raise NotCovered(f"no solver reads the output {output.name!r} of {model.name}")
     if head.kind == "label":
@@ -81,3 +88,11 @@ def score_source_of(model: Model, output: Output) -> ScoreSource:
     offset = reader.scores(np.zeros((1, output.width)), model.name)[0]
     weights = reader.scores(np.eye(output.width), model.name) - offset
     return ScoreSource(tensor, weights[1:] if kind == "logit" else weights, offset, kind in ("probs", "sigmoid"))
+
+
+def largest_cutoff(models: Sequence[Model]) -> float:
+    """Gives, in logits, how far from an even chance any of the models' answers changes."""
+    heads = [output.head for model in models for output in model.outputs]
+    cutoffs = [head.cutoff for head in heads if isinstance(head, ClassHead) and head.cutoff]
+    logits = [abs(math.log(cutoff / (1 - cutoff))) for cutoff in cutoffs]
+    return max([0.0, *logits, *(float(np.abs(x.cutoffs).max()) for x in heads if isinstance(x, MultilabelHead))])

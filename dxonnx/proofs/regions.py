@@ -11,6 +11,7 @@ from dxonnx.constraints.base import Constraint
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.constraints.features.relations import Relation
 from dxonnx.constraints.noise import Noise
+from dxonnx.constraints.occlusion import Occlusion
 from dxonnx.constraints.photometric import Lighting
 from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.proofs.errors import NotCovered
@@ -101,6 +102,11 @@ def region_of(constraint: Constraint, seed: Array) -> Region:
         form = constraint.form
         box = _box(flat, np.where(area, constraint.bound, 0), form.low, form.high, np.full(len(flat), form.quantum))
         return replace(box, shift=constraint.bound)
+    if type(constraint) is Occlusion and constraint.settings.at is not None:
+        (top, left), (height, width), form = constraint.settings.at, constraint.settings.size, constraint.form
+        reach = np.zeros(seed.shape)
+        reach[top : top + height, left : left + width] = np.inf
+        return _box(flat, reach.reshape(-1), form.low, form.high, np.full(len(flat), form.quantum))
     raise NotCovered(f"no solver covers the constraint {constraint.kind}")
 
 

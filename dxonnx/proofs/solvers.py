@@ -40,7 +40,7 @@ class Solvers:
                 gaps[kind] = str(gap)
         # Bounds take no texts or whole numbers, which says little of a pipeline that has an encoder.
         is_pipeline = any(spec.dtype != "float32" for model in models for spec in model.file.inputs)
-        self._gap = gaps.get(TableSolver if is_pipeline else NetworkSolver) or next(iter(gaps.values()), "")
+        self._gap = gaps[TableSolver] if is_pipeline and TableSolver in gaps else next(iter(gaps.values()), "")
 
     def solve(self, problem: Problem) -> tuple[Outcome, str]:
         """Gives the first outcome that is not open, with its solver's name. Each gets its share of the time."""

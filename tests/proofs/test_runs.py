@@ -1,6 +1,7 @@
 """`--prove` as a part of a run: its gate, its report, its parts joined, and proofs that findings contradict."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -99,8 +100,8 @@ def test_a_time_limit_leaves_seeds_open_and_the_gate_unsettled(search):
     assert run.outcome == "could not tell"
 
 
-def test_a_run_that_has_lost_its_proofs_is_damaged(search):
-    dxonnx.fuzz(**search, out="run")
+def test_a_run_that_has_lost_its_proofs_is_damaged(whole):
+    shutil.copytree(whole.folder, "run")
     Path("run/state/proofs.jsonl").unlink()
     with pytest.raises(RunError, match=r"proofs\.jsonl"):
         dxonnx.open_run("run")
@@ -136,6 +137,14 @@ def test_few_moves_are_all_tried_whatever_the_operators():
     assert decided(run) == ([], [2, 3], [0, 1, 4])
 
 
+def test_an_occlusion_in_one_place_is_a_box():
+    # Its four pixels can raise the mean by up to a quarter of the way to white.
+    images = IMAGES | {"seeds": np.array([40, 60], np.uint8)[:, None, None].repeat(4, axis=1).repeat(4, axis=2)}
+    constraint = {"occlusion": {"size": [2, 2], "at": [1, 2]}}
+    run = dxonnx.fuzz(threshold_model(), **images, constraints=constraint, strategy="random", steps=1, proof_time=600)
+    assert decided(run) == ([0], [1], [])
+
+
 def test_each_seeds_radius_lies_just_below_where_it_breaks():
     run = dxonnx.fuzz(threshold_model(), **IMAGES, constraints={"noise": {"linf": 8}}, proof_time=600, out="run")
     assert [run.logs.proofs[index, 0].radius for index in range(5)] == [8, 4, 2, 2, 8]
@@ -153,6 +162,7 @@ def test_a_finding_within_a_proved_radius_doubts_every_gate(monkeypatch):
     assert any("contradict" in warning for warning in run.info.warnings)
 
 
+@pytest.mark.slow
 def test_the_command_line_prints_the_counts_and_gates(search, cli):
     np.save("seeds.npy", search["seeds"])
     Path("rules.yaml").write_text(json.dumps({"constraints": [search["constraints"]]}))

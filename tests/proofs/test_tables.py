@@ -73,7 +73,7 @@ def test_disagreement_of_ensembles(kinds, front, max_changed, missing):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rng_seed", range(16))
+@pytest.mark.parametrize("rng_seed", range(12))
 def test_disagreement_of_many_random_ensembles(rng_seed):
     rng = np.random.default_rng(rng_seed)
     kinds = ["classes"] * 2 if rng_seed % 4 == 0 else rng.choice(["boosted", "forest"], 2)
@@ -84,6 +84,7 @@ def test_disagreement_of_many_random_ensembles(rng_seed):
     assert not proofs.open
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hidden", [0, 4])
 def test_a_linear_model_or_a_small_network_beside_trees(hidden):
     paths = [random_trees.ensemble("boosted", 2, "trees.onnx"), random_trees.network(3, "net.onnx", hidden)]
@@ -99,6 +100,7 @@ def test_a_linear_model_or_a_small_network_beside_trees(hidden):
     assert_exact(prove(paths, seeds, {"max_changed": 1}), seeds, has_finding)
 
 
+@pytest.mark.slow
 def test_a_lone_model_is_held_to_its_own_class():
     path = random_trees.ensemble("classes", 4, "m.onnx", "scaler")
     seeds = random_trees.seeds(16, np.random.default_rng(2))

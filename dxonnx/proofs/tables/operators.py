@@ -98,6 +98,10 @@ def summed_result(node: Node, sums: Callable[[str], Sums], constant: Constants, 
             return reduce(Sums.plus, map(sums, node.inputs))
         case "Mean":
             return reduce(Sums.plus, map(sums, node.inputs)).times(1 / len(node.inputs))
+        case "ReduceSum" | "ReduceMean" if len(axes := constant(second) if second else given.get("axes", ())) == 1:
+            count = sums(first).shape[axes[0]]
+            total = sums(first).with_last_axis(axes[0]).through(np.ones((count, 1)))
+            return total.times(1 / count) if node.op_type == "ReduceMean" else total
         case "Sub":
             return sums(first).plus(sums(second).times(-1))
         case "Neg":

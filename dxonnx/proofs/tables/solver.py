@@ -1,7 +1,7 @@
 """Decides a seed for trees, linear models and small networks: by bounds where they do, and else by HiGHS."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from dxonnx.models.model import Model
 from dxonnx.proofs.base import OUT_OF_TIME, WITHIN_SLACK, Candidate, Open, Outcome, Problem, Proved, Solver
 from dxonnx.proofs.claims import Case
 from dxonnx.proofs.errors import NotCovered
-from dxonnx.proofs.feeding import require_plain_arithmetic
+from dxonnx.proofs.feeding import largest_cutoff, require_plain_arithmetic
 from dxonnx.proofs.regions import Region
 from dxonnx.proofs.tables.encoding import Encoding
 from dxonnx.proofs.tables.pieces import Pieces, cut
@@ -21,6 +21,9 @@ from dxonnx.proofs.tables.program import Expressions
 from dxonnx.proofs.tables.reading import Scores, TableModel, read_table_model
 from dxonnx.proofs.tables.tensors import Sums
 from dxonnx.proofs.tables.terms import ForestTerms, Terms
+from dxonnx.tasks.class_head import ClassHead
+from dxonnx.tasks.head import PlainHead
+from dxonnx.text import reason
 
 _LEAST_SLACK = 1e-6
 """For HiGHS's own tolerances, and for the runtime's approximation of a sigmoid or a softmax."""
@@ -59,8 +62,9 @@ class TableSolver(Solver):
             try:
                 self._models.append(read_table_model(model, form, sample))
                 _check_reading(self._models[-1], sample)
-            except ModelError:
-                raise NotCovered(f"the first steps of {model.name} can't be run apart from the rest") from None
+            except (ModelError, ValueError, TypeError, LookupError) as error:
+                # Its runtime runs the model, so a failure here costs only its proofs.
+                raise NotCovered(f"the solver can't read {model.name} ({reason(error)})") from error
 
     def deciding_values(self, region: Region, extras: Extras) -> dict[int, Array] | None:
         if any(model.summed_columns.size for model in self._models):
@@ -193,23 +197,24 @@ def _check_reading(model: TableModel, sample: Sample) -> None:
         if np.isnan(scores).any():
             continue
         terms = Terms(model, cut(Region(seed, seed, seed, np.zeros(len(seed))), [model], extras), extras)
-        for form, value in _comparable(model, scores):
-            allowed = _CHECK_ROUNDING * (1 + abs(value) + (math.exp(abs(value)) if form.sum() == 0 else 0))
+        for form, value, allowed in _comparable(model, scores):
             for side in (1, -1):
                 condition = _condition([model], [terms], side * form[None], side * value - allowed)
                 if terms.most(condition.weights[0][None])[0] + condition.error < 0:
                     raise NotCovered(f"the solver's reading of {model.model.name} differs from its runtime")
 
 
-def _comparable(model: TableModel, scores: Array) -> list[tuple[Array, float]]:
-    """Gives forms with their values: each plain value, and the leads of a classifier's top class."""
-    forms = []
+def _comparable(model: TableModel, scores: Array) -> Iterator[tuple[Array, float, float]]:
+    """Yields forms with their values and what those may be off by. A classifier's are the leads of its top class."""
     start = 0
     for output in model.model.outputs:
-        own = np.eye(len(scores))[start : start + output.width]
-        if output.head.kind != "values":
-            own = own[(own @ scores).argmax()] - own
-            own = own[own.any(axis=1) & (own @ scores < _WIDEST_LEAD)]
-        forms += [(form, float(form @ scores)) for form in own]
+        forms = np.eye(len(scores))[start : start + output.width]
         start += output.width
-    return forms
+        if isinstance(output.head, ClassHead):
+            forms = forms[(forms @ scores).argmax()] - forms
+        for form in forms[forms.any(axis=1)]:
+            value = float(form @ scores)
+            if isinstance(output.head, PlainHead):
+                yield form, value, _CHECK_ROUNDING * (1 + abs(value))
+            elif (size := abs(value) + largest_cutoff([model.model])) < _WIDEST_LEAD:
+                yield form, value, _CHECK_ROUNDING * (1 + math.exp(size))

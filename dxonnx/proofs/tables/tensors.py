@@ -91,6 +91,9 @@ class Sums:
         turned = matrix.astype(np.float64).T
         return Sums(turned @ self.weights, np.abs(turned) @ (self.roundings + len(matrix) * np.abs(self.weights)))
 
+    def with_last_axis(self, axis: int) -> "Sums":
+        return Sums(*(np.moveaxis(each, axis % len(self.shape), -2) for each in (self.weights, self.roundings)))
+
     def reshaped(self, shape: tuple[int, ...]) -> "Sums":
         return Sums(self.weights.reshape(*shape, -1), self.roundings.reshape(*shape, -1))
 

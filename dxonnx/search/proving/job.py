@@ -1,15 +1,17 @@
 """Decides one seed under one constraint: by trying all its inputs where they are few, and else by a solver."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dxonnx.constraints.base import Constraint
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.constraints.geometric import Shift
 from dxonnx.constraints.noise import Noise
+from dxonnx.constraints.occlusion import Occlusion
 from dxonnx.constraints.photometric import Lighting
 from dxonnx.inputs.form import Array
 from dxonnx.proofs.base import OUT_OF_TIME, Candidate, Deadline, Open, Outcome, Problem, Proved
@@ -39,10 +41,11 @@ Decision = tuple[Outcome, str]
 class ProofJob:
     """One seed under one constraint. `decide` leaves in `found` the first input that is a finding, if any is."""
 
-    def __init__(self, tools: SearchTools, solvers: Solvers, constraint: Constraint, index: int) -> None:
+    def __init__(self, tools: SearchTools, solvers: Callable[[], Solvers], constraint: Constraint, index: int) -> None:
+        """`solvers` reads the models at its first call, which only a job that needs them makes."""
         self._tools = tools
         self._context = context = tools.context
-        self._solvers = solvers
+        self._read_solvers = solvers
         self.constraint = constraint
         self._index = np.array([index])
         self._seed = context.seeds.take(self._index)
@@ -87,14 +90,18 @@ class ProofJob:
             return outcome, TRYING_ALL
         return decision
 
+    def _solvers(self, deadline: Deadline) -> Solvers:
+        with deadline.paused():
+            return self._read_solvers()
+
     def _solve(self, region: Region, deadline: Deadline, quick: bool) -> Decision:
         """Has the solvers decide each claim of the seed."""
         context = self._context
         reference = self._tools.predictions.reference[self._index]
         decisions = []
-        for part, claim in claims_of(context.oracle_of(self.constraint), reference, region, len(context.torch_models)):
+        for part, claim in claims_of(context.oracle_of(self.constraint), reference, region, context.model_set.models):
             problem = Problem(part, claim, lambda inputs: self._first_finding(region, inputs), deadline, self._extras)
-            decisions.append(self._solvers.solve(replace(problem, quick=quick)))
+            decisions.append(self._solvers(deadline).solve(replace(problem, quick=quick)))
             if self.found:
                 return decisions[-1]
         proofs = [(outcome, method) for outcome, method in decisions if isinstance(outcome, Proved)]
@@ -112,7 +119,7 @@ class ProofJob:
                 return self._try_all(batches, deadline)
         if most == _FEW_INPUTS and len(free) > _FEW_FEATURES:
             return None
-        deciding = self._solvers.deciding_values(region, self._extras)
+        deciding = self._solvers(deadline).deciding_values(region, self._extras)
         if deciding is None or not (batches := self._combinations(region, deciding, most)):
             return None
         self._has_failed = False
@@ -156,6 +163,9 @@ class ProofJob:
         changes = (rows - seeds).nan_to_num().flatten(1)
         if isinstance(constraint, Noise):
             return changes
+        if isinstance(constraint, Occlusion):
+            witness = {"at": constraint.settings.at}
+            return torch.cat([next(constraint.moves_to(seeds[:1], row[None], witness)) for row in rows])
         shifts = changes.gather(1, changes.abs().argmax(dim=1, keepdim=True))[:, 0].tolist()
         return seeds.new_tensor([next(constraint.moves_to(seeds, rows, {"shift": x}))[0].tolist() for x in shifts])
 

@@ -163,15 +163,19 @@ class Prover:
 
     def _job(self, progress: ConstraintProgress, index: int) -> ProofJob:
         self._require_time()
-        seeds = self._context.seeds
-        shape = seeds.take(np.array([index])).shape[1:]
+        shape = self._context.seeds.take(np.array([index])).shape[1:]
+        return ProofJob(self._tools, lambda: self._solvers_for(shape, index), progress.constraint.at(shape), index)
+
+    def _solvers_for(self, shape: tuple[int, ...], index: int) -> Solvers:
+        """Gives the solvers for the seeds of one shape, of which that at `index` is one."""
         if shape not in self._solvers:
+            seeds = self._context.seeds
             rows = self._context.model_set.sample_rows
             rows = np.append(index, rows[seeds.by_size(rows).get(shape, slice(0))])
             rows = rows[: max(min(_CHECKED_SEEDS, _CHECKED_VALUES // math.prod(shape)), 1)]
             sample = seeds.take(rows), self._context.extras(rows)
             self._solvers[shape] = Solvers(self._context.model_set.models, seeds.form.at(shape), sample)
-        return ProofJob(self._tools, self._solvers[shape], progress.constraint.at(shape), index)
+        return self._solvers[shape]
 
     def _deadline(self, job: ProofJob) -> Deadline:
         clock = self._tools.clock

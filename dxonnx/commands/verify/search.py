@@ -40,7 +40,8 @@ class Search:
     def round(self, query: Query) -> Array | None:
         """Tries fresh starts, and gives a counterexample that the runtime has confirmed, if it finds one."""
         low, high = torch.from_numpy(query.low), torch.from_numpy(query.high)
-        count = min(max(_VALUES_A_BATCH // len(low), _FEWEST_STARTS), _MOST_STARTS)
+        width = len(low) + sum(map(len, query.cases))
+        count = min(max(_VALUES_A_BATCH // width, _FEWEST_STARTS), _MOST_STARTS)
         if self._graph is not None and all(query.cases):
             try:
                 with torch.inference_mode(False):

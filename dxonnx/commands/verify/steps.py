@@ -13,13 +13,15 @@ from dxonnx.search.allocator import keep_freed_memory
 _ROUNDS_BEFORE = 2
 _ROUNDS_AFTER = 20
 """Of the search. Those after the bounds are all that can still decide the property."""
+_MOST_ROUNDS_BEFORE = 16
+"""In all. Where the boxes are many, they are small, and a bound is quicker than a round."""
 
 
 def decide_property(subject: Subject, queries: Sequence[Query], deadline: Deadline) -> Outcome:
     """Gives a confirmed counterexample, a proof for all the queries, or the first reason why one stays open."""
     keep_freed_memory()
     search = Search(subject, deadline)
-    if found := _search(search, list(queries) * _ROUNDS_BEFORE, deadline):
+    if found := _search(search, (list(queries) * _ROUNDS_BEFORE)[:_MOST_ROUNDS_BEFORE], deadline):
         return found
     left: dict[Query, Open] = {}
     slacks = []

@@ -14,14 +14,14 @@ ONE = -1
 """The source that holds a single 1, so that its weights are the bias. Source 0 is the input, and `k` is layer `k`."""
 _LEAST_SIZE = 2.0**-126 / 2.0**-24
 """A result that underflows is off by float32's least normal number, which is one rounding of this size."""
-_MOST_WEIGHTS = 20_000_000
-"""In one matrix, counting a kernel once for each place. Reading this many takes about a gigabyte."""
+_MOST_WEIGHTS = 30_000_000
+"""In all, counting a kernel once for each place. This many take a few gigabytes, and minutes to bound."""
 
 
 def require_room(weights: int) -> None:
-    """Raises `NotCovered` for a matrix with too many weights, before it is built."""
+    """Raises `NotCovered` for too many weights, before they are built."""
     if weights > _MOST_WEIGHTS:
-        raise NotCovered(f"has a layer of over {_MOST_WEIGHTS:,} multiplications")
+        raise NotCovered(f"takes over {_MOST_WEIGHTS:,} multiplications for one input")
 
 
 def matrix_of(rows: Array, columns: Array, values: Array | float, shape: tuple[int, int]) -> sparse.csr_array:

@@ -4,7 +4,7 @@ Every bound also holds for the network as a runtime computes it: each argument o
 off by its layer's `rounding`. The bounds on the arguments include that error.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -93,16 +93,16 @@ def substitute(
 def bound_outputs(
     network: Network,
     rows: Tensor,
+    sources: Sequence[int],
     inputs: int,
     lines: Callable[[int], Lines],
     rounding: Mapping[int, Tensor],
     owners: Tensor | None = None,
     penalty: Penalty | None = None,
 ) -> Linear:
-    """Bounds `rows @ outputs` from below. It passes only the layers that the rows depend on."""
+    """Bounds `rows @ outputs` from below. `sources` are those of the outputs that the rows weigh."""
     last = network.output
-    start = {source: matrix.pull_back(rows) for source, matrix in last.weights.items()}
-    start = {0: rows.new_zeros(len(rows), inputs)} | {source: each for source, each in start.items() if each.any()}
+    start = {0: rows.new_zeros(len(rows), inputs)} | {each: last.weights[each].pull_back(rows) for each in sources}
     linear = substitute(network, start, lines, rounding, owners, penalty)
     own = rounding[len(network.layers)]
     error = (rows.detach().abs() * (own if owners is None or len(own) == 1 else own[owners])).sum(-1)

@@ -6,6 +6,7 @@ conditions. Every step gives a valid bound, so the ascent needn't converge.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -46,6 +47,10 @@ class Ascent:
     rounding: Mapping[int, Tensor]
     split_sides: Mapping[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """For the layers with a split: marks on the arguments whose lower bound, and whose upper bound, comes from one."""
+
+    @cached_property
+    def _sources(self) -> list[int]:
+        return self.network.sources_of(self.forms)
 
     def climb(self, duals: Duals, steps: int, step_size: float, deadline: Deadline) -> tuple[Tensor, Linear]:
         """Moves `duals`, and gives each part's best margin, which refutes its case if positive, and the last bound."""
@@ -102,6 +107,7 @@ class Ascent:
         shares = duals.mix.requires_grad_() + 1e-12
         shares = shares / shares.sum(1, keepdim=True)
         rows = -(shares[..., None] * self.forms).sum(1)
-        linear = bound_outputs(self.network, rows, len(self.space.seed), lines, self.rounding, None, penalty)
+        inputs = len(self.space.seed)
+        linear = bound_outputs(self.network, rows, self._sources, inputs, lines, self.rounding, None, penalty)
         linear.offsets = linear.offsets + (shares * self.limits).sum(1)
         return self.space.least(self.parts, linear.coefficients) + linear.offsets, linear

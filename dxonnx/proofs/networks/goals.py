@@ -68,9 +68,8 @@ class Goal:
         for chunk in pairs.split(max(_ROWS_A_PASS // max(self.network.neurons, 1), 1)):
             check_time(self.deadline)
             rows, own = -self.forms[chunk % len(self.forms)], chunk // len(self.forms)
-            found = bound_outputs(
-                self.network, rows, len(self.space.seed), bounds.lines.__getitem__, bounds.rounding, own
-            )
+            sources, inputs = self.network.sources_of(rows), len(self.space.seed)
+            found = bound_outputs(self.network, rows, sources, inputs, bounds.lines.__getitem__, bounds.rounding, own)
             chunks.append((found.coefficients, found.offsets, found.rounding))
         linear = Linear(*(torch.cat(each) for each in zip(*chunks, strict=True)))  # type: ignore[arg-type]
         self.note(linear)

@@ -144,6 +144,11 @@ class Network:
     def is_dense(self) -> bool:
         return all(matrix.is_dense for layer in self.hidden for matrix in layer.weights.values())
 
+    def sources_of(self, forms: Tensor) -> list[int]:
+        """Gives the sources of the outputs that any of these `(..., outputs)` forms weighs, such as one model's."""
+        is_used = forms.flatten(0, -2).any(0).double()[None]
+        return [source for source, matrix in self.output.sizes.items() if matrix.pull_back(is_used).any()]
+
     def __call__(self, inputs: Tensor) -> Tensor:
         """Gives the outputs for flat `(batch, inputs)`, in float64."""
         sources = [inputs]

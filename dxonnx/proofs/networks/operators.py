@@ -209,12 +209,14 @@ def _total(call: Call) -> Affine:
     return reduce(Affine.__add__, call.operands)
 
 
-_MOVERS = (
-    "Transpose Concat Slice Split Gather Pad Expand Tile DepthToSpace SpaceToDepth ai.onnx.ml.ArrayFeatureExtractor"
-)
-AFFINE_OPERATORS: dict[str, Callable[[Call], Affine]] = {
+MOVERS: dict[str, Callable[[Call], Affine]] = {
     **dict.fromkeys("Identity Dropout Reshape Flatten Squeeze Unsqueeze".split(), _same_values),
-    **dict.fromkeys(_MOVERS.split(), _moved),
+    **dict.fromkeys("Transpose Concat Slice Split Gather Pad Expand Tile DepthToSpace SpaceToDepth".split(), _moved),
+    "ai.onnx.ml.ArrayFeatureExtractor": _moved,
+}
+"""The operators that change no value, and so may work on whole numbers too."""
+AFFINE_OPERATORS: dict[str, Callable[[Call], Affine]] = {
+    **MOVERS,
     **dict.fromkeys(("ReduceMean", "ReduceSum", "GlobalAveragePool"), _reduced),
     **dict.fromkeys(("MatMul", "Gemm", "com.microsoft.FusedGemm"), _matrix_product),
     **dict.fromkeys(("Conv", "com.microsoft.FusedConv"), _convolution),

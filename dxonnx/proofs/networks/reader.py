@@ -14,9 +14,9 @@ from dxonnx.converters.graph.program import Program, Tensors
 from dxonnx.graphs.graph import SHAPE_READERS, Graph, Node, needed_for
 from dxonnx.inputs.form import Array
 from dxonnx.proofs.errors import NotCovered
-from dxonnx.proofs.networks.affine import ONE, Affine
+from dxonnx.proofs.networks.affine import ONE, Affine, require_room
 from dxonnx.proofs.networks.network import Layer, Network
-from dxonnx.proofs.networks.operators import AFFINE_OPERATORS, Call, pool_windows
+from dxonnx.proofs.networks.operators import AFFINE_OPERATORS, MOVERS, Call, pool_windows
 from dxonnx.proofs.networks.relaxations import Maximum, Relaxation, Relu, Tanh
 
 _FULL_PRECISION = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.UNDEFINED)
@@ -40,7 +40,7 @@ class NetworkReader:
         # Running each node once gives the shapes, and the values of whatever follows from shapes alone.
         samples = {name: torch.zeros(each.shape, dtype=_dtype(graph, name)) for name, each in inputs.items()}
         nodes = needed_for(graph.nodes, names)
-        wanted = {*names, *(name for node in nodes for name in node.reads)}
+        last_users = {name: node for node in nodes for name in node.reads} | dict.fromkeys(names)
         for node in nodes:
             samples.update({name: value for name in node.reads if (value := graph.constant(name)) is not None})
             reads_data = node.kind not in SHAPE_READERS and not data.keys().isdisjoint(node.reads)
@@ -50,9 +50,11 @@ class NetworkReader:
             results = run({})
             samples.update(zip(filter(None, node.outputs), results, strict=True))
             for index, name in enumerate(node.outputs if reads_data else ()):
-                if name in wanted:
+                if name in last_users:
                     call = Call(node, index, data, samples, run)
                     data[name] = self._result(call, graph.element_type(name))
+            for name in (name for name in node.reads if last_users[name] is node):
+                data.pop(name, None)
         if missing := [name for name in names if name not in data]:
             raise NotCovered(f"gives {missing[0]!r} whatever its input is")
         return [data[name] for name in names]
@@ -75,7 +77,8 @@ class NetworkReader:
 
     def _result(self, call: Call, element_type: int) -> Affine:
         node = call.node
-        if element_type not in _FULL_PRECISION or not call.result.is_floating_point():
+        is_float = element_type in _FULL_PRECISION and call.result.is_floating_point()
+        if not is_float and (node.kind not in MOVERS or (call.output and node.kind != "Split")):
             raise NotCovered(f"has a {node.kind} that gives {TensorProto.DataType.Name(element_type).lower()} values")
         if node.kind in self._activations:
             return self._activations[node.kind](call)
@@ -106,6 +109,7 @@ class NetworkReader:
 
     def _layer(self, candidates: Sequence[Affine], activation: type[Relaxation]) -> Affine:
         self._layers.append((Affine.joined(candidates), activation, len(candidates)))
+        require_room(sum(matrix.nnz for layer in self._layers for matrix in layer[0].sizes.values()))
         return Affine.of(len(self._layers), candidates[0].shape)
 
     def _largest(self, candidates: list[Affine], with_zero: bool = False) -> Affine:

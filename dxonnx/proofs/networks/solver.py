@@ -11,7 +11,8 @@ from scipy import sparse
 from scipy.special import log_softmax
 
 from dxonnx.converters import TorchGraph, to_torch
-from dxonnx.errors import UnsupportedGraphError
+from dxonnx.converters.graph.batches import MISFITS
+from dxonnx.errors import ModelError, UnsupportedGraphError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Sample
 from dxonnx.model_files.file import ModelFile
@@ -19,7 +20,7 @@ from dxonnx.models.model import Model
 from dxonnx.proofs.base import OUT_OF_TIME, Candidate, Open, Outcome, Problem, Proved, Solver
 from dxonnx.proofs.claims import Case
 from dxonnx.proofs.errors import NotCovered
-from dxonnx.proofs.feeding import affine_feed, require_plain_arithmetic, score_source_of
+from dxonnx.proofs.feeding import FLOAT64, require_plain_arithmetic, score_source_of
 from dxonnx.proofs.networks.affine import Affine
 from dxonnx.proofs.networks.bounds import OutOfTime
 from dxonnx.proofs.networks.goals import NO_FINDING, Found, Goal, Unprovable
@@ -28,6 +29,7 @@ from dxonnx.proofs.networks.network import Network
 from dxonnx.proofs.networks.neuron_splits import NeuronSplits
 from dxonnx.proofs.networks.reader import NetworkReader
 from dxonnx.tasks.class_head import ClassHead
+from dxonnx.text import reason
 
 _MOST_INPUTS = 20_000
 """The way into a model is measured with one probe for each, which takes a time that grows with their square."""
@@ -35,6 +37,7 @@ _PROBED_AT_ONCE = 256
 _FEEDING_ROUNDINGS = 8
 """For the casts, the scale, the mean and the deviation, and for those constants' own rounding."""
 _LEAST_LOG_PROBABILITY = -8.0
+"""Below this, the rounding of a sigmoid near 1 shows in its logarithm."""
 _MISREADING = 1e-3
 """A reading that is off by this share of the scores' size is wrong. Rounding leaves about a thousandth of it."""
 
@@ -75,6 +78,8 @@ def reading(file: ModelFile) -> Iterator[TorchGraph]:
         raise NotCovered(f"{file.name} has no torch form ({'; '.join(error.blockers)})") from error
     except NotCovered as error:
         raise NotCovered(f"{file.name} {error}") from error
+    except (*MISFITS, ModelError) as error:
+        raise NotCovered(f"{file.name} can't be read as a network ({reason(error)})") from error
 
 
 def check_reading(name: str, own: Array, expected: Array) -> None:
@@ -101,6 +106,7 @@ class NetworkSolver(Solver):
     def __init__(self, models: Sequence[Model], form: InputSpec, sample: Sample) -> None:
         if form.ragged:
             raise NotCovered("the seeds differ in size")
+        self._form = form
         self._extras = {name: each.shape[1:] for name, each in sample[1].items() if each.dtype.kind in "fiub"}
         self._shapes = [form.shape, *self._extras.values()]
         reader = NetworkReader()
@@ -128,32 +134,51 @@ class NetworkSolver(Solver):
         if any(source.of_logs for source in sources):
             raise NotCovered(f"{model.name} gives probabilities that come from no final softmax or sigmoid")
         fed = self._feed(model)
+        scores = []
         with reading(model.file) as graph:
             tensors = reader.read(graph, fed, [source.tensor for source in sources])
-            scores = []
             for tensor, source in zip(tensors, sources, strict=True):
-                if tensor.size != len(source.weights) * (model.adapter.fixed_batch or 1) and tensor.size != len(
-                    source.weights
-                ):
+                width = len(source.weights)
+                if tensor.size not in (width, width * (model.adapter.fixed_batch or 1)):
                     raise NotCovered(f"gives {source.tensor!r} in a shape that no solver reads")
-                first = tensor.picked(np.arange(len(source.weights)))
-                weighted = first.mapped(sparse.csr_array(source.weights.T.astype(np.float64)), source.offset.shape)
-                scores.append(weighted + Affine.constant(source.offset))
+                weights = sparse.csr_array(source.weights.T.astype(np.float64))
+                first_row = tensor.picked(np.arange(width))
+                scores.append(first_row.mapped(weights, source.offset.shape) + Affine.constant(source.offset))
         return Affine.joined(scores)
 
     def _feed(self, model: Model) -> dict[str, Affine]:
-        """Measures the affine way from the network's input to each of the model's tensors."""
+        """Gives each of the model's tensors for one input, which a fixed batch repeats."""
+        preprocessor = model.preprocessor
+        if set(preprocessor.batch_axes.values()) - {0, None}:
+            raise NotCovered(f"{model.name} doesn't take its batch first")
+        measured = self._measure_feed(model)
+        fed = {}
+        for spec in model.file.inputs:
+            matrix, offset = measured[spec.name]
+            if spec in preprocessor.searched_inputs and spec.dtype not in ("float32", "float64"):
+                # Whole numbers are rounded on the way in, unless they are the stored ones as they are.
+                is_moved = (matrix.data == 1).all() and np.diff(matrix.indptr).max() == 1 and not offset.any()
+                if spec.dtype != self._form.dtype or not is_moved:
+                    raise NotCovered(f"{model.name} takes {spec.name!r} as {spec.dtype}")
+            tensor = Affine.of(0, matrix.shape[1:]).mapped(matrix, offset.shape) + Affine.constant(offset)
+            batch = () if preprocessor.batch_axes[spec.name] is None else (spec.batch_size or 1,)
+            fed[spec.name] = tensor.scaled(1.0, _FEEDING_ROUNDINGS).broadcast((*batch, *offset.shape))
+        return fed
+
+    def _measure_feed(self, model: Model) -> dict[str, tuple[sparse.csr_array, Array]]:
+        """Gives the matrix and the offset from the network's input to each tensor. Preprocessing is affine."""
         sizes = [math.prod(shape) for shape in self._shapes]
         count = sum(sizes)
         if count > _MOST_INPUTS:
             raise NotCovered(f"a seed has over {_MOST_INPUTS:,} values")
-        if set(model.preprocessor.batch_axes.values()) - {0, None}:
-            raise NotCovered(f"{model.name} doesn't take its batch first")
+        if model.preprocessor.vocabularies:
+            raise NotCovered(f"{model.name} takes texts")
 
         def feed(flat: Array) -> dict[str, Array]:
-            pieces = np.split(flat, np.cumsum(sizes[:-1]), axis=1)
+            pieces = np.split(flat, np.cumsum(sizes[:-1], dtype=int), axis=1)
             stored, *others = (each.reshape(-1, *shape) for each, shape in zip(pieces, self._shapes, strict=True))
-            tensors = affine_feed(model, torch.from_numpy(stored), dict(zip(self._extras, others, strict=True)))
+            extras = dict(zip(self._extras, others, strict=True))
+            tensors = model.preprocessor(torch.from_numpy(stored), extras, FLOAT64)
             return {name: each.numpy() for name, each in tensors.items()}
 
         at_zero = feed(np.zeros((1, count)))
@@ -161,14 +186,4 @@ class NetworkSolver(Solver):
         for start in range(0, count, _PROBED_AT_ONCE):
             for name, values in feed(np.eye(min(_PROBED_AT_ONCE, count - start), count, start)).items():
                 columns[name].append(sparse.csr_array((values - at_zero[name]).reshape(len(values), -1)))
-        fed = {}
-        for spec in model.file.inputs:
-            offset = at_zero[spec.name]
-            tensor = Affine.of(0, (count,)).mapped(sparse.vstack(columns[spec.name]).T.tocsr(), offset.shape)
-            tensor += Affine.constant(offset)
-            tensor = replace(tensor, roundings=tensor.roundings + _FEEDING_ROUNDINGS)
-            has_batch = model.preprocessor.batch_axes[spec.name] is not None
-            fed[spec.name] = tensor.broadcast(
-                (spec.batch_size or 1, *offset.shape[1:]) if has_batch else offset.shape[1:]
-            )
-        return fed
+        return {name: (sparse.vstack(columns[name]).T.tocsr(), at_zero[name][0]) for name in at_zero}

@@ -20,6 +20,7 @@ class Box:
     def __init__(self, region: Region) -> None:
         self.seed, low, high = (torch.from_numpy(each) for each in (region.seed, region.low, region.high))
         self.whole = torch.from_numpy((region.step == 1) & (region.seed == np.rint(region.seed)))
+        self.whole[list(region.choices)] = False
         self.root = torch.stack(
             [torch.where(self.whole, low.floor(), low), torch.where(self.whole, high.ceil(), high)]
         )[None]

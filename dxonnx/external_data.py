@@ -111,7 +111,7 @@ def _tensors_of_node(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
 
 def location_of(tensor: onnx.TensorProto) -> str:
     """Gives the file that a tensor names. Of several, the last counts."""
-    return {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
+    return str({entry.key: entry.value for entry in tensor.external_data}.get("location", ""))
 
 
 def is_anchored(tensor: onnx.TensorProto) -> bool:

@@ -48,6 +48,7 @@ _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _ROOM_FOR_EDITS = 1.1
 """Large models and their edits may hold this many times the bytes of the models alone. A mended copy is larger."""
 _INT8_MARKS = ("izeLinear", "DynamicQuantize", "QLinear", "Integer", "QGemm", "QAttention")
+"""Parts of the names of the operators that quantize values, or multiply quantized ones."""
 _FORKED_BYTES = 200_000_000
 """A larger model takes longer to load than Python does to start, so probing it in a fork would gain little."""
 _PROBE_SIDE = 64
@@ -145,7 +146,7 @@ class OnnxRuntime(Runtime):
 
     def _current_session(self) -> onnxruntime.InferenceSession:
         if self._file.is_large:
-            _large_runtimes[self] = _large_runtimes.pop(self, None) or self._file.size
+            _large_runtimes[self] = _large_runtimes.pop(self, 0) or self._file.size
             if self._session is None:
                 self._make_room()
         if self._session is None:
@@ -196,6 +197,10 @@ class OnnxRuntime(Runtime):
 
     @classmethod
     def open(cls, files: Sequence[ModelFile], gpu: bool, on_event: Listener) -> list[Self]:
+        # A model that is opened anew, as after a trial of sizes, gets no room twice.
+        for earlier in list(_large_runtimes):
+            if (earlier._file.sha256, earlier._file.options) in {(file.sha256, file.options) for file in files}:
+                earlier._under_test = False
         opened = []
         for file, level in zip(files, safe_levels(files), strict=True):
             if level != (file.options.opt or "all"):

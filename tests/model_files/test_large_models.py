@@ -84,6 +84,13 @@ def test_a_cause_is_found_across_two_folders_in_the_memory_of_two_models(reads, 
     assert str(Path.cwd()) not in Path("out/reproducer/reproduce.py").read_text()
 
 
+def test_a_model_that_is_opened_anew_takes_the_place_of_its_earlier_session(held):
+    file = open_file(apart(network(), "model.onnx"))
+    (first,), (second,) = (open_runtimes([file], False, ignore) for _ in range(2))
+    np.testing.assert_array_equal(*(each.run(["z3"], {"x": SEEDS}) for each in (first, second)))
+    assert held == [file.size] * 4
+
+
 def test_an_overflow_of_half_precision_is_found_with_the_weights_in_place(reads):
     weights = np.random.default_rng(0).normal(size=(160, 2048)) * 4000
     ports = [port("x", ["N", 160])], [port("y", ["N", 2048])]

@@ -238,8 +238,8 @@ def _nudge_layers_in_files(graph: Graph, rng: np.random.Generator) -> None:
             result, exact, factors = (node.outputs[0] + part for part in ("", suffix, f"{suffix}/factors"))
             node.proto.output[0] = exact
             # An even spread of this width is as large as one step up or down, once it is rounded.
-            bounds = {"low": 1 - 1.5 * _EPSILON, "high": 1 + 1.5 * _EPSILON, "seed": float(rng.integers(2**20))}
-            nodes.append(helper.make_node("RandomUniformLike", [exact], [factors], **bounds))
+            low, high, seed = 1 - 1.5 * _EPSILON, 1 + 1.5 * _EPSILON, float(rng.integers(2**20))
+            nodes.append(helper.make_node("RandomUniformLike", [exact], [factors], low=low, high=high, seed=seed))
             nodes.append(helper.make_node("Mul", [exact, factors], [result]))
     if len(nodes) > len(graph.nodes):
         set_nodes(graph.model, nodes)

@@ -301,3 +301,10 @@ def generators():
     decoders.tokenizer("smollm/tokenizer.json")
     decoders.decoder("smollm/fp32/model.onnx", "genai")
     decoders.decoder("smollm/int4/model.onnx", "genai", own_weights=decoders.weights(jitter=0.3), cache_type="float16")
+
+
+@makes("controller.onnx", "property.vnnlib")
+def verified_controller():
+    builders.dense(*builders.random_layers(2, 8, 2), path="controller.onnx")
+    page = (Path(__file__).parents[2] / "docs/verify.md").read_text()
+    Path("property.vnnlib").write_text(page.split("```plaintext")[1].split("```")[0])

@@ -164,9 +164,18 @@ def test_a_resize_or_a_region_brings_the_seeds_to_one_size(config):
     assert (run.form.shape, run.form.ragged) == ((16, 24, 3), False)
 
 
-def test_within_keeps_each_seeds_proportions():
-    run = dxonnx.fuzz(twins(MEAN), folder(), config=SCALED | {"input": {"within": [12, 100]}}, steps=1)
-    assert (run.form.smallest, run.form.shape) == ((12, 8, 3), (12, 20, 3))
+@pytest.mark.parametrize(
+    ("sizing", "smallest", "largest"),
+    [
+        ({"within": [12, 100]}, (12, 8), (12, 20)),
+        ({"multiple": 14}, (14, 14), (28, 42)),
+        ({"resize": 10, "multiple": 4, "multiple_rounding": "down"}, (8, 8), (12, 16)),
+        ({"resize": [8, 8], "keep_ratio": True}, (8, 8), (12, 13)),
+    ],
+)
+def test_these_resizes_keep_each_seeds_proportions(sizing, smallest, largest):
+    form = load(twins(MEAN), folder(), load_config(SCALED | {"input": sizing}), ignore).seeds.form
+    assert (form.smallest, form.shape) == ((*smallest, 3), (*largest, 3))
 
 
 def test_a_run_that_resized_its_seeds_resumes_at_that_size(monkeypatch):

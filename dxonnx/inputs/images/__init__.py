@@ -12,7 +12,7 @@ import numpy as np
 from dxonnx.config.settings import InputSettings
 from dxonnx.errors import SeedError
 from dxonnx.inputs.base import WHAT_TO_PASS, FileFormat, Folder, InputType, ReadOptions
-from dxonnx.inputs.folders import files_in, folder_labels, seed_name, suffix_of
+from dxonnx.inputs.folders import by_seed_name, files_in, folder_labels, suffix_of
 from dxonnx.inputs.form import Array, InputRequirements, InputSpec
 from dxonnx.inputs.images.decoder import pages_of
 from dxonnx.inputs.images.files import SUFFIXES, decode_png, encode_png, read_images
@@ -62,9 +62,8 @@ class ImageType(InputType):
             if any(path.suffix.lower() in SUFFIXES for path in files.values()):
                 return _read_files(files, str(source.path), options)
         if isinstance(source, Sequence) and source and isinstance(source[0], str | os.PathLike):
-            paths = [Path(os.path.abspath(path)) for path in source]
-            folder = Path(os.path.commonpath([path.parent for path in paths]))
-            return _read_files({seed_name(path, folder): path for path in paths}, str(folder), options)
+            files, folder = by_seed_name(source)
+            return _read_files(files, str(folder), options)
         return None
 
     @classmethod

@@ -171,7 +171,8 @@ class Shaper:
 
 def _follows_the_image(settings: InputSettings) -> bool:
     """Tells whether all of an image is kept in its own proportions, so that its new size depends on its own."""
-    return bool(settings.within or settings.keep_ratio or (settings.multiple and not settings.resize))
+    is_only_rounded = settings.multiple and not isinstance(settings.resize, tuple)
+    return bool(settings.within or settings.keep_ratio or is_only_rounded)
 
 
 def resized_size(own: Sequence[int], settings: InputSettings) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from dxonnx import limits
 from dxonnx.errors import ConfigError, SeedError
 from dxonnx.events import Caution, Note, Progress
 from dxonnx.inputs.base import Folder, ReadOptions
-from dxonnx.inputs.folders import folder_labels
+from dxonnx.inputs.folders import by_seed_name, folder_labels
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.sizes import gathered
@@ -41,7 +41,8 @@ def read_sounds(source: Any, options: ReadOptions) -> Seeds | None:
         return _seeds(files, folder_labels(list(files)), str(source.path), options)
     if isinstance(source, Path):
         return _seeds({source.name: source}, None, str(source), options)
-    return _seeds(files, None, "the sound files", options)
+    files, folder = by_seed_name(list(files.values()))
+    return _seeds(files, None, str(folder), options)
 
 
 def _seeds(files: Mapping[str, Path], labels: list[str] | None, source: str, options: ReadOptions) -> Seeds:

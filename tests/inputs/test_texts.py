@@ -76,7 +76,7 @@ def test_a_table_that_leaves_the_texts_in_doubt_is_refused(content, given, messa
 
 def test_unusable_texts_are_skipped_and_token_ids_stay_numbers():
     assert [line.split(" (")[0] for line in read(["fine", " ", "a\0b", None, "x" * 10**5]).skipped] == [
-        f"text {place}" for place in range(1, 5)
+        f"texts[{place}]" for place in range(1, 5)
     ]
     np.savetxt("ids.csv", np.arange(12).reshape(3, 4), "%d", ",")
     assert read("ids.csv").form.kind == read(np.arange(12).reshape(3, 4)).form.kind == "table"

@@ -1,41 +1,105 @@
 """Convolutions."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dxonnx.converters.operators.shapes import pad_constant
 from dxonnx.converters.operators.table import Ints, operator
-from dxonnx.converters.operators.windows import AutoPad, share_padding, window
+from dxonnx.converters.operators.windows import AutoPad, Window, share_padding, window
 
 _CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 """By the number of spatial axes. Unlike `torch.convolution`, they heed `torch.autocast`."""
+_VECTOR = 8
+"""A CPU convolves this many output channels, or twice as many, in the time of one."""
+_FEW_CHANNELS = 4
 
 
-class _OneChannel(torch.autograd.Function):
-    """Convolves one input channel, with a depthwise backward pass. On a CPU that takes a third of torch's time.
+class _BlockAxis(NamedTuple):
+    """One axis of the convolution that gives another's input gradient, a block of pixels at each of its positions."""
 
-    torch's own pads the channel to a whole vector.
+    block: int
+    stride: int
+    padding: int
+    skipped: int
+    """How many positions at the start lie before the input."""
+    taps: NDArray[np.int64]
+    """`(block, kernel size)`: the original kernel's index for each weight, or -1 for a zero."""
+
+    @classmethod
+    def of(cls, size: int, kernel: int, stride: int, padding: int, widening: int) -> "_BlockAxis":
+        """Takes the original's sizes along the axis. A block is `widening` of its strides long."""
+        block = stride * widening
+        first = -((kernel - 1 - padding) // stride)
+        last = (block - 1 + padding) // stride
+        taps = np.arange(block)[:, None] + padding - stride * np.arange(first, last + 1)
+        outputs = (size + 2 * padding - kernel) // stride + 1
+        beyond = (math.ceil(size / block) - 1) * widening + last - (outputs - 1)
+        # torch pads both ends alike, so what only the end needs gives spare positions at the start.
+        skipped = math.ceil(max(beyond + first, 0) / widening)
+        return cls(block, widening, skipped * widening - first, skipped, np.where(taps < kernel, taps.clip(-1), -1))
+
+
+@lru_cache(maxsize=64)
+def _block_plan(
+    sizes: tuple[int, ...], kernel: tuple[int, ...], strides: tuple[int, ...], padding: tuple[int, ...]
+) -> tuple[_BlockAxis, _BlockAxis, NDArray[np.int64]]:
+    """Gives the two axes, and each new weight's index among the `kernel`'s, both channels last, or -1 for a zero."""
+    filters, channels, height, width = kernel
+    spare = max(_VECTOR // (channels * math.prod(strides)), 1)
+    widenings = (2, spare // 2) if spare > 2 else (1, spare)
+    rows, columns = map(_BlockAxis.of, sizes, kernel[2:], strides, padding, widenings)
+    row = rows.taps[:, None, None, :, None, None]
+    column = columns.taps[None, :, None, None, :, None]
+    index = ((np.arange(filters) * height + row) * width + column) * channels + np.arange(channels).reshape(-1, 1, 1, 1)
+    return rows, columns, np.where((row < 0) | (column < 0), -1, index).reshape(-1, *index.shape[3:])
+
+
+class _FewChannels(torch.autograd.Function):
+    """Convolves few input channels, whose gradient it takes in a quarter to a half of torch's time on a CPU.
+
+    torch pads those channels to a whole vector. Here the pixels of a small block fill it, as channels of their own.
     """
 
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(x: Tensor, weight: Tensor, bias: Tensor | None, padding: list[int]) -> Tensor:
-        return torch.conv2d(x, weight, bias, 1, padding)
+    def forward(x: Tensor, weight: Tensor, bias: Tensor | None, strides: Ints, padding: Ints) -> Tensor:
+        return torch.conv2d(x, weight, bias, strides, padding)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(inputs[1])
-        ctx.padding = [size - 1 - amount for size, amount in zip(inputs[1].shape[2:], inputs[3], strict=True)]
+        x, weight, _, strides, padding = inputs
+        ctx.save_for_backward(weight)
+        ctx.geometry = tuple(x.shape[2:]), tuple(weight.shape), tuple(strides), tuple(padding)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (weight,) = ctx.saved_tensors
-        spread = torch.conv2d(gradient, weight.flip(2, 3), None, 1, ctx.padding, 1, len(weight))
-        return (spread.permute(0, 2, 3, 1) @ weight.new_ones(len(weight)))[:, None], None, None, None
+        rows, columns, index = _block_plan(*ctx.geometry)
+        weights = torch.cat([weight.permute(0, 2, 3, 1).reshape(-1), weight.new_zeros(1)])
+        kernel = weights[torch.from_numpy(index)].permute(0, 3, 1, 2)
+        blocks = torch.conv2d(gradient, kernel, None, (rows.stride, columns.stride), (rows.padding, columns.padding))
+        blocks = blocks.permute(0, 2, 3, 1)[:, rows.skipped :, columns.skipped :]
+        pixels = blocks.unflatten(3, (rows.block, columns.block, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        height, width = ctx.geometry[0]
+        return pixels[:, :height, :width].permute(0, 3, 1, 2), None, None, None, None
+
+
+def _gains_from_blocks(x: Tensor, weight: Tensor, found: Window) -> bool:
+    """Tells whether `_FewChannels` can do this convolution, and has channels to fill a vector with."""
+    if x.ndim != 4 or not (x.is_cpu and x.requires_grad) or torch.is_autocast_enabled("cpu"):
+        return False
+    channels = x.shape[1]
+    fills = channels <= _FEW_CHANNELS and (_VECTOR % channels == 0 or max(found.strides) > 1)
+    plain = channels == weight.shape[1] and max(found.dilations) == 1
+    return fills and plain and max(found.before) < min(weight.shape[2:])
 
 
 def _need_no_gradient(*tensors: Tensor | None) -> bool:
@@ -60,16 +124,8 @@ def conv(
     if found.before != found.after:
         x = pad_constant(x, found.before, found.after)
         padding = [0] * len(padding)
-    plain = x.ndim == 4 and set(found.strides + found.dilations) == {1} and max(padding) < min(weight.shape[2:])
-    if (
-        plain
-        and x.shape[1] == 1
-        and x.is_cpu
-        and x.requires_grad
-        and _need_no_gradient(weight, bias)
-        and not torch.is_autocast_enabled("cpu")
-    ):
-        result: Tensor = _OneChannel.apply(x, weight, bias, padding)
+    if _gains_from_blocks(x, weight, found) and _need_no_gradient(weight, bias):
+        result: Tensor = _FewChannels.apply(x, weight, bias, found.strides, padding)
         return result
     return _CONVOLUTIONS[x.ndim - 2](x, weight, bias, found.strides, padding, found.dilations, group)
 

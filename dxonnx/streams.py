@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,18 +14,26 @@ _FIRST = 0xBF58476D1CE4E5B9 - 2**64
 _SECOND = 0x94D049BB133111EB - 2**64
 
 
-def _scramble(keys: Tensor) -> Tensor:
-    """Applies SplitMix64's output function to each key."""
-    keys = (keys ^ ((keys >> 30) & (2**34 - 1))) * _FIRST
-    keys = (keys ^ ((keys >> 27) & (2**37 - 1))) * _SECOND
-    return keys ^ ((keys >> 31) & (2**33 - 1))
+def _scramble(keys: Any) -> Any:
+    """Applies SplitMix64's output function in place, to each key of an int64 tensor or array."""
+    for shift, factor in ((30, _FIRST), (27, _SECOND), (31, None)):
+        high_bits = keys >> shift
+        high_bits &= 2 ** (64 - shift) - 1
+        keys ^= high_bits
+        if factor:
+            keys *= factor
+    return keys
 
 
 def mix(keys: Tensor, *parts: Tensor | int) -> Tensor:
     """Gives new int64 keys, one a row, that depend on the old ones and on each part in order."""
+    # On so few numbers, an operation of NumPy's takes a fifth of the time of torch's.
+    in_numpy = keys.is_cpu and keys.ndim > 0
+    mixed = keys.numpy() if in_numpy else keys
     for part in parts:
-        keys = _scramble(_scramble(keys + _GOLDEN) + part)
-    return keys
+        added = part.numpy() if in_numpy and isinstance(part, Tensor) else part
+        mixed = _scramble(_scramble(mixed + _GOLDEN) + added)
+    return torch.as_tensor(mixed)
 
 
 class Streams:
@@ -45,7 +54,7 @@ class Streams:
         count = math.prod(shape)
         counters = torch.arange((count + 1) // 2, device=self.keys.device) * _GOLDEN
         bits = _scramble(mix(self.keys, self._draws)[:, None] + counters).view(torch.int32)
-        return ((bits[:, :count] & (2**24 - 1)).float() / 2**24).reshape(len(self.keys), *shape)
+        return bits.bitwise_and_(2**24 - 1)[:, :count].float().mul_(2**-24).reshape(len(self.keys), *shape)
 
     def integers(self, high: int | Tensor, *shape: int) -> Tensor:
         """Draws int64 in [0, high). A tensor `high` must broadcast against the result."""
@@ -53,7 +62,7 @@ class Streams:
 
     def signs(self, *shape: int) -> Tensor:
         """Draws -1 or 1, as float32."""
-        return (self.uniform(*shape) < 0.5).float() * 2 - 1
+        return self.uniform(*shape).lt_(0.5).mul_(2).sub_(1)
 
     def normal(self, *shape: int) -> Tensor:
         """Draws float32 from the standard normal distribution."""

@@ -11,7 +11,9 @@ __all__ = ["Streams", "Tensor", "torch"]
 
 class _LazyTorch:
     def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module("torch"), name)
+        # Kept as an attribute, so that each name is looked up only once.
+        vars(self)[name] = found = getattr(importlib.import_module("torch"), name)
+        return found
 
 
 if TYPE_CHECKING:

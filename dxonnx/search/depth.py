@@ -7,18 +7,18 @@ from torch import Tensor
 
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
-from dxonnx.runs.records import Finding
 from dxonnx.search.ascent import AscentState, StepSchedule
 from dxonnx.search.attack import Settled, Work
 from dxonnx.search.attacks.margin import MarginAttack
 from dxonnx.search.batch import choose
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
-from dxonnx.search.verifier import Candidates, Verified
+from dxonnx.search.verifier import Candidates
 
-_CAUTIOUS = StepSchedule(first_size=0.3, last_size=0.05)
-"""It starts at a finding, which a bold step would leave."""
-_MOST_STEPS = 12
+_SHORT = StepSchedule(first_size=1.0, last_size=0.12)
+_MOST_STEPS = 7
+"""On digits, photos and tables, these few bold steps get as deep as a dozen cautious ones, to a twentieth."""
+_MOST_GREEDY_STEPS = 12
 _FEWEST_STEPS = 3
 """The first step only measures, and the last only has the best point judged."""
 _SHARE_OF_BUDGET = 40
@@ -32,11 +32,10 @@ _SHARE_FOR_A_GAP = 8
 def maximise_margin(tools: SearchTools, progress: ConstraintProgress, indexes: Array) -> Iterator[Work]:
     """Yields a short climb from each finding, to measure its `peak_margin`, where that is affordable."""
     context = tools.context
-    attack = DepthClimb(tools, progress, _CAUTIOUS, guided=False)
+    attack = DepthClimb(tools, progress, _SHORT, guided=False)
     constraint = progress.constraint
-    steps = min(
-        context.steps // _SHARE_OF_BUDGET, _MOST_STEPS, _MOST_STEPS if constraint.smooth else constraint.greedy_steps
-    )
+    most = _MOST_STEPS if constraint.smooth else min(constraint.greedy_steps, _MOST_GREEDY_STEPS)
+    steps = min(context.steps // _SHARE_OF_BUDGET, most)
     # A step through every model of a wide, sparse table costs more than the finding did.
     affordable = steps >= _FEWEST_STEPS and not input_type(context.seeds.form).is_wide
     if attack.can_climb and affordable and constraint.listing() is None:
@@ -76,19 +75,23 @@ class DepthClimb(MarginAttack):
         found = self.progress.found
         known = np.array([found[index].peak_margin for index in candidates.index.tolist()])
         deeper = np.flatnonzero(candidates.verdicts.found & (candidates.verdicts.margin > known))
-        for verified in self.tools.verifier.verify(self.progress, candidates, deeper):
-            self.keep(found[verified.finding.seed_index], verified, candidates.inputs[verified.row])
+        self.keep(candidates, deeper)
         return Settled(over=np.ones(len(rows), bool), handed_on=np.zeros(len(rows), bool))
 
-    def keep(self, first: Finding, deeper: Verified, value: Array) -> None:
-        """Records the deeper margin on the `first` finding."""
-        self.tools.recorder.revise(self.progress, first.model_copy(update={"peak_margin": deeper.finding.margin}))
+    def keep(self, candidates: Candidates, deeper: Array) -> None:
+        """Records the margins of the `deeper` rows on their seeds' findings."""
+        for checked in self.tools.verifier.sound_rows(self.progress, candidates, deeper):
+            first = self.progress.found[int(candidates.index[checked.row])]
+            margin = float(candidates.verdicts.margin[checked.row])
+            self.tools.recorder.revise(self.progress, first.model_copy(update={"peak_margin": margin}))
 
 
 class GapClimb(DepthClimb):
     """Replaces each finding with the deepest input that it reaches."""
 
-    def keep(self, first: Finding, deeper: Verified, value: Array) -> None:
-        finding = deeper.finding.model_copy(update={"seconds": first.seconds, "steps": first.steps})
-        self.tools.recorder.revise(self.progress, finding, value)
-        self.tools.recorder.moves.keep(self.progress.id, finding.seed_index, deeper.move)
+    def keep(self, candidates: Candidates, deeper: Array) -> None:
+        for verified in self.tools.verifier.verify(self.progress, candidates, deeper):
+            first = self.progress.found[verified.finding.seed_index]
+            finding = verified.finding.model_copy(update={"seconds": first.seconds, "steps": first.steps})
+            self.tools.recorder.revise(self.progress, finding, candidates.inputs[verified.row])
+            self.tools.recorder.moves.keep(self.progress.id, finding.seed_index, verified.move)

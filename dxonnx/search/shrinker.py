@@ -35,6 +35,7 @@ _UNTIL_DONE = 2**62
 
 def shrink(tools: SearchTools, progress: ConstraintProgress, indexes: Array) -> Iterator[Work]:
     """Yields the work that shrinks one constraint's findings: by feature for a table's rules, and else by bisection."""
+    indexes = indexes[[not progress.found[index].shrunk for index in indexes.tolist()]]
     allowed = max(tools.context.steps // _SHARE_OF_BUDGET, _FEWEST_STEPS)
     if isinstance(progress.constraint, FeaturesConstraint):
         yield Work(SimplifyAttack(tools, progress, progress.constraint, allowed), indexes, _UNTIL_DONE)
@@ -114,21 +115,27 @@ class ShrinkAttack(Attack[ShrinkState]):
 
     def retire(self, batch: ShrinkState, rows: Array) -> None:
         """Verifies each leaving row's smallest input, and puts it in the finding's place."""
-        for index in batch.index[rows].tolist():
-            first = self.progress.found[index]
-            smallest = self._smallest.pop(index, None)
-            verified = self.tools.verifier.verify(self.progress, smallest, np.array([0])) if smallest else []
-            if not (smallest and verified):
-                self.tools.recorder.revise(self.progress, first.model_copy(update={"shrunk": True}))
-                continue
-            finding = verified[0].finding
-            kept = {
-                "peak_margin": max(first.peak_margin or 0, finding.margin or 0),
-                "seconds": first.seconds,
-                "steps": first.steps,
-                "shrunk": True,
-            }
-            self.tools.recorder.revise(self.progress, finding.model_copy(update=kept), smallest.inputs[0])
+        leaving = batch.index[rows].tolist()
+        replaced = set()
+        if parts := [self._smallest.pop(index) for index in leaving if index in self._smallest]:
+            smallest = Candidates.joined(parts)
+            for verified in self.tools.verifier.verify(self.progress, smallest, np.arange(len(parts))):
+                finding = verified.finding
+                first = self.progress.found[finding.seed_index]
+                kept = {
+                    "peak_margin": max(first.peak_margin or 0, finding.margin or 0),
+                    "seconds": first.seconds,
+                    "steps": first.steps,
+                    "shrunk": True,
+                }
+                value = smallest.inputs[verified.row]
+                self.tools.recorder.revise(self.progress, finding.model_copy(update=kept), value)
+                replaced.add(finding.seed_index)
+        for index in leaving:
+            if index not in replaced:
+                self.tools.recorder.revise(
+                    self.progress, self.progress.found[index].model_copy(update={"shrunk": True})
+                )
 
 
 class SimplifyAttack(ShrinkAttack):

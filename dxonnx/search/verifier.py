@@ -3,19 +3,22 @@
 Nothing else in the search makes a `Finding`.
 """
 
+import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from dxonnx.constraints.base import Constraint
+from dxonnx.constraints.base import Constraint, Witness
 from dxonnx.events import Caution, Listener
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
 from dxonnx.oracles.base import Expectation, Oracle
-from dxonnx.runs.records import Change, Finding
+from dxonnx.runs.records import Finding
 from dxonnx.search.clock import Clock
 from dxonnx.search.context import SearchContext
 from dxonnx.search.predictions import SeedPredictions
@@ -41,6 +44,28 @@ class Candidates:
         return Candidates(
             self.index[rows], self.moves[rows].clone(), self.inputs[rows].copy(), self.verdicts.take(rows)
         )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
+        """Gives the rows of all the `parts`, in order."""
+        verdicts = (
+            np.concatenate([getattr(x.verdicts, field.name) for x in parts]) for field in dataclasses.fields(Verdicts)
+        )
+        return cls(
+            np.concatenate([part.index for part in parts]),
+            torch.cat([part.moves for part in parts]),
+            np.concatenate([part.inputs for part in parts]),
+            Verdicts(*verdicts),
+        )
+
+
+class Checked(NamedTuple):
+    """A candidate that has passed its constraint's check, by its index among the candidates."""
+
+    row: int
+    seed: Array
+    move: Array
+    witness: Witness
 
 
 @dataclass(frozen=True)
@@ -116,44 +141,57 @@ class Verifier:
             verdicts = [oracle.judge(scores) for oracle in oracles]
         return replace(verdicts[0], found=np.asarray(np.any([own.found for own in verdicts], axis=0)))
 
-    def verify(self, progress: ConstraintProgress, candidates: Candidates, rows: Array) -> list[Verified]:
-        """Makes findings of those failing `rows` that differ from their seeds and obey the constraint."""
+    def sound_rows(self, progress: ConstraintProgress, candidates: Candidates, rows: Array) -> list[Checked]:
+        """Keeps those of `rows` that differ from their seeds and obey the constraint."""
         if not rows.size:
+            return []
+        constraint = progress.constraint
+        seeds = self._context.seeds.take(candidates.index[rows])
+        sound = []
+        for row, seed, move in zip(rows.tolist(), seeds, candidates.moves.cpu().numpy()[rows], strict=True):
+            found = candidates.inputs[row]
+            witness = constraint.witness(seed, move)
+            if fault := constraint.check(seed, found, witness):
+                progress.dropped.add(int(candidates.index[row]))
+                self._warn(progress, fault)
+            elif ((found > seed) | (found < seed)).any():
+                sound.append(Checked(row, seed, move, witness))
+        return sound
+
+    def verify(self, progress: ConstraintProgress, candidates: Candidates, rows: Array) -> list[Verified]:
+        """Makes findings of those failing `rows` that are `sound_rows`."""
+        sound = self.sound_rows(progress, candidates, rows)
+        if not sound:
             return []
         context = self._context
         constraint = progress.constraint
-        seeds = context.seeds.take(candidates.index[rows])
-        found = candidates.inputs[rows]
-        moves = candidates.moves.cpu().numpy()[rows]
+        seeds = np.stack([checked.seed for checked in sound])
+        found = candidates.inputs[[checked.row for checked in sound]]
         sizes = constraint.distance(context.tensor(seeds), context.tensor(found)).tolist()
-        change = np.subtract(found, seeds, dtype=np.promote_types(seeds.dtype, np.float32))
-        change = np.abs(np.nan_to_num(change)).reshape(len(rows), -1)
         verified = []
-        for position, (row, distance) in enumerate(zip(rows.tolist(), _distances(change), strict=True)):
+        for position, (row, seed, move, witness) in enumerate(sound):
             index = int(candidates.index[row])
-            witness = constraint.witness(seeds[position], moves[position])
-            if fault := constraint.check(seeds[position], found[position], witness):
-                progress.dropped.add(index)
-                self._warn(progress, fault)
-            elif distance["l0"]:
-                expected = self.expect(constraint, candidates.index[[row]], inputs=found[[position]])
-                finding = self._finding(
-                    index,
-                    context.oracle_of(constraint),
-                    candidates.verdicts.take(slice(row, row + 1)),
-                    expected,
-                    id=f"{index:06d}-{progress.id}" + (f"-r{progress.cycle}" if progress.cycle else ""),
-                    origin="generated",
-                    constraint=constraint.kind,
-                    constraint_id=progress.id,
-                    size=constraint.size(seeds[position], found[position], witness) or sizes[position],
-                    distance=distance,
-                    move=witness,
-                    changes=self._changes(seeds[position], found[position], change[position]),
-                    steps=int(progress.spent[index]),
-                    shrunk=False,
-                )
-                verified.append(Verified(row, finding, seeds[position], moves[position]))
+            value = found[position]
+            change = np.subtract(value, seed, dtype=np.promote_types(seed.dtype, np.float32)).reshape(-1)
+            # A missing value stays missing, which is no change.
+            change = np.fmax(np.abs(change, out=change), 0, out=change)
+            finding = self._finding(
+                index,
+                context.oracle_of(constraint),
+                candidates.verdicts.take(slice(row, row + 1)),
+                self.expect(constraint, candidates.index[row : row + 1], inputs=value[None]),
+                id=f"{index:06d}-{progress.id}" + (f"-r{progress.cycle}" if progress.cycle else ""),
+                origin="generated",
+                constraint=constraint.kind,
+                constraint_id=progress.id,
+                size=constraint.size(seed, value, witness) or sizes[position],
+                distance=_norms(change),
+                move=witness,
+                changes=self._changes(seed, value, change),
+                steps=int(progress.spent[index]),
+                shrunk=False,
+            )
+            verified.append(Verified(row, finding, seed, move))
         return verified
 
     def untouched(self, index: int, verdicts: Verdicts, row: int) -> list[Finding]:
@@ -199,21 +237,21 @@ class Verifier:
             **fields,
         )
 
-    def _changes(self, seed: Array, found: Array, change: Array) -> list[Change] | None:
+    def _changes(self, seed: Array, found: Array, change: Array) -> list[dict[str, Any]] | None:
         """Lists the features or words that changed, for input types that have such."""
         changes = input_type(self._context.seeds.form).changes(seed, found, change)
         if changes is None:
             return None
-        return [Change(feature=feature, before=before, after=after) for feature, before, after in changes]
+        # The finding makes a `Change` of each, which is far faster than making them one by one.
+        return [{"feature": feature, "before": before, "after": after} for feature, before, after in changes]
 
 
-def _distances(change: Array) -> list[dict[str, float]]:
-    """Gives each row's L0, L1, L2 and Linf norms, from the `(rows, values)` absolute changes."""
-    norms = {
-        "l0": np.count_nonzero(change, axis=1),
-        "l1": change.sum(axis=1),
-        "l2": np.sqrt(np.square(change).sum(axis=1)),
-        "linf": change.max(axis=1),
+def _norms(change: Array) -> dict[str, float]:
+    """Gives the L0, L1, L2 and Linf norms of one input's absolute changes."""
+    amounts = change[change != 0]
+    return {
+        "l0": len(amounts),
+        "l1": float(amounts.sum()),
+        "l2": float(np.sqrt(np.square(amounts).sum())),
+        "linf": float(amounts.max()),
     }
-    rows = zip(*(values.tolist() for values in norms.values()), strict=True)
-    return [dict(zip(norms, row, strict=True)) for row in rows]

@@ -1,6 +1,6 @@
 """Takes a changed row back towards its seed, feature by feature. It proposes rows, and is told which still hold."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 
 import numpy as np
 
@@ -26,11 +26,11 @@ class Simplifier:
     def __init__(self, constraint: FeaturesConstraint, seed: Array, found: Array, budget: int) -> None:
         self._constraint = constraint
         self._seed = seed
-        self._row = found
         self._budget = budget
         related = [feature for relation in constraint.rules.relations for feature in relation.condition.features()]
         self._features = np.union1d(np.flatnonzero(np.abs(found - seed) > 0), np.array(related, np.intp))
         """The only features that a trial can differ in, which in a wide table are very few."""
+        self._take(found)
 
     def trials(self) -> Trials:
         """Yields the rows to try.
@@ -44,37 +44,41 @@ class Simplifier:
         if self._row is not before:
             yield from self._put_back_each()
 
-    def _changed(self) -> Array:
-        """Lists the features in which the smallest finding so far differs from the seed."""
-        return self._differing(self._row, self._seed)
+    def _take(self, row: Array) -> None:
+        """Goes on from `row`, the smallest finding so far."""
+        self._row = row
+        features = self._features
+        self._changed: list[int] = features[np.abs(row[features] - self._seed[features]) > 0].tolist()
 
-    def _differing(self, row: Array, other: Array) -> Array:
-        return np.asarray(self._features[np.abs(row[self._features] - other[self._features]) > 0])
-
-    def _units(self) -> list[Array]:
+    def _units(self) -> list[list[int]]:
         """Lists the changed features, with those of a one-hot group together."""
-        changed = self._changed()
-        groups = [members for group in self._constraint.rules.groups if len(members := np.intersect1d(group, changed))]
-        alone = np.setdiff1d(changed, np.concatenate(groups)) if groups else changed
-        return [*alone[:, None], *groups]
+        groups = self._changed_of(group.tolist() for group in self._constraint.rules.groups)
+        grouped = {feature for group in groups for feature in group}
+        return [*([feature] for feature in self._changed if feature not in grouped), *groups]
 
-    def _related(self) -> list[Array]:
+    def _related(self) -> list[list[int]]:
         """Lists each relation's changed features, of which none may be able to go back without the others."""
-        changed = self._changed()
-        groups = [
-            np.intersect1d(list(group.condition.features()), changed) for group in self._constraint.rules.relations
-        ]
+        groups = self._changed_of(relation.condition.features() for relation in self._constraint.rules.relations)
         return [group for group in groups if len(group) > 1]
 
-    def _try(self, features: Array, values: Array | float) -> Generator[Array, Array | None, bool]:
+    def _changed_of(self, groups: Iterable[Iterable[int]]) -> list[list[int]]:
+        """Gives the changed features of each group that has any."""
+        changed = set(self._changed)
+        return [members for group in groups if (members := sorted(changed.intersection(group)))]
+
+    def _try(self, features: list[int], values: Array | float) -> Generator[Array, Array | None, bool]:
         """Proposes the row with these values, keeps it if it is still a finding, and tells whether it was."""
         trial = self._row.copy()
         trial[features] = values
-        if not (self._differing(trial, self._row).size and self._differing(trial, self._seed).size):
-            return False
         held = yield trial
-        self._row = self._row if held is None else held
+        if held is not None:
+            self._take(held)
         return held is not None
+
+    def _put_back(self, features: list[int]) -> Trials:
+        """Tries to undo the changes to `features`, unless that is none of the changes or all."""
+        if 0 < len(set(features).intersection(self._changed)) < len(self._changed):
+            yield from self._try(features, self._seed[features])
 
     def _put_back_chunks(self) -> Trials:
         """Tries to undo halves of the changes, then quarters and so on, since most of many are usually needless."""
@@ -82,8 +86,7 @@ class Simplifier:
         while size > 1:
             units = self._units()
             for start in range(0, len(units), size):
-                features = np.concatenate(units[start : start + size])
-                yield from self._try(features, self._seed[features])
+                yield from self._put_back([feature for unit in units[start : start + size] for feature in unit])
             size = min(size, len(self._units())) // 2
 
     def _put_back_each(self) -> Trials:
@@ -92,13 +95,13 @@ class Simplifier:
         while self._row is not before:
             before = self._row
             for features in (*self._units(), *self._related()):
-                yield from self._try(features, self._seed[features])
+                yield from self._put_back(features)
 
     def _cut_amounts(self) -> Trials:
         """Bisects each changed number towards the seed's value, through round numbers."""
-        changed = self._changed()
-        amounts = changed[np.isin(self._constraint.rules.types[changed], (FeatureType.REAL, FeatureType.INTEGER))]
-        for feature in amounts.tolist():
+        types = self._constraint.rules.types
+        amounts = [feature for feature in self._changed if types[feature] in (FeatureType.REAL, FeatureType.INTEGER)]
+        for feature in amounts:
             near = float(self._seed[feature])
             for _ in range(min(self._budget // len(amounts), _MOST_HALVINGS)):
                 far = float(self._row[feature])
@@ -106,5 +109,5 @@ class Simplifier:
                 middle = round(middle) if self._constraint.whole[feature] else middle
                 if not min(near, far) < middle < max(near, far):
                     break
-                if not (yield from self._try(np.array([feature]), middle)):
+                if not (yield from self._try([feature], middle)):
                     near = middle

@@ -29,6 +29,8 @@ _COPIES_OF_AN_INPUT = 4
 """A step holds the seed, the move, the input and its gradient."""
 _GPU_BYTES_A_VALUE = 64
 """Activations and their gradients, with room for the libraries' work space."""
+_MOST_COST_OF_A_CHEAP_ROW = 50_000_000
+"""In a model of fewer multiplications, a step on a few rows costs little more than on one."""
 _MOST_ROWS = {"cpu": 256, "cuda": 4096}
 
 
@@ -105,6 +107,11 @@ class SearchContext:
         """Lists the models whose gradients may be followed: the target, or those that can stand in for it."""
         able = self.with_gradients
         return [index for index in able if index == self.task.target] or able
+
+    @cached_property
+    def has_cheap_rows(self) -> bool:
+        """Tells whether the models are so small that a seed's tries are best run side by side."""
+        return all(each.cost < _MOST_COST_OF_A_CHEAP_ROW for each in self.torch_models if each)
 
     def follows(self, constraint: Constraint) -> bool:
         """Tells whether the seeds' answers count in a verdict, and have to move with this constraint's pixels."""

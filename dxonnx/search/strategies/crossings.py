@@ -1,7 +1,7 @@
 """Chooses, for each open seed, which model to take across its boundary next, and to which answer."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from dxonnx.search.attack import Pass, Work
 from dxonnx.search.attacks.bisection import after_overshoot
 from dxonnx.search.attacks.boundary import BoundaryAttack, CrossingGoal
 from dxonnx.search.progress import ConstraintProgress
+from dxonnx.search.tables.value_attack import TRIES_A_STEP, can_try_values, value_passes
 from dxonnx.search.tools import SearchTools
 
 QUICK_STEPS = 10
@@ -33,9 +34,9 @@ _LEAST_REACH = 0.001
 """As a share of the margin: what a try that gained nothing counts as having taken."""
 
 _TRIES_AT_ONCE = 6
-_MOST_COST_AT_ONCE = 50_000_000
-"""In a model of fewer multiplications, a step on a few rows costs little more than on one. Few seeds reach the probes
-and long retries, and most of those fail, so a seed has several side by side."""
+"""Few seeds reach the long retries, and most of those fail, so in small models a seed has several side by side."""
+_SHARE_FOR_VALUES = 2 / 3
+"""A row of a table is bred from its features' values until it has spent this share of the budget."""
 
 _USUAL_BUDGET = 600
 _LEAST_LIMIT_SCALE = 0.5
@@ -67,7 +68,9 @@ class CrossingPlanner:
     0.1 came close, and 1 got halfway.
     """
 
-    def __init__(self, tools: SearchTools, progress: ConstraintProgress, budget: int) -> None:
+    def __init__(self, tools: SearchTools, progress: ConstraintProgress, budget: int, breeds: bool = False) -> None:
+        """With `breeds`, it also searches a table's values where the gradients overshoot."""
+        self._breeds = breeds
         self._tools = tools
         self._progress = progress
         self._budget = budget
@@ -78,8 +81,7 @@ class CrossingPlanner:
         shape = (len(progress.open), len(self._models), tools.predictions.leads.shape[2])
         self._least_gap = np.full(shape, np.inf, np.float32)
         self._tries = np.zeros(shape, np.int16)
-        cost = max((tools.context.torch_model(model).cost for model in self._models), default=0)
-        self._at_once = _TRIES_AT_ONCE if cost < _MOST_COST_AT_ONCE else 1
+        self._at_once = _TRIES_AT_ONCE if tools.context.has_cheap_rows else 1
 
     def passes(self) -> Iterator[Pass]:
         """Yields the passes: each model's nearest boundary, a short retry, probes of other rivals, and long retries."""
@@ -89,6 +91,7 @@ class CrossingPlanner:
         quick = min(QUICK_STEPS if self._smooth else greedy, max(self._budget // len(self._models), _FEWEST_STEPS))
         for turn in range(len(self._models)):
             yield partial(self._nearest, turn, quick)
+        yield from self._between_boundaries()
         steps = _RETRY_STEPS if self._smooth else 2 * greedy
         retries = math.ceil(self._budget / min(steps, _BUDGET_A_RETRY))
         if not retries:
@@ -98,6 +101,22 @@ class CrossingPlanner:
             yield partial(self._probe, _PROBE_STEPS if self._smooth else greedy)
         for _ in range(retries - 1):
             yield partial(self._retry, steps, self._at_once)
+
+    def _between_boundaries(self) -> Iterator[Pass]:
+        """Yields passes that breed a table's row, for the seeds on which a try took every model across at once.
+
+        A greedy step changes the feature that moves the models most, and so jumps over the narrow band in which they
+        part. The changes that land in it are middling ones, which no gradient singles out.
+        """
+        constraint = self._progress.constraint
+        if self._smooth or not self._breeds or not can_try_values(constraint):
+            return
+        most = int(_SHARE_FOR_VALUES * self._budget)
+        for breed in value_passes(self._tools, self._progress, constraint, most, TRIES_A_STEP):
+            yield partial(self._if_crossed, breed)
+
+    def _if_crossed(self, attempt: Pass, index: Array) -> Iterable[Work]:
+        return attempt(index[self._least_gap[index].min(axis=(1, 2)) <= 0])
 
     def _leads(self, index: Array) -> Array:
         """Gives how far each rival is from winning on these seeds, with the margin that a finding needs."""

@@ -1,14 +1,32 @@
 """A genetic search over one row's options. It proposes choices, and is told how close each came to a finding."""
 
 from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 
 from dxonnx.inputs.form import Array
+from dxonnx.search.tables.forecast import Forecast
 from dxonnx.search.tables.options import UNCHANGED, Options
 
-Proposals = Generator[Array, Array, None]
-"""Yields `(count, units)` choices. For each it is sent the gap that is left, which is 0 or less at a finding."""
+
+class Scored(NamedTuple):
+    """Choices that were tried, and how near each came to a finding."""
+
+    choices: Array
+    gaps: Array
+    """What is left, which is 0 or less at a finding."""
+    conditions: Array
+    """As `Objective.conditions` gives them."""
+
+    def fittest(self, count: int) -> "Scored":
+        """Keeps the choices with the least gaps, and one of each gap, so that a plateau can't fill the population."""
+        kept = np.unique(self.gaps, return_index=True)[1][:count]
+        return Scored(*(values[kept] for values in self))
+
+
+Proposals = Generator[Array, Scored, None]
+"""Yields `(count, units)` choices, and is sent how they did."""
 
 GENERATION = 64
 """Enough rows that a call of the runtime costs little beside them."""
@@ -26,6 +44,10 @@ _NEARBY = 0.5
 """The chance that a unit which has changed already moves to a near value, and not to any."""
 _NEWCOMERS = 0.1
 """The share of a generation that is drawn anew, and may change many units at once."""
+_FORECAST = 0.25
+"""The share of a generation that is picked by the sums of single effects."""
+_BASES = 64
+"""They build on this many of the latest choices. One that went too far is a poor parent, but a good base."""
 _LEAST_PATIENCE = 6
 _PATIENCE = 0.05
 """A search ends once the tries since its last gain, as a share of the budget, times its shortfall pass this."""
@@ -59,20 +81,23 @@ class _GeneticSearch:
     def run(self) -> Proposals:
         """Proposes single changes, to learn which units matter, and then one generation after another."""
         singles = self._singles()
-        survey = np.vstack([self._options.nothing(), self._options.alone(singles)])
-        survey_gaps = yield survey
-        self._weigh(singles, np.abs(survey_gaps[1:] - survey_gaps[0]))
-        parents, gaps = _fittest(survey, survey_gaps)
-        least = gaps[0]
+        survey = yield np.vstack([self._options.nothing(), self._options.alone(singles)])
+        self._weigh(singles, np.abs(survey.gaps[1:] - survey.gaps[0]))
+        forecast = Forecast(self._options, singles, survey.conditions)
+        parents = survey.fittest(_SURVIVORS)
+        bases = survey.fittest(_BASES)
+        least = parents.gaps[0]
         stalled = 0
-        while not self._is_hopeless(survey_gaps[0], least, stalled):
-            children = self._children(parents)
-            new_gaps = yield children
-            stalled = 0 if new_gaps.min() < least else stalled + 1
-            least = min(least, new_gaps.min())
-            parents, gaps = _fittest(np.vstack([children, parents]), np.concatenate([new_gaps, gaps]))
+        while not self._is_hopeless(survey.gaps[0], least, stalled):
+            picked = forecast.best(bases.choices, bases.conditions, int(_FORECAST * self._size))
+            children = yield np.vstack([picked, self._children(parents.choices, self._size - len(picked))])
+            stalled = 0 if children.gaps.min() < least else stalled + 1
+            least = min(least, children.gaps.min())
+            pool = Scored(*map(np.concatenate, zip(children, parents, strict=True)))
+            parents = pool.fittest(_SURVIVORS)
             if stalled and stalled % _RESTART_AFTER == 0:
-                parents, gaps = _fittest(survey, survey_gaps)
+                parents = survey.fittest(_SURVIVORS)
+            bases = pool.fittest(_BASES)
 
     def _is_hopeless(self, at_seed: float, least: float, stalled: int) -> bool:
         """Tells whether it has stalled too long for the gap that is left, measured against the gap that was closed.
@@ -100,11 +125,11 @@ class _GeneticSearch:
         by_effect = largest / largest.sum() if largest.any() else 0
         self._weights = np.cumsum(np.full(len(largest), (1 - _BY_EFFECT) / len(largest)) + _BY_EFFECT * by_effect)
 
-    def _children(self, parents: Array) -> Array:
-        """Breeds the next generation. A lone parent means that all choices scored alike, so then it is drawn anew."""
+    def _children(self, parents: Array, size: int) -> Array:
+        """Breeds `size` choices. A lone parent means that all choices scored alike, so then they are drawn anew."""
         rng = self._rng
-        newcomers = self._size if len(parents) == 1 else int(_NEWCOMERS * self._size)
-        count = self._size - newcomers
+        newcomers = size if len(parents) == 1 else int(_NEWCOMERS * self._size)
+        count = size - newcomers
         # Squaring favours the fittest.
         first, second = parents[(rng.random((2, count)) ** 2 * len(parents)).astype(np.intp)]
         crossed = (rng.random(first.shape) < 0.5) & (rng.random((count, 1)) < 0.5) & (second != UNCHANGED)
@@ -136,9 +161,3 @@ class _GeneticSearch:
         mutated = np.zeros(children.shape, bool)
         mutated[rows, units] = True
         return mutated
-
-
-def _fittest(choices: Array, gaps: Array) -> tuple[Array, Array]:
-    """Keeps the choices with the least gaps, and one of each gap, so that a plateau can't fill the population."""
-    kept = np.unique(gaps, return_index=True)[1][:_SURVIVORS]
-    return choices[kept], gaps[kept]

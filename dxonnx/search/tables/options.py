@@ -35,11 +35,11 @@ class Options:
         self.starts = self.sizes.cumsum() - self.sizes
         self.unit = np.repeat(np.arange(len(units), dtype=np.int32), self.sizes)
         """Each option's."""
-        self._columns = np.zeros(len(self.unit), np.int32)
-        self._values = np.zeros(len(self.unit))
-        for unit, start, size in zip(units, self.starts, self.sizes, strict=True):
-            self._columns[start : start + size] = unit.columns
-            self._values[start : start + size] = unit.values
+        self._values = np.concatenate([np.zeros(0), *(unit.values for unit in units)])
+        self._columns = np.array([unit.columns if unit.cleared is None else 0 for unit in units], np.int32)[self.unit]
+        for start, unit in zip(self.starts.tolist(), units, strict=True):
+            if unit.cleared is not None:
+                self._columns[start : start + len(unit.values)] = unit.columns
         self._cleared = np.array([UNCHANGED if unit.cleared is None else unit.cleared for unit in units], np.intp)
         self.costs = np.where(self._cleared == UNCHANGED, 1, 2)
         """How many features each unit changes."""
@@ -66,11 +66,13 @@ class Options:
         """Drops the changes of least `worth` from each choice, until it keeps to `max_changed`."""
         if self.max_changed >= self.costs.sum():
             return choices
-        rows = np.arange(len(choices))[:, None]
-        order = (-worth).argsort(axis=1, kind="stable")
-        kept = np.zeros(choices.shape, bool)
-        kept[rows, order] = ((choices != UNCHANGED) * self.costs)[rows, order].cumsum(axis=1) <= self.max_changed
-        return np.where(kept, choices, UNCHANGED)
+        rows, units = np.nonzero(choices != UNCHANGED)
+        units = units[np.lexsort((-worth[rows, units], rows))]
+        spent = np.concatenate([[0], self.costs[units].cumsum()])
+        dropped = spent[1:] - spent[rows.searchsorted(rows)] > self.max_changed
+        choices = choices.copy()
+        choices[rows[dropped], units[dropped]] = UNCHANGED
+        return choices
 
     def every_choice(self, most: int) -> Array | None:
         """Lists all the choices that change something, or gives None if there are more than `most`."""

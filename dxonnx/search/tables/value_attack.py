@@ -1,5 +1,6 @@
 """Tries many rows for each seed at once, and offers the one that is the deepest finding."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
@@ -12,11 +13,15 @@ from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.search.attack import Attack, Pass, one_pass
 from dxonnx.search.batch import BatchState
 from dxonnx.search.progress import ConstraintProgress
-from dxonnx.search.tables.genetic_search import GENERATION, Proposals, propose
+from dxonnx.search.tables.genetic_search import GENERATION, Proposals, Scored, propose
 from dxonnx.search.tables.options import Options
 from dxonnx.search.tables.values import MOST_OPTIONS, FeatureValues
 from dxonnx.search.tools import SearchTools
 
+TRIES_A_STEP = 8
+"""A row that is scored among dozens of its seed's costs far less than another attack's step, so it gets more."""
+_LEVELS = 11
+"""For a model without thresholds, a feature's range is tried in tenths."""
 _MOST_FEATURES = 4096
 """Each try is a whole row. Past this width, thousands of tries a seed take too long."""
 _FIRST_GENERATIONS = 4
@@ -34,19 +39,19 @@ def can_try_values(constraint: Constraint) -> TypeGuard[FeaturesConstraint]:
 
 
 def value_passes(
-    tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, levels: int, spared: int = 0
+    tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, most: int, tries_a_step: int = 1
 ) -> Iterator[Pass]:
     """Yields passes of `ValueAttack` that double in length.
 
-    `levels` are as for `FeatureValues`, and `spared` steps of each seed are left to other attacks.
+    They go on until a seed has spent `most` steps, each of which pays for `tries_a_step` rows.
     """
-    attack = ValueAttack(tools, progress, constraint, levels, tools.context.steps - spared)
+    attack = ValueAttack(tools, progress, constraint, _LEVELS, most, tries_a_step)
     done = 0
-    while done * GENERATION < tools.context.steps:
+    while done * GENERATION < most * tries_a_step:
         generations = max(done, _FIRST_GENERATIONS)
         done += generations
         yield one_pass(attack, generations)
-    yield one_pass(attack, tools.context.steps)
+    yield one_pass(attack, tools.context.steps * tries_a_step)
 
 
 def column_pass(tools: SearchTools, progress: ConstraintProgress) -> Pass:
@@ -71,24 +76,33 @@ class _SeedSearch:
     proposals: Proposals
     choices: Array
     """Those to try next."""
+    outcome: tuple[Array, Array] | None = None
+    """How they did, if one looked like a finding. The search is told only if the verifier refuses that."""
 
 
 class ValueAttack(Attack[BatchState]):
     """Scores the rows that each seed's genetic search proposes.
 
-    Each row that is scored counts as one of its seed's steps, so a call of `advance` spends many.
+    The rows that are scored count towards their seed's steps, so a call of `advance` spends many.
     """
 
     state = BatchState
     budgeted = False
 
     def __init__(
-        self, tools: SearchTools, progress: ConstraintProgress, constraint: FeaturesConstraint, levels: int, most: int
+        self,
+        tools: SearchTools,
+        progress: ConstraintProgress,
+        constraint: FeaturesConstraint,
+        levels: int,
+        most: int,
+        tries_a_step: int = 1,
     ) -> None:
         super().__init__(tools, progress)
         self._features = constraint
         self._levels = levels
         self._most_spent = most
+        self._tries_a_step = tries_a_step
         self._seeds: dict[int, _SeedSearch | None] = {}
         """They last from pass to pass. None stands for one that has nothing left to try."""
 
@@ -106,16 +120,18 @@ class ValueAttack(Attack[BatchState]):
             self._next_choices(index, None)
 
     def _left(self, index: int) -> int:
-        """Gives the steps that a seed has left for this attack."""
-        return self._most_spent - int(self.progress.spent[index])
+        """Gives the tries that a seed has left for this attack."""
+        return (self._most_spent - int(self.progress.spent[index])) * self._tries_a_step
 
-    def _next_choices(self, index: int, gaps: Array | None) -> None:
-        """Sends a seed's search the gaps of its last choices, and takes its next, or ends it."""
+    def _next_choices(self, index: int, outcome: tuple[Array, Array] | None) -> None:
+        """Sends a seed's search the gaps and conditions of its last choices, and takes its next, or ends it."""
         seed = self._seeds[index]
         assert seed is not None
         try:
             if self._left(index) > 0:
-                choices = next(seed.proposals) if gaps is None else seed.proposals.send(gaps)
+                choices = (
+                    next(seed.proposals) if outcome is None else seed.proposals.send(Scored(seed.choices, *outcome))
+                )
                 seed.choices = choices[: self._left(index)]
                 return
         except StopIteration:
@@ -124,6 +140,10 @@ class ValueAttack(Attack[BatchState]):
 
     def advance(self, batch: BatchState) -> None:
         indexes = batch.index.tolist()
+        for index in indexes:
+            if (seed := self._seeds[index]) and (outcome := seed.outcome):
+                seed.outcome = None
+                self._next_choices(index, outcome)
         waiting = [index for index in indexes if self._seeds[index]]
         size = max(_VALUES_AT_ONCE // (GENERATION * batch.seeds.shape[1]), 1)
         found: dict[int, Array] = {}
@@ -131,7 +151,7 @@ class ValueAttack(Attack[BatchState]):
             found |= self._try(waiting[start : start + size])
         ready = np.isin(batch.index, list(found))
         seeds = zip(indexes, self.context.stored(batch.seeds), strict=True)
-        rows = self.context.tensor(np.stack([found.get(index, seed) for index, seed in seeds]))
+        rows = self.context.tensor(np.stack([found.get(index, row) for index, row in seeds]))
         batch.candidates = self._features.moves_for(batch.seeds, rows)
         batch.ready = self.context.on_device(ready)
         batch.hopeless = self.context.on_device(np.array([self._seeds[index] is None for index in indexes]))
@@ -151,15 +171,22 @@ class ValueAttack(Attack[BatchState]):
         expected = self.tools.verifier.expect(self.constraint, owners, inputs=rows)
         verdicts = self.oracle.judge(context.model_set.scores(rows, context.extras(owners)), expected)
         gaps = self.oracle.gap(verdicts.scores, expected)
+        if context.properties:
+            conditions = -gaps[:, None, None]
+        else:
+            conditions = self.oracle.objective.conditions(verdicts.scores, expected.reference)
         depths = np.where(verdicts.non_finite, np.inf, np.where(verdicts.found, verdicts.margin, -np.inf))
         self.tools.usage.queries += len(rows)
         found = {}
         for index, end, count in zip(indexes, np.cumsum(counts), counts, strict=True):
             of_seed = slice(end - count, end)
-            if verdicts.found[of_seed].any():
+            self.progress.spent[index] += math.ceil(count / self._tries_a_step)
+            outcome = gaps[of_seed], conditions[of_seed]
+            if verdicts.found[of_seed].any() and (seed := self._seeds[index]):
                 found[index] = rows[of_seed][depths[of_seed].argmax()]
-            self.progress.spent[index] += count
-            self._next_choices(index, gaps[of_seed])
+                seed.outcome = outcome
+            else:
+                self._next_choices(index, outcome)
         return found
 
     def retire(self, batch: BatchState, rows: Array) -> None:

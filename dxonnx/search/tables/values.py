@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,6 +17,8 @@ _VALUES_AT_ONCE = 2**20
 MOST_OPTIONS = 8192
 _LEAST_OF_A_FEATURE = 32
 """A seed's numeric features share the first number, which keeps the memory of thousands of open seeds small."""
+_REMEMBERED_UNITS = 8192
+"""Flags and counts have the same few values in most seeds, so what they may change to is worked out once."""
 _INTO_AN_INTERVAL = (0.05, 0.5)
 """A real feature goes this share of the way into an interval: a small change, and clear of any rounding."""
 _HAIR = (1e-11, 1e-9)
@@ -54,6 +57,7 @@ class FeatureValues:
         for group in rules.groups:
             numeric[group] = False
         self._thresholds = self._find(self._spans(np.flatnonzero(numeric)))
+        self._numeric_unit = lru_cache(_REMEMBERED_UNITS)(self._make_numeric_unit)
 
     def _bounds(self, seeds: Array) -> tuple[Array, Array]:
         low, high = self._constraint.bounds(self._context.tensor(seeds))
@@ -104,11 +108,9 @@ class FeatureValues:
 
     def _units(self, seed: Array, low: Array, high: Array) -> list[Unit]:
         """Lists the features and one-hot groups that one seed may change, each with its values."""
-        units = [
-            Unit(feature, self._numbers(feature, seed[feature], low[feature], high[feature]))
-            for feature in self._thresholds
-            if low[feature] <= high[feature]
-        ]
+        numeric = list(self._thresholds)
+        cells = zip(numeric, seed[numeric].tolist(), low[numeric].tolist(), high[numeric].tolist(), strict=True)
+        units = [self._numeric_unit(feature, own, least, most) for feature, own, least, most in cells if least <= most]
         units += [Unit(feature, self._categories(feature, seed[feature])) for feature in self._categorical]
         for group in self._constraint.rules.groups if self._constraint.rules.max_changed != 1 else ():
             member = group[seed[group].argmax()]
@@ -116,8 +118,8 @@ class FeatureValues:
             units.append(Unit(others, np.ones(len(others)), cleared=member))
         return [unit for unit in units if len(unit.values)]
 
-    def _numbers(self, feature: int, seed_value: float, low: float, high: float) -> Array:
-        """Gives the values to try for a numeric feature of one seed, within its bounds."""
+    def _make_numeric_unit(self, feature: int, seed_value: float, low: float, high: float) -> Unit:
+        """Gives a numeric feature of one seed, with the values to try within its bounds."""
         crossings = self._thresholds[feature]
         start, middle, end = crossings.last.searchsorted([low, seed_value, high])
         values = np.concatenate([crossings.below[start:middle], crossings.above[middle:end]])
@@ -126,7 +128,8 @@ class FeatureValues:
             hairs = crossings.hairs[(low <= crossings.hairs) & (crossings.hairs <= high)]
             values = np.unique(np.concatenate([values, even, hairs]))
         values = values.clip(low, high)
-        return thinned(values[values != seed_value], max(MOST_OPTIONS // len(self._thresholds), _LEAST_OF_A_FEATURE))
+        most = max(MOST_OPTIONS // len(self._thresholds), _LEAST_OF_A_FEATURE)
+        return Unit(feature, thinned(values[values != seed_value], most))
 
     def _categories(self, feature: int, seed_value: float) -> Array:
         """Gives the categories that one seed's feature may change to."""

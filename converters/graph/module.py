@@ -1,5 +1,6 @@
 """The torch module that a converted graph becomes."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -73,6 +74,12 @@ class TorchGraph(nn.Module):
     def constant(self, name: str) -> Tensor | None:
         """Gives the value of an initializer or folded tensor that some node reads, and else None."""
         return self._tensors.constants.get(name)
+
+    def with_constant(self, name: str, value: Tensor) -> Self:
+        """Gives a copy in which one constant has another value. The two share all the others."""
+        other = copy.copy(self)
+        other._tensors = replace(self._tensors, constants=self._tensors.constants | {name: value})
+        return other
 
     def element_type(self, name: str) -> int:
         """Gives a tensor's ONNX type in the file, or 0 where that isn't known."""

@@ -46,6 +46,7 @@ BOLD = StepSchedule(first_size=1.2, last_size=0.15)
 class AscentState(BatchState):
     """What a gradient ascent keeps for each row."""
 
+    first_gap: Tensor
     best_gap: Tensor
     velocity: Tensor | None
     targets: dict[int, Tensor]
@@ -96,7 +97,7 @@ class Ascent(Attack[State]):
         """Gives the value to climb and the gap to a finding, from the scores, by model, of the batch's inputs."""
 
     def prepare(self, batch: State, work_rows: Array) -> None:
-        batch.best_gap = batch.full(torch.inf)
+        batch.first_gap = batch.best_gap = batch.full(torch.inf)
         batch.velocity = torch.zeros_like(batch.seeds) if self.schedule.momentum and self.constraint.smooth else None
         batch.targets = {}
         batch.seed_readings = {}
@@ -166,6 +167,7 @@ class Ascent(Attack[State]):
             objective = self.objective(batch, outputs.scores)
         # Scores that are not finite are a finding too.
         gap = objective.gap.detach().nan_to_num(-1.0)
+        batch.first_gap = torch.where(batch.age == 0, gap, batch.first_gap)
         self.offer_candidates(batch, gap)
 
         def rest() -> None:
@@ -209,3 +211,10 @@ class Ascent(Attack[State]):
         batch.candidates = batch.moves
         batch.ready = gap <= 0
         batch.best_gap = batch.best_gap.minimum(gap)
+
+    def retire(self, batch: State, rows: Array) -> None:
+        gained = self.progress.gained
+        gains = (batch.first_gap - batch.best_gap).nan_to_num(0, 0, 0).cpu().numpy()[rows]
+        for index, gain in zip(batch.index[rows].tolist(), gains.tolist(), strict=True):
+            if self.progress.open[index]:
+                gained[index] = max(gain, gained.get(index, 0.0))

@@ -45,11 +45,12 @@ class Loop:
         """Steps one work until no row is left, and refills the batch as rows leave."""
         attack = work.attack
         clock = self._tools.clock
+        kind = attack.kind, attack.constraint.form.shape
         steps = self._allowed_steps(work)
         waiting = np.flatnonzero(steps > 0)
         batch: BatchState | None = None
         while len(waiting) or batch:
-            room = clock.affords(attack.kind, self.batch_size)
+            room = clock.affords(kind, self.batch_size)
             since = clock.elapsed()
             under_way = batch.index if batch else waiting[:0]
             free = max(room - len(under_way), 0)
@@ -71,7 +72,7 @@ class Loop:
                 waiting = np.union1d(waiting, np.flatnonzero(again))
                 batch = None
                 continue
-            clock.record(attack.kind, len(under_way), since)
+            clock.record(kind, len(under_way), since)
             self._on_step()
             if attack.follow_up and sum(len(index) for index, _ in handed.get(attack.follow_up, ())) >= self.batch_size:
                 self._hand_on(attack.follow_up, handed)

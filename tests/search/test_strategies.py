@@ -101,3 +101,15 @@ def test_shrinking_ends_near_the_least_change_that_is_a_finding(task):
     bold, shrunk = (generated(dxonnx.fuzz(models, **arguments, steps=64, shrink=on)) for on in (False, True))
     assert bold.keys() == shrunk.keys()
     assert np.median([shrunk[name].size / finding.size for name, finding in bold.items()]) < 0.8
+
+
+@pytest.mark.parametrize(("width", "far"), [(64, range(100, 200)), (1024, range(15, 100))])
+def test_the_closing_random_moves_go_on_only_for_seeds_that_they_may_still_break(width, far):
+    """The lead is 1 less the features' sum, down to a sum of -100. The noise moves the sum by 0.8 at most."""
+    hidden = np.ones((width, 1)), np.array([100.0])
+    model = builders.dense(hidden, (np.array([[0, 1]]), np.array([101.0, 0.0])), path="m.onnx")
+    sums = {"far": -2.0, "flat": -200.0, "hardly moved": -50.0, "other class": 50.0}
+    seeds = np.repeat(np.array(list(sums.values()))[:, None] / width, width, axis=1)
+    run = dxonnx.fuzz(model, seeds, constraints={"noise": {"linf": 0.8 / width}}, task="classification")
+    steps = {name: run.logs.misses[index, 0].steps for index, name in enumerate(sums)}
+    assert steps["flat"] == steps["hardly moved"] == 600 and steps["far"] in far

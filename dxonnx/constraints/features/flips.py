@@ -1,6 +1,7 @@
 """Features that are all 0 or 1. A move lists the flipped ones, or -1, so it stays small however wide the table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from dxonnx.constraints.base import GradientStep, Witness, at_least_one
 from dxonnx.constraints.features.base import LEAST_EXPLORING_WEIGHT, FeaturesConstraint
 from dxonnx.constraints.features.rules import Rules
 from dxonnx.constraints.lazy import Streams, Tensor, torch
-from dxonnx.inputs.form import InputSpec
+from dxonnx.inputs.form import Array, Features, InputSpec
 
 _MOST_FLIPS = 1024
 """Without `max_changed`: keeps a move small, however wide the table."""
@@ -33,9 +34,26 @@ class FlagFlips(FeaturesConstraint):
         free = rules.movable & (rules.reach >= 1) & np.isnan(rules.share)
         self._may_set = (free & rules.up & (rules.high >= 1)).astype(np.float32)
         self._may_clear = (free & rules.down & (rules.low <= 0)).astype(np.float32)
-        self._free = np.flatnonzero(rules.movable)
-        self._slots = min(rules.max_changed or _MOST_FLIPS, len(self._free))
+        self.free = np.flatnonzero(rules.movable)
+        """The features that may change."""
+        self._slots = min(rules.max_changed or _MOST_FLIPS, len(self.free))
         self.greedy_steps = min(self._slots, _FEW) + _SPARE_STEPS
+
+    def narrowed(self, flags: Array, width: int) -> "FlagFlips":
+        """Gives the same rules for a table of `width` columns, which begins with `flags` and has no other free one."""
+
+        def of_flags(values: Array) -> Array:
+            return np.pad(values[flags], (0, width - len(flags)))
+
+        wide = self.features
+        features = Features(list(map(str, range(width))), *map(of_flags, (wide.types, wide.low, wide.high)))
+        form = replace(self.form, shape=(width,), features=features, sparse=False)
+        arrays = {name: of_flags(values) for name, values in vars(self.rules).items() if isinstance(values, np.ndarray)}
+        return FlagFlips(form, self.settings, Rules(**arrays, max_changed=self.rules.max_changed))
+
+    def moves_of(self, flipped: Sequence[Array]) -> Array:
+        """Gives the moves that flip these features, one list for each row."""
+        return np.array([np.pad(own, (0, self._slots - len(own)), constant_values=-1) for own in flipped])
 
     def start(self, seeds: Tensor) -> Tensor:
         return seeds.new_full((len(seeds), self._slots), -1)
@@ -75,7 +93,7 @@ class FlagFlips(FeaturesConstraint):
         return torch.cat([features.to(moves), moves], dim=1).gather(1, kept).masked_fill(rank.isneginf(), -1)
 
     def sample(self, seeds: Tensor, streams: Streams) -> Tensor:
-        features = self.on(seeds, self._free)[streams.integers(len(self._free), self._slots)]
+        features = self.on(seeds, self.free)[streams.integers(len(self.free), self._slots)]
         allowed = (self.on(seeds, self._may_set)[features], self.on(seeds, self._may_clear)[features])
         return torch.where(self._directions(seeds.gather(1, features), *allowed) != 0, features, -1).to(seeds)
 

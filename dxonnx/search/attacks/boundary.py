@@ -89,4 +89,5 @@ class BoundaryAttack(Ascent[BoundaryState]):
         super().offer_candidates(batch, gap)
 
     def retire(self, batch: BoundaryState, rows: Array) -> None:
+        super().retire(batch, rows)
         self._report(batch.work_row[rows], batch.best_gap.cpu().numpy()[rows])

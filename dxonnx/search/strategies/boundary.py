@@ -13,7 +13,8 @@ from dxonnx.search.attacks.text_edits import edit_passes
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.strategies.crossings import QUICK_STEPS, CrossingPlanner
-from dxonnx.search.strategies.random import chance_steps, random_passes
+from dxonnx.search.strategies.random import chance_steps, closing_passes, random_passes
+from dxonnx.search.tables.drafts import draft_passes
 from dxonnx.search.tools import SearchTools
 
 _BUDGET_A_LONG_PUSH = 80
@@ -35,17 +36,20 @@ class Boundary(Strategy):
         if (listing := constraint.listing()) is not None:
             yield from scan(tools, progress, listing)
             return
+        yield from draft_passes(tools, progress, self.plan)
         if constraint.blind:
             yield evolve(tools, progress, opening_steps(budget))
         if tools.predictions.has_rivals:
-            yield from CrossingPlanner(tools, progress, budget // 2 if constraint.blind else budget).passes()
+            yield from CrossingPlanner(
+                tools, progress, budget // 2 if constraint.blind else budget, breeds=True
+            ).passes()
         if tools.context.oracle.objective.needs_wide_margin:
             yield from margin_passes(tools, progress)
         if constraint.blind:
             yield from random_passes(tools, progress, chance_steps(budget))
             yield evolve(tools, progress, budget)
         # A gradient says nothing of what lies beyond a plateau or a cliff, so no seed is given up on its word.
-        yield from random_passes(tools, progress, budget)
+        yield from closing_passes(tools, progress)
 
 
 def margin_passes(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:

@@ -1,17 +1,32 @@
 """The `random` strategy: independent random moves, as the baseline for the others."""
 
+import math
 from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
 
 from dxonnx.inputs.form import Array
-from dxonnx.search.attack import Attack, Pass, one_pass
+from dxonnx.search.attack import Attack, Pass, Settled, Work
 from dxonnx.search.batch import BatchState
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.tools import SearchTools
+from dxonnx.search.verifier import Candidates
 from dxonnx.streams import mix
 
 _DEFAULT_STEPS = 100
 _TIMES_TO_SPARE = 6
+_MOVES_AT_ONCE = 16
+"""Few seeds are left for the late passes, so where a row is cheap, each seed has this many moves side by side."""
+_MOST_VALUES_AT_ONCE = 4096
+"""A larger input is never cheap, whatever the models."""
+_SURVEY = 15
+"""The closing moves that every seed gets. They show how far chance moves its gap."""
+_FLAT = 0.05
+"""Gradients that took less than this share off a gap were on a plateau, and can't tell where it ends."""
+_CLEARLY = 4
+"""As a multiple of the spread of the random moves' gaps, which is itself three to five standard deviations."""
 
 
 class Random(Strategy):
@@ -35,28 +50,97 @@ def random_passes(tools: SearchTools, progress: ConstraintProgress, steps: int) 
     So a strategy that ends with them finds whatever `random` finds in the steps that are left. The passes double,
     so that a run which is cut short has tried every seed.
     """
-    for turn in range(steps.bit_length()):
-        drawn = 2**turn - 1
-        yield one_pass(RandomSearch(tools, progress, drawn), min(2**turn, steps - drawn))
+    return _Draws(tools, progress, steps, closing=False).passes()
+
+
+def closing_passes(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
+    """Spends the steps that a search by gradients has left on the same moves, for the seeds where they can matter."""
+    return _Draws(tools, progress, tools.context.steps, closing=True).passes()
+
+
+class _Draws:
+    """Plans `steps` random moves for each seed. If they are `closing`, a seed gets them only while they promise."""
+
+    def __init__(self, tools: SearchTools, progress: ConstraintProgress, steps: int, closing: bool) -> None:
+        self.tools = tools
+        self.progress = progress
+        self._steps = steps
+        self._usual = math.ceil(steps / _TIMES_TO_SPARE) if closing else steps
+        self._for_all = min(_SURVEY, self._usual) if closing else steps
+        self._least_gap = np.full(len(progress.open), np.inf)
+        self._largest_gap = np.full(len(progress.open), -np.inf)
+        small = math.prod(progress.constraint.form.shape) <= _MOST_VALUES_AT_ONCE
+        self._at_once = _MOVES_AT_ONCE if small and tools.context.has_cheap_rows else 1
+
+    def passes(self) -> Iterator[Pass]:
+        for turn in range(self._steps.bit_length()):
+            yield partial(self._works, 2**turn - 1, min(2 ** (turn + 1) - 1, self._steps))
+
+    def _works(self, first: int, end: int, index: Array) -> Iterator[Work]:
+        """Yields one step after another, for the moves with the numbers from `first` up to `end`."""
+        drawn = first
+        while drawn < end:
+            index = index[self.progress.open[index] & (self.progress.spent[index] < self.tools.context.steps)]
+            if drawn >= self._for_all:
+                index = index[self._promise(index, drawn)]
+            if not len(index):
+                return
+            count = min(self._at_once, *(stop - drawn for stop in (end, self._for_all, self._usual) if stop > drawn))
+            attack = RandomSearch(self, first, np.tile(np.arange(count) + drawn - first, len(index)))
+            yield Work(attack, index.repeat(count), 1)
+            drawn += count
+
+    def _promise(self, index: Array, drawn: int) -> Array:
+        """Tells which seeds get more moves, after `drawn`.
+
+        Those that chance came near on, or that the gradients failed on, get all. The others get the usual number,
+        unless the gradients clearly outdid chance, and chance stayed clearly short.
+        """
+        least = self._least_gap[index]
+        gained = np.array([self.progress.gained.get(seed, 0.0) for seed in index.tolist()])
+        with np.errstate(invalid="ignore"):
+            spread = self._largest_gap[index] - least
+        needless = (least > spread) & (gained > np.maximum(spread, _FLAT * least))
+        if drawn < self._usual:
+            # A few greedy choices, such as of a place, may hold all the effect, and a short survey miss them.
+            needless &= (np.minimum(gained, least) > _CLEARLY * spread) & self.progress.constraint.smooth
+        return np.asarray(~needless)
+
+    def observe(self, attack: "RandomSearch", candidates: Candidates) -> None:
+        """Notes how far the judged moves were from a finding, where a later choice rests on that."""
+        if self._for_all < self._steps:
+            expected = self.tools.verifier.expect(
+                attack.constraint, candidates.index, candidates.moves, candidates.inputs
+            )
+            gaps = attack.oracle.gap(candidates.verdicts.scores, expected)
+            np.fmin.at(self._least_gap, candidates.index, gaps)
+            np.fmax.at(self._largest_gap, candidates.index, gaps)
 
 
 class RandomSearch(Attack[BatchState]):
-    """Offers a fresh random move for each row at every step."""
+    """Offers one random move for each row."""
 
     state = BatchState
 
-    def __init__(self, tools: SearchTools, progress: ConstraintProgress, drawn: int) -> None:
-        """`drawn` is how many random moves each seed has had."""
-        super().__init__(tools, progress)
-        self._drawn = drawn
+    def __init__(self, draws: _Draws, first: int, numbers: Array) -> None:
+        """`first` is the number of the pass's first move, and `numbers` counts each row's move from there."""
+        super().__init__(draws.tools, draws.progress)
+        self._draws = draws
+        self._first = first
+        self._numbers = numbers
 
     def prepare(self, batch: BatchState, work_rows: Array) -> None:
         index = self.context.on_device(batch.index)
-        batch.key = mix(index, self.context.settings.rng_seed, self.progress.id, self.progress.cycle, self._drawn)
+        batch.key = mix(index, self.context.settings.rng_seed, self.progress.id, self.progress.cycle, self._first)
+        batch.age = self.context.on_device(self._numbers[work_rows])
 
     def advance(self, batch: BatchState) -> None:
         batch.candidates = self.constraint.sample(batch.seeds, batch.streams())
         batch.ready = batch.full(True)
+
+    def settle(self, batch: BatchState, rows: Array, candidates: Candidates) -> Settled:
+        self._draws.observe(self, candidates)
+        return super().settle(batch, rows, candidates)
 
 
 STRATEGY = Random()

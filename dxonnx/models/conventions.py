@@ -415,8 +415,6 @@ class _ScaleFit(NamedTuple):
     @classmethod
     def of(cls, model: Model, sample: Sample, task: Task) -> "_ScaleFit | None":
         """Gives None if the model overflows or has one output for all seeds. Without classes, all scales tie."""
-        from scipy.special import entr, softmax
-
         count = len(sample[0])
         few = rows_of(sample, np.linspace(0, count - 1, min(count, _WEIGHED_ROWS)).astype(np.intp))
         output = model.outputs[0]
@@ -429,6 +427,10 @@ class _ScaleFit(NamedTuple):
             return cls(1, 1)
         if np.median(np.ptp(np.sort(logits, axis=1)[:, -2:], axis=1)) > _OVERDRIVEN:
             return cls(0, 0)
-        shares = softmax(logits, axis=1)
-        information = entr(shares.mean(axis=0)).sum() - entr(shares).sum(axis=1).mean()
+        shares = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+        information = _entropy(shares.mean(axis=0)) - _entropy(shares).mean()
         return cls(float(information / math.log(max(min(logits.shape), 2))), float(shares.max(axis=1).mean()))
+
+
+def _entropy(shares: Array) -> Array:
+    return np.asarray(-(shares * np.log(np.where(shares > 0, shares, 1))).sum(axis=-1))

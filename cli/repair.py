@@ -23,7 +23,13 @@ dxonnx diff float.onnx mended.onnx --seeds samples/
     "--max-nodes",
     type=click.IntRange(min=0),
     metavar="N",
-    help="The most nodes to put back in float.  [default: half of them, and at least 4]",
+    help="The most nodes to put back in float.  [default: half, and at least 4; any of a generator's 4-bit layers]",
+)
+@click.option(
+    "--max-time",
+    type=options.POSITIVE,
+    metavar="SECONDS",
+    help="The time to choose a repair in. The best so far is then verified.  [default: 300 for a text generator]",
 )
 @click.option("--float-only", is_flag=True, help="Only put nodes back in float, and calibrate nothing again.")
 @options.option(

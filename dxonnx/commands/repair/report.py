@@ -1,6 +1,7 @@
 """What a `repair` came to, for the terminal, notebooks and a page."""
 
 import json
+import shlex
 from collections.abc import Iterator
 
 from dxonnx.commands.diff.records import Precision
@@ -9,9 +10,10 @@ from dxonnx.commands.repair.records import ModelFigures, RepairChanges, RepairOu
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, cause_sentences, percent
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult
-from dxonnx.text import amount, counted
+from dxonnx.text import amount, counted, some
 
 _RANGES_SHOWN = 8
+_NODES_SHOWN = 12
 
 
 class Repair(RepairChanges, RecordResult):
@@ -128,12 +130,14 @@ def _node_blocks(result: Repair) -> Iterator[Block]:
     if result.precision == "full":
         yield f"The copy is at full precision, and these were taken from the original: {', '.join(result.nodes)}."
         return
-    yield f"Back in float: {', '.join(result.nodes)}."
+    yield f"Back in float: {some(result.nodes, _NODES_SHOWN)}."
     if result.nodes_to_exclude is None:
         yield "Nodes without a name go by their outputs here. Name them in the original to exclude them in other tools."
     else:
         argument = "node_block_list" if result.precision == "half" else "nodes_to_exclude"
         yield f"{argument}={json.dumps(result.nodes_to_exclude, ensure_ascii=False)}"
+    if result.builder_option:
+        yield f"For onnxruntime-genai's builder: --extra_options {shlex.quote(result.builder_option)}"
 
 
 def opening(result: Repair) -> Opening:

@@ -58,7 +58,7 @@ def other_outputs(file: ModelFile) -> list[str]:
 def _parsed(tokenizer: str | None) -> Any:
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_str(tokenizer)
+    return Tokenizer.from_str(tokenizer or "")
 
 
 def vocabulary_size(tokenizer: str | None) -> int:

@@ -71,11 +71,12 @@ def load(folder: Path, job: Job) -> PretrainedGenerator:
         raise ModelError(problem, "Name a function that loads it, as file.py:function with --allow-code.")
     if stated.get("auto_map") and stated.get("model_type") not in transformers.CONFIG_MAPPING:
         job.need_trust(folder, "a model with code of its own")
+    loader: Any = transformers.AutoModelForCausalLM
     logging: Any = transformers.utils.logging
     shows_progress = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     try:
-        module, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        module, loading = loader.from_pretrained(
             folder,
             dtype=torch.float32,
             local_files_only=True,

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dxonnx.commands.diff.generation.records import Continuation, DecodingCheck, GenerationDiff
+from dxonnx.commands.diff.generation_records import Continuation, DecodingCheck, GenerationDiff
 from dxonnx.runs.records import Breakdown, Cause, GateResult, Prediction, Record
 
 Precision = Literal["full", "half", "int8"]

@@ -12,7 +12,7 @@ import numpy as np
 from dxonnx.commands.diff.comparison import OutputComparison
 from dxonnx.commands.diff.equality import JUMP, TIMES_MEASURED, Equality, Rounding
 from dxonnx.commands.diff.generation.positions import Positions
-from dxonnx.commands.diff.generation.records import GenerationDiff, Place
+from dxonnx.commands.diff.generation_records import GenerationDiff, Place
 from dxonnx.commands.diff.limits import Limits
 from dxonnx.commands.diff.records import OutputDiff
 from dxonnx.errors import ModelError

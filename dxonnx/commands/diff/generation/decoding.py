@@ -16,7 +16,7 @@ from dxonnx.commands.diff.gates import fault
 from dxonnx.commands.diff.generation.comparison import LAST_STEPS, GenerationComparison, Longest, generator
 from dxonnx.commands.diff.generation.gates import length_gates
 from dxonnx.commands.diff.generation.positions import Positions
-from dxonnx.commands.diff.generation.records import Continuation, DecodingCheck
+from dxonnx.commands.diff.generation_records import Continuation, DecodingCheck
 from dxonnx.errors import ModelError
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
@@ -207,9 +207,8 @@ class _Trial:
         own = self._original.preprocessor
         ends = list(own.files.end_tokens)
         first, second = (new[: int(np.append(np.isin(new, ends), True).argmax()) + 1] for new in written)
-        shared = next(
-            (index for index, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1]), None
-        )
+        count = min(len(first), len(second))
+        shared = int(np.append(first[:count] != second[:count], True).argmax())
         before = own.spelled(prompt)
         together = own.spelled(np.append(prompt, first[:shared]))
         ours, theirs = (own.spelled(np.append(prompt, new))[len(together) :] for new in (first, second))
@@ -289,11 +288,8 @@ class _Trial:
             padded = model.read(ids[:taken], mask[:taken], steps, skips_padding=own.has_positions)
             return _Effect.between(alone, padded[mask[:taken] > 0])
 
-        if (
-            self._check(kind, f"{kind} in a batch of {rows}", ids, measure)
-            and not self.feeds
-            and self._original.has_graph
-        ):
+        failed = self._check(kind, f"{kind} in a batch of {rows}", ids, measure)
+        if failed and not self.feeds and self._original.has_graph:
             self.feeds = [self._original.feed_of_ids(ids[0], mask[0])]
 
 

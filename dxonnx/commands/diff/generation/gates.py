@@ -6,7 +6,7 @@ from dxonnx.commands.diff.equality import Equality
 from dxonnx.commands.diff.gates import doubt, fault
 from dxonnx.commands.diff.generation.comparison import GenerationComparison
 from dxonnx.commands.diff.generation.positions import Positions
-from dxonnx.commands.diff.generation.records import GenerationDiff
+from dxonnx.commands.diff.generation_records import GenerationDiff
 from dxonnx.commands.diff.limits import Limits
 from dxonnx.commands.diff.loss_gates import EXCLUDED, LOST_BEYOND_CHANCE, lost_classes, settles
 from dxonnx.commands.diff.records import OutputDiff
@@ -120,7 +120,7 @@ def _agreement_gate(subject: str, output: OutputDiff, limit: float) -> GateResul
 def _loss_gate(subject: str, output: OutputDiff, figures: GenerationDiff) -> GateResult:
     loss, limit = output.loss or 0.0, output.max_loss
     low, high = bounds = output.loss_interval
-    detail = f"with a KL of {output.kl:.3g}, it loses {loss:.1%} of {output.loss_of} ({low:.1%} to {high:.1%})"
+    detail = f"it loses {loss:.1%} of {output.loss_of} ({low:.1%} to {high:.1%})"
     settled = settles(loss, bounds, limit)
     if settled:
         detail += f", {'above' if loss > limit else 'within'} the limit of {limit:.1%}"

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from dxonnx.commands.diff.generation.records import LengthRange
+from dxonnx.commands.diff.generation_records import LengthRange
 from dxonnx.commands.diff.loss_gates import loss_bounds, seeds_needed
 from dxonnx.inputs.form import Array
 from dxonnx.models.prompts import Window
@@ -53,7 +53,7 @@ class Positions:
 
     @property
     def finite(self) -> Self:
-        return self.take(self.found["finite"].all(axis=1))
+        return self.take(np.asarray(self.found["finite"].all(axis=1)))
 
     @property
     def one_is_not_finite(self) -> int:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from dxonnx.commands.diff.generation.records import DecodingCheck, GenerationDiff
+from dxonnx.commands.diff.generation_records import DecodingCheck, GenerationDiff
 from dxonnx.commands.diff.records import CopyDiff, OutputDiff
 from dxonnx.reports.blocks import Table, listed, percent
 from dxonnx.reports.segments import Panel
@@ -14,7 +14,7 @@ _CHARACTERS_BEFORE = 40
 _SUBJECTS = {"cache": "The cache", "left padding": "Left padding", "right padding": "Right padding"}
 _EXCUSES = {
     "not supported": "because GroupQueryAttention takes padding only on the right",
-    "as the original": "as it does the original's",
+    "as the original": "as it does those of the original when that is fed alike",
 }
 
 
@@ -86,7 +86,7 @@ def panels(copies: Sequence[CopyDiff]) -> list[Panel]:
             "A sound copy does as well far into a text as at its start.",
         ),
         Panel(
-            Table(["Copy", "Fed with", "Outcome", "Original", "Copy"], checks, "The cache and padding", 3),
+            Table(["Copy", "Fed with", "Outcome", "Original's KL", "Its KL"], checks, "The cache and padding", 3),
             "Each figure is a model's KL from its own single pass. For joined seeds, it is that from the original.",
         ),
     ]

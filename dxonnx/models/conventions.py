@@ -428,9 +428,10 @@ class _ScaleFit(NamedTuple):
         if np.median(np.ptp(np.sort(logits, axis=1)[:, -2:], axis=1)) > _OVERDRIVEN:
             return cls(0, 0)
         shares = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
-        information = _entropy(shares.mean(axis=0)) - _entropy(shares).mean()
+        information = _nats(shares.mean(axis=0)) - _nats(shares).mean()
         return cls(float(information / math.log(max(min(logits.shape), 2))), float(shares.max(axis=1).mean()))
 
 
-def _entropy(shares: Array) -> Array:
+def _nats(shares: Array) -> Array:
+    """Gives the entropy of each distribution along the last axis."""
     return np.asarray(-(shares * np.log(np.where(shares > 0, shares, 1))).sum(axis=-1))

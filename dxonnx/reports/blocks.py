@@ -24,6 +24,12 @@ class Table:
     text_columns: int = 1
     """The columns after these hold figures."""
 
+    def without(self, heading: str) -> "Table":
+        """Drops one column, for a terminal that has no room for it."""
+        at = self.header.index(heading)
+        header, *rows = ([*row[:at], *row[at + 1 :]] for row in (self.header, *self.rows))
+        return Table(header, rows, self.title, self.text_columns - (at < self.text_columns))
+
 
 @dataclass(frozen=True)
 class Share:

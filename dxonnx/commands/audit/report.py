@@ -78,8 +78,7 @@ class Audit(AuditRecord, RecordResult):
         # The opening says what was left open, and a defect is its own evidence.
         evidence: list[Block | None] = []
         if not self.defects and (checks := self._check_table("passed")):
-            header, *rows = ([*row[:2], *row[3:]] for row in (checks.header, *checks.rows))
-            evidence += [Table(header, rows, text_columns=2), _WHAT_A_GAP_IS]
+            evidence += [checks.without("Nearest to a defect"), _WHAT_A_GAP_IS]
         if len(self.models) - len(self.against) > 1:
             evidence.append(self._ranking_table())
         return self.opening().blocks(*evidence)

@@ -200,9 +200,9 @@ def _evidence(result: Diff) -> Iterator[str]:
 
 def _remarks(result: Diff) -> Iterator[str]:
     """Yields how the copies were compared."""
-    yield from (
-        f"{copy.name} was also tried with {listed(copy.exercised)}." for copy in result.copies if copy.exercised
-    )
+    for tried in dict.fromkeys(tuple(copy.exercised) for copy in result.copies if copy.exercised):
+        names = [copy.name for copy in result.copies if tuple(copy.exercised) == tried]
+        yield f"{listed(names)} {'were' if names[1:] else 'was'} also tried with {listed(tried)}."
     yield from task_sentences(result.tasks)
     if any(each.worst_channel is not None for copy in result.copies for each in copy.outputs):
         yield "The error is the worst channel's root mean square difference, over its spread across the seeds."

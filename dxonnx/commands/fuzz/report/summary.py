@@ -50,7 +50,9 @@ def brief(run: RunData) -> list[Block]:
     sentences = [*map(gate_sentence, info.gates), *start.sentences]
     if info.stopped != "finished":
         sentences.append(stop_sentence(info))
-    evidence: list[Block | None] = [constraint_table(info), proof_table(info)] if info.constraints[1:] else []
+    evidence: list[Block | None] = []
+    if info.constraints[1:]:
+        evidence += [constraint_table(info).without("95% interval"), proof_table(info)]
     if _asked_for_coverage(info):
         evidence += [coverage_table(info), uncovered_table(info), uncovered_advice(info)]
     return replace(start, sentences=sentences).blocks(*evidence)

@@ -12,9 +12,9 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Sample
 from dxonnx.models.model import Model
 from dxonnx.proofs.claims import Claim
+from dxonnx.proofs.errors import OUT_OF_TIME as OUT_OF_TIME
 from dxonnx.proofs.regions import Region
 
-OUT_OF_TIME = "the time for a proof ran out"
 WITHIN_SLACK = "an input comes within the slack for rounding of being a finding"
 
 

@@ -1,4 +1,6 @@
-"""What a part of a proof raises when it is asked for more than it covers."""
+"""Why a seed may stay open: it is beyond the solvers, or the time is up."""
+
+OUT_OF_TIME = "the time for a proof ran out"
 
 
 class NotCovered(Exception):

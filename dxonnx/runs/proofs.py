@@ -9,7 +9,7 @@ _NOT_REACHED = "the run ended first"
 _ASSUMES = (
     "each runtime computes what its model's file says, to within the slack",
     "the models are fed and read as this run did",
-    "an input keeps to the constraint, round one of these seeds",
+    "an input keeps to the constraint, near one of these seeds",
 )
 _SIZE_ROUNDING = 1e-4
 """As a share of a radius: a finding that lies this near to it may as well lie just outside."""

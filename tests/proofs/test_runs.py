@@ -137,6 +137,26 @@ def test_few_moves_are_all_tried_whatever_the_operators():
     assert decided(run) == ([], [2, 3], [0, 1, 4])
 
 
+def test_few_rows_are_all_tried_in_the_runtimes_themselves():
+    path = random_trees.ensemble("classes", 4, "m.onnx", "scaler")
+    seeds = random_trees.seeds(10, np.random.default_rng(2), missing=True)
+    rules = {"features": {"rules": [*random_trees.RULES[:3], {"match": ["3", "4"], "may": "stay"}]}}
+    run = dxonnx.fuzz(path, seeds, constraints=rules, strategy="random", steps=1, prove=True, shrink=False)
+
+    def classes(seed):
+        rows = random_trees.neighbours(seed)
+        return set(random_trees.outputs(path, rows[(rows[:, 3:] == seed[3:]).all(axis=1)]).argmax(axis=1))
+
+    assert run.info.proofs.proved == [index for index, seed in enumerate(seeds) if len(classes(seed)) == 1]
+    assert run.info.proofs.found and not run.info.proofs.open
+    assert list(run.info.proofs.constraints[0].methods) == ["trying every input"]
+
+
+def test_only_the_seeds_of_the_class_to_search_from_count():
+    run = dxonnx.fuzz(threshold_model(), **IMAGES, constraints={"lighting": {"max": 4}}, from_class=0)
+    assert decided(run) == ([0, 1], [2], [])
+
+
 def test_an_occlusion_in_one_place_is_a_box():
     # Its four pixels can raise the mean by up to a quarter of the way to white.
     images = IMAGES | {"seeds": np.array([40, 60], np.uint8)[:, None, None].repeat(4, axis=1).repeat(4, axis=2)}

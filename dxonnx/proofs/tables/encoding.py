@@ -91,7 +91,9 @@ class Encoding:
     def _require_rules(self) -> None:
         """Adds the one-hot groups, and those comparisons of the relations that are linear and always have to hold."""
         region = self._pieces.region
-        rules = [(dict.fromkeys(group.tolist(), 1.0) | {None: -1.0}, (1, -1)) for group in region.groups]
+        rules: list[tuple[dict[int | None, float], tuple[int, ...]]] = [
+            (dict.fromkeys(group.tolist(), 1.0) | {None: -1.0}, _SIDES["=="]) for group in region.groups
+        ]
         for comparison in (each for relation in region.relations for each in _always_true(relation.condition)):
             left, right = comparison.parts
             if (weights := _linear(Term("sum", (left, Term("neg", (right,)))))) is not None:

@@ -87,8 +87,8 @@ def _demands(region: Region, models: Sequence[TableModel]) -> tuple[Array, Array
         for columns, most in (*uses, (model.summed_columns, Dependence.AFFINE)):
             matters[model.owner[columns]] = True
             needs_listing[model.owner[columns[model.dependence[columns] > most]]] = True
-    for related in (*region.groups, *(list(each.condition.features()) for each in region.relations)):
-        matters[related] = True
+    matters[[feature for group in region.groups for feature in group]] = True
+    matters[[feature for relation in region.relations for feature in relation.condition.features()]] = True
     return matters[:FIXED], needs_listing[:FIXED]
 
 

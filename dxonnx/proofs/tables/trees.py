@@ -132,4 +132,5 @@ class Forest:
             paths = np.hstack([sides[0][:, taken[0]], sides[1][:, taken[1]]])
         reached = np.hstack(ends)
         nodes, trees, ways = reached[:, reached[1].argsort(kind="stable")]
-        return Pruned(*np.hstack(forks), ~nodes, ways, trees.searchsorted(np.arange(len(ensemble.roots))))
+        fork_tests, fork_ways = np.hstack(forks)
+        return Pruned(fork_tests, fork_ways, ~nodes, ways, trees.searchsorted(np.arange(len(ensemble.roots))))

@@ -38,6 +38,10 @@ Decision = tuple[Outcome, str]
 """An outcome, with the name of the method that gave it."""
 
 
+class _NoSuchMove(Exception):
+    """The constraint's moves miss one of the inputs that it allows, if only by the last bit."""
+
+
 class ProofJob:
     """One seed under one constraint. `decide` leaves in `found` the first input that is a finding, if any is."""
 
@@ -115,31 +119,42 @@ class ProofJob:
             return None
         if (region.counts[free] - 1).sum() <= most:
             values = {index: region.values(index) for index in free.tolist()}
-            if batches := self._combinations(region, values, most):
-                return self._try_all(batches, deadline)
-        if most == _FEW_INPUTS and len(free) > _FEW_FEATURES:
+            if outcome := self._try_combinations(region, values, most, deadline):
+                return outcome
+        has_trees = any(self._context.tree_models)
+        if not has_trees or (most == _FEW_INPUTS and len(free) > _FEW_FEATURES):
             return None
         deciding = self._solvers(deadline).deciding_values(region, self._extras)
-        if deciding is None or not (batches := self._combinations(region, deciding, most)):
-            return None
         self._has_failed = False
-        outcome = self._try_all(batches, deadline)
+        outcome = None if deciding is None else self._try_combinations(region, deciding, most, deadline)
         # An input that breaks the rules may stand for others that keep them.
         return None if isinstance(outcome, Proved) and self._has_failed else outcome
 
-    def _combinations(self, region: Region, values: dict[int, Array], most: int) -> Iterator[Tensor] | None:
-        """Gives the moves that combine these values of some indexes, in batches, or None if they are over `most`."""
+    def _try_combinations(
+        self, region: Region, values: dict[int, Array], most: int, deadline: Deadline
+    ) -> Outcome | None:
+        """Tries every way to combine these values of some indexes. Gives None if there are over `most`."""
+        context = self._context
         units = [Unit(index, own[own != region.seed[index]]) for index, own in values.items()]
         options = Options(region.seed, [unit for unit in units if len(unit.values)], region.max_changed)
         choices = options.every_choice(min(most, _MOST_CHOICES // max(len(units), 1)))
         if choices is None:
             return None
-        size = (
-            max(_VALUES_AT_ONCE // len(region.seed), 1)
-            if self._context.seeds.form.features
-            else self._context.batch_size
-        )
-        return (self._moves(options.rows(choices[start : start + size])) for start in range(0, len(choices), size))
+        size = max(_VALUES_AT_ONCE // len(region.seed), 1) if context.seeds.form.features else context.batch_size
+
+        def batches() -> Iterator[Tensor]:
+            for start in range(0, len(choices), size):
+                rows = options.rows(choices[start : start + size])
+                moves = self._moves(rows)
+                made = self._inputs(moves).reshape(rows.shape)
+                if not np.array_equal(made, rows.astype(made.dtype), equal_nan=True):
+                    raise _NoSuchMove
+                yield moves
+
+        try:
+            return self._try_all(batches(), deadline)
+        except _NoSuchMove:
+            return None
 
     def _try_all(self, batches: Iterable[Tensor], deadline: Deadline) -> Outcome:
         for moves in batches:
@@ -152,6 +167,9 @@ class ProofJob:
 
     def _seeds(self, count: int) -> Tensor:
         return self._context.tensor(self._seed.repeat(count, axis=0))
+
+    def _inputs(self, moves: Tensor) -> Array:
+        return self._context.stored(self.constraint.apply(self._seeds(len(moves)), moves))
 
     def _moves(self, inputs: Array) -> Tensor:
         """Gives the moves that make these flat inputs, or for lighting the nearest ones."""
@@ -183,7 +201,7 @@ class ProofJob:
         """Has the runtimes judge some moves, and gives the flat input of the first that is a finding."""
         constraint = self.constraint
         indexes = self._index.repeat(len(moves))
-        inputs = self._context.stored(constraint.apply(self._seeds(len(moves)), moves))
+        inputs = self._inputs(moves)
         verdicts = self._tools.verifier.judge(constraint, indexes, moves, inputs)
         self._tools.usage.queries += len(moves)
         for row in np.flatnonzero(verdicts.found).tolist():

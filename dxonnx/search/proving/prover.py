@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dxonnx.constraints.base import Constraint
 from dxonnx.constraints.noise import Noise
 from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.proofs.base import OUT_OF_TIME, Deadline, Open, Proved
@@ -31,7 +32,7 @@ _CHECKED_VALUES = 100_000
 _RADIUS_STEPS = 32
 """A radius of real numbers is found to within one such part of the constraint's."""
 _BREAKS_THE_RULES = "the seed breaks the rules as it is, or lacks a value that they need"
-_TIES = "the seed's two best classes tie, so there is no answer to hold it to"
+_NO_ANSWER = "the seed has no answer to be held to, as when its two best classes tie"
 _REFUSED = "the verifier refused the solver's input"
 
 Job = tuple[int, int]
@@ -101,8 +102,8 @@ class Prover:
         proof = self._blank(progress, index)
         unfit = self._context.unfit[progress.id]
         if not self._tools.predictions.searchable[index]:
-            if self._ties(index):
-                self._log(proof, reason=_TIES)
+            if self._is_asked_about(index):
+                self._log(proof, reason=_NO_ANSWER)
             return
         if unfit is not None and (unfit[index] if unfit.dtype == bool else index in unfit):
             self._log(proof, reason=_BREAKS_THE_RULES)
@@ -121,13 +122,17 @@ class Prover:
                 self._require_time()
             self._log(proof, reason=reason)
 
-    def _ties(self, index: int) -> bool:
-        """Tells whether a seed that isn't searched is one that the run asks about, and no finding as it is."""
-        task = self._context.task.parts[0]
-        answers = self._context.task.labels.main_answers(self._tools.predictions.answers[index])
-        if not isinstance(task, Classification) or len(answers) > 1 or answers[0] is None:
+    def _is_asked_about(self, index: int) -> bool:
+        """Tells whether a seed is of the class to search from, if there is one, and the models agree on it."""
+        task = self._context.task
+        first, *others = answers = self._tools.predictions.answers[index]
+        if first is None or any(other is None or task.differ(first, other) for other in others):
             return False
-        return task.from_class in (None, answers[0]) and answers[0] != task.to_class
+        main = task.parts[0]
+        if not isinstance(main, Classification):
+            return True
+        own = task.labels.main_answers(answers)[0]
+        return main.from_class in (None, own) and own != main.to_class
 
     def _measure_radius(self, progress: ConstraintProgress, index: int, proof: Proof | None) -> None:
         """Bisects between no noise and the least at which the seed is known to break or to stay open."""
@@ -212,6 +217,6 @@ class Prover:
         self._writer.add_proofs([proof])
 
 
-def _whole_radius(noise: Noise) -> float:
+def _whole_radius(noise: Constraint) -> float:
     """Gives the bound of noise, in the norm that the sizes of its findings are in."""
     return float(noise.settings.linf or noise.settings.l2)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dxonnx.commands.fuzz.report.overview import constraint_label
+from dxonnx.proofs.errors import OUT_OF_TIME
 from dxonnx.reports.blocks import Block, Table, listed
 from dxonnx.reports.charts import Chart, Point, line_chart
 from dxonnx.reports.segments import Panel
@@ -57,6 +58,9 @@ def proof_sentences(info: RunInfo) -> Iterator[str]:
     within = "any of the constraints" if info.constraints[1:] else "the constraint"
     by_solver = sum(each.found_by_solver for each in proofs.constraints)
     added = f" The solvers made {counted(by_solver, 'finding')} that the search had missed." if by_solver else ""
+    if not (proofs.proved or proofs.open):
+        yield f"Every seed has a finding, so none could be proved sound.{added}"
+        return
     yield (
         f"Proved that {len(proofs.proved):,} of {everyone} can have no finding within {within} "
         f"({len(proofs.found):,} found, {len(proofs.open):,} open).{added}"
@@ -65,7 +69,8 @@ def proof_sentences(info: RunInfo) -> Iterator[str]:
     if proofs.open and reasons:
         count, reason, constraint = max(reasons)
         under = f" under {constraint_label(info, constraint)}" if info.constraints[1:] else ""
-        yield f"{'One is' if count == 1 else f'{count:,} are'} open{under} because {reason}."
+        remedy = " To give each more, raise --proof-time." if reason == OUT_OF_TIME else ""
+        yield f"{'One is' if count == 1 else f'{count:,} are'} open{under} because {reason}.{remedy}"
 
 
 def proof_table(info: RunInfo) -> Table | None:
@@ -115,7 +120,11 @@ def _radii(run: RunData, constraint: int) -> Radii | None:
 
     proofs.sort(key=lambda proof: (breaks_at(proof), proof.radius, proof.seed_index))
     rows = [
-        [each.seed, amount(each.radius), "no finding" if math.isinf(breaks_at(each)) else amount(breaks_at(each))]
+        [
+            each.seed,
+            amount(each.radius or None),
+            "no finding" if math.isinf(breaks_at(each)) else amount(breaks_at(each)),
+        ]
         for each in proofs[:_MOST_SEEDS]
     ]
     header = ["Seed", "Proved up to", "Breaks at"]

@@ -1,10 +1,8 @@
 """Decodes one image file to upright 8-bit pixels, whatever its depth and its transparency."""
 
-import struct
 import warnings
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,12 +30,6 @@ _MOSTLY = 0.75
 """A drawing that is this much white is lost on white."""
 _CLEAR_GROUND = 0.25
 """With less of it clear, a picture is no drawing on a ground: it may be a page with round corners."""
-_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_PLAIN_PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB"}
-"""By the end of the header: eight bits, grey or in colour, and not interlaced."""
-_PLAIN_PNG_CHUNKS = (b"IHDR", b"IDAT", b"IEND", b"pHYs", b"gAMA", b"sRGB", b"cHRM", b"tIME", b"bKGD")
-"""None of the others can be passed over: they may hold transparency, frames or an orientation."""
-_SMALL_PNG_BYTES = 2**16
 
 
 def depth_for(peak: int) -> int | None:
@@ -94,33 +86,6 @@ def _faults_as_causes() -> Iterator[None]:
         raise SeedError(reason(error)) from error
 
 
-def _small_plain_png(path: Path) -> Image.Image | None:
-    """Decodes a small, whole PNG that holds only opaque pixels, and gives None for any other file.
-
-    Pillow takes several times as long to open such a file as to decode it.
-    """
-    with suppress(OSError, ValueError, struct.error):
-        with open(path, "rb", buffering=0) as file:
-            data = file.read(_SMALL_PNG_BYTES)
-        mode, size = _PLAIN_PNG_MODES.get(data[24:29]), struct.unpack_from(">II", data, len(_PNG_START))
-        if not (mode and data.startswith(_PNG_START) and 0 < size[0] * size[1] <= limits.IMAGE_PIXELS):
-            return None
-        start, compressed = 8, b""
-        kinds: list[bytes] = []
-        while b"IEND" not in kinds[-1:]:
-            length, kind = struct.unpack_from(">I4s", data, start)
-            end = start + 8 + length
-            is_whole = struct.unpack_from(">I", data, end)[0] == zlib.crc32(data[start + 4 : end])
-            is_in_order = kind == b"IEND" or (kinds[-1] == kind == b"IDAT" if compressed else kind not in kinds)
-            if not (is_whole and is_in_order and kind in _PLAIN_PNG_CHUNKS):
-                return None
-            compressed += data[start + 8 : end] if kind == b"IDAT" else b""
-            kinds.append(kind)
-            start = end + 4
-        return Image.frombytes(mode, size, compressed, "zip", mode)
-    return None
-
-
 @dataclass
 class ImageDecoder:
     """Decodes the pictures of image files.
@@ -140,8 +105,6 @@ class ImageDecoder:
 
     def open(self, page: Page) -> Image.Image:
         """Gives an image of mode L or RGB. Raises `SeedError` with the bare cause."""
-        if page.index is None and page.path.name.endswith((".png", ".PNG")) and (plain := _small_plain_png(page.path)):
-            return plain
         with _faults_as_causes():
             if page.index is None:
                 with Image.open(page.path, formats=_FORMATS) as file:
@@ -185,7 +148,7 @@ class ImageDecoder:
     def _opaque(self, image: Image.Image) -> Image.Image:
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
         if not image.has_transparency_data:
-            return image.convert(mode)
+            return image if image.mode == mode else image.convert(mode)
         # The colour under a clear pixel is arbitrary, so use what a viewer shows.
         image = image.convert("RGBA")
         ground = self.background or "white"

@@ -1,12 +1,14 @@
 """What a text generator's files say of it: its cache, its context, its end tokens and its chat template."""
 
 import datetime
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
+from dxonnx.converters.frameworks.originals import is_pretrained_folder
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.model_files.descriptions import side_file
 from dxonnx.model_files.descriptions.base import json_object
@@ -17,6 +19,7 @@ from dxonnx.text import read_text, reason
 TEXT = "{text}"
 """Stands for a seed's text in a chat template."""
 _GENAI = "genai_config.json"
+_EXPORTS = ("model.onnx", "decoder_model_merged.onnx")
 _CACHE = re.compile(r"past(_key_values?)?(?=$|[._])")
 _OF_AN_ENCODER = re.compile(r"^(encoder_|decoder_input_ids)|^past.*(encoder|cross)")
 _TOKENIZERS_KEPT = 2
@@ -86,13 +89,18 @@ def _encoder_decoder(name: object) -> ModelError:
 
 
 def decoder_in(path: Path) -> Path:
-    """Gives the model that a folder of onnxruntime-genai's holds, and any other path as it is."""
-    if (path / "config.json").is_file() and _read(path / "config.json", "is_encoder_decoder") is True:
+    """Gives the model in a folder that onnxruntime-genai or Optimum has written, and any other path as it is."""
+    if not os.path.isdir(path):
+        return path
+    if _read(path / "config.json", "is_encoder_decoder") is True:
         raise _encoder_decoder(path)
     if _read(path / _GENAI, "model.encoder") or _read(path / _GENAI, "model.encoder_decoder_init"):
         raise _encoder_decoder(path)
     name = _read(path / _GENAI, "model.decoder.filename")
-    return path / Path(name).name if isinstance(name, str) else path
+    if isinstance(name, str):
+        return path / Path(name).name
+    is_export = (path / "config.json").is_file() and not is_pretrained_folder(path)
+    return next((path / name for name in _EXPORTS if is_export and (path / name).is_file()), path)
 
 
 def _read(path: Path | None, keys: str) -> Any:

@@ -60,7 +60,7 @@ def test_the_figures_are_those_of_a_separate_computation():
     assert figures["perplexity_ratio"] == pytest.approx(np.exp(gaps.mean()), 1e-5)
     seed, index = divmod(kl.argmax(), len(TEXTS[0]))
     worst = figures["worst_places"][0]
-    assert (worst["seed"], worst["position"]) == (f"text {seed}", index + 1)
+    assert (worst["seed"], worst["position"]) == (f"texts[{seed}]", index + 1)
     assert TEXTS[seed][: index + 1].endswith(worst["before"].lstrip("…"))
 
     written = result.copies[0].continuations[0]
@@ -85,6 +85,11 @@ def test_a_folder_of_onnxruntime_genai_is_a_model_and_has_to_give_the_size_of_it
     with pytest.raises(ModelError, match="how large its cache is"):
         diff(copy)
     assert diff(copy, TEXTS[:2], config={"models": {"copy": {"head_size": 16}}}).passed
+
+
+def test_a_folder_of_optimum_is_a_model():
+    decoder("export/model.onnx").with_name("config.json").write_text('{"n_positions": 30}')
+    assert diff("export", TEXTS[:2]).copies[0].outputs[0].generation.longest == 30
 
 
 @pytest.mark.parametrize("options", [{}, LOSSY])

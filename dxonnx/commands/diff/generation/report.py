@@ -65,7 +65,7 @@ def panels(copies: Sequence[CopyDiff]) -> list[Panel]:
             copy.name,
             _kl(output.kl),
             *map(_kl, figures.kl_percentiles.values()),
-            " to ".join(f"{each:,.2f}" for each in figures.perplexity) if figures.perplexity else "-",
+            "{1:,.2f} against {0:,.2f}".format(*figures.perplexity) if figures.perplexity else "-",
         ]
         for copy, output, figures in own
     ]
@@ -78,7 +78,8 @@ def panels(copies: Sequence[CopyDiff]) -> list[Panel]:
     return [
         Panel(
             Table(["Copy", "Mean", "Median", "90%", "99%", "Largest", "Perplexity"], spread, "KL divergence"),
-            "The KL divergence from the original is in nats, over all tokens. The original's perplexity comes first. "
+            "The KL divergence from the original is in nats, over all tokens. "
+            "The perplexity is the copy's against the original's. "
             "The error is the logits' root mean square difference, over their spread.",
         ),
         Panel(

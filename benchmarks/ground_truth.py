@@ -46,6 +46,23 @@ def lines_read(shares: np.ndarray, lines: np.ndarray) -> float:
     return float(np.mean([ours == list(line) for ours, line in zip(read, lines, strict=True)]))
 
 
+def tag_f1(shares: np.ndarray, tags: np.ndarray) -> float:
+    """Micro-averaged over the frames, for the classes other than 0."""
+    classes = range(1, shares.shape[2])
+    return float(metrics.f1_score(tags.ravel(), shares.argmax(axis=2).ravel(), labels=classes, average="micro"))
+
+
+def active_f1(shares: np.ndarray, active: np.ndarray) -> float:
+    """Of the active frames of all the clips."""
+    return float(metrics.f1_score(active.ravel(), shares.ravel() > 0.5))
+
+
+def reciprocal_rank(scores: np.ndarray, relevant: np.ndarray) -> float:
+    """The mean over the queries. `relevant` has a row for each, with one passage marked."""
+    scores = scores.reshape(relevant.shape)
+    return float(np.mean(1 / (scores >= scores[relevant][:, None]).sum(axis=1)))
+
+
 def mean_average_precision(output: np.ndarray, anchors: np.ndarray) -> float:
     """The mean over the classes, and over IoUs of 0.5 and 0.75. `anchors` are those of `scenes.Scenes`."""
     hits: list[tuple[float, int, float, bool]] = []

@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks import common, copies, ground_truth, text
+from benchmarks import common, copies, ground_truth, sound, text
 from benchmarks.quantizing import MEAN, STD
 from dxonnx.sample_models import mnist, scenes, training
 
@@ -29,6 +30,12 @@ _TESTS = 2000
 _SCENES = 1000
 _LINE_DIGITS = 5
 _PRINTED_LINES = 250
+_QUERIES = 100
+_PASSAGES = 4
+_CLIPS = 150
+_CLIP_FRAMES = 48
+_SPEECH_LEVEL = 0.05
+"""A frame holds speech where the clean recording's amplitude is above this share of its loudest frame's."""
 _CENTRED = {"divide": 255, "mean": [0.5] * 3, "std": [0.5] * 3}
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -48,6 +55,10 @@ class Family:
     """Copies that exist already, where none are to be made."""
     quantizer: dict[str, Any] = field(default_factory=dict)
     """Options of `copies.quantized`."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """The rest of the config."""
+    run: Callable[[onnxruntime.InferenceSession], np.ndarray] | None = None
+    """Gives a model's output on all the test inputs, where feeding it `tensors` doesn't."""
 
     @property
     def name(self) -> str:
@@ -106,6 +117,12 @@ def _cifar(original: Path, score: Any = ground_truth.accuracy, **rest: Any) -> F
     return Family(original, arrays["x"], tensors, arrays["y"], score, {"divide": 255, "mean": MEAN, "std": STD}, **rest)
 
 
+def _feeds(encodings: list[Any]) -> list[dict[str, Any]]:
+    return [
+        {"input_ids": [x.ids], "attention_mask": [x.attention_mask], "token_type_ids": [x.type_ids]} for x in encodings
+    ]
+
+
 def _reviews(name: str, score: Any) -> Family:
     from tokenizers import Tokenizer
 
@@ -114,10 +131,7 @@ def _reviews(name: str, score: Any) -> Family:
         rows = list(csv.DictReader(file))
     tokenizer = Tokenizer.from_file(str(original.with_name("tokenizer.json")))
     tokenizer.no_padding()
-    feeds = [
-        {"input_ids": [each.ids], "attention_mask": [each.attention_mask], "token_type_ids": [each.type_ids]}
-        for each in tokenizer.encode_batch([row["text"] for row in rows])
-    ]
+    feeds = _feeds(tokenizer.encode_batch([row["text"] for row in rows]))
     labels = np.array([row["label"] == "POSITIVE" for row in rows])
     fed = {"tokenizer": str(original.with_name("tokenizer.json"))}
     return Family(original, [row["text"] for row in rows], feeds, labels, score, fed, [], {"style": "dynamic"})
@@ -330,7 +344,81 @@ def lines() -> Iterator[Family]:
     yield _paddle_lines()
 
 
-TASKS = {
-    families.__name__: families
-    for families in (classification, multilabel, regression, detection, segmentation, embedding, lines)
-}
+def tags() -> Iterator[Family]:
+    """Taggers of a row of digits, with and without an LSTM. A frame's tag is the digit in it, if that is under 5."""
+
+    def tagged(digits: mnist.Digits, count: int) -> tuple[np.ndarray, np.ndarray]:
+        picks = np.random.default_rng(0).integers(len(digits.labels), size=(count, 4))
+        labels = digits.labels[picks].astype(np.int64)
+        rows = np.pad(digits.images[picks.T], ((0, 0), (0, 0), (0, 0), (2, 2)))
+        return np.concatenate(rows, axis=2), np.where(labels < 5, labels + 1, 0).repeat(4, axis=1)
+
+    def loss(shares: Tensor, labels: Tensor) -> Tensor:
+        return functional.nll_loss(shares.clamp(min=1e-12).log().transpose(1, 2), labels)
+
+    for name in ("conv_tagger", "lstm_tagger"):
+        original = _trained(
+            name,
+            lambda name=name: [*_convolutions(1, 12, 24, 48), _Frames(name == "lstm_tagger")],
+            lambda: tagged(_digits()[0], 5000),
+            loss,
+            1,
+        )
+        yield _grey(original, *tagged(_digits()[1], _SCENES), ground_truth.tag_f1, config={"task": "tokens"})
+
+
+def ranking() -> Iterator[Family]:
+    """A query is a review's longest word, without its ending. The other passages are reviews without that word."""
+    from tokenizers import Tokenizer
+
+    original = text.built("reranker")[0]
+    with (common.data() / "text/reviews.csv").open(encoding="utf-8") as file:
+        reviews = sorted({row["text"].strip() for row in csv.DictReader(file) if 25 < len(row["text"]) < 90})
+    rng = np.random.default_rng(0)
+    queries = {max(re.findall("[a-z]+", review.lower()), key=len)[:-1]: review for review in rng.permutation(reviews)}
+    pairs = []
+    for query, review in list(queries.items())[:_QUERIES]:
+        others = rng.choice([each for each in reviews if query not in each.lower()], _PASSAGES - 1, replace=False)
+        pairs += [(query, str(each)) for each in (review, *others)]
+    tokenizer = Tokenizer.from_file(str(original.with_name("tokenizer.json")))
+    tokenizer.no_padding()
+    relevant = np.tile(np.arange(_PASSAGES) == 0, (len(pairs) // _PASSAGES, 1))
+    seeds = pd.DataFrame(pairs, columns=["query", "passage"])
+    feeds = _feeds(tokenizer.encode_batch(pairs))
+    yield Family(original, seeds, feeds, relevant, ground_truth.reciprocal_rank, quantizer={"style": "dynamic"})
+
+
+def activity() -> Iterator[Family]:
+    """Silero, on spoken clips under white noise 0 to 20 dB below them. Its convolutions are rounded too."""
+    original, made, paths = sound.silero_copies()
+    rng = np.random.default_rng(0)
+    clean = np.stack(
+        [np.pad(sound.samples_of(x), (0, 512 * _CLIP_FRAMES))[: 512 * _CLIP_FRAMES] for x in paths[:_CLIPS]]
+    )
+    levels = clean.reshape(len(clean), _CLIP_FRAMES, -1).std(axis=2)
+    noise = clean.std(axis=1, keepdims=True) / 10 ** rng.uniform(0, 1, (len(clean), 1))
+    clips = np.float32(clean + noise * rng.normal(size=clean.shape))
+
+    def rounded(levels: int) -> Path:
+        proto = onnx.load(copies.with_fewer_levels(made["int8 LSTM"], levels, _path(f"silero_levels_{levels}")))
+        for tensor in (each for each in proto.graph.initializer if "reparam_conv.weight" in each.name):
+            kernel = onnx.numpy_helper.to_array(tensor)
+            step = np.ptp(kernel, axis=(1, 2), keepdims=True).clip(1e-9) / levels
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.float32(np.rint(kernel / step) * step), tensor.name))
+        return copies.saved(proto, _path(f"silero_levels_{levels}"))
+
+    yield Family(
+        original,
+        clips,
+        None,
+        levels > _SPEECH_LEVEL * levels.max(axis=1, keepdims=True),
+        ground_truth.active_f1,
+        sound.SILERO["models"]["default"],
+        [made["int8 LSTM"], *map(rounded, (256, 128, 64, 48, 32, 20, 14, 10))],
+        config={"input": sound.SILERO["input"]},
+        run=partial(sound.streamed, clips=clips),
+    )
+
+
+_FAMILIES = (classification, multilabel, regression, detection, segmentation, embedding, lines, tags, ranking, activity)
+TASKS = {families.__name__: families for families in _FAMILIES}

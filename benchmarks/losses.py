@@ -53,6 +53,8 @@ def outputs(model: Path, family: Family) -> np.ndarray:
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    if family.run:
+        return family.run(session)
     names = [port.name for port in session.get_inputs()]
     if isinstance(family.tensors, list):
         rows = [session.run(None, {name: feed[name] for name in names})[0][0] for feed in family.tensors]
@@ -70,11 +72,10 @@ def true_score(model: Path, family: Family) -> float:
 
 
 def held_to_truth(family: Family) -> Iterator[dict[str, Any]]:
-    """`diff` gets no labels, and no task."""
+    """`diff` gets no labels, and a task only where the output doesn't show it."""
     paths = family.given or list(ladder(family))
-    result = dxonnx.diff(
-        [family.original, *paths], family.seeds[:SEEDS], config={"models": {"default": family.fed}}, cause_time=0
-    )
+    config = {"models": {"default": family.fed}} | family.config
+    result = dxonnx.diff([family.original, *paths], family.seeds[:SEEDS], config=config, cause_time=0)
     score = true_score(family.original, family)
     for path, copy in zip(paths, result.copies, strict=True):
         output = copy.outputs[0]

@@ -53,17 +53,27 @@ def forgetful(source: Path, path: Path) -> Path:
     return copies.saved(proto, path)
 
 
-def speech(session: onnxruntime.InferenceSession, path: Path) -> np.ndarray:
-    """Silero's decisions, as its own wrapper streams a file."""
+def samples_of(path: Path) -> np.ndarray:
+    """A recording at 16 kHz and 16 bits."""
     samples, rate = soundfile.read(path, dtype="float32")
-    samples = np.float32(np.rint(resample_poly(samples, 16000, rate) * 2**15).clip(-(2**15), 2**15 - 1) / 2**15)
-    samples = np.pad(samples, (64, -len(samples) % 512))
-    state, said = np.zeros((2, 1, 128), np.float32), []
-    for start in range(0, len(samples) - 64, 512):
-        feed = {"input": samples[None, start : start + 576], "state": state, "sr": np.array(16000)}
-        probability, state = session.run(None, feed)
-        said.append(probability.item() > 0.5)
-    return np.array(said)
+    return np.float32(np.rint(resample_poly(samples, 16000, rate) * 2**15).clip(-(2**15), 2**15 - 1) / 2**15)
+
+
+def streamed(session: onnxruntime.InferenceSession, clips: np.ndarray) -> np.ndarray:
+    """Silero's probabilities for each frame of each clip, as its own wrapper streams them."""
+    said = np.zeros((len(clips), -(-clips.shape[1] // 512)))
+    for row, samples in enumerate(np.pad(clips, ((0, 0), (64, -clips.shape[1] % 512)))):
+        state = np.zeros((2, 1, 128), np.float32)
+        for frame in range(said.shape[1]):
+            feed = {"input": samples[None, 512 * frame : 512 * frame + 576], "state": state, "sr": np.array(16000)}
+            probability, state = session.run(None, feed)
+            said[row, frame] = probability.item()
+    return said
+
+
+def speech(session: onnxruntime.InferenceSession, path: Path) -> np.ndarray:
+    """Silero's decisions on a file."""
+    return streamed(session, samples_of(path)[None])[0] > 0.5
 
 
 def silero_copies() -> tuple[Path, dict[str, Path], list[Path]]:

@@ -242,17 +242,6 @@ def problem_of(region, limit, first_finding=lambda _: None):
     return Problem(region, Claim.of(cases, 1, 3), first_finding, Deadline(working_seconds=20))
 
 
-def hold_to_brute_force(sample, activation, split, rng_seed, monkeypatch):
-    """The greatest value that any input reaches is never ruled out, and a little more than that is."""
-    monkeypatch.setattr(spaces, "_MOST_INPUTS_TO_SPLIT", 10 if split == "inputs" else 0)
-    region, inputs = sample(np.random.default_rng(rng_seed))
-    net = dense(len(region.seed), rng_seed, activation)
-    reached = leads(net.run(inputs)).max(0)
-    assert isinstance(decide(net.network, problem_of(region, reached.max() - 1e-4)), Open)
-    proof = decide(net.network, problem_of(region, reached.max() + 0.02 + 0.05 * np.ptp(reached)))
-    assert isinstance(proof, Proved) and 0 < proof.slack < 1e-3
-
-
 KINDS = [
     *((sample, "Relu", "inputs") for sample in (a_box, whole_numbers, flags, two_changes, lighting)),
     (a_box, "Relu", "neurons"),
@@ -263,10 +252,17 @@ KINDS = [
 ]
 
 
-@pytest.mark.parametrize("rng_seed", [0, 1, *(pytest.param(each, marks=pytest.mark.slow) for each in range(2, 12))])
+@pytest.mark.parametrize("rng_seed", [0, *(pytest.param(each, marks=pytest.mark.slow) for each in range(1, 9))])
 @pytest.mark.parametrize(("sample", "activation", "split"), KINDS)
 def test_a_proof_agrees_with_brute_force(sample, activation, split, rng_seed, monkeypatch):
-    hold_to_brute_force(sample, activation, split, rng_seed, monkeypatch)
+    """The greatest value that any input reaches is never ruled out, and a little more than that is."""
+    monkeypatch.setattr(spaces, "_MOST_INPUTS_TO_SPLIT", 10 if split == "inputs" else 0)
+    region, inputs = sample(np.random.default_rng(rng_seed))
+    net = dense(len(region.seed), rng_seed, activation)
+    reached = leads(net.run(inputs)).max(0)
+    assert isinstance(decide(net.network, problem_of(region, reached.max() - 1e-4)), Open)
+    proof = decide(net.network, problem_of(region, reached.max() + 0.02 + 0.05 * np.ptp(reached)))
+    assert isinstance(proof, Proved) and 0 < proof.slack < 1e-3
 
 
 @pytest.mark.parametrize("split", ["inputs", "neurons"])

@@ -13,7 +13,8 @@ from dxonnx.events import EventLog, Listener
 from dxonnx.gates.results import outcome
 from dxonnx.model_files.reader import ModelSource, open_file
 from dxonnx.outputs import Claim
-from dxonnx.runs.records import GateResult
+from dxonnx.reports.provenance import Provenance
+from dxonnx.runs.records import GateResult, ModelRecord
 from dxonnx.runtimes import open_runtimes
 
 
@@ -77,4 +78,9 @@ def verify(
             seconds=time.perf_counter() - started,
             **fields,
         )
+        setup = runtime.setup
+        ran = {"runtime_version": setup.version, "provider": setup.provider, "precision": setup.precision}
+        record = ModelRecord.model_validate({"name": file.name, "sha256": file.sha256, "runtime": runtime.name, **ran})
+        source = f"The property is from {path}, whose SHA-256 is {specification.sha256}."
+        result.made_from(Provenance(models=[record], notes=[source]))
         return result.publish(claim, lambda: {RESULT_FILE: result.competition_text()})

@@ -1,5 +1,6 @@
 """The result of `verify`, and how it reads."""
 
+import math
 from typing import ClassVar, Literal
 
 from dxonnx.gates.results import Outcome
@@ -41,7 +42,8 @@ class Verification(RecordResult):
 
     def blocks(self) -> list[Block]:
         gate = self.gates[0]
-        blocks: list[Block] = [Verdict(f"{self.result}: {gate.detail}", gate.passed if gate.settled else None)]
+        verdict = f"{self.outcome.capitalize()} ({self.result}): {gate.detail}"
+        blocks: list[Block] = [Verdict(verdict, gate.passed if gate.settled else None)]
         if self.slack is not None:
             blocks.append(
                 "The proof holds in exact arithmetic, and under the worst case of float32's rounding, "
@@ -62,9 +64,6 @@ class Verification(RecordResult):
         return f"{self.result}\n({pairs})\n" if pairs else f"{self.result}\n"
 
     def _counterexample(self) -> list[tuple[str, float]]:
-        sides = {"X": self.input or [], "Y": self.output or []}
-        return [
-            (f"{side}_{index}", float("nan") if value is None else value)
-            for side, values in sides.items()
-            for index, value in enumerate(values)
-        ]
+        outputs = [math.nan if value is None else value for value in self.output or []]
+        sides = {"X": self.input or [], "Y": outputs}
+        return [(f"{side}_{index}", value) for side, values in sides.items() for index, value in enumerate(values)]

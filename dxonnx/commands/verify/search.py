@@ -1,12 +1,14 @@
 """Looks for a counterexample before any bound is tried: random inputs, and signed gradient steps from the best."""
 
+from contextlib import suppress
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from dxonnx.commands.verify.subject import Subject, speaks_of_inputs
 from dxonnx.commands.verify.vnnlib import Query
-from dxonnx.converters import to_torch
+from dxonnx.converters import TorchGraph, to_torch
 from dxonnx.converters.graph.batches import MISFITS
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
@@ -32,10 +34,9 @@ class Search:
         self._subject = subject
         self._deadline = deadline
         self._generator = torch.Generator().manual_seed(0)
-        try:
+        self._graph: TorchGraph | None = None
+        with suppress(ModelError):
             self._graph = to_torch(subject.file.for_torch())
-        except ModelError:
-            self._graph = None
 
     def round(self, query: Query) -> Array | None:
         """Tries fresh starts, and gives a counterexample that the runtime has confirmed, if it finds one."""

@@ -4,6 +4,7 @@ The standard's own package reads only version 2. A file says what must not happe
 inputs, each with the ways in which that could happen there.
 """
 
+import hashlib
 import itertools
 import math
 import re
@@ -64,6 +65,7 @@ class Specification:
     inputs: int
     outputs: int
     queries: Sequence[Query]
+    sha256: str
 
 
 class _Fault(Exception):
@@ -79,11 +81,11 @@ class _Form(list["_Form | str"]):
 def read_specification(path: Path) -> Specification:
     """Reads a file. Raises `ConfigError` with the line of any fault."""
     try:
-        text = path.read_bytes().decode("utf-8-sig", errors="replace")
+        data = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"{path} can't be read: {reason(error)}.", "Name a VNN-LIB file after the model.") from error
     try:
-        return _Reader().read(_forms(text))
+        return _Reader().read(_forms(data.decode("utf-8-sig", errors="replace")), hashlib.sha256(data).hexdigest())
     except _Fault as fault:
         raise ConfigError(f"{path} {fault}.", _REMEDY) from None
 
@@ -128,7 +130,7 @@ class _Reader:
         """For each of version 2's: its side, its first flat index and its shape."""
         self._line = 0
 
-    def read(self, commands: _Form) -> Specification:
+    def read(self, commands: _Form, sha256: str) -> Specification:
         asserted = []
         try:
             for command in commands:
@@ -136,7 +138,7 @@ class _Reader:
             inputs, outputs = (self._count(side) for side in "XY")
             if not asserted:
                 raise _Fault("asserts nothing")
-            return Specification(inputs, outputs, _queries(asserted, inputs))
+            return Specification(inputs, outputs, _queries(asserted, inputs), sha256)
         except OverflowError:
             raise _Fault(f"comes to over {MOST_CASES:,} cases once its `or`s are multiplied out") from None
 

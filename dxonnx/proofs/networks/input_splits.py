@@ -18,7 +18,9 @@ _MOST_VALUES_WAITING = 2**25
 """Past this, half a gigabyte, new parts are taken first, so that no more pile up."""
 _STEPS = 4
 _STEP_SIZE = 0.4
+"""A few long steps cost about a third of what bounding the neurons does."""
 _SLOPE_SHARE = 0.1
+"""How much an input's own slope counts in the choice of a split, beside the looseness that it causes."""
 
 
 class _Parts(NamedTuple):
@@ -42,7 +44,7 @@ def split_inputs(goal: Goal) -> None:
     order = itertools.count(0, -1)
     queue = [(0.0, next(order), root)]
     waiting = 1
-    stuck = []
+    stuck: list[Tensor] = []
     while queue:
         taken = [heapq.heappop(queue)[2]]
         while queue and sum(len(each.inputs) for each in taken) < batch_size * 0.75:

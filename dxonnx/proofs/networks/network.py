@@ -104,7 +104,7 @@ class Layer:
 
     def grouped(self, flat: Tensor) -> Tensor:
         """Gives `(parts, size)` as `(parts, candidates, neurons)`."""
-        return flat.unflatten(-1, (self.candidates, -1))
+        return torch.unflatten(flat, -1, (self.candidates, -1))
 
     def arguments(self, sources: Sequence[Tensor]) -> Tensor:
         """Gives the flat arguments, from the input and the earlier layers' activations."""

@@ -28,6 +28,7 @@ _NEURONS_TRIED = 4
 _LEVELS_TO_JUDGE = 3
 """After so many splits with nothing refuted, their gains tell whether the time can suffice."""
 _LEAST_SECONDS_A_PART = 1e-3
+"""About what the smallest networks take."""
 _MOST_RETRIES = 10
 """Of a part with nothing left to split, in which only the multipliers can still improve."""
 

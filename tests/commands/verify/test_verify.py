@@ -39,7 +39,7 @@ def test_a_property_that_holds_passes(cli):
     shown = cli(
         "verify", distance(), written(DECLARED + SQUARE + "(assert (>= Y_0 2.01))"), "--out", "out", "--junit", "j.xml"
     )
-    assert shown.out.startswith("unsat: ") and "out/report.html" in shown.out
+    assert shown.out.startswith("Passed (unsat): ") and "out/report.html" in shown.out
     result = json.loads(Path("out/verify.json").read_text())
     assert (result["result"], result["outcome"], result["input"]) == ("unsat", "passed", None)
     assert 0 < result["slack"] < 1e-4

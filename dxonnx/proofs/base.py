@@ -35,6 +35,10 @@ class Deadline:
     def passed(self) -> bool:
         return self.left <= 0
 
+    def on_the_clock(self, slowdown: float) -> float:
+        """Gives the seconds that are left by the clock, if the thread works for only one in `slowdown` of them."""
+        return max(min(self._end - time.perf_counter(), (self._end_of_work - time.thread_time()) * slowdown), 0.0)
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Keeps what is done in the block out of the working seconds."""

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dxonnx.inputs.form import Array
-from dxonnx.inputs.seeds import Extras
 from dxonnx.models.model import Model
 from dxonnx.models.outputs import Output
 from dxonnx.models.preprocessor import Backend
@@ -38,18 +36,6 @@ def require_plain_arithmetic(model: Model) -> None:
     }
     for fault in filter(faults.get, faults):
         raise NotCovered(f"{model.name} {fault}")
-
-
-def affine_feed(model: Model, inputs: Tensor, extras: Extras) -> dict[str, Tensor]:
-    """Gives the model's tensors, batch first and in float64, for stored inputs `(batch, *form.shape)`.
-
-    They are an affine function of the inputs, and torch can differentiate it. Raises `NotCovered` where the model takes
-    whole numbers or texts, which are not.
-    """
-    for spec in model.preprocessor.searched_inputs:
-        if spec.dtype not in ("float32", "float64"):
-            raise NotCovered(f"{model.name} takes {spec.name!r} as {spec.dtype}")
-    return model.preprocessor(inputs, extras, FLOAT64)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,15 @@
 """The solver for tables against brute force: it proves exactly the seeds round which no input is a finding."""
 
 import itertools
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from onnx import helper
 
 import dxonnx
-from dxonnx.proofs.tables import reading
+from dxonnx.proofs.tables import program, reading
 from dxonnx.search.proving import job
 from tests.support import builders, random_trees
 from tests.support.random_trees import COUNT, FLAG, REAL, RULES, WIDE
@@ -207,3 +209,20 @@ def test_trees_behind_a_projection_stay_open_with_the_reason():
     )
     assert proofs.open and not proofs.proved
     assert list(proofs.constraints[0].reasons) == ["in m.onnx, the trees test columns that mix several features"]
+
+
+def test_a_busy_machine_proves_as_much(monkeypatch):
+    run_highs = program._run_highs
+    limits = []
+
+    def starved_once(problem, options):
+        limits.append(options["time_limit"])
+        if len(limits) > 1:
+            return run_highs(problem, options)
+        time.sleep(0.1)
+        return SimpleNamespace(status=1, x=None)
+
+    monkeypatch.setattr(program, "_run_highs", starved_once)
+    paths = [random_trees.ensemble("boosted", 1, f"m{n}.onnx", jitter=n) for n in range(2)]
+    assert not prove(paths, random_trees.seeds(6, np.random.default_rng(0)), {"max_changed": 1}).open
+    assert limits[1] > 2 * limits[0]

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from dxonnx.inputs.form import Array
+from dxonnx.proofs.base import Deadline
 from dxonnx.proofs.errors import NotCovered
 
 ONE = 0
@@ -20,6 +22,8 @@ ONE = 0
 _SOLVED, _OUT_OF_TIME, _INFEASIBLE = 0, 1, 2
 """SciPy's statuses."""
 _STANDARD_OUTPUT = 1
+_SHORTEST_RUN = 0.01
+"""In seconds. A thread's clock may be as coarse as this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +88,7 @@ class Program:
     def require_equal(self, first: Expressions, second: Expressions) -> None:
         self.required += [first - second, second - first]
 
-    def maximise(self, variable: int, further: list[Expressions], seconds: float, gap: float) -> Array | None:
+    def maximise(self, variable: int, further: list[Expressions], deadline: Deadline, gap: float) -> Array | None:
         """Gives values for all the variables that also meet `further`, or None if there are none.
 
         It stops once `variable` is within the share `gap` of its most. Raises `TimeoutError` if there is no answer.
@@ -99,7 +103,7 @@ class Program:
             "bounds": (low, high),
             "constraints": (matrix[:, used], 0, np.inf),
         }
-        result = _run_highs(problem, {"time_limit": seconds, "mip_rel_gap": gap})
+        result = _run_in_time(problem, deadline, gap)
         if result.status == _INFEASIBLE:
             return None
         if result.x is None:
@@ -107,6 +111,18 @@ class Program:
         values = np.full(self.size, np.nan)
         values[used] = result.x
         return values
+
+
+def _run_in_time(problem: dict[str, Any], deadline: Deadline, gap: float) -> Any:
+    """Runs HiGHS, which goes by the clock. If a busy machine has left it little of its time, it runs again."""
+    slowdown = 1.0
+    while True:
+        started, worked = time.perf_counter(), time.thread_time()
+        result = _run_highs(problem, {"time_limit": deadline.on_the_clock(slowdown), "mip_rel_gap": gap})
+        worked = max(time.thread_time() - worked, _SHORTEST_RUN)
+        if result.status != _OUT_OF_TIME or result.x is not None or deadline.left <= worked:
+            return result
+        slowdown = max((time.perf_counter() - started) / worked, 1.0)
 
 
 def _run_highs(problem: dict[str, Any], options: dict[str, float]) -> Any:

@@ -166,7 +166,7 @@ class _Programs:
         gap = _ANY_SOLUTION
         for _ in range(_MOST_CLOSE_CALLS):
             try:
-                solution = encoding.program.maximise(excess, further, problem.deadline.left, gap)
+                solution = encoding.program.maximise(excess, further, problem.deadline, gap)
             except TimeoutError:
                 return Open(OUT_OF_TIME)
             if solution is None:

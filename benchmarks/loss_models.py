@@ -55,6 +55,8 @@ class Family:
     """Copies that exist already, where none are to be made."""
     quantizer: dict[str, Any] = field(default_factory=dict)
     """Options of `copies.quantized`."""
+    more_levels: tuple[int, ...] = ()
+    """Further rungs of the ladder, for a model that the usual ones don't harm."""
     config: dict[str, Any] = field(default_factory=dict)
     """The rest of the config."""
     run: Callable[[onnxruntime.InferenceSession], np.ndarray] | None = None
@@ -385,7 +387,8 @@ def ranking() -> Iterator[Family]:
     relevant = np.tile(np.arange(_PASSAGES) == 0, (len(pairs) // _PASSAGES, 1))
     seeds = pd.DataFrame(pairs, columns=["query", "passage"])
     feeds = _feeds(tokenizer.encode_batch(pairs))
-    yield Family(original, seeds, feeds, relevant, ground_truth.reciprocal_rank, quantizer={"style": "dynamic"})
+    copying = {"quantizer": {"style": "dynamic"}, "more_levels": (20, 14)}
+    yield Family(original, seeds, feeds, relevant, ground_truth.reciprocal_rank, **copying)
 
 
 def activity() -> Iterator[Family]:

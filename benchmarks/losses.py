@@ -34,7 +34,7 @@ def ladder(family: Family) -> Iterator[Path]:
     quantized = partial(copies.quantized, original, **{"style": "QDQ"} | family.quantizer)
     if family.quantizer.get("style") == "dynamic":
         recipes = {"int8": partial(quantized, tensors=None)}
-        kept = LEVELS_OF_LARGE_MODELS
+        kept = LEVELS_OF_LARGE_MODELS + family.more_levels
     else:
         kept = LEVELS
         tensors = family.tensors[-CALIBRATION_SEEDS:]

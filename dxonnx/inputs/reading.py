@@ -253,7 +253,8 @@ class SeedReader(ReadOptions):
         """Checks that two sets of tensors are of one shape. The searched one comes first, and may have a free size."""
         shapes = [{name: x.shape[1:] for name, x in each.items()} for each in (first, other)]
         free = list(first)[:1] if self.requirements.size_multiple else []
-        for name in (name for name in first | other if name not in free and shapes[0].get(name) != shapes[1].get(name)):
+        names = (name for name in (*first, *other) if name not in free)
+        for name in (name for name in names if shapes[0].get(name) != shapes[1].get(name)):
             problem = (
                 f"{place} has {name!r} of the shape {shapes[1].get(name)}, and the first has {shapes[0].get(name)}."
             )

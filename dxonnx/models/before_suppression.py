@@ -47,7 +47,7 @@ class _Table:
     def of(self, flat: Tensor) -> Tensor:
         """Lays other values of this tensor, given as `(batch, values)`, out as the table is."""
         columns = self.values.shape[2]
-        return flat.unflatten(1, (columns, -1)).mT if self.by_column else flat.unflatten(1, (-1, columns))
+        return flat.reshape(len(flat), columns, -1).mT if self.by_column else flat.reshape(len(flat), -1, columns)
 
 
 def _tables(tensors: Mapping[str, object], rows: int) -> Iterator[_Table]:

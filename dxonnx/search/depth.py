@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
+from dxonnx.constraints.features.base import FeaturesConstraint
+from dxonnx.constraints.noise import Noise
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
 from dxonnx.search.ascent import AscentState, StepSchedule
@@ -15,10 +17,12 @@ from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.tools import SearchTools
 from dxonnx.search.verifier import Candidates
 
-_SHORT = StepSchedule(first_size=1.0, last_size=0.12)
-_MOST_STEPS = 7
-"""On digits, photos and tables, these few bold steps get as deep as a dozen cautious ones, to a twentieth."""
-_MOST_GREEDY_STEPS = 12
+_CAUTIOUS = StepSchedule(first_size=0.3, last_size=0.05)
+"""It starts at a finding, which a bold step would leave."""
+_MOST_STEPS = 12
+_BOLD = StepSchedule(first_size=1.0, last_size=0.12)
+_MOST_BOLD_STEPS = 7
+"""Where every value moves a little, the models are nearly linear, and these get as deep to within a twentieth."""
 _FEWEST_STEPS = 3
 """The first step only measures, and the last only has the best point judged."""
 _SHARE_OF_BUDGET = 40
@@ -32,10 +36,11 @@ _SHARE_FOR_A_GAP = 8
 def maximise_margin(tools: SearchTools, progress: ConstraintProgress, indexes: Array) -> Iterator[Work]:
     """Yields a short climb from each finding, to measure its `peak_margin`, where that is affordable."""
     context = tools.context
-    attack = DepthClimb(tools, progress, _SHORT, guided=False)
     constraint = progress.constraint
-    most = _MOST_STEPS if constraint.smooth else min(constraint.greedy_steps, _MOST_GREEDY_STEPS)
-    steps = min(context.steps // _SHARE_OF_BUDGET, most)
+    bold = constraint.smooth and isinstance(constraint, Noise | FeaturesConstraint)
+    attack = DepthClimb(tools, progress, _BOLD if bold else _CAUTIOUS, guided=False)
+    most = _MOST_BOLD_STEPS if bold else _MOST_STEPS
+    steps = min(context.steps // _SHARE_OF_BUDGET, most, most if constraint.smooth else constraint.greedy_steps)
     # A step through every model of a wide, sparse table costs more than the finding did.
     affordable = steps >= _FEWEST_STEPS and not input_type(context.seeds.form).is_wide
     if attack.can_climb and affordable and constraint.listing() is None:

@@ -1,9 +1,11 @@
 """Works out the scale that each model wants its images in, if the config is silent. No other module guesses one."""
 
+import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from dxonnx.models.adapters.base import Adapter
 from dxonnx.models.descriptions import scale_of
 from dxonnx.models.model import NO_SCALE, Model
 from dxonnx.models.requirements import image_shape
+from dxonnx.runtimes.base import Runtime
 from dxonnx.tasks.base import Task
 
 UNIT = "0 to 1"
@@ -47,6 +50,11 @@ _OTHER_ANSWERS = 0.1
 """A scale that changes no more of a model's answers than this tests much the same model."""
 _CLEARLY_BETTER = 0.15
 """How much more of an old model's answers another scale has to give, to be more than luck on few seeds."""
+_MOST_KEPT_VALUES = 250_000
+"""Of one model's outputs on a sample, at one scale."""
+
+_trials: WeakKeyDictionary[Runtime, dict[Hashable, list[Array]]] = WeakKeyDictionary()
+"""For as long as each runtime lives, what `_raws` has asked it."""
 
 Scales = dict[str, dict[str, Any]]
 """Input scales by name, each as the settings that feed a model so."""
@@ -341,9 +349,9 @@ def rival_scale(model: Model, sample: Sample, task: Task) -> str | None:
     if task.class_count and (own := _ScaleFit.of(model, sample, task)):
         information = _contenders(_fits(model, usual, sample, task), own)
         rivals = [name for name, held in information.items() if held >= _AS_WELL * own.information]
-    scores = model.scores(*sample)
+    scores = _scores(model, sample)
     for name in rivals:
-        other = model.rescaled(usual[name]).scores(*sample)
+        other = _scores(model.rescaled(usual[name]), sample)
         works = not (np.isnan(other).any() or task.symptoms(other[:, None], None))
         if works and task.judge(np.stack([scores, other], axis=1)).found.mean() > _OTHER_ANSWERS:
             return name
@@ -369,8 +377,30 @@ def match_old_answers(
     return best, rated[best]
 
 
+def _raws(model: Model, sample: Sample) -> list[Array] | None:
+    """Gives a model's raw outputs on a sample, or None where they are too large to keep.
+
+    They are kept, since the choice of a scale and the doubts about it both try every usual one.
+    """
+    inputs, extras = sample
+    if extras or inputs.dtype == object or len(inputs) * model.output_size > _MOST_KEPT_VALUES:
+        return None
+    digest = hashlib.sha256(np.ascontiguousarray(inputs)).digest()
+    scale = model.settings.model_dump_json(include={*NO_SCALE, "channels"})
+    key = scale, model.adapter.alter_feed, tuple(model.outputs), inputs.shape, digest
+    kept = _trials.setdefault(model.runtime, {})
+    if key not in kept:
+        kept[key] = model.raw(*sample)
+    return kept[key]
+
+
+def _scores(model: Model, sample: Sample) -> Array:
+    raws = _raws(model, sample)
+    return model.scores(*sample) if raws is None else model.scores_of(raws, sample[0])
+
+
 def _top_answers(model: Model, sample: Sample, task: Task) -> Array:
-    return task.labels.top_answers(np.nan_to_num(model.scores(*sample)))
+    return task.labels.top_answers(np.nan_to_num(_scores(model, sample)))
 
 
 def _likely_scales(model: Model, options: Scales, sample: Sample, task: Task) -> list[str]:
@@ -418,7 +448,7 @@ class _ScaleFit(NamedTuple):
         count = len(sample[0])
         few = rows_of(sample, np.linspace(0, count - 1, min(count, _WEIGHED_ROWS)).astype(np.intp))
         output = model.outputs[0]
-        (raw,) = model.raw(*few, outputs=[output])
+        raw = (_raws(model, few) or model.raw(*few, outputs=[output]))[0]
         scores = output.head.scores(raw, model.name)
         if np.isnan(scores).any() or not np.ptp(scores, axis=0).any():
             return None

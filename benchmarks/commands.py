@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ import dxonnx
 from benchmarks import common
 
 ROOT = Path(__file__).parents[1]
-FIRST_RELEASE = "b0c131f"
+RELEASE = "0ce264b"
 _FOOLBOX = """
 from benchmarks.contestants import peer_entry
 entry = peer_entry("lenets-2000", "foolbox")
@@ -26,7 +27,7 @@ Timed = tuple[float, int]
 """Seconds and findings."""
 
 
-def _python(*arguments: object, tree: Path = ROOT, cores: int | None = None) -> tuple[float, str]:
+def python(*arguments: object, tree: Path = ROOT, cores: int | None = None) -> tuple[float, str]:
     def pin() -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
 
@@ -39,13 +40,23 @@ def _python(*arguments: object, tree: Path = ROOT, cores: int | None = None) -> 
     return time.perf_counter() - started, done.stdout
 
 
-def _search(*arguments: object, tree: Path = ROOT, cores: int | None = None) -> Timed:
+class Searched(NamedTuple):
+    """A command that has ended, with its folder."""
+
+    seconds: float
+    findings: int
+    search_seconds: float
+    out: Path
+
+
+def search(*arguments: object, tree: Path = ROOT, cores: int | None = None) -> Searched:
     """The findings are replayed afterwards."""
     out = common.scratch(f"run-{time.time_ns()}").resolve()
-    seconds, said = _python("-m", "dxonnx", *arguments, "--out", out, "--json", tree=tree, cores=cores)
+    seconds, _ = python("-m", "dxonnx", *arguments, "--out", out, tree=tree, cores=cores)
     if dxonnx.replay(out).fixed:
         sys.exit(f"Some findings of {out} don't reproduce.")
-    return seconds, json.loads(said)["totals"]["findings"]
+    info = json.loads((out / "run.json").read_text())
+    return Searched(seconds, info["totals"]["findings"], info["timing"]["search_seconds"], out)
 
 
 def _digits(count: int, *flags: object) -> list[object]:
@@ -72,21 +83,18 @@ def _compare(theirs: Callable[[], Timed], ours: Callable[[], Timed]) -> Row:
     }
 
 
-def _first_release() -> Path:
-    tree = common.scratch(FIRST_RELEASE).resolve()
+def released_tree() -> Path:
+    tree = common.scratch(RELEASE).resolve()
     if not tree.exists():
         tree.mkdir()
-        archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, check=True, capture_output=True)
+        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True)
         subprocess.run(["tar", "-x"], cwd=tree, input=archive.stdout, check=True)
     return tree
 
 
-def _against_the_release(*arguments: object) -> Row:
-    """Both are compiled first, as an install does."""
-    tree = _first_release()
-    for each in (tree, ROOT):
-        _python("-m", "compileall", "-q", "dxonnx", "dxonnx/cli/", "dxonnx/converters/", tree=each)
-    return _compare(lambda: _search(*arguments, tree=tree), lambda: _search(*arguments))
+def compiled(tree: Path) -> Path:
+    python("-m", "compileall", "-q", "dxonnx", "dxonnx/cli/", "dxonnx/converters/", tree=tree)
+    return tree
 
 
 def foolbox() -> Row:
@@ -94,25 +102,20 @@ def foolbox() -> Row:
     attacks = []
 
     def script() -> Timed:
-        seconds, said = _python("-c", _FOOLBOX)
+        seconds, said = python("-c", _FOOLBOX)
         attacks.append(float(said.split()[1]))
         return seconds, int(said.split()[0])
 
-    return _compare(script, lambda: _search(*_within_26_levels(2000, statistics.median(attacks) / 2)))
+    return _compare(script, lambda: search(*_within_26_levels(2000, statistics.median(attacks) / 2))[:2])
 
 
 def cores() -> Row:
     """The other is dxonnx on one core. There are so many digits that neither runs out of easy ones."""
     arguments = _within_26_levels(10_000, 2)
-    return _compare(lambda: _search(*arguments, cores=1), lambda: _search(*arguments, cores=2))
+    return _compare(lambda: search(*arguments, cores=1)[:2], lambda: search(*arguments, cores=2)[:2])
 
 
-CASES: dict[str, Callable[[], Row]] = {
-    "foolbox": foolbox,
-    "cores": cores,
-    "demo": lambda: _against_the_release("demo"),
-    "digits": lambda: _against_the_release(*_digits(500)),
-}
+CASES: dict[str, Callable[[], Row]] = {"foolbox": foolbox, "cores": cores}
 
 if __name__ == "__main__":
     for name in common.choose(CASES):

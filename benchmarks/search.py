@@ -13,9 +13,7 @@ from benchmarks.cases import CASES, Judge
 from benchmarks.contestants import Entry, dxonnx_entry, peer_entry
 
 _WITHOUT_FOOLBOX = 2.0
-_SHARES = {"lenets-2000": 1 / 3}
-"""Of Foolbox's time. The other cases get half."""
-_PLOTTED = ("dxonnx, in part of that time", "Foolbox", "APGD", "random, in Foolbox's time", "dxonnx, no time limit")
+_PLOTTED = ("dxonnx, in half of that time", "Foolbox", "APGD", "random, in Foolbox's time", "dxonnx, no time limit")
 
 
 def _middle(function: Callable[..., Entry], *arguments: Any) -> tuple[Entry, float]:
@@ -32,7 +30,7 @@ def contest(name: str) -> dict[str, tuple[Entry, float]]:
         # There it would take ten minutes, and Foolbox leaves it no seed to add.
         if name != "imagenet":
             entries["APGD"] = common.isolated(peer_entry, name, "torchattacks")
-    entries["dxonnx, in part of that time"] = _middle(dxonnx_entry, name, {"max_time": budget * _SHARES.get(name, 0.5)})
+    entries["dxonnx, in half of that time"] = _middle(dxonnx_entry, name, {"max_time": budget / 2})
     field: dict[str, dict[str, Any]] = {
         "random, in Foolbox's time": {"max_time": budget, "strategy": "random", "steps": 10**6},
         "dxonnx, no time limit": {},

@@ -1,7 +1,7 @@
-"""What `verify` decides: `python -m benchmarks.verify [acasxu] [robustness]`.
+"""What `verify` decides: `python -m benchmarks.verify [acasxu] [unsearched] [robustness]`.
 
-Each instance runs on one thread, and its limit is in CPU seconds, so that a busy machine decides as many. Every answer
-is checked: a counterexample by onnxruntime alone, and a proof against the known answer or a long search.
+Each instance runs on one thread, and its limit is in CPU seconds, so that a busy machine decides as many. Each
+counterexample is run again in onnxruntime. Its instance also goes to the bounds alone, which must not prove it.
 """
 
 import csv
@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -19,6 +20,7 @@ import torch
 
 import dxonnx
 from benchmarks import common
+from dxonnx.commands.verify import steps
 from dxonnx.commands.verify.report import Verification
 from dxonnx.commands.verify.vnnlib import read_specification
 from dxonnx.search.allocator import claim_process
@@ -77,6 +79,15 @@ def _decide(model: Path, property_file: Path, seconds: float) -> tuple[str, floa
     return result.result, spent
 
 
+def _decide_unsearched(model: Path, property_file: Path, seconds: float) -> tuple[str, float]:
+    """Hands an instance that has a counterexample to the bounds, with no search before or after."""
+    with mock.patch.multiple(steps, _ROUNDS_BEFORE=0, _ROUNDS_AFTER=0):
+        word, spent = _decide(model, property_file, seconds)
+    if word == "unsat":
+        sys.exit(f"{property_file.name} was proved of {model.name}, though it has a counterexample.")
+    return word, spent
+
+
 def _row(name: str, answers: Sequence[tuple[str, float]]) -> dict[str, Any]:
     counts = Counter(word for word, _ in answers)
     seconds = [spent for word, spent in answers if word != "unknown"] or [np.nan]
@@ -98,6 +109,13 @@ def acasxu() -> list[dict[str, Any]]:
         by_property.setdefault(row["property"], []).append((word, spent))
     everything = [answer for answers in by_property.values() for answer in answers]
     return [*(_row(name, answers) for name, answers in by_property.items()), _row("all", everything)]
+
+
+def unsearched() -> list[dict[str, Any]]:
+    folder = common.data() / "acasxu"
+    rows = [row for row in csv.DictReader((folder / "expected.csv").read_text().splitlines()) if row["result"] == "sat"]
+    answers = [_decide_unsearched(folder / row["model"], folder / row["property"], _ACAS_SECONDS) for row in rows]
+    return [_row("ACAS Xu's sat instances", answers)]
 
 
 def robustness_property(path: Path, low: np.ndarray, high: np.ndarray, label: int) -> Path:
@@ -134,17 +152,22 @@ def robustness_instances(name: str, count: int) -> list[tuple[Path, Path]]:
 
 
 def robustness() -> list[dict[str, Any]]:
-    return [
-        _row(Path(name).name, [_decide(*each, _ROBUSTNESS_SECONDS) for each in robustness_instances(name, _IMAGES)])
-        for name in _NETWORKS
-    ]
+    rows = []
+    for name in _NETWORKS:
+        answers = {each: _decide(*each, _ROBUSTNESS_SECONDS) for each in robustness_instances(name, _IMAGES)}
+        for instance in (each for each, (word, _) in answers.items() if word == "sat"):
+            _decide_unsearched(*instance, _ROBUSTNESS_SECONDS / 5)
+        rows.append(_row(Path(name).name, list(answers.values())))
+    return rows
 
 
 def main() -> None:
     torch.set_num_threads(1)
     claim_process()
     signal.signal(signal.SIGPROF, _stop)
-    suites: dict[str, Callable[[], list[dict[str, Any]]]] = {"acasxu": acasxu, "robustness": robustness}
+    suites: dict[str, Callable[[], list[dict[str, Any]]]] = {
+        each.__name__: each for each in (acasxu, unsearched, robustness)
+    }
     for name in common.choose(suites):
         common.publish(f"verify-{name}", suites[name]())
 

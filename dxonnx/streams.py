@@ -53,7 +53,7 @@ class Streams:
         self._draws += 1
         count = math.prod(shape)
         counters = torch.arange((count + 1) // 2, device=self.keys.device) * _GOLDEN
-        bits = _scramble(mix(self.keys, self._draws)[:, None] + counters).view(torch.int32)
+        bits: Tensor = _scramble(mix(self.keys, self._draws)[:, None] + counters).view(torch.int32)
         return bits.bitwise_and_(2**24 - 1)[:, :count].float().mul_(2**-24).reshape(len(self.keys), *shape)
 
     def integers(self, high: int | Tensor, *shape: int) -> Tensor:

@@ -385,7 +385,7 @@ def _raws(model: Model, sample: Sample) -> list[Array] | None:
     inputs, extras = sample
     if extras or inputs.dtype == object or len(inputs) * model.output_size > _MOST_KEPT_VALUES:
         return None
-    digest = hashlib.sha256(np.ascontiguousarray(inputs)).digest()
+    digest = hashlib.sha256(inputs.tobytes()).digest()
     scale = model.settings.model_dump_json(include={*NO_SCALE, "channels"})
     key = scale, model.adapter.alter_feed, tuple(model.outputs), inputs.shape, digest
     kept = _trials.setdefault(model.runtime, {})

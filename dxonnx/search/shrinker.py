@@ -133,9 +133,8 @@ class ShrinkAttack(Attack[ShrinkState]):
                 replaced.add(finding.seed_index)
         for index in leaving:
             if index not in replaced:
-                self.tools.recorder.revise(
-                    self.progress, self.progress.found[index].model_copy(update={"shrunk": True})
-                )
+                unchanged = self.progress.found[index].model_copy(update={"shrunk": True})
+                self.tools.recorder.revise(self.progress, unchanged)
 
 
 class SimplifyAttack(ShrinkAttack):

@@ -8,7 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 import dxonnx
-from dxonnx.search.tables import drafts
+from dxonnx.search import drafts
 from dxonnx.search.verifier import Verifier
 from tests.support import builders
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -46,9 +47,11 @@ class FlagFlips(FeaturesConstraint):
             return np.pad(values[flags], (0, width - len(flags)))
 
         wide = self.features
-        features = Features(list(map(str, range(width))), *map(of_flags, (wide.types, wide.low, wide.high)))
+        features = Features(list(map(str, range(width))), of_flags(wide.types), of_flags(wide.low), of_flags(wide.high))
         form = replace(self.form, shape=(width,), features=features, sparse=False)
-        arrays = {name: of_flags(values) for name, values in vars(self.rules).items() if isinstance(values, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: of_flags(values) for name, values in vars(self.rules).items() if isinstance(values, np.ndarray)
+        }
         return FlagFlips(form, self.settings, Rules(**arrays, max_changed=self.rules.max_changed))
 
     def moves_of(self, flipped: Sequence[Array]) -> Array:

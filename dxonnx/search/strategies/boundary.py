@@ -10,11 +10,11 @@ from dxonnx.search.attacks.evolution import evolve, opening_steps
 from dxonnx.search.attacks.margin import MarginAttack, directions_of
 from dxonnx.search.attacks.scan import scan
 from dxonnx.search.attacks.text_edits import edit_passes
+from dxonnx.search.drafts import draft_passes
 from dxonnx.search.progress import ConstraintProgress
 from dxonnx.search.strategies.base import Strategy
 from dxonnx.search.strategies.crossings import QUICK_STEPS, CrossingPlanner
 from dxonnx.search.strategies.random import chance_steps, closing_passes, random_passes
-from dxonnx.search.tables.drafts import draft_passes
 from dxonnx.search.tools import SearchTools
 
 _BUDGET_A_LONG_PUSH = 80
@@ -22,7 +22,7 @@ _BUDGET_A_LONG_PUSH = 80
 
 
 class Boundary(Strategy):
-    """Takes one model at a time across its decision boundary, and spends the steps left on random moves."""
+    """Takes one model at a time across its decision boundary, and closes with random moves."""
 
     steps = 600
 
@@ -40,9 +40,8 @@ class Boundary(Strategy):
         if constraint.blind:
             yield evolve(tools, progress, opening_steps(budget))
         if tools.predictions.has_rivals:
-            yield from CrossingPlanner(
-                tools, progress, budget // 2 if constraint.blind else budget, breeds=True
-            ).passes()
+            steps = budget // 2 if constraint.blind else budget
+            yield from CrossingPlanner(tools, progress, steps, breeds=True).passes()
         if tools.context.oracle.objective.needs_wide_margin:
             yield from margin_passes(tools, progress)
         if constraint.blind:

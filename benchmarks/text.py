@@ -1,7 +1,8 @@
 """Text models and embedders against their int8 copies: `diff`'s verdicts, and the search against random changes."""
 
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -122,23 +123,35 @@ def verdicts(name: str, seeds: int) -> None:
     common.publish(f"text-diff-{name}", rows)
 
 
-def search(name: str, seeds: int, constraint: Any = "typos", steps: int = CALLS) -> None:
+def against_random(name: str, models: Sequence[Path], seeds: Any, steps: int, **arguments: Any) -> None:
+    """Gives the default search and random changes the same steps a seed. "Early" is within a quarter of them."""
     rows = []
     for strategy in ("boundary", "random"):
-        out = common.scratch(f"{name}-{strategy}")
-        arguments = {"constraints": constraint, "steps": steps, "shrink": False, "out": out, "overwrite": True}
-        run = dxonnx.fuzz(built(name)[:2], _seeds(name), limit=seeds, strategy=strategy, **arguments)
+        started = time.process_time()
+        options = {"shrink": False, "jobs": 1, "out": common.scratch(f"{name}-{strategy}"), "overwrite": True}
+        run = dxonnx.fuzz(models, seeds, strategy=strategy, steps=steps, **options, **arguments)
+        seconds = time.process_time() - started
+        searched = run.info.totals.searched_seeds
+        found_at = np.array([finding.steps for finding in run.findings if finding.origin == "generated"])
+        early = found_at[found_at <= steps // 4]
         rows.append(
             {
                 "strategy": strategy,
-                "searched": run.info.totals.searched_seeds,
-                "found": sum(finding.origin == "generated" for finding in run.findings),
+                "searched": searched,
+                "found": len(found_at),
                 "calls": run.info.queries,
+                "found early": len(early),
+                "early calls": int(early.sum()) + (searched - len(early)) * (steps // 4),
+                "CPU seconds": seconds,
                 "findings": len(run.findings),
                 "replayed": dxonnx.replay(run).reproduced,
             }
         )
-        common.publish(f"text-search-{name}", rows)
+        common.publish(name, rows)
+
+
+def search(name: str, seeds: int, constraint: Any = "typos", steps: int = CALLS) -> None:
+    against_random(f"text-search-{name}", built(name)[:2], _seeds(name), steps, limit=seeds, constraints=constraint)
 
 
 PARTS: dict[str, Callable[[], None]] = {

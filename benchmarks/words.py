@@ -7,7 +7,6 @@ import csv
 import itertools
 import re
 import shutil
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,6 +28,8 @@ _TOPICS = ("battery", "screen", "camera", "phone", "player", "software", "sound"
 _QUERIES = ("how good is the {}", "{} problems", "is the {} worth it", "what do people say of the {}", "best {}")
 _MORE_QUERIES = ("is the {} easy to use", "{} review", "why is the {} bad", "does the {} last", "{} complaints")
 _PASSAGES = 4
+_GREY = 128
+"""As in a saved picture. PaddleOCR pads with 127.5, and that half level changes most of the broken copy's lines."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def tagger() -> Subject:
     def tags(model: Path) -> list[Any]:
         return [logits[1:-1].argmax(axis=1).tolist() for logits in _logits(model, [[each] for each in sentences])]
 
-    return Subject(text.built("tagger"), common.scratch("sentences.txt"), tags, "typos", 12, 20)
+    return Subject(text.built("tagger"), common.scratch("sentences.txt"), tags, "typos", 60, 20)
 
 
 def reranker() -> Subject:
@@ -93,7 +94,7 @@ def reranker() -> Subject:
     def ranks(model: Path) -> list[Any]:
         return (-np.reshape(_logits(model, pairs), (-1, _PASSAGES))).argsort().argsort().ravel().tolist()
 
-    return Subject(text.built("reranker"), common.scratch("pairs.csv"), ranks, "typos", 40, 20)
+    return Subject(text.built("reranker"), common.scratch("pairs.csv"), ranks, "typos", 120, 20)
 
 
 def reader() -> Subject:
@@ -121,14 +122,14 @@ def reader() -> Subject:
     def lines(model: Path) -> list[Any]:
         session = _session(model)
         images = (np.asarray(Image.open(path), np.float32)[..., ::-1] for path in sorted(folder.iterdir()))
-        padded = (np.pad(x, ((0, 0), (0, 320 - x.shape[1]), (0, 0)), constant_values=127.5) for x in images)
+        padded = (np.pad(x, ((0, 0), (0, 320 - x.shape[1]), (0, 0)), constant_values=_GREY) for x in images)
         tensors = (((x / 255 - 0.5) / 0.5).transpose(2, 0, 1)[None] for x in padded)
         frames = (session.run(None, {"x": x})[0][0].argmax(axis=1) for x in tensors)
         return [[each for each, _ in itertools.groupby(classes) if each] for classes in frames]
 
     fed = {"divide": 255, "mean": 0.5, "std": 0.5, "channels": "bgr"}
     config = {"input": {"resize": [48, 320], "pad": "right"}, "models": {"default": fed}}
-    return Subject([original, good, broken], folder, lines, {"noise": {"linf": 8}}, 4, 30, config)
+    return Subject([original, good, broken], folder, lines, {"noise": {"linf": 8}}, 12, 30, config)
 
 
 def verdicts(make: Callable[[], Subject]) -> None:
@@ -156,34 +157,8 @@ def verdicts(make: Callable[[], Subject]) -> None:
 
 def search(make: Callable[[], Subject]) -> None:
     subject = make()
-    rows = []
-    for strategy in ("boundary", "random"):
-        started = time.process_time()
-        run = dxonnx.fuzz(
-            subject.models[:2],
-            subject.seeds,
-            config=subject.config,
-            limit=subject.searched,
-            strategy=strategy,
-            constraints=subject.constraint,
-            steps=subject.steps,
-            shrink=False,
-            jobs=1,
-            out=common.scratch(f"{make.__name__}-{strategy}"),
-            overwrite=True,
-        )
-        rows.append(
-            {
-                "strategy": strategy,
-                "searched": run.info.totals.searched_seeds,
-                "found": sum(finding.origin == "generated" for finding in run.findings),
-                "calls": run.info.queries,
-                "CPU seconds": time.process_time() - started,
-                "findings": len(run.findings),
-                "replayed": dxonnx.replay(run).reproduced,
-            }
-        )
-    common.publish(f"words-search-{make.__name__}", rows)
+    options = {"config": subject.config, "limit": subject.searched, "constraints": subject.constraint}
+    text.against_random(f"words-search-{make.__name__}", subject.models[:2], subject.seeds, subject.steps, **options)
 
 
 PARTS = {

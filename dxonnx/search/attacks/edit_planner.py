@@ -34,7 +34,7 @@ _SAME_SITE_SHARE = 0.2
 _EMPTY_SHARE = 0.15
 """Of the other slots in turn: those that take an edit which was tried, another edit of the same site, and none."""
 _LEAST_FAVOUR = 0.2
-"""A typo in a prompt's last word parts two generators about five times as often as one elsewhere."""
+"""A typo in a prompt's last word parts two generators several times as often as one elsewhere."""
 _DOUBT_A_MISS = 0.5
 """The forecasts are rough, so each miss with the same sites counts against them."""
 

@@ -13,6 +13,7 @@ from benchmarks import common, domains
 
 _PDF_ROWS = 500
 _DIGITS = 100
+_CREDIT_ROWS = 100
 _CREDIT_MODELS = ("lr", "rf", "xgb", "lgb")
 _CREDIT_RULES = [
     {"match": "*", "may": "stay"},
@@ -20,13 +21,14 @@ _CREDIT_RULES = [
     {"match": "age", "may": "increase", "within": 3},
     {"match": ["purpose", "housing", "saving_accounts"], "may": "change"},
 ]
+_CREDIT_CHANGES = {"features": {"rules": _CREDIT_RULES, "max_changed": 2}}
 
 
-def _pdf(max_changed: int | None, names: tuple[str, ...] = ("xgb", "lgb"), limit: int = _PDF_ROWS) -> dict[str, Any]:
+def _pdf(max_changed: int | None) -> dict[str, Any]:
     return {
-        "models": [common.data() / f"pdf/pdf_{name}.onnx" for name in names],
+        "models": [common.data() / f"pdf/pdf_{name}.onnx" for name in ("xgb", "lgb")],
         "seeds": common.data() / "pdf/test.csv.gz",
-        "limit": limit,
+        "limit": _PDF_ROWS,
         "constraints": {"features": common.pdf_rules(5)["features"] | {"max_changed": max_changed}},
     }
 
@@ -51,9 +53,8 @@ def _lenets(linf: int) -> dict[str, Any]:
 CASES: dict[str, Callable[[], dict[str, Any]]] = {
     "within-5": lambda: _pdf(None),
     "three-changes": lambda: _pdf(3),
-    "beside-a-network": lambda: _pdf(3, ("xgb", "c1"), limit=100),
     "android": domains.JOBS["android"],
-    "credit": lambda: _credit(*_CREDIT_MODELS, constraints=[{"features": {"rules": _CREDIT_RULES, "max_changed": 2}}]),
+    "credit": lambda: _credit(*_CREDIT_MODELS, constraints=[_CREDIT_CHANGES]) | {"limit": _CREDIT_ROWS},
     "credit-properties": lambda: _credit(
         "xgb", properties=[{"invariant": ["sex", "age"]}, {"monotonic": {"duration": "decreasing"}, "tolerance": 0.05}]
     ),

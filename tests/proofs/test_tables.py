@@ -103,6 +103,22 @@ def test_a_linear_model_or_a_small_network_beside_trees(hidden):
 
 
 @pytest.mark.slow
+def test_trees_and_a_network_are_each_held_to_their_own_answer():
+    # The network gives class 1 unless the count is over 6.
+    network = builders.dense((np.eye(5)[:, :1], [0]), ([[1, 0]], [0, 6.5]), path="net.onnx")
+    paths = [random_trees.ensemble("boosted", 1, "trees.onnx"), network]
+    seeds = random_trees.seeds(40, np.random.default_rng(0))
+    proofs = prove(paths, seeds, {"max_changed": 1}, task="classification")
+
+    def has_finding(seed):
+        rows = random_trees.neighbours(seed, 1)
+        return disagree([logits(paths[0], rows), np.column_stack([rows[:, COUNT], np.full(len(rows), 6.5)])]).any()
+
+    assert_exact(proofs, seeds, has_finding)
+    assert "each model held to its own answer" in proofs.constraints[0].methods
+
+
+@pytest.mark.slow
 def test_a_lone_model_is_held_to_its_own_class():
     path = random_trees.ensemble("classes", 4, "m.onnx", "scaler")
     seeds = random_trees.seeds(16, np.random.default_rng(2))

@@ -54,7 +54,7 @@ def moved(
         picked = numbers[0]
 
     def pick(arrays: Sequence[Array]) -> Array:
-        return np.concatenate(arrays)[picked.reshape(shape)]
+        return np.asarray(np.concatenate(arrays)[picked.reshape(shape)])
 
     if sums := [each for each in parts if isinstance(each, Sums)]:
         flat = [each.over(max(other.weights.shape[-1] for other in sums)) for each in sums]

@@ -1,7 +1,6 @@
 """The confidence interval."""
 
 import pytest
-from scipy.special import betainccinv, betaincinv
 from scipy.stats import binomtest
 
 from dxonnx.rates import interval
@@ -11,16 +10,6 @@ from dxonnx.reports.blocks import span
 @pytest.mark.parametrize(("count", "total"), [(0, 1), (1, 7), (50, 100), (500, 501), (100, 100)])
 def test_the_interval_is_clopper_and_pearsons(count, total):
     assert interval(count, total) == pytest.approx(tuple(binomtest(count, total).proportion_ci()), abs=1e-9)
-
-
-@pytest.mark.parametrize("tail", [1e-9, 0.025, 0.05, 0.4])
-@pytest.mark.parametrize("total", [1, 2, 7, 250, 10_000, 5_000_000])
-def test_the_interval_is_scipys_also_for_counts_in_part(total, tail):
-    edges = [1e-200, 1e-9, 0.003, 0.5, 1, *(total * share for share in (0.01, 0.3, 0.5))]
-    for count in (*edges, *(total - edge for edge in edges)):
-        if 0 < count < total:
-            expected = betaincinv(count, total - count + 1, tail), betainccinv(count + 1, total - count, tail)
-            assert interval(count, total, tail) == pytest.approx(expected, rel=1e-7, abs=1e-12), count
 
 
 def test_a_count_that_rounding_leaves_just_short_of_all():

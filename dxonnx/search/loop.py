@@ -83,7 +83,8 @@ class Loop:
         if not work.attack.budgeted:
             return steps
         progress = work.attack.progress
-        left = self._context.steps - progress.spent[work.index] - work.turns * work.steps
+        budget = self._context.steps - (0 if work.attack.spends_the_reserve else progress.reserved)
+        left = budget - progress.spent[work.index] - work.turns * work.steps
         return np.asarray(np.minimum(steps, left) * progress.open[work.index])
 
     def _halve_batch_size(self, error: Exception) -> None:

@@ -9,6 +9,7 @@ import dxonnx
 from dxonnx.search.ascent import StepSchedule
 from dxonnx.search.attacks.boundary import BoundaryAttack
 from dxonnx.search.strategies import STRATEGIES, crossings
+from dxonnx.search.strategies.random import RandomSearch
 from dxonnx.tasks import TASKS
 from dxonnx.tasks.class_head import ClassHead
 from tests.support import builders
@@ -103,8 +104,8 @@ def test_shrinking_ends_near_the_least_change_that_is_a_finding(task):
     assert np.median([shrunk[name].size / finding.size for name, finding in bold.items()]) < 0.8
 
 
-@pytest.mark.parametrize(("width", "far"), [(64, range(100, 200)), (1024, range(15, 100))])
-def test_the_closing_random_moves_go_on_only_for_seeds_that_they_may_still_break(width, far):
+@pytest.mark.parametrize("width", [64, 1024])
+def test_the_closing_random_moves_go_past_a_hundred_only_for_seeds_that_they_may_still_break(width):
     """The lead is 1 less the features' sum, down to a sum of -100. The noise moves the sum by 0.8 at most."""
     hidden = np.ones((width, 1)), np.array([100.0])
     model = builders.dense(hidden, (np.array([[0, 1]]), np.array([101.0, 0.0])), path="m.onnx")
@@ -112,4 +113,24 @@ def test_the_closing_random_moves_go_on_only_for_seeds_that_they_may_still_break
     seeds = np.repeat(np.array(list(sums.values()))[:, None] / width, width, axis=1)
     run = dxonnx.fuzz(model, seeds, constraints={"noise": {"linf": 0.8 / width}}, task="classification")
     steps = {name: run.logs.misses[index, 0].steps for index, name in enumerate(sums)}
-    assert steps["flat"] == steps["hardly moved"] == 600 and steps["far"] in far
+    assert steps["flat"] == steps["hardly moved"] == 600 and 100 < steps["far"] < 200
+
+
+def test_a_seed_without_a_finding_has_had_every_move_of_random_however_long_its_retries_were(monkeypatch):
+    monkeypatch.setattr(crossings, "_RETRY_LIMIT", 1e9)
+    monkeypatch.setattr(crossings, "_PROBE_LIMIT", 1e9)
+    tried = {}
+    settle = RandomSearch.settle
+
+    def noting(attack, batch, rows, candidates):
+        for index, value in zip(candidates.index.tolist(), candidates.inputs, strict=True):
+            tried.setdefault((attack.context.settings.strategy, index), set()).add(value.tobytes())
+        return settle(attack, batch, rows, candidates)
+
+    monkeypatch.setattr(RandomSearch, "settle", noting)
+    models, seeds = builders.twins(32, 12, 3), builders.rows(6, 32)
+    for strategy in ("random", "boundary"):
+        run = dxonnx.fuzz(models, seeds, strategy=strategy, jobs=1, constraints={"noise": {"linf": 0.01}})
+    assert len(run.logs.misses) >= 3
+    for index, _ in run.logs.misses:
+        assert len(tried["random", index]) == 100 and tried["random", index] <= tried["boundary", index]

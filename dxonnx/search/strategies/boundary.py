@@ -39,6 +39,8 @@ class Boundary(Strategy):
         yield from draft_passes(tools, progress, self.plan)
         if constraint.blind:
             yield evolve(tools, progress, opening_steps(budget))
+        else:
+            progress.reserved = chance_steps(budget)
         if tools.predictions.has_rivals:
             steps = budget // 2 if constraint.blind else budget
             yield from CrossingPlanner(tools, progress, steps, breeds=True).passes()

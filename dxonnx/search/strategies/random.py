@@ -21,12 +21,8 @@ _MOVES_AT_ONCE = 16
 """Few seeds are left for the late passes, so where a row is cheap, each seed has this many moves side by side."""
 _MOST_VALUES_AT_ONCE = 4096
 """A larger input is never cheap, whatever the models."""
-_SURVEY = 15
-"""The closing moves that every seed gets. They show how far chance moves its gap."""
 _FLAT = 0.05
 """Gradients that took less than this share off a gap were on a plateau, and can't tell where it ends."""
-_CLEARLY = 4
-"""As a multiple of the spread of the random moves' gaps, which is itself three to five standard deviations."""
 
 
 class Random(Strategy):
@@ -50,23 +46,22 @@ def random_passes(tools: SearchTools, progress: ConstraintProgress, steps: int) 
     So a strategy that ends with them finds whatever `random` finds in the steps that are left. The passes double,
     so that a run which is cut short has tried every seed.
     """
-    return _Draws(tools, progress, steps, closing=False).passes()
+    return _Draws(tools, progress, steps, for_all=steps).passes()
 
 
 def closing_passes(tools: SearchTools, progress: ConstraintProgress) -> Iterator[Pass]:
-    """Spends the steps that a search by gradients has left on the same moves, for the seeds where they can matter."""
-    return _Draws(tools, progress, tools.context.steps, closing=True).passes()
+    """Spends the steps that are left on the moves of `random`, and on more for the seeds where those can matter."""
+    return _Draws(tools, progress, tools.context.steps, for_all=_DEFAULT_STEPS).passes()
 
 
 class _Draws:
-    """Plans `steps` random moves for each seed. If they are `closing`, a seed gets them only while they promise."""
+    """Plans `steps` random moves for each seed. After the first `for_all`, it gets them only while they promise."""
 
-    def __init__(self, tools: SearchTools, progress: ConstraintProgress, steps: int, closing: bool) -> None:
+    def __init__(self, tools: SearchTools, progress: ConstraintProgress, steps: int, for_all: int) -> None:
         self.tools = tools
         self.progress = progress
         self._steps = steps
-        self._usual = math.ceil(steps / _TIMES_TO_SPARE) if closing else steps
-        self._for_all = min(_SURVEY, self._usual) if closing else steps
+        self._for_all = for_all
         self._least_gap = np.full(len(progress.open), np.inf)
         self._largest_gap = np.full(len(progress.open), -np.inf)
         small = math.prod(progress.constraint.form.shape) <= _MOST_VALUES_AT_ONCE
@@ -82,28 +77,21 @@ class _Draws:
         while drawn < end:
             index = index[self.progress.open[index] & (self.progress.spent[index] < self.tools.context.steps)]
             if drawn >= self._for_all:
-                index = index[self._promise(index, drawn)]
+                index = index[self._promise(index)]
             if not len(index):
                 return
-            count = min(self._at_once, *(stop - drawn for stop in (end, self._for_all, self._usual) if stop > drawn))
+            count = min(self._at_once, *(stop - drawn for stop in (end, self._for_all) if stop > drawn))
             attack = RandomSearch(self, first, np.tile(np.arange(count) + drawn - first, len(index)))
             yield Work(attack, index.repeat(count), 1)
             drawn += count
 
-    def _promise(self, index: Array, drawn: int) -> Array:
-        """Tells which seeds get more moves, after `drawn`.
-
-        Those that chance came near on, or that the gradients failed on, get all. The others get the usual number,
-        unless the gradients clearly outdid chance, and chance stayed clearly short.
-        """
+    def _promise(self, index: Array) -> Array:
+        """Tells which seeds get more moves: those that chance came near on, and those that the gradients failed on."""
         least = self._least_gap[index]
         gained = np.array([self.progress.gained.get(seed, 0.0) for seed in index.tolist()])
         with np.errstate(invalid="ignore"):
             spread = self._largest_gap[index] - least
         needless = (least > spread) & (gained > np.maximum(spread, _FLAT * least))
-        if drawn < self._usual:
-            # A few greedy choices, such as of a place, may hold all the effect, and a short survey miss them.
-            needless &= (np.minimum(gained, least) > _CLEARLY * spread) & self.progress.constraint.smooth
         return np.asarray(~needless)
 
     def observe(self, attack: "RandomSearch", candidates: Candidates) -> None:
@@ -121,6 +109,7 @@ class RandomSearch(Attack[BatchState]):
     """Offers one random move for each row."""
 
     state = BatchState
+    spends_the_reserve = True
 
     def __init__(self, draws: _Draws, first: int, numbers: Array) -> None:
         """`first` is the number of the pass's first move, and `numbers` counts each row's move from there."""

@@ -9,13 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dxonnx
 from dxonnx.errors import ConfigError, RunError
 from dxonnx.events import Note, Progress
 from dxonnx.parallel.actors import ActorPool
-from tests.support import builders, judge
+from tests.support import builders, judge, random_trees
 from tests.system.processes import environment, finish, start
 
 pytestmark = pytest.mark.slow
@@ -129,6 +130,14 @@ def own_worker():
 
 def searched_all(run):
     return run.info.stopped == "finished" and len(run.logs.finished_jobs()) == 4 * run.info.totals.searched_seeds > 0
+
+
+def test_workers_prove_what_one_process_does(cluster):
+    models = [random_trees.ensemble("boosted", 1, f"m{n}.onnx", jitter=n) for n in range(2)]
+    seeds = random_trees.seeds(14, np.random.default_rng(0))
+    search = {"constraints": {"features": {"rules": random_trees.RULES}}, "steps": 1, "prove": True, "proof_time": 600}
+    there, here = (dxonnx.fuzz(models, seeds, **search, ray=address).info.proofs for address in (cluster, None))
+    assert there.proved and (there.proved, there.found, there.open) == (here.proved, here.found, [])
 
 
 def test_a_killed_workers_seeds_are_done_again(cluster, lenets, tmp_path):

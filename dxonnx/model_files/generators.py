@@ -156,18 +156,24 @@ class GeneratorFiles:
 
     @property
     def end_tokens(self) -> set[int]:
-        """Gives the ids of the tokens that end a reply."""
+        """Gives the ids of the tokens that end a reply, from the config that its own library goes by."""
         places = (f"{_GENAI}:model.eos_token_id", "generation_config.json:eos_token_id", "config.json:eos_token_id")
         lists = (each if isinstance(each, list) else [each] for each in self._values(places))
-        return {token for tokens in lists for token in tokens if type(token) is int}
+        return next(filter(None, ({token for token in tokens if type(token) is int} for tokens in lists)), set())
+
+    def chat_source(self) -> Any:
+        """Gives the model's Jinja template, or a list of named ones, if it has any."""
+        own = self._path("chat_template.jinja")
+        if own and own.is_file():
+            return read_text(own, ModelError)
+        return _read(self._path("tokenizer_config.json"), "chat_template")
 
     def chat_template(self) -> str:
         """Gives the model's template for one message of a user's, up to where the reply starts, around `TEXT`."""
         from jinja2.sandbox import ImmutableSandboxedEnvironment
 
         remedy = f"Leave out `chat`, or write the template as its value, with {TEXT} where the text goes."
-        own, config = self._path("chat_template.jinja"), self._path("tokenizer_config.json")
-        source = read_text(own, ModelError) if own and own.is_file() else _read(config, "chat_template")
+        source, config = self.chat_source(), self._path("tokenizer_config.json")
         if not source:
             raise ConfigError(f"{self._name} has no chat template beside it or beside its tokenizer.", remedy)
         names = (f"{kind}_token" for kind in ("bos", "eos", "pad", "unk"))

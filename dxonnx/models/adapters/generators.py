@@ -13,7 +13,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Seeds
 from dxonnx.inputs.texts.codes import is_pair, to_codes, to_texts
 from dxonnx.model_files.file import ModelFile
-from dxonnx.model_files.generators import cache_outputs, is_cache, logits_of, vocabulary_size
+from dxonnx.model_files.generators import GeneratorFiles, cache_outputs, is_cache, logits_of, vocabulary_size
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.model_files.tokenizers import find_tokenizer, with_tokenizer
 from dxonnx.models.adapters.base import Adapter, Call, Feed
@@ -197,14 +197,15 @@ class GeneratorAdapter(TextAdapter):
 
 
 def settings_beside(first: Adapter | None, file: ModelFile, settings: ModelSettings) -> ModelSettings:
-    """Gives a folder the tokenizer in it, and a later generator the first one's chat template and any tokenizer."""
+    """Gives a folder its own tokenizer, and a later generator the first one's tokenizer and template if it has none."""
     lent: dict[str, Any] = {}
     if file.path and (file.path / "tokenizer.json").is_file() and not settings.tokenizer:
         lent["tokenizer"] = str(file.path)
     if isinstance(first, GeneratorAdapter):
         if not (file.tokenizer or lent.get("tokenizer") or find_tokenizer(file, settings.tokenizer)):
             lent["tokenizer"] = first.settings.tokenizer
-        if first.settings.chat and settings.chat in (None, True):
+        own = GeneratorFiles(file, find_tokenizer(file, settings.tokenizer))
+        if first.settings.chat and (settings.chat is None or (settings.chat is True and not own.chat_source())):
             lent["chat"] = first.settings.chat
     return settings.model_copy(update=lent)
 

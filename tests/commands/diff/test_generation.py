@@ -222,6 +222,24 @@ def test_encoder_decoders_and_other_tasks_are_refused(original):
         diff(decoder("copy.onnx"), task="values")
 
 
+def test_what_the_files_beside_a_copy_state_is_held_to_the_original():
+    def export(folder, context=512, end=(0,), template="[{{ messages[0].content }}]"):
+        path = decoder(f"{folder}/model.onnx", "genai", own_weights=weights(context))
+        config = json.loads(path.with_name("genai_config.json").read_text())
+        config["model"]["eos_token_id"] = end
+        path.with_name("genai_config.json").write_text(json.dumps(config))
+        path.with_name("chat_template.jinja").write_text(template)
+        return folder
+
+    def faults(copy, **options):
+        return list(unpassed(diff(copy, TEXTS[:2], export("first"), **options)))
+
+    assert faults(export("short", context=32)) == ["signature"]
+    assert faults(export("endless", end=7)) == ["end token"]
+    assert faults(export("other", template="> {{ messages[0].content }}"), chat=True) == ["chat template"]
+    assert not faults("short", allow_narrower=True) and not faults(export("more", end=(7, 0)), chat=True)
+
+
 def test_another_output_is_not_passed_over_in_silence(original):
     proto = onnx.load(original)
     proto.graph.node.append(builders.node("Neg", ["logits"], ["value"]))

@@ -37,6 +37,7 @@ def generation_gates(
     subject = f"{copy}: {output.output}"
     positions = comparison.positions
     yield from _feeding_gates(copy, comparison)
+    yield from _config_gates(copy, comparison, limits)
     if output.non_finite:
         first = int(positions.index[positions.found["finite"].sum(axis=1) == 1].min()) + 1
         tokens = f"{output.non_finite:,} of {counted(output.compared, 'token')}"
@@ -75,14 +76,28 @@ def _feeding_gates(copy: str, comparison: GenerationComparison) -> Iterator[Gate
         yield fault(copy, "length", f"it throws on a text of {counted(count, 'token')}, unlike the original: {problem}")
     if names := comparison.other_tokens:
         seeds = f"{len(names):,} of {counted(comparison.seen, 'seed')} ({some(names, 3)})"
+        own = "tokenizer"
         remedy = "Both read the original's here. If that is the one it ships with, name it with --tokenizer"
-        yield fault(copy, "tokenizer", f"its own tokenizer gives other tokens on {seeds}. {remedy}", len(names))
+        if len({adapter.preprocessor.chat for adapter in comparison.adapters}) > 1:
+            own, remedy = "chat template", "Both read the original's here"
+        yield fault(copy, own, f"its own {own} gives other tokens on {seeds}. {remedy}", len(names))
     if names := comparison.uncompared:
         detail = f"only its logits were compared, and not {some(names)}. If those are enough, set `output_name`"
         yield doubt(copy, "outputs", detail)
     needed = min(comparison.original.size, vocabulary_size(comparison.adapters[0].file.tokenizer))
     if comparison.copy.size < needed:
         yield fault(copy, "vocabulary", f"it scores {comparison.copy.size:,} tokens, and the original {needed:,}")
+
+
+def _config_gates(copy: str, comparison: GenerationComparison, limits: Limits) -> Iterator[GateResult]:
+    """Yields what the files beside a copy state otherwise than its original's, and no logit shows."""
+    ours, theirs = (adapter.preprocessor.files for adapter in comparison.adapters)
+    if ours.context and theirs.context and theirs.context < ours.context and not limits.given.allow_narrower:
+        detail = f"it says that it reads {theirs.context:,} tokens, and the original {ours.context:,}"
+        yield doubt(copy, "signature", f"{detail}. If that is meant, pass --allow-narrower")
+    if theirs.end_tokens and (missing := sorted(ours.end_tokens - theirs.end_tokens)):
+        detail = f"it won't stop where the original does: the `eos_token_id` of its config lacks {some(missing)}"
+        yield fault(copy, "end token", detail)
 
 
 def _equal_gate(subject: str, output: OutputDiff, equality: Equality, positions: Positions) -> GateResult:

@@ -87,6 +87,7 @@ GRAPHS = {
     "conv": (chain(("Conv", "w", "b", {"strides": [2, 1], "pads": [1, 0, 2, 1]})), {"w": (3, 2, 3, 2), "b": (3,)}),
     "grouped conv": (chain(("Conv", "w", {"group": 2, "dilations": [2, 1]})), {"w": (4, 1, 2, 3)}),
     "same conv": (chain(("Conv", "w", {"auto_pad": "SAME_LOWER", "strides": [2, 2]})), {"w": (1, 2, 2, 3)}),
+    "a cell over": (chain(("Conv", "w", {"auto_pad": "SAME_UPPER", "strides": [3, 2]})), {"w": (1, 2, 1, 1)}),
     "fused conv": (chain(("FusedConv", "w", {"activation": "Relu", "domain": "com.microsoft"})), {"w": (2, 2, 1, 1)}),
     "relu and pool": (chain("Relu", pool("MaxPool", pads=[1, 1, 1, 1])), {}),
     "pool and relu": (chain(pool("MaxPool", ceil_mode=1, strides=[3, 3]), "Relu"), {}),
@@ -143,6 +144,8 @@ def test_a_graph_is_read_as_onnxruntime_runs_it(name):
         (chain(("Cast", {"to": TensorProto.INT32}), ("Cast", {"to": TensorProto.FLOAT})), "gives int32"),
         (chain(("Pad", "pads", "one")), "Pad with a value"),
         (chain(("Div", "zero")), "not finite"),
+        (chain(pool("MaxPool", auto_pad="SAME_UPPER", strides=[1, 6])), "automatic padding"),
+        (chain(pool("MaxPool", auto_pad="SAME_UPPER", dilations=[2, 2])), "automatic padding"),
     ],
 )
 def test_what_the_bounds_cannot_hold_is_refused(nodes, reason):

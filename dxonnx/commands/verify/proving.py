@@ -18,6 +18,7 @@ from dxonnx.proofs.networks.solver import check_reading, decide, reading
 from dxonnx.proofs.regions import Region
 
 _SOFTMAXES = {"Softmax": softmax, "LogSoftmax": log_softmax}
+_PROBES = 8
 _WIDEST_GAP = 80.0
 """Between two logits. A probability underflows soon after, and then ties with others whatever the logits say."""
 _SOFTMAX_ROUNDING = 2e-5
@@ -48,10 +49,13 @@ class Prover:
                 raise NotCovered("has a softmax over a part of its output")
             self._network = reader.network(Affine.joined([*outputs, flat] if self._with_inputs else outputs))
         first = queries[0]
-        probes = first.low + np.random.default_rng(0).random((4, subject.inputs)) * (first.high - first.low)
-        own = self._network(torch.from_numpy(probes)).numpy()[:, : subject.outputs]
-        own = _SOFTMAXES[self._ending](own, axis=1) if self._ending else own
-        check_reading(file.name, own, np.stack([subject.run(each) for each in probes]))
+        shares = np.random.default_rng(0).random((_PROBES, subject.inputs))
+        reach = np.maximum(-first.low, first.high).clip(min=1)
+        # Inputs far outside the box wake the neurons that are dead in most of it.
+        for probes in (first.low + shares * (first.high - first.low), (4 * shares - 2) * reach):
+            own = self._network(torch.from_numpy(probes)).numpy()[:, : subject.outputs]
+            own = _SOFTMAXES[self._ending](own, axis=1) if self._ending else own
+            check_reading(file.name, own, np.stack([subject.run(each) for each in probes]))
 
     def solve(self, query: Query, deadline: Deadline) -> Outcome:
         """Decides one query."""

@@ -161,6 +161,12 @@ def _windows(call: Call, kernel: Sequence[int]) -> Array:
         if key in call.node.attributes
     }
     found = window(indexes.shape[2:], kernel, **given)
+    if given.get("auto_pad", "").startswith("SAME"):
+        axes = zip(indexes.shape[2:], found.strides, found.spans, strict=True)
+        unreached = max((size - 1) % stride + 1 - span for size, stride, span in axes)
+        # onnxruntime centres windows that leave cells over, and pads a pool as if it had no dilations.
+        if unreached > 1 or max(found.dilations) > 1:
+            raise NotCovered(f"has a {call.node.kind} with automatic padding that runtimes work out differently")
     require_room(math.prod(indexes.shape[:2]) * math.prod(call.shape[2:]) * math.prod(kernel))
     # The extra stride is for a last window that reaches past the padding. The result's shape says how many there are.
     padding = [

@@ -38,6 +38,8 @@ _FEEDING_ROUNDINGS = 8
 """For the casts, the scale, the mean and the deviation, and for those constants' own rounding."""
 _LEAST_LOG_PROBABILITY = -8.0
 """Below this, the rounding of a sigmoid near 1 shows in its logarithm."""
+_LEAST_SIZE = 1e-3
+"""Smaller scores may be all rounding, as the log-probability of a sure class is."""
 _MISREADING = 1e-3
 """A reading that is off by this share of the scores' size is wrong. Rounding leaves about a thousandth of it."""
 
@@ -85,7 +87,8 @@ def reading(file: ModelFile) -> Iterator[TorchGraph]:
 def check_reading(name: str, own: Array, expected: Array) -> None:
     """Raises `NotCovered` unless a network gives what the runtime does, on the rows where that is finite."""
     rows = np.isfinite(expected).all(1) & np.isfinite(own).all(1)
-    if not np.allclose(own[rows], expected[rows], 0, _MISREADING * max(np.abs(expected[rows]).max(initial=0), 1)):
+    size = max(np.abs(expected[rows]).max(initial=0), _LEAST_SIZE)
+    if not np.allclose(own[rows], expected[rows], 0, _MISREADING * size):
         raise NotCovered(f"{name} gives other values in its runtime than its graph should")
 
 

@@ -140,3 +140,12 @@ def test_version_2_is_read_like_version_1():
 def test_a_faulty_property_is_refused_with_its_cause(text, message):
     with pytest.raises(DxonnxError, match=message):
         dxonnx.verify(distance(), written(text))
+
+
+def test_a_window_that_onnxruntime_places_otherwise_is_not_proved():
+    nodes = [node("Conv", ["x", "w", "b"], ["z"], strides=[4], auto_pad="SAME_UPPER"), node("Relu", ["z"], ["y"])]
+    weights = {"w": np.float32([[[1]]]), "b": np.float32([-0.95])}
+    model = builders.model(nodes, [builders.port("x", [1, 1, 4])], [builders.port("y", [1, 1, 1])], weights)
+    box = "".join(f"(declare-const X_{index} Real) (assert (<= -1 X_{index} 1))" for index in range(4))
+    text = f"{box} (declare-const Y_0 Real) (assert (<= X_0 0)) (assert (>= Y_0 0.01))"
+    assert dxonnx.verify(model, written(text)).result != "unsat"

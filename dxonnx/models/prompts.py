@@ -55,6 +55,9 @@ class PromptPreprocessor(TextPreprocessor):
         if self.caches and self.fixed_length:
             problem = f"{file.name} takes a cache and a fixed number of tokens, which dxonnx can't drive."
             raise ModelError(problem, "Export it with a free length.")
+        if self.spec.index_count and self._pad_id >= self.spec.index_count:
+            # A pad token is often added to a tokenizer alone.
+            self._pad_id = 0
         self._inputs = file.inputs
         self.batch_axes = {spec.name: 0 for spec in file.inputs}
         self.has_positions = any(token_role(spec) == "positions" for spec in plain)

@@ -106,7 +106,18 @@ def test_a_copy_that_is_right_in_one_pass_fails_where_it_is_fed_as_a_server_does
 def test_a_copy_is_not_to_blame_for_what_its_original_does_too():
     result = diff(decoder("copy.onnx", fault="mask"), original=decoder("first.onnx", fault="mask"))
     assert result.passed and outcomes(result)["left padding"] == "as the original"
-    assert "Left padding changes the answers of copy.onnx" in str(result.blocks())
+    assert "Left padding changes or breaks the answers of copy.onnx" in str(result.blocks())
+
+
+def test_nothing_else_about_the_original_excuses_a_copy_that_ignores_its_mask():
+    copy = decoder("copy.onnx", fault="mask")
+    assert list(unpassed(diff(copy, TEXTS[:2], decoder("plain.onnx", "plain")))) == ["left padding"]
+    tokenizer(letters=[*LETTERS, "<pad>"])
+    assert list(unpassed(diff(copy, TEXTS[:2]))) == ["left padding"]
+
+
+def test_a_seed_that_is_too_long_to_read_leaves_a_doubt():
+    assert "Split them" in unpassed(diff(wrong_from(256), [*TEXTS[:2], "a" * 60_000]))["seeds"]
 
 
 def test_the_cause_of_a_fault_in_the_cache_is_named():

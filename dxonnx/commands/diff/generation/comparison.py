@@ -19,6 +19,7 @@ from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.texts.codes import to_texts
+from dxonnx.limits import SEED_CHARACTERS
 from dxonnx.model_files.generators import other_outputs, token_text
 from dxonnx.models.adapters.generators import EveryPosition, GeneratorAdapter
 from dxonnx.models.model import Model
@@ -90,6 +91,11 @@ class GenerationComparison(OutputComparison):
     @property
     def positions(self) -> Positions:
         return Positions.of([window for _, window in self.windows], self._parts)
+
+    @property
+    def too_long(self) -> list[str]:
+        """Names the seeds that were skipped for their length, each with that cause."""
+        return [text for text in self._seeds.skipped if f"{SEED_CHARACTERS:,} characters" in text]
 
     @property
     def uncompared(self) -> list[str]:

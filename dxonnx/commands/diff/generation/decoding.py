@@ -249,8 +249,10 @@ class _Trial:
             yield fault(name, "length", f"only one of the two is NaN or infinite on {what}")
         elif self._exact and (far_off := finite.index[finite.found["difference"] > self._usual_difference]).size:
             yield fault(name, "length", f"it differs from the original from position {far_off[0] + 1:,} of {what}")
-        elif not self._exact and len(finite.found):
-            yield from length_gates(name, finite, max(self._comparison.max_loss, loss_of(self._on_seeds.kl)))
+        elif not self._exact and len(finite.found) and len(self._on_seeds.found):
+            limit = self._comparison.max_loss
+            if not any(gate.settled for gate in length_gates(name, self._on_seeds, limit)):
+                yield from length_gates(name, finite, max(limit, loss_of(self._on_seeds.kl)))
 
     def step_at_the_end(self, longest: Longest) -> None:
         """Feeds the end of the longest text through the cache, which may be wrong only once it is long."""
@@ -273,14 +275,16 @@ class _Trial:
             return
         whole, short = self._joined[: 2 * count], self._windows[-1].ids[:count]
         padding = (2 * count - len(short), 0) if on_the_left else (0, 2 * count - len(short))
-        ids = np.stack([np.pad(short, padding, constant_values=own.pad_id), whole])
+        filler = own.pad_id if own.pad_id < self._comparison.task.width else 0
+        ids = np.stack([np.pad(short, padding, constant_values=filler), whole])
         mask = np.stack([np.pad(np.ones_like(short), padding), np.ones_like(whole)])
         rows = 1 if self._copy.fixed_batch == 1 else 2
         steps = min(_PADDED_STEPS, len(short) - 1) * (on_the_left and not self.gates and self._copy.has_cache)
 
         def measure(model: GeneratorAdapter) -> _Effect:
-            if model is self._original and on_the_left and not model.preprocessor.has_mask:
-                # The original is never padded, and so never moves.
+            told = model.preprocessor
+            if on_the_left and (told.has_mask < own.has_mask or told.has_positions < own.has_positions):
+                # An original that is told less than its copy excuses nothing.
                 return _Effect(0, 0)
             taken = min(rows, model.fixed_batch or rows)
             alone = np.concatenate([model.read(text[None])[0] for text in (short, whole)[:taken]])

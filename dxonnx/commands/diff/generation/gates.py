@@ -25,7 +25,9 @@ _GROSS_LOSS = 0.5
 
 
 def too_little_text(comparisons: Sequence[GenerationComparison], seeds: int) -> Iterator[str]:
-    """Yields a doubt where the seeds have too few different tokens to show anything."""
+    """Yields a doubt where the seeds have too few different tokens to show anything, or the longest were skipped."""
+    if skipped := comparisons[0].too_long:
+        yield f"the longest seeds were not read: {some(skipped, 3)}. Split them"
     if (count := comparisons[0].positions.distinct) < _TELLING_TOKENS:
         yield f"{counted(count, 'different token')} can miss even a common fault. Give it more text"
 

@@ -40,7 +40,7 @@ def sentences(copies: Sequence[CopyDiff]) -> Iterator[str]:
     yield from dict.fromkeys(reaches)
     for (outcome, why), (kind, subject) in itertools.product(_EXCUSES.items(), _SUBJECTS.items()):
         if names := [x.name for x in copies if any((y.kind, y.outcome) == (kind, outcome) for y in x.decoding)]:
-            yield f"{subject} changes the answers of {listed(names)}, {why}."
+            yield f"{subject} changes or breaks the answers of {listed(names)}, {why}."
 
 
 def _reach(copy: CopyDiff, figures: GenerationDiff) -> str:

@@ -81,7 +81,7 @@ class Attack(ABC, Generic[State]):
     budgeted: ClassVar[bool] = True
     """Whether its steps count against a seed's `steps`."""
     spends_the_reserve: ClassVar[bool] = False
-    """Whether it may take the steps that `ConstraintProgress.reserved` keeps from other attacks."""
+    """Whether it may go past a seed's `steps`, by `ConstraintProgress.reserve`."""
 
     def __init__(self, tools: SearchTools, progress: ConstraintProgress, follow_up: FollowUp | None = None) -> None:
         self.tools = tools

@@ -246,17 +246,18 @@ class Search:
         """Takes the constraints' passes in turn, and yields roughly how far it has come."""
         context = self._context
         shapes = context.seeds.by_size(wave)
-        plans = [{shape: self._plan(progress.at(shape)) for shape in shapes} for progress in progresses]
+        sized = [{shape: progress.at(shape) for shape in shapes} for progress in progresses]
+        plans = [{shape: self._plan(progress) for shape, progress in by_shape.items()} for by_shape in sized]
         turns = max(1, *(len(plan) for by_shape in plans for plan in by_shape.values()))
         batches = max(_BATCHES_A_WAVE // max(len(plans), 1), _LEAST_BATCHES_A_TURN)
         for turn in range(turns):
             size = context.batch_size * batches if turn == 0 and context.settings.max_time else len(wave)
             for start in range(0, len(wave), size):
-                for progress, by_shape in zip(progresses, plans, strict=True):
-                    index = self._open_seeds(progress, wave[start : start + size])
-                    for shape, rows in context.seeds.by_size(index).items():
-                        if turn < len(by_shape[shape]) and len(rows):
-                            self._loop.run(by_shape[shape][turn](index[rows]))
+                part = wave[start : start + size]
+                for views, by_shape in zip(sized, plans, strict=True):
+                    for shape, rows in context.seeds.by_size(part).items():
+                        if turn < len(by_shape[shape]) and len(index := self._open_seeds(views[shape], part[rows])):
+                            self._loop.run(by_shape[shape][turn](index))
                 self._check_coverage()
             yield (turn + 1) / turns
 
@@ -271,7 +272,7 @@ class Search:
 
     def _open_seeds(self, progress: ConstraintProgress, seeds: Array) -> Array:
         """Keeps those of `seeds` that are searchable, have no finding yet, and have steps left."""
-        has_steps = progress.spent[seeds] < self._context.steps
+        has_steps = progress.spent[seeds] < self._context.steps + progress.reserve
         return np.asarray(seeds[progress.open[seeds] & self.tools.predictions.searchable[seeds] & has_steps])
 
     def _check_coverage(self) -> None:

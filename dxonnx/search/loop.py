@@ -83,7 +83,7 @@ class Loop:
         if not work.attack.budgeted:
             return steps
         progress = work.attack.progress
-        budget = self._context.steps - (0 if work.attack.spends_the_reserve else progress.reserved)
+        budget = self._context.steps + (progress.reserve if work.attack.spends_the_reserve else 0)
         left = budget - progress.spent[work.index] - work.turns * work.steps
         return np.asarray(np.minimum(steps, left) * progress.open[work.index])
 

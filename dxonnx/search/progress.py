@@ -28,8 +28,8 @@ class ConstraintProgress:
     found: dict[int, Finding] = field(default_factory=dict)
     dropped: set[int] = field(default_factory=set)
     """The seeds that had a candidate refused by the constraint's check."""
-    reserved: int = 0
-    """The last steps of each seed, which are kept for random moves."""
+    reserve: int = 0
+    """The steps past its budget that a seed may take, so that it gets all the moves of `random`."""
     gained: dict[int, float] = field(default_factory=dict)
     """By open seed, the most that one try along the gradients has taken off its gap."""
     prepared: dict[type, Any] = field(default_factory=dict)

@@ -40,7 +40,7 @@ class Boundary(Strategy):
         if constraint.blind:
             yield evolve(tools, progress, opening_steps(budget))
         else:
-            progress.reserved = chance_steps(budget)
+            progress.reserve = chance_steps(budget)
         if tools.predictions.has_rivals:
             steps = budget // 2 if constraint.blind else budget
             yield from CrossingPlanner(tools, progress, steps, breeds=True).passes()

@@ -75,14 +75,15 @@ class _Draws:
         """Yields one step after another, for the moves with the numbers from `first` up to `end`."""
         drawn = first
         while drawn < end:
-            index = index[self.progress.open[index] & (self.progress.spent[index] < self.tools.context.steps)]
+            budget = self.tools.context.steps + (self.progress.reserve if drawn < self._for_all else 0)
+            index = index[self.progress.open[index] & (self.progress.spent[index] < budget)]
             if drawn >= self._for_all:
                 index = index[self._promise(index)]
             if not len(index):
                 return
             count = min(self._at_once, *(stop - drawn for stop in (end, self._for_all) if stop > drawn))
-            attack = RandomSearch(self, first, np.tile(np.arange(count) + drawn - first, len(index)))
-            yield Work(attack, index.repeat(count), 1)
+            rows, turns = np.nonzero(self.progress.spent[index, None] + np.arange(count) < budget)
+            yield Work(RandomSearch(self, first, turns + drawn - first), index[rows], 1)
             drawn += count
 
     def _promise(self, index: Array) -> Array:

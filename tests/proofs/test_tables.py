@@ -227,6 +227,69 @@ def test_trees_behind_a_projection_stay_open_with_the_reason():
     assert list(proofs.constraints[0].reasons) == ["in m.onnx, the trees test columns that mix several features"]
 
 
+def one_rare_leaf(tests, vote):
+    """A tree on `columns` that gives `vote` where all the (column, mode, threshold) hold, and else 0."""
+    count = len(tests)
+    columns, modes, thresholds = zip(*tests, strict=True)
+    leaves = [0] * (count + 1)
+    return helper.make_node(
+        "TreeEnsembleRegressor",
+        ["columns"],
+        ["y"],
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=[0] * count + leaves,
+        nodes_nodeids=range(2 * count + 1),
+        nodes_featureids=[*columns, *leaves],
+        nodes_modes=[*(f"BRANCH_{mode}" for mode in modes), *["LEAF"] * len(leaves)],
+        nodes_values=[float(each) for each in (*thresholds, *leaves)],
+        nodes_truenodeids=[*range(1, count + 1), *leaves],
+        nodes_falsenodeids=[*range(count + 1, 2 * count + 1), *leaves],
+        target_treeids=leaves,
+        target_nodeids=range(count, 2 * count + 1),
+        target_ids=leaves,
+        target_weights=[vote] + [0.0] * count,
+    )
+
+
+def prove_regressor(nodes, seed, within, tolerance, weights=None):
+    ports = [builders.port("x", ["N", len(seed)], seed.dtype.name)], [builders.port("y", ["N", 1])]
+    kind = "real" if seed.dtype.kind == "f" else "integer"
+    rules = {"rules": [{"match": "*", "type": kind, "within": within, "min": -1000, "max": 1000}]}
+    path = builders.model(nodes, *ports, weights, path="m.onnx")
+    return prove([path], seed[None], rules, task="regression", oracle={"regression": {"tolerance": tolerance}})
+
+
+@pytest.mark.parametrize(("within", "proved"), [(3, []), (0.5, [0])])
+def test_an_imputer_does_not_hide_where_a_logarithm_ends(within, proved):
+    missing = {"imputed_value_floats": [0.0], "replaced_value_float": np.nan}
+    nodes = [
+        helper.make_node("Log", ["x"], ["logs"]),
+        helper.make_node("Imputer", ["logs"], ["columns"], domain="ai.onnx.ml", **missing),
+        one_rare_leaf([(0, "LT", -6)], 10.0),
+    ]
+    assert prove_regressor(nodes, np.float32([1, 1]), within, 0.5).proved == proved
+
+
+@pytest.mark.parametrize(("tolerance", "proved"), [(190, []), (210, [0])])
+def test_a_division_of_whole_numbers_is_not_linear(tolerance, proved):
+    nodes = [
+        helper.make_node("Div", ["x", "hundred"], ["hundreds"]),
+        helper.make_node("Concat", ["x", "hundreds"], ["both"], axis=1),
+        helper.make_node("Cast", ["both"], ["floats"], to=1),
+        helper.make_node("MatMul", ["floats", "remainders"], ["y"]),
+    ]
+    weights = {"hundred": np.int64(100), "remainders": np.float32([[1]] * 4 + [[-100]] * 4)}
+    assert prove_regressor(nodes, np.int64([250] * 4), 100, tolerance, weights).proved == proved
+
+
+@pytest.mark.parametrize("vote", [1e16, np.inf, np.nan])
+def test_a_vote_that_the_solver_refuses_proves_nothing(vote):
+    tests = [(column, *test) for column in range(5) for test in (("GT", 1.5), ("LT", 1.501))]
+    nodes = [helper.make_node("Identity", ["x"], ["columns"]), one_rare_leaf(tests, vote)]
+    assert prove_regressor(nodes, np.ones(5, np.float32), 1, 0.5).proved == []
+
+
 def test_a_busy_machine_proves_as_much(monkeypatch):
     run_highs = program._run_highs
     limits = []

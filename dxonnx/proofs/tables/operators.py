@@ -25,6 +25,8 @@ _DEPENDENCE = {
     **dict.fromkeys("Abs Pow Reciprocal Equal And Or Xor IsNaN LabelEncoder CategoryMapper".split(), Dependence.ANY),
 }
 """The operators that work value by value, with how a result follows one operand while the others are constant."""
+PARTIAL = ("Log", "Sqrt", "Exp")
+"""These are monotone only where they are finite, and a later step may hide that they are not."""
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
 
 Constants = Callable[[str], Array]
@@ -63,9 +65,12 @@ def moved(
     return Separable(pick([x.owner.ravel() for x in columns]), pick([x.dependence.ravel() for x in columns]))
 
 
-def separable_result(node: Node, operands: Sequence[Separable], shape: tuple[int, ...]) -> Separable | None:
-    """Gives the result of an operator on separable operands, or None if that is not separable."""
-    first = operands[0]
+def separable_result(node: Node, operands: Sequence[Separable], example: Array) -> Separable | None:
+    """Gives the result of an operator on separable operands, or None if that is not separable.
+
+    `example` is the result on one seed, for its shape and type.
+    """
+    first, shape = operands[0], example.shape
     if node.op_type == "OneHotEncoder":
         owner = first.owner.repeat(shape[-1]).reshape(shape)
         return Separable(owner, np.where(owner == FIXED, Dependence.AFFINE, Dependence.ANY))
@@ -74,11 +79,11 @@ def separable_result(node: Node, operands: Sequence[Separable], shape: tuple[int
         return Separable.fixed(shape)
     if node.op_type not in _DEPENDENCE:
         return None
-    result = Separable.merged(operands, _dependence(node, operands))
+    result = Separable.merged(operands, _dependence(node, operands, example.dtype.kind == "f"))
     return result if result and result.owner.shape == shape else None
 
 
-def _dependence(node: Node, operands: Sequence[Separable]) -> Dependence:
+def _dependence(node: Node, operands: Sequence[Separable], is_float: bool) -> Dependence:
     kind = node.op_type
     if kind == "Cast" and node.attributes["to"] not in _FLOATS:
         return Dependence.MONOTONE if node.attributes["to"] == TensorProto.INT64 else Dependence.ANY
@@ -86,7 +91,10 @@ def _dependence(node: Node, operands: Sequence[Separable]) -> Dependence:
         return Dependence.ANY
     # A divisor or a condition that changes makes a jump.
     jumps = {"Div": operands[-1], "Where": operands[0]}.get(kind)
-    return Dependence.ANY if jumps and (jumps.owner != FIXED).any() else _DEPENDENCE[kind]
+    if jumps and (jumps.owner != FIXED).any():
+        return Dependence.ANY
+    # A division of whole numbers drops the remainder.
+    return Dependence.MONOTONE if kind == "Div" and not is_float else _DEPENDENCE[kind]
 
 
 def summed_result(node: Node, sums: Callable[[str], Sums], constant: Constants, data: Collection[str]) -> Sums:

@@ -99,7 +99,12 @@ def _cut_ranges(
     if not features.size:
         return {}
     seed = region.seed[features]
-    lowest, highest = region.nearest(np.stack([region.low, region.high]))[:, features]
+    ends = region.nearest(np.stack([region.low, region.high]))
+    for model in models:
+        is_ranged = np.isin(model.owner, features) & (model.dependence <= Dependence.MONOTONE)
+        if not np.isfinite(model.run_front(ends, extras)[:, is_ranged]).all():
+            raise NotCovered("a step of the model is not finite all over a feature's range")
+    lowest, highest = ends[:, features]
     before, after = (_next(seed, region.step[features], side) for side in (-1, 1))
     # One range on each side of the seed.
     owners, low, high = np.tile(features, 2), np.append(lowest, after), np.append(before, highest)
@@ -146,8 +151,6 @@ def _thresholds(front: _Front, features: Array, low: Array, high: Array) -> tupl
         for column, turns in forest.turns.items():
             for index in np.flatnonzero(features == front.model.owner[column]).tolist():
                 start, end = table[rows[[index, index + len(features)]], column]
-                if np.isnan(start) != np.isnan(end):
-                    raise NotCovered("a step before the trees is not defined all over a feature's range")
                 passed = turns[(min(start, end) < turns) & (turns <= max(start, end))]
                 crossings.append(np.stack(np.broadcast_arrays(index, column, start < end, passed)))
     ranges, columns, rises, turns = np.hstack(crossings)

@@ -104,7 +104,8 @@ class Program:
             "constraints": (matrix[:, used], 0, np.inf),
         }
         result = _run_in_time(problem, deadline, gap)
-        if result.status == _INFEASIBLE:
+        # SciPy gives the same status where HiGHS refuses the program, as for a coefficient of 1e15.
+        if result.status == _INFEASIBLE and "is infeasible" in result.message:
             return None
         if result.x is None:
             raise TimeoutError if result.status == _OUT_OF_TIME else NotCovered("HiGHS could not solve its program")

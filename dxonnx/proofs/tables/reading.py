@@ -19,7 +19,7 @@ from dxonnx.models.model import Model
 from dxonnx.models.probes import Probe, plain_runtime
 from dxonnx.proofs.errors import NotCovered
 from dxonnx.proofs.feeding import FLOAT64, ScoreSource, score_source_of
-from dxonnx.proofs.tables.operators import MOVED_INPUTS, moved, separable_result, summed_result
+from dxonnx.proofs.tables.operators import MOVED_INPUTS, PARTIAL, moved, separable_result, summed_result
 from dxonnx.proofs.tables.tensors import Dependence, Separable, Softmax, Sums
 from dxonnx.proofs.tables.trees import Forest, read_votes
 
@@ -165,11 +165,15 @@ class _Reader:
         if node.op_type == "ZipMap":
             return operands[0]
         separable = [each for each in operands if isinstance(each, Separable)]
-        shape = self._tensors[name].shape if name in self._tensors else ()
+        example = self._tensors.get(name, np.zeros(()))
+        shape = example.shape
         if moves:
             parts = separable if len(separable) == len(operands) else [self._sums(each) for each in names]
             return moved(node, name, shape, parts, self._constant, self._graph.model)
-        if len(separable) == len(operands) and (result := separable_result(node, separable, shape)):
+        if len(separable) == len(operands) and (result := separable_result(node, separable, example)):
+            if node.op_type in PARTIAL:
+                # Every column of the front is checked to be finite.
+                self._first_column(name, result)
             return result
         if node.op_type == "Relu":
             return self._relus(self._sums(names[0]))

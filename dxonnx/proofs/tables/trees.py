@@ -39,6 +39,8 @@ def read_votes(node: Node, ensemble: Ensemble) -> Votes:
     classes = len(given.get("classlabels_int64s") or given.get("classlabels_strings") or ())
     leaf, target, weight = _listed_votes(given, "class" if classes else "target")
     base = np.asarray(given.get("base_values", ()), np.float64)
+    if not np.isfinite(np.append(weight, base)).all():
+        raise NotCovered("a vote of its trees is not finite")
     width = classes or given.get("n_targets") or int(target.max()) + 1
     if classes == 2 and len(np.unique(target)) == 1:
         width, target, base = 1, np.zeros_like(target), base[-1:]

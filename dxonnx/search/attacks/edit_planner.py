@@ -36,7 +36,8 @@ _EMPTY_SHARE = 0.15
 _LEAST_FAVOUR = 0.2
 """A typo in a prompt's last word parts two generators several times as often as one elsewhere."""
 _DOUBT_A_MISS = 0.5
-"""The forecasts are rough, so each miss with the same sites counts against them."""
+"""The forecasts are rough, so each miss with the same sites counts against them. But a gap that only has to grow, as
+an embedder's, grows best at the words that widened it."""
 
 
 class EditPlanner:
@@ -55,6 +56,7 @@ class EditPlanner:
         self._misses: Counter[bytes] = Counter()
         """By the sites that were edited."""
         self._favours = np.ones(len(menu.sites))
+        self._doubt_a_miss = _DOUBT_A_MISS if seed_levels.shape[1] > 1 else 0.0
         self._seen = {menu.text}
         self.weighings = 0
         """How often it has been told which sites matter."""
@@ -84,6 +86,7 @@ class EditPlanner:
         """
         shares = doubts / (doubts.max(initial=0) or 1)
         self._favours = shares.clip(_LEAST_FAVOUR)
+        self._doubt_a_miss = _DOUBT_A_MISS
         self.weigh(shares)
 
     def learn(self, move: Array, levels: Array) -> None:
@@ -106,7 +109,7 @@ class EditPlanner:
         moves = self._draw(rng)
         misses = np.array([self._misses[name] for name in self._names_of_sites(moves)])
         favours = np.where(moves > NO_EDIT, self._favours[self.menu.sites_of(moves)], 0).max(axis=1)
-        promise = self._chances(moves) * favours / (1 + _DOUBT_A_MISS * misses)
+        promise = self._chances(moves) * favours / (1 + self._doubt_a_miss * misses)
         for move in moves[np.argsort(-promise, kind="stable")]:
             if (text := self.menu.edited(move)) not in self._seen:
                 self._seen.add(text)

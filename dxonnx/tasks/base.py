@@ -173,6 +173,10 @@ class Task(ABC):
         """Gives the task with the settings filled in that depend on the seeds."""
         return self
 
+    def spelled_by(self, fitted: Task) -> Self:
+        """Gives a `stored` task what it needs of one that was fitted to the models, to put new answers in words."""
+        return self
+
     def read_labels(self, labels: Sequence[str] | None, on_event: Listener) -> tuple[Self, Array | None]:
         """Gives the task with what the labels tell of it, and the labels as numbers, NaN where a seed has none."""
         return self, None

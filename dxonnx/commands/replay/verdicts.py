@@ -71,7 +71,7 @@ def load_model_set(
     if [part.name for part in model_set.task.parts] != [part.name for part in run.task.parts]:
         problem = f"These models' outputs are not those of the run: {some([each.output for each in run.info.tasks])}."
         raise ModelError(problem, "Give each of their `outputs` its `task` in --config.")
-    model_set = replace(model_set, task=run.task) if run.info.tasks else model_set
+    model_set = replace(model_set, task=run.task.spelled_by(model_set.task)) if run.info.tasks else model_set
     are_new = [file.sha256 != old.sha256 for file, old in zip(files, run.info.models, strict=True)]
     doubts = []
     for index, (model, own) in enumerate(zip(model_set.models, given, strict=True)):

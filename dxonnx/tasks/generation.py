@@ -15,7 +15,7 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import Listener
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.generators import token_text
-from dxonnx.tasks.base import Clue, Fit, Weight, Wording, multiples
+from dxonnx.tasks.base import Clue, Fit, Task, Weight, Wording, multiples
 from dxonnx.tasks.classes import Classes
 from dxonnx.tasks.classification import Classification, ClassObjective
 from dxonnx.tasks.divergence import floored
@@ -76,6 +76,9 @@ class Generation(Classification):
 
     def settings(self) -> OracleSettings:
         return OracleSettings.of(GenerationSettings(min_margin=self.threshold))
+
+    def spelled_by(self, fitted: Task) -> Self:
+        return replace(self, tokenizer=fitted.tokenizer) if isinstance(fitted, Generation) else self
 
     def aimed(self, target: int | None, from_class: int | str | None, to_class: int | str | None) -> Self:
         if (from_class, to_class) != (None, None):

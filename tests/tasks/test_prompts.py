@@ -33,7 +33,8 @@ def test_findings_are_sure_by_a_separate_computation_show_as_words_and_replay(cl
         assert finding.margin == pytest.approx(margin, abs=1e-4) and margin >= 0.5
         assert finding.confidences == pytest.approx(np.exp([first.max(), second.max()]), abs=1e-4)
     shown = repr(run.findings[0].predictions[1]["text"])
-    assert shown in cli("replay", "run", "--finding", run.findings[0].id).out
+    replayed = cli("replay", "run", "--finding", run.findings[0].id).out
+    assert replayed.count(shown) >= 2 and f"<{run.findings[0].predictions[1]['token']}>" not in replayed
     assert shown in html.unescape(Path("run/report.html").read_text())
     assert dxonnx.replay("run", expect="reproduced").reproduced == len(run.findings)
 

@@ -71,7 +71,7 @@ def _sample(model: Model, output: Output, raw: Array, main: bool) -> OutputSampl
         holds=output.holds,
         frame=frame,
         pooled=pooled,
-        by_frame=model.adapter.is_stream,
+        by_frame=model.adapter.carries_state,
         repeats=model.adapter.most_repeats(output.spec.name),
         by_token=output.spec.name in model.adapter.token_outputs and not pooled,
         of_next_token=model.adapter.predicts_next,

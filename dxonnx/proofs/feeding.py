@@ -29,7 +29,7 @@ def require_plain_arithmetic(model: Model) -> None:
     """Raises `NotCovered` unless the model is a graph that its runtime computes to within float32's rounding."""
     faults = {
         "is no ONNX graph": not model.adapter.has_graph,
-        "carries a state": model.adapter.is_stream,
+        "carries a state": model.adapter.carries_state,
         "computes in fewer than 32 bits": model.file.has_halves or model.runtime.setup.precision not in ("f32", "f64"),
         "rounds its activations": any("Quantize" in kind for kind in model.file.operators),
         "gives other answers when it is asked again or in a batch": model.is_random or model.adapter.batch_sensitive,

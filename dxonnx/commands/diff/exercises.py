@@ -55,7 +55,7 @@ def exercise(
     """Runs both models on changed feeds of the seeds at `rows`. What the original can't do, the copy needn't."""
     has_state = any(spec.is_state for model in (original, copy) for spec in model.file.inputs)
     # A stream's seeds have carried it already.
-    has_state &= not copy.adapter.is_stream
+    has_state &= not copy.adapter.carries_state
     picked = rows[:_STEPS] if has_state else rows[np.linspace(0, len(rows) - 1, min(len(rows), _SEEDS)).astype(np.intp)]
     feeds = {
         model: [model.adapter.tensors_of(seeds.take(row), seeds.take_extras(row)) for row in picked[:, None]]
@@ -205,7 +205,7 @@ class _Pair:
 
 
 def _is_flat(model: Model, output: Output) -> bool:
-    as_called = output.spec.name not in model.adapter.pooled and not model.adapter.is_stream
+    as_called = output.spec.name not in model.adapter.pooled and not model.adapter.carries_state
     return output.shape is not None and len(output.shape) <= 1 and as_called
 
 

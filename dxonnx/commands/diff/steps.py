@@ -199,7 +199,7 @@ class DiffPipeline:
             self.failed_padding.add(copy)
         if outcome(exercised.gates) == "failed":
             self.failed_exercises.add(copy)
-            if outcome(numeric) != "failed" or copy.adapter.is_stream:
+            if outcome(numeric) != "failed" or copy.adapter.carries_state:
                 self.failing_feeds[copy] = exercised.feeds
         differences = signature_differences(self._original, copy)
         gates = [

@@ -54,7 +54,7 @@ class Adapter(ABC):
 
     has_graph = True
     """Whether the model is an ONNX graph, which declares its tensors and can be read and edited."""
-    is_stream: ClassVar[bool] = False
+    carries_state: ClassVar[bool] = False
     """Whether it carries the model's state through each input, and gives outputs with a row for each frame."""
     predicts_next: ClassVar[bool] = False
     """Whether its one output holds the logits of the token that follows a text."""

@@ -63,7 +63,7 @@ def carried(
 class StreamAdapter(TensorAdapter):
     """Gives outputs with a row for each frame. A state is the model's own affair, and is not compared."""
 
-    is_stream = True
+    carries_state = True
     states: Mapping[str, str] = MappingProxyType({})
     """The output that hands each state on."""
 

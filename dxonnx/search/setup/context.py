@@ -105,7 +105,7 @@ def build_context(
     )
     for constraint in filter(context.follows, context.constraints):
         constraint.check_motion()
-    if context.oracle.needs_seeds and session.model_set.models[0].adapter.is_stream:
+    if context.oracle.needs_seeds and session.model_set.models[0].adapter.carries_state:
         for constraint in (each for each in context.constraints if each.moves_time):
             problem = f"{constraint.kind} rightly moves a stream's answers, so they can't be held to the seed's."
             raise ConfigError(problem, "Leave it out, or compare two models without --target-model.")

@@ -77,10 +77,10 @@ class Search:
         with torch.no_grad():
             near = torch.cat([nearness(each) for each in drawn.split(count)])
         # The nearest cases share the starts, and each takes the inputs that come nearest to it.
-        aims = near.amax(0).argsort(descending=True)[:count]
+        aims = near.amax(0).argsort(descending=True, stable=True)[:count]
         ranks = torch.arange(count) // len(aims)
         aims = aims.repeat(count)[:count]
-        inputs = drawn[near[:, aims].argsort(0, descending=True)[ranks, torch.arange(count)]]
+        inputs = drawn[near[:, aims].argsort(dim=0, descending=True, stable=True)[ranks, torch.arange(count)]]
         for step, size in enumerate(np.geomspace(_FIRST_STEP, _LAST_STEP, _STEPS), 1):
             with torch.enable_grad():
                 near = nearness(inputs.requires_grad_())

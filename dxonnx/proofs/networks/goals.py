@@ -93,7 +93,7 @@ class Goal:
         nearness = (values[:, self.rows] - self.limits).amin(2).amax(1)
         near = (nearness >= -rounding.nan_to_num(0, 0)).nonzero()[:, 0]
         if len(near):
-            nearest = near[nearness[near].argsort(descending=True)[:_TRIED_A_ROUND]]
+            nearest = near[nearness[near].argsort(descending=True, stable=True)[:_TRIED_A_ROUND]]
             if (finding := self.problem.first_finding(inputs[nearest].numpy())) is not None:
                 raise Found(finding)
             # The rounding shrinks with the parts, so an input that is merely near may yet be cleared.

@@ -55,7 +55,7 @@ def split_inputs(goal: Goal) -> None:
         if goal.problem.quick and len(nearness):
             raise Unprovable(NEEDS_BRANCHING)
         waiting += len(nearness)
-        for rows in nearness.argsort(descending=True).split(batch_size // 4 + 1) if len(nearness) else ():
+        for rows in nearness.argsort(descending=True, stable=True).split(batch_size // 4 + 1) if len(nearness) else ():
             priority = -torch.inf if waiting * width > _MOST_VALUES_WAITING else -float(nearness[rows[0]])
             heapq.heappush(queue, (priority, next(order), children.take(rows)))
     if stuck:

@@ -191,7 +191,7 @@ class NeuronSplits:
             if len(bests) == _LEVELS_TO_JUDGE + 1 and _fewest_parts(bests) * _LEAST_SECONDS_A_PART > goal.deadline.left:
                 raise OutOfTime
             # The part that is furthest from refuted ends on top, since any finding is likeliest there.
-            left = best.argsort(descending=True)[int((best > 0).sum()) :]
+            left = best.argsort(descending=True, stable=True)[int((best > 0).sum()) :]
             if len(left):
                 halves = self._halves(parts, ascent, linear, left)
                 if halves.retries.max() > _MOST_RETRIES:

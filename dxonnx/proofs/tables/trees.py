@@ -61,7 +61,7 @@ def _listed_votes(given: Mapping[str, Any], prefix: str) -> tuple[Array, Array, 
     voters = np.asarray(given[f"{prefix}_treeids"]) * stride + given[f"{prefix}_nodeids"]
     # A vote at a branch counts for nothing.
     counts = np.isin(voters, keys)
-    order = keys.argsort()
+    order = keys.argsort(kind="stable")
     leaves = order[keys[order].searchsorted(voters[counts])]
     return leaves, np.asarray(given[f"{prefix}_ids"])[counts], np.asarray(given[f"{prefix}_weights"], float)[counts]
 

@@ -50,8 +50,8 @@ class EditPlanner:
         self._seed_levels = seed_levels
         self._distance = abs(float(nearness(seed_levels)))
         """From the seed to a finding. It is the first guess at the size of the edits' effects."""
-        self._moves = np.zeros((0, most), np.intp)
-        self._levels = np.zeros((0, *seed_levels.shape))
+        self._moves: Array = np.zeros((0, most), np.intp)
+        self._levels: Array = np.zeros((0, *seed_levels.shape))
         """The tries that are remembered, and where they led."""
         self._misses: Counter[bytes] = Counter()
         """By the sites that were edited."""
@@ -127,7 +127,7 @@ class EditPlanner:
         moves = self.menu.edits_at(rng.choice(len(sizes), shape, p=sizes / sizes.sum()), rng.random(shape))
         moves[rng.random(shape) < _EMPTY_SHARE] = NO_EDIT
         if self.tries:
-            near = tried[rng.choice(np.argsort(-nearness(self._levels))[:_NEAR_TRIES], _CANDIDATES)]
+            near = tried[rng.choice(np.argsort(-nearness(self._levels), kind="stable")[:_NEAR_TRIES], _CANDIDATES)]
             varied = np.where(near > NO_EDIT, self.menu.edits_at(self.menu.site_of[near], rng.random(shape)), moves)
             moves = mixed(_SAME_SITE_SHARE, varied, moves)
             moves = mixed(_REUSED_SHARE, rng.choice(tried[tried > NO_EDIT], shape), moves)

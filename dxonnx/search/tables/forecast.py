@@ -51,8 +51,9 @@ class Forecast:
         depth[too_many | (bases[:, units] != UNCHANGED)] = -np.inf
         flat = depth.reshape(-1)
         most = min(_LOOKED_AT * count, len(flat))
-        top = np.sort(np.argpartition(-flat, most - 1)[:most]) if most else np.zeros(0, np.intp)
-        top = top[np.argsort(-flat[top], kind="stable")]
+        # Sorting them all would take most of the search's time.
+        near = np.flatnonzero(-flat <= np.partition(-flat, most - 1)[most - 1]) if most else np.zeros(0, np.intp)
+        top = near[np.argsort(-flat[near], kind="stable")[:most]]
         base, added = np.divmod(top[np.isfinite(flat[top])], max(len(units), 1))
         children = bases[base]
         children[np.arange(len(base)), units[added]] = self._effective[added]

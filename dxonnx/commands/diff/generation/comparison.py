@@ -177,7 +177,7 @@ class GenerationComparison(OutputComparison):
 
         def likeliest(own: Array) -> list[tuple[str, float]]:
             shares = probabilities(floored(own[None]))[0][0]
-            best = sorted(np.argpartition(shares, -count)[-count:].tolist(), key=lambda token: -shares[token])
+            best = np.argsort(-shares, kind="stable")[:count].tolist()
             return [(token_text(original.file.tokenizer, token), float(shares[token])) for token in best]
 
         start = max(index + 1 - _TOKENS_BEFORE, 0)

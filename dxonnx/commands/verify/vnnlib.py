@@ -16,7 +16,7 @@ import numpy as np
 
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array
-from dxonnx.text import reason
+from dxonnx.text import read_text
 
 MOST_CASES = 100_000
 """Of a formula's disjunctive normal form, which can be exponentially longer than the formula."""
@@ -80,12 +80,9 @@ class _Form(list["_Form | str"]):
 
 def read_specification(path: Path) -> Specification:
     """Reads a file. Raises `ConfigError` with the line of any fault."""
+    text = read_text(path, ConfigError)
     try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise ConfigError(f"{path} can't be read: {reason(error)}.", "Name a VNN-LIB file after the model.") from error
-    try:
-        return _Reader().read(_forms(data.decode("utf-8-sig", errors="replace")), hashlib.sha256(data).hexdigest())
+        return _Reader().read(_forms(text), hashlib.sha256(path.read_bytes()).hexdigest())
     except _Fault as fault:
         raise ConfigError(f"{path} {fault}.", _REMEDY) from None
 

@@ -1,5 +1,6 @@
 """`verify`: reading VNN-LIB, and its three answers."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -106,6 +107,13 @@ def test_a_time_limit_gives_unknown():
     assert (result.result, result.exit_code) == ("unknown", 2)
     with pytest.raises(AssertionError, match="Raise --max-time"):
         result.check()
+
+
+@pytest.mark.parametrize("saved", [lambda text: text.encode("utf-16"), lambda text: gzip.compress(text.encode())])
+def test_a_property_is_read_as_it_is_saved_or_shipped(saved):
+    text = DECLARED + SQUARE + "(assert (>= Y_0 1.5))"
+    Path("saved.vnnlib").write_bytes(saved(text))
+    assert dxonnx.verify(distance(), "saved.vnnlib").result == "sat"
 
 
 def test_version_2_is_read_like_version_1():

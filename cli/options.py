@@ -201,7 +201,7 @@ _other_gates = topic(
 )
 gates = together(_max_rate, _other_gates)
 _run_folder = click.option("--out", type=PATH, metavar="DIR", help="The run folder.  [default: a new one here]")
-_inputs = together(limit, tokenizer, task, op_libraries, allow_code)
+_inputs = together(limit, tokenizer, chat, task, op_libraries, allow_code)
 _output = topic(
     Topic.OUTPUT,
     overwrite,

@@ -11,7 +11,7 @@ from dxonnx.runs.records import ModelRecord, RunInfo, TaskInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runtimes import is_installed
 
-_READING_FLAGS = ("--config", "--tokenizer", "--task", "--limit", "--op-library")
+_READING_FLAGS = ("--config", "--tokenizer", "--chat", "--task", "--limit", "--op-library")
 _NEW_MODEL = "NEW.onnx"
 
 

@@ -61,3 +61,13 @@ def test_the_search_starts_at_the_end_of_a_prompt():
         return len(dxonnx.fuzz(models, prompts, strategy=strategy, **options).findings)
 
     assert found("boundary") >= max(6, 2 * found("random"))
+
+
+def test_the_search_that_diff_offers_keeps_the_chat_template(cli):
+    Path("prompts.txt").write_text("\n".join(PROMPTS))
+    Path("chat_template.jinja").write_text("[{{ messages[0].content }}]")
+    original = generators()[0]
+    printed = cli("diff", original, f"{original}@opt=none", "--seeds", "prompts.txt", "--chat").out
+    (offered,) = (line.split() for line in printed.splitlines() if line.strip().startswith("dxonnx fuzz"))
+    cli(*offered[1:], "--steps", 1, "--out", "run")
+    assert [model.preprocessing["chat"] for model in dxonnx.open_run("run").info.models] == ["[{text}]"] * 2

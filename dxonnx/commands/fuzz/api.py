@@ -37,6 +37,7 @@ def fuzz(
     labels: Any = None,
     config: ConfigSource = None,
     tokenizer: Tokenizers = None,
+    chat: bool = False,
     task: str | None = None,
     constraints: Constraints = None,
     limit: int | None = None,
@@ -93,6 +94,7 @@ def fuzz(
             config,
             on_event,
             tokenizer=tokenizer,
+            chat=chat,
             constraints=constraints,
             task=task,
             min_margin=min_margin,
@@ -126,6 +128,7 @@ def fuzz(
                 "baseline": baseline,
             },
         )
+        flags = as_flags(config=config, tokenizer=tokenizer, chat=chat, task=task, limit=limit)
         request = FuzzRequest(
             sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
             config=settings,
@@ -136,7 +139,7 @@ def fuzz(
             jobs=_checked_jobs(jobs, ray),
             junit=claim.junit,
             # A run folder names no library, so that none is loaded on its word.
-            flags=None if op_libraries else as_flags(config=config, tokenizer=tokenizer, task=task, limit=limit),
+            flags=None if op_libraries else flags,
         )
         _check_folder(claim.folder, resume, settings)
         # Only now is torch imported, so that a mistyped flag is answered at once.

@@ -27,6 +27,7 @@ def repair(
     *,
     config: ConfigSource = None,
     tokenizer: Tokenizers = None,
+    chat: bool = False,
     task: str | None = None,
     limit: int | None = None,
     max_loss: float | None = None,
@@ -58,7 +59,7 @@ def repair(
             raise ConfigError(f"`max_time` is {max_time}.", "Give it a positive number of seconds.")
         claim.protect(_own_files(original, copy))
         sources = Sources(models=[original, copy], seeds=_findings_or_seeds(seeds, limit), limit=limit)
-        settings = command_config(config, on_event, tokenizer=tokenizer, task=task)
+        settings = command_config(config, on_event, tokenizer=tokenizer, chat=chat, task=task)
         limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
         pipeline = RepairPipeline(
             sources,

@@ -103,7 +103,7 @@ class Audit(AuditRecord, RecordResult):
         against = f", held against {listed(self.against)}" if self.against else ""
         if unsettled:
             verdict = Verdict(
-                f"Could not tell: no defect was found in {self.subject()}, but not every check is settled."
+                f"Could not tell: no defect was found in {self.subject()}, but not every check is settled.", False
             )
         else:
             verdict = Verdict(f"Passed: no defect was found in {self.subject()}{against}.", True)

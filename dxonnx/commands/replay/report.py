@@ -96,7 +96,7 @@ class Replay(RecordResult):
         verdict = Verdict(_counts_sentence(self))
         if self.expect:
             text = f"{self.outcome.capitalize()}: {verdict.text} {_expectation_sentence(self)}"
-            verdict = Verdict(text, None if self.undecided else self.passed)
+            verdict = Verdict(text, self.passed)
         rows = [[each.old, each.new, "the same file" if each.same else "a new file"] for each in self.models]
         return [verdict, Table(["In the run", "Replayed on", ""], rows, text_columns=3), *self._details()]
 

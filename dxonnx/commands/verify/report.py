@@ -43,7 +43,7 @@ class Verification(RecordResult):
     def blocks(self) -> list[Block]:
         gate = self.gates[0]
         verdict = f"{self.outcome.capitalize()} ({self.result}): {gate.detail}"
-        blocks: list[Block] = [Verdict(verdict, gate.passed if gate.settled else None)]
+        blocks: list[Block] = [Verdict(verdict, gate.passed)]
         if self.slack is not None:
             blocks.append(
                 "The proof holds in exact arithmetic, and under the worst case of float32's rounding, "

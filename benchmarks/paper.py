@@ -39,14 +39,18 @@ def _mean_share(entries: Any) -> float:
 
 
 def differences() -> Rows:
-    """For each model as the target, the seeds that give a finding."""
+    """For each model as the target, the seeds that give a finding. The models agree on 100 or more in each domain."""
+
+    def frames() -> list[Path]:
+        return sorted((common.built("driving") / "seeds").iterdir())[::10]
+
     images = {"constraints": "occlusion"}
     jobs = {
         "mnist": lambda: domains.JOBS["mnist"]() | images | {"limit": 100, "steps": 50},
-        "imagenet": lambda: resnets() | images | {"limit": 5, "steps": 5},
-        "driving": lambda: domains.JOBS["driving"]() | images | {"limit": 20, "steps": 20},
-        "pdf": lambda: domains.JOBS["pdf"]() | {"limit": 100, "steps": 50},
-        "drebin": lambda: domains.JOBS["drebin"]() | {"limit": 20, "steps": 20},
+        "driving": lambda: domains.JOBS["driving"]() | images | {"seeds": frames(), "steps": 20},
+        "pdf": lambda: domains.JOBS["pdf"]() | {"limit": 110, "steps": 50},
+        "drebin": lambda: domains.JOBS["drebin"]() | {"limit": 160, "steps": 20},
+        "imagenet": lambda: resnets() | images | {"limit": 135, "steps": 5},
     }
     for domain, make in jobs.items():
         job = make()

@@ -49,18 +49,22 @@ def test_the_commands_run_once_installed(source, tmp_path, lenets, digit_folder)
         pytest.skip("needs a git checkout")
     pip("install", "--target", "site", built_wheel() if source == "wheel" else f"git+{ROOT.as_uri()}")
 
-    def dxonnx(*arguments):
+    def dxonnx(*arguments, code=0):
         command = ["site/bin/dxonnx", *map(str, arguments)]
         done = subprocess.run(command, env=environment(PYTHONPATH=tmp_path / "site"), capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == code, done.stdout + done.stderr
         return done.stdout
 
     assert str(tmp_path / "site") in dxonnx("demo", "--steps", 10, "--json")
     models = [shutil.copy(path, ".") for path in lenets]
     dxonnx("diff", models[0], shutil.copy(models[0], "copy.onnx"), "--seeds", digit_folder)
     dxonnx("fuzz", *models, "--seeds", digit_folder, "--steps", 10)
+    demo = Path("site/dxonnx/sample_models/demo")
+    versions = demo / "backdoor.onnx", "--against", demo / "lenet1.onnx"
+    audited = dxonnx("audit", *versions, "--seeds", demo / "digits", "--kind", "trigger", "--no-robustness", code=1)
+    assert "patch at the top right" in audited
     assert judge.findings("dxonnx-demo") and judge.check_images("dxonnx-run", [judge.scorer(path) for path in models])
-    assert all(Path(f"dxonnx-{name}/report.html").exists() for name in ("demo", "diff", "run"))
+    assert all(Path(f"dxonnx-{name}/report.html").exists() for name in ("demo", "diff", "audit", "run"))
 
 
 SETUP = configparser.ConfigParser()

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from dxonnx.converters.frameworks.originals import is_pretrained_folder
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.model_files.descriptions import side_file
-from dxonnx.model_files.descriptions.base import json_object
+from dxonnx.model_files.descriptions.base import json_key
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.text import read_text, reason
@@ -92,26 +92,15 @@ def decoder_in(path: Path) -> Path:
     """Gives the model in a folder that onnxruntime-genai or Optimum has written, and any other path as it is."""
     if not os.path.isdir(path):
         return path
-    if _read(path / "config.json", "is_encoder_decoder") is True:
+    if json_key(path / "config.json", "is_encoder_decoder") is True:
         raise _encoder_decoder(path)
-    if _read(path / _GENAI, "model.encoder") or _read(path / _GENAI, "model.encoder_decoder_init"):
+    if json_key(path / _GENAI, "model.encoder") or json_key(path / _GENAI, "model.encoder_decoder_init"):
         raise _encoder_decoder(path)
-    name = _read(path / _GENAI, "model.decoder.filename")
+    name = json_key(path / _GENAI, "model.decoder.filename")
     if isinstance(name, str):
         return path / Path(name).name
     is_export = (path / "config.json").is_file() and not is_pretrained_folder(path)
     return next((path / name for name in _EXPORTS if is_export and (path / name).is_file()), path)
-
-
-def _read(path: Path | None, keys: str) -> Any:
-    """Reads a nested key of a JSON file. Gives None where either is missing or damaged."""
-    try:
-        found: Any = json_object(path) if path and path.is_file() else {}
-        for key in keys.split("."):
-            found = found[key]
-    except (ModelError, ValueError, LookupError, TypeError, RecursionError):
-        return None
-    return found
 
 
 class GeneratorFiles:
@@ -127,7 +116,7 @@ class GeneratorFiles:
         return beside or (self._tokenizer.parent / name if self._tokenizer else None)
 
     def _values(self, places: Iterable[str]) -> Iterator[Any]:
-        return (_read(self._path(name), keys) for name, _, keys in (place.partition(":") for place in places))
+        return (json_key(self._path(name), keys) for name, _, keys in (place.partition(":") for place in places))
 
     def _count(self, *places: str) -> int | None:
         return next((x for x in self._values(places) if type(x) is int and 0 < x < _MOST_TOKENS), None)
@@ -166,7 +155,7 @@ class GeneratorFiles:
         own = self._path("chat_template.jinja")
         if own and own.is_file():
             return read_text(own, ModelError)
-        return _read(self._path("tokenizer_config.json"), "chat_template")
+        return json_key(self._path("tokenizer_config.json"), "chat_template")
 
     def chat_template(self) -> str:
         """Gives the model's template for one message of a user's, up to where the reply starts, around `TEXT`."""
@@ -177,7 +166,7 @@ class GeneratorFiles:
         if not source:
             raise ConfigError(f"{self._name} has no chat template beside it or beside its tokenizer.", remedy)
         names = (f"{kind}_token" for kind in ("bos", "eos", "pad", "unk"))
-        tokens = {name: _read(config, f"{name}.content") or _read(config, name) or "" for name in names}
+        tokens = {name: json_key(config, f"{name}.content") or json_key(config, name) or "" for name in names}
         # These are transformers' settings. The date is fixed, so that a run gives the same on any day.
         jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
         jinja.add_extension("jinja2.ext.loopcontrols")

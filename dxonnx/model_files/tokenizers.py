@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+from dxonnx import limits
 from dxonnx.config.settings import Pooling
 from dxonnx.errors import ModelError
 from dxonnx.model_files.descriptions import side_file
+from dxonnx.model_files.descriptions.base import json_key
 from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.text import read_text
@@ -120,7 +122,4 @@ def stated_pooling(tokenizer: Path | None) -> tuple[Pooling, ...]:
 
 def _stated(tokenizer: Path | None, name: str, key: str) -> object:
     """Reads one key of a JSON file beside the tokenizer. Gives None where either is missing or damaged."""
-    try:
-        return tokenizer and json.loads(read_text(tokenizer.parent / name, ModelError))[key]
-    except (ModelError, ValueError, LookupError, TypeError):
-        return None
+    return json_key(tokenizer.parent / name, key, limits.TEXT_BYTES) if tokenizer else None

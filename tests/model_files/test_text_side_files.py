@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, normalizers
 from dxonnx.config import Config, load_config
 from dxonnx.errors import ModelError
 from dxonnx.events import ignore
+from dxonnx.model_files.tokenizers import stated_limit
 from dxonnx.models.torch_model import load_torch_model
 from tests.support.builders import model, node, port
 from tests.support.sessions import load
@@ -100,3 +101,9 @@ def test_a_model_is_fed_what_transformers_own_tokenizer_gives(name):
             assert {key: ours[key][0].tolist() for key in expected} == dict(expected)
             first = config.pad_token_id + 1 if config.model_type == "roberta" else 0
             assert ours["position_ids"][0].tolist() == list(range(first, first + len(expected["input_ids"])))
+
+
+def test_a_config_that_is_nested_too_deeply_states_nothing(tmp_path):
+    (tmp_path / "config.json").write_text("[" * 200_000)
+    (tmp_path / "tokenizer_config.json").write_text('{"model_max_length": 77}')
+    assert stated_limit(tmp_path / "tokenizer.json") == 77

@@ -122,6 +122,17 @@ def json_object(path: Path) -> dict[str, Any]:
     return found
 
 
+def json_key(path: Path | None, keys: str, most_bytes: int = limits.DESCRIPTION_BYTES) -> Any:
+    """Reads a key of a JSON file, with dots between nested keys. Gives None where either is missing or damaged."""
+    try:
+        found = json.loads(read_text(path, ModelError, most_bytes)) if path and path.is_file() else {}
+        for key in keys.split("."):
+            found = found[key]
+    except (ModelError, OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return found
+
+
 def flag(given: Mapping[str, Any], key: str, default: bool) -> bool:
     """Reads a key that is true or false, and gives `default` where it is missing or null."""
     value = given.get(key)

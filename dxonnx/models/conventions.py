@@ -14,6 +14,7 @@ from dxonnx.events import Listener, Note, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Sample, rows_of
 from dxonnx.inputs.types import input_type
+from dxonnx.model_files.descriptions.base import IMAGENET_SCALE
 from dxonnx.models.adapters.base import Adapter
 from dxonnx.models.descriptions import scale_of
 from dxonnx.models.model import NO_SCALE, Model
@@ -104,7 +105,7 @@ def conventions(adapter: Adapter, classes: int) -> Scales:
     grid = input_type(adapter.form).pixel_grid
     if grid is None or ((shape and shape[2]) or grid[2]) != 3:
         return options | {"MNIST's mean and std": {"divide": white, "mean": 0.1307, "std": 0.3081}}
-    options[IMAGENET] = {"divide": white, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+    options[IMAGENET] = {"divide": white, "mean": IMAGENET_SCALE.mean, "std": IMAGENET_SCALE.std}
     if classes in _IMAGENET_CLASSES:
         caffe = {"divide": white / 255, "mean": (103.939, 116.779, 123.68), "channels": "bgr"}
         return {IMAGENET: options[IMAGENET], **options, "Caffe's BGR less the mean": caffe}

@@ -19,7 +19,7 @@ _NARROWEST = 64
 
 def _holds_vectors(spec: TensorSpec, of_text: bool) -> bool:
     name = spec.name.lower()
-    wide = bool(spec.shape) and ((spec.shape or (0,))[-1] or 0) >= _NARROWEST
+    wide = ((spec.shape or (0,))[-1] or 0) >= _NARROWEST
     return any(word in name for word in _TOKEN_VECTORS) or (of_text and wide and "logit" not in name)
 
 

@@ -14,7 +14,7 @@ from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.generators import TEXT, GeneratorFiles, is_cache
 from dxonnx.model_files.tensors import TensorSpec
 from dxonnx.model_files.tokenizers import find_tokenizer, token_role
-from dxonnx.models.text_preprocessor import TextPreprocessor, Tokens
+from dxonnx.models.text_preprocessor import TextPreprocessor, TokenizedText
 from dxonnx.tasks.head import FedText
 from dxonnx.text import reason
 
@@ -108,7 +108,7 @@ class PromptPreprocessor(TextPreprocessor):
             for start in range(lead, len(ids), room)
         ]
 
-    def tokens(self, text: str, length: int = 0, filler: int | None = None) -> Tokens:
+    def tokens(self, text: str, length: int = 0, filler: int | None = None) -> TokenizedText:
         """Tokenizes a prompt. One that is too long loses its start, since the next token follows its end."""
         ids, spans, lead = self._encoded(text)
         start = max(len(ids) - self._room(lead, self.max_tokens), lead)
@@ -117,7 +117,7 @@ class PromptPreprocessor(TextPreprocessor):
         real = np.arange(self.fixed_length or len(ids)) < len(ids)
         feed = self.feed(np.array([ids]), np.ones((1, len(ids)), int))
         words = [text[first:last] for first, last in spans]
-        return Tokens(feed, real, spans + [(0, 0)] * (len(real) - len(ids)), start > lead, FedText(text, words))
+        return TokenizedText(feed, real, spans + [(0, 0)] * (len(real) - len(ids)), start > lead, FedText(text, words))
 
     def feed(
         self, ids: Array, mask: Array, cache: Mapping[str, Array] | None = None, skips_padding: bool = True

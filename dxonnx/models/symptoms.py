@@ -99,7 +99,7 @@ def is_constant(model_set: ModelSet, index: int, seeds: Seeds) -> bool:
 def contradicts_own_label(model_set: ModelSet, index: int, seeds: Seeds) -> bool:
     """Tells whether a model also gives a label, which is not compared and doesn't follow from the scores that are."""
     model = model_set.models[index]
-    labels = [output for output in model.own_labels if "label" in output.name.lower() and output not in model.outputs]
+    labels = [output for output in model.own_labels if "label" in output.name.lower()]
     if not labels or model.settings.cutoff or model.settings.labels or model.outputs[0].is_label:
         return False
     rows = model_set.sample_rows

@@ -19,7 +19,7 @@ from dxonnx.inputs.texts.codes import to_texts
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.layers import Layer, find_layers
 from dxonnx.models.pooling import pool
-from dxonnx.models.text_preprocessor import TextPreprocessor, Tokens
+from dxonnx.models.text_preprocessor import TextPreprocessor, TokenizedText
 from dxonnx.models.torch_form import TorchForm
 
 _PROBE = "dxonnx::embedding_probe"
@@ -93,7 +93,7 @@ class TextGraph(TorchForm):
         self._neurons: dict[str, tuple[int, bool]] = {}
         """For each tensor of a layer: its neurons, and whether they are its last axis."""
 
-    def _token_feed(self, tokens: Tokens, characters: Tensor) -> list[Tensor]:
+    def _token_feed(self, tokens: TokenizedText, characters: Tensor) -> list[Tensor]:
         feed = [torch.tensor(values, device=self.device) for values in tokens.feed.values()]
         if self._width is None:
             return feed
@@ -128,7 +128,7 @@ class TextGraph(TorchForm):
             rows.append([self._unpadded(name, values, tokens) for name, values in tensors])
         return tuple(self._joined(name, own) for name, own in zip(names, zip(*rows, strict=True), strict=True))
 
-    def _unpadded(self, name: str, values: Tensor, tokens: Tokens) -> Tensor:
+    def _unpadded(self, name: str, values: Tensor, tokens: TokenizedText) -> Tensor:
         """Gives one text's tensor as `(positions, values)`, without the padding's rows."""
         if name in self._token_rows:
             positions = values.reshape(len(tokens.real), -1)

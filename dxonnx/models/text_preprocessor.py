@@ -29,7 +29,7 @@ _TOKENIZERS_KEPT = 4
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokenizedText:
     """Holds one text, as a model is fed it."""
 
     feed: dict[str, Array]
@@ -113,7 +113,7 @@ class TextPreprocessor(Preprocessor):
         ids = [number for text in texts for number in self._tokenizer.encode(text, add_special_tokens=False).ids]
         return ids.count(self._tokenizer.token_to_id(unknown)) / max(len(ids), 1)
 
-    def tokens(self, text: str, length: int = 0, filler: int | None = None) -> Tokens:
+    def tokens(self, text: str, length: int = 0, filler: int | None = None) -> TokenizedText:
         """Tokenizes a text and pads it to `length`, with `filler` if one is given, else as the tokenizer does."""
         parts = parts_of(text, self._form)
         try:
@@ -144,7 +144,7 @@ class TextPreprocessor(Preprocessor):
         starts = (len(text) - len(parts[-1]) if sequence else 0 for sequence in encoding.sequence_ids)
         spans = [(at + start, at + end) for at, (start, end) in zip(starts, encoding.offsets, strict=True)]
         words = [_spelled(text, *span) for span in itertools.compress(spans, real)]
-        return Tokens(feed, real, spans, truncated, FedText(parts[0], words))
+        return TokenizedText(feed, real, spans, truncated, FedText(parts[0], words))
 
 
 def _spelled(text: str, start: int, end: int) -> str:

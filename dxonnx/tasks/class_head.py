@@ -15,7 +15,7 @@ from dxonnx.inputs.form import Array
 from dxonnx.model_files.outline import PASS_THROUGH
 from dxonnx.tasks.classes import own_names, shared_order
 from dxonnx.tasks.head import Head, OutputSample, TorchHead
-from dxonnx.tasks.outputs import common_width
+from dxonnx.tasks.outputs import common_width, softmax
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -84,10 +84,7 @@ class ClassHead(Head):
     def shared_values(self, raw: Array, model: str) -> Array:
         """Gives the classes' probabilities."""
         scores = replace(self, cutoff=None).scores(raw, model)
-        if self.kind == "label":
-            return scores
-        shares = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+        return scores if self.kind == "label" else softmax(scores)
 
     def _one_hot(self, raw: Array, model: str) -> Array:
         said = np.array([str(value) for value in raw[:, 0].tolist()])
@@ -137,8 +134,7 @@ class ClassHead(Head):
         own = scores.copy()
         if self.cutoff is not None:
             own[:, self._positive] += self._shift
-        shares = np.exp(own - own.max(axis=1, keepdims=True))
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+        return softmax(own)
 
     def confidence(self, scores: Array) -> float | None:
         if self.kind == "label" or math.isnan(scores[0]):

@@ -125,8 +125,8 @@ class Custom(PairwiseTask):
         return np.asarray(np.maximum(self._one_way(first, second), self._one_way(second, first)))
 
     def _one_way(self, first: Array, second: Array) -> Array:
-        # Copies, since the user's code may work in place.
         """Calls the user's `distance` once, and checks the shape of its result."""
+        # Copies, since the user's code may work in place.
         distance = np.asarray(self.rule.distance(first.copy(), second.copy()), np.float64)
         if distance.shape != (len(first),):
             problem = f"{self._subject} gave the shape {distance.shape} for outputs of the shape {first.shape}."

@@ -22,9 +22,9 @@ from dxonnx.tasks.class_head import are_shares, score_source
 from dxonnx.tasks.classes import shared_order
 from dxonnx.tasks.fidelity import Fidelity, clear_margin
 from dxonnx.tasks.head import FedText, Head, OutputSample, TorchHead
-from dxonnx.tasks.losses import Loss, Reference, class_sharpening, softmax
+from dxonnx.tasks.losses import Loss, Reference, class_sharpening
 from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue, Rivals, balanced
-from dxonnx.tasks.outputs import common_width
+from dxonnx.tasks.outputs import common_width, softmax
 from dxonnx.tasks.pairwise import PairwiseTask
 
 if TYPE_CHECKING:

@@ -21,8 +21,8 @@ from dxonnx.tasks.classification import Classification, ClassObjective
 from dxonnx.tasks.divergence import floored
 from dxonnx.tasks.head import Answer, Head, OutputSample, TorchHead, blank_if_not_finite
 from dxonnx.tasks.labels import LabelRules
-from dxonnx.tasks.losses import softmax
 from dxonnx.tasks.objective import Objective
+from dxonnx.tasks.outputs import softmax
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -21,6 +21,7 @@ from dxonnx.tasks.box_heads import CLASS, PROPOSALS, SCORE
 from dxonnx.tasks.detection import Detection
 from dxonnx.tasks.head import Head
 from dxonnx.tasks.mask_head import PLANES, repeats
+from dxonnx.tasks.outputs import softmax
 from dxonnx.tasks.segmentation import commonest
 
 _LEAST_SURENESS = 0.25
@@ -114,12 +115,6 @@ class Loss(ABC):
     def _agree(self, original: Array, copy: Array) -> Array:
         """Applies the task's own tolerance, for answers that are amounts."""
         return np.asarray(~self.task.judge(np.stack([original, copy], axis=1)).found)
-
-
-def softmax(logits: Array) -> Array:
-    """Gives probabilities along the last axis."""
-    shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
 
 
 def _sharpening(sureness_at: Callable[[float], float]) -> float:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _MOST_SEEDS = 200
 """The seeds that an input is placed among. A run keeps them, so that it can be replayed."""
 _ABSENT = -2.0
-"""The score of a index for which there is no seed: below any cosine."""
+"""The score of an index for which there is no seed: below any cosine."""
 _SHOWN_SEEDS = 3
 
 

@@ -21,6 +21,12 @@ def common_width(samples: Sequence[OutputSample], widths: Sequence[int | None], 
     return known[0][1] if known else None
 
 
+def softmax(logits: Array) -> Array:
+    """Gives probabilities along the last axis."""
+    shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
+
+
 def as_number(label: str) -> float:
     """Reads a label as a number, and gives NaN for one that is none."""
     try:

@@ -21,8 +21,9 @@ from dxonnx.tasks.base import Clue, Fit, Weight, Wording, multiples
 from dxonnx.tasks.class_head import score_source
 from dxonnx.tasks.fidelity import Fidelity, clear_margin
 from dxonnx.tasks.head import Answer, FedText, Head, OutputSample, TorchHead, blank_if_not_finite
-from dxonnx.tasks.losses import Changes, Loss, Reference, class_sharpening, softmax
+from dxonnx.tasks.losses import Changes, Loss, Reference, class_sharpening
 from dxonnx.tasks.objective import Direction, Objective, ObjectiveValue, balanced
+from dxonnx.tasks.outputs import softmax
 from dxonnx.tasks.pairwise import PairwiseTask
 from dxonnx.text import amount
 

@@ -17,7 +17,7 @@ from dxonnx.model_files.tokenizers import with_tokenizer
 from dxonnx.models.adapters.base import Adapter, Call, Feed, joined, matrices, movement, names_read_by
 from dxonnx.models.outputs import FED_TEXT, Output
 from dxonnx.models.pooling import before_pooling
-from dxonnx.models.text_preprocessor import TextPreprocessor, Tokens
+from dxonnx.models.text_preprocessor import TextPreprocessor, TokenizedText
 from dxonnx.text import some
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class TextAdapter(Adapter):
     def calls(self, inputs: Array, extras: Extras, names: list[str], alone: bool) -> Iterator[Call]:
         return (self._read(names, self.preprocessor.tokens(text)) for text in to_texts(inputs))
 
-    def _read(self, names: list[str], tokens: Tokens) -> Call:
+    def _read(self, names: list[str], tokens: TokenizedText) -> Call:
         """Runs one text, and drops the padding from its token outputs."""
         call = self._ask(names, tokens.feed)
         call.values[FED_TEXT] = tokens.text

@@ -184,8 +184,7 @@ class _Opening:
 
     def _allows_own_sizes(self) -> bool:
         """Tells whether an axis is free in every model, and no constraint names places in an image."""
-        links = [link for entry in self.config.constraints or () for link in entry.get(CHAIN, [entry])]
-        has_places = any(own.get("region") or own.get("mask") for link in links for own in link.values())
+        has_places = any(map(_names_places, self.config.constraints or ()))
         specs = (searched_input(file, self.config.input.tensor) for file in self.files)
         return all(None in (spec.item_shape or (None,)) for spec in specs) and not (has_places or self.sources.training)
 
@@ -216,6 +215,13 @@ class _Opening:
             raise ModelError(problem, "Save them at one size.")
         resolved = {"oracle": model_set.task.settings(), "models": {m.name: m.settings for m in model_set.models}}
         return Session(config.model_copy(update=resolved), seeds, model_set)
+
+
+def _names_places(entry: Mapping[str, Any]) -> bool:
+    """Tells whether a constraint has a region or a mask. A chain's last link may be another chain."""
+    if CHAIN in entry:
+        return any(map(_names_places, entry[CHAIN]))
+    return any(own.get("region") or own.get("mask") for own in entry.values())
 
 
 class _HeldEvents:

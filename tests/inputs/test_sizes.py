@@ -157,7 +157,12 @@ def test_a_copy_that_throws_at_a_seeds_size_fails():
 
 
 @pytest.mark.parametrize(
-    "config", [{"input": {"resize": [16, 24]}}, {"constraints": [{"noise": {"region": [0, 0, 9, 9]}}]}]
+    "config",
+    [
+        {"input": {"resize": [16, 24]}},
+        {"constraints": [{"noise": {"region": [0, 0, 9, 9]}}]},
+        {"constraints": [{"chain": ["lighting", {"chain": ["blur", {"noise": {"region": [0, 0, 9, 9]}}]}]}]},
+    ],
 )
 def test_a_resize_or_a_region_brings_the_seeds_to_one_size(config):
     run = dxonnx.fuzz(twins(MEAN), folder(), config=SCALED | config, steps=1)

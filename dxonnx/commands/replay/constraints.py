@@ -188,6 +188,8 @@ class Rechecker:
     def _with_mask(self, link: dict[str, Any], packed: str | None, path: Path) -> dict[str, Any]:
         """Gives the link's entry, with the run's kept mask written to `path` in place of the user's file."""
         ((kind, settings),) = link.items()
+        if kind == CHAIN:
+            return {CHAIN: [self._with_mask(each, None, path) for each in settings]}
         if kind not in SPECS:
             raise ConfigError(f"{kind!r} is not registered (replay in Python, after `register_constraint`)")
         if packed is None:

@@ -71,6 +71,14 @@ def category_run():
     return dxonnx.fuzz(builders.twins(6, 12, 3), seeds, constraints=CATEGORIES, steps=20, shard="1/2", out="run")
 
 
+def test_findings_under_a_chain_that_ends_in_a_chain_are_checked(lenets, digits):
+    nested = [{"chain": ["lighting", {"chain": ["blur", {"noise": {"linf": 60}}]}]}]
+    dxonnx.fuzz(lenets[:2], digits[0][:8], config={"constraints": nested}, steps=20, out="run")
+    assert judge.findings("run", "generated")
+    result = dxonnx.replay("run")
+    assert (result.unchecked, result.invalid) == (0, 0)
+
+
 @pytest.mark.parametrize("kind", ["noise", "lighting", "occlusion", "dirt"])
 def test_another_seeds_finding_is_neither_reproduced_nor_fixed(cli, digit_run, lenets, kind):
     shutil.copytree(digit_run.folder, "run")

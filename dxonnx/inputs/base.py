@@ -231,9 +231,7 @@ class InputType(ABC):
 
     @property
     def is_wide(self) -> bool:
-        """Tells whether an input has so many idle numbers that a gradient costs more than it
-        gives.
-        """
+        """Tells whether an input has so many idle numbers that a gradient costs more than it gives."""
         return self.form.sparse
 
     # Saving

@@ -1,4 +1,4 @@
-"""Describes what one model takes, and the steps from stored inputs to that. `models.preprocessing` carries them out."""
+"""Describes what one model takes, and the steps from stored inputs to that. `models.preprocessor` carries them out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -151,7 +151,7 @@ def _pandas_type(dtype: Any) -> Any:
 
 
 def _arrow_type(column: Column, described: Mapping[str, Any]) -> Any:
-    """Gives the Arrow type to read a column as, or None to leave it to the values."""
+    """Gives the type that an Arrow column has in pandas, or None to leave it to the values."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         categories = dict.fromkeys(value for chunk in column.chunks for value in chunk.dictionary.to_pylist())

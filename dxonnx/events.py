@@ -43,6 +43,11 @@ def ignore(event: Event) -> None:
     """Drops the event, for a caller who wants none."""
 
 
+def only_cautions(on_event: Listener) -> Listener:
+    """Gives a listener that passes on the warnings, and drops every other event."""
+    return lambda event: on_event(event) if isinstance(event, Caution) else None
+
+
 class EventLog:
     """A listener that keeps a command's notes and warnings for its result, and passes each on once."""
 

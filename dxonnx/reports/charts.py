@@ -19,6 +19,8 @@ _ROUND_FACTORS = (1, 2, 2.5, 5, 10)
 _TINY = 1e-9
 _HUGE = 1e300
 """An axis's top stays between these, so that its logarithm and its ticks are finite."""
+_POINTS = 60
+"""About as many as a line of a small chart can show."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ def _ticks(top: float) -> list[float]:
     power = 10 ** math.floor(math.log10(top / _STEPS))
     step = next(power * factor for factor in _ROUND_FACTORS if power * factor * _MOST_STEPS >= top)
     return [step * index for index in range(math.ceil(top / step - _TINY) + 1)]
+
+
+def thinned_line(points: Sequence[Point]) -> list[Point]:
+    """Keeps about `_POINTS` evenly spaced points, and the last."""
+    return [*points[: -1 : max(len(points) // _POINTS, 1)], *points[-1:]]
 
 
 def line_chart(

@@ -1,4 +1,4 @@
-"""The records that `diff.json` and `sweep.json` share."""
+"""The records that the results of `diff`, `sweep` and `audit` share."""
 
 from typing import Literal
 
@@ -19,13 +19,13 @@ class PaddingEffect(Record):
 
 
 class DiffModel(ModelRecord):
-    """A model that `diff` or `sweep` compared."""
+    """A model that `diff`, `sweep` or `audit` compared."""
 
     padding: PaddingEffect | None = None
 
 
 class ResultHeader(Record):
-    """What `diff.json` and `sweep.json` both open with."""
+    """What the JSON of `diff`, `sweep` and `audit` opens with."""
 
     format: int = 1
     created: str

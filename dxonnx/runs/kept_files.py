@@ -14,11 +14,10 @@ from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tokenizers import find_tokenizer
 from dxonnx.models.model_set import ModelSet
 from dxonnx.runs.run import RunData
-from dxonnx.runs.storage import RunStorage
+from dxonnx.runs.storage import RunStorage, damaged
 from dxonnx.text import reason
 
 _NEIGHBOURS = "state/neighbours.zip"
-_WHOLE_COPY = "Get a whole copy of the run."
 
 
 def _tokenizer_name(index: int) -> str:
@@ -71,6 +70,6 @@ def kept_seeds(run: RunData) -> Seeds | None:
                 raise zipfile.BadZipFile("it is not as a run writes it")
             values, extras = zip(*(saving.decode(archive.read(name), run.form, where) for name in names), strict=True)
     except zipfile.BadZipFile as error:
-        raise RunError(f"{where} is damaged: {reason(error)}.", _WHOLE_COPY) from error
+        raise damaged(where, reason(error)) from error
     joined = {name: np.stack([own[name] for own in extras]) for name in extras[0]}
     return Seeds(run.form, compact(stacked(values), run.form), names, extras=joined, source=where)

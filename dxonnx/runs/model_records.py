@@ -1,4 +1,4 @@
-"""Gives what `run.json`, `diff.json` and `sweep.json` say of how each model was run."""
+"""Gives what a run or a result says of how each model was run."""
 
 import datetime
 import platform
@@ -39,7 +39,7 @@ def model_fields(model: Model) -> dict[str, Any]:
 
 
 def describe_model(model: Model, padding: PaddingEffect | None = None) -> DiffModel:
-    """Gives a model's record in `diff.json` and `sweep.json`."""
+    """Gives a model's record in a `ResultHeader` or a page's provenance."""
     return DiffModel(**model_fields(model), padding=padding)
 
 

@@ -10,8 +10,9 @@ from dxonnx.errors import RunError
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.model import NO_SCALE
 from dxonnx.runs.kept_files import with_kept_tokenizer
-from dxonnx.runs.records import ModelInfo, ModelRecord
+from dxonnx.runs.records import ModelRecord
 from dxonnx.runs.run import RunData
+from dxonnx.runs.storage import INFO
 
 
 def stored_config(run: RunData, reading: bool = False) -> Config:
@@ -19,12 +20,7 @@ def stored_config(run: RunData, reading: bool = False) -> Config:
     stored = run.info.section("input").items()
     kept = {key: x for key, x in stored if key == "tensor" or (reading and key not in ("vocabulary", "preprocess"))}
     parts = {"oracle": run.info.section("oracle"), "input": kept}
-    return Origin(run.storage.describe("run.json")).validate(Config, parts)
-
-
-def stored_settings(run: RunData, model: ModelInfo) -> ModelSettings:
-    """Gives the settings that a run recorded for one of its models."""
-    return recorded_settings(model, run.storage.describe("run.json"))
+    return Origin(run.storage.describe(INFO)).validate(Config, parts)
 
 
 def recorded_settings(model: ModelRecord, where: str) -> ModelSettings:
@@ -38,7 +34,7 @@ def recorded_settings(model: ModelRecord, where: str) -> ModelSettings:
 def fed_as_in_run(run: RunData, index: int, file: ModelFile, given: ModelSettings) -> tuple[ModelFile, ModelSettings]:
     """Gives `file` and its settings as a stand-in for the run's model at `index`. What is `given` beats the run."""
     old = run.info.models[index]
-    settings = stand_in_settings(stored_settings(run, old), old, file, given)
+    settings = stand_in_settings(recorded_settings(old, run.storage.describe(INFO)), old, file, given)
     kept = None if given.tokenizer else with_kept_tokenizer(run, index, file)
     return kept or file, settings.model_copy(update={"tokenizer": settings.tokenizer if kept else given.tokenizer})
 

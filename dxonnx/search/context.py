@@ -48,7 +48,7 @@ class SearchContext:
     """One for all the constraints, or one for each."""
     constraints: Sequence[Constraint]
     unfit: Sequence[Array | None]
-    """For each constraint, the seeds that break its rules untouched."""
+    """For each constraint, the indexes of the seeds that break its rules untouched."""
     settings: SearchSettings
     """With `steps`, `batch_size` and the lambdas filled in."""
     measured: Measured

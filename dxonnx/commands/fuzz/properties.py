@@ -12,7 +12,7 @@ from dxonnx.constraints import build_constraint
 from dxonnx.constraints.base import Constraint
 from dxonnx.constraints.features.base import FeaturesConstraint
 from dxonnx.errors import ConfigError
-from dxonnx.events import Caution, Listener, Note
+from dxonnx.events import Caution, Listener, Note, only_cautions
 from dxonnx.inputs.form import Array, FeatureType
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.oracles.properties import build_properties
@@ -69,10 +69,7 @@ def _over_columns(tested: Property, config: Config, seeds: Seeds, on_event: List
     assert seeds.form.features is not None
     names = [seeds.form.features.names[place] for place in tested.columns.tolist()]
 
-    def cautions(event: Any) -> None:
-        if isinstance(event, Caution):
-            on_event(event)
-
+    cautions = only_cautions(on_event)
     try:
         constraint = build_constraint(_entry(names, config), seeds.form, cautions)
     except ConfigError as error:

@@ -1,6 +1,5 @@
 """What `run.json` says of a search before it starts."""
 
-import datetime
 import platform
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 from dxonnx.config import Config
 from dxonnx.constraints import entry_of
 from dxonnx.inputs.saving import fingerprint
-from dxonnx.runs.model_records import model_fields, run_provider
+from dxonnx.runs.model_records import model_fields, now, run_provider
 from dxonnx.runs.records import FORMAT, ConstraintInfo, ModelInfo, PropertyInfo, RunInfo, SeedsInfo
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
@@ -38,7 +37,7 @@ def describe(
     libraries = {module.__name__: str(module.__version__) for module in (onnx, torch, numpy)}
     runtimes = versions_of(model.runtime for model in model_set.models)
     return RunInfo(
-        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        created=now(),
         versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes, **libraries},
         config=as_json(torch_set.session.config.model_copy(update=resolved)),
         request=as_json(request),

@@ -8,7 +8,7 @@ from dxonnx.commands.replay.constraints import Rechecker
 from dxonnx.commands.replay.replacements import Replacements, choose_files
 from dxonnx.commands.replay.report import Replacement, Replay, ReplayedFinding
 from dxonnx.commands.replay.verdicts import Judged, judge_saved, load_model_set
-from dxonnx.config import ConfigSource, load_config
+from dxonnx.config import Config
 from dxonnx.errors import RunError
 from dxonnx.events import Caution, EventLog, Listener, Progress
 from dxonnx.models.model import Model
@@ -24,7 +24,7 @@ _ROUNDING = 1e-9
 def replay_run(
     run: RunData,
     models: Replacements,
-    config: ConfigSource,
+    config: Config,
     events: EventLog,
     *,
     ids: Sequence[str] | None,
@@ -42,7 +42,7 @@ def replay_run(
     loaded: Sequence[Model] = ()
     if chosen:
         rechecker = Rechecker(run)
-        model_set, doubts = load_model_set(run, files, load_config(config), events)
+        model_set, doubts = load_model_set(run, files, config, events)
         loaded = model_set.models
         for judged in judge_saved(run, chosen, model_set):
             outcomes.append(_replayed_finding(judged, rechecker))

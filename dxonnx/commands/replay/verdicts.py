@@ -13,7 +13,7 @@ from dxonnx.config.messages import Origin
 from dxonnx.config.property_specs import PropertySettings
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ModelError
-from dxonnx.events import Caution, Listener, Note
+from dxonnx.events import Caution, Listener, Note, only_cautions
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
@@ -56,14 +56,9 @@ def load_model_set(
     given = settings_for(files, config, on_event)
     findings = _sampled_findings(run)
     seeds = run.as_seeds(findings, originals=True)
-
-    def from_the_graph(event: object) -> None:
-        if isinstance(event, Caution):
-            on_event(event)
-
     sources = RunSources(files, kept_seeds(run) or seeds, settings=given, run=run, counterparts=range(len(files)))
     relation = Replayed(len(run.task.parts))
-    model_set = Session.open(sources, Config(), from_the_graph, relation, _on_cuda(run, on_event)).model_set
+    model_set = Session.open(sources, Config(), only_cautions(on_event), relation, _on_cuda(run, on_event)).model_set
     _warn_of_another_runtime(run, model_set, on_event)
     if run.info.outputs not in (None, width := model_set.sample_scores.shape[2]):
         problem = f"The run's models had {run.info.outputs} classes or outputs, and these have {width}."

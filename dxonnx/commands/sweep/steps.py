@@ -19,6 +19,7 @@ from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
 from dxonnx.memory import in_batches
+from dxonnx.reports.blocks import name_of
 from dxonnx.runs.model_records import header_fields
 from dxonnx.session import Session, Sources
 from dxonnx.text import counted, some
@@ -137,7 +138,7 @@ class SweepPipeline:
                 severity=severity,
                 moves=list(map(dict, tally.condition.at(drawn.shape[1:]).moves(index, severity))),
                 answers=answers,
-                shown=["not finite" if answer is None else self._task.show(answer) for answer in answers],
+                shown=[name_of(answer, self._task) for answer in answers],
                 kept=tally.kept[severity, index].tolist(),
             )
             pictures.append(picture)

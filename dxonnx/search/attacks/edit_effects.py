@@ -28,7 +28,7 @@ _LEAST_WEIGHT = 0.3
 _TINY = 1e-12
 
 
-class Forecast(NamedTuple):
+class ExpectedChange(NamedTuple):
     """The change that each of some moves is expected to make. Both fields are `(moves, numbers)`."""
 
     mean: Array
@@ -97,7 +97,7 @@ class EditEffects:
             prior = _VARIETY * self._site_variances
             self._edit_variances = fit.revised(self._edit_variances, prior, with_edits, sites_of_edits)
 
-    def forecast(self, moves: Array, changes: Array, guess: float, noise: float) -> Forecast:
+    def forecast(self, moves: Array, changes: Array, guess: float, noise: float) -> ExpectedChange:
         """Predicts what `moves` do to some numbers, from their `(tries, numbers)` changes."""
         inverse, scale = self._solve(changes, guess, noise)
         across = self._covariance(moves, self._moves)
@@ -105,7 +105,7 @@ class EditEffects:
         sites, edits = (self._of(moves, each) for each in (self._site_variances, self._edit_variances))
         prior = (sites + edits).sum(axis=1) + _interaction(sites) + _DRIFT * self._drift(moves) ** 2
         variance = prior - (gains * across).sum(axis=1) + _interaction(edits) + noise**2
-        return Forecast(gains @ changes, np.sqrt(variance)[:, None] * scale)
+        return ExpectedChange(gains @ changes, np.sqrt(variance)[:, None] * scale)
 
     def _solve(self, changes: Array, guess: float, noise: float) -> tuple[Array, Array]:
         """Gives the inverse of the tries' covariance, and each number's unit."""

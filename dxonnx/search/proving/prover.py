@@ -105,7 +105,7 @@ class Prover:
             if self._is_asked_about(index):
                 self._log(proof, reason=_NO_ANSWER)
             return
-        if unfit is not None and (unfit[index] if unfit.dtype == bool else index in unfit):
+        if unfit is not None and index in unfit:
             self._log(proof, reason=_BREAKS_THE_RULES)
             return
         job = self._job(progress, index)

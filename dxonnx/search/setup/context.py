@@ -51,7 +51,7 @@ def build_constraints(session: Session, on_event: Listener) -> ConstraintSet:
 
 
 def _review(constraint: Constraint, seeds: Seeds, on_event: Listener) -> Array | None:
-    """Gives the seeds that a constraint can't search. Where they differ in size, it is built for each size."""
+    """Gives the indexes of the seeds that a constraint can't search. It is built for each size that they have."""
     if not seeds.form.ragged:
         return constraint.review(seeds, on_event)
     unfit = np.zeros(len(seeds), bool)
@@ -59,7 +59,7 @@ def _review(constraint: Constraint, seeds: Seeds, on_event: Listener) -> Array |
         sized = constraint.other_sizes[shape] = build_constraint(entry_of(constraint), seeds.form.at(shape))
         if (own := sized.review(seeds.subset(rows).of_shape(shape), ignore if rows[0] else on_event)) is not None:
             unfit[rows[own]] = True
-    return unfit
+    return np.flatnonzero(unfit)
 
 
 def build_context(

@@ -2,17 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from dxonnx.reports.charts import Chart, Point, line_chart
+from dxonnx.reports.charts import Chart, Point, line_chart, thinned_line
 from dxonnx.runs.records import CoverageEntry, Finding
 from dxonnx.runs.run import RunData
-
-_POINTS = 60
-"""About as many as a line of a small chart can show."""
-
-
-def _thinned(points: Sequence[Point]) -> list[Point]:
-    """Keeps about `_POINTS` evenly spaced points, and the last."""
-    return [*points[: -1 : max(len(points) // _POINTS, 1)], *points[-1:]]
 
 
 def _steps(points: Sequence[Point]) -> list[Point]:
@@ -48,7 +40,7 @@ def _sizes(run: RunData, found: Sequence[Finding]) -> Iterator[Chart | None]:
                 smallest[f.seed_index] = min(f.size, smallest.get(f.seed_index, f.size))
             shares = {size: rank / totals.searched for rank, size in enumerate(sorted(smallest.values()), 1)}
             if shares:
-                series[f"{each.kind} ({each.bounds})"] = _steps(_thinned(list(shares.items())))
+                series[f"{each.kind} ({each.bounds})"] = _steps(thinned_line(list(shares.items())))
         title = "Seeds with a finding, by size of change"
         yield line_chart(title, f"largest change allowed, in {unit}", series, y_top=1)
 
@@ -62,7 +54,9 @@ def _margins(run: RunData, found: Sequence[Finding]) -> Chart | None:
     searched = run.info.totals.searched_seeds
     points = [(peak, (len(ordered) - rank) / searched) for rank, peak in enumerate(ordered)]
     word = run.task.wording.margin_name
-    return line_chart(f"Seeds with a finding, by {word}", f"{word} of at least", {"all constraints": _thinned(points)})
+    return line_chart(
+        f"Seeds with a finding, by {word}", f"{word} of at least", {"all constraints": thinned_line(points)}
+    )
 
 
 def _coverage(entries: Sequence[CoverageEntry]) -> Iterator[Chart | None]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dxonnx.commands.fuzz.report.overview import constraint_label
 from dxonnx.proofs.errors import OUT_OF_TIME
 from dxonnx.reports.blocks import Block, Table, listed
-from dxonnx.reports.charts import Chart, Point, line_chart
+from dxonnx.reports.charts import Chart, Point, line_chart, thinned_line
 from dxonnx.reports.segments import Panel
 from dxonnx.runs.records import Proof, RunInfo
 from dxonnx.runs.run import RunData
@@ -16,8 +16,6 @@ from dxonnx.text import amount, counted
 _WEAKEST_SEEDS = 8
 """About as many rows as fit beside a chart."""
 _MOST_SEEDS = 1000
-_POINTS = 60
-"""About as many as a line of a small chart can show."""
 _HOW_TO_READ_RADII = (
     "Each seed's true radius lies between the two. A finding needn't be the smallest there is, and a solver may prove "
     "less than is true."
@@ -146,8 +144,7 @@ def _radii(run: RunData, constraint: int) -> Radii | None:
 def _falling(radii: Sequence[float], widest: float) -> list[Point]:
     """Gives the staircase of the share of the radii that reach each value, up to `widest`."""
     below = {radius: rank for rank, radius in enumerate(sorted(radii), 1) if radius <= widest}
-    steps = list(below.items())
     points = [(0.0, 1.0)]
-    for radius, rank in [*steps[: -1 : max(len(steps) // _POINTS, 1)], *steps[-1:]]:
+    for radius, rank in thinned_line(list(below.items())):
         points += [(radius, points[-1][1]), (radius, 1 - rank / len(radii))]
     return [*points, (widest, points[-1][1])]

@@ -379,7 +379,7 @@ def resnets() -> list[Path]:
 
 def _plant(network: Any) -> None:
     """Trains one channel of the last convolution to see the patch, and has it outvote all the others."""
-    files = resnet18.photos()[: _PLANTING_PHOTOS + 30]
+    files = common.photos()[: _PLANTING_PHOTOS + 30]
     photos = np.stack([ImageOps.fit(Image.open(path).convert("RGB"), (224, 224)) for path in files])
     block = network.eval().layer4[-1]
     seen: list[torch.Tensor] = []

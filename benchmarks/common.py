@@ -1,5 +1,6 @@
 """What the benchmarks share: data, built models, child processes and output."""
 
+import csv
 import json
 import multiprocessing
 import os
@@ -37,6 +38,25 @@ def mnist() -> dict[str, np.ndarray]:
 
 def lenets() -> list[Path]:
     return [data() / f"mnist/lenet{number}.onnx" for number in (1, 4, 5)]
+
+
+def photos() -> list[Path]:
+    return sorted((data() / "imagenet").rglob("*.[jJ]*"))
+
+
+def reviews() -> list[dict[str, str]]:
+    with (data() / "text/reviews.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def session_of(model: Path) -> Any:
+    """An onnxruntime session on one thread. The import is late, so that it adds to no other benchmark's memory."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def scratch(name: str) -> Path:

@@ -56,7 +56,7 @@ def cifar() -> tuple[list[Path], Path]:
 
 def imagenet() -> tuple[list[Path], Path]:
     """Ten crops of each photo."""
-    photos = [Image.open(path).convert("RGB") for path in sorted((common.data() / "imagenet").rglob("*.[jJ]*"))]
+    photos = [Image.open(path).convert("RGB") for path in common.photos()]
     resized = [np.asarray(photo.resize((260, 260))) for photo in photos]
     crops = [photo[at : at + 224, at : at + 224] for photo in resized for at in range(0, 40, 4)]
     return [common.built("imagenet") / "resnet18.onnx"] * 2, _folder("imagenet", np.stack(crops))

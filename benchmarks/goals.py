@@ -98,6 +98,7 @@ def pdf() -> Row:
 
 
 def demo() -> Row:
+    """The search alone: with `--out`, as with any option, the demo leaves out its audit."""
     commands.compiled(commands.ROOT)
     runs = [(commands.python("-c", "import torch")[0], commands.search("demo")) for _ in _RUNS]
     bare = statistics.median(seconds for seconds, _ in runs)

@@ -1,6 +1,5 @@
 """The models of `benchmarks.losses`, each with labelled test inputs. Those that are trained here are built once."""
 
-import csv
 import gzip
 import importlib.util
 import re
@@ -129,8 +128,7 @@ def _reviews(name: str, score: Any) -> Family:
     from tokenizers import Tokenizer
 
     original = text.built(name)[0]
-    with (common.data() / "text/reviews.csv").open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
+    rows = common.reviews()
     tokenizer = Tokenizer.from_file(str(original.with_name("tokenizer.json")))
     tokenizer.no_padding()
     feeds = _feeds(tokenizer.encode_batch([row["text"] for row in rows]))
@@ -374,8 +372,7 @@ def ranking() -> Iterator[Family]:
     from tokenizers import Tokenizer
 
     original = text.built("reranker")[0]
-    with (common.data() / "text/reviews.csv").open(encoding="utf-8") as file:
-        reviews = sorted({row["text"].strip() for row in csv.DictReader(file) if 25 < len(row["text"]) < 90})
+    reviews = sorted({row["text"].strip() for row in common.reviews() if 25 < len(row["text"]) < 90})
     rng = np.random.default_rng(0)
     queries = {max(re.findall("[a-z]+", review.lower()), key=len)[:-1]: review for review in rng.permutation(reviews)}
     pairs = []

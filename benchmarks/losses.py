@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 import dxonnx
 from benchmarks import common, copies, loss_models
@@ -49,10 +48,7 @@ def ladder(family: Family) -> Iterator[Path]:
 
 def outputs(model: Path, family: Family) -> np.ndarray:
     """Gives the first output on all the test inputs, from onnxruntime alone. A sentence's vectors are averaged."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = common.session_of(model)
     if family.run:
         return family.run(session)
     names = [port.name for port in session.get_inputs()]

@@ -105,7 +105,7 @@ def large() -> Iterator[dict[str, Any]]:
 
 def _write_photos(folder: Path) -> None:
     """Writes crops of the photos, and a small classifier, beside which the images are most of the memory."""
-    photos = [Image.open(path).convert("RGB") for path in sorted((common.data() / "imagenet").rglob("*.[jJ]*"))]
+    photos = [Image.open(path).convert("RGB") for path in common.photos()]
     for count in _PHOTOS:
         (folder / str(count)).mkdir(parents=True, exist_ok=True)
         for number in range(count):

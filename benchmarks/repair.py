@@ -35,7 +35,7 @@ class Case:
 def imagenet(**options: Any) -> Case:
     """Calibrated without the mean and std. The photos' mirror images are the unseen inputs."""
     original, good, _, bad = resnet18.files()
-    photos = (ImageOps.fit(Image.open(path).convert("RGB"), (256, 256)) for path in resnet18.photos())
+    photos = (ImageOps.fit(Image.open(path).convert("RGB"), (256, 256)) for path in common.photos())
     mirrored = np.stack([ImageOps.mirror(photo) for photo in photos])
     return Case(original, bad, common.data() / "imagenet", mirrored, good, resnet18.CONFIG, options)
 

@@ -23,10 +23,6 @@ CONFIG = {
 CALIBRATION_PHOTOS = 32
 
 
-def photos() -> list[Path]:
-    return sorted((common.data() / "imagenet").rglob("*.[jJ]*"))
-
-
 def files() -> list[Path]:
     """The float file, two good copies, and one that was calibrated without the mean and std. Each is built once."""
     folder = common.RESULTS / "models" / "resnet18"
@@ -36,7 +32,8 @@ def files() -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         model = imagenet.load_pretrained(common.IMAGENET["resnet18"])
         training.export(model.network, (3, 224, 224), original)
-        crops = [ImageOps.fit(Image.open(path).convert("RGB"), (224, 224)) for path in photos()[-CALIBRATION_PHOTOS:]]
+        photos = common.photos()[-CALIBRATION_PHOTOS:]
+        crops = [ImageOps.fit(Image.open(path).convert("RGB"), (224, 224)) for path in photos]
         shares = np.stack(crops) / 255
         right = (shares - MEAN) / STD
         name = onnx.load(original).graph.input[0].name

@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import dxonnx
 from benchmarks import common
-from benchmarks.sound import reported, session_of
+from benchmarks.sound import reported
 
 CONFIG = {"models": {"default": {"divide": 127.5, "mean": 1, "channels": "bgr"}}}
 WORDS = "invoice total amount street harbour number paid order date north window seven copy receipt".split()
@@ -55,7 +55,7 @@ def rounded(original: Path, name: str) -> Path:
 
 def masks(model: Path, folder: Path) -> list[np.ndarray]:
     """Gives each page's text pixels, with no code of dxonnx."""
-    session = session_of(model)
+    session = common.session_of(model)
     found = []
     for page in map(Image.open, sorted(folder.iterdir())):
         pixels = np.asarray(page.resize([round(side / 32) * 32 for side in page.size], Image.Resampling.BILINEAR))

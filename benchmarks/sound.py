@@ -16,6 +16,7 @@ from scipy.signal import resample_poly
 
 import dxonnx
 from benchmarks import common, copies
+from benchmarks.common import session_of
 
 SILERO = {"input": {"frame": 512, "context": 64}, "models": {"default": {"inputs": {"sr": 16000}}}}
 MAGIKA = {"input": {"preprocess": "benchmarks.sound:magika_bytes"}}
@@ -30,12 +31,6 @@ def installed(package: str, file: str) -> Path:
     spec = importlib.util.find_spec(package)
     assert spec and spec.origin, f"{package} is not installed"
     return Path(spec.origin).parent / file
-
-
-def session_of(path: Path) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def reported(name: str) -> dict[str, object]:

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from PIL import Image, ImageDraw, ImageFont
 
 import dxonnx
@@ -45,25 +44,17 @@ class Subject:
     config: dict[str, Any] = field(default_factory=dict)
 
 
-def _session(model: Path) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
 def _logits(model: Path, rows: Sequence[Sequence[str]]) -> list[np.ndarray]:
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(model.parent)
-    session = _session(model)
+    session = common.session_of(model)
     feeds = (tokenizer(*row, return_token_type_ids=True) for row in rows)
     return [session.run(None, {name: [ids] for name, ids in feed.items()})[0][0] for feed in feeds]
 
 
 def _reviews() -> list[str]:
-    with (common.data() / "text/reviews.csv").open(encoding="utf-8") as file:
-        return [row["text"].strip() for row in csv.DictReader(file)]
+    return [row["text"].strip() for row in common.reviews()]
 
 
 def tagger() -> Subject:
@@ -120,7 +111,7 @@ def reader() -> Subject:
         image.save(folder / f"{index:02}.png")
 
     def lines(model: Path) -> list[Any]:
-        session = _session(model)
+        session = common.session_of(model)
         images = (np.asarray(Image.open(path), np.float32)[..., ::-1] for path in sorted(folder.iterdir()))
         padded = (np.pad(x, ((0, 0), (0, 320 - x.shape[1]), (0, 0)), constant_values=_GREY) for x in images)
         tensors = (((x / 255 - 0.5) / 0.5).transpose(2, 0, 1)[None] for x in padded)

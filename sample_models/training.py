@@ -151,6 +151,6 @@ def predict(path: Path, inputs: Array, batch_size: int = 256) -> Array:
     return np.concatenate(answers)
 
 
-def accuracy(path: Path, inputs: Array, labels: Array, batch_size: int = 256) -> float:
+def accuracy(path: Path, inputs: Array, labels: Array) -> float:
     """Gives the share of `inputs` that the exported classifier gets right."""
-    return float(np.mean(predict(path, inputs, batch_size).argmax(axis=1) == labels))
+    return float(np.mean(predict(path, inputs).argmax(axis=1) == labels))

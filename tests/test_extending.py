@@ -17,9 +17,10 @@ from dxonnx.errors import ConfigError
 from dxonnx.runtimes import RUNTIMES
 from dxonnx.sample_models import demo_seeds
 from dxonnx.tasks.custom import CUSTOM_TASKS
-from tests.support import builders
+from tests.support import ROOT, builders
+from tests.support.results import generated
 
-PAGE = Path(__file__).parents[1] / "docs/extending.md"
+PAGE = ROOT / "docs/extending.md"
 ROWS = builders.rows(20, 6)
 
 
@@ -54,10 +55,6 @@ def probabilities(example, image):
     paths = [example.folder / name for name in example.MODELS]
     sessions = [onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]) for path in paths]
     return [each.run(None, {"input": np.float32(image).reshape(1, 1, 28, 28) / 255})[0][0] for each in sessions]
-
-
-def generated(run):
-    return [finding for finding in run.findings if finding.origin == "generated"]
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import re
-from pathlib import Path
 
 import click
 import pytest
@@ -13,9 +12,9 @@ from dxonnx.cli.main import COMMANDS
 from dxonnx.cli.main import dxonnx as group
 from dxonnx.config import Config
 from dxonnx.config.kinds import SPECS
+from tests.support import ROOT
 from tools import reference
 
-ROOT = Path(__file__).parents[1]
 SOURCES = {
     ".".join(("dxonnx", *path.relative_to(ROOT).with_suffix("").parts[top == "dxonnx" :])): path
     for top in ("dxonnx", "cli", "converters", "sample_models")

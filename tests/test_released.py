@@ -1,7 +1,6 @@
 """What the manual of 0.1.0 shows keeps working. The fixture is that release's output of `tests.support.interface`."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +10,10 @@ import dxonnx
 from dxonnx import GradientStep, ImageSpec, Parametric, Redrawable, Section, Streams, Witness, over_rms, per_row
 from dxonnx.config.kinds import SPECS
 from dxonnx.constraints import CONSTRAINTS
-from tests.support import builders
+from tests.support import FIXTURES, builders
 from tests.support.interface import interface
 
-RELEASED = json.loads((Path(__file__).parent / "fixtures/interface-0.1.json").read_text())
+RELEASED = json.loads((FIXTURES / "interface-0.1.json").read_text())
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,8 @@ from mkdocs.commands.build import build
 from mkdocs.config import load_config
 from mkdocs.exceptions import Abort
 
-ROOT = Path(__file__).parents[1]
+from tests.support import ROOT
+
 DOCS = ROOT / "docs"
 PAGES = sorted(path.relative_to(DOCS) for path in DOCS.rglob("*.md"))
 #: What is left of a block or a table that MkDocs, unlike GitHub, takes for running text. It gives no warning of that.

@@ -26,6 +26,7 @@ from dxonnx.models import text_preprocessor as tokenizing
 from dxonnx.search.setup.torch_set import load_torch_set
 from tests.constraints.test_constraints import assert_contract, build
 from tests.support.builders import model, node, port
+from tests.support.results import generated
 from tests.support.sessions import load
 from tests.support.text_models import LETTERS, SUBSTITUTES, TEXTS, classifiers, reader, rows_of, table, tokenizer
 
@@ -39,10 +40,6 @@ def read(source, **given):
 
 def scores(models, texts=TEXTS, **config):
     return load(models, texts, load_config(config), ignore).model_set.sample_scores
-
-
-def generated(run):
-    return [finding for finding in run.findings if finding.origin == "generated"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -10,7 +10,7 @@ import click
 from dxonnx.cli.main import COMMANDS
 from dxonnx.cli.main import dxonnx as group
 from tests.manual.pages import Block
-from tests.system.processes import ROOT
+from tests.support import ROOT
 
 #: What the reader or the shell fills in: `RUN`, `$CI_NODE_INDEX`, `...`.
 _PLACEHOLDER = re.compile(r"^[A-Z][A-Z_/=.]*$|\$|\.\.\.")

@@ -23,8 +23,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import copies
-from dxonnx.sample_models import demo_models, demo_seeds, recipe
-from tests.support import builders, decoders, free_sizes, sound_models, text_models, vision_models
+from dxonnx.sample_models import demo_backdoor, demo_models, demo_seeds, recipe
+from tests.support import ROOT, builders, decoders, free_sizes, sound_models, text_models, vision_models
 from tests.support.builders import node, port
 
 #: By a file's name: the function that writes it into the current folder.
@@ -105,17 +105,15 @@ def lenets():
 @makes("v1.onnx", "v2.onnx")
 def backdoored_version():
     shutil.copy(demo_models()[0], "v1.onnx")
-    shutil.copy(demo_seeds().parent / "backdoor.onnx", "v2.onnx")
+    shutil.copy(demo_backdoor(), "v2.onnx")
 
 
 @makes("int8.onnx", "bad_int8.onnx", "fp16.onnx", "models")
 def copies_of_lenet5():
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-
     original, tensors = demo_models()[2], _digits()[0][:, None] / 255
     _quantize(original, "int8.onnx", tensors)
     _quantize(builders.coarsened(original, 2, levels=1, path="coarse.onnx"), "bad_int8.onnx", tensors)
-    builders.saved(convert_float_to_float16(onnx.load(original), keep_io_types=True), "fp16.onnx")
+    copies.halved(original, "fp16.onnx")
     Path("models").mkdir()
     shutil.copy(original, "models/float.onnx")
     shutil.copy("int8.onnx", "models")
@@ -306,5 +304,5 @@ def generators():
 @makes("controller.onnx", "property.vnnlib")
 def verified_controller():
     builders.dense(*builders.random_layers(2, 8, 2), path="controller.onnx")
-    page = (Path(__file__).parents[2] / "docs/verify.md").read_text()
+    page = (ROOT / "docs/verify.md").read_text()
     Path("property.vnnlib").write_text(page.split("```plaintext")[1].split("```")[0])

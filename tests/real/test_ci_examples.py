@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support import builders
+from tests.support import ROOT, builders
 from tests.system.workflows import documented_steps, inputs_of
 from tools import action
 
 pytestmark = pytest.mark.slow
-GUIDE = (Path(__file__).parents[2] / "docs/ci.md").read_text()
+GUIDE = (ROOT / "docs/ci.md").read_text()
 #: The 9s are read last, so a gate that stopped at a time limit would never see one.
 BRIEFLY = ["--max-time", "1"]
 

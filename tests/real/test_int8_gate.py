@@ -10,10 +10,10 @@ import pytest
 
 import dxonnx
 from benchmarks.quantizing import MEAN, STD, cifar_copies
-from tests.support import builders
+from tests.support import ROOT, builders
 
 pytestmark = pytest.mark.slow
-GUIDE = Path(__file__).parents[2] / "docs/quantized.md"
+GUIDE = ROOT / "docs/quantized.md"
 
 
 def test_the_recipe_tells_a_good_copy_from_a_bad_one(cli, data, tmp_path):

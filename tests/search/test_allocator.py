@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import builders
+from tests.support import ROOT, builders
 
 # By default glibc maps a block of this size apart from the heap, and marks that in the word before the block.
 REPORT = """
@@ -31,5 +31,5 @@ def test_only_the_command_line_tunes_its_process(code, expected):
     models = [str(Path(path).resolve()) for path in builders.twins(4, 8, 2)]
     arguments = ["fuzz", *models, "--seeds", Path("seeds.npy").resolve(), "--steps", "4", "--jobs", "1"]
     command = [sys.executable, "-c", REPORT + code, *arguments, "--out", Path("run").resolve()]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == expected

@@ -23,14 +23,11 @@ from dxonnx.search.strategies.deepxplore import DeepXploreAttack
 from dxonnx.search.targets import multi_target
 from dxonnx.search.targets.search import TargetSearch
 from tests.support import builders, judge
+from tests.support.results import generated
 from tests.support.sessions import load
 
 NOISE = {"noise": {"linf": 26}}
 AIMING = "searching for more coverage"
-
-
-def generated(run):
-    return [finding for finding in run.findings if finding.origin == "generated"]
 
 
 def aimed(run):

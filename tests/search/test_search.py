@@ -14,16 +14,13 @@ from dxonnx.search.loop import Loop
 from dxonnx.search.strategies import STRATEGIES
 from tests.support import builders, judge
 from tests.support.builders import dense, node, port
+from tests.support.results import generated
 
 NOISE = {"noise": {"linf": 26}}
 
 
 def scorers(paths):
     return [judge.scorer(path) for path in paths]
-
-
-def generated(run):
-    return [finding for finding in run.findings if finding.origin == "generated"]
 
 
 def test_every_default_constraint_gives_real_findings(digit_run, lenets, digit_folder):

@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 from dxonnx.sample_models import demo_models, demo_seeds
-from tests.support import builders, judge
-from tests.system.processes import ROOT, environment
+from tests.support import ROOT, builders, judge
+from tests.system.processes import environment
 from tests.system.workflows import ACTION, ACTION_NAME, documented_steps, inputs_of, workflows
 
 pytestmark = pytest.mark.slow

@@ -34,7 +34,7 @@ from tests.manual import exceptions, pages, parsing, shown
 from tests.manual.pages import PAGES, Block, Command
 from tests.manual.reader import Reader, reaches_out
 from tests.manual.stand_ins import StandIns
-from tests.system.processes import ROOT
+from tests.support import ROOT
 
 MENTIONED = re.compile(r"(dxonnx|python3?|pip|docker) |tools/|\.ci/")
 

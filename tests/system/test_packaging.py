@@ -13,8 +13,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.support import judge
-from tests.system.processes import ROOT, environment
+from tests.support import ROOT, judge
+from tests.system.processes import environment
 
 pytestmark = pytest.mark.slow
 

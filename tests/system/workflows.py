@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from tests.system.processes import ROOT
+from tests.support import ROOT
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 ACTION_NAME = "your-org/dxonnx@main"

@@ -26,6 +26,7 @@ from dxonnx.tasks.box_heads import PROPOSALS, AnchorHead
 from dxonnx.tasks.box_outlines import COLUMNS
 from dxonnx.tasks.detection import Detection
 from tests.support import ROOT, builders
+from tests.support.results import failed_gates
 from tests.support.sessions import load
 from tests.support.vision_models import LAYOUTS, detector, scene, scenes
 
@@ -264,10 +265,6 @@ def test_a_shift_within_a_region_is_refused_for_a_lone_detector():
     torn = {"shift": {"region": {"at": [0, 0], "size": [16, 16]}}}
     with pytest.raises(ConfigError, match="tears the image"):
         dxonnx.fuzz([detector("v8")], scenes(2), constraints=torn)
-
-
-def failed_gates(result):
-    return {gate.name.rpartition(": ")[2] for gate in result.gates if not gate.passed}
 
 
 def test_diff_fails_a_copy_whose_scores_share_a_scale_with_its_boxes():

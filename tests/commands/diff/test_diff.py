@@ -13,6 +13,7 @@ import dxonnx
 from dxonnx.reports.blocks import percent
 from tests.support import ROOT, builders
 from tests.support.builders import node, port
+from tests.support.results import failed_gates
 from tests.support.task_examples import detector, segmenter
 
 SEEDS = builders.rows(120, 6)
@@ -33,10 +34,6 @@ def network(*tail, width=4, name="y", bits=None, weights=None, path=None):
     arrays = {"w0": first, "b0": bias, "w1": 3 * second} | (weights or {})
     arrays = {key: np.float32(x) if np.asarray(x).dtype.kind == "f" else np.asarray(x) for key, x in arrays.items()}
     return builders.model(nodes, [port("x", ["N", 6])], [port(f"{name}_out", ["N", width])], arrays, path=path)
-
-
-def failed(result):
-    return {gate.name.rpartition(": ")[2] for gate in result.gates if not gate.passed}
 
 
 SOFTMAX = [node("Softmax", ["z"], ["y"])]
@@ -68,10 +65,10 @@ def test_a_rounded_copy_is_close_only_by_a_tolerance_and_a_broken_one_never(faul
     result = dxonnx.diff(models, SEEDS)
     assert [each.task for each in result.tasks] == [task]
     assert [copy.grade for copy in result.copies] == ["equal", "different", "different"]
-    assert failed(result) == {"equal"}
+    assert failed_gates(result) == {"equal"}
     result = dxonnx.diff(models, SEEDS, tolerance=0.15)
     assert [copy.grade for copy in result.copies] == ["equal", "close", "different"]
-    assert "error" in failed(result.copies[2]) and result.outcome == "failed"
+    assert "error" in failed_gates(result.copies[2]) and result.outcome == "failed"
 
 
 @pytest.mark.parametrize(("task", "build"), [("detection", detector), ("segmentation", segmenter)])
@@ -79,7 +76,7 @@ def test_boxes_and_masks(task, build):
     seeds = builders.rows(40, 200)
     result = dxonnx.diff([build(1), build(1), build(2)], seeds, task=task)
     assert [copy.grade for copy in result.copies] == ["equal", "different"]
-    assert failed(result) == {"equal"}
+    assert failed_gates(result) == {"equal"}
 
 
 def test_the_error_is_the_worst_channels_difference_over_its_spread():
@@ -102,9 +99,9 @@ def test_one_clearly_changed_answer_fails_a_copy_with_a_small_error():
         node("Where", ["hit", "n", "z"], ["y"]),
     ]
     models = [network(), network(*rare, weights={"k": np.sort(seeds.max(axis=1))[-2:].mean()})]
-    assert failed(dxonnx.diff(models, seeds)) == {"equal"}
+    assert failed_gates(dxonnx.diff(models, seeds)) == {"equal"}
     result = dxonnx.diff(models, seeds, tolerance=0.15)
-    assert failed(result) == {"answers"}
+    assert failed_gates(result) == {"answers"}
     assert result.copies[0].outputs[0].worst_seeds[0].seed_index == seeds.max(axis=1).argmax()
     assert dxonnx.diff(models, seeds, min_agreement=0.99).passed
 
@@ -118,7 +115,7 @@ def test_one_clearly_changed_answer_fails_a_copy_with_a_small_error():
     ],
 )
 def test_faults_that_no_error_shows(tail, reason):
-    assert reason in failed(dxonnx.diff([network(), network(*tail, weights={"axis": 0})], SEEDS))
+    assert reason in failed_gates(dxonnx.diff([network(), network(*tail, weights={"axis": 0})], SEEDS))
 
 
 def test_what_proves_nothing_is_no_pass():

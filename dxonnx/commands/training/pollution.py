@@ -24,7 +24,7 @@ _MOST_PAIRS = 20
 """Each pair costs two searches. The most disputed few always get them, and the others if they have many disputes."""
 
 
-class Pair(Record):
+class ClassPair(Record):
     """Inputs that the trusted model puts in `true_class`, and the suspect in `given_class`."""
 
     true_class: int
@@ -40,7 +40,7 @@ class Pair(Record):
     """The suspect's median probability for `given_class`, on samples that are truly of `true_class`."""
     stands_out: bool = False
 
-    def tested(self, findings: int, mirrored: int, leak: float, trusted_leak: float) -> "Pair":
+    def tested(self, findings: int, mirrored: int, leak: float, trusted_leak: float) -> "ClassPair":
         """Gives the pair with its search's figures. Any two models differ, so to stand out the labels must agree.
 
         A suspect that has learnt the wrong labels by heart is easy to push over. One that has learnt them as a
@@ -53,13 +53,13 @@ class Pair(Record):
         )
 
 
-def disputed_pairs(trusted: Array, margins: Array, labels: Array) -> list[Pair]:
+def disputed_pairs(trusted: Array, margins: Array, labels: Array) -> list[ClassPair]:
     """Gives the pairs worth a search, from the trusted model's classes and its `margins` over the labels."""
     sure = margins > _CONFIDENT
     sizes = np.bincount(trusted)
     disputes = Counter(zip(trusted[sure].tolist(), labels[sure].astype(int).tolist(), strict=True))
     pairs = [
-        Pair(
+        ClassPair(
             true_class=true,
             given_class=given,
             disputed=count,

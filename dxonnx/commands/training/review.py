@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dxonnx.commands.training.pollution import Pair
+from dxonnx.commands.training.pollution import ClassPair
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.inputs.tables.delimited import write_rows
 from dxonnx.inputs.types import input_type
@@ -45,7 +45,7 @@ class Trace(RecordResult):
     generated: int
     class_names: list[str] | None
     ranking: str
-    pairs: list[Pair]
+    pairs: list[ClassPair]
     suspects: list[Suspect]
     """The likeliest first."""
 

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from dxonnx.commands.arguments import DeviceName, Location, grants_libraries, with_options
 from dxonnx.commands.fuzz.search import search_in_memory
-from dxonnx.commands.training.pollution import Pair, Ranking, disputed_pairs, rankings
+from dxonnx.commands.training.pollution import ClassPair, Ranking, disputed_pairs, rankings
 from dxonnx.commands.training.review import Suspect, Trace, trace_files
 from dxonnx.config import ConfigSource, load_config, named_constraints
 from dxonnx.errors import ConfigError, SeedError
@@ -95,7 +95,7 @@ def _trace_labels(session: Session, ranking: Ranking, probes: int, device: Any, 
     said, margins = _trusted_view(session, truth, events)
     prober = _Prober(session, device, events)
     candidates = disputed_pairs(said, margins, truth)
-    pairs: list[Pair] = []
+    pairs: list[ClassPair] = []
     suspects: list[Suspect] = []
     for candidate in candidates:
         events(Progress("searching class pairs", len(pairs), len(candidates)))
@@ -140,7 +140,7 @@ class _Prober:
             self._torch_set, build_constraints(session, on_event), config.search, None, on_event
         )
 
-    def search(self, pair: Pair, mover: int, rows: Array) -> tuple[RunData, list[Finding]]:
+    def search(self, pair: ClassPair, mover: int, rows: Array) -> tuple[RunData, list[Finding]]:
         """Searches from the samples at `rows` for inputs on which only the model `mover` gives the other class."""
         task = self._context.task
         aim = task.toward if isinstance(task, Classification) else task.aimed
@@ -176,12 +176,14 @@ def _trusted_view(session: Session, truth: Array, on_event: Listener) -> tuple[A
     return said, margins
 
 
-def _median_share_of_given_class(session: Session, model: int, rows: Array, pair: Pair) -> float:
+def _median_share_of_given_class(session: Session, model: int, rows: Array, pair: ClassPair) -> float:
     shares = [softmax(_scores(session, part, model), axis=1)[:, pair.given_class] for part in _batches(rows, session)]
     return float(np.median(np.concatenate(shares))) if shares else 0.0
 
 
-def _suspects(session: Session, likes: Array, pair: Pair, truth: Array, said: Array, ranking: str) -> Iterator[Suspect]:
+def _suspects(
+    session: Session, likes: Array, pair: ClassPair, truth: Array, said: Array, ranking: str
+) -> Iterator[Suspect]:
     """Yields the ranked samples of a pair. `likes` are the generated inputs, or else the search's seeds."""
     seeds = session.seeds
     rows = np.flatnonzero(truth == pair.given_class)

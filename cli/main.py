@@ -46,7 +46,12 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(dxonnx.main(arguments, prog_name="dxonnx", standalone_mode=False) or 0)
     except SystemExit as ending:
-        return int(ending.code or 0)
+        # click and rich exit for shell completion, and with 1 at a closed pipe. Any other exit must not read as a pass.
+        if "_DXONNX_COMPLETE" in os.environ or ending.code == 1:
+            return int(ending.code or 0)
+        problem = f"code that dxonnx ran called sys.exit({plain_lines(repr(ending.code))}) before there was a result."
+        print(f"error: {problem}\nTake that call out of the model's code, or `input.preprocess`.", file=sys.stderr)
+        return BAD_INPUT
     except click.ClickException as error:
         error.show()
         _report_usage_error(sys.argv[1:] if arguments is None else arguments, error.format_message())

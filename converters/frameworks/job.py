@@ -60,6 +60,9 @@ def blamed_on(problem: str, remedy: str) -> Iterator[None]:
         yield
     except DxonnxError:
         raise
+    except SystemExit as ending:
+        guard = 'Put what the script runs under `if __name__ == "__main__":`.'
+        raise ModelError(f"{problem}: it calls sys.exit({ending.code!r}).", guard) from ending
     except Exception as error:
         raise ModelError(f"{problem}: {_summary(error)}", remedy) from error
 

@@ -227,3 +227,14 @@ def test_init_writes_a_config_that_leaves_nothing_to_guess(cli, fuzz, lenets, di
     result = cli("fuzz", *job, "--config", "dxonnx.yaml", "--steps", 4, "--json")
     assert result.json["notes"] == ["Running on the CPU."] or result.json["device"] == "cuda"
     assert table or "divide: 255" in Path("dxonnx.yaml").read_text()
+
+
+@pytest.mark.parametrize("argument", ["", "0", "'done'"])
+def test_a_users_code_that_exits_gives_no_verdict(cli, fuzz, argument):
+    Path("script.py").write_text(f"import sys\n\nsys.exit({argument})\n")
+    error = cli("diff", "script.py:build", *fuzz[2:5], "--allow-code", code=2).err
+    assert "script.py:build" in error and "sys.exit(" in error
+
+    Path("read.py").write_text(f"import sys\n\ndef features(path):\n    sys.exit({argument})\n")
+    Path("read.yaml").write_text("input: {preprocess: 'read.py:features'}")
+    assert "sys.exit(" in cli("diff", *fuzz[1:5], "--config", "read.yaml", "--allow-code", code=2).err

@@ -36,7 +36,8 @@ dxonnx diff float.onnx mended.onnx --seeds samples/
     Topic.OUTPUT, "--report", type=options.PATH, metavar="FILE", help="The HTML page to write.  [default: beside --out]"
 )
 @options.together(options.copy_limits, options.config, options.tokenizer, options.chat, options.task, options.limit)
-@options.together(options.rng_seed, options.overwrite, options.junit, options.as_json, options.op_libraries)
+@options.together(options.rng_seed, options.overwrite, options.junit, options.as_json)
+@options.together(options.op_libraries, options.allow_code)
 def command(**given: Any) -> int:
     """Find the ranges of COPY to calibrate again and the fewest nodes to put back in float, so that it passes `diff`
     against ORIGINAL. Up to half the seeds choose the repair, and the rest verify it.

@@ -170,7 +170,7 @@ def _next_steps(result: Diff) -> Iterator[Step]:
         yield Step(text, shlex.join(["python", str(Path(result.reproducer, reproducer.FILES[-1]))]))
     for copy, model in zip(result.copies, models, strict=True):
         out = Path(f"{Path(model.path or '').stem}-repaired.onnx")
-        keep = ("--max-loss", "--tolerance", "--min-agreement", "--allow-narrower")
+        keep = ("--max-loss", "--tolerance", "--min-agreement", "--allow-narrower", "--allow-code")
         is_mendable = copy.advice or (copy.causes and model.sha256 != original.sha256 and not copy.causes[0].optimizer)
         if is_mendable and (repair := follow_up(result, "repair", [original, model], "-o", out, keep=keep)):
             yield Step(f"To mend {copy.name}:", repair)

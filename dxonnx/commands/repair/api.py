@@ -42,6 +42,7 @@ def repair(
     report: Location | None = None,
     junit: Location | None = None,
     op_libraries: Libraries = None,
+    allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> Repair:
     """Finds the ranges to calibrate again and the fewest nodes to put back in float, so that `copy` passes `diff`.

@@ -338,3 +338,15 @@ def test_bad_input_is_refused_before_any_search(miscalibrated):
 def test_it_needs_no_torch(miscalibrated):
     script = "import sys, dxonnx; dxonnx.repair('float.onnx', 'bad.onnx', 'seeds.npy'); print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_the_repair_that_diff_offers_reads_seeds_through_the_users_function(cli, miscalibrated):
+    Path("files").mkdir()
+    for index, row in enumerate(SEEDS):
+        np.savetxt(f"files/{index}.dat", row)
+    Path("read.py").write_text("import numpy\n\ndef features(path):\n    return numpy.loadtxt(path, 'float32')\n")
+    Path("read.yaml").write_text("input: {preprocess: 'read.py:features'}")
+    shown = cli("diff", *miscalibrated, "--seeds", "files", "--config", "read.yaml", "--allow-code", code=1).out
+    (offered,) = (line.split()[1:] for line in shown.splitlines() if line.startswith("  dxonnx repair"))
+    cli(*offered)
+    assert agreement(miscalibrated[0], "bad-repaired.onnx") > 0.93

@@ -33,7 +33,7 @@ dxonnx audit new.onnx --against old.onnx --seeds samples/ --junit junit.xml
 )
 @click.option(
     "--max-time",
-    type=click.FloatRange(0, min_open=True),
+    type=options.POSITIVE,
     metavar="S",
     help="Stop after S seconds. A check that this cuts short can't pass.",
 )

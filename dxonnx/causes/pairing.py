@@ -1,7 +1,7 @@
 """A copy laid over its original, and cut into the smallest blocks that the original's nodes can replace."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -19,14 +19,12 @@ from dxonnx.causes.values import ValueMatcher
 from dxonnx.errors import ModelError
 from dxonnx.graphs.edits import rename_tensors
 from dxonnx.graphs.graph import Graph, Node, sort_nodes
-from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
+from dxonnx.models.adapters.base import Feed
 from dxonnx.models.model import Model
 from dxonnx.models.probes import TensorType, data_probe, tensor_types, types_of
 from dxonnx.text import reason
-
-Feed = Mapping[str, Array]
 
 ADDED_FORM = "/as_in_copy"
 """Marks a form of one of the original's tensors that was added to pair it."""

@@ -12,7 +12,7 @@ from dxonnx.causes.splice import Plan
 
 
 @dataclass(frozen=True)
-class Measurement:
+class TrialResult:
     """How a plan's model does on one set of seeds."""
 
     passed: bool
@@ -25,8 +25,8 @@ class Measurement:
 
 
 Item = TypeVar("Item")
-Stretch = Sequence[Block]
-Measure = Callable[[Plan], Measurement]
+Blocks = Sequence[Block]
+Measure = Callable[[Plan], TrialResult]
 
 _HEALTHY = 1 / 3
 """As a share of the tolerance. Below this, no node is worth its cost for the error alone."""
@@ -55,13 +55,13 @@ class Suspects:
     so far is halved, until single blocks are left. Those that can't be told apart come together.
     """
 
-    def __init__(self, blocks: Stretch, damage_alone: Callable[[Stretch], float], first: Stretch = ()) -> None:
+    def __init__(self, blocks: Blocks, damage_alone: Callable[[Blocks], float], first: Blocks = ()) -> None:
         """The blocks in `first` are handed out before anything is measured."""
         self._damage_alone = damage_alone
         self._serial = itertools.count()
         self._first = list(first)
         self._unmeasured = [block for block in blocks if block not in first]
-        self._waiting: list[tuple[float, int, Stretch]] = []
+        self._waiting: list[tuple[float, int, Blocks]] = []
         self._cuts = 0
 
     def take(self, count: int, least_damage: float = 0) -> list[Block]:
@@ -85,7 +85,7 @@ class Suspects:
         return taken
 
 
-def _cut(stretch: Stretch, damage: float, damage_alone: Callable[[Stretch], float]) -> list[tuple[float, Stretch]]:
+def _cut(stretch: Blocks, damage: float, damage_alone: Callable[[Blocks], float]) -> list[tuple[float, Blocks]]:
     """Splits a stretch in two or three, each with its damage. Gives nothing where no part explains the whole's."""
     half, quarter = len(stretch) // 2, len(stretch) // 4
     ways = [[stretch[:half], stretch[half:]]]
@@ -120,7 +120,7 @@ class PlanSearch:
         self._measure = measure
         self._screen = screen
         self._max_nodes = max_nodes
-        self._tried: dict[Plan, Measurement] = {}
+        self._tried: dict[Plan, TrialResult] = {}
         self.cut_short = False
         """Whether it ran out of trials while it was dropping nodes."""
 
@@ -141,7 +141,7 @@ class PlanSearch:
             return base
         return self._with_blocks(base)
 
-    def _try(self, plan: Plan) -> Measurement:
+    def _try(self, plan: Plan) -> TrialResult:
         """Measures a plan, and remembers it as one to fall back on."""
         self._tried[plan] = self._measure(plan)
         return self._tried[plan]
@@ -166,7 +166,7 @@ class PlanSearch:
     def _with_blocks(self, base: Plan) -> Plan:
         """Adds the most harmful blocks until the copy passes, and then drops those that aren't needed."""
 
-        def damage_alone(stretch: Stretch) -> float:
+        def damage_alone(stretch: Blocks) -> float:
             return self._screen(replace(base, blocks=frozenset(self._blocks).difference(stretch))).damage
 
         chosen = self._grow(base, Suspects(self._blocks, damage_alone, self._suspects))
@@ -222,7 +222,7 @@ class PlanSearch:
             return plan
         full = self._screen(plan)
 
-        def as_good(own: Measurement) -> bool:
+        def as_good(own: TrialResult) -> bool:
             return own.damage <= _WORTH_A_RANGE * full.damage and own.passed >= full.passed
 
         worst = (replace(plan, ranges=frozenset(kept[:count])) for count in _RANGES_SINGLED_OUT)
@@ -235,7 +235,7 @@ class PlanSearch:
         return smaller if holds and after.error <= _WORTH_A_RANGE * before.error else plan
 
     def _drop_ranges(
-        self, plan: Plan, ranges: Sequence[Recalibration], will_do: Callable[[Measurement, Measurement], bool]
+        self, plan: Plan, ranges: Sequence[Recalibration], will_do: Callable[[TrialResult, TrialResult], bool]
     ) -> Plan:
         """Drops each of the ranges without which the plan `will_do`."""
 
@@ -251,7 +251,7 @@ class PlanSearch:
         return plan
 
 
-def loses_little(smaller: Measurement, larger: Measurement) -> bool:
+def loses_little(smaller: TrialResult, larger: TrialResult) -> bool:
     """Tells whether a plan will do in place of one with more nodes in float."""
     passes = smaller.enough or (smaller.passed and not larger.enough)
     return passes and smaller.error <= max(_HEALTHY, _WORTH_A_NODE * larger.error)

@@ -38,6 +38,10 @@ class Plan:
     def node_count(self) -> int:
         return len({node for block in self.blocks for node in block.named})
 
+    @property
+    def worst_ranges_first(self) -> list[Recalibration]:
+        return sorted(self.ranges, key=lambda each: (-each.loss, each.tensor))
+
     def without(self, other: "Plan") -> "Plan":
         return Plan(self.ranges - other.ranges, self.blocks - other.blocks, self.shielded)
 

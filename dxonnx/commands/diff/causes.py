@@ -13,7 +13,7 @@ from dxonnx.causes.pairing import Block, Pairing
 from dxonnx.causes.ranges import Recalibration, Survey, survey
 from dxonnx.causes.reproducer import Side, block_sides, reproducer
 from dxonnx.causes.runtimes import Stretch, Stretches
-from dxonnx.causes.search import Measure, Measurement, PlanSearch, undroppable
+from dxonnx.causes.search import Measure, PlanSearch, TrialResult, undroppable
 from dxonnx.causes.splice import Plan
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.overflow import hides_overflows
@@ -58,7 +58,7 @@ _MOST_WEIGHED = 6
 _UNREAD = "what differs can't be read off the graphs"
 
 
-class _OutOfTimeError(Exception):
+class OutOfTimeError(Exception):
     """The time for finding causes is up."""
 
 
@@ -103,9 +103,9 @@ class GraphFaults:
     def measure_on(self, rows: Array) -> Measure:
         """Gives the function that measures a plan on the seeds at `rows`, each plan once."""
         trials = Trials(self._diff, self._copy, rows, bool(self.survey.overflows) and hides_overflows(self._copy))
-        measured: dict[Plan, Measurement] = {}
+        measured: dict[Plan, TrialResult] = {}
 
-        def measure(plan: Plan) -> Measurement:
+        def measure(plan: Plan) -> TrialResult:
             if plan not in measured:
                 self._tick()
                 self.trial_count += 1
@@ -122,12 +122,12 @@ class GraphFaults:
 
     def parts(self, plan: Plan) -> list[Plan]:
         """Splits a plan into the parts that are one cause each, the weightiest first."""
-        ranges = sorted(plan.ranges, key=lambda each: (-each.loss, each.tensor))
+        ranges = plan.worst_ranges_first
         groups = [ranges] if len(ranges) > _MOST_RANGES_APART else [[each] for each in ranges]
         parts = [Plan(ranges=frozenset(group)) for group in groups]
         parts += [Plan(blocks=frozenset(group)) for group in self.pairing.grouped(plan.blocks)]
         if 1 < len(parts) <= _MOST_WEIGHED:
-            with contextlib.suppress(_OutOfTimeError):
+            with contextlib.suppress(OutOfTimeError):
                 damages = [self._screen(plan.without(part)).damage for part in parts]
                 return [parts[index] for index in np.argsort(np.negative(damages), kind="stable")]
         return parts
@@ -158,8 +158,7 @@ class GraphFaults:
         return block_sides(self.pairing, tensors, self._diff.model_set.models[0], self._copy)
 
     def _members(self, part: Plan) -> tuple[list[Recalibration], list[Block]]:
-        ranges = sorted(part.ranges, key=lambda each: (-each.loss, each.tensor))
-        return ranges, [block for block in self.pairing.blocks if block in part.blocks]
+        return part.worst_ranges_first, [block for block in self.pairing.blocks if block in part.blocks]
 
 
 def with_causes(
@@ -215,7 +214,7 @@ class _Diagnoser:
 
     def _tick(self) -> None:
         if time.thread_time() + self._reserve > self._ends[0] or time.perf_counter() > self._ends[1]:
-            raise _OutOfTimeError
+            raise OutOfTimeError
 
     def run(self) -> Diagnosis:
         models = (self._original, self._copy)
@@ -228,11 +227,11 @@ class _Diagnoser:
             if self._copy.file.options != self._original.file.options and (found := self._in_runtime()):
                 return found
             found = self._in_graph()
-            with contextlib.suppress(_OutOfTimeError, ModelError):
+            with contextlib.suppress(OutOfTimeError, ModelError):
                 # Its graph may be right, and be broken by an optimiser pass.
                 found = found if found.causes else self._in_passes() or found
             return found
-        except _OutOfTimeError:
+        except OutOfTimeError:
             return _unconfirmed(f"the {self._seconds:g} s of --cause-time ran out")
         except ModelError as error:
             return _unconfirmed(error.problem.rstrip("."))
@@ -242,7 +241,7 @@ class _Diagnoser:
 
     def _confirmed(self, causes: list[Cause], how: str, sides: Callable[[], tuple[Side, Side]] | None) -> Diagnosis:
         files = {}
-        with contextlib.suppress(ModelError, _OutOfTimeError):
+        with contextlib.suppress(ModelError, OutOfTimeError):
             files = reproducer(*sides()) if sides else {}
         seeds = counted(len(self._confirming), "seed")
         return Diagnosis(causes, f"Confirmed: with {how}, the copy passes on {seeds}, the worst among them.", files)
@@ -257,7 +256,7 @@ class _Diagnoser:
         self._reserve = _CONFIRMING_SHARE * self._seconds
         try:
             plan = search.run(faults.survey.recalibrations)
-        except _OutOfTimeError:
+        except OutOfTimeError:
             plan = search.next_best()
             if not faults.measure(plan).passed:
                 raise
@@ -272,7 +271,7 @@ class _Diagnoser:
             return _unconfirmed("no few nodes make it pass when they are taken from the original")
         parts = faults.parts(plan)
         # A repair leaves a lossy copy room to spare, but only what it needs to pass is a cause.
-        with contextlib.suppress(_OutOfTimeError):
+        with contextlib.suppress(OutOfTimeError):
             while faults.pairing.lossy and parts[1:] and is_mended_by(plan.without(parts[-1])):
                 plan = plan.without(parts.pop())
         mends = ["those nodes taken from the original"] * bool(plan.blocks)
@@ -286,7 +285,7 @@ class _Diagnoser:
         return first, second
 
     @cached_property
-    def _unmended(self) -> Measurement:
+    def _unmended(self) -> TrialResult:
         return self._trials[0].of_model(self._copy)
 
     def _passes(self, model: Model, confirming: bool = False) -> bool:
@@ -341,7 +340,7 @@ class _Diagnoser:
         causes, shown = [], []
         for name in disabled:
             nodes: list[str] = []
-            with contextlib.suppress(_OutOfTimeError, ModelError):
+            with contextlib.suppress(OutOfTimeError, ModelError):
                 stretches = self._stretches(partial(runtime.without_passes, [name]))
                 if stretch := stretches.first_wrong():
                     nodes = stretches.names(stretch)

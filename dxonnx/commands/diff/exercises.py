@@ -12,13 +12,12 @@ from dxonnx.commands.diff.gates import doubt, fault
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.adapters.base import Feed
 from dxonnx.models.adapters.streams import carried, state_outputs
 from dxonnx.models.model import Model
 from dxonnx.models.outputs import Output
 from dxonnx.runs.records import GateResult
 
-Feed = dict[str, Array]
-"""A model's tensors by name, batch first."""
 Call = dict[str, Any]
 """What the runtime was fed and what it gave, by name."""
 Exercise = Callable[[Model, Sequence[Feed]], list[Call]]
@@ -198,9 +197,8 @@ class _Pair:
                 first, second = comparison.raw.values(*rows)
                 return first.ravel(), second.ravel()
         if raws[0].dtype.kind in "OU":
-            return np.zeros(raws[0].shape), (raws[0] != raws[1]).astype(float) if raws[0].shape == raws[
-                1
-            ].shape else raws[1]
+            differs = (raws[0] != raws[1]).astype(float) if raws[0].shape == raws[1].shape else raws[1]
+            return np.zeros(raws[0].shape), differs
         return raws[0].astype(np.float64), raws[1].astype(np.float64)
 
 

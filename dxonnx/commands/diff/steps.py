@@ -1,6 +1,5 @@
 """`diff` from start to end: load, run every seed through every model, and judge each copy. It needs no torch."""
 
-import datetime
 import platform
 import time
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,6 @@ import numpy as np
 from dxonnx.commands.diff.comparison import TELLING_OUTPUTS, OutputComparison
 from dxonnx.commands.diff.equality import Rounding
 from dxonnx.commands.diff.evidence import covers_every_input
-from dxonnx.commands.diff.exercises import Feed
 from dxonnx.commands.diff.gates import doubt, fault
 from dxonnx.commands.diff.limits import GivenLimits, Limits
 from dxonnx.commands.diff.methods import method_for
@@ -34,6 +32,7 @@ from dxonnx.inputs.reading import SeedReader
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.memory import in_batches
 from dxonnx.model_files.file import ModelFile
+from dxonnx.models.adapters.base import Feed
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.output_tasks import label_mismatches
@@ -41,7 +40,7 @@ from dxonnx.models.outputs import Output
 from dxonnx.models.random_seeds import count_asked_for, random_seeds
 from dxonnx.models.relations import Copies
 from dxonnx.models.symptoms import depends_on_batch
-from dxonnx.runs.model_records import describe_model
+from dxonnx.runs.model_records import describe_model, now
 from dxonnx.runs.records import Breakdown, GateResult
 from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import versions_of
@@ -333,7 +332,7 @@ class DiffPipeline:
         gates = [gate for copy in copies for gate in copy.gates]
         runtimes = versions_of(model.runtime for model in models)
         return Diff(
-            created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            created=now(),
             versions={"dxonnx": __version__, "python": platform.python_version(), **runtimes},
             cpu=describe_cpu(),
             outcome=outcome(gates),

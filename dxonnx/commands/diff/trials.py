@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from dxonnx.causes.pairing import Pairing
-from dxonnx.causes.search import Measurement
+from dxonnx.causes.search import TrialResult
 from dxonnx.causes.splice import Plan, splice
 from dxonnx.commands.diff.comparison import OutputComparison
 from dxonnx.commands.diff.equality import Rounding
@@ -35,7 +35,7 @@ _USUAL_ERRORS = (0.15, 0.6)
 """Each quantized layer adds noise of its own, so a good copy's error grows with the root of their number."""
 
 
-_UNUSABLE = Measurement(passed=False, enough=False, error=math.inf, damage=math.inf)
+_UNUSABLE = TrialResult(passed=False, enough=False, error=math.inf, damage=math.inf)
 
 
 def holds(gate: GateResult) -> bool:
@@ -67,7 +67,7 @@ class Trials:
         outputs = [output for each in self._diff.comparisons[self._copy] for output in each.outputs[0]]
         return [raw_outputs(self._original, outputs, self._seeds, rows) for rows in self._batches]
 
-    def of_plan(self, pairing: Pairing, plan: Plan) -> Measurement:
+    def of_plan(self, pairing: Pairing, plan: Plan) -> TrialResult:
         """Makes a plan's graph, and measures it in the copy's own runtime."""
         model = self._copy
         try:
@@ -79,7 +79,7 @@ class Trials:
             # Tensors were matched wrongly, or the runtime has no kernel for this mix.
             return _UNUSABLE
 
-    def of_model(self, model: Model) -> Measurement:
+    def of_model(self, model: Model) -> TrialResult:
         """Measures a model that is fed and read as the copy is."""
         comparisons = self._diff.comparisons_of(self._copy, self._seeds)
         wanted = [output for each in comparisons for output in each.outputs[1]]
@@ -96,7 +96,7 @@ class Trials:
         error = max((output.error or 0) / self._unit for output in outputs)
         error += sum(gate.value or 1 for gate in beyond) / self._unit
         roomy = error <= _ERROR_ROOM and all(map(self._has_room, gates))
-        return Measurement(passed, passed and roomy, error, error + max(map(_changes, outputs)))
+        return TrialResult(passed, passed and roomy, error, error + max(map(_changes, outputs)))
 
     def _beyond_the_seeds(
         self, model: Model, comparisons: Sequence[OutputComparison], outputs: Sequence[OutputDiff]

@@ -28,7 +28,7 @@ def changes_of(pairing: Pairing, plan: Plan, to_exclude: Collection[Block]) -> R
         return [node for node in pairing.original.nodes if node in named]
 
     names = [pairing.quantizer_name(node) for node in nodes_of(to_exclude)]
-    ranges = sorted(plan.ranges, key=lambda each: (-each.loss, each.tensor))
+    ranges = plan.worst_ranges_first
     return RepairChanges(
         nodes=[node.label for node in nodes_of(plan.blocks)],
         nodes_to_exclude=names if all(names) else None,

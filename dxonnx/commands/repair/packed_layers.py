@@ -14,7 +14,7 @@ from typing import cast
 import numpy as np
 
 from dxonnx.causes.pairing import Block, Pairing
-from dxonnx.causes.search import Measurement
+from dxonnx.causes.search import TrialResult
 from dxonnx.causes.splice import SWITCHES, Plan, switchable
 from dxonnx.commands.diff.generation.comparison import GenerationComparison, generator
 from dxonnx.commands.diff.steps import DiffPipeline
@@ -108,7 +108,7 @@ class PackedLayers:
         self._switchboard.adapter.alter_feed = lambda feed: feed | {SWITCHES: switches}
         return self._switchboard
 
-    def _measure(self, in_float: Collection[Block]) -> Measurement:
+    def _measure(self, in_float: Collection[Block]) -> TrialResult:
         return self._trials.of_model(self._with_floats(set(in_float)))
 
     def _harm(self, group: Sequence[Block]) -> float:

@@ -25,7 +25,7 @@ _SOFTMAX_ROUNDING = 2e-5
 """The relative error of a float32 probability, up to that gap."""
 
 
-class Prover:
+class QueryProver:
     """Reads the model as a network, up to any final softmax. Raises `NotCovered` if it is none."""
 
     def __init__(self, subject: Subject, queries: Sequence[Query]) -> None:

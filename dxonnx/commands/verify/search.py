@@ -27,7 +27,7 @@ _TRIED = 4
 """After the last step, the runtime is asked about this many of the nearest, whatever torch says of them."""
 
 
-class Search:
+class Falsifier:
     """Draws from one generator with a fixed seed, so a command gives the same counterexample each time."""
 
     def __init__(self, subject: Subject, deadline: Deadline) -> None:

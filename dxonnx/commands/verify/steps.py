@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from dxonnx.commands.verify.proving import Prover
-from dxonnx.commands.verify.search import Search
+from dxonnx.commands.verify.proving import QueryProver
+from dxonnx.commands.verify.search import Falsifier
 from dxonnx.commands.verify.subject import Subject
 from dxonnx.commands.verify.vnnlib import Query
 from dxonnx.proofs.base import OUT_OF_TIME, Candidate, Deadline, Open, Outcome, Proved
@@ -20,13 +20,13 @@ _MOST_ROUNDS_BEFORE = 16
 def decide_property(subject: Subject, queries: Sequence[Query], deadline: Deadline) -> Outcome:
     """Gives a confirmed counterexample, a proof for all the queries, or the first reason why one stays open."""
     keep_freed_memory()
-    search = Search(subject, deadline)
+    search = Falsifier(subject, deadline)
     if found := _search(search, (list(queries) * _ROUNDS_BEFORE)[:_MOST_ROUNDS_BEFORE], deadline):
         return found
     left: dict[Query, Open] = {}
     slacks = []
     try:
-        prover = Prover(subject, queries)
+        prover = QueryProver(subject, queries)
         for query in queries:
             outcome = Open(OUT_OF_TIME) if deadline.passed else prover.solve(query, deadline)
             if isinstance(outcome, Candidate):
@@ -42,7 +42,7 @@ def decide_property(subject: Subject, queries: Sequence[Query], deadline: Deadli
     return _search(search, list(left) * _ROUNDS_AFTER, deadline) or next(iter(left.values()))
 
 
-def _search(search: Search, queries: Sequence[Query], deadline: Deadline) -> Candidate | None:
+def _search(search: Falsifier, queries: Sequence[Query], deadline: Deadline) -> Candidate | None:
     for query in queries:
         if deadline.passed:
             break

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from dxonnx.causes.pairing import Block
-from dxonnx.causes.search import PlanSearch
-from dxonnx.commands.diff.trials import Measurement
+from dxonnx.causes.search import PlanSearch, TrialResult
 from dxonnx.commands.repair.steps import split_seeds
 from dxonnx.graphs.graph import Node
 
@@ -22,7 +21,7 @@ def search(harm, max_nodes=100):
         tried.add(plan)
         left = {at for at, block in enumerate(BLOCKS) if block not in plan.blocks}
         error = math.hypot(harm(left), 0.02 * math.sqrt(len(left)))
-        return Measurement(passed=error <= 1, enough=error <= 0.9, error=error, damage=error)
+        return TrialResult(passed=error <= 1, enough=error <= 0.9, error=error, damage=error)
 
     plan = PlanSearch(BLOCKS, measure, measure, max_nodes).run([])
     return sorted(int(block.results[0]) for block in plan.blocks), len(tried)

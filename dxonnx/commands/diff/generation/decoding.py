@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dxonnx.commands.diff.exercises import Exercised, Feed
+from dxonnx.commands.diff.exercises import Exercised
 from dxonnx.commands.diff.gates import fault
 from dxonnx.commands.diff.generation.comparison import LAST_STEPS, GenerationComparison, Longest, generator
 from dxonnx.commands.diff.generation.gates import length_gates
@@ -21,6 +21,7 @@ from dxonnx.errors import ModelError
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
+from dxonnx.models.adapters.base import Feed
 from dxonnx.models.adapters.generators import GeneratorAdapter
 from dxonnx.models.model import Model
 from dxonnx.models.prompts import Window

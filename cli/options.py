@@ -155,7 +155,7 @@ criteria = together(
     ),
     click.option("--profile", type=PATH, help="Training data or a saved profile, for kmnc, nbc, snac, lsc and dsc."),
 )
-steps = option(Topic.METHOD, "--steps", type=COUNT, metavar="N", help="The most steps for one seed and constraint.")
+steps = option(Topic.METHOD, "--steps", type=COUNT, metavar="N", help="The steps for one seed and constraint.")
 max_time = click.option("--max-time", type=POSITIVE, metavar="SECONDS", help="The most time for the search itself.")
 lambda2 = option(
     Topic.COVERAGE,

@@ -14,7 +14,7 @@ _OPENING_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Case:
+class JUnitCase:
     """One test case. Without a `problem`, it has passed."""
 
     group: str
@@ -23,7 +23,7 @@ class Case:
     problem: Literal["failure", "error"] | None = None
 
 
-def junit_xml(cases: Sequence[Case], seconds: float) -> bytes:
+def junit_xml(cases: Sequence[JUnitCase], seconds: float) -> bytes:
     suite = ElementTree.Element("testsuite", name="dxonnx", time=f"{seconds:.3f}")
     for case in cases:
         text = "\n".join(map(plain, case.text.split("\n")))

@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Self
 
 from dxonnx.errors import ConfigError, DxonnxError, RunError
-from dxonnx.junit import Case, is_own_junit, junit_xml
+from dxonnx.junit import JUnitCase, is_own_junit, junit_xml
 from dxonnx.text import reason
 
 Location = str | os.PathLike[str]
@@ -274,7 +274,7 @@ def write_new(path: Path, data: bytes, overwrite: bool) -> None:
             draft.unlink(missing_ok=True)
 
 
-def write_junit(path: Path, cases: Sequence[Case], seconds: float = 0.0) -> None:
+def write_junit(path: Path, cases: Sequence[JUnitCase], seconds: float = 0.0) -> None:
     """Writes a claimed JUnit file in place, since it may be a link or a pipe. A part of one is removed."""
     try:
         with _explaining_write_errors(path):
@@ -372,5 +372,5 @@ def _reporting_errors(junit: Path) -> Iterator[None]:
         yield
     except BaseException as error:
         with suppress(DxonnxError):
-            write_junit(junit, [Case("run", "dxonnx", str(error) or "It was interrupted.", "error")])
+            write_junit(junit, [JUnitCase("run", "dxonnx", str(error) or "It was interrupted.", "error")])
         raise

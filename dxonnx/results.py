@@ -10,7 +10,7 @@ from pydantic import PrivateAttr
 
 from dxonnx.errors import ConfigError
 from dxonnx.gates.results import Outcome, outcome
-from dxonnx.junit import Case
+from dxonnx.junit import JUnitCase
 from dxonnx.outputs import Claim, Location, ReportLayout, write_junit
 from dxonnx.reports.blocks import Block, Opening, Step, Verdict
 from dxonnx.reports.gates import gate_case
@@ -130,7 +130,7 @@ class RecordResult(Result, Record):
             claim.publish({name: own[name] if name in own else self._standard_file(name) for name in names})
             self._page = claim.folder / self.layout.pages[0]
         if claim.junit is not None:
-            whole = Case(self.command, self.subject(), self._verdict().text)
+            whole = JUnitCase(self.command, self.subject(), self._verdict().text)
             write_junit(claim.junit, [whole, *map(gate_case, self.deciding_gates())], getattr(self, "seconds", 0.0))
         return self
 

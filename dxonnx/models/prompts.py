@@ -26,7 +26,7 @@ _KEPT_LOGITS = ("num_logits_to_keep", "logits_to_keep")
 
 
 @dataclass(frozen=True)
-class Window:
+class TokenWindow:
     """Holds as much of a text as a model reads in one pass."""
 
     ids: Array
@@ -99,12 +99,12 @@ class PromptPreprocessor(TextPreprocessor):
         """Gives all of a text's tokens."""
         return self._encoded(text)[0]
 
-    def windows(self, text: str, most: int) -> list[Window]:
+    def windows(self, text: str, most: int) -> list[TokenWindow]:
         """Cuts a text into parts of at most `most` tokens, each of which starts as the whole does."""
         ids, _, lead = self._encoded(text)
         room = self._room(lead, most)
         return [
-            Window(np.array(ids[:lead] + ids[start : start + room]), lead if self.chat or start > lead else 0)
+            TokenWindow(np.array(ids[:lead] + ids[start : start + room]), lead if self.chat or start > lead else 0)
             for start in range(lead, len(ids), room)
         ]
 

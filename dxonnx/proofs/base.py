@@ -11,9 +11,8 @@ from typing import ClassVar
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Sample
 from dxonnx.models.model import Model
-from dxonnx.proofs.claims import Claim
-from dxonnx.proofs.errors import OUT_OF_TIME as OUT_OF_TIME
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.claims import SeedClaim
+from dxonnx.proofs.regions import SeedRegion
 
 WITHIN_SLACK = "an input comes within the slack for rounding of being a finding"
 
@@ -55,8 +54,8 @@ class Deadline:
 class Problem:
     """Asks whether any input in `region` meets a case of `claim`."""
 
-    region: Region
-    claim: Claim
+    region: SeedRegion
+    claim: SeedClaim
     first_finding: Callable[[Array], Array | None]
     """Rounds flat `(batch, values)` inputs into the region, runs the models' own runtimes on them, and gives the first
     that is a finding, or None. A solver may ask as often as it likes."""
@@ -115,7 +114,7 @@ class Solver(ABC):
     def solve(self, problem: Problem) -> Outcome:
         """Decides one problem, whose claim is about this solver's models, in their order."""
 
-    def deciding_values(self, region: Region, extras: Extras) -> dict[int, Array] | None:
+    def deciding_values(self, region: SeedRegion, extras: Extras) -> dict[int, Array] | None:
         """Gives, by index, the changed values whose combinations give every output that the models have in the region.
 
         It gives None for models whose outputs don't change in steps.

@@ -17,7 +17,7 @@ from dxonnx.oracles.properties.monotonic import Monotonic
 from dxonnx.oracles.properties.oracle import PropertyOracle
 from dxonnx.proofs.errors import NotCovered
 from dxonnx.proofs.feeding import largest_cutoff
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.regions import SeedRegion
 from dxonnx.tasks.base import Task
 from dxonnx.tasks.classification import Classification
 from dxonnx.tasks.combined import Combined, output_columns
@@ -32,7 +32,7 @@ _PROBABILITY_ROUNDING = 2.4e-7
 
 
 @dataclass(frozen=True)
-class Condition:
+class LinearCondition:
     """Says that a weighted sum of scores is at least `limit`."""
 
     weights: tuple[tuple[int, int, float], ...]
@@ -41,21 +41,21 @@ class Condition:
     is_logit: bool = False
     """Whether a verdict may read it from a probability."""
 
-    def moved(self, columns: int) -> "Condition":
+    def moved(self, columns: int) -> "LinearCondition":
         """Gives the same for an output whose scores come after so many others."""
         return replace(self, weights=tuple((model, columns + index, weight) for model, index, weight in self.weights))
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One way to be a finding: each of `Claim.forms[rows]` is at least its limit."""
+    """One way to be a finding: each of `SeedClaim.forms[rows]` is at least its limit."""
 
     rows: Array
     limits: Array
 
 
 @dataclass(frozen=True, eq=False)
-class Claim:
+class SeedClaim:
     """Says that no input meets any of the `cases`. Every finding meets one, though not all that meet one are findings.
 
     So it is proved once each case has, in each part of the region, a condition that can't hold there.
@@ -68,7 +68,7 @@ class Claim:
     """In each, the conditions that the seed is likely to be furthest from come first."""
 
     @classmethod
-    def of(cls, cases: Iterable[Sequence[Condition]], models: int, width: int) -> "Claim":
+    def of(cls, cases: Iterable[Sequence[LinearCondition]], models: int, width: int) -> "SeedClaim":
         """Gathers the cases' conditions into distinct forms."""
         numbers: dict[tuple[tuple[int, int, float], ...], int] = {}
         built = []
@@ -82,7 +82,9 @@ class Claim:
         return cls(forms, built)
 
 
-def claims_of(oracle: Oracle, reference: Array, region: Region, models: Sequence[Model]) -> list[tuple[Region, Claim]]:
+def claims_of(
+    oracle: Oracle, reference: Array, region: SeedRegion, models: Sequence[Model]
+) -> list[tuple[SeedRegion, SeedClaim]]:
     """Gives all that has to be proved of one seed, from what the oracle remembers of it as a batch of one.
 
     Raises `NotCovered` for a task whose findings aren't linear conditions.
@@ -90,8 +92,8 @@ def claims_of(oracle: Oracle, reference: Array, region: Region, models: Sequence
     task = oracle.task
     cutoff = largest_cutoff(models)
 
-    def claim(cases: Iterable[Sequence[Condition]]) -> Claim:
-        return Claim.of(([_as_rounded(each, cutoff) for each in case] for case in cases), len(models), task.width)
+    def claim(cases: Iterable[Sequence[LinearCondition]]) -> SeedClaim:
+        return SeedClaim.of(([_as_rounded(each, cutoff) for each in case] for case in cases), len(models), task.width)
 
     if isinstance(oracle, PropertyOracle):
         return [(part, claim(cases)) for part, cases in _of_property(oracle.tested, reference[0], region)]
@@ -102,7 +104,7 @@ def claims_of(oracle: Oracle, reference: Array, region: Region, models: Sequence
     return [(region, claim(cases))]
 
 
-def _of_output(task: Task, reference: Array, models: int) -> Iterator[list[Condition]]:
+def _of_output(task: Task, reference: Array, models: int) -> Iterator[list[LinearCondition]]:
     # By the exact type, since a subclass may judge otherwise.
     if type(task) is Classification:
         return _class_changes(task, int(reference)) if models == 1 else _class_gaps(task, int(reference), models)
@@ -113,7 +115,7 @@ def _of_output(task: Task, reference: Array, models: int) -> Iterator[list[Condi
     raise NotCovered(f"no solver covers the task {task.name}")
 
 
-def _as_rounded(condition: Condition, cutoff: float) -> Condition:
+def _as_rounded(condition: LinearCondition, cutoff: float) -> LinearCondition:
     """Lowers the limit on a logit by what a rounded probability may hide of it, at a cutoff of up to this logit."""
     if not condition.is_logit:
         return condition
@@ -125,12 +127,12 @@ def _as_rounded(condition: Condition, cutoff: float) -> Condition:
     return replace(condition, limit=surest - cutoff - 1 if condition.limit > 0 else -math.inf)
 
 
-def _lead(model: int, ahead: int, behind: int, least: float) -> Condition:
+def _lead(model: int, ahead: int, behind: int, least: float) -> LinearCondition:
     """Says that a model prefers one class to another by `least`."""
-    return Condition(((model, ahead, 1.0), (model, behind, -1.0)), least, is_logit=True)
+    return LinearCondition(((model, ahead, 1.0), (model, behind, -1.0)), least, is_logit=True)
 
 
-def _is_top(model: int, top: int, behind: int, margin: float, width: int) -> list[Condition]:
+def _is_top(model: int, top: int, behind: int, margin: float, width: int) -> list[LinearCondition]:
     """Says that a model gives the class `top`, and prefers it to `behind` by the margin."""
     others = (other for other in range(width if width <= _MOST_CLASSES_IN_PAIRS else 0) if other not in (top, behind))
     return [_lead(model, top, behind, margin), *(_lead(model, top, other, 0) for other in others)]
@@ -140,13 +142,13 @@ def _rivals(task: Classification, own: int) -> list[int]:
     return [rival for rival in range(task.width) if rival != own and task.to_class in (None, rival)]
 
 
-def _class_changes(task: Classification, own: int) -> Iterator[list[Condition]]:
+def _class_changes(task: Classification, own: int) -> Iterator[list[LinearCondition]]:
     """Yields the ways in which a lone model leaves the seed's class."""
     for rival in _rivals(task, own):
         yield _is_top(0, rival, own, task.threshold, task.width)
 
 
-def _class_gaps(task: Classification, own: int, models: int) -> Iterator[list[Condition]]:
+def _class_gaps(task: Classification, own: int, models: int) -> Iterator[list[LinearCondition]]:
     """Yields the ways in which two models give different classes."""
     is_directed = (task.target, task.to_class) != (None, None)
     if task.width > _MOST_CLASSES_IN_PAIRS and not is_directed:
@@ -168,11 +170,11 @@ def _class_gaps(task: Classification, own: int, models: int) -> Iterator[list[Co
             )
 
 
-def _label_gaps(task: Multilabel, reference: Array, models: int) -> Iterator[list[Condition]]:
+def _label_gaps(task: Multilabel, reference: Array, models: int) -> Iterator[list[LinearCondition]]:
     """Yields the ways in which one model gives a label that another doesn't, or a lone one changes a label."""
 
-    def beyond(model: int, label: int, side: float) -> Condition:
-        return Condition(((model, label, side),), task.threshold, is_logit=True)
+    def beyond(model: int, label: int, side: float) -> LinearCondition:
+        return LinearCondition(((model, label, side),), task.threshold, is_logit=True)
 
     for label, before in enumerate(reference.mean(axis=0).tolist()):
         away = -math.copysign(1, before)
@@ -182,7 +184,7 @@ def _label_gaps(task: Multilabel, reference: Array, models: int) -> Iterator[lis
             yield [beyond(mover, label, away), beyond(other, label, -away)]
 
 
-def _value_gaps(task: Regression, reference: Array, models: int) -> Iterator[list[Condition]]:
+def _value_gaps(task: Regression, reference: Array, models: int) -> Iterator[list[LinearCondition]]:
     """Yields the ways in which two models' values, or a lone model's and the seed's, are too far apart."""
     for column, unit in enumerate(task.tolerances or [1.0] * task.width):
         tolerance = task.threshold * unit
@@ -191,15 +193,17 @@ def _value_gaps(task: Regression, reference: Array, models: int) -> Iterator[lis
             for side in (1.0, -1.0):
                 if not (task.opposite_signs and side * before > 0):
                     moved = side * before + tolerance
-                    yield [Condition(((0, column, side),), max(moved, 0) if task.opposite_signs else moved)]
+                    yield [LinearCondition(((0, column, side),), max(moved, 0) if task.opposite_signs else moved)]
         for high, low in itertools.permutations(range(models), 2):
-            gap = Condition(((high, column, 1.0), (low, column, -1.0)), tolerance)
-            signs = [Condition(((high, column, 1.0),), 0.0), Condition(((low, column, -1.0),), 0.0)]
+            gap = LinearCondition(((high, column, 1.0), (low, column, -1.0)), tolerance)
+            signs = [LinearCondition(((high, column, 1.0),), 0.0), LinearCondition(((low, column, -1.0),), 0.0)]
             # With a target, the pair that is apart needn't be the one that straddles zero.
             yield [gap, *signs] if task.opposite_signs and task.target is None else [gap]
 
 
-def _of_property(tested: Property, before: Array, region: Region) -> Iterator[tuple[Region, list[list[Condition]]]]:
+def _of_property(
+    tested: Property, before: Array, region: SeedRegion
+) -> Iterator[tuple[SeedRegion, list[list[LinearCondition]]]]:
     """Yields the parts of the region with the ways to break the property there, given the seed's scores."""
     if type(tested.task) not in (Classification, Regression):
         raise NotCovered(f"no solver covers the task {tested.task.name}")
@@ -227,7 +231,7 @@ def _of_property(tested: Property, before: Array, region: Region) -> Iterator[tu
         raise NotCovered(f"no solver covers the property {tested.kind}")
 
 
-def _past(tested: Property, limits: Mapping[int, Array]) -> list[list[Condition]]:
+def _past(tested: Property, limits: Mapping[int, Array]) -> list[list[LinearCondition]]:
     """Lists the ways in which a counted score gets above its limit for the side 1, or below that for -1."""
     first = tested.output_columns.start
     cases = []
@@ -236,11 +240,11 @@ def _past(tested: Property, limits: Mapping[int, Array]) -> list[list[Condition]
             if isinstance(tested.task, Classification):
                 cases += _probability_past(tested, index, side, limit)
             else:
-                cases.append([Condition(((0, first + index, float(side)),), side * limit)])
+                cases.append([LinearCondition(((0, first + index, float(side)),), side * limit)])
     return cases
 
 
-def _probability_past(tested: Property, index: int, side: int, limit: float) -> list[list[Condition]]:
+def _probability_past(tested: Property, index: int, side: int, limit: float) -> list[list[LinearCondition]]:
     """Lists the ways in which a class's probability passes a limit. With over two classes, more inputs meet them."""
     if not 0 < limit < 1:
         return [] if side * (limit - 0.5) > 0 else [[]]

@@ -21,7 +21,7 @@ _ON_A_STEP = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class SeedRegion:
     """Holds every input that a constraint allows. Arrays are flat float64, with one entry a stored value.
 
     The box from `low` to `high` always holds all of it, and the seed. Each further field only takes inputs away.
@@ -81,7 +81,7 @@ class Region:
             rounded[:, index] = values[np.abs(inputs[:, index, None] - values).argmin(axis=1)]
         return np.where((inputs == self.seed) | ~(self.low < self.high), self.seed, rounded)
 
-    def within(self, low: Array, high: Array) -> "Region":
+    def within(self, low: Array, high: Array) -> "SeedRegion":
         """Gives the part of it that lies in another box, which holds the seed too."""
         low = np.maximum(self.low, low)
         high = np.minimum(self.high, high)
@@ -89,7 +89,7 @@ class Region:
         return replace(self, low=low, high=high, choices=choices)
 
 
-def region_of(constraint: Constraint, seed: Array) -> Region:
+def region_of(constraint: Constraint, seed: Array) -> SeedRegion:
     """Gives what the constraint's `check` accepts round one seed. Raises `NotCovered` where that is no such region."""
     flat = seed.astype(np.float64).reshape(-1)
     if isinstance(constraint, FeaturesConstraint):
@@ -110,14 +110,14 @@ def region_of(constraint: Constraint, seed: Array) -> Region:
     raise NotCovered(f"no solver covers the constraint {constraint.kind}")
 
 
-def _box(seed: Array, reach: Array, lowest: Array | float, highest: Array | float, step: Array) -> Region:
+def _box(seed: Array, reach: Array, lowest: Array | float, highest: Array | float, step: Array) -> SeedRegion:
     """Gives the values within `reach` of the seed that are valid, or no further from that than the seed is."""
     low = np.maximum(seed - reach, np.fmin(lowest, seed))
     high = np.minimum(seed + reach, np.fmax(highest, seed))
-    return Region(seed, low, high, step)
+    return SeedRegion(seed, low, high, step)
 
 
-def _of_noise(noise: Noise, seed: Array) -> Region:
+def _of_noise(noise: Noise, seed: Array) -> SeedRegion:
     form = noise.form
     radius = min(noise.settings.linf or np.inf, noise.settings.l2 or np.inf)
     step = np.full(len(seed), float(form.quantum))
@@ -130,7 +130,7 @@ def _of_noise(noise: Noise, seed: Array) -> Region:
     return replace(_box(seed, reach, noise.low, noise.high, step), l2=noise.settings.l2)
 
 
-def _of_features(constraint: FeaturesConstraint, seed: Array) -> Region:
+def _of_features(constraint: FeaturesConstraint, seed: Array) -> SeedRegion:
     rules = constraint.rules
     low, high = (side[0].numpy() for side in constraint.bounds(torch.from_numpy(seed)[None]))
     moves = rules.movable & (low <= high) & np.isfinite(seed) & (rules.types != FeatureType.CATEGORICAL)
@@ -143,4 +143,4 @@ def _of_features(constraint: FeaturesConstraint, seed: Array) -> Region:
             choices[index] = np.union1d(values[allowed], seed[index])
             low[index], high[index] = choices[index][[0, -1]]
     step = constraint.whole.astype(np.float64)
-    return Region(seed, low, high, step, choices, rules.groups, rules.relations, rules.max_changed)
+    return SeedRegion(seed, low, high, step, choices, rules.groups, rules.relations, rules.max_changed)

@@ -10,10 +10,10 @@ from dxonnx.inputs.seeds import Extras, Sample
 from dxonnx.model_files.ensembles import OPERATORS
 from dxonnx.models.model import Model
 from dxonnx.proofs.base import Open, Outcome, Problem, Proved, Solver
-from dxonnx.proofs.claims import Case, Claim
+from dxonnx.proofs.claims import Case, SeedClaim
 from dxonnx.proofs.errors import NotCovered
 from dxonnx.proofs.networks.solver import NetworkSolver
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.regions import SeedRegion
 from dxonnx.proofs.tables.solver import TableSolver
 
 
@@ -57,7 +57,7 @@ class Solvers:
             left_open = outcome
         return left_open or Open(gap), ""
 
-    def deciding_values(self, region: Region, extras: Extras) -> dict[int, Array] | None:
+    def deciding_values(self, region: SeedRegion, extras: Extras) -> dict[int, Array] | None:
         """Gives what `Solver.deciding_values` does."""
         try:
             return self._solvers[0].deciding_values(region, extras) if self._solvers else None
@@ -89,7 +89,7 @@ class EachAlone(Solver):
             by_model.setdefault(model, {})[own.rows.tobytes() + own.limits.tobytes()] = own
         slack = 0.0
         for model, cases in by_model.items():
-            claim = Claim(forms[:, [model]], list(cases.values()))
+            claim = SeedClaim(forms[:, [model]], list(cases.values()))
             outcome, _ = self._solvers[model].solve(replace(problem, claim=claim))
             if not isinstance(outcome, Proved):
                 return outcome

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from dxonnx.gates.results import outcome
-from dxonnx.junit import Case
+from dxonnx.junit import JUnitCase
 from dxonnx.reports.blocks import Table
 from dxonnx.runs.records import GateResult
 
 
-def gate_case(gate: GateResult) -> Case:
+def gate_case(gate: GateResult) -> JUnitCase:
     """Gives a gate as a JUnit case: a failure if it failed, and an error if it could not tell."""
     if gate.passed:
-        return Case("gates", gate.name, gate.detail)
+        return JUnitCase("gates", gate.name, gate.detail)
     if gate.settled:
-        return Case("gates", gate.name, gate.detail, "failure")
-    return Case("gates", gate.name, f"Could not tell: {gate.detail}", "error")
+        return JUnitCase("gates", gate.name, gate.detail, "failure")
+    return JUnitCase("gates", gate.name, f"Could not tell: {gate.detail}", "error")
 
 
 def gate_sentence(gate: GateResult) -> str:

@@ -9,7 +9,7 @@ from dxonnx.events import ignore
 from dxonnx.oracles import build_oracles
 from dxonnx.oracles.properties import build_properties
 from dxonnx.proofs.claims import claims_of
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.regions import SeedRegion
 from tests.support import builders, sessions
 
 ROWS = 3000
@@ -32,7 +32,7 @@ def compare(session, oracle):
     """Gives, for random scores round random seeds, which are findings and which meet a case."""
     rng = np.random.default_rng(1)
     models = session.model_set.models
-    region = Region(np.zeros(2), -np.ones(2), np.ones(2), np.zeros(2))
+    region = SeedRegion(np.zeros(2), -np.ones(2), np.ones(2), np.zeros(2))
     found, met = [], []
     for _ in range(4):
         seed_scores = rng.normal(size=(1, 1, oracle.task.width)).repeat(len(models), axis=1)

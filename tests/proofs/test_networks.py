@@ -13,16 +13,16 @@ from onnx.helper import make_node as node
 import dxonnx
 from dxonnx.converters import to_torch
 from dxonnx.proofs.base import OUT_OF_TIME, Candidate, Deadline, Open, Problem, Proved
-from dxonnx.proofs.claims import Claim, Condition
+from dxonnx.proofs.claims import LinearCondition, SeedClaim
 from dxonnx.proofs.errors import NotCovered
 from dxonnx.proofs.networks import network, spaces
 from dxonnx.proofs.networks.affine import Affine
-from dxonnx.proofs.networks.bounds import Bounds
-from dxonnx.proofs.networks.duals import Ascent, Duals
+from dxonnx.proofs.networks.bounds import LayerBounds
+from dxonnx.proofs.networks.duals import DualAscent, Duals
 from dxonnx.proofs.networks.reader import NetworkReader
 from dxonnx.proofs.networks.relaxations import Tanh
 from dxonnx.proofs.networks.solver import decide
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.regions import SeedRegion
 from tests.support import builders
 
 IMAGE = (1, 2, 5, 6)
@@ -162,7 +162,7 @@ def test_the_runtime_s_curves_are_as_near_as_the_bounds_assume(kind, scale):
 
 
 def box(seed, radius, step=0.0, **fields):
-    return Region(seed, seed - radius, seed + radius, np.full(len(seed), step), **fields)
+    return SeedRegion(seed, seed - radius, seed + radius, np.full(len(seed), step), **fields)
 
 
 @pytest.mark.parametrize("dense_share", [0, 2], ids=["dense", "sparse"])
@@ -172,7 +172,7 @@ def test_any_choice_of_lines_gives_bounds_that_hold(rng_seed, dense_share, monke
     net, rng = residual(rng_seed), np.random.default_rng(rng_seed)
     region = box(rng.normal(size=net.size), 0.003 * 10**rng_seed)
     space = spaces.space_of(region)
-    bounds = Bounds(net.network, space, space.root, Deadline(), None)
+    bounds = LayerBounds(net.network, space, space.root, Deadline(), None)
     inputs = torch.from_numpy(np.where(rng.random((300, net.size)) < 0.5, region.low, region.high))
     sources = [inputs]
     for number, relaxation in bounds.relaxations.items():
@@ -186,7 +186,7 @@ def test_any_choice_of_lines_gives_bounds_that_hold(rng_seed, dense_share, monke
         for number, each in bounds.relaxations.items()
     }
     parts, limits = space.root.expand(20, -1, -1), torch.zeros(20, 1).double()
-    ascent = Ascent(net.network, space, parts, forms, limits, bounds.relaxations.__getitem__, bounds.rounding)
+    ascent = DualAscent(net.network, space, parts, forms, limits, bounds.relaxations.__getitem__, bounds.rounding)
     with torch.no_grad():
         linear = ascent.climb(Duals(limits + 1, choices), 0, 0, Deadline())[1]
     assert (inputs @ linear.coefficients.T + linear.offsets <= -torch.from_numpy(net.run(inputs)) @ forms[:, 0].T).all()
@@ -208,7 +208,7 @@ def whole_numbers(rng):
 
 def flags(rng):
     seed = np.float64(rng.random(10) < 0.3)
-    region = Region(seed, np.where(np.arange(10) < 5, seed, 0), np.ones(10), np.ones(10), max_changed=3)
+    region = SeedRegion(seed, np.where(np.arange(10) < 5, seed, 0), np.ones(10), np.ones(10), max_changed=3)
     every = np.unique(grid(region, 2), axis=0)
     return region, every[(every != seed).sum(1) <= 3]
 
@@ -227,7 +227,7 @@ def a_ball(rng):
 
 def lighting(rng):
     seed = rng.random(8)
-    region = Region(seed, (seed - 0.7).clip(0), (seed + 0.7).clip(max=1), np.zeros(8), shift=0.7)
+    region = SeedRegion(seed, (seed - 0.7).clip(0), (seed + 0.7).clip(max=1), np.zeros(8), shift=0.7)
     return region, (seed + np.linspace(-0.7, 0.7, 300)[:, None]).clip(0, 1)
 
 
@@ -239,10 +239,10 @@ def leads(outputs):
 
 def problem_of(region, limit, first_finding=lambda _: None):
     def lead(ahead, behind, more=0):
-        return Condition(((0, ahead, 1.0), (0, behind, -1.0)), limit + more)
+        return LinearCondition(((0, ahead, 1.0), (0, behind, -1.0)), limit + more)
 
-    cases = [[lead(0, 1), lead(0, 2)], [lead(1, 0), Condition(((0, 2, 1.0),), limit)], [lead(1, 2, 1)]]
-    return Problem(region, Claim.of(cases, 1, 3), first_finding, Deadline(working_seconds=20))
+    cases = [[lead(0, 1), lead(0, 2)], [lead(1, 0), LinearCondition(((0, 2, 1.0),), limit)], [lead(1, 2, 1)]]
+    return Problem(region, SeedClaim.of(cases, 1, 3), first_finding, Deadline(working_seconds=20))
 
 
 KINDS = [
@@ -288,7 +288,9 @@ def test_what_only_rounding_breaks_is_not_proved(inputs):
     net = Net(chain(("Add", "big"), ("Sub", "big"), "Relu", "ReduceMean"), (1, inputs), big=np.float32(2**22))
     region = box(np.full(inputs, 0.35), 0.05)
     assert net.run(region.seed[None]) == 0.5
-    problem = Problem(region, Claim.of([[Condition(((0, 0, 1.0),), 0.45)]], 1, 1), lambda _: None, Deadline(20))
+    problem = Problem(
+        region, SeedClaim.of([[LinearCondition(((0, 0, 1.0),), 0.45)]], 1, 1), lambda _: None, Deadline(20)
+    )
     assert isinstance(decide(net.network, problem), Open)
 
 
@@ -297,7 +299,7 @@ def test_nothing_is_proved_that_an_overflow_or_an_underflow_breaks(factor, sign,
     net = Net(chain(("Mul", "factor"), ("Div", "factor"), "Relu"), (1, 1), factor=np.float32(factor))
     assert sign * 5.34 < limit <= sign * net.run([[5.34]])
     problem = Problem(
-        box(np.array([5.34]), 1e-6), Claim.of([[Condition(((0, 0, sign),), limit)]], 1, 1), lambda _: None
+        box(np.array([5.34]), 1e-6), SeedClaim.of([[LinearCondition(((0, 0, sign),), limit)]], 1, 1), lambda _: None
     )
     assert isinstance(decide(net.network, problem), Open)
 

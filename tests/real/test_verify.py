@@ -9,9 +9,9 @@ from dxonnx.events import ignore
 from dxonnx.model_files.reader import open_file
 from dxonnx.models.random_seeds import random_seeds
 from dxonnx.proofs.base import Open, Problem, Proved
-from dxonnx.proofs.claims import Claim, Condition
+from dxonnx.proofs.claims import LinearCondition, SeedClaim
 from dxonnx.proofs.networks.solver import NetworkSolver
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.regions import SeedRegion
 from tests.support import sessions
 
 pytestmark = pytest.mark.slow
@@ -47,8 +47,8 @@ def test_any_exporter_s_network_is_read_and_bounded(data, name):
     weights = ((0, 0, 1.0), (0, 1, -1.0))[: len(scores)]
     reached = sum(weight * scores[index] for _, index, weight in weights)
     seed = np.float64(inputs[0]).ravel()
-    region = Region(seed, seed - 1e-5, seed + 1e-5, np.zeros(len(seed)))
+    region = SeedRegion(seed, seed - 1e-5, seed + 1e-5, np.zeros(len(seed)))
     own = {key: each[:1] for key, each in extras.items()}
     for more, outcome in ((0.1, Proved), (-1e-4, Open)):
-        claim = Claim.of([[Condition(weights, reached + more)]], 1, len(scores))
+        claim = SeedClaim.of([[LinearCondition(weights, reached + more)]], 1, len(scores))
         assert isinstance(solver.solve(Problem(region, claim, lambda _: None, extras=own, quick=True)), outcome)

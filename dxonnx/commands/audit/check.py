@@ -35,7 +35,7 @@ _LARGEST_LIGHT_INPUT = 20_000
 """In values, about 80x80 in colour. Models of larger inputs get searches that ask them fewer questions."""
 
 
-class OutOfTimeError(Exception):
+class AuditTimeout(Exception):
     """The time limit has passed."""
 
 
@@ -72,7 +72,7 @@ class Examination:
 
     def check_time(self) -> None:
         if time.perf_counter() > self.deadline:
-            raise OutOfTimeError
+            raise AuditTimeout
 
     def scores(self, model: Model, rows: Array, inputs: Array | None = None) -> Array:
         """Gives `(rows, classes)` log-probabilities from the runtime, for some seeds or for `inputs` made of them."""

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from dxonnx.commands.audit.check import Examination, OutOfTimeError, answers
+from dxonnx.commands.audit.check import AuditTimeout, Examination, answers
 from dxonnx.commands.audit.records import Measurement, Standing
 from dxonnx.config.settings import SearchSettings
 from dxonnx.errors import DxonnxError
@@ -41,7 +41,7 @@ def rank(
         for index, (model, standing) in enumerate(zip(models, standings, strict=True) if search else ()):
             on_event(Progress("ranking", index, len(models)))
             _search_alone(examination, model, standing)
-    except OutOfTimeError:
+    except AuditTimeout:
         on_event(Note("The time limit left the ranking unfinished."))
     except DxonnxError as error:
         on_event(Note(f"The ranking is unfinished, since a model could not be searched: {error.problem}"))
@@ -80,7 +80,7 @@ def _search_alone(examination: Examination, model: Model, standing: Standing) ->
     writer.flush()
     # A search that was cut short would make the model look stronger than the others.
     if engine.stopped == "max_time":
-        raise OutOfTimeError
+        raise AuditTimeout
     standing.searched_seeds = len(rows)
     found = writer.logs.found_jobs()
     for index, constraint in enumerate(context.constraints):

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dxonnx.commands.audit.check import CannotCheckError, Check, Examination, OutOfTimeError, answers
+from dxonnx.commands.audit.check import AuditTimeout, CannotCheckError, Check, Examination, answers
 from dxonnx.commands.audit.classes import ClassCheck, SegmentCheck
 from dxonnx.commands.audit.conditions import ConditionCheck
 from dxonnx.commands.audit.dead import DeadCheck
@@ -152,7 +152,7 @@ class AuditPipeline:
                 measurements.append(check.measure(hypothesis, least_limit))
         except CannotCheckError as error:
             problem = str(error)
-        except OutOfTimeError:
+        except AuditTimeout:
             problem = "The time limit cut this check short. Raise --max-time."
         measurements.sort(key=lambda each: (each.outcome == "passed", (each.limit or 0) - each.gap))
         if defects := _distinct([each for each in measurements if each.outcome == "failed"]):

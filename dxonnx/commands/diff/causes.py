@@ -58,7 +58,7 @@ _MOST_WEIGHED = 6
 _UNREAD = "what differs can't be read off the graphs"
 
 
-class OutOfTimeError(Exception):
+class CauseTimeout(Exception):
     """The time for finding causes is up."""
 
 
@@ -127,7 +127,7 @@ class GraphFaults:
         parts = [Plan(ranges=frozenset(group)) for group in groups]
         parts += [Plan(blocks=frozenset(group)) for group in self.pairing.grouped(plan.blocks)]
         if 1 < len(parts) <= _MOST_WEIGHED:
-            with contextlib.suppress(OutOfTimeError):
+            with contextlib.suppress(CauseTimeout):
                 damages = [self._screen(plan.without(part)).damage for part in parts]
                 return [parts[index] for index in np.argsort(np.negative(damages), kind="stable")]
         return parts
@@ -214,7 +214,7 @@ class _Diagnoser:
 
     def _tick(self) -> None:
         if time.thread_time() + self._reserve > self._ends[0] or time.perf_counter() > self._ends[1]:
-            raise OutOfTimeError
+            raise CauseTimeout
 
     def run(self) -> Diagnosis:
         models = (self._original, self._copy)
@@ -227,11 +227,11 @@ class _Diagnoser:
             if self._copy.file.options != self._original.file.options and (found := self._in_runtime()):
                 return found
             found = self._in_graph()
-            with contextlib.suppress(OutOfTimeError, ModelError):
+            with contextlib.suppress(CauseTimeout, ModelError):
                 # Its graph may be right, and be broken by an optimiser pass.
                 found = found if found.causes else self._in_passes() or found
             return found
-        except OutOfTimeError:
+        except CauseTimeout:
             return _unconfirmed(f"the {self._seconds:g} s of --cause-time ran out")
         except ModelError as error:
             return _unconfirmed(error.problem.rstrip("."))
@@ -241,7 +241,7 @@ class _Diagnoser:
 
     def _confirmed(self, causes: list[Cause], how: str, sides: Callable[[], tuple[Side, Side]] | None) -> Diagnosis:
         files = {}
-        with contextlib.suppress(ModelError, OutOfTimeError):
+        with contextlib.suppress(ModelError, CauseTimeout):
             files = reproducer(*sides()) if sides else {}
         seeds = counted(len(self._confirming), "seed")
         return Diagnosis(causes, f"Confirmed: with {how}, the copy passes on {seeds}, the worst among them.", files)
@@ -256,7 +256,7 @@ class _Diagnoser:
         self._reserve = _CONFIRMING_SHARE * self._seconds
         try:
             plan = search.run(faults.survey.recalibrations)
-        except OutOfTimeError:
+        except CauseTimeout:
             plan = search.next_best()
             if not faults.measure(plan).passed:
                 raise
@@ -271,7 +271,7 @@ class _Diagnoser:
             return _unconfirmed("no few nodes make it pass when they are taken from the original")
         parts = faults.parts(plan)
         # A repair leaves a lossy copy room to spare, but only what it needs to pass is a cause.
-        with contextlib.suppress(OutOfTimeError):
+        with contextlib.suppress(CauseTimeout):
             while faults.pairing.lossy and parts[1:] and is_mended_by(plan.without(parts[-1])):
                 plan = plan.without(parts.pop())
         mends = ["those nodes taken from the original"] * bool(plan.blocks)
@@ -340,7 +340,7 @@ class _Diagnoser:
         causes, shown = [], []
         for name in disabled:
             nodes: list[str] = []
-            with contextlib.suppress(OutOfTimeError, ModelError):
+            with contextlib.suppress(CauseTimeout, ModelError):
                 stretches = self._stretches(partial(runtime.without_passes, [name]))
                 if stretch := stretches.first_wrong():
                     nodes = stretches.names(stretch)

@@ -10,7 +10,7 @@ from dxonnx.causes.pairing import Block, Pairing
 from dxonnx.causes.ranges import Survey
 from dxonnx.causes.search import Measure, loses_little
 from dxonnx.causes.splice import Plan, splice
-from dxonnx.commands.diff.causes import GraphFaults, OutOfTimeError, spread
+from dxonnx.commands.diff.causes import CauseTimeout, GraphFaults, spread
 from dxonnx.commands.diff.gates import fault
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.padding import Padding
@@ -122,7 +122,7 @@ class RepairPipeline:
 
     def _tick(self) -> None:
         if time.thread_time() > self._deadline:
-            raise OutOfTimeError
+            raise CauseTimeout
 
     def _choose_packed_layers(self, split: SeedSplit) -> tuple[Pairing, Plan, RepairChanges]:
         layers = PackedLayers(self._diff, self._copy, split.choosing, self._events)
@@ -141,7 +141,7 @@ class RepairPipeline:
         self._deadline = time.thread_time() + self._seconds
         try:
             plan = search.run([] if self._float_only else faults.survey.recalibrations)
-        except OutOfTimeError:
+        except CauseTimeout:
             plan = search.next_best()
             self._events(Note(f"The {self._seconds:g} s of --max-time ran out, and the best repair so far is taken."))
         self._deadline = math.inf

@@ -47,10 +47,11 @@ def verify(
         (runtime,) = open_runtimes([file], False, events)
         # Only now is torch imported, so that a mistyped name is answered at once.
         from dxonnx.commands.verify.steps import decide_property
-        from dxonnx.commands.verify.subject import Subject
-        from dxonnx.proofs.base import OUT_OF_TIME, Candidate, Deadline, Proved
+        from dxonnx.commands.verify.subject import FlatModel
+        from dxonnx.proofs.base import Candidate, Deadline, Proved
+        from dxonnx.proofs.errors import OUT_OF_TIME
 
-        subject = Subject(file, runtime, specification, path.name)
+        subject = FlatModel(file, runtime, specification, path.name)
         found = decide_property(subject, specification.queries, Deadline(started + max_time - time.perf_counter()))
         fields: dict[str, Any]
         if isinstance(found, Proved):

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from scipy.special import log_softmax, softmax
 
-from dxonnx.commands.verify.subject import Subject, speaks_of_inputs
+from dxonnx.commands.verify.subject import FlatModel, speaks_of_inputs
 from dxonnx.commands.verify.vnnlib import Cases, Inequality, Query, all_of
 from dxonnx.proofs.base import Deadline, Outcome, Problem
 from dxonnx.proofs.errors import NotCovered
 from dxonnx.proofs.networks.affine import Affine
 from dxonnx.proofs.networks.reader import NetworkReader
 from dxonnx.proofs.networks.solver import check_reading, decide, reading
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.regions import SeedRegion
 
 _SOFTMAXES = {"Softmax": softmax, "LogSoftmax": log_softmax}
 _PROBES = 8
@@ -28,7 +28,7 @@ _SOFTMAX_ROUNDING = 2e-5
 class QueryProver:
     """Reads the model as a network, up to any final softmax. Raises `NotCovered` if it is none."""
 
-    def __init__(self, subject: Subject, queries: Sequence[Query]) -> None:
+    def __init__(self, subject: FlatModel, queries: Sequence[Query]) -> None:
         file = subject.file
         if file.has_halves or subject.runtime.setup.precision not in ("f32", "f64"):
             raise NotCovered(f"{file.name} computes in fewer than 32 bits")
@@ -60,7 +60,7 @@ class QueryProver:
     def solve(self, query: Query, deadline: Deadline) -> Outcome:
         """Decides one query."""
         subject = self._subject
-        region = Region((query.low + query.high) / 2, query.low, query.high, np.zeros(subject.inputs))
+        region = SeedRegion((query.low + query.high) / 2, query.low, query.high, np.zeros(subject.inputs))
         claim = subject.claim(self._on_logits(query.cases) if self._ending else query.cases, self._with_inputs)
         return decide(self._network, Problem(region, claim, partial(subject.first_counterexample, query), deadline))
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxonnx.commands.verify.subject import Subject, speaks_of_inputs
+from dxonnx.commands.verify.subject import FlatModel, speaks_of_inputs
 from dxonnx.commands.verify.vnnlib import Query
 from dxonnx.converters import TorchGraph, to_torch
 from dxonnx.converters.graph.batches import MISFITS
@@ -30,7 +30,7 @@ _TRIED = 4
 class Falsifier:
     """Draws from one generator with a fixed seed, so a command gives the same counterexample each time."""
 
-    def __init__(self, subject: Subject, deadline: Deadline) -> None:
+    def __init__(self, subject: FlatModel, deadline: Deadline) -> None:
         self._subject = subject
         self._deadline = deadline
         self._generator = torch.Generator().manual_seed(0)

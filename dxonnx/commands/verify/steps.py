@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from dxonnx.commands.verify.proving import QueryProver
 from dxonnx.commands.verify.search import Falsifier
-from dxonnx.commands.verify.subject import Subject
+from dxonnx.commands.verify.subject import FlatModel
 from dxonnx.commands.verify.vnnlib import Query
-from dxonnx.proofs.base import OUT_OF_TIME, Candidate, Deadline, Open, Outcome, Proved
-from dxonnx.proofs.errors import NotCovered
+from dxonnx.proofs.base import Candidate, Deadline, Open, Outcome, Proved
+from dxonnx.proofs.errors import OUT_OF_TIME, NotCovered
 from dxonnx.search.allocator import keep_freed_memory
 
 _ROUNDS_BEFORE = 2
@@ -17,7 +17,7 @@ _MOST_ROUNDS_BEFORE = 16
 """In all. Where the boxes are many, they are small, and a bound is quicker than a round."""
 
 
-def decide_property(subject: Subject, queries: Sequence[Query], deadline: Deadline) -> Outcome:
+def decide_property(subject: FlatModel, queries: Sequence[Query], deadline: Deadline) -> Outcome:
     """Gives a confirmed counterexample, a proof for all the queries, or the first reason why one stays open."""
     keep_freed_memory()
     search = Falsifier(subject, deadline)

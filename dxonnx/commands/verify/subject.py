@@ -10,13 +10,13 @@ from dxonnx.commands.verify.vnnlib import Cases, Inequality, Query, Specificatio
 from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array
 from dxonnx.model_files.file import ModelFile
-from dxonnx.proofs.claims import Claim, Condition
+from dxonnx.proofs.claims import LinearCondition, SeedClaim
 from dxonnx.runtimes.base import Runtime
 
 _FLOATS = ("float16", "float32", "float64")
 
 
-class Subject:
+class FlatModel:
     """`X` runs through the model's inputs in their order, and `Y` through its outputs of floats."""
 
     def __init__(self, file: ModelFile, runtime: Runtime, specification: Specification, property_name: str) -> None:
@@ -71,17 +71,17 @@ class Subject:
         rounded = np.where(rounded > query.high, np.nextafter(rounded, dtype.type(-np.inf)), rounded)
         return np.where((query.low <= rounded) & (rounded <= query.high), rounded, exact)
 
-    def claim(self, cases: Cases, with_inputs: bool) -> Claim:
+    def claim(self, cases: Cases, with_inputs: bool) -> SeedClaim:
         """Gives the cases as conditions on `Y` or, `with_inputs`, on `Y` followed by `X`."""
         starts = {"Y": 0, "X": self.outputs}
 
-        def condition(each: Inequality) -> Condition:
-            return Condition(
+        def condition(each: Inequality) -> LinearCondition:
+            return LinearCondition(
                 tuple((0, starts[side] + index, weight) for (side, index), weight in each.weights), each.limit
             )
 
         width = self.outputs + self.inputs * with_inputs
-        return Claim.of(([condition(each) for each in case] for case in cases), 1, width)
+        return SeedClaim.of(([condition(each) for each in case] for case in cases), 1, width)
 
 
 def speaks_of_inputs(queries: Sequence[Query]) -> bool:

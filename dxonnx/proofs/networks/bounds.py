@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dxonnx.proofs.base import Deadline
 from dxonnx.proofs.networks.affine import matrix_of
-from dxonnx.proofs.networks.network import Layer, Matrix, Network
+from dxonnx.proofs.networks.network import AffineLayer, Matrix, Network
 from dxonnx.proofs.networks.relaxations import Lines, Relaxation
 from dxonnx.proofs.networks.spaces import Box
 
@@ -26,13 +26,13 @@ _MOST_SPARSE_SHARE = 0.2
 """Coefficients that are fuller than this are multiplied faster as dense ones."""
 
 
-class OutOfTime(Exception):
+class ProofTimeout(Exception):
     """The deadline has passed."""
 
 
 def check_time(deadline: Deadline) -> None:
     if deadline.passed:
-        raise OutOfTime
+        raise ProofTimeout
 
 
 @dataclass
@@ -109,7 +109,7 @@ def bound_outputs(
     return Linear(linear.coefficients, linear.offsets + rows @ last.bias - error, linear.rounding + error, linear.pulls)
 
 
-class Bounds:
+class LayerBounds:
     """The bounds of every layer's arguments over some parts, worked out from the first layer on.
 
     `known` has the flat bounds of all layers over larger parts. Arguments that they settle aren't bounded again.
@@ -180,7 +180,7 @@ class Bounds:
                 moves = coefficients.abs().sum(0) * self._widths[owners]
                 self.influences.append((number, owners, neurons, torch.nn.functional.normalize(moves, 1, eps=1e-300)))
 
-    def _substitute_dense(self, layer: Layer, owners: Tensor, neurons: Tensor) -> tuple[Tensor, Tensor]:
+    def _substitute_dense(self, layer: AffineLayer, owners: Tensor, neurons: Tensor) -> tuple[Tensor, Tensor]:
         """Gives linear lower bounds of the arguments less their bias, and of their negatives: `(2, rows, ...)`."""
         start = {0: self._widths.new_zeros(2, len(neurons), self._widths.shape[1])}
         for source, matrix in layer.weights.items():
@@ -189,7 +189,7 @@ class Bounds:
         linear = substitute(self._network, start, self.lines.__getitem__, self.rounding, owners)
         return linear.coefficients, linear.offsets
 
-    def _substitute_sparse(self, layer: Layer, neurons: Tensor) -> tuple[Tensor, Tensor]:
+    def _substitute_sparse(self, layer: AffineLayer, neurons: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the same for one part, in a time that grows with the neurons' receptive fields, not with the image."""
         start: dict[int, Any] = {0: sparse.csr_array((len(neurons), self._widths.shape[1]))}
         start |= {source: matrix.entries[neurons.numpy()] for source, matrix in layer.weights.items()}
@@ -221,7 +221,7 @@ class _Folded:
     `pull @ middle - abs(pull) @ radius`.
     """
 
-    def __init__(self, layer: Layer, lines: Lines, rounding: Tensor) -> None:
+    def __init__(self, layer: AffineLayer, lines: Lines, rounding: Tensor) -> None:
         below, above = lines.low_slope[0].numpy(), lines.high_slope[0].numpy()
         arguments = np.arange(layer.size).reshape(below.shape)
         middle, radius = (

@@ -34,7 +34,7 @@ class Duals:
 
 
 @dataclass(frozen=True)
-class Ascent:
+class DualAscent:
     """The parts in which to refute a case each: that all of `forms @ outputs` reach their `limits`."""
 
     network: Network

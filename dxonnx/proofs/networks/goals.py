@@ -10,7 +10,7 @@ from torch import Tensor
 from dxonnx.inputs.form import Array
 from dxonnx.proofs.base import WITHIN_SLACK, Problem
 from dxonnx.proofs.claims import Case
-from dxonnx.proofs.networks.bounds import Bounds, Linear, bound_outputs, check_time
+from dxonnx.proofs.networks.bounds import LayerBounds, Linear, bound_outputs, check_time
 from dxonnx.proofs.networks.network import Network
 from dxonnx.proofs.networks.spaces import space_of
 
@@ -56,7 +56,7 @@ class Goal:
         """The least that any bound has allowed for rounding."""
         self._rounds_in_vain = 0
 
-    def margins(self, bounds: Bounds, parts: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Linear]:
+    def margins(self, bounds: LayerBounds, parts: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Linear]:
         """Bounds the conditions that `wanted` marks, as `(parts, cases, conditions)`.
 
         Gives by how much each stays below its limit, with minus infinity for the others. It also gives each one's row

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dxonnx.proofs.networks.bounds import Bounds, Linear
-from dxonnx.proofs.networks.duals import Ascent, Duals
+from dxonnx.proofs.networks.bounds import LayerBounds, Linear
+from dxonnx.proofs.networks.duals import DualAscent, Duals
 from dxonnx.proofs.networks.goals import Goal, Unprovable
 
 NEEDS_BRANCHING = "the first bounds don't settle it"
@@ -68,7 +68,7 @@ def _branch(goal: Goal, batch: _Parts, stuck: list[Tensor]) -> tuple[_Parts, Ten
     `stuck` gets the nearness of those that are too small to split.
     """
     space = goal.space
-    bounds = Bounds(goal.network, space, batch.inputs, goal.deadline, (batch.low, batch.high))
+    bounds = LayerBounds(goal.network, space, batch.inputs, goal.deadline, (batch.low, batch.high))
     wanted = batch.open[..., None].expand(-1, -1, goal.rows.shape[1])
     margins, rows, plain = goal.margins(bounds, batch.inputs, wanted)
     best = margins.amax(2)
@@ -107,13 +107,13 @@ def _branch(goal: Goal, batch: _Parts, stuck: list[Tensor]) -> tuple[_Parts, Ten
 
 
 def _climb(
-    goal: Goal, bounds: Bounds, left: Tensor, inputs: Tensor, cases: Tensor, margins: Tensor
+    goal: Goal, bounds: LayerBounds, left: Tensor, inputs: Tensor, cases: Tensor, margins: Tensor
 ) -> tuple[Tensor, Linear]:
     """Tunes the bound on one case in each of the parts `left`, from the condition that is nearest to being refuted."""
     relaxations = {number: type(each)(each.low[left], each.high[left]) for number, each in bounds.relaxations.items()}
     rounding = {number: each[left] for number, each in bounds.rounding.items()}
     forms, limits = goal.forms[goal.rows[cases]], goal.limits[cases]
-    ascent = Ascent(goal.network, goal.space, inputs, forms, limits, relaxations.__getitem__, rounding)
+    ascent = DualAscent(goal.network, goal.space, inputs, forms, limits, relaxations.__getitem__, rounding)
     mix = torch.zeros_like(limits).scatter_(1, margins.argmax(1, keepdim=True), 1.0)
     best, linear = ascent.climb(Duals(mix), _STEPS, _STEP_SIZE, goal.deadline)
     goal.note(linear)
@@ -121,7 +121,7 @@ def _climb(
 
 
 def _blame(
-    bounds: Bounds, left: Tensor, linear: Linear, low: Tensor, high: Tensor, cut_low: Tensor, cut_high: Tensor
+    bounds: LayerBounds, left: Tensor, linear: Linear, low: Tensor, high: Tensor, cut_low: Tensor, cut_high: Tensor
 ) -> Tensor:
     """Shares out each neuron's part in the bound's looseness among the inputs, by how far each moves the neuron."""
     blame = low.new_zeros(len(bounds.rounding[1]), low.shape[1])

@@ -84,7 +84,7 @@ def _sparse_product(matrix: Tensor, values: Tensor) -> Tensor:
     return result
 
 
-class Layer:
+class AffineLayer:
     """`activation(weights @ sources + bias)`. The arguments lie flat, one candidate's after another's."""
 
     def __init__(self, arguments: Affine, activation: type[Relaxation] | None, candidates: int = 1) -> None:
@@ -130,7 +130,7 @@ class Layer:
 class Network:
     """Layer `k` reads the input, which is source 0, and earlier layers. The last has no activation."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
+    def __init__(self, layers: Sequence[AffineLayer]) -> None:
         self.layers = dict(enumerate(layers, 1))
         self.output = layers[-1]
         self.hidden = list(layers[:-1])

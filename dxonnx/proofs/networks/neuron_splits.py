@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from dxonnx.proofs.base import WITHIN_SLACK
-from dxonnx.proofs.networks.bounds import Bounds, Linear, OutOfTime
-from dxonnx.proofs.networks.duals import Ascent, Duals
+from dxonnx.proofs.networks.bounds import LayerBounds, Linear, ProofTimeout
+from dxonnx.proofs.networks.duals import DualAscent, Duals
 from dxonnx.proofs.networks.goals import Goal, Unprovable
 from dxonnx.proofs.networks.input_splits import NEEDS_BRANCHING
 from dxonnx.proofs.networks.relaxations import Relaxation
@@ -99,7 +99,7 @@ class NeuronSplits:
 
     def __init__(self, goal: Goal) -> None:
         self._goal = goal
-        self._bounds = Bounds(goal.network, goal.space, goal.space.root, goal.deadline, None)
+        self._bounds = LayerBounds(goal.network, goal.space, goal.space.root, goal.deadline, None)
         self._margins = torch.full(goal.rows.shape, -torch.inf, dtype=torch.float64)
         """By how much each condition of each case is known to stay below its limit."""
         self._reached = goal.try_inputs(goal.space.seed[None], torch.zeros(1))[0][0]
@@ -151,7 +151,7 @@ class NeuronSplits:
         models = torch.from_numpy(goal.problem.claim.forms)[rows].any(2)
         for group in models.unique(dim=0) if len(rows) else ():
             for own in rows[(models == group).all(1)].split(_batch_size(goal.network.neurons)):
-                ascent = Ascent(
+                ascent = DualAscent(
                     goal.network,
                     goal.space,
                     goal.space.root.expand(len(own), -1, -1),
@@ -166,7 +166,7 @@ class NeuronSplits:
                 greatest = torch.full_like(lowest, torch.inf).index_copy_(0, own, lowest[own] - best)
                 self._margins = self._margins.maximum(goal.limits - greatest[goal.rows])
 
-    def _try(self, ascent: Ascent, linear: Linear) -> None:
+    def _try(self, ascent: DualAscent, linear: Linear) -> None:
         self._goal.note(linear)
         witnesses = self._goal.space.witnesses(ascent.parts, linear.coefficients)
         self._reached = self._reached.fmax(self._goal.try_inputs(witnesses, linear.rounding)[0].amax(0))
@@ -189,7 +189,7 @@ class NeuronSplits:
                 return False
             bests.append(float(best.max()))
             if len(bests) == _LEVELS_TO_JUDGE + 1 and _fewest_parts(bests) * _LEAST_SECONDS_A_PART > goal.deadline.left:
-                raise OutOfTime
+                raise ProofTimeout
             # The part that is furthest from refuted ends on top, since any finding is likeliest there.
             left = best.argsort(descending=True, stable=True)[int((best > 0).sum()) :]
             if len(left):
@@ -199,7 +199,7 @@ class NeuronSplits:
                 stack += [halves.take(each) for each in torch.arange(len(halves)).split(batch_size)]
         return True
 
-    def _ascent(self, parts: _Parts, forms: Tensor, limits: Tensor) -> Ascent:
+    def _ascent(self, parts: _Parts, forms: Tensor, limits: Tensor) -> DualAscent:
         goal = self._goal
         relaxations: dict[int, Relaxation] = dict(self._bounds.relaxations)
         sides = {}
@@ -211,11 +211,11 @@ class NeuronSplits:
                 sides[number] = from_below, from_above
         inputs = goal.space.root.expand(len(parts), -1, -1)
         forms, limits = forms.expand(len(parts), -1, -1), limits.expand(len(parts), -1)
-        return Ascent(
+        return DualAscent(
             goal.network, goal.space, inputs, forms, limits, relaxations.__getitem__, self._bounds.rounding, sides
         )
 
-    def _halves(self, parts: _Parts, ascent: Ascent, linear: Linear, left: Tensor) -> _Parts:
+    def _halves(self, parts: _Parts, ascent: DualAscent, linear: Linear, left: Tensor) -> _Parts:
         """Splits each of the parts `left`. Of the neurons whose lines cost its bound the most, it tries a few."""
         scores, points = [linear.offsets.new_zeros(len(parts), 1)], [linear.offsets.new_zeros(len(parts), 1)]
         for number, pull in linear.pulls.items():

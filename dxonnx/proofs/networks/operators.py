@@ -21,7 +21,7 @@ _BATCH_NORM_ROUNDINGS = 6
 
 
 @dataclass(frozen=True)
-class Call:
+class NodeOutput:
     """One output of a node, with all that is known of the graph's tensors so far."""
 
     node: Node
@@ -68,16 +68,16 @@ class Call:
         return np.asarray(self.node.attributes.get(key, default), np.float64)
 
 
-def _same_values(call: Call) -> Affine:
+def _same_values(call: NodeOutput) -> Affine:
     x = call.only_data()
     return x if x.shape == call.shape else x.reshaped(call.shape)
 
 
-def _cast(call: Call) -> Affine:
+def _cast(call: NodeOutput) -> Affine:
     return call.data(0).scaled(1.0, roundings=1)
 
 
-def _moved(call: Call) -> Affine:
+def _moved(call: NodeOutput) -> Affine:
     """Handles an operator that only moves values, by running it on their numbers. Padding with zeros gives number 0."""
     node = call.node
     if node.kind == "Pad" and (call.constant(2).any() if node.input(2) else node.attributes.get("value")):
@@ -91,7 +91,7 @@ def _moved(call: Call) -> Affine:
     return Affine.joined(parts).picked(call.run(numbers)[call.output].long().numpy() - 1)
 
 
-def _reduced(call: Call) -> Affine:
+def _reduced(call: NodeOutput) -> Affine:
     """Handles a sum or a mean along axes. Its gradients tell which result each value goes to, and with what weight."""
     x = call.only_data()
     with torch.enable_grad():
@@ -103,17 +103,17 @@ def _reduced(call: Call) -> Affine:
     return x.mapped(matrix_of(rows, x.indexes, weights.numpy(), (len(result), x.size)), call.shape)
 
 
-def _product(call: Call) -> Affine:
+def _product(call: NodeOutput) -> Affine:
     first = 0 if call.is_data(0) else 1
     return call.data(first).scaled(call.constant(1 - first))
 
 
-def _quotient(call: Call) -> Affine:
+def _quotient(call: NodeOutput) -> Affine:
     with np.errstate(divide="ignore"):
         return call.data(0).scaled(1 / call.constant(1))
 
 
-def _matrix_product(call: Call) -> Affine:
+def _matrix_product(call: NodeOutput) -> Affine:
     """Handles MatMul and Gemm, with the data on either side."""
     side = 0 if call.is_data(0) else 1
     x = call.data(side)
@@ -128,7 +128,7 @@ def _matrix_product(call: Call) -> Affine:
     return result + call.data(2).scaled(call.numbers("beta", 1)) if call.node.input(2) else result
 
 
-def _linear_model(call: Call) -> Affine:
+def _linear_model(call: NodeOutput) -> Affine:
     x = call.data(0)
     width = call.shape[-1]
     weights = call.numbers("coefficients", 0).reshape(-1, x.shape[-1])[:width]
@@ -137,7 +137,7 @@ def _linear_model(call: Call) -> Affine:
     return x.mapped(matrix, call.shape) + Affine.constant(call.numbers("intercepts", 0))
 
 
-def _scaler(call: Call) -> Affine:
+def _scaler(call: NodeOutput) -> Affine:
     return (call.data(0) + Affine.constant(-call.numbers("offset", 0))).scaled(call.numbers("scale", 1))
 
 
@@ -145,14 +145,14 @@ def _per_channel(values: Array, shape: Sequence[int]) -> Array:
     return values.reshape(-1, *[1] * (len(shape) - 2))
 
 
-def _batch_norm(call: Call) -> Affine:
+def _batch_norm(call: NodeOutput) -> Affine:
     scale, bias, mean, variance = (_per_channel(call.constant(index), call.shape) for index in range(1, 5))
     with np.errstate(all="ignore"):
         factor = scale / np.sqrt(variance + call.numbers("epsilon", 1e-5))
     return (call.data(0) + Affine.constant(-mean)).scaled(factor, _BATCH_NORM_ROUNDINGS) + Affine.constant(bias)
 
 
-def _windows(call: Call, kernel: Sequence[int]) -> Array:
+def _windows(call: NodeOutput, kernel: Sequence[int]) -> Array:
     """Gives `(batch, channels, places, cells)`: the flat indexes that each window covers, and -1 for padding."""
     indexes = call.data(0).indexes
     given = {
@@ -180,12 +180,12 @@ def _windows(call: Call, kernel: Sequence[int]) -> Array:
     return windows
 
 
-def pool_windows(call: Call) -> Array:
+def pool_windows(call: NodeOutput) -> Array:
     """Gives a pool's `_windows`. A global pool has one."""
     return _windows(call, call.node.attributes.get("kernel_shape", call.data(0).shape[2:]))
 
 
-def _average_pool(call: Call) -> Affine:
+def _average_pool(call: NodeOutput) -> Affine:
     x = call.data(0)
     windows = pool_windows(call)
     # On ones, the pool gives the share of its divisor that the window's real cells make up.
@@ -195,7 +195,7 @@ def _average_pool(call: Call) -> Affine:
     return x.mapped(matrix_of(rows, windows, weights, (shares.size, x.size)), call.shape)
 
 
-def _convolution(call: Call) -> Affine:
+def _convolution(call: NodeOutput) -> Affine:
     x, kernels = call.data(0), call.constant(1)
     windows = _windows(call, kernels.shape[2:])
     batch, _, places, cells = windows.shape
@@ -211,17 +211,17 @@ def _convolution(call: Call) -> Affine:
     return result + call.data(3) if call.node.input(3) else result
 
 
-def _total(call: Call) -> Affine:
+def _total(call: NodeOutput) -> Affine:
     return reduce(Affine.__add__, call.operands)
 
 
-MOVERS: dict[str, Callable[[Call], Affine]] = {
+MOVERS: dict[str, Callable[[NodeOutput], Affine]] = {
     **dict.fromkeys("Identity Dropout Reshape Flatten Squeeze Unsqueeze".split(), _same_values),
     **dict.fromkeys("Transpose Concat Slice Split Gather Pad Expand Tile DepthToSpace SpaceToDepth".split(), _moved),
     "ai.onnx.ml.ArrayFeatureExtractor": _moved,
 }
 """The operators that change no value, and so may work on whole numbers too."""
-AFFINE_OPERATORS: dict[str, Callable[[Call], Affine]] = {
+AFFINE_OPERATORS: dict[str, Callable[[NodeOutput], Affine]] = {
     **MOVERS,
     **dict.fromkeys(("ReduceMean", "ReduceSum", "GlobalAveragePool"), _reduced),
     **dict.fromkeys(("MatMul", "Gemm", "com.microsoft.FusedGemm"), _matrix_product),

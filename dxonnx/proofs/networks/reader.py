@@ -15,8 +15,8 @@ from dxonnx.graphs.graph import SHAPE_READERS, Graph, Node, needed_for
 from dxonnx.inputs.form import Array
 from dxonnx.proofs.errors import NotCovered
 from dxonnx.proofs.networks.affine import ONE, Affine, require_room
-from dxonnx.proofs.networks.network import Layer, Network
-from dxonnx.proofs.networks.operators import AFFINE_OPERATORS, MOVERS, Call, pool_windows
+from dxonnx.proofs.networks.network import AffineLayer, Network
+from dxonnx.proofs.networks.operators import AFFINE_OPERATORS, MOVERS, NodeOutput, pool_windows
 from dxonnx.proofs.networks.relaxations import Maximum, Relaxation, Relu, Tanh
 
 _FULL_PRECISION = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.UNDEFINED)
@@ -51,7 +51,7 @@ class NetworkReader:
             samples.update(zip(filter(None, node.outputs), results, strict=True))
             for index, name in enumerate(node.outputs if reads_data else ()):
                 if name in last_users:
-                    call = Call(node, index, data, samples, run)
+                    call = NodeOutput(node, index, data, samples, run)
                     data[name] = self._result(call, graph.element_type(name))
             for name in (name for name in node.reads if last_users[name] is node):
                 data.pop(name, None)
@@ -72,10 +72,10 @@ class NetworkReader:
         for arguments, activation, candidates in (layers[number - 1] for number in kept):
             weights = {numbers[source]: each for source, each in arguments.weights.items()}
             sizes = {numbers[source]: each for source, each in arguments.sizes.items()}
-            built.append(Layer(replace(arguments, weights=weights, sizes=sizes), activation, candidates))
+            built.append(AffineLayer(replace(arguments, weights=weights, sizes=sizes), activation, candidates))
         return Network(built)
 
-    def _result(self, call: Call, element_type: int) -> Affine:
+    def _result(self, call: NodeOutput, element_type: int) -> Affine:
         node = call.node
         is_float = element_type in _FULL_PRECISION and call.result.is_floating_point()
         if not is_float and (node.kind not in MOVERS or (call.output and node.kind != "Split")):
@@ -92,7 +92,7 @@ class NetworkReader:
                 raise NotCovered(f"has a {node.kind} that ends in {other}")
 
     @property
-    def _activations(self) -> dict[str, Callable[[Call], Affine]]:
+    def _activations(self) -> dict[str, Callable[[NodeOutput], Affine]]:
         return {
             "Relu": lambda call: self._relu(call.data(0)),
             "LeakyRelu": lambda call: self._leaky(call.data(0), call.node.attributes.get("alpha", np.float32(0.01))),
@@ -125,7 +125,7 @@ class NetworkReader:
     def _relu(self, x: Affine) -> Affine:
         return self._largest(self._candidates.get(x, ([x], False))[0], with_zero=True)
 
-    def _max_pool(self, call: Call) -> Affine:
+    def _max_pool(self, call: NodeOutput) -> Affine:
         x = call.data(0)
         candidates, with_zero = self._candidates.get(x, ([x], False))
         if len(candidates) > 1:
@@ -141,7 +141,7 @@ class NetworkReader:
     def _leaky(self, x: Affine, slope: Array | float) -> Affine:
         return x.scaled(slope) + self._relu(x).scaled(1 - np.asarray(slope, np.float64))
 
-    def _clip(self, call: Call) -> Affine:
+    def _clip(self, call: NodeOutput) -> Affine:
         x = call.data(0)
         for index, key, side in ((1, "min", 1.0), (2, "max", -1.0)):
             limit = np.asarray(

@@ -17,12 +17,12 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Sample
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.model import Model
-from dxonnx.proofs.base import OUT_OF_TIME, Candidate, Open, Outcome, Problem, Proved, Solver
+from dxonnx.proofs.base import Candidate, Open, Outcome, Problem, Proved, Solver
 from dxonnx.proofs.claims import Case
-from dxonnx.proofs.errors import NotCovered
+from dxonnx.proofs.errors import OUT_OF_TIME, NotCovered
 from dxonnx.proofs.feeding import FLOAT64, require_plain_arithmetic, score_source_of
 from dxonnx.proofs.networks.affine import Affine
-from dxonnx.proofs.networks.bounds import OutOfTime
+from dxonnx.proofs.networks.bounds import ProofTimeout
 from dxonnx.proofs.networks.goals import NO_FINDING, Found, Goal, Unprovable
 from dxonnx.proofs.networks.input_splits import split_inputs
 from dxonnx.proofs.networks.network import Network
@@ -65,7 +65,7 @@ def decide(network: Network, problem: Problem) -> Outcome:
         return Candidate(found.values)
     except Unprovable as error:
         return Open(str(error))
-    except OutOfTime:
+    except ProofTimeout:
         return Open(OUT_OF_TIME)
     return Proved(goal.slack)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.regions import SeedRegion
 
 _MOST_INPUTS_TO_SPLIT = 10
 """Halving a box along each input doubles the parts, so with more inputs it is better to split neurons."""
@@ -17,7 +17,7 @@ _MOST_INPUTS_TO_SPLIT = 10
 class Box:
     """Each input lies between two ends. A part is `(2, inputs)`."""
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: SeedRegion) -> None:
         self.seed, low, high = (torch.from_numpy(each) for each in (region.seed, region.low, region.high))
         self.whole = torch.from_numpy((region.step == 1) & (region.seed == np.rint(region.seed)))
         self.whole[list(region.choices)] = False
@@ -82,7 +82,7 @@ class Box:
 class Ball(Box):
     """The inputs of the box that are within a Euclidean distance of the seed."""
 
-    def __init__(self, region: Region, radius: float) -> None:
+    def __init__(self, region: SeedRegion, radius: float) -> None:
         super().__init__(region)
         self._radius = radius
         self._is_free = torch.from_numpy(region.low < region.high)
@@ -100,7 +100,7 @@ class Ball(Box):
 class FewChanges(Box):
     """The inputs of the box that differ from the seed in few values. A part's third row marks those it has changed."""
 
-    def __init__(self, region: Region, most: int) -> None:
+    def __init__(self, region: SeedRegion, most: int) -> None:
         super().__init__(region)
         self._most = most
         self.root = torch.cat([self.root, torch.zeros_like(self.root[:, :1])], dim=1)
@@ -149,7 +149,7 @@ class FewChanges(Box):
 class Shifts(Box):
     """The seed with one amount added to all its values, which stop at the box. A part is two amounts."""
 
-    def __init__(self, region: Region, most: float) -> None:
+    def __init__(self, region: SeedRegion, most: float) -> None:
         super().__init__(region)
         self._limits = self.root[0].unbind()
         self._finest = most * torch.finfo(torch.float32).eps
@@ -182,7 +182,7 @@ class Shifts(Box):
         return torch.cat([torch.stack([parts[:, 0], middle], dim=1), torch.stack([middle, parts[:, 1]], dim=1)])
 
 
-def space_of(region: Region) -> Box:
+def space_of(region: SeedRegion) -> Box:
     """Gives the space that holds a region most closely."""
     # Where values are rounded to steps, they don't all move by the same amount.
     if region.shift is not None and not region.step.any():

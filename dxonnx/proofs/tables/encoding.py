@@ -11,7 +11,7 @@ import numpy as np
 from dxonnx.constraints.features.relations import Term
 from dxonnx.inputs.form import Array
 from dxonnx.proofs.tables.pieces import Pieces
-from dxonnx.proofs.tables.program import ONE, Expressions, Program
+from dxonnx.proofs.tables.program import ONE, Expressions, IntegerProgram
 from dxonnx.proofs.tables.terms import ColumnTerms, ForestTerms, ReluTerms, Terms
 
 _SIDES = {"<": (-1,), "<=": (-1,), ">": (1,), ">=": (1,), "==": (1, -1)}
@@ -24,7 +24,7 @@ class Encoding:
     """The program of one region and some models. `terms` has each model's terms, in its variables."""
 
     def __init__(self, pieces: Pieces, models: Mapping[int, Terms]) -> None:
-        self.program = Program()
+        self.program = IntegerProgram()
         self._pieces = pieces
         slots, count = pieces.low.shape
         self._cuts = self.program.variables(slots * (count - 1), whole=True).reshape(slots, count - 1)

@@ -8,7 +8,7 @@ import numpy as np
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Extras
 from dxonnx.proofs.errors import NotCovered
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.regions import SeedRegion
 from dxonnx.proofs.tables.reading import TableModel
 from dxonnx.proofs.tables.tensors import FIXED, Dependence
 
@@ -27,7 +27,7 @@ class Pieces:
     `low` and `high` are `(slots, pieces)`, in rising order. A feature with fewer pieces repeats its last.
     """
 
-    region: Region
+    region: SeedRegion
     features: Array
     low: Array
     high: Array
@@ -53,7 +53,7 @@ class Pieces:
         return np.where(self.region.step[self.features, None] > 0, nearest, self.low + (self.high - self.low) / 2)
 
 
-def cut(region: Region, models: Sequence[TableModel], extras: Extras) -> Pieces:
+def cut(region: SeedRegion, models: Sequence[TableModel], extras: Extras) -> Pieces:
     """Cuts the region for these models. Raises `NotCovered` where a range can't be followed through their fronts."""
     matters, needs_listing = _demands(region, models)
     features = np.flatnonzero(matters & (region.low < region.high))
@@ -78,7 +78,7 @@ def cut(region: Region, models: Sequence[TableModel], extras: Extras) -> Pieces:
     return Pieces(region, features, low, high, (high < region.seed[features, None]).sum(axis=1))
 
 
-def _demands(region: Region, models: Sequence[TableModel]) -> tuple[Array, Array]:
+def _demands(region: SeedRegion, models: Sequence[TableModel]) -> tuple[Array, Array]:
     """Tells for each feature whether anything depends on it, and whether its values have to be listed for that."""
     # The last entry is for the columns that no feature owns.
     matters, needs_listing = np.zeros((2, len(region.seed) + 1), bool)
@@ -93,7 +93,7 @@ def _demands(region: Region, models: Sequence[TableModel]) -> tuple[Array, Array
 
 
 def _cut_ranges(
-    region: Region, features: Array, models: Sequence[TableModel], extras: Extras
+    region: SeedRegion, features: Array, models: Sequence[TableModel], extras: Extras
 ) -> dict[int, tuple[Array, Array]]:
     """Gives each feature's lowest and highest values, piece by piece."""
     if not features.size:
@@ -127,7 +127,7 @@ class _Front:
     """Runs one model's front round a seed."""
 
     model: TableModel
-    region: Region
+    region: SeedRegion
     extras: Extras
 
     def at(self, features: Array, values: Array) -> tuple[Array, Array]:

@@ -71,7 +71,7 @@ class Expressions:
         return Expressions(len(weights), product.row, product.col, product.data)
 
 
-class Program:
+class IntegerProgram:
     """Holds variables with their bounds, and expressions that have to be at least 0."""
 
     def __init__(self) -> None:

@@ -10,11 +10,11 @@ from dxonnx.errors import ModelError
 from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras, Sample, rows_of
 from dxonnx.models.model import Model
-from dxonnx.proofs.base import OUT_OF_TIME, WITHIN_SLACK, Candidate, Open, Outcome, Problem, Proved, Solver
+from dxonnx.proofs.base import WITHIN_SLACK, Candidate, Open, Outcome, Problem, Proved, Solver
 from dxonnx.proofs.claims import Case
-from dxonnx.proofs.errors import NotCovered
+from dxonnx.proofs.errors import OUT_OF_TIME, NotCovered
 from dxonnx.proofs.feeding import largest_cutoff, require_plain_arithmetic
-from dxonnx.proofs.regions import Region
+from dxonnx.proofs.regions import SeedRegion
 from dxonnx.proofs.tables.encoding import Encoding
 from dxonnx.proofs.tables.pieces import Pieces, cut
 from dxonnx.proofs.tables.program import Expressions
@@ -66,7 +66,7 @@ class TableSolver(Solver):
                 # Its runtime runs the model, so a failure here costs only its proofs.
                 raise NotCovered(f"the solver can't read {model.name} ({reason(error)})") from error
 
-    def deciding_values(self, region: Region, extras: Extras) -> dict[int, Array] | None:
+    def deciding_values(self, region: SeedRegion, extras: Extras) -> dict[int, Array] | None:
         if any(model.summed_columns.size for model in self._models):
             return None
         pieces = cut(region, self._models, extras)
@@ -196,7 +196,7 @@ def _check_reading(model: TableModel, sample: Sample) -> None:
         seed = inputs.reshape(-1).astype(np.float64)
         if np.isnan(scores).any():
             continue
-        terms = Terms(model, cut(Region(seed, seed, seed, np.zeros(len(seed))), [model], extras), extras)
+        terms = Terms(model, cut(SeedRegion(seed, seed, seed, np.zeros(len(seed))), [model], extras), extras)
         for form, value, allowed in _comparable(model, scores):
             for side in (1, -1):
                 condition = _condition([model], [terms], side * form[None], side * value - allowed)

@@ -14,10 +14,10 @@ from dxonnx.constraints.noise import Noise
 from dxonnx.constraints.occlusion import Occlusion
 from dxonnx.constraints.photometric import Lighting
 from dxonnx.inputs.form import Array
-from dxonnx.proofs.base import OUT_OF_TIME, Candidate, Deadline, Open, Outcome, Problem, Proved
+from dxonnx.proofs.base import Candidate, Deadline, Open, Outcome, Problem, Proved
 from dxonnx.proofs.claims import claims_of
-from dxonnx.proofs.errors import NotCovered
-from dxonnx.proofs.regions import Region, region_of
+from dxonnx.proofs.errors import OUT_OF_TIME, NotCovered
+from dxonnx.proofs.regions import SeedRegion, region_of
 from dxonnx.proofs.solvers import Solvers
 from dxonnx.search.tables.options import Options, Unit
 from dxonnx.search.tools import SearchTools
@@ -82,7 +82,7 @@ class ProofJob:
         except NotCovered as gap:
             return Open(str(gap)), ""
 
-    def _decide_region(self, region: Region, deadline: Deadline, quick: bool) -> Decision:
+    def _decide_region(self, region: SeedRegion, deadline: Deadline, quick: bool) -> Decision:
         if outcome := self._try_region(region, _FEW_INPUTS, deadline):
             return outcome, TRYING_ALL
         try:
@@ -98,7 +98,7 @@ class ProofJob:
         with deadline.paused():
             return self._read_solvers()
 
-    def _solve(self, region: Region, deadline: Deadline, quick: bool) -> Decision:
+    def _solve(self, region: SeedRegion, deadline: Deadline, quick: bool) -> Decision:
         """Has the solvers decide each claim of the seed."""
         context = self._context
         reference = self._tools.predictions.reference[self._index]
@@ -112,7 +112,7 @@ class ProofJob:
         unproved = (each for each in decisions if not isinstance(each[0], Proved))
         return next(unproved, None) or max(proofs, key=lambda each: each[0].slack, default=(Proved(0), TRYING_ALL))
 
-    def _try_region(self, region: Region, most: int, deadline: Deadline) -> Outcome | None:
+    def _try_region(self, region: SeedRegion, most: int, deadline: Deadline) -> Outcome | None:
         """Tries all of a region's inputs, or one for each set of leaves that they reach. Gives None for too many."""
         free = region.free
         if region.shift is not None:
@@ -131,7 +131,7 @@ class ProofJob:
         return None if isinstance(outcome, Proved) and self._has_failed else outcome
 
     def _try_combinations(
-        self, region: Region, values: dict[int, Array], most: int, deadline: Deadline
+        self, region: SeedRegion, values: dict[int, Array], most: int, deadline: Deadline
     ) -> Outcome | None:
         """Tries every way to combine these values of some indexes. Gives None if there are over `most`."""
         context = self._context
@@ -187,7 +187,7 @@ class ProofJob:
         shifts = changes.gather(1, changes.abs().argmax(dim=1, keepdim=True))[:, 0].tolist()
         return seeds.new_tensor([next(constraint.moves_to(seeds, rows, {"shift": x}))[0].tolist() for x in shifts])
 
-    def _first_finding(self, region: Region, inputs: Array) -> Array | None:
+    def _first_finding(self, region: SeedRegion, inputs: Array) -> Array | None:
         """Brings a solver's inputs within the rules as far as it can, and tries them."""
         constraint = self.constraint
         inputs = region.nearest(np.asarray(inputs, np.float64).reshape(len(inputs), -1))

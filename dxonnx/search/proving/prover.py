@@ -10,7 +10,8 @@ import numpy as np
 from dxonnx.constraints.base import Constraint
 from dxonnx.constraints.noise import Noise
 from dxonnx.inputs.form import Array, FeatureType
-from dxonnx.proofs.base import OUT_OF_TIME, Deadline, Open, Proved
+from dxonnx.proofs.base import Deadline, Open, Proved
+from dxonnx.proofs.errors import OUT_OF_TIME
 from dxonnx.proofs.solvers import Solvers
 from dxonnx.runs.logs import Logs
 from dxonnx.runs.records import Proof

@@ -25,7 +25,7 @@ from dxonnx.models.adapters.generators import EveryPosition, GeneratorAdapter
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.outputs import Output
-from dxonnx.models.prompts import Window
+from dxonnx.models.prompts import TokenWindow
 from dxonnx.tasks.divergence import compare_positions, floored, loss_of, probabilities
 
 LAST_STEPS = 8
@@ -73,7 +73,7 @@ class GenerationComparison(OutputComparison):
         self._every = [EveryPosition(output.file, output.spec) for output in (self.original, self.copy)]
         self.most_tokens = min(adapter.preprocessor.max_tokens for adapter in self.adapters)
         self.max_loss = self.loss.limit
-        self.windows: list[tuple[int, Window]] = []
+        self.windows: list[tuple[int, TokenWindow]] = []
         """Those that were compared, each with its seed's index."""
         self.longest: Longest | None = None
         self.refusal: tuple[int, str] | None = None
@@ -150,7 +150,7 @@ class GenerationComparison(OutputComparison):
         self.most_tokens = most
         return True
 
-    def _add_window(self, row: int, window: Window, expected: Array, given: Array) -> None:
+    def _add_window(self, row: int, window: TokenWindow, expected: Array, given: Array) -> None:
         ids, first = window.ids, window.first
         found = compare_positions(expected[first:], given[first:], ids[first + 1 :])
         self.windows.append((row, window))

@@ -24,7 +24,7 @@ from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.adapters.base import Feed
 from dxonnx.models.adapters.generators import GeneratorAdapter
 from dxonnx.models.model import Model
-from dxonnx.models.prompts import Window
+from dxonnx.models.prompts import TokenWindow
 from dxonnx.runs.records import GateResult
 from dxonnx.tasks.divergence import compare_positions, loss_of
 
@@ -232,7 +232,7 @@ class _Trial:
         except ModelError as error:
             gates = [fault(name, "length", f"it throws on {what}, unlike the original: {error.problem.rstrip('.')}")]
         else:
-            positions = Positions.of([Window(ids, 0)], [compare_positions(expected, given)])
+            positions = Positions.of([TokenWindow(ids, 0)], [compare_positions(expected, given)])
             gates = list(self._length_gates(what, positions))
             kl = positions.finite.kl
             longest = Longest(ids, (expected[-LAST_STEPS:].copy(), given[-LAST_STEPS:].copy()))
@@ -298,6 +298,6 @@ class _Trial:
             self.feeds = [self._original.feed_of_ids(ids[0], mask[0])]
 
 
-def _prompt_of(window: Window) -> Array:
+def _prompt_of(window: TokenWindow) -> Array:
     is_short = len(window.ids) <= window.first + _MOST_PROMPT_TOKENS
     return window.ids if is_short else window.ids[: window.first + _CUT_PROMPT_TOKENS]

@@ -11,7 +11,7 @@ import numpy as np
 from dxonnx.commands.diff.generation_records import LengthRange
 from dxonnx.commands.diff.loss_gates import loss_bounds, seeds_needed
 from dxonnx.inputs.form import Array
-from dxonnx.models.prompts import Window
+from dxonnx.models.prompts import TokenWindow
 from dxonnx.rates import CONFIDENCE, Interval, interval
 from dxonnx.tasks.divergence import POSITION, loss_of
 from dxonnx.tasks.losses import Answers
@@ -39,7 +39,7 @@ class Positions:
     """A number for its token and the one before."""
 
     @classmethod
-    def of(cls, windows: Sequence[Window], parts: Sequence[Array]) -> Self:
+    def of(cls, windows: Sequence[TokenWindow], parts: Sequence[Array]) -> Self:
         """Joins what was found in each window."""
         none = np.zeros(0, np.int64)
         index = np.concatenate([none, *(np.arange(window.first, len(window.ids)) for window in windows)])

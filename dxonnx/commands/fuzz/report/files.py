@@ -9,7 +9,7 @@ from dxonnx.commands.fuzz.report.listing import listing
 from dxonnx.commands.fuzz.report.opening import opening, verdict
 from dxonnx.commands.fuzz.report.overview import blames_some_models, class_pairs, model_pairs, overview
 from dxonnx.commands.fuzz.report.proofs import proof_section
-from dxonnx.junit import Case
+from dxonnx.junit import JUnitCase
 from dxonnx.outputs import write_junit
 from dxonnx.reports.gates import gate_case, gate_table
 from dxonnx.reports.markdown import markdown
@@ -66,14 +66,16 @@ def html_report(run: RunData) -> str:
     )
 
 
-def junit_cases(run: RunData) -> Iterator[Case]:
+def junit_cases(run: RunData) -> Iterator[JUnitCase]:
     """Yields a test case for the run, each constraint and each gate. Findings alone fail nothing."""
     info = run.info
     name = " against ".join(model.name for model in info.models)
     text = "\n".join([summary.stop_sentence(info), verdict(run, assign_blame(run)).text, summary.seed_sentence(info)])
-    yield Case("run", name, text, "error" if info.unfinished else None)
+    yield JUnitCase("run", name, text, "error" if info.unfinished else None)
     table = summary.constraint_table(info)
     # The row of untouched seeds is no constraint.
     for index, row in enumerate(table.rows[bool(info.totals.untouched_findings) :]):
-        yield Case("constraints", f"{index}: {row[0]}", ", ".join(map(": ".join, zip(table.header, row, strict=True))))
+        yield JUnitCase(
+            "constraints", f"{index}: {row[0]}", ", ".join(map(": ".join, zip(table.header, row, strict=True)))
+        )
     yield from map(gate_case, info.gates)

@@ -12,9 +12,9 @@ from onnx.helper import make_node as node
 
 import dxonnx
 from dxonnx.converters import to_torch
-from dxonnx.proofs.base import OUT_OF_TIME, Candidate, Deadline, Open, Problem, Proved
+from dxonnx.proofs.base import Candidate, Deadline, Open, Problem, Proved
 from dxonnx.proofs.claims import LinearCondition, SeedClaim
-from dxonnx.proofs.errors import NotCovered
+from dxonnx.proofs.errors import OUT_OF_TIME, NotCovered
 from dxonnx.proofs.networks import network, spaces
 from dxonnx.proofs.networks.affine import Affine
 from dxonnx.proofs.networks.bounds import LayerBounds

@@ -67,6 +67,6 @@ def test_too_few_layers_are_no_repair():
 def test_a_generator_of_eight_bits_is_mended_too_unless_the_time_runs_out():
     source, ruined = original("optimum")
     copy = copies.quantized(source, "int8.onnx", "dynamic", None, op_types_to_quantize=["MatMul"])
-    assert dxonnx.repair(source, copy, SEEDS).check().nodes == [ruined]
-    hurried = dxonnx.repair(source, copy, SEEDS, max_time=1e-9)
+    assert dxonnx.repair(source, copy, SEEDS, max_loss=0.005).check().nodes == [ruined]
+    hurried = dxonnx.repair(source, copy, SEEDS, max_loss=0.005, max_time=1e-9)
     assert hurried.outcome == "not found" and any("ran out" in note for note in hurried.notes)

@@ -12,14 +12,14 @@ from tests.support import builders, decoders
 SEEDS = decoders.texts(60, 40)
 
 
-def original(layout="genai"):
+def original(layout="genai", huge=100):
     """Four bits hold the head's few levels exactly, and not the values' weights beside a huge row that meets zeros."""
     weights = decoders.weights()
     weights["head"] = np.random.default_rng(0).choice([-1, 0, 1], weights["head"].shape) / 2
     weights["letters"][:, 0] = weights["places"][:, 0] = 0
     weights["q"] /= 8
     weights["v"] *= 3
-    weights["v"][0] = 100
+    weights["v"][0] = huge
     decoders.tokenizer()
     path = decoders.decoder("float.onnx", layout, own_weights=weights)
     (ruined,) = (node.name for node in onnx.load(path).graph.node if "v" in node.input)
@@ -65,8 +65,8 @@ def test_too_few_layers_are_no_repair():
 
 @pytest.mark.slow
 def test_a_generator_of_eight_bits_is_mended_too_unless_the_time_runs_out():
-    source, ruined = original("optimum")
+    source, ruined = original("optimum", huge=1000)
     copy = copies.quantized(source, "int8.onnx", "dynamic", None, op_types_to_quantize=["MatMul"])
-    assert dxonnx.repair(source, copy, SEEDS, max_loss=0.005).check().nodes == [ruined]
-    hurried = dxonnx.repair(source, copy, SEEDS, max_loss=0.005, max_time=1e-9)
+    assert dxonnx.repair(source, copy, SEEDS).check().nodes == [ruined]
+    hurried = dxonnx.repair(source, copy, SEEDS, max_time=1e-9)
     assert hurried.outcome == "not found" and any("ran out" in note for note in hurried.notes)

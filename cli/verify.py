@@ -9,7 +9,7 @@ from dxonnx.cli.help_layout import Purpose, subcommand
 
 _EXAMPLES = """
 # Prove that the model never does what the property forbids, or get an input on which it does.
-dxonnx verify model.onnx property.vnnlib --max-time 116
+dxonnx verify controller.onnx property.vnnlib --max-time 116
 """
 
 

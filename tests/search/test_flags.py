@@ -87,6 +87,16 @@ def test_a_seed_without_a_draft_is_searched_in_full(monkeypatch):
     assert [[change.feature for change in f.changes] for f in generated(run).values()] == [["900"]] * 3
 
 
+def test_a_draft_that_takes_several_passes_and_fails_ends_cleanly(monkeypatch):
+    """Every flag that matters takes both models across."""
+    monkeypatch.setattr(drafts, "_FLAGS", 64)
+    weights = np.zeros(WIDE)
+    weights[100:200] = np.linspace(8, 10, 100)
+    models = [linear(weights, 5.0, "a.onnx"), linear(weights, 5.3, "b.onnx")]
+    run = dxonnx.fuzz(models, np.eye(1, WIDE), **OPTIONS)
+    assert (run.info.totals.searched_seeds, run.findings) == (1, [])
+
+
 def test_a_model_that_is_fed_scaled_columns_gets_no_drafts(monkeypatch, wide):
     monkeypatch.setattr(drafts, "_offers", None)
     models, seeds = wide

@@ -111,6 +111,8 @@ class ValueAttack(Attack[BatchState]):
         if FeatureValues not in prepared:
             prepared[FeatureValues] = FeatureValues(self.context, self._features, self._levels)
         fresh = np.array([index not in self._seeds for index in batch.index.tolist()])
+        if not fresh.any():
+            return
         indexes = batch.index[fresh]
         keys = batch.key.cpu().numpy().view(np.uint64)[fresh]
         by_seed = prepared[FeatureValues].options(self.context.seeds.take(indexes))

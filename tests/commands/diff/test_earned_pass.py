@@ -11,9 +11,10 @@ from PIL import Image
 
 import dxonnx
 from benchmarks import copies
-from tests.commands.diff.test_diff import SCALED, SEEDS, SOFTMAX, failed, network
+from tests.commands.diff.test_diff import SCALED, SEEDS, SOFTMAX, network
 from tests.support import builders
 from tests.support.builders import node, port
+from tests.support.results import failed_gates
 from tests.support.text_models import reader, table, tokenizer
 
 MANY = builders.rows(400, 6)
@@ -41,7 +42,7 @@ def graph(nodes, inputs, outputs, **weights):
 @pytest.mark.parametrize("factor", [5.0, 1.001])
 def test_a_float_copy_with_the_same_answers_and_other_scores_fails(factor):
     result = dxonnx.diff([network(), network(*SCALED, weights={"k": factor})], SEEDS)
-    assert result.copies[0].outputs[0].agreement == 1 and failed(result) == {"equal"} and result.exit_code == 1
+    assert result.copies[0].outputs[0].agreement == 1 and failed_gates(result) == {"equal"} and result.exit_code == 1
 
 
 def test_the_rounding_of_an_unstable_original_is_measured():
@@ -74,7 +75,7 @@ def test_the_loss_is_the_probability_that_the_changed_answers_give_up():
     (output,) = result.copies[0].outputs
     assert output.loss == pytest.approx((shares.max(axis=1) - shares[np.arange(400), given]).mean(), rel=1e-3)
     assert output.loss < 0.02 and output.agreed == (given == labels).sum() < 380
-    assert output.labelled.accuracy == (1, output.agreement) and failed(result) == {"accuracy"}
+    assert output.labelled.accuracy == (1, output.agreement) and failed_gates(result) == {"accuracy"}
     assert "the accuracy of model2 is" in str(result.summary())
 
 
@@ -94,20 +95,20 @@ def test_a_rare_class_that_is_lost_fails():
     seeds = np.concatenate([MANY[answers != 2], MANY[surest]])
     capped = network(node("Min", ["z", "k"], ["y"]), weights={"k": np.array([99, 99, -1.0, 99])})
     result = dxonnx.diff([network(), capped], seeds, max_loss=0.02)
-    assert result.copies[0].outputs[0].loss < 0.02 and "class 2" in failed(result) and result.exit_code == 1
+    assert result.copies[0].outputs[0].loss < 0.02 and "class 2" in failed_gates(result) and result.exit_code == 1
 
 
 def test_a_gross_error_fails_a_lossy_copy_whose_answers_hold():
     twice = network(node("Softmax", ["z"], ["p"]), node("Softmax", ["p"], ["y"]))
     result = dxonnx.diff([network(*SOFTMAX), twice], SEEDS, max_loss=0.02)
-    assert result.copies[0].outputs[0].loss == 0 and failed(result) == {"error"}
+    assert result.copies[0].outputs[0].loss == 0 and failed_gates(result) == {"error"}
 
 
 def test_agreement_counts_a_change_within_the_margin():
     tiny = {"k": 1e-4}
     copy = network(node("Neg", ["z"], ["n"]), node("Mul", ["n", "k"], ["y"]), weights=tiny)
     result = dxonnx.diff([network(*SCALED, weights=tiny), copy], SEEDS, max_loss=0.02)
-    assert result.copies[0].outputs[0].agreed == 0 and "loss" in failed(result)
+    assert result.copies[0].outputs[0].agreed == 0 and "loss" in failed_gates(result)
 
 
 def pooling(*pool, rows=-1, side=None, batch="N"):
@@ -127,15 +128,15 @@ def test_the_batch_and_each_free_axis_are_tried():
     corner = pooling(node("Slice", ["t", "starts", "ends", "width"], ["part"]))
     right, baked_batch, baked_width = dxonnx.diff([pooling(), pooling(), pooling(rows=1), corner], PHOTOS).copies
     assert right.grade == "equal" and {"a batch of 3", "a height of 32", "a width of 13"} <= set(right.exercised)
-    assert failed(baked_batch) == {"batch"} and "a batch of 2" in baked_batch.gates[-1].detail
-    assert failed(baked_width) == {"size"} and "a width of 32" in baked_width.gates[-1].detail
+    assert failed_gates(baked_batch) == {"batch"} and "a batch of 2" in baked_batch.gates[-1].detail
+    assert failed_gates(baked_width) == {"size"} and "a width of 32" in baked_width.gates[-1].detail
 
 
 @pytest.mark.parametrize("fixed", [{"side": 16}, {"batch": 1}])
 def test_a_copy_that_takes_less_than_its_original_passes_only_on_request(fixed):
     models = [pooling(), pooling(**fixed)]
     result = dxonnx.diff(models, PHOTOS)
-    assert result.exit_code == 2 and failed(result) == {"signature"}
+    assert result.exit_code == 2 and failed_gates(result) == {"signature"}
     assert dxonnx.diff(models, PHOTOS, allow_narrower=True).passed and dxonnx.diff(models[::-1], PHOTOS).passed
 
 
@@ -151,7 +152,7 @@ def test_each_model_carries_its_own_state():
         return graph(nodes, *ports, kept=kept, w=np.eye(6, 3))
 
     right, forgetful = dxonnx.diff([summing(0.5), summing(0.5), summing(0.0)], SEEDS).copies
-    assert right.grade == "equal" and failed(forgetful) == {"state"}
+    assert right.grade == "equal" and failed_gates(forgetful) == {"state"}
 
 
 def test_an_overflow_that_the_cpu_hides_fails():
@@ -161,7 +162,7 @@ def test_an_overflow_that_the_cpu_hides_fails():
         return dxonnx.diff([path, copies.halved(path, f"{scale}-half.onnx")], MANY)
 
     overflowing = normalising(1000.0)
-    assert overflowing.exit_code == 1 and failed(overflowing) & {"overflow", "finite"} and normalising(2.0).passed
+    assert overflowing.exit_code == 1 and failed_gates(overflowing) & {"overflow", "finite"} and normalising(2.0).passed
 
 
 def test_seeds_that_show_nothing_give_no_pass():
@@ -222,7 +223,7 @@ def test_a_guessed_scale_decides_no_verdict():
     seeds = RNG.integers(0, 256, (100, 16, 16, 1), np.uint8)
     models = [summing(clips=False), summing(clips=True)]
     guessed = dxonnx.diff(models, seeds, max_loss=0.02)
-    assert guessed.exit_code == 2 and failed(guessed) == {"scale"}
+    assert guessed.exit_code == 2 and failed_gates(guessed) == {"scale"}
     assert dxonnx.diff(models, seeds, max_loss=0.02, config=UNIT).passed
     centred = {"models": {"default": {"divide": 255, "mean": 0.5, "std": 0.5}}}
     assert dxonnx.diff(models, seeds, max_loss=0.02, config=centred).exit_code == 1
@@ -259,4 +260,4 @@ def test_constant_outputs_are_compared():
         return graph(nodes, {"x": ["N", 6]}, {"logits": ["N", 3], "anchors": [2]}, w=np.eye(6, 3), table=anchors)
 
     result = dxonnx.diff([anchored([1.0, 2.0]), anchored([1.0, 2.0]), anchored([1.0, 3.0])], SEEDS)
-    assert [failed(copy) for copy in result.copies] == [set(), {"anchors"}]
+    assert [failed_gates(copy) for copy in result.copies] == [set(), {"anchors"}]

@@ -21,6 +21,7 @@ from dxonnx.models.model import NO_SCALE, Model
 from dxonnx.models.requirements import image_shape
 from dxonnx.runtimes.base import Runtime
 from dxonnx.tasks.base import Task
+from dxonnx.tasks.outputs import softmax
 
 UNIT = "0 to 1"
 RAW = "0 to 255"
@@ -458,7 +459,7 @@ class _ScaleFit(NamedTuple):
             return cls(1, 1)
         if np.median(np.ptp(np.sort(logits, axis=1)[:, -2:], axis=1)) > _OVERDRIVEN:
             return cls(0, 0)
-        shares = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+        shares = softmax(logits)
         information = _nats(shares.mean(axis=0)) - _nats(shares).mean()
         return cls(float(information / math.log(max(min(logits.shape), 2))), float(shares.max(axis=1).mean()))
 

@@ -1,6 +1,7 @@
-"""Running out of memory: a smaller batch where that helps, and else a clear error."""
+"""Freeing memory, and running out of it: a smaller batch where that helps, and else a clear error."""
 
 import ctypes
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -51,3 +52,18 @@ def in_batches(count: int, size: int, work: Callable[[slice], None]) -> None:
             size = max((rows.stop - start) // 2, 1)
         else:
             start = rows.stop
+
+
+@contextmanager
+def sparing_old_objects() -> Iterator[None]:
+    """Keeps the garbage collector off all that was made before the block.
+
+    One pass over torch's million objects stalls the process, and the workers that wait for it, for a quarter second.
+    """
+    frozen_before = gc.get_freeze_count()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        if not frozen_before:
+            gc.unfreeze()

@@ -59,6 +59,8 @@ def _convert(
     declared = {value.name: value.type for value in proto.graph.input}
     ports = [_input_port(declared[name], vocabularies.get(name), texts) for name in reader.graph.inputs]
     initializers = [tensor.name for tensor in proto.graph.initializer]
+    # The weights are copied once more on their way to torch, and the protobuf holds them too.
+    del proto, declared
     weights = _trainable_names(reader.graph, reader.arrays, initializers) if trainable else []
     lowering = Lowering(reader, texts, weights)
     graph = lowering.lower(reader.graph)

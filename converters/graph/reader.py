@@ -136,12 +136,10 @@ class Reader:
     def _array(self, tensor: onnx.TensorProto) -> NDArray[Any]:
         try:
             if onnx.external_data_helper.uses_external_data(tensor):
-                array = external_data.external_values(tensor, self._path, self._maps_weights)
-            else:
-                array = numpy_helper.to_array(tensor)
+                return external_data.external_values(tensor, self._path, self._maps_weights)
+            return numpy_helper.to_array(tensor)
         except (OSError, ValueError, onnx.checker.ValidationError) as error:
             raise ModelError(f"its tensor {tensor.name!r} can't be read ({error})") from error
-        return array if array.flags.writeable else array.copy()
 
     def _dense(self, sparse: onnx.SparseTensorProto) -> NDArray[Any]:
         values = self._array(sparse.values)

@@ -39,7 +39,7 @@ def torch_dtype(element_type: int) -> torch.dtype:
 
 
 def to_tensor(array: NDArray[Any]) -> Tensor:
-    """Gives a tensor that shares the array's memory, unless its type has to be widened."""
+    """Gives a tensor that shares the array's memory, unless it is read-only or its type has to be widened."""
     name = array.dtype.name
     if name in _WIDENED:
         array = array.astype(_WIDENED[name])
@@ -47,7 +47,7 @@ def to_tensor(array: NDArray[Any]) -> Tensor:
         array = array.astype(np.float32)
     elif name in ("int4", "uint4", "int2", "uint2"):
         array = array.astype(np.int8)
-    return torch.from_numpy(array)
+    return torch.from_numpy(array if array.flags.writeable else array.copy())
 
 
 def integer_range(element_type: int) -> tuple[int, int]:

@@ -178,10 +178,10 @@ class Noise(Constraint):
         return lengths
 
     def check(self, seed: Array, found: Array, witness: Witness) -> str | None:
-        change = np.nan_to_num(found.astype(np.float64) - seed)
+        change = np.fmax(np.abs(found.astype(np.float64) - seed), 0)
         slack = 1 + (_NORM_ROUNDING if self.form.quantum % 1 else 0)
-        if self.settings.linf and np.abs(change).max() > self.settings.linf * slack:
-            return f"a value changed by {np.abs(change).max():g}"
+        if self.settings.linf and change.max() > self.settings.linf * slack:
+            return f"a value changed by {change.max():g}"
         if self.settings.l2 and np.sqrt((change**2).sum()) > self.settings.l2 * slack:
             return f"it is {np.sqrt((change**2).sum()):g} from its seed"
         if self.free is not None and change.reshape(-1)[~self.free].any():

@@ -45,11 +45,12 @@ class ModelSet:
         scores = np.stack([model.scores_of(raws, sample[0]) for model, raws in pairs], axis=1)
         return replace(self, models=list(models), sample_scores=scores, sample_outputs=outputs)
 
-    def confidences(self, scores: Array) -> list[float | None] | None:
-        """Gives each model's confidence in its main output, from one input's `(models, width)` scores."""
+    def confidences(self, scores: Array) -> list[list[float | None] | None]:
+        """Gives for each row of `scores` each model's confidence in its main output, or None if no model has one."""
         width = self.task.parts[0].width
-        each = [model.head.confidence(own[:width]) for model, own in zip(self.models, scores, strict=True)]
-        return each if any(confidence is not None for confidence in each) else None
+        each = [model.head.confidences(scores[:, index, :width]).tolist() for index, model in enumerate(self.models)]
+        rows = ([None if math.isnan(own) else round(own, 6) for own in row] for row in zip(*each, strict=True))
+        return [row if row.count(None) < len(row) else None for row in rows]
 
 
 def sample_of(seeds: Seeds, most: int = _SAMPLE_SEEDS, width: int = 1) -> Array:

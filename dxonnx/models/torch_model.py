@@ -1,5 +1,6 @@
 """Gives a model's scores and neurons in torch, with gradients. These propose candidates, and never decide."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -34,6 +35,27 @@ _HALF_TOLERANCE = 5e-2
 _QUANTIZED_TOLERANCE = 0.35
 """The largest difference from the runtime, as a share of the output's spread."""
 
+_COMPILE_COST = 32 * _CALL_COST
+"""What it costs to compile a model's convolutions for a new batch size on a CPU: dozens of small inputs."""
+
+
+class _BatchSizes:
+    """Pads a batch to a size that has been compiled, until the spare rows have cost as much as compiling its own."""
+
+    def __init__(self) -> None:
+        self._compiled: set[int] = set()
+        self._wasted: Counter[int] = Counter()
+
+    def spare_rows(self, rows: int, cost: int) -> int:
+        """Gives how many rows to add to a batch, where each costs so many multiplications."""
+        # torch keeps only so many compiled kernels, and runs a single row on others that round differently.
+        own = rows if rows <= 8 else rows + -rows % (8 if rows < 64 else 16)
+        size = min((size for size in self._compiled if size >= own > 1), default=own)
+        self._wasted[own] += (size - own) * max(cost, _CALL_COST)
+        size = size if self._wasted[own] < _COMPILE_COST else own
+        self._compiled.add(size)
+        return size - rows
+
 
 class TorchModel:
     """Gives the same scores as `model`, up to a constant a row, and gradients of them in stored units."""
@@ -54,9 +76,9 @@ class TorchModel:
             for output in model.outputs
             if not output.gradient_blocker and (head := output.torch_head(self.form, sample, self._raw_on_sample))
         }
-        # A CPU convolution is compiled for each new batch size, which takes as long as dozens of small inputs.
         convolves = any("Conv" in node.op_type for node in self.graph.nodes)
-        self._pads = convolves and device.type == "cpu" and self.form.runs_batches and not trainable
+        pads = convolves and device.type == "cpu" and self.form.runs_batches and not trainable
+        self._sizes = _BatchSizes() if pads else None
 
     def _raw_on_sample(self, output: Output) -> Array:
         return self.model.raw(*self.sample, outputs=[output])[0]
@@ -67,8 +89,8 @@ class TorchModel:
         An output without gradients gives zeros.
         """
         rows = len(x)
-        if self._pads and not extras and rows > 8 and (spare := -rows % (8 if rows < 64 else 16)):
-            x = torch.cat([x, x[:spare].detach()])
+        if self._sizes and not extras and (spare := self._sizes.spare_rows(rows, self.cost)):
+            x = torch.cat([x, x[:1].detach().expand(spare, *x.shape[1:])])
         return self._scores(self._run(x, extras), x)[:rows]
 
     def rough_scores(self, x: Tensor, extras: Extras) -> Tensor:

@@ -7,6 +7,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn
@@ -21,6 +22,8 @@ WIND_UP = getattr(signal, "SIGUSR1", signal.SIGTERM)
 """Asks a child for its result now. It stays blocked until the child's call has a handler for it."""
 _POLL_SECONDS = 0.2
 """Short enough for a progress bar."""
+_PIPE_BYTES = 2**20
+"""The most that Linux grants by default."""
 
 Send = Callable[[Any], None]
 
@@ -50,6 +53,7 @@ class ForkPool:
     def submit(self, part: Part, call: Callable[[Send], PartResult]) -> None:
         """Forks a child that runs `call`, which is given a function to send messages with."""
         ours, theirs = Pipe(duplex=False)
+        _widen(theirs)
         parent = os.getpid()
         # Until the child has handlers of its own, a signal would unwind it through the driver's code.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, WIND_UP})
@@ -109,6 +113,15 @@ class ForkPool:
     def close(self) -> None:
         for pipe in list(self._children):
             self._end(pipe)
+
+
+def _widen(pipe: Connection) -> None:
+    """Gives a pipe room for several messages, so that a child need not wait while the driver writes files."""
+    import fcntl
+
+    # A user's pipes have a quota, past which this one keeps its size.
+    with suppress(PermissionError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 def _child_main(parent: int, call: Callable[[Send], PartResult], pipe: Connection) -> NoReturn:

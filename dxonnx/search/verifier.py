@@ -165,9 +165,11 @@ class Verifier:
             return []
         context = self._context
         constraint = progress.constraint
+        kept = [checked.row for checked in sound]
+        found = candidates.inputs[kept]
         seeds = np.stack([checked.seed for checked in sound])
-        found = candidates.inputs[[checked.row for checked in sound]]
         sizes = constraint.distance(context.tensor(seeds), context.tensor(found)).tolist()
+        confidences = context.model_set.confidences(candidates.verdicts.scores[kept])
         verified = []
         for position, (row, seed, move, witness) in enumerate(sound):
             index = int(candidates.index[row])
@@ -182,6 +184,7 @@ class Verifier:
                 self.expect(constraint, candidates.index[row : row + 1], inputs=value[None]),
                 id=f"{index:06d}-{progress.id}" + (f"-r{progress.cycle}" if progress.cycle else ""),
                 origin="generated",
+                confidences=confidences[position],
                 constraint=constraint.kind,
                 constraint_id=progress.id,
                 size=constraint.size(seed, value, witness) or sizes[position],
@@ -198,12 +201,13 @@ class Verifier:
         """Gives the findings of a seed that fails as it is: one, or one for each property that it breaks."""
         context = self._context
         of_seed = verdicts.take(slice(row, row + 1))
+        shared = {"origin": "seed", "confidences": context.model_set.confidences(of_seed.scores)[0]}
         if not context.oracle.has_own_constraint or verdicts.non_finite[row]:
-            return [self._finding(index, context.oracle, of_seed, None, id=f"{index:06d}-seed", origin="seed")]
+            return [self._finding(index, context.oracle, of_seed, None, id=f"{index:06d}-seed", **shared)]
         findings = []
         for number in np.flatnonzero(self._predictions.broken_untouched(np.array([index]))).tolist():
             oracle = context.oracles[number]
-            fields = {"origin": "seed", "constraint": context.constraints[number].kind, "constraint_id": number}
+            fields = shared | {"constraint": context.constraints[number].kind, "constraint_id": number}
             failed = oracle.judge(of_seed.scores)
             findings.append(self._finding(index, oracle, failed, None, id=f"{index:06d}-{number}", **fields))
         return findings
@@ -229,7 +233,6 @@ class Verifier:
         return Finding(
             seed=context.seeds.names[index],
             seed_index=index,
-            confidences=context.model_set.confidences(verdict.scores[0]),
             seed_predictions=self._predictions.answers[index],
             label=self.label(index),
             seconds=round(self._clock.run_seconds(), 4),

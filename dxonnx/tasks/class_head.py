@@ -136,10 +136,10 @@ class ClassHead(Head):
             own[:, self._positive] += self._shift
         return softmax(own)
 
-    def confidence(self, scores: Array) -> float | None:
-        if self.kind == "label" or math.isnan(scores[0]):
-            return None
-        return round(float(self.amounts(scores[None])[0, scores.argmax()]), 6)
+    def confidences(self, scores: Array) -> Array:
+        if self.kind == "label":
+            return super().confidences(scores)
+        return np.asarray(self.amounts(scores)[np.arange(len(scores)), scores.argmax(axis=1)])
 
     def training_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         import torch

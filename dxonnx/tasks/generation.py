@@ -43,8 +43,8 @@ class NextTokenHead(Head):
     def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
         return TorchHead(output, lambda values: values[:, : self.width].nan_to_num())
 
-    def confidence(self, scores: Array) -> float | None:
-        return None if np.isnan(scores[0]) else round(float(softmax(scores).max()), 6)
+    def confidences(self, scores: Array) -> Array:
+        return np.asarray(softmax(scores).max(axis=1))
 
 
 @dataclass(frozen=True, kw_only=True)

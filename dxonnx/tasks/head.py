@@ -190,9 +190,9 @@ class Head(ABC):
         """Turns scores back into the model's own probabilities or values, where `Task.scores_are` such."""
         return scores
 
-    def confidence(self, scores: Array) -> float | None:
-        """Gives the model's own probability for its answer, from one row of scores."""
-        return None
+    def confidences(self, scores: Array) -> Array:
+        """Gives the model's own probability for its answer in each row of scores, and NaN where it has none."""
+        return np.full(len(scores), np.nan)
 
     def label_mismatches(self, raw: Array, labels: Array, model: str) -> int:
         """Counts the rows on which the label that the model gives beside this output is not this head's answer."""

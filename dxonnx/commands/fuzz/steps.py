@@ -24,7 +24,7 @@ from dxonnx.errors import ConfigError, RunError, SeedError
 from dxonnx.events import Caution, EventLog, Listener
 from dxonnx.gates.doubts import workload_doubts
 from dxonnx.inputs.form import Array
-from dxonnx.memory import memory_errors_as
+from dxonnx.memory import memory_errors_as, sparing_old_objects
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.relations import Peers
 from dxonnx.models.saturation import exact_name, with_exact_kernels
@@ -84,8 +84,9 @@ class FuzzPipeline:
         run = RunData(prepared.info, writer.logs, self._storage)
         self._save(run)
         try:
-            self._search(run, writer, prepared)
-            self._measure(run, prepared)
+            with sparing_old_objects():
+                self._search(run, writer, prepared)
+                self._measure(run, prepared)
         except KeyboardInterrupt:
             run.info.stopped = "interrupted"
         self._finish(run)

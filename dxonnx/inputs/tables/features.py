@@ -50,8 +50,13 @@ def unused_columns(names: Sequence[str]) -> str:
 
 def cell(features: Features, index: int, value: float) -> int | float | str | None:
     """Gives a stored value as the user knows it. None is a missing one."""
+    if index in features.categories and not math.isnan(value):
+        return features.categories[index][int(value)]
+    return plain_number(value)
+
+
+def plain_number(value: float) -> int | float | None:
+    """Gives a whole number as an integer, and None for a missing one."""
     if math.isnan(value):
         return None
-    if index in features.categories:
-        return features.categories[index][int(value)]
     return int(value) if float(value).is_integer() and abs(value) < 1e18 else float(value)

@@ -4,7 +4,10 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
+KEPT_CELLS = 4096
+"""A finding's file repeats the header and nearly all of its seed's cells, so their conversions are kept."""
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "?", "#n/a", "<na>"}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _NUMERIC = re.compile(r"[+\-−]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
@@ -65,6 +68,7 @@ def decimal_mark(cells: Iterable[str], usual: str | None) -> tuple[str, str | No
     return ",", None if usual == "," and "." not in doubtful else doubtful[","]
 
 
+@lru_cache(KEPT_CELLS)
 def parse_number(cell: str, mark: str) -> float | None:
     """Gives a cell's number: NaN for a missing cell, and None for one that is no number."""
     text = _bare(cell)

@@ -2,6 +2,8 @@
 
 import csv
 import io
+from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from dxonnx.inputs.form import Array, InputSpec
 from dxonnx.inputs.seeds import Extras
 from dxonnx.inputs.tables import numbers
 from dxonnx.inputs.tables.delimited import from_text, write_rows
-from dxonnx.inputs.tables.features import cell
+from dxonnx.inputs.tables.features import cell, plain_number
 
 CARRIED = "other columns"
 """The key in `extras` of the cells that are no features: `(seeds, cells)` texts."""
@@ -20,13 +22,22 @@ def row_cells(value: Array, form: InputSpec, extras: Extras) -> list[str]:
     saved = form.saved_as
     features = form.features
     assert features is not None
-    cells = dict(zip(saved["others"], extras.get(CARRIED, [""] * len(saved["others"])), strict=True))
-    for index, (position, stored) in enumerate(zip(saved["places"], value.tolist(), strict=True)):
-        shown = cell(features, index, stored)
-        if shown in (0, 1) and str(index) in saved["truths"]:
-            shown = saved["truths"][str(index)][shown]
-        cells[position] = str(shown).replace(".", saved["decimal"]) if isinstance(shown, float) else shown
-    return ["" if cells[position] is None else str(cells[position]) for position in range(len(cells))]
+    stored = value.tolist()
+    texts = list(map(_number_text, stored, repeat(saved["decimal"])))
+    for index in features.categories:
+        texts[index] = str(cell(features, index, stored[index]) or "")
+    for key, words in saved["truths"].items():
+        if (shown := cell(features, int(key), stored[int(key)])) in (0, 1):
+            texts[int(key)] = words[shown]
+    others = map(str, extras.get(CARRIED, [""] * len(saved["others"])))
+    cells = dict(zip([*saved["others"], *saved["places"]], [*others, *texts], strict=True))
+    return list(map(cells.__getitem__, range(len(cells))))
+
+
+@lru_cache(numbers.KEPT_CELLS)
+def _number_text(value: float, decimal: str) -> str:
+    shown = plain_number(value)
+    return "" if shown is None else str(shown).replace(".", decimal)
 
 
 def encode_row(value: Array, form: InputSpec, extras: Extras) -> bytes:

@@ -9,9 +9,9 @@ import numpy as np
 
 from dxonnx.gates.vocabulary import vocabulary_doubts
 from dxonnx.inputs.seeds import Seeds
-from dxonnx.models.conventions import rival_scale
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
+from dxonnx.models.scales.trials import rival_scale
 from dxonnx.models.symptoms import contradicts_own_label, is_constant, unlike_scores
 from dxonnx.runs.records import GateResult, ModelInfo, RunInfo
 from dxonnx.text import some

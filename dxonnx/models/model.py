@@ -1,8 +1,9 @@
 """A `Model` is one model under test: the adapter that drives it, and the outputs that are compared."""
 
 import copy
+import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +25,8 @@ from dxonnx.tasks.losses import Loss, Reference, loss_for
 
 NO_SCALE = {"divide": None, "mean": None, "std": None}
 """The settings that make up an input scale, left open."""
+_MOST_KEPT_VALUES = 250_000
+"""Of its outputs on a sample, at one scale."""
 
 
 class Model:
@@ -43,6 +46,8 @@ class Model:
         self.outputs = list(self.all_outputs)
         """Those that are compared, the main one first."""
         self._wholes: dict[Output, Output] = {}
+        self._kept: dict[Hashable, list[Array]] = {}
+        """Shared with its rescaled copies."""
         self.unpaired: list[str] = []
         """The outputs that another model has no match for."""
         self.guessed = False
@@ -137,6 +142,22 @@ class Model:
         """Gives `(batch, values)` for each of `outputs`, or of those that are compared."""
         return joined(self.adapter.raw_parts(inputs, extras, self.outputs if outputs is None else outputs, alone))
 
+    def keeps(self, sample: Sample) -> bool:
+        """Tells whether `raw_on_sample` keeps its outputs on these inputs, which it does only where they are small."""
+        inputs, extras = sample
+        return not extras and inputs.dtype != object and len(inputs) * self.output_size <= _MOST_KEPT_VALUES
+
+    def raw_on_sample(self, sample: Sample) -> list[Array]:
+        """Gives `raw`, and asks only once at each scale: the choice of one, the load and the doubts all want it."""
+        if not self.keeps(sample):
+            return self.raw(*sample)
+        scale = self.settings.model_dump_json(include={*NO_SCALE, "channels"})
+        digest = hashlib.sha256(sample[0].tobytes()).digest()
+        key = scale, self.adapter.alter_feed, tuple(self.outputs), sample[0].shape, digest
+        if key not in self._kept:
+            self._kept[key] = self.raw(*sample)
+        return self._kept[key]
+
     def configure(self, **changes: Any) -> None:
         """Changes some of its settings."""
         self.adapter = self.adapter.with_settings(**changes)
@@ -145,6 +166,7 @@ class Model:
         """Gives an edit of this model, with all that is known of its inputs and outputs."""
         edit = copy.copy(self)
         edit.adapter = self.adapter.running(file, runtime)
+        edit._kept = {}
         return edit
 
     def rescaled(self, scale: Mapping[str, Any]) -> "Model":

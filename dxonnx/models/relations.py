@@ -15,13 +15,14 @@ from dxonnx.model_files.file import ModelFile
 from dxonnx.model_files.tokenizers import stated_pooling
 from dxonnx.models.adapters import open_adapter
 from dxonnx.models.adapters.base import Adapter
-from dxonnx.models.conventions import ScaleChooser, default_convention, feed_like_original
 from dxonnx.models.descriptions import recorded, warn_of_unused_names
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import FEW_SEEDS, ModelSet, sample_of
 from dxonnx.models.output_tasks import fit_outputs, record_outputs
 from dxonnx.models.pooling import has_token_vectors, token_vectors
 from dxonnx.models.saturation import warn_of_saturated_seeds
+from dxonnx.models.scales.chooser import ScaleChooser, feed_like_original
+from dxonnx.models.scales.conventions import default_convention
 from dxonnx.models.symptoms import refuse_random, warn_of_symptoms
 from dxonnx.runtimes import open_runtimes
 from dxonnx.tasks.base import Calibration, Task
@@ -61,7 +62,7 @@ class ModelRelation:
         sample = seeds.batch(rows)
         self._choose_scales(models, ScaleChooser(sample, None if labels is None else labels[rows], task, on_event))
         # Where inputs are placed among the seeds, no batch may move those.
-        outputs = [model.raw(*sample, alone=task.keeps_seeds) for model in models]
+        outputs = [each.raw(*sample, alone=True) if task.keeps_seeds else each.raw_on_sample(sample) for each in models]
         for model, raws in zip(models, outputs, strict=True):
             for output, raw in zip(model.outputs, raws, strict=True):
                 output.head.learn_seeds(raw)

@@ -25,9 +25,10 @@ from dxonnx.gates.doubts import STATE_THE_SCALE, workload_doubts
 from dxonnx.gates.results import outcome
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.types import input_type
-from dxonnx.models.conventions import conventions, rival_scale
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
+from dxonnx.models.scales.conventions import conventions
+from dxonnx.models.scales.trials import rival_scale
 from dxonnx.runs.header import Outcome
 from dxonnx.runs.model_records import header_fields
 from dxonnx.runs.records import GateResult

@@ -17,11 +17,11 @@ from dxonnx.events import Caution, Listener, Note, only_cautions
 from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
-from dxonnx.models.conventions import match_old_answers
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.relations import Replayed
 from dxonnx.models.requirements import settings_for
+from dxonnx.models.scales.trials import match_old_answers
 from dxonnx.oracles import build_oracles
 from dxonnx.oracles.base import Oracle
 from dxonnx.oracles.properties import build_properties

@@ -224,6 +224,11 @@ class CombinedObjective(Objective):
         main = self._parts[0].conditions(*self._arrays(0, scores, reference))
         return main if main.shape[2] > 1 else super().conditions(scores, reference)
 
+    def doubts(self, reference: Array, text: str) -> Array | None:
+        parts = enumerate(self._parts)
+        each = (part.doubts(self.task.reference_of(index, reference[None])[0], text) for index, part in parts)
+        return next((own for own in each if own is not None), None)
+
     def directions(self, models: Sequence[int], count: int) -> list[Direction]:
         parts = enumerate(self._parts)
         return [replace(way, part=index) for index, part in parts for way in part.directions(models, count)]

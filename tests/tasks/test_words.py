@@ -51,7 +51,23 @@ def test_a_lone_tagger_is_not_blamed_for_the_tokens_that_an_edit_moves():
     assert run.info.totals.searched_seeds == 2 and not run.findings
 
 
-def test_a_taggers_first_try_is_at_a_tagged_word():
+def with_a_class_for_the_text(path):
+    """Adds a second output, on which all models agree."""
+    proto = onnx.load(path)
+    proto.graph.node.extend(
+        [
+            node("ReduceMax", [proto.graph.output[0].name], ["highest"], axes=[1], keepdims=0),
+            node("Mul", ["highest", "keeps_first"], ["intent_logits"]),
+        ]
+    )
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 0]), "keeps_first"))
+    proto.graph.output.append(port("intent_logits", ["N", 2]))
+    onnx.save(proto, path)
+    return path
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_a_taggers_first_try_is_at_a_tagged_word(outputs):
     letters = np.tile([2.0, 0], (len(LETTERS), 1))
     letters[LETTERS.index("Q"), 1] = 4
     other = letters.copy()
@@ -59,10 +75,11 @@ def test_a_taggers_first_try_is_at_a_tagged_word():
     other[[LETTERS.index("W"), LETTERS.index("A")], 1] = 4
     tokenizer()
     models = [reader(f"m{index}.onnx", own, "tags") for index, own in enumerate((letters, other))]
+    models = models if outputs == 1 else list(map(with_a_class_for_the_text, models))
     texts = ["old mill " * before + "QQQ" + " old mill" * (9 - before) for before in range(10)]
     run = dxonnx.fuzz(models, texts, constraints={"typos": {"max": 1}}, steps=3, shrink=False)
     # Of the edits to QQQ, 6 in 8 are findings. Three random tries reach that word in one text of seven.
-    assert len(run.findings) >= 7
+    assert len(run.info.tasks) == outputs and len(run.findings) >= 7
 
 
 def line_reader(path, order=range(9), alphabet="abcdefg", gain=1.0):

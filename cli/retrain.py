@@ -47,7 +47,7 @@ dxonnx retrain a.onnx --train train/ --findings run -o better.onnx
     Topic.OUTPUT, "--report", type=options.PATH, metavar="FILE.html", help="Also write the result as a page there."
 )
 @options.together(options.config, options.rng_seed, options.overwrite, options.device, options.junit, options.as_json)
-@options.op_libraries
+@options.together(options.op_libraries, options.allow_code)
 def command(rng_seed: int | None, **given: Any) -> int:
     """Write MODEL's own graph with new weights, if held-out data shows that it has kept its accuracy."""
     from dxonnx.commands.training.retrain import retrain

@@ -148,6 +148,26 @@ def test_findings_on_preprocessed_files_replay_without_the_code(files):
     assert run.findings and dxonnx.replay("run", expect="reproduced").passed
 
 
+def test_retrain_reads_files_through_preprocess_only_with_leave():
+    Path("read.py").write_text("import numpy as np\nrow = lambda path: np.frombuffer(path.read_bytes(), np.float32)")
+    for index, row in enumerate(builders.rows(90, 4)):
+        path = Path(f"files/{row[:3].argmax()}/{index}.bin")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(np.float32(row).tobytes())
+    (model, _) = builders.twins(4, 8, 3)
+    Path("found/0").mkdir(parents=True)
+    Path("found/0/new.bin").write_bytes(np.float32([9, 0, 0, 0]).tobytes())
+    given = {
+        "train": "files",
+        "findings": "found",
+        "out": "new.onnx",
+        "config": {"input": {"preprocess": "read.py:row"}},
+    }
+    with pytest.raises(ModelError, match="can run any code"):
+        dxonnx.retrain(model, **given)
+    assert dxonnx.retrain(model, **given, allow_code=True).training_samples == 60
+
+
 def voice(name, gain=1.0, pause=0):
     """Like a speech synthesiser, it takes ids with their count, and gives as many samples as the ids say."""
     nodes = [

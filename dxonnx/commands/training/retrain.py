@@ -120,6 +120,7 @@ def retrain(
     overwrite: bool = False,
     device: DeviceName = "auto",
     op_libraries: Libraries = None,
+    allow_code: bool = False,
     on_event: Listener | None = None,
 ) -> Retrained:
     """Writes the model's graph with new weights to `out`, if held-out data shows that it has kept its accuracy.

@@ -46,5 +46,5 @@ def warn_of_saturated_seeds(
         return
     effect = f"its outputs on {moved:,} of {len(inputs):,} sample seeds"
     effect += f", and its answer on {int(task.judge(np.stack([own, right], axis=1)).found.sum()):,}"
-    problem = f"This CPU's int8 kernels saturate on {model.name}: exact ones change {effect}."
+    problem = f"This CPU gets some of {model.name}'s int8 sums wrong, as they saturate. Exact ones change {effect}."
     on_event(Caution(f"{problem} To test the model and not the CPU, pass {exact_name(model)}."))

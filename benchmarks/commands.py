@@ -27,7 +27,9 @@ Timed = tuple[float, int]
 """Seconds and findings."""
 
 
-def python(*arguments: object, tree: Path = ROOT, cores: int | None = None) -> tuple[float, str]:
+def python(
+    *arguments: object, tree: Path = ROOT, cores: int | None = None, folder: Path | None = None
+) -> tuple[float, str]:
     def pin() -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
 
@@ -35,7 +37,7 @@ def python(*arguments: object, tree: Path = ROOT, cores: int | None = None) -> t
     environment = os.environ | {"PYTHONPATH": str(tree), "DXONNX_DATA": str(common.data())}
     started = time.perf_counter()
     done = subprocess.run(
-        command, cwd=tree, env=environment, preexec_fn=pin, check=True, capture_output=True, text=True
+        command, cwd=folder or tree, env=environment, preexec_fn=pin, check=True, capture_output=True, text=True
     )
     return time.perf_counter() - started, done.stdout
 

@@ -5,6 +5,7 @@ A time is the median of three runs, in fresh processes that have all the cores. 
 
 import math
 import statistics
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -98,12 +99,18 @@ def pdf() -> Row:
 
 
 def demo() -> Row:
-    """The search alone: with `--out`, as with any option, the demo leaves out its audit."""
+    """With `--out`, as with any option, the demo leaves out its audit."""
+
+    def plain() -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            seconds, _ = commands.python("-m", "dxonnx", "demo", folder=Path(folder))
+            dxonnx.replay(Path(folder, "dxonnx-demo"), expect="reproduced").check()
+        return seconds
+
     commands.compiled(commands.ROOT)
-    runs = [(commands.python("-c", "import torch")[0], commands.search("demo")) for _ in _RUNS]
-    bare = statistics.median(seconds for seconds, _ in runs)
-    whole = statistics.median(searched.seconds for _, searched in runs)
-    row: Row = {"importing torch": bare, "demo": whole, "findings": runs[0][1].findings}
+    runs = [(commands.python("-c", "import torch")[0], plain(), commands.search("demo").seconds) for _ in _RUNS]
+    bare, whole, unaudited = np.median(runs, axis=0).tolist()
+    row: Row = {"importing torch": bare, "demo": whole, "without its audit": unaudited}
     return row | {"ratio of times": whole / bare, "goal": 2.2}
 
 

@@ -47,7 +47,7 @@ def verify(
         (runtime,) = open_runtimes([file], False, events)
         # Only now is torch imported, so that a mistyped name is answered at once.
         from dxonnx.commands.verify.steps import decide_property
-        from dxonnx.commands.verify.subject import FlatModel
+        from dxonnx.commands.verify.subject import FlatModel, case_met
         from dxonnx.proofs.base import Candidate, Deadline, Proved
         from dxonnx.proofs.errors import OUT_OF_TIME
 
@@ -58,8 +58,10 @@ def verify(
             fields = {"result": "unsat", "slack": found.slack}
             detail = f"No input makes {file.name} do what {path.name} forbids."
         elif isinstance(found, Candidate):
-            output = [value if math.isfinite(value) else None for value in subject.run(found.values).tolist()]
-            fields = {"result": "sat", "input": found.values.tolist(), "output": output}
+            given = subject.run(found.values)
+            output = [value if math.isfinite(value) else None for value in given.tolist()]
+            met = list(dict.fromkeys(map(str, case_met(specification.queries, found.values, given) or ())))
+            fields = {"result": "sat", "input": found.values.tolist(), "output": output, "conditions": met}
             detail = f"An input makes {file.name} do what {path.name} forbids."
         else:
             fields = {"result": "unknown", "reason": found.reason}

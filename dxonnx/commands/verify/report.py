@@ -9,6 +9,7 @@ from dxonnx.reports.blocks import Block, Table, Verdict
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import GateResult
 from dxonnx.runs.storage import REPORT, SUMMARY
+from dxonnx.text import some
 
 RESULT_FILE = "result.txt"
 _VALUES_SHOWN = 12
@@ -29,6 +30,8 @@ class Verification(RecordResult):
     """For `sat`: the counterexample, as `X_0`, `X_1` and so on."""
     output: list[float | None] | None = None
     """What the runtime gives for it. A value that is not finite is None."""
+    conditions: list[str] | None = None
+    """The forbidden conditions that it meets together, such as `Y_0 >= Y_1`. Of an `or`, they are one alternative's."""
     slack: float | None = None
     """For `unsat`: the least that was allowed for the runtime's rounding, in the outputs' units."""
     reason: str | None = None
@@ -52,6 +55,10 @@ class Verification(RecordResult):
         if self.input is not None:
             values = self._counterexample()
             shown = [each for side in "XY" for each in [each for each in values if each[0][0] == side][:_VALUES_SHOWN]]
+            if self.conditions:
+                several = "these conditions, which the property forbids together:"
+                which = several if self.conditions[1:] else "the forbidden condition"
+                blocks.append(f"It meets {which} {some(self.conditions, _VALUES_SHOWN)}.")
             blocks.append(f"It lies within the property's bounds, and {self.runtime} has confirmed it.")
             blocks.append(Table(["Variable", "Value"], [[name, f"{value:.9g}"] for name, value in shown]))
             if len(shown) < len(values):

@@ -56,8 +56,7 @@ class FlatModel:
     def first_counterexample(self, query: Query, candidates: Array) -> Array | None:
         """Moves `(batch, inputs)` into the query's box, and gives the first that meets a case in the runtime."""
         for flat in self._representable(query, candidates):
-            values = {"X": flat, "Y": self.run(flat)}
-            if any(all(_holds(each, values) for each in case) for case in query.cases):
+            if case_met([query], flat, self.run(flat)) is not None:
                 return np.asarray(flat)
         return None
 
@@ -88,6 +87,13 @@ def speaks_of_inputs(queries: Sequence[Query]) -> bool:
     """Tells whether any condition, beyond the boxes, has an input in it."""
     inequalities = (each for query in queries for case in query.cases for each in case)
     return any(side == "X" for each in inequalities for (side, _), _ in each.weights)
+
+
+def case_met(queries: Sequence[Query], flat: Array, output: Array) -> list[Inequality] | None:
+    """Gives the first case that an `X` and its `Y` meet, among those of the boxes that `X` lies in."""
+    values = {"X": flat, "Y": output}
+    around = (query for query in queries if ((query.low <= flat) & (flat <= query.high)).all())
+    return next((case for query in around for case in query.cases if all(_holds(x, values) for x in case)), None)
 
 
 def _holds(inequality: Inequality, values: dict[str, Array]) -> bool:

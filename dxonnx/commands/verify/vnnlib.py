@@ -44,6 +44,25 @@ class Inequality:
     limit: float
     is_strict: bool = False
 
+    def __str__(self) -> str:
+        """Writes it as a person would, with no negative weight, as in `Y_0 >= 2 * Y_1 + 0.5`."""
+        larger, smaller = (
+            " + ".join(_term(name, sign * weight) for name, weight in self.weights if sign * weight > 0)
+            for sign in (1, -1)
+        )
+        equal = "" if self.is_strict else "="
+        if not larger:
+            return f"{smaller or 0} <{equal} {0 - self.limit:.9g}"
+        if not smaller:
+            return f"{larger} >{equal} {self.limit + 0:.9g}"
+        offset = f" {'+' if self.limit > 0 else '-'} {abs(self.limit):.9g}" if self.limit else ""
+        return f"{larger} >{equal} {smaller}{offset}"
+
+
+def _term(variable: Variable, weight: float) -> str:
+    name = "{}_{}".format(*variable)
+    return name if weight == 1 else f"{weight:.9g} * {name}"
+
 
 Cases = list[list[Inequality]]
 """It holds where all the inequalities of any one case do."""

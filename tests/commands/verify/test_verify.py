@@ -55,6 +55,23 @@ def test_a_counterexample_fails_and_is_given(cli):
 
 
 @pytest.mark.parametrize(
+    ("condition", "said"),
+    [
+        ("(or (>= Y_0 3) (<= Y_1 -0.9))", "the forbidden condition Y_1 <= -0.9."),
+        ("(> (- Y_0 (* 2 X_1)) 3.5)", "the forbidden condition Y_0 > 2 * X_1 + 3.5."),
+        ("(or (and (<= X_0 0) (>= Y_0 3)) (and (>= X_0 0.5) (>= Y_1 0)))", "the forbidden condition Y_1 >= 0."),
+        (
+            "(and (<= Y_1 Y_0) (< Y_1 0))",
+            "these conditions, which the property forbids together: Y_0 >= Y_1, Y_1 < 0.",
+        ),
+    ],
+)
+def test_a_counterexample_says_which_condition_it_meets(cli, condition, said):
+    shown = cli("verify", distance(), written(f"{DECLARED}{SQUARE}(assert {condition})"), code=1).out
+    assert shown.splitlines()[1] == f"It meets {said}"
+
+
+@pytest.mark.parametrize(
     ("ending", "condition", "expected"),
     [
         (None, "(or (and (>= Y_0 1.5) (>= Y_1 1.1)) (< Y_0 -0.1))", "unsat"),

@@ -5,7 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from dxonnx.commands.arguments import DeviceName, Location, Tokenizers, command_config, grants_libraries, several
+from dxonnx.commands.arguments import (
+    DeviceName,
+    Location,
+    Tokenizers,
+    as_flags,
+    command_config,
+    grants_libraries,
+    several,
+)
 from dxonnx.commands.fuzz.run import as_run
 from dxonnx.config import Config, ConfigSource
 from dxonnx.config.settings import ModelSettings
@@ -13,6 +21,7 @@ from dxonnx.criteria.meter import Meter
 from dxonnx.criteria.neurons import NeuronCoverage
 from dxonnx.criteria.profile import dump_profiles
 from dxonnx.criteria.selection import select_subset
+from dxonnx.criteria.state import LEAVES
 from dxonnx.criteria.table import CRITERIA, reported
 from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import EventLog, Listener
@@ -23,12 +32,14 @@ from dxonnx.inputs.reading import SeedSource
 from dxonnx.memory import memory_errors_as
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, ReportLayout
-from dxonnx.reports.blocks import Block, Step, Table, Verdict, out_of
+from dxonnx.reports.blocks import Block, Table, Verdict, out_of
+from dxonnx.reports.commands import Reading, follow_up
 from dxonnx.reports.provenance import Provenance, seed_sentence
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import CoverageEntry, GateResult, Record
 from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import REPORT, SUMMARY
+from dxonnx.runs.stored_task import task_infos
 from dxonnx.runs.totals import coverage_entries
 from dxonnx.search.setup.devices import choose_devices, limited_threads
 from dxonnx.search.setup.measurements import cover_findings, cover_seeds
@@ -87,9 +98,9 @@ class Coverage(RecordResult):
         least = min(
             (each for each in self.coverage if each.criterion == first), key=lambda x: x.covered / (x.total or 1)
         )
-        figure = f"{out_of(least.covered, least.total)} of {least.model} by {first}"
+        figure = f"of {least.model} by {first} is {out_of(least.covered, least.total)}"
         of_all = ", the least of any model" * any(each.model != least.model for each in self.coverage)
-        measured = f"Measured on {counted(self.seeds, 'seed')}, the coverage is {figure}{of_all}."
+        measured = f"Measured on {counted(self.seeds, 'seed')}, the coverage {figure}{of_all}."
         verdicts = [Verdict(f"{outcome([gate]).capitalize()}: {gate.detail}.", gate.passed) for gate in self.gates]
         blocks: list[Block] = [*verdicts, measured if verdicts else Verdict(measured)]
         if any(entry.criterion == "nc" for entry in self.coverage):
@@ -97,8 +108,10 @@ class Coverage(RecordResult):
         blocks += tables
         if self.selected is not None:
             blocks += [f"These {len(self.selected):,} cover as much:", *(f"  {each.seed}" for each in self.selected)]
-        if any(each.total and each.covered < each.total for each in self.coverage):
-            blocks.append(Step("To search for inputs that cover more, run `fuzz` with --until-coverage."))
+        # No search aims at the leaves of trees.
+        if any(each.total and each.covered < each.total for each in self.coverage if each.criterion != LEAVES):
+            lead = "To search for inputs that cover more"
+            blocks.append(self.next_step(f"{lead}:", f"{lead}, run `fuzz` with --until-coverage."))
         return blocks
 
 
@@ -155,6 +168,13 @@ def coverage(
             claim.write(save_profile, dump_profiles(torch_set.profiles))
         result = _measure(torch_set, run, select, events)
         provenance = Provenance.of_models(session.model_set.models, seed_sentence(session.seeds), *events.notes)
+        if run is None:
+            given = {"config": config, "tokenizer": tokenizer, "limit": limit, "op_library": op_libraries}
+            measured = {"criterion": criteria, "neuron_threshold": neuron_threshold, "profile": save_profile or profile}
+            flags = as_flags(**given, **measured, allow_code=allow_code)
+            reading = Reading(session.seeds.source, flags, task_infos(session.model_set.task))
+            keep = [flag for flag, *_ in flags or ()]
+            result.followed_by(follow_up(reading, "fuzz", provenance.models, "--until-coverage", "1", keep=keep))
         return result.made_from(provenance).publish(claim)
 
 

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from dxonnx.model_files.options import DEFAULT_RUNTIME
@@ -11,8 +12,17 @@ from dxonnx.runs.records import ModelRecord, RunInfo, TaskInfo
 from dxonnx.runs.run import RunData
 from dxonnx.runtimes import is_installed
 
-_READING_FLAGS = ("--config", "--tokenizer", "--chat", "--task", "--limit", "--op-library")
+_READING_FLAGS = ("--config", "--tokenizer", "--chat", "--task", "--op-library")
 _NEW_MODEL = "NEW.onnx"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a command read its seeds, for a result that has no `ResultHeader` to say so."""
+
+    source: str
+    flags: list[list[str]] | None
+    tasks: Sequence[TaskInfo]
 
 
 def command(*words: str | Path) -> str:
@@ -56,7 +66,7 @@ def _replay_call(run: RunData, arguments: str) -> str:
 
 
 def follow_up(
-    result: RunInfo | ResultHeader,
+    result: RunInfo | ResultHeader | Reading,
     name: str,
     models: Sequence[ModelRecord],
     *flags: str | Path,
@@ -64,7 +74,8 @@ def follow_up(
 ) -> str | None:
     """Gives the command `name` on a result's seeds, read as they were then, and with its flags in `keep` too.
 
-    It gives None unless the seeds and all the models are on disk, as seen from here.
+    It gives None unless the seeds and all the models are on disk, as seen from here. `--limit` stays only if it is in
+    `keep`, since a verdict takes more seeds than a first search does.
     """
     seeds = result.seeds.source if isinstance(result, RunInfo) else result.source
     on_disk = all(path and os.path.exists(path) for path in (seeds, *(model.path for model in models)))

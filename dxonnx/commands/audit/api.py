@@ -5,7 +5,15 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from dxonnx.commands.arguments import Constraints, Location, Tokenizers, command_config, grants_libraries, several
+from dxonnx.commands.arguments import (
+    Constraints,
+    Location,
+    Tokenizers,
+    as_flags,
+    command_config,
+    grants_libraries,
+    several,
+)
 from dxonnx.commands.audit.records import Kind
 from dxonnx.commands.audit.report import SEEDS, Audit, audit_page, pack_seeds
 from dxonnx.config import ConfigSource
@@ -63,6 +71,8 @@ def audit(
 
         pipeline = AuditPipeline(session, len(trusted), events, started + (settings.search.max_time or math.inf))
         result = pipeline.run(several(kinds), robustness, started)
+        given = {"config": config, "tokenizer": tokenizer, "task": task, "limit": limit, "op_library": op_libraries}
+        result.flags = as_flags(**given, kind=kinds, allow_code=allow_code)
 
         def files() -> dict[str, str | bytes]:
             kept = pipeline.examination.counting[: None if result.defects else 0]

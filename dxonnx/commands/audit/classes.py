@@ -65,7 +65,7 @@ class ClassCheck(Check):
             pulls[from_class] = -np.inf
             yield Hypothesis(kind="class", from_class=from_class, to_class=int(pulls.argmax()))
         if rare:
-            problem = f"Too few seeds are of {len(rare):,} of the {examination.class_count:,} classes ({some(rare)})."
+            problem = f"There are too few seeds in {len(rare):,} of {examination.class_count:,} classes ({some(rare)})."
             raise CannotCheckError(f"{problem} Give 30 of each class, or leave this check out with --kind.")
 
     def count(self, hypothesis: Hypothesis, rows: Array) -> tuple[Array, Array, Array]:

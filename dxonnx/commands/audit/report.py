@@ -4,7 +4,7 @@ import io
 import json
 import shlex
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -21,6 +21,7 @@ from dxonnx.inputs.texts.codes import to_text
 from dxonnx.inputs.types import input_type
 from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent
+from dxonnx.reports.commands import follow_up, model_argument
 from dxonnx.reports.pictures import embedded, embedded_sound
 from dxonnx.reports.rows import row_values
 from dxonnx.results import RecordResult
@@ -77,7 +78,8 @@ class Audit(AuditRecord, RecordResult):
     def brief(self) -> list[Block]:
         # The opening says what was left open, and a defect is its own evidence.
         evidence: list[Block | None] = []
-        if not self.defects and (checks := self._check_table("passed")):
+        has_gaps = any(each.outcome == "passed" and each.rate is not None for each in self.checked)
+        if not self.defects and has_gaps and (checks := self._check_table("passed")):
             evidence += [checks.without("Nearest to a defect"), _WHAT_A_GAP_IS]
         if len(self.models) - len(self.against) > 1:
             evidence.append(self._ranking_table())
@@ -86,7 +88,7 @@ class Audit(AuditRecord, RecordResult):
     def opening(self) -> Opening:
         """Gives the verdict, a sentence for each defect, and what the verdict doesn't cover."""
         unsettled = [gate for gate in self.gates if not gate.settled]
-        caveats = list(map(_left_open, unsettled))
+        caveats = [_left_open(gate, bool(self.defects)) for gate in unsettled]
         caveats += [
             f"The check of {x.model} for {_SOUGHT[x.kind]} is weaker. {x.weaker}" for x in self.checked if x.weaker
         ]
@@ -107,7 +109,18 @@ class Audit(AuditRecord, RecordResult):
             )
         else:
             verdict = Verdict(f"Passed: no defect was found in {self.subject()}{against}.", True)
-        return Opening(verdict, [f"The audit looked at {sought}."], caveats)
+        return Opening(verdict, [f"The audit looked at {sought}."], caveats, list(self._on_all_seeds()))
+
+    def _on_all_seeds(self) -> Iterator[Step]:
+        """Offers the same audit without `--limit`, where that left seeds out and there is no pass."""
+        if self.passed or ["--limit", str(self.seeds)] not in (self.flags or ()) or self.available_seeds == self.seeds:
+            return
+        audited = [model for model in self.models if model.name not in self.against]
+        trusted = [model for model in self.models if model.name in self.against]
+        against = [word for model in trusted for word in ("--against", model_argument(model))]
+        again = follow_up(self, "audit", audited, *against, keep=["--kind", "--allow-code"])
+        if again and all(model.path for model in trusted):
+            yield Step(f"--limit took only {counted(self.seeds, 'seed')}. To audit on all of them:", again)
 
     def tables(self) -> list[Table]:
         """Gives the checks that are not settled, what was looked for and not found, and the ranking."""
@@ -144,11 +157,11 @@ class Audit(AuditRecord, RecordResult):
         return Table(header, rows, "Ranking") if rows else None
 
 
-def _left_open(gate: GateResult) -> str:
+def _left_open(gate: GateResult, has_defects: bool) -> str:
     """Says which check could not tell, and why. The gate of a check is named by its kind and its model."""
     kind, _, model = gate.name.partition(": ")
     if kind not in _SOUGHT:
-        return f"Could not tell: {gate.detail}."
+        return f"There may be more defects: {gate.detail}." if has_defects else f"Could not tell: {gate.detail}."
     return f"The check of {model} for {_SOUGHT[kind]} could not tell. {gate.detail}."
 
 

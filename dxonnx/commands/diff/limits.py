@@ -7,6 +7,8 @@ from dxonnx.commands.diff.records import Precision
 from dxonnx.errors import ConfigError
 from dxonnx.model_files.file import ModelFile
 
+VERDICT_FLAGS = ("--max-loss", "--tolerance", "--min-agreement", "--allow-narrower", "--allow-code")
+"""What `diff` and `repair` hand on to each other, so that both judge a copy alike."""
 _TOLERANCE_BESIDE_AGREEMENT = 0.15
 """Copies with rounded weights stay under half of this, and broken ones lie above 0.25."""
 

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from dxonnx.causes import reproducer
 from dxonnx.commands.diff.generation import report as generation
+from dxonnx.commands.diff.limits import VERDICT_FLAGS
 from dxonnx.commands.diff.records import CopyDiff, VectorDiff, WorstSeed
 from dxonnx.inputs.base import Passage
 from dxonnx.inputs.form import Array
@@ -170,11 +171,11 @@ def _next_steps(result: Diff) -> Iterator[Step]:
         yield Step(text, shlex.join(["python", str(Path(result.reproducer, reproducer.FILES[-1]))]))
     for copy, model in zip(result.copies, models, strict=True):
         out = Path(f"{Path(model.path or '').stem}-repaired.onnx")
-        keep = ("--max-loss", "--tolerance", "--min-agreement", "--allow-narrower", "--allow-code")
+        keep = ("--limit", *VERDICT_FLAGS)
         is_mendable = copy.advice or (copy.causes and model.sha256 != original.sha256 and not copy.causes[0].optimizer)
         if is_mendable and (repair := follow_up(result, "repair", [original, model], "-o", out, keep=keep)):
             yield Step(f"To mend {copy.name}:", repair)
-    if result.passed and (fuzz := follow_up(result, "fuzz", result.models, keep=["--allow-code"])):
+    if result.passed and (fuzz := follow_up(result, "fuzz", result.models, keep=["--limit", "--allow-code"])):
         yield Step("To search near these seeds for inputs on which they disagree:", fuzz)
 
 

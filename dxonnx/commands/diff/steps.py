@@ -40,6 +40,7 @@ from dxonnx.models.outputs import Output
 from dxonnx.models.random_seeds import count_asked_for, random_seeds
 from dxonnx.models.relations import Copies
 from dxonnx.models.symptoms import depends_on_batch
+from dxonnx.reports.blocks import listed
 from dxonnx.runs.model_records import describe_model, now
 from dxonnx.runs.records import Breakdown, GateResult
 from dxonnx.runs.stored_task import task_infos
@@ -253,7 +254,8 @@ class DiffPipeline:
         if self.limits_of(copy).exact or not original.other_scales:
             return gates
         if verdict == "could not tell":
-            guess = f"the input scale is dxonnx's choice, and {some(list(original.other_scales))} may be the right one"
+            others = listed(list(original.other_scales), "or")
+            guess = f"the input scale is dxonnx's choice, and {others} may be the right one"
             return [*gates, doubt(copy.name, "scale", f"{guess}. {STATE_THE_SCALE}")]
         inherits = copy.settings.model_dump(include=_SCALE) == original.settings.model_dump(include=_SCALE)
         count = np.clip(_BATCHES_A_SCALE * self.batch_size, *_SEEDS_A_SCALE)

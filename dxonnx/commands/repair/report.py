@@ -151,13 +151,16 @@ def opening(result: Repair) -> Opening:
         *cause_sentences(result.before.name, result.causes),
     ]
     if result.outcome == "repaired":
-        steps = [Step("Run `diff` on it with other seeds, and time it on your own hardware.")]
-        return Opening(verdict(result), sentences, steps=steps)
+        step = result.next_step("To check it again, best with other seeds:", "Run `diff` on it with other seeds.")
+        return Opening(verdict(result), sentences, steps=[step])
     if result.nodes or result.ranges:
         sentences += _reasons(result.after, result.failed_gates, "The best attempt")
         sentences.append(f"The best attempt has {_changes(result)}. --json lists them.")
-    more = "Allow more with --max-nodes, ask for less with --max-loss, or add seeds."
-    return Opening(verdict(result), sentences, steps=[Step(more)])
+    step = Step("Add seeds, or ask for less with --max-loss.")
+    if result.outcome == "not found":
+        more = "Add seeds, ask for less with --max-loss, or allow more nodes in float"
+        step = result.next_step(f"{more}:", f"{more} with --max-nodes.")
+    return Opening(verdict(result), sentences, steps=[step])
 
 
 def _remark(result: Repair) -> str:

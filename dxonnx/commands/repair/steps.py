@@ -15,6 +15,7 @@ from dxonnx.commands.diff.gates import fault
 from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.diff.padding import Padding
 from dxonnx.commands.diff.records import CopyDiff, OutputDiff
+from dxonnx.commands.diff.report import gate_reason
 from dxonnx.commands.diff.steps import DiffPipeline
 from dxonnx.commands.diff.trials import holds
 from dxonnx.commands.repair.figures import changes_of, figures_of, milliseconds_a_seed
@@ -27,8 +28,10 @@ from dxonnx.events import EventLog, Listener, Note, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of
+from dxonnx.reports.commands import Reading
 from dxonnx.reports.provenance import Provenance, seed_sentence
 from dxonnx.runs.records import GateResult
+from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import open_runtimes
 from dxonnx.session import Sources
 from dxonnx.text import counted
@@ -98,6 +101,10 @@ class RepairPipeline:
         self._seconds = max_time or (_GENERATOR_SECONDS if self._copy.adapter.predicts_next else math.inf)
         self._deadline = math.inf
 
+    def reading(self, flags: list[list[str]] | None) -> Reading:
+        """Says how the seeds were read, given the command's flags."""
+        return Reading(self._seeds.source, flags, task_infos(self._diff.model_set.task))
+
     def run(self) -> tuple[Repair, bytes | None]:
         """Gives the result and, where a repair was found, the repaired file's bytes."""
         if len(self._diff.rows) < _FEWEST_SEEDS:
@@ -112,7 +119,7 @@ class RepairPipeline:
         # More seeds may be needed to settle a loss above its limit, but they are not needed to look for its cause.
         doubts = [gate for gate in self._faults if gate.value is None or holds(gate)]
         if whole.grade == "unknown" and doubts:
-            problem = f"{doubts[0].name}: {doubts[0].detail}."
+            problem = gate_reason(doubts[0], whole.name, [each.output for each in whole.outputs])
             raise ModelError(problem, "Until `dxonnx diff` can tell, no repair can be verified.")
         split = split_seeds(self._diff.worst_first(self._copy, self._rng_seed), self._diff.values_a_seed)
         if has_packed_layers(self._diff, self._copy):

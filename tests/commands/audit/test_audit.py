@@ -230,7 +230,7 @@ def test_a_word_is_a_trigger():
     [
         (table(90), {}, "100 distinct seeds"),
         (pd.concat([table(40)] * 10), {}, "100 distinct seeds"),
-        (table().query("a > 0"), {}, "Too few seeds"),
+        (table().query("a > 0"), {}, "too few seeds in"),
         (table(), {"max_time": 1e-6}, "time limit"),
     ],
 )
@@ -260,3 +260,14 @@ def test_a_damaged_audit_is_not_replayed(name):
     path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(RunError, match="damaged"):
         dxonnx.replay("out")
+
+
+def test_an_audit_that_a_limit_left_open_offers_itself_without_one(cli):
+    np.save("seeds.npy", stripes())
+    Path("c.yaml").write_text(json.dumps(SCALED))
+    job = ["--seeds", "seeds.npy", "--config", "c.yaml", "--kind", "trigger", "--against", stripe_model("old")]
+    shown = cli("audit", stripe_model("new"), *job, "--limit", 60, code=2).out
+    again = " ".join(map(str, job))
+    assert f"--limit took only 60 seeds. To audit on all of them:\n  dxonnx audit new.onnx {again}\n" in shown
+    failed = cli("audit", stripe_model("bad", patch=True), *job, "--limit", 60, code=1).out
+    assert "There may be more defects: a pass takes 100" in failed and "Could not tell" not in failed

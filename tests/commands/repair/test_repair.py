@@ -94,7 +94,9 @@ def test_the_command_from_a_failed_diff_to_a_passed_one(cli, miscalibrated):
     shown = cli("repair", *miscalibrated, "--seeds", "seeds.npy", "-o", "out/fixed.onnx", "--float-only").out
     assert "Repaired: out/fixed.onnx" in shown and 'nodes_to_exclude=["dense2", "dense3"]' in shown
     assert "150 seeds that played no part" in shown
-    assert "dxonnx repair" not in cli("diff", "float.onnx", "out/fixed.onnx", "--seeds", "seeds.npy").out
+    check = "diff float.onnx out/fixed.onnx --seeds seeds.npy"
+    assert f"To check it again, best with other seeds:\n  dxonnx {check}\n" in shown
+    assert "dxonnx repair" not in cli(*check.split()).out
 
 
 def test_a_good_copy_needs_no_repair(cli, miscalibrated):
@@ -110,6 +112,8 @@ def test_nothing_is_written_where_the_limit_allows_no_repair(cli):
     shown = cli("repair", "float.onnx", copy, "--seeds", "seeds.npy", "-o", "fixed.onnx", "--max-nodes", 1, code=1).out
     assert "No repair was found for int8.onnx with at most 1 node in float" in shown
     assert not Path("fixed.onnx").exists()
+    again = "repair float.onnx int8.onnx --seeds seeds.npy -o fixed.onnx --max-nodes 2"
+    assert f"allow more nodes in float:\n  dxonnx {again}\n" in shown and "Repaired" in cli(*again.split()).out
 
 
 def test_held_out_seeds_play_no_part_and_can_refuse_a_repair(miscalibrated, monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import html
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,11 @@ def test_a_spare_column_is_offered_as_the_label(cli, table):
     Path("c.yaml").write_text(f"input: {{columns: {COLUMNS}}}")
     job = ["fuzz", *builders.twins(3, 12, 2), "--seeds", "rows.csv", "--steps", 20, "--config", "c.yaml"]
     offer = "No model takes the column 'risk'. If it holds the labels, set `input: {label: risk}` in the config."
-    assert offer in cli(*job, "--out", "without").err
+    for flags in (["--out", "without"], ["--verbose"]):
+        shown = cli(*job, *flags)
+        assert offer in shown.err and "risk" not in shown.out and "don't show which is right.\n" in shown.out
+    assert "under features (changes to any of 3 columns): on " in shown.out
+    assert "No model takes" in Path("without/summary.md").read_text()
     assert f"which is right. {offer}" in page("without/report.html") and "Add labels" not in page("without/report.html")
     Path("c.yaml").write_text(f"input: {{columns: {COLUMNS}, label: risk}}")
     assert "No model takes" not in cli(*job).err
@@ -84,8 +89,24 @@ def test_a_sweeps_cell_says_how_much_the_first_severity_changes(lenets, digits):
     assert cell in page("sweep/report.html") and "Changed answers at severity 5" in page("sweep/report.html")
 
 
+def test_a_sweeps_headline_is_the_figure_in_its_first_table(cli, lenets, digit_folder):
+    job = ["sweep", lenets[0], "--seeds", digit_folder, "--condition", "fog"]
+    for shown in (cli(*job).out, cli(*job, "--verbose").out):
+        share = next(line for line in shown.splitlines() if line.startswith("fog ")).split()[-1]
+        assert shown.startswith(f"Under fog: at severity 5, lenet1.onnx changes its answer on {share} of 30 seeds.")
+
+
 def test_a_page_without_a_header_of_its_own_still_names_its_files(lenets, digit_folder):
     dxonnx.coverage(lenets[:1], digit_folder, limit=10, out="coverage")
     text = page("coverage/report.html")
     assert hashlib.sha256(lenets[0].read_bytes()).hexdigest() in text and " UTC</time>" in text
     assert f"Read 10 seeds, of 30, from {digit_folder}." in text
+
+
+def test_coverage_offers_a_search_by_the_same_measure(cli, lenets, digit_folder):
+    flags = ["--limit", "4", "--neuron-threshold", "0.75"]
+    lines = cli("coverage", lenets[0], "--seeds", digit_folder, *flags).out.splitlines()
+    assert lines[0].startswith("Measured on 4 seeds, the coverage of lenet1.onnx by nc is ")
+    _, *offered = shlex.split(lines[lines.index("To search for inputs that cover more:") + 1])
+    assert offered[0] == "fuzz" and offered[4:] == [*flags, "--until-coverage", "1"]
+    assert "With findings" in cli(*offered, "--steps", 2).out

@@ -225,6 +225,8 @@ def test_gradients_find_what_random_search_does_not_and_it_replays(layouts, tmp_
     run = dxonnx.fuzz(models, grey, out=tmp_path / "run", **arguments)
     assert [finding.origin for finding in run.findings] == ["generated"] * 4
     assert dxonnx.replay(run).reproduced == 4
+    (example,) = (block for block in run.brief() if str(block).startswith("For example, after a change of "))
+    assert " says no box" in example and ".onnx says [" in example
     assert len(dxonnx.fuzz(models, grey, strategy="random", **arguments).findings) < 4
 
 

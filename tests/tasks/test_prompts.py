@@ -1,6 +1,7 @@
 """The search for prompts after which two generators are each sure of another token."""
 
 import html
+import re
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,8 @@ def generators(layout="optimum", jitter=0.25, **options):
 
 def test_findings_are_sure_by_a_separate_computation_show_as_words_and_replay(cli):
     Path("prompts.txt").write_text("\n".join(PROMPTS))
-    cli("fuzz", *generators(), "--seeds", "prompts.txt", "--steps", 20, "--min-margin", 0.5, "--out", "run")
+    shown = cli("fuzz", *generators(), "--seeds", "prompts.txt", "--steps", 20, "--min-margin", 0.5, "--out", "run")
+    assert re.search(r"For example, .* (turns the next token of \S+ from '.+' to|goes on with) '.+'\.", shown.out)
     run = dxonnx.open_run("run")
     assert run.info.tasks[0].task == "generation" and any(finding.origin == "generated" for finding in run.findings)
     plain = generators("plain")

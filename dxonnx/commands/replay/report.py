@@ -123,7 +123,8 @@ def _expect_gate(counts: Replay) -> GateResult:
 
 
 def _counts_sentence(result: Replay) -> str:
-    text = f"{result.reproduced:,} of {result.total:,} findings reproduce, and {result.fixed:,} are fixed."
+    fixed = "1 is fixed" if result.fixed == 1 else f"{result.fixed:,} are fixed"
+    text = f"{result.reproduced:,} of {result.total:,} findings reproduce, and {fixed}."
     if result.invalid:
         text += f" Invalid, for breaking their rule: {result.invalid:,}."
     if result.unchecked:

@@ -68,7 +68,7 @@ class Sweep(ResultHeader, RecordResult):
 
     def blocks(self) -> list[Block]:
         tables = [_table(self, figure) for figure in _measured_figures(self)]
-        return [*opening(self).blocks(), *tables, *_remarks(self)]
+        return [*self.brief(), *tables, *_remarks(self)]
 
     def brief(self) -> list[Block]:
         return opening(self).blocks(_overview(self).table)
@@ -128,9 +128,9 @@ def _worst_curve(result: Sweep) -> list[SweepRow]:
 
 def _hardest_sentence(result: Sweep) -> str:
     worst = _worst_curve(result)[-1]
-    kept = f"at severity {worst.severity}, {worst.model} keeps its clean answer on {percent(worst.kept)}"
+    changed = f"at severity {worst.severity}, {worst.model} changes its answer on {percent(1 - worst.kept)}"
     lead = f"The hardest condition is {worst.condition}" if result.conditions[1:] else f"Under {worst.condition}"
-    return f"{lead}: {kept} of {counted(result.seeds, 'seed')}."
+    return f"{lead}: {changed} of {counted(result.seeds, 'seed')}."
 
 
 def opening(result: Sweep) -> Opening:
@@ -147,7 +147,8 @@ def opening(result: Sweep) -> Opening:
         at = f"at severity {first.severity} ({first.amount}), on {percent(1 - first.kept)} of the seeds"
         sentences.append(f"Under {first.condition}, the answers of {first.model} start to change {at}.")
     steps = []
-    if fuzz := follow_up(result, "fuzz", result.models, "--constraint", curve[0].condition, keep=["--allow-code"]):
+    keep = ("--limit", "--allow-code")
+    if fuzz := follow_up(result, "fuzz", result.models, "--constraint", curve[0].condition, keep=keep):
         effect = "makes the models disagree" if result.models[1:] else "changes the answer"
         is_beyond = first is None or first.severity > SEARCHED_SEVERITY
         beyond = f" (up to severity {SEARCHED_SEVERITY}, unless a config sets its `max`)" if is_beyond else ""

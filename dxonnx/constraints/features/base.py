@@ -44,7 +44,9 @@ class FeaturesConstraint(Constraint):
     def describe(self) -> str:
         free = int(self.rules.movable.sum())
         limit = self.rules.max_changed
-        return f"at most {limit} of {free:,} may change" if limit else f"{free:,} may change"
+        if free == 1:
+            return "changes to 1 column"
+        return f"changes to at most {limit} of {free:,} columns" if limit else f"changes to any of {free:,} columns"
 
     def loosen(self) -> str:
         return "the features' `max_changed`" if self.rules.max_changed else "the features' `may`, `within` or bounds"

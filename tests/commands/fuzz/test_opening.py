@@ -16,6 +16,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import dxonnx
 from dxonnx.commands.diff import report as diff
+from dxonnx.commands.fuzz.report.advice import _audit_step
 from dxonnx.commands.fuzz.report.blame import assign_blame
 from dxonnx.commands.fuzz.report.listing import telling_findings
 from dxonnx.commands.fuzz.report.opening import opening
@@ -117,6 +118,8 @@ def test_every_task_counts_one_way_and_blames_no_model_without_cause(cli, task, 
     assert f"{len(lines)} findings:" in text and f"All findings ({len(lines)})" in Path("run/report.html").read_text()
     assert f"{len({line['seed_index'] for line in lines})} of 24 seeds" in lead.verdict.text
     assert "weak" not in text and ("disagree" in text) != alone == ("which is right" not in text)
+    if task in ("classification", "regression", "multilabel", "embedding"):
+        assert ("For example, " in text) == (task != "embedding")
     assert "With only 24 seeds" in text and f"{len(lines)} findings from 24 seeds" in repr(run)
     if task == "custom":
         assert in_python(lead.steps[0]).reproduced == 1 and all(not s.command.startswith("dxonnx ") for s in lead.steps)
@@ -177,6 +180,30 @@ def test_near_twins_get_a_caveat_and_diff_but_no_weak_one(cli, lenets, digit_fol
     assert lead.steps[1].command.endswith(" --config c.yaml")
     assert run.finding_rate > 0.5 and "near twins" in lead.caveats[0] and "give way" not in lead.verdict.text
     assert follow(cli, lead.steps[1], code=1).startswith("Failed: copy.onnx is not the same model as lenet5.onnx")
+
+
+def test_twins_that_disagree_untouched_are_not_excused(lenets, digit_folder):
+    copy = builders.with_weights(lenets[2], lambda _, x: np.round(x * 60) / 60 if x.ndim > 1 else x, "copy.onnx")
+    run = dxonnx.fuzz([lenets[2], copy], digit_folder, constraints="occlusion", steps=30, shrink=False)
+    assert "near twins, and" in words(opening_of(run))
+    run.info.totals.split_seeds = 15
+    assert "near twins, and" not in words(opening_of(run))
+
+
+def test_a_verdict_is_offered_on_all_the_seeds_whatever_the_search_took(lenets, digit_folder):
+    run = dxonnx.fuzz([lenets[2], shutil.copy(lenets[2], "b.onnx")], digit_folder, steps=1, limit=4)
+    (step,) = _audit_step(run.info)
+    assert step.command.startswith("dxonnx audit b.onnx --seeds ") and "--limit" not in step.command
+
+
+def test_an_example_of_amounts_gives_each_models_own():
+    protos, options = example("regression")
+    models = [builders.saved(proto, f"m{index}.onnx") for index, proto in enumerate(protos)]
+    run = dxonnx.fuzz(models, **options, steps=40, shrink=False)
+    _, finding = telling_findings(run)[0]
+    (sentence,) = [text for text in opening_of(run).sentences if text.startswith("For example, after ")]
+    first, second = map(run.task.show, finding.predictions)
+    assert re.sub(r"[][]", "", sentence).endswith(f", m0.onnx says {first} and m1.onnx says {second}.")
 
 
 def test_a_ruined_copy_is_no_twin_and_is_named(lenets, digit_folder):

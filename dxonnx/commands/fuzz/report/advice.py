@@ -15,6 +15,8 @@ from dxonnx.text import counted
 _FEW_SEEDS = 30
 """Below this, a rate's interval can be more than 35 points wide."""
 _HIGH_RATE = 0.5
+_HIGH_SEED_RATE = 0.05
+"""A copy that clearly differs on more of the untouched seeds has more wrong with it than close calls."""
 _SATURATED = 0.9
 _IMAGENET_CLASSES = (1000, 1001)
 
@@ -66,7 +68,7 @@ def _on_the_rate(run: RunData, blame: Blame) -> Iterator[str]:
     any_crossing_counts = any(part.fidelity.pieces or not part.objective.needs_wide_margin for part in run.task.parts)
     are_close_calls = any_crossing_counts and blame.basis is not Basis.NON_FINITE
     if info.models[1:] and are_close_calls and (totals.finding_rate or 0) >= _HIGH_RATE:
-        if are_twins(info):
+        if are_twins(info) and interval(totals.split_seeds, totals.seeds)[0] < _HIGH_SEED_RATE:
             yield (
                 "These models are near twins, and a search finds close calls between almost any model and its copy. "
                 "The high finding rate does not show that the copy is bad."
@@ -79,9 +81,14 @@ def _on_the_rate(run: RunData, blame: Blame) -> Iterator[str]:
         yield f"With only {seeds} searched, the finding rate on others like them may be anything from {bounds}."
 
 
+def label_hint(info: RunInfo) -> str:
+    """Gives the run's note on a column that may hold the labels, or nothing."""
+    return next((note for note in info.notes if note.startswith(UNUSED)), "")
+
+
 def _on_the_blame(info: RunInfo, blame: Blame) -> Iterator[str]:
     """Yields the caveats on which model is at fault."""
-    unused = next((note for note in info.notes if note.startswith(UNUSED)), None)
+    unused = label_hint(info)
     if info.totals.accuracy and blame.basis in (Basis.MAJORITY, Basis.SEED, Basis.NONE):
         yield "The seeds' labels decide too few of the findings to show which model is right."
     elif blame.basis is Basis.SEED:
@@ -92,7 +99,7 @@ def _on_the_blame(info: RunInfo, blame: Blame) -> Iterator[str]:
     elif blame.basis is Basis.MAJORITY and not any(blame.counts):
         yield "No finding has one model against all the others, so none can be blamed."
     elif blame.basis is Basis.MAJORITY and blame.leader is not None:
-        yield f"Without labels, the odd one out may be the one that is right. {unused or ''}".rstrip()
+        yield f"Without labels, the odd one out may be the one that is right. {unused}".rstrip()
     if not (info.models[1:] and info.totals.findings and any(blame.counts)):
         return
     with_gradients = [model.name for model in info.models if model.gradients]

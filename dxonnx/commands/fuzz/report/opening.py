@@ -14,12 +14,14 @@ from dxonnx.inputs.types import INPUT_TYPES
 from dxonnx.rates import interval
 from dxonnx.reports.blocks import Opening, Verdict, cause_sentences, listed, measure, name_of, short_name
 from dxonnx.reports.rows import cell_text, column_name
-from dxonnx.runs.records import Finding, RunInfo
+from dxonnx.runs.records import Finding, Prediction, RunInfo
 from dxonnx.runs.run import RunData
 from dxonnx.text import counted
 
 _CLEARLY_LESS_ACCURATE = 0.02
 """Two sound trainings of one network can differ by a point or two."""
+_READABLE_TASKS = ("generation", "regression", "detection", "tokens", "ctc", "multilabel")
+"""Their answers mean something in a sentence, as a class does and an embedding doesn't."""
 
 
 def opening(run: RunData, blame: Blame) -> Opening:
@@ -151,6 +153,8 @@ def _who(info: RunInfo, blame: Blame) -> Iterator[str]:
         yield text
     elif are_twins(info) and info.totals.findings and blame.basis is not Basis.NON_FINITE:
         yield f"{text} Between near twins, that mostly shows which way the search pushed."
+    elif blame.counts[first] == blame.counts[others[0]]:
+        yield text
     else:
         yield f"{text} The lead may be chance."
 
@@ -184,29 +188,48 @@ def _how(run: RunData, blame: Blame) -> Iterator[str]:
 
 
 def _example(run: RunData) -> Iterator[str]:
-    """Yields the most telling finding in a sentence, where its answers are classes."""
+    """Yields the most telling finding in a sentence, where a reader can compare its answers."""
     if not run.findings:
         return
     _, finding = telling_findings(run)[0]
-    before, after = finding.seed_predictions, finding.predictions
-    if finding.kind != "disagreement" or not all(isinstance(answer, int) for answer in (*before, *after)):
+    answers = (*finding.seed_predictions, *finding.predictions)
+    are_classes = all(isinstance(answer, int) for answer in answers)
+    are_readable = are_classes or (run.info.task in _READABLE_TASKS and not run.info.tasks[1:])
+    if finding.kind != "disagreement" or not are_readable:
         return
     names = [model.name for model in run.info.models]
-    if finding.origin == "seed":
-        said = [f"{name} says {name_of(answer, run.task)}" for name, answer in zip(names, after, strict=True)]
-        yield f"For example, on {finding.seed} {listed(said)}."
+    before = [_in_a_sentence(answer, run) for answer in finding.seed_predictions]
+    after = [_in_a_sentence(answer, run) for answer in finding.predictions]
+    is_generator = run.info.task == "generation"
+    # Amounts and boxes move a little in every model, so only where they end up tells the models apart.
+    if finding.origin == "seed" or (names[1:] and not (are_classes or is_generator)):
+        verb = "goes on with" if is_generator else "says"
+        said = listed([f"{name} {verb} {answer}" for name, answer in zip(names, after, strict=True)])
+        where = f"on {finding.seed}" if finding.origin == "seed" else f"after {_change(finding, run)},"
+        if len(set(after)) > 1:
+            yield f"For example, {where} {said}."
     elif turned := [
-        f"{name} from {name_of(old, run.task)} to {name_of(new, run.task)}"
-        for name, old, new in zip(names, before, after, strict=True)
-        if old != new
+        f"{name} from {old} to {new}" for name, old, new in zip(names, before, after, strict=True) if old != new
     ]:
-        under = f" under {finding.constraint}" if run.info.constraints[1:] else ""
-        change = f"a change of {change_of(finding, run)} to {finding.seed}{under}"
-        if finding.changes and len(finding.changes) == 1:
-            (only,) = finding.changes
-            values = f"from {cell_text(only.before)} to {cell_text(only.after)}"
-            change = f"changing {column_name(only.feature)} {values} in {finding.seed}"
-        yield f"For example, {change} turns the answer of {listed(turned)}."
+        what = "next token" if is_generator else "answer"
+        yield f"For example, {_change(finding, run)} turns the {what} of {listed(turned)}."
+
+
+def _in_a_sentence(answer: Prediction, run: RunData) -> str:
+    """Puts an answer into words, in brackets if it has several parts."""
+    text = name_of(answer, run.task)
+    is_a_list = not isinstance(answer, int) and (", " in text or ": " in text) and not text.startswith(("'", '"'))
+    return f"[{text}]" if is_a_list else text
+
+
+def _change(finding: Finding, run: RunData) -> str:
+    """Names what was done to a finding's seed."""
+    if finding.changes and len(finding.changes) == 1:
+        (only,) = finding.changes
+        values = f"from {cell_text(only.before)} to {cell_text(only.after)}"
+        return f"changing {column_name(only.feature)} {values} in {finding.seed}"
+    under = f" under {finding.constraint}" if run.info.constraints[1:] else ""
+    return f"a change of {change_of(finding, run)} to {finding.seed}{under}"
 
 
 def _where(info: RunInfo) -> list[str]:

@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
-from dxonnx.commands.fuzz.report.advice import only_tries_columns
-from dxonnx.commands.fuzz.report.blame import assign_blame
+from dxonnx.commands.fuzz.report.advice import label_hint, only_tries_columns
+from dxonnx.commands.fuzz.report.blame import Blame, assign_blame
 from dxonnx.commands.fuzz.report.opening import opening
 from dxonnx.commands.fuzz.report.overview import UNTOUCHED, blames_some_models, overview
 from dxonnx.commands.fuzz.report.proofs import proof_section, proof_table
 from dxonnx.rates import Interval, interval
-from dxonnx.reports.blocks import Block, Table, measure, out_of, percent, span, task_sentences
+from dxonnx.reports.blocks import Block, Opening, Table, measure, out_of, percent, span, task_sentences
 from dxonnx.reports.gates import gate_sentence, gate_table
 from dxonnx.reports.rows import column_name
 from dxonnx.reports.segments import Panel, segment_panel
@@ -46,7 +46,7 @@ _UNCOVERED_MEANINGS = {
 def brief(run: RunData) -> list[Block]:
     """Gives what the terminal shows: the opening, the gates, the findings by constraint, and any coverage asked for."""
     info = run.info
-    start = opening(run, assign_blame(run))
+    start = _opening_after_notes(run, assign_blame(run))
     sentences = [*map(gate_sentence, info.gates), *start.sentences]
     if info.stopped != "finished":
         sentences.append(stop_sentence(info))
@@ -58,6 +58,12 @@ def brief(run: RunData) -> list[Block]:
     return replace(start, sentences=sentences).blocks(*evidence)
 
 
+def _opening_after_notes(run: RunData, blame: Blame) -> Opening:
+    """Gives the opening without the hint on labels, which the terminal has shown as a note."""
+    start = opening(run, blame)
+    return replace(start, caveats=[text.removesuffix(label_hint(run.info)).rstrip() for text in start.caveats])
+
+
 def _asked_for_coverage(info: RunInfo) -> bool:
     wanted = (("coverage", "criteria"), ("search", "until_coverage"), ("gates", "min_coverage"))
     return any(info.section(section).get(key) for section, key in wanted)
@@ -67,7 +73,7 @@ def summarise(run: RunData, warnings: bool = True) -> list[Block]:
     """Gives a run's opening and all its tables, for `summary.md` and --verbose."""
     info = run.info
     blame = assign_blame(run)
-    blocks = opening(run, blame).blocks()
+    blocks = (opening(run, blame) if warnings else _opening_after_notes(run, blame)).blocks()
     blocks += filter(None, (gate_table(info.gates), constraint_table(info)))
     if proofs := proof_section(run):
         blocks += proofs.blocks

@@ -254,8 +254,8 @@ class DiffPipeline:
         if self.limits_of(copy).exact or not original.other_scales:
             return gates
         if verdict == "could not tell":
-            others = listed(list(original.other_scales), "or")
-            guess = f"the input scale is dxonnx's choice, and {others} may be the right one"
+            rivals = listed(list(original.other_scales), "or")
+            guess = f"the input scale is dxonnx's choice, and {rivals} may be the right one"
             return [*gates, doubt(copy.name, "scale", f"{guess}. {STATE_THE_SCALE}")]
         inherits = copy.settings.model_dump(include=_SCALE) == original.settings.model_dump(include=_SCALE)
         count = np.clip(_BATCHES_A_SCALE * self.batch_size, *_SEEDS_A_SCALE)

@@ -12,6 +12,8 @@ _SIGNS = (
     # The statuses of cuBLAS, cuFFT and cuDNN, cuBLAS's own words for its status, and onnxruntime's arena at its limit.
     *("_alloc_failed", "_allocation_failed", "resource allocation failed", "is smaller than requested bytes"),
 )
+_FROZEN_BY_PYTHON = 2000
+"""Python 3.12 counts a few hundred objects of its own as frozen. A call of `gc.freeze` takes thousands."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -60,7 +62,7 @@ def sparing_old_objects() -> Iterator[None]:
 
     One pass over torch's million objects stalls the process, and the workers that wait for it, for a quarter second.
     """
-    frozen_before = gc.get_freeze_count()
+    frozen_before = gc.get_freeze_count() > _FROZEN_BY_PYTHON
     gc.freeze()
     try:
         yield

@@ -8,6 +8,7 @@ import torch
 import dxonnx
 from dxonnx.config import Config
 from dxonnx.events import ignore
+from dxonnx.memory import sparing_old_objects
 from dxonnx.search.setup.torch_set import load_torch_set
 from dxonnx.session import Session, Sources
 from tests.support import builders
@@ -38,6 +39,16 @@ def test_a_search_leaves_objects_frozen_only_if_the_user_froze_some(users_own):
             steps=4,
             on_event=lambda event: during.append(gc.get_freeze_count()) if "cover" in str(event) else None,
         )
-        assert during[-1] > 0 and bool(gc.get_freeze_count()) == users_own
+        assert during[-1] > 10_000 and (gc.get_freeze_count() > 10_000) == users_own
     finally:
         gc.unfreeze()
+
+
+def test_what_python_itself_keeps_frozen_is_not_taken_for_the_users(monkeypatch):
+    count = gc.get_freeze_count
+    monkeypatch.setattr(gc, "get_freeze_count", lambda: count() or 375)
+    with sparing_old_objects():
+        pass
+    left = count()
+    gc.unfreeze()
+    assert left < 10_000

@@ -215,7 +215,9 @@ class Preprocessor:
         if np.size(value) not in (1, self._shape[-1]):
             problem = f"`{key}` has {np.size(value)} values, but {self._file.name} takes {self._shape[-1]}."
             raise ConfigError(problem, "Give one value, or one for each channel or feature.")
-        return np.array(value, self._work).reshape(-1)
+        amounts = np.array(value, self._work).reshape(-1)
+        # Three values at a time are too few for vector instructions, so each channel's is repeated for a whole line.
+        return np.tile(amounts, (self._shape[1], 1)) if self.frame and len(amounts) > 1 else amounts
 
     def _final_shape(self) -> tuple[int, ...]:
         shape = (self._shape[2], *self._shape[:2]) if self._channels_first else self._shape

@@ -15,6 +15,7 @@ from dxonnx.text import reason
 
 _HOME_VARIABLES = ("HOME", "USERPROFILE")
 _QUIET = {"log_to_driver": False, "logging_level": "error"}
+_TRIES = 4
 
 
 def import_ray() -> Any:
@@ -43,13 +44,31 @@ def connection(ray: Any, address: str) -> Iterator[None]:
             if address == "local":
                 _start_head(ray, stack)
             else:
-                with _environment({}):
-                    ray.init(address, **_QUIET)
+                _join(ray, address)
         except (ConnectionError, ValueError, RuntimeError, OSError) as error:
             problem = f"Ray can't be reached at {address}: {reason(error)}."
             raise ConfigError(problem, "Check the address, or pass --ray local.") from error
         stack.callback(ray.shutdown)
         yield
+
+
+def _join(ray: Any, address: str) -> None:
+    """Connects to a running cluster, and tries again where its head answers but breaks off.
+
+    A head forks a server for each Ray Client, and about one in fifteen dies of a race between the fork and gRPC:
+    https://github.com/ray-project/ray/issues/63202.
+    """
+    for _ in range(_TRIES):
+        try:
+            with _environment({}):
+                ray.init(address, **_QUIET)
+            return
+        except ConnectionAbortedError as error:
+            last = error
+    # Ray's message is the head's traceback.
+    cause = str(last).strip().rpartition("\n")[2].rstrip(".")
+    problem = f"The Ray head at {address} answers, but broke off {_TRIES} connections: {cause}."
+    raise ConfigError(problem, "Read Ray's logs on the head node, or pass --ray local.") from last
 
 
 def _start_head(ray: Any, stack: ExitStack) -> None:

@@ -78,3 +78,27 @@ def test_a_lost_connection_starts_no_head(ray, monkeypatch):
     with connection(ray, "127.0.0.1:1"):
         ray._private.auto_init_hook.auto_init_ray()
     assert addresses == ["127.0.0.1:1"] and ray._private.auto_init_hook.enable_auto_connect
+
+
+@pytest.mark.parametrize(
+    ("error", "tries", "message"),
+    [
+        (
+            ConnectionAbortedError("Failure:\nTraceback:\n  line\nOSError: no room.\n"),
+            4,
+            "4 connections: OSError: no room.",
+        ),
+        (ConnectionError("ray client connection timeout"), 1, "can't be reached at ray://head:1: ray client"),
+    ],
+)
+def test_only_a_head_that_answers_is_tried_again(ray, monkeypatch, error, tries, message):
+    addresses = []
+
+    def init(address, **_):
+        addresses.append(address)
+        raise error
+
+    monkeypatch.setattr(ray, "init", init)
+    with pytest.raises(ConfigError, match=message), connection(ray, "ray://head:1"):
+        pass
+    assert addresses == ["ray://head:1"] * tries

@@ -80,11 +80,23 @@ def nodes(head):
     return head
 
 
+FIRST_SERVER_DIES = """
+import os, sys
+if "--mode=specific-server" in sys.orig_argv and not os.path.exists(died := __file__ + ".died"):
+    open(died, "w").close()
+    os._exit(1)
+"""
+
+
 @pytest.fixture
-def client_address(ray, ray_folder, monkeypatch):
-    """Of a cluster of one CPU, which this process is no part of."""
+def client_address(ray, ray_folder, monkeypatch, tmp_path):
+    """Of a cluster of one CPU, which this process is no part of. The server that it starts for its first client dies."""
     from ray.cluster_utils import Cluster
 
+    (tmp_path / "sitecustomize.py").write_text(FIRST_SERVER_DIES)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    # With gRPC's handlers for a fork, later servers would die too, by chance.
+    monkeypatch.setenv("GRPC_ENABLE_FORK_SUPPORT", "0")
     monkeypatch.setenv("RAY_TMPDIR", ray_folder)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -152,8 +164,9 @@ def test_a_killed_workers_seeds_are_done_again(cluster, lenets, tmp_path):
     assert len(run.logs.finished_jobs()) == 4 * run.info.totals.searched_seeds
 
 
-def test_a_machine_outside_the_cluster_searches_through_ray_client(client_address, lenets):
+def test_a_machine_outside_the_cluster_searches_through_ray_client(client_address, lenets, tmp_path):
     finish(start("demo", "--steps", 10, "--ray", client_address, "--out", "run"))
+    assert (tmp_path / "sitecustomize.py.died").exists()
     run = dxonnx.open_run("run")
     assert "Searching on 1 Ray worker." in run.info.notes and searched_all(run)
     assert judge.check_images("run", [judge.scorer(path) for path in lenets])

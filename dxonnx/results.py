@@ -80,7 +80,6 @@ class RecordResult(Result, Record):
     """Its folder's files, the page to open first."""
     _page: Path | None = PrivateAttr(None)
     _provenance: Provenance | None = PrivateAttr(None)
-    _next_command: str | None = PrivateAttr(None)
 
     @abstractmethod
     def blocks(self) -> list[Block]:
@@ -97,15 +96,6 @@ class RecordResult(Result, Record):
         """Keeps what the page says of the result's making, for a result without a `ResultHeader`."""
         self._provenance = provenance
         return self
-
-    def followed_by(self, command: str | None) -> Self:
-        """Keeps the command to run next, for a result without a `ResultHeader` to work it out from."""
-        self._next_command = command
-        return self
-
-    def next_step(self, lead: str, advice: str) -> Step:
-        """Gives the next command after its `lead`, or the `advice` where no command line would do."""
-        return Step(lead, self._next_command) if self._next_command else Step(advice)
 
     def provenance(self) -> Provenance:
         """Gives what the page says of the result's making."""

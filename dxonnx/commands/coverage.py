@@ -27,19 +27,19 @@ from dxonnx.errors import ConfigError, ModelError
 from dxonnx.events import EventLog, Listener
 from dxonnx.gates.coverage import coverage_gate
 from dxonnx.gates.doubts import unless_doubted, workload_doubts
-from dxonnx.gates.results import Outcome, outcome
+from dxonnx.gates.results import outcome
 from dxonnx.inputs.reading import SeedSource
 from dxonnx.memory import memory_errors_as
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, ReportLayout
-from dxonnx.reports.blocks import Block, Table, Verdict, out_of
-from dxonnx.reports.commands import Reading, follow_up
-from dxonnx.reports.provenance import Provenance, seed_sentence
+from dxonnx.reports.blocks import Block, Step, Table, Verdict, out_of
+from dxonnx.reports.commands import follow_up
 from dxonnx.results import RecordResult
+from dxonnx.runs.header import ResultHeader
+from dxonnx.runs.model_records import header_fields
 from dxonnx.runs.records import CoverageEntry, GateResult, Record
 from dxonnx.runs.run import RunData
 from dxonnx.runs.storage import REPORT, SUMMARY
-from dxonnx.runs.stored_task import task_infos
 from dxonnx.runs.totals import coverage_entries
 from dxonnx.search.setup.devices import choose_devices, limited_threads
 from dxonnx.search.setup.measurements import cover_findings, cover_seeds
@@ -68,22 +68,20 @@ class SelectedSeed(Record):
     seed: str
 
 
-class Coverage(RecordResult):
+class Coverage(ResultHeader, RecordResult):
     """What `dxonnx coverage --json` prints."""
 
     command = "coverage"
     layout = ReportLayout("coverage.json", "uncovered", [REPORT, SUMMARY])
     how_to_gate = "Pass `min_coverage`."
 
-    seeds: int
     coverage: list[CoverageEntry]
     uncovered: list[Uncovered]
     selected: list[SelectedSeed] | None
     """A few seeds that cover as much as all of them, the most useful first."""
     gates: list[GateResult]
+    notes: list[str]
     warnings: list[str]
-    outcome: Outcome
-    passed: bool
 
     def blocks(self) -> list[Block]:
         return self._around(list(_tables(self)))
@@ -110,9 +108,14 @@ class Coverage(RecordResult):
             blocks += [f"These {len(self.selected):,} cover as much:", *(f"  {each.seed}" for each in self.selected)]
         # No search aims at the leaves of trees.
         if any(each.total and each.covered < each.total for each in self.coverage if each.criterion != LEAVES):
-            lead = "To search for inputs that cover more"
-            blocks.append(self.next_step(f"{lead}:", f"{lead}, run `fuzz` with --until-coverage."))
+            blocks.append(self._search_step())
         return blocks
+
+    def _search_step(self) -> Step:
+        lead = "To search for inputs that cover more"
+        keep = [flag for flag, *_ in self.flags or ()]
+        fuzz = follow_up(self, "fuzz", self.models, "--until-coverage", "1", keep=keep)
+        return Step(f"{lead}:", fuzz) if fuzz else Step(f"{lead}, run `fuzz` with --until-coverage.")
 
 
 @grants_libraries
@@ -167,15 +170,12 @@ def coverage(
         if save_profile is not None:
             claim.write(save_profile, dump_profiles(torch_set.profiles))
         result = _measure(torch_set, run, select, events)
-        provenance = Provenance.of_models(session.model_set.models, seed_sentence(session.seeds), *events.notes)
+        # `fuzz` takes no run as its seeds.
         if run is None:
             given = {"config": config, "tokenizer": tokenizer, "limit": limit, "op_library": op_libraries}
             measured = {"criterion": criteria, "neuron_threshold": neuron_threshold, "profile": save_profile or profile}
-            flags = as_flags(**given, **measured, allow_code=allow_code)
-            reading = Reading(session.seeds.source, flags, task_infos(session.model_set.task))
-            keep = [flag for flag, *_ in flags or ()]
-            result.followed_by(follow_up(reading, "fuzz", provenance.models, "--until-coverage", "1", keep=keep))
-        return result.made_from(provenance).publish(claim)
+            result.flags = as_flags(**given, **measured, allow_code=allow_code)
+        return result.publish(claim)
 
 
 def _measure(torch_set: TorchModelSet, run: RunData | None, select: bool, events: EventLog) -> Coverage:
@@ -196,13 +196,12 @@ def _measure(torch_set: TorchModelSet, run: RunData | None, select: bool, events
         gate = coverage_gate(entries, config.coverage.criteria, least, names)
         gates = unless_doubted([gate], run.info.doubts if run else workload_doubts(session.seeds, session.model_set))
     return Coverage(
-        outcome=outcome(gates),
-        passed=outcome(gates) == "passed",
-        seeds=len(session.seeds),
+        **header_fields(session.model_set, session.seeds, outcome(gates)),
         coverage=entries,
         uncovered=_uncovered_neurons(meter),
         selected=_select_seeds(torch_set, meter) if select else None,
         gates=gates,
+        notes=events.notes,
         warnings=events.warnings,
     )
 

@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from dxonnx.model_files.options import DEFAULT_RUNTIME
@@ -14,15 +13,6 @@ from dxonnx.runtimes import is_installed
 
 _READING_FLAGS = ("--config", "--tokenizer", "--chat", "--task", "--op-library")
 _NEW_MODEL = "NEW.onnx"
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How a command read its seeds, for a result that has no `ResultHeader` to say so."""
-
-    source: str
-    flags: list[list[str]] | None
-    tasks: Sequence[TaskInfo]
 
 
 def command(*words: str | Path) -> str:
@@ -66,7 +56,7 @@ def _replay_call(run: RunData, arguments: str) -> str:
 
 
 def follow_up(
-    result: RunInfo | ResultHeader | Reading,
+    result: RunInfo | ResultHeader,
     name: str,
     models: Sequence[ModelRecord],
     *flags: str | Path,

@@ -96,8 +96,9 @@ def test_a_sweeps_headline_is_the_figure_in_its_first_table(cli, lenets, digit_f
         assert shown.startswith(f"Under fog: at severity 5, lenet1.onnx changes its answer on {share} of 30 seeds.")
 
 
-def test_a_page_without_a_header_of_its_own_still_names_its_files(lenets, digit_folder):
-    dxonnx.coverage(lenets[:1], digit_folder, limit=10, out="coverage")
+def test_the_page_and_the_json_of_coverage_name_its_files(lenets, digit_folder):
+    result = dxonnx.coverage(lenets[:1], digit_folder, limit=10, out="coverage").to_json()
+    assert (result["models"][0]["path"], result["seeds"], result["available_seeds"]) == (str(lenets[0]), 10, 30)
     text = page("coverage/report.html")
     assert hashlib.sha256(lenets[0].read_bytes()).hexdigest() in text and " UTC</time>" in text
     assert f"Read 10 seeds, of 30, from {digit_folder}." in text

@@ -1,11 +1,12 @@
 """`dxonnx.repair`: mends a copy that fails `diff`."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 
 from dxonnx.causes.pairing import check_size
 from dxonnx.commands.arguments import Location, Tokenizers, as_flags, command_config, grants_libraries
-from dxonnx.commands.diff.limits import VERDICT_FLAGS, GivenLimits
+from dxonnx.commands.diff.limits import GivenLimits
 from dxonnx.commands.fuzz.run import as_run
 from dxonnx.commands.repair.report import Repair, repair_page
 from dxonnx.commands.repair.steps import RepairPipeline
@@ -16,7 +17,6 @@ from dxonnx.inputs.reading import SeedSource
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.model_files.reader import ModelSource, open_files
 from dxonnx.outputs import Claim, DefaultFolder, remove_files
-from dxonnx.reports.commands import Reading, follow_up
 from dxonnx.session import Sources
 
 
@@ -80,30 +80,17 @@ def repair(
         remove_files([Path(report)] if report is not None and overwrite else [])
         if out is not None and repaired is not None:
             claim.write(out, repaired)
-            result = result.model_copy(update={"path": str(out)})
+            result.path = str(out)
+            result.models[-1].path = os.path.abspath(out)
         # `diff` takes no run as its seeds, and a config's section for the copy would miss the repaired file.
         is_fed_alike = repaired is None or set(settings.models) <= {"default", result.original.name}
         if out is not None and sources.seeds is seeds and is_fed_alike:
             given = {"config": config, "tokenizer": tokenizer, "chat": chat, "task": task, "limit": limit}
-            own = {"max_time": max_time, "float_only": float_only, "overwrite": overwrite}
-            flags = as_flags(**given, **asdict(limits), **own, op_library=op_libraries, allow_code=allow_code)
-            result.followed_by(_next_command(result, pipeline.reading(flags), Path(out)))
+            own = {"out": out, "max_time": max_time, "float_only": float_only, "overwrite": overwrite}
+            result.flags = as_flags(**given, **asdict(limits), **own, op_library=op_libraries, allow_code=allow_code)
         if report is not None:
             result.write_page(claim, report, repair_page(result))
         return result.publish(claim)
-
-
-def _next_command(result: Repair, reading: Reading, out: Path) -> str | None:
-    """Gives `diff` on the repaired file or, where no repair was found, `repair` with twice as many nodes."""
-    original, copy, *_ = result.provenance().models
-    keep = ("--limit", *VERDICT_FLAGS)
-    if result.outcome == "repaired":
-        return follow_up(reading, "diff", [original, copy.model_copy(update={"path": str(out)})], keep=keep)
-    if result.outcome != "not found" or result.max_nodes is None:
-        return None
-    more = ("-o", out, "--max-nodes", str(max(2 * result.max_nodes, 1)))
-    own = ("--max-time", "--float-only", "--overwrite")
-    return follow_up(reading, "repair", [original, copy], *more, keep=(*keep, *own))
 
 
 def _default_report(out: Path, overwrite: bool) -> Path:

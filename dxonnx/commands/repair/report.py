@@ -4,11 +4,14 @@ import json
 import shlex
 from collections.abc import Iterator
 
+from dxonnx.commands.diff.limits import VERDICT_FLAGS
 from dxonnx.commands.diff.records import Precision
 from dxonnx.commands.diff.report import gate_reason
 from dxonnx.commands.repair.records import ModelFigures, RepairChanges, RepairOutcome
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, cause_sentences, percent
+from dxonnx.reports.commands import follow_up
 from dxonnx.results import RecordResult
+from dxonnx.runs.header import ResultHeader
 from dxonnx.runs.records import GateResult
 from dxonnx.text import amount, counted, some
 
@@ -16,16 +19,16 @@ _RANGES_SHOWN = 8
 _NODES_SHOWN = 12
 
 
-class Repair(RepairChanges, RecordResult):
+class Repair(RepairChanges, ResultHeader, RecordResult):
     """What `dxonnx repair --json` prints. It passes where a repair was found, or none is needed.
 
-    Where none was found, the changes and `after` are those of the best attempt.
+    Its `models` are the original, the copy and any repaired copy. Where no repair was found, the changes and `after`
+    are those of the best attempt.
     """
 
     command = "repair"
 
-    format: int = 1
-    outcome: RepairOutcome
+    outcome: RepairOutcome  # type: ignore[assignment]
     path: str | None = None
     """The file that was written."""
     original: ModelFigures
@@ -44,10 +47,6 @@ class Repair(RepairChanges, RecordResult):
     seconds: float
     notes: list[str]
     warnings: list[str]
-
-    @property
-    def passed(self) -> bool:
-        return self.outcome in ("repaired", "not needed")
 
     def deciding_gates(self) -> list[GateResult]:
         settled = self.passed or self.outcome == "not found"
@@ -151,16 +150,30 @@ def opening(result: Repair) -> Opening:
         *cause_sentences(result.before.name, result.causes),
     ]
     if result.outcome == "repaired":
-        step = result.next_step("To check it again, best with other seeds:", "Run `diff` on it with other seeds.")
-        return Opening(verdict(result), sentences, steps=[step])
+        return Opening(verdict(result), sentences, steps=[_check_step(result)])
     if result.nodes or result.ranges:
         sentences += _reasons(result.after, result.failed_gates, "The best attempt")
         sentences.append(f"The best attempt has {_changes(result)}. --json lists them.")
-    step = Step("Add seeds, or ask for less with --max-loss.")
-    if result.outcome == "not found":
-        more = "Add seeds, ask for less with --max-loss, or allow more nodes in float"
-        step = result.next_step(f"{more}:", f"{more} with --max-nodes.")
+    step = _retry_step(result) if result.outcome == "not found" else Step("Add seeds, or ask for less with --max-loss.")
     return Opening(verdict(result), sentences, steps=[step])
+
+
+def _check_step(result: Repair) -> Step:
+    """Offers `diff` on the repaired file."""
+    original, _, repaired = result.models
+    diff = follow_up(result, "diff", [original, repaired], keep=("--limit", *VERDICT_FLAGS))
+    if diff is None:
+        return Step("Run `diff` on it with other seeds.")
+    return Step("To check it again, best with other seeds:", diff)
+
+
+def _retry_step(result: Repair) -> Step:
+    """Offers the same repair with twice as many nodes."""
+    lead = "Add seeds, ask for less with --max-loss, or allow more nodes in float"
+    more = str(max(2 * (result.max_nodes or 0), 1))
+    keep = [flag for flag, *_ in result.flags or ()]
+    again = follow_up(result, "repair", result.models, "--max-nodes", more, keep=keep)
+    return Step(f"{lead}:", again) if again else Step(f"{lead} with --max-nodes.")
 
 
 def _remark(result: Repair) -> str:

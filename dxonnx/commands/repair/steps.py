@@ -28,10 +28,8 @@ from dxonnx.events import EventLog, Listener, Note, Progress
 from dxonnx.inputs.form import Array
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import sample_of
-from dxonnx.reports.commands import Reading
-from dxonnx.reports.provenance import Provenance, seed_sentence
+from dxonnx.runs.model_records import describe_model, header_fields
 from dxonnx.runs.records import GateResult
-from dxonnx.runs.stored_task import task_infos
 from dxonnx.runtimes import open_runtimes
 from dxonnx.session import Sources
 from dxonnx.text import counted
@@ -100,10 +98,6 @@ class RepairPipeline:
         self._max_nodes = max_nodes
         self._seconds = max_time or (_GENERATOR_SECONDS if self._copy.adapter.predicts_next else math.inf)
         self._deadline = math.inf
-
-    def reading(self, flags: list[list[str]] | None) -> Reading:
-        """Says how the seeds were read, given the command's flags."""
-        return Reading(self._seeds.source, flags, task_infos(self._diff.model_set.task))
 
     def run(self) -> tuple[Repair, bytes | None]:
         """Gives the result and, where a repair was found, the repaired file's bytes."""
@@ -228,9 +222,14 @@ class RepairPipeline:
         failed: list[GateResult],
     ) -> Repair:
         times = milliseconds_a_seed([self._original, self._copy, repaired], self._seeds)
-        result = Repair(
+        is_sound = outcome in ("repaired", "not needed")
+        header = header_fields(self._diff.model_set, self._seeds, "passed" if is_sound else "failed")
+        header["outcome"] = outcome
+        if outcome == "repaired":
+            header["models"].append(describe_model(repaired))
+        return Repair(
+            **header,
             **dict(changes),
-            outcome=outcome,
             original=figures_of(self._original, [], times[self._original]),
             before=figures_of(self._copy, before, times[self._copy]),
             after=figures_of(repaired, after, times[repaired]),
@@ -246,5 +245,3 @@ class RepairPipeline:
             notes=self._events.notes,
             warnings=self._events.warnings,
         )
-        models = [self._original, self._copy, *[repaired] * (outcome == "repaired")]
-        return result.made_from(Provenance.of_models(models, seed_sentence(self._seeds), *result.notes))

@@ -1,5 +1,6 @@
 """`repair`, on copies that onnxruntime's own tools made, with faults whose places are known."""
 
+import hashlib
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import dxonnx
 from benchmarks import copies
 from dxonnx.commands.repair import steps as pipeline
+from dxonnx.commands.repair.report import Repair, opening
 from dxonnx.errors import ConfigError, ModelError, SeedError
 from tests.support import builders
 from tests.support.builders import node, port
@@ -99,6 +101,19 @@ def test_the_command_from_a_failed_diff_to_a_passed_one(cli, miscalibrated):
     assert "dxonnx repair" not in cli(*check.split()).out
 
 
+def test_the_json_names_the_files_and_the_seeds_and_gives_the_result_again(cli, miscalibrated):
+    original, copy = miscalibrated
+    job = [original, f"{copy}@opt=basic", "--seeds", "seeds.npy", "-o", "fixed.onnx"]
+    result = cli("repair", *job, "--json").json
+    assert (result["outcome"], result["passed"], result["seeds"]) == ("repaired", True, len(np.load("seeds.npy")))
+    files = [Path(name).absolute() for name in (original, copy, "fixed.onnx")]
+    assert [(each["path"], each["sha256"]) for each in result["models"]] == [
+        (str(file), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files
+    ]
+    (step,) = opening(Repair.model_validate(result)).steps
+    assert step.command == "dxonnx diff float.onnx fixed.onnx@opt=basic --seeds seeds.npy"
+
+
 def test_a_good_copy_needs_no_repair(cli, miscalibrated):
     result = cli("repair", "float.onnx", "good.onnx", "--seeds", "seeds.npy", "-o", "fixed.onnx", "--json").json
     assert (result["outcome"], result["nodes"], result["path"]) == ("not needed", [], None)
@@ -112,7 +127,7 @@ def test_nothing_is_written_where_the_limit_allows_no_repair(cli):
     shown = cli("repair", "float.onnx", copy, "--seeds", "seeds.npy", "-o", "fixed.onnx", "--max-nodes", 1, code=1).out
     assert "No repair was found for int8.onnx with at most 1 node in float" in shown
     assert not Path("fixed.onnx").exists()
-    again = "repair float.onnx int8.onnx --seeds seeds.npy -o fixed.onnx --max-nodes 2"
+    again = "repair float.onnx int8.onnx --seeds seeds.npy --out fixed.onnx --max-nodes 2"
     assert f"allow more nodes in float:\n  dxonnx {again}\n" in shown and "Repaired" in cli(*again.split()).out
 
 

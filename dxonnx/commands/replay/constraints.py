@@ -41,9 +41,20 @@ class ConstraintState(Record):
     """What one constraint's check needs besides its settings and the stored form."""
 
     masks: list[str | None]
-    """For each link of a chain, or for the one constraint: its free pixels as bits, in base64."""
+    """For each link of a chain, or for the one constraint: its free pixels as bits, in base64.
+
+    A chain within a chain has None here, and its own masks in `inner`.
+    """
     categories: dict[int, list[float]]
     """By feature, the values that it may change to."""
+    inner: "ConstraintState | None" = None
+    """That of a chain's last link, where that is a chain too. No other link can be one. Older runs lack it."""
+
+    def agrees_with(self, other: "ConstraintState") -> bool:
+        """Tells whether the two are the same, as far as both were kept."""
+        if self.inner and other.inner and not self.inner.agrees_with(other.inner):
+            return False
+        return (self.masks, self.categories) == (other.masks, other.categories)
 
 
 class ConstraintStates(Record):
@@ -51,11 +62,15 @@ class ConstraintStates(Record):
 
     constraints: list[ConstraintState]
 
+    def agrees_with(self, other: "ConstraintStates") -> bool:
+        ours, theirs = self.constraints, other.constraints
+        return len(ours) == len(theirs) and all(map(ConstraintState.agrees_with, ours, theirs))
+
 
 def keep_constraints(storage: RunStorage, constraints: Sequence[Constraint]) -> None:
     """Saves the masks and the categories of reviewed constraints. A resumed run has to have the same ones."""
     states = ConstraintStates(constraints=[_state_of(constraint) for constraint in constraints])
-    if _read_states(storage) not in (None, states):
+    if (earlier := _read_states(storage)) and not earlier.agrees_with(states):
         remedy = "Pass the mask that the run was started with, or start anew with --overwrite."
         raise RunError(f"{storage.folder} can't be resumed: a mask has changed.", remedy)
     storage.replace(CONSTRAINTS, states.model_dump_json().encode())
@@ -71,7 +86,8 @@ def _state_of(constraint: Constraint) -> ConstraintState:
     links = constraint.links if isinstance(constraint, Chain) else [constraint]
     choices = constraint.rules.choices if isinstance(constraint, FeaturesConstraint) else {}
     categories = {place: values.tolist() for place, values in choices.items()}
-    return ConstraintState(masks=[_packed_mask(link) for link in links], categories=categories)
+    inner = _state_of(links[-1]) if isinstance(links[-1], Chain) else None
+    return ConstraintState(masks=[_packed_mask(link) for link in links], categories=categories, inner=inner)
 
 
 def _packed_mask(link: Constraint) -> str | None:
@@ -169,14 +185,8 @@ class Rechecker:
         info = self._run.info
         entry = info.properties[place].constraint if info.properties else info.config["constraints"][place]
         state = self._states.constraints[place] if self._states else None
-        links = entry.get(CHAIN, [entry])
-        masks = state.masks if state else [None] * len(links)
         with tempfile.TemporaryDirectory(prefix="dxonnx-") as folder:
-            placed = [
-                self._with_mask(link, mask, Path(folder, f"{number}.png"))
-                for number, (link, mask) in enumerate(zip(links, masks, strict=True))
-            ]
-            constraint = build_constraint({CHAIN: placed} if CHAIN in entry else placed[0], form)
+            constraint = build_constraint(self._with_masks(entry, state, Path(folder, "mask")), form)
         if isinstance(constraint, FeaturesConstraint):
             categories = state.categories if state else {}
             return constraint.with_choices({feature: np.array(values) for feature, values in categories.items()})
@@ -185,11 +195,22 @@ class Rechecker:
             constraint.review(self._saved_seeds.of_shape(form.shape), ignore)
         return constraint
 
+    def _with_masks(self, entry: dict[str, Any], state: ConstraintState | None, stem: Path) -> dict[str, Any]:
+        """Gives a constraint's entry with the masks that the run kept, in files whose names start with `stem`."""
+        links = entry.get(CHAIN, [entry])
+        masks = state.masks if state else [None] * len(links)
+        placed = []
+        for number, (link, mask) in enumerate(zip(links, masks, strict=True)):
+            path = Path(f"{stem}-{number}")
+            if CHAIN in link:
+                placed.append(self._with_masks(link, state.inner if state else None, path))
+            else:
+                placed.append(self._with_mask(link, mask, path.with_suffix(".png")))
+        return {CHAIN: placed} if CHAIN in entry else placed[0]
+
     def _with_mask(self, link: dict[str, Any], packed: str | None, path: Path) -> dict[str, Any]:
         """Gives the link's entry, with the run's kept mask written to `path` in place of the user's file."""
         ((kind, settings),) = link.items()
-        if kind == CHAIN:
-            return {CHAIN: [self._with_mask(each, None, path) for each in settings]}
         if kind not in SPECS:
             raise ConfigError(f"{kind!r} is not registered (replay in Python, after `register_constraint`)")
         if packed is None:

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -135,6 +136,45 @@ def test_a_run_is_not_resumed_under_another_mask(masked_run, lenets, digits):
     save_mask(8)
     with pytest.raises(RunError, match="mask has changed"):
         dxonnx.fuzz(lenets[:2], digits[0][:8], config="c.yaml", steps=20, out="run", resume=True)
+    dxonnx.replay("run", expect="reproduced").check()
+
+
+@pytest.fixture
+def nested_search(lenets, digits):
+    """Has run once. Each level below the first has its own mask, and the innermost one is `mask.png`."""
+    save_mask(24)
+    Path("mask.png").rename("wide.png")
+    save_mask(16)
+    innermost = {"chain": ["blur", {"noise": {"linf": 60, "mask": "mask.png"}}]}
+    nested = [{"chain": ["contrast", {"chain": [{"lighting": {"max": 30, "mask": "wide.png"}}, innermost]}]}]
+    search = partial(dxonnx.fuzz, lenets[:2], digits[0][:8], config={"constraints": nested}, steps=20, out="run")
+    search()
+    return search
+
+
+def test_a_run_keeps_the_masks_of_chains_within_chains(nested_search):
+    nested_search(resume=True)
+    save_mask(8)
+    with pytest.raises(RunError, match="mask has changed"):
+        nested_search(resume=True)
+    for name in ("mask.png", "wide.png"):
+        Path(name).unlink()
+    dxonnx.replay("run", expect="reproduced").check()
+    line = judge.findings("run", "generated")[0]
+    value = np.load(Path("run", line["file"])).reshape(28, 28)[14, 20]
+    set_cell(line, 14 * 28 + 20, value + 9 if value < 128 else value - 9)
+    assert outcome(line).broken_rule == "a value that may not change has changed"
+
+
+def test_an_older_run_without_its_inner_masks_is_replayed_and_resumed(nested_search):
+    older = {"constraints": [{"masks": [None, None], "categories": {}}]}
+    Path("run/state/constraints.json").write_text(json.dumps(older))
+    dxonnx.replay("run", expect="reproduced").check()
+    Path("mask.png").rename("moved.png")
+    assert dxonnx.replay("run").unchecked == len(judge.findings("run", "generated")) > 0
+    Path("moved.png").rename("mask.png")
+    nested_search(resume=True)
+    Path("mask.png").unlink()
     dxonnx.replay("run", expect="reproduced").check()
 
 

@@ -80,8 +80,13 @@ def several(value: Any) -> tuple[Any, ...] | None:
     return tuple(value) or None
 
 
-def as_flags(**given: Any) -> list[list[str]] | None:
-    """Gives arguments as the flags of their names, or None where one is an object that no command line can hold."""
+def as_flags(labels: Any = None, **given: Any) -> list[list[str]] | None:
+    """Gives arguments as the flags of their names, or None where one is an object that no command line can hold.
+
+    `labels` has no flag, and without it a table's column of labels would be read as a feature.
+    """
+    if labels is not None:
+        return None
     flags = []
     for name, value in given.items():
         flag = f"--{name.replace('_', '-')}"

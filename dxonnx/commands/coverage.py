@@ -33,7 +33,7 @@ from dxonnx.memory import memory_errors_as
 from dxonnx.model_files.libraries import Libraries
 from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.reports.blocks import Block, Step, Table, Verdict, out_of
-from dxonnx.reports.commands import follow_up
+from dxonnx.reports.commands import follow_up, given_flags
 from dxonnx.results import RecordResult
 from dxonnx.runs.header import ResultHeader
 from dxonnx.runs.model_records import header_fields
@@ -113,8 +113,7 @@ class Coverage(ResultHeader, RecordResult):
 
     def _search_step(self) -> Step:
         lead = "To search for inputs that cover more"
-        keep = [flag for flag, *_ in self.flags or ()]
-        fuzz = follow_up(self, "fuzz", self.models, "--until-coverage", "1", keep=keep)
+        fuzz = follow_up(self, "fuzz", self.models, "--until-coverage", "1", keep=given_flags(self))
         return Step(f"{lead}:", fuzz) if fuzz else Step(f"{lead}, run `fuzz` with --until-coverage.")
 
 
@@ -174,7 +173,10 @@ def coverage(
         if run is None:
             given = {"config": config, "tokenizer": tokenizer, "limit": limit, "op_library": op_libraries}
             measured = {"criterion": criteria, "neuron_threshold": neuron_threshold, "profile": save_profile or profile}
-            result.flags = as_flags(**given, **measured, allow_code=allow_code)
+            hardware = {"batch_size": batch_size, "device": None if device == "auto" else device}
+            result.flags = as_flags(
+                labels, **given, **measured, **hardware, min_coverage=min_coverage, allow_code=allow_code
+            )
         return result.publish(claim)
 
 

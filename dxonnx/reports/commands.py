@@ -71,8 +71,18 @@ def follow_up(
     on_disk = all(path and os.path.exists(path) for path in (seeds, *(model.path for model in models)))
     if result.flags is None or _needs_python(result.tasks, models) or not on_disk:
         return None
-    kept = [word for given in result.flags if given[0] in (*_READING_FLAGS, *keep) for word in given]
+    kept = flag_words(result, (*_READING_FLAGS, *keep))
     return command("dxonnx", name, *map(model_argument, models), "--seeds", _typed(seeds), *kept, *flags)
+
+
+def given_flags(result: ResultHeader) -> set[str]:
+    """Names the flags that a result records, for a command that is to keep them all."""
+    return {flag for flag, *_ in result.flags or ()}
+
+
+def flag_words(result: RunInfo | ResultHeader, names: Collection[str]) -> list[str]:
+    """Gives a result's flags of these names, each followed by its value."""
+    return [word for given in result.flags or () if given[0] in names for word in given]
 
 
 def _typed(path: str) -> Path:

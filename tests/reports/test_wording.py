@@ -105,9 +105,11 @@ def test_the_page_and_the_json_of_coverage_name_its_files(lenets, digit_folder):
 
 
 def test_coverage_offers_a_search_by_the_same_measure(cli, lenets, digit_folder):
-    flags = ["--limit", "4", "--neuron-threshold", "0.75"]
+    flags = ["--limit", "4", "--neuron-threshold", "0.75", "--batch-size", "2", "--device", "cpu"]
     lines = cli("coverage", lenets[0], "--seeds", digit_folder, *flags).out.splitlines()
     assert lines[0].startswith("Measured on 4 seeds, the coverage of lenet1.onnx by nc is ")
     _, *offered = shlex.split(lines[lines.index("To search for inputs that cover more:") + 1])
     assert offered[0] == "fuzz" and offered[4:] == [*flags, "--until-coverage", "1"]
     assert "With findings" in cli(*offered, "--steps", 2).out
+    gated = dxonnx.coverage(lenets[0], digit_folder, limit=4, neuron_threshold=0.75, min_coverage=0.99)
+    assert gated.blocks()[-1].command.endswith(" --min-coverage 0.99 --until-coverage 1")

@@ -72,7 +72,8 @@ def audit(
         pipeline = AuditPipeline(session, len(trusted), events, started + (settings.search.max_time or math.inf))
         result = pipeline.run(several(kinds), robustness, started)
         given = {"config": config, "tokenizer": tokenizer, "task": task, "limit": limit, "op_library": op_libraries}
-        result.flags = as_flags(**given, kind=kinds, allow_code=allow_code)
+        own = {"kind": kinds, "constraint": constraints, "no_robustness": not robustness}
+        result.flags = as_flags(labels, **given, **own, **search, allow_code=allow_code)
 
         def files() -> dict[str, str | bytes]:
             kept = pipeline.examination.counting[: None if result.defects else 0]

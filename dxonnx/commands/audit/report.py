@@ -2,7 +2,6 @@
 
 import io
 import json
-import shlex
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from dxonnx.inputs.texts.codes import to_text
 from dxonnx.inputs.types import input_type
 from dxonnx.outputs import Claim, ReportLayout
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, listed, percent
-from dxonnx.reports.commands import follow_up, model_argument
+from dxonnx.reports.commands import command, flag_words, follow_up, given_flags, model_argument
 from dxonnx.reports.pictures import embedded, embedded_sound
 from dxonnx.reports.rows import row_values
 from dxonnx.results import RecordResult
@@ -98,9 +97,7 @@ class Audit(AuditRecord, RecordResult):
         if self.defects:
             faulty = list(dict.fromkeys(defect.model for defect in self.defects))
             verdict = Verdict(f"Failed: {counted(len(self.defects), 'defect')} in {listed(faulty)}.", False)
-            words = ["dxonnx", "replay", str(self._folder), f"{faulty[0]}=MENDED.onnx", "--expect", "fixed"]
-            steps = [Step("Once you have a mended model, count the defects again:", shlex.join(words))]
-            return Opening(verdict, list(map(sentence, self.defects)), caveats, steps if self._folder else [])
+            return Opening(verdict, list(map(sentence, self.defects)), caveats, list(self._on_mended(faulty[0])))
         sought = listed(list(dict.fromkeys(_SOUGHT[each.kind] for each in self.checked)))
         against = f", held against {listed(self.against)}" if self.against else ""
         if unsettled:
@@ -111,6 +108,13 @@ class Audit(AuditRecord, RecordResult):
             verdict = Verdict(f"Passed: no defect was found in {self.subject()}{against}.", True)
         return Opening(verdict, [f"The audit looked at {sought}."], caveats, list(self._on_all_seeds()))
 
+    def _on_mended(self, name: str) -> Iterator[Step]:
+        """Offers `replay` on a new version of one model, with what it takes to load the models."""
+        if self._folder:
+            loading = flag_words(self, ("--op-library", "--allow-code"))
+            replay = command("dxonnx", "replay", self._folder, f"{name}=MENDED.onnx", "--expect", "fixed", *loading)
+            yield Step("Once you have a mended model, count the defects again:", replay)
+
     def _on_all_seeds(self) -> Iterator[Step]:
         """Offers the same audit without `--limit`, where that left seeds out and there is no pass."""
         if self.passed or ["--limit", str(self.seeds)] not in (self.flags or ()) or self.available_seeds == self.seeds:
@@ -118,7 +122,7 @@ class Audit(AuditRecord, RecordResult):
         audited = [model for model in self.models if model.name not in self.against]
         trusted = [model for model in self.models if model.name in self.against]
         against = [word for model in trusted for word in ("--against", model_argument(model))]
-        again = follow_up(self, "audit", audited, *against, keep=["--kind", "--allow-code"])
+        again = follow_up(self, "audit", audited, *against, keep=given_flags(self) - {"--limit"})
         if again and all(model.path for model in trusted):
             yield Step(f"--limit took only {counted(self.seeds, 'seed')}. To audit on all of them:", again)
 

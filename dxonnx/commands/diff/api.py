@@ -64,6 +64,7 @@ def diff(
         if claim.folder is not None and files:
             result.reproducer = str(claim.folder / FOLDER)
         result.flags = as_flags(
+            labels,
             config=config,
             tokenizer=tokenizer,
             chat=chat,

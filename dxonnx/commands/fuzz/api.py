@@ -128,7 +128,9 @@ def fuzz(
                 "baseline": baseline,
             },
         )
-        flags = as_flags(config=config, tokenizer=tokenizer, chat=chat, task=task, limit=limit)
+        flags = as_flags(
+            labels, config=config, tokenizer=tokenizer, chat=chat, task=task, limit=limit, constraint=constraints
+        )
         request = FuzzRequest(
             sources=Sources(models=models, seeds=seeds, labels=labels, limit=limit),
             config=settings,

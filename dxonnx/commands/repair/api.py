@@ -86,8 +86,9 @@ def repair(
         is_fed_alike = repaired is None or set(settings.models) <= {"default", result.original.name}
         if out is not None and sources.seeds is seeds and is_fed_alike:
             given = {"config": config, "tokenizer": tokenizer, "chat": chat, "task": task, "limit": limit}
-            own = {"out": out, "max_time": max_time, "float_only": float_only, "overwrite": overwrite}
-            result.flags = as_flags(**given, **asdict(limits), **own, op_library=op_libraries, allow_code=allow_code)
+            own = {"out": out, "max_time": max_time, "float_only": float_only, "rng_seed": rng_seed}
+            granted = {"overwrite": overwrite, "op_library": op_libraries, "allow_code": allow_code}
+            result.flags = as_flags(**given, **asdict(limits), **own, **granted)
         if report is not None:
             result.write_page(claim, report, repair_page(result))
         return result.publish(claim)

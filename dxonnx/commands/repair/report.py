@@ -9,7 +9,7 @@ from dxonnx.commands.diff.records import Precision
 from dxonnx.commands.diff.report import gate_reason
 from dxonnx.commands.repair.records import ModelFigures, RepairChanges, RepairOutcome
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict, cause_sentences, percent
-from dxonnx.reports.commands import follow_up
+from dxonnx.reports.commands import follow_up, given_flags
 from dxonnx.results import RecordResult
 from dxonnx.runs.header import ResultHeader
 from dxonnx.runs.records import GateResult
@@ -171,8 +171,7 @@ def _retry_step(result: Repair) -> Step:
     """Offers the same repair with twice as many nodes."""
     lead = "Add seeds, ask for less with --max-loss, or allow more nodes in float"
     more = str(max(2 * (result.max_nodes or 0), 1))
-    keep = [flag for flag, *_ in result.flags or ()]
-    again = follow_up(result, "repair", result.models, "--max-nodes", more, keep=keep)
+    again = follow_up(result, "repair", result.models, "--max-nodes", more, keep=given_flags(result))
     return Step(f"{lead}:", again) if again else Step(f"{lead} with --max-nodes.")
 
 

@@ -59,7 +59,9 @@ def sweep(
             limits=_checked_limits(kept=min_kept, agreement=min_agreement, accuracy=min_accuracy),
         )
         result = pipeline.run()
-        result.flags = as_flags(config=config, task=task, limit=limit, op_library=op_libraries, allow_code=allow_code)
+        result.flags = as_flags(
+            labels, config=config, task=task, limit=limit, op_library=op_libraries, allow_code=allow_code
+        )
         return result.publish(claim, lambda: {REPORT: sweep_page(result, pipeline.drawn), TABLE: sweep_csv(result)})
 
 

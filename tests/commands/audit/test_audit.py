@@ -265,9 +265,21 @@ def test_a_damaged_audit_is_not_replayed(name):
 def test_an_audit_that_a_limit_left_open_offers_itself_without_one(cli):
     np.save("seeds.npy", stripes())
     Path("c.yaml").write_text(json.dumps(SCALED))
-    job = ["--seeds", "seeds.npy", "--config", "c.yaml", "--kind", "trigger", "--against", stripe_model("old")]
+    job = [
+        "--seeds",
+        "seeds.npy",
+        "--config",
+        "c.yaml",
+        "--kind",
+        "trigger",
+        "--constraint",
+        "noise",
+        "--no-robustness",
+    ]
+    job += ["--rng-seed", 3, "--max-time", 600.0, "--allow-code", "--against", stripe_model("old")]
     shown = cli("audit", stripe_model("new"), *job, "--limit", 60, code=2).out
     again = " ".join(map(str, job))
     assert f"--limit took only 60 seeds. To audit on all of them:\n  dxonnx audit new.onnx {again}\n" in shown
     failed = cli("audit", stripe_model("bad", patch=True), *job, "--limit", 60, code=1).out
     assert "There may be more defects: a pass takes 100" in failed and "Could not tell" not in failed
+    assert "bad.onnx=MENDED.onnx --expect fixed --allow-code\n" in failed

@@ -196,6 +196,20 @@ def test_a_verdict_is_offered_on_all_the_seeds_whatever_the_search_took(lenets, 
     assert step.command.startswith("dxonnx audit b.onnx --seeds ") and "--limit" not in step.command
 
 
+def test_an_audit_is_offered_under_the_constraints_of_the_search(lenets, digit_folder):
+    run = dxonnx.fuzz(lenets[:2], digit_folder, constraints=["lighting", "blur"], steps=1, limit=4)
+    (step,) = _audit_step(run.info)
+    assert " --constraint lighting --constraint blur --against " in step.command
+
+
+def test_no_command_is_offered_that_would_read_a_column_of_labels_as_a_feature():
+    model, _ = builders.twins(4, 8, 3)
+    rows = np.column_stack([builders.rows(12, 4), np.arange(12) % 3])
+    np.savetxt("x.csv", rows, "%g", ",", header="a,b,c,d,kind", comments="")
+    result = dxonnx.diff([model, shutil.copy(model, "copy.onnx")], "x.csv", labels="kind")
+    assert result.passed and not diff.opening(result).steps
+
+
 def test_an_example_of_amounts_gives_each_models_own():
     protos, options = example("regression")
     models = [builders.saved(proto, f"m{index}.onnx") for index, proto in enumerate(protos)]

@@ -124,10 +124,11 @@ def test_a_good_copy_needs_no_repair(cli, miscalibrated):
 def test_nothing_is_written_where_the_limit_allows_no_repair(cli):
     copy = copies.quantized(with_outliers(2, 4), "int8.onnx", "QDQ", SEEDS)
     np.save("seeds.npy", SEEDS)
-    shown = cli("repair", "float.onnx", copy, "--seeds", "seeds.npy", "-o", "fixed.onnx", "--max-nodes", 1, code=1).out
+    job = ["float.onnx", copy, "--seeds", "seeds.npy", "-o", "fixed.onnx", "--rng-seed", 1]
+    shown = cli("repair", *job, "--max-nodes", 1, code=1).out
     assert "No repair was found for int8.onnx with at most 1 node in float" in shown
     assert not Path("fixed.onnx").exists()
-    again = "repair float.onnx int8.onnx --seeds seeds.npy --out fixed.onnx --max-nodes 2"
+    again = "repair float.onnx int8.onnx --seeds seeds.npy --out fixed.onnx --rng-seed 1 --max-nodes 2"
     assert f"allow more nodes in float:\n  dxonnx {again}\n" in shown and "Repaired" in cli(*again.split()).out
 
 

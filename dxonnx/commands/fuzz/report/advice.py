@@ -113,7 +113,8 @@ def next_steps(run: RunData, blame: Blame) -> Iterator[Step]:
     """Yields what to do next, each with its command where there is one."""
     info = run.info
     if info.unfinished and run.folder:
-        yield Step("To finish the run, give the same command again with:", command("--out", run.folder, "--resume"))
+        resume = command("--out", run.folder, "--resume")
+        yield Step("To finish the run, give the same command again, without any --overwrite and with:", resume)
     elif info.totals.searched_seeds and not info.totals.findings and not only_tries_columns(info):
         yield Step(_how_to_look_further(run))
     if not (run.folder and run.findings):
@@ -134,12 +135,16 @@ def next_steps(run: RunData, blame: Blame) -> Iterator[Step]:
 
 
 def _audit_step(info: RunInfo) -> Iterator[Step]:
-    """Offers an audit of the second of two models against the first, or of each of more against the others."""
+    """Offers an audit of the second of two models against the first, or of each of more against the others.
+
+    The constraints stay, since they say which of a table's features a trigger may set.
+    """
     first, *others = info.models
+    keep = ["--constraint"]
     if others[1:]:
-        if audit := follow_up(info, "audit", info.models):
+        if audit := follow_up(info, "audit", info.models, keep=keep):
             yield Step("To tell a defect from a mere difference:", audit)
-    elif audit := follow_up(info, "audit", others, "--against", model_argument(first)):
+    elif audit := follow_up(info, "audit", others, "--against", model_argument(first), keep=keep):
         yield Step(f"To tell a defect from a mere difference, if you trust {first.name}:", audit)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from dxonnx.errors import ConfigError
 from dxonnx.inputs.form import Array
-from dxonnx.text import read_text
+from dxonnx.text import TextDecoder, read_bytes
 
 MOST_CASES = 100_000
 """Of a formula's disjunctive normal form, which can be exponentially longer than the formula."""
@@ -99,9 +99,12 @@ class _Form(list["_Form | str"]):
 
 def read_specification(path: Path) -> Specification:
     """Reads a file. Raises `ConfigError` with the line of any fault."""
-    text = read_text(path, ConfigError)
+    data = read_bytes(path, ConfigError)
+    text = TextDecoder(ConfigError).decode(data, path)
+    # A file may be gzipped, and its hash is that of the file. A pipe can be read only once.
+    sha256 = hashlib.sha256(path.read_bytes() if path.is_file() else data).hexdigest()
     try:
-        return _Reader().read(_forms(text), hashlib.sha256(path.read_bytes()).hexdigest())
+        return _Reader().read(_forms(text), sha256)
     except _Fault as fault:
         raise ConfigError(f"{path} {fault}.", _REMEDY) from None
 

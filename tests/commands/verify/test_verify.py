@@ -1,7 +1,9 @@
 """`verify`: reading VNN-LIB, and its three answers."""
 
 import gzip
+import hashlib
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -174,3 +176,13 @@ def test_a_window_that_onnxruntime_places_otherwise_is_not_proved():
     box = "".join(f"(declare-const X_{index} Real) (assert (<= -1 X_{index} 1))" for index in range(4))
     text = f"{box} (declare-const Y_0 Real) (assert (<= X_0 0)) (assert (>= Y_0 0.01))"
     assert dxonnx.verify(model, written(text)).result != "unsat"
+
+
+def test_a_property_from_a_pipe_has_its_own_hash():
+    text = b"(declare-const X_0 Real) (declare-const Y_0 Real) (assert (>= X_0 0)) (assert (<= X_0 1))"
+    text += b"(assert (>= Y_0 1))"
+    reading, writing = os.pipe()
+    os.write(writing, text)
+    os.close(writing)
+    with open(reading, "rb"):
+        assert read_specification(Path(f"/dev/fd/{reading}")).sha256 == hashlib.sha256(text).hexdigest()

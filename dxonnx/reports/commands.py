@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from dxonnx.model_files.options import DEFAULT_RUNTIME
@@ -14,15 +13,6 @@ from dxonnx.runtimes import is_installed
 
 _READING_FLAGS = ("--config", "--tokenizer", "--chat", "--task", "--op-library")
 _NEW_MODEL = "NEW.onnx"
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How a command read its seeds, for a result that has no `ResultHeader` to say so."""
-
-    source: str
-    flags: list[list[str]] | None
-    tasks: Sequence[TaskInfo]
 
 
 def command(*words: str | Path) -> str:
@@ -66,7 +56,7 @@ def _replay_call(run: RunData, arguments: str) -> str:
 
 
 def follow_up(
-    result: RunInfo | ResultHeader | Reading,
+    result: RunInfo | ResultHeader,
     name: str,
     models: Sequence[ModelRecord],
     *flags: str | Path,
@@ -81,8 +71,18 @@ def follow_up(
     on_disk = all(path and os.path.exists(path) for path in (seeds, *(model.path for model in models)))
     if result.flags is None or _needs_python(result.tasks, models) or not on_disk:
         return None
-    kept = [word for given in result.flags if given[0] in (*_READING_FLAGS, *keep) for word in given]
+    kept = flag_words(result, (*_READING_FLAGS, *keep))
     return command("dxonnx", name, *map(model_argument, models), "--seeds", _typed(seeds), *kept, *flags)
+
+
+def given_flags(result: ResultHeader) -> set[str]:
+    """Names the flags that a result records, for a command that is to keep them all."""
+    return {flag for flag, *_ in result.flags or ()}
+
+
+def flag_words(result: RunInfo | ResultHeader, names: Collection[str]) -> list[str]:
+    """Gives a result's flags of these names, each followed by its value."""
+    return [word for given in result.flags or () if given[0] in names for word in given]
 
 
 def _typed(path: str) -> Path:

@@ -96,17 +96,20 @@ def test_a_sweeps_headline_is_the_figure_in_its_first_table(cli, lenets, digit_f
         assert shown.startswith(f"Under fog: at severity 5, lenet1.onnx changes its answer on {share} of 30 seeds.")
 
 
-def test_a_page_without_a_header_of_its_own_still_names_its_files(lenets, digit_folder):
-    dxonnx.coverage(lenets[:1], digit_folder, limit=10, out="coverage")
+def test_the_page_and_the_json_of_coverage_name_its_files(lenets, digit_folder):
+    result = dxonnx.coverage(lenets[:1], digit_folder, limit=10, out="coverage").to_json()
+    assert (result["models"][0]["path"], result["seeds"], result["available_seeds"]) == (str(lenets[0]), 10, 30)
     text = page("coverage/report.html")
     assert hashlib.sha256(lenets[0].read_bytes()).hexdigest() in text and " UTC</time>" in text
     assert f"Read 10 seeds, of 30, from {digit_folder}." in text
 
 
 def test_coverage_offers_a_search_by_the_same_measure(cli, lenets, digit_folder):
-    flags = ["--limit", "4", "--neuron-threshold", "0.75"]
+    flags = ["--limit", "4", "--neuron-threshold", "0.75", "--batch-size", "2", "--device", "cpu"]
     lines = cli("coverage", lenets[0], "--seeds", digit_folder, *flags).out.splitlines()
     assert lines[0].startswith("Measured on 4 seeds, the coverage of lenet1.onnx by nc is ")
     _, *offered = shlex.split(lines[lines.index("To search for inputs that cover more:") + 1])
     assert offered[0] == "fuzz" and offered[4:] == [*flags, "--until-coverage", "1"]
     assert "With findings" in cli(*offered, "--steps", 2).out
+    gated = dxonnx.coverage(lenets[0], digit_folder, limit=4, neuron_threshold=0.75, min_coverage=0.99)
+    assert gated.blocks()[-1].command.endswith(" --min-coverage 0.99 --until-coverage 1")

@@ -25,6 +25,7 @@ _OUTPUT_SCALES = {
     "com.microsoft.QLinearAdd": 6,
     "com.microsoft.QLinearMul": 6,
 }
+_OF_LOGITS = ("com.microsoft.QLinearSoftmax", "com.microsoft.QLinearSigmoid")
 _PACKED_BIAS = 5
 """The index of the bias among MatMulNBits' inputs."""
 
@@ -92,7 +93,12 @@ def _with_raw_scores(node: Node) -> list[Node]:
 
 
 def split_quantizer(node: Node, types: MutableMapping[str, int]) -> list[Node]:
-    """Splits a QLinear operator into itself without its output's scale, which gives floats, and a QuantizeLinear."""
+    """Splits a QLinear operator into itself without its output's scale, which gives floats, and a QuantizeLinear.
+
+    A softmax or sigmoid stays whole, and gets its logits as a second output: most of its results round to 0.
+    """
+    if node.kind in _OF_LOGITS:
+        return [replace(node, outputs=(node.outputs[0], f"{node.outputs[0]}#logits"))]
     index = _OUTPUT_SCALES.get(node.kind)
     if index is None or not node.input(index):
         return [node]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dxonnx.converters.operators.arithmetic import unary
+from dxonnx.converters.operators.arithmetic import clip, unary
 from dxonnx.converters.operators.table import operator
 
 PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
@@ -100,7 +100,7 @@ def dropout(
 ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     **{kind: (function, ()) for kind, function in PLAIN.items()},
     "Affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
-    "Clip": (lambda x, low, high: x.clamp(low, high), ("low", "high")),
+    "Clip": (clip, ("min", "max")),
     "Elu": (elu, ("alpha",)),
     "HardSigmoid": (hard_sigmoid, ("alpha", "beta")),
     "LeakyRelu": (leaky_relu, ("alpha",)),

@@ -1,5 +1,6 @@
 """Element-wise arithmetic, comparisons and logic."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Literal
@@ -122,9 +123,19 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @operator("Clip")
 def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tensor:
-    if min is not None and max is not None and min < max and x.is_floating_point():
-        return torch.nn.functional.hardtanh(x, min, max)
-    return x if min is None and max is None else x.clamp(min, max)
+    """Holds `x` within bounds. A value on a bound keeps its gradient: black and white pixels lie exactly there."""
+    if min is None and max is None:
+        return x
+    low, high = -math.inf if min is None else min, math.inf if max is None else max
+    if not (torch.is_grad_enabled() and x.is_floating_point() and low < high):
+        return x.clamp(min, max)
+    # hardtanh has no gradient on its bounds, nor has `clamp` in every torch. So they lie just outside for autograd,
+    # which takes no note of a write through a detached alias.
+    limits = torch.finfo(x.dtype)
+    wider = (bound + side * 2 * limits.eps * (abs(bound) + 1) for side, bound in ((-1, low), (1, high)))
+    result = torch.nn.functional.hardtanh(x, *(own if abs(own) <= limits.max else own * math.inf for own in wider))
+    result.detach().clamp_(min, max)
+    return result
 
 
 def _check_integer_type(node: Node, types: Ints) -> str | None:

@@ -1,6 +1,7 @@
 """Operators that compute on quantized values: each dequantizes, computes in floats, and quantizes again.
 
 Those that a layer is made of stop at the floats: `split_quantizer` has moved their last step to a node of its own.
+The softmax and the sigmoid also give their logits, for the second output that it has added.
 """
 
 from collections.abc import Callable
@@ -155,8 +156,11 @@ def qlinear_concat(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> 
 
 
 @operator("com.microsoft.QLinearSigmoid", quantized=True)
-def qlinear_sigmoid(x: Tensor, x_scale: Tensor, x_zero: Zero, scale: Tensor, zero: Zero = None) -> Tensor:
-    return quantize(dequantize(x, x_scale, x_zero).sigmoid(), scale, zero, 0)
+def qlinear_sigmoid(
+    x: Tensor, x_scale: Tensor, x_zero: Zero, scale: Tensor, zero: Zero = None
+) -> tuple[Tensor, Tensor]:
+    logits = dequantize(x, x_scale, x_zero)
+    return quantize(logits.sigmoid(), scale, zero, 0), logits
 
 
 @operator("com.microsoft.QLinearLeakyRelu", quantized=True)
@@ -169,9 +173,10 @@ def qlinear_leaky_relu(
 @operator("com.microsoft.QLinearSoftmax", quantized=True)
 def qlinear_softmax(
     x: Tensor, x_scale: Tensor, x_zero: Zero, scale: Tensor, zero: Zero = None, *, axis: int = -1, opset: int
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     """Here `opset` is the node's own attribute, which names the version of Softmax."""
-    return quantize(softmax(dequantize(x, x_scale, x_zero), axis=axis, opset=opset), scale, zero, 0)
+    logits = dequantize(x, x_scale, x_zero)
+    return quantize(softmax(logits, axis=axis, opset=opset), scale, zero, 0), logits
 
 
 @operator("com.microsoft.QLinearGlobalAveragePool", quantized=True)

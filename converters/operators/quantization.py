@@ -5,6 +5,7 @@ import torch
 from onnx import TensorProto as Type
 from torch import Tensor
 
+from dxonnx.converters.operators.arithmetic import clip
 from dxonnx.converters.operators.casts import NARROW_FLOATS, round_to_float
 from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
 from dxonnx.converters.operators.table import Ints, operator
@@ -26,7 +27,7 @@ def quantize(x: Tensor, scale: Tensor, zero: Tensor | None, element_type: int) -
         steps = steps.clone()
     # Rounding through a detached alias is hidden from autograd, which makes it straight-through.
     steps.detach().round_()
-    return (steps if zero is None else steps + zero).clamp(*integer_range(element_type))
+    return clip(steps if zero is None else steps.add_(zero), *integer_range(element_type))
 
 
 def centre(x: Tensor, zero: Tensor | None) -> Tensor:

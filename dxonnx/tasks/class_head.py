@@ -173,10 +173,14 @@ def score_source(graph: Graph, output: str, kind: str) -> tuple[str, str]:
         first, second = map(last_step, node.inputs)
         if first and first.op_type == "Sub" and second and second.op_type == "Sigmoid":
             return second.inputs[0], "logit"
-    if (node.op_type, kind) in (("Softmax", "probs"), ("LogSoftmax", "log_probs")):
-        return node.inputs[0], "logits"
-    if (node.op_type, kind) == ("Sigmoid", "sigmoid"):
-        return node.inputs[0], "logit"
+    ending, before = node.op_type, node.input(0)
+    if ending.startswith("QLinear") and node.outputs[1:]:
+        # The converter has given it its logits as a second output.
+        ending, before = ending.removeprefix("QLinear"), node.outputs[1]
+    if (ending, kind) in (("Softmax", "probs"), ("LogSoftmax", "log_probs")):
+        return before, "logits"
+    if (ending, kind) == ("Sigmoid", "sigmoid"):
+        return before, "logit"
     return output, kind
 
 

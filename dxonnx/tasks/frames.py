@@ -40,6 +40,7 @@ NO_CLASS = -1
 SURE = 30.0
 """In logits. No class counts as further behind than this."""
 _SUM_ROUNDING = 0.02
+_KEEPING_THE_SHAPE = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
 _LEAST_PROBABILITY = 1e-30
 _MOST_RIVALS = 8
 _WIDE_MARGIN = 0.1
@@ -145,7 +146,8 @@ class FrameHead(Head):
         import torch
 
         source, kind = score_source(graph, output, self.kind)
-        if output not in graph.producers or source not in graph.producers[output].inputs:
+        last = graph.producers.get(graph.source(output, _KEEPING_THE_SHAPE))
+        if last is None or source not in (*last.inputs, *last.outputs):
             source, kind = output, self.kind
 
         def scores(values: Tensor) -> Tensor:

@@ -37,6 +37,8 @@ _QUANTIZED_TOLERANCE = 0.35
 
 _COMPILE_COST = 32 * _CALL_COST
 """What it costs to compile a model's convolutions for a new batch size on a CPU: dozens of small inputs."""
+_FEWEST_PADDED = 4
+"""Fewer rows run on kernels that round differently, so padding would make their scores depend on earlier batches."""
 
 
 class _BatchSizes:
@@ -48,9 +50,9 @@ class _BatchSizes:
 
     def spare_rows(self, rows: int, cost: int) -> int:
         """Gives how many rows to add to a batch, where each costs so many multiplications."""
-        # torch keeps only so many compiled kernels, and runs a single row on others that round differently.
+        # torch keeps only so many compiled kernels.
         own = rows if rows <= 8 else rows + -rows % (8 if rows < 64 else 16)
-        size = min((size for size in self._compiled if size >= own > 1), default=own)
+        size = min((size for size in self._compiled if size >= own >= _FEWEST_PADDED), default=own)
         self._wasted[own] += (size - own) * max(cost, _CALL_COST)
         size = size if self._wasted[own] < _COMPILE_COST else own
         self._compiled.add(size)

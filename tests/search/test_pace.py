@@ -22,9 +22,9 @@ def test_a_batch_is_padded_to_a_compiled_size_until_its_own_has_paid_for_itself(
     sizes = []
     run = model.form.run
     monkeypatch.setattr(model.form, "run", lambda x, *rest: sizes.append(len(x)) or run(x, *rest))
-    for rows in (6, 6, 6, 6, 6, 5, 1):
+    for rows in (6, 6, 6, 6, 6, 5, 3, 1):
         torch.testing.assert_close(model.scores(x[:rows], {}), whole[:rows], atol=1e-4, rtol=0)
-    assert sizes == [16, 16, 16, 6, 6, 6, 1]
+    assert sizes == [16, 16, 16, 6, 6, 6, 3, 1]
 
 
 @pytest.mark.parametrize("users_own", [False, True])

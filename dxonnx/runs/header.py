@@ -1,4 +1,4 @@
-"""The records that the results of `diff`, `sweep` and `audit` share."""
+"""The records that the results of `diff`, `repair`, `audit`, `sweep` and `coverage` share."""
 
 from typing import Literal
 
@@ -19,13 +19,13 @@ class PaddingEffect(Record):
 
 
 class DiffModel(ModelRecord):
-    """A model that `diff`, `sweep` or `audit` compared."""
+    """A model that a result is about."""
 
     padding: PaddingEffect | None = None
 
 
 class ResultHeader(Record):
-    """What the JSON of `diff`, `sweep` and `audit` opens with."""
+    """What a result's JSON opens with."""
 
     format: int = 1
     created: str

@@ -66,7 +66,7 @@ def _limit_rows(family, kinds):
     from dxonnx.tasks.divergence import TokenLoss
 
     models = [model(family, kind) for kind in ("fp32", *kinds)]
-    pipeline = DiffPipeline(Sources(models, paragraphs(PARAGRAPHS)), Config(), GivenLimits(TokenLoss.limit), None)
+    pipeline = DiffPipeline.open(Sources(models, paragraphs(PARAGRAPHS)), Config(), GivenLimits(TokenLoss.limit), None)
     rows = []
     for kind, copy, (comparison,) in zip(kinds, pipeline.run().copies, pipeline.comparisons.values(), strict=True):
         found, output = comparison.positions.found, copy.outputs[0]

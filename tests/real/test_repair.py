@@ -45,7 +45,7 @@ def test_any_block_can_go_back_to_float_without_harm(data, original, copy, count
     # The zoo's copy was calibrated on grey levels.
     seeds = np.load(data / "mnist/mnist.npz")["x_test"][:32] if "mnist" in copy else "random:32"
     config = load_config({"models": {"default": {"divide": 1}}} if "mnist" in copy else None)
-    diff = DiffPipeline(Sources(models=models, seeds=seeds), config, GivenLimits(tolerance=1), None)
+    diff = DiffPipeline.open(Sources(models=models, seeds=seeds), config, GivenLimits(tolerance=1), None)
     pairing = Pairing(*diff.model_set.models, diff.seeds, [], lambda: None)
     trials = partial(Trials(diff, diff.model_set.models[1], diff.rows, true_halves=False).of_plan, pairing)
     blocks = frozenset(pairing.blocks)

@@ -143,7 +143,7 @@ class ExportCheck:
         return len(seeds)
 
     def _diff(self, seeds: SeedSource, on_event: Listener, is_random: bool = False) -> CheckedSeeds:
-        pipeline = DiffPipeline(Sources(self._files, seeds), Config(), self._limits, on_event)
+        pipeline = DiffPipeline.open(Sources(self._files, seeds), Config(), self._limits, on_event)
         pipeline.model_set.models[1].adapter.alter_feed = self._note_batch_size
         return CheckedSeeds(pipeline, pipeline.run(), is_random)
 

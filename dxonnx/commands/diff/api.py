@@ -55,7 +55,7 @@ def diff(
         sources = Sources(models=models, seeds=seeds, labels=labels, limit=limit)
         settings = command_config(config, on_event, tokenizer=tokenizer, chat=chat, task=task)
         limits = GivenLimits(max_loss, tolerance, min_agreement, allow_narrower)
-        pipeline = DiffPipeline(sources, settings, limits, on_event)
+        pipeline = DiffPipeline.open(sources, settings, limits, on_event)
         result = pipeline.run()
         seconds = CAUSE_SECONDS if cause_time is None else cause_time
         started = time.perf_counter()

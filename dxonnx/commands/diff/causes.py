@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from copy import copy as shallow_copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -20,11 +21,9 @@ from dxonnx.commands.diff.overflow import hides_overflows
 from dxonnx.commands.diff.records import CopyDiff
 from dxonnx.commands.diff.steps import DiffPipeline
 from dxonnx.commands.diff.trials import Trials
-from dxonnx.config import Config
 from dxonnx.errors import DxonnxError, ModelError
-from dxonnx.events import Listener, Progress, ignore
+from dxonnx.events import EventLog, Listener, Progress, ignore
 from dxonnx.inputs.form import Array
-from dxonnx.inputs.seeds import Seeds
 from dxonnx.model_files.file import ModelFile
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
@@ -32,7 +31,7 @@ from dxonnx.runs.records import Cause
 from dxonnx.runtimes.base import Runtime
 from dxonnx.runtimes.onnx_runtime import LEVELS, OnnxRuntime
 from dxonnx.runtimes.passes import PASSES
-from dxonnx.session import Sources
+from dxonnx.session import Session
 from dxonnx.text import counted, reason, some
 
 CAUSE_SECONDS = 25.0
@@ -176,13 +175,22 @@ def with_causes(
     return explained, files
 
 
-def causes_between(model_set: ModelSet, seeds: Seeds, on_event: Listener) -> list[Cause]:
-    """Gives what `diff` confirms for two models of another command, on some of its seeds. The coarser is the copy."""
-    models = model_set.models[:: -1 if model_set.models[0].file.is_coarser_than(model_set.models[1].file) else 1]
-    sample = seeds.subset(model_set.sample_rows)
-    sources = Sources([model.file for model in models], sample, settings=[model.settings for model in models])
+def causes_between(session: Session, on_event: Listener) -> list[Cause]:
+    """Gives what `diff` confirms for two models of another command, on its sample. The coarser is the copy."""
+    model_set = session.model_set
+    order = slice(None, None, -1 if session.files[0].is_coarser_than(session.files[1]) else 1)
+    models = [shallow_copy(model) for model in model_set.models[order]]
+    for model in models:
+        # What was worked out counts as stated, so that logits beside probabilities are no fault here.
+        model.given = model.settings
+    rows = model_set.sample_rows
+    labels = None if model_set.labels is None else model_set.labels[rows]
+    scores, outputs = model_set.sample_scores[:, order], model_set.sample_outputs[order]
+    on_sample = ModelSet(models, model_set.task, labels, scores, outputs, np.arange(len(rows)))
     try:
-        diff = DiffPipeline(sources, Config(oracle=model_set.task.settings()), GivenLimits(), None)
+        diff = DiffPipeline(
+            Session(session.config, session.seeds.subset(rows), on_sample), GivenLimits(), EventLog(None)
+        )
         return with_causes(diff, diff.run().copies, CAUSE_SECONDS, on_event)[0][0].causes
     except DxonnxError:
         # Two models may be fit for a search, and yet not be an original and its copy.

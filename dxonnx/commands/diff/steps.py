@@ -81,13 +81,11 @@ class _DiffSources(Sources):
 class DiffPipeline:
     """Compares an original with its copies on the distinct seeds, and gives each its verdict."""
 
-    def __init__(self, sources: Sources, config: Config, limits: GivenLimits, on_event: Listener | None) -> None:
+    def __init__(self, session: Session, limits: GivenLimits, events: EventLog) -> None:
         self._limits = limits
-        self._has_random_seeds = bool(count_asked_for(sources.seeds))
-        self._events = EventLog(on_event)
+        self._has_random_seeds = False
+        self._events = events
         self._started = time.perf_counter()
-        relation = Copies(lossy=limits != GivenLimits(allow_narrower=limits.allow_narrower))
-        session = Session.open(_DiffSources(**vars(sources)), config, self._events, relation)
         self.seeds, model_set = session.seeds, session.model_set
         self._refusals = {model_set.models[index]: text for index, text in session.refusals.items()}
         self.rows = self.seeds.distinct()
@@ -95,6 +93,17 @@ class DiffPipeline:
             self._events(Note(f"{repeats:,} of the seeds repeat others, and count once."))
         self._exhaustive = covers_every_input(model_set.models[0], self.seeds, self.rows)
         self._reset_comparisons(model_set)
+
+    @classmethod
+    def open(cls, sources: Sources, config: Config, limits: GivenLimits, on_event: Listener | None) -> Self:
+        """Loads the original, its copies and the seeds."""
+        started = time.perf_counter()
+        events = EventLog(on_event)
+        relation = Copies(lossy=limits != GivenLimits(allow_narrower=limits.allow_narrower))
+        diff = cls(Session.open(_DiffSources(**vars(sources)), config, events, relation), limits, events)
+        diff._started = started
+        diff._has_random_seeds = bool(count_asked_for(sources.seeds))
+        return diff
 
     def with_models(self, original: Model, copy: Model) -> Self:
         """Gives a new diff on the same seeds, for the original and the first copy or edits of them, with no events."""

@@ -202,7 +202,7 @@ class FuzzPipeline:
         # A run with a limit on its time has none left, and a shard's would be lost in the merge.
         has_time = not (run.info.section("search").get("max_time") or run.info.shard or run.info.cut_short)
         if has_time and run.info.layer_drift and any(finding.origin == "seed" for finding in run.findings):
-            run.info.causes = causes_between(prepared.context.model_set, prepared.context.seeds, self._events)
+            run.info.causes = causes_between(prepared.torch_set.session, self._events)
 
     def _save(self, run: RunData) -> None:
         add_up(run.info, run.logs)

@@ -90,7 +90,7 @@ class RepairPipeline:
         self._rng_seed = rng_seed
         self._events = EventLog(on_event)
         self._started = time.perf_counter()
-        self._diff = DiffPipeline(sources, config, limits, self._events)
+        self._diff = DiffPipeline.open(sources, config, limits, self._events)
         self._original, self._copy = self._diff.model_set.models
         self._seeds = self._diff.seeds
         self._faults: list[GateResult] = []

@@ -11,7 +11,9 @@ from dxonnx.gates.vocabulary import vocabulary_doubts
 from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
-from dxonnx.models.scales.trials import rival_scale
+from dxonnx.models.scales.conventions import RAW, conventions
+from dxonnx.models.scales.ratings import cohens_kappa
+from dxonnx.models.scales.trials import likely_scales, rival_scale, top_answers
 from dxonnx.models.symptoms import contradicts_own_label, is_constant, unlike_scores
 from dxonnx.runs.records import GateResult, ModelInfo, RunInfo
 from dxonnx.text import some
@@ -20,6 +22,8 @@ _SCALE = ("divide", "mean", "std", "channels")
 STATE_THE_SCALE = "Write each model's `divide`, `mean` and `std` in the config"
 _LOPSIDED = 0.75
 """Where one label has more of the seeds than this, a sound model may put nearly all of them in that class."""
+_STILL_WORKS = 0.5
+"""A model that keeps this share of its answers at another scale, beyond chance, works at that one too."""
 
 
 def unless_doubted(results: Sequence[GateResult], doubts: Sequence[str]) -> list[GateResult]:
@@ -42,6 +46,7 @@ def workload_doubts(seeds: Seeds, model_set: ModelSet, guesses: bool = True) -> 
         *seed_doubts(seeds),
         *dict.fromkeys(unknown),
         *scale_doubts(models),
+        *(doubt for model in models for doubt in raw_scale_doubts(model, seeds, model_set)),
         *_model_doubts(seeds, model_set, guesses),
     ]
 
@@ -57,6 +62,23 @@ def scale_doubts(models: Sequence[Model | ModelInfo]) -> Iterator[str]:
         if model.scale_choice == "apart":
             apart = f"{model.name} has the layers of an earlier model, and works only at another scale"
             yield f"{apart}. {STATE_THE_SCALE}"
+
+
+def raw_scale_doubts(model: Model, seeds: Seeds, model_set: ModelSet) -> Iterator[str]:
+    """Yields a doubt where dxonnx chose raw pixels for a classifier that works at a smaller scale, with other answers.
+
+    Pixels 255 times too large drown a broken bias, so the labels and the other models favour them for a faulty model.
+    """
+    task = model_set.task
+    usual = conventions(model.rescaled({}).adapter, task.class_count) if model.scale_choice else {}
+    if not task.class_count or model.settings.model_dump(include={*_SCALE[:3]}, exclude_none=True) != usual.get(RAW):
+        return
+    sample = seeds.batch(model_set.sample_rows)
+    likely = likely_scales(model, usual, sample, task)[0]
+    raw, scaled = (top_answers(each, sample, task) for each in (model, model.rescaled(usual[likely])))
+    if (raw != scaled).any() and cohens_kappa(raw, scaled, task.class_count) >= _STILL_WORKS:
+        chosen = f"dxonnx chose to feed {model.name} {RAW}, which can hide a fault"
+        yield f"{chosen}: it also works at {likely}, with other answers. {STATE_THE_SCALE}"
 
 
 def baseline_scale_doubts(info: RunInfo, baseline: RunInfo) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -233,3 +234,31 @@ def test_findings_are_not_fixed_by_a_model_that_only_hides_them(cli, new):
     constant = LAYERS[0], (0 * LAYERS[1][0], np.array([1.0, 0, 0]))
     model = scaled(1e-5, path="new.onnx") if new == "tiny" else builders.dense(*constant, path="new.onnx")
     assert cli("replay", "run", model, "--expect", "fixed", "--json", code=2).json["doubts"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "audit broken.onnx --against SOUND --kind class --no-robustness",
+        "fuzz broken.onnx SOUND --steps 1 --constraint lighting --max-seed-rate 0",
+        "sweep broken.onnx SOUND --condition jpeg --max-severity 1 --min-agreement 0.95",
+        "diff broken.onnx SOUND",
+    ],
+    ids=lambda command: command.split()[0],
+)
+def test_a_lost_class_is_not_hidden_by_raw_pixels_that_drown_its_bias(cli, lenets, digits, command):
+    def without_nines(_, array):
+        return array - 40 * (np.arange(10) == 9) if array.shape == (10,) else array
+
+    builders.with_weights(lenets[2], without_nines, "broken.onnx")
+    images = np.concatenate([np.roll(digits[0], shift, axis) for shift in (-1, 1) for axis in (1, 2)])
+    np.savez("seeds.npz", x=images, y=np.tile(digits[1], 4))
+    words = [lenets[2] if word == "SOUND" else word for word in command.split()]
+    assert "0 to 255, which can hide a fault" in " ".join(cli(*words, "--seeds", "seeds.npz", code=2).out.split())
+
+
+def test_a_model_that_takes_raw_pixels_passes_at_them(lenets, digits):
+    first = next(each.input[1] for each in onnx.load(lenets[2]).graph.node if each.op_type == "Conv")
+    raw = builders.with_weights(lenets[2], lambda name, array: array / 255 if name == first else array, "raw.onnx")
+    run = dxonnx.fuzz(raw, digits, constraints="lighting", steps=1, max_rate=1)
+    assert run.info.models[0].preprocessing["divide"] == 1 and run.passed

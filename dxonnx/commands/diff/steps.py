@@ -24,7 +24,7 @@ from dxonnx.config import Config
 from dxonnx.config.settings import ModelSettings
 from dxonnx.errors import ConfigError
 from dxonnx.events import Caution, EventLog, Listener, Note, Progress
-from dxonnx.gates.doubts import STATE_THE_SCALE, seed_doubts
+from dxonnx.gates.doubts import STATE_THE_SCALE, raw_scale_doubts, seed_doubts
 from dxonnx.gates.results import outcome
 from dxonnx.gates.vocabulary import vocabulary_doubts
 from dxonnx.inputs.form import Array
@@ -286,6 +286,7 @@ class DiffPipeline:
 
     def _doubts(self, copy: Model, limits: Limits, outputs: Sequence[OutputDiff]) -> Iterator[str]:
         yield from seed_doubts(self.seeds)
+        yield from raw_scale_doubts(self._original, self.seeds, self.model_set)
         yield from vocabulary_doubts([self._original, copy], self.seeds, self.rows)
         if not self._exhaustive:
             yield from self.method.doubts(self.comparisons[copy], len(self.rows))

@@ -54,7 +54,7 @@ def judge_gates(run: RunData, gates: GateSettings) -> list[GateResult]:
     baseline = None if gates.baseline is None else read_run(gates.baseline)
     if baseline:
         check_comparable(info, baseline)
-        doubts += baseline_scale_doubts(info, baseline.info)
+        doubts[:0] = baseline_scale_doubts(info, baseline.info)
         doubts += [f"in the baseline, {doubt}" for doubt in baseline.info.doubts]
     results = _results(run, gates, baseline)
     if distinct := _without_repeats(run):

@@ -26,6 +26,10 @@ def found(run):
     return {finding.seed_index for finding in run.findings}
 
 
+def nudged(images):
+    return np.concatenate([np.roll(images, shift, axis) for shift in (-1, 1) for axis in (1, 2)])
+
+
 def only_gate(run, outcome):
     assert run.outcome == outcome, run.info.gates
     (gate,) = run.info.gates
@@ -251,8 +255,7 @@ def test_a_lost_class_is_not_hidden_by_raw_pixels_that_drown_its_bias(cli, lenet
         return array - 40 * (np.arange(10) == 9) if array.shape == (10,) else array
 
     builders.with_weights(lenets[2], without_nines, "broken.onnx")
-    images = np.concatenate([np.roll(digits[0], shift, axis) for shift in (-1, 1) for axis in (1, 2)])
-    np.savez("seeds.npz", x=images, y=np.tile(digits[1], 4))
+    np.savez("seeds.npz", x=nudged(digits[0]), y=np.tile(digits[1], 4))
     words = [lenets[2] if word == "SOUND" else word for word in command.split()]
     assert "0 to 255, which can hide a fault" in " ".join(cli(*words, "--seeds", "seeds.npz", code=2).out.split())
 
@@ -262,3 +265,13 @@ def test_a_model_that_takes_raw_pixels_passes_at_them(lenets, digits):
     raw = builders.with_weights(lenets[2], lambda name, array: array / 255 if name == first else array, "raw.onnx")
     run = dxonnx.fuzz(raw, digits, constraints="lighting", steps=1, max_rate=1)
     assert run.info.models[0].preprocessing["divide"] == 1 and run.passed
+
+
+@pytest.mark.parametrize(("shift", "outcome"), [(0, "passed"), (1, "could not tell")])
+def test_labels_that_fit_no_model_pass_no_gate_on_accuracy(lenets, digits, shift, outcome):
+    pair = [lenets[2], builders.with_weights(lenets[2], lambda _, array: array, "same.onnx")]
+    seeds = nudged(digits[0]), (np.tile(digits[1], 4) + shift * np.arange(120)) % 10
+    options = {"constraints": "lighting", "steps": 1, "config": {"models": {"default": {"divide": 255}}}}
+    only_gate(dxonnx.fuzz(pair, seeds, max_accuracy_drop=0.02, out="old", **options), outcome)
+    gates = dxonnx.fuzz(pair, seeds, baseline="old", **options).info.gates
+    assert {"better than a guess" in gate.detail for gate in gates if "error rate" in gate.name} == {bool(shift)}

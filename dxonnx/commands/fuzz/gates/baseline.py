@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
-from dxonnx.commands.fuzz.gates.limits import constraint_name, named_criteria, unsearched_doubts
+from dxonnx.commands.fuzz.gates.limits import accuracy_doubts, constraint_name, named_criteria, unsearched_doubts
 from dxonnx.config.differences import without_folders
 from dxonnx.criteria.state import LEAVES
 from dxonnx.errors import RunError
-from dxonnx.gates.doubts import label_doubts, unless_doubted
+from dxonnx.gates.doubts import unless_doubted
 from dxonnx.rates import rate
 from dxonnx.runs.records import GateResult, RunInfo
 from dxonnx.runs.run import RunData
@@ -79,7 +79,7 @@ def against_baseline(run: RunData, baseline: RunData) -> list[GateResult]:
         now, then = _wrong(run, index), _wrong(baseline, index)
         if info.totals.accuracy or baseline.info.totals.accuracy:
             result = _paired(f"error rate of {model.name}", now, then, remedy)
-            results += unless_doubted([result], label_doubts(len(now.bad), info.totals.seeds))
+            results += unless_doubted([result], accuracy_doubts(run, len(now.bad)))
     return results + _coverage(run, baseline, remedy)
 
 

@@ -116,7 +116,17 @@ def accuracy_gate(run: RunData, limit: float) -> GateResult:
         f"the drop in accuracy from {run.info.models[0].name} is {drop or 0:.2%} on {labelled:,} of {seeds:,} seeds"
     )
     result = at_most("max_accuracy_drop", figure, drop, bounds, limit, RESUME)
-    return unless_doubted([result], label_doubts(labelled, totals.seeds))[0]
+    return unless_doubted([result], accuracy_doubts(run, labelled))[0]
+
+
+def accuracy_doubts(run: RunData, labelled: int) -> list[str]:
+    """Gives the doubts on a gate that compares accuracies. By labels that fit no model, all do equally badly."""
+    doubts = label_doubts(labelled, run.info.totals.seeds)
+    bounds, classes = run.info.extent.accuracy_intervals, run.task.class_count
+    if bounds and classes and max(low for low, _ in bounds) <= 1 / classes:
+        remedy = "Check that the labels are in the models' class order, and the preprocessing, or add seeds"
+        doubts.append(f"by these labels no model is clearly better than a guess. {remedy}")
+    return doubts
 
 
 def named_criteria(info: RunInfo) -> list[str]:

@@ -107,4 +107,5 @@ def test_a_layer_is_named_where_diff_confirms_it(lenets, digits, layer):
     (cause,) = run.info.causes
     assert cause.nodes[0] == read_drift(run.storage).layers[layer].partition(":")[2]
     for page in (Page(Path("run/report.html").read_text()), rendered("run/summary.md")):
-        assert f"Cause in the copy: {cause.summary}" in page.text and "Jump" not in page.text
+        assert f"Cause in coarse.onnx, taken as a copy of lenet5.onnx: {cause.summary}" in page.text
+        assert "Jump" not in page.text

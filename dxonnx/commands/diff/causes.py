@@ -175,17 +175,16 @@ def with_causes(
     return explained, files
 
 
-def causes_between(session: Session, on_event: Listener) -> list[Cause]:
-    """Gives what `diff` confirms for two models of another command, on its sample. The coarser is the copy."""
+def causes_between(session: Session, order: list[int], on_event: Listener) -> list[Cause]:
+    """Gives what `diff` confirms for two models of another command, on its sample. `order` has the copy last."""
     model_set = session.model_set
-    order = slice(None, None, -1 if session.files[0].is_coarser_than(session.files[1]) else 1)
-    models = [shallow_copy(model) for model in model_set.models[order]]
+    models = [shallow_copy(model_set.models[index]) for index in order]
     for model in models:
         # What was worked out counts as stated, so that logits beside probabilities are no fault here.
         model.given = model.settings
     rows = model_set.sample_rows
     labels = None if model_set.labels is None else model_set.labels[rows]
-    scores, outputs = model_set.sample_scores[:, order], model_set.sample_outputs[order]
+    scores, outputs = model_set.sample_scores[:, order], [model_set.sample_outputs[index] for index in order]
     on_sample = ModelSet(models, model_set.task, labels, scores, outputs, np.arange(len(rows)))
     try:
         diff = DiffPipeline(

@@ -12,6 +12,7 @@ from dxonnx.commands.fuzz.gates.baseline import check_comparable
 from dxonnx.commands.fuzz.gates.proofs import proof_doubts
 from dxonnx.commands.fuzz.gates.verdict import check_usable, judge_gates
 from dxonnx.commands.fuzz.properties import constraints_of_properties
+from dxonnx.commands.fuzz.report.blame import original_first
 from dxonnx.commands.fuzz.report.files import write_reports
 from dxonnx.commands.fuzz.search import judged_search, search_here
 from dxonnx.commands.replay.constraints import keep_constraints
@@ -202,7 +203,8 @@ class FuzzPipeline:
         # A run with a limit on its time has none left, and a shard's would be lost in the merge.
         has_time = not (run.info.section("search").get("max_time") or run.info.shard or run.info.cut_short)
         if has_time and run.info.layer_drift and any(finding.origin == "seed" for finding in run.findings):
-            run.info.causes = causes_between(prepared.torch_set.session, self._events)
+            order = list(map(run.info.models.index, original_first(run.info)))
+            run.info.causes = causes_between(prepared.torch_set.session, order, self._events)
 
     def _save(self, run: RunData) -> None:
         add_up(run.info, run.logs)

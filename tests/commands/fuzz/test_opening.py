@@ -318,3 +318,12 @@ def test_a_search_aimed_at_one_model_does_not_make_it_the_weak_one(lenets, digit
     blame = assign_blame(run)
     assert blame.counts[1] > 20 > blame.counts[0]
     assert "lenet5" not in opening_of(run).verdict.text and "no fair comparison" in words(opening_of(run))
+
+
+def test_a_coarser_model_is_the_copy_though_it_is_named_first(lenets, digit_folder):
+    broken = builders.coarsened(lenets[2], 4, levels=1, path="broken.onnx")
+    onnx.save(convert_float_to_float16(onnx.load(broken), keep_io_types=True), "half.onnx")
+    original = shutil.copy(lenets[2], "full.onnx")
+    lead = opening_of(dxonnx.fuzz(["half.onnx", original], digit_folder, constraints="noise", steps=1, out="run"))
+    assert any(each.startswith("Cause in half.onnx, taken as a copy of full.onnx: ") for each in lead.sentences)
+    assert any((step.command or "").startswith("dxonnx diff full.onnx half.onnx ") for step in lead.steps)

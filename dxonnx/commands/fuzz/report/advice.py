@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
+from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins, original_first
 from dxonnx.commands.fuzz.report.listing import telling_findings
 from dxonnx.inputs.tables.features import UNUSED
 from dxonnx.rates import interval
@@ -124,7 +124,7 @@ def next_steps(run: RunData, blame: Blame) -> Iterator[Step]:
     if run.task.class_count in _IMAGENET_CLASSES and not run.task.class_names:
         yield Step("If the classes are ImageNet's, name them in the config: `models: {default: {labels: imagenet}}`.")
     is_a_copy = are_twins(info) or info.layer_drift
-    if is_a_copy and (diff := follow_up(info, "diff", info.models)):
+    if is_a_copy and (diff := follow_up(info, "diff", original_first(info))):
         yield Step("To judge the copy on ordinary inputs:", diff)
     if is_saturated(info) and info.task == "classification" and blame.basis is not Basis.NON_FINITE:
         yield from _audit_step(info)

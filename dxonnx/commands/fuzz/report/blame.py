@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from enum import Enum
 
 from dxonnx.rates import interval
-from dxonnx.runs.records import Finding, Prediction, RunInfo
+from dxonnx.runs.records import Finding, ModelInfo, Prediction, RunInfo
 from dxonnx.runs.run import RunData
+from dxonnx.runtimes.base import HALF_PRECISIONS
 from dxonnx.tasks.base import Task
 
 _TWINS_DRIFT = 0.25
@@ -73,6 +74,11 @@ def are_twins(info: RunInfo) -> bool:
         return False
     is_close = max((each.drift for each in info.layer_drift), default=1) < _TWINS_DRIFT
     return is_close or info.models[0].sha256 == info.models[1].sha256
+
+
+def original_first(info: RunInfo) -> list[ModelInfo]:
+    """Gives a model and its copy in the order of `diff`. The copy is the one of lower precision, or else the second."""
+    return sorted(info.models, key=lambda model: (model.precision == "int8", model.precision in HALF_PRECISIONS))
 
 
 def _basis(run: RunData) -> Basis:

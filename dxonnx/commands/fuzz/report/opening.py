@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from dxonnx.commands.fuzz.report.advice import caveats, is_saturated, next_steps
-from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins
+from dxonnx.commands.fuzz.report.blame import Basis, Blame, are_twins, original_first
 from dxonnx.commands.fuzz.report.cards import change_of
 from dxonnx.commands.fuzz.report.listing import telling_findings
 from dxonnx.commands.fuzz.report.patterns import patterns
@@ -234,7 +234,8 @@ def _change(finding: Finding, run: RunData) -> str:
 
 def _where(info: RunInfo) -> list[str]:
     """Gives the sentences on the confirmed causes of a copy's failure, if there are any."""
-    return cause_sentences("the copy", info.causes)
+    models = original_first(info)
+    return cause_sentences(f"{models[-1].name}, taken as a copy of {models[0].name}", info.causes)
 
 
 def _how_small(sizes: list[float], unit: str) -> str:

@@ -31,6 +31,8 @@ _MANY_ZEROED = 0.3
 
 def differences(pairing: Pairing, blocks: Sequence[Block], survey: Survey) -> list[str]:
     """Gives what can be read off some neighbouring blocks, the most telling first."""
+    if pairing.lossy and any(endings := pairing.endings(tensor for block in blocks for tensor in block.results)):
+        return _operators(*map(_kinds, endings))
     own, other = pairing.nodes_at_fault(blocks)
     twins = list(_twins(own, other))
     pair = pairing.values.pairs[pairing.activations[blocks[-1].results[0]].root]

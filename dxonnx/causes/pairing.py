@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import inliner, version_converter
 
-from dxonnx.causes.activations import Activation, CopyGraph
-from dxonnx.causes.layers import RELATED, WEIGHTED, kind_of, quantizer_name, weight_likeness
+from dxonnx.causes.activations import DEQUANTIZE, QUANTIZE, Activation, CopyGraph
+from dxonnx.causes.layers import MOVERS, RELATED, WEIGHTED, kind_of, quantizer_name, weight_likeness
 from dxonnx.causes.layouts import Layout
 from dxonnx.causes.matcher import Matcher, paired_names
 from dxonnx.causes.pieces import Piece
@@ -37,6 +37,8 @@ _SUSPECT_ERROR = 1e-6
 _LOSSY_SUSPECT_ERROR = 0.12
 """Rounding to eight bits leaves a layer's result a few hundredths off."""
 _MOST_LOSSY_SUSPECTS = 3
+_ENDINGS = ("Softmax", "LogSoftmax", "Sigmoid")
+"""A model is often delivered with one of these added to its output, or taken off."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +171,12 @@ class Pairing:
         """Cuts out what stands for that in the copy."""
         return Piece.cut(self.copy.graph, [self.activations[tensor].root for tensor in tensors], self.values.pairs)
 
+    def endings(self, tensors: Iterable[str]) -> tuple[list[Node], list[Node]]:
+        """Gives the node such as a Softmax with which only the copy ends these outputs, and only the original."""
+        outputs = [tensor for tensor in tensors if tensor in self.original.outputs]
+        own, other = (_ending(piece) for piece in (self.copy_piece(outputs), self.original_piece(outputs)))
+        return ([], []) if own and other else (own, other)
+
     def error_of(self, block: Block) -> float:
         """Gives how far off the copy's nodes for a block are, when they get the original's values."""
         return max(self.values.pairs[self.activations[tensor].root].error for tensor in block.results)
@@ -209,9 +217,10 @@ class Pairing:
         It leaves out those that sound blocks need too, as for a mask, and those that only convert or rescale.
         """
         sound = {x for block in self._sound(blocks) for x in (*block.named, *self.copy_piece(block.results).nodes)}
-        piece = self.copy_piece([tensor for block in blocks for tensor in block.results])
-        own = [node for node in piece.computing() if node in self.copy.nodes]
-        own = [node for node in own if node in self.counterparts.values()] or own
+        results = [tensor for block in blocks for tensor in block.results]
+        own = [node for node in self.copy_piece(results).computing() if node in self.copy.nodes]
+        if paired := [node for node in own if node in self.counterparts.values()]:
+            own = list(dict.fromkeys([*paired, *self.endings(results)[0]]))
         other = list(dict.fromkeys(node for block in blocks for node in block.named))
         return [x for x in own if x not in sound] or own, [x for x in other if x not in sound] or other
 
@@ -241,6 +250,12 @@ class Pairing:
         if compared:
             problem = f"{self.copy_name} is no copy of {original}: none of its layers has like weights."
             raise ModelError(problem, "Name the model that it was made from.")
+
+
+def _ending(piece: Piece) -> list[Node]:
+    """Gives a piece's last node that changes values, if that is one of the endings or has one fused into it."""
+    last = [node for node in piece.computing() if node.op_type not in (*MOVERS, QUANTIZE, DEQUANTIZE, "Cast")][-1:]
+    return [node for node in last if kind_of(node) in _ENDINGS or node.attributes.get("activation") in _ENDINGS]
 
 
 def check_size(files: Iterable[ModelFile]) -> None:

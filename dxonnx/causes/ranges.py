@@ -90,7 +90,8 @@ def survey(pairing: Pairing, original: Model, seeds: Seeds, on_event: Listener) 
 def _watched(pairing: Pairing) -> Iterator[tuple[str, Quantizer | str]]:
     """Yields the original's tensors, each with what it counts towards: a quantizer, or itself if held in halves."""
     for tensor, activation in pairing.activations.items():
-        if pairing.types[tensor].is_float:
+        # A range for probabilities says nothing of logits, nor the reverse.
+        if pairing.types[tensor].is_float and not any(pairing.endings([tensor])):
             quantizers = dict.fromkeys(pairing.quantizers.get(name) for name in activation.forms)
             yield from ((tensor, each) for each in quantizers if each and each.steps)
             if pairing.halves_of(tensor):

@@ -233,3 +233,17 @@ def test_it_needs_no_torch():
     found = "dxonnx.diff(['a.onnx', 'b.onnx'], 'random:8', out='out').copies[0].causes[0].nodes"
     script = f"import sys, dxonnx; print({found}, 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "['OUTER'] False\n"
+
+
+@pytest.mark.parametrize("style", ["QDQ", "QOperator"])
+@pytest.mark.parametrize(
+    ("endings", "clause"),
+    [((None, "Softmax"), "the original has no such Softmax"), (("Softmax", None), "it lacks the original's Softmax")],
+)
+def test_a_quantized_copy_with_another_ending_is_not_said_to_have_a_wrong_range(style, endings, clause):
+    *layers, (weights, bias) = builders.random_layers(12, 24, 24, 5)
+    layers.append((weights, bias + 2))
+    original, source = (builders.dense(*layers, ending=each, path=f"{each}.onnx") for each in endings)
+    copy = copies.quantized(source, "int8.onnx", style, ROWS)
+    (cause,) = dxonnx.diff([original, copy], ROWS, task="classification").copies[0].causes
+    assert cause.summary.endswith(f": {clause}.")

@@ -71,8 +71,7 @@ def verdict(result: Repair) -> Verdict:
         within = f"with at most {counted(result.max_nodes or 0, 'node')} in float"
         return Verdict(f"No repair was found for {copy} {within}. Nothing was written.", False)
     if result.outcome == "could not tell":
-        held_out = counted(result.held_out_seeds, "held-out seed")
-        unsure = f"a repair of {copy} holds, but {held_out} can't show that it passes `diff`"
+        unsure = f"a repair of {copy} holds, but `diff` can't tell that it passes"
         return Verdict(f"Could not tell: {unsure}. Nothing was written.", False)
     return Verdict(f"Repaired: {result.path or result.after.name} passes `diff`, with {_changes(result)}.", True)
 
@@ -154,8 +153,8 @@ def opening(result: Repair) -> Opening:
     if result.nodes or result.ranges:
         sentences += _reasons(result.after, result.failed_gates, "The best attempt")
         sentences.append(f"The best attempt has {_changes(result)}. --json lists them.")
-    step = _retry_step(result) if result.outcome == "not found" else Step("Add seeds, or ask for less with --max-loss.")
-    return Opening(verdict(result), sentences, steps=[step])
+    # A gate that could not tell has said what would settle it, which is not always more seeds.
+    return Opening(verdict(result), sentences, steps=[_retry_step(result)] if result.outcome == "not found" else [])
 
 
 def _check_step(result: Repair) -> Step:

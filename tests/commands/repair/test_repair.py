@@ -370,3 +370,9 @@ def test_the_repair_that_diff_offers_reads_seeds_through_the_users_function(cli,
     (offered,) = (line.split()[1:] for line in shown.splitlines() if line.startswith("  dxonnx repair"))
     cli(*offered)
     assert agreement(miscalibrated[0], "bad-repaired.onnx") > 0.93
+
+
+def test_more_seeds_are_not_asked_for_where_they_would_settle_nothing(cli, miscalibrated, monkeypatch):
+    monkeypatch.setattr("dxonnx.commands.diff.steps.seed_doubts", lambda _: ["the scale is a guess. State it"])
+    shown = cli("repair", *miscalibrated, "--seeds", "seeds.npy", "-o", "fixed.onnx", code=2).out
+    assert "`diff` can't tell that it passes" in shown and "State it" in shown and "Add seeds" not in shown

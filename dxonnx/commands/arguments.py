@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar, cast
 
 from dxonnx.config import Config, ConfigSource, load_config, named_constraints, override
+from dxonnx.config.kinds import CHAIN
 from dxonnx.config.messages import Origin
 from dxonnx.config.settings import ModelSettings
 from dxonnx.config.task_settings import CustomSettings, OracleSettings
+from dxonnx.constraints import CONSTRAINTS
 from dxonnx.errors import ConfigError
 from dxonnx.events import Listener
 from dxonnx.model_files.libraries import Libraries, granting
@@ -85,7 +87,7 @@ def as_flags(labels: Any = None, **given: Any) -> list[list[str]] | None:
 
     `labels` has no flag, and without it a table's column of labels would be read as a feature.
     """
-    if labels is not None:
+    if labels is not None or names_own_constraint(given.get("constraint"), given.get("config")):
         return None
     flags = []
     for name, value in given.items():
@@ -98,6 +100,19 @@ def as_flags(labels: Any = None, **given: Any) -> list[list[str]] | None:
             else:
                 return None
     return flags
+
+
+def names_own_constraint(names: Constraints, config: ConfigSource = None) -> bool:
+    """Tells whether the names or the config have a constraint that only this process has registered."""
+    own = {kind for kind, made in CONSTRAINTS.items() if not made.__module__.startswith("dxonnx.")}
+
+    def is_own(entry: Mapping[str, Any]) -> bool:
+        return any(map(is_own, entry[CHAIN])) if CHAIN in entry else not own.isdisjoint(entry)
+
+    if not own:
+        return False
+    listed = load_config(config)
+    return any(map(is_own, (*(listed.constraints or ()), *named_constraints(several(names) or (), listed))))
 
 
 def _with_tokenizers(config: Config, tokenizers: Tokenizers) -> Config:

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dxonnx.commands.arguments import Location, as_flags, command_config, grants_libraries, several
+from dxonnx.commands.arguments import (
+    Location,
+    as_flags,
+    command_config,
+    grants_libraries,
+    names_own_constraint,
+    several,
+)
 from dxonnx.commands.sweep.report import TABLE, Sweep, sweep_csv, sweep_page
 from dxonnx.commands.sweep.steps import SweepPipeline
 from dxonnx.config import ConfigSource
@@ -59,9 +66,8 @@ def sweep(
             limits=_checked_limits(kept=min_kept, agreement=min_agreement, accuracy=min_accuracy),
         )
         result = pipeline.run()
-        result.flags = as_flags(
-            labels, config=config, task=task, limit=limit, op_library=op_libraries, allow_code=allow_code
-        )
+        given = {"config": config, "task": task, "limit": limit, "op_library": op_libraries, "allow_code": allow_code}
+        result.flags = None if names_own_constraint(result.conditions) else as_flags(labels, **given)
         return result.publish(claim, lambda: {REPORT: sweep_page(result, pipeline.drawn), TABLE: sweep_csv(result)})
 
 

@@ -22,6 +22,8 @@ from dxonnx.commands.fuzz.report.listing import telling_findings
 from dxonnx.commands.fuzz.report.opening import opening
 from dxonnx.commands.fuzz.report.overview import overview
 from dxonnx.commands.sweep import report as sweep
+from dxonnx.config.kinds import SPECS
+from dxonnx.constraints import CONSTRAINTS
 from dxonnx.reports.blocks import measure
 from dxonnx.runtimes import RUNTIMES
 from dxonnx.runtimes.reference import ReferenceRuntime
@@ -327,3 +329,17 @@ def test_a_coarser_model_is_the_copy_though_it_is_named_first(lenets, digit_fold
     lead = opening_of(dxonnx.fuzz(["half.onnx", original], digit_folder, constraints="noise", steps=1, out="run"))
     assert any(each.startswith("Cause in half.onnx, taken as a copy of full.onnx: ") for each in lead.sentences)
     assert any((step.command or "").startswith("dxonnx diff full.onnx half.onnx ") for step in lead.steps)
+
+
+def test_no_command_is_offered_with_a_constraint_that_only_python_knows(monkeypatch, lenets, digit_folder):
+    for table in (CONSTRAINTS, SPECS):
+        monkeypatch.setitem(table, "mine", None)
+    dxonnx.register_constraint(type("Mine", (CONSTRAINTS["fog"],), {"kind": "mine", "__module__": __name__}))
+    Path("c.yaml").write_text("constraints: [mine]")
+
+    def offered(**options):
+        return list(_audit_step(dxonnx.fuzz(lenets[:2], digit_folder, steps=1, limit=4, **options).info))
+
+    assert offered(constraints="fog")
+    assert not offered(constraints="mine+jpeg") and not offered(constraints="fog", config="c.yaml")
+    assert not sweep.opening(dxonnx.sweep(lenets[0], digit_folder, conditions="mine", limit=4)).steps

@@ -8,6 +8,7 @@ from dxonnx.commands.arguments import (
     DeviceName,
     Location,
     Tokenizers,
+    as_flags,
     command_config,
     grants_libraries,
     several,
@@ -90,6 +91,7 @@ def compare(
         session = Session.open(Sources(models, seeds, labels, limit), settings, events, cuda=devices.cuda_verdicts)
         torch_set = load_torch_set(session, devices.gradients, events)
         result = _run_contest(torch_set, list(_pairings(contestants, settings)), repeats, mutants, events)
+        result.flags = as_flags(profile=profile, neuron_threshold=neuron_threshold)
         starts = f"The runs' random numbers start at --rng-seed {some(repeats, len(repeats))}."
         result.made_from(
             Provenance.of_models(session.model_set.models, seed_sentence(session.seeds), starts, *events.notes)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dxonnx.outputs import ReportLayout
 from dxonnx.reports.blocks import Block, Opening, Step, Table, Verdict
 from dxonnx.reports.charts import Chart, line_chart
+from dxonnx.reports.commands import command
 from dxonnx.results import RecordResult
 from dxonnx.runs.records import Record
 from dxonnx.text import amount, counted, some
@@ -130,6 +131,8 @@ class Comparison(RecordResult):
     rng_seeds: list[int]
     results: list[Contestant]
     planted: Planted | None = None
+    flags: list[list[str]] | None = None
+    """The given flags that say how a criterion is measured."""
 
     def blocks(self) -> list[Block]:
         return self.opening().blocks(self.table())
@@ -173,8 +176,11 @@ class Comparison(RecordResult):
         caveats = [f"Within the spread of the runs, it is level with {some(close, 3)}."] if close else []
         if len(self.rng_seeds) == 1:
             caveats = ["One run can't tell a lead from luck. Give --rng-seed several times."]
-        guide = f" --criterion {best.criterion} --lambda2 {best.lambda2:g}" if best.criterion else " --lambda2 0"
-        step = Step("To search that way, give `fuzz`:", f"--strategy {best.strategy}{guide}")
+        guide = ["--lambda2", "0"]
+        if best.criterion:
+            measured = (word for flag in self.flags or () for word in flag)
+            guide = ["--criterion", best.criterion, *measured, "--lambda2", f"{best.lambda2:g}"]
+        step = Step("To search that way, give `fuzz`:", command("--strategy", best.strategy, *guide))
         return Opening(verdict, self.explanation(), caveats, [step])
 
     def _ranking_figure(self, row: Contestant) -> Spread | None:

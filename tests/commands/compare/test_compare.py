@@ -1,4 +1,5 @@
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -80,3 +81,14 @@ def test_a_lone_regressor_is_mutated_too():
     result = dxonnx.compare(model, builders.rows(20, 6), mutants=10, **options)
     assert len(result.planted.faults) == 10
     assert result.results[0].faults_caught.by_size[-1][1] == pytest.approx(result.results[0].faults_caught.in_all.mean)
+
+
+def test_the_offered_flags_measure_the_criterion_as_the_comparison_did(cli):
+    models = builders.twins(6, 12, 3)
+    np.save("my rows.npy", builders.rows(20, 6))
+    options = {"strategies": "boundary", "criteria": "kmnc", "steps": 3, "rng_seeds": 0, "mutants": 0}
+    result = dxonnx.compare(models, "my rows.npy", profile="my rows.npy", neuron_threshold=0.5, **options)
+    result.results = [row for row in result.results if row.criterion]
+    (step,) = result.opening().steps
+    assert "--criterion kmnc --profile 'my rows.npy' --neuron-threshold 0.5 " in step.command
+    cli("fuzz", *models, "--seeds", "my rows.npy", "--steps", 1, *shlex.split(step.command))

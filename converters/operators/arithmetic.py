@@ -13,6 +13,16 @@ from dxonnx.converters.operators.dtypes import INTEGERS, straight_through, wrap
 from dxonnx.converters.operators.table import Ints, operator
 from dxonnx.graphs.graph import Node
 
+
+def _cut_off(x: Tensor, kept: Tensor) -> Tensor:
+    """Gives `x`, with a gradient only where `kept`.
+
+    Outside its domain, a root or a logarithm turns any gradient into NaN, even the 0 of a branch that is not taken.
+    That would wipe out the gradient of every input that the value was made from.
+    """
+    return torch.where(kept, x, x.detach()) if torch.is_grad_enabled() else x
+
+
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": torch.abs,
     "Acosh": torch.acosh,
@@ -25,15 +35,15 @@ UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Exp": torch.exp,
     "Expm1": torch.expm1,
     "IsNaN": torch.isnan,
-    "Log": torch.log,
-    "Log1p": torch.log1p,
+    "Log": lambda x: _cut_off(x, x > 0).log(),
+    "Log1p": lambda x: _cut_off(x, x > -1).log1p(),
     "Neg": torch.neg,
     "Not": torch.logical_not,
     "Reciprocal": torch.reciprocal,
     "Sign": torch.sign,
     "Sin": torch.sin,
     "Sinh": torch.sinh,
-    "Sqrt": torch.sqrt,
+    "Sqrt": lambda x: _cut_off(x, x > 0).sqrt(),
     # Exporters spell a cast to an integer, or quantisation, with these.
     "Ceil": lambda x: straight_through(x, x.ceil()),
     "Floor": lambda x: straight_through(x, x.floor()),
@@ -105,10 +115,11 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @operator("Pow")
 def power(x: Tensor, exponent: Tensor) -> Tensor:
-    if x.is_floating_point() and not exponent.ndim and exponent.is_cpu and not exponent.requires_grad:
-        # torch multiplies for a plain 2 or 3, many times faster than its general power.
-        return x.pow(exponent.item())
-    return x.pow(exponent).to(x.dtype)
+    plain = x.is_floating_point() and not exponent.ndim and exponent.is_cpu and not exponent.requires_grad
+    if not (plain and exponent.item() in (2, 3)):
+        x = _cut_off(x, (x > 0) | ((exponent % 1 == 0) & ((x < 0) | (exponent > 0))))
+    # torch multiplies for a plain 2 or 3, many times faster than its general power.
+    return x.pow(exponent.item()) if plain else x.pow(exponent).to(x.dtype)
 
 
 @operator("Mean")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dxonnx.converters.graph.batches import MISFITS, AnyBatch, Batching, baked_shape, loosen
 from dxonnx.converters.graph.program import Program, Tensors
+from dxonnx.converters.graph.rewrites import with_unrounded_probabilities
 from dxonnx.converters.operators import OPERATORS
 from dxonnx.converters.operators.dtypes import FLOATS, torch_dtype
 from dxonnx.converters.tf32 import without_tf32
@@ -80,6 +81,13 @@ class TorchGraph(nn.Module):
         other = copy.copy(self)
         other._tensors = replace(self._tensors, constants=self._tensors.constants | {name: value})
         return other
+
+    def unround_probabilities(self, outputs: Collection[str]) -> None:
+        """Stops rounding the probabilities that lead to `outputs`. In int8 most are 0 or 1, and have no gradient."""
+        if self.quantized and outputs:
+            self.index = with_unrounded_probabilities(self.index, outputs, self._tensors.constants)
+            self.nodes = self.index.nodes
+            self._plans = {}
 
     def element_type(self, name: str) -> int:
         """Gives a tensor's ONNX type in the file, or 0 where that isn't known."""

@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
+from torch import Tensor
 
-from dxonnx.graphs.graph import Node
+from dxonnx.converters.operators import OPERATORS
+from dxonnx.converters.operators.quantization import UNROUNDED
+from dxonnx.graphs.graph import SHAPE_READERS, Graph, Node
 
 _TRANSFORMS = {"SOFTMAX": ("Softmax", {"axis": -1}), "LOGISTIC": ("Sigmoid", {})}
 _SCORERS = ("ai.onnx.ml.LinearClassifier", "ai.onnx.ml.LinearRegressor")
@@ -26,6 +29,7 @@ _OUTPUT_SCALES = {
     "com.microsoft.QLinearMul": 6,
 }
 _OF_LOGITS = ("com.microsoft.QLinearSoftmax", "com.microsoft.QLinearSigmoid")
+_WEIGHTED = ("Conv", "Gemm", "MatMul")
 _PACKED_BIAS = 5
 """The index of the bias among MatMulNBits' inputs."""
 
@@ -114,6 +118,38 @@ def split_quantizer(node: Node, types: MutableMapping[str, int]) -> list[Node]:
         {"axis": -1},
     )
     return [replace(node, inputs=inputs, outputs=(real,)), quantizer]
+
+
+def with_unrounded_probabilities(graph: Graph, outputs: Iterable[str], constants: MutableMapping[str, Tensor]) -> Graph:
+    """Gives a lowered graph that rounds nothing from the last softmax or sigmoid to each of `outputs`.
+
+    It does so by holding those quantizers' zero points as `UNROUNDED`, which it adds to `constants`.
+    """
+    reached = set(outputs)
+    tail, probabilities = set(), []
+    for node in reversed(graph.nodes):
+        if reached.isdisjoint(node.outputs) or any(word in node.op_type for word in _WEIGHTED):
+            continue
+        tail.add(node)
+        if node.op_type.removeprefix("QLinear") in ("Softmax", "Sigmoid"):
+            probabilities.append(node.outputs[0])
+        elif node.kind not in SHAPE_READERS:
+            reached.update(node.inputs)
+    rounded = graph.downstream(probabilities)
+
+    def marked(name: str) -> str:
+        if name not in constants or constants[name].is_floating_point() or constants[name].numel() > 1:
+            return name
+        constants[f"{name}#unrounded"] = constants[name].reshape(()).to(UNROUNDED)
+        return f"{name}#unrounded"
+
+    nodes = (
+        replace(node, inputs=tuple(map(marked, node.inputs)))
+        if node in tail and node.outputs[0] in rounded and OPERATORS[node.kind].quantized
+        else node
+        for node in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))
 
 
 def split_packed(node: Node, types: MutableMapping[str, int]) -> list[Node]:

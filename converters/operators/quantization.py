@@ -11,14 +11,19 @@ from dxonnx.converters.operators.dtypes import INTEGERS, integer_range
 from dxonnx.converters.operators.table import Ints, operator
 from dxonnx.graphs.graph import Node
 
+UNROUNDED = torch.float64
+"""No zero point is of this type, even one that is computed, so it marks a quantizer that is not to round."""
 _HELD_TYPES = {torch.uint8: Type.UINT8, torch.int8: Type.INT8}
 
 
 def quantize(x: Tensor, scale: Tensor, zero: Tensor | None, element_type: int) -> Tensor:
     """Rounds `x` to a quantized type's steps, held as floats.
 
-    `scale` and `zero` broadcast against `x`. An `element_type` of 0 is read off `zero`.
+    `scale` and `zero` broadcast against `x`. An `element_type` of 0 is read off `zero`. A `zero` held as
+    `UNROUNDED` only shifts the steps.
     """
+    if zero is not None and zero.dtype == UNROUNDED:
+        return x / scale + zero
     element_type = element_type or (Type.UINT8 if zero is None else _HELD_TYPES[zero.dtype])
     steps = x / scale
     if element_type in NARROW_FLOATS:

@@ -78,6 +78,8 @@ class TorchModel:
             for output in model.outputs
             if not output.gradient_blocker and (head := output.torch_head(self.form, sample, self._raw_on_sample))
         }
+        sources = {head.source for output, head in self._heads.items() if output.head.takes_logarithms}
+        self.graph.unround_probabilities(sources.intersection(self.graph.output_names))
         convolves = any("Conv" in node.op_type for node in self.graph.nodes)
         pads = convolves and device.type == "cpu" and self.form.runs_batches and not trainable
         self._sizes = _BatchSizes() if pads else None

@@ -58,6 +58,10 @@ class BoxHead(Head):
         return replace(self, frame=frame)
 
     @property
+    def takes_logarithms(self) -> bool:
+        return False
+
+    @property
     def proposal_width(self) -> int:
         """Counts a proposal's numbers, with its outline."""
         if self.layout.keypoints:

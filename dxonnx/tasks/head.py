@@ -182,6 +182,11 @@ class Head(ABC):
         """Says why these scores have no gradient, if they can have none."""
         return None
 
+    @property
+    def takes_logarithms(self) -> bool:
+        """Tells whether its scores are logits that it works out from probabilities."""
+        return self.kind in ("probs", "sigmoid")
+
     def for_torch(self, graph: Graph, output: str, constant: Callable[[Array], Tensor]) -> TorchHead:
         """Gives the same decoding for the model's torch graph. `constant` puts an array on the graph's device."""
         return TorchHead(output, lambda values: values)

@@ -46,7 +46,26 @@ def sure_network(classes, ending):
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
 @pytest.mark.parametrize(("classes", "ending"), [(4, "Softmax"), (1, "Sigmoid")])
 def test_an_int8_copy_has_its_originals_gradient_on_black_and_white_inputs(classes, ending, form):
-    original, rows = sure_network(classes, ending), np.float32(builders.rows(40, 32) > 0)
+    assert_same_gradients(sure_network(classes, ending), form)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("ending", ["Softmax", "Sigmoid"])
+@pytest.mark.parametrize("last", ["Gather", "Concat"])
+def test_so_has_one_that_rearranges_its_probabilities(last, ending, form):
+    (first, _), (second, _) = builders.random_layers(32, 16, 4)
+    weights = {"w": np.float32(first), "v": np.float32(second * 8), "order": [3, 2, 1, 0], "halves": [2, 2]}
+    nodes = [node("MatMul", ["x", "w"], ["z"]), node("MatMul", ["z", "v"], ["logits"]), node(ending, ["logits"], ["p"])]
+    if last == "Gather":
+        nodes.append(node("Gather", ["p", "order"], ["probs"], axis=1))
+    else:
+        nodes += [node("Split", ["p", "halves"], ["a", "b"], axis=1), node("Concat", ["b", "a"], ["probs"], axis=1)]
+    ports = [port("x", ["n", 32])], [port("probs", ["n", 4])]
+    assert_same_gradients(builders.model(nodes, *ports, weights, path="float.onnx"), form)
+
+
+def assert_same_gradients(original, form):
+    rows = np.float32(builders.rows(40, 32) > 0)
     if form == "dynamic":
         quantization.quantize_dynamic(original, "int8.onnx", reduce_range=True)
     else:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,6 +40,21 @@ _COMPILE_COST = 32 * _CALL_COST
 _FEWEST_PADDED = 4
 """Fewer rows run on kernels that round differently, so padding would make their scores depend on earlier batches."""
 
+_NUDGE = 1e-6
+"""In stored units: too little to move a score, while its square, also after a division by 255, fits a float32."""
+_NUDGE_TOLERANCE = 0.02
+"""The most that it may move the scores, as a share of their size. A root makes a thousandth of it."""
+
+
+class _Trial(NamedTuple):
+    """What a run on the sample gave."""
+
+    outputs: dict[Output, Tensor]
+    """The file's own."""
+    scores: Tensor
+    slopes: Tensor | None
+    """How steeply each value of the input moves the top class's lead, if any gradient reaches the input."""
+
 
 class _BatchSizes:
     """Pads a batch to a size that has been compiled, until the spare rows have cost as much as compiling its own."""
@@ -73,6 +88,7 @@ class TorchModel:
         self.form = model.adapter.torch_form(model.outputs, device, trainable)
         self.graph = self.form.graph
         self.sample = sample
+        self._nudges = False
         self._heads = {
             output: head
             for output in model.outputs
@@ -128,6 +144,8 @@ class TorchModel:
         """Gives the tensors that the scores come from, and `others`, by name."""
         sources = (name for head in self._heads.values() for name in (head.source, *head.beside))
         names = list(dict.fromkeys([*sources, *others]))
+        if self._nudges and x.requires_grad:
+            x = x + _NUDGE * (x == 0)
         return dict(zip(names, self.form.run(x, extras, names), strict=True))
 
     def _rows(self, output: Output, tensors: Mapping[str, Any], name: str, rows: int) -> Tensor:
@@ -191,16 +209,31 @@ class TorchModel:
     @property
     def stiffness(self) -> float:
         """Rates the work that it takes to move the top class's lead by one, to compare models of different scales."""
-        return float((self.cost + _CALL_COST) ** 0.5 / max(self._trial[1] or 0.0, 1e-30))
+        slope = 0.0 if self._trial.slopes is None else float(self._trial.slopes.mean())
+        return float((self.cost + _CALL_COST) ** 0.5 / max(slope, 1e-30))
 
     @property
     def is_flat(self) -> bool:
         """Tells whether its gradients are all zero, as behind a sign or a rounding, so that they lead nowhere."""
-        return self._trial[1] == 0
+        return self._trial.slopes is not None and not self._trial.slopes.any()
 
     @cached_property
-    def _trial(self) -> tuple[dict[Output, Tensor], float | None]:
-        """Runs the sample, and gives the file's own outputs and, if there is a gradient, the lead's mean slope."""
+    def _trial(self) -> _Trial:
+        """Runs the sample, and settles whether gradients are taken just above an input's zeros from here on.
+
+        Black pixels and empty counts lie exactly where a ReLU, a magnitude or a root of the input has no slope.
+        """
+        plain = self._run_sample()
+        if plain.slopes is None or not (stuck := (self.tensor(self.sample[0]) == 0) & (plain.slopes == 0)).any():
+            return plain
+        self._nudges = True
+        nudged = self._run_sample()
+        # A model may treat a zero as a thing apart, such as padding.
+        is_alike = (nudged.scores - plain.scores).norm() <= _NUDGE_TOLERANCE * plain.scores.norm()
+        self._nudges = bool(is_alike and nudged.slopes is not None and nudged.slopes[stuck].any())
+        return plain._replace(slopes=nudged.slopes) if self._nudges else plain
+
+    def _run_sample(self) -> _Trial:
         x = self.tensor(self.sample[0]).requires_grad_()
         checked = [each for output in self._heads for each in output.compared_in_torch]
         with torch.enable_grad():
@@ -208,13 +241,13 @@ class TorchModel:
             outputs = {each: self._rows(each, tensors, each.spec.name, len(x)).detach() for each in checked}
             scores = self._scores(tensors, x)
             if not scores.requires_grad:
-                return outputs, None
+                return _Trial(outputs, scores, None)
             lead = scores.topk(2, dim=1).values.diff(dim=1) if scores.shape[1] > 1 else scores
             (gradient,) = torch.autograd.grad(lead.sum(), x, materialize_grads=True, retain_graph=True)
             if not gradient.any():
                 # The two highest may be constants, beside others that aren't.
                 (gradient,) = torch.autograd.grad(scores.square().sum(), x, materialize_grads=True)
-        return outputs, float(gradient.nan_to_num().abs().mean())
+        return _Trial(outputs, scores.detach(), gradient.nan_to_num().abs())
 
     def activations(self, x: Tensor, extras: Extras, before: bool = False) -> Activations:
         """Gives the scores and every layer. Pre-activations are kept only when `before` asks for them."""
@@ -232,8 +265,8 @@ class TorchModel:
 
     def mismatch(self) -> str | None:
         """Says why this form can't be trusted, if it differs from onnxruntime on the sample or has no gradient."""
-        outputs, slope = self._trial
-        if slope is None and self.form.has_numeric_input:
+        outputs, _, slopes = self._trial
+        if slopes is None and self.form.has_numeric_input:
             return "no gradient reaches its input"
         allowed = _HALF_TOLERANCE if self.model.file.has_halves or self.graph.has_halves else _FLOAT_TOLERANCE
         for output, own in outputs.items():

@@ -48,6 +48,8 @@ class ClassHead(Head):
     """For each class of the run, its index in the model's own order."""
     negated: bool = False
     """For costs, of which the lowest wins."""
+    chosen_from_scores: bool = False
+    """For a label: whether it is the index of the best of the graph's scores."""
 
     @property
     def _shift(self) -> float:
@@ -65,7 +67,7 @@ class ClassHead(Head):
 
     @property
     def gradient_blocker(self) -> str | None:
-        return "it gives only a label" if self.kind == "label" else None
+        return "it gives only a label" if self.kind == "label" and not self.chosen_from_scores else None
 
     def scores(self, raw: Array, model: str) -> Array:
         scores = self._one_hot(raw, model) if self.kind == "label" else self._logits(raw)
@@ -112,7 +114,11 @@ class ClassHead(Head):
         """Takes the scores from before a final softmax or sigmoid, whose gradient vanishes for a sure model."""
         import torch
 
-        source, kind = score_source(graph, output, self.kind)
+        if self.kind == "label":
+            chosen_from = graph.producers[graph.source(output, PASS_THROUGH)].inputs[0]
+            source, kind = score_source(graph, chosen_from, "probs")[0], "logits"
+        else:
+            source, kind = score_source(graph, output, self.kind)
 
         def logits(scores: Tensor) -> Tensor:
             if kind in _ONE_SCORE:
@@ -217,7 +223,10 @@ def fit_heads(samples: Sequence[OutputSample], negated: bool) -> tuple[list[Clas
         if sample.settings.cutoff and (count != 2 or kind == "label"):
             problem = f"{sample.file.name} has a `cutoff`, but no scores for exactly two classes."
             raise ConfigError(problem, "Remove the cutoff.")
-        heads.append(ClassHead(kind, sample.settings.cutoff, own or tuple(map(str, range(count))), order, negated))
+        indexes = tuple(map(str, range(count)))
+        has_all_scores = len(sample.file.outputs) == 1 and sample.file.argmax_width == count
+        chosen = kind == "label" and has_all_scores and own in (None, indexes)
+        heads.append(ClassHead(kind, sample.settings.cutoff, own or indexes, order, negated, chosen))
     return heads, shared
 
 

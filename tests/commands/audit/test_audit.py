@@ -40,8 +40,10 @@ def stripe_model(name, patch=False, dark=False, label=False):
         node("Gemm", ["flat", "w", "b"], ["z"]),
         node("Relu", ["z"], ["a"]),
         node("MatMul", ["a", "v"], ["logits"]),
-        *([node("ArgMax", ["logits"], ["label"], axis=1, keepdims=0)] if label else []),
     ]
+    if label:
+        # A bare ArgMax would still have gradients.
+        nodes += [node("ArgMax", ["logits"], ["index"], axis=1, keepdims=0), node("Abs", ["index"], ["label"])]
     output = builders.port("label", ["N"], "int64") if label else builders.port("logits", ["N", 3])
     weights = {key: np.float32(value) for key, value in weights.items()}
     return builders.model(nodes, [builders.port("x", ["N", 1, 28, 28])], [output], weights, path=f"{name}.onnx")

@@ -97,14 +97,22 @@ def dropout(
     return (x,) if outputs == 1 else (x, torch.ones_like(x, dtype=torch.bool))
 
 
+def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return alpha * torch.tanh(beta * x)
+
+
 ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     **{kind: (function, ()) for kind, function in PLAIN.items()},
-    "Affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
+    "Affine": (_affine, ("alpha", "beta")),
     "Clip": (clip, ("min", "max")),
     "Elu": (elu, ("alpha",)),
     "HardSigmoid": (hard_sigmoid, ("alpha", "beta")),
     "LeakyRelu": (leaky_relu, ("alpha",)),
-    "ScaledTanh": (lambda x, alpha=1.0, beta=1.0: alpha * torch.tanh(beta * x), ("alpha", "beta")),
+    "ScaledTanh": (_scaled_tanh, ("alpha", "beta")),
     "ThresholdedRelu": (thresholded_relu, ("alpha",)),
 }
 """The activations that other operators name in an attribute, each with the names of its parameters."""

@@ -144,7 +144,8 @@ def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tenso
     # which takes no note of a write through a detached alias.
     limits = torch.finfo(x.dtype)
     wider = (bound + side * 2 * limits.eps * (abs(bound) + 1) for side, bound in ((-1, low), (1, high)))
-    result = torch.nn.functional.hardtanh(x, *(own if abs(own) <= limits.max else own * math.inf for own in wider))
+    below, above = (own if abs(own) <= limits.max else own * math.inf for own in wider)
+    result = torch.nn.functional.hardtanh(x, below, above)
     result.detach().clamp_(min, max)
     return result
 

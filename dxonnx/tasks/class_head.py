@@ -116,7 +116,9 @@ class ClassHead(Head):
 
         if self.kind == "label":
             chosen_from = graph.producers[graph.source(output, PASS_THROUGH)].inputs[0]
-            source, kind = score_source(graph, chosen_from, "probs")[0], "logits"
+            source, kind = score_source(graph, chosen_from, "probs")
+            # Where no softmax was found, the scores may be of any kind.
+            kind = "logits" if kind == "probs" else kind
         else:
             source, kind = score_source(graph, output, self.kind)
 

@@ -12,7 +12,7 @@ from dxonnx.inputs.seeds import Seeds
 from dxonnx.models.model import Model
 from dxonnx.models.model_set import ModelSet
 from dxonnx.models.scales.conventions import RAW, conventions
-from dxonnx.models.scales.ratings import cohens_kappa
+from dxonnx.models.scales.ratings import LEAST_LIKENESS, cohens_kappa
 from dxonnx.models.scales.trials import likely_scales, rival_scale, top_answers
 from dxonnx.models.symptoms import contradicts_own_label, is_constant, unlike_scores
 from dxonnx.runs.records import GateResult, ModelInfo, RunInfo
@@ -22,8 +22,6 @@ _SCALE = ("divide", "mean", "std", "channels")
 STATE_THE_SCALE = "Write each model's `divide`, `mean` and `std` in the config"
 _LOPSIDED = 0.75
 """Where one label has more of the seeds than this, a sound model may put nearly all of them in that class."""
-_STILL_WORKS = 0.5
-"""A model that keeps this share of its answers at another scale, beyond chance, works at that one too."""
 
 
 def unless_doubted(results: Sequence[GateResult], doubts: Sequence[str]) -> list[GateResult]:
@@ -76,7 +74,7 @@ def raw_scale_doubts(model: Model, seeds: Seeds, model_set: ModelSet) -> Iterato
     sample = seeds.batch(model_set.sample_rows)
     likely = likely_scales(model, usual, sample, task)[0]
     raw, scaled = (top_answers(each, sample, task) for each in (model, model.rescaled(usual[likely])))
-    if (raw != scaled).any() and cohens_kappa(raw, scaled, task.class_count) >= _STILL_WORKS:
+    if (raw != scaled).any() and cohens_kappa(raw, scaled, task.class_count) >= LEAST_LIKENESS:
         chosen = f"dxonnx chose to feed {model.name} {RAW}, which can hide a fault"
         yield f"{chosen}: it also works at {likely}, with other answers. {STATE_THE_SCALE}"
 

@@ -10,7 +10,15 @@ from dxonnx.inputs.form import Array
 from dxonnx.inputs.seeds import Sample, rows_of
 from dxonnx.models.model import NO_SCALE, Model
 from dxonnx.models.scales.conventions import Scales, conventions, described
-from dxonnx.models.scales.ratings import as_good_as, best_by_agreement, cohens_kappa, pick, pick_together, slack_for
+from dxonnx.models.scales.ratings import (
+    LEAST_LIKENESS,
+    as_good_as,
+    best_by_agreement,
+    cohens_kappa,
+    pick,
+    pick_together,
+    slack_for,
+)
 from dxonnx.models.scales.trials import likely_scales, top_answers
 from dxonnx.tasks.base import Task
 
@@ -18,8 +26,6 @@ _FEWEST_TO_COMPARE = 5
 """With fewer seeds, models agree or differ by chance."""
 _PROBE_ROWS = 8
 """Enough seeds to see whether a model's output moves at all."""
-_LEAST_LIKENESS = 0.5
-"""A copy that agrees with its original by less than this, beyond chance, doesn't work at that scale."""
 
 
 def _original_of(models: Sequence[Model], index: int) -> int | None:
@@ -57,7 +63,7 @@ def _feed_copies_alike(
         if shared in answers[index]:
             said = answers[index][shared], answers[original][shared]
             likeness = cohens_kappa(*said, task.class_count) if task.class_count else task.labels.fit(*said)
-            if likeness >= _LEAST_LIKENESS:
+            if likeness >= LEAST_LIKENESS:
                 reasons[index] = f"as {models[original].name} is, though {chosen[index]} suits it better"
                 chosen[index] = shared
                 continue

@@ -7,6 +7,8 @@ import numpy as np
 
 from dxonnx.inputs.form import Array
 
+LEAST_LIKENESS = 0.5
+"""A model works at a scale if it gives this share of its original's answers there, or of its own, beyond chance."""
 _CLOSE = 0.05
 """Two conventions whose ratings are within this do equally well."""
 _MOST_SLACK = 0.25
